@@ -1,0 +1,1 @@
+"""Self-contained measuring jobs, and the worker process that runs them."""

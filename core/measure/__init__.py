@@ -1,0 +1,1 @@
+"""Inputs, devices, emulation, error, latency and ranges."""

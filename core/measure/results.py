@@ -1,0 +1,112 @@
+"""What a measurement returns."""
+
+from typing import Literal
+
+from ..record import Record
+
+
+class Device(Record):
+    """One place to run, and whether a real session ran there."""
+
+    name: str  # What `device=` takes: cpu, cuda, cuda:1, tensorrt, tensorrt:1.
+    label: str  # For people: the GPU's model and the provider.
+    works: bool
+    problem: str | None = None  # Why it does not work, and the command that mends it.
+    driver: str | None = None
+
+
+class OutputError(Record):
+    """One output against fp32. `error` is infinite for a new NaN or Inf, or a changed shape."""
+
+    error: float
+    metric: str  # relative_l2, absolute_rms, mismatch_share or custom.
+    max_abs: float | None = None
+    cosine: float | None = None
+    snr_db: float | None = None
+    non_finite: int = 0  # NaN and Inf that fp32 does not have, over all samples.
+    top1_agreement: float | None = None  # Only for outputs that look like logits.
+    shape_changed: bool = False
+    reference_peak: float | None = None  # The largest finite magnitude in fp32.
+    bound: float | None = None
+    passed: bool | None = None  # None without a bound, or where the output is ignored.
+    emulated_error: float | None = None  # Beside a GPU's figure: what emulation gives.
+    # For plots, from the worst sample: up to 1,000 elements, the worst one among them.
+    reference_values: tuple[float, ...] = ()
+    mixed_values: tuple[float, ...] = ()
+
+
+class Timing(Record):
+    """Milliseconds a run, with inputs and outputs bound on the device."""
+
+    median: float
+    p90: float
+    p99: float
+    end_to_end: float  # The median with copies from and to the host.
+    samples: tuple[float, ...]  # At most 500, evenly spread.
+
+
+class Latency(Record):
+    """Measured times of both models. On the CPU they say nothing about a GPU."""
+
+    device: str  # For people: a named GPU, or "CPU".
+    on_gpu: bool
+    fp32: Timing
+    mixed: Timing
+    speedup: float
+    interval: tuple[float, float]  # 95% confidence.
+    verdict: Literal["faster", "slower", "no difference"]
+    alternated: bool  # False where the two did not fit together and ran one after the other.
+
+
+class KernelTime(Record):
+    """One kernel as the runtime ran it, after its own fusions."""
+
+    name: str
+    op_type: str
+    node_id: str | None  # The source node it maps back to; None for a Cast of ours, or an untraceable fusion.
+    provider: str
+    ms: float  # A run.
+
+
+class ModelProfile(Record):
+    kernels: tuple[KernelTime, ...]  # The slowest first.
+    by_op: dict[str, float]
+    by_node: dict[str, float]
+    cast_share: float
+
+
+class Deviation(Record):
+    """A node that the runtime did not run as planned."""
+
+    node_id: str
+    op_type: str
+    kind: Literal["provider", "type"]
+    planned: str
+    actual: str
+
+
+class Profile(Record):
+    """From onnxruntime's profiler, which slows a run: read shares here, and latency from `Latency`."""
+
+    device: str
+    on_gpu: bool
+    fp32: ModelProfile
+    mixed: ModelProfile
+    deviations: tuple[Deviation, ...]
+
+
+class Comparison(Record):
+    """One run: a mixed model against fp32."""
+
+    device: str  # cpu, cuda or tensorrt.
+    source: str  # For people: where the error figures came from.
+    emulated: bool
+    synthetic: bool
+    samples: int
+    outputs: dict[str, OutputError]
+    error: float  # The worst of the outputs that are not ignored.
+    passed: bool | None  # False for a new NaN or Inf or a changed shape, even with no bound; else None without one.
+    latency: Latency | None = None
+    profile: Profile | None = None
+    environment: dict[str, str] = {}  # Versions; on a GPU also its name, the driver and the TF32 setting.
+    notes: tuple[str, ...] = ()

@@ -1,0 +1,1 @@
+"""Opening, normalising and saving a model, without holding its weights."""

@@ -1,0 +1,1 @@
+"""Deciding each node's colour and precision, and the plan file."""

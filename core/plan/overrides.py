@@ -1,0 +1,71 @@
+"""A user's colour for the nodes that a selector matches."""
+
+import difflib
+import fnmatch
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from ..errors import InputError
+from ..model.graph import Graph
+
+Colour = Literal["always", "follow", "never"]
+COLOURS: tuple[Colour, ...] = get_args(Colour)
+_BY_OP, _BY_GLOB, _BY_ID = range(3)
+
+
+@dataclass(frozen=True)
+class Override:
+    """`selector` is a node id, a glob over ids, `op:TYPE`, or `id:` before an exact id."""
+
+    selector: str
+    colour: Colour
+    note: str = ""  # Why; it becomes part of the node's reason.
+    tuned: bool = False  # Made by the search, which may replace it. A user's override is fixed.
+
+    def __post_init__(self) -> None:
+        if self.colour not in COLOURS:
+            raise InputError(f"'{self.colour}' is not a colour. Use always, follow or never.")
+
+
+def match(graph: Graph, selector: str) -> tuple[int, list[int]]:
+    """The selector's strength, and the indexes of the nodes that it matches."""
+    if selector in graph.index_of and not selector.startswith(("id:", "op:")):
+        return _BY_ID, [graph.index_of[selector]]
+    if selector.startswith("id:") and selector[3:] in graph.index_of:
+        return _BY_ID, [graph.index_of[selector[3:]]]
+    if selector.startswith("op:"):
+        strength, found = _BY_OP, [node.index for node in graph.nodes if selector[3:] in (node.op_type, node.op)]
+    elif selector.startswith("id:"):
+        strength, found = _BY_ID, []
+    else:
+        fits = re.compile(fnmatch.translate(selector)).match
+        strength, found = _BY_GLOB, [node.index for node in graph.nodes if fits(node.id)]
+    if not found:
+        raise InputError(f"The selector '{selector}' matches no node. {_suggestion(graph, selector)}")
+    return strength, found
+
+
+def _suggestion(graph: Graph, selector: str) -> str:
+    ops = sorted({node.op_type for node in graph.nodes})
+    if selector.startswith("op:"):
+        near = difflib.get_close_matches(selector[3:], ops, cutoff=0.5) or ops[:20]
+        return "Try " + ", ".join(f"op:{op}" for op in near) + "."
+    wanted = selector.removeprefix("id:")
+    ids = list(graph.index_of)
+    near = [f"op:{op}" for op in ops if op.lower() == wanted.lower()]
+    near += [name for name in ids if wanted.strip("*").lower() in name.lower()][:3]
+    near = near or difflib.get_close_matches(wanted, ids[:5000], cutoff=0.4) or ids[:3]
+    return "Try " + ", ".join(f"'{name}'" for name in near) + ", a glob over ids, or op:TYPE."
+
+
+def winners(graph: Graph, overrides: Sequence[Override]) -> dict[int, Override]:
+    """Each matched node's override: an id beats a glob, a glob beats `op:`, and of two alike the later wins."""
+    best: dict[int, tuple[int, Override]] = {}
+    for override in overrides:
+        strength, found = match(graph, override.selector)
+        for index in found:
+            if index not in best or best[index][0] <= strength:
+                best[index] = strength, override
+    return {index: override for index, (_, override) in best.items()}

@@ -1,0 +1,1 @@
+"""Turning a plan into a mixed-precision model."""

@@ -1,0 +1,1 @@
+"""Finding the nodes to blame, and searching for a plan."""

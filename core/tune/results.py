@@ -1,0 +1,59 @@
+"""What blame and tune return."""
+
+from typing import Literal
+
+from ..measure.results import Comparison
+from ..plan.overrides import Override
+from ..record import Record
+
+
+class Suspect(Record):
+    """A node, or a group led by one, that causes error."""
+
+    id: str
+    op_type: str
+    kind: Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
+    explanation: str
+    members: tuple[str, ...]
+    error_alone: float  # Measured with only this group low: the worst output.
+    shares: dict[str, float]  # Of each output's squared error, 0 to 1.
+    fix: tuple[Override, ...]  # Add these to the plan: `plan.override(*suspect.fix)`.
+    expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
+
+
+class NodeError(Record):
+    """Emulated, on the first sample, from up to 2,048 elements of the node's first float output."""
+
+    error: float  # Relative L2 at this node, with all that it inherits.
+    local_error: float  # The part that its inputs did not already have.
+    peak: float | None  # The largest finite magnitude in fp32, over all samples.
+
+
+class Blame(Record):
+    comparison: Comparison  # Of the plan as it is.
+    nodes: tuple[Suspect, ...]  # The worst first.
+    node_errors: dict[str, NodeError]  # The main graph's nodes, in graph order.
+    evaluations: int
+    notes: tuple[str, ...] = ()
+
+
+class FrontierPoint(Record):
+    """A plan that was really evaluated, and that no other beat in both error and cost."""
+
+    error: float
+    cost: float  # Estimated from compute and bytes moved; fp32 is 1.
+    heavy_low: int
+    passed: bool
+    plan_json: str  # For `parse_plan`.
+
+
+class Tuning(Record):
+    met: bool  # On every sample, and on the holdout.
+    message: str  # The outcome in one or two sentences; where the bound was not met, why.
+    plan_json: str  # The best plan, or the closest one where the bound was not met. For `parse_plan`.
+    comparison: Comparison
+    holdout: Comparison | None
+    frontier: tuple[FrontierPoint, ...]  # The cheapest first.
+    self_error: dict[str, float]  # How far fp32 differs from itself when the runtime optimises it.
+    evaluations: int
+    stopped: Literal["finished", "budget", "cancelled"]
