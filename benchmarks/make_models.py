@@ -1,0 +1,183 @@
+"""Build real fp32 ONNX models, each with realistic inputs.
+
+    python benchmarks/make_models.py OUTPUT_FOLDER [NAME ...]
+
+Writes OUTPUT_FOLDER/NAME/model.onnx, inputs.npz and inputs_holdout.npz (a second,
+different sample for checking that a precision choice generalises). No name means all.
+
+Needs torch, transformers, onnx, onnxscript, sentencepiece and scikit-image; minilm needs no torch, and piper needs
+piper-tts, whose bundled espeak-ng gives the phonemes. `python -m benchmarks.peers` installs them and runs this.
+"""
+
+import argparse
+import json
+import shutil
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from huggingface_hub import hf_hub_download
+
+Sample = dict[str, np.ndarray]
+
+OPSET = 17
+SAMPLE_FILES = ("inputs.npz", "inputs_holdout.npz")
+TEXTS = (
+    [
+        "The committee postponed its decision until the auditors had finished reviewing last year's accounts.",
+        "How do I reset my password if I no longer have access to the email address on file?",
+        "Heavy rain is expected across the north on Tuesday, with gusts of up to 60 miles per hour near the coast.",
+        "She poured the coffee and sat down.",
+    ],
+    [
+        "Photosynthesis turns sunlight, water and carbon dioxide into sugar, releasing oxygen as it does so.",
+        "Order #48213 shipped on 3 March; the tracking page still says 'label created'!",
+        "def mean(values): return sum(values) / len(values)",
+        "Nobody in the village could remember a colder winter, and the river stayed frozen until the end of April.",
+    ],
+)
+PHOTOS = ("chelsea", "coffee")
+PIPER_VOICE = "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
+
+
+def save_samples(folder: Path, samples: Sequence[Sample]) -> None:
+    for file_name, sample in zip(SAMPLE_FILES, samples):
+        np.savez(folder / file_name, allow_pickle=False, **sample)
+
+
+def download(folder: Path, repo: str, file_name: str) -> None:
+    shutil.copyfile(hf_hub_download(repo, file_name), folder / "model.onnx")
+
+
+def tokenise(repo: str, names: Sequence[str], prefix: str = "") -> list[Sample]:
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(repo)
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    batches = [tokenizer([prefix + t for t in texts], padding=True, return_tensors="np") for texts in TEXTS]
+    return [{name: batch[name].astype(np.int64) for name in names} for batch in batches]
+
+
+def photos(height: int, width: int) -> list[Sample]:
+    """scikit-image's bundled photos, resized and ImageNet-normalised."""
+    from skimage import data, transform
+
+    samples = []
+    for name in PHOTOS:
+        image = transform.resize(getattr(data, name)(), (height, width), anti_aliasing=True)
+        image = (image - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
+        samples.append({"pixel_values": image.transpose(2, 0, 1)[None].astype(np.float32, order="C")})
+    return samples
+
+
+def export(
+    folder: Path, model: Any, samples: Sequence[Sample], outputs: list[str], axes: dict[int, str], **fixed: Any
+) -> None:
+    """Export `model`, returning only the named `outputs`, with the TorchScript exporter."""
+    import torch
+
+    names = list(samples[0])
+
+    class Wrapper(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model = model
+
+        def forward(self, *values: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            result = self.model(**dict(zip(names, values)), **fixed)
+            return tuple(result[name] for name in outputs)
+
+    with torch.no_grad():
+        torch.onnx.export(
+            Wrapper().float().eval(),
+            tuple(torch.from_numpy(value) for value in samples[0].values()),
+            str(folder / "model.onnx"),
+            input_names=names,
+            output_names=outputs,
+            dynamic_axes=dict.fromkeys(names + outputs, axes),
+            opset_version=OPSET,
+            dynamo=False,
+        )
+    save_samples(folder, samples)
+
+
+def phonemes(text: str) -> list[str]:
+    from piper.phonemize_espeak import EspeakPhonemizer
+
+    return [phoneme for sentence in EspeakPhonemizer().phonemize("en-us", text) for phoneme in sentence]
+
+
+def piper_inputs(text: str) -> Sample:
+    """Both noise scales are 0, so that two runs give the same audio."""
+    config = hf_hub_download("rhasspy/piper-voices", PIPER_VOICE + ".json")
+    table = json.loads(Path(config).read_text())["phoneme_id_map"]
+    ids = []
+    for symbol in ["^", *phonemes(text)]:
+        ids += table[symbol] + table["_"]
+    ids += table["$"]
+    return {
+        "input": np.array([ids], np.int64),
+        "input_lengths": np.array([len(ids)], np.int64),
+        "scales": np.array([0, 1, 0], np.float32),
+    }
+
+
+def minilm(folder: Path) -> None:
+    repo = "Xenova/all-MiniLM-L6-v2"
+    download(folder, repo, "onnx/model.onnx")
+    save_samples(folder, tokenise(repo, ["input_ids", "attention_mask", "token_type_ids"]))
+
+
+def resnet50(folder: Path) -> None:
+    from transformers import ResNetForImageClassification
+
+    model = ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    export(folder, model, photos(224, 224), ["logits"], {0: "batch"})
+
+
+def gpt2(folder: Path) -> None:
+    from transformers import GPT2LMHeadModel
+
+    repo = "openai-community/gpt2"
+    samples = tokenise(repo, ["input_ids", "attention_mask"])
+    model = GPT2LMHeadModel.from_pretrained(repo, attn_implementation="eager")
+    export(folder, model, samples, ["logits"], {0: "batch", 1: "sequence"}, use_cache=False)
+
+
+def flan_t5_small_encoder(folder: Path) -> None:
+    from transformers import T5EncoderModel
+
+    repo = "google/flan-t5-small"
+    samples = tokenise(repo, ["input_ids", "attention_mask"], prefix="translate English to German: ")
+    model = T5EncoderModel.from_pretrained(repo, attn_implementation="eager")
+    export(folder, model, samples, ["last_hidden_state"], {0: "batch", 1: "sequence"})
+
+
+def piper(folder: Path) -> None:
+    download(folder, "rhasspy/piper-voices", PIPER_VOICE)
+    save_samples(folder, [piper_inputs(texts[0]) for texts in TEXTS])
+
+
+MODELS: dict[str, Callable[[Path], None]] = {
+    build.__name__: build for build in (minilm, resnet50, gpt2, flan_t5_small_encoder, piper)
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("output", type=Path)
+    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(MODELS))
+    arguments = parser.parse_args()
+    if unknown := set(arguments.names) - set(MODELS):
+        parser.error(f"unknown model: {', '.join(sorted(unknown))}")
+    for name in arguments.names or MODELS:
+        folder = arguments.output / name
+        folder.mkdir(parents=True, exist_ok=True)
+        MODELS[name](folder)
+        print(f"{name}: {(folder / 'model.onnx').stat().st_size / 1e6:.0f} MB", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Halfwise beside the other fp16 converters for ONNX: python -m benchmarks.peers"""
