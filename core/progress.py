@@ -23,3 +23,7 @@ class Progress:
             raise Cancelled("Cancelled before there was a result.")
         if self._on_update:
             self._on_update(min(max(fraction, 0.0), 1.0), message)
+
+    def part(self, start: float, end: float, message: str | None = None) -> "Progress":
+        """For a stage that takes from `start` to `end` of the whole. `message` replaces the stage's own."""
+        return Progress(lambda fraction, text: self.step(start + fraction * (end - start), message or text))

@@ -22,7 +22,7 @@ class Suspect(Record):
 
 
 class NodeError(Record):
-    """Emulated, on the first sample, from up to 2,048 elements of the node's first float output."""
+    """Emulated, on the worst sample, from up to 2,048 elements of the node's first float output."""
 
     error: float  # Relative L2 at this node, with all that it inherits.
     local_error: float  # The part that its inputs did not already have.

@@ -1,0 +1,49 @@
+"""The worker process: jobs come in on standard input and results leave on standard output, a JSON line each."""
+
+import json
+import os
+import queue
+import signal
+import sys
+import threading
+import traceback
+from typing import Any
+
+from .. import runtime
+from ..errors import HalfwiseError
+from ..progress import Progress
+from .job import Job, result_type, run_job
+
+CANCEL = "cancel"
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then closes the pipe.
+    replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    os.dup2(2, 1)  # What a library prints must not get between the replies.
+    jobs: queue.Queue[tuple[Job, Progress]] = queue.Queue()
+
+    def send(**message: Any) -> None:
+        print(json.dumps(message), file=replies, flush=True)
+
+    def listen() -> None:
+        progress = Progress()
+        for line in sys.stdin:
+            if line.strip() == CANCEL:
+                progress.cancel()
+            else:
+                progress = Progress(lambda fraction, message: send(fraction=fraction, message=message))
+                jobs.put((Job.model_validate(json.loads(line)), progress))
+        os._exit(0)  # The parent is gone, and nobody waits for the job in hand.
+
+    threading.Thread(target=listen, daemon=True).start()
+    while True:
+        job, progress = jobs.get()
+        try:
+            send(result=result_type(job.kind).dump_json(run_job(job, progress)).decode())
+        except HalfwiseError as error:
+            kind = next(base for base in type(error).__mro__ if HalfwiseError in base.__bases__)
+            send(error=kind.__name__, message=str(error))
+        except Exception as error:
+            traceback.print_exc()
+            send(error="DeviceError", message=runtime.unexpected(error))

@@ -1,0 +1,162 @@
+"""Runs jobs in one long-lived process, so that a crash in the runtime costs one job and not the caller's work."""
+
+import contextlib
+import json
+import logging
+import os
+import queue
+import subprocess
+import tempfile
+import threading
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any
+
+from .. import errors
+from ..process import module_command
+from .job import Job, result_type
+from .serve import CANCEL
+
+# A cancelled job stops at its next step. One that is stuck in the runtime is killed; a search gets longer,
+# because it still verifies its best plan.
+_GRACE_SECONDS, _TUNE_GRACE_SECONDS = 5, 120
+_CANCELLED = "Cancelled before there was a result."
+
+
+class Task:
+    """A submitted job. `fraction` and `message` show its progress."""
+
+    def __init__(self, job: Job, worker: "Worker") -> None:
+        self.job, self.fraction, self.message = job, 0.0, "Waiting for the worker"
+        self._worker, self._cancelled = worker, False
+        self._future: Future[Any] = Future()
+
+    def done(self) -> bool:
+        return self._future.done()
+
+    def result(self, timeout: float | None = None) -> Any:
+        """What the job's function returns. Raises what it raises, or `DeviceError` if the worker died."""
+        return self._future.result(timeout)
+
+    def on_done(self, callback: Callable[["Task"], None]) -> None:
+        """`callback` runs on the worker's thread, or at once if the task is done."""
+        self._future.add_done_callback(lambda _: callback(self))
+
+    def cancel(self) -> None:
+        self._worker._cancel(self)
+
+
+class Worker:
+    """Jobs run in the order submitted. The process starts on demand, and again after it dies. Thread-safe."""
+
+    def __init__(self) -> None:
+        self._lock = threading.RLock()
+        self._tasks: queue.Queue[Task] = queue.Queue()
+        self._process: subprocess.Popen[str] | None = None
+        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._current: Task | None = None
+        threading.Thread(target=self._dispatch, name="halfwise-worker", daemon=True).start()
+
+    @property
+    def pid(self) -> int | None:
+        process = self._process
+        return process.pid if process and process.poll() is None else None
+
+    def submit(self, job: Job) -> Task:
+        task = Task(job, self)
+        self._tasks.put(task)
+        return task
+
+    def close(self) -> None:
+        """Cancel every job and end the process."""
+        with self._lock:
+            for task in filter(None, [*self._tasks.queue, self._current]):
+                self._cancel(task)
+            self._stop()
+
+    def _cancel(self, task: Task) -> None:
+        with self._lock:
+            if task.done() or task._cancelled:
+                return
+            task._cancelled = True
+            if task is not self._current:
+                task._future.set_exception(errors.Cancelled(_CANCELLED))
+                return
+            self._send(CANCEL)
+        timer = threading.Timer(_TUNE_GRACE_SECONDS if task.job.kind == "tune" else _GRACE_SECONDS, self._kill, [task])
+        timer.daemon = True
+        timer.start()
+
+    def _kill(self, task: Task) -> None:
+        with self._lock:
+            if task is self._current:
+                self._stop()
+
+    def _send(self, line: str) -> None:
+        with contextlib.suppress(OSError, ValueError):  # The reader finds the process dead, and says so.
+            if self._process and self._process.stdin:
+                print(line, file=self._process.stdin, flush=True)
+
+    def _stop(self) -> None:
+        if self._process and self._process.stdin:
+            self._process.kill()
+            self._process.wait()
+            with contextlib.suppress(OSError):
+                self._process.stdin.close()
+        if self._scratch:
+            self._scratch.cleanup()
+        self._process = self._scratch = None
+
+    def _start(self) -> subprocess.Popen[str]:
+        if self._process is None or self._process.poll() is not None:
+            self._stop()
+            # Its scratch files are ours to remove, because a killed process cannot.
+            self._scratch = tempfile.TemporaryDirectory(prefix="halfwise-", ignore_cleanup_errors=True)
+            self._process = subprocess.Popen(
+                module_command("jobs.serve"),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                encoding="utf-8",
+                env={**os.environ, "TMPDIR": self._scratch.name},
+            )
+        return self._process
+
+    def _dispatch(self) -> None:
+        while True:
+            task = self._tasks.get()
+            try:
+                with self._lock:
+                    if task.done():
+                        continue
+                    process, self._current, task.message = self._start(), task, "Starting"
+                    self._send(json.dumps(task.job.model_dump()))
+                outcome = self._await(process, task)
+            except Exception as error:
+                logging.getLogger(__name__).exception("The worker failed")
+                outcome = errors.DeviceError(f"The worker process could not run the job: {error}. Run it again.")
+            with self._lock:
+                self._current = None
+                if isinstance(outcome, errors.DeviceError):  # CUDA does not recover from some errors.
+                    self._stop()
+                task._cancelled = True  # From here on a cancel comes too late.
+            (task._future.set_exception if isinstance(outcome, Exception) else task._future.set_result)(outcome)
+
+    def _await(self, process: subprocess.Popen[str], task: Task) -> Any:
+        assert process.stdout
+        for line in process.stdout:
+            if not line.endswith("\n"):
+                break
+            reply = json.loads(line)
+            if "result" in reply:
+                return result_type(task.job.kind).validate_json(reply["result"])
+            if "error" in reply:
+                return getattr(errors, reply["error"])(reply["message"])
+            task.fraction, task.message = reply["fraction"], reply["message"]
+        process.stdout.close()
+        status = process.wait()
+        if task._cancelled:
+            return errors.Cancelled(_CANCELLED)
+        cause = "was killed, as happens when memory runs out" if status == -9 else f"crashed with status {status}"
+        return errors.DeviceError(
+            f"The worker process {cause}. Only this run is lost: run it again, with smaller inputs if it happens twice."
+        )

@@ -1,0 +1,87 @@
+"""Feeds a session and fetches from it, bf16 included, which numpy and the runtime do not share."""
+
+import ctypes
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper
+
+from .. import runtime
+from ..model.types import element_type
+from ..model.weights import narrow, numpy_type
+from .inputs.fit import Sample, is_float
+from .target import Target
+
+_BF16 = "tensor(bfloat16)"
+
+
+def ort_value(values: np.ndarray) -> Any:
+    """Shares the array's memory."""
+    code = helper.np_dtype_to_tensor_dtype(values.dtype)
+    return runtime.ort().OrtValue.ortvalue_from_numpy_with_onnx_type(values.view(f"u{values.itemsize}"), code)
+
+
+def feeds_for(session: Any, sample: Sample) -> dict[str, Any]:
+    """`sample`, with each float input cast to the type that this model declares."""
+    feeds: dict[str, Any] = {}
+    for port in (*session.get_inputs(), *session.get_overridable_initializers()):
+        if port.name in sample:
+            values, code = sample[port.name], element_type(port.type)
+            if is_float(values.dtype) and code and values.dtype != numpy_type(code):
+                values = narrow(values, code)
+            feeds[port.name] = ort_value(values) if port.type == _BF16 else values
+    return feeds
+
+
+def run(session: Any, feeds: Mapping[str, Any]) -> list[Any]:
+    """The outputs, on the host."""
+    if all(port.type != _BF16 for port in session.get_outputs()):
+        return session.run(None, dict(feeds))
+    bound = Bound(session, feeds, Target())
+    bound.prepare()
+    bound.run()
+    return [_array(value) for value in bound.binding.get_outputs()]
+
+
+def _array(value: Any) -> np.ndarray:
+    if value.data_type() != _BF16:
+        return value.numpy()
+    data = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes()) if value.tensor_size_in_bytes() else b""
+    return np.frombuffer(data, numpy_type(TensorProto.BFLOAT16)).reshape(value.shape())
+
+
+class Bound:
+    """A session with its inputs and outputs on the device, so that a run holds no copy from or to the host."""
+
+    def __init__(self, session: Any, feeds: Mapping[str, Any], target: Target) -> None:
+        self.session, self.feeds, self.target = session, feeds, target
+        self.binding = session.io_binding()
+        self._outputs = [
+            (port.name, element_type(port.type) not in (0, TensorProto.STRING)) for port in session.get_outputs()
+        ]
+        self._bind_inputs()
+
+    def _bind_inputs(self) -> None:
+        """Binding copies each input, once, to the device on which its readers run."""
+        for name, values in self.feeds.items():
+            if isinstance(values, np.ndarray):
+                self.binding.bind_cpu_input(name, values)
+            else:
+                self.binding.bind_ortvalue_input(name, values)
+        self.binding.synchronize_inputs()
+
+    def prepare(self, memory: tuple[str, int] | None = None) -> None:
+        """Before each run, because the last run's outputs stay bound, and the next may have other shapes."""
+        self.binding.clear_binding_outputs()
+        for name, is_numeric in self._outputs:
+            self.binding.bind_output(name, *((memory or self.target.memory) if is_numeric else ("cpu", 0)))
+
+    def run(self) -> None:
+        """Returns once the device has finished: the runtime synchronises its streams at the end of a run."""
+        self.session.run_with_iobinding(self.binding)
+
+    def run_with_copies(self) -> None:
+        self._bind_inputs()
+        self.prepare(("cpu", 0))
+        self.run()

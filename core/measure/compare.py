@@ -1,0 +1,172 @@
+"""One run: a plan, or another converter's file, against fp32."""
+
+import math
+from collections.abc import Mapping
+
+from ..errors import DeviceError, InputError
+from ..model.graph import Graph
+from ..model.model import Model, StrPath, graph_of, open_model
+from ..plan.plan import Plan, rules_of
+from ..progress import Progress
+from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
+from . import profiler
+from .bench import METRIC, Bench, Candidate, Metric
+from .bounds import Bounds, MaxError, checked_bounds
+from .devices import choose, environment
+from .inputs import Inputs, load_inputs
+from .profile import deviations, model_profile
+from .results import Comparison, OutputError, Profile
+from .target import Target
+from .timing import measure_latency
+
+_CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
+
+
+def compare(
+    plan: Plan,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "auto",
+    max_error: MaxError = None,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Measure `plan`. Without `inputs` they are synthetic. `latency` and `profile` are on by default on a GPU only.
+
+    `metric(fp32, mixed)` gets two lists with a dict of outputs for each sample, and returns an error. It is
+    reported as the output "(metric)", and a `max_error` that is one number then bounds it alone.
+    """
+    planned = {node: decision.precision for node, decision in plan.nodes.items()}
+    job = _Run(plan.model, inputs, device, max_error, metric, progress)
+    return job.measure(Candidate.of_plan(plan), rules_of(plan).graph, planned, latency, profile)
+
+
+def compare_file(
+    model: Model,
+    mixed: StrPath,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "auto",
+    max_error: MaxError = None,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """As `compare`, for a converted file, whichever tool made it."""
+    other = open_model(mixed)
+    for side, ours, theirs in (("inputs", model.inputs, other.inputs), ("outputs", model.outputs, other.outputs)):
+        expected, found = sorted(port.name for port in ours), sorted(port.name for port in theirs)
+        if expected != found:
+            raise InputError(
+                f"{other.path} has the {side} {found}, but {model.path.name} has {expected}. "
+                "Give a file that was converted from this model."
+            )
+    job = _Run(model, inputs, device, max_error, metric, progress)
+    job.notes += _vet(other)
+    return job.measure(Candidate.of_model(other), graph_of(model), {}, latency, profile)
+
+
+def _vet(other: Model) -> list[str]:
+    """Emulation widens every type, so by itself it would pass a file whose types do not agree."""
+    graph = graph_of(other)
+    data = checkable(graph)
+    invalid = checker_problem(data)
+    unloadable = load_problem(data) if invalid or not uses_bf16(graph) else None
+    if invalid and unloadable:
+        raise InputError(f"{other.path} is not a valid model: {unloadable}. Convert it again, with `halfwise convert`.")
+    return [f"{other.path.name} does not load in onnxruntime on the CPU: {unloadable}."] if unloadable else []
+
+
+def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
+    bounds = checked_bounds(max_error, bench.names + [METRIC] * bool(bench.metric))
+    if bench.metric and bounds.default is not None:
+        return Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
+    return bounds
+
+
+def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, notes: list[str]) -> Comparison:
+    outputs = {}
+    for name, error in errors.items():
+        bound, passed = bounds.bound(name), None
+        if not bounds.ignores(name) and (bound is not None or math.isinf(error.error)):
+            passed = bound is not None and error.error <= bound
+        outputs[name] = error.model_copy(update={"bound": bound, "passed": passed})
+    verdicts = [error.passed for error in outputs.values() if error.passed is not None]
+    target = bench.target
+    return Comparison(
+        device=target.kind,
+        source=f"measured on {target.label}" if bench.native else "emulated on the CPU",
+        emulated=not bench.native,
+        synthetic=bench.inputs.synthetic,
+        samples=len(bench.inputs),
+        outputs=outputs,
+        error=max(error.error for name, error in outputs.items() if not bounds.ignores(name)),
+        passed=all(verdicts) if verdicts else None,
+        environment=environment(target.name),
+        notes=(*notes, *bench.inputs.notes, *filter(None, [bench.failure])),
+    )
+
+
+class _Run:
+    def __init__(
+        self,
+        model: Model,
+        inputs: Inputs | None,
+        device: str,
+        max_error: MaxError,
+        metric: Metric | None,
+        progress: Progress | None,
+    ) -> None:
+        self.target, notes = choose(device)
+        self.notes, self.progress = list(notes), progress or Progress()
+        self.bench = Bench(model, inputs or load_inputs(model), self.target, metric=metric)
+        self.bounds = bounds_for(self.bench, max_error)
+
+    def measure(
+        self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
+    ) -> Comparison:
+        bench, target, progress = self.bench, self.target, self.progress
+        bench.reference(progress.part(0, 0.2))
+        errors = bench.errors(mixed, progress.part(0.2, 0.5))
+        if bench.native:
+            errors = self._beside_emulation(mixed, errors)
+        latency, profile = (target.on_gpu if wish is None else wish for wish in (latency, profile))
+        extras: dict[str, object] = {}
+        if (latency or profile) and not bench.failure:
+            sample = bench.inputs[0]
+            try:
+                with Candidate.of_model(bench.model).deploy() as ours, mixed.deploy() as theirs:
+                    if latency:
+                        extras["latency"] = measure_latency(ours, theirs, sample, target, progress.part(0.6, 0.9))
+                        self.notes += [] if target.on_gpu else [_CPU_LATENCY]
+                    if profile:
+                        progress.step(0.9, f"Profiling on {target.label}")
+                        before, after = (profiler.record(model, sample, target) for model in (ours, theirs))
+                        extras["profile"] = Profile(
+                            device=target.label,
+                            on_gpu=target.on_gpu,
+                            fp32=model_profile(graph, before),
+                            mixed=model_profile(graph, after),
+                            deviations=tuple(deviations(graph, after, planned, target)),
+                        )
+            except DeviceError as error:  # The error was measured, and is worth having without the times.
+                no_bf16 = not target.on_gpu and uses_bf16(Graph(mixed.proto(False), mixed.weights))
+                missing = "No profile" if "latency" in extras or not latency else "No latency"
+                self.notes.append(f"{missing}: {'the CPU provider cannot run bf16 models.' if no_bf16 else error}")
+        return judged(bench, errors, self.bounds, self.notes).model_copy(update=extras)
+
+    def _beside_emulation(self, mixed: Candidate, errors: dict[str, OutputError]) -> dict[str, OutputError]:
+        try:
+            emulated = Bench(self.bench.model, self.bench.inputs, Target(), native=False).errors(
+                mixed, self.progress.part(0.5, 0.6)
+            )
+        except DeviceError as error:
+            self.notes.append(f"No emulated error to set beside the measured one: {error}")
+            return errors
+        return {
+            name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error
+            for name, error in errors.items()
+        }

@@ -1,0 +1,175 @@
+"""Which devices work here, and why the others do not. A provider counts only once a session has run on it."""
+
+import contextlib
+import functools
+import importlib
+import os
+import re
+import sys
+import tempfile
+import warnings
+from collections.abc import Iterator
+from importlib import metadata
+
+import numpy as np
+import onnx
+
+from .. import runtime
+from ..errors import DeviceError, InputError
+from ..version import VERSION
+from .nvidia import Driver, find_driver
+from .results import Device
+from .target import Target
+
+_INSTALL_CUDA = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
+_REINSTALL = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL_CUDA}"
+# A convolution needs cuDNN, and a product cuBLAS.
+_PROBE = """<ir_version: 8, opset_import: ["": 17]>
+probe (float[1,1,4,4] x, float[1,1,4,4] m) => (float[1,1,4,4] y) <float[1,1,1,1] w = {2.0}> {
+    c = Conv(x, w)
+    y = MatMul(c, m)
+}"""
+
+
+def list_devices() -> tuple[Device, ...]:
+    """The CPU, then CUDA and TensorRT on each GPU. Without a GPU those two are listed with the cause."""
+    driver = find_driver()
+    gpus = driver.gpus if driver and driver.gpus else ("",)
+    targets = [Target(), *(Target(kind, at, gpu) for at, gpu in enumerate(gpus) for kind in ("cuda", "tensorrt"))]
+    return tuple(
+        Device(
+            name=target.name,
+            label=target.label,
+            works=problem(target) is None,
+            problem=problem(target),
+            driver=driver.version if driver and target.on_gpu else None,
+        )
+        for target in targets
+    )
+
+
+def choose(device: str) -> tuple[Target, tuple[str, ...]]:
+    """The target, and a line for the user if `auto` fell back. A device that was named never falls back."""
+    parsed = re.fullmatch(r"(auto|cpu)|(cuda|tensorrt)(?::(\d{1,4}))?", device)
+    if not parsed:
+        raise InputError(f"'{device}' is not a device. Use auto, cpu, cuda or tensorrt, or cuda:1 for the second GPU.")
+    if device == "cpu":
+        return Target(), ()
+    driver, index = find_driver(), int(parsed[3] or 0)
+    target = Target(parsed[2] or "cuda", index, driver.gpus[index] if driver and index < len(driver.gpus) else "")
+    cause = problem(target)
+    if cause is None:
+        return target, ()
+    if device == "auto":
+        return Target(), (f"CUDA does not work here, so error is emulated on the CPU. {cause.partition('. ')[0]}.",)
+    raise DeviceError(f"The device {device} does not work. {cause} Or use --device cpu to emulate the error.")
+
+
+@functools.cache
+def problem(target: Target) -> str | None:
+    """Why `target` does not work, and how to mend it. The first sentence is the cause."""
+    if not target.on_gpu:
+        return None
+    driver = find_driver()
+    return setup_problem(target, driver, installed_runtimes(), _wheel_cuda()) or session_problem(target)
+
+
+def installed_runtimes() -> dict[str, str]:
+    found = {}
+    for package in ("onnxruntime", "onnxruntime-gpu"):
+        with contextlib.suppress(metadata.PackageNotFoundError):
+            found[package] = metadata.version(package)
+    return found
+
+
+def _wheel_cuda() -> int:
+    with contextlib.suppress(ImportError, AttributeError, ValueError):
+        runtime.ort()
+        return int(importlib.import_module("onnxruntime.capi.build_and_package_info").cuda_version.split(".")[0])
+    return 0
+
+
+def setup_problem(target: Target, driver: Driver | None, runtimes: dict[str, str], wheel_cuda: int) -> str | None:
+    if driver is None:
+        return "No NVIDIA driver was found. Install one (`nvidia-smi` must work; in Docker, pass --gpus all)."
+    if not driver.gpus:
+        return "The NVIDIA driver sees no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
+    if target.index >= len(driver.gpus):
+        return f"There is no GPU {target.index}. Choose {target.kind}:0 to {target.kind}:{len(driver.gpus) - 1}."
+    if len(runtimes) > 1:
+        return f"Both onnxruntime and onnxruntime-gpu are installed, and they overwrite each other. Run: {_REINSTALL}."
+    if "onnxruntime" in runtimes:
+        return f"The installed onnxruntime is the CPU build. Run: {_REINSTALL}."
+    if driver.cuda < wheel_cuda:
+        return (
+            f"The driver runs up to CUDA {driver.cuda}, and this onnxruntime-gpu needs CUDA {wheel_cuda}. "
+            f"Upgrade the driver until `nvidia-smi` shows CUDA Version {wheel_cuda}."
+        )
+    return None
+
+
+def session_problem(target: Target) -> str | None:
+    failure = ""
+    with _captured_log() as log:
+        try:
+            model = onnx.parser.parse_model(_PROBE).SerializeToString()
+            ones = np.ones((1, 1, 4, 4), np.float32)
+            (result,) = target.open(model, runtime.session_options(optimise=True)).run(None, {"x": ones, "m": ones})
+            failure = "" if (result == 8).all() else "it gave a wrong result"
+        except Exception as error:  # The runtime's errors share no base class.
+            failure = str(error)
+    return explain(target, f"{log[0]} {failure}", _wheel_cuda()) if failure else None
+
+
+def explain(target: Target, log: str, wheel_cuda: int) -> str:
+    missing = re.search(r"(lib[\w-]+\.so[.\d]*): cannot open|depends on \"([\w.-]+\.dll)\"", log)
+    library = (missing[1] or missing[2]) if missing else ""
+    major = (re.findall(r"\d+", library) or ["10"])[-1]
+    if "nvinfer" in library or "nvonnxparser" in library or (not library and "install TensorRT" in log):
+        return (
+            f"TensorRT {major} is missing, and no other major version will do ({library or 'its libraries'} did not "
+            f'load). Run: pip install "tensorrt-cu{wheel_cuda}-libs>={major},<{int(major) + 1}".'
+        )
+    if "cudnn" in library.lower() or (not library and re.search(r"cudnn.*(load|unavailable)|load.*cudnn", log, re.I)):
+        return f"cuDNN is missing or of another major version ({library or 'it'} did not load). Run: {_INSTALL_CUDA}."
+    if library.startswith("libcuda.so"):
+        return "No NVIDIA driver was found. Install one (`nvidia-smi` must work)."
+    if library:
+        return (
+            f"The libraries of CUDA {wheel_cuda} are missing, and no other major version will do ({library} did not "
+            f"load). Run: {_INSTALL_CUDA}."
+        )
+    if runtime.out_of_memory(RuntimeError(log)):
+        return "The GPU is out of memory. Stop what else runs on it (see `nvidia-smi`), or choose another GPU."
+    return f"A test session failed on {target.label}: {runtime.brief(log)}. Run: {_INSTALL_CUDA}."
+
+
+@contextlib.contextmanager
+def _captured_log() -> Iterator[list[str]]:
+    """The runtime tells why a provider did not load only on the process's standard error."""
+    log = [""]
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as file, warnings.catch_warnings(action="ignore"):
+        saved = os.dup(2)
+        os.dup2(file.fileno(), 2)
+        runtime.ort().set_default_logger_severity(2)
+        try:
+            yield log
+        finally:
+            runtime.ort().set_default_logger_severity(runtime.FATAL_ONLY)
+            os.dup2(saved, 2)
+            os.close(saved)
+            file.seek(0)
+            log[0] = re.sub(r"\x1b\[[\d;]*m|\0", "", file.read().decode(errors="replace"))
+
+
+def environment(device: str = "cpu") -> dict[str, str]:
+    """The versions in use; for a GPU also its name, its driver and how TF32 is set."""
+    target, driver = choose(device)[0], find_driver()
+    found = {"halfwise": VERSION, "python": sys.version.split()[0], "onnx": onnx.__version__, **installed_runtimes()}
+    if target.on_gpu and driver:
+        tf32 = "off for the error reference and the mixed model's error; on, the default, for latency"
+        if target.kind == "tensorrt":
+            tf32 = "off for the error reference, which runs on CUDA; TensorRT's default for everything else"
+        found |= {"gpu": target.gpu, "driver": driver.version, "cuda": str(_wheel_cuda()), "tf32": tf32}
+    return found

@@ -1,0 +1,116 @@
+"""Emulates low precision on the CPU, whose provider would compute an fp16 model in fp32 and hide its overflow.
+
+The model is widened to fp32, and each tensor that it declares low is rounded by a pair of Casts. That takes
+accumulation inside an op to be in fp32, as on tensor cores. It starts from the converted model, so what is
+measured is what is exported, whichever tool exported it.
+"""
+
+from collections import ChainMap
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto, numpy_helper
+
+from ..model import walk
+from ..model.hoist import weights_as_inputs
+from ..model.schemas import find_schema
+from ..model.types import FP32, TYPE_ATTRIBUTES, element_type, infer_types
+from ..plan.op_table import RESHAPES, SELECTS
+
+_LOW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+_EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
+
+
+def emulate(model: onnx.ModelProto) -> dict[str, TensorProto]:
+    """Widen `model` in place, keeping its values' names. Returns the weights to feed, still in their own types."""
+    types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
+    weights = weights_as_inputs(model)
+    if any(f"tensor({name})" in spelt for spelt in set(types.values()) for name in ("float16", "bfloat16")):
+        _Widener(model, types, weights).widen(model.graph, ChainMap(), is_main=True)
+    return weights
+
+
+def _widen_type(declared: TypeProto) -> None:
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    if kind == "tensor_type" and declared.tensor_type.elem_type in _LOW:
+        declared.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def _widen_tensor(tensor: TensorProto) -> None:
+    if tensor.data_type in _LOW:
+        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
+
+
+class _Widener:
+    def __init__(self, model: onnx.ModelProto, types: dict[str, str], weights: dict[str, TensorProto]) -> None:
+        self.opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self.names = walk.Names.of(model.graph)
+        self.low = {name: code for name, spelt in types.items() if (code := element_type(spelt)) in _LOW}
+        self.weights = weights
+
+    def _cast(self, nodes: list[NodeProto], source: str, code: int, target: str = "") -> str:
+        target = target or self.names.fresh(f"{source}~")
+        nodes.append(onnx.helper.make_node("Cast", [source], [target], to=code))
+        return target
+
+    def widen(self, graph: GraphProto, outer: ChainMap[str, str], is_main: bool = False) -> None:
+        wide = outer.new_child()  # Inputs of the main graph, as this scope reads them.
+        nodes: list[NodeProto] = []
+
+        def read(name: str) -> str:
+            # A weight is widened just before its first use, so the copies are not all alive at once.
+            if name in self.weights and name in self.low and name not in wide:
+                wide[name] = self._cast(nodes, name, TensorProto.FLOAT)
+            return wide.get(name, name)
+
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if value.name not in self.weights:
+                _widen_type(value.type)
+        for value in graph.input if is_main else ():
+            if value.name in self.low and value.name not in self.weights:
+                rounded = self._cast(nodes, value.name, self.low[value.name])
+                wide[value.name] = self._cast(nodes, rounded, TensorProto.FLOAT)
+        for tensor in graph.initializer:
+            _widen_tensor(tensor)
+        for node in graph.node:
+            before = list(node.input)
+            node.input[:] = [read(name) for name in before]
+            native = self._needs_low_types(node, before)
+            if native:
+                for at, name in enumerate(before):
+                    if name in self.low:
+                        node.input[at] = self._cast(nodes, node.input[at], self.low[name])
+            else:
+                self._widen_attributes(node, wide)
+            nodes.append(node)
+            for at, name in enumerate(node.output):
+                if name in self.low and (node.domain or node.op_type not in _EXACT):
+                    result = node.output[at] = self.names.fresh(f"{name}~")
+                    self._cast(
+                        nodes, result if native else self._cast(nodes, result, self.low[name]), TensorProto.FLOAT, name
+                    )
+        for value in graph.output:  # Outputs are fetched by position.
+            if read(value.name) != value.name:
+                value.name = wide[value.name]
+                _widen_type(value.type)
+        walk.replace(graph.node, nodes)
+
+    def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
+        """The rare op that has no fp32 form runs as it is."""
+        schema = find_schema(node.domain, node.op_type, self.opsets.get(node.domain, 1))
+        return node.op_type == "BitCast" or (
+            schema is not None
+            and any(name in self.low and FP32 not in schema.input(at).allowed for at, name in enumerate(inputs))
+        )
+
+    def _widen_attributes(self, node: NodeProto, wide: ChainMap[str, str]) -> None:
+        for held in node.attribute:
+            if held.name in TYPE_ATTRIBUTES and held.i in _LOW:
+                held.i = TensorProto.FLOAT
+            elif held.type == held.TENSOR:
+                _widen_tensor(held.t)
+            elif held.type == held.TYPE_PROTO:
+                _widen_type(held.tp)
+        for body in walk.bodies(node):
+            self.widen(body, wide)

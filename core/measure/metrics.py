@@ -1,0 +1,130 @@
+"""The error of one output, gathered sample by sample."""
+
+import math
+import re
+from typing import Any
+
+import numpy as np
+
+from ..model.facts import finite_peak
+from ..model.graph import Graph
+from ..plan.op_table import RESHAPES
+from .inputs.fit import is_float
+from .results import OutputError
+
+_PLOTTED = 1000
+_BLOCK = 1 << 18
+
+
+def looks_like_logits(graph: Graph, name: str) -> bool:
+    """By its name, or because it comes straight from a linear layer or a Softmax."""
+    if re.search(r"logit|prob|score|class", name, re.IGNORECASE):
+        return True
+    if re.search(r"embed|hidden|feat|recon|present|box|pool", name, re.IGNORECASE):
+        return False
+    while (node := graph.producer.get(name)) and (node.op in RESHAPES or node.op == "Add"):
+        activations = [item for item in node.inputs if graph.is_fp32(item) and item not in graph.constants]
+        if len(activations) != 1:
+            return False
+        name = activations[0]
+    return node is not None and node.op in ("MatMul", "Gemm", "Softmax", "LogSoftmax")
+
+
+def _flatten(value: Any) -> tuple[np.ndarray, Any]:
+    """The elements of a tensor, a sequence or a map, and a description of their arrangement."""
+    if isinstance(value, dict):
+        return np.array(list(value.values())), tuple(value)
+    if isinstance(value, list):
+        parts = [_flatten(item) for item in value]
+        return np.concatenate([part[0] for part in parts] or [np.zeros(0)]), [part[1] for part in parts]
+    return (np.zeros(0), None) if value is None else (value.reshape(-1), value.shape)
+
+
+class Tally:
+    """Error, cosine and SNR are those of the worst sample; the other figures cover all samples."""
+
+    def __init__(self, is_logits: bool) -> None:
+        self._is_logits = is_logits
+        self._worst: dict[str, Any] = {"error": -1.0, "metric": "relative_l2"}
+        self._max_abs: float | None = None
+        self._peak: float | None = None
+        self._non_finite = self._agreeing = self._rows = 0
+        self._shape_changed = False
+
+    @property
+    def error(self) -> float:
+        return self._worst["error"]
+
+    def fail(self) -> None:
+        """The mixed model gave no output, or one of another shape."""
+        self._shape_changed = True
+        self._worst = {"error": math.inf, "metric": self._worst["metric"]}
+
+    def add(self, reference: Any, mixed: Any) -> None:
+        (expected, layout), (found, other) = _flatten(reference), _flatten(mixed)
+        floats = is_float(expected.dtype)
+        if floats:
+            self._peak = max(self._peak or 0.0, finite_peak(expected.astype(np.float32, copy=False)))
+        if layout != other:
+            self._worst["metric"] = "relative_l2" if floats else "mismatch_share"
+            self.fail()
+            return
+        if floats:
+            figures = self._floats(expected, found)
+        else:
+            share = float(np.mean(expected != found)) if expected.size else 0.0
+            figures = {"error": share, "metric": "mismatch_share"}
+            if expected.dtype.kind in "iub":
+                self._max_abs = max(self._max_abs or 0, float(np.abs(expected.astype(float) - found).max(initial=0)))
+        if figures["error"] > self._worst["error"]:
+            self._worst = figures
+        if self._is_logits and floats and isinstance(layout, tuple) and expected.size and layout and layout[-1] != 1:
+            ours, theirs = (values.reshape(-1, np.shape(reference)[-1]) for values in (expected, found))
+            self._agreeing += int(np.sum((ours.argmax(-1) == theirs.argmax(-1)) & ~np.isnan(theirs).any(-1)))
+            self._rows += len(ours)
+
+    def _floats(self, expected: np.ndarray, found: np.ndarray) -> dict[str, Any]:
+        signal = noise = power = shared = largest = 0.0
+        count = wrong = worst_at = 0
+        for start in range(0, expected.size, _BLOCK):
+            ours, theirs = (values[start : start + _BLOCK].astype(np.float64) for values in (expected, found))
+            finite = np.isfinite(ours) & np.isfinite(theirs)
+            count += int(finite.sum())
+            if not finite.all():
+                wrong += int(np.sum(~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))))
+                ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
+            gap = np.abs(theirs - ours)
+            if gap.max() > largest:
+                largest, worst_at = float(gap.max()), start + int(gap.argmax())
+            signal, noise = signal + _dot(ours, ours), noise + _dot(gap, gap)
+            power, shared = power + _dot(theirs, theirs), shared + _dot(ours, theirs)
+        self._non_finite += wrong
+        self._max_abs = math.inf if wrong else max(self._max_abs or 0.0, largest)
+        picks = np.linspace(0, expected.size - 1, min(expected.size, _PLOTTED)).astype(np.int64)
+        if expected.size > _PLOTTED:
+            picks = np.sort(np.random.default_rng(0).integers(0, expected.size, _PLOTTED))
+            picks[0] = worst_at
+        figures: dict[str, Any] = {
+            "error": math.inf if wrong else math.sqrt(noise / (signal or count or 1)),
+            "metric": "relative_l2" if signal or wrong else "absolute_rms",
+            "reference_values": tuple(expected[picks].astype(float).tolist()),
+            "mixed_values": tuple(found[picks].astype(float).tolist()),
+        }
+        if signal and not wrong:
+            figures["cosine"] = min(1.0, shared / math.sqrt(signal) / math.sqrt(power)) if power else 0.0
+            figures["snr_db"] = 10 * math.log10(signal / noise) if noise else math.inf
+        return figures
+
+    def result(self) -> OutputError:
+        return OutputError(
+            **self._worst,
+            max_abs=None if self._shape_changed else self._max_abs,
+            non_finite=self._non_finite,
+            top1_agreement=self._agreeing / self._rows if self._rows else None,
+            shape_changed=self._shape_changed,
+            reference_peak=self._peak,
+        )
+
+
+def _dot(first: np.ndarray, second: np.ndarray) -> float:
+    return float(np.einsum("i,i", first, second))  # BLAS would start threads that spin against the runtime's.

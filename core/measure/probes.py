@@ -1,0 +1,117 @@
+"""Appends nodes that reduce each activation to a few numbers inside the run, so that none is ever held.
+
+A probe in a Loop or a Scan leaves as one more scan output and is reduced again outside. In an If, the other
+branch returns a neutral value in its place.
+"""
+
+from collections.abc import Collection
+from typing import NamedTuple
+
+import numpy as np
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
+
+from ..model import walk
+
+MIN_OPSET = 11
+SKETCH = 2048  # At most this many elements of a tensor stand in for it.
+# How a statistic is reduced over iterations, and its value in a branch that did not run.
+_FOLDS = {"peak": ("ReduceMax", -1.0), "bad": ("ReduceSum", 0.0), "least": ("ReduceMin", np.inf)}
+
+
+class Probe(NamedTuple):
+    """peak: the largest finite magnitude. bad: 0, Inf or NaN, as the value holds neither, an Inf or a NaN.
+    least: the smallest magnitude above zero. In the main graph only, shape and sketch: evenly spread elements."""
+
+    kind: str
+    value: str
+    output: str
+
+
+def add_probes(
+    model: onnx.ModelProto,
+    peaks: Collection[str],
+    *,
+    least: Collection[str] = (),
+    shapes: Collection[str] = (),
+    sketches: Collection[str] = (),
+) -> list[Probe]:
+    """Each probe becomes an output, after the model's own."""
+    prober = _Prober(model, peaks, least, shapes, sketches)
+    probes = prober.visit(model.graph, is_main=True)
+    model.graph.output.extend(onnx.ValueInfoProto(name=probe.output) for probe in probes)
+    return probes
+
+
+class _Prober:
+    def __init__(self, model: onnx.ModelProto, *wanted: Collection[str]) -> None:
+        self.peaks, self.least, self.shapes, self.sketches = wanted
+        self.names = walk.Names.of(model.graph)
+        self.top = model.graph
+        self.zero, self.infinity = self._constant(np.float32(0)), self._constant(np.float32(np.inf))
+        self.integers = {n: self._constant(np.array([n], np.int64)) for n in (-1, 0, 1, 2, SKETCH, 2 * SKETCH, 2**62)}
+
+    def _constant(self, value: np.ndarray | np.generic) -> str:
+        self.top.initializer.append(numpy_helper.from_array(np.asarray(value), self.names.fresh("probe")))
+        return self.top.initializer[-1].name
+
+    def _op(self, nodes: list[NodeProto], op: str, *inputs: str) -> str:
+        node = NodeProto(op_type=op, input=inputs, output=[self.names.fresh("probe")])
+        if op.startswith("Reduce"):
+            node.attribute.add(name="keepdims", type=onnx.AttributeProto.INT, i=0)
+        nodes.append(node)
+        return node.output[0]
+
+    def _probe(self, nodes: list[NodeProto], name: str, is_main: bool) -> list[Probe]:
+        def op(op_type: str, *inputs: str) -> str:
+            return self._op(nodes, op_type, *inputs)
+
+        found = {}
+        if name in self.peaks:
+            size = op("Abs", name)
+            finite = op("Where", op("Less", size, self.infinity), size, self.zero)  # ReduceMax would drop a NaN.
+            found = {"peak": op("ReduceMax", finite), "bad": op("ReduceSum", op("Sub", size, finite))}
+            if name in self.least:
+                found["least"] = op("ReduceMin", op("Where", op("Greater", size, self.zero), size, self.infinity))
+        if is_main and name in self.shapes:
+            found["shape"] = op("Shape", name)
+        if is_main and name in self.sketches:
+            number = self.integers
+            flat = op("Reshape", name, number[-1])
+            # An odd step does not land on the same channel every time.
+            halves = op("Div", op("Add", op("Shape", flat), number[SKETCH]), number[2 * SKETCH])
+            step = op("Add", op("Mul", halves, number[2]), number[1])
+            found["sketch"] = op("Slice", flat, number[0], number[2**62], number[0], step)
+        return [Probe(kind, name, output) for kind, output in found.items()]
+
+    def visit(self, graph: GraphProto, is_main: bool = False) -> list[Probe]:
+        nodes: list[NodeProto] = []
+        probes = [probe for value in graph.input for probe in self._probe(nodes, value.name, is_main)]
+        for node in graph.node:
+            written = list(node.output)
+            nodes.append(node)
+            if not node.domain and node.op_type in ("If", "Loop", "Scan"):
+                probes += self._lift(node, nodes)
+            probes += [probe for name in written for probe in self._probe(nodes, name, is_main)]
+        walk.replace(graph.node, nodes)
+        return probes
+
+    def _lift(self, node: NodeProto, nodes: list[NodeProto]) -> list[Probe]:
+        bodies, lifted = walk.bodies(node), []
+        returned = len(bodies[0].output) - (node.op_type == "Loop")
+        node.output.extend(self.names.fresh("unused") for _ in range(returned - len(node.output)))
+        for source, probe in [(body, probe) for body in bodies for probe in self.visit(body)]:
+            fold, neutral = _FOLDS[probe.kind]
+            for body in bodies:
+                name = probe.output
+                if body is not source:
+                    name = self.names.fresh("probe")
+                    value = numpy_helper.from_array(np.array(neutral, np.float32))
+                    body.node.append(onnx.helper.make_node("Constant", [], [name], value=value))
+                body.output.append(onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT, []))
+            for held in node.attribute:
+                if held.name in ("scan_output_axes", "scan_output_directions"):
+                    held.ints.append(0)
+            node.output.append(self.names.fresh("probe"))
+            lifted.append(probe._replace(output=self._op(nodes, fold, node.output[-1])))
+        return lifted

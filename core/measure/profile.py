@@ -1,0 +1,88 @@
+"""Reads the profiler's events: where the time went, and which nodes did not run as planned."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from .. import runtime
+from ..model.graph import CONTROL_FLOW, Graph
+from .profiler import WARM_UP
+from .results import Deviation, KernelTime, ModelProfile
+from .target import Target
+
+Event = dict[str, Any]
+_SUFFIX = "_kernel_time"
+_FLOATS = {"float": "fp32", "float16": "fp16", "bfloat16": "bf16"}
+
+
+def _kernels(events: list[Event]) -> tuple[dict[str, list[Event]], int]:
+    """Each kernel's events after the warm-up, and the number of those runs."""
+    runs = sorted(event["ts"] for event in events if event.get("name") == "model_run")[WARM_UP:]
+    kernels = defaultdict(list)
+    for event in events:
+        if event.get("cat") == "Node" and event["name"].endswith(_SUFFIX) and runs and event["ts"] >= runs[0]:
+            kernels[event["name"].removesuffix(_SUFFIX)].append(event)
+    return kernels, len(runs)
+
+
+def source_node(graph: Graph, kernel: str, op_type: str) -> str | None:
+    """A fused kernel is named after one of its nodes, or that node's output, with words around it."""
+    if kernel in graph.index_of:
+        return kernel
+    if op_type == "Cast" or op_type.startswith(("Memcpy", "Reorder")):
+        return None
+    name = kernel.removeprefix("fused ")
+    for end in sorted((match.start() for match in re.finditer(r"[/_ ]|$", name)), reverse=True):
+        if name[:end] in graph.index_of:
+            return name[:end]
+        if name[:end] in graph.producer:
+            return graph.producer[name[:end]].id
+    return None
+
+
+def model_profile(graph: Graph, events: list[Event]) -> ModelProfile:
+    by_name, runs = _kernels(events)
+    kernels = []
+    for name, found in by_name.items():
+        op_type, provider = found[0]["args"]["op_name"], found[0]["args"]["provider"]
+        if op_type not in CONTROL_FLOW:  # Its time is that of the nodes inside it.
+            ms = sum(event["dur"] for event in found) / runs / 1e3
+            node = source_node(graph, name, op_type)
+            kernels.append(KernelTime(name=name, op_type=op_type, node_id=node, provider=provider, ms=ms))
+    kernels.sort(key=lambda kernel: -kernel.ms)
+    by_op = _totals((kernel.op_type, kernel.ms) for kernel in kernels)
+    return ModelProfile(
+        kernels=tuple(kernels),
+        by_op=by_op,
+        by_node=_totals((kernel.node_id, kernel.ms) for kernel in kernels if kernel.node_id),
+        cast_share=by_op.get("Cast", 0) / (sum(by_op.values()) or 1),
+    )
+
+
+def _totals(items: Iterable[tuple[str, float]]) -> dict[str, float]:
+    totals: dict[str, float] = defaultdict(float)
+    for key, ms in items:
+        totals[key] += ms
+    return dict(sorted(totals.items(), key=lambda item: -item[1]))
+
+
+def deviations(graph: Graph, events: list[Event], planned: Mapping[str, str], target: Target) -> list[Deviation]:
+    """`planned` gives each float node's precision. Integer shape arithmetic runs on the CPU by design."""
+    found = []
+    for name, (event, *_) in _kernels(events)[0].items():
+        details = event["args"]
+        node = source_node(graph, name, details["op_name"])
+        if node is None or node not in planned:
+            continue
+        op_type = graph.nodes[graph.index_of[node]].op_type
+        provider = details["provider"]
+        if provider != target.provider and (provider == runtime.CPU or target.kind == "tensorrt"):
+            found.append(
+                Deviation(node_id=node, op_type=op_type, kind="provider", planned=target.provider, actual=provider)
+            )
+        ports = [*details.get("input_type_shape", ()), *details.get("output_type_shape", ())]
+        types = [_FLOATS[kind] for port in ports for kind in port if kind in _FLOATS]
+        if types and planned[node] not in types:
+            found.append(Deviation(node_id=node, op_type=op_type, kind="type", planned=planned[node], actual=types[0]))
+    return found

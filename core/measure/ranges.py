@@ -1,0 +1,106 @@
+"""Measures what the activations of a model reach."""
+
+import math
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx
+
+from ..errors import InputError
+from ..model import walk
+from ..model.graph import Graph
+from ..model.model import Model, graph_of
+from ..plan.guards.constants import DIVISORS
+from ..plan.op_table import RESHAPES
+from ..plan.ranges import Ranges
+from ..progress import Progress
+from .emulate import emulate
+from .inputs import Inputs
+from .inputs.fit import Sample
+from .probes import MIN_OPSET, add_probes
+from .runner import RunFailed, cpu_runner
+
+
+@dataclass
+class Trace:
+    peaks: dict[str, float] = field(default_factory=dict)
+    least: dict[str, float] = field(default_factory=dict)
+    non_finite: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # These two: on the first sample.
+    sketches: dict[str, np.ndarray] = field(default_factory=dict)
+
+
+def probed_graph(model: Model, opset: int | None = None) -> Graph:
+    """The graph at `opset`, or at a later one if probes need it. Values keep their names through an upgrade."""
+    return graph_of(model, max(opset or model.opset, MIN_OPSET) if model.opset else None)
+
+
+def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketches: Collection[str] = ()) -> Trace:
+    """Emulate `model`, which is `graph`'s or a mixed form of it, and watch the values that are fp32 in `graph`."""
+    watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
+    divisors = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
+    copies = {
+        node.outputs[0]: node.inputs[0]
+        for node in graph.nodes
+        if node.op in RESHAPES and node.inputs[0] in watched and node.outputs[0] not in divisors
+    }
+    if "" not in graph.opsets:
+        model.opset_import.add(domain="", version=MIN_OPSET)
+    hoisted, own = emulate(model), len(model.graph.output)
+    watched -= set(hoisted)
+    probes = add_probes(model, watched - set(copies), least=divisors, shapes=watched, sketches=sketches)
+    runner, found = cpu_runner(model, hoisted, graph.weights), Trace()
+    for sample in samples:
+        for (kind, name, _), value in zip(probes, runner(sample)[own:]):
+            if kind == "peak" and value >= 0:
+                found.peaks[name] = max(found.peaks.get(name, 0.0), float(value))
+            elif kind == "least" and math.isfinite(value):
+                found.least[name] = min(found.least.get(name, math.inf), float(value))
+            elif kind == "bad" and value != 0 and found.non_finite.get(name) != "NaN":
+                found.non_finite[name] = "NaN" if math.isnan(value) else "Inf"
+            elif kind == "shape":
+                found.shapes.setdefault(name, tuple(value.tolist()))
+            elif kind == "sketch":
+                found.sketches.setdefault(name, value)
+    for name, source in copies.items():
+        if source in found.peaks:
+            found.peaks[name] = found.peaks[source]
+        if source in found.non_finite:
+            found.non_finite[name] = found.non_finite[source]
+    return found
+
+
+def unfit_inputs(error: RunFailed, inputs: Inputs) -> InputError:
+    remedy = (
+        "Give real ones with --inputs, or set --shapes and --ranges."
+        if inputs.synthetic
+        else "Check their shapes and values."
+    )
+    kind = "synthetic inputs" if inputs.synthetic else "inputs"
+    return InputError(f"The fp32 model fails on these {kind}. {error} {remedy}")
+
+
+def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
+    """Run fp32 on the CPU over every sample, for the guards: `resolve(model, ranges=...)`."""
+    progress, graph = progress or Progress(), probed_graph(model)
+
+    def samples() -> Iterable[Sample]:
+        for number, sample in enumerate(inputs):
+            progress.step(number / len(inputs), f"Measuring ranges on sample {number + 1} of {len(inputs)}")
+            yield sample
+
+    try:
+        found = trace(graph, walk.copy_of(graph.proto), samples())
+    except RunFailed as error:
+        raise unfit_inputs(error, inputs) from None
+    order = [name for name in (*graph.inputs, *graph.producer) if name in found.peaks]
+    return Ranges(
+        fingerprint=model.fingerprint,
+        samples=len(inputs),
+        synthetic=inputs.synthetic,
+        peaks={name: found.peaks[name] for name in order},
+        least=found.least,
+        non_finite=found.non_finite,
+        shapes=found.shapes,
+    )

@@ -1,0 +1,124 @@
+"""Runs a weightless model over samples: emulated on the CPU, or as a real file on a device."""
+
+import contextlib
+import math
+import tempfile
+import weakref
+import zlib
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import onnx
+import xxhash
+from onnx import TensorProto
+
+from .. import runtime
+from ..errors import DeviceError, HalfwiseError
+from ..model import walk, wire
+from ..model.save import write_external
+from ..model.weights import Weights, numpy_type
+from . import binding
+from .inputs.fit import Sample
+from .target import Target
+
+_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_LOADED: weakref.WeakKeyDictionary[Weights, dict[tuple[int | None, int], Any]] = weakref.WeakKeyDictionary()
+
+
+class OutOfMemory(DeviceError):
+    """On the device or on the host."""
+
+
+class RunFailed(DeviceError):
+    """A model that loaded then failed on a sample."""
+
+
+@contextlib.contextmanager
+def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterator[None]:
+    try:
+        yield
+    except HalfwiseError:
+        raise
+    except Exception as error:  # The runtime's errors share no base class.
+        if runtime.out_of_memory(error):
+            raise OutOfMemory(
+                f"Out of memory while trying to {doing}. Use a smaller batch or shorter inputs, or free the device."
+            ) from None
+        remedy = "" if kind is RunFailed else " Check that the model runs in onnxruntime on this device."
+        raise kind(f"onnxruntime could not {doing}: {runtime.brief(error)}.{remedy}") from None
+
+
+def seed_random_ops(model: onnx.ModelProto) -> bool:
+    """So that each fresh session draws the same numbers. Says whether there were any."""
+    nodes = [node for graph in walk.graphs(model.graph) for node in graph.node if node.op_type in _RANDOM]
+    for node in nodes:
+        if walk.attribute(node, "seed") is None:
+            walk.set_attribute(node, "seed", float(zlib.crc32(node.name.encode()) % 1_000_003))
+    return bool(nodes)
+
+
+def _weight_feeds(model: onnx.ModelProto, hoisted: dict[str, TensorProto], weights: Weights) -> dict[str, Any]:
+    """Each weight is read once for as long as its model lives, which makes a new session cost almost nothing."""
+    feeds, loaded = {}, _LOADED.setdefault(weights, {})
+    for name, tensor in hoisted.items():
+        key, dtype = (wire.key_of(tensor), tensor.data_type), numpy_type(tensor.data_type)
+        if key not in loaded:
+            data = weights.raw(tensor)
+            if data.size != dtype.itemsize * math.prod(tensor.dims):  # Packed, as int4 is: numpy cannot hold it.
+                wire.without_data(tensor).raw_data = data.tobytes()
+                model.graph.initializer.append(tensor)
+                continue
+            loaded[key] = binding.ort_value(data.view(dtype).reshape(tuple(tensor.dims)))
+        feeds[name] = loaded[key]
+    return feeds
+
+
+class Runner:
+    def __init__(self, session: Any, weights: dict[str, Any] | None = None) -> None:
+        self.session, self._weights = session, weights or {}
+
+    def __call__(self, sample: Sample) -> list[Any]:
+        with runtime_errors("run the model", RunFailed):
+            return binding.run(self.session, self._weights | binding.feeds_for(self.session, sample))
+
+
+def cpu_runner(model: onnx.ModelProto, hoisted: dict[str, TensorProto], weights: Weights) -> Runner:
+    """For a model from `emulate`. Unoptimised, so that every node runs as it is written."""
+    seed_random_ops(model)
+    with runtime_errors("load the model"):
+        feeds = _weight_feeds(model, hoisted, weights)
+        return Runner(runtime.new_session(model.SerializeToString(), runtime.session_options(optimise=False)), feeds)
+
+
+class Deployed:
+    """A model written to a scratch folder as an export would be, to be opened as its user will open it."""
+
+    def __init__(self, model: onnx.ModelProto, weights: Weights, weights_hash: str) -> None:
+        model = walk.copy_of(model)
+        model.ir_version = max(model.ir_version, 4)
+        seed_random_ops(model)
+        self.key = xxhash.xxh3_128_hexdigest(model.SerializeToString(deterministic=True) + weights_hash.encode())
+        self._folder = tempfile.TemporaryDirectory(prefix="halfwise-", ignore_cleanup_errors=True)
+        self.path = Path(self._folder.name) / "model.onnx"
+        try:
+            with self.path.open("wb") as stream, self.path.with_name("weights").open("wb") as data:
+                write_external(model, weights, stream, lambda _: None, data, "weights")
+        except OSError as error:
+            self._folder.cleanup()
+            raise DeviceError(
+                f"Cannot write a copy of the model to {self.path.parent}: {error.strerror}. Free some space, or set TMPDIR."
+            ) from None
+
+    def __enter__(self) -> "Deployed":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._folder.cleanup()
+
+    def open(self, target: Target, *, tf32: bool) -> Any:
+        options = runtime.session_options(optimise=True)
+        # Idle threads of one session would otherwise spin through the other's turn.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
+        with runtime_errors(f"load the model on {target.label}"):
+            return target.open(str(self.path), options, tf32=tf32, engine_key=self.key)

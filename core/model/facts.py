@@ -1,0 +1,52 @@
+"""One pass over the weights gives their hash, and all that guards need to know about them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import xxhash
+from onnx import TensorProto
+
+from . import walk, wire
+from .graph import Graph
+
+_SMALL_BYTES = 1 << 18  # Divisors and floors are small; only they need their smallest element.
+
+
+@dataclass(frozen=True, slots=True)
+class Extent:
+    peak: float  # The largest finite magnitude.
+    least: float  # The smallest magnitude above zero; infinite where there is none, or the tensor is large.
+
+
+@dataclass(frozen=True)
+class Facts:
+    weights_hash: str
+    extents: dict[str, Extent]  # Of each fp32 initializer and tensor attribute.
+
+
+def scan_weights(graph: Graph, known: Facts | None = None) -> Facts:
+    """With `known`, the facts of the graph that this one was upgraded from, no weight is read again."""
+    digest, extents = xxhash.xxh3_128(), {}
+    for name, tensor in sorted(walk.tensors(graph.proto.graph), key=lambda item: item[0]):
+        is_float = tensor.data_type == TensorProto.FLOAT
+        if known and wire.key_of(tensor) is not None and (name in known.extents or not is_float):
+            if is_float:
+                extents[name] = known.extents[name]
+            continue
+        peak, least = 0.0, np.inf
+        small = is_float and graph.weights.size_of(tensor) <= _SMALL_BYTES
+        for block in graph.weights.blocks(tensor):
+            digest.update(block.data)
+            if is_float and block.size:
+                values = block.view(np.float32)
+                peak = max(peak, finite_peak(values))
+                if small:
+                    least = float(np.abs(values).min(where=np.abs(values) > 0, initial=np.inf))
+        if is_float:
+            extents[name] = Extent(peak, least)
+    return Facts(known.weights_hash if known else f"xxh3-128:{digest.hexdigest()}", extents)
+
+
+def finite_peak(values: np.ndarray) -> float:
+    peak = max(float(values.max(initial=0)), -float(values.min(initial=0)))
+    return peak if np.isfinite(peak) else float(np.abs(values).max(where=np.isfinite(values), initial=0))

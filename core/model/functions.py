@@ -1,0 +1,79 @@
+"""Gives each call of a local function its own copy of the body, so that each can have its own precision."""
+
+from collections.abc import Iterable
+
+import onnx
+from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+
+from . import limits, walk
+
+BODY = "halfwise.body"  # A call holds its copy under this attribute until the names are settled.
+Key = tuple[str, str, str]
+
+
+def _callee(node: NodeProto) -> Key:
+    return node.domain, node.op_type, node.overload
+
+
+def attach_bodies(model: onnx.ModelProto) -> None:
+    """Attach the copies and drop the functions. Refuses a model past the limits before it copies anything."""
+    functions = {(function.domain, function.name, function.overload): function for function in model.functions}
+    limits.check_nodes(_count(model.graph.node, functions, {}, 0))
+    if not functions:
+        return
+    for graph in walk.graphs(model.graph):
+        for node in graph.node:
+            if _callee(node) in functions:
+                body = _instantiate(functions[_callee(node)], node)
+                walk.replace(node.attribute, [onnx.helper.make_attribute(BODY, body)])
+    imported = {opset.domain for opset in model.opset_import}
+    for function in functions.values():
+        for opset in function.opset_import:
+            if opset.domain not in imported:
+                imported.add(opset.domain)
+                model.opset_import.append(opset)
+    del model.functions[:]
+
+
+def _count(nodes: Iterable[NodeProto], functions: dict[Key, FunctionProto], sizes: dict[Key, int], depth: int) -> int:
+    limits.check_nesting(depth)
+    total = 0
+    for node in nodes:
+        total += 1 + sum(_count(body.node, functions, sizes, depth + 1) for body in walk.bodies(node))
+        if functions and (key := _callee(node)) in functions:
+            if key not in sizes:
+                sizes[key] = _count(functions[key].node, functions, sizes, depth + 1)
+            total += sizes[key]
+    return total
+
+
+def _instantiate(function: FunctionProto, call: NodeProto) -> GraphProto:
+    body = GraphProto(name=function.name, node=function.node, value_info=function.value_info)
+    given = {held.name: held for held in (*function.attribute_proto, *call.attribute)}
+    for graph in walk.graphs(body):
+        for node in graph.node:
+            if any(held.ref_attr_name for held in node.attribute):
+                bound = [_bind(held, given) for held in node.attribute]
+                walk.replace(node.attribute, [held for held in bound if held is not None])
+    for name in function.input:
+        body.input.add(name=name)
+    names, seen = walk.Names.of(body), set(function.input)
+    for name in function.output:
+        returned = name
+        if name in seen:  # An argument returned as it is, or one value returned twice.
+            returned = names.fresh(name)
+            body.node.add(op_type="Identity", input=[name], output=[returned])
+        seen.add(name)
+        body.output.add(name=returned)
+    return body
+
+
+def _bind(held: AttributeProto, given: dict[str, AttributeProto]) -> AttributeProto | None:
+    if not held.ref_attr_name:
+        return held
+    if held.ref_attr_name not in given:
+        return None
+    bound = AttributeProto()
+    bound.CopyFrom(given[held.ref_attr_name])
+    bound.name = held.name
+    return bound

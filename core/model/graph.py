@@ -1,0 +1,132 @@
+"""An index over a normalised, weightless model: its nodes, edges, types and constants."""
+
+import hashlib
+import json
+from collections import defaultdict
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto
+
+from . import walk
+from .schemas import Schema, find_schema
+from .types import FP32, infer_types
+from .weights import Weights
+
+T = TypeVar("T")
+HEAVY = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose"})
+CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Node:
+    """`inputs` and `outputs` are value names, empty where omitted. `parent` is the enclosing node's id."""
+
+    id: str
+    op_type: str
+    domain: str
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    parent: str | None
+    heavy: bool  # A MatMul, a Gemm or a convolution.
+    index: int = field(repr=False)
+    op: str = field(repr=False)  # With its domain in front, if it has one.
+    # As `inputs` and `outputs`, and for control flow also what its bodies return and what they receive.
+    reads: tuple[str, ...] = field(repr=False)
+    writes: tuple[str, ...] = field(repr=False)
+    proto: NodeProto = field(repr=False)
+
+
+class Graph:
+    """Read-only. Nodes are in topological order, with a body's nodes right after the node that holds it."""
+
+    def __init__(self, proto: onnx.ModelProto, weights: Weights) -> None:
+        self.proto, self.weights = proto, weights
+        self.opsets = {opset.domain: opset.version for opset in proto.opset_import}
+        self.types = infer_types(proto.graph, self.opsets)
+        self.nodes: list[Node] = []
+        self.constants: dict[str, TensorProto] = {}  # Initializers that no feed can replace, and Constants.
+        self._index(proto.graph, None)
+        self.index_of = {node.id: node.index for node in self.nodes}
+        self.producer = {name: node for node in self.nodes for name in node.writes if name}
+        readers = defaultdict(list)
+        for node in self.nodes:
+            for name in dict.fromkeys(node.reads):
+                readers[name].append(node)
+        self.readers: dict[str, list[Node]] = dict(readers)
+        self.inputs = dict.fromkeys(value.name for value in proto.graph.input)
+        self.outputs = dict.fromkeys(value.name for value in proto.graph.output)
+        self._derived: dict[Hashable, Any] = {}
+
+    def _index(self, graph: GraphProto, parent: str | None) -> None:
+        fed = {value.name for value in graph.input}
+        self.constants.update((tensor.name, tensor) for tensor in graph.initializer if tensor.name not in fed)
+        for proto in graph.node:
+            op = f"{proto.domain}.{proto.op_type}" if proto.domain else proto.op_type
+            inputs, outputs, held = tuple(proto.input), tuple(proto.output), walk.bodies(proto)
+            reads, writes = inputs, outputs
+            for body in held:
+                reads += tuple(value.name for value in body.output)
+                writes += tuple(value.name for value in body.input)
+            identity = proto.name, proto.op_type, proto.domain, inputs, outputs, parent
+            self.nodes.append(Node(*identity, op in HEAVY, len(self.nodes), op, reads, writes, proto))
+            if op == "Constant" and proto.attribute and proto.attribute[0].name == "value":
+                self.constants[outputs[0]] = proto.attribute[0].t
+            for body in held:
+                self._index(body, proto.name)
+
+    def derived(self, compute: Callable[..., T], *arguments: Hashable) -> T:
+        """`compute(graph, *arguments)`, computed once."""
+        key = compute, arguments
+        if key not in self._derived:
+            self._derived[key] = compute(self, *arguments)
+        return self._derived[key]
+
+    def schema(self, node: Node) -> Schema | None:
+        return find_schema(node.domain, node.op_type, self.opsets.get(node.domain, 1))
+
+    def is_fp32(self, name: str) -> bool:
+        return self.types.get(name) == FP32
+
+    def sources(self, name: str) -> list[str]:
+        """The values that `name` is computed from. Through control flow, only those that become it."""
+        node = self.producer.get(name)
+        if node is None or node.op not in CONTROL_FLOW:
+            return list(node.reads) if node else []
+        held = walk.bodies(node.proto)
+        returned = [[value.name for value in body.output] for body in held]
+        if node.op == "If":
+            return [names[node.outputs.index(name)] for names in returned]
+        skipped = 2 if node.op == "Loop" else 0  # The trip count and the condition.
+        initial, carried = node.inputs[skipped:], returned[0][skipped // 2 :]
+        received = [value.name for value in held[0].input][skipped:]
+        state = len(initial) - walk.attribute(node.proto, "num_scan_inputs", 0)
+        if name in node.outputs:
+            at = node.outputs.index(name)
+            return [*carried[at : at + 1], *initial[:state][at : at + 1]]
+        at = received.index(name) if name in received else len(initial)
+        return [*initial[at : at + 1], *carried[:state][at : at + 1]]
+
+
+def fingerprint(graph: Graph) -> str:
+    """Of the structure alone: not of the weights' values or storage, or of metadata. Plans store it."""
+
+    def described(held: onnx.AttributeProto) -> list[Any]:
+        if held.type == held.TENSOR:
+            return [held.name, held.t.data_type, list(held.t.dims)]
+        strings = [text.hex() for text in (held.s, *held.strings)]
+        return [held.name, held.i, held.f, list(held.ints), list(held.floats), strings]
+
+    top = graph.proto.graph
+    parts: list[Any] = [
+        sorted(graph.opsets.items()),
+        [[value.name, graph.types.get(value.name)] for value in (*top.input, *top.output)],
+        sorted([name, tensor.data_type, list(tensor.dims)] for name, tensor in graph.constants.items()),
+        [
+            [node.id, node.op, node.reads, node.writes, sorted(map(described, node.proto.attribute))]
+            for node in sorted(graph.nodes, key=lambda node: node.id)
+        ],
+    ]
+    return "sha256:" + hashlib.sha256(json.dumps(parts).encode()).hexdigest()

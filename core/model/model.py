@@ -1,0 +1,84 @@
+"""An opened model."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from onnx import ValueInfoProto
+
+from ..errors import InputError
+from .facts import Facts, scan_weights
+from .graph import Graph, fingerprint
+from .normalise import normalise
+from .read import link_weights, read_proto
+from .shapes import Shape, declared_shape
+from .types import element_type
+from .weights import numpy_type
+
+StrPath = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or an output. `dtype` is numpy's name, or ONNX's spelling for what is not a tensor."""
+
+    name: str
+    dtype: str
+    shape: Shape | None
+
+
+def dtype_name(spelt: str | None) -> str | None:
+    return numpy_type(element_type(spelt)).name if element_type(spelt) else spelt
+
+
+def port_of(graph: Graph, value: ValueInfoProto) -> Port:
+    return Port(value.name, dtype_name(graph.types.get(value.name)) or "unknown", declared_shape(value))
+
+
+class Model:
+    """A model file, from `open_model`. Its weights stay on disk."""
+
+    def __init__(self, path: Path, graph: Graph, data_files: tuple[Path, ...]) -> None:
+        self.path, self.data_files = path, data_files
+        self.size_bytes = sum(file.stat().st_size for file in (path, *data_files))
+        self.opset = graph.opsets.get("", 0)
+        self._graph = graph
+        self._facts = {graph: scan_weights(graph)}
+        self.weights_hash = self._facts[graph].weights_hash
+        top = graph.proto.graph
+        defaults = {tensor.name for tensor in top.initializer}
+        self.inputs = tuple(port_of(graph, value) for value in top.input if value.name not in defaults)
+        self.outputs = tuple(port_of(graph, value) for value in top.output)
+
+    @property
+    def fingerprint(self) -> str:
+        return self._graph.derived(fingerprint)
+
+    def __repr__(self) -> str:
+        return f"Model({str(self.path)!r})"
+
+
+def open_model(path: StrPath) -> Model:
+    """Read the graph and check its weights' files. Raises `InputError` for anything but a whole ONNX model."""
+    file = Path(path).expanduser().absolute()
+    proto, weights = read_proto(file)
+    try:
+        normalise(proto)
+        data_files = link_weights(proto, weights, file)
+        return Model(file, Graph(proto, weights), data_files)
+    except (ValueError, KeyError, IndexError, TypeError) as error:  # What onnx's helpers raise on a damaged proto.
+        raise InputError(f"{file} is a damaged ONNX model ({error}). Download or export it again.") from error
+
+
+def graph_of(model: Model, opset: int | None = None) -> Graph:
+    if opset is None or opset == model.opset:
+        return model._graph
+    from .opset import upgraded
+
+    return model._graph.derived(upgraded, opset)
+
+
+def facts_of(model: Model, graph: Graph) -> Facts:
+    if graph not in model._facts:
+        model._facts[graph] = scan_weights(graph, model._facts[model._graph])
+    return model._facts[graph]

@@ -1,0 +1,42 @@
+"""Upgrades a weightless graph to a later opset."""
+
+import onnx
+import onnx.version_converter
+
+from ..errors import InputError
+from . import walk
+from .graph import Graph
+from .hoist import weights_as_inputs
+from .normalise import normalise
+
+
+def upgraded(graph: Graph, opset: int) -> Graph:
+    current, newest = graph.opsets.get("", opset), onnx.defs.onnx_opset_version()
+    if not current <= opset <= newest:
+        raise InputError(f"The model is at opset {current} and cannot go to {opset}. Choose {current} to {newest}.")
+    source = walk.copy_of(graph.proto)
+    hoisted = weights_as_inputs(source)
+    try:
+        converted = onnx.version_converter.convert_version(source, opset).graph
+    except (RuntimeError, onnx.version_converter.ConvertError, onnx.shape_inference.InferenceError) as error:
+        cause = str(error).strip().rpartition("failed: ")[2]
+        raise InputError(
+            f"ONNX cannot upgrade this model from opset {current} to {opset}: {cause} "
+            "Export the model at that opset, or leave --opset out."
+        ) from None
+
+    # The converter drops metadata and rewrites the interface, so only its nodes and constants are taken.
+    result = walk.copy_of(graph.proto)
+    walk.replace(result.graph.node, converted.node)
+    walk.replace(result.graph.initializer, [*converted.initializer, *hoisted.values()])
+    for inner in walk.graphs(result.graph):
+        for node in inner.node:
+            if node.name in graph.index_of:
+                walk.replace(node.metadata_props, graph.nodes[graph.index_of[node.name]].proto.metadata_props)
+    for imported in result.opset_import:
+        if imported.domain == "":
+            imported.version = opset
+    needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
+    result.ir_version = max(result.ir_version, needed, 4)
+    normalise(result)
+    return Graph(result, graph.weights)

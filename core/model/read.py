@@ -1,0 +1,118 @@
+"""Reads a model file into a weightless proto, or says why it is not a model."""
+
+import math
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import TensorProto
+
+from ..errors import InputError
+from . import walk, wire
+from .weights import Source, Weights, numpy_type
+
+_EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli export onnx)."
+_LFS = b"version https://git-lfs"
+_FETCH = "is a Git LFS pointer, not the data itself. Run `git lfs pull`, or download the file."
+
+
+def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
+    """The model, with references in place of its large inline tensors."""
+    weights = Weights()
+    if path.is_dir():
+        found = ", ".join(sorted(file.name for file in path.glob("*.onnx"))[:5])
+        raise InputError(f"{path} is a folder. Name the .onnx file" + (f" in it: {found}." if found else "."))
+    try:
+        with path.open("rb") as stream:
+            _refuse_other_formats(path, stream.read(64))
+            data = wire.strip(stream, path.stat().st_size, lambda *place: weights.add(Source(path, *place)))
+        proto = onnx.ModelProto.FromString(data)
+    except FileNotFoundError:
+        raise InputError(f"The model {path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise InputError(f"Cannot read the model {path}: {error.strerror}. Check the path and its rights.") from None
+    except (ValueError, DecodeError) as error:
+        cause = error if isinstance(error, ValueError) else "protobuf cannot parse it"
+        raise InputError(
+            f"{path} is cut short, damaged or not an ONNX model: {cause}. Download or export it again."
+        ) from None
+    if not proto.graph.output or not proto.opset_import:
+        missing = "no graph with outputs" if not proto.graph.output else "no opset"
+        raise InputError(f"{path} is cut short or not an ONNX model: it has {missing}. Download or export it again.")
+    return proto, weights
+
+
+def _refuse_other_formats(path: Path, head: bytes) -> None:
+    if not head:
+        raise InputError(f"{path} is empty. Download or export the model again.")
+    if head.startswith(_LFS):
+        raise InputError(f"{path} {_FETCH}")
+    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
+        raise InputError(f"{path} is a zip archive or a pickle, such as a PyTorch checkpoint, not ONNX. {_EXPORT}")
+    if head[8:9] == b"{" and head[5:8] == b"\0\0\0":
+        raise InputError(f"{path} is a safetensors file: weights with no graph. {_EXPORT}")
+    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
+        raise InputError(f"{path} is a web page, not a model. Download the raw file, not the page that shows it.")
+
+
+def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[Path, ...]:
+    """Check every tensor's data, and make the external ones references too. Returns the external files."""
+    files: dict[str, Path] = {}
+    inline_count = len(weights.sources)
+    for name, tensor in walk.tensors(proto.graph):
+        key = wire.key_of(tensor)
+        if tensor.data_location == TensorProto.EXTERNAL and (key is None or key >= inline_count):
+            key = weights.add(_external_source(name, tensor, path, files))
+            wire.refer(tensor, key)
+        if key is not None:
+            weights.sources[key].data_type = tensor.data_type
+        if tensor.data_type == TensorProto.FLOAT:
+            held = (
+                weights.sources[key].length if key is not None else len(tensor.raw_data) or 4 * len(tensor.float_data)
+            )
+            if held != 4 * math.prod(tensor.dims):
+                raise InputError(
+                    f"The tensor '{name}' in {path} has {held:,} bytes, which does not fit its shape "
+                    f"{list(tensor.dims)}. Download or export the model again."
+                )
+        if key is not None and weights.sources[key].length <= wire.INLINE_BYTES:
+            weights.embed(tensor)
+    return tuple(dict.fromkeys(files.values()))
+
+
+def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[str, Path]) -> Source:
+    entries = {entry.key: entry.value for entry in tensor.external_data}
+    location = entries.get("location", "")
+    if location not in files:
+        files[location] = _data_file(location, model)
+    file = files[location]
+    offset, length = entries.get("offset", "0"), entries.get("length")
+    if not offset.isdecimal() or not (length is None or length.isdecimal()):
+        raise InputError(f"The tensor '{name}' has a bad offset or length in {file}. Export the model again.")
+    size = file.stat().st_size
+    if length is None:  # The rest of the file, as far as the shape needs it.
+        needed = math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
+        length = str(min(needed, max(size - int(offset), 0)))
+    if int(offset) + int(length) > size:
+        with file.open("rb") as stream:
+            if stream.read(len(_LFS)) == _LFS:
+                raise InputError(f"The external data file {file} {_FETCH}")
+        raise InputError(
+            f"The external data file {file} is cut short: it has {size:,} bytes, and the tensor '{name}' "
+            f"ends at byte {int(offset) + int(length):,}. Download or copy it again."
+        )
+    return Source(file, int(offset), int(length))
+
+
+def _data_file(location: str, model: Path) -> Path:
+    file = model.parent / location.replace("\\", "/")
+    # A Hugging Face cache links both the model and its data into one folder of blobs.
+    homes = model.parent.resolve(), model.resolve().parent
+    if "\0" in location or Path(location).is_absolute() or not any(map(file.resolve().is_relative_to, homes)):
+        raise InputError(
+            f"{model} keeps its weights in '{location}', outside the model's folder, and Halfwise does not read "
+            "there. Save the model again with its external data beside it."
+        )
+    if not file.is_file():
+        raise InputError(f"The model's external data file {file} is missing. Copy it next to {model.name}.")
+    return file

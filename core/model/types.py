@@ -1,0 +1,110 @@
+"""Element types, inferred from the op schemas. A type is spelt as schemas spell it: `seq(tensor(float))`.
+
+Types decide what is legal, so they do not wait for shape inference or fail with it. A stored annotation
+counts only where no schema can tell.
+"""
+
+import functools
+from collections.abc import Mapping, Sequence
+
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto, TypeProto
+
+from . import walk
+from .schemas import Schema, find_schema
+
+
+@functools.cache
+def tensor_type(data_type: int) -> str | None:
+    known = data_type and data_type in TensorProto.DataType.values()
+    return f"tensor({TensorProto.DataType.Name(data_type).lower()})" if known else None
+
+
+@functools.cache
+def element_type(spelt: str | None) -> int:
+    """The ONNX code of a tensor type; 0 for anything else."""
+    return TensorProto.DataType.Value(spelt[7:-1].upper()) if spelt and spelt.startswith("tensor(") else 0
+
+
+FP32 = "tensor(float)"
+TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")  # Each names the type of a result.
+
+
+def spell(declared: TypeProto) -> str | None:
+    kind = declared.WhichOneof("value")
+    if kind == "tensor_type":
+        return tensor_type(declared.tensor_type.elem_type)
+    if kind in ("sequence_type", "optional_type"):
+        inner = spell(getattr(declared, kind).elem_type)
+        return inner and f"{'seq' if kind == 'sequence_type' else 'optional'}({inner})"
+    return kind and "other"  # Maps and sparse tensors: known, and never converted.
+
+
+def _parse(spelt: str | None) -> TypeProto:
+    kind, _, inner = (spelt or "").partition("(")
+    if kind == "seq":
+        return onnx.helper.make_sequence_type_proto(_parse(inner[:-1]))
+    if kind == "optional":
+        return onnx.helper.make_optional_type_proto(_parse(inner[:-1]))
+    return onnx.helper.make_tensor_type_proto(element_type(spelt), None) if kind == "tensor" else TypeProto()
+
+
+def output_types(node: NodeProto, schema: Schema, inputs: Sequence[str | None]) -> list[str | None]:
+    """What the schema makes of `inputs`, for a node without subgraphs."""
+    if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
+        return [tensor_type(node.attribute[0].t.data_type)]
+    if node.op_type == "Cast" and isinstance(target := walk.attribute(node, "to"), int):
+        return [tensor_type(target)]
+    bound = {schema.input(at).constraint: spelt for at, spelt in enumerate(inputs) if spelt and schema.input(at).shared}
+    found: list[str | None] = []
+    for position in range(len(node.output)):
+        formal = schema.output(position)
+        found.append(next(iter(formal.allowed)) if len(formal.allowed) == 1 else bound.get(formal.constraint))
+    if schema.native and any(name and not spelt for name, spelt in zip(node.output, found)):
+        given = {name: _parse(spelt) for name, spelt in zip(node.input, inputs) if name}
+        try:
+            inferred = onnx.shape_inference.infer_node_outputs(schema.native, node, given)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+            return found
+        return [spelt or spell(inferred.get(name, TypeProto())) for name, spelt in zip(node.output, found)]
+    return found
+
+
+def infer_types(top: GraphProto, opsets: Mapping[str, int]) -> dict[str, str]:
+    """The type of every value that has a known one, in all subgraphs of a normalised graph."""
+    types: dict[str, str] = {}
+
+    def visit(graph: GraphProto, arguments: Sequence[str | None]) -> None:
+        declared = {value.name: value.type for value in (*graph.value_info, *graph.input, *graph.output)}
+
+        def record(name: str, spelt: str | None) -> None:
+            if name and (spelt := spelt or (spell(declared[name]) if name in declared else None)):
+                types[name] = spelt
+
+        for tensor in graph.initializer:
+            record(tensor.name, tensor_type(tensor.data_type))
+        for position, value in enumerate(graph.input):
+            record(value.name, spell(value.type) or (arguments[position] if position < len(arguments) else None))
+        for node in graph.node:
+            inputs = [types.get(name) for name in node.input]
+            found: list[str | None] = []
+            if held := walk.bodies(node):
+                passed = ["tensor(int64)", "tensor(bool)", *inputs[2:]] if node.op_type == "Loop" else inputs
+                for body in held:
+                    visit(body, passed if node.op_type in ("Loop", "Scan") else ())
+                found = _returned(node, [types.get(value.name) for value in held[0].output])
+            elif schema := find_schema(node.domain, node.op_type, opsets.get(node.domain, 1)):
+                found = output_types(node, schema, inputs)
+            for position, name in enumerate(node.output):
+                record(name, found[position] if position < len(found) else None)
+
+    visit(top, ())
+    return types
+
+
+def _returned(node: NodeProto, body_outputs: list[str | None]) -> list[str | None]:
+    if node.domain:
+        return []
+    if node.op_type == "SequenceMap":
+        return [spelt and f"seq({spelt})" for spelt in body_outputs]
+    return body_outputs[1:] if node.op_type == "Loop" else body_outputs

@@ -1,0 +1,107 @@
+"""Reads weights from their files, a block at a time, in the type that a reference declares."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from ..errors import InputError
+from . import wire
+
+_BLOCK_BYTES = 1 << 20  # Stays in the processor's cache between the read and its use.
+
+
+def numpy_type(data_type: int) -> np.dtype:
+    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(data_type))
+
+
+def narrow(values: np.ndarray, data_type: int) -> np.ndarray:
+    """Round to nearest even. What does not fit becomes infinite: guards see to it that this was asked for."""
+    with np.errstate(over="ignore", invalid="ignore"):
+        return values.astype(numpy_type(data_type))
+
+
+@dataclass(eq=False)
+class Source:
+    path: Path
+    offset: int
+    length: int
+    data_type: int = TensorProto.UNDEFINED
+
+
+@dataclass(eq=False)
+class Weights:
+    """The places of a model's weights, by the number that references carry."""
+
+    sources: list[Source] = field(default_factory=list)
+    _stamps: dict[Path, tuple[int, int]] = field(default_factory=dict)
+
+    def add(self, source: Source) -> int:
+        if source.path not in self._stamps:
+            self._stamps[source.path] = _stamp(source.path)
+        self.sources.append(source)
+        return len(self.sources) - 1
+
+    def size_of(self, tensor: TensorProto) -> int:
+        """Bytes of data, in the type that `tensor` declares."""
+        key = wire.key_of(tensor)
+        if key is not None and self.sources[key].data_type == tensor.data_type:
+            return self.sources[key].length
+        return math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
+
+    def blocks(self, tensor: TensorProto) -> Iterator[np.ndarray]:
+        """The raw data as byte arrays. Each is valid until the next is asked for."""
+        key = wire.key_of(tensor)
+        if key is None:
+            yield np.frombuffer(_inline_bytes(tensor), np.uint8)
+            return
+        source = self.sources[key]
+        for block in self.read(source):
+            same = source.data_type == tensor.data_type
+            yield block if same else narrow(block.view(numpy_type(source.data_type)), tensor.data_type).view(np.uint8)
+
+    def read(self, source: Source) -> Iterator[np.ndarray]:
+        buffer = np.empty(min(source.length, _BLOCK_BYTES), np.uint8)
+        changed = f"{source.path} has changed since the model was opened. Open the model again."
+        try:
+            if self._stamps.get(source.path) not in (None, _stamp(source.path)):
+                raise InputError(changed)
+            with source.path.open("rb") as stream:
+                stream.seek(source.offset)
+                for done in range(0, source.length, _BLOCK_BYTES):
+                    block = buffer[: source.length - done]
+                    if stream.readinto(block.data) != block.size:
+                        raise InputError(changed)
+                    yield block
+        except OSError as error:
+            raise InputError(f"Cannot read {source.path}: {error.strerror}. Restore it, or mend its rights.") from None
+
+    def raw(self, tensor: TensorProto) -> np.ndarray:
+        """All the raw data, as one aligned byte array."""
+        data, done = np.empty(self.size_of(tensor), np.uint8), 0
+        for block in self.blocks(tensor):
+            data[done : done + block.size] = block
+            done += block.size
+        return data
+
+    def embed(self, tensor: TensorProto) -> None:
+        """Replace a reference by its data, in place."""
+        data = self.raw(tensor).tobytes()
+        wire.without_data(tensor).raw_data = data
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns
+
+
+def _inline_bytes(tensor: TensorProto) -> bytes:
+    if tensor.HasField("raw_data"):
+        return tensor.raw_data
+    if tensor.data_type == TensorProto.STRING:
+        return b"\0".join(tensor.string_data)
+    return numpy_helper.from_array(numpy_helper.to_array(tensor)).raw_data

@@ -1,0 +1,139 @@
+"""Constants that overflow or vanish in the low type, and the values that they make as unfit as themselves.
+
+Nothing is clamped. A mask sentinel stays what it is, in fp32, up to the Softmax that removes it: saturated,
+it would overflow once a score is added to it, and would let scores through in a fully masked row.
+"""
+
+import math
+
+from ...model import walk
+from ...model.facts import Facts
+from ...model.graph import Graph, Node
+from ..lowtype import LowType, figure
+from ..op_table import BOUNDED, MOVES, PRODUCTS
+from ..ranges import Ranges
+from .holds import Hold, Holds, contents
+
+# Inputs where a value near zero is a harmless offset.
+_OFFSETS = {"Conv": (2,), "ConvTranspose": (2,), "Gemm": (2,), "LayerNormalization": (2,), "BatchNormalization": (2, 3)}
+# Inputs where one element that turns to zero gives Inf or NaN.
+DIVISORS = {"Div": 1, "Mod": 1, "Log": 0, "Reciprocal": 0}
+_CLAMPS = ("Min", "Max", "Clip")
+_MULTIPLIES = PRODUCTS | {"Mul"}
+
+
+def unfit(peak: float, low: LowType) -> str | None:
+    """`overflow` or `underflow`, if a tensor with this largest magnitude does not survive the low type."""
+    return "overflow" if peak > low.limit else "underflow" if 0 < peak < low.floor else None
+
+
+def against_limit(fault: str, low: LowType) -> str:
+    if fault == "overflow":
+        return f"{low.name} holds {figure(low.limit)}"
+    return f"{low.name} loses digits below {figure(low.smallest)}"
+
+
+def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
+    """One pass in graph order. It carries an estimate of magnitude, taking an ordinary activation for 1."""
+    graph, low = holds.graph, holds.low
+    sizes = {name: extent.peak for name, extent in facts.extents.items()}
+    causes: dict[str, Hold] = {}
+    for node in graph.nodes:
+        if node.op == "Pad" and walk.attribute(node.proto, "value"):
+            sizes[node.outputs[0]] = max(1.0, abs(walk.attribute(node.proto, "value")))
+    for name, peak in sizes.items():
+        if fault := unfit(peak, low):
+            verb = "reaches" if fault == "overflow" else "is at most"
+            text = f"The constant '{name}' {verb} {figure(peak)}; {against_limit(fault, low)}."
+            causes[name] = holds.values[name] = Hold(f"constant_{fault}", text)
+            holds.writer(name, causes[name])
+
+    for node in graph.nodes:
+        if node.index not in holds.lowerings or node.op == "Constant":
+            continue
+        offsets = [node.inputs[at] for at in _OFFSETS.get(node.op, ()) if at < len(node.inputs)]
+        met = [
+            name
+            for name in holds.rounded_by(node)
+            if name in causes
+            and not (name in offsets and sizes[name] < 1)
+            and not (node.op in PRODUCTS and _measured_to_fit(name, graph, low, ranges))
+        ]
+        if met:
+            holds.node(node, causes[met[0]])
+        _guard_small_elements(holds, facts, node, sizes)
+        for output in filter(graph.is_fp32, node.outputs):
+            inputs = [name for name in contents(graph, node, output) if graph.is_fp32(name)]
+            if output in causes or not inputs or not (met or all(name in sizes for name in inputs)):
+                continue
+            size = _estimate(graph, node, inputs, sizes)
+            if size is None:
+                continue
+            sizes[output] = size
+            if fault := unfit(size, low):
+                text = f"'{output}', computed from constants, is near {figure(size)}; {against_limit(fault, low)}."
+                causes[output] = _passed_on(causes[met[0]]) if met else Hold(f"constant_{fault}", text)
+                holds.writer(output, causes[output])
+    # A Loop or an If comes before the body that feeds it.
+    for node in graph.nodes:
+        for name in node.reads[len(node.inputs) :]:
+            if name in causes:
+                holds.node(node, causes[name])
+
+
+def _passed_on(hold: Hold) -> Hold:
+    lead = "It is on the path of an unfit value: "
+    return hold if hold.reason.startswith(lead) else Hold(hold.code, lead + hold.reason.replace("The ", "the ", 1))
+
+
+def _measured_to_fit(name: str, graph: Graph, low: LowType, ranges: Ranges | None) -> bool:
+    peak = ranges.peak(name) if ranges and name not in graph.constants else None
+    return peak is not None and peak > 0 and not unfit(2 * peak, low) and not unfit(peak, low)
+
+
+def _estimate(graph: Graph, node: Node, inputs: list[str], sizes: dict[str, float]) -> float | None:
+    peaks = [sizes.get(name, 1.0) for name in inputs]
+    if node.op in BOUNDED or node.op in ("Log", "Exp", "LogSoftmax"):
+        return None
+    if node.op in _CLAMPS:  # A far bound is there to be rarely met.
+        free = [peak for name, peak in zip(inputs, peaks) if name not in graph.constants]
+        return max(free or peaks)
+    if node.op in _MULTIPLIES or node.op == "Div":
+        if node.op == "Div" and not peaks[-1]:
+            return None
+        size = peaks[0] / peaks[-1] if node.op == "Div" else math.prod(peaks[:2])
+        if node.op not in PRODUCTS and size < 1 and any(_is_raw_input(graph, name) for name in inputs):
+            return None  # Scaling an input down, as from 32-bit audio, brings it into range.
+        return max([size, *peaks[2:]])
+    if node.op == "Reciprocal":
+        return 1 / peaks[0] if peaks[0] else None
+    return math.sqrt(peaks[0]) if node.op == "Sqrt" else max(peaks)
+
+
+def _is_raw_input(graph: Graph, name: str) -> bool:
+    while (node := graph.producer.get(name)) and node.op in MOVES:
+        name = node.inputs[0]
+    return name in graph.inputs
+
+
+def _guard_small_elements(holds: Holds, facts: Facts, node: Node, sizes: dict[str, float]) -> None:
+    """A divisor with one tiny element, and the way from an epsilon to the division or the Log that it protects."""
+    graph, low = holds.graph, holds.low
+    at = DIVISORS.get(node.op)
+    if at is not None and (extent := facts.extents.get(node.inputs[at])) and extent.least < low.floor:
+        text = f"The constant '{node.inputs[at]}' goes down to {figure(extent.least)}"
+        holds.node(node, Hold("constant_underflow", f"{text}; {against_limit('underflow', low)}."))
+    if node.op not in ("Add", "Max", "Clip"):
+        return
+    floor = next((name for name in node.inputs if 0 < sizes.get(name, 0) < low.floor), None)
+    if floor is None:
+        return
+    text = f"It relies on the floor '{floor}' of {figure(sizes[floor])}; {against_limit('underflow', low)}."
+    stack, seen = [node.outputs[0]], set()
+    while stack:
+        for reader in graph.readers.get(stack.pop(), ()):
+            passes = reader.op in MOVES or reader.op in ("Sqrt", "Pow")
+            if (passes or reader.op in DIVISORS) and reader.index not in seen:
+                seen.add(reader.index)
+                holds.node(reader, Hold("constant_underflow", text))
+                stack += filter(graph.is_fp32, reader.outputs if passes else ())

@@ -1,0 +1,63 @@
+"""The record that guards write to."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from ...model.graph import Graph, Node
+from ..legality import Lowering
+from ..lowtype import LowType
+from ..op_table import SHAPE_READERS
+
+
+class Hold(NamedTuple):
+    code: str
+    reason: str
+
+
+@dataclass
+class Holds:
+    graph: Graph
+    low: LowType
+    lowerings: dict[int, Lowering]
+    nodes: dict[int, Hold] = field(default_factory=dict)
+    values: dict[str, Hold] = field(default_factory=dict)  # Those that must not be stored in the low type.
+
+    def node(self, node: Node, hold: Hold) -> None:
+        if node.index in self.lowerings and node.op != "Constant":
+            self.nodes.setdefault(node.index, hold)
+
+    def value(self, name: str, hold: Hold) -> None:
+        """Hold every node that would write or read `name` in the low type."""
+        self.writer(name, hold)
+        for reader in self.graph.readers.get(name, ()):
+            if name in self.rounded_by(reader):
+                self.node(reader, hold)
+
+    def writer(self, name: str, hold: Hold) -> None:
+        self.values.setdefault(name, hold)
+        if name in self.graph.producer:
+            self.node(self.graph.producer[name], hold)
+
+    def rounded_by(self, node: Node) -> list[str]:
+        """The values whose contents `node` takes in the low type, if it goes low."""
+        lowering = self.lowerings.get(node.index)
+        return [node.reads[at] for at in lowering.reads if at != SHAPE_READERS.get(node.op)] if lowering else []
+
+    def upstream(self, starts: Iterable[str], enters: Callable[[Node, str], bool], seen: set[str]) -> list[str]:
+        """The fp32 activations that `starts` are computed from, as far back as `enters(producer, input)` allows."""
+        graph, found, stack = self.graph, [], list(starts)
+        while stack:
+            name = stack.pop()
+            if name in seen or not graph.is_fp32(name) or name in graph.constants:
+                continue
+            seen.add(name)
+            found.append(name)
+            if node := graph.producer.get(name):
+                stack += [source for source in contents(graph, node, name) if enters(node, source)]
+        return found
+
+
+def contents(graph: Graph, node: Node, output: str) -> list[str]:
+    """The values whose contents, and not just whose shapes, go into `output`."""
+    return [name for at, name in enumerate(graph.sources(output)) if name and at != SHAPE_READERS.get(node.op)]

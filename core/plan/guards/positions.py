@@ -1,0 +1,115 @@
+"""Float arithmetic on counts and positions, where being off by one part in a thousand is being wrong."""
+
+from ...model.graph import Graph, Node
+from ...model.types import element_type
+from ...model.weights import numpy_type
+from ..legality import SETTINGS
+from ..lowtype import figure
+from ..op_table import PRODUCTS
+from ..ranges import Ranges
+from .holds import Hold, Holds
+
+# Inputs that decide the shape of the result.
+_SHAPE_INPUTS = {
+    "Range": (0, 1, 2),
+    "Reshape": (1,),
+    "Expand": (1,),
+    "Tile": (1,),
+    "ConstantOfShape": (0,),
+    "Slice": (1, 2, 4),
+    "Pad": (1,),
+    "Resize": (1, 2, 3),
+    "Upsample": (1,),
+    "Split": (1,),
+    "TopK": (1,),
+    "OneHot": (1,),
+    "Loop": (0,),
+}
+
+
+def guard_positions(holds: Holds, ranges: Ranges | None) -> None:
+    _guard_shapes_and_indexes(holds)
+    _guard_counted_phases(holds)
+    _guard_wide_casts(holds, ranges)
+
+
+def _kind(graph: Graph, name: str) -> str:
+    code = element_type(graph.types.get(name))
+    return numpy_type(code).kind if code else ""
+
+
+def _shape_makers(graph: Graph) -> dict[str, Node]:
+    """Each value that a shape depends on directly or through integer arithmetic, with the node that gets the shape."""
+    found: dict[str, Node] = {}
+    for user in graph.nodes:
+        stack = [user.inputs[at] for at in _SHAPE_INPUTS.get(user.op, ()) if at < len(user.inputs)]
+        while stack:
+            name = stack.pop()
+            if name and name not in found:
+                found[name] = user
+                producer = graph.producer.get(name)
+                if producer and _kind(graph, name) in ("i", "u"):
+                    sources = graph.sources(name) if producer.op not in ("Shape", "Size") else []
+                    is_cast = producer.op in ("Cast", "CastLike")
+                    stack += sources[:1] if is_cast else [s for s in sources if _kind(graph, s) in ("i", "u")]
+    return found
+
+
+def _guard_shapes_and_indexes(holds: Holds) -> None:
+    """A wrong shape breaks the model, so all that feeds one is held, learned layers too. An index that is off
+    by one is a local error, so its path is held back to the nearest layer: a detector's backbone can go low."""
+    graph = holds.graph
+    seen: set[str] = set()
+    for start, user in _shape_makers(graph).items():
+        hold = Hold("shape_arithmetic", f"Its result goes into '{start}', which sets the shape of '{user.id}'.")
+        for name in holds.upstream([start], lambda *_: True, seen):
+            holds.writer(name, hold)
+
+    for node in graph.nodes:
+        starts = []
+        if node.op in ("Cast", "CastLike") and graph.is_fp32(node.inputs[0]):
+            if _kind(graph, node.outputs[0]) in ("i", "u"):
+                starts = [node.inputs[0]]
+                text = f"It turns '{starts[0]}' into integers, and rounding first could change them."
+                holds.node(node, Hold("shape_arithmetic", text))
+        elif node.op in SETTINGS and (schema := graph.schema(node)):
+            starts = [name for at, name in enumerate(node.inputs) if schema.input(at).name in SETTINGS[node.op]]
+        for start in starts:
+            hold = Hold("shape_arithmetic", f"Its result goes into '{start}', which '{node.id}' needs exact.")
+            for name in holds.upstream([start], lambda producer, _: producer.op not in PRODUCTS, seen):
+                if name not in graph.producer or graph.producer[name].op not in PRODUCTS:
+                    holds.writer(name, hold)
+
+
+def _guard_counted_phases(holds: Holds) -> None:
+    """Position times frequency into Sin or Cos, as in rotary embeddings. A short sample would not show the harm."""
+    graph = holds.graph
+    counted = set(graph.constants)  # Values that owe nothing to a float input or to a learned table.
+    for node in graph.nodes:
+        floats = [name for name in holds.rounded_by(node) if name not in counted]
+        learned = node.op == "Gather" and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
+        legal = node.index not in holds.lowerings or not holds.lowerings[node.index].refusal
+        if not learned and node.reads == node.inputs and (not floats if legal else node.op == "Range"):
+            counted.update(node.outputs)
+    seen: set[str] = set()
+    for node in graph.nodes:
+        if node.op in ("Sin", "Cos") and node.inputs[0] in counted:
+            text = f"The phase '{node.inputs[0]}' grows with position, and {holds.low.name} would blur it."
+            holds.node(node, Hold("lost_precision", text))
+            for name in holds.upstream(node.inputs, lambda *_: True, seen):
+                holds.writer(name, Hold("lost_precision", text))
+
+
+def _guard_wide_casts(holds: Holds, ranges: Ranges | None) -> None:
+    graph, low = holds.graph, holds.low
+    for node in graph.nodes:
+        if node.op not in ("Cast", "CastLike") or not graph.is_fp32(node.outputs[0]):
+            continue
+        code = element_type(graph.types.get(node.inputs[0]))
+        if not code or _kind(graph, node.inputs[0]) not in ("i", "u") or numpy_type(code).itemsize == 1:
+            continue
+        peak = ranges.peak(node.outputs[0]) if ranges else None
+        if peak is None or peak * 2 > low.whole:
+            size = "has no known range" if peak is None else f"reaches {figure(peak)}"
+            text = f"The integer '{node.inputs[0]}' {size}; {low.name} counts exactly only to {low.whole:,}."
+            holds.node(node, Hold("integer_range", text))

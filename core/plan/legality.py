@@ -1,0 +1,118 @@
+"""What lowering a node means, and whether its schema allows it.
+
+A node goes low by type constraint: each one that is bound to fp32 and admits the low type changes, on
+all the inputs and outputs that share it. The others stay, as Resize's scales do.
+"""
+
+from dataclasses import dataclass, replace
+
+import onnx
+
+from ..model.graph import CONTROL_FLOW, Graph, Node
+from ..model.schemas import Formal, Schema, find_schema
+from ..model.types import FP32, TYPE_ATTRIBUTES, output_types
+from .kernels import has_kernel
+from .lowtype import LowType
+
+# Inputs that the schema would let go low, but that are positions or settings, not data.
+SETTINGS = {"Resize": ("roi", "scales"), "Upsample": ("scales",), "OneHot": ("indices", "depth"), "Dropout": ("ratio",)}
+_CAST_TAKES_BF16_FROM = 13
+
+
+@dataclass(frozen=True, slots=True)
+class Lowering:
+    """`reads` and `writes` are the positions, in the node's fields of those names, that change type."""
+
+    reads: tuple[int, ...] = ()
+    writes: tuple[int, ...] = ()
+    type_attribute: str | None = None  # Names the output's type, and must change with it.
+    refusal: tuple[str, str] | None = None  # The reason's code and text, where the node cannot go low.
+    has_kernel: bool = True
+    better_opset: int | None = None  # The first that has the schema and the kernel which this one lacks.
+
+
+def lowerings(graph: Graph, low: LowType) -> dict[int, Lowering]:
+    """For each node that has something to decide."""
+    found: dict[int, Lowering] = {}
+    alike: dict[tuple[object, ...], Lowering] = {}
+    for node in graph.nodes:
+        reads, writes = tuple(map(graph.types.get, node.reads)), tuple(map(graph.types.get, node.writes))
+        if not any(spelt and FP32 in spelt for spelt in reads + writes):
+            continue
+        unknown = next((name for name in node.reads + node.writes if name and name not in graph.types), None)
+        if graph.schema(node) is None:
+            reason = f"Neither ONNX nor onnxruntime has a schema for {node.op}, so its types stay as they are."
+            found[node.index] = Lowering(refusal=("unlisted_op", reason))
+        elif unknown:
+            reason = f"The type of '{unknown}' is unknown, so the node stays as it is."
+            found[node.index] = Lowering(refusal=("unknown_type", reason))
+        else:
+            key = node.op, len(node.inputs), reads, writes
+            if key not in alike:
+                alike[key] = _with_advice(graph, node, low)
+            found[node.index] = alike[key]
+    return found
+
+
+def _with_advice(graph: Graph, node: Node, low: LowType) -> Lowering:
+    opset = graph.opsets.get(node.domain, 1)
+    lowering = _lower(graph, node, low, opset)
+    if node.domain or not (lowering.refusal or not lowering.has_kernel):
+        return lowering
+    for later in range(opset + 1, onnx.defs.onnx_opset_version() + 1):
+        better = _lower(graph, node, low, later)
+        if not better.refusal and better.has_kernel:
+            refusal = lowering.refusal and (lowering.refusal[0], f"{lowering.refusal[1][:-1]}; --opset {later} does.")
+            return replace(lowering, better_opset=later, refusal=refusal)
+    return lowering
+
+
+def _lower(graph: Graph, node: Node, low: LowType, opset: int) -> Lowering:
+    def refused(reason: str) -> Lowering:
+        return Lowering(refusal=("schema", reason))
+
+    schema = find_schema(node.domain, node.op_type, opset)
+    no_form = refused(f"The schema of {node.op} at opset {opset} does not allow {low.name} here.")
+    if schema is None:
+        return no_form
+    if low.name == "bf16" and (graph.opsets.get("", 0) if node.domain else opset) < _CAST_TAKES_BF16_FROM:
+        return no_form
+    if node.op == "BitCast":
+        return refused("BitCast reinterprets bits, so its types are fixed.")
+    reads = [at for at, name in enumerate(node.reads) if graph.is_fp32(name)]
+    writes = [at for at, name in enumerate(node.writes) if graph.is_fp32(name)]
+    if node.op in CONTROL_FLOW and (reads or writes):
+        return Lowering(tuple(reads), tuple(writes)) if low.spelt in schema.output(0).allowed else no_form
+    spellings = [graph.types[name] for name in node.reads + node.writes if name]
+    if any(spelt != FP32 and FP32 in spelt for spelt in spellings):
+        return refused("A sequence or an optional cannot be cast, so what goes in and out of it stays fp32.")
+    if node.reads != node.inputs:
+        return refused(f"Only the inside of {node.op}'s subgraph can change type.")
+
+    def goes(formal: Formal) -> bool:
+        return low.spelt in formal.allowed and formal.name not in SETTINGS.get(node.op, ())
+
+    reads = [at for at in reads if goes(schema.input(at))]
+    bound = {schema.input(at).constraint for at in reads}
+    free = [at for at in writes if goes(schema.output(at)) and schema.output(at).constraint not in bound]
+    writes = [at for at in writes if schema.output(at).constraint in bound]
+    attribute = _type_attribute(node, schema) if free else None
+    if attribute:
+        writes += free
+    elif free:
+        inputs = [low.spelt if at in reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
+        results = output_types(node.proto, schema, inputs)
+        if any(results[at] is None for at in free):
+            return no_form
+        writes += [at for at in free if results[at] == low.spelt]
+    if not reads and not writes:
+        return no_form
+    constraints = bound | {schema.output(at).constraint for at in writes}
+    kernel = has_kernel(node, schema, constraints, low)
+    return Lowering(tuple(reads), tuple(sorted(writes)), attribute, has_kernel=kernel)
+
+
+def _type_attribute(node: Node, schema: Schema) -> str | None:
+    if node.op in ("Constant", "ConstantOfShape"):
+        return "value"
+    return next((name for name in TYPE_ATTRIBUTES if schema.native and name in schema.native.attributes), None)

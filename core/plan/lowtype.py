@@ -1,0 +1,53 @@
+"""The two low types and their limits."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import ml_dtypes
+import numpy as np
+from onnx import TensorProto
+
+from ..errors import InputError
+
+DType = Literal["fp16", "bf16"]
+
+
+@dataclass(frozen=True)
+class LowType:
+    name: DType
+    code: int  # ONNX's.
+    element: str  # As schemas and the kernel table spell it.
+    limit: float  # The largest finite value.
+    smallest: float  # The smallest normal value.
+    whole: int  # Every integer up to this is exact.
+
+    @property
+    def spelt(self) -> str:
+        return f"tensor({self.element})"
+
+    @property
+    def floor(self) -> float:
+        """Below this a subnormal value has lost three bits or more, and soon is zero."""
+        return self.smallest / 8
+
+
+def _describe(name: DType, code: int, scalar: type) -> LowType:
+    info = ml_dtypes.finfo(scalar)
+    return LowType(name, code, scalar.__name__, float(info.max), float(info.smallest_normal), 2 ** (info.nmant + 1))
+
+
+LOW_TYPES = {
+    "fp16": _describe("fp16", TensorProto.FLOAT16, np.float16),
+    "bf16": _describe("bf16", TensorProto.BFLOAT16, ml_dtypes.bfloat16),
+}
+
+
+def low_type(name: str) -> LowType:
+    if name not in LOW_TYPES:
+        raise InputError(f"'{name}' is not a low type. Use fp16 or bf16.")
+    return LOW_TYPES[name]
+
+
+def figure(value: float) -> str:
+    """A magnitude as reasons print it: 204,452 or 3.4e+38."""
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"

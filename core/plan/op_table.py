@@ -1,0 +1,99 @@
+"""Policy: each op's colour when no override or guard speaks, and the families that guards reason about.
+
+Every Cast is a pass over memory on a GPU, so `never` is kept for ops that do harm in a low type. Ops whose
+kernels accumulate in fp32 and return values of a tame size, such as Softmax and LayerNormalization, follow.
+"""
+
+from collections.abc import Mapping
+from types import MappingProxyType
+
+from .overrides import Colour
+
+
+def _ops(onnx: str, microsoft: str = "") -> frozenset[str]:
+    return frozenset(onnx.split()) | {f"com.microsoft.{name}" for name in microsoft.split()}
+
+
+PRODUCTS = _ops(
+    "MatMul Gemm Conv ConvTranspose DeformConv Einsum LSTM GRU RNN Attention GroupedMatMul",
+    """FusedMatMul FusedGemm FusedConv NhwcConv TransposeMatMul GemmFastGelu MatMulNBits MatMulBnb4 MoE Attention
+    MultiHeadAttention GroupQueryAttention PackedAttention PackedMultiHeadAttention LongformerAttention
+    DecoderAttention DecoderMaskedMultiHeadAttention DecoderMaskedSelfAttention SparseAttention PagedAttention""",
+)
+FUSED = _ops(
+    "",
+    """Gelu BiasGelu FastGelu QuickGelu BiasSplitGelu SkipLayerNormalization SkipSimplifiedLayerNormalization
+    EmbedLayerNormalization GroupNorm SkipGroupNorm""",
+)
+# The same elements in another order.
+RESHAPES = _ops("Identity Reshape Flatten Squeeze Unsqueeze Transpose DepthToSpace SpaceToDepth ReverseSequence")
+LOOKUPS = _ops("Gather GatherElements GatherND", "GatherBlockQuantized")
+SELECTS = LOOKUPS | _ops("Slice Compress CenterCropPad")
+MOVES = RESHAPES | SELECTS | _ops("Concat Split Expand Tile Pad Trilu Where Dropout Cast CastLike TensorScatter")
+# Read a tensor's shape or type, never its values: op → the input's position.
+SHAPE_READERS = {"Shape": 0, "Size": 0, "EyeLike": 0, "RandomNormalLike": 0, "RandomUniformLike": 0, "CastLike": 1}
+NORMS = _ops(
+    """Softmax BatchNormalization InstanceNormalization LayerNormalization GroupNormalization RMSNormalization
+    SimplifiedLayerNormalization""",
+    "BiasSoftmax",
+)
+# The size of the result does not depend on the size of the input.
+BOUNDED = NORMS | _ops("Sigmoid HardSigmoid Tanh Softsign Erf Sign Sin Cos Atan Hardmax")
+_ELEMENTWISE = _ops(
+    """Add Sub Mul Div Sum Mean Min Max Clip Abs Neg Sqrt Floor Ceil Round Relu LeakyRelu PRelu Elu Selu Celu Gelu
+    GeGLU SwiGLU Swish HardSwish ThresholdedRelu Shrink RotaryEmbedding""",
+    "BiasAdd BiasDropout RotaryEmbedding GemmaRotaryEmbedding RemovePadding RestorePadding",
+)
+_POOLS = _ops(
+    """MaxPool AveragePool GlobalMaxPool GlobalAveragePool MaxUnpool ReduceMax ReduceMin Resize Upsample Col2Im
+    Scatter ScatterElements ScatterND"""
+)
+_COMPARISONS = _ops("Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN ArgMax ArgMin TopK NonZero")
+_STEEP = _ops(
+    "Exp Expm1 Pow Reciprocal Log Log1p LogSoftmax Softplus Mish Sinh Cosh Tan Asin Acos Asinh Acosh Atanh Mod Det"
+)
+_REDUCTIONS = _ops(
+    """ReduceSum ReduceMean ReduceProd ReduceL1 ReduceL2 ReduceSumSquare ReduceLogSum ReduceLogSumExp CumSum CumProd
+    LogCumSumExp LpNormalization LpPool GlobalLpPool LRN MeanVarianceNormalization DFT STFT NegativeLogLikelihoodLoss
+    SoftmaxCrossEntropyLoss"""
+)
+# `never` only for want of data. The search may lower them once their ranges are known; a sum grows with its input's
+# length, which the samples may not cover, so of the reductions only the mean.
+SAFE_WITH_DATA = _STEEP | {"ReduceMean"}
+
+GROUPS: tuple[tuple[Colour, str, frozenset[str]], ...] = (
+    ("always", "is compute-bound and accumulates in fp32, so it gains the most", PRODUCTS),
+    ("always", "is a fused kernel made for the low types", FUSED),
+    ("follow", "only moves data", MOVES),
+    ("follow", "is safe in the type that it is given", _ELEMENTWISE | BOUNDED | _POOLS | _COMPARISONS),
+    ("follow", "does no arithmetic of its own", _ops("Shape Size If Constant ConstantOfShape EyeLike OneHot")),
+    ("never", "can turn moderate values into huge or tiny ones", _STEEP),
+    ("never", "sums or multiplies many values, which can overflow or lose the small ones", _REDUCTIONS),
+    ("never", "carries state whose rounding would build up turn by turn", _ops("Loop Scan")),
+    (
+        "never",
+        "works with positions, which need more digits than a low type has",
+        _ops(
+            """Range RoiAlign MaxRoiPool GridSample AffineGrid NonMaxSuppression Unique HannWindow HammingWindow
+            BlackmanWindow MelWeightMatrix"""
+        ),
+    ),
+    (
+        "never",
+        "would draw other numbers in another type",
+        _ops("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"),
+    ),
+    (
+        "never",
+        "belongs to a quantisation that was calibrated in fp32",
+        _ops("QuantizeLinear DequantizeLinear DynamicQuantizeLinear", "QuantizeLinear DequantizeLinear"),
+    ),
+)
+
+OP_TABLE: Mapping[str, Colour] = MappingProxyType({op: colour for colour, _, ops in GROUPS for op in sorted(ops)})
+_WHY = {(op, colour): why for colour, why, ops in GROUPS for op in ops}
+
+
+def table_reason(op: str, colour: Colour) -> str:
+    """A clause, without its full stop."""
+    return f"{op} {_WHY[op, colour]}" if (op, colour) in _WHY else f"The op table makes {op} {colour}"

@@ -1,0 +1,18 @@
+"""What an fp32 run showed of the activations."""
+
+from ..record import Record
+
+
+class Ranges(Record):
+    """From `measure_ranges`. Keys are value names, of subgraphs too; a branch that never ran has none."""
+
+    fingerprint: str
+    samples: int
+    synthetic: bool
+    peaks: dict[str, float]  # The largest finite magnitude, over all samples.
+    least: dict[str, float]  # The smallest magnitude above zero, of the values that are divided by or logged.
+    non_finite: dict[str, str]  # "NaN" or "Inf", for the values that hold one.
+    shapes: dict[str, tuple[int, ...]]  # On the first sample, in the main graph.
+
+    def peak(self, name: str) -> float | None:
+        return self.peaks.get(name)

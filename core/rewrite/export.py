@@ -1,0 +1,105 @@
+"""Builds, checks and writes the mixed model."""
+
+from collections.abc import Collection
+from pathlib import Path
+
+import onnx
+
+from ..errors import DeviceError, InputError
+from ..model import walk
+from ..model.files import atomic, check_target
+from ..model.graph import Graph
+from ..model.model import StrPath, graph_of
+from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
+from ..model.types import FP32
+from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.resolve import Rules
+from ..progress import Progress
+from ..record import Record
+from .check import checkable, checker_problem, load_problem, uses_bf16
+from .fusion import shield_norms
+from .mix import mix
+
+
+class Export(Record):
+    path: str
+    data_path: str | None  # Beside the model, where the source has external data or the export passes 2 GB.
+    size_bytes: int
+    notes: tuple[str, ...] = ()  # Checks that could not be made.
+
+
+def build(rules: Rules, low: Collection[int], io_low: bool) -> Graph:
+    """The weightless model that is exported, and that runs on a device. Its types are those of the plan."""
+    graph = Graph(mix(rules, low, io_low), rules.graph.weights)
+    for index, lowering in rules.lowerings.items():
+        before = rules.graph.nodes[index]
+        after = graph.nodes[graph.index_of[before.id]]
+        wanted = rules.low.spelt if index in low else FP32
+        names = [after.reads[at] for at in lowering.reads] + [after.writes[at] for at in lowering.writes]
+        if before.op != "Constant" and any(graph.types.get(name) != wanted for name in names):
+            raise DeviceError(
+                f"Halfwise could not give '{before.id}' the type that the plan asks for. Keep it in fp32 with "
+                "--never, and please report this model."
+            )
+    shield_norms(graph)
+    return graph
+
+
+def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Export:
+    """Write the plan's model, checked and atomically. The source's files are never overwritten."""
+    progress, model, target = progress or Progress(), plan.model, Path(path).expanduser()
+    sources = (model.path, *model.data_files)
+    check_target(target, sources)
+    progress.step(0, "Checking the mixed model")
+    graph = build(rules_of(plan), low_nodes(plan), plan.io == "low")
+    notes = _check(graph, plan)
+    proto = _with_old_inputs(graph.proto)
+    size = total_size(proto, graph.weights)
+
+    def step(done: int) -> None:
+        progress.step(done / size, "Writing the weights")
+
+    data = None
+    if size > MAX_INLINE_BYTES or (model.data_files and size > proto.ByteSize()):
+        data = target.with_name(target.name + ".data")
+        check_target(data, sources)
+        with atomic(data, target) as (data_stream, stream):
+            write_external(proto, graph.weights, stream, step, data_stream, data.name)
+    else:
+        with atomic(target) as (stream,):
+            write_inline(proto, graph.weights, stream, step)
+    written = sum(file.stat().st_size for file in (target, data) if file)
+    return Export(path=str(target), data_path=str(data) if data else None, size_bytes=written, notes=notes)
+
+
+def _check(graph: Graph, plan: Plan) -> tuple[str, ...]:
+    """Refuses a fault that the conversion caused. One that the source has too is noted, unless it is beyond use."""
+    mixed = checkable(graph)
+    invalid, unloadable = checker_problem(mixed), None if uses_bf16(graph) else load_problem(mixed)
+    if not invalid and not unloadable:
+        return ()
+    source = checkable(graph_of(plan.model))
+    was_invalid, was_unloadable = checker_problem(source), load_problem(source)
+    if was_invalid and was_unloadable:
+        raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Mend it, or export it again.")
+    remedy = "Nothing was written. Keep the node that it names in fp32 with --never"
+    remedy += ", or choose a lower --opset." if plan.opset else "."
+    if invalid and not was_invalid:
+        raise DeviceError(f"The mixed model fails the ONNX checker: {invalid}. {remedy}")
+    if unloadable and not was_unloadable:
+        raise DeviceError(f"onnxruntime cannot load the mixed model: {unloadable}. {remedy}")
+    if invalid:
+        return (f"The ONNX checker cannot vouch for the export, because it refuses the source too: {was_invalid}.",)
+    return (f"The export was not load-tested, because onnxruntime cannot load the source here: {was_unloadable}.",)
+
+
+def _with_old_inputs(model: onnx.ModelProto) -> onnx.ModelProto:
+    """Before IR version 4 every initializer must be listed as an input."""
+    if model.ir_version >= 4:
+        return model
+    model = walk.copy_of(model)
+    model.graph.input.extend(
+        onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims)
+        for tensor in model.graph.initializer
+    )
+    return model

@@ -1,0 +1,57 @@
+"""Sessions of onnxruntime that stay quiet and never fall back, and its errors in few words."""
+
+import functools
+import os
+import re
+from collections.abc import Sequence
+from typing import Any
+
+CPU = "CPUExecutionProvider"
+FATAL_ONLY = 4
+_MEMORY = re.compile(r"out of memory|failed to allocate|bad_alloc|ALLOC_FAILED|than requested bytes", re.IGNORECASE)
+
+
+@functools.cache
+def ort() -> Any:
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
+    import onnxruntime
+
+    onnxruntime.set_default_logger_severity(FATAL_ONLY)
+    onnxruntime.disable_telemetry_events()
+    return onnxruntime
+
+
+def session_options(*, optimise: bool) -> Any:
+    options = ort().SessionOptions()
+    options.log_severity_level = FATAL_ONLY
+    if not optimise:
+        options.graph_optimization_level = ort().GraphOptimizationLevel.ORT_DISABLE_ALL
+        # Nodes run in the order given, so a probe or a widened weight is freed right after its use.
+        options.execution_order = ort().ExecutionOrder.PRIORITY_BASED
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def new_session(model: bytes | str, options: Any, providers: Sequence[Any] = (CPU,)) -> Any:
+    session = ort().InferenceSession(model, options, providers=list(providers), enable_fallback=0)
+    session.disable_fallback()
+    return session
+
+
+def out_of_memory(error: BaseException) -> bool:
+    return isinstance(error, MemoryError) or bool(_MEMORY.search(str(error)))
+
+
+def brief(error: BaseException | str) -> str:
+    """The message on one line, without the runtime's status codes and C++ source locations."""
+    text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
+    text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:(?:[\w:<>*&~, ]+)\(.*?\)(?: const)?(?: \[with .*?\])? )?", "", text)
+    return (text[:500] or type(error).__name__).rstrip(". ")
+
+
+def unexpected(error: BaseException) -> str:
+    """The message for an error that Halfwise did not foresee."""
+    if out_of_memory(error):
+        return "Out of memory. Use a smaller batch or shorter inputs, or a machine with more memory."
+    return f"Halfwise met an unexpected {type(error).__name__}: {brief(error)}. Please report it, with the model if you can."

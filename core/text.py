@@ -1,0 +1,26 @@
+"""Reads JSON as editors and shells save it: in UTF-8, UTF-16 or UTF-32, with a byte-order mark or without."""
+
+import json
+from typing import Any
+
+from .errors import InputError
+
+
+def decode_json(data: str | bytes, subject: str, remedy: str) -> Any:
+    def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+        found: dict[str, Any] = {}
+        for key, value in pairs:
+            if found.setdefault(key, value) != value:
+                raise InputError(f'{subject} gives "{key}" two different values. {remedy}')
+        return found
+
+    try:
+        text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
+        return json.loads(text.lstrip("\ufeff"), object_pairs_hook=unique)
+    except UnicodeDecodeError:
+        raise InputError(f"{subject} is not text in UTF-8 or UTF-16. {remedy}") from None
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise InputError(f"{subject} is not valid JSON at {place}: {error.msg}. {remedy}") from None
+    except (RecursionError, ValueError):
+        raise InputError(f"{subject} is nested too deeply, or holds an absurd number. {remedy}") from None

@@ -1,0 +1,171 @@
+"""Names the nodes that cause a plan's error.
+
+Faults are found first and set aside. Then each group is lowered alone and measured: small errors add in
+quadrature, which gives each group's share and predicts the error without it.
+"""
+
+import math
+from collections.abc import Collection, Mapping
+
+from ..measure.bench import Bench, Candidate
+from ..measure.bounds import Bounds
+from ..measure.compare import judged
+from ..measure.devices import choose
+from ..measure.inputs import Inputs, load_inputs
+from ..measure.ranges import measure_ranges
+from ..measure.results import OutputError
+from ..plan.overrides import Override
+from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.ranges import Ranges
+from ..progress import Progress
+from .depth import node_errors, trace_mixed
+from .faults import Finding, first_non_finite, range_faults
+from .groups import at_most, make_groups
+from .results import Blame, Suspect
+
+Errors = Mapping[str, OutputError]
+_MOST_FAULTS, _MOST_REPAIRS, _REFINED = 64, 8, 3
+
+
+def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", progress: Progress | None = None) -> Blame:
+    """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are synthetic."""
+    progress, inputs = progress or Progress(), inputs or load_inputs(plan.model)
+    chosen, fallback = choose(device)
+    bench = Bench(plan.model, inputs, chosen.without_tensorrt)
+    rules, low = rules_of(plan), low_nodes(plan)
+    notes = ["Blame runs on CUDA, because TensorRT would build an engine for every group."] * (chosen != bench.target)
+    ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
+    errors = bench.errors(Candidate.of_plan(plan), progress.part(0.05, 0.1))
+    comparison, worst = judged(bench, errors, Bounds(), list(fallback)), inputs[bench.worst_sample]
+
+    faults = range_faults(rules, ranges, low)
+    for extra in faults[_MOST_FAULTS:]:
+        faults[_MOST_FAULTS - 1].members += extra.members
+    faults = faults[:_MOST_FAULTS]
+    rest, repaired = _repair(plan, bench, ranges, faults, errors, progress.part(0.1, 0.15))
+    findings = faults + [Finding(group) for group in make_groups(rules.wiring, rest)]
+
+    quick = bench.on_worst_sample()
+    alone: list[Errors] = []
+    for number, finding in enumerate(findings):
+        share = 0.15 + 0.75 * number / len(findings)
+        step = progress.part(share, share, f"Measuring group {number + 1} of {len(findings)}")
+        alone.append(
+            (quick if finding.kind == "rounding" else bench).errors(
+                Candidate.of_plan(plan, finding.members, keep_io=True), step
+            )
+        )
+    # A NaN that it takes several groups to make is still theirs.
+    sizes = [math.inf if item.kind == "non_finite" else _worst(found) for item, found in zip(findings, alone)]
+    order = sorted(range(len(findings)), key=lambda at: (-sizes[at], findings[at].kind == "rounding"))
+    for at in [at for at in order if findings[at].kind == "rounding"][:_REFINED]:
+        _lead_with_cause(
+            plan, quick, findings[at], sizes[at], progress.part(0.9, 0.9, "Looking inside the worst groups")
+        )
+
+    progress.step(0.95, "Following the error through the graph")
+    by_node = node_errors(plan, low, worst, ranges)
+    if plan.io == "low":
+        notes.append("With --io low, the inputs and outputs are rounded too, and no node is blamed for that.")
+    return Blame(
+        comparison=comparison,
+        nodes=_suspects(plan, [findings[at] for at in order], [alone[at] for at in order], repaired),
+        node_errors=by_node,
+        evaluations=bench.evaluations + quick.evaluations,
+        notes=tuple(notes),
+    )
+
+
+def _worst(errors: Errors) -> float:
+    return max(error.error for error in errors.values())
+
+
+def _repair(
+    plan: Plan, bench: Bench, ranges: Ranges, faults: list[Finding], errors: Errors, progress: Progress
+) -> tuple[set[int], Errors]:
+    """Take faults out, adding each that comes to light, until no NaN is left. Returns the rest and its error."""
+    rest = set(low_nodes(plan))
+    for _ in range(_MOST_REPAIRS):
+        if removed := rest.intersection(index for fault in faults for index in fault.members):
+            rest -= removed
+            errors = bench.errors(Candidate.of_plan(plan, rest), progress)
+        if not any(error.non_finite for error in errors.values()):
+            break
+        mixed = trace_mixed(plan, rest, [bench.inputs[bench.worst_sample]])
+        if not (fault := first_non_finite(rules_of(plan), ranges, mixed, rest)):
+            break
+        faults.append(fault)
+    return rest.difference(index for fault in faults for index in fault.members), errors
+
+
+def _lead_with_cause(plan: Plan, bench: Bench, finding: Finding, error: float, progress: Progress) -> None:
+    """Where the leader does not explain its group's error, bisect for the node that does."""
+
+    def alone(nodes: Collection[int]) -> float:
+        return _worst(bench.errors(Candidate.of_plan(plan, nodes, keep_io=True), progress))
+
+    if len(finding.members) == 1 or alone(finding.members[:1]) >= error / 2:
+        return
+    nodes = finding.members[1:]
+    while len(nodes) > 1:
+        first, second = at_most([[index] for index in nodes], 2)
+        nodes = first if alone(first) >= error / 2 else second
+    finding.members.sort(key=lambda index: index != nodes[0])
+
+
+def _suspects(plan: Plan, findings: list[Finding], alone: list[Errors], repaired: Errors) -> tuple[Suspect, ...]:
+    rules = rules_of(plan)
+    squares = {name: [errors[name].error ** 2 for errors in alone] for name in repaired}
+    scales = {}  # Makes the rounding groups together predict what was measured for them together.
+    for name, error in repaired.items():
+        predicted = sum(square for square, item in zip(squares[name], findings) if item.kind == "rounding")
+        scales[name] = error.error**2 / predicted if 0 < predicted < math.inf and error.error < math.inf else 1.0
+
+    def share(values: list[float], at: int) -> float:
+        broken = values.count(math.inf)
+        return (values[at] == math.inf) / broken if broken else values[at] / (sum(values) or 1)
+
+    def left_after(name: str, at: int) -> float:
+        later = zip(squares[name][at + 1 :], findings[at + 1 :])
+        return math.sqrt(
+            sum(
+                square * scales[name] if item.kind == "rounding" and square < math.inf else square
+                for square, item in later
+            )
+        )
+
+    suspects = []
+    for at, (finding, errors) in enumerate(zip(findings, alone)):
+        leader, kind, text = rules.graph.nodes[finding.members[0]], finding.kind, finding.explanation
+        company = f", with {len(finding.members) - 1} nodes next to it," if len(finding.members) > 2 else ""
+        if kind == "rounding" and any(error.shape_changed for error in errors.values()):
+            kind, text = "shape", f"Rounding here{company} changes the shape of an output."
+        elif kind == "rounding" and _worst(errors) == math.inf:
+            kind, text = "non_finite", f"Rounding here{company} leads to NaN or Inf."
+        elif kind == "rounding":
+            text = f"Rounding here{company} gives an error of {_worst(errors):.1e} by itself."
+        suspects.append(
+            Suspect(
+                id=leader.id,
+                op_type=leader.op_type,
+                kind=kind,
+                explanation=text,
+                members=tuple(rules.graph.nodes[index].id for index in finding.members),
+                error_alone=_worst(errors),
+                shares={name: share(values, at) for name, values in squares.items()},
+                fix=_fix(plan, finding.members, kind),
+                expected_error=max(left_after(name, at) for name in squares),
+            )
+        )
+    return tuple(suspects)
+
+
+def _fix(plan: Plan, members: list[int], kind: str) -> tuple[Override, ...]:
+    """`never` for each member that would not fall back by itself."""
+    rules, fix = rules_of(plan), []
+    for index in members:
+        node = rules.graph.nodes[index]
+        fed = any(writer in members for _, writer in rules.wiring.feeds[index])
+        if index == members[0] or plan.nodes[node.id].colour != "follow" or not fed:
+            fix.append(Override(f"id:{node.id}", "never", f"blamed for {kind.replace('non_finite', 'NaN or Inf')}"))
+    return tuple(fix)

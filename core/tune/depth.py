@@ -1,0 +1,55 @@
+"""Follows a plan's values through the graph, by emulation."""
+
+import math
+from collections.abc import Collection, Iterable
+
+import numpy as np
+
+from ..measure.inputs.fit import Sample
+from ..measure.ranges import Trace, probed_graph, trace
+from ..measure.runner import RunFailed
+from ..plan.plan import Plan, rules_of
+from ..plan.ranges import Ranges
+from ..rewrite.mix import mix
+from .results import NodeError
+
+
+def trace_mixed(plan: Plan, low: Collection[int], samples: Iterable[Sample], sketches: Collection[str] = ()) -> Trace:
+    """Empty if the mixed model does not run to its end."""
+    rules, graph = rules_of(plan), probed_graph(plan.model, plan.opset)
+    if graph is not rules.graph:
+        ids = {rules.graph.nodes[index].id for index in low}
+        rules = rules_of(plan.edit(opset=graph.opsets[""], overrides=()))
+        low = {index for index, item in rules.lowerings.items() if graph.nodes[index].id in ids and not item.refusal}
+    try:
+        return trace(graph, mix(rules, low, plan.io == "low" and bool(low)), samples, sketches)
+    except RunFailed:
+        return Trace()
+
+
+def node_errors(plan: Plan, low: Collection[int], sample: Sample, ranges: Ranges) -> dict[str, NodeError]:
+    graph = rules_of(plan).graph
+    watched = {
+        node.id: name
+        for node in graph.nodes
+        if node.parent is None and node.op != "Constant" and (name := next(filter(graph.is_fp32, node.outputs), ""))
+    }
+    ours, theirs = (trace_mixed(plan, nodes, [sample], set(watched.values())) for nodes in ((), low))
+    errors, found = {}, {}
+    for node_id, name in watched.items():
+        if name in ours.sketches and name in theirs.sketches:
+            broken = name in theirs.non_finite and name not in ours.non_finite
+            same_shape = ours.shapes[name] == theirs.shapes[name]
+            error = _relative(ours.sketches[name], theirs.sketches[name]) if same_shape and not broken else math.inf
+            node = graph.nodes[graph.index_of[node_id]]
+            inherited = max((errors.get(source, 0.0) for source in node.inputs), default=0.0)
+            errors.update(dict.fromkeys(node.outputs, error))
+            local = math.sqrt(error**2 - inherited**2) if error > inherited else 0.0
+            found[node_id] = NodeError(error=error, local_error=local, peak=ranges.peak(name))
+    return found
+
+
+def _relative(expected: np.ndarray, found: np.ndarray) -> float:
+    finite = np.isfinite(expected) & np.isfinite(found)
+    expected, found = expected[finite].astype(np.float64), found[finite].astype(np.float64)
+    return math.sqrt(np.square(found - expected).sum() / (np.square(expected).sum() or expected.size or 1))

@@ -1,0 +1,83 @@
+"""Finds where a plan breaks a value, as opposed to the nodes that only pass the damage on."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from typing import Literal
+
+from ..measure.ranges import Trace
+from ..plan.guards.constants import against_limit, unfit
+from ..plan.lowtype import figure
+from ..plan.op_table import PRODUCTS
+from ..plan.ranges import Ranges
+from ..plan.resolve import Rules
+
+Kind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
+
+
+@dataclass
+class Finding:
+    members: list[int]  # The cause first.
+    kind: Kind = "rounding"
+    explanation: str = ""
+
+
+def range_faults(rules: Rules, ranges: Ranges, low: Collection[int]) -> list[Finding]:
+    """From fp32's ranges, so one overflow does not hide the next, and one that ends in zeros is found too.
+
+    A finding is the node that first stores the value in the low type, with the low nodes that then carry it.
+    """
+    graph, findings = rules.graph, []
+    finding_of: dict[int, Finding] = {}
+
+    def peak(name: str) -> float:
+        extent = rules.facts.extents.get(name) if name in graph.constants else None
+        return extent.peak if extent else ranges.peak(name) or 0
+
+    for index in sorted(set(low) - set(rules.wiring.constants)):
+        node = graph.nodes[index]
+        read = [name for name in rules.holds.rounded_by(node) if unfit(peak(name), rules.low)]
+        written = [name for at in rules.lowerings[index].writes if unfit(peak(name := node.writes[at]), rules.low)]
+        carried = [finding_of[writer] for name in read if (writer := rules.wiring.writer.get(name)) in finding_of]
+        if carried:
+            finding_of[index] = carried[0]
+            carried[0].members.append(index)
+        elif read or written:
+            name = (read or written)[0]
+            role = "output" if not read else "constant" if name in graph.constants else "input"
+            kind: Kind = "overflow" if peak(name) > rules.low.limit else "underflow"
+            verb, fate = ("reaches", "becomes Inf") if kind == "overflow" else ("is at most", "sinks towards zero")
+            text = f"Its {role} '{name}' {verb} {figure(peak(name))} and {fate}; {against_limit(kind, rules.low)}."
+            finding_of[index] = Finding([index], kind, text)
+            findings.append(finding_of[index])
+    return findings
+
+
+def first_non_finite(rules: Rules, ranges: Ranges, mixed: Trace, low: Collection[int]) -> Finding | None:
+    """For a NaN or an Inf that rounding makes out of values in range, such as a division by a difference."""
+    graph = rules.graph
+    new = {name for name, kind in mixed.non_finite.items() if ranges.non_finite.get(name) not in (kind, "NaN")}
+    for node in graph.nodes:
+        if node.reads != node.inputs or new.isdisjoint(node.outputs):
+            continue
+        members, queue = [], [node.index]
+        for index in queue:  # The nearest low nodes, back to the products before them.
+            if index in low:
+                members.append(index)
+            if index == node.index or index not in low or graph.nodes[index].op not in PRODUCTS:
+                writers = (writer for _, writer in rules.wiring.feeds.get(index, ()))
+                queue += [writer for writer in dict.fromkeys(writers) if writer >= 0 and writer not in queue]
+        if not members:
+            return None
+        output = next(name for name in node.outputs if name in new)
+        text = f"{mixed.non_finite[output]} first appears in '{output}', from {node.op_type} '{node.id}'."
+        for name in node.inputs:
+            if name in ranges.least:
+                text += (
+                    f" Its input '{name}' is as small as {figure(ranges.least[name])} in fp32, which rounding spoils."
+                )
+                break
+        else:
+            name = max(node.inputs, key=lambda name: ranges.peak(name) or 0)
+            text += f" Its input '{name}' reaches {figure(ranges.peak(name) or 0)} in fp32, and is rounded before it."
+        return Finding(members, "non_finite", text)
+    return None

@@ -1,0 +1,39 @@
+"""Splits nodes into groups that are measured together, so that evaluations grow only with the heavy nodes."""
+
+from collections.abc import Collection
+
+from ..plan.flow import Wiring
+from ..plan.op_table import MOVES, PRODUCTS
+
+_FEWEST_LIGHT = 16
+
+
+def make_groups(wiring: Wiring, nodes: Collection[int]) -> list[list[int]]:
+    """Each product leads a group, and the light nodes after it join. The leader comes first; Constants are in none."""
+    graph, groups = wiring.graph, []
+    group_of: dict[int, list[int]] = {}
+    for index in sorted(set(nodes) - set(wiring.constants)):
+        writers = [writer for _, writer in wiring.feeds[index] if writer in group_of]
+        if graph.nodes[index].op in PRODUCTS or not writers:
+            groups.append(group_of.setdefault(index, []))
+        else:
+            group_of[index] = group_of[max(writers)]
+        group_of[index].append(index)
+
+    heavy = [group for group in groups if graph.nodes[group[0]].op in PRODUCTS]
+    light = []
+    for group in groups:
+        if graph.nodes[group[0]].op not in PRODUCTS:
+            readers = (group_of.get(reader) for index in group for reader in wiring.readers[index])
+            host = next((other for other in readers if other and graph.nodes[other[0]].op in PRODUCTS), None)
+            if host and all(graph.nodes[index].op in MOVES for index in group):  # It rounds what the host would.
+                host += group
+            else:
+                light.append(group)
+    return sorted(heavy + at_most(light, max(_FEWEST_LIGHT, len(heavy))))
+
+
+def at_most(groups: list[list[int]], count: int) -> list[list[int]]:
+    """Joins neighbours until there are no more than `count`."""
+    size = -(-len(groups) // count) or 1
+    return [[index for group in groups[at : at + size] for index in group] for at in range(0, len(groups), size)]
