@@ -1,0 +1,1 @@
+"""The report for stakeholders: one HTML file that reads offline."""

@@ -1,0 +1,102 @@
+"""A plan and its run as one page: no script, no outside file, and every name escaped."""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+
+import jinja2
+
+from ..measure.results import Comparison
+from ..plan.plan import Plan
+from ..plan.summary import summarise
+from . import figures
+
+NODES_LISTED = 40  # For each cause.
+CAUSES = {
+    "override": "Kept by the engineer's choice",
+    "tuned": "Kept by the search, to meet the error bound",
+    "range_overflow": "Values too large for {low}",
+    "range_underflow": "Values too small for {low}",
+    "lost_precision": "Values that {low} would round too coarsely",
+    "constant_overflow": "Constants too large for {low}",
+    "constant_underflow": "Constants too small for {low}",
+    "shape_arithmetic": "Arithmetic that decides a shape or an index",
+    "integer_range": "Whole numbers that {low} cannot hold exactly",
+    "no_kernel": "No GPU kernel for {low}",
+    "schema": "ONNX does not allow {low} for the operator",
+    "unknown_type": "Values of unknown type",
+    "unlisted_op": "Operators that Halfwise has no rule for",
+    "op_table": "Operators that are sensitive to rounding",
+    "constant": "Constants that fp32 nodes read",
+    "follow": "Their inputs arrive in fp32, so converting them would only add casts",
+}
+
+
+@dataclass(frozen=True)
+class Cause:
+    title: str
+    ops: list[tuple[str, int]]
+    nodes: list[tuple[str, str]]  # Each id with its reason.
+
+
+def _causes(plan: Plan) -> list[Cause]:
+    grouped = defaultdict(list)
+    for node in plan.graph_nodes:
+        decision = plan.nodes.get(node.id)
+        if decision and decision.precision == "fp32":
+            follows = decision.colour == "follow" and decision.reason_code in ("op_table", "override", "tuned")
+            grouped["follow" if follows else decision.reason_code].append(node)
+    return [
+        Cause(
+            CAUSES.get(code, "Other reasons").format(low=plan.dtype),
+            Counter(node.op_type for node in grouped[code]).most_common(),
+            [(node.id, plan.nodes[node.id].reason) for node in grouped[code]],
+        )
+        for code in dict.fromkeys((*CAUSES, *grouped))
+        if code in grouped
+    ]
+
+
+def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
+    """A tone, a headline and a sentence."""
+    if comparison is None:
+        return "warn", "Not measured", "This plan has not been run, so nothing is known about its error or its speed."
+    failed = {name: output for name, output in comparison.outputs.items() if output.passed is False}
+    if comparison.passed is False:
+        name, output = max((failed or comparison.outputs).items(), key=lambda pair: pair[1].error)
+        if output.shape_changed:
+            fault = "has another shape than in the original model"
+        elif not math.isfinite(output.error):
+            fault = "holds NaN or Inf that the original model does not give"
+        else:
+            fault = f"is off by {figures.error(output.error)}, and its bound is {figures.error(output.bound)}"
+        return "bad", "Fails: not fit to deploy", f"The output {name} {fault}."
+    worst = f"The worst output's error against the original model is {figures.error(comparison.error)}"
+    if comparison.passed is None:
+        return "info", "Measured, with no bound set", f"{worst}."
+    if comparison.synthetic:
+        return "warn", "Passes on synthetic inputs only", f"{worst}. Real data may still overflow."
+    return "good", "Passes", f"{worst}, within its bound, on {figures.count(comparison.samples, 'real sample')}."
+
+
+def render_report(plan: Plan, comparison: Comparison | None = None) -> str:
+    """The HTML of a report on `plan`. `comparison` must be a run of that plan; without one, the report says so."""
+    environment = jinja2.Environment(
+        autoescape=True, undefined=jinja2.StrictUndefined, trim_blocks=True, lstrip_blocks=True
+    )
+    for name in ("error", "number", "percent", "size", "count", "log_place"):
+        environment.filters[name] = getattr(figures, name)
+    template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
+    path = Path(plan.model.path)
+    return template.render(
+        name=f"{path.parent.name}/{path.name}" if path.stem == "model" else path.name,
+        date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+        plan=plan,
+        summary=summarise(plan),
+        run=comparison,
+        verdict=_verdict(comparison),
+        causes=_causes(plan),
+        listed=NODES_LISTED,
+    )
