@@ -1,0 +1,1 @@
+"""The widgets, plots and state of the browser workbench."""

@@ -1,0 +1,155 @@
+"""What the user does to a plan and a selection, whether by a button, a key or a click in the graph."""
+
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import core
+
+from . import state
+from .graph import selection
+from .graph.cache import outline_of
+from .graph.selection import Selection
+from .state import action
+from .text import count
+from .work import edits, jobs
+from .work.bench import Bench
+
+
+@contextmanager
+def _reported(done: str, targets: tuple[str, ...] | None = None) -> Iterator[Bench]:
+    """Change the plan, then say how far the change reached."""
+    bench = state.bench()
+    with bench.changing():
+        before = bench.plan
+        yield bench
+        after = bench.plan
+    moved, tone = edits.moved(before, after), "info"
+    if targets is None:
+        reach = f"{count(len(moved), 'node')} changed precision." if moved else "No node changed precision."
+    else:
+        moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
+        reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
+    words = [done, reach]
+    if before.replayed and not after.replayed:
+        words.append("The locked plan was resolved anew from its overrides.")
+    elif fresh := [warning for warning in after.warnings if warning not in before.warnings]:
+        tone = "warn"
+        words.append(fresh[0])
+    state.tell(tone, " ".join(words), tuple(moved))
+
+
+@action
+def colour(wanted: core.Colour | None) -> None:
+    """Override the selection; None takes its overrides away."""
+    chosen, plan = state.session().view.selection, state.bench().plan
+    ids = tuple(key for key in chosen.ids if key in plan.nodes)
+    if not ids:
+        state.tell(
+            "info", "These nodes have no fp32 value, so nothing to decide." if chosen.ids else "Select a node first."
+        )
+        return
+    done = f"{count(len(ids), 'node')} set to {wanted}." if wanted else f"{count(len(ids), 'node')} reset."
+    with _reported(done, ids) as bench:
+        bench.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector))
+
+
+@action
+def add_overrides(done: str, *overrides: core.Override) -> None:
+    plan = state.bench().plan
+    with _reported(done, tuple(key for override in overrides for key in plan.select(override.selector))) as bench:
+        bench.edit(overrides=bench.plan.override(*overrides).overrides)
+
+
+@action
+def edit(done: str, **fields: Any) -> None:
+    with _reported(done) as bench:
+        bench.edit(**fields)
+
+
+@action
+def restore(done: str, text: str | bytes) -> None:
+    with _reported(done) as bench:
+        bench.restore(text)
+
+
+@action
+def undo() -> None:
+    if state.bench().past:
+        with _reported("Undone.") as bench:
+            bench.undo()
+
+
+@action
+def redo() -> None:
+    if state.bench().future:
+        with _reported("Redone.") as bench:
+            bench.redo()
+
+
+@action
+def run(profile: bool = False) -> None:
+    jobs.run(state.bench(), profile=profile)
+
+
+@action
+def blame() -> None:
+    jobs.blame(state.bench())
+
+
+@action
+def measure_ranges() -> None:
+    jobs.measure_ranges(state.bench())
+
+
+def reveal(node_id: str) -> None:
+    """Scroll the graph to a node, drawing another part of the model if that is what it takes."""
+    bench, view = state.bench(), state.session().view
+    outline = outline_of(bench, view.shapes)
+    if node_id not in outline.index:
+        raise core.InputError(f"'{node_id}' is not in the graph at this opset. Run blame again.")
+    at = outline.stand_in(outline.index[node_id])
+    if at in outline.hidden:
+        view.shapes, view.excerpt = True, None
+        outline = outline_of(bench, shapes=True)
+    if (view.excerpt is None and not outline.fits) or at not in outline.shown(view.excerpt):
+        view.excerpt = None if outline.fits else outline.around(at)
+    view.focus, view.reveal = node_id, (outline.nodes[at].id, uuid.uuid4().hex)
+
+
+@action
+def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node") -> None:
+    view = state.session().view
+    view.selection, view.focus = chosen, chosen.ids[0] if chosen.ids else None
+    if chosen.ids and panel:
+        view.panel = panel
+    if chosen.ids and scroll:
+        outline = outline_of(state.bench(), view.shapes)
+        places = ((key, outline.index.get(key)) for key in chosen.ids)
+        reveal(
+            next((key for key, at in places if at not in outline.hidden and at not in outline.inside), chosen.ids[0])
+        )
+
+
+@action
+def select_matching(selector: str) -> None:
+    select(selection.matching(state.bench().plan, selector))
+
+
+@action
+def select_twins() -> None:
+    bench, view = state.bench(), state.session().view
+    found, focus = selection.twins(outline_of(bench), bench.plan, view.selection.ids), view.focus
+    if len(found.ids) == len(view.selection.ids):
+        state.tell("info", "No other layer has such a node." if found.ids else "Select a node first.")
+    else:
+        select(found, scroll=False)
+        view.focus = focus
+
+
+@action
+def go(page: str, panel: str | None = None) -> None:
+    state.session().goto = page
+    if panel:
+        state.session().view.panel = panel

@@ -1,0 +1,1 @@
+"""The graph view: what is drawn, in which colours, and the Netron frame that draws it."""

@@ -1,0 +1,42 @@
+"""Skeletons, outlines and drawings, each made once. Arguments that start with `_` are no part of the key."""
+
+import onnx
+import streamlit as st
+
+import core
+
+from ..work.bench import Bench
+from .drawing import drawing
+from .outline import Excerpt, Outline
+
+
+@st.cache_resource(max_entries=6, show_spinner=False)
+def _skeleton(key: str, _plan: core.Plan, converted: bool) -> onnx.ModelProto:
+    return core.skeleton(_plan, converted=converted)
+
+
+@st.cache_resource(max_entries=8, show_spinner=False)
+def _outline(key: str, _plan: core.Plan, shapes: bool) -> Outline:
+    return Outline(_plan, _skeleton(key, _plan, False), shapes=shapes)
+
+
+@st.cache_resource(max_entries=32, show_spinner=False)
+def _drawing(key: str, _plan: core.Plan, shapes: bool, converted: str | None, part: tuple[int, int] | None) -> bytes:
+    outline = _outline(key, _plan, shapes)
+    skeleton = _skeleton(key + (converted or ""), _plan, converted is not None)
+    return drawing(skeleton, outline, outline.shown(Excerpt(*part) if part else None))
+
+
+def graph_key(bench: Bench) -> str:
+    """Another opset is another graph."""
+    return f"{bench.store.key}@{bench.plan.opset}"
+
+
+def outline_of(bench: Bench, shapes: bool = False) -> Outline:
+    return _outline(graph_key(bench), bench.plan, shapes)
+
+
+def drawing_of(bench: Bench, shapes: bool, converted: bool, excerpt: Excerpt | None) -> bytes:
+    plan = bench.plan
+    part = (excerpt.scope, excerpt.start) if excerpt else None
+    return _drawing(graph_key(bench), plan, shapes, plan.digest if converted else None, part)

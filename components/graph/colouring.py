@@ -1,0 +1,127 @@
+"""The ways to colour a graph. Each gives a legend, a shade for each node, and where its figures came from."""
+
+import math
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+
+import core
+
+from .. import palette
+from ..palette import HEAT, PALE, Shade
+from ..text import number
+from ..work.bench import Bench
+
+ADDED = Shade("added Cast", "#f3e8ff")
+
+
+@dataclass(frozen=True)
+class Colouring:
+    legend: tuple[Shade, ...]  # The last is for nodes that `shades` leaves out.
+    shades: Mapping[str, int]
+    source: str
+    missing: bool = False  # It needs a measurement that has not been made.
+
+
+def _bin(value: float, floors: Iterable[float]) -> int:
+    """The first of the falling floors that the value reaches; NaN counts as the worst."""
+    return sum(value < floor for floor in floors)
+
+
+def _stale(current: bool) -> str:
+    return "" if current else "Stale: "
+
+
+def intent(bench: Bench) -> Colouring:
+    order = {colour: at for at, colour in enumerate(palette.INTENT)}
+    legend = (*(Shade(*entry) for entry in palette.INTENT.items()), Shade("nothing to decide", PALE, always=False))
+    shades = {key: order[decision.colour] for key, decision in bench.plan.nodes.items()}
+    return Colouring(legend, shades, f"always: {bench.plan.dtype} · follow: as its inputs · never: fp32")
+
+
+def precision(bench: Bench) -> Colouring:
+    legend = (
+        Shade(bench.plan.dtype, palette.BLUE),
+        Shade("fp32", palette.ORANGE),
+        Shade("nothing to decide", PALE, False),
+    )
+    shades = {key: int(decision.precision == "fp32") for key, decision in bench.plan.nodes.items()}
+    return Colouring(legend, shades, "What each node computes in")
+
+
+def blame(bench: Bench) -> Colouring:
+    labels = ("breaks the output", "≥ 10% of the error", "adds ≥ 1e-3", "≥ 1e-4", "less")
+    legend = (*map(Shade, labels, HEAT), Shade("no figure", PALE, always=False))
+    if bench.blame is None:
+        return Colouring(legend[-1:], {}, "Not measured: use the Blame tab", missing=True)
+    found = bench.blame.blame
+    # Downstream of a NaN every figure is NaN; those nodes are victims, and get no shade.
+    shades = {
+        key: 2 + _bin(error.local_error, (1e-3, 1e-4))
+        for key, error in found.node_errors.items()
+        if math.isfinite(error.local_error)
+    }
+    for suspect in reversed(found.nodes):
+        if suspect.kind != "rounding":
+            shades[suspect.id] = 0
+        elif max(suspect.shares.values(), default=0) >= 0.1:
+            shades[suspect.id] = 1
+    inputs = ", synthetic inputs" if found.comparison.synthetic else ""
+    return Colouring(legend, shades, f"{_stale(bench.is_current(bench.blame))}Emulated{inputs}")
+
+
+def peak_of(ranges: core.Ranges, node: core.Node) -> float | None:
+    """The largest activation that the node reads or writes."""
+    return max(
+        (peak for name in (*node.inputs, *node.outputs) if (peak := ranges.peak(name)) is not None), default=None
+    )
+
+
+def headroom(bench: Bench) -> Colouring:
+    plan, ranges = bench.plan, bench.ranges
+    legend = (
+        *map(Shade, (f"overflows {plan.dtype}", "< 4× spare", "< 64×", "more"), (*HEAT[:3], HEAT[4])),
+        Shade("vanishes", palette.BLUE, always=False),
+        Shade("no figure", PALE, always=False),
+    )
+    if ranges is None:
+        return Colouring(legend[-1:], {}, "Ranges are not measured yet", missing=True)
+    floors = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
+    shades = {}
+    for node in plan.graph_nodes:
+        if node.id in plan.nodes and (peak := peak_of(ranges, node)) is not None:
+            written = ranges.peak(node.outputs[0]) if node.outputs else None
+            vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
+            shades[node.id] = 4 if vanishes else _bin(peak, floors)
+    inputs = "synthetic" if bench.synthetic else "your"
+    return Colouring(legend, shades, f"fp32 on {inputs} inputs; limit {number(plan.limit)}")
+
+
+def time(bench: Bench) -> Colouring:
+    labels = ("≥ 5% of the time", "≥ 1%", "≥ 0.2%", "less")
+    legend = (*map(Shade, labels, (*HEAT[:3], HEAT[4])), Shade("fused or not run", PALE, always=False))
+    profiled = [run for run in bench.runs if run.comparison.profile]
+    run = next((run for run in reversed(profiled) if bench.is_current(run)), profiled[-1] if profiled else None)
+    if run is None or (profile := run.comparison.profile) is None:
+        return Colouring((Shade("no figure", PALE),), {}, "Not profiled yet", missing=True)
+    total = sum(profile.mixed.by_op.values()) or 1.0
+    shades = {key: _bin(ms / total, (0.05, 0.01, 0.002)) for key, ms in profile.mixed.by_node.items()}
+    place = profile.device if profile.on_gpu else "the CPU, not a GPU"
+    return Colouring(legend, shades, f"{_stale(bench.is_current(run))}Mixed model on {place}")
+
+
+COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
+    "Intent": intent,
+    "Precision": precision,
+    "Blame": blame,
+    "Headroom": headroom,
+    "Time": time,
+}
+
+
+def letters(colouring: Colouring, plan: core.Plan) -> str:
+    """One letter for each of the plan's graph nodes: `a` is the first shade, and a capital marks an override."""
+    overridden, decided, rest = plan.overridden(), plan.nodes, len(colouring.legend) - 1
+    return "".join(
+        chr((65 if node.id in overridden and node.id in decided else 97) + colouring.shades.get(node.id, rest))
+        for node in plan.graph_nodes
+    )

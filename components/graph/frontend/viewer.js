@@ -1,0 +1,174 @@
+// The Streamlit side of the viewer: colours, selection, keys and messages.
+import { isOverridden, mountChrome, shadeOf } from './chrome.js';
+import { startNetron } from './netron_adapter.js';
+
+const CLICK_SLOP = 4; // Pixels. Netron takes any movement at all for a drag.
+const KEYS = { a: 'always', f: 'follow', n: 'never', u: null };
+const status = document.documentElement.dataset;
+
+let netron, chrome, args, drawing, outline, revealed;
+let selected = new Set();
+
+// Streamlit keeps only a component's latest value, so events stay in it until the page acknowledges them.
+const frame = Math.random().toString(36).slice(2);
+let events = [];
+let sent = 0;
+
+const post = (type, data) =>
+  parent.postMessage({ isStreamlitMessage: true, type: `streamlit:${type}`, ...data }, location.origin);
+const report = () => post('setComponentValue', { dataType: 'json', value: { frame, drawing, outline, events } });
+
+function send(kind, details = {}) {
+  events.push({ number: ++sent, kind, ...details });
+  report();
+}
+
+function paint(element) {
+  const node = Number(element.dataset.node);
+  const added = node < 0; // A Cast that the conversion adds.
+  const shade = added ? args.added : args.legend[shadeOf(args.shades, node)];
+  if (element.style.getPropertyValue('--fill') !== shade.fill) {
+    element.style.setProperty('--fill', shade.fill);
+    element.style.setProperty('--ink', shade.ink);
+  }
+  if (element.dataset.shade !== shade.label) element.dataset.shade = shade.label;
+  element.classList.toggle('added', added);
+  element.classList.toggle('picked', selected.has(node));
+  const overridden = !added && isOverridden(args.shades, node);
+  if (overridden === element.classList.contains('overridden')) return;
+  element.classList.toggle('overridden', overridden);
+  if (!overridden) return element.querySelector(':scope > .mark').remove();
+  const mark = document.createElementNS('http://www.w3.org/2000/svg', 'path');
+  mark.setAttribute('class', 'mark');
+  mark.setAttribute('d', 'M0,-6 L6,0 L0,6 L-6,0 z');
+  element.append(mark);
+}
+const paintAll = () => document.querySelectorAll('[data-node]').forEach(paint);
+
+function select(nodes) {
+  selected = new Set(nodes);
+  paintAll();
+  send('select', { nodes: [...selected] });
+}
+
+// The place survives a redraw, a visit to another page and a reload.
+const remembered = () => JSON.parse(sessionStorage.getItem(`halfwise:${args.work}`));
+function remember() {
+  const place = status.state === 'ready' && netron.place();
+  if (place) sessionStorage.setItem(`halfwise:${args.work}`, JSON.stringify({ ...place, revealed }));
+}
+
+// Netron measures text to lay a graph out, and everything measures zero in a hidden tab.
+const hidden = () => document.documentElement.offsetWidth === 0;
+async function drawWhileVisible(model) {
+  for (let interrupted = true; interrupted;) {
+    while (hidden()) await new Promise((resolve) => setTimeout(resolve, 100));
+    interrupted = false;
+    const watch = setInterval(() => { interrupted ||= hidden(); }, 50);
+    await netron.open(model).finally(() => clearInterval(watch));
+    interrupted ||= hidden();
+  }
+}
+
+async function redraw() {
+  const { model } = args;
+  remember();
+  drawing = args.drawing;
+  status.state = 'loading';
+  await drawWhileVisible(model);
+  const place = remembered();
+  revealed ??= place?.revealed;
+  if (place) await netron.restore(place);
+}
+
+// Brings the frame in line with the newest arguments; only a new drawing causes a layout.
+async function update() {
+  if (!args.model && drawing !== args.drawing) return report(); // A remounted frame asks for the model again.
+  if (!args.scopes && outline !== args.outline) return report();
+  netron ??= await startNetron(new URL(`../${args.assets}/`, location.href), paint);
+  chrome ??= mountChrome(send);
+  const fresh = drawing !== args.drawing || outline !== args.outline;
+  if (outline !== args.outline) {
+    outline = args.outline;
+    chrome.setScopes(args.scopes);
+  }
+  if (args.acknowledged[0] === frame) events = events.filter(({ number }) => number > args.acknowledged[1]);
+  if (!events.length) selected = new Set(args.selected);
+  chrome.update(args);
+  if (drawing !== args.drawing) await redraw();
+  if (drawing !== args.drawing) return; // A newer drawing is next in the queue.
+  paintAll();
+  if (args.reveal && args.reveal[1] !== revealed) {
+    revealed = args.reveal[1];
+    await netron.reveal(args.reveal[0]);
+  }
+  status.state = 'ready';
+  if (fresh) report();
+}
+
+let pending = Promise.resolve();
+addEventListener('message', (event) => {
+  if (event.source !== parent || event.data.type !== 'streamlit:render') return;
+  args = event.data.args;
+  pending = pending.then(update).catch((error) => {
+    status.state = 'failed';
+    const message = `Netron could not draw this graph (${error.message}). The Nodes page lists and edits the same nodes.`;
+    if (chrome) chrome.fail(message);
+    else document.body.textContent = message;
+  });
+});
+
+// Capturing listeners, because Netron stops these events on their way up.
+const listen = (type, handler) => addEventListener(type, handler, true);
+let press = null;
+listen('pointerdown', (event) => {
+  focus(); // Netron cancels the press, which would leave the keys with the page's last text field.
+  press = netron && event.button === 0
+    ? { node: netron.nodeAt(event), background: netron.isBackground(event), x: event.clientX, y: event.clientY }
+    : null;
+});
+listen('pointerup', (event) => {
+  if (!press || Math.hypot(event.clientX - press.x, event.clientY - press.y) > CLICK_SLOP) return;
+  const extend = event.shiftKey || event.ctrlKey || event.metaKey;
+  if (press.background && !extend && selected.size) select([]);
+  if (!press.node) return;
+  const node = Number(press.node.dataset.node);
+  if (node < 0) return netron.showProperties(press.node);
+  const nodes = new Set(extend ? selected : []);
+  if (!nodes.delete(node)) nodes.add(node);
+  select(nodes);
+});
+listen('click', (event) => {
+  if (event.target.closest?.('a[href]')) event.preventDefault();
+});
+// On the root element, not the window: Netron's own listener on the document must see the click
+// that ends a drag, or it swallows a later one.
+document.documentElement.addEventListener('click', (event) => {
+  if (netron?.nodeAt(event)) event.stopPropagation();
+}, true);
+listen('dblclick', (event) => {
+  const node = netron?.nodeAt(event);
+  if (node) netron.showProperties(node);
+});
+listen('keydown', (event) => {
+  const key = event.key.toLowerCase();
+  const command = event.ctrlKey || event.metaKey;
+  if (event.altKey || event.target.matches?.('input, textarea')) return;
+  if (command && key === 'z') send(event.shiftKey ? 'redo' : 'undo');
+  else if (command && key === 'y') send('redo');
+  else if (command && key === 'enter') send('run');
+  else if (command || event.repeat) return;
+  else if (key in KEYS) send('colour', { colour: KEYS[key] });
+  else if (key === 'l') send('twins');
+  else if (key === 'escape' && selected.size) return select([]);
+  else return;
+  event.preventDefault();
+});
+let settling;
+listen('scroll', () => {
+  clearTimeout(settling);
+  settling = setTimeout(remember, 250);
+});
+
+post('componentReady', { apiVersion: 1 });
+post('setFrameHeight', { height: 600 }); // The page's style sheet stretches it to the window.

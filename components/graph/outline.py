@@ -1,0 +1,113 @@
+"""Which nodes of a model are worth drawing, and which of those fit in one drawing."""
+
+import bisect
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import onnx
+
+import core
+
+from .scopes import PART, scope_tree
+
+WHOLE_LIMIT = 1500  # Drawn nodes. Past this, Netron takes too long, and draws an excerpt.
+_WHOLE_NUMBERS = {number for name, number in onnx.TensorProto.DataType.items() if "INT" in name or name == "BOOL"}
+
+
+@dataclass(frozen=True)
+class Excerpt:
+    """A scope, or as much of it as fits from its `start`-th node on."""
+
+    scope: int = 0
+    start: int = 0
+
+
+def graphs(top: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
+    pending = [top]
+    while pending:
+        graph = pending.pop()
+        yield graph
+        for node in graph.node:
+            for attribute in node.attribute:
+                if attribute.type == attribute.GRAPH:
+                    pending.append(attribute.g)
+
+
+class Outline:
+    """Nodes are known by their position in `plan.graph_nodes`. Nothing here depends on the colours."""
+
+    def __init__(self, plan: core.Plan, skeleton: onnx.ModelProto, *, shapes: bool) -> None:
+        self.nodes = plan.graph_nodes
+        self.index = {node.id: at for at, node in enumerate(self.nodes)}
+        self.producer = {name: at for at, node in enumerate(self.nodes) for name in node.outputs if name}
+        self.readers: dict[str, list[int]] = defaultdict(list)
+        self.bodies: dict[int, list[int]] = defaultdict(list)
+        for at, node in enumerate(self.nodes):
+            for name in filter(None, node.inputs):
+                self.readers[name].append(at)
+            if node.parent is not None:
+                self.bodies[self.index[node.parent]].append(at)
+        # Netron draws a Constant that has one reader inside that reader.
+        self.inside = {
+            at: self.readers[node.outputs[0]][0]
+            for at, node in enumerate(self.nodes)
+            if node.op_type == "Constant"
+            and len(self.readers.get(node.outputs[0], ())) == 1
+            and self.nodes[self.readers[node.outputs[0]][0]].parent == node.parent
+        }
+        self.hidden = set() if shapes else self._shape_arithmetic(skeleton)
+        self.drawn = [at for at in range(len(self.nodes)) if at not in self.hidden and at not in self.inside]
+        self.scopes = scope_tree(self.nodes, self.drawn)
+
+    def _shape_arithmetic(self, skeleton: onnx.ModelProto) -> set[int]:
+        """Nodes that compute whole numbers from shapes and constants alone."""
+        whole, static = set(), {""}
+        for graph in graphs(skeleton.graph):
+            described = (*graph.value_info, *graph.output)
+            whole.update(value.name for value in described if value.type.tensor_type.elem_type in _WHOLE_NUMBERS)
+            static.update(tensor.name for tensor in graph.initializer)
+        whole -= {value.name for value in skeleton.graph.output}
+        found = set()
+        for at, node in enumerate(self.nodes):
+            if at not in self.bodies and (node.op_type in ("Shape", "Size") or static.issuperset(node.inputs)):
+                if whole.issuperset(filter(None, node.outputs)):
+                    found.add(at)
+                    static.update(node.outputs)
+                elif node.op_type == "Constant":
+                    static.update(node.outputs)
+        return found
+
+    @property
+    def fits(self) -> bool:
+        return len(self.drawn) <= WHOLE_LIMIT
+
+    def stand_in(self, at: int) -> int:
+        """The node that shows this one: itself, or the reader of a Constant."""
+        return self.inside.get(at, at)
+
+    def shown(self, excerpt: Excerpt | None) -> list[int]:
+        if excerpt is None:
+            return self.drawn
+        nodes = self.scopes[excerpt.scope].nodes
+        return nodes if self.is_whole(excerpt) else nodes[excerpt.start : excerpt.start + PART]
+
+    def is_whole(self, excerpt: Excerpt) -> bool:
+        return excerpt.scope > 0 and len(self.scopes[excerpt.scope].nodes) <= 2 * PART
+
+    def turned(self, excerpt: Excerpt, step: int) -> Excerpt:
+        """The next or the previous part of a scope. Neighbouring parts overlap a little."""
+        last = max(0, len(self.scopes[excerpt.scope].nodes) - PART)
+        return Excerpt(excerpt.scope, min(max(0, excerpt.start + step * (PART - PART // 10)), last))
+
+    def around(self, at: int) -> Excerpt:
+        start = bisect.bisect_left(self.drawn, at) - PART // 2
+        return Excerpt(0, max(0, min(start, len(self.drawn) - PART)))
+
+    def path(self, scope: int) -> str:
+        labels = []
+        while (parent := self.scopes[scope].parent) is not None:
+            if self.scopes[scope].selector or not labels:
+                labels.append(self.scopes[scope].label)
+            scope = parent
+        return "/".join(reversed(labels))

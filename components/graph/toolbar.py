@@ -1,0 +1,102 @@
+"""The controls above the graph."""
+
+from collections import Counter
+
+import streamlit as st
+
+from .. import actions, state
+from ..state import action, showing
+from ..work import jobs
+from ..work.bench import Bench
+from . import selection
+from .cache import outline_of
+from .colouring import COLOURINGS
+
+SCOPES_LISTED = 3000
+
+
+@action
+def _colour_by() -> None:
+    """A colouring that lacks its measurement starts it."""
+    bench, view = state.bench(), state.session().view
+    view.colouring = st.session_state["colouring"]
+    if COLOURINGS[view.colouring](bench).missing and not bench.activity:
+        if view.colouring == "Blame":
+            jobs.blame(bench)
+        elif view.colouring == "Headroom":
+            jobs.measure_ranges(bench)
+        else:
+            jobs.run(bench, profile=True)
+
+
+@action
+def _search() -> None:
+    query = st.session_state["search"]
+    actions.select(selection.search(state.bench().plan, query) if query.strip() else selection.Selection())
+
+
+@action
+def _pick(key: str) -> None:
+    selector, st.session_state[key] = st.session_state[key], None
+    st.session_state["pick"] = False
+    if selector:
+        actions.select_matching(selector)
+
+
+@action
+def _toggle() -> None:
+    view = state.session().view
+    view.converted = st.session_state["converted"]
+    if view.shapes != st.session_state["shapes"]:
+        view.shapes, view.excerpt = st.session_state["shapes"], None
+        outline = outline_of(state.bench(), view.shapes)
+        if view.focus and outline.stand_in(outline.index[view.focus]) not in outline.hidden:
+            actions.reveal(view.focus)
+
+
+def _pickers(bench: Bench) -> None:
+    plan, outline = bench.plan, outline_of(bench)
+    ops = Counter(node.op_type for node in plan.graph_nodes if node.id in plan.nodes)
+    by_op = {f"op:{op}": f"{op} ({amount:,})" for op, amount in sorted(ops.items())}
+    named = [(at, scope) for at, scope in enumerate(outline.scopes) if scope.selector]
+    widest = {at for at, _ in sorted(named, key=lambda pair: -len(pair[1].nodes))[:SCOPES_LISTED]}
+    by_scope = {scope.selector: outline.path(at) for at, scope in named if at in widest}
+    for label, key, options in (("By op type", "by_op", by_op), ("By name scope", "by_scope", by_scope)):
+        st.selectbox(label, options, None, options.__getitem__, key, on_change=_pick, args=[key], width=380)
+
+
+def render(bench: Bench) -> None:
+    view = state.session().view
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="toolbar"):
+        st.segmented_control(
+            "Colour by",
+            list(COLOURINGS),
+            required=True,
+            key=showing("colouring", view.colouring),
+            on_change=_colour_by,
+            label_visibility="collapsed",
+        )
+        st.text_input(
+            "Search nodes",
+            key="search",
+            type="search",
+            placeholder="Name, op type or glob",
+            on_change=_search,
+            label_visibility="collapsed",
+        )
+        picker = st.popover("Select", key="pick", on_change="rerun", size="medium")
+        if picker.open:
+            with picker:
+                _pickers(bench)
+        st.toggle(
+            "Casts",
+            key=showing("converted", view.converted),
+            on_change=_toggle,
+            help="Draw the converted graph, with the Casts that it adds.",
+        )
+        st.toggle(
+            "Shapes",
+            key=showing("shapes", view.shapes),
+            on_change=_toggle,
+            help="Also draw the integer arithmetic on shapes.",
+        )

@@ -1,0 +1,125 @@
+"""Netron as a Streamlit component, served from the installed package on Streamlit's own origin."""
+
+import hashlib
+from pathlib import Path
+from typing import Any
+
+import netron
+import streamlit as st
+from streamlit.components.v1 import declare_component
+
+from .. import actions, state
+from ..palette import Shade
+from ..work.bench import Bench
+from .cache import drawing_of, graph_key, outline_of
+from .colouring import ADDED, COLOURINGS, Colouring, letters
+from .outline import Excerpt, Outline
+from .selection import Selection
+
+KEY = "viewer"
+
+
+def _handle(event: dict[str, Any]) -> None:
+    bench, view = state.bench(), state.session().view
+    outline = outline_of(bench, view.shapes)
+
+    def these(nodes: list[int]) -> Selection:
+        return Selection(tuple(outline.nodes[at].id for at in nodes))
+
+    match event["kind"]:
+        case "select":
+            actions.select(these(event["nodes"]), scroll=False)
+            view.focus = view.selection.ids[-1] if view.selection.ids else None
+        case "shade":
+            colouring = COLOURINGS[view.colouring](bench)
+            rest = len(colouring.legend) - 1
+            actions.select(
+                these(
+                    [at for at in outline.drawn if colouring.shades.get(outline.nodes[at].id, rest) == event["shade"]]
+                )
+            )
+        case "select_scope" if selector := outline.scopes[event["scope"]].selector:
+            actions.select_matching(selector)
+        case "select_scope":
+            actions.select(these(outline.scopes[event["scope"]].nodes))
+        case "scope":
+            view.excerpt = None if event["scope"] == 0 and outline.fits else Excerpt(event["scope"])
+        case "page" if view.excerpt:
+            view.excerpt = outline.turned(view.excerpt, event["step"])
+        case "whole":
+            view.excerpt = None
+        case "colour":
+            actions.colour(event["colour"])
+        case "twins":
+            actions.select_twins()
+        case "undo":
+            actions.undo()
+        case "redo":
+            actions.redo()
+        case "run":
+            actions.run()
+
+
+def _receive() -> None:
+    """The frame repeats its events until they are acknowledged, so each is handled once, in order."""
+    value, session = st.session_state[KEY] or {}, state.session()
+    for event in value.get("events", ()):
+        frame, handled = session.acknowledged
+        if value["frame"] != frame or event["number"] > handled:
+            session.acknowledged = value["frame"], event["number"]
+            state.action(_handle)(event)
+
+
+def _shade(shade: Shade) -> dict[str, object]:
+    return {**shade._asdict(), "ink": shade.ink}
+
+
+def _excerpt_bar(outline: Outline, excerpt: Excerpt) -> dict[str, object]:
+    total, shown = len(outline.scopes[excerpt.scope].nodes), len(outline.shown(excerpt))
+    part = (
+        f"{total:,} nodes" if shown == total else f"nodes {excerpt.start + 1:,}–{excerpt.start + shown:,} of {total:,}"
+    )
+    return {
+        "label": f"{outline.path(excerpt.scope) or 'Excerpt'}: {part}",
+        "scope": excerpt.scope,
+        "earlier": excerpt.start > 0,
+        "later": excerpt.start + shown < total,
+        "whole": outline.fits,
+    }
+
+
+def render(bench: Bench, colouring: Colouring) -> None:
+    """The model is sent only when the frame lacks it; a new colour costs one letter a node."""
+    session = state.session()
+    view, outline = session.view, outline_of(bench, session.view.shapes)
+    if view.excerpt is None and not outline.fits:
+        view.excerpt = Excerpt()
+    model = drawing_of(bench, view.shapes, view.converted, view.excerpt)
+    drawing_key, outline_key = hashlib.sha256(model).hexdigest(), f"{graph_key(bench)} {view.shapes}"
+    held = st.session_state.get(KEY) or {}
+    scopes = None
+    if held.get("outline") != outline_key:
+        scopes = [{"label": scope.label, "parent": scope.parent, "own": scope.own} for scope in outline.scopes]
+
+    # Declared on every run: a declaration made outside a script run registers nothing.
+    # The first is never rendered; it makes Streamlit serve the installed package's files.
+    assets = declare_component(f"netron-{netron.__version__}", path=Path(netron.__file__).parent)
+    frame = declare_component("frame", path=Path(__file__).parent / "frontend")
+    frame(
+        assets=assets.name,
+        work=graph_key(bench),
+        drawing=drawing_key,
+        model=None if held.get("drawing") == drawing_key else model,
+        outline=outline_key,
+        scopes=scopes,
+        excerpt=_excerpt_bar(outline, view.excerpt) if view.excerpt else None,
+        legend=[_shade(shade) for shade in colouring.legend],
+        added=_shade(ADDED),
+        source=colouring.source,
+        shades=letters(colouring, bench.plan),
+        selected=[outline.index[key] for key in view.selection.ids if key in outline.index],
+        reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,
+        acknowledged=session.acknowledged,
+        key=KEY,
+        on_change=_receive,
+    )

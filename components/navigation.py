@@ -1,0 +1,35 @@
+"""The pages, and the links between them."""
+
+from pathlib import Path
+
+import streamlit as st
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = {
+    "open": "folder_open",
+    "inputs": "input",
+    "graph": "account_tree",
+    "nodes": "table_rows",
+    "runs": "monitoring",
+    "tune": "tune",
+    "export": "download",
+}
+
+
+def script(page: str) -> Path:
+    return ROOT / "pages" / f"{page}.py"
+
+
+def route() -> st.Page:
+    """Declare the pages, and return the one that the address names."""
+    st.session_state["routed"] = True
+    pages = [st.Page(script(name), title=name.title(), icon=f":material/{icon}:") for name, icon in PAGES.items()]
+    start = st.Page(script("start"), title="Halfwise", default=True, visibility="hidden")
+    return st.navigation([start, *pages], position="top")
+
+
+def ensure_routed() -> None:
+    """After a restart, Streamlit runs a deep-linked file of pages/ without app.py. This sends it through app.py."""
+    if "routed" not in st.session_state:
+        route()
+        st.rerun()

@@ -1,0 +1,25 @@
+"""The colours of the graph and the plots. Categories are Okabe and Ito's; scales also run from light to dark."""
+
+from typing import NamedTuple
+
+INK, WHITE = "#1c2430", "#ffffff"
+BLUE, SKY, ORANGE, RED, GREEN = "#0072b2", "#a5d5f2", "#f0a830", "#c4400a", "#00795a"
+GREY, PALE, PURPLE = "#7a8390", "#dde1e7", "#7b2cbf"
+HEAT = ("#67001f", "#c4400a", "#f59a4a", "#fdd9a0", "#fff7e0")  # The worst first.
+_DARK = {BLUE, RED, GREEN, GREY, PURPLE, HEAT[0]}
+
+INTENT = {"always": BLUE, "follow": SKY, "never": ORANGE}
+
+
+class Shade(NamedTuple):
+    label: str
+    fill: str
+    always: bool = True  # In the legend even where no node has it.
+
+    @property
+    def ink(self) -> str:
+        return WHITE if self.fill in _DARK else INK
+
+
+def of_precision(precision: str) -> str:
+    return ORANGE if precision == "fp32" else BLUE

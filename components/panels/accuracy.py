@@ -1,0 +1,105 @@
+"""A run's error in depth."""
+
+import pandas as pd
+import streamlit as st
+
+import core
+
+from .. import actions, state, text
+from ..graph.selection import Selection
+from ..plots import base, error
+from ..text import quiet, tag
+from ..work.bench import Bench
+from ..work.records import Run
+from . import result
+
+OUTPUTS_PLOTTED = 16
+
+
+def figures(comparison: core.Comparison) -> pd.DataFrame:
+    rows = [
+        {
+            "Output": name,
+            "Verdict": {True: "passes", False: "fails", None: "no bound"}[output.passed],
+            "Error": "shape changed" if output.shape_changed else text.error(output.error),
+            "Emulated error": None if output.emulated_error is None else text.error(output.emulated_error),
+            "Metric": output.metric.replace("_", " ").replace("l2", "L2").replace("rms", "RMS"),
+            "Largest difference": text.number(output.max_abs),
+            "Cosine": "–" if output.cosine is None else f"{output.cosine:.6f}",
+            "SNR, dB": text.number(output.snr_db),
+            "NaN or Inf": output.non_finite,
+            "Top-1 agreement": None if output.top1_agreement is None else f"{output.top1_agreement:.1%}",
+        }
+        for name, output in comparison.outputs.items()
+    ]
+    return pd.DataFrame(rows).dropna(axis="columns", how="all")
+
+
+def _elements(comparison: core.Comparison) -> None:
+    names = sorted(comparison.outputs, key=lambda name: -comparison.outputs[name].error)
+    name = st.selectbox("Output", names, width=360) if len(names) > 1 else names[0]
+    output = comparison.outputs[name]
+    finite, sampled = len(error.finite_pairs(output)[0]), len(output.reference_values)
+    if not finite:
+        cause = (
+            "its shape changed"
+            if output.shape_changed
+            else "every sampled element is NaN or Inf"
+            if sampled
+            else "it has no numbers to compare"
+        )
+        text.show(
+            tag("h5", "Element by element"), quiet("There is nothing to plot for ", tag("code", name), f": {cause}.")
+        )
+        return
+    basis = f"{finite:,} elements of the worst sample" + f"; {sampled - finite:,} more are NaN or Inf" * (
+        finite < sampled
+    )
+    left, right = st.columns(2, gap="medium")
+    with left:
+        text.show(tag("h5", "Error histogram"), quiet(basis))
+        base.draw(error.histogram(output), "histogram", "Histogram of the differences from fp32")
+    with right:
+        text.show(tag("h5", "Mixed against fp32 values"), quiet("On the line, the two agree"))
+        base.draw(error.values(output), "values", "Mixed values against fp32 values")
+
+
+@state.action
+def _reveal(blame: core.Blame) -> None:
+    if (at := base.clicked("depth")) is not None:
+        actions.select(Selection((list(blame.node_errors)[at],)))
+        state.session().goto = "graph"
+
+
+def _depth(bench: Bench, run: Run) -> None:
+    saved, heading = bench.blame, tag("h5", "Error along the depth of the graph")
+    if saved and (saved.digest, saved.inputs) == (run.digest, run.inputs):
+        text.show(heading, quiet("Emulated, on the first sample. Click a point to see its node in the graph."))
+        base.draw(
+            error.depth(saved.blame),
+            "depth",
+            "Error at each node, in graph order",
+            on_select=lambda: _reveal(saved.blame),
+            selection_mode="points",
+        )
+    elif bench.is_current(run):
+        text.show(heading, quiet("This takes a look inside the model, which also ranks the nodes to blame."))
+        st.button("Measure every node", "measure_depth", None, actions.blame, disabled=bool(bench.activity))
+    else:
+        text.show(heading, quiet("Restore this run's plan to measure it node by node."))
+
+
+def render(bench: Bench, run: Run) -> None:
+    comparison = bench.verdict(run)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        cut = len(comparison.outputs) > OUTPUTS_PLOTTED and f": the worst {OUTPUTS_PLOTTED}"
+        text.show(result.verdict(comparison), result.provenance(comparison), tag("h5", "Error of each output", cut))
+        base.draw(error.per_output(comparison, OUTPUTS_PLOTTED), "per_output", "Each output's error against its bound")
+    with right:
+        _depth(bench, run)
+    if comparison.outputs:
+        _elements(comparison)
+    st.dataframe(figures(comparison), hide_index=True, placeholder="–", alt="Figures for each output")
+    versions = ", ".join(f"{name} {value}" for name, value in comparison.environment.items())
+    text.show(result.notes(comparison), quiet(versions))

@@ -1,0 +1,122 @@
+"""The nodes that cause the error, the worst first, each with its fix."""
+
+import math
+
+import streamlit as st
+
+import core
+
+from .. import actions, text
+from ..graph.selection import Selection
+from ..paging import paged
+from ..text import Html, count, quiet, tag
+from ..work.bench import Bench
+from ..work.verdict import judged
+
+KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
+
+
+def _show(suspect: core.Suspect) -> None:
+    actions.select(Selection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
+
+
+def _apply(*suspects: core.Suspect) -> None:
+    done = "Fix applied." if len(suspects) == 1 else f"{len(suspects)} fixes applied."
+    actions.add_overrides(done, *(override for suspect in suspects for override in suspect.fix))
+
+
+def needed(blame: core.Blame, bounds: core.Bounds) -> tuple[core.Suspect, ...]:
+    """The shortest head of the ranking that is predicted to meet the bounds; else every outright failure."""
+    limits = [output.bound for output in judged(blame.comparison, bounds).outputs.values() if output.bound is not None]
+    for at, suspect in enumerate(blame.nodes):
+        if math.isfinite(suspect.expected_error) and suspect.expected_error <= min(limits, default=math.inf):
+            return blame.nodes[: at + 1]
+    return tuple(suspect for suspect in blame.nodes if suspect.kind != "rounding")
+
+
+def _card(rank: int, suspect: core.Suspect) -> Html:
+    shares = sorted(suspect.shares.items(), key=lambda pair: -pair[1])
+    if suspect.kind in KINDS:
+        badge = tag("span.chip.bad", KINDS[suspect.kind])
+    elif shares and shares[0][1] > 0:
+        badge = tag("span.chip.warn", f"{text.share(shares[0][1])} of the error")
+    else:
+        badge = tag("span.chip.plain", "rounding")
+    by_output = (
+        len(shares) > 1
+        and suspect.kind == "rounding"
+        and shares[0][1] > 0
+        and ", ".join(f"{text.share(part)} of {name}" for name, part in shares[:4])
+    )
+    fixes = "this fix" if rank == 1 else "the fixes down to here"
+    return tag(
+        "div.suspect",
+        tag(
+            "div.heading",
+            tag("b", f"{rank}. {suspect.op_type}"),
+            badge,
+            len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
+        ),
+        tag("code.id", suspect.id),
+        tag("p", suspect.explanation),
+        quiet(by_output and f"{by_output}. ", f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."),
+    )
+
+
+def _header(bench: Bench, blame: core.Blame, current: bool) -> None:
+    busy, comparison = bool(bench.activity), judged(blame.comparison, bench.work.bounds)
+    if not current:
+        text.show(text.note("warn", tag("b", "Stale. "), "The plan or the inputs changed since this ranking."))
+        with st.container(horizontal=True, gap="xsmall"):
+            if bench.current_run() is None:
+                st.button("Run again", "blame_run", None, actions.run, type="primary", disabled=busy, size="medium")
+            st.button("Blame again", "blame_again", None, actions.blame, disabled=busy, size="medium")
+    elif not blame.nodes:
+        text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
+    elif comparison.passed is not False:
+        text.show(text.note("good", "The plan needs no fix. These nodes add the most to its error."))
+    elif len(fixes := needed(blame, bench.work.bounds)) > 1:
+        text.show(
+            text.note(
+                "bad",
+                f"One fix is not enough. With the first {len(fixes)}, "
+                f"the predicted error is {text.error(fixes[-1].expected_error)}.",
+            )
+        )
+        st.button(
+            f"Apply the first {len(fixes)} fixes", "apply_all", None, _apply, fixes, type="primary", size="medium"
+        )
+
+
+def render(bench: Bench) -> None:
+    if bench.blame is None:
+        text.show(
+            tag("h5", "Which nodes cause the error?"),
+            quiet("Blame finds where NaN, Inf or rounding error arises, ranks the causes, and offers a fix for each."),
+        )
+        st.button("Find the cause", "first_blame", None, actions.blame, type="primary", disabled=bool(bench.activity))
+        return
+    blame, current = bench.blame.blame, bench.is_current(bench.blame)
+    _header(bench, blame, current)
+    applied = set(bench.plan.overrides)
+    for at, suspect, cards in paged(blame.nodes, "blame_page"):
+        rank, done = at + 1, applied.issuperset(suspect.fix)
+        with cards.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
+            text.show(_card(rank, suspect))
+            with st.container(horizontal=True, gap="xsmall"):
+                st.button("Show in graph", f"show_{rank}", None, _show, [suspect], size="small")
+                if suspect.fix:
+                    st.button(
+                        "Applied" if done else "Apply fix",
+                        f"fix_{rank}",
+                        None,
+                        _apply,
+                        [suspect],
+                        type="primary" if rank == 1 else "secondary",
+                        disabled=done,
+                        size="small",
+                    )
+    inputs = " on synthetic inputs" * blame.comparison.synthetic
+    text.show(
+        quiet(f"Ranked by emulation{inputs}, in {count(blame.evaluations, 'evaluation')}."), *map(quiet, blame.notes)
+    )

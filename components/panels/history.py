@@ -1,0 +1,154 @@
+"""All runs: choosing one, setting them against each other, and going back to one."""
+
+import pandas as pd
+import streamlit as st
+
+import core
+
+from .. import actions, state, text
+from ..paging import paged
+from ..plots import base, speed, tradeoff
+from ..state import action, showing
+from ..text import count, quiet, tag
+from ..work.bench import Bench
+from ..work.records import Run
+
+CURRENT = 0  # Runs are numbered from 1.
+ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from auto-tune"}
+
+
+def _label(bench: Bench, run: Run) -> str:
+    mark = " · the current plan" * bench.is_current(run)
+    return (
+        f"Run {run.number} · {run.dtype} · error {text.worst(bench.verdict(run))} "
+        f"· {count(run.overrides, 'override')}{mark}"
+    )
+
+
+@action
+def _restore(run: Run) -> None:
+    actions.restore(f"The plan of run {run.number} is restored.", state.bench().store.plan_text(run.plan))
+
+
+def _restore_button(bench: Bench, run: Run, key: str, label: str = "Restore") -> None:
+    st.button(label, key, None, _restore, [run], disabled=run.digest == bench.plan.digest, size="medium")
+
+
+def _look_at(number: int | None) -> None:
+    if number is not None:
+        state.session().view.run = number
+
+
+def choose_run(bench: Bench) -> Run | None:
+    runs, default = {run.number: run for run in reversed(bench.runs)}, bench.shown_run()
+    if default is None:
+        return None
+    run = runs.get(state.session().view.run or 0, default)
+    labels = {number: _label(bench, other) for number, other in runs.items()}
+    with st.container(horizontal=True, vertical_alignment="center"):
+        # The labels are the options, so that one that changes is shown changed.
+        numbers = {label: number for number, label in labels.items()}
+        st.selectbox(
+            "Run",
+            numbers,
+            key=showing("shown_run", labels[run.number]),
+            on_change=lambda: _look_at(numbers[st.session_state["shown_run"]]),
+            label_visibility="collapsed",
+            width=480,
+        )
+        if run.digest != bench.plan.digest:
+            _restore_button(bench, run, "restore_shown", "Restore its plan")
+        text.show(tag("span.dim", text.ago(run.time), run.inputs != bench.inputs and ", on other inputs"))
+    return run
+
+
+def _scatter(bench: Bench, places: dict[int, float], title: str, marked: int, key: str) -> None:
+    verdicts = {run.number: bench.verdict(run) for run in bench.runs if run.number in places}
+    points = [
+        tradeoff.Point(number, str(number), places[number], found.error, found.passed)
+        for number, found in verdicts.items()
+    ]
+    plot = tradeoff.scatter(points, title, bench.work.bounds.default, marked)
+    base.draw(
+        plot,
+        key,
+        f"Each run's error against {title}",
+        on_select=lambda: _look_at(base.clicked(key)),
+        selection_mode="points",
+    )
+
+
+def _scatters(bench: Bench, shown: Run) -> None:
+    """Latencies share an axis only if one device measured them on the same inputs."""
+    timed = [
+        (run, run.comparison.latency) for run in bench.runs if run.comparison.latency and run.inputs == shown.inputs
+    ]
+    latest = shown.comparison.latency or (timed[-1][1] if timed else None)
+    columns = st.columns(2 if latest else 1, gap="medium")
+    if latest:
+        with columns[0]:
+            text.show(
+                tag("h5", "Error against latency"),
+                quiet("Measured" if latest.on_gpu else "Measured on the CPU, which says nothing about a GPU"),
+            )
+            places = {run.number: latency.mixed.median for run, latency in timed if latency.device == latest.device}
+            _scatter(bench, places, f"median ms on {speed.place(latest)}", shown.number, "by_latency")
+    with columns[-1]:
+        text.show(tag("h5", "Error against cost"), quiet("An estimate from compute and bytes moved"))
+        _scatter(bench, {run.number: run.summary.cost for run in bench.runs}, tradeoff.COST, shown.number, "by_cost")
+
+
+def _list(bench: Bench) -> None:
+    text.show(tag("h5", "Every run, with its plan"))
+    for _, run, rows in paged(bench.runs[::-1], "run_page"):
+        found, summary = bench.verdict(run), run.summary
+        chip = found.passed is not None and tag(
+            f"span.chip.{'good' if found.passed else 'bad'}", "passes" if found.passed else "fails"
+        )
+        details = (
+            f"{text.share(summary.compute_low)} in {run.dtype} · "
+            f"{count(summary.casts, 'cast')} · {text.size(summary.size_bytes)}"
+            f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
+        )
+        with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
+            text.show(
+                tag("div.heading", tag("b", f"Run {run.number}"), chip, f"{text.worst(found)}, {text.origin(found)}"),
+                quiet(details),
+            )
+            _restore_button(bench, run, f"restore_{run.number}")
+
+
+def differences(first: core.Plan, second: core.Plan) -> pd.DataFrame:
+    def words(decision: core.Decision | None) -> str:
+        return f"{decision.colour} → {decision.precision}" if decision else "–"
+
+    rows = [(key, words(old), words(new), new.reason if new else "") for key, (old, new) in first.diff(second).items()]
+    return pd.DataFrame(rows, columns=["Node", "From", "To", "Why"])
+
+
+def _diff(bench: Bench) -> None:
+    runs = {run.number: run for run in reversed(bench.runs)}
+    names = {CURRENT: "The current plan", **{number: f"Run {number}" for number in runs}}
+    other = next((at for at, run in enumerate(runs.values(), 1) if run.digest != bench.plan.digest), 1)
+    text.show(tag("h5", "Compare two plans"))
+    with st.container(horizontal=True):
+        chosen = [st.selectbox(label, names, at, names.__getitem__) for label, at in (("From", other), ("To", 0))]
+    first, second = (bench.plan if number == CURRENT else bench.plan_of(runs[number]) for number in chosen)
+    table = differences(first, second)
+    options = [
+        f" {label}: {getattr(first, field) or 'as in the model'} → {getattr(second, field) or 'as in the model'}."
+        for label, field in (("Low type", "dtype"), ("Inputs and outputs", "io"), ("Opset", "opset"))
+        if getattr(first, field) != getattr(second, field)
+    ]
+    text.show(tag("p", f"They differ in {count(len(table), 'node')}." if len(table) else "No node differs.", *options))
+    if len(table):
+        st.dataframe(table, hide_index=True, row_height=28, alt="The nodes in which the two plans differ")
+
+
+def render(bench: Bench, run: Run) -> None:
+    _scatters(bench, run)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        _list(bench)
+    with right:
+        _diff(bench)

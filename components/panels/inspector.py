@@ -1,0 +1,182 @@
+"""The selected node: its colour, precision, reason and values. With no selection, the plan as a whole."""
+
+import math
+from collections import Counter, defaultdict
+
+import streamlit as st
+
+import core
+
+from .. import actions, palette, state, text
+from ..graph.cache import outline_of
+from ..graph.selection import Selection
+from ..text import Html, count, quiet, tag
+from ..work.bench import Bench
+
+VALUES_LISTED = 12
+# By reason code, the most telling first.
+CAUSES = {
+    "range_overflow": "Would overflow",
+    "range_underflow": "Would vanish",
+    "lost_precision": "Would lose precision",
+    "constant_overflow": "Constants that are too large",
+    "constant_underflow": "Constants that are too small",
+    "shape_arithmetic": "They decide a shape or an index",
+    "integer_range": "Large whole numbers",
+    "override": "Your overrides",
+    "tuned": "Kept by auto-tune",
+    "no_kernel": "No CUDA kernel",
+    "schema": "Not legal at this opset",
+    "unknown_type": "Unknown types",
+    "unlisted_op": "Ops with no rule",
+    "op_table": "Sensitive ops",
+    "follow": "They follow fp32 inputs",
+}
+
+
+def _chip(label: str, fill: str) -> Html:
+    return tag("span.chip", label, style=f"background:{fill};color:{palette.Shade(label, fill).ink}")
+
+
+def _gauge(peak: float, plan: core.Plan) -> Html:
+    """The peak on a log scale, with the low type's normal range marked in the middle 80%."""
+    low, high = math.log(plan.smallest), math.log(plan.limit)
+    place = 0.0 if peak == 0 else min(max(0.1 + 0.8 * (math.log(peak) - low) / (high - low), 0.0), 1.0)
+    if peak > plan.limit:
+        words = tag("span.bad", f"{text.number(peak)}: overflows")
+    elif 0 < peak < plan.smallest:
+        words = tag("span.bad", f"{text.number(peak)}: too small")
+    else:
+        words = tag("span", text.number(peak))
+    return tag("div.gauge", tag("div.scale", tag("i", style=f"left:{place:.0%}")), words)
+
+
+def _values(bench: Bench, node: core.Node) -> Html:
+    plan, ranges, rows = bench.plan, bench.ranges, []
+    for role, names in (("in", node.inputs), ("out", node.outputs)):
+        named = [name for name in names if name]
+        for name in named[:VALUES_LISTED]:
+            value = plan.value(name)
+            peak = value.peak if value.constant or ranges is None else ranges.peak(name)
+            is_float = "float" in (value.dtype or "")
+            rows.append(
+                tag(
+                    "div.value",
+                    tag("small", "weight" if value.constant and is_float else "const" if value.constant else role),
+                    tag(
+                        "div",
+                        tag("code", text.tail(name, 42), title=name),
+                        tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}"),
+                        is_float and peak is not None and _gauge(peak, plan),
+                    ),
+                )
+            )
+        if len(named) > VALUES_LISTED:
+            rows.append(quiet(f"and {len(named) - VALUES_LISTED} more"))
+    limits = f"Largest magnitude; {plan.dtype} holds {text.number(plan.smallest)} to {text.number(plan.limit)}."
+    measured = (
+        "are not measured yet"
+        if ranges is None
+        else f"were measured in fp32 on {'synthetic' if bench.synthetic else 'your'} inputs"
+    )
+    return tag("div", *rows, quiet(f"{limits} Activations {measured}."))
+
+
+def _decision(bench: Bench, node: core.Node) -> Html:
+    decision = bench.plan.nodes.get(node.id)
+    chips: list[object] = [_chip("nothing to decide", palette.PALE)]
+    reason = "It has no fp32 input or output."
+    if decision:
+        precision = _chip(decision.precision, palette.of_precision(decision.precision))
+        chips, reason = [_chip(decision.colour, palette.INTENT[decision.colour]), "→", precision], decision.reason
+    override = decision and bench.plan.overridden().get(node.id)
+    return tag(
+        "div.inspector",
+        tag(
+            "div.heading",
+            tag("h4", node.op_type),
+            *chips,
+            override and tag("span.dim", "◆ overridden", title=override.selector),
+        ),
+        tag("code.id", node.id),
+        tag("p.reason", reason),
+    )
+
+
+def _local_error(bench: Bench, node: core.Node) -> Html | None:
+    error = bench.blame and bench.is_current(bench.blame) and bench.blame.blame.node_errors.get(node.id)
+    return (
+        quiet(f"Emulated error here: {text.error(error.error)}, of which its own {text.error(error.local_error)}.")
+        if error
+        else None
+    )
+
+
+def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
+    at, step = ids.index(focus), state.action(actions.reveal)
+    tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
+    mix = ", ".join(f"{amount:,} in {precision}" for precision, amount in tally.most_common())
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall", key="stepper"):
+        text.show(tag("b", f"{len(ids):,} nodes selected"), tag("div.dim", mix))
+        st.button("", "previous", None, step, [ids[at - 1]], icon=":material/chevron_left:", size="small")
+        st.text(f"{at + 1:,} / {len(ids):,}")
+        st.button("", "next", None, step, [ids[(at + 1) % len(ids)]], icon=":material/chevron_right:", size="small")
+
+
+def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
+    outline = outline_of(bench)
+    node = outline.nodes[outline.index[focus]]
+    if len(ids) > 1:
+        _stepper(bench, ids, focus)
+    text.show(_decision(bench, node), _local_error(bench, node))
+    with st.container(horizontal=True, gap="xsmall"):
+        st.button("Same node in every layer", "twins", None, actions.select_twins, shortcut="L", size="small")
+        st.button("Same op type", "same_op", None, actions.select_matching, [f"op:{node.op_type}"], size="small")
+        if body := outline.bodies.get(outline.index[focus]):
+            first = next((at for at in body if at not in outline.hidden and at not in outline.inside), body[0])
+            st.button(
+                "Enter subgraph", "enter", None, actions.select, [Selection((outline.nodes[first].id,))], size="small"
+            )
+        if node.parent is not None:
+            st.button("Leave subgraph", "leave", None, actions.select, [Selection((node.parent,))], size="small")
+    text.show(_values(bench, node))
+    if bench.ranges is None and not bench.activity:
+        st.button("Measure activation ranges", "measure", None, actions.measure_ranges, size="small")
+
+
+def _overview(bench: Bench) -> None:
+    plan = bench.plan
+    text.show(
+        tag(
+            "ol.steps",
+            tag("li", tag("b", "Run"), " measures this plan against fp32."),
+            tag("li", "If it fails, ", tag("b", "Blame"), " names the nodes and the fix."),
+            tag(
+                "li",
+                tag("b", "Click a node"),
+                " to see why it has its colour, and to override it. Shift-click adds more.",
+            ),
+        )
+    )
+    if bench.synthetic:
+        text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
+        st.button("Choose real inputs", "choose_inputs", None, actions.go, ["inputs"], size="small")
+    groups: dict[str, list[str]] = defaultdict(list)
+    for key, decision in plan.nodes.items():
+        if decision.precision == "fp32" and decision.reason_code != "constant":
+            groups["follow" if decision.colour == "follow" else decision.reason_code].append(key)
+    text.show(tag("h5", "What stays in fp32" if groups else f"Every node computes in {plan.dtype}"))
+    for code in (code for code in dict.fromkeys((*CAUSES, *groups)) if code in groups):
+        ids = tuple(groups[code])
+        with st.container(horizontal=True, wrap=False):
+            title = tag("b", CAUSES.get(code, "Other reasons"))
+            text.show(title, tag("span.dim", f" · {count(len(ids), 'node')}"), quiet(plan.nodes[ids[0]].reason))
+            st.button("Show", f"group_{code}", None, actions.select, [Selection(ids)], size="small")
+
+
+def render(bench: Bench) -> None:
+    view = state.session().view
+    if ids := view.selection.ids:
+        _node(bench, ids, view.focus if view.focus and view.focus in ids else ids[0])
+    else:
+        _overview(bench)

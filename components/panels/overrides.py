@@ -1,0 +1,102 @@
+"""The plan's overrides, as a list that can be edited."""
+
+import dataclasses
+
+import streamlit as st
+
+import core
+
+from .. import actions, state, text
+from ..paging import paged
+from ..state import showing
+from ..text import count, quiet
+from ..work.bench import Bench
+
+
+def _replace(old: core.Override, *new: core.Override) -> None:
+    """By value, not by position: another tab may have changed the list."""
+    listed = [kept for override in state.bench().plan.overrides for kept in (new if override == old else (override,))]
+    actions.edit("Override changed." if new else "Override removed.", overrides=tuple(listed))
+
+
+def _change(old: core.Override, at: int) -> None:
+    selector, colour = st.session_state[f"selector_{at}"], st.session_state[f"colour_{at}"]
+    if selector.strip():
+        _replace(old, dataclasses.replace(old, selector=selector, colour=colour, note="", tuned=False))
+    else:
+        _replace(old)
+
+
+def _add() -> None:
+    selector = st.session_state["new_selector"].strip()
+    if not selector:
+        state.tell("info", "Type a node id, a glob such as */norm/*, or op:TYPE first.")
+        return
+    override = core.Override(selector, st.session_state["new_colour"])
+    actions.add_overrides("Override added.", override)
+    if override in state.bench().plan.overrides:
+        st.session_state["new_selector"] = ""
+
+
+def _row(plan: core.Plan, at: int, override: core.Override) -> None:
+    edit = {"on_change": _change, "args": [override, at], "label_visibility": "collapsed"}
+    with st.container(gap=None):
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
+            st.text_input(f"Selector {at + 1}", key=showing(f"selector_{at}", override.selector), **edit)
+            st.selectbox(
+                f"Colour {at + 1}", core.COLOURS, key=showing(f"colour_{at}", override.colour), width=96, **edit
+            )
+            st.button(
+                "",
+                f"find_{at}",
+                "Select its nodes",
+                actions.select_matching,
+                [override.selector],
+                type="tertiary",
+                icon=":material/my_location:",
+            )
+            st.button("", f"remove_{at}", "Remove", _replace, [override], type="tertiary", icon=":material/delete:")
+        text.show(
+            quiet(
+                count(len(plan.select(override.selector)), "node"),
+                override.tuned and " · from auto-tune",
+                override.note and f" · {override.note}",
+            )
+        )
+
+
+def render(bench: Bench) -> None:
+    plan = bench.plan
+    with st.form("new_override", border=False), st.container(horizontal=True, wrap=False, gap="xsmall"):
+        st.text_input(
+            "New selector", key="new_selector", placeholder="id, glob or op:TYPE", label_visibility="collapsed"
+        )
+        st.selectbox("New colour", core.COLOURS, 2, key="new_colour", label_visibility="collapsed", width=96)
+        st.form_submit_button("Add", key="add_override", on_click=_add)
+    with st.container(horizontal=True, gap="xsmall"):
+        st.button(
+            "Force every node low",
+            "force_low",
+            "Adds the override * → always, which is what a plain converter does.",
+            actions.add_overrides,
+            ["Every node set to always.", core.Override("*", "always")],
+            size="small",
+        )
+        st.button(
+            "Remove all",
+            "remove_all",
+            None,
+            actions.edit,
+            ["Overrides removed."],
+            {"overrides": ()},
+            disabled=not plan.overrides,
+            size="small",
+        )
+    for at, override, rows in paged(plan.overrides, "override_page"):
+        with rows:
+            _row(plan, at, override)
+    precedence = "An id beats a glob, and a glob beats op:TYPE. Of two alike, the later wins."
+    text.show(
+        quiet(precedence if plan.overrides else "No overrides yet."),
+        *(text.note("warn", warning) for warning in plan.warnings[:20]),
+    )

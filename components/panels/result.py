@@ -1,0 +1,102 @@
+"""A run at a glance, beside the graph."""
+
+import math
+
+import streamlit as st
+
+import core
+
+from .. import actions, text
+from ..plots import base, error, speed
+from ..text import Html, count, quiet, tag
+from ..work.bench import Bench
+
+CPU_CAVEAT = (
+    "This says nothing about a GPU: onnxruntime's CPU provider widens fp16 back to fp32 to compute, "
+    "so fp16 gains nothing there."
+)
+
+
+def _failure(name: str, output: core.OutputError) -> list[object]:
+    if output.shape_changed:
+        return [tag("code", name), " has another shape than in fp32."]
+    if not math.isfinite(output.error):
+        return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not."]
+    return [tag("code", name), f" is off by {text.error(output.error)}; its bound is {text.error(output.bound)}."]
+
+
+def verdict(comparison: core.Comparison) -> Html:
+    failed = [(name, output) for name, output in comparison.outputs.items() if output.passed is False]
+    if failed:
+        others = len(failed) > 1 and f" {count(len(failed) - 1, 'other output')} failed too."
+        return text.note("bad", tag("b", "Fails. "), *_failure(*max(failed, key=lambda pair: pair[1].error)), others)
+    if comparison.passed:
+        return text.note(
+            "good", tag("b", "Passes. "), f"The worst error is {text.error(comparison.error)}, within the bound."
+        )
+    return text.note("info", f"The worst error is {text.error(comparison.error)}. Set a bound to get a verdict.")
+
+
+def provenance(comparison: core.Comparison) -> Html:
+    samples = count(comparison.samples, "synthetic sample" if comparison.synthetic else "real sample")
+    return quiet(f"Error: {comparison.source}, on {samples}.")
+
+
+def notes(comparison: core.Comparison) -> Html:
+    """Without the one that `speed_up` already gives."""
+    return tag("div", *(quiet(note) for note in comparison.notes if "nothing about a GPU" not in note))
+
+
+def speed_up(latency: core.Latency) -> Html:
+    low, high = latency.interval
+    words = {
+        "faster": f"{latency.speedup:.2f}× faster",
+        "slower": f"{1 / latency.speedup:.2f}× slower",
+        "no difference": "No difference",
+    }[latency.verdict]
+    return tag(
+        "div",
+        tag("b", f"{words} on {speed.place(latency)}"),
+        quiet(
+            f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}). ",
+            not latency.on_gpu and CPU_CAVEAT,
+        ),
+    )
+
+
+def invitation(bench: Bench) -> None:
+    text.show(
+        tag("h5", "Nothing has been run yet"),
+        quiet("A run measures each output's error against fp32, and times both models."),
+    )
+    st.button("Run this plan", "first_run", None, actions.run, type="primary", disabled=bool(bench.activity))
+
+
+def render(bench: Bench) -> None:
+    run = bench.shown_run()
+    if run is None:
+        return invitation(bench)
+    comparison, current = bench.verdict(run), bench.is_current(run)
+    stale = not current and text.note(
+        "warn", tag("b", "Stale. "), f"The plan or the inputs changed since run {run.number}."
+    )
+    text.show(stale, verdict(comparison), provenance(comparison))
+    with st.container(horizontal=True, gap="xsmall"):
+        busy = bool(bench.activity)
+        if not current:
+            st.button("Run again", "run_again", None, actions.run, type="primary", disabled=busy, size="medium")
+        elif comparison.passed is False:
+            st.button("Find the cause", "find_cause", None, actions.blame, type="primary", disabled=busy, size="medium")
+        else:
+            st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
+        st.button("All plots", "to_runs", None, actions.go, ["runs"], size="medium")
+    base.draw(
+        error.per_output(comparison, most=6, name_length=16), "side_error", "Each output's error against its bound"
+    )
+    if comparison.latency:
+        text.show(speed_up(comparison.latency))
+        base.draw(
+            speed.distributions(comparison.latency, 120), "side_latency", "Latency of the fp32 and the mixed model"
+        )
+    text.show(notes(comparison))
+    return None

@@ -1,0 +1,54 @@
+"""The panel beside the graph and the table: the override buttons, and tabs."""
+
+import streamlit as st
+
+import core
+
+from .. import actions, state
+from ..work.bench import Bench
+from . import blame, inspector, overrides, result
+
+PANELS = {"Node": inspector.render, "Result": result.render, "Blame": blame.render, "Overrides": overrides.render}
+
+
+def _buttons(bench: Bench) -> None:
+    plan = bench.plan
+    chosen = [key for key in state.session().view.selection.ids if key in plan.nodes]
+    with st.container(horizontal=True, wrap=False, gap="xsmall", key="colours"):
+        for colour in core.COLOURS:
+            st.button(
+                colour.title(),
+                f"set_{colour}",
+                None,
+                actions.colour,
+                [colour],
+                disabled=not chosen,
+                width="stretch",
+                shortcut=colour[0],
+                size="medium",
+            )
+        overridden = bool(chosen) and not plan.overridden().keys().isdisjoint(chosen)
+        st.button(
+            "Reset",
+            "reset",
+            None,
+            actions.colour,
+            [None],
+            disabled=not overridden,
+            width="stretch",
+            shortcut="U",
+            size="medium",
+        )
+
+
+def _switch(key: str) -> None:
+    state.session().view.panel = st.session_state[key]
+
+
+def render(bench: Bench, names: tuple[str, ...]) -> None:
+    _buttons(bench)
+    session = state.session()
+    current, key = session.view.panel if session.view.panel in names else names[0], f"panel_{session.page}"
+    tabs = st.tabs(names, key=state.showing(key, current), on_change=_switch, args=[key])
+    with tabs[names.index(current)]:
+        PANELS[current](bench)

@@ -1,0 +1,144 @@
+"""The Open page's parts."""
+
+from pathlib import Path
+
+import streamlit as st
+
+import core
+
+from .. import launch, shell, state, text
+from ..state import action
+from ..text import count, quiet, tag
+from ..work import opening, sources, store
+from ..work.bench import Bench
+
+RECENT_LISTED = 6
+
+
+def _enter(bench: Bench) -> None:
+    session = state.session()
+    session.take(bench)
+    session.goto = "graph"
+
+
+def _open(path: Path) -> Bench:
+    with st.spinner("Reading the model…"):
+        return opening.open_path(path)
+
+
+@action
+def _open_sample(folder: Path) -> None:
+    bench = _open(folder / "model.onnx")
+    if bench.synthetic:
+        opening.use_inputs(bench, core.InputSpec(path=str(folder / "inputs.npz")))
+        opening.use_holdout(bench, folder / "inputs_holdout.npz")
+    _enter(bench)
+
+
+@action
+def _open_path() -> None:
+    access, typed = launch.access(), st.session_state
+    inputs, plan = (access.path(typed[key]) if typed[key].strip() else None for key in ("open_inputs", "open_plan"))
+    bench = _open(access.path(typed["open_model"]))
+    if plan:
+        replay(bench, core.load_plan(bench.model, plan))
+    if inputs:
+        opening.use_inputs(bench, core.InputSpec(path=str(inputs)))
+    _enter(bench)
+
+
+def replay(bench: Bench, plan: core.Plan) -> None:
+    """Take a plan from a file, and pass on what reading it warned of."""
+    bench.replay(plan.to_json())
+    words = "The locked plan is replayed as recorded, until you edit it."
+    state.tell("warn" if plan.warnings else "good", " ".join((words, *plan.warnings[:2])))
+
+
+@action
+def _open_upload() -> None:
+    files = {file.name: file.getbuffer() for file in st.session_state["upload_model"]}
+    if not files:
+        raise core.InputError("Choose a model file first.")
+    _enter(_open(sources.keep_model(files)))
+
+
+@action
+def _open_hub() -> None:
+    with st.spinner("Downloading…"):
+        path = sources.download(st.session_state["repo"], st.session_state["repo_file"])
+    _enter(_open(path))
+
+
+@action
+def _resume(key: str) -> None:
+    _enter(shell.resume(key))
+
+
+def welcome() -> None:
+    text.show(
+        tag("h2", "Mixed precision for ONNX models, with a reason for every node"),
+        quiet(
+            "See which nodes are safe in fp16 or bf16, find the ones that break the model, "
+            "and export one that you have measured."
+        ),
+    )
+
+
+def samples() -> None:
+    found = sources.samples()
+    for at, (column, sample) in enumerate(zip(st.columns(len(found) or 1), found)):
+        with column.container(border=True, height="stretch"):
+            text.show(tag("h4", sample.title), quiet(sample.description))
+            st.space("stretch")
+            st.button(
+                "Open this sample",
+                f"sample_{sample.folder.name}",
+                None,
+                _open_sample,
+                [sample.folder],
+                type="secondary" if at else "primary",
+            )
+
+
+def own_model() -> None:
+    text.show(tag("h4", "Your own model"))
+    path, upload, hub = st.tabs(["Path", "Upload", "Hugging Face"])
+    with path, st.form("by_path", border=False):
+        root = launch.access().root
+        if root:
+            text.show(quiet(f"Paths are confined to {root}."))
+        st.text_input("Model", key="open_model", placeholder="models/encoder.onnx")
+        with st.container(horizontal=True):
+            st.text_input("Inputs (optional)", key="open_inputs", placeholder="an .npz, or a folder of them")
+            st.text_input("Locked plan (optional)", key="open_plan", placeholder="plan.json")
+        st.form_submit_button("Open", key="open_path", on_click=_open_path, type="primary")
+    with upload:
+        st.file_uploader(
+            "The .onnx file, and its external data if it has any", accept_multiple_files=True, key="upload_model"
+        )
+        st.button("Open", "open_upload", None, _open_upload, type="primary")
+    with hub, st.form("by_hub", border=False):
+        with st.container(horizontal=True):
+            st.text_input("Repository", key="repo", placeholder="Xenova/all-MiniLM-L6-v2")
+            st.text_input("File", "onnx/model.onnx", key="repo_file")
+        st.form_submit_button("Download and open", key="open_hub", on_click=_open_hub, type="primary")
+
+
+def recent_work() -> None:
+    found = [(saved, work) for saved, work in store.recent() if launch.permits(work.model)][:RECENT_LISTED]
+    text.show(
+        tag("h4", "Recent work"),
+        not found and quiet("Overrides and runs are saved as you go, and will be listed here."),
+    )
+    for saved, work in found:
+        missing = not Path(work.model).is_file()
+        details = (
+            f"{count(len(work.choice.overrides), 'override')} · "
+            f"{count(len(saved.run_numbers()), 'run')} · {text.ago(work.time)}"
+        )
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            text.show(
+                tag("b", work.title, title=work.model),
+                quiet(details, missing and " · the file has moved: open it at its new path to go on"),
+            )
+            st.button("Resume", f"resume_{saved.key}", None, _resume, [saved.key], disabled=missing, size="medium")

@@ -1,0 +1,125 @@
+"""A run's latency, and why it is not faster."""
+
+import pandas as pd
+import streamlit as st
+
+import core
+
+from .. import actions, state, text
+from ..plots import base, speed
+from ..text import count, quiet, tag
+from ..work.bench import Bench
+from ..work.records import Run
+from . import result
+
+KERNELS_LISTED = 500
+
+
+def _latency(latency: core.Latency) -> None:
+    left, right = st.columns([2, 3], gap="medium")
+    with left:
+        rows: list[list[object]] = [
+            [name, *map(text.number, (timing.median, timing.p90, timing.p99, timing.end_to_end))]
+            for name, timing in (("fp32", latency.fp32), ("mixed", latency.mixed))
+        ]
+        rounds = "in alternating rounds" if latency.alternated else "one after the other, as they did not fit together"
+        text.show(
+            result.speed_up(latency),
+            text.table(["ms", "median", "p90", "p99", "end to end"], rows),
+            quiet(
+                f"Timed {rounds}, with inputs and outputs on the device. "
+                "End to end adds the copies from and to the host."
+            ),
+        )
+    with right:
+        base.draw(speed.distributions(latency, 200), "latency", "Latency of the fp32 and the mixed model")
+
+
+def _kernels(profile: core.ModelProfile) -> pd.DataFrame:
+    rows = [
+        (
+            kernel.ms,
+            kernel.op_type,
+            kernel.node_id or f"not traced: {kernel.name}",
+            kernel.provider.removesuffix("ExecutionProvider"),
+        )
+        for kernel in profile.kernels[:KERNELS_LISTED]
+    ]
+    return pd.DataFrame(rows, columns=["ms", "Op", "Node", "Provider"])
+
+
+def _colour_by_time() -> None:
+    state.session().view.colouring = "Time"
+    actions.go("graph")
+
+
+def _profile(profile: core.Profile) -> None:
+    fell = sum(deviation.kind == "provider" for deviation in profile.deviations)
+    untraced = sum(kernel.node_id is None and kernel.op_type != "Cast" for kernel in profile.mixed.kernels)
+    text.show(
+        tag(
+            "p",
+            f"On {speed.place(profile)}, Casts take {text.share(profile.mixed.cast_share)} of the mixed model's time",
+            profile.on_gpu and f", and {count(fell, 'node')} fell to another provider",
+            ". ",
+            untraced > 0 and f"{count(untraced, 'fused kernel')} cannot be traced to a node. ",
+        ),
+        quiet("The profiler slows a run: read shares here, and latency above."),
+    )
+    left, right = st.columns(2, gap="medium")
+    with left:
+        base.draw(speed.by_op(profile), "by_op", "Time in each op type, for both models")
+        st.button("Colour the graph by time", "colour_by_time", None, _colour_by_time)
+    with right:
+        for tab, model in zip(st.tabs(["Mixed kernels", "fp32 kernels"]), (profile.mixed, profile.fp32)):
+            config = {"ms": st.column_config.NumberColumn(format="%.3f")}
+            tab.dataframe(
+                _kernels(model),
+                hide_index=True,
+                height=320,
+                row_height=28,
+                column_config=config,
+                alt="The slowest kernels",
+            )
+    heading = tag("h5", "Did the runtime honour the plan?")
+    if not profile.deviations:
+        text.show(
+            heading,
+            tag("p", f"On {speed.place(profile)}, no node was seen to run on another provider or in another type."),
+        )
+        return
+    expected = not profile.on_gpu and " That is expected of the CPU provider, and is why the error is emulated."
+    text.show(
+        heading,
+        tag(
+            "p",
+            f"On {speed.place(profile)}, {count(len(profile.deviations), 'node')} ran otherwise than planned.",
+            expected,
+        ),
+    )
+    rows = [(found.node_id, found.op_type, found.kind, found.planned, found.actual) for found in profile.deviations]
+    table = pd.DataFrame(rows, columns=["Node", "Op", "Differs in", "Planned", "Actual"])
+    st.dataframe(table, hide_index=True, row_height=28, alt="Nodes that ran otherwise than planned")
+
+
+def render(bench: Bench, run: Run) -> None:
+    comparison = run.comparison
+    if comparison.latency:
+        _latency(comparison.latency)
+    else:
+        text.show(
+            text.note("info", "This run was not timed. Emulation gives no latency."), *map(quiet, comparison.notes)
+        )
+    text.show(tag("h5", "Why is it not faster?"))
+    if comparison.profile:
+        _profile(comparison.profile)
+    elif bench.is_current(run):
+        text.show(
+            quiet(
+                "A profile shows the time in each op type and node, "
+                "the share of Casts, and nodes that did not run as planned."
+            )
+        )
+        st.button("Run with the profiler", "profile", None, actions.run, [True], disabled=bool(bench.activity))
+    else:
+        text.show(quiet("Restore this run's plan to profile it."))

@@ -1,0 +1,100 @@
+"""The strip on top of every page: what the plan amounts to, how it last measured, and the Run button."""
+
+import streamlit as st
+
+from .. import actions, state, text
+from ..text import Html, tag
+from ..work import jobs
+from ..work.bench import Bench
+from . import settings
+
+POLL_SECONDS = 0.3
+
+
+def _cell(label: str, *value: object, title: str, kind: str = "figure") -> Html:
+    return tag(f"div.cell.{kind}", tag("small", label), tag("b", *value), title=title)
+
+
+def _error_cell(bench: Bench) -> Html:
+    run = bench.shown_run()
+    if run is None:
+        return _cell("Error", tag("span.dim", "not run yet"), title="Run measures the plan against fp32.", kind="error")
+    comparison = bench.verdict(run)
+    if not bench.is_current(run):
+        value, badge = tag("span.dim", text.worst(comparison)), tag("span.chip.warn", "stale")
+    else:
+        value = tag("span", text.worst(comparison))
+        badge = {True: tag("span.chip.good", "✓ passes"), False: tag("span.chip.bad", "✕ fails"), None: Html()}[
+            comparison.passed
+        ]
+    return _cell(
+        f"Error · {text.origin(comparison)}", value, badge, title=f"Run {run.number}: {comparison.source}", kind="error"
+    )
+
+
+def _figures(bench: Bench) -> Html:
+    summary, plan = bench.summary, bench.plan
+    inputs = "Synthetic inputs" if bench.synthetic else "Real inputs"
+    heavy = (
+        f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
+        f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."
+    )
+    return tag(
+        "div.hw.strip",
+        _cell(inputs + " · locked plan" * plan.replayed, bench.work.title, title=bench.work.model, kind="model"),
+        _cell(f"Compute in {plan.dtype}", text.share(summary.compute_low), title=f"Estimated from shapes. {heavy}"),
+        _cell("Casts", f"{summary.casts:,}", title="The Cast nodes that the conversion adds."),
+        _cell(
+            "File size",
+            text.size(summary.size_bytes),
+            tag("span.dim.aside", f"of {text.size(summary.source_bytes)}"),
+            title="The export's size, computed to within 1%, beside the source's.",
+        ),
+        _error_cell(bench),
+    )
+
+
+def progress_bar(bench: Bench) -> Html:
+    activity = bench.activity
+    if activity is None:
+        return Html()
+    words = f"{jobs.TITLES[activity.kind]}… {activity.task.message}"
+    bar = tag("div.track", tag("div", style=f"width:{max(activity.task.fraction, 0.03):.0%}"))
+    return tag("div.hw.progress", tag("small", words), bar, title=words, role="progressbar")
+
+
+@st.fragment(run_every=POLL_SECONDS)
+def _activity(bench: Bench) -> None:
+    if bench.activity is None:
+        st.rerun()
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="activity"):
+        st.html(progress_bar(bench) or "<span></span>")
+        st.button("Cancel", key="cancel", on_click=state.action(jobs.cancel), args=[bench])
+
+
+def render(bench: Bench) -> None:
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="strip"):
+        st.html(_figures(bench))
+        for label, step, history, keys in (
+            ("Undo", actions.undo, bench.past, "Ctrl+Z"),
+            ("Redo", actions.redo, bench.future, "Ctrl+Shift+Z"),
+        ):
+            name = label.lower()
+            st.button(
+                "",
+                name,
+                f"{label} ({keys})",
+                step,
+                type="tertiary",
+                icon=f":material/{name}:",
+                disabled=not history,
+                shortcut=keys,
+            )
+        with st.container(horizontal=True, horizontal_alignment="right", wrap=False, width=330, key="controls"):
+            if bench.activity:
+                _activity(bench)
+            else:
+                settings.popover(bench)
+                st.button(
+                    "Run", "run", None, actions.run, type="primary", icon=":material/play_arrow:", shortcut="Ctrl+Enter"
+                )

@@ -1,0 +1,1 @@
+"""Plotly figures. Each function takes results and returns a figure."""

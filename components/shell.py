@@ -1,0 +1,156 @@
+"""What every page stands in: the theme, the model that the link names, the strip and the notice."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import streamlit as st
+
+import core
+
+from . import actions, launch, navigation, state, text
+from .graph.cache import graph_key
+from .graph.selection import Selection
+from .panels import strip
+from .work import jobs, opening, store
+from .work.bench import Bench
+
+HERE = Path(__file__).parent
+
+
+def resume(key: str) -> Bench:
+    """Open saved work, if this server may read its files."""
+    bench = opening.find(key)
+    work = bench.work if bench else opening.saved_work(key)
+    if not launch.permits(work.model):
+        raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
+    if bench is None:
+        with st.spinner("Reading the model…"):
+            bench = opening.open_path(Path(work.model))
+    return bench
+
+
+def _find_bench(wanted: bool) -> Bench | None:
+    """The tab's own, else the link's, else the command line's, else the latest if the page needs one."""
+    session = state.session()
+    if key := session.bench.store.key if session.bench else st.query_params.get("work"):
+        return resume(key)
+    if launch.has_model():
+        with st.spinner("Reading the model…"):
+            return launch.named_bench()
+    latest = (found.key for found, work in store.recent() if launch.permits(work.model) and Path(work.model).exists())
+    return resume(key) if wanted and (key := next(latest, None)) else None
+
+
+def _attach(bench: Bench) -> None:
+    session = state.session()
+    arriving = session.bench is not bench or not session.view.graph
+    session.take(bench)
+    bench.refresh()
+    if not all(launch.permits(spec.path) for spec in (bench.work.inputs, bench.work.holdout) if spec):
+        bench.configure(inputs=core.InputSpec(), holdout=None)
+        state.tell(
+            "warn", "The saved inputs lie outside the folder that this server uses. Choose others on the Inputs page."
+        )
+    if arriving:
+        jobs.ensure_ranges(bench)
+        jobs.device_search()
+    if st.query_params.get("work") != bench.store.key:
+        st.query_params["work"] = bench.store.key
+    view = session.view
+    if view.graph != graph_key(bench):
+        view.graph, view.selection = graph_key(bench), Selection()
+        view.focus = view.reveal = view.excerpt = None
+
+
+def _react(bench: Bench) -> None:
+    """Show a job's result where the user expects it."""
+    session = state.session()
+    outcome, view = bench.outcome, session.view
+    if outcome is None or outcome is session.seen:
+        return
+    session.seen = outcome
+    if outcome.message:
+        state.tell(outcome.tone, outcome.message, outcome.nodes)
+    if outcome.kind == "open":
+        bench.outcome = None
+    elif outcome.tone == "good" and outcome.kind == "compare":
+        view.panel, view.run = "Result", None
+    elif outcome.tone == "good" and outcome.kind == "blame":
+        view.panel, view.colouring = "Blame", "Blame"
+    elif outcome.kind == "tune":
+        view.point = None
+
+
+def _notice() -> None:
+    session = state.session()
+    notice = session.notice
+    if notice is None and session.bench and session.bench.save_problem:
+        notice = state.Notice("bad", session.bench.save_problem)
+    if notice is None:
+        return
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key=f"notice_{notice.tone}"):
+        st.html(text.tag("div.hw.notice", notice.message, role="alert" if notice.tone == "bad" else "status"))
+        if notice.nodes and session.page in ("graph", "nodes"):
+            st.button("Show", key="notice_show", on_click=actions.select, args=[Selection(notice.nodes)], size="small")
+        st.button(
+            "",
+            key="dismiss",
+            icon=":material/close:",
+            type="tertiary",
+            on_click=state.action(lambda: None),
+            help="Dismiss",
+        )
+
+
+def switch(page: str) -> None:
+    session = state.session()
+    session.page = page  # The notice goes along.
+    st.switch_page(navigation.script(page), query_params={"work": session.bench.store.key} if session.bench else None)
+
+
+@contextmanager
+def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
+    """A page that may have no model. Whatever goes wrong in it becomes one message."""
+    navigation.ensure_routed()
+    st.set_page_config(f"{name.title()} · Halfwise", str(HERE / "icon.svg"), "wide")
+    st.logo(str(HERE / "logo.svg"), size="large")
+    st.html(HERE / "style.css")
+    session = state.session()
+    if session.goto:
+        target, session.goto = session.goto, None
+        switch(target)
+    if session.page != name:
+        session.page, session.notice = name, None
+    # These stand whether or not they hold anything: an element that appears above the graph would remount it.
+    top, body, bottom = st.container(key="top"), st.container(key=f"page_{name}"), st.container(key="bottom")
+    try:
+        with top:
+            bench = _find_bench(wanted)
+            if bench:
+                _attach(bench)
+                _react(bench)
+    except Exception as error:
+        bench = session.bench = None
+        st.query_params.pop("work", None)
+        session.notice = session.notice or state.Notice("bad", state.explain(error))
+    if bench is None and wanted:
+        switch("open")
+    try:
+        with top:
+            if bench and name != "open":
+                strip.render(bench)
+        with body:
+            yield bench
+    except Exception as error:
+        with body:
+            text.show(text.note("bad", state.explain(error)))
+    with bottom:
+        _notice()
+
+
+@contextmanager
+def page(name: str) -> Iterator[Bench]:
+    """A page about the open model. With none to be found, the Open page takes its place."""
+    with frame(name, wanted=True):
+        yield state.bench()

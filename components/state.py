@@ -1,0 +1,114 @@
+"""The one typed session state: what a tab looks at. What is worth keeping lives in the bench."""
+
+import functools
+import logging
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, ParamSpec
+
+import streamlit as st
+
+import core
+
+from .graph.outline import Excerpt
+from .graph.selection import Selection
+from .work.bench import Bench, Outcome
+
+P = ParamSpec("P")
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Notice:
+    tone: str
+    message: str
+    nodes: tuple[str, ...] = ()  # It offers to select these.
+
+
+@dataclass
+class View:
+    """Starts anew with each model."""
+
+    graph: str = ""  # The graph that the selection and the excerpt refer to.
+    selection: Selection = field(default_factory=Selection)
+    focus: str | None = None  # The selected node that the inspector shows.
+    reveal: tuple[str, str] | None = None  # A node to scroll to, and a token that makes it happen once.
+    excerpt: Excerpt | None = None
+    colouring: str = "Intent"
+    converted: bool = False
+    shapes: bool = False
+    panel: str = "Node"
+    run: int | None = None  # The run that the Runs page shows; None follows the plan.
+    point: int | None = None  # The chosen point of the frontier.
+
+
+@dataclass
+class Session:
+    bench: Bench | None = None
+    view: View = field(default_factory=View)
+    page: str = ""
+    goto: str | None = None  # A callback cannot switch pages, so it asks for it here.
+    notice: Notice | None = None
+    seen: Outcome | None = None
+    acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
+
+    def take(self, bench: Bench) -> None:
+        if self.bench is None or self.bench.store.key != bench.store.key:
+            self.view = View()
+            # What ended before this tab came is old news, unless it is about the opening.
+            self.seen = None if bench.outcome and bench.outcome.kind == "open" else bench.outcome
+        self.bench = bench
+
+
+def session() -> Session:
+    if "halfwise" not in st.session_state:
+        st.session_state["halfwise"] = Session()
+    return st.session_state["halfwise"]
+
+
+def bench() -> Bench:
+    current = session().bench
+    if current is None:
+        raise core.InputError("No model is open. Choose one on the Open page.")
+    return current
+
+
+def tell(tone: str, message: str, nodes: tuple[str, ...] = ()) -> None:
+    session().notice = Notice(tone, message, nodes)
+
+
+def explain(error: Exception) -> str:
+    """One message for the page. The traceback of a defect goes to the server's log."""
+    if isinstance(error, core.HalfwiseError):
+        return str(error)
+    if isinstance(error, OSError):
+        return (
+            f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. "
+            "Check the path, its permissions and the free space."
+        )
+    _log.error("Unexpected error", exc_info=error)
+    return (
+        f"Halfwise met an unexpected {type(error).__name__}. Your work is saved; "
+        "reload the page. The server's log has the details."
+    )
+
+
+def action(callback: Callable[P, Any]) -> Callable[P, None]:
+    """A widget's callback. It replaces the last notice, and a failure becomes the next one."""
+
+    @functools.wraps(callback)
+    def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
+        session().notice = None
+        try:
+            callback(*args, **kwargs)
+        except Exception as error:
+            tell("bad", explain(error))
+
+    return guarded
+
+
+def showing(key: str, value: object) -> str:
+    """Make the widget with this key show `value`, which another control or tab may have changed."""
+    if key not in st.session_state or st.session_state[key] != value:
+        st.session_state[key] = value
+    return key

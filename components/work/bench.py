@@ -1,0 +1,245 @@
+"""One model's live work. All tabs that show the model share one bench, and every change is saved at once."""
+
+import functools
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import core
+
+from .records import Choice, Run, Saved, SavedBlame, SavedRanges, SavedTuning, Work, now
+from .store import Store, short_hash
+from .verdict import judged
+
+UNDO_DEPTH = 200
+
+
+@dataclass(frozen=True)
+class Activity:
+    """The job that the worker is doing for this bench."""
+
+    kind: str
+    task: core.Task
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """How a job ended, or anything else that happened while no page was looking."""
+
+    kind: str
+    tone: Literal["good", "info", "warn", "bad"]
+    message: str = ""
+    nodes: tuple[str, ...] = ()  # Those that it changed.
+
+
+def inputs_key(spec: core.InputSpec) -> str:
+    """Changes when the inputs do, files included."""
+    stamps = []
+    if spec.path:
+        path = Path(spec.path)
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+    return short_hash(repr((spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, stamps)))
+
+
+class Bench:
+    plan: core.Plan
+    summary: core.Summary
+
+    def __init__(self, model: core.Model, store: Store, work: Work) -> None:
+        """`work` stands in where the store holds none."""
+        self.model, self.store, self.work = model, store, work
+        self.lock = threading.RLock()
+        self.activity: Activity | None = None
+        self.outcome: Outcome | None = None
+        self.save_problem: str | None = None
+        self.past: list[Choice] = []
+        self.future: list[Choice] = []
+        self.blame = store.read("blame.json", SavedBlame)
+        self.tuning = store.read("tuning.json", SavedTuning)
+        self._ranges = store.read("ranges.json", SavedRanges)
+        self._runs: dict[int, Run | None] = {}
+        self._stamp = store.stamp("work.json")
+        self._take(store.read("work.json", Work) or work)
+        self.refresh()
+
+    # What is known.
+
+    @property
+    def ranges(self) -> core.Ranges | None:
+        """Activation ranges on the current inputs, synthetic ones too."""
+        return self._ranges.ranges if self._ranges and self._ranges.inputs == self.inputs else None
+
+    @property
+    def synthetic(self) -> bool:
+        return self.work.inputs.path is None
+
+    @property
+    def runs(self) -> list[Run]:
+        """The oldest first."""
+        return [run for _, run in sorted(self._runs.items()) if run]
+
+    def is_current(self, measured: Run | SavedBlame) -> bool:
+        return measured.digest == self.plan.digest and measured.inputs == self.inputs
+
+    def current_run(self) -> Run | None:
+        """The latest run of this very plan on these inputs."""
+        return next((run for run in reversed(self.runs) if self.is_current(run)), None)
+
+    def shown_run(self) -> Run | None:
+        """The current run, or else the latest, which is stale."""
+        return self.current_run() or next(reversed(self.runs), None)
+
+    def verdict(self, run: Run) -> core.Comparison:
+        return judged(run.comparison, self.work.bounds)
+
+    def plan_of(self, run: Run) -> core.Plan:
+        return core.parse_plan(self.model, self.store.plan_text(run.plan))
+
+    # Changes.
+
+    def edit(self, **fields: Any) -> None:
+        """Change `dtype`, `io`, `opset` or `overrides`. A replayed plan is resolved anew."""
+        with self.changing():
+            self._choose(self.work.choice.model_copy(update={**fields, "locked": None}))
+
+    def replay(self, text: str | bytes) -> None:
+        """Take a locked plan exactly as it is recorded."""
+        plan = core.parse_plan(self.model, text)
+        with self.changing():
+            self._choose(Choice.of(plan, locked=self.store.keep_plan(plan.to_json())))
+
+    def restore(self, text: str | bytes) -> None:
+        """Go back to a plan: live where its overrides still give the same model, else as a replay."""
+        plan = core.parse_plan(self.model, text)
+        with self.changing():
+            if self._resolve(Choice.of(plan)).digest == plan.digest:
+                self._choose(Choice.of(plan))
+            else:
+                self.replay(text)
+
+    def undo(self) -> bool:
+        return self._travel(self.past, self.future)
+
+    def redo(self) -> bool:
+        return self._travel(self.future, self.past)
+
+    def configure(self, **fields: Any) -> None:
+        """Change settings: any field of `Work` but the choice."""
+        with self.changing():
+            self._take(self.work.model_copy(update=fields))
+            self._save_work()
+
+    def keep_ranges(self, ranges: SavedRanges) -> None:
+        with self.changing():
+            self._ranges = ranges
+            self._take(self.work)
+            self._save("ranges.json", ranges)
+
+    def keep_blame(self, blame: SavedBlame) -> None:
+        self.blame = blame
+        self._save("blame.json", blame)
+
+    def keep_tuning(self, tuning: SavedTuning) -> None:
+        self.tuning = tuning
+        self._save("tuning.json", tuning)
+
+    def keep_run(self, plan: core.Plan, inputs: str, comparison: core.Comparison, origin: Any) -> None:
+        text, summary = plan.to_json(), core.summarise(plan)
+        with self.changing():
+            run = Run(
+                number=max(self._runs, default=0) + 1,
+                origin=origin,
+                inputs=inputs,
+                plan=short_hash(text),
+                digest=plan.digest,
+                dtype=plan.dtype,
+                overrides=len(plan.overrides),
+                summary=summary,
+                comparison=comparison,
+            )
+            self._runs = {**self._runs, run.number: run}
+            with self._saving():
+                self.store.keep_plan(text)
+                self.store.write(f"runs/{run.number}.json", run)
+
+    # Keeping in step with the disk, which another server may share.
+
+    def refresh(self) -> None:
+        with self.lock:
+            stamp = self.store.stamp("work.json")
+            if stamp != self._stamp:
+                self._stamp = stamp
+                self._take(self.store.read("work.json", Work) or self.work)
+            new = {
+                number: self.store.read_run(number) for number in self.store.run_numbers() if number not in self._runs
+            }
+            self._runs = {**self._runs, **new}
+
+    @contextmanager
+    def changing(self) -> Iterator[None]:
+        """Hold the work, as it is on disk, against other tabs and servers."""
+        with self.lock, ExitStack() as held:
+            with self._saving():
+                held.enter_context(self.store.lock)
+            self.refresh()
+            yield
+
+    @contextmanager
+    def _saving(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self.save_problem = (
+                f"Your work is not being saved: {self.store.folder} cannot be written ({error.strerror}). "
+                "It stays here until the server stops. Free some space, or download the plan on the Export page."
+            )
+
+    def _save(self, name: str, record: Saved) -> None:
+        with self._saving():
+            self.store.write(name, record)
+            self.save_problem = None
+
+    def _save_work(self) -> None:
+        self.work = self.work.model_copy(update={"time": now()})
+        self._save("work.json", self.work)
+        self._stamp = self.store.stamp("work.json")
+
+    def _resolve(self, choice: Choice) -> core.Plan:
+        if choice.locked:
+            return core.parse_plan(self.model, self.store.plan_text(choice.locked))
+        # An edit reuses what the guards found; resolving from the model would look again.
+        resolve = self.plan.edit if hasattr(self, "plan") else functools.partial(core.resolve, self.model)
+        ranges = None if self.synthetic else self.ranges
+        return resolve(dtype=choice.dtype, io=choice.io, opset=choice.opset, overrides=choice.overrides, ranges=ranges)
+
+    def _take(self, work: Work) -> None:
+        before = self.work
+        try:
+            self.work, self.inputs = work, inputs_key(work.inputs)
+            plan = self._resolve(work.choice)
+            self.plan, self.summary = plan, core.summarise(plan)
+        except Exception:
+            self.work, self.inputs = before, inputs_key(before.inputs)
+            raise
+
+    def _choose(self, choice: Choice) -> None:
+        before = self.work.choice
+        if choice != before:
+            self._take(self.work.model_copy(update={"choice": choice}))
+            self.past, self.future = [*self.past[-UNDO_DEPTH:], before], []
+            self._save_work()
+
+    def _travel(self, source: list[Choice], target: list[Choice]) -> bool:
+        with self.changing():
+            if not source:
+                return False
+            before = self.work.choice
+            self._take(self.work.model_copy(update={"choice": source[-1]}))
+            source.pop()
+            target.append(before)
+            self._save_work()
+            return True

@@ -1,0 +1,131 @@
+"""A bench's jobs in the worker process. A result is saved when it arrives, whether or not a page is open."""
+
+import atexit
+import functools
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import core
+
+from . import edits
+from .bench import Activity, Bench, Outcome
+from .records import SavedBlame, SavedRanges, SavedTuning
+
+TITLES = {
+    "ranges": "Measuring ranges",
+    "compare": "Running",
+    "blame": "Finding the cause",
+    "tune": "Tuning",
+    "convert": "Exporting",
+}
+_log = logging.getLogger(__name__)
+
+
+@functools.cache
+def worker() -> core.Worker:
+    """The server's one worker."""
+    started = core.Worker()
+    atexit.register(started.close)
+    return started
+
+
+@functools.cache
+def device_search() -> core.Task:
+    """Started once a server; `device_search.cache_clear()` looks again."""
+    return worker().submit(core.Job(kind="devices"))
+
+
+def _start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome | None], **options: Any) -> core.Task:
+    """`keep(result, plan, inputs key)` stores the result, and may say how it went."""
+    with bench.lock:
+        if bench.activity:
+            raise core.InputError(f"{TITLES[bench.activity.kind]} is under way. Wait for it, or cancel it.")
+        plan, inputs, work = bench.plan, bench.inputs, bench.work
+        settings = {"inputs": work.inputs, "device": work.device, "max_error": work.bounds, "latency": work.latency}
+        job = core.Job(kind=kind, model=str(bench.model.path), plan=plan.to_json(), **{**settings, **options})
+        task = worker().submit(job)
+        bench.activity = Activity(kind, task)
+
+    def finish(task: core.Task) -> None:
+        try:
+            outcome = keep(task.result(), plan, inputs) or Outcome(kind, "good")
+        except core.Cancelled:
+            outcome = Outcome(kind, "info", f"{TITLES[kind]} was cancelled.")
+        except core.HalfwiseError as error:
+            outcome = Outcome(kind, "bad", f"{TITLES[kind]} failed. {error}")
+        except Exception as error:
+            _log.exception("A result could not be kept")
+            outcome = Outcome(kind, "bad", f"The result could not be kept ({error}). Try again.")
+        with bench.lock:
+            if bench.activity and bench.activity.task is task:
+                bench.outcome, bench.activity = outcome, None
+
+    task.on_done(finish)
+    return task
+
+
+def cancel(bench: Bench) -> None:
+    if activity := bench.activity:
+        activity.task.cancel()
+
+
+def abandon(bench: Bench) -> None:
+    """Cancel without waiting or a word, to make way for another job."""
+    with bench.lock:
+        activity, bench.activity = bench.activity, None
+    if activity:
+        activity.task.cancel()
+
+
+def measure_ranges(bench: Bench) -> None:
+    def keep(ranges: core.Ranges, plan: core.Plan, inputs: str) -> Outcome | None:
+        with bench.lock:
+            if inputs != bench.inputs:
+                return None
+            before = bench.plan
+            bench.keep_ranges(SavedRanges(inputs=inputs, ranges=ranges))
+            moved = tuple(edits.moved(before, bench.plan))
+        nodes = f"{len(moved):,} node{'s' * (len(moved) > 1)}"
+        words = f"The activation ranges on your inputs changed the precision of {nodes}."
+        return Outcome("ranges", "good", words, moved) if moved else None
+
+    _start(bench, "ranges", keep)
+
+
+def ensure_ranges(bench: Bench) -> None:
+    """Real inputs inform the plan, so they are measured without being asked for."""
+    with bench.lock:
+        if not bench.synthetic and bench.ranges is None and not bench.activity:
+            measure_ranges(bench)
+
+
+def run(bench: Bench, *, profile: bool = False) -> None:
+    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> None:
+        bench.keep_run(plan, inputs, comparison, "compare")
+
+    _start(bench, "compare", keep, profile=profile, latency=bench.work.latency or profile)
+
+
+def blame(bench: Bench) -> None:
+    def keep(found: core.Blame, plan: core.Plan, inputs: str) -> None:
+        bench.keep_blame(SavedBlame(inputs=inputs, digest=plan.digest, blame=found))
+        if not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs):
+            bench.keep_run(plan, inputs, found.comparison, "blame")
+
+    _start(bench, "blame", keep)
+
+
+def tune(bench: Bench, budget: float | None) -> None:
+    bounds = bench.work.bounds
+
+    def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> None:
+        bench.keep_tuning(SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
+        bench.keep_run(core.parse_plan(bench.model, tuning.plan_json), inputs, tuning.comparison, "tune")
+
+    _start(bench, "tune", keep, holdout=bench.work.holdout, budget=budget)
+
+
+def convert(bench: Bench, path: Path, then: Callable[[core.Export, core.Plan], Outcome | None]) -> core.Task:
+    return _start(bench, "convert", lambda export, plan, _: then(export, plan), output=str(path))

@@ -1,0 +1,131 @@
+"""Where models and inputs come from: samples, uploads and Hugging Face."""
+
+import hashlib
+import json
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import onnx
+from google.protobuf.message import DecodeError, Message
+
+import core
+
+from .store import data_folder, write_whole
+
+SAMPLES = Path(__file__).resolve().parents[2] / "sample_models"
+Files = Mapping[str, bytes | memoryview]
+
+
+@dataclass(frozen=True)
+class Sample:
+    folder: Path
+    title: str
+    description: str
+    order: int
+
+
+def samples() -> list[Sample]:
+    cards = {path.parent: json.loads(path.read_text(encoding="utf-8")) for path in SAMPLES.glob("*/sample.json")}
+    found = [Sample(folder, card["title"], card["description"], card["order"]) for folder, card in cards.items()]
+    return sorted(found, key=lambda sample: sample.order)
+
+
+def _tensors(message: Message) -> Iterator[Any]:
+    pending: list[Any] = [message]
+    while pending:
+        item = pending.pop()
+        if isinstance(item, onnx.TensorProto):
+            yield item
+        elif not isinstance(item, onnx.ValueInfoProto):
+            for field, value in item.ListFields():
+                if field.message_type is not None:
+                    pending.extend(value if field.is_repeated else [value])
+
+
+def data_locations(path: Path) -> set[str]:
+    """The external data that a model names within its own folder. Opening the model reports what else is wrong."""
+    try:
+        model = onnx.load_model(path, format="protobuf", load_external_data=False)
+    except (DecodeError, OSError):
+        return set()
+    named = {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
+    return {name for name in named if (path.parent / name).resolve().is_relative_to(path.parent.resolve())}
+
+
+def _keep(files: Files) -> tuple[Path, list[Path]]:
+    """Uploads live with the saved work, under their content's hash, so the same upload finds the same files."""
+    digest = hashlib.sha256()
+    for name in sorted(files):
+        digest.update(name.encode(errors="replace"))
+        digest.update(files[name])
+    folder = data_folder() / "uploads" / digest.hexdigest()[:16]
+    paths = [folder / (PurePosixPath(name.replace("\\", "/")).name.lstrip(".") or "file") for name in files]
+    for path, data in zip(paths, files.values()):
+        if not path.exists():
+            write_whole(path, data)
+    return folder, paths
+
+
+def keep_model(files: Files) -> Path:
+    """Store one uploaded model with its external data, and return its path."""
+    if len(files) > 1 and sum(name.lower().endswith(".onnx") for name in files) != 1:
+        raise core.InputError("Upload exactly one .onnx file, together with its external data if it has any.")
+    folder, paths = _keep(files)
+    if len(paths) == 1:
+        return paths[0]
+    model = next(path for path in paths if path.suffix.lower() == ".onnx")
+    # A browser drops folder names, so data that the model expects in a subfolder is moved there.
+    for location in data_locations(model):
+        wanted = folder / location
+        if not wanted.exists() and (folder / wanted.name).is_file():
+            wanted.parent.mkdir(parents=True, exist_ok=True)
+            (folder / wanted.name).replace(wanted)
+    return model
+
+
+def keep_inputs(files: Files) -> Path:
+    """Store uploaded inputs: one file, or the folder of several."""
+    folder, paths = _keep(files)
+    return paths[0] if len(paths) == 1 else folder
+
+
+def download(repo: str, file: str) -> Path:
+    """Fetch a model and its external data from Hugging Face. This is the app's only outside request."""
+    import huggingface_hub
+    from huggingface_hub import errors
+
+    repo, file = repo.strip().strip("/"), file.strip().strip("/")
+    if not repo or not file or ".." in PurePosixPath(file.replace("\\", "/")).parts:
+        raise core.InputError(
+            "Name a repository, such as Xenova/all-MiniLM-L6-v2, and a file, such as onnx/model.onnx."
+        )
+
+    def fetch(name: str) -> Path:
+        try:
+            huggingface_hub.utils.validate_repo_id(repo)
+            # Real files, not the cache's links: external data must lie in the model's own folder.
+            return Path(huggingface_hub.hf_hub_download(repo, name, local_dir=data_folder() / "hub" / repo))
+        except errors.HFValidationError as error:
+            raise core.InputError(f"'{repo}' is not a repository name. Write it as owner/name.") from error
+        except errors.RemoteEntryNotFoundError as error:
+            raise core.InputError(
+                f"{repo} has no file {name}. Copy the path from the repository's Files tab."
+            ) from error
+        except errors.RepositoryNotFoundError as error:
+            raise core.InputError(
+                f"{repo} does not exist, or is private or gated. "
+                "Check the name, or set HF_TOKEN and start Halfwise again."
+            ) from error
+        except Exception as error:
+            cause = str(error).strip().partition("\n")[0]
+            raise core.InputError(
+                f"{name} could not be fetched from {repo} ({cause}). Check the names and the connection, "
+                "or download the file yourself and open it by its path."
+            ) from error
+
+    model = fetch(file)
+    for location in sorted(data_locations(model)):
+        fetch((PurePosixPath(file).parent / location).as_posix())
+    return model

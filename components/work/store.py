@@ -1,0 +1,117 @@
+"""Saved work on disk. Every file is replaced whole, so a kill in mid-write leaves the one before."""
+
+import hashlib
+import json
+import os
+import re
+import uuid
+from pathlib import Path
+from typing import TypeVar
+
+import platformdirs
+from filelock import FileLock
+
+import core
+
+from .records import FORMAT, Run, Saved, Work
+
+S = TypeVar("S", bound=Saved)
+_KEY = re.compile(r"[0-9a-f]{16}")
+
+
+def data_folder() -> Path:
+    chosen = os.environ.get("HALFWISE_DATA_DIR")
+    return Path(chosen or platformdirs.user_data_dir("halfwise", appauthor=False)).resolve()
+
+
+def short_hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+
+
+def write_whole(path: Path, data: bytes | memoryview) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+class Store:
+    """The folder of one model's work. Hold `lock` from reading a file to writing it back."""
+
+    def __init__(self, key: str) -> None:
+        if not _KEY.fullmatch(key):
+            raise core.InputError("This link names no saved work. Choose a model on the Open page.")
+        self.key = key
+        self.folder = data_folder() / "work" / key
+        self.lock = FileLock(self.folder / ".lock")
+
+    @classmethod
+    def of(cls, model: core.Model) -> "Store":
+        """Work belongs to a model's content, so it follows a file that moves."""
+        return cls(short_hash(f"{model.fingerprint} {model.weights_hash}"))
+
+    def read(self, name: str, kind: type[S]) -> S | None:
+        """None for a file that is missing or damaged. A newer format is refused, so that it is not overwritten."""
+        path = self.folder / name
+        try:
+            fields = json.loads(path.read_bytes())
+            if fields["format"] <= FORMAT:
+                return kind.model_validate(fields)
+        except (OSError, ValueError, KeyError, TypeError, core.InputError):
+            return None
+        raise core.InputError(
+            f"{path} was saved by a newer Halfwise (format {fields['format']}; this one reads {FORMAT}). "
+            "Upgrade Halfwise to open it. The file is untouched."
+        )
+
+    def write(self, name: str, record: Saved) -> None:
+        write_whole(self.folder / name, record.model_dump_json().encode())
+
+    def stamp(self, name: str) -> tuple[int, int, int] | None:
+        """Changes whenever the file is replaced."""
+        try:
+            status = (self.folder / name).stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def set_aside(self, name: str) -> Path:
+        return (self.folder / name).replace(self.folder / f"{name}.{uuid.uuid4().hex[:6]}.damaged")
+
+    def keep_plan(self, text: str) -> str:
+        name = short_hash(text)
+        write_whole(self.folder / "plans" / f"{name}.json", text.encode())
+        return name
+
+    def plan_text(self, name: str) -> bytes:
+        path = self.folder / "plans" / f"{name}.json"
+        try:
+            return path.read_bytes()
+        except OSError as error:
+            raise core.InputError(f"The saved plan {path} cannot be read. Choose another run.") from error
+
+    def run_numbers(self) -> list[int]:
+        return sorted(int(path.stem) for path in self.folder.glob("runs/*.json") if path.stem.isdecimal())
+
+    def read_run(self, number: int) -> Run | None:
+        return self.read(f"runs/{number}.json", Run)
+
+
+def recent() -> list[tuple[Store, Work]]:
+    """All saved work that this version can read, the latest first."""
+    found = []
+    for path in data_folder().glob("work/*/work.json"):
+        try:
+            store = Store(path.parent.name)
+            work = store.read(path.name, Work)
+        except core.InputError:
+            continue
+        if work:
+            found.append((store, work))
+    return sorted(found, key=lambda pair: pair[1].time, reverse=True)

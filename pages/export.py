@@ -1,0 +1,10 @@
+"""Take the work away: the model, its locked plan, the command that reproduces it, and a report."""
+
+from components import shell
+from components.panels import export
+
+with shell.page("export") as bench:
+    export.standing(bench)
+    export.downloads(bench)
+    export.to_path(bench)
+    export.command(bench)

@@ -1,0 +1,15 @@
+"""The graph, with all that is needed to override, run and see the result beside it."""
+
+import streamlit as st
+
+from components import shell, state
+from components.graph import toolbar, viewer
+from components.graph.colouring import COLOURINGS
+from components.panels import side
+
+with shell.page("graph") as bench, st.container(horizontal=True, wrap=False, key="split"):
+    with st.container(key="stage"):
+        toolbar.render(bench)
+        viewer.render(bench, COLOURINGS[state.session().view.colouring](bench))
+    with st.container(key="side"):
+        side.render(bench, ("Node", "Result", "Blame", "Overrides"))

@@ -1,0 +1,15 @@
+"""The data that the model is measured on, and a locked plan to start from."""
+
+import streamlit as st
+
+from components import shell
+from components.panels import inputs
+
+with shell.page("inputs") as bench:
+    left, right = st.columns([3, 2], gap="medium")
+    with left:
+        inputs.choose(bench)
+    with right:
+        inputs.interface(bench)
+        inputs.holdout(bench)
+        inputs.locked_plan()

@@ -1,0 +1,12 @@
+"""The plan as a table. It shares the graph's selection."""
+
+import streamlit as st
+
+from components import shell
+from components.panels import node_table, side
+
+with shell.page("nodes") as bench, st.container(horizontal=True, wrap=False, key="split"):
+    with st.container(key="stage"):
+        node_table.render(bench)
+    with st.container(key="side"):
+        side.render(bench, ("Node", "Overrides"))
