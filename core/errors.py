@@ -12,6 +12,14 @@ class InputError(HalfwiseError):
 class DeviceError(HalfwiseError):
     """The device or the runtime failed. Exit status 3."""
 
+    @classmethod
+    def unforeseen(cls, error: Exception) -> "DeviceError":
+        """For a front end that must show any error as one message."""
+        if isinstance(error, MemoryError):
+            return cls("Out of memory. Use a smaller batch or shorter inputs, or a machine with more memory.")
+        cause = " ".join(str(error).split())[:500]
+        return cls(f"Halfwise met an unexpected {type(error).__name__}: {cause}. Please report it, with the model.")
+
 
 class Cancelled(HalfwiseError):
     """The caller cancelled the work before it had a result."""

@@ -48,10 +48,3 @@ def brief(error: BaseException | str) -> str:
     text = re.sub(r"\[ONNXRuntimeError\] : \d+ : \w+ : ", "", " ".join(str(error).split()))
     text = re.sub(r"\S+\.(?:cc|h|cpp):\d+ (?:(?:[\w:<>*&~, ]+)\(.*?\)(?: const)?(?: \[with .*?\])? )?", "", text)
     return (text[:500] or type(error).__name__).rstrip(". ")
-
-
-def unexpected(error: BaseException) -> str:
-    """The message for an error that Halfwise did not foresee."""
-    if out_of_memory(error):
-        return "Out of memory. Use a smaller batch or shorter inputs, or a machine with more memory."
-    return f"Halfwise met an unexpected {type(error).__name__}: {brief(error)}. Please report it, with the model if you can."

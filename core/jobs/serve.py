@@ -9,8 +9,7 @@ import threading
 import traceback
 from typing import Any
 
-from .. import runtime
-from ..errors import HalfwiseError
+from ..errors import DeviceError, HalfwiseError
 from ..progress import Progress
 from .job import Job, result_type, run_job
 
@@ -46,4 +45,4 @@ def main() -> None:
             send(error=kind.__name__, message=str(error))
         except Exception as error:
             traceback.print_exc()
-            send(error="DeviceError", message=runtime.unexpected(error))
+            send(error="DeviceError", message=str(DeviceError.unforeseen(error)))

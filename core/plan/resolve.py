@@ -80,7 +80,7 @@ class Rules:
         """What the user should know before trusting a plan that lowers these nodes."""
         graph, holds = self.graph, self.holds
         defied = [(index, hold.reason) for index, hold in holds.nodes.items() if index in low]
-        warnings = self._listing(f"The plan defies a guard by running in {self.low.name}", sorted(defied))
+        warnings = self._listing(f"Against a guard, {self.low.name} is used for", sorted(defied))
         if io_low:
             ports = [name for name in {**graph.inputs, **graph.outputs} if name in holds.values]
             warnings += [

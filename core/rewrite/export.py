@@ -25,6 +25,7 @@ class Export(Record):
     path: str
     data_path: str | None  # Beside the model, where the source has external data or the export passes 2 GB.
     size_bytes: int
+    casts: int = 0  # That the conversion added.
     notes: tuple[str, ...] = ()  # Checks that could not be made.
 
 
@@ -69,7 +70,8 @@ def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Expo
         with atomic(target) as (stream,):
             write_inline(proto, graph.weights, stream, step)
     written = sum(file.stat().st_size for file in (target, data) if file)
-    return Export(path=str(target), data_path=str(data) if data else None, size_bytes=written, notes=notes)
+    casts = sum(node.op == "Cast" and node.id not in rules_of(plan).graph.index_of for node in graph.nodes)
+    return Export(path=str(target), data_path=str(data) if data else None, size_bytes=written, casts=casts, notes=notes)
 
 
 def _check(graph: Graph, plan: Plan) -> tuple[str, ...]:

@@ -57,3 +57,4 @@ class Tuning(Record):
     self_error: dict[str, float]  # How far fp32 differs from itself when the runtime optimises it.
     evaluations: int
     stopped: Literal["finished", "budget", "cancelled"]
+    warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured.

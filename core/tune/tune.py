@@ -70,9 +70,12 @@ def tune(
     try:
         search.evaluate(space.start, "Measuring the plan as it is")
         if search.passing() and space.free:
-            search.run(lambda _: True)
-            if not unseen.accepts(search.passing()[0]):
-                search.run(unseen.accepts)
+            search.run()
+            found = search.passing()[0]
+            if (checked := unseen.check(found.choice)) and not checked.passed:
+                # The holdout is that much harder, so the inputs must do that much better.
+                harder = search.load(checked).max() / (search.load(found.comparison).max() or 1)
+                search.run(unseen.accepts, 1 / harder if 1 < harder < 100 else 1)
     except _OutOfTime:
         stopped = "budget"
     except Cancelled:
@@ -97,8 +100,9 @@ def tune(
         holdout=checked,
         frontier=_frontier(search, best, unseen),
         self_error=self_error,
-        evaluations=bench.evaluations + search.quick_evaluations + len(unseen.results) + 1,
+        evaluations=bench.evaluations + len(search.sensitivity.loads) + len(unseen.results) + 1,
         stopped=stopped,
+        warnings=result.warnings,
     )
 
 
@@ -144,8 +148,8 @@ def fastest(space: Space, bench: Bench, target: Target, finalists: list[Trial]) 
 
 
 def _as_plan(search: Search, choice: Choice) -> Plan:
-    # Later entries are the halves of earlier ones, and say more.
-    alone = {index: (error, len(group)) for group, error in search.alone.items() for index in group}
+    # Later entries are parts of earlier ones, and say more.
+    alone = {index: (error, len(group)) for group, error in search.sensitivity.errors.items() for index in group}
     space, ends = search.space, search.space.ends(choice)
 
     def why(index: int) -> str:

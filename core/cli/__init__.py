@@ -1,0 +1,26 @@
+"""The `halfwise` command. It uses the public API alone, and imports none of it until a command runs."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from .. import DeviceError, HalfwiseError
+from .commands import app
+from .output import fail
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Returns the exit status: 0 done, 1 the bound was not met, 2 bad input, 3 the device or the runtime failed."""
+    arguments = list(sys.argv[1:] if arguments is None else arguments)
+    as_json = "--json" in arguments
+    try:
+        return app(arguments or ["--help"], prog_name="halfwise", standalone_mode=False) or 0
+    except typer.TyperException as error:
+        context = getattr(error, "ctx", None)
+        advice = f"See `{context.command_path if context else 'halfwise'} --help`."
+        return fail(f"{error.format_message().rstrip('.')}. {advice}", 2, as_json)
+    except HalfwiseError as error:
+        return fail(str(error), 3 if isinstance(error, DeviceError) else 2, as_json)
+    except Exception as error:
+        return fail(str(DeviceError.unforeseen(error)), 3, as_json)

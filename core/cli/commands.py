@@ -1,0 +1,170 @@
+"""The commands and their options. Each imports its work only when it runs, which keeps --help quick."""
+
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Exit, Option, Typer
+
+from .. import __version__
+from . import options as o
+
+app = Typer(
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"halfwise {__version__}")
+        raise Exit
+
+
+@app.callback()
+def halfwise(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_print_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Mixed precision for ONNX models, with a reason for every node."""
+
+
+@app.command()
+def ui(
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An fp32 ONNX model to open.")] = None,
+    inputs: o.InputsPath = None,
+    plan: Annotated[Path | None, Option(metavar="F", help="A locked plan to start from.")] = None,
+    port: Annotated[
+        int | None, Option(metavar="N", min=1, max=65535, help="[default: the first free one from 8501]")
+    ] = None,
+    host: Annotated[str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, give --root.")] = "127.0.0.1",
+    root: Annotated[Path | None, Option(metavar="FOLDER", help="Confine the paths typed in the app to this.")] = None,
+    browser: Annotated[bool, Option(help="Open a browser, if there is a screen.")] = True,
+) -> int:
+    """Open the workbench in a browser."""
+    from .ui import run
+
+    return run(model, inputs, plan, port, host, root, browser)
+
+
+@app.command()
+def convert(
+    model: o.ModelPath,
+    output: o.Output,
+    plan: o.PlanPath = None,
+    dtype: o.DType = None,
+    io: o.IO = None,
+    opset: o.Opset = None,
+    always: o.Always = None,
+    follow: o.Follow = None,
+    never: o.Never = None,
+    inputs: o.InputsPath = None,
+    save_plan: o.SavePlan = None,
+    report: o.Report = None,
+    as_json: o.Json = False,
+) -> int:
+    """Write the mixed-precision model."""
+    from .convert import run
+
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    return run(model, options, inputs, output, save_plan, report, as_json)
+
+
+@app.command()
+def compare(
+    model: o.ModelPath,
+    mixed: Annotated[Path | None, Option(metavar="OTHER.onnx", help="Measure this file in place of a plan.")] = None,
+    plan: o.PlanPath = None,
+    dtype: o.DType = None,
+    io: o.IO = None,
+    opset: o.Opset = None,
+    always: o.Always = None,
+    follow: o.Follow = None,
+    never: o.Never = None,
+    inputs: o.InputsPath = None,
+    shapes: o.Shapes = None,
+    ranges: o.Ranges = None,
+    seed: o.Seed = 0,
+    samples: o.Samples = 1,
+    device: o.Device = "auto",
+    max_error: o.MaxError = None,
+    latency: Annotated[bool | None, Option(help="Time both models.  [default: on a GPU]")] = None,
+    profile: Annotated[
+        bool | None, Option(help="Time each node, and check its placement.  [default: on a GPU]")
+    ] = None,
+    report: o.Report = None,
+    as_json: o.Json = False,
+) -> int:
+    """Measure error and latency against fp32."""
+    from .compare import run
+
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    data = o.InputOptions(inputs, shapes, ranges, seed, samples)
+    return run(model, options, mixed, data, device, max_error or [], latency, profile, report, as_json)
+
+
+@app.command()
+def blame(
+    model: o.ModelPath,
+    plan: o.PlanPath = None,
+    dtype: o.DType = None,
+    io: o.IO = None,
+    opset: o.Opset = None,
+    always: o.Always = None,
+    follow: o.Follow = None,
+    never: o.Never = None,
+    inputs: o.InputsPath = None,
+    shapes: o.Shapes = None,
+    ranges: o.Ranges = None,
+    seed: o.Seed = 0,
+    samples: o.Samples = 1,
+    device: o.Device = "auto",
+    as_json: o.Json = False,
+) -> int:
+    """Name the nodes that cause the error."""
+    from .blame import run
+
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    return run(model, options, o.InputOptions(inputs, shapes, ranges, seed, samples), device, as_json)
+
+
+@app.command()
+def tune(
+    model: o.ModelPath,
+    max_error: o.RequiredMaxError,
+    output: o.Output,
+    plan: o.PlanPath = None,
+    dtype: o.DType = None,
+    io: o.IO = None,
+    opset: o.Opset = None,
+    always: o.Always = None,
+    follow: o.Follow = None,
+    never: o.Never = None,
+    inputs: o.InputsPath = None,
+    holdout: Annotated[Path | None, Option(metavar="F", help="Other inputs that the plan must pass too.")] = None,
+    shapes: o.Shapes = None,
+    ranges: o.Ranges = None,
+    seed: o.Seed = 0,
+    samples: o.Samples = 1,
+    device: o.Device = "auto",
+    budget: Annotated[float | None, Option(metavar="SECONDS", help="Then take the best plan so far.")] = None,
+    save_plan: o.SavePlan = None,
+    report: o.Report = None,
+    as_json: o.Json = False,
+) -> int:
+    """Find the cheapest plan within an error bound."""
+    from .tune import run
+
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    data = o.InputOptions(inputs, shapes, ranges, seed, samples)
+    return run(model, options, data, holdout, device, max_error, budget, output, save_plan, report, as_json)
+
+
+@app.command()
+def doctor(as_json: o.Json = False) -> int:
+    """List versions and devices, and try the samples on each."""
+    from .doctor import run
+
+    return run(as_json)

@@ -1,0 +1,85 @@
+"""Prints results and messages. Text from a model stays text: no markup is read, and no control code passes."""
+
+import contextlib
+import json
+import math
+import re
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+from .. import Progress
+
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_QUIET_SECONDS = 5
+
+
+def plain(text: str) -> str:
+    text = _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return text.encode(encoding, "backslashreplace").decode(encoding)
+
+
+def say(text: str = "") -> None:
+    print(plain(text))
+
+
+def warn(messages: Iterable[str], label: str = "warning") -> None:
+    for message in messages:
+        print(f"{label}: {plain(message)}", file=sys.stderr)
+
+
+def fail(message: str, status: int, as_json: bool) -> int:
+    if as_json:
+        print_json({"error": message})
+    else:
+        warn([message], "error")
+    return status
+
+
+def print_json(value: dict[str, Any]) -> None:
+    def strict(item: Any) -> Any:
+        if isinstance(item, dict):
+            return {key: strict(inner) for key, inner in item.items()}
+        if isinstance(item, list | tuple):
+            return [strict(inner) for inner in item]
+        return None if isinstance(item, float) and not math.isfinite(item) else item
+
+    print(json.dumps(strict(value), indent=2, allow_nan=False))
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
+    """Columns with nothing in them are left out. Nothing is cut or wrapped, so an id can be copied."""
+    cells = [[plain(cell) for cell in row] for row in (header, *rows)]
+    widths = {at: max(map(len, column)) for at, column in enumerate(zip(*cells)) if any(column[1:])}
+    for row in cells:
+        print("  " + "  ".join(row[at].ljust(width) for at, width in widths.items()).rstrip())
+
+
+@contextlib.contextmanager
+def progress_bar() -> Iterator[Progress]:
+    """A bar on a terminal, and in a log a line every few seconds."""
+    if not sys.stderr.isatty():
+        last = time.monotonic()
+
+        def log(fraction: float, message: str) -> None:
+            nonlocal last
+            if time.monotonic() - last > _QUIET_SECONDS:
+                last = time.monotonic()
+                print(f"{fraction:4.0%} {plain(message)}", file=sys.stderr)
+
+        yield Progress(log)
+        return
+
+    import rich.console
+    import rich.progress
+
+    columns = (
+        rich.progress.BarColumn(20),
+        rich.progress.TimeElapsedColumn(),
+        rich.progress.TextColumn("{task.description}", markup=False),
+    )
+    with rich.progress.Progress(*columns, console=rich.console.Console(stderr=True), transient=True) as bar:
+        task = bar.add_task("Starting", total=1)
+        yield Progress(lambda fraction, message: bar.update(task, completed=fraction, description=plain(message)))

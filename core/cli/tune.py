@@ -1,0 +1,89 @@
+"""halfwise tune"""
+
+import contextlib
+import signal
+import threading
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from .. import Bounds, Cancelled, Progress, load_inputs, open_model, parse_plan, tune
+from .files import check_targets, export
+from .options import InputOptions, PlanOptions
+from .output import print_json, progress_bar, say, table, warn
+from .setup import inputs_for, plan_for
+from .views import comparison_json, error_text, show_comparison, show_export
+
+
+@contextlib.contextmanager
+def _ctrl_c_cancels(progress: Progress) -> Iterator[None]:
+    """The first Ctrl-C ends the search with its best plan; a second ends the command."""
+
+    def cancel(*_: object) -> None:
+        progress.cancel()
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    before = signal.signal(signal.SIGINT, cancel)
+    try:
+        yield
+    except Cancelled:
+        raise KeyboardInterrupt from None
+    finally:
+        signal.signal(signal.SIGINT, before)
+
+
+def run(
+    path: Path,
+    options: PlanOptions,
+    data: InputOptions,
+    holdout_path: Path | None,
+    device: str,
+    max_error: list[str],
+    budget: float | None,
+    output: Path,
+    save_plan: Path | None,
+    report: Path | None,
+    as_json: bool,
+) -> int:
+    bounds, model = Bounds.parse(max_error), open_model(path)
+    check_targets(model, (output, save_plan, report), [data.path, holdout_path])
+    check_targets(model, (output, report), [options.file])
+    inputs, holdout = inputs_for(model, data), load_inputs(model, holdout_path) if holdout_path else None
+    with progress_bar() as progress, _ctrl_c_cancels(progress):
+        start, said = plan_for(model, options, None, progress)  # The search measures the ranges itself.
+        result = tune(start, inputs, bounds, holdout=holdout, device=device, budget=budget, progress=progress)
+    plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
+    warnings = [text for text in said if text not in start.warnings] + list(result.warnings)
+    if result.met:
+        facts, notes = export(plan, result.comparison, output, save_plan, report, Progress())
+        warnings += notes
+    warn(warnings)
+    warn(result.comparison.notes, "note")
+    if as_json:
+        details = result.model_dump(
+            exclude={"plan_json": True, "comparison": True, "frontier": {"__all__": {"plan_json"}}}
+        )
+        unseen = result.holdout and comparison_json(result.holdout)
+        print_json(comparison_json(result.comparison) | details | facts | {"holdout": unseen, "warnings": warnings})
+        return int(not result.met)
+
+    say(f"{result.message} It took {result.evaluations} evaluations.")
+    show_comparison(result.comparison)
+    if result.holdout:
+        show_comparison(result.holdout, "Error on the holdout")
+    say("The frontier; give a point's error as --max-error to choose it. Cost is an estimate, and fp32's is 100%:")
+    table(
+        ("error", "cost", "heavy low", ""),
+        [
+            (error_text(point.error), f"{point.cost:.0%}", str(point.heavy_low), "passes" * point.passed)
+            for point in result.frontier
+        ],
+    )
+    if result.met:
+        show_export(facts, plan)
+    else:
+        say("No model was written.")
+    return int(not result.met)

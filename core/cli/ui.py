@@ -1,0 +1,78 @@
+"""halfwise ui"""
+
+import ipaddress
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+from .. import InputError, load_inputs, load_plan, open_model
+
+APP = Path(__file__).parents[2] / "app.py"
+_FIRST_PORT = 8501
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
+
+
+def _free_port(host: str, wanted: int | None) -> int:
+    cause = None
+    for port in [wanted] if wanted else range(_FIRST_PORT, _FIRST_PORT + 100):
+        try:
+            socket.create_server((host, port), family=socket.AF_INET6 if ":" in host else socket.AF_INET).close()
+        except OSError as error:
+            cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        else:
+            return port
+    raise InputError(
+        f"Cannot listen on {host}, port {wanted or _FIRST_PORT}: {cause}. Choose another --port or --host."
+    )
+
+
+def run(
+    model: Path | None,
+    inputs: Path | None,
+    plan: Path | None,
+    port: int | None,
+    host: str,
+    root: Path | None,
+    browser: bool,
+) -> int:
+    if not _is_loopback(host) and root is None:
+        raise InputError(
+            f"On {host}, anyone who reaches the app could read and write this user's files. Name the one folder "
+            "that it may use with --root, or keep it on loopback and forward the port with ssh."
+        )
+    if root and not root.is_dir():
+        raise InputError(f"--root {root} is not a folder. Name one that exists.")
+    if model:
+        opened = open_model(model)
+        if inputs:
+            load_inputs(opened, inputs)
+        if plan:
+            load_plan(opened, plan)
+    elif inputs or plan:
+        raise InputError("--inputs and --plan belong to a model. Name the MODEL too.")
+
+    has_screen = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
+    # The other settings are in .streamlit/config.toml, beside the app. These hold whatever the environment says.
+    settings = [
+        f"--server.address={host}",
+        f"--server.port={_free_port(host, port)}",
+        f"--server.headless={not (browser and has_screen)}",
+        "--browser.gatherUsageStats=false",
+    ]
+    if _is_loopback(host):  # Against a web page that points its own name at this machine.
+        settings += [f"--server.allowedHosts={name}" for name in dict.fromkeys((host, "localhost", "127.0.0.1"))]
+    arguments = [str(model.absolute())] if model else []
+    for flag, path in (("--inputs", inputs), ("--plan", plan), ("--root", root)):
+        arguments += [flag, str(path.absolute())] if path else []
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP), *settings, "--", *arguments]
+    if sys.platform == "win32":
+        return subprocess.call(command)
+    os.execv(sys.executable, command)

@@ -1,0 +1,124 @@
+"""Results as a person reads them, and as JSON."""
+
+import math
+from collections import defaultdict
+from typing import Any
+
+from .. import Comparison, Latency, OutputError, Plan, Profile
+from .output import say, table
+
+_SHOWN = 8
+_PLOT_DATA = {"reference_values", "mixed_values"}
+
+
+def error_text(error: float) -> str:
+    return f"{error:.2e}" if math.isfinite(error) else "broken"
+
+
+def _size(count: int) -> str:
+    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"
+
+
+def show_export(facts: dict[str, Any], plan: Plan) -> None:
+    beside = f" and {facts['data']}" if facts["data"] else ""
+    say(
+        f"Wrote {facts['output']}{beside}: {_size(facts['size_bytes'])}, {facts['size_bytes'] / facts['source_bytes']:.0%} of fp32."
+    )
+    say(
+        f"In {plan.dtype}: {facts['heavy_low']} of {facts['heavy']} heavy nodes, and {facts['nodes_low']:,} of "
+        f"{facts['nodes']:,} float nodes in all. Casts added: {facts['casts']:,}."
+    )
+    held = defaultdict(list)
+    for node, decision in plan.nodes.items():
+        if decision.colour == "never":
+            held[decision.reason_code].append((node, decision.reason))
+    if held:
+        say("Kept in fp32 (--save-plan has every node's reason):")
+        rows = [(code, f"{len(nodes):,}", ": ".join(nodes[0])) for code, nodes in held.items()]
+        table(("why", "nodes", "the first of them"), rows)
+
+
+def _verdict(output: OutputError) -> str:
+    if output.shape_changed:
+        return "FAIL: the shape changed"
+    if output.non_finite:
+        return "FAIL: NaN or Inf"
+    if output.passed is False and output.bound is not None:
+        return f"FAIL: over {output.bound:g}"
+    return f"within {output.bound:g}" if output.passed else ""
+
+
+def show_comparison(result: Comparison, title: str = "Error against fp32") -> None:
+    def number(value: float | None, form: str) -> str:
+        return "" if value is None or not math.isfinite(value) else format(value, form)
+
+    inputs = f"{result.samples} {'synthetic ' * result.synthetic}sample{'s' * (result.samples != 1)}"
+    say(f"{title}, {result.source}, on {inputs}:")
+    table(
+        ("output", "error", "emulated", "metric", "max abs", "cosine", "SNR dB", "non-finite", "top-1", ""),
+        [
+            (
+                name,
+                error_text(output.error),
+                "" if output.emulated_error is None else error_text(output.emulated_error),
+                output.metric,
+                number(output.max_abs, ".3g"),
+                number(output.cosine, ".6f"),
+                number(output.snr_db, ".1f"),
+                f"{output.non_finite:,}",
+                number(output.top1_agreement, ".1%"),
+                _verdict(output),
+            )
+            for name, output in result.outputs.items()
+        ],
+    )
+    if result.latency:
+        _show_latency(result.latency)
+    if result.profile:
+        _show_profile(result.profile)
+
+
+def speedup_text(latency: Latency) -> str:
+    return f"{latency.speedup:.2f}x, {latency.verdict} (95% interval {latency.interval[0]:.2f} to {latency.interval[1]:.2f})"
+
+
+def _show_latency(latency: Latency) -> None:
+    say(
+        f"Latency in ms, measured on {latency.device}, {'in alternating rounds' if latency.alternated else 'one model after the other'}:"
+    )
+    table(
+        ("model", "median", "p90", "p99", "with copies"),
+        [
+            (name, *(f"{ms:.3f}" for ms in (times.median, times.p90, times.p99, times.end_to_end)))
+            for name, times in (
+                ("fp32 (TF32 on)" if latency.on_gpu else "fp32", latency.fp32),
+                ("mixed", latency.mixed),
+            )
+        ],
+    )
+    say(f"Speed-up: {speedup_text(latency)}.")
+
+
+def _show_profile(profile: Profile) -> None:
+    before, after = profile.fp32.by_op, profile.mixed.by_op
+    say(
+        f"Time by op in ms, profiled on {profile.device}. Casts take {profile.mixed.cast_share:.0%} of the mixed model's:"
+    )
+    ops = sorted({*before, *after}, key=lambda op: -max(before.get(op, 0), after.get(op, 0)))[:_SHOWN]
+    table(("op", "fp32", "mixed"), [(op, f"{before.get(op, 0):.3f}", f"{after.get(op, 0):.3f}") for op in ops])
+    if profile.deviations:
+        say(f"Not run as planned: {len(profile.deviations):,} (--json lists all).")
+        table(
+            ("node", "planned", "ran"),
+            [(item.node_id, item.planned, item.actual) for item in profile.deviations[:_SHOWN]],
+        )
+
+
+def comparison_json(result: Comparison) -> dict[str, Any]:
+    """`latency_ms` is a GPU's alone. A CPU's times, if they were asked for, are under `latency`."""
+    data = result.model_dump(
+        exclude={"outputs": {"__all__": _PLOT_DATA}, "latency": {"fp32": {"samples"}, "mixed": {"samples"}}}
+    )
+    times = result.latency if result.latency and result.latency.on_gpu else None
+    data["worst_error"] = data.pop("error")  # At the top, "error" means that the command failed.
+    return data | {"latency_ms": times and {"fp32": times.fp32.median, "mixed": times.mixed.median}}

@@ -1,0 +1,52 @@
+"""What each group adds to the error, and the order in which raising groups to fp32 pays best."""
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+
+from ..measure.bench import Bench, Candidate
+from ..measure.results import OutputError
+from ..progress import Progress
+from .space import Space
+
+Group = tuple[int, ...]
+BROKEN = 1e12  # Stands for an infinite load, so that sums and ratios stay numbers.
+
+
+class Sensitivity:
+    """A *load* is (error / bound) squared, for each guiding output. Small errors add in quadrature, so loads add."""
+
+    def __init__(self, space: Space, guides: Mapping[str, float], ignored: Collection[str]) -> None:
+        self.space, self.guides, self.ignored = space, guides, ignored
+        self.loads: dict[Group, np.ndarray] = {}
+        self.errors: dict[Group, float] = {}  # Of each group, low by itself.
+
+    def load(self, errors: Mapping[str, OutputError]) -> np.ndarray:
+        return np.minimum([errors[name].error / bound for name, bound in self.guides.items()], math.sqrt(BROKEN)) ** 2
+
+    def measure(self, bench: Bench, group: Group, progress: Progress) -> None:
+        errors = bench.errors(Candidate.of_plan(self.space.base, group, keep_io=True), progress)
+        broken = any(error.error == math.inf and name not in self.ignored for name, error in errors.items())
+        self.errors[group] = math.inf if broken else max(errors[name].error for name in self.guides)
+        self.loads[group] = np.full(len(self.guides), BROKEN) if broken else self.load(errors)
+
+    def order(self, groups: Sequence[Group]) -> list[Group]:
+        """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""
+        space, left, order = self.space, list(groups), []
+        ends = space.ends(frozenset().union(*groups))
+        price = {group: space.costs.change(ends, group) for group in groups}
+        loads = np.array([self.loads[group] for group in groups])
+        while left:
+            gains = loads[:, loads.sum(axis=0).argmax()] / [max(price[group], 1e-9) for group in left]
+            group = left.pop(at := int(gains.argmax()))
+            loads = np.delete(loads, at, axis=0)
+            order.append(group)
+            ends.difference_update(group)
+            near = space.neighbours(group)
+            price.update((other, space.costs.change(ends, other)) for other in left if not near.isdisjoint(other))
+        return order
+
+    def predictions(self, order: Sequence[Group], floor: np.ndarray) -> np.ndarray:
+        """The worst output's load once the first 0, 1, 2 … groups are raised."""
+        return np.cumsum([floor, *(self.loads[group] for group in reversed(order))], axis=0)[::-1].max(axis=1)
