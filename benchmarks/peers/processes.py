@@ -1,6 +1,7 @@
 """Run scripts in any environment, through scripts/launch.py, and collect how each ended."""
 
 import json
+import os
 import signal
 import subprocess
 import tempfile
@@ -45,12 +46,19 @@ def cause(stderr: str) -> str:
 
 def run_all(python: Path, commands: Sequence[Command], timeout: int, preload: Sequence[str] = ()) -> list[Finished]:
     """Run the commands in turn. With `preload` they share those imports, and their costs mean nothing."""
+    # pip compiled the peers' bytecode. An editable Halfwise must be free to cache its own, or it compiles in every run.
+    variables = {name: value for name, value in os.environ.items() if name != "PYTHONDONTWRITEBYTECODE"}
     with tempfile.TemporaryDirectory() as folder:
         logs = [(Path(folder, f"{index}.out"), Path(folder, f"{index}.err")) for index in range(len(commands))]
         jobs = [{"argv": command, "stdout": out, "stderr": err} for command, (out, err) in zip(commands, logs)]
         request = json.dumps({"jobs": jobs, "timeout": timeout, "preload": preload}, default=str)
         launcher = subprocess.run(
-            [python, "-P", SCRIPTS / "launch.py"], input=request, capture_output=True, text=True, cwd=folder
+            [python, "-P", SCRIPTS / "launch.py"],
+            input=request,
+            capture_output=True,
+            text=True,
+            cwd=folder,
+            env=variables,
         )
         if launcher.returncode:
             raise RuntimeError(f"{python} could not start its jobs:\n{launcher.stderr}")

@@ -13,7 +13,7 @@ from .processes import SCRIPTS, Command
 
 HALFWISE_PYTHON = Path(sys.executable)
 HALFWISE_SCRIPT = Path(sysconfig.get_path("scripts")) / "halfwise"
-HALFWISE_IMPORTS = ("onnx", "onnx_ir", "onnx_shape_inference", "onnxruntime", "pydantic", "typer")
+HALFWISE_IMPORTS = ("onnx", "onnxruntime", "pydantic", "typer")
 
 PRINT_VERSIONS = "import importlib.metadata as m, json, sys; print(json.dumps({p: m.version(p) for p in sys.argv[1:]}))"
 

@@ -18,8 +18,8 @@ SAFE_WEIGHT = "benign_w"
 RULE = (
     "A case passes when the ONNX checker accepts the result, onnxruntime loads it with default optimisation, its "
     f"inputs and outputs are unchanged, the node that reads `{SAFE_WEIGHT}` is low, and in emulation each output's "
-    f"largest error is within {TOLERANCE:.0%} of its largest value. Structural cases come with no data; numeric ones "
-    "come with their inputs, for the tools that take any."
+    f"largest error is within {TOLERANCE:.0%} of its largest value (integers must match). Structural cases come with "
+    "no data; numeric ones come with their inputs, for the tools that take any."
 )
 
 
@@ -97,7 +97,9 @@ def _safe_node_is_low(original: Json, converted: Json) -> bool:
 def _inaccuracy(output: Json) -> str | None:
     if output["shape_changed"]:
         return "changes shape"
-    if output["non_finite"] or output["max_abs"] is None:
+    if output["metric"] == "mismatch_share":
+        return f"differs in {output['error']:.0%} of its elements" if output["error"] else None
+    if output["non_finite"]:
         return "has NaN or Inf"
     if output["max_abs"] > TOLERANCE * output["reference_peak"]:
         return f"is off by {output['max_abs']:.3g}, where its largest value is {output['reference_peak']:.3g}"
