@@ -5,15 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = {
-    "open": "folder_open",
-    "inputs": "input",
-    "graph": "account_tree",
-    "nodes": "table_rows",
-    "runs": "monitoring",
-    "tune": "tune",
-    "export": "download",
-}
+PAGES = ("open", "inputs", "graph", "nodes", "runs", "tune", "export")
 
 
 def script(page: str) -> Path:
@@ -23,7 +15,8 @@ def script(page: str) -> Path:
 def route() -> st.Page:
     """Declare the pages, and return the one that the address names."""
     st.session_state["routed"] = True
-    pages = [st.Page(script(name), title=name.title(), icon=f":material/{icon}:") for name, icon in PAGES.items()]
+    # No icons: Streamlit would fetch a page's icon from Google, for the browser's tab.
+    pages = [st.Page(script(name), title=name.title()) for name in PAGES]
     start = st.Page(script("start"), title="Halfwise", default=True, visibility="hidden")
     return st.navigation([start, *pages], position="top")
 

@@ -54,7 +54,6 @@ def _attach(bench: Bench) -> None:
         )
     if arriving:
         jobs.ensure_ranges(bench)
-        jobs.device_search()
     if st.query_params.get("work") != bench.store.key:
         st.query_params["work"] = bench.store.key
     view = session.view
@@ -110,6 +109,14 @@ def switch(page: str) -> None:
 
 
 @contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        text.show(text.note("bad", state.explain(error)))
+
+
+@contextmanager
 def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     """A page that may have no model. Whatever goes wrong in it becomes one message."""
     navigation.ensure_routed()
@@ -123,7 +130,7 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     if session.page != name:
         session.page, session.notice = name, None
     # These stand whether or not they hold anything: an element that appears above the graph would remount it.
-    top, body, bottom = st.container(key="top"), st.container(key=f"page_{name}"), st.container(key="bottom")
+    top, body, bottom = st.container(key="top" if wanted else "no_strip"), st.container(key=f"page_{name}"), st.container(key="bottom")
     try:
         with top:
             bench = _find_bench(wanted)
@@ -136,17 +143,15 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
         session.notice = session.notice or state.Notice("bad", state.explain(error))
     if bench is None and wanted:
         switch("open")
-    try:
-        with top:
-            if bench and name != "open":
-                strip.render(bench)
-        with body:
-            yield bench
-    except Exception as error:
-        with body:
-            text.show(text.note("bad", state.explain(error)))
+    with body, _explained():
+        yield bench
+    # The strip comes last, so that the browser draws the graph while the strip's figures are worked out.
+    with top, _explained():
+        if bench and name != "open":
+            strip.render(bench)
     with bottom:
         _notice()
+    jobs.device_search()  # It also starts the worker, ahead of the first run.
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any, ParamSpec
@@ -38,6 +39,7 @@ class View:
     converted: bool = False
     shapes: bool = False
     panel: str = "Node"
+    runs_tab: str = "Error"
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
     point: int | None = None  # The chosen point of the frontier.
 
@@ -51,6 +53,7 @@ class Session:
     notice: Notice | None = None
     seen: Outcome | None = None
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
+    generations: Counter[str] = field(default_factory=Counter)  # How often each bound widget was replaced.
 
     def take(self, bench: Bench) -> None:
         if self.bench is None or self.bench.store.key != bench.store.key:
@@ -105,10 +108,3 @@ def action(callback: Callable[P, Any]) -> Callable[P, None]:
             tell("bad", explain(error))
 
     return guarded
-
-
-def showing(key: str, value: object) -> str:
-    """Make the widget with this key show `value`, which another control or tab may have changed."""
-    if key not in st.session_state or st.session_state[key] != value:
-        st.session_state[key] = value
-    return key

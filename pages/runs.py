@@ -1,16 +1,16 @@
 """Every run in depth: its error, its speed, and how it stands against the others."""
 
-import streamlit as st
+from functools import partial
 
-from components import shell
+from components import bound, shell, state
 from components.panels import accuracy, history, result, speed
 
+TABS = {"Error": accuracy.render, "Speed": speed.render, "History": history.render}
+
 with shell.page("runs") as bench:
+    view = state.session().view
     if run := history.choose_run(bench):
-        tabs = st.tabs(["Error", "Speed", "History"], key="runs_tab", on_change="rerun")
-        for tab, panel in zip(tabs, (accuracy, speed, history)):
-            if tab.open:
-                with tab:
-                    panel.render(bench, run)
+        with bound.tabs("runs_tab", list(TABS), view.runs_tab, partial(setattr, view, "runs_tab")):
+            TABS[view.runs_tab](bench, run)
     else:
         result.invitation(bench)

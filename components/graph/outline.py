@@ -62,7 +62,8 @@ class Outline:
 
     def _shape_arithmetic(self, skeleton: onnx.ModelProto) -> set[int]:
         """Nodes that compute whole numbers from shapes and constants alone."""
-        whole, static = set(), {""}
+        whole: set[str] = set()
+        static = {""}
         for graph in graphs(skeleton.graph):
             described = (*graph.value_info, *graph.output)
             whole.update(value.name for value in described if value.type.tensor_type.elem_type in _WHOLE_NUMBERS)
@@ -105,7 +106,7 @@ class Outline:
         return Excerpt(0, max(0, min(start, len(self.drawn) - PART)))
 
     def path(self, scope: int) -> str:
-        labels = []
+        labels: list[str] = []
         while (parent := self.scopes[scope].parent) is not None:
             if self.scopes[scope].selector or not labels:
                 labels.append(self.scopes[scope].label)

@@ -1,11 +1,12 @@
 """The controls above the graph."""
 
 from collections import Counter
+from functools import partial
 
 import streamlit as st
 
-from .. import actions, state
-from ..state import action, showing
+from .. import actions, bound, state
+from ..state import action
 from ..work import jobs
 from ..work.bench import Bench
 from . import selection
@@ -15,11 +16,10 @@ from .colouring import COLOURINGS
 SCOPES_LISTED = 3000
 
 
-@action
-def _colour_by() -> None:
+def _colour_by(name: str) -> None:
     """A colouring that lacks its measurement starts it."""
     bench, view = state.bench(), state.session().view
-    view.colouring = st.session_state["colouring"]
+    view.colouring = name
     if COLOURINGS[view.colouring](bench).missing and not bench.activity:
         if view.colouring == "Blame":
             jobs.blame(bench)
@@ -43,15 +43,12 @@ def _pick(key: str) -> None:
         actions.select_matching(selector)
 
 
-@action
-def _toggle() -> None:
+def _show_shapes(shown: bool) -> None:
     view = state.session().view
-    view.converted = st.session_state["converted"]
-    if view.shapes != st.session_state["shapes"]:
-        view.shapes, view.excerpt = st.session_state["shapes"], None
-        outline = outline_of(state.bench(), view.shapes)
-        if view.focus and outline.stand_in(outline.index[view.focus]) not in outline.hidden:
-            actions.reveal(view.focus)
+    view.shapes, view.excerpt = shown, None
+    outline = outline_of(state.bench(), shown)
+    if view.focus and outline.stand_in(outline.index[view.focus]) not in outline.hidden:
+        actions.reveal(view.focus)
 
 
 def _pickers(bench: Bench) -> None:
@@ -68,13 +65,8 @@ def _pickers(bench: Bench) -> None:
 def render(bench: Bench) -> None:
     view = state.session().view
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="toolbar"):
-        st.segmented_control(
-            "Colour by",
-            list(COLOURINGS),
-            required=True,
-            key=showing("colouring", view.colouring),
-            on_change=_colour_by,
-            label_visibility="collapsed",
+        bound.segments(
+            "Colour by", "colouring", list(COLOURINGS), view.colouring, _colour_by, label_visibility="collapsed"
         )
         st.text_input(
             "Search nodes",
@@ -88,15 +80,6 @@ def render(bench: Bench) -> None:
         if picker.open:
             with picker:
                 _pickers(bench)
-        st.toggle(
-            "Casts",
-            key=showing("converted", view.converted),
-            on_change=_toggle,
-            help="Draw the converted graph, with the Casts that it adds.",
-        )
-        st.toggle(
-            "Shapes",
-            key=showing("shapes", view.shapes),
-            on_change=_toggle,
-            help="Also draw the integer arithmetic on shapes.",
-        )
+        about = "Draw the converted graph, with the Casts that it adds."
+        bound.toggle("Casts", "converted", view.converted, partial(setattr, view, "converted"), help=about)
+        bound.toggle("Shapes", "shapes", view.shapes, _show_shapes, help="Also draw the integer arithmetic on shapes.")

@@ -37,7 +37,9 @@ def figures(comparison: core.Comparison) -> pd.DataFrame:
 
 def _elements(comparison: core.Comparison) -> None:
     names = sorted(comparison.outputs, key=lambda name: -comparison.outputs[name].error)
-    name = st.selectbox("Output", names, width=360) if len(names) > 1 else names[0]
+    name = names[0]
+    if len(names) > 1:
+        name = st.selectbox("Output", names, format_func="Output: {}".format, width=360, label_visibility="collapsed")
     output = comparison.outputs[name]
     finite, sampled = len(error.finite_pairs(output)[0]), len(output.reference_values)
     if not finite:

@@ -5,10 +5,10 @@ import streamlit as st
 
 import core
 
-from .. import actions, state, text
+from .. import actions, bound, state, text
 from ..paging import paged
 from ..plots import base, speed, tradeoff
-from ..state import action, showing
+from ..state import action
 from ..text import count, quiet, tag
 from ..work.bench import Bench
 from ..work.records import Run
@@ -46,16 +46,7 @@ def choose_run(bench: Bench) -> Run | None:
     run = runs.get(state.session().view.run or 0, default)
     labels = {number: _label(bench, other) for number, other in runs.items()}
     with st.container(horizontal=True, vertical_alignment="center"):
-        # The labels are the options, so that one that changes is shown changed.
-        numbers = {label: number for number, label in labels.items()}
-        st.selectbox(
-            "Run",
-            numbers,
-            key=showing("shown_run", labels[run.number]),
-            on_change=lambda: _look_at(numbers[st.session_state["shown_run"]]),
-            label_visibility="collapsed",
-            width=480,
-        )
+        bound.selectbox("Run", "shown_run", labels, run.number, _look_at, label_visibility="collapsed", width=480)
         if run.digest != bench.plan.digest:
             _restore_button(bench, run, "restore_shown", "Restore its plan")
         text.show(tag("span.dim", text.ago(run.time), run.inputs != bench.inputs and ", on other inputs"))

@@ -26,12 +26,19 @@ CAUSES = {
     "override": "Your overrides",
     "tuned": "Kept by auto-tune",
     "no_kernel": "No CUDA kernel",
+    "quantised": "Quantised inputs",
     "schema": "Not legal at this opset",
     "unknown_type": "Unknown types",
     "unlisted_op": "Ops with no rule",
     "op_table": "Sensitive ops",
     "follow": "They follow fp32 inputs",
 }
+STEPS = tag(
+    "ol.steps",
+    tag("li", tag("b", "Run"), " measures this plan against fp32."),
+    tag("li", "If it fails, ", tag("b", "Blame"), " names the nodes and the fix."),
+    tag("li", tag("b", "Click a node"), " to see why it has its colour, and to override it. Shift-click adds more."),
+)
 
 
 def _chip(label: str, fill: str) -> Html:
@@ -146,18 +153,12 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
 
 def _overview(bench: Bench) -> None:
     plan = bench.plan
-    text.show(
-        tag(
-            "ol.steps",
-            tag("li", tag("b", "Run"), " measures this plan against fp32."),
-            tag("li", "If it fails, ", tag("b", "Blame"), " names the nodes and the fix."),
-            tag(
-                "li",
-                tag("b", "Click a node"),
-                " to see why it has its colour, and to override it. Shift-click adds more.",
-            ),
+    if state.session().page == "graph":
+        text.show(STEPS)
+    else:
+        text.show(
+            text.note("info", "Tick rows, or filter and press Select. The buttons above override them all at once.")
         )
-    )
     if bench.synthetic:
         text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
         st.button("Choose real inputs", "choose_inputs", None, actions.go, ["inputs"], size="small")

@@ -5,7 +5,7 @@ import streamlit as st
 
 import core
 
-from .. import actions, state, text
+from .. import actions, bound, palette, state, text
 from ..graph.colouring import peak_of
 from ..graph.selection import Selection
 from ..work.bench import Bench
@@ -22,7 +22,7 @@ def frame(bench: Bench) -> pd.DataFrame:
         "Op": [node.op_type for node, _ in nodes],
         "Colour": [decision.colour for _, decision in nodes],
         "Precision": [decision.precision for _, decision in nodes],
-        "Overridden": [node.id in overridden for node, _ in nodes],
+        "Override": ["◆" * (node.id in overridden) for node, _ in nodes],
     }
     if ranges:
         columns["Peak (synthetic)" if bench.synthetic else "Peak"] = [peak_of(ranges, node) for node, _ in nodes]
@@ -44,7 +44,7 @@ def filtered(table: pd.DataFrame, query: str, wanted: list[str]) -> pd.DataFrame
         table = table[table["Colour"].isin(colours)]
     if ("low" in wanted) != ("fp32" in wanted):
         table = table[(table["Precision"] == "fp32") == ("fp32" in wanted)]
-    return table[table["Overridden"]] if "overridden" in wanted else table
+    return table[table["Override"] != ""] if "overridden" in wanted else table
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -89,17 +89,17 @@ def render(bench: Bench) -> None:
         st.download_button(
             "CSV", lambda: as_csv(table), "nodes.csv", "text/csv", key="csv", on_click="ignore", size="medium"
         )
-    # Rows are reported by position, so another list of rows is another widget.
-    key, chosen = f"table_{short_hash(repr(ids))}", set(state.session().view.selection.ids)
+    chosen = set(state.session().view.selection.ids)
     rows = [row for row, node_id in enumerate(ids) if node_id in chosen]
-    if sorted(st.session_state.get(key, {"selection": {"rows": []}})["selection"]["rows"]) != rows:
-        st.session_state[key] = {"selection": {"rows": rows}}
-    number = st.column_config.NumberColumn
+    # Rows are reported by position, so another list of rows is another widget.
+    key = bound.key_for(f"table_{short_hash(repr(ids))}", lambda shown: sorted(shown["selection"]["rows"]) == rows)
+    number, chips = st.column_config.NumberColumn, st.column_config.MultiselectColumn
     with st.container(key="grid", height=600, border=False):
         st.dataframe(
             table,
             key=key,
             on_select=lambda: _select_rows(key, ids),
+            selection_default={"selection": {"rows": rows}},
             hide_index=True,
             height="stretch",
             row_height=28,
@@ -107,6 +107,10 @@ def render(bench: Bench) -> None:
             lazy=False,
             column_config={
                 "Node": st.column_config.TextColumn(width=min(380, 40 + 6 * max(map(len, ids), default=10))),
+                "Op": st.column_config.TextColumn(width=110),
+                "Colour": chips(options=list(palette.INTENT), color=list(palette.INTENT.values()), width=80),
+                "Precision": chips(options=["fp32", bench.plan.dtype], color=[palette.ORANGE, palette.BLUE], width=76),
+                "Override": st.column_config.TextColumn(width=70),
                 "Peak": number(format="%.4g", help="The largest activation that it reads or writes, in fp32."),
                 "Peak (synthetic)": number(format="%.4g"),
                 "Own error (emulated)": number(format="%.1e"),

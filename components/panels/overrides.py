@@ -1,14 +1,11 @@
 """The plan's overrides, as a list that can be edited."""
 
-import dataclasses
-
 import streamlit as st
 
 import core
 
-from .. import actions, state, text
+from .. import actions, bound, state, text
 from ..paging import paged
-from ..state import showing
 from ..text import count, quiet
 from ..work.bench import Bench
 
@@ -19,12 +16,8 @@ def _replace(old: core.Override, *new: core.Override) -> None:
     actions.edit("Override changed." if new else "Override removed.", overrides=tuple(listed))
 
 
-def _change(old: core.Override, at: int) -> None:
-    selector, colour = st.session_state[f"selector_{at}"], st.session_state[f"colour_{at}"]
-    if selector.strip():
-        _replace(old, dataclasses.replace(old, selector=selector, colour=colour, note="", tuned=False))
-    else:
-        _replace(old)
+def _change(old: core.Override, selector: str, colour: core.Colour) -> None:
+    _replace(old, *([core.Override(selector, colour)] if selector.strip() else []))
 
 
 def _add() -> None:
@@ -39,12 +32,24 @@ def _add() -> None:
 
 
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
-    edit = {"on_change": _change, "args": [override, at], "label_visibility": "collapsed"}
+    selector, colour = override.selector, override.colour
     with st.container(gap=None):
         with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
-            st.text_input(f"Selector {at + 1}", key=showing(f"selector_{at}", override.selector), **edit)
-            st.selectbox(
-                f"Colour {at + 1}", core.COLOURS, key=showing(f"colour_{at}", override.colour), width=96, **edit
+            bound.text_input(
+                f"Selector {at + 1}",
+                f"selector_{at}",
+                selector,
+                lambda new: _change(override, new, colour),
+                label_visibility="collapsed",
+            )
+            bound.selectbox(
+                f"Colour {at + 1}",
+                f"colour_{at}",
+                {name: name for name in core.COLOURS},
+                colour,
+                lambda new: _change(override, selector, new),
+                label_visibility="collapsed",
+                width=96,
             )
             st.button(
                 "",

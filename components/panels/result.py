@@ -22,7 +22,7 @@ def _failure(name: str, output: core.OutputError) -> list[object]:
         return [tag("code", name), " has another shape than in fp32."]
     if not math.isfinite(output.error):
         return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not."]
-    return [tag("code", name), f" is off by {text.error(output.error)}; its bound is {text.error(output.bound)}."]
+    return [tag("code", name), f" is off by {output.error:.3g}; its bound is {output.bound:g}."]
 
 
 def verdict(comparison: core.Comparison) -> Html:

@@ -1,14 +1,15 @@
 """The low type, the device and the error bounds."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import streamlit as st
 from onnx import defs
 
 import core
 
-from .. import actions, state, text
-from ..state import action, showing
+from .. import actions, bound, state, text
 from ..text import tag
 from ..work import jobs
 from ..work.bench import Bench
@@ -16,29 +17,19 @@ from ..work.bench import Bench
 OUTPUTS_LISTED = 100
 
 
-@action
-def _configure(field: str) -> None:
-    state.bench().configure(**{field: st.session_state[field]})
-
-
-def _edit_plan(field: str, done: str) -> None:
-    actions.edit(done, **{field: st.session_state[field]})
-
-
 def _parsed(typed: str) -> float:
     try:
-        bound = float(typed.removesuffix("%")) / (100 if typed.endswith("%") else 1)
+        value = float(typed.removesuffix("%")) / (100 if typed.endswith("%") else 1)
     except ValueError:
-        bound = math.nan
-    if not 0 <= bound < math.inf:
+        value = math.nan
+    if not 0 <= value < math.inf:
         raise core.InputError(f"'{typed}' is not an error bound. Write a number of 0 or more, such as 1e-3 or 0.1%.")
-    return bound
+    return value
 
 
-@action
-def _set_bound(key: str, output: str | None) -> None:
+def _set_bound(output: str | None, typed: str) -> None:
     bench = state.bench()
-    bounds, typed = bench.work.bounds, st.session_state[key].strip()
+    bounds, typed = bench.work.bounds, typed.strip()
     default, outputs = bounds.default, dict(bounds.outputs)
     if output is None:
         default = _parsed(typed) if typed else None
@@ -51,19 +42,19 @@ def _set_bound(key: str, output: str | None) -> None:
     bench.configure(bounds=core.Bounds(default=default, outputs=outputs))
 
 
-def _typed(bound: float | None) -> str:
-    return "" if bound is None else f"{bound:g}"
+def _typed(value: float | None) -> str:
+    return "" if value is None else f"{value:g}"
 
 
 def bounds(bench: Bench, place: str) -> None:
     """`place` keeps the widgets of the popover and of a page apart."""
-    current, key = bench.work.bounds, f"{place}_bound"
-    st.text_input(
+    current = bench.work.bounds
+    bound.text_input(
         "Error bound",
-        key=showing(key, _typed(current.default)),
+        f"{place}_bound",
+        _typed(current.default),
+        partial(_set_bound, None),
         placeholder="none",
-        on_change=_set_bound,
-        args=[key, None],
         help=(
             "Relative L2 error against fp32 on the worst sample: 0.01 is 1%. "
             "For an integer output, the share of elements that differ."
@@ -73,16 +64,15 @@ def bounds(bench: Bench, place: str) -> None:
         return
     with st.expander("A bound for each output", expanded=bool(current.outputs)):
         for at, port in enumerate(bench.model.outputs[:OUTPUTS_LISTED]):
-            key = f"{place}_bound_{at}"
             own = "ignore" if current.ignores(port.name) else _typed(current.outputs.get(port.name))
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 text.show(tag("code", text.tail(port.name, 30), title=port.name))
-                st.text_input(
+                bound.text_input(
                     f"Bound of output {at + 1}",
-                    key=showing(key, own),
+                    f"{place}_bound_{at}",
+                    own,
+                    partial(_set_bound, port.name),
                     placeholder="number or ignore",
-                    on_change=_set_bound,
-                    args=[key, port.name],
                     label_visibility="collapsed",
                     width=130,
                 )
@@ -96,7 +86,8 @@ def _await_devices() -> None:
 
 
 def _devices(bench: Bench) -> None:
-    search, found, problem = jobs.device_search(), (), None
+    search, problem = jobs.device_search(), None
+    found: tuple[core.Device, ...] = ()
     try:
         found = search.result() if search.done() else ()
     except core.HalfwiseError as error:
@@ -104,14 +95,7 @@ def _devices(bench: Bench) -> None:
     labels = {"auto": "auto: CUDA where it works, else emulation"}
     labels |= {device.name: f"{device.name}: {device.label}" for device in found if device.works}
     labels.setdefault(bench.work.device, bench.work.device + " (not available)" * search.done())
-    st.selectbox(
-        "Device",
-        labels,
-        format_func=labels.__getitem__,
-        key=showing("device", bench.work.device),
-        on_change=_configure,
-        args=["device"],
-    )
+    bound.selectbox("Device", "device", labels, bench.work.device, lambda device: bench.configure(device=device))
     missing = [device for device in found if not device.works]
     if not search.done():
         _await_devices()
@@ -121,48 +105,34 @@ def _devices(bench: Bench) -> None:
             *(text.quiet(tag("b", f"No {device.name}. "), device.problem) for device in missing),
         )
         st.button("Look again", on_click=jobs.device_search.cache_clear, size="small")
-    st.toggle(
-        "Also time both models", key=showing("latency", bench.work.latency), on_change=_configure, args=["latency"]
-    )
+    bound.toggle("Also time both models", "latency", bench.work.latency, lambda on: bench.configure(latency=on))
 
 
 def _plan_options(bench: Bench) -> None:
+    def editing(field: str, done: str) -> Callable[[object], None]:
+        return lambda value: actions.edit(done, **{field: value})
+
     plan, source = bench.plan, bench.model.opset
     with st.container(horizontal=True):
-        st.segmented_control(
-            "Low type",
-            ["fp16", "bf16"],
-            required=True,
-            key=showing("dtype", plan.dtype),
-            on_change=_edit_plan,
-            args=["dtype", "Low type changed."],
-        )
-        st.segmented_control(
+        bound.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, editing("dtype", "Low type changed."))
+        bound.segments(
             "Inputs and outputs",
+            "io",
             ["keep", "low"],
-            required=True,
-            format_func={"keep": "keep fp32", "low": "low"}.__getitem__,
-            key=showing("io", plan.io),
-            on_change=_edit_plan,
-            args=["io", "Interface changed."],
+            plan.io,
+            editing("io", "Interface changed."),
+            format_func={"keep": "keep fp32", "low": "low"}.get,
         )
     newer = sorted({*range(source + 1, defs.onnx_opset_version() + 1), *filter(None, [plan.opset])})
-    st.selectbox(
-        "Opset",
-        newer,
-        None,
-        key=showing("opset", plan.opset),
-        placeholder=f"{source}, as in the model",
-        on_change=_edit_plan,
-        args=["opset", "Opset changed."],
-        help="Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling.",
-    )
+    opsets = {None: f"{source}, as in the model", **{opset: str(opset) for opset in newer}}
+    about = "Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling."
+    bound.selectbox("Opset", "opset", opsets, plan.opset, editing("opset", "Opset changed."), help=about)
 
 
 def popover(bench: Bench) -> None:
     work = bench.work
-    bound = "no bound" if work.bounds.default is None else f"bound {work.bounds.default:g}"
-    label = f"{bench.plan.dtype} · {work.device.replace(':', ' ')} · {bound}"
+    limit = "no bound" if work.bounds.default is None else f"bound {work.bounds.default:g}"
+    label = f"{bench.plan.dtype} · {work.device.replace(':', ' ')} · {limit}"
     box = st.popover(label, icon=":material/settings:", key="settings", on_change="rerun")
     if box.open:
         with box, st.container(horizontal=True, width=680, gap="medium"):

@@ -1,10 +1,12 @@
 """The panel beside the graph and the table: the override buttons, and tabs."""
 
+from functools import partial
+
 import streamlit as st
 
 import core
 
-from .. import actions, state
+from .. import actions, bound, state
 from ..work.bench import Bench
 from . import blame, inspector, overrides, result
 
@@ -41,14 +43,9 @@ def _buttons(bench: Bench) -> None:
         )
 
 
-def _switch(key: str) -> None:
-    state.session().view.panel = st.session_state[key]
-
-
 def render(bench: Bench, names: tuple[str, ...]) -> None:
     _buttons(bench)
     session = state.session()
-    current, key = session.view.panel if session.view.panel in names else names[0], f"panel_{session.page}"
-    tabs = st.tabs(names, key=state.showing(key, current), on_change=_switch, args=[key])
-    with tabs[names.index(current)]:
+    current = session.view.panel if session.view.panel in names else names[0]
+    with bound.tabs(f"panel_{session.page}", names, current, partial(setattr, session.view, "panel")):
         PANELS[current](bench)

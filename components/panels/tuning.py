@@ -6,9 +6,9 @@ import streamlit as st
 
 import core
 
-from .. import actions, state, text
+from .. import actions, bound, state, text
 from ..plots import base, tradeoff
-from ..state import action, showing
+from ..state import action
 from ..text import count, quiet, tag
 from ..work import jobs
 from ..work.bench import Bench
@@ -22,7 +22,7 @@ STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": 
 def _start() -> None:
     bench = state.bench()
     bounds = bench.work.bounds
-    if bounds.default is None and all(bound is None for bound in bounds.outputs.values()):
+    if bounds.default is None and all(limit is None for limit in bounds.outputs.values()):
         raise core.InputError("The search needs an error bound. Type one, such as 0.001.")
     jobs.tune(bench, st.session_state["budget"])
 
@@ -96,7 +96,6 @@ def _outcome(bench: Bench, saved: SavedTuning) -> None:
         and text.note("warn", "This search used other inputs or bounds than the current ones."),
         text.note(
             "good" if tuning.met else "bad",
-            tag("b", "Bound met. " if tuning.met else "Bound not met. "),
             tuning.message,
         ),
         quiet(
@@ -135,13 +134,7 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
         for at, point in enumerate(frontier)
     ]
     with st.container(horizontal=True):
-        st.selectbox(
-            "Point",
-            labels,
-            key=showing("point", labels[chosen]),
-            on_change=lambda: _choose(labels.index(st.session_state["point"])),
-            label_visibility="collapsed",
-        )
+        bound.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
         st.button(
             "Apply this point",
             "apply_point",

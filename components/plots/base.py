@@ -19,7 +19,13 @@ def plain(name: str, length: int = 200) -> str:
 
 
 def figure(height: int, x: str | None = None, y: str | None = None) -> go.Figure:
-    axis = {"gridcolor": "#eceff3", "zeroline": False, "automargin": True, "exponentformat": "e"}
+    axis = {
+        "gridcolor": "#eceff3",
+        "zeroline": False,
+        "automargin": True,
+        "ticklabelstandoff": 3,
+        "exponentformat": "e",
+    }
     layout = {
         "template": "none",
         "height": height,

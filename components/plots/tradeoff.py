@@ -1,5 +1,6 @@
 """Error against what it buys: of the runs so far, and of the search's frontier."""
 
+import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,18 @@ class Point(NamedTuple):
     passed: bool | None
 
 
+def _labels(points: Sequence[Point], scale: LogScale, marked: int | None) -> list[str]:
+    """Of points that nearly coincide, only one is labelled."""
+    width = max(point.x for point in points) - min(point.x for point in points) or 1.0
+    cells: dict[tuple[int, int], Point] = {}
+    for point in sorted(points, key=lambda point: point.key != marked):
+        height = math.log10(scale.place(point.error)) / (scale.high - scale.low)
+        x, y = round(50 * point.x / width), round(16 * height)
+        if not any((x + right, y + up) in cells for right in (-1, 0, 1) for up in (-1, 0, 1)):
+            cells[x, y] = point
+    return [point.label if point in cells.values() else "" for point in points]
+
+
 def scatter(
     points: Sequence[Point], x_title: str, bound: float | None, marked: int | None, *, joined: bool = False
 ) -> go.Figure:
@@ -29,29 +42,32 @@ def scatter(
         y=[scale.place(point.error) for point in points],
         mode="lines+markers+text" if joined else "markers+text",
         line={"color": palette.PALE, "width": 2},
-        text=[point.label if len(points) <= 20 or point.key == marked else "" for point in points],
+        text=_labels(points, scale, marked),
         textposition="top center",
         cliponaxis=False,
         marker={
-            "size": [17 if point.key == marked else 12 for point in points],
+            "size": 12,
             "color": [verdict_colour(point.passed) for point in points],
             "symbol": ["x" if point.passed is False else "circle" for point in points],
-            "line": {"color": palette.PURPLE, "width": [3 * (point.key == marked) for point in points]},
-            "opacity": 1,
         },
-        unselected={"marker": {"opacity": 1}},
+        unselected={"marker": {"opacity": 1}, "textfont": {"color": palette.INK}},
         customdata=[[point.key] for point in points],
         hovertext=[f"{point.label}: error {text.error(point.error)} at {point.x:.3g}" for point in points],
         hoverinfo="text",
     )
-    if bound is not None:
-        plot.add_hline(y=scale.place(bound), line={"color": palette.INK, "width": 1, "dash": "dash"})
-        plot.add_scatter(
-            x=[None],
-            y=[None],
-            mode="lines",
-            name=f"bound {text.error(bound)}",
-            line={"color": palette.INK, "width": 1, "dash": "dash"},
+    for point in (point for point in points if point.key == marked):
+        ring = {"x0": -10, "x1": 10, "y0": -10, "y1": 10, "xsizemode": "pixel", "ysizemode": "pixel"}
+        plot.add_shape(
+            type="circle",
+            xanchor=point.x,
+            yanchor=scale.place(point.error),
+            line_color=palette.PURPLE,
+            layer="below",
+            **ring,
         )
-        plot.update_traces(showlegend=False, selector=0).update_layout(showlegend=True)
+    if bound is not None:
+        dashed = {"color": palette.INK, "width": 1, "dash": "dash"}
+        plot.add_hline(y=scale.place(bound), line=dashed, layer="below")
+        words = {"text": f"bound {text.error(bound)}", "showarrow": False, "xanchor": "right", "yanchor": "bottom"}
+        plot.add_annotation(xref="paper", x=1, y=math.log10(scale.place(bound)), **words)
     return plot.update_yaxes(scale.axis()).update_xaxes(exponentformat="none")

@@ -47,7 +47,6 @@ def inputs_key(spec: core.InputSpec) -> str:
 
 class Bench:
     plan: core.Plan
-    summary: core.Summary
 
     def __init__(self, model: core.Model, store: Store, work: Work) -> None:
         """`work` stands in where the store holds none."""
@@ -61,12 +60,23 @@ class Bench:
         self.blame = store.read("blame.json", SavedBlame)
         self.tuning = store.read("tuning.json", SavedTuning)
         self._ranges = store.read("ranges.json", SavedRanges)
+        self._summarising = threading.Lock()
+        self._summary: tuple[core.Plan, core.Summary] | None = None
         self._runs: dict[int, Run | None] = {}
         self._stamp = store.stamp("work.json")
         self._take(store.read("work.json", Work) or work)
         self.refresh()
 
     # What is known.
+
+    @property
+    def summary(self) -> core.Summary:
+        """The first one infers shapes, which takes seconds on a big model, so it waits until it is needed."""
+        with self._summarising:
+            plan = self.plan
+            if self._summary is None or self._summary[0] is not plan:
+                self._summary = plan, core.summarise(plan)
+            return self._summary[1]
 
     @property
     def ranges(self) -> core.Ranges | None:
@@ -99,6 +109,12 @@ class Bench:
     def plan_of(self, run: Run) -> core.Plan:
         return core.parse_plan(self.model, self.store.plan_text(run.plan))
 
+    def revived(self, text: str | bytes) -> core.Plan:
+        """A locked plan, live where its overrides still give the same model, else as a replay."""
+        locked = core.parse_plan(self.model, text)
+        live = self._resolve(Choice.of(locked))
+        return live if live.digest == locked.digest else locked
+
     # Changes.
 
     def edit(self, **fields: Any) -> None:
@@ -113,13 +129,11 @@ class Bench:
             self._choose(Choice.of(plan, locked=self.store.keep_plan(plan.to_json())))
 
     def restore(self, text: str | bytes) -> None:
-        """Go back to a plan: live where its overrides still give the same model, else as a replay."""
-        plan = core.parse_plan(self.model, text)
         with self.changing():
-            if self._resolve(Choice.of(plan)).digest == plan.digest:
-                self._choose(Choice.of(plan))
-            else:
+            if (plan := self.revived(text)).replayed:
                 self.replay(text)
+            else:
+                self._choose(Choice.of(plan))
 
     def undo(self) -> bool:
         return self._travel(self.past, self.future)
@@ -220,8 +234,7 @@ class Bench:
         before = self.work
         try:
             self.work, self.inputs = work, inputs_key(work.inputs)
-            plan = self._resolve(work.choice)
-            self.plan, self.summary = plan, core.summarise(plan)
+            self.plan = self._resolve(work.choice)
         except Exception:
             self.work, self.inputs = before, inputs_key(before.inputs)
             raise

@@ -122,7 +122,7 @@ def tune(bench: Bench, budget: float | None) -> None:
 
     def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> None:
         bench.keep_tuning(SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
-        bench.keep_run(core.parse_plan(bench.model, tuning.plan_json), inputs, tuning.comparison, "tune")
+        bench.keep_run(bench.revived(tuning.plan_json), inputs, tuning.comparison, "tune")
 
     _start(bench, "tune", keep, holdout=bench.work.holdout, budget=budget)
 

@@ -25,6 +25,7 @@ CAUSES = {
     "shape_arithmetic": "Arithmetic that decides a shape or an index",
     "integer_range": "Whole numbers that {low} cannot hold exactly",
     "no_kernel": "No GPU kernel for {low}",
+    "quantised": "Quantised operators, which run on integers",
     "schema": "ONNX does not allow {low} for the operator",
     "unknown_type": "Values of unknown type",
     "unlisted_op": "Operators that Halfwise has no rule for",

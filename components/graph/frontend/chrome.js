@@ -83,7 +83,7 @@ export function mountChrome(send) {
     tree.replaceChildren(...rows);
   }
 
-  const treeShown = () => treeWanted ?? (Boolean(args.excerpt) || (scopes.length > 4 && innerWidth > 800));
+  const treeShown = () => treeWanted ?? (Boolean(args.excerpt) || (scopes.length > 15 && innerWidth > 800));
 
   function draw() {
     // Redrawing for nothing would swallow a click that is half made.
