@@ -25,16 +25,20 @@ def _reported(done: str, targets: tuple[str, ...] | None = None) -> Iterator[Ben
         before = bench.plan
         yield bench
         after = bench.plan
-    moved, tone = edits.moved(before, after), "info"
+    moved = changed = edits.moved(before, after)
+    tone = "info"
     if targets is None:
         reach = f"{count(len(moved), 'node')} changed precision." if moved else "No node changed precision."
     else:
         moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
         reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
     words = [done, reach]
+    fresh = [warning for warning in after.warnings if warning not in before.warnings]
+    # Keeping more in fp32 only shortens the list of warnings, which brings others into view.
+    safer = changed and all(after.nodes[key].precision == "fp32" for key in changed)
     if before.replayed and not after.replayed:
         words.append("The locked plan was resolved anew from its overrides.")
-    elif fresh := [warning for warning in after.warnings if warning not in before.warnings]:
+    elif fresh and not safer:
         tone = "warn"
         words.append(fresh[0])
     state.tell(tone, " ".join(words), tuple(moved))

@@ -12,7 +12,8 @@ import core
 
 from .work import opening
 from .work.access import Access
-from .work.bench import Bench, Outcome
+from .work.activity import Outcome
+from .work.bench import Bench
 
 
 def _arguments() -> argparse.Namespace:

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import pandas  # noqa: F401  (Streamlit would import it on the way to the first graph.)
 import streamlit as st
 
 import core
@@ -130,7 +131,11 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     if session.page != name:
         session.page, session.notice = name, None
     # These stand whether or not they hold anything: an element that appears above the graph would remount it.
-    top, body, bottom = st.container(key="top" if wanted else "no_strip"), st.container(key=f"page_{name}"), st.container(key="bottom")
+    top, body, bottom = (
+        st.container(key="top" if wanted else "no_strip"),
+        st.container(key=f"page_{name}"),
+        st.container(key="bottom"),
+    )
     try:
         with top:
             bench = _find_bench(wanted)
@@ -152,6 +157,8 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     with bottom:
         _notice()
     jobs.device_search()  # It also starts the worker, ahead of the first run.
+    if name == "open":
+        opening.warm_up()
 
 
 @contextmanager

@@ -13,7 +13,8 @@ import core
 
 from .graph.outline import Excerpt
 from .graph.selection import Selection
-from .work.bench import Bench, Outcome
+from .work.activity import Outcome
+from .work.bench import Bench
 
 P = ParamSpec("P")
 _log = logging.getLogger(__name__)

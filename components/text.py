@@ -67,7 +67,9 @@ def error(value: float | None) -> str:
         return "–"
     if not math.isfinite(value):
         return "NaN/Inf"
-    return number(value) if value == 0 or value >= 0.1 else f"{value:.1e}".replace("e-0", "e-")
+    if 0.1 <= value < 100:
+        return f"{value:.2f}"
+    return number(value) if value == 0 or value >= 100 else f"{value:.1e}".replace("e-0", "e-")
 
 
 def worst(comparison: core.Comparison) -> str:

@@ -79,7 +79,7 @@ def peak_of(ranges: core.Ranges, node: core.Node) -> float | None:
 def headroom(bench: Bench) -> Colouring:
     plan, ranges = bench.plan, bench.ranges
     legend = (
-        *map(Shade, (f"overflows {plan.dtype}", "< 4× spare", "< 64×", "more"), (*HEAT[:3], HEAT[4])),
+        *map(Shade, (f"exceeds {plan.dtype}", "< 4× spare", "< 64×", "more"), (*HEAT[:3], HEAT[4])),
         Shade("vanishes", palette.BLUE, always=False),
         Shade("no figure", PALE, always=False),
     )

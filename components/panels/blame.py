@@ -49,6 +49,9 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
         and ", ".join(f"{text.share(part)} of {name}" for name, part in shares[:4])
     )
     fixes = "this fix" if rank == 1 else "the fixes down to here"
+    outlook = f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."
+    if not math.isfinite(suspect.expected_error):
+        outlook = "Other causes remain after this fix."
     return tag(
         "div.suspect",
         tag(
@@ -59,7 +62,7 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
         ),
         tag("code.id", suspect.id),
         tag("p", suspect.explanation),
-        quiet(by_output and f"{by_output}. ", f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."),
+        quiet(by_output and f"{by_output}. ", outlook),
     )
 
 

@@ -115,4 +115,3 @@ def to_path(bench: Bench) -> None:
 def command(bench: Bench) -> None:
     text.show(tag("h5", "Reproduce it from the command line"), quiet("With the downloaded plan in the working folder:"))
     st.code(exports.command(bench), "bash", wrap_lines=True)
-    text.show(*(text.note("warn", warning) for warning in bench.plan.warnings[:10]))

@@ -153,6 +153,9 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
 
 def _overview(bench: Bench) -> None:
     plan = bench.plan
+    if not plan.nodes:
+        text.show(text.note("warn", "This model has no fp32 node. If it is a converted one, open its fp32 original."))
+        return
     if state.session().page == "graph":
         text.show(STEPS)
     else:

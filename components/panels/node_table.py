@@ -96,7 +96,10 @@ def render(bench: Bench) -> None:
     number, chips = st.column_config.NumberColumn, st.column_config.MultiselectColumn
     with st.container(key="grid", height=600, border=False):
         st.dataframe(
-            table,
+            # The grid cannot format a number past 2**53.
+            table.assign(
+                **{name: table[name].astype(float).clip(upper=1e15) for name in table if name.startswith("Peak")}
+            ),
             key=key,
             on_select=lambda: _select_rows(key, ids),
             selection_default={"selection": {"rows": rows}},
@@ -111,7 +114,9 @@ def render(bench: Bench) -> None:
                 "Colour": chips(options=list(palette.INTENT), color=list(palette.INTENT.values()), width=80),
                 "Precision": chips(options=["fp32", bench.plan.dtype], color=[palette.ORANGE, palette.BLUE], width=76),
                 "Override": st.column_config.TextColumn(width=70),
-                "Peak": number(format="%.4g", help="The largest activation that it reads or writes, in fp32."),
+                "Peak": number(
+                    format="%.4g", help="The largest activation that it reads or writes, in fp32. Shown up to 1e15."
+                ),
                 "Peak (synthetic)": number(format="%.4g"),
                 "Own error (emulated)": number(format="%.1e"),
             },

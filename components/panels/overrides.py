@@ -31,6 +31,10 @@ def _add() -> None:
         st.session_state["new_selector"] = ""
 
 
+def _force_low() -> None:
+    actions.edit("Every node set to always.", overrides=(core.Override("*", "always"),))
+
+
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
     selector, colour = override.selector, override.colour
     with st.container(gap=None):
@@ -63,7 +67,7 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
             st.button("", f"remove_{at}", "Remove", _replace, [override], type="tertiary", icon=":material/delete:")
         text.show(
             quiet(
-                count(len(plan.select(override.selector)), "node"),
+                count(sum(key in plan.nodes for key in plan.select(override.selector)), "node"),
                 override.tuned and " · from auto-tune",
                 override.note and f" · {override.note}",
             )
@@ -82,9 +86,8 @@ def render(bench: Bench) -> None:
         st.button(
             "Force every node low",
             "force_low",
-            "Adds the override * → always, which is what a plain converter does.",
-            actions.add_overrides,
-            ["Every node set to always.", core.Override("*", "always")],
+            "What a plain converter does. It replaces your overrides; Undo brings them back.",
+            _force_low,
             size="small",
         )
         st.button(
@@ -101,7 +104,11 @@ def render(bench: Bench) -> None:
         with rows:
             _row(plan, at, override)
     precedence = "An id beats a glob, and a glob beats op:TYPE. Of two alike, the later wins."
-    text.show(
-        quiet(precedence if plan.overrides else "No overrides yet."),
-        *(text.note("warn", warning) for warning in plan.warnings[:20]),
-    )
+    text.show(quiet(precedence if plan.overrides else "No overrides yet."))
+    warnings(plan)
+
+
+def warnings(plan: core.Plan) -> None:
+    if plan.warnings:
+        with st.expander(f"{count(len(plan.warnings), 'warning')} about this plan", icon=":material/warning:"):
+            text.show(*(text.note("warn", warning) for warning in plan.warnings))

@@ -22,7 +22,8 @@ def _failure(name: str, output: core.OutputError) -> list[object]:
         return [tag("code", name), " has another shape than in fp32."]
     if not math.isfinite(output.error):
         return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not."]
-    return [tag("code", name), f" is off by {output.error:.3g}; its bound is {output.bound:g}."]
+    meaning = f" ({output.error:.0%} off)" * (output.metric == "relative_l2" and output.error >= 0.1)
+    return [tag("code", name), f" has an error of {output.error:#.3g}{meaning}; its bound is {output.bound:g}."]
 
 
 def verdict(comparison: core.Comparison) -> Html:
@@ -91,12 +92,14 @@ def render(bench: Bench) -> None:
             st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
         st.button("All plots", "to_runs", None, actions.go, ["runs"], size="medium")
     base.draw(
-        error.per_output(comparison, most=6, name_length=16), "side_error", "Each output's error against its bound"
+        error.per_output(comparison, most=6, name_length=20), "side_error", "Each output's error against its bound"
     )
     if comparison.latency:
         text.show(speed_up(comparison.latency))
         base.draw(
             speed.distributions(comparison.latency, 120), "side_latency", "Latency of the fp32 and the mixed model"
         )
+    elif bench.timing:
+        text.show(tag("b", "Timing both models on the CPU…"), quiet("You need not wait for it."))
     text.show(notes(comparison))
     return None

@@ -106,6 +106,8 @@ def render(bench: Bench, run: Run) -> None:
     comparison = run.comparison
     if comparison.latency:
         _latency(comparison.latency)
+    elif bench.timing:
+        text.show(text.note("info", "Timing both models on the CPU…"))
     else:
         text.show(
             text.note("info", "This run was not timed. Emulation gives no latency."), *map(quiet, comparison.notes)

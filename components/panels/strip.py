@@ -72,9 +72,19 @@ def _activity(bench: Bench) -> None:
         st.button("Cancel", key="cancel", on_click=state.action(jobs.cancel), args=[bench])
 
 
+@st.fragment(run_every=2 * POLL_SECONDS)
+def _timing(bench: Bench) -> None:
+    if bench.timing is None:
+        st.rerun()
+    st.html(tag("small.timing", "timing…"), width="content")
+
+
 def render(bench: Bench) -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="strip"):
         st.html(_figures(bench))
+        with st.container(width="content"):
+            if bench.timing:
+                _timing(bench)
         for label, step, history, keys in (
             ("Undo", actions.undo, bench.past, "Ctrl+Z"),
             ("Redo", actions.redo, bench.future, "Ctrl+Shift+Z"),

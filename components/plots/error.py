@@ -17,7 +17,7 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
     names, outputs = zip(*ranked) if ranked else ((), ())
     scale = LogScale(value for output in outputs for value in (output.error, output.bound, output.emulated_error))
     rows = list(range(len(ranked)))
-    plot = figure(84 + 28 * len(rows))
+    plot = figure((64 if comparison.emulated else 92) + 28 * len(rows))
     plot.add_bar(
         name="emulated" if comparison.emulated else f"on {comparison.device}",
         y=rows,
@@ -49,15 +49,19 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
                 name=label,
                 y=rows,
                 x=[None if value is None else scale.place(value) for value in values],
-                mode="markers",
+                mode="markers+text",
                 marker=marker,
+                text=["bound" * (label == "bound" and row == 0) for row in rows],
+                textposition="top center",
+                cliponaxis=False,
+                showlegend=label != "bound",
                 hovertext=[f"{label}: {text.error(value)}" for value in values],
                 hoverinfo="text",
             )
     plot.update_xaxes(scale.axis(), fixedrange=True)
     labels = [plain(name, name_length) for name in names]
-    plot.update_yaxes(tickvals=rows, ticktext=labels, range=[len(rows) - 0.5, -0.5], showgrid=False, fixedrange=True)
-    return plot.update_layout(showlegend=True, legend={"x": 1, "xanchor": "right"}, margin_r=28)
+    plot.update_yaxes(tickvals=rows, ticktext=labels, range=[len(rows) - 0.5, -1], showgrid=False, fixedrange=True)
+    return plot.update_layout(showlegend=not comparison.emulated, legend={"x": 1, "xanchor": "right"}, margin_r=28)
 
 
 def finite_pairs(output: core.OutputError) -> tuple[np.ndarray, np.ndarray]:

@@ -4,45 +4,16 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import core
 
+from .activity import Activity, Outcome
 from .records import Choice, Run, Saved, SavedBlame, SavedRanges, SavedTuning, Work, now
-from .store import Store, short_hash
+from .store import Store, inputs_key, short_hash
 from .verdict import judged
 
 UNDO_DEPTH = 200
-
-
-@dataclass(frozen=True)
-class Activity:
-    """The job that the worker is doing for this bench."""
-
-    kind: str
-    task: core.Task
-
-
-@dataclass(frozen=True, eq=False)
-class Outcome:
-    """How a job ended, or anything else that happened while no page was looking."""
-
-    kind: str
-    tone: Literal["good", "info", "warn", "bad"]
-    message: str = ""
-    nodes: tuple[str, ...] = ()  # Those that it changed.
-
-
-def inputs_key(spec: core.InputSpec) -> str:
-    """Changes when the inputs do, files included."""
-    stamps = []
-    if spec.path:
-        path = Path(spec.path)
-        files = sorted(path.rglob("*")) if path.is_dir() else [path]
-        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
-    return short_hash(repr((spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, stamps)))
 
 
 class Bench:
@@ -53,6 +24,7 @@ class Bench:
         self.model, self.store, self.work = model, store, work
         self.lock = threading.RLock()
         self.activity: Activity | None = None
+        self.timing: core.Task | None = None  # The latest run's, which keeps nothing else waiting.
         self.outcome: Outcome | None = None
         self.save_problem: str | None = None
         self.past: list[Choice] = []
@@ -161,7 +133,7 @@ class Bench:
         self.tuning = tuning
         self._save("tuning.json", tuning)
 
-    def keep_run(self, plan: core.Plan, inputs: str, comparison: core.Comparison, origin: Any) -> None:
+    def keep_run(self, plan: core.Plan, inputs: str, comparison: core.Comparison, origin: Any) -> Run:
         text, summary = plan.to_json(), core.summarise(plan)
         with self.changing():
             run = Run(
@@ -175,10 +147,18 @@ class Bench:
                 summary=summary,
                 comparison=comparison,
             )
-            self._runs = {**self._runs, run.number: run}
             with self._saving():
                 self.store.keep_plan(text)
-                self.store.write(f"runs/{run.number}.json", run)
+            self._keep(run)
+        return run
+
+    def amend_run(self, run: Run, **figures: Any) -> None:
+        with self.changing():
+            self._keep(run.model_copy(update={"comparison": run.comparison.model_copy(update=figures)}))
+
+    def _keep(self, run: Run) -> None:
+        self._runs = {**self._runs, run.number: run}
+        self._save(f"runs/{run.number}.json", run)
 
     # Keeping in step with the disk, which another server may share.
 

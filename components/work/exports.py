@@ -10,7 +10,8 @@ from pathlib import Path
 import core
 
 from . import jobs
-from .bench import Bench, Outcome
+from .activity import Outcome
+from .bench import Bench
 from .store import write_whole
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.

@@ -10,8 +10,9 @@ from typing import Any
 import core
 
 from . import edits
-from .bench import Activity, Bench, Outcome
-from .records import SavedBlame, SavedRanges, SavedTuning
+from .activity import Activity, Outcome
+from .bench import Bench
+from .records import Run, SavedBlame, SavedRanges, SavedTuning
 
 TITLES = {
     "ranges": "Measuring ranges",
@@ -37,15 +38,21 @@ def device_search() -> core.Task:
     return worker().submit(core.Job(kind="devices"))
 
 
+def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
+    work = bench.work
+    settings = {"inputs": work.inputs, "device": work.device, "max_error": work.bounds, "plan": bench.plan.to_json()}
+    return worker().submit(core.Job(kind=kind, model=str(bench.model.path), **{**settings, **options}))
+
+
 def _start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome | None], **options: Any) -> core.Task:
     """`keep(result, plan, inputs key)` stores the result, and may say how it went."""
+    if (timing := bench.timing) and kind != "convert":
+        timing.cancel()
     with bench.lock:
         if bench.activity:
             raise core.InputError(f"{TITLES[bench.activity.kind]} is under way. Wait for it, or cancel it.")
-        plan, inputs, work = bench.plan, bench.inputs, bench.work
-        settings = {"inputs": work.inputs, "device": work.device, "max_error": work.bounds, "latency": work.latency}
-        job = core.Job(kind=kind, model=str(bench.model.path), plan=plan.to_json(), **{**settings, **options})
-        task = worker().submit(job)
+        plan, inputs = bench.plan, bench.inputs
+        task = _submit(bench, kind, **options)
         bench.activity = Activity(kind, task)
 
     def finish(task: core.Task) -> None:
@@ -101,11 +108,36 @@ def ensure_ranges(bench: Bench) -> None:
             measure_ranges(bench)
 
 
-def run(bench: Bench, *, profile: bool = False) -> None:
-    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> None:
-        bench.keep_run(plan, inputs, comparison, "compare")
+def _time_later(bench: Bench, run: Run, plan: core.Plan) -> None:
+    """Timing on the CPU takes many times longer than the error, so it follows the run and yields to the next job."""
+    task = bench.timing = _submit(bench, "compare", plan=plan.to_json(), latency=True)
 
-    _start(bench, "compare", keep, profile=profile, latency=bench.work.latency or profile)
+    def finish(task: core.Task) -> None:
+        try:
+            timed = task.result()
+            bench.amend_run(run, latency=timed.latency, notes=timed.notes)
+        except core.Cancelled:
+            pass
+        except core.HalfwiseError as error:
+            bench.outcome = Outcome("timing", "warn", f"The error stands, but timing failed. {error}")
+        finally:
+            if bench.timing is task:
+                bench.timing = None
+
+    task.on_done(finish)
+
+
+def run(bench: Bench, *, profile: bool = False) -> None:
+    timed, device = bench.work.latency, bench.work.device
+
+    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> None:
+        kept = bench.keep_run(plan, inputs, comparison, "compare")
+        if timed and not profile and comparison.emulated and (inputs, device) == (bench.inputs, bench.work.device):
+            _time_later(bench, kept, plan)
+
+    # None means: on a GPU only.
+    wish = True if profile else None if timed else False
+    _start(bench, "compare", keep, latency=wish, profile=wish)
 
 
 def blame(bench: Bench) -> None:

@@ -1,12 +1,14 @@
 """Finding a model's bench: the one that is open, the saved one, or a new one."""
 
+import functools
 import threading
 from pathlib import Path
 
 import core
 
 from . import jobs
-from .bench import Bench, Outcome
+from .activity import Outcome
+from .bench import Bench
 from .records import Choice, Work
 from .sources import samples
 from .store import Store, recent
@@ -96,6 +98,13 @@ def open_path(path: Path) -> Bench:
         for folder in [folder for folder, (_, old) in _open.items() if not old.activity][:-OPEN_AT_ONCE]:
             del _open[folder]
         return bench
+
+
+@functools.cache
+def warm_up() -> None:
+    """Pay for the library's imports while the user is still choosing a model."""
+    for sample in samples()[-1:]:
+        core.summarise(core.resolve(core.open_model(sample.folder / "model.onnx")))
 
 
 def saved_work(key: str) -> Work:

@@ -64,7 +64,7 @@ class SavedRanges(Measured):
 
 
 class Run(Measured):
-    """runs/NUMBER.json. Written once."""
+    """runs/NUMBER.json."""
 
     number: int
     origin: Literal["compare", "blame", "tune"]

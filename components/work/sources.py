@@ -94,7 +94,7 @@ def keep_inputs(files: Files) -> Path:
 def download(repo: str, file: str) -> Path:
     """Fetch a model and its external data from Hugging Face. This is the app's only outside request."""
     import huggingface_hub
-    from huggingface_hub import errors
+    from huggingface_hub import errors, utils
 
     repo, file = repo.strip().strip("/"), file.strip().strip("/")
     if not repo or not file or ".." in PurePosixPath(file.replace("\\", "/")).parts:
@@ -104,7 +104,7 @@ def download(repo: str, file: str) -> Path:
 
     def fetch(name: str) -> Path:
         try:
-            huggingface_hub.utils.validate_repo_id(repo)
+            utils.validate_repo_id(repo)
             # Real files, not the cache's links: external data must lie in the model's own folder.
             return Path(huggingface_hub.hf_hub_download(repo, name, local_dir=data_folder() / "hub" / repo))
         except errors.HFValidationError as error:

@@ -28,6 +28,16 @@ def short_hash(text: str) -> str:
     return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
 
 
+def inputs_key(spec: core.InputSpec) -> str:
+    """Changes when the inputs do, files included."""
+    stamps = []
+    if spec.path:
+        path = Path(spec.path)
+        files = sorted(path.rglob("*")) if path.is_dir() else [path]
+        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+    return short_hash(repr((spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, stamps)))
+
+
 def write_whole(path: Path, data: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}.partial")

@@ -8,7 +8,7 @@ def error(value: float | None) -> str:
         return "–"
     if not math.isfinite(value):
         return "NaN or Inf"
-    return f"{value:.3g}" if value == 0 or value >= 0.1 else f"{value:.1e}".replace("e-0", "e-")
+    return "0" if value == 0 else f"{value:.2f}" if 0.1 <= value < 100 else f"{value:.1e}".replace("e-0", "e-")
 
 
 def number(value: float | None) -> str:

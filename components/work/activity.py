@@ -1,0 +1,24 @@
+"""What the worker is doing for a bench, and how it ended."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import core
+
+
+@dataclass(frozen=True)
+class Activity:
+    """The job that the worker is doing for this bench."""
+
+    kind: str
+    task: core.Task
+
+
+@dataclass(frozen=True, eq=False)
+class Outcome:
+    """How a job ended, or anything else that happened while no page was looking."""
+
+    kind: str
+    tone: Literal["good", "info", "warn", "bad"]
+    message: str = ""
+    nodes: tuple[str, ...] = ()  # Those that it changed.
