@@ -1,0 +1,43 @@
+import shutil
+import sys
+
+import pytest
+
+from components.work import jobs, opening
+from tests.app import driver, models
+
+
+@pytest.fixture(autouse=True)
+def data(tmp_path, monkeypatch):
+    """Saved work goes to a folder of the test's own, and the app sees an empty command line."""
+    monkeypatch.setenv("HALFWISE_DATA_DIR", str(tmp_path / "data"))
+    monkeypatch.setattr(sys, "argv", ["app.py"])
+    return tmp_path / "data"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _close_worker():
+    yield
+    jobs.worker().close()
+
+
+@pytest.fixture
+def layered(tmp_path):
+    return models.layered(tmp_path / "models" / "layered.onnx", 4)
+
+
+@pytest.fixture
+def bench(layered):
+    return opening.open_path(layered)
+
+
+@pytest.fixture
+def overflowing(tmp_path):
+    """A copy of the sample whose activations overflow fp16."""
+    return shutil.copytree(driver.ROOT / "sample_models" / "overflow_transformer", tmp_path / "overflowing")
+
+
+@pytest.fixture
+def restart(monkeypatch):
+    """Forget all that a server holds in memory."""
+    return lambda: monkeypatch.setattr(opening, "_open", {})

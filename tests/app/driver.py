@@ -1,0 +1,157 @@
+"""A real server and a real Chromium, for the browser tests, the timings and the screenshot."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import urllib.request
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from playwright.sync_api import BrowserContext, Locator, Page, expect, sync_playwright
+
+ROOT = Path(__file__).resolve().parents[2]
+PATIENCE = 90  # Seconds. Only a failure waits this long.
+_QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-gpu"]
+# Netron replaces `eval`, which Playwright needs.
+_KEEP_EVAL = "{ const kept = eval; Object.defineProperty(window, 'eval', { get: () => kept, set() {} }); }"
+
+
+def wait_for(condition: Callable[[], object]) -> None:
+    deadline = time.monotonic() + PATIENCE
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError("The condition never held.")
+        time.sleep(0.02)
+
+
+class Server:
+    """`streamlit run app.py`, from another working directory, with its saved work in `data`."""
+
+    def __init__(self, data: Path, *arguments: str | Path) -> None:
+        self.data, self.arguments = data, arguments
+        with socket.socket() as probe:
+            probe.bind(("127.0.0.1", 0))
+            self.port = probe.getsockname()[1]
+        self.url = f"http://127.0.0.1:{self.port}"
+        self.log = data / "server.log"
+
+    def start(self) -> "Server":
+        self.data.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, "-m", "streamlit", "run", ROOT / "app.py", "--server.headless=true"]
+        with self.log.open("ab") as log:
+            self.process = subprocess.Popen(
+                [*command, f"--server.port={self.port}", "--", *self.arguments],  # type: ignore[list-item]
+                cwd=self.data,
+                env={**os.environ, "HALFWISE_DATA_DIR": str(self.data)},
+                stdout=log,
+                stderr=log,
+            )
+        wait_for(self._answers)
+        return self
+
+    def _answers(self) -> bool:
+        if self.process.poll() is not None:
+            raise RuntimeError(f"The server stopped:\n{self.log.read_text()}")
+        try:
+            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/_stcore/health").close()
+        except OSError:
+            return False
+        return True
+
+    def children(self) -> list[int]:
+        listed = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout
+        return [int(pid) for pid, parent in map(str.split, listed.splitlines()) if int(parent) == self.process.pid]
+
+    def kill(self) -> None:
+        """With no chance to tidy up. The worker ends when its pipe closes."""
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self) -> "Server":
+        return self.start()
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+
+@contextmanager
+def chromium(size: tuple[int, int] = (1366, 768)) -> Iterator[BrowserContext]:
+    """The one that HALFWISE_CHROMIUM names, else one on PATH, else Playwright's own."""
+    found = (os.environ.get("HALFWISE_CHROMIUM"), *map(shutil.which, ("chromium", "google-chrome")))
+    expect.set_options(timeout=PATIENCE * 1000)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=next(filter(None, found), None), args=_QUIET)
+        try:
+            context = browser.new_context(viewport={"width": size[0], "height": size[1]})
+            context.set_default_timeout(PATIENCE * 1000)
+            context.add_init_script(_KEEP_EVAL)
+            yield context
+        finally:
+            browser.close()
+
+
+class Tab:
+    """One browser tab on the workbench. It records requests that leave the server, and script errors."""
+
+    def __init__(self, browser: BrowserContext, url: str) -> None:
+        self.url = url
+        self.page: Page = browser.new_page()
+        self.outside: list[str] = []
+        self.errors: list[str] = []
+        own = (url, f"blob:{url}", "data:")
+        self.page.on(
+            "request", lambda request: None if request.url.startswith(own) else self.outside.append(request.url)
+        )
+        self.page.on("pageerror", lambda error: self.errors.append(error.message))
+        self.graph = self.page.frame_locator(".st-key-viewer iframe")
+        self.strip = self.key("strip")
+        self.side = self.key("side")
+        self.notice = self.page.locator(".hw.notice")
+
+    def open(self, path: str = "") -> "Tab":
+        self.page.goto(f"{self.url}/{path}")
+        return self
+
+    def key(self, key: str) -> Locator:
+        return self.page.locator(f'.st-key-{key}, [class*="st-key-{key}--"]')
+
+    def click(self, key: str) -> None:
+        self.key(key).locator("button:visible").first.click()
+
+    def fill(self, key: str, value: str) -> None:
+        field = self.key(key).locator("input")
+        field.fill(value)
+        field.press("Enter")
+
+    def visit(self, page: str) -> None:
+        self.page.get_by_test_id("stHeader").get_by_role("link", name=page).click()
+        expect(self.key(f"page_{page.lower()}")).to_be_attached()
+
+    def panel(self, name: str) -> None:
+        self.page.get_by_role("tab", name=name, exact=True).click()
+
+    def drawn(self) -> None:
+        expect(self.graph.locator("html")).to_have_attribute("data-state", "ready")
+
+    def idle(self) -> None:
+        """Wait until no job is running."""
+        expect(self.key("run")).to_be_visible()
+        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+
+    def node(self, node_id: str) -> Locator:
+        quoted = node_id.replace("\\", "\\\\").replace('"', '\\"')
+        return self.graph.locator(f'[data-id="{quoted}"]')
+
+    def pick(self, node_id: str, *, shift: bool = False) -> None:
+        self.node(node_id).locator(".node-item-type").first.click(modifiers=["Shift"] if shift else None)
+
+    def download(self, key: str, folder: Path) -> Path:
+        with self.page.expect_download() as started:
+            self.click(key)
+        path = folder / started.value.suggested_filename
+        started.value.save_as(path)
+        return path

@@ -1,0 +1,278 @@
+"""The journeys, in Chromium against a real server."""
+
+import json
+import os
+import re
+import signal
+
+import onnx
+import pytest
+from playwright.sync_api import expect
+
+from components.graph.scopes import PART
+from tests.app import models
+from tests.app.driver import ROOT, Server, Tab, chromium, wait_for
+
+pytestmark = pytest.mark.browser
+MATMUL = "/net/layer.1/dense/MatMul"
+PICKED = re.compile("picked")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def server(tmp_path_factory):
+    """Shared by the tests that do not restart it. Each opens a model of its own."""
+    with Server(tmp_path_factory.mktemp("server")) as started:
+        yield started
+
+
+@pytest.fixture
+def new_tab(browser, server):
+    tabs = []
+
+    def make(on=server):
+        tabs.append(Tab(browser, on.url))
+        return tabs[-1]
+
+    yield make
+    for tab in tabs:
+        tab.page.close()
+    assert [(tab.outside, tab.errors) for tab in tabs] == [([], [])] * len(tabs)
+    assert "Traceback" not in server.log.read_text()
+
+
+@pytest.fixture
+def tab(new_tab):
+    return new_tab()
+
+
+def open_path(tab, model):
+    tab.open("open").fill("open_model", str(model))
+    tab.drawn()
+    tab.idle()
+
+
+def weight_type(path, node_id):
+    graph = onnx.load(path).graph
+    (node,) = (node for node in graph.node if node.name == node_id)
+    return next(tensor.data_type for tensor in graph.initializer if tensor.name == node.input[1])
+
+
+def the_loop(tab, node_id, untouched, folder):
+    """Click a node, override it, run, download both files, and find the override in them."""
+    tab.graph.locator("#zoom-out-button").click()
+    tab.pick(node_id)
+    expect(tab.side.locator(".inspector")).to_contain_text(re.compile(f"always.*fp16.*{re.escape(node_id)}"))
+    place = tab.node(node_id).bounding_box()
+    tab.click("set_never")
+    expect(tab.node(node_id)).to_have_attribute("data-shade", "never")
+    expect(tab.node(node_id)).to_have_class(re.compile("overridden"))
+    assert tab.node(node_id).bounding_box() == pytest.approx(place, abs=12)  # The mark adds a little.
+
+    tab.click("run")
+    expect(tab.strip).to_contain_text("passes")
+    expect(tab.key("side_error")).to_contain_text("bound")
+    expect(tab.key("side_latency")).to_contain_text("ms a run, on")
+
+    tab.visit("Export")
+    model, plan = tab.download("download_model", folder), tab.download("download_plan", folder)
+    assert json.loads(plan.read_text())["nodes"][node_id]["precision"] == "fp32"
+    assert weight_type(model, node_id) == onnx.TensorProto.FLOAT
+    assert weight_type(model, untouched) == onnx.TensorProto.FLOAT16
+
+
+def test_override_run_and_download(tab, tmp_path):
+    tab.open().click("sample_digits_cnn")
+    tab.drawn()
+    tab.idle()
+    the_loop(tab, "/stage2/first/conv/Conv", "/stage2/second/conv/Conv", tmp_path)
+
+
+@pytest.mark.hub
+def test_the_same_loop_on_minilm_from_hugging_face(tab, tmp_path):
+    tab.open("open").panel("Hugging Face")
+    tab.fill("repo", "Xenova/all-MiniLM-L6-v2")
+    tab.drawn()
+    tab.idle()
+    the_loop(tab, *(f"/encoder/layer.{layer}/intermediate/dense/MatMul" for layer in (0, 1)), tmp_path)
+
+
+def test_overflow_is_blamed_fixed_and_exported(tab, tmp_path):
+    tab.open().click("sample_overflow_transformer")
+    tab.drawn()
+    tab.idle()
+    tab.panel("Overrides")
+    tab.click("force_low")
+    expect(tab.notice).to_contain_text("Every node set to always")
+    tab.click("run")
+    expect(tab.side).to_contain_text(re.compile("Fails.*NaN or Inf"))
+
+    tab.click("find_cause")
+    culprit = tab.key("suspect_1").locator("code.id").inner_text()
+    expect(tab.node(culprit)).to_have_attribute("data-shade", "breaks the output")
+    tab.click("show_1")
+    expect(tab.node(culprit)).to_have_class(PICKED)
+    expect(tab.node(culprit)).to_be_in_viewport()
+    tab.click("apply_all" if tab.key("apply_all").count() else "fix_1")
+    expect(tab.strip).to_contain_text("stale")
+    tab.click("run")
+    expect(tab.strip).to_contain_text("passes")
+
+    tab.click("to_export")
+    onnx.checker.check_model(tab.download("download_model", tmp_path))
+    report = tab.download("download_report", tmp_path).read_text(encoding="utf-8")
+    assert "<b>Passes</b>" in report and culprit in report
+
+
+def test_tune_pick_a_point_and_export(tab, server, tmp_path):
+    tab.open().click("sample_multi_head")
+    tab.drawn()
+    tab.idle()
+    tab.visit("Tune")
+    tab.fill("tune_bound", "3e-4")
+    expect(tab.strip).to_contain_text("bound 0.0003")
+    tab.click("tune")
+    expect(tab.key("apply_best")).to_contain_text("Apply the best plan")
+    points = tab.key("frontier").locator(".points .point")
+    expect(points.nth(1)).to_be_visible()
+    tab.idle()
+    last = points.count()
+    points.last.hover(force=True)
+    expect(tab.key("frontier").locator(".hovertext")).to_be_visible()
+    points.last.click(force=True)
+    expect(tab.key("point").locator("input")).to_have_value(re.compile(f"Point {last} "))
+    tab.click("apply_point")
+    expect(tab.notice).to_contain_text(f"Point {last} is applied")
+    expect(tab.strip).to_contain_text("passes")
+
+    tab.visit("Export")
+    exported = json.loads(tab.download("download_plan", tmp_path).read_text())["nodes"]
+    (saved,) = server.data.glob("work/*/tuning.json")
+    point = json.loads(json.loads(saved.read_text())["tuning"]["frontier"][-1]["plan_json"])["nodes"]
+    assert {key: node["precision"] for key, node in exported.items()} == {
+        key: node["precision"] for key, node in point.items()
+    }
+
+
+def test_work_survives_a_reload_a_second_tab_and_a_restart(new_tab, layered, data):
+    with Server(data, layered) as own:
+        tab, other = new_tab(own).open(), new_tab(own).open()
+        tab.pick(MATMUL)
+        tab.page.keyboard.press("n")
+        expect(tab.node(MATMUL)).to_have_attribute("data-shade", "never")
+        other.pick("/net/layer.0/Tanh")
+        other.page.keyboard.press("a")
+        expect(other.node(MATMUL)).to_have_attribute("data-shade", "never")
+        other.click("run")
+        expect(other.strip).to_contain_text("passes")
+        other.page.close()
+
+        tab.page.reload()
+        expect(tab.graph.locator(".overridden")).to_have_count(2)
+        link = tab.page.url.partition("?")[2]
+        tab.page.goto("about:blank")
+    own.arguments = ()
+    with own:
+        tab.open(f"runs?{link}")  # The new server's first request is a deep link.
+        expect(tab.key("page_runs")).to_contain_text("Passes")
+        tab.visit("Graph")
+        expect(tab.graph.locator(".overridden")).to_have_count(2)
+    assert "Traceback" not in own.log.read_text()
+
+
+def test_a_killed_worker_costs_one_run(tab, server, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 3))
+    wait_for(server.children)
+    (worker,) = server.children()
+    tab.click("run")
+    expect(tab.key("side_latency")).to_be_visible()
+
+    os.kill(worker, signal.SIGSTOP)  # So that the next run is certain to be under way.
+    try:
+        tab.click("run")
+        expect(tab.key("cancel")).to_be_visible()
+        tab.pick(MATMUL)  # The page stays live.
+        tab.click("set_never")
+        expect(tab.node(MATMUL)).to_have_attribute("data-shade", "never")
+    finally:
+        os.kill(worker, signal.SIGKILL)
+    expect(tab.notice).to_contain_text(re.compile("failed.*worker", re.IGNORECASE))
+    tab.click("run")
+    expect(tab.strip).to_contain_text("passes")
+
+
+def test_hostile_names_stay_text(tab, tmp_path):
+    def inert():
+        tab.idle()
+        assert "owned" not in tab.page.title()
+        expect(tab.page.locator('img[src="x"], a[href*="127.0.0.1:1/"], .katex, strong:text-is("x")')).to_have_count(0)
+        expect(tab.graph.locator("img") if tab.key("viewer").count() else tab.page.locator("iframe")).to_have_count(0)
+
+    open_path(tab, models.hostile(tmp_path / "**x** <img src=x>.onnx"))
+    expect(tab.strip).to_contain_text("**x** <img src=x>.onnx")
+    for name in models.HOSTILE:
+        tab.pick(name)
+        expect(tab.side.locator("code.id")).to_have_text(name)
+        inert()
+    tab.graph.get_by_role("button", name="Scopes").click()
+    tab.click("run")
+    expect(tab.key("side_error")).to_contain_text("**x** out")
+    tab.panel("Blame")
+    tab.click("first_blame")
+    expect(tab.key("suspect_1")).to_be_visible()
+    inert()
+    for page, shown in (("Runs", "per_output"), ("Inputs", "back"), ("Export", "download_plan"), ("Nodes", "csv")):
+        tab.visit(page)
+        expect(tab.key(shown)).to_be_visible()
+        inert()
+    assert "\n'=1+1," in tab.download("csv", tmp_path).read_text(encoding="utf-8")
+
+
+def test_selecting_keys_and_the_converted_graph(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 2))
+    tab.pick(MATMUL)
+    tab.pick("/net/layer.1/Tanh", shift=True)
+    for key in ("l", "n"):  # Pressed without waiting: no event may be lost.
+        tab.page.keyboard.press(key)
+    expect(tab.graph.locator('.picked.overridden[data-shade="never"]')).to_have_count(4)
+    tab.page.keyboard.press("Control+z")
+    expect(tab.graph.locator(".overridden")).to_have_count(0)
+
+    tab.key("converted").locator("label").first.click()
+    expect(tab.graph.locator(".added").first).to_be_attached()
+    expect(tab.strip).to_contain_text(f"Casts{tab.graph.locator('.added').count()}")
+    tab.key("shapes").locator("label").first.click()
+    expect(tab.node("/net/layer.0/Shape")).to_be_attached()
+    tab.key("colouring").get_by_text("Precision").click()
+    expect(tab.node(MATMUL)).to_have_attribute("data-shade", "fp16")
+    tab.page.keyboard.press("Control+Shift+z")  # With the focus outside the graph.
+    expect(tab.node(MATMUL)).to_have_attribute("data-shade", "fp32")
+
+
+def test_a_big_graph_is_entered_through_its_scopes(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 500))
+    expect(tab.graph.locator("[data-node]")).to_have_count(PART)
+    tab.graph.locator("#tree .name", has_text="layer.300 … layer.329").click()
+    tab.graph.locator("#tree").get_by_text("layer.301", exact=True).click()
+    expect(tab.graph.locator("[data-node]")).to_have_count(4)
+    tab.graph.locator(".scope.current .mix").click()
+    tab.page.keyboard.press("n")
+    expect(tab.graph.locator('[data-shade="never"]')).to_have_count(4)
+    tab.fill("search", "/net/layer.499/Tanh")
+    expect(tab.node("/net/layer.499/Tanh")).to_be_in_viewport()
+
+
+def test_a_subgraph_is_entered_and_edited(tab):
+    open_path(tab, ROOT / "tests" / "cases" / "if_outer_capture" / "model.onnx")
+    tab.fill("search", "op:If")
+    tab.click("enter")
+    expect(tab.key("leave")).to_be_visible()
+    inner = tab.node(tab.side.locator("code.id").inner_text())
+    expect(inner).to_have_class(PICKED)
+    tab.click("set_never")
+    expect(inner).to_have_attribute("data-shade", "never")

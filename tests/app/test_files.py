@@ -1,0 +1,114 @@
+"""Files on their way in and out."""
+
+import io
+import shlex
+import subprocess
+import sys
+import tomllib
+import zipfile
+
+import huggingface_hub
+import onnx
+import pandas as pd
+import pytest
+
+import core
+from components.panels.node_table import as_csv
+from components.work import exports, opening, sources
+from components.work.access import Access
+from tests.app import models
+from tests.app.driver import ROOT, wait_for
+
+EXTERNAL = ROOT / "tests" / "cases" / "external_data"
+
+
+@pytest.fixture
+def confined(tmp_path):
+    (tmp_path / "root" / "inputs").mkdir(parents=True)
+    (tmp_path / "secret.npz").touch()
+    (tmp_path / "root" / "inputs" / "link.npz").symlink_to(tmp_path / "secret.npz")
+    return Access((tmp_path / "root").resolve(), exposed=True)
+
+
+@pytest.mark.parametrize(
+    "typed", ["../secret.npz", "{outer}/secret.npz", "inputs/link.npz", "inputs", "{outer}/root2/a"]
+)
+def test_a_root_confines_paths(confined, tmp_path, typed):
+    with pytest.raises(core.InputError, match="only"):
+        confined.path(typed.format(outer=tmp_path))
+
+
+def test_a_root_admits_its_own_files_the_samples_and_uploads(confined, tmp_path):
+    assert confined.path("model.onnx") == confined.root / "model.onnx"
+    assert confined.allows(str(sources.samples()[0].folder / "model.onnx"))
+    assert confined.allows(str(sources.keep_inputs({"a.npz": b"1"})))
+    assert not confined.allows(str(tmp_path / "secret.npz"))
+
+
+def test_an_exposed_server_without_a_root_takes_no_path(layered):
+    with pytest.raises(core.InputError, match="--root"):
+        Access(exposed=True).path(str(layered))
+
+
+def test_an_upload_stays_in_its_folder(data):
+    assert sources.keep_model({"../../escape.onnx": b"1"}).parent.parent == data.resolve() / "uploads"
+
+
+def test_an_upload_with_external_data_opens_and_downloads_as_a_zip(tmp_path):
+    (tmp_path / "weights").mkdir()
+    model = onnx.load(ROOT / "sample_models" / "digits_cnn" / "model.onnx")
+    onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights/all.bin")
+    files = {path.name: path.read_bytes() for path in (tmp_path / "model.onnx", tmp_path / "weights" / "all.bin")}
+    bench = opening.open_path(sources.keep_model(files))
+    zipfile.ZipFile(io.BytesIO(exports.model_bytes(bench))).extractall(tmp_path / "out")
+    assert len(core.open_model(tmp_path / "out" / "model.fp16.onnx").data_files) == 1
+
+
+def test_two_uploaded_models_are_refused():
+    with pytest.raises(core.InputError, match="exactly one"):
+        sources.keep_model({"a.onnx": b"1", "b.onnx": b"2"})
+
+
+def test_a_hub_download_brings_the_external_data(monkeypatch):
+    def fetch(repo, name, local_dir):
+        (local_dir / name).parent.mkdir(parents=True, exist_ok=True)
+        (local_dir / name).write_bytes((EXTERNAL / name.removeprefix("onnx/")).read_bytes())
+        return local_dir / name
+
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
+    assert len(core.open_model(sources.download("owner/name", "onnx/model.onnx")).data_files) == 1
+    with pytest.raises(core.InputError, match="owner/name"):
+        sources.download("../owner/name", "onnx/model.onnx")
+
+
+def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tmp_path):
+    bench = opening.open_path(models.layered(tmp_path / "a b'$(touch x);.onnx", 2))
+    bench.edit(overrides=(core.Override("op:Tanh", "never"),))
+    bench.plan.save(tmp_path / f"{exports.stem(bench)}.plan.json")
+    program, *arguments = shlex.split(exports.command(bench))
+    script = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from core.cli import main; main()"
+    subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, check=True)
+    assert program == "halfwise"
+    assert (tmp_path / arguments[-1]).read_bytes() == exports.model_bytes(bench)
+
+
+def test_saving_to_a_path_writes_the_plan_too_and_replaces_only_on_request(bench, layered, tmp_path):
+    exports.save(bench, tmp_path / "out.onnx", replace=False)
+    wait_for(lambda: not bench.activity)
+    assert core.load_plan(bench.model, tmp_path / "out.plan.json").digest == bench.plan.digest
+    with pytest.raises(core.InputError, match="exists"):
+        exports.save(bench, tmp_path / "out.onnx", replace=False)
+    source = layered.read_bytes()
+    exports.save(bench, layered, replace=True)
+    wait_for(lambda: not bench.activity)
+    assert bench.outcome.tone == "bad" and layered.read_bytes() == source
+
+
+def test_csv_cells_are_not_formulas():
+    table = pd.DataFrame({"Node": ["=1+1", "@a", "plain"], "Peak": [-1.0, 2.0, 3.0]})
+    assert as_csv(table).splitlines()[1:] == ["'=1+1,-1.0", "'@a,2.0", "plain,3.0"]
+
+
+def test_plain_streamlit_run_is_private():
+    config = tomllib.loads((ROOT / ".streamlit" / "config.toml").read_text())
+    assert (config["server"]["address"], config["browser"]["gatherUsageStats"]) == ("127.0.0.1", False)

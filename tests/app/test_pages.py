@@ -1,0 +1,251 @@
+"""Every page, run by Streamlit's AppTest against the real library and worker."""
+
+import html
+import re
+import sys
+
+import pytest
+from streamlit.testing.v1 import AppTest
+
+import core
+from components import launch, navigation
+from components.graph.colouring import COLOURINGS
+from components.work import jobs, opening
+from components.work.access import Access
+from tests.app import models, results
+from tests.app.driver import PATIENCE, ROOT, wait_for
+
+MATMUL = "/net/layer.1/dense/MatMul"
+
+
+@pytest.fixture(autouse=True)
+def _on_loopback(monkeypatch):
+    monkeypatch.setattr(launch, "_is_loopback", lambda _: True)
+
+
+class App:
+    def __init__(self, page, *arguments):
+        sys.argv[1:] = map(str, arguments)
+        self.test = AppTest.from_file(ROOT / "app.py", default_timeout=PATIENCE)
+        self.visit(page)
+
+    def visit(self, page):
+        self.test.switch_page(f"pages/{page}.py")
+        return self.run()
+
+    def run(self):
+        self.test.run()
+        assert not self.test.exception and "unexpected" not in self.words
+        return self
+
+    def widget(self, kind, name):
+        (found,) = (widget for widget in getattr(self.test, kind) if (widget.key or "").partition("--")[0] == name)
+        return found
+
+    def click(self, key):
+        self.test.button(key=key).click()
+        return self.run()
+
+    def type(self, key, value):
+        self.widget("text_input", key).set_value(str(value))
+        return self.run()
+
+    def submit(self, button, key, value):
+        self.widget("text_input", key).set_value(str(value))
+        return self.click(button)
+
+    def settle(self):
+        wait_for(lambda: not self.bench.activity)
+        return self.run()
+
+    def panel(self, name):
+        self.session.view.panel = name
+        return self.run()
+
+    @property
+    def session(self):
+        return self.test.session_state["halfwise"]
+
+    @property
+    def bench(self):
+        return self.session.bench
+
+    @property
+    def words(self):
+        bodies = [
+            element.proto.body for element in self.test.get("html") if not element.proto.body.startswith("<style")
+        ]
+        return html.unescape(re.sub(r"<[^>]+>", "", " ".join(bodies)))
+
+
+@pytest.mark.parametrize("page", ["start", *navigation.PAGES])
+def test_a_deep_link_with_no_model_leads_to_the_open_page(page):
+    assert "Your own model" in App(page).words
+
+
+@pytest.mark.parametrize("page", [page for page in navigation.PAGES if page != "open"])
+def test_a_deep_link_opens_the_latest_work(page, bench, restart):
+    restart()
+    app = App(page)
+    assert app.session.page == page and "Compute in fp16" in app.words
+
+
+def test_the_command_line_opens_the_graph_and_real_inputs_inform_the_plan(overflowing):
+    app = App("start", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
+    assert app.session.page == "graph"
+    assert "range_overflow" in {decision.reason_code for decision in app.bench.plan.nodes.values()}
+
+
+def test_synthetic_ranges_colour_the_graph_but_never_inform_the_plan(layered):
+    app = App("graph", layered)
+    app.widget("segmented_control", "colouring").set_value("Headroom")
+    app.run().settle()
+    assert "synthetic" in COLOURINGS["Headroom"](app.bench).source
+    assert app.bench.ranges is not None and app.bench.plan.ranges is None
+
+
+def test_the_command_lines_plan_is_replayed_once(layered, tmp_path):
+    core.resolve(core.open_model(layered), dtype="bf16").save(tmp_path / "plan.json")
+    app = App("graph", layered, "--plan", tmp_path / "plan.json")
+    assert app.bench.plan.replayed and "locked plan" in app.words
+    app.type("search", MATMUL).click("set_never")
+    assert "resolved anew" in app.words
+    assert len(App("graph", layered, "--plan", tmp_path / "plan.json").bench.plan.overrides) == 1
+
+
+@pytest.mark.parametrize("content", [None, b"", b"version https://git-lfs.github.com/spec/v1\n"])
+def test_a_bad_model_gets_one_message_and_the_open_one_stays(layered, tmp_path, content):
+    if content is not None:
+        (tmp_path / "bad.onnx").write_bytes(content)
+    app = App("open", layered).submit("open_path", "open_model", tmp_path / "bad.onnx")
+    assert app.session.notice.tone == "bad" and "bad.onnx" in app.words
+    assert app.bench.work.model == str(layered)
+
+
+def test_a_sample_opens_with_one_click_and_comes_back_as_recent_work():
+    app = App("open").click("sample_multi_head").settle()
+    assert app.session.page == "graph" and not app.bench.synthetic
+    assert App("open").click(f"resume_{app.bench.store.key}").bench is app.bench
+
+
+def test_saved_work_outside_the_root_is_neither_listed_nor_opened(bench, tmp_path):
+    (tmp_path / "root").mkdir()
+    app = App("open", "--root", tmp_path / "root")
+    assert bench.work.title not in app.words
+    app.test.query_params["work"] = bench.store.key
+    assert "outside the folder" in app.run().words and app.bench is None
+    assert launch.access() == Access((tmp_path / "root").resolve())
+
+
+def test_an_override_says_how_far_it_reached_and_can_be_undone(layered):
+    app = App("graph", layered).type("search", MATMUL)
+    assert app.bench.plan.nodes[MATMUL].reason in app.words
+    before = app.bench.plan
+    app.click("set_never")
+    moved = [key for key, node in app.bench.plan.nodes.items() if node.precision != before.nodes[key].precision]
+    assert f"{len(moved) - 1} other nodes changed with it" in app.words
+    assert app.click("undo").bench.plan.overrides == ()
+    assert app.click("redo").click("reset").bench.plan.overrides == ()
+
+
+def test_the_override_list_is_edited_in_place(layered):
+    app = App("nodes", layered).panel("Overrides").submit("add_override", "new_selector", "op:Tanh")
+    app.type("selector_0", "op:Tahn")
+    assert "matches no node" in app.words and app.widget("text_input", "selector_0").value == "op:Tanh"
+    app.widget("selectbox", "colour_0").set_value("always")
+    assert app.run().bench.plan.overrides == (core.Override("op:Tanh", "always"),)
+    assert app.click("remove_0").bench.plan.overrides == ()
+
+
+def test_the_table_filters_edits_in_bulk_and_shares_its_selection(layered):
+    app = App("nodes", layered).type("filter", "dense").click("select_listed").click("set_never")
+    assert app.test.dataframe[0].value["Precision"].tolist() == ["fp32"] * 4
+    assert "4 nodes selected" in app.visit("graph").words
+
+
+def test_synthetic_shapes_are_editable_and_checked(layered):
+    app = App("inputs", layered)
+    key = f"shape_0_{app.bench.store.key}"
+    app.submit("use_synthetic", key, "3x8")
+    assert core.load_inputs(app.bench.model, app.bench.work.inputs)[0]["x"].shape == (3, 8)
+    app.submit("use_synthetic", key, "3x9")
+    assert app.session.notice.tone == "bad" and app.bench.work.inputs.shapes == "x:[3,8]"
+
+
+@pytest.mark.parametrize("typed", ["tight", "-1", "nan"])
+def test_a_bad_bound_is_refused(layered, typed):
+    app = App("tune", layered).type("tune_bound", typed)
+    assert "is not an error bound" in app.words and app.bench.work.bounds.default == 0.01
+
+
+def test_export_says_when_a_plan_was_never_run_or_failed(layered):
+    app = App("export", layered)
+    assert "has not been run" in app.words
+    app.bench.configure(bounds=core.Bounds(default=1e-9), latency=False)
+    assert "failed its run" in app.click("run_first").settle().words
+
+
+def test_history_diffs_and_restores(layered):
+    app = App("graph", layered)
+    app.bench.configure(latency=False)
+    app.click("run").settle().type("search", MATMUL).click("set_never")
+    assert "stale" in app.words
+    app.session.view.runs_tab = "History"
+    app.visit("runs")
+    assert MATMUL in app.test.dataframe[0].value["Node"].tolist()
+    assert "stale" not in app.click("restore_1").words and app.bench.plan.overrides == ()
+
+
+@pytest.mark.parametrize("gpu", [True, False])
+def test_speed_says_where_it_was_measured(bench, gpu):
+    bench.keep_run(bench.plan, bench.inputs, results.comparison("y3", MATMUL, gpu=gpu), "compare")
+    app = App("runs")
+    assert ("Emulated error" in app.test.dataframe[0].value) == gpu
+    app.session.view.runs_tab = "Speed"
+    words = app.run().words
+    assert f"2.00× faster on {'Test GPU' if gpu else 'the CPU'}" in words
+    assert ("says nothing about a GPU" in words) != gpu
+    for phrase in ("interval 1.90 to 2.10", "end to end", "Casts take 25%", "1 node ran otherwise than planned"):
+        assert phrase in words
+    assert COLOURINGS["Time"](bench).shades == {MATMUL: 0}
+
+
+def test_a_missing_device_says_why(layered):
+    app = App("graph", layered)
+    missing = [device for device in jobs.device_search().result() if not device.works]
+    app.test.session_state["settings"] = True
+    words = app.run().words
+    offered = {label.partition(": ")[0] for label in app.widget("selectbox", "device").options}
+    assert "cpu" in offered and offered.isdisjoint(device.name for device in missing)
+    assert all(device.problem in words for device in missing)
+
+
+def test_the_error_comes_first_and_the_cpu_timing_joins_its_run(bench, layered, restart):
+    bench.configure(device="cpu")
+    jobs.run(bench)
+    wait_for(lambda: not bench.activity)
+    wait_for(lambda: not bench.timing)
+    restart()
+    (run,) = opening.open_path(layered).runs
+    assert run.comparison.emulated and run.comparison.latency.on_gpu is False
+
+
+def test_a_cancelled_run_leaves_no_result(bench):
+    app = App("graph")
+    jobs.run(bench)
+    jobs.cancel(bench)
+    assert "was cancelled" in app.settle().words and bench.runs == []
+
+
+def test_a_defect_is_one_message_and_no_traceback(layered, monkeypatch):
+    app = App("graph", layered)
+    monkeypatch.setitem(COLOURINGS, "Intent", lambda _: 1 / 0)
+    app.test.run()
+    assert not app.test.exception and "unexpected ZeroDivisionError" in app.words
+
+
+def test_a_model_that_was_deleted_is_a_message(tmp_path):
+    bench = opening.open_path(models.layered(tmp_path / "gone.onnx", 1))
+    app = App("graph")
+    bench.model.path.unlink()
+    assert "gone.onnx" in app.run().words and app.session.page == "open"

@@ -1,0 +1,185 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import core
+from components.work import opening, store
+from components.work.bench import Bench
+from components.work.records import Work
+from tests.app import models, results
+from tests.app.driver import ROOT, wait_for
+
+GOLDEN = Path(__file__).with_name("golden")
+NEVER = (core.Override("op:Tanh", "never"),)
+
+
+def add(bench, selector):
+    with bench.changing():
+        bench.edit(overrides=(*bench.plan.overrides, core.Override(selector, "never")))
+
+
+def keep_a_run(bench):
+    bench.keep_run(bench.plan, bench.inputs, results.comparison("y3", "/net/layer.0/Tanh"), "compare")
+
+
+def test_format_1_is_still_read(data):
+    """The golden folder was written by version 0.1.0. Never regenerate it."""
+    model = core.open_model(GOLDEN / "model.onnx")
+    shutil.copytree(GOLDEN / "work", data / "work")
+    bench = opening.open_path(model.path)
+    assert bench.outcome is None
+    assert bench.plan.overrides == (core.Override("op:Tanh", "never", "a note"),)
+    assert (bench.work.device, bench.work.inputs.seed, bench.work.bounds) == (
+        "cpu",
+        7,
+        core.Bounds(default=0.002, outputs={"y1": 0.004}),
+    )
+    assert [(run.number, run.origin) for run in bench.runs] == [(1, "compare"), (2, "tune")]
+    assert bench.runs[0].comparison.latency.fp32.median > 0
+    assert (bench.runs[0].inputs, bench.runs[0].digest) == (bench.inputs, bench.plan_of(bench.runs[0]).digest)
+    assert bench.ranges.peak("y1") > 0
+    assert bench.blame.blame.node_errors and bench.tuning.tuning.frontier
+
+
+def test_overrides_settings_and_runs_return_after_a_restart(bench, layered, restart):
+    bench.edit(overrides=NEVER, dtype="bf16")
+    bench.configure(bounds=core.Bounds(default=0.5))
+    keep_a_run(bench)
+    restart()
+    again = opening.open_path(layered)
+    assert again is not bench
+    assert (again.plan.digest, again.plan.overrides, again.work.bounds.default) == (bench.plan.digest, NEVER, 0.5)
+    assert again.current_run().number == 1
+
+
+def test_a_replay_stays_one_until_it_is_edited(bench, layered, restart):
+    recorded = json.loads(bench.plan.to_json())
+    recorded["nodes"]["/net/layer.0/dense/MatMul"].update(colour="never", precision="fp32")
+    bench.replay(json.dumps(recorded))
+    restart()
+    bench = opening.open_path(layered)
+    assert bench.plan.replayed and bench.plan.nodes["/net/layer.0/dense/MatMul"].precision == "fp32"
+    bench.edit(overrides=NEVER)
+    assert not bench.plan.replayed and bench.plan.nodes["/net/layer.0/dense/MatMul"].precision == "fp16"
+    assert bench.undo() and bench.plan.replayed
+
+
+def test_undo_and_redo(bench):
+    bench.edit(overrides=NEVER)
+    assert bench.undo() and bench.plan.overrides == () and not bench.undo()
+    assert bench.redo() and bench.plan.overrides == NEVER and not bench.redo()
+
+
+def test_a_refused_edit_changes_nothing(bench):
+    with pytest.raises(core.InputError):
+        bench.edit(overrides=(core.Override("nothing", "never"),))
+    assert bench.work.choice.overrides == bench.plan.overrides == () and not bench.past
+
+
+def test_a_run_goes_stale_with_the_plan_or_the_inputs(bench):
+    keep_a_run(bench)
+    bench.edit(overrides=NEVER)
+    assert bench.current_run() is None and bench.shown_run().number == 1
+    bench.restore(bench.store.plan_text(bench.runs[0].plan))
+    assert bench.current_run().number == 1 and not bench.plan.replayed
+    bench.configure(inputs=core.InputSpec(seed=1))
+    assert bench.current_run() is None
+
+
+def test_moving_the_bound_judges_a_run_anew(bench):
+    keep_a_run(bench)
+    assert bench.verdict(bench.runs[0]).passed
+    bench.configure(bounds=core.Bounds(default=1e-4))
+    assert bench.verdict(bench.runs[0]).passed is False
+
+
+def test_two_servers_lose_none_of_each_others_edits_or_runs(bench):
+    other = Bench(bench.model, store.Store(bench.store.key), bench.work)
+
+    def work(own, op_type):
+        for key in own.plan.select(f"op:{op_type}"):
+            add(own, key)
+            keep_a_run(own)
+
+    threads = [threading.Thread(target=work, args=pair) for pair in ((bench, "Tanh"), (other, "Add"))]
+    for thread in threads:
+        thread.start()
+    for thread in threads:
+        thread.join()
+    bench.refresh()
+    assert len(bench.plan.overrides) == 8
+    assert [run.number for run in bench.runs] == list(range(1, 9))
+
+
+def test_a_kill_in_mid_write_leaves_the_work_before_it(bench, layered, restart, tmp_path):
+    bench.edit(overrides=NEVER)
+    script = (
+        "import os, sys, time, pathlib; from components.work import opening\n"
+        "bench = opening.open_path(pathlib.Path(sys.argv[1]))\n"
+        "os.fsync = lambda file: (os.ftruncate(file, 20), pathlib.Path(sys.argv[2]).touch(), time.sleep(600))\n"
+        "bench.edit(overrides=())"
+    )
+    with subprocess.Popen([sys.executable, "-c", script, layered, tmp_path / "writing"], cwd=ROOT) as writer:
+        try:
+            wait_for((tmp_path / "writing").exists)
+        finally:
+            writer.kill()
+    restart()
+    assert opening.open_path(layered).plan.overrides == NEVER
+
+
+def test_a_full_disk_keeps_the_edit_and_says_so(bench, monkeypatch):
+    def full(_):
+        raise OSError(28, "No space left on device")
+
+    with monkeypatch.context() as patched:
+        patched.setattr(os, "fsync", full)
+        bench.edit(overrides=NEVER)
+        assert bench.plan.overrides == NEVER and "No space left" in bench.save_problem
+    assert not list(bench.store.folder.glob("*.partial"))
+    bench.configure()
+    assert bench.save_problem is None and bench.store.read("work.json", Work).choice.overrides == NEVER
+
+
+def test_a_damaged_file_is_set_aside_and_the_runs_remain(bench, layered, restart):
+    keep_a_run(bench)
+    (bench.store.folder / "work.json").write_text('{"format": 1, "mod')
+    restart()
+    again = opening.open_path(layered)
+    assert "damaged" in again.outcome.message and len(again.runs) == 1
+    assert len(list(bench.store.folder.glob("*.damaged"))) == 1
+
+
+def test_a_newer_format_is_refused_and_left_alone(bench, layered, restart):
+    (bench.store.folder / "work.json").write_text('{"format": 2}')
+    restart()
+    with pytest.raises(core.InputError, match="newer Halfwise"):
+        opening.open_path(layered)
+    assert (bench.store.folder / "work.json").read_text() == '{"format": 2}'
+    assert store.recent() == []
+
+
+def test_work_follows_a_file_that_moved(bench, layered, tmp_path):
+    bench.edit(overrides=NEVER)
+    moved = opening.open_path(layered.rename(tmp_path / "moved.onnx"))
+    assert (moved.plan.overrides, moved.work.model) == (NEVER, str(tmp_path / "moved.onnx"))
+    assert core.convert(moved.plan, tmp_path / "out.onnx").size_bytes > 0
+
+
+def test_a_model_exported_again_keeps_its_overrides_but_not_its_runs(bench, layered):
+    bench.edit(overrides=NEVER)
+    keep_a_run(bench)
+    changed = opening.open_path(models.layered(layered, 5))
+    assert (changed.plan.overrides, changed.runs) == (NEVER, [])
+    assert "carried over" in changed.outcome.message
+
+
+def test_a_link_cannot_name_another_folder():
+    with pytest.raises(core.InputError):
+        store.Store("../../elsewhere")
