@@ -8,6 +8,8 @@ from pathlib import Path
 
 # Installed first and alone, so that no later requirement swaps a CPU build for a newer CUDA one.
 TORCH = "torch==2.13.0"
+# Halfwise avoids this release, which is slow to import. So do the peers, or the times would not be fair.
+ML_DTYPES = "ml_dtypes!=0.7.0"
 
 
 @dataclass(frozen=True)
@@ -35,8 +37,8 @@ MODEL_BUILDER = Environment(
     "model-builder",
     (TORCH, "transformers==5.27.1 onnx==1.24.0 onnxscript sentencepiece scikit-image piper-tts==1.8.0"),
 )
-ONNXRUNTIME = Environment("onnxruntime", ("onnxruntime==1.32.0 onnx==1.24.0 sympy",))
-ONNXCONVERTER_COMMON = Environment("onnxconverter-common", ("onnxconverter-common==1.16.0 onnx==1.24.0",))
+ONNXRUNTIME = Environment("onnxruntime", (f"onnxruntime==1.32.0 onnx==1.24.0 sympy {ML_DTYPES}",))
+ONNXCONVERTER_COMMON = Environment("onnxconverter-common", (f"onnxconverter-common==1.16.0 onnx==1.24.0 {ML_DTYPES}",))
 
 # ModelOpt's own `onnx` extra pulls CUDA packages, so its other requirements are listed instead.
 AUTOCAST = Environment(
@@ -45,6 +47,7 @@ AUTOCAST = Environment(
         TORCH,
         "--no-deps nvidia-modelopt==0.49.0",
         "ninja nvidia-ml-py tqdm PyYAML omegaconf pulp<4 pydantic regex rich safetensors scipy cppimport lief "
-        "ml_dtypes onnx-graphsurgeon onnx~=1.21.0 onnxconverter-common onnxscript onnxslim polygraphy onnxruntime<1.31",
+        f"{ML_DTYPES} onnx-graphsurgeon onnx~=1.21.0 onnxconverter-common onnxscript onnxslim polygraphy "
+        "onnxruntime<1.31",
     ),
 )

@@ -73,6 +73,6 @@ def run(
     for flag, path in (("--inputs", inputs), ("--plan", plan), ("--root", root)):
         arguments += [flag, str(path.absolute())] if path else []
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP), *settings, "--", *arguments]
-    if sys.platform == "win32":
-        return subprocess.call(command)
-    os.execv(sys.executable, command)
+    if sys.platform != "win32":  # Signals then reach the server itself.
+        os.execv(sys.executable, command)
+    return subprocess.call(command)

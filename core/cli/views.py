@@ -20,10 +20,9 @@ def _size(count: int) -> str:
 
 
 def show_export(facts: dict[str, Any], plan: Plan) -> None:
+    size = facts["size_bytes"]
     beside = f" and {facts['data']}" if facts["data"] else ""
-    say(
-        f"Wrote {facts['output']}{beside}: {_size(facts['size_bytes'])}, {facts['size_bytes'] / facts['source_bytes']:.0%} of fp32."
-    )
+    say(f"Wrote {facts['output']}{beside}: {_size(size)}, {size / plan.model.size_bytes:.0%} of fp32.")
     say(
         f"In {plan.dtype}: {facts['heavy_low']} of {facts['heavy']} heavy nodes, and {facts['nodes_low']:,} of "
         f"{facts['nodes']:,} float nodes in all. Casts added: {facts['casts']:,}."
@@ -79,13 +78,13 @@ def show_comparison(result: Comparison, title: str = "Error against fp32") -> No
 
 
 def speedup_text(latency: Latency) -> str:
-    return f"{latency.speedup:.2f}x, {latency.verdict} (95% interval {latency.interval[0]:.2f} to {latency.interval[1]:.2f})"
+    least, most = latency.interval
+    return f"{latency.speedup:.2f}x, {latency.verdict} (95% interval {least:.2f} to {most:.2f})"
 
 
 def _show_latency(latency: Latency) -> None:
-    say(
-        f"Latency in ms, measured on {latency.device}, {'in alternating rounds' if latency.alternated else 'one model after the other'}:"
-    )
+    turns = "in alternating rounds" if latency.alternated else "one model after the other"
+    say(f"Latency in ms, measured on {latency.device}, {turns}:")
     table(
         ("model", "median", "p90", "p99", "with copies"),
         [
@@ -101,9 +100,7 @@ def _show_latency(latency: Latency) -> None:
 
 def _show_profile(profile: Profile) -> None:
     before, after = profile.fp32.by_op, profile.mixed.by_op
-    say(
-        f"Time by op in ms, profiled on {profile.device}. Casts take {profile.mixed.cast_share:.0%} of the mixed model's:"
-    )
+    say(f"Time by op in ms, profiled on {profile.device}; Casts are {profile.mixed.cast_share:.0%} of mixed:")
     ops = sorted({*before, *after}, key=lambda op: -max(before.get(op, 0), after.get(op, 0)))[:_SHOWN]
     table(("op", "fp32", "mixed"), [(op, f"{before.get(op, 0):.3f}", f"{after.get(op, 0):.3f}") for op in ops])
     if profile.deviations:

@@ -22,7 +22,7 @@ from .metrics import Tally, looks_like_logits
 from .ranges import unfit_inputs
 from .reference import Reference, cached_reference
 from .results import OutputError
-from .runner import Deployed, Runner, RunFailed, cpu_runner, runtime_errors
+from .runner import Deployed, RunFailed, Runner, cpu_runner, runtime_errors
 from .target import Target
 
 Outputs = dict[str, Any]

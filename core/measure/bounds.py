@@ -16,7 +16,8 @@ class Bounds(Record):
     @classmethod
     def parse(cls, texts: Iterable[str]) -> "Bounds":
         """Each is a number for all outputs, NAME=E for one, or NAME=ignore."""
-        default, outputs = None, {}
+        default = None
+        outputs: dict[str, float | None] = {}
         for text in texts:
             name, equals, number = text.rpartition("=")
             if equals and number.strip() == "ignore":

@@ -14,7 +14,7 @@ from .bench import METRIC, Bench, Candidate, Metric
 from .bounds import Bounds, MaxError, checked_bounds
 from .devices import choose, environment
 from .inputs import Inputs, load_inputs
-from .profile import deviations, model_profile
+from .profile import declared_precisions, deviations, model_profile
 from .results import Comparison, OutputError, Profile
 from .target import Target
 from .timing import measure_latency
@@ -66,7 +66,9 @@ def compare_file(
             )
     job = _Run(model, inputs, device, max_error, metric, progress)
     job.notes += _vet(other)
-    return job.measure(Candidate.of_model(other), graph_of(model), {}, latency, profile)
+    return job.measure(
+        Candidate.of_model(other), graph_of(model), declared_precisions(graph_of(other)), latency, profile
+    )
 
 
 def _vet(other: Model) -> list[str]:

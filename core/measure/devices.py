@@ -16,7 +16,7 @@ import onnx
 
 from .. import runtime
 from ..errors import DeviceError, InputError
-from ..version import VERSION
+from ..version import __version__
 from .nvidia import Driver, find_driver
 from .results import Device
 from .target import Target
@@ -166,7 +166,12 @@ def _captured_log() -> Iterator[list[str]]:
 def environment(device: str = "cpu") -> dict[str, str]:
     """The versions in use; for a GPU also its name, its driver and how TF32 is set."""
     target, driver = choose(device)[0], find_driver()
-    found = {"halfwise": VERSION, "python": sys.version.split()[0], "onnx": onnx.__version__, **installed_runtimes()}
+    found = {
+        "halfwise": __version__,
+        "python": sys.version.split()[0],
+        "onnx": onnx.__version__,
+        **installed_runtimes(),
+    }
     if target.on_gpu and driver:
         tf32 = "off for the error reference and the mixed model's error; on, the default, for latency"
         if target.kind == "tensorrt":

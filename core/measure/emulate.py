@@ -25,6 +25,9 @@ def emulate(model: onnx.ModelProto) -> dict[str, TensorProto]:
     """Widen `model` in place, keeping its values' names. Returns the weights to feed, still in their own types."""
     types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
     weights = weights_as_inputs(model)
+    for opset in model.opset_import:
+        if (opset.domain, opset.version) == ("", 22):  # It only adds bf16 to 21, and the CPU lacks some of its ops.
+            opset.version = 21
     if any(f"tensor({name})" in spelt for spelt in set(types.values()) for name in ("float16", "bfloat16")):
         _Widener(model, types, weights).widen(model.graph, ChainMap(), is_main=True)
     return weights

@@ -38,7 +38,7 @@ class Reference:
 
 def cached_reference(model: Model, key: tuple[str, ...], compute: Callable[[], Iterable[list[Any]]]) -> Reference:
     known = _CACHE.setdefault(model, {})
-    known[key] = known.pop(key, None) or Reference(compute())
+    known[key] = known.pop(key) if key in known else Reference(compute())
     for old in list(known)[:-_KEPT]:
         del known[old]
     return known[key]

@@ -107,7 +107,7 @@ class Deployed:
         except OSError as error:
             self._folder.cleanup()
             raise DeviceError(
-                f"Cannot write a copy of the model to {self.path.parent}: {error.strerror}. Free some space, or set TMPDIR."
+                f"Cannot copy the model to {self.path.parent}: {error.strerror}. Free some space, or set TMPDIR."
             ) from None
 
     def __enter__(self) -> "Deployed":

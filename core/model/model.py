@@ -13,6 +13,7 @@ from .normalise import normalise
 from .read import link_weights, read_proto
 from .shapes import Shape, declared_shape
 from .types import element_type
+from .validate import validate
 from .weights import numpy_type
 
 StrPath = str | os.PathLike[str]
@@ -65,7 +66,9 @@ def open_model(path: StrPath) -> Model:
     try:
         normalise(proto)
         data_files = link_weights(proto, weights, file)
-        return Model(file, Graph(proto, weights), data_files)
+        graph = Graph(proto, weights)
+        validate(graph)
+        return Model(file, graph, data_files)
     except (ValueError, KeyError, IndexError, TypeError) as error:  # What onnx's helpers raise on a damaged proto.
         raise InputError(f"{file} is a damaged ONNX model ({error}). Download or export it again.") from error
 

@@ -21,6 +21,7 @@ class Schema:
     since: int
     inputs: tuple[Formal, ...]
     outputs: tuple[Formal, ...]
+    least_inputs: int
     has_function: bool
     native: onnx.defs.OpSchema | None  # None for an op of onnxruntime's.
 
@@ -55,7 +56,9 @@ def _describe(schema: Any, constraint: str, homogeneous: str, native: onnx.defs.
         )
 
     has_function = native is not None and (schema.has_function or schema.has_context_dependent_function)
-    return Schema(schema.since_version, formals(schema.inputs), formals(schema.outputs), has_function, native)
+    return Schema(
+        schema.since_version, formals(schema.inputs), formals(schema.outputs), schema.min_input, has_function, native
+    )
 
 
 @functools.cache

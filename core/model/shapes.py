@@ -11,7 +11,7 @@ from .graph import Graph
 from .hoist import weights_as_inputs
 
 Shape = tuple[int | str | None, ...]
-_DATA_DEPENDENT = 128  # Stands in for a length that only a run can tell.
+_DATA_DEPENDENT = 64  # Stands in for a length that only a run can tell.
 
 
 def declared_shape(value: ValueInfoProto) -> Shape | None:
@@ -68,16 +68,20 @@ def typical_shapes(graph: Graph) -> dict[str, tuple[int, ...]]:
                 lengths.setdefault(dim, typical_length(dim, axis, len(shape)))
 
     @functools.cache
-    def length(dim: int | str | None) -> int:
+    def length(dim: int | str | None) -> int | None:
         if isinstance(dim, int):
             return max(dim, 1)
         if dim in lengths:
             return lengths[dim]
         with contextlib.suppress(Exception):  # A model may call an axis anything.
-            symbol = ir.SymbolicDim(dim)
-            value = symbol.evaluate({name: lengths.get(name, _DATA_DEPENDENT) for name in symbol.free_symbols()})
+            value = ir.SymbolicDim(dim).evaluate(lengths)
             if isinstance(value, int) and value > 0:
                 return value
-        return _DATA_DEPENDENT
+        return None
 
-    return {name: tuple(map(length, shape)) for name, shape in shapes.items()}
+    def typical(shape: Shape) -> tuple[int, ...]:
+        known = list(map(length, shape))
+        guessed = [axis for axis, found in enumerate(known) if found is None and axis][-2:]
+        return tuple(found or (_DATA_DEPENDENT if axis in guessed else 1) for axis, found in enumerate(known))
+
+    return {name: typical(shape) for name, shape in shapes.items()}

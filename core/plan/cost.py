@@ -45,15 +45,19 @@ class Costs:
         self.baseline = sum(self.fp32.values()) or 1.0
 
     def _guess_shapes(self, graph: Graph, node: Node) -> None:
-        """Where inference gave up, a result is taken to be as large as the largest activation that went in."""
+        """Where inference gave up, a result is as large as the largest activation that went in, or as a weight says."""
         for output in node.outputs:
-            if output not in self._shapes:
-                inputs = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
-                shape = self._shapes.get(max(inputs, key=self._elements, default=""), ())
-                if node.op in ("MatMul", "Gemm") and node.inputs[1] in graph.constants:
-                    weight = self._shapes[node.inputs[1]]
-                    shape = shape[:-1] + (weight[:1] if walk.attribute(node.proto, "transB") else weight[-1:])
-                self._shapes[output] = shape
+            if output in self._shapes:
+                continue
+            inputs = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
+            shape = self._shapes.get(max(inputs, key=self._elements, default=""), ())
+            weight = self._shapes[node.inputs[1]] if node.heavy and node.inputs[1] in graph.constants else ()
+            if len(weight) > 2 and node.op != "MatMul":
+                stride, places = math.prod(walk.attribute(node.proto, "strides", ())), math.prod(shape[2:] or [64])
+                shape = (1, weight[0], -(-places // stride)) if node.op == "Conv" else (1, weight[1], places * stride)
+            elif weight:
+                shape = shape[:-1] + (weight[:1] if walk.attribute(node.proto, "transB") else weight[-1:])
+            self._shapes[output] = shape
 
     def _elements(self, name: str) -> int:
         return math.prod(self._shapes.get(name, ())) if name else 0

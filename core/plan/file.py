@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from ..errors import InputError
 from ..model.model import Model, StrPath
 from ..text import decode_json
-from ..version import VERSION
+from ..version import __version__
 from .lowtype import DType
 from .op_table import OP_TABLE
 from .overrides import Colour, Override
@@ -67,7 +67,7 @@ def serialise(plan: Plan) -> str:
         "opset": plan.opset,
         "fingerprint": plan.model.fingerprint,
         "weights_hash": plan.model.weights_hash,
-        "versions": {"halfwise": VERSION, "onnx": metadata.version("onnx")},
+        "versions": {"halfwise": __version__, "onnx": metadata.version("onnx")},
     }
     overrides = [text({key: value for key, value in vars(override).items() if value}) for override in plan.overrides]
     nodes = [f"{text(node)}: {text(decision._asdict())}" for node, decision in plan.nodes.items()]

@@ -79,8 +79,8 @@ def settle(wiring: Wiring, colours: Mapping[int, Colour], io_low: bool) -> tuple
         for name, writer in wiring.feeds[index]:
             if writer not in low:
                 return f"'{name}' arrives in fp32"
-        if pinned and (name := next((name for name in graph.nodes[index].reads if name in pinned), None)):
-            return f"the constant '{name}' is kept in fp32"
+        if pinned and (kept := pinned.intersection(graph.nodes[index].reads)):
+            return f"the constant '{min(kept)}' is kept in fp32"
         if index in wiring.widenings:
             return "the model itself asks for fp32 here"
         if index in wiring.sources and not low.issuperset(wiring.readers[index]):

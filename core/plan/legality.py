@@ -16,7 +16,12 @@ from .lowtype import LowType
 
 # Inputs that the schema would let go low, but that are positions or settings, not data.
 SETTINGS = {"Resize": ("roi", "scales"), "Upsample": ("scales",), "OneHot": ("indices", "depth"), "Dropout": ("ratio",)}
-_CAST_TAKES_BF16_FROM = 13
+CAST_FROM = {"fp16": 6, "bf16": 13}  # The first opset with a usable Cast to each low type.
+# Ops whose schemas allow more than can be done.
+_FIXED = {
+    "BitCast": "BitCast reinterprets bits, so its types are fixed.",
+    "MelWeightMatrix": "onnxruntime does not load a MelWeightMatrix of a low type.",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +80,13 @@ def _lower(graph: Graph, node: Node, low: LowType, opset: int) -> Lowering:
     no_form = refused(f"The schema of {node.op} at opset {opset} does not allow {low.name} here.")
     if schema is None:
         return no_form
-    if low.name == "bf16" and (graph.opsets.get("", 0) if node.domain else opset) < _CAST_TAKES_BF16_FROM:
+    if (graph.opsets.get("", 13) if node.domain else opset) < CAST_FROM[low.name]:
         return no_form
-    if node.op == "BitCast":
-        return refused("BitCast reinterprets bits, so its types are fixed.")
+    if node.op in _FIXED:
+        return refused(_FIXED[node.op])
+    held = [item.name for item in node.proto.attribute if item.t.data_type == onnx.TensorProto.FLOAT]
+    if held and held != [_type_attribute(node, schema)]:
+        return refused(f"Its attribute '{held[0]}' holds fp32 values, whose type its data must have.")
     reads = [at for at, name in enumerate(node.reads) if graph.is_fp32(name)]
     writes = [at for at, name in enumerate(node.writes) if graph.is_fp32(name)]
     if node.op in CONTROL_FLOW and (reads or writes):

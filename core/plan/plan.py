@@ -13,6 +13,7 @@ from ..model.files import write_text
 from ..model.graph import Node
 from ..model.model import Model, StrPath, dtype_name, facts_of, graph_of
 from ..model.shapes import Shape, symbolic_shapes
+from .legality import CAST_FROM
 from .lowtype import DType, low_type
 from .op_table import OP_TABLE
 from .overrides import COLOURS, Colour, Override, match, winners
@@ -166,8 +167,9 @@ def make_rules(
 def _decided(model: Model, rules: Rules, io: IO, opset: int | None, overrides: Iterable[Override]) -> Plan:
     if io not in ("keep", "low"):
         raise InputError(f"'{io}' is not an I/O choice. Use keep or low.")
-    if io == "low" and rules.low.name == "bf16" and rules.graph.opsets.get("", 13) < 13:
-        raise InputError("Below opset 13 nothing can be cast to bf16, so --io low cannot work. Add --opset 13 or more.")
+    needed = CAST_FROM[rules.low.name]
+    if io == "low" and rules.graph.opsets.get("", needed) < needed:
+        raise InputError(f"--io low needs a Cast to {rules.low.name}, which this opset lacks. Add --opset {needed}.")
     overrides = tuple(overrides)
     decisions, warnings = rules.decide(overrides, io == "low")
     return assemble(model, rules, io, opset, overrides, decisions, warnings, replayed=False)

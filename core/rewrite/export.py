@@ -79,6 +79,9 @@ def _check(graph: Graph, plan: Plan) -> tuple[str, ...]:
     mixed = checkable(graph)
     invalid, unloadable = checker_problem(mixed), None if uses_bf16(graph) else load_problem(mixed)
     if not invalid and not unloadable:
+        upgraded = rules_of(plan).graph
+        if uses_bf16(graph) and upgraded is not graph_of(plan.model) and (cause := load_problem(checkable(upgraded))):
+            return (f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU.",)
         return ()
     source = checkable(graph_of(plan.model))
     was_invalid, was_unloadable = checker_problem(source), load_problem(source)

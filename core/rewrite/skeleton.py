@@ -9,14 +9,17 @@ from ..plan.plan import Plan, low_nodes, rules_of
 from .export import build
 
 
-def skeleton(plan: Plan, converted: bool = False) -> onnx.ModelProto:
-    """The fp32 graph, or the mixed one: each node named by its id, with types and shapes, without large weights."""
+def skeleton(plan: Plan, converted: bool = False, shapes: bool = True) -> onnx.ModelProto:
+    """The fp32 graph, or the mixed one: each node named by its id, without large weights.
+
+    Values have types, and with `shapes` also shapes, whose inference takes a while the first time.
+    """
     rules = rules_of(plan)
     graph = build(rules, low_nodes(plan), plan.io == "low") if converted else rules.graph
-    shapes = dict(rules.graph.derived(symbolic_shapes))
+    known = dict(rules.graph.derived(symbolic_shapes)) if shapes else {}
     for node in graph.nodes if converted else ():
-        if node.id not in rules.graph.index_of and node.op == "Cast" and node.inputs[0] in shapes:
-            shapes[node.outputs[0]] = shapes[node.inputs[0]]
+        if node.id not in rules.graph.index_of and node.op == "Cast" and node.inputs[0] in known:
+            known[node.outputs[0]] = known[node.inputs[0]]
     model = walk.copy_of(graph.proto)
     for _, tensor in walk.tensors(model.graph):
         if wire.key_of(tensor) is not None:
@@ -27,7 +30,7 @@ def skeleton(plan: Plan, converted: bool = False) -> onnx.ModelProto:
         walk.replace(
             inner.value_info,
             [
-                onnx.helper.make_tensor_value_info(name, code, shapes.get(name))
+                onnx.helper.make_tensor_value_info(name, code, known.get(name))
                 for name in written
                 if (code := element_type(graph.types.get(name)))
             ],

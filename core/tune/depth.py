@@ -35,7 +35,8 @@ def node_errors(plan: Plan, low: Collection[int], sample: Sample, ranges: Ranges
         if node.parent is None and node.op != "Constant" and (name := next(filter(graph.is_fp32, node.outputs), ""))
     }
     ours, theirs = (trace_mixed(plan, nodes, [sample], set(watched.values())) for nodes in ((), low))
-    errors, found = {}, {}
+    errors: dict[str, float] = {}
+    found = {}
     for node_id, name in watched.items():
         if name in ours.sketches and name in theirs.sketches:
             broken = name in theirs.non_finite and name not in ours.non_finite

@@ -164,7 +164,8 @@ class Search:
         if self._small:
             moves += [(set(pair), set()) for pair in itertools.combinations(inside, 2)]
             moves += [(back, {other}) for back, _ in moves for other in groups if other not in raised]
-        load, ends, hopeful = self.load(current.comparison), space.ends(self._universe.difference(*raised)), []
+        load, ends = self.load(current.comparison), space.ends(self._universe.difference(*raised))
+        hopeful: list[tuple[float, int, set[Group]]] = []
         for back, out in moves:
             predicted = load + sum(loads[group] for group in back) - sum(loads[group] for group in out)
             if predicted.max() <= (limit * _OPTIMISM**2 if self._predicts else BROKEN / 2):

@@ -202,7 +202,7 @@ def _outcome(
     if met and summary.nodes_low:
         text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
     elif met:
-        text = f"The bound is met, but only with every node in fp32: no plan with {plan.dtype} in it was both cheaper and close enough."
+        text = f"The bound is met, but only with every node in fp32: no cheaper plan in {plan.dtype} was close enough."
     else:
         failed, where = (comparison, "") if not comparison.passed or not holdout else (holdout, " on the holdout")
         name, output = max(

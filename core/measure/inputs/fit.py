@@ -1,18 +1,22 @@
 """Fits a sample to the model's inputs, casting only where nothing that matters is lost."""
 
+import re
+from collections.abc import Iterable
+
 import ml_dtypes  # noqa: F401  (It teaches numpy the name bfloat16.)
 import numpy as np
 
 from ...errors import InputError
-from ...model.model import Model, Port, graph_of, port_of
+from ...model.model import Model, Port, dtype_name, graph_of, port_of
 
 Sample = dict[str, np.ndarray]
 MAX_SAMPLE_BYTES = 16 << 30
 
 
 def numpy_dtype(port: Port) -> np.dtype:
+    optional = re.fullmatch(r"optional\((tensor\(\w+\))\)", port.dtype)
     try:
-        return np.dtype(port.dtype)
+        return np.dtype(dtype_name(optional[1]) if optional else port.dtype)
     except TypeError:
         raise InputError(
             f"The input '{port.name}' is of type {port.dtype}, and Halfwise can feed only tensors. "
@@ -38,6 +42,10 @@ def check_shape(port: Port, shape: tuple[int, ...], subject: str, remedy: str) -
         )
 
 
+def _listed(names: Iterable[str]) -> str:
+    return ", ".join(map(repr, names)) or "nothing"
+
+
 def fit(model: Model, sample: Sample, label: str, notes: set[str]) -> Sample:
     graph = graph_of(model)
     ports = {value.name: port_of(graph, value) for value in graph.proto.graph.input}
@@ -48,8 +56,8 @@ def fit(model: Model, sample: Sample, label: str, notes: set[str]) -> Sample:
     optional = [port.name for port in model.inputs if port.dtype.startswith("optional")]
     if missing := [name for name in required if name not in sample and name not in optional]:
         raise InputError(
-            f"{label} lacks the input {', '.join(map(repr, missing))}: it has {', '.join(map(repr, sample)) or 'nothing'}, "
-            f"and the model takes {', '.join(map(repr, required))}. Key the arrays by those names."
+            f"{label} lacks the input {_listed(missing)}: it has {_listed(sample)}, "
+            f"and the model takes {_listed(required)}. Key the arrays by those names."
         )
     notes.update(
         f"The model has no input '{name}', so that array was left out." for name in sample if name not in ports

@@ -9,13 +9,22 @@ from .constants import DIVISORS, against_limit, unfit
 from .holds import Hold, Holds
 
 HEADROOM = 2  # Other inputs give other peaks, so a value must fit this many times.
-# Rounding moves a value by a share of its size. Past these, fp16 costs about 1% of the result.
+# Rounding moves a value by a share of its size. Past these, fp16 costs the result about 1% or more.
 _PHASE = 16  # Radians into Sin, Cos or Tan.
+_LOGIT = 256  # Into Softmax. Most rows lie far below the peak, and the largest of a row often wins anyway.
 _CANCELLATION = 32  # How many times larger the terms of a sum are than the sum.
 _ADDITIVE = MOVES | {"Add", "Sub", "Sum"}
+_KEEP_SMALL = _ADDITIVE | {"Abs", "Max", "Clip", "Mul", "Sqrt"}  # A tiny result of these has a tiny input.
 
 
 def guard_activations(holds: Holds, facts: Facts, ranges: Ranges) -> None:
+    _guard_range(holds, ranges)
+    guard = _PrecisionGuard(holds, facts, ranges)
+    for index in holds.lowerings:
+        guard.visit(holds.graph.nodes[index])
+
+
+def _guard_range(holds: Holds, ranges: Ranges) -> None:
     graph, low = holds.graph, holds.low
     for name, peak in ranges.peaks.items():
         if name in graph.constants or not graph.is_fp32(name):
@@ -27,49 +36,63 @@ def guard_activations(holds: Holds, facts: Facts, ranges: Ranges) -> None:
         elif unfit(peak, low):
             text = f"'{name}' is at most {figure(peak)}; {against_limit('underflow', low)}."
             holds.value(name, Hold("range_underflow", text))
-
-    def peak_of(name: str) -> float:
-        return facts.extents[name].peak if name in graph.constants and name in facts.extents else ranges.peak(name) or 0
-
-    def hold_path(node: Node, starts: list[str], large: float, hold: Hold) -> None:
-        """A sum inherits the rounding of its large terms, and a product that of all its factors."""
-
-        def enters(producer: Node, name: str) -> bool:
-            return producer.op not in PRODUCTS and (producer.op not in _ADDITIVE or peak_of(name) > large)
-
-        holds.node(node, hold)
-        for name in holds.upstream(starts, enters, seen):
-            holds.writer(name, hold)
-
-    seen: set[str] = set()
     for node in graph.nodes:
-        if node.index not in holds.lowerings or not node.inputs:
-            continue
-        largest = max(node.inputs, key=peak_of)
-        peak, result = peak_of(largest), peak_of(node.outputs[0])
         if node.op in DIVISORS and ranges.least.get(divisor := node.inputs[DIVISORS[node.op]], 1) < low.floor:
             text = f"'{divisor}' goes into {node.op} as small as {figure(ranges.least[divisor])}"
             hold = Hold("range_underflow", f"{text}; {against_limit('underflow', low)}.")
             holds.node(node, hold)
             for name in holds.upstream([divisor], lambda producer, _: producer.op in _KEEP_SMALL, set()):
                 holds.writer(name, hold)
+
+
+class _PrecisionGuard:
+    """Ops that need a value's small digits however large it is."""
+
+    def __init__(self, holds: Holds, facts: Facts, ranges: Ranges) -> None:
+        self.holds, self.graph, self.low = holds, holds.graph, holds.low
+        self.peaks = ranges.peaks | {
+            name: facts.extents[name].peak for name in self.graph.constants.keys() & facts.extents
+        }
+        self.scores: set[str] = set()  # Values that come from a product, as a mask does not.
+        self.seen: set[str] = set()
+
+    def peak(self, name: str) -> float:
+        return self.peaks.get(name, 0.0)
+
+    def visit(self, node: Node) -> None:
+        if node.op in PRODUCTS or not self.scores.isdisjoint(self.holds.rounded_by(node)):
+            self.scores.update(node.outputs)
+        if not node.inputs:
+            return
+        largest = max(node.inputs, key=self.peak)
+        peak, result = self.peak(largest), self.peak(node.outputs[0])
         if node.op in ("Sin", "Cos", "Tan") and peak > _PHASE:
-            text = f"The phase '{largest}' reaches {figure(peak)} radians, where {low.name} has steps of "
-            hold_path(node, [largest], _PHASE, Hold("lost_precision", f"{text}{_step(peak, low.whole)}."))
+            self.hold(node, largest, _PHASE, f"is the phase of '{node.id}'")
+        elif node.op in ("Softmax", "LogSoftmax") and self.peak(unmasked := self.unmasked(largest)) > _LOGIT:
+            self.hold(node, unmasked, _LOGIT, f"goes into '{node.id}', which needs its differences")
         elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
-            text = f"'{largest}' reaches {figure(peak)} and cancels to {figure(result)} in '{node.id}', "
-            hold = Hold("lost_precision", f"{text}but {low.name} has steps of {_step(peak, low.whole)} there.")
-            large = result * _CANCELLATION / 2
-            hold_path(node, [name for name in node.inputs if peak_of(name) > large], large, hold)
-        elif node.op in ("Floor", "Ceil", "Round", "Equal") and low.whole / 8 < peak <= low.limit:
-            text = f"'{largest}' reaches {figure(peak)} on its way into {node.op}, where {low.name} has steps of "
-            hold_path(
-                node, list(node.inputs), low.whole / 8, Hold("lost_precision", f"{text}{_step(peak, low.whole)}.")
-            )
+            self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in '{node.id}'")
+        elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
+            self.hold(node, largest, self.low.whole / 8, f"goes into '{node.id}', which needs it exact")
 
+    def unmasked(self, name: str) -> str:
+        while (node := self.graph.producer.get(name)) and node.op in _ADDITIVE:
+            scores = [source for source in node.inputs if source in self.scores and self.graph.is_fp32(source)]
+            if not scores:
+                return ""
+            name = min(scores, key=self.peak)
+        return name
 
-_KEEP_SMALL = _ADDITIVE | {"Abs", "Max", "Clip", "Mul", "Sqrt"}  # A tiny result of these has a tiny input.
+    def hold(self, node: Node, cause: str, large: float, clause: str) -> None:
+        """Back to the nearest product: a sum inherits the rounding of its large terms, and the rest that of all."""
 
+        def enters(producer: Node, name: str) -> bool:
+            return producer.op not in PRODUCTS and (producer.op not in _ADDITIVE or self.peak(name) > large)
 
-def _step(peak: float, whole: int) -> str:
-    return figure(2.0 ** int(peak).bit_length() / whole if peak >= 1 else peak / whole)
+        peak = self.peak(cause)
+        step = figure(2.0 ** int(peak).bit_length() / self.low.whole if peak >= 1 else peak / self.low.whole)
+        text = f"'{cause}' reaches {figure(peak)}, where {self.low.name} has steps of {step}, and {clause}."
+        hold = Hold("lost_precision", text)
+        self.holds.node(node, hold)
+        for name in self.holds.upstream([name for name in node.inputs if self.peak(name) > large], enters, self.seen):
+            self.holds.writer(name, hold)

@@ -1,0 +1,81 @@
+"""Builds small models from ONNX's text format, and looks at exports with nothing but onnx and onnxruntime."""
+
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnx import numpy_helper
+
+import core
+
+ROOT = Path(__file__).parents[1]
+CASES = ROOT / "tests" / "cases"
+SAMPLES = ROOT / "sample_models"
+FLOAT, FLOAT16, BFLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
+CODES = {"fp32": FLOAT, "fp16": FLOAT16, "bf16": BFLOAT16}
+
+
+def normal(*shape, scale=1.0, seed=0):
+    return np.asarray(np.random.default_rng([seed, *shape]).standard_normal(shape) * scale, np.float32)
+
+
+def parse(text, opset=17, **weights):
+    imports = f'"": {opset}, "com.microsoft": 1, "local": 1, "custom": 1'
+    proto = onnx.parser.parse_model(f"<ir_version: 10, opset_import: [{imports}]> {text}")
+    used = {"", *(node.domain for node in all_nodes(proto.graph))}
+    kept = [item for item in proto.opset_import if item.domain in used]
+    del proto.opset_import[:]
+    proto.opset_import.extend(kept)
+    for name, values in weights.items():
+        values = np.float32(values) if isinstance(values, float) else values
+        proto.graph.initializer.append(numpy_helper.from_array(np.asarray(values), name))
+    return proto
+
+
+def all_nodes(graph):
+    for node in graph.node:
+        yield node
+        for attribute in node.attribute:
+            if attribute.HasField("g"):
+                yield from all_nodes(attribute.g)
+
+
+def all_types(proto):
+    """Every value's element type, by ONNX's own inference."""
+    top = onnx.shape_inference.infer_shapes(proto, strict_mode=True).graph
+    graphs = [top, *(item.g for node in all_nodes(top) for item in node.attribute if item.HasField("g"))]
+    types = {}
+    for graph in graphs:
+        types |= {v.name: v.type.tensor_type.elem_type for v in (*graph.value_info, *graph.input, *graph.output)}
+        types |= {tensor.name: tensor.data_type for tensor in graph.initializer}
+    return types
+
+
+def session(model, optimise=True):
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 1
+    if not optimise:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    source = model.SerializeToString() if isinstance(model, onnx.ModelProto) else str(model)
+    return onnxruntime.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+
+
+def overrides(**selectors):
+    """overrides(always="a b", never="op:Add")"""
+    return [core.Override(selector, colour) for colour, text in selectors.items() for selector in text.split()]
+
+
+def low(plan):
+    return {node for node, decision in plan.nodes.items() if decision.precision != "fp32"}
+
+
+def with_ranges(model, sample, **options):
+    inputs = core.load_inputs(model, sample)
+    return core.resolve(model, ranges=core.measure_ranges(model, inputs), **options), inputs
+
+
+def sample_model(name):
+    model = core.open_model(SAMPLES / name / "model.onnx")
+    return model, core.load_inputs(model, SAMPLES / name / "inputs.npz")

@@ -1,0 +1,86 @@
+import math
+
+import numpy as np
+import pytest
+
+import core
+from tests.helpers import CASES, normal, overrides, sample_model
+
+W, X = normal(8, 8, scale=0.3), normal(4, 8)
+
+
+def blamed(model, sample, **selectors):
+    plan, inputs = core.resolve(model, overrides=overrides(**selectors)), core.load_inputs(model, sample)
+    result = core.blame(plan, inputs, device="cpu")
+    return result, core.compare(plan.override(*result.nodes[0].fix), inputs, device="cpu").error
+
+
+def layers(body):
+    return f"g (float[4,8] x) => (float[4,8] y) {{ h = MatMul(x, w) {body} y = MatMul(z, w) }}"
+
+
+def test_the_cause_is_named_and_not_the_nodes_after_it():
+    model, inputs = sample_model("overflow_transformer")
+    result, after = blamed(model, inputs[0], always="*")
+    first = result.nodes[0]
+    assert (first.id, first.kind, first.shares) == ("/blocks.2/ffn/down/MatMul", "overflow", {"logits": 1})
+    assert "reaches 317," in first.explanation and "/final_norm/Pow" in first.members
+    assert all(suspect.kind == "rounding" for suspect in result.nodes[1:])
+    assert after == pytest.approx(first.expected_error, rel=0.1)
+    assert [node for node, item in result.node_errors.items() if item.local_error == math.inf] == [first.id]
+    assert result.evaluations <= 3 * core.summarise(core.resolve(model)).heavy
+
+
+def test_an_overflow_that_ends_in_zeros(build):
+    body = "[square] p = Pow(h, two) m = ReduceMean <axes = [-1]> (p) r = Sqrt(m) z = Div(h, r)"
+    result, after = blamed(build(layers(body), w=W, two=2.0), {"x": X * 1000}, always="square")
+    assert result.comparison.outputs["y"].non_finite == 0 and result.comparison.error > 0.9
+    assert (result.nodes[0].id, result.nodes[0].kind) == ("square", "overflow")
+    assert after < 2e-3
+
+
+def test_one_overflow_does_not_hide_the_next(build):
+    body = "[one] a = Mul(h, c) t = Tanh(a) b = MatMul(t, w) d = Mul(b, c) [two] e = Mul(d, c) z = Div(e, c)"
+    result, _ = blamed(build(layers(body), w=W, c=1000.0), {"x": X * 200})
+    assert {suspect.id for suspect in result.nodes if suspect.kind == "overflow"} == {"one", "two"}
+    assert result.nodes[0].id == "two"  # Tanh makes the other harmless.
+
+
+def test_underflow(build):
+    body = "a = Mul(h, c) [tiny] b = Mul(a, c) d = Div(b, c) z = Div(d, c)"
+    result, after = blamed(build(layers(body), w=W, c=1e-4), {"x": X})
+    assert (result.nodes[0].id, result.nodes[0].kind) == ("tiny", "underflow")
+    assert after < 5e-3
+
+
+def test_a_nan_from_values_that_are_all_in_range(build):
+    body = "a = Add(h, small) [gap] d = Sub(a, h) [ratio] z = Div(d, d)"
+    result, after = blamed(build(layers(body), w=W, small=1e-4), {"x": X})
+    assert result.nodes[0].kind == "non_finite" and "first appears in 'z'" in result.nodes[0].explanation
+    assert "gap" in result.nodes[0].members
+    assert after < 2e-3
+
+
+def test_a_changed_shape(build):
+    model = build(
+        "g (float[1] x) => (float[N] y) { [scale] a = Mul(x, c) n = Cast <to = 7> (a) y = ConstantOfShape(n) }", c=1.0
+    )
+    result, after = blamed(model, {"x": np.float32([4099])}, always="scale")
+    assert (result.nodes[0].id, result.nodes[0].kind, after) == ("scale", "shape", 0)
+
+
+def test_a_light_node_behind_a_layer_is_found_inside_its_group(build):
+    body = "r = Relu(h) [offset] a = Add(r, c) s = Sub(a, c) z = Tanh(s)"
+    result, after = blamed(build(layers(body), w=W, c=500.0), {"x": X})
+    assert result.nodes[0].id in ("offset", "s")
+    assert result.nodes[0].shares["y"] > 0.99
+    assert sum(suspect.shares["y"] for suspect in result.nodes) == pytest.approx(1)
+    assert after < 2e-3
+
+
+@pytest.mark.parametrize(("case", "cause"), [("loop_accumulator", "body_Mul_"), ("old_opset_ir3", "Conv_0")])
+def test_inside_a_loop_and_at_an_old_opset(case, cause):
+    model = core.open_model(CASES / case / "model.onnx")
+    result, _ = blamed(model, CASES / case / "inputs.npz")
+    assert result.nodes[0].id.startswith(cause)
+    assert result.node_errors

@@ -1,0 +1,60 @@
+"""Small models with one trap each; `case.json` names it."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+import core
+from tests.helpers import CASES, FLOAT16, all_types, session
+
+FOLDERS = sorted(path.parent for path in CASES.glob("*/case.json"))
+
+
+def interface(path):
+    loaded = session(path)
+    return [(port.name, port.type) for port in (*loaded.get_inputs(), *loaded.get_overridable_initializers())], [
+        value.SerializeToString() for value in onnx.load(path, load_external_data=False).graph.output
+    ]
+
+
+def plan_for(folder, **options):
+    model = core.open_model(folder / "model.onnx")
+    inputs = core.load_inputs(model, folder / "inputs.npz")
+    numeric = json.loads((folder / "case.json").read_text())["kind"] == "numeric"
+    return core.resolve(model, ranges=core.measure_ranges(model, inputs) if numeric else None, **options), inputs
+
+
+def test_all_cases_are_here():
+    assert len(FOLDERS) == 36
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_fp16(folder, export, tmp_path):
+    plan, inputs = plan_for(folder)
+    mixed = export(plan)
+    assert interface(tmp_path / "export.onnx") == interface(folder / "model.onnx")
+    (benign,) = [node.id for node in plan.graph_nodes if "benign_w" in node.inputs]
+    (written,) = [node.output[0] for node in mixed.graph.node if node.name == benign]
+    assert plan.nodes[benign].precision == "fp16"
+    assert all_types(mixed)[written] == FLOAT16
+    for output in core.compare_file(plan.model, tmp_path / "export.onnx", inputs, device="cpu").outputs.values():
+        assert output.max_abs <= 0.02 * (output.reference_peak or 0)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_bf16_at_opset_22(folder, export):
+    plan, inputs = plan_for(folder, dtype="bf16", opset=22)
+    export(plan)
+    assert all(plan.nodes[node.id].precision == "bf16" for node in plan.graph_nodes if "benign_w" in node.inputs)
+    assert core.compare(plan, inputs, device="cpu").error < 0.1
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_low_io_takes_and_gives_fp16(folder, export, tmp_path):
+    plan, inputs = plan_for(folder, io="low")
+    mixed = export(plan)
+    assert onnx.TensorProto.FLOAT not in [v.type.tensor_type.elem_type for v in mixed.graph.output]
+    assert all(port.type != "tensor(float)" for port in session(tmp_path / "export.onnx").get_inputs())
+    assert np.isfinite(core.compare(plan, inputs, device="cpu").error) or any("unsafe" in w for w in plan.warnings)

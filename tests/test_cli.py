@@ -1,0 +1,115 @@
+"""The contract of the command line."""
+
+import json
+import subprocess
+import sys
+
+import onnx
+import pytest
+
+from tests.helpers import ROOT, SAMPLES, normal
+
+MODEL = SAMPLES / "overflow_transformer" / "model.onnx"
+DATA = ["--inputs", MODEL.with_name("inputs.npz")]
+ON_CPU = [*DATA, "--device", "cpu"]
+
+
+def test_compare_has_the_fixed_keys(cli):
+    outcome = cli("compare", MODEL, *ON_CPU, "--json", "--latency")
+    assert outcome.status == 0 and "error" not in outcome.json
+    assert (outcome.json["device"], outcome.json["emulated"], outcome.json["latency_ms"]) == ("cpu", True, None)
+    assert outcome.json["latency"]["on_gpu"] is False
+    assert {"error", "metric", "max_abs", "cosine", "non_finite"} <= outcome.json["outputs"]["logits"].keys()
+
+
+@pytest.mark.parametrize(
+    ("bounds", "status"), [(["1e-2"], 0), (["1e-5"], 1), (["1e-5", "logits=1e-2"], 0), (["1", "logits=1e-5"], 1)]
+)
+def test_bounds_set_the_status(bounds, status, cli):
+    outcome = cli("compare", MODEL, *ON_CPU, *(part for bound in bounds for part in ("--max-error", bound)))
+    assert outcome.status == status
+    assert ("would pass" in outcome.out) == bool(status)
+
+
+def test_a_nan_fails_any_bound_and_is_null(cli):
+    outcome = cli("compare", MODEL, *ON_CPU, "--always", "*", "--max-error", "1e30", "--json")
+    assert outcome.status == 1
+    assert outcome.json["outputs"]["logits"]["error"] is None and outcome.json["outputs"]["logits"]["non_finite"] > 0
+
+
+def test_an_ignored_output_does_not_count(cli):
+    ignored = [part for name in ("logits", "embedding", "reconstruction") for part in ("--max-error", f"{name}=ignore")]
+    assert (
+        cli("compare", SAMPLES / "multi_head" / "model.onnx", "--device", "cpu", "--max-error", "0", *ignored).status
+        == 0
+    )
+
+
+def test_without_inputs_compare_measures_the_plan_that_convert_writes(cli):
+    cli("convert", MODEL, "-o", "out.onnx")
+    planned, written = (
+        cli("compare", MODEL, "--device", "cpu", "--json", *more).json for more in ([], ["--mixed", "out.onnx"])
+    )
+    assert planned["synthetic"] and planned["outputs"] == written["outputs"]
+    assert "synthetic" in cli("compare", MODEL, "--device", "cpu").out
+
+
+def test_replay_is_byte_identical_and_another_option_resolves_anew(cli, tmp_path):
+    assert cli("convert", MODEL, "-o", "a.onnx", *DATA, "--never", "/head/MatMul", "--save-plan", "a.json").status == 0
+    assert cli("convert", MODEL, "-o", "b.onnx", "--plan", "a.json", "--save-plan", "b.json").err == ""
+    for suffix in ("onnx", "json"):
+        assert (tmp_path / f"a.{suffix}").read_bytes() == (tmp_path / f"b.{suffix}").read_bytes()
+    anew = cli("convert", MODEL, "-o", "c.onnx", "--plan", "a.json", "--dtype", "bf16", "--save-plan", "c.json")
+    nodes = json.loads((tmp_path / "c.json").read_text())["nodes"]
+    assert "resolved anew" in anew.err
+    assert (nodes["/head/MatMul"]["precision"], nodes["/blocks.2/ffn/down/MatMul"]["precision"]) == ("fp32", "bf16")
+
+
+def test_never_wins_on_the_command_line(cli):
+    assert (
+        cli("convert", MODEL, "-o", "o.onnx", "--never", "op:MatMul", "--always", "op:MatMul", "--json").json[
+            "heavy_low"
+        ]
+        == 0
+    )
+
+
+def test_convert_is_never_silently_wrong(cli):
+    assert "No activation range was checked" in cli("convert", MODEL, "-o", "o.onnx").err
+    assert "This model is broken on these inputs" in cli("convert", MODEL, "-o", "o.onnx", *DATA, "--always", "*").err
+
+
+def test_blame_lists_the_worst_first(cli):
+    worst = cli("blame", MODEL, *ON_CPU, "--always", "op:MatMul", "--json").json["nodes"][0]
+    assert (worst["id"], worst["op_type"]) == ("/blocks.2/ffn/down/MatMul", "MatMul")
+
+
+def test_tune_writes_a_model_only_when_the_bound_is_met(cli, tmp_path):
+    arguments = ["tune", MODEL, *ON_CPU, "-o", "o.onnx", "--save-plan", "p.json", "--max-error", "6e-4", "--json"]
+    assert cli(*arguments, "--always", "op:MatMul").status == 1
+    assert list(tmp_path.iterdir()) == []
+    tuned = cli(*arguments, "--report", "r.html")
+    measured = cli("compare", MODEL, *ON_CPU, "--mixed", "o.onnx", "--max-error", "6e-4", "--json")
+    assert (tuned.status, measured.status) == (0, 0)
+    assert tuned.json["outputs"] == measured.json["outputs"]
+    assert "emulat" in (tmp_path / "r.html").read_text()
+
+
+def test_a_nodes_name_stays_text(cli, build):
+    model = build("g (float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(8, 8))
+    proto = onnx.load(model.path)
+    proto.graph.node[0].name = "[red]$(rm x)\x1b[2J\n"
+    onnx.save(proto, model.path)
+    printed = cli("blame", model.path, "--device", "cpu").out
+    assert "\x1b" not in printed and r"--never 'id:[red]$(rm x)\x1b[2J\n'" in printed
+
+
+def test_help_imports_nothing_heavy():
+    heavy = {"numpy", "onnx", "pydantic", "rich"}
+    script = f"import sys, core.cli; core.cli.main(['--help']); print({heavy} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, text=True).endswith("set()\n")
+
+
+def test_ui_refuses_to_open_the_whole_disk_to_the_network(cli):
+    outcome = cli("ui", "--host", "0.0.0.0")
+    assert outcome.status == 2 and "--root" in outcome.err

@@ -1,0 +1,189 @@
+"""Each guard fires where it must, names the tensor and its value, and leaves the rest low."""
+
+import numpy as np
+import pytest
+
+import core
+from tests.helpers import low, normal, overrides, with_ranges
+
+W, X = normal(8, 8, scale=0.3), normal(4, 8)
+
+
+def chain(body):
+    """`body` leads from h, the result of the layer `first`, to z, the input of the layer `last`."""
+    return f"g (float[4,8] x) => (float[4,8] y) {{ [first] h = MatMul(x, w) {body} [last] y = MatMul(z, w) }}"
+
+
+def error(plan):
+    return core.compare(plan, core.load_inputs(plan.model, {"x": X}), device="cpu").error
+
+
+def test_a_huge_constant_holds_its_path_and_no_more(build):
+    model = build(chain("[up] a = Mul(h, big) [mid] b = MatMul(a, w) [down] z = Div(b, big)"), w=W, big=1e6)
+    plan = core.resolve(model)
+    assert low(plan) == {"first", "last"}
+    assert plan.nodes["up"].reason == "The constant 'big' reaches 1,000,000; fp16 holds 65,504."
+    assert "'big' reaches 1,000,000" in plan.nodes["mid"].reason
+    assert error(plan) < 2e-3
+    assert low(plan.edit(dtype="bf16")) == set(plan.nodes)
+
+
+def test_constants_that_fit_can_multiply_into_one_that_does_not(build):
+    plan = core.resolve(build(chain("[both] k = Mul(c, c) a = Div(h, k) z = Mul(a, k)"), w=W, c=1000.0))
+    assert plan.nodes["both"].reason_code == "constant_overflow"
+    assert error(plan) < 2e-3
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_a_mask_sentinel_is_never_clamped(dtype, build, export):
+    model = build(
+        chain("k = Greater(x, zero) [fill] s = Where(k, h, lowest) z = Softmax(s)"),
+        w=W,
+        zero=0.0,
+        lowest=float(np.finfo("f").min),
+    )
+    plan = core.resolve(model, dtype=dtype)
+    assert low(plan) == {"first", "last"}
+    assert next(t for t in export(plan).graph.initializer if t.name == "lowest").raw_data == np.finfo("f").min.tobytes()
+
+
+def test_infinity_and_a_tiny_bias_are_harmless(build):
+    model = build(chain("g = Gemm(h, w, bias) z = Max(g, floor)"), w=W, bias=np.full(8, 1e-9, "f"), floor=-np.inf)
+    assert low(core.resolve(model)) == {"first", "g", "z", "last"}
+
+
+def test_far_bounds_of_a_clip_hold_only_the_clip(build):
+    plan = core.resolve(build(chain("z = Clip(h, least, most)"), w=W, least=-3e38, most=3e38))
+    assert low(plan) == {"first", "last"}
+
+
+def test_scaling_a_raw_input_down_holds_only_the_scaling(build):
+    model = build("g (float[4,8] x) => (float[4,8] y) { s = Div(x, full) y = MatMul(s, w) }", w=W, full=2.0**31)
+    assert low(core.resolve(model)) == {"y"}
+
+
+def test_one_tiny_element_of_a_divisor(build):
+    plan = core.resolve(build(chain("q = Div(h, d) z = Tanh(q)"), w=W, d=np.float32([1] * 7 + [1e-9])))
+    assert plan.nodes["q"].reason.startswith("The constant 'd' goes down to 1e-09")
+
+
+def test_an_override_that_defies_a_guard_is_obeyed_with_a_warning(build):
+    model = build(chain("[up] a = Mul(h, big) z = Tanh(a)"), w=W, big=1e6)
+    plan = core.resolve(model, overrides=overrides(always="up"))
+    assert "up" in low(plan)
+    assert any("'up'" in text and "reaches 1,000,000" in text for text in plan.warnings)
+
+
+def test_all_that_feeds_a_shape_is_held(build):
+    model = build(
+        """g (float[4,8] x) => (float[L] y, float[4,8] other) {
+            [predict] h = MatMul(x, w) m = ReduceMax <keepdims = 0> (h)
+            c = Ceil(m) n = Cast <to = 7> (c) u = Unsqueeze(n, axes) y = ConstantOfShape(u)
+            [free] other = MatMul(h, w) }""",
+        w=W,
+        axes=np.int64([0]),
+    )
+    plan = core.resolve(model)
+    assert low(plan) == {"free"}
+    assert plan.nodes["predict"].reason == "Its result goes into 'c', which sets the shape of 'y'."
+
+
+def test_an_index_is_held_back_to_the_nearest_layer(build):
+    model = build(
+        chain("[scale] a = Mul(h, two) i = Cast <to = 7> (a) z = Gather(row, i)"), w=W, two=2.0, row=normal(16)
+    )
+    plan = core.resolve(model)
+    assert plan.nodes["scale"].reason_code == "shape_arithmetic"
+    assert {"first", "last"} <= low(plan)
+
+
+def test_integers_go_low_only_when_they_are_known_to_be_small(build):
+    model = build(
+        "g (float[4,8] x, int64 n) => (float[4,8] y) { h = MatMul(x, w) f = Cast <to = 1> (n) y = Div(h, f) }", w=W
+    )
+    assert core.resolve(model).nodes["f"].reason_code == "integer_range"
+    assert "f" in low(with_ranges(model, {"x": X, "n": np.array(7)})[0])
+    assert "reaches 5,001" in with_ranges(model, {"x": X, "n": np.array(5001)})[0].nodes["f"].reason
+
+
+def test_rotary_angles_are_held_though_the_sample_is_short(build):
+    model = build(
+        """g (float[4,8] x, int64[4,1] at) => (float[4,8] y) {
+            p = Cast <to = 1> (at) [angles] a = MatMul(p, frequencies)
+            s = Sin(a) [layer] h = MatMul(x, w) y = Mul(h, s) }""",
+        w=W,
+        frequencies=normal(1, 8),
+    )
+    plan, _ = with_ranges(model, {"x": X, "at": np.arange(4)[:, None]})
+    assert plan.nodes["angles"].reason_code == "lost_precision"
+    assert "layer" in low(plan)
+
+
+def test_no_kernel_and_the_opset_that_has_one(build):
+    model = build(
+        "g (float[1,1,4,4] x) => (float[1,1,1,1] y) { [conv] c = Conv(x, k) [pool] y = GlobalAveragePool(c) }",
+        k=normal(1, 1, 3, 3),
+    )
+    plan = core.resolve(model, dtype="bf16")
+    assert plan.nodes["conv"].reason_code == "schema" and "--opset 22" in plan.nodes["conv"].reason
+    assert any("1 Conv" in text and "--opset 22" in text for text in plan.warnings)
+    upgraded = plan.edit(opset=22)
+    assert low(upgraded) == {"conv"}
+    assert upgraded.nodes["pool"].reason == "CUDA has no bf16 kernel for GlobalAveragePool at opset 22."
+
+
+def test_a_quantised_layer_keeps_its_pattern(build):
+    text = "q = QuantizeLinear(h, s) a = DequantizeLinear(q, s) b = DequantizeLinear(packed, s) z = MatMul(a, b)"
+    plan = core.resolve(build(chain(text), 19, w=W, s=0.05, packed=np.ones((8, 8), np.uint8)))
+    assert low(plan) == {"first", "last"}
+
+
+@pytest.mark.parametrize(
+    ("body", "constant", "held", "code", "words"),
+    [
+        ("a = Mul(h, c) s = Mul(a, a) r = Sqrt(s) z = Div(r, c)", 400.0, "sr", "range_overflow", "fp16 holds 65,504"),
+        ("a = Mul(h, c) s = Mul(a, c) r = Div(s, c) z = Div(r, c)", 1e-4, "sr", "range_underflow", "is at most"),
+        ("a = Mul(h, c) z = Sin(a)", 300.0, "az", "lost_precision", "is the phase"),
+        ("a = Add(h, c) z = Sub(a, c)", 3000.0, "az", "lost_precision", "cancels to"),
+        (
+            "p = Mul(h, tiny) m = MatMul(p, w) a = Add(m, c) b = Mul(a, c) z = Softmax(b)",
+            40.0,
+            "bz",
+            "lost_precision",
+            "differences",
+        ),
+    ],
+    ids=["overflow", "underflow", "phase", "cancellation", "logits"],
+)
+def test_ranges_hold_what_would_break(body, constant, held, code, words, build):
+    model = build(chain(body), w=W, c=constant, tiny=0.05)
+    assert not error(core.resolve(model)) < 0.02
+    plan, _ = with_ranges(model, {"x": X})
+    for node in held:
+        assert plan.nodes[node].reason_code == code and words in plan.nodes[node].reason
+    assert "last" in low(plan)
+    assert error(plan) < 5e-3
+
+
+def test_a_mask_that_fits_does_not_count_as_large_logits(build):
+    model = build(chain("a = Add(h, mask) z = Softmax(a)"), w=W, mask=np.float32([0] * 7 + [-1e4]))
+    assert low(with_ranges(model, {"x": X})[0]) == {"first", "a", "z", "last"}
+
+
+def test_ranges_cover_every_sample(build):
+    model = build(chain("z = Relu(h)"), w=W)
+    plan, _ = with_ranges(model, [{"x": X}, {"x": X * 1e5}, {"x": X}])
+    assert f"'x' reaches {np.abs(X * 1e5).max():,.0f}" in plan.nodes["first"].reason
+    assert any("--io low makes 'x' fp16" in text for text in plan.edit(io="low").warnings)
+
+
+def test_nan_and_infinity_do_not_hide_a_peak(build):
+    model = build("g (float[3] x) => (float[3] y) { y = Sqrt(x) }")
+    ranges = core.measure_ranges(model, core.load_inputs(model, {"x": np.float32([-1, np.inf, 1e10])}))
+    assert (ranges.peak("y"), ranges.non_finite) == (1e5, {"x": "Inf", "y": "NaN"})
+
+
+def test_without_real_inputs_the_plan_says_that_no_range_was_checked(build):
+    model = build(chain("z = Relu(h)"), w=W)
+    assert any("No activation range was checked" in text for text in core.resolve(model).warnings)
+    assert with_ranges(model, {"x": X})[0].warnings == ()

@@ -1,0 +1,91 @@
+"""A wheel, and an install from git, each work outside the checkout."""
+
+import json
+import os
+import shutil
+import site
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.app import driver
+from tests.helpers import ROOT
+
+ENVIRONMENT = {key: value for key, value in os.environ.items() if key != "PYTHONPATH"}
+
+
+def run(*command, cwd):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=ENVIRONMENT, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def checkout(tmp_path_factory):
+    """The files that git would commit, as a repository of their own."""
+    copy = tmp_path_factory.mktemp("checkout")
+    for name in run("git", "ls-files", "-co", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (copy / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(ROOT / name, copy / name)
+    for step in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=test", "-c", "user.email=test@example.invalid", "commit", "-m", "copy"],
+    ):
+        run("git", *step, cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module", params=["wheel", "git"])
+def installed(request, checkout, tmp_path_factory):
+    """A new environment that has Halfwise of its own, and borrows the dependencies of this one."""
+    home = tmp_path_factory.mktemp(request.param)
+    run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=home)
+    (packages,) = home.glob("env/lib/*/site-packages")
+    source = f"git+{checkout.as_uri()}"
+    if request.param == "wheel":
+        run(sys.executable, "-m", "build", "--wheel", "--outdir", home, cwd=checkout)
+        (source,) = home.glob("*.whl")
+    run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", source, cwd=home)
+    assert sorted(entry.name.partition("-")[0] for entry in packages.iterdir()) == ["halfwise", "halfwise"]
+    (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
+    return home, packages / "halfwise"
+
+
+def test_every_file_of_the_product_is_installed(installed, checkout):
+    folders = ("core", "components", "pages", ".streamlit")
+    wanted = [
+        file.relative_to(checkout) for folder in folders for file in (checkout / folder).rglob("*") if file.is_file()
+    ]
+    assert [
+        file for file in [*wanted, Path("app.py")] if not (installed[1] / file).is_file() and file.suffix != ".pyc"
+    ] == []
+
+
+def test_convert_and_the_library(installed):
+    home, package = installed
+    model = package / "sample_models" / "digits_cnn" / "model.onnx"
+    assert json.loads(run("env/bin/halfwise", "convert", model, "-o", "out.onnx", "--json", cwd=home))["heavy_low"] > 0
+    script = "import halfwise.core as h; print(h.Worker().submit(h.Job(kind='devices')).result(60)[0].name, h.__file__)"
+    assert run("env/bin/python", "-c", script, cwd=home).split() == ["cpu", str(package / "core" / "__init__.py")]
+
+
+@pytest.mark.browser
+def test_ui_draws_the_graph(installed):
+    home, package = installed
+    server = driver.Server(home / "data")
+    model = package / "sample_models" / "digits_cnn" / "model.onnx"
+    command = ["env/bin/halfwise", "ui", model, "--port", str(server.port), "--no-browser"]
+    server.process = subprocess.Popen(command, cwd=home, env=ENVIRONMENT | {"HALFWISE_DATA_DIR": str(server.data)})
+    try:
+        driver.wait_for(server._answers)
+        with driver.chromium() as browser:
+            tab = driver.Tab(browser, server.url).open()
+            tab.drawn()
+            assert tab.graph.locator("[data-id]").count() > 5
+            assert tab.outside == tab.errors == []
+    finally:
+        server.kill()

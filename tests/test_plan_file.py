@@ -1,0 +1,94 @@
+"""The locked plan. The golden files are format 1 as released: never regenerate them."""
+
+import json
+
+import jsonschema
+import onnx
+import pytest
+
+import core
+from core.plan.file import PlanFile
+from tests.helpers import CASES, CODES, ROOT, all_nodes, all_types, low, normal, overrides
+
+GOLDEN = sorted((ROOT / "tests" / "golden").glob("*.plan.json"))
+SCHEMA = json.loads((ROOT / "docs" / "plan.schema.json").read_text())
+TEXT = 'g (float[4,8] x) => (float[4,8] y) { ["größe"] h = MatMul(x, w) [act] y = Relu(h) }'
+
+
+@pytest.fixture
+def plan(build):
+    return core.resolve(build(TEXT, w=normal(8, 8)), overrides=overrides(never="act"))
+
+
+@pytest.mark.parametrize("file", GOLDEN, ids=lambda file: file.name)
+def test_golden_plans_replay_whole(file, export):
+    stored = json.loads(file.read_text())
+    plan = core.load_plan(core.open_model(CASES / file.name.removesuffix(".plan.json") / "model.onnx"), file)
+    assert plan.replayed and plan.warnings == ()
+    assert json.loads(plan.to_json()) | {"versions": stored["versions"]} == stored
+    mixed = export(plan)
+    types, outputs = all_types(mixed), {node.name: node.output[0] for node in all_nodes(mixed.graph)}
+    assert {node: types[outputs[node]] for node in stored["nodes"]} == {
+        node: CODES[entry["precision"]] for node, entry in stored["nodes"].items()
+    }
+    jsonschema.validate(stored, SCHEMA)
+
+
+def test_the_published_schema_is_the_one_in_use(plan):
+    assert PlanFile.model_json_schema() | {"$schema": SCHEMA["$schema"]} == SCHEMA
+    jsonschema.validate(json.loads(plan.to_json()), SCHEMA)
+
+
+def test_an_override_changes_only_its_own_lines(plan):
+    before, after = plan.to_json().splitlines(), plan.override(core.Override("act", "always")).to_json().splitlines()
+    assert [old.split()[0] for old, new in zip(before, after, strict=True) if old != new] == ['{"selector":', '"act":']
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"])
+def test_a_plan_as_windows_saves_it(plan, encoding, tmp_path):
+    (tmp_path / "plan.json").write_bytes(plan.to_json().replace("\n", "\r\n").encode(encoding))
+    assert core.load_plan(plan.model, tmp_path / "plan.json").to_json() == plan.to_json()
+
+
+def test_replay_decides_nothing_anew(plan):
+    data = json.loads(plan.to_json())
+    data["nodes"]["act"]["precision"], data["nodes"]["größe"]["precision"] = "fp16", "fp32"
+    replayed = core.parse_plan(plan.model, json.dumps(data))
+    assert low(replayed) == {"act"}
+    assert low(replayed.edit()) == {"größe"} and not replayed.edit().replayed
+
+
+def test_other_weights_get_a_warning_and_are_still_guarded(plan, build):
+    replayed = core.parse_plan(build(TEXT, w=normal(8, 8, scale=1e6)), plan.to_json())
+    assert low(replayed) == low(plan)
+    assert "other weights" in replayed.warnings[0] and "The constant 'w' reaches" in replayed.warnings[1]
+
+
+def test_storage_and_metadata_are_no_part_of_a_models_identity(build, tmp_path):
+    model = build(TEXT.replace("[4,8] y", "[4,800] y"), w=normal(8, 800))
+    proto = onnx.load(model.path)
+    proto.doc_string = "edited"
+    onnx.save(proto, tmp_path / "other.onnx", save_as_external_data=True)
+    assert core.parse_plan(core.open_model(tmp_path / "other.onnx"), core.resolve(model).to_json()).warnings == ()
+
+
+def test_another_graph_is_refused(plan, build):
+    with pytest.raises(core.InputError, match="another graph"):
+        core.parse_plan(build(TEXT.replace("Relu", "Tanh"), w=normal(8, 8)), plan.to_json())
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "words"),
+    [
+        ('"format": 1', '"format": 2', "Upgrade Halfwise"),
+        ('"format": 1,', "", "not a Halfwise plan"),
+        ('"io": "keep"', '"io": "keep",', "line 4"),
+        ('"io": "keep"', '"io": "keep", "io": "low"', "two different values"),
+        ('"precision": "fp16"', '"precision": "half"', "größe → precision"),
+        ('"dtype": "fp16"', '"dtype": "bf16"', "pass --dtype"),
+        ('"act": {', '"gone": {', "'gone'"),
+    ],
+)
+def test_a_wrong_plan_is_refused_with_the_place(plan, old, new, words):
+    with pytest.raises(core.InputError, match=words):
+        core.parse_plan(plan.model, plan.to_json().replace(old, new))

@@ -1,0 +1,153 @@
+"""Properties that hold for any graph and any overrides. The seed is the test's id."""
+
+import random
+
+import numpy as np
+import onnx
+import pytest
+
+import core
+from tests.helpers import CODES, FLOAT, all_nodes, all_types, low, normal, parse, session
+
+UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Softmax", "Transpose", "Identity", "Erf", "Sin", "Cast <to = 1>"]
+BINARY = ["Add", "Sub", "Mul", "Max", "MatMul", "Gemm", "CastLike"]
+
+
+class Writer:
+    """Writes nodes over 4x4 tensors, in ONNX's text format."""
+
+    def __init__(self, seed):
+        self.random, self.count = random.Random(seed), 0
+        self.weights = {f"w{at}": normal(4, 4, scale=0.5, seed=at) for at in range(3)}
+        self.weights |= {"gain": normal(4), "bias": normal(4, seed=1), "two": 2.0, "eps": 1e-5}
+        self.weights |= {"turns": np.int64(2), "yes": np.bool_(True), "zero": np.int64(0)}
+
+    def name(self):
+        self.count += 1
+        return f"v{self.count}"
+
+    def block(self, values, length, depth):
+        values, lines = list(values), []
+        for _ in range(length):
+            out, a, b = self.name(), self.random.choice(values[-3:]), self.random.choice([*values, "w0", "w1", "w2"])
+            kinds = ["unary"] * 4 + ["binary"] * 6 + ["constant", "fill", "where", "norm", "sequence"]
+            lines.append(
+                getattr(self, self.random.choice(kinds + ["branch", "loop"] * (depth < 2)))(out, a, b, values, depth)
+            )
+            values.append(out)
+        return "\n".join(lines), values[-1], self.random.choice(values[-length:])
+
+    def unary(self, out, a, *_):
+        return f"{out} = {self.random.choice(UNARY)} ({a})"
+
+    def binary(self, out, a, b, *_):
+        return f"{out} = {self.random.choice(BINARY)} ({a}, {b})"
+
+    def constant(self, out, a, *_):
+        return f"{out}c = Constant <value_float = 0.5> ()\n{out}m = Mul({a}, {out}c)\n{out} = Add({out}m, {out}c)"
+
+    def fill(self, out, a, *_):
+        return f"{out}s = Shape({a})\n{out}f = ConstantOfShape({out}s)\n{out} = Add({a}, {out}f)"
+
+    def where(self, out, a, b, *_):
+        return f"{out}g = Greater({a}, {b})\n{out} = Where({out}g, {a}, {b})"
+
+    def sequence(self, out, a, b, *_):
+        return f"{out}q = SequenceConstruct({a}, {b})\n{out} = SequenceAt({out}q, zero)"
+
+    def norm(self, out, a, *_):
+        centre = f"{out}m = ReduceMean <axes = [-1]> ({a})\n{out}c = Sub({a}, {out}m)"
+        if self.random.random() < 0.4:
+            centre = f"{out}c = Identity({a})"
+        return f"""{centre}\n{out}p = Pow({out}c, two)\n{out}v = ReduceMean <axes = [-1]> ({out}p)
+            {out}e = Add({out}v, eps)\n{out}r = Sqrt({out}e)\n{out}d = Div({out}c, {out}r)
+            {out}g = Mul({out}d, gain)\n{out} = Add({out}g, bias)"""
+
+    def branch(self, out, a, b, values, depth):
+        def body(label):
+            text, result, _ = self.block(values, self.random.randint(1, 3), depth + 1)
+            return f"{label} = {out}{label} () => (float[4,4] {result}) {{ {text} }}"
+
+        return f"{out} = If (flag) <{body('then_branch')}, {body('else_branch')}>"
+
+    def loop(self, out, a, b, values, depth):
+        text, result, _ = self.block([*values, f"{out}state"], self.random.randint(1, 3), depth + 1)
+        ports = f"(int64 {out}i, bool {out}go, float[4,4] {out}state) => (bool {out}on, float[4,4] {result})"
+        return f"{out} = Loop (turns, yes, {a}) <body = {out}body {ports} {{ {out}on = Identity({out}go)\n{text} }}>"
+
+
+def random_model(seed):
+    writer = Writer(seed)
+    text, last, other = writer.block(["x", "y"], writer.random.randint(3, 12), 0)
+    outputs = ", ".join(f"float[4,4] {name}" for name in dict.fromkeys([last, other]))
+    graph = f"g (float[4,4] x, float[4,4] y, bool flag) => ({outputs}) {{ {text} }}"
+    return parse(graph, writer.random.choice([15, 16, 17]), **writer.weights), writer.random
+
+
+SAMPLE = {"x": normal(4, 4, seed=7), "y": normal(4, 4, seed=8), "flag": np.array(True)}
+
+
+@pytest.mark.parametrize("seed", range(120))
+def test_any_overrides_export_as_planned(seed, build, export, tmp_path):
+    proto, chance = random_model(seed)
+    model = build(proto)
+    ids = list(core.resolve(model).nodes)
+    chosen = [
+        core.Override(f"id:{node}", chance.choice(core.COLOURS))
+        for node in chance.sample(ids, chance.randint(0, len(ids)))
+    ]
+    plan = core.resolve(
+        model, dtype=chance.choice(["fp16", "fp16", "bf16"]), io=chance.choice(["keep", "low"]), overrides=chosen
+    )
+    mixed = export(plan)
+
+    types, nodes = all_types(mixed), {node.name: node for node in all_nodes(mixed.graph)}
+    for node_id, decision in plan.nodes.items():
+        node = nodes[node_id]
+        floats = {types.get(name) for name in (*node.input, *node.output)} & set(CODES.values())
+        assert floats <= {CODES[decision.precision]}, node_id
+        assert decision.reason.endswith(".")
+        assert decision.colour != "never" or decision.precision == "fp32"
+
+    added = [node for name, node in nodes.items() if node.op_type == "Cast" and name not in ids]
+    sources, results = [node.input[0] for node in added], {node.output[0] for node in added}
+    constants = {tensor.name for tensor in mixed.graph.initializer}
+    assert len(sources) == len(set(sources)), "a value is cast twice"
+    assert results.isdisjoint(sources), "a round trip"
+    assert constants.isdisjoint(sources), "a weight is cast at run time"
+    assert core.summarise(plan).casts == len(added)
+
+    first = (tmp_path / "export.onnx").read_bytes()
+    core.convert(core.parse_plan(core.open_model(model.path), plan.to_json()), tmp_path / "again.onnx")
+    assert (tmp_path / "again.onnx").read_bytes() == first
+    assert core.compare(plan, core.load_inputs(model, SAMPLE), device="cpu").outputs.keys() == {
+        v.name for v in proto.graph.output
+    }
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_all_never_is_exactly_fp32(seed, build, export):
+    proto, _ = random_model(seed)
+    plan = core.resolve(build(proto), overrides=[core.Override("*", "never")])
+    mixed = export(plan)
+    assert low(plan) == set()
+    assert set(all_types(mixed).values()) & set(CODES.values()) == {FLOAT}
+    for expected, found in zip(
+        session(proto, False).run(None, SAMPLE), session(mixed, False).run(None, SAMPLE), strict=True
+    ):
+        np.testing.assert_array_equal(found, expected)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_ranges_are_those_of_the_real_tensors(seed, build):
+    proto, _ = random_model(seed)
+    model = build(proto)
+    ranges = core.measure_ranges(model, core.load_inputs(model, SAMPLE))
+    types = all_types(proto)
+    names = [
+        node.output[0] for node in proto.graph.node if types[node.output[0]] == FLOAT and node.op_type != "Constant"
+    ]
+    del proto.graph.output[:]
+    proto.graph.output.extend(onnx.ValueInfoProto(name=name) for name in names)
+    for name, values in zip(names, session(proto, False).run(None, SAMPLE)):
+        assert ranges.peak(name) == pytest.approx(np.abs(values).max(), rel=1e-5)

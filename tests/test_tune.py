@@ -1,0 +1,165 @@
+import itertools
+import random
+
+import numpy as np
+import pytest
+
+import core
+from core.measure.bench import Bench, Candidate
+from core.measure.target import Target
+from core.tune.search import Trial
+from core.tune.space import Space
+from core.tune.tune import fastest
+from tests.helpers import SAMPLES, low, normal, overrides, sample_model, with_ranges
+
+
+def stack(build, seed, layers):
+    """Layers of different widths and sensitivities, large enough for Casts to matter."""
+    chance, lines, weights, width = random.Random(seed), [], {}, 64
+    for at in range(layers):
+        after = chance.choice([32, 64, 128, 256])
+        weights[f"w{at}"] = normal(width, after, scale=chance.uniform(0.8, 2.5) / width**0.5, seed=seed + at)
+        lines.append(
+            f"m{at} = MatMul(v{at}, w{at}) v{at + 1} = {chance.choice(['Relu', 'Tanh', 'Erf', 'Softplus'])}(m{at})"
+        )
+        width = after
+    model = build(f"g (float[96,64] v0) => (float[96,{width}] v{layers}) {{ {' '.join(lines)} }}", **weights)
+    return with_ranges(model, {"v0": normal(96, 64)})
+
+
+@pytest.fixture(scope="module")
+def transformer():
+    model, inputs = sample_model("overflow_transformer")
+    return core.resolve(model), inputs
+
+
+def test_the_search_is_close_to_exhaustive_search(build):
+    gaps = []
+    for seed in range(6):
+        plan, inputs = stack(build, seed, 4)
+        space, bench = Space(plan), Bench(plan.model, inputs, Target())
+        assert len(space.free) == 8
+        choices = [frozenset(some) for count in range(9) for some in itertools.combinations(space.free, count)]
+        (name,) = bench.names
+        points = [
+            (bench.errors(Candidate.of_plan(plan, choice), core.Progress())[name].error, space.cost(choice))
+            for choice in choices
+        ]
+        for share in (0.5, 0.7, 0.9):
+            bound = share * points[-1][0]
+            result = core.tune(plan, inputs, bound, device="cpu")
+            found = core.summarise(core.parse_plan(plan.model, result.plan_json)).cost
+            assert result.met and result.comparison.error <= bound
+            gaps.append(found / min(cost for error, cost in points if error <= bound) - 1)
+    print(f"gap to exhaustive search: mean {np.mean(gaps):.2%}, worst {max(gaps):.2%}, over {len(gaps)} searches")
+    assert min(gaps) > -1e-9 and np.mean(gaps) < 0.02 and max(gaps) < 0.1
+
+
+@pytest.mark.parametrize("layers", [12, 24, 48])
+def test_evaluations_grow_no_faster_than_the_heavy_nodes(layers, build):
+    plan, inputs = stack(build, 1, layers)
+    result = core.tune(plan, inputs, core.compare(plan, inputs, device="cpu").error / 2, device="cpu")
+    assert result.met and result.evaluations <= 20 + 3 * layers
+
+
+def test_the_result_is_an_ordinary_verified_plan(transformer):
+    plan, inputs = transformer
+    holdout = core.load_inputs(plan.model, SAMPLES / "overflow_transformer" / "inputs_holdout.npz")
+    fixed = overrides(always="/head/MatMul", never="/blocks.0/attn/q/MatMul")
+    result = core.tune(plan.override(*fixed), inputs, 5e-4, holdout=holdout, device="cpu")
+    tuned = core.parse_plan(plan.model, result.plan_json)
+    assert result.met and result.stopped == "finished"
+    assert core.compare(tuned, inputs, device="cpu").error == result.comparison.error <= 5e-4
+    assert core.compare(tuned, holdout, device="cpu").error == result.holdout.error <= 5e-4
+    assert (
+        list(tuned.overrides[:2]) == fixed
+        and "/head/MatMul" in low(tuned)
+        and "/blocks.0/attn/q/MatMul" not in low(tuned)
+    )
+    assert tuned.nodes["/blocks.2/ffn/down/MatMul"].reason_code == "range_overflow"
+    changed = [decision for decision in tuned.nodes.values() if decision.reason_code == "tuned"]
+    assert changed and all(decision.reason.startswith("The search") for decision in changed)
+    assert low(tuned.edit(ranges=core.measure_ranges(plan.model, inputs))) == low(tuned)
+    assert core.summarise(tuned).heavy_low >= 12
+
+    assert len(result.frontier) >= 3
+    assert [point.cost for point in result.frontier] == sorted(point.cost for point in result.frontier)
+    for point in result.frontier:
+        assert core.compare(core.parse_plan(plan.model, point.plan_json), inputs, device="cpu").error == point.error
+
+
+def test_a_holdout_that_breaks_the_best_plan_changes_the_choice(build):
+    model = build(
+        "g (float[64,64] x) => (float[64,64] y) { h = MatMul(x, w) t = Tanh(h) y = MatMul(t, w) }",
+        w=normal(64, 64, scale=0.1),
+    )
+    inputs, holdout = (core.load_inputs(model, {"x": normal(64, 64, scale=scale)}) for scale in (1, 1e5))
+    result = core.tune(core.resolve(model), inputs, 1e-2, holdout=holdout, device="cpu")
+    assert result.met and "holdout failed" in result.message
+    assert "h" not in low(core.parse_plan(model, result.plan_json))
+
+
+def test_an_island_that_saves_nothing_is_left_in_fp32(build):
+    text = "g (float[200000,2] x) => (float[200000,2] y) { a = CumSum(x, axis) m = MatMul(a, w) y = CumSum(m, axis) }"
+    plan, inputs = with_ranges(build(text, w=normal(2, 2), axis=np.int64(1)), {"x": normal(200000, 2)})
+    assert low(plan) == {"m"}
+    assert low(core.parse_plan(plan.model, core.tune(plan, inputs, 1.0, device="cpu").plan_json)) == set()
+
+
+def test_a_bound_that_the_users_overrides_rule_out(transformer):
+    plan, inputs = transformer
+    result = core.tune(plan.override(*overrides(always="op:MatMul")), inputs, 1e-2, device="cpu")
+    assert not result.met and "'op:MatMul'" in result.message and "'logits' is not finite" in result.message
+
+
+def test_a_bound_below_what_fp32_itself_repeats_to(transformer):
+    result = core.tune(*transformer, 1e-9, device="cpu")
+    assert result.self_error["logits"] > 1e-9
+    assert "every node in fp32" in result.message and "differs from itself" in result.message
+
+
+@pytest.mark.parametrize("how", ["budget", "cancelled"])
+def test_stopping_early_gives_the_best_verified_plan(how, transformer):
+    plan, inputs = transformer
+    progress = core.Progress(lambda _, message: how == "cancelled" and "group 17" in message and progress.cancel())
+    result = core.tune(plan, inputs, 5e-4, device="cpu", progress=progress, budget=1e-6 if how == "budget" else None)
+    assert (result.stopped, result.met) == (how, True)
+    tuned = core.parse_plan(plan.model, result.plan_json)
+    assert core.compare(tuned, inputs, device="cpu").error <= 5e-4
+    assert how == "budget" or core.summarise(tuned).heavy_low > 0
+
+
+def test_an_output_whose_shape_depends_on_rounding(build):
+    text = """g (float[64,64] x) => (int64[2,N] y, float[64,64] z) {
+        h = MatMul(x, w) g = Greater(h, edge) y = NonZero(g) z = MatMul(x, w) }"""
+    x, w = normal(64, 64), normal(64, 64, seed=1)
+    rounded = (x.astype("f2").astype("f") @ w.astype("f2").astype("f")).astype("f2")
+    at = np.unravel_index(np.argmax(x @ w - rounded), rounded.shape)
+    plan, inputs = with_ranges(build(text, w=w, edge=float(rounded[at])), {"x": x})
+    assert core.compare(plan, inputs, device="cpu").outputs["y"].shape_changed
+    result = core.tune(plan, inputs, 1e-2, device="cpu")
+    assert result.met and low(core.parse_plan(plan.model, result.plan_json)) == {"z"}
+
+
+def test_a_metric_of_the_users(transformer):
+    def flipped(fp32, mixed):
+        return np.mean([a["logits"].argmax(-1) != b["logits"].argmax(-1) for a, b in zip(fp32, mixed)])
+
+    plan, inputs = transformer
+    plan = plan.edit(dtype="bf16")
+    assert core.compare(plan, inputs, device="cpu", metric=flipped).outputs["(metric)"].error > 0
+    result = core.tune(plan, inputs, 0, metric=flipped, device="cpu")
+    assert result.met and result.comparison.outputs["(metric)"].error == 0 < result.comparison.outputs["logits"].error
+
+
+def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
+    plan, inputs = stack(build, 0, 2)
+    space, bench = Space(plan), Bench(plan.model, inputs, Target())
+    finalists = [Trial(choice, None, 0) for choice in (space.free, space.start - {0}, frozenset())]
+    real = core.compare(plan, inputs, device="cpu", latency=True).latency
+    for recorded, winner in (([1.5, 1.9, 1.0], 1), ([1.5, 1.55, 1.0], 0)):
+        times = iter(
+            real.model_copy(update={"speedup": value, "interval": (value - 0.1, value + 0.1)}) for value in recorded
+        )
+        monkeypatch.setitem(fastest.__globals__, "measure_latency", lambda *_, times=times: next(times))
+        assert fastest(space, bench, Target(), finalists) is finalists[winner]
