@@ -9,8 +9,22 @@ from onnx import numpy_helper
 
 import core
 from core.plan.plan import rules_of
+from core.rewrite import check
 from core.rewrite.export import build as build_mixed
-from tests.helpers import FLOAT, FLOAT16, all_nodes, all_types, low, normal, overrides, parse, session, with_ranges
+from tests.helpers import (
+    CASES,
+    FLOAT,
+    FLOAT16,
+    all_nodes,
+    all_types,
+    low,
+    normal,
+    overrides,
+    parse,
+    session,
+    with_ranges,
+)
+from tests.test_random_graphs import random_model
 
 W, X = normal(8, 8, scale=0.3), normal(4, 8)
 LAYER = "g (float[N,8] x) => (float[N,8] y) { [mm] h = MatMul(x, w) [act] y = Relu(h) }"
@@ -281,3 +295,20 @@ def test_a_decomposed_norm_loads_with_any_of_its_parts_low(opset, centred, build
         nodes = {rules.graph.index_of[node] for part in itertools.compress(parts, chosen) for node in part}
         found = session(build_mixed(rules, nodes, False).proto).run(None, {"x": X})[0]
         np.testing.assert_allclose(found, expected, atol=0.02, err_msg=str(chosen))
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_large_graph_is_load_tested_in_slices(seed, build, tmp_path, monkeypatch):
+    for name, value in (("_WHOLE_NODES", 0), ("_SLICE_NODES", 3), ("_OVERLAP_NODES", 2)):
+        monkeypatch.setattr(check, name, value)
+    assert core.convert(core.resolve(build(random_model(seed)[0])), tmp_path / "o.onnx").notes == ()
+
+
+def test_slices_still_show_a_fusion_that_goes_wrong(tmp_path, monkeypatch):
+    for name, value in (("_WHOLE_NODES", 0), ("_SLICE_NODES", 2), ("_OVERLAP_NODES", 10)):
+        monkeypatch.setattr(check, name, value)
+    monkeypatch.setattr("core.rewrite.export.shield_norms", lambda _: None)
+    plan = core.resolve(core.open_model(CASES / "layernorm_decomposed" / "model.onnx"))
+    with pytest.raises(core.DeviceError, match="cannot load the mixed model"):
+        core.convert(plan, tmp_path / "o.onnx")
+    assert not (tmp_path / "o.onnx").exists()

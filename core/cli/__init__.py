@@ -1,5 +1,6 @@
 """The `halfwise` command. It uses the public API alone, and imports none of it until a command runs."""
 
+import gc
 import sys
 from collections.abc import Sequence
 
@@ -13,6 +14,7 @@ from .output import fail
 def main(arguments: Sequence[str] | None = None) -> int:
     """Returns the exit status: 0 done, 1 the bound was not met, 2 bad input, 3 the device or the runtime failed."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
+    gc.set_threshold(50_000)  # A large graph is many small objects that all stay alive.
     as_json = "--json" in arguments
     try:
         return app(arguments or ["--help"], prog_name="halfwise", standalone_mode=False) or 0

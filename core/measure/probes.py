@@ -35,12 +35,16 @@ def add_probes(
     least: Collection[str] = (),
     shapes: Collection[str] = (),
     sketches: Collection[str] = (),
-) -> list[Probe]:
-    """Each probe becomes an output, after the model's own."""
+) -> list[list[Probe]]:
+    """Adds outputs after the model's own. Each is a sequence, with an element for each probe of one list."""
     prober = _Prober(model, peaks, least, shapes, sketches)
     probes = prober.visit(model.graph, is_main=True)
-    model.graph.output.extend(onnx.ValueInfoProto(name=probe.output) for probe in probes)
-    return probes
+    # With an output for each probe, the runtime's time to load would grow with the square of their number.
+    batches = [[probe for probe in probes if (probe.kind == "shape") == is_shape] for is_shape in (False, True)]
+    for batch in filter(None, batches):
+        output = model.graph.output.add(name=prober.names.fresh("probes"))
+        model.graph.node.add(op_type="SequenceConstruct", input=[probe.output for probe in batch], output=[output.name])
+    return list(filter(None, batches))
 
 
 class _Prober:

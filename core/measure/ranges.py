@@ -3,6 +3,7 @@
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
+from itertools import chain
 
 import numpy as np
 import onnx
@@ -52,7 +53,7 @@ def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketc
     probes = add_probes(model, watched - set(copies), least=divisors, shapes=watched, sketches=sketches)
     runner, found = cpu_runner(model, hoisted, graph.weights), Trace()
     for sample in samples:
-        for (kind, name, _), value in zip(probes, runner(sample)[own:]):
+        for (kind, name, _), value in zip(chain(*probes), chain(*runner(sample)[own:])):
             if kind == "peak" and value >= 0:
                 found.peaks[name] = max(found.peaks.get(name, 0.0), float(value))
             elif kind == "least" and math.isfinite(value):

@@ -40,12 +40,12 @@ def spell(declared: TypeProto) -> str | None:
     return kind and "other"  # Maps and sparse tensors: known, and never converted.
 
 
-def _parse(spelt: str | None) -> TypeProto:
+def type_proto(spelt: str | None) -> TypeProto:
     kind, _, inner = (spelt or "").partition("(")
     if kind == "seq":
-        return onnx.helper.make_sequence_type_proto(_parse(inner[:-1]))
+        return onnx.helper.make_sequence_type_proto(type_proto(inner[:-1]))
     if kind == "optional":
-        return onnx.helper.make_optional_type_proto(_parse(inner[:-1]))
+        return onnx.helper.make_optional_type_proto(type_proto(inner[:-1]))
     return onnx.helper.make_tensor_type_proto(element_type(spelt), None) if kind == "tensor" else TypeProto()
 
 
@@ -61,7 +61,7 @@ def output_types(node: NodeProto, schema: Schema, inputs: Sequence[str | None]) 
         formal = schema.output(position)
         found.append(next(iter(formal.allowed)) if len(formal.allowed) == 1 else bound.get(formal.constraint))
     if schema.native and any(name and not spelt for name, spelt in zip(node.output, found)):
-        given = {name: _parse(spelt) for name, spelt in zip(node.input, inputs) if name}
+        given = {name: type_proto(spelt) for name, spelt in zip(node.input, inputs) if name}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(schema.native, node, given)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):

@@ -1,15 +1,18 @@
 """Checks a model on its weightless graph: ONNX's checker, and a load in onnxruntime as users will load it."""
 
+from collections.abc import Iterator
+
 import onnx
 
 from .. import runtime
 from ..model import walk, wire
 from ..model.graph import Graph
 from ..model.hoist import weights_as_inputs
-from ..model.types import tensor_type
+from ..model.types import infer_types, tensor_type, type_proto
 
 # The runtime's fusions look at scales and biases, so the check keeps those as the constants they are.
 _VECTOR_BYTES, _ALL_VECTORS_BYTES = 1 << 16, 1 << 26
+_WHOLE_NODES, _SLICE_NODES, _OVERLAP_NODES = 8000, 1000, 100  # The overlap is longer than any fused pattern.
 
 
 def checkable(graph: Graph) -> bytes:
@@ -32,12 +35,50 @@ def checker_problem(model: bytes) -> str | None:
     return None
 
 
-def load_problem(model: bytes, *, optimise: bool = True) -> str | None:
+def load_problem(model: bytes) -> str | None:
     try:
-        runtime.new_session(model, runtime.session_options(optimise=optimise))
+        for part in _slices(model):
+            runtime.new_session(part, runtime.session_options(optimise=True))
     except Exception as error:  # The runtime's errors share no base class.
         return runtime.brief(error)
     return None
+
+
+def _slices(data: bytes) -> Iterator[bytes]:
+    """The whole model, or overlapping runs of its nodes: the runtime's time to load grows with their square."""
+    model = onnx.ModelProto.FromString(data)
+    if len(model.graph.node) <= _WHOLE_NODES:
+        yield data
+        return
+    top = model.graph
+    described = {
+        value.name: value for value in (*onnx.shape_inference.infer_shapes(model).graph.value_info, *top.input)
+    }
+    types = infer_types(top, {opset.domain: opset.version for opset in model.opset_import})
+    stored = {tensor.name: tensor for tensor in top.initializer}
+    constants = {node.output[0]: node for node in top.node if node.op_type == "Constant"}
+    nodes = [node for node in top.node if node.op_type != "Constant"]
+    for start in range(0, len(nodes), _SLICE_NODES):
+        part = onnx.GraphProto(name=top.name, node=nodes[start : start + _SLICE_NODES + _OVERLAP_NODES])
+        inner = list(walk.graphs(part))
+        read = {name for graph in inner for node in graph.node for name in node.input}
+        read |= {value.name for graph in inner for value in graph.output}
+        own = {name for graph in inner for node in graph.node for name in node.output}
+        own |= {value.name for graph in inner for value in (*graph.input, *graph.initializer)}
+        outer = sorted(read - own - {""})
+        part.output.extend(
+            onnx.ValueInfoProto(name=name) for node in part.node for name in node.output if name and name not in read
+        )
+        part.initializer.extend(stored[name] for name in outer if name in stored)
+        part.input.extend(
+            described.get(name) or onnx.helper.make_value_info(name, type_proto(types.get(name)))
+            for name in outer
+            if name not in stored and name not in constants
+        )
+        walk.replace(part.node, [*(constants[name] for name in outer if name in constants), *part.node])
+        yield onnx.ModelProto(
+            ir_version=model.ir_version, opset_import=model.opset_import, graph=part
+        ).SerializeToString()
 
 
 def uses_bf16(graph: Graph) -> bool:
