@@ -2,8 +2,10 @@
 
 A generated model of 50,000 nodes is always included. Each model gets a new server and a new browser profile.
 
-- first graph: from pressing Open to the coloured drawing, less the time that reading the file takes
-  (`open_model`, timed apart). It includes deciding the plan, and loading Netron.
+- first graph: from pressing Open to the coloured drawing, less the time that reading the file takes (`open_model`,
+  timed apart). It includes deciding the plan, and loading Netron.
+- cold start: with the model on the command line, from asking a new server for its page to the drawing. It includes
+  the server's imports, loading Streamlit in the browser, and reading the file.
 - override: from a key press in the graph to the first frame in which the node has its new colour, on the page's
   own clock. The plan is resolved and saved in between.
 """
@@ -21,6 +23,8 @@ from tests.app import models
 from tests.app.driver import Server, Tab, chromium
 
 OVERRIDES = 15
+TYPING_SECONDS = 4  # What a user takes over a path. The server starts its worker meanwhile.
+_DRAWN = "() => document.querySelector('iframe')?.contentDocument?.documentElement?.dataset.state === 'ready'"
 _TIMED_KEY = """(node, [key, shade]) => new Promise((resolve) => {
   const start = performance.now();
   const watch = new MutationObserver(() => {
@@ -33,23 +37,24 @@ _TIMED_KEY = """(node, [key, shade]) => new Promise((resolve) => {
 })"""
 
 
-def measure(path: Path, data: Path) -> str:
-    core.open_model(path)  # Leaves the imports out of the next call.
-    start = time.perf_counter()
-    model = core.open_model(path)
-    reading = time.perf_counter() - start
+def cold_start(path: Path, data: Path) -> float:
+    with Server(data, path.resolve()) as server, chromium() as browser:
+        tab = Tab(browser, server.url)
+        start = time.perf_counter()
+        tab.open().page.wait_for_function(_DRAWN, polling=20)
+        return time.perf_counter() - start
+
+
+def session(path: Path, data: Path) -> tuple[float, int, list[float]]:
+    """The seconds to the first graph, the nodes drawn, and the seconds of each override."""
     with Server(data) as server, chromium() as browser:
         tab = Tab(browser, server.url).open("open")
         tab.key("open_model").locator("input").fill(str(path.resolve()))
-        tab.page.wait_for_load_state("networkidle")
+        tab.page.wait_for_timeout(TYPING_SECONDS * 1000)
         start = time.perf_counter()
         tab.click("open_path")
-        # Waiting on the frame's own clock: an assertion would look too seldom.
-        inside = tab.page.locator(".st-key-viewer iframe").element_handle().content_frame()
-        assert inside is not None
-        inside.wait_for_function("() => document.documentElement.dataset.state === 'ready'")
-        first = time.perf_counter() - start - reading
-        drawn = tab.graph.locator("[data-node]").count()
+        tab.page.wait_for_function(_DRAWN, polling=20)
+        first = time.perf_counter() - start
 
         node = tab.node(tab.graph.locator('[data-shade="follow"]').first.get_attribute("data-id") or "")
         node.locator(".node-item-type").first.click()
@@ -58,19 +63,26 @@ def measure(path: Path, data: Path) -> str:
         for turn in range(OVERRIDES):
             tab.idle()
             times.append(node.evaluate(_TIMED_KEY, ["a", "always"] if turn % 2 else ["n", "never"]))
-    nodes = len(core.resolve(model).graph_nodes)
-    return (
-        f"| {path.parent.name} | {nodes:,} | {drawn:,} | {reading:.2f} | {first:.2f} "
-        f"| {statistics.median(times):.2f} | {max(times):.2f} |"
-    )
+        return first, tab.graph.locator("[data-node]").count(), times
+
+
+def measure(path: Path, data: Path) -> str:
+    core.open_model(models.layered(data / "small.onnx", 1))  # Leaves the imports out of the next call.
+    start = time.perf_counter()
+    model = core.open_model(path)
+    reading = time.perf_counter() - start
+    first, drawn, times = session(path, data / "session")
+    seconds = (reading, first - reading, cold_start(path, data / "cold"), statistics.median(times), max(times))
+    counts = f"{len(core.resolve(model).graph_nodes):,} | {drawn:,}"
+    return f"| {path.parent.name} | {counts} | {' | '.join(f'{value:.2f}' for value in seconds)} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="*", type=Path)
     paths = parser.parse_args().models
-    print("| model | nodes | drawn | read, s | first graph, s | override: median, s | slowest, s |")
-    print("|---|---|---|---|---|---|---|")
+    print("| model | nodes | drawn | read, s | first graph, s | cold start, s | override: median, s | slowest, s |")
+    print("|---|---|---|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         paths.append(models.layered(Path(folder) / "generated" / "model.onnx", 10_000))
         for at, path in enumerate(paths):

@@ -10,6 +10,7 @@ import streamlit as st
 import core
 
 from . import actions, launch, navigation, state, text
+from .graph import viewer
 from .graph.cache import graph_key
 from .graph.selection import Selection
 from .panels import strip
@@ -45,7 +46,6 @@ def _find_bench(wanted: bool) -> Bench | None:
 
 def _attach(bench: Bench) -> None:
     session = state.session()
-    arriving = session.bench is not bench or not session.view.graph
     session.take(bench)
     bench.refresh()
     if not all(launch.permits(spec.path) for spec in (bench.work.inputs, bench.work.holdout) if spec):
@@ -53,8 +53,7 @@ def _attach(bench: Bench) -> None:
         state.tell(
             "warn", "The saved inputs lie outside the folder that this server uses. Choose others on the Inputs page."
         )
-    if arriving:
-        jobs.ensure_ranges(bench)
+    jobs.ensure_ranges(bench)
     if st.query_params.get("work") != bench.store.key:
         st.query_params["work"] = bench.store.key
     view = session.view
@@ -90,7 +89,9 @@ def _notice() -> None:
     if notice is None:
         return
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key=f"notice_{notice.tone}"):
-        st.html(text.tag("div.hw.notice", notice.message, role="alert" if notice.tone == "bad" else "status"))
+        st.html(
+            text.tag("div.hw.notice", text.in_app(notice.message), role="alert" if notice.tone == "bad" else "status")
+        )
         if notice.nodes and session.page in ("graph", "nodes"):
             st.button("Show", key="notice_show", on_click=actions.select, args=[Selection(notice.nodes)], size="small")
         st.button(
@@ -148,15 +149,20 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
         session.notice = session.notice or state.Notice("bad", state.explain(error))
     if bench is None and wanted:
         switch("open")
+    timing = bench and bench.timing
     with body, _explained():
         yield bench
     # The strip comes last, so that the browser draws the graph while the strip's figures are worked out.
     with top, _explained():
         if bench and name != "open":
             strip.render(bench)
+    if bench and (bench.outcome not in (None, session.seen) or (timing and not bench.timing)):
+        st.rerun()  # A job ended while the page was drawn, and the strip no longer waits for it.
     with bottom:
+        st.html(f"<script>{(HERE / 'keys.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
         _notice()
-    jobs.device_search()  # It also starts the worker, ahead of the first run.
+    if name != "graph" or viewer.is_drawn():
+        jobs.device_search()  # It also starts the worker: ahead of the first run, but not in the first drawing's way.
     if name == "open":
         opening.warm_up()
 

@@ -15,6 +15,7 @@ from .graph.outline import Excerpt
 from .graph.selection import Selection
 from .work.activity import Outcome
 from .work.bench import Bench
+from .work.exports import Download
 
 P = ParamSpec("P")
 _log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class View:
     panel: str = "Node"
     runs_tab: str = "Error"
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
+    download: Download | None = None
     point: int | None = None  # The chosen point of the frontier.
 
 

@@ -5,6 +5,7 @@ Streamlit reads Markdown in labels, captions and alerts, so such text goes throu
 
 import html
 import math
+import re
 from datetime import datetime
 
 import streamlit as st
@@ -90,7 +91,7 @@ def size(amount: float) -> str:
 
 
 def shape(dims: tuple[int | str | None, ...] | None) -> str:
-    return "any shape" if dims is None else " × ".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
+    return "shape unknown" if dims is None else " × ".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
 
 
 def tail(name: str, length: int = 40) -> str:
@@ -104,6 +105,25 @@ def ago(time: datetime) -> str:
         if seconds >= scale:
             return f"{count(int(seconds // scale), unit)} ago"
     return "just now"
+
+
+_OPTIONS = {
+    r"with --inputs": "on the Inputs page",
+    r"with --shapes": "on the Inputs page",
+    r"--shapes and --ranges": "shapes and ranges there",
+    r"with --opset (\d+)": r"to opset \1 in Settings",
+    r"--opset (\d+)": r"opset \1 (in Settings)",
+    r"--device (\w+)": r"the device \1 (in Settings)",
+    r"--io low": "low I/O",
+    r"with --never": "with Never",
+}
+
+
+def in_app(message: str) -> str:
+    """The library's remedies name the command line's options; here they are controls."""
+    for option, control in _OPTIONS.items():
+        message = re.sub(option, control, message)
+    return message
 
 
 def origin(comparison: core.Comparison) -> str:

@@ -9,10 +9,14 @@ from ..work.bench import Bench
 from .drawing import drawing
 from .outline import Excerpt, Outline
 
+LABELLED_LIMIT = (
+    2000  # Nodes. Past this, edges go without their shapes, so that the first drawing need not wait for them.
+)
+
 
 @st.cache_resource(max_entries=6, show_spinner=False)
 def _skeleton(key: str, _plan: core.Plan, converted: bool) -> onnx.ModelProto:
-    return core.skeleton(_plan, converted=converted)
+    return core.skeleton(_plan, converted=converted, shapes=len(_plan.graph_nodes) <= LABELLED_LIMIT)
 
 
 @st.cache_resource(max_entries=8, show_spinner=False)

@@ -70,6 +70,10 @@ def _receive() -> None:
             state.action(_handle)(event)
 
 
+def is_drawn() -> bool:
+    return bool((st.session_state.get(KEY) or {}).get("drawing"))
+
+
 def _shade(shade: Shade) -> dict[str, object]:
     return {**shade._asdict(), "ink": shade.ink}
 

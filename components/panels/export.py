@@ -1,5 +1,7 @@
 """The export page's parts."""
 
+from typing import Any
+
 import streamlit as st
 
 import core
@@ -9,6 +11,8 @@ from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
 from . import result
+
+UNASKED_BYTES = 400e6  # A smaller model is converted as soon as the page opens.
 
 
 def standing(bench: Bench) -> None:
@@ -31,66 +35,62 @@ def standing(bench: Bench) -> None:
     text.show(result.verdict(comparison), failed, result.provenance(comparison))
 
 
+@state.action
+def _prepare() -> None:
+    state.session().view.download = exports.prepare(state.bench())
+
+
+def _download(label: str, data: str | bytes, name: str, key: str, **options: Any) -> None:
+    """With its data at hand: Streamlit drops a deferred download when the page reruns, as it does during a job."""
+    st.download_button(label, data, name, key=key, on_click="ignore", icon=":material/download:", **options)
+
+
+def _model(bench: Bench) -> None:
+    view, size = state.session().view, bench.summary.size_bytes
+    if view.download and view.download.digest != bench.plan.digest:
+        view.download = None
+    if view.download is None and size <= UNASKED_BYTES and not bench.activity:
+        view.download = exports.prepare(bench)
+    data = view.download.data if view.download else None
+    about = (
+        f"{text.size(len(data) if data else size)}, "
+        f"with {text.share(bench.summary.compute_low)} of its compute in {bench.plan.dtype}."
+    )
+    too_large = size > exports.DOWNLOAD_LIMIT and " Too large for a download: save it to a path, below."
+    zipped = view.download and view.download.name.endswith(".zip") and " A zip, with its external data."
+    text.show(tag("h4", "Model"), quiet(about, too_large, zipped))
+    st.space("stretch")
+    if view.download and data:
+        _download("Download the model", data, view.download.name, "download_model", type="primary")
+    elif bench.activity and bench.activity.kind == "convert":
+        st.button("Converting and checking…", "converting", disabled=True)
+    else:
+        st.button(
+            "Prepare the download",
+            "prepare",
+            None,
+            _prepare,
+            type="primary",
+            disabled=bool(too_large or bench.activity),
+        )
+
+
 def downloads(bench: Bench) -> None:
-    plan, name, run, size = bench.plan, exports.stem(bench), bench.current_run(), bench.summary.size_bytes
-    comparison = bench.verdict(run) if run else None
+    plan, name, run = bench.plan, exports.stem(bench), bench.current_run()
     model, locked, report = (column.container(border=True, height="stretch") for column in st.columns(3))
     with model:
-        too_large, archive = size > exports.DOWNLOAD_LIMIT, exports.is_archive(bench)
-        about = (
-            "Too large for a download: save it to a path, below."
-            if too_large
-            else "Checked before it is handed over." + " A zip, with its external data." * archive
-        )
-        text.show(
-            tag("h4", "Model"),
-            quiet(
-                f"{text.size(size)}, {text.share(bench.summary.compute_low)} of its compute in {plan.dtype}. {about}"
-            ),
-        )
-        st.space("stretch")
-        st.download_button(
-            "Download the model",
-            lambda: exports.model_bytes(bench),
-            f"{name}.zip" if archive else f"{name}.onnx",
-            "application/octet-stream",
-            key="download_model",
-            type="primary",
-            icon=":material/download:",
-            disabled=too_large or bool(bench.activity and bench.activity.kind != "convert"),
-        )
+        _model(bench)
     with locked:
-        text.show(
-            tag("h4", "Locked plan"),
-            quiet("Every node's precision and reason. Replaying it gives the same model, byte for byte."),
-        )
+        about = "Every node's precision and reason. Replaying it gives the same model, byte for byte."
+        text.show(tag("h4", "Locked plan"), quiet(about))
         st.space("stretch")
-        st.download_button(
-            "Download the plan",
-            plan.to_json,
-            f"{name}.plan.json",
-            "application/json",
-            key="download_plan",
-            on_click="ignore",
-            icon=":material/download:",
-        )
+        _download("Download the plan", plan.to_json(), f"{name}.plan.json", "download_plan", mime="application/json")
     with report:
-        text.show(
-            tag("h4", "Report"),
-            quiet(
-                "One HTML file that reads offline: the verdict, size, speed, error, and what stayed in fp32 and why."
-            ),
-        )
+        about = "One HTML file that reads offline: the verdict, size, speed, error, and what stayed in fp32 and why."
+        text.show(tag("h4", "Report"), quiet(about))
         st.space("stretch")
-        st.download_button(
-            "Download the report",
-            lambda: core.render_report(plan, comparison),
-            f"{name}.report.html",
-            "text/html",
-            key="download_report",
-            on_click="ignore",
-            icon=":material/download:",
-        )
+        page = core.render_report(plan, bench.verdict(run) if run else None)
+        _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
 
 
 @state.action

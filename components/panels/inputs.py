@@ -1,13 +1,14 @@
 """The Inputs page's parts."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 
 import streamlit as st
 
 import core
 
-from .. import actions, launch, state, text
+from .. import actions, bound, launch, state, text
 from ..state import action
 from ..text import count, quiet, tag
 from ..work import opening
@@ -24,20 +25,21 @@ def _use(spec: core.InputSpec) -> None:
     state.tell("good", " ".join((f"Now using {count(len(inputs), kind)}.", *inputs.notes)))
 
 
-def _uploaded(key: str) -> Path | None:
-    files = {file.name: file.getbuffer() for file in st.session_state[key]}
-    return keep_inputs(files) if files else None
+def _uploader(label: str, name: str, use: Callable[[Path], None]) -> None:
+    """It empties after each upload, so that a file that was refused does not spoil the next."""
+    key = bound.key_for(name, lambda files: not files)
+
+    @action
+    def take() -> None:
+        if files := {file.name: file.getbuffer() for file in st.session_state[key]}:
+            use(keep_inputs(files))
+
+    st.file_uploader(label, ["npz", "npy", "pb", "json"], True, key, on_change=take)
 
 
 @action
-def _use_path(typed: str | None = None) -> None:
-    _use(core.InputSpec(path=str(launch.access().path(typed or st.session_state["inputs_path"]))))
-
-
-@action
-def _use_upload() -> None:
-    if path := _uploaded("upload_inputs"):
-        _use(core.InputSpec(path=str(path)))
+def _use_path() -> None:
+    _use(core.InputSpec(path=str(launch.access().path(st.session_state["inputs_path"]))))
 
 
 @action
@@ -60,12 +62,6 @@ def _use_synthetic(fields: dict[str, dict[str, str]]) -> None:
 @action
 def _set_holdout(remove: bool = False) -> None:
     opening.use_holdout(state.bench(), None if remove else launch.access().path(st.session_state["holdout_path"]))
-
-
-@action
-def _upload_holdout() -> None:
-    if path := _uploaded("upload_holdout"):
-        opening.use_holdout(state.bench(), path)
 
 
 @action
@@ -141,7 +137,9 @@ def _files(bench: Bench) -> None:
     with st.form("inputs_by_path", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         st.text_input("Path of a file or a folder", key="inputs_path", placeholder="data/calibration")
         st.form_submit_button("Use", key="use_path", on_click=_use_path)
-    st.file_uploader("Or upload", ["npz", "npy", "pb", "json"], True, "upload_inputs", on_change=_use_upload)
+    _uploader(
+        "Or upload one file, or several at once", "upload_inputs", lambda path: _use(core.InputSpec(path=str(path)))
+    )
 
 
 def choose(bench: Bench) -> None:
@@ -153,11 +151,11 @@ def choose(bench: Bench) -> None:
             "so their ranges do not inform the plan.",
         )
     else:
-        effect = (
-            "The plan is a replay, so their ranges do not change it."
-            if bench.plan.replayed
-            else "Their activation ranges inform the plan."
-        )
+        effect = "Their activation ranges inform the plan."
+        if bench.plan.replayed:
+            effect = "The plan is a replay, so their ranges do not change it."
+        elif bench.ranges is None:
+            effect = "Their activation ranges are not measured yet."
         now = text.note(
             "good", tag("b", "Real inputs: "), tag("code", text.tail(bench.work.inputs.path or "", 60)), f". {effect}"
         )
@@ -190,9 +188,7 @@ def holdout(bench: Bench) -> None:
         with st.form("holdout_by_path", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
             st.text_input("Path of the holdout", key="holdout_path")
             st.form_submit_button("Use", key="use_holdout", on_click=_set_holdout)
-        st.file_uploader(
-            "Or upload a holdout", ["npz", "npy", "pb", "json"], True, "upload_holdout", on_change=_upload_holdout
-        )
+        _uploader("Or upload a holdout", "upload_holdout", lambda path: opening.use_holdout(bench, path))
 
 
 def locked_plan() -> None:

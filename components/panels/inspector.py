@@ -106,7 +106,7 @@ def _decision(bench: Bench, node: core.Node) -> Html:
             override and tag("span.dim", "◆ overridden", title=override.selector),
         ),
         tag("code.id", node.id),
-        tag("p.reason", reason),
+        tag("p.reason", text.in_app(reason)),
     )
 
 
@@ -174,7 +174,9 @@ def _overview(bench: Bench) -> None:
         ids = tuple(groups[code])
         with st.container(horizontal=True, wrap=False):
             title = tag("b", CAUSES.get(code, "Other reasons"))
-            text.show(title, tag("span.dim", f" · {count(len(ids), 'node')}"), quiet(plan.nodes[ids[0]].reason))
+            text.show(
+                title, tag("span.dim", f" · {count(len(ids), 'node')}"), quiet(text.in_app(plan.nodes[ids[0]].reason))
+            )
             st.button("Show", f"group_{code}", None, actions.select, [Selection(ids)], size="small")
 
 

@@ -11,6 +11,7 @@ from ..graph.selection import Selection
 from ..work.bench import Bench
 from ..work.store import short_hash
 
+CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
 FILTERS = ("always", "follow", "never", "low", "fp32", "overridden")
 
 
@@ -49,11 +50,9 @@ def filtered(table: pd.DataFrame, query: str, wanted: list[str]) -> pd.DataFrame
 
 def as_csv(table: pd.DataFrame) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
-
-    def inert(cell: object) -> object:
-        return f"'{cell}" if isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@")) else cell
-
-    return table.map(inert).to_csv(index=False)
+    texts = table.select_dtypes(exclude="number")
+    inert = {name: texts[name].astype(str).str.replace(r"^(\s*[=+@-])", r"'\1", regex=True) for name in texts}
+    return table.assign(**inert).to_csv(index=False)
 
 
 def _select_rows(key: str, ids: list[str]) -> None:
@@ -86,9 +85,7 @@ def render(bench: Bench) -> None:
             disabled=not ids,
             size="medium",
         )
-        st.download_button(
-            "CSV", lambda: as_csv(table), "nodes.csv", "text/csv", key="csv", on_click="ignore", size="medium"
-        )
+        st.download_button("CSV", as_csv(table), "nodes.csv", "text/csv", key="csv", on_click="ignore", size="medium")
     chosen = set(state.session().view.selection.ids)
     rows = [row for row, node_id in enumerate(ids) if node_id in chosen]
     # Rows are reported by position, so another list of rows is another widget.
@@ -111,8 +108,8 @@ def render(bench: Bench) -> None:
             column_config={
                 "Node": st.column_config.TextColumn(width=min(380, 40 + 6 * max(map(len, ids), default=10))),
                 "Op": st.column_config.TextColumn(width=110),
-                "Colour": chips(options=list(palette.INTENT), color=list(palette.INTENT.values()), width=80),
-                "Precision": chips(options=["fp32", bench.plan.dtype], color=[palette.ORANGE, palette.BLUE], width=76),
+                "Colour": chips(options=list(palette.INTENT), color=[palette.BLUE, palette.SKY, CHIP_ORANGE], width=80),
+                "Precision": chips(options=["fp32", bench.plan.dtype], color=[CHIP_ORANGE, palette.BLUE], width=76),
                 "Override": st.column_config.TextColumn(width=70),
                 "Peak": number(
                     format="%.4g", help="The largest activation that it reads or writes, in fp32. Shown up to 1e15."

@@ -111,4 +111,4 @@ def render(bench: Bench) -> None:
 def warnings(plan: core.Plan) -> None:
     if plan.warnings:
         with st.expander(f"{count(len(plan.warnings), 'warning')} about this plan", icon=":material/warning:"):
-            text.show(*(text.note("warn", warning) for warning in plan.warnings))
+            text.show(*(text.note("warn", text.in_app(warning)) for warning in plan.warnings))

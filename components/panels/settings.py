@@ -132,8 +132,9 @@ def _plan_options(bench: Bench) -> None:
 def popover(bench: Bench) -> None:
     work = bench.work
     limit = "no bound" if work.bounds.default is None else f"bound {work.bounds.default:g}"
-    label = f"{bench.plan.dtype} · {work.device.replace(':', ' ')} · {limit}"
-    box = st.popover(label, icon=":material/settings:", key="settings", on_change="rerun")
+    text.show(tag("div.settled", tag("div", f"device {work.device}"), tag("div", limit)))
+    # The label never changes, because that would close it.
+    box = st.popover("Settings", icon=":material/settings:", key="settings", on_change="rerun")
     if box.open:
         with box, st.container(horizontal=True, width=680, gap="medium"):
             with st.container(width=290):

@@ -57,8 +57,6 @@ def replay(bench: Bench, plan: core.Plan) -> None:
 @action
 def _open_upload() -> None:
     files = {file.name: file.getbuffer() for file in st.session_state["upload_model"]}
-    if not files:
-        raise core.InputError("Choose a model file first.")
     _enter(_open(sources.keep_model(files)))
 
 
@@ -113,10 +111,10 @@ def own_model() -> None:
             st.text_input("Locked plan (optional)", key="open_plan", placeholder="plan.json")
         st.form_submit_button("Open", key="open_path", on_click=_open_path, type="primary")
     with upload:
-        st.file_uploader(
+        files = st.file_uploader(
             "The .onnx file, and its external data if it has any", accept_multiple_files=True, key="upload_model"
         )
-        st.button("Open", "open_upload", None, _open_upload, type="primary")
+        st.button("Open", "open_upload", None, _open_upload, type="primary", disabled=not files)
     with hub, st.form("by_hub", border=False):
         with st.container(horizontal=True):
             st.text_input("Repository", key="repo", placeholder="Xenova/all-MiniLM-L6-v2")

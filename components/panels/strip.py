@@ -58,7 +58,7 @@ def progress_bar(bench: Bench) -> Html:
     activity = bench.activity
     if activity is None:
         return Html()
-    words = f"{jobs.TITLES[activity.kind]}… {activity.task.message}"
+    words = f"{'Stopping' if activity.stopping else jobs.TITLES[activity.kind]}… {activity.task.message}"
     bar = tag("div.track", tag("div", style=f"width:{max(activity.task.fraction, 0.03):.0%}"))
     return tag("div.hw.progress", tag("small", words), bar, title=words, role="progressbar")
 
@@ -100,7 +100,14 @@ def render(bench: Bench) -> None:
                 disabled=not history,
                 shortcut=keys,
             )
-        with st.container(horizontal=True, horizontal_alignment="right", wrap=False, width=330, key="controls"):
+        with st.container(
+            horizontal=True,
+            horizontal_alignment="right",
+            vertical_alignment="center",
+            wrap=False,
+            width=330,
+            key="controls",
+        ):
             if bench.activity:
                 _activity(bench)
             else:

@@ -96,7 +96,7 @@ def _outcome(bench: Bench, saved: SavedTuning) -> None:
         and text.note("warn", "This search used other inputs or bounds than the current ones."),
         text.note(
             "good" if tuning.met else "bad",
-            tuning.message,
+            text.in_app(tuning.message),
         ),
         quiet(
             f"Error {text.worst(tuning.comparison)}, {text.origin(tuning.comparison)}.",
@@ -105,8 +105,14 @@ def _outcome(bench: Bench, saved: SavedTuning) -> None:
             noise > 0 and f" fp32 differs from itself by {text.error(noise)} when the runtime optimises it.",
         ),
     )
-    label = "Apply the best plan" if tuning.met else "Apply the closest plan"
-    st.button(label, "apply_best", None, _apply, [tuning.plan_json, "The search's plan is applied."], type="primary")
+    best = next((run.digest for run in reversed(bench.runs) if run.origin == "tune"), None)
+    if best == bench.plan.digest:
+        st.button("It is the current plan: go to Export", "best_applied", None, actions.go, ["export"])
+    else:
+        label = "Apply the best plan" if tuning.met else "Apply the closest plan"
+        st.button(
+            label, "apply_best", None, _apply, [tuning.plan_json, "The search's plan is applied."], type="primary"
+        )
 
 
 def _frontier(bench: Bench, saved: SavedTuning) -> None:

@@ -43,7 +43,7 @@ def scatter(
         mode="lines+markers+text" if joined else "markers+text",
         line={"color": palette.PALE, "width": 2},
         text=_labels(points, scale, marked),
-        textposition="top center",
+        textposition="top right",
         cliponaxis=False,
         marker={
             "size": 12,
@@ -56,14 +56,9 @@ def scatter(
         hoverinfo="text",
     )
     for point in (point for point in points if point.key == marked):
-        ring = {"x0": -10, "x1": 10, "y0": -10, "y1": 10, "xsizemode": "pixel", "ysizemode": "pixel"}
-        plot.add_shape(
-            type="circle",
-            xanchor=point.x,
-            yanchor=scale.place(point.error),
-            line_color=palette.PURPLE,
-            layer="below",
-            **ring,
+        ring = {"symbol": "circle-open", "size": 21, "color": palette.PURPLE, "line": {"width": 2}}
+        plot.add_scatter(
+            x=[point.x], y=[scale.place(point.error)], marker=ring, hoverinfo="skip", unselected_marker_opacity=1
         )
     if bound is not None:
         dashed = {"color": palette.INK, "width": 1, "dash": "dash"}

@@ -6,12 +6,13 @@ from typing import Literal
 import core
 
 
-@dataclass(frozen=True)
+@dataclass
 class Activity:
     """The job that the worker is doing for this bench."""
 
     kind: str
     task: core.Task
+    stopping: bool = False
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,6 +4,7 @@ import functools
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 from typing import Any
 
 import core
@@ -18,6 +19,7 @@ UNDO_DEPTH = 200
 
 class Bench:
     plan: core.Plan
+    inputs: str  # A hash that changes with the inputs.
 
     def __init__(self, model: core.Model, store: Store, work: Work) -> None:
         """`work` stands in where the store holds none."""
@@ -26,6 +28,7 @@ class Bench:
         self.activity: Activity | None = None
         self.timing: core.Task | None = None  # The latest run's, which keeps nothing else waiting.
         self.outcome: Outcome | None = None
+        self.tried: str | None = None  # The inputs whose ranges were last asked for.
         self.save_problem: str | None = None
         self.past: list[Choice] = []
         self.future: list[Choice] = []
@@ -168,6 +171,8 @@ class Bench:
             if stamp != self._stamp:
                 self._stamp = stamp
                 self._take(self.store.read("work.json", Work) or self.work)
+            elif self._inputs_key() != self.inputs:
+                self._take(self.work)
             new = {
                 number: self.store.read_run(number) for number in self.store.run_numbers() if number not in self._runs
             }
@@ -210,13 +215,19 @@ class Bench:
         ranges = None if self.synthetic else self.ranges
         return resolve(dtype=choice.dtype, io=choice.io, opset=choice.opset, overrides=choice.overrides, ranges=ranges)
 
+    def _inputs_key(self) -> str:
+        """Inputs that have gone missing keep their ranges, so that the plan stays as it was."""
+        spec = self.work.inputs
+        return self._ranges.inputs if self._ranges and spec.path and not Path(spec.path).exists() else inputs_key(spec)
+
     def _take(self, work: Work) -> None:
-        before = self.work
+        before, self.work = self.work, work
         try:
-            self.work, self.inputs = work, inputs_key(work.inputs)
+            self.inputs = self._inputs_key()
             self.plan = self._resolve(work.choice)
         except Exception:
-            self.work, self.inputs = before, inputs_key(before.inputs)
+            self.work = before
+            self.inputs = self._inputs_key()
             raise
 
     def _choose(self, choice: Choice) -> None:

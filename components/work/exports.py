@@ -2,9 +2,9 @@
 
 import re
 import shlex
-import shutil
 import tempfile
 import zipfile
+from dataclasses import dataclass
 from pathlib import Path
 
 import core
@@ -28,24 +28,31 @@ def command(bench: Bench) -> str:
     return shlex.join(["halfwise", "convert", bench.work.model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"])
 
 
-def is_archive(bench: Bench) -> bool:
-    """A model with external data is two files, and downloads as one zip."""
-    return bool(bench.model.data_files)
+@dataclass
+class Download:
+    """A converted model, ready for the browser. With external data it is two files, and comes as one zip."""
+
+    digest: str
+    name: str = ""
+    data: bytes | None = None  # Until the worker is done, or if it failed.
 
 
-def model_bytes(bench: Bench) -> bytes:
-    """Convert the current plan in the worker, and wait for it."""
-    folder = Path(tempfile.mkdtemp(prefix="halfwise-"))
-    try:
-        export = jobs.convert(bench, folder / f"{stem(bench)}.onnx", lambda *_: None).result()
-        if not is_archive(bench):
-            return Path(export.path).read_bytes()
-        with zipfile.ZipFile(folder / "all.zip", "w") as archive:
-            for file in filter(None, (export.path, export.data_path)):
-                archive.write(file, Path(file).name)
-        return (folder / "all.zip").read_bytes()
-    finally:
-        shutil.rmtree(folder, ignore_errors=True)
+def prepare(bench: Bench) -> Download:
+    """Start converting the current plan."""
+    download, folder = Download(bench.plan.digest), tempfile.TemporaryDirectory(prefix="halfwise-")
+
+    def then(export: core.Export, _: core.Plan) -> Outcome | None:
+        path = Path(export.path)
+        if export.data_path:
+            with zipfile.ZipFile(path.with_suffix(".zip"), "w") as archive:
+                for file in (path, Path(export.data_path)):
+                    archive.write(file, file.name)
+            path = path.with_suffix(".zip")
+        download.name, download.data = path.name, path.read_bytes()
+        return Outcome("convert", "warn", " ".join(export.notes)) if export.notes else None
+
+    jobs.convert(bench, Path(folder.name) / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.cleanup())
+    return download
 
 
 def save(bench: Bench, path: Path, *, replace: bool) -> None:
@@ -62,6 +69,7 @@ def save(bench: Bench, path: Path, *, replace: bool) -> None:
     def then(export: core.Export, plan: core.Plan) -> Outcome:
         write_whole(plan_path, plan.to_json().encode())
         data = f", its weights as {Path(export.data_path).name}" if export.data_path else ""
-        return Outcome("convert", "good", f"Checked and saved {export.path}{data}, and its plan as {plan_path.name}.")
+        words = f"Saved {export.path}{data}, and its plan as {plan_path.name}."
+        return Outcome("convert", "warn" if export.notes else "good", " ".join((words, *export.notes)))
 
     jobs.convert(bench, path, then)

@@ -75,13 +75,14 @@ def _start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcom
 
 def cancel(bench: Bench) -> None:
     if activity := bench.activity:
+        activity.stopping = True
         activity.task.cancel()
 
 
 def abandon(bench: Bench) -> None:
     """Cancel without waiting or a word, to make way for another job."""
     with bench.lock:
-        activity, bench.activity = bench.activity, None
+        activity, bench.activity, bench.tried = bench.activity, None, None
     if activity:
         activity.task.cancel()
 
@@ -102,9 +103,10 @@ def measure_ranges(bench: Bench) -> None:
 
 
 def ensure_ranges(bench: Bench) -> None:
-    """Real inputs inform the plan, so they are measured without being asked for."""
+    """Real inputs inform the plan, so they are measured without being asked for, once."""
     with bench.lock:
-        if not bench.synthetic and bench.ranges is None and not bench.activity:
+        if not bench.synthetic and bench.ranges is None and not bench.activity and bench.tried != bench.inputs:
+            bench.tried = bench.inputs
             measure_ranges(bench)
 
 

@@ -5,6 +5,7 @@ import os
 import re
 import signal
 
+import numpy as np
 import onnx
 import pytest
 from playwright.sync_api import expect
@@ -33,7 +34,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def new_tab(browser, server):
-    tabs = []
+    tabs, logged = [], len(server.log.read_text())
 
     def make(on=server):
         tabs.append(Tab(browser, on.url))
@@ -43,7 +44,7 @@ def new_tab(browser, server):
     for tab in tabs:
         tab.page.close()
     assert [(tab.outside, tab.errors) for tab in tabs] == [([], [])] * len(tabs)
-    assert "Traceback" not in server.log.read_text()
+    assert "Traceback" not in server.log.read_text()[logged:]
 
 
 @pytest.fixture
@@ -138,7 +139,7 @@ def test_tune_pick_a_point_and_export(tab, server, tmp_path):
     expect(tab.strip).to_contain_text("bound 0.0003")
     tab.click("tune")
     expect(tab.key("apply_best")).to_contain_text("Apply the best plan")
-    points = tab.key("frontier").locator(".points .point")
+    points = tab.key("frontier").locator(".trace").first.locator(".point")
     expect(points.nth(1)).to_be_visible()
     tab.idle()
     last = points.count()
@@ -252,6 +253,34 @@ def test_selecting_keys_and_the_converted_graph(tab, tmp_path):
     expect(tab.node(MATMUL)).to_have_attribute("data-shade", "fp16")
     tab.page.keyboard.press("Control+Shift+z")  # With the focus outside the graph.
     expect(tab.node(MATMUL)).to_have_attribute("data-shade", "fp32")
+
+
+def test_uploads_settings_and_the_table(tab, tmp_path):
+    model = models.layered(tmp_path / "model.onnx", 6)
+    np.savez(tmp_path / "wrong.npz", x=np.ones((2, 3), np.float32))
+    np.savez(tmp_path / "right.npz", x=np.ones((2, models.WIDTH), np.float32))
+    tab.open("open").panel("Upload")
+    tab.key("upload_model").locator("input").set_input_files(model)
+    tab.click("open_upload")
+    tab.drawn()
+
+    tab.click("settings")
+    tab.key("dtype").get_by_text("bf16").click()
+    expect(tab.strip).to_contain_text("Compute in bf16")
+    expect(tab.key("device")).to_be_visible()
+    tab.pick("/net/layer.0/dense/MatMul")
+    expect(tab.key("device")).to_be_hidden()
+
+    tab.visit("Inputs")
+    tab.key("upload_inputs").locator("input").set_input_files(tmp_path / "wrong.npz")
+    expect(tab.key("notice_bad")).to_contain_text("wrong.npz")
+    tab.key("upload_inputs").locator("input").set_input_files(tmp_path / "right.npz")
+    expect(tab.strip).to_contain_text("Real inputs")
+
+    tab.visit("Nodes")
+    tab.idle()
+    tab.key("grid").locator(".dvn-scroller").click(position={"x": 16, "y": 78})  # The second row's box.
+    expect(tab.side).to_contain_text("2 nodes selected")
 
 
 def test_a_big_graph_is_entered_through_its_scopes(tab, tmp_path):

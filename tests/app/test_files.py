@@ -22,6 +22,12 @@ from tests.app.driver import ROOT, wait_for
 EXTERNAL = ROOT / "tests" / "cases" / "external_data"
 
 
+def downloaded(bench):
+    download = exports.prepare(bench)
+    wait_for(lambda: not bench.activity)
+    return download.data
+
+
 @pytest.fixture
 def confined(tmp_path):
     (tmp_path / "root" / "inputs").mkdir(parents=True)
@@ -60,7 +66,7 @@ def test_an_upload_with_external_data_opens_and_downloads_as_a_zip(tmp_path):
     onnx.save(model, tmp_path / "model.onnx", save_as_external_data=True, location="weights/all.bin")
     files = {path.name: path.read_bytes() for path in (tmp_path / "model.onnx", tmp_path / "weights" / "all.bin")}
     bench = opening.open_path(sources.keep_model(files))
-    zipfile.ZipFile(io.BytesIO(exports.model_bytes(bench))).extractall(tmp_path / "out")
+    zipfile.ZipFile(io.BytesIO(downloaded(bench))).extractall(tmp_path / "out")
     assert len(core.open_model(tmp_path / "out" / "model.fp16.onnx").data_files) == 1
 
 
@@ -89,7 +95,7 @@ def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tm
     script = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from core.cli import main; main()"
     subprocess.run([sys.executable, "-c", script, *arguments], cwd=tmp_path, check=True)
     assert program == "halfwise"
-    assert (tmp_path / arguments[-1]).read_bytes() == exports.model_bytes(bench)
+    assert (tmp_path / arguments[-1]).read_bytes() == downloaded(bench)
 
 
 def test_saving_to_a_path_writes_the_plan_too_and_replaces_only_on_request(bench, layered, tmp_path):

@@ -179,7 +179,7 @@ def test_a_bad_bound_is_refused(layered, typed):
 
 
 def test_export_says_when_a_plan_was_never_run_or_failed(layered):
-    app = App("export", layered)
+    app = App("export", layered).settle()
     assert "has not been run" in app.words
     app.bench.configure(bounds=core.Bounds(default=1e-9), latency=False)
     assert "failed its run" in app.click("run_first").settle().words

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import core
-from components.work import opening, store
+from components.work import jobs, opening, store
 from components.work.bench import Bench
 from components.work.records import Work
 from tests.app import models, results
@@ -90,6 +90,22 @@ def test_a_run_goes_stale_with_the_plan_or_the_inputs(bench):
     assert bench.current_run().number == 1 and not bench.plan.replayed
     bench.configure(inputs=core.InputSpec(seed=1))
     assert bench.current_run() is None
+
+
+def test_ranges_follow_an_inputs_file_that_changes_and_outlive_one_that_goes(overflowing):
+    def measured():
+        bench.refresh()
+        jobs.ensure_ranges(bench)
+        wait_for(lambda: not bench.activity)
+        return bench.plan.ranges
+
+    bench = opening.open_path(overflowing / "model.onnx")
+    opening.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    first = measured()
+    (overflowing / "inputs_holdout.npz").replace(overflowing / "inputs.npz")
+    second = measured()
+    (overflowing / "inputs.npz").unlink()
+    assert first.peaks != second.peaks and measured() is second
 
 
 def test_moving_the_bound_judges_a_run_anew(bench):

@@ -1,5 +1,8 @@
 // Everything that depends on Netron's internals is in this file.
 
+// Netron imports these one after another as it opens a model; asking for them at once is quicker.
+const LATER = ['onnx', 'onnx-proto', 'protobuf', 'flatbuffers', 'json', 'text', 'zip'];
+
 const tagOf = (node) => node?.metadata?.find?.((entry) => entry.name === 'node_index')?.value;
 
 // The workbench has one light theme, whatever the system prefers.
@@ -31,7 +34,7 @@ export async function startNetron(root, onBuild) {
   const operators = text('onnx-metadata.json'); // Six megabytes: fetch them while the scripts load.
   const load = (name) => import(new URL(`${name}.js`, root));
   const [base, browser, grapher, { View }] = await Promise.all([
-    ...['base', 'browser', 'grapher', 'view'].map(load), adoptPage(root), ...['onnx', 'onnx-proto'].map(load),
+    ...['base', 'browser', 'grapher', 'view'].map(load), adoptPage(root), ...LATER.map(load),
   ]);
 
   class Host extends browser.Host {
@@ -71,6 +74,11 @@ export async function startNetron(root, onBuild) {
   await view.start();
   const canvas = document.getElementById('target');
   canvas.focus = () => {}; // Netron takes the focus after each layout, even from a half-typed search.
+
+  // Netron zooms about the pointer as if its drawing began at the frame's left edge.
+  canvas.addEventListener('wheel', (event) => {
+    Object.defineProperty(event, 'pageX', { value: event.pageX - canvas.offsetLeft });
+  }, { capture: true, passive: true });
 
   const drawn = (tag) => document.querySelector(`[data-node="${tag}"]`);
 
