@@ -146,7 +146,8 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     except Exception as error:
         bench = session.bench = None
         st.query_params.pop("work", None)
-        session.notice = session.notice or state.Notice("bad", state.explain(error))
+        if session.notice is None or session.notice.tone != "bad":  # The user's own mistake comes first.
+            state.tell("bad", state.explain(error))
     if bench is None and wanted:
         switch("open")
     timing = bench and bench.timing

@@ -107,7 +107,7 @@ def ago(time: datetime) -> str:
     return "just now"
 
 
-_OPTIONS = {
+_REWORDED = {
     r"with --inputs": "on the Inputs page",
     r"with --shapes": "on the Inputs page",
     r"--shapes and --ranges": "shapes and ranges there",
@@ -116,13 +116,14 @@ _OPTIONS = {
     r"--device (\w+)": r"the device \1 (in Settings)",
     r"--io low": "low I/O",
     r"with --never": "with Never",
+    r"(?<= )(\d\.\d)e-0(\d)\b": r"\1e-\2",
 }
 
 
 def in_app(message: str) -> str:
-    """The library's remedies name the command line's options; here they are controls."""
-    for option, control in _OPTIONS.items():
-        message = re.sub(option, control, message)
+    """The library's remedies name the command line's options; here they are controls. Exponents lose their zero."""
+    for theirs, ours in _REWORDED.items():
+        message = re.sub(theirs, ours, message)
     return message
 
 

@@ -65,8 +65,9 @@ def blame(bench: Bench) -> Colouring:
             shades[suspect.id] = 0
         elif max(suspect.shares.values(), default=0) >= 0.1:
             shades[suspect.id] = 1
+    place = "Emulated" if found.comparison.emulated else "Ranked on the GPU; own errors emulated"
     inputs = ", synthetic inputs" if found.comparison.synthetic else ""
-    return Colouring(legend, shades, f"{_stale(bench.is_current(bench.blame))}Emulated{inputs}")
+    return Colouring(legend, shades, f"{_stale(bench.is_current(bench.blame))}{place}{inputs}")
 
 
 def peak_of(ranges: core.Ranges, node: core.Node) -> float | None:
@@ -98,13 +99,18 @@ def headroom(bench: Bench) -> Colouring:
 
 def time(bench: Bench) -> Colouring:
     labels = ("≥ 5% of the time", "≥ 1%", "≥ 0.2%", "less")
-    legend = (*map(Shade, labels, (*HEAT[:3], HEAT[4])), Shade("fused or not run", PALE, always=False))
+    legend = (
+        *map(Shade, labels, (*HEAT[:3], HEAT[4])),
+        Shade("fell to the CPU", palette.BLUE, always=False),
+        Shade("fused or not run", PALE, always=False),
+    )
     profiled = [run for run in bench.runs if run.comparison.profile]
     run = next((run for run in reversed(profiled) if bench.is_current(run)), profiled[-1] if profiled else None)
     if run is None or (profile := run.comparison.profile) is None:
         return Colouring((Shade("no figure", PALE),), {}, "Not profiled yet", missing=True)
     total = sum(profile.mixed.by_op.values()) or 1.0
     shades = {key: _bin(ms / total, (0.05, 0.01, 0.002)) for key, ms in profile.mixed.by_node.items()}
+    shades |= {found.node_id: 4 for found in profile.deviations if profile.on_gpu and found.kind == "provider"}
     place = profile.device if profile.on_gpu else "the CPU, not a GPU"
     return Colouring(legend, shades, f"{_stale(bench.is_current(run))}Mixed model on {place}")
 

@@ -103,5 +103,4 @@ def render(bench: Bench, run: Run) -> None:
     if comparison.outputs:
         _elements(comparison)
     st.dataframe(figures(comparison), hide_index=True, placeholder="–", alt="Figures for each output")
-    versions = ", ".join(f"{name} {value}" for name, value in comparison.environment.items())
-    text.show(result.notes(comparison), quiet(versions))
+    text.show(result.notes(comparison), result.environment(comparison))

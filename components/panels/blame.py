@@ -61,7 +61,7 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
             len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
         ),
         tag("code.id", suspect.id),
-        tag("p", suspect.explanation),
+        tag("p", text.in_app(suspect.explanation)),
         quiet(by_output and f"{by_output}. ", outlook),
     )
 
@@ -119,7 +119,6 @@ def render(bench: Bench) -> None:
                         disabled=done,
                         size="small",
                     )
-    inputs = " on synthetic inputs" * blame.comparison.synthetic
-    text.show(
-        quiet(f"Ranked by emulation{inputs}, in {count(blame.evaluations, 'evaluation')}."), *map(quiet, blame.notes)
-    )
+    place = "by emulation" if blame.comparison.emulated else "on the GPU"
+    inputs = ", on synthetic inputs" * blame.comparison.synthetic
+    text.show(quiet(f"Ranked {place}{inputs}, in {count(blame.evaluations, 'evaluation')}."), *map(quiet, blame.notes))

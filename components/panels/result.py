@@ -48,6 +48,10 @@ def notes(comparison: core.Comparison) -> Html:
     return tag("div", *(quiet(note) for note in comparison.notes if "nothing about a GPU" not in note))
 
 
+def environment(comparison: core.Comparison) -> Html:
+    return quiet(", ".join(f"{name} {value}" for name, value in comparison.environment.items()))
+
+
 def speed_up(latency: core.Latency) -> Html:
     low, high = latency.interval
     words = {

@@ -40,7 +40,7 @@ def _kernels(profile: core.ModelProfile) -> pd.DataFrame:
         (
             kernel.ms,
             kernel.op_type,
-            kernel.node_id or f"not traced: {kernel.name}",
+            kernel.node_id or f"{'added' if kernel.op_type == 'Cast' else 'not traced'}: {kernel.name}",
             kernel.provider.removesuffix("ExecutionProvider"),
         )
         for kernel in profile.kernels[:KERNELS_LISTED]
@@ -125,3 +125,4 @@ def render(bench: Bench, run: Run) -> None:
         st.button("Run with the profiler", "profile", None, actions.run, [True], disabled=bool(bench.activity))
     else:
         text.show(quiet("Restore this run's plan to profile it."))
+    text.show(result.environment(comparison))

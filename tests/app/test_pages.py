@@ -207,7 +207,7 @@ def test_speed_says_where_it_was_measured(bench, gpu):
     assert ("says nothing about a GPU" in words) != gpu
     for phrase in ("interval 1.90 to 2.10", "end to end", "Casts take 25%", "1 node ran otherwise than planned"):
         assert phrase in words
-    assert COLOURINGS["Time"](bench).shades == {MATMUL: 0}
+    assert COLOURINGS["Time"](bench).shades == {MATMUL: 4 if gpu else 0}
 
 
 def test_a_missing_device_says_why(layered):
