@@ -11,7 +11,7 @@ import core
 
 from . import actions, launch, navigation, state, text
 from .graph import viewer
-from .graph.cache import graph_key
+from .graph.cache import graph_key, is_big
 from .graph.selection import Selection
 from .panels import strip
 from .work import jobs, opening, store
@@ -153,16 +153,17 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     timing = bench and bench.timing
     with body, _explained():
         yield bench
-    # The strip comes last, so that the browser draws the graph while the strip's figures are worked out.
+    # The strip comes last. A big model's first figures even wait for its drawing, which they would slow down.
+    drawing = name == "graph" and not viewer.is_drawn()
     with top, _explained():
-        if bench and name != "open":
+        if bench and name != "open" and not (drawing and is_big(bench.plan) and not bench.summarised):
             strip.render(bench)
     if bench and (bench.outcome not in (None, session.seen) or (timing and not bench.timing)):
         st.rerun()  # A job ended while the page was drawn, and the strip no longer waits for it.
     with bottom:
         st.html(f"<script>{(HERE / 'keys.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
         _notice()
-    if name != "graph" or viewer.is_drawn():
+    if not drawing:
         jobs.device_search()  # It also starts the worker: ahead of the first run, but not in the first drawing's way.
     if name == "open":
         opening.warm_up()

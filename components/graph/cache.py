@@ -9,14 +9,17 @@ from ..work.bench import Bench
 from .drawing import drawing
 from .outline import Excerpt, Outline
 
-LABELLED_LIMIT = (
-    2000  # Nodes. Past this, edges go without their shapes, so that the first drawing need not wait for them.
-)
+BIG = 2000  # Nodes.
+
+
+def is_big(plan: core.Plan) -> bool:
+    """Too big for its first drawing to wait for shape inference, so its edges go without their shapes."""
+    return len(plan.graph_nodes) > BIG
 
 
 @st.cache_resource(max_entries=6, show_spinner=False)
 def _skeleton(key: str, _plan: core.Plan, converted: bool) -> onnx.ModelProto:
-    return core.skeleton(_plan, converted=converted, shapes=len(_plan.graph_nodes) <= LABELLED_LIMIT)
+    return core.skeleton(_plan, converted=converted, shapes=not is_big(_plan))
 
 
 @st.cache_resource(max_entries=8, show_spinner=False)

@@ -36,7 +36,7 @@ class Bench:
         self.tuning = store.read("tuning.json", SavedTuning)
         self._ranges = store.read("ranges.json", SavedRanges)
         self._summarising = threading.Lock()
-        self._summary: tuple[core.Plan, core.Summary] | None = None
+        self.summarised: tuple[core.Plan, core.Summary] | None = None
         self._runs: dict[int, Run | None] = {}
         self._stamp = store.stamp("work.json")
         self._take(store.read("work.json", Work) or work)
@@ -49,9 +49,9 @@ class Bench:
         """The first one infers shapes, which takes seconds on a big model, so it waits until it is needed."""
         with self._summarising:
             plan = self.plan
-            if self._summary is None or self._summary[0] is not plan:
-                self._summary = plan, core.summarise(plan)
-            return self._summary[1]
+            if self.summarised is None or self.summarised[0] is not plan:
+                self.summarised = plan, core.summarise(plan)
+            return self.summarised[1]
 
     @property
     def ranges(self) -> core.Ranges | None:
@@ -211,7 +211,8 @@ class Bench:
         if choice.locked:
             return core.parse_plan(self.model, self.store.plan_text(choice.locked))
         # An edit reuses what the guards found; resolving from the model would look again.
-        resolve = self.plan.edit if hasattr(self, "plan") else functools.partial(core.resolve, self.model)
+        same = hasattr(self, "plan") and self.plan.model is self.model
+        resolve = self.plan.edit if same else functools.partial(core.resolve, self.model)
         ranges = None if self.synthetic else self.ranges
         return resolve(dtype=choice.dtype, io=choice.io, opset=choice.opset, overrides=choice.overrides, ranges=ranges)
 

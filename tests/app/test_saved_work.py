@@ -185,7 +185,7 @@ def test_work_follows_a_file_that_moved(bench, layered, tmp_path):
     bench.edit(overrides=NEVER)
     moved = opening.open_path(layered.rename(tmp_path / "moved.onnx"))
     assert (moved.plan.overrides, moved.work.model) == (NEVER, str(tmp_path / "moved.onnx"))
-    assert core.convert(moved.plan, tmp_path / "out.onnx").size_bytes > 0
+    assert moved.plan.model.path == tmp_path / "moved.onnx"
 
 
 def test_a_model_exported_again_keeps_its_overrides_but_not_its_runs(bench, layered):

@@ -6,7 +6,7 @@ const CLICK_SLOP = 4; // Pixels. Netron takes any movement at all for a drag.
 const KEYS = { a: 'always', f: 'follow', n: 'never', u: null };
 const status = document.documentElement.dataset;
 
-let netron, chrome, args, drawing, outline, revealed;
+let netron, chrome, args, drawing, outline, revealed, failed;
 let selected = new Set();
 
 // Streamlit keeps only a component's latest value, so events stay in it until the page acknowledges them.
@@ -115,6 +115,10 @@ addEventListener('message', (event) => {
     const message = `Netron could not draw this graph (${error.message}). The Nodes page lists and edits the same nodes.`;
     if (chrome) chrome.fail(message);
     else document.body.textContent = message;
+    if (drawing !== args.drawing || !failed) {
+      [drawing, outline, failed] = [args.drawing, args.outline, true];
+      report(); // The page waits for the first drawing, however it ends.
+    }
   });
 });
 
