@@ -128,6 +128,16 @@ def many_samples(work: Path) -> Rows:
     yield from costs("`compare` with ranges, minilm, 100 samples", runs[1], "10 samples", runs[0])
 
 
+def blame_memory(work: Path) -> Rows:
+    path = real_model("resnet50", work)
+    inputs = path.with_name("inputs.npz")
+    with tempfile.TemporaryDirectory() as folder:
+        session = f"onnxruntime.InferenceSession({str(path)!r}, providers=['CPUExecutionProvider'])"
+        once = script(folder, f"import numpy, onnxruntime; {session}.run(None, dict(numpy.load({str(inputs)!r})))")
+    peak = halfwise("blame", path, "--inputs", inputs, "--device", "cpu").peak_bytes
+    yield row("`blame`, resnet50, peak memory", "GB", peak / 1e9, ("one fp32 inference", once.peak_bytes / 1e9))
+
+
 def large_model(work: Path) -> Rows:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         path = layers(Path(folder, "m.onnx"), 48, 4096, True)
@@ -145,5 +155,5 @@ def large_model(work: Path) -> Rows:
 
 
 if __name__ == "__main__":
-    parts = (start_up, override, new_error, many_nodes, many_samples, large_model)
+    parts = (start_up, override, new_error, many_nodes, many_samples, blame_memory, large_model)
     run(__doc__, ("what", "Halfwise", "baseline", "ratio"), {part.__name__: part for part in parts})

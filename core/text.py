@@ -10,10 +10,13 @@ def decode_json(data: str | bytes, subject: str, remedy: str) -> Any:
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:
-            if found.setdefault(key, value) != value:
+            if key in found and found[key] != value:
                 raise InputError(f'{subject} gives "{key}" two different values. {remedy}')
+            found[key] = value
         return found
 
+    if not data.strip():
+        raise InputError(f"{subject} is empty. {remedy}")
     try:
         text = data if isinstance(data, str) else data.decode(json.detect_encoding(data))
         return json.loads(text.lstrip("\ufeff"), object_pairs_hook=unique)

@@ -7,7 +7,7 @@ import sys
 import onnx
 import pytest
 
-from tests.helpers import ROOT, SAMPLES, normal
+from tests.helpers import CASES, ROOT, SAMPLES, normal
 
 MODEL = SAMPLES / "overflow_transformer" / "model.onnx"
 DATA = ["--inputs", MODEL.with_name("inputs.npz")]
@@ -77,6 +77,9 @@ def test_never_wins_on_the_command_line(cli):
 def test_convert_is_never_silently_wrong(cli):
     assert "No activation range was checked" in cli("convert", MODEL, "-o", "o.onnx").err
     assert "This model is broken on these inputs" in cli("convert", MODEL, "-o", "o.onnx", *DATA, "--always", "*").err
+    phase = [CASES / "cumsum_phase" / "model.onnx", "-o", "o.onnx", "--inputs", CASES / "cumsum_phase" / "inputs.npz"]
+    assert cli("convert", *phase).err == ""
+    assert "is large" in cli("convert", *phase, "--always", "op:Sin").err
 
 
 def test_blame_lists_the_worst_first(cli):

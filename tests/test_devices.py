@@ -69,6 +69,8 @@ def test_faults_of_the_installation(driver, runtimes, words):
         ("with error: libcublasLt.so.13: cannot open shared object file", "CUDA 13 are missing"),
         ("with error: libnvinfer.so.10: cannot open shared object file", "tensorrt-cu13-libs>=10,<11"),
         ('which depends on "cudnn64_9.dll" which is missing', "cuDNN is missing"),
+        ("providers_cuda.so: undefined symbol: cuCtxPushCurrent_v2. Require cuDNN 9.*", "driver is too old"),
+        ("cuDNN is unavailable for CUDA Execution Provider: cuDNN library was not found", "cuDNN is missing"),
         ("CUDA failure 2: out of memory", "out of memory"),
     ],
 )

@@ -47,6 +47,20 @@ def test_a_mask_sentinel_is_never_clamped(dtype, build, export):
     assert next(t for t in export(plan).graph.initializer if t.name == "lowest").raw_data == np.finfo("f").min.tobytes()
 
 
+def test_an_estimate_is_not_carried_on_through_ordinary_layers(build):
+    layers = " ".join(f"v{at + 1} = MatMul(v{at}, w)" for at in range(8))
+    for start in ("v0 = Gather(table, ids)", "a = Mul(x, big) b = MatMul(a, w) v0 = Div(b, big)"):
+        text = f"g (float[4,8] x, int64[4] ids) => (float[4,8] v8) {{ {start} {layers} }}"
+        plan = core.resolve(build(text, w=W / 20, big=1e8, table=normal(100, 8)))
+        assert low(plan) >= {f"v{at + 1}" for at in range(8)}
+
+
+def test_a_sentinel_ends_inside_a_fused_attention(build):
+    text = """g (float[1,4,8] x) => (float[1,4,8] y) {
+        a = com.microsoft.MultiHeadAttention <num_heads = 1> (x, x, x, "", "", mask) y = MatMul(a, w) }"""
+    assert low(core.resolve(build(text, w=W, mask=np.triu(np.full((1, 1, 4, 4), -1e30, "f"), 1)))) == {"y"}
+
+
 def test_infinity_and_a_tiny_bias_are_harmless(build):
     model = build(chain("g = Gemm(h, w, bias) z = Max(g, floor)"), w=W, bias=np.full(8, 1e-9, "f"), floor=-np.inf)
     assert low(core.resolve(model)) == {"first", "g", "z", "last"}

@@ -52,7 +52,8 @@ def run(
         print_json(comparison_json(result) | {"warnings": warnings})
     else:
         show_comparison(result)
-        if result.passed is False:
-            would_pass = f"A bound of {result.error * 1.01:.2e} would pass. " if math.isfinite(result.error) else ""
-            say(would_pass + ("" if mixed else "`halfwise blame` names the cause, and `halfwise tune` finds a plan."))
+        if result.passed is False and math.isfinite(result.error):
+            say(f"A bound of {result.error * 1.01:.2e} would pass.")
+        if result.passed is False and not mixed:
+            say("`halfwise blame` names the cause, and `halfwise tune` finds a plan.")
     return int(bounded and not result.passed)

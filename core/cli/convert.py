@@ -9,6 +9,8 @@ from .output import print_json, progress_bar, warn
 from .setup import inputs_for, plan_for
 from .views import comparison_json, show_comparison, show_export
 
+_SUSPICIOUS = {"fp16": 1e-2, "bf16": 8e-2}  # About twenty roundings' worth.
+
 
 def run(
     path: Path,
@@ -32,6 +34,8 @@ def run(
             warnings += comparison.notes
             if comparison.passed is False:
                 warnings.append("This model is broken on these inputs. `halfwise blame` names the cause.")
+            elif comparison.error > _SUSPICIOUS[plan.dtype]:
+                warnings.append(f"An error of {comparison.error:.1e} is large. `halfwise tune` finds a closer plan.")
         facts, notes = export(plan, comparison, output, save_plan, report, progress)
     warn(warnings + notes)
     if as_json:

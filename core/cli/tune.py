@@ -57,6 +57,8 @@ def run(
         result = tune(start, inputs, bounds, holdout=holdout, device=device, budget=budget, progress=progress)
     plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
     warnings = [text for text in said if text not in start.warnings] + list(result.warnings)
+    if start.replayed:
+        warnings.append(f"The search starts from the overrides in {options.file}, not from its precisions.")
     if result.met:
         facts, notes = export(plan, result.comparison, output, save_plan, report, Progress())
         warnings += notes

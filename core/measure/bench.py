@@ -70,6 +70,7 @@ class Bench:
         self.names = [port.name for port in model.outputs]
         self.evaluations = 0
         self.failure = ""  # Why the last candidate did not run to its end.
+        self.nan_in_fp32: list[str] = []  # Outputs.
         self.worst_sample = 0  # Where its largest error was.
 
     @contextlib.contextmanager
@@ -130,11 +131,10 @@ class Bench:
                         expected_runs.append(expected)
                         found_runs.append(found)
         except RunFailed as error:  # fp32 ran, so rounding has changed a shape or an index.
-            if self.native and "CUDA" in str(error):
-                raise
             self.failure = f"The mixed model fails where fp32 does not. {error}"
             for tally in tallies.values():
                 tally.fail()
+        self.nan_in_fp32 = [name for name, tally in tallies.items() if tally.fp32_has_nan]
         errors = {name: tally.result() for name, tally in tallies.items()}
         if self.metric:
             usable = not any(error.shape_changed for error in errors.values())

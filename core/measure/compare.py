@@ -98,6 +98,7 @@ def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, note
         outputs[name] = error.model_copy(update={"bound": bound, "passed": passed})
     verdicts = [error.passed for error in outputs.values() if error.passed is not None]
     target = bench.target
+    blind = [f"fp32 itself gives NaN in '{name}'. The error leaves those elements out." for name in bench.nan_in_fp32]
     return Comparison(
         device=target.kind,
         source=f"measured on {target.label}" if bench.native else "emulated on the CPU",
@@ -108,7 +109,7 @@ def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, note
         error=max(error.error for name, error in outputs.items() if not bounds.ignores(name)),
         passed=all(verdicts) if verdicts else None,
         environment=environment(target.name),
-        notes=(*notes, *bench.inputs.notes, *filter(None, [bench.failure])),
+        notes=(*notes, *bench.inputs.notes, *blind, *filter(None, [bench.failure])),
     )
 
 

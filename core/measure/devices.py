@@ -23,6 +23,7 @@ from .target import Target
 
 _INSTALL_CUDA = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
 _REINSTALL = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL_CUDA}"
+_LOG_NOISE = re.compile(r"\x1b\[[\d;]*m|\0|\d{4}-\d\d-\d\d [\d:.]+ \[[^\]]*\]")  # Colours, and each line's header.
 # A convolution needs cuDNN, and a product cuBLAS.
 _PROBE = """<ir_version: 8, opset_import: ["": 17]>
 probe (float[1,1,4,4] x, float[1,1,4,4] m) => (float[1,1,4,4] y) <float[1,1,1,1] w = {2.0}> {
@@ -130,7 +131,9 @@ def explain(target: Target, log: str, wheel_cuda: int) -> str:
             f"TensorRT {major} is missing, and no other major version will do ({library or 'its libraries'} did not "
             f'load). Run: pip install "tensorrt-cu{wheel_cuda}-libs>={major},<{int(major) + 1}".'
         )
-    if "cudnn" in library.lower() or (not library and re.search(r"cudnn.*(load|unavailable)|load.*cudnn", log, re.I)):
+    if "cudnn" in library.lower() or (
+        not library and re.search(r"cuDNN (is unavailable|is not available|library was not found)", log, re.I)
+    ):
         return f"cuDNN is missing or of another major version ({library or 'it'} did not load). Run: {_INSTALL_CUDA}."
     if library.startswith("libcuda.so"):
         return "No NVIDIA driver was found. Install one (`nvidia-smi` must work)."
@@ -139,6 +142,8 @@ def explain(target: Target, log: str, wheel_cuda: int) -> str:
             f"The libraries of CUDA {wheel_cuda} are missing, and no other major version will do ({library} did not "
             f"load). Run: {_INSTALL_CUDA}."
         )
+    if re.search(r"undefined symbol: cu[A-Z]|driver version is insufficient|the installed CUDA driver", log):
+        return f"The NVIDIA driver is too old for CUDA {wheel_cuda}. Upgrade it, and check with `nvidia-smi`."
     if runtime.out_of_memory(RuntimeError(log)):
         return "The GPU is out of memory. Stop what else runs on it (see `nvidia-smi`), or choose another GPU."
     return f"A test session failed on {target.label}: {runtime.brief(log)}. Run: {_INSTALL_CUDA}."
@@ -160,7 +165,7 @@ def _captured_log() -> Iterator[list[str]]:
             os.dup2(saved, 2)
             os.close(saved)
             file.seek(0)
-            log[0] = re.sub(r"\x1b\[[\d;]*m|\0", "", file.read().decode(errors="replace"))
+            log[0] = _LOG_NOISE.sub("", file.read().decode(errors="replace"))
 
 
 def environment(device: str = "cpu") -> dict[str, str]:

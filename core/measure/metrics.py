@@ -50,6 +50,7 @@ class Tally:
         self._peak: float | None = None
         self._non_finite = self._agreeing = self._rows = 0
         self._shape_changed = False
+        self.fp32_has_nan = False
 
     @property
     def error(self) -> float:
@@ -91,6 +92,7 @@ class Tally:
             finite = np.isfinite(ours) & np.isfinite(theirs)
             count += int(finite.sum())
             if not finite.all():
+                self.fp32_has_nan |= bool(np.isnan(ours).any())
                 wrong += int(np.sum(~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))))
                 ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
             gap = np.abs(theirs - ours)

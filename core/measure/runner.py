@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import re
 import tempfile
 import weakref
 import zlib
@@ -23,6 +24,7 @@ from .inputs.fit import Sample
 from .target import Target
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
+_GPU_FAULT = re.compile(r"(CUDA|CUDNN|CUDNN_FE|CUBLAS) (failure|error)|TensorRT EP")
 _LOADED: weakref.WeakKeyDictionary[Weights, dict[tuple[int | None, int], Any]] = weakref.WeakKeyDictionary()
 
 
@@ -45,8 +47,10 @@ def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterato
             raise OutOfMemory(
                 f"Out of memory while trying to {doing}. Use a smaller batch or shorter inputs, or free the device."
             ) from None
-        remedy = "" if kind is RunFailed else " Check that the model runs in onnxruntime on this device."
-        raise kind(f"onnxruntime could not {doing}: {runtime.brief(error)}.{remedy}") from None
+        cause = f"onnxruntime could not {doing}: {runtime.brief(error)}."
+        if _GPU_FAULT.search(str(error)):  # Not the fault of the inputs or of the plan.
+            raise DeviceError(f"{cause} Check the GPU with `halfwise doctor`.") from None
+        raise kind(cause if kind is RunFailed else f"{cause} Check that the model runs in onnxruntime here.") from None
 
 
 def seed_random_ops(model: onnx.ModelProto) -> bool:

@@ -15,6 +15,7 @@ from .op_table import LOOKUPS, PRODUCTS, SHAPE_READERS
 # Operations that a GPU of the T4's or the A10's class does while it moves one byte.
 _FP32_OPS, _LOW_OPS = 30, 150
 _CAST_BYTES = 4 + 2
+_STORED_PER_MOVED = 16  # An embedding table is hardly read, but its size in memory and on disk counts for something.
 # Far less than a kernel launch. Where cost cannot tell two plans apart, the one with more products low wins.
 _TIE_BREAK = 1 << 14
 _FREE = {"Constant", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "If", "Loop", "Scan", *SHAPE_READERS}
@@ -38,7 +39,8 @@ class Costs:
             operations = self.operations[index] = 0 if free else self._operations(node)
             moved = 0 if free else sum(self._elements(name) for name in node.reads + node.writes if graph.is_fp32(name))
             if node.op in LOOKUPS or node.op == "Slice":
-                moved = 2 * self._elements(node.outputs[0])
+                table = self._elements(node.inputs[0]) if node.inputs[0] in graph.constants else 0
+                moved = 2 * self._elements(node.outputs[0]) + table // _STORED_PER_MOVED
             tie = _TIE_BREAK * (node.op in PRODUCTS)
             self.fp32[index] = 4 * moved + operations / _FP32_OPS + tie
             self.saving[index] = 0 if lowering.refusal else self.fp32[index] - 2 * moved - operations / _LOW_OPS

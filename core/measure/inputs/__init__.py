@@ -79,6 +79,8 @@ def load_inputs(model: Model, source: Source = None) -> Inputs:
             raise InputError(f"Synthetic inputs need 1 to {MAX_SAMPLES:,} samples, and a seed of 0 or more.")
         generator = Generator(model, spec.shapes, spec.ranges)
         return Inputs(spec, [generator.loader(spec.seed, number) for number in range(spec.samples)], notes)
+    if not spec.path:
+        raise InputError("These inputs have no path. Name a file; arrays in memory must be saved as an .npz first.")
     if spec.shapes or spec.ranges:
         raise InputError("Shapes and ranges describe synthetic inputs. Leave them out, or leave out the inputs file.")
     names = [port.name for port in model.inputs]

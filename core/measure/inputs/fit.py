@@ -76,7 +76,9 @@ def fit(model: Model, sample: Sample, label: str, notes: set[str]) -> Sample:
 def _cast(values: np.ndarray, dtype: np.dtype, subject: str) -> np.ndarray:
     is_text = values.dtype.kind in "USO"
     if is_text != (dtype.kind == "O") or values.dtype.kind == "c" or values.dtype.name.startswith("void"):
-        raise InputError(f"{subject} is {values.dtype}, but the model takes {dtype}. Save it as that type.")
+        raise InputError(
+            f"{subject} is {'text' if is_text else values.dtype}, but the model takes {dtype}. Save it as that type."
+        )
     if is_text:
         return (np.char.decode(values) if values.dtype.kind == "S" else values).astype(object)
     with np.errstate(all="ignore"):

@@ -10,7 +10,7 @@ from ...model import walk
 from ...model.facts import Facts
 from ...model.graph import Graph, Node
 from ..lowtype import LowType, figure
-from ..op_table import BOUNDED, MOVES, PRODUCTS
+from ..op_table import BOUNDED, LOOKUPS, MOVES, PRODUCTS
 from ..ranges import Ranges
 from .holds import Hold, Holds, contents
 
@@ -19,6 +19,7 @@ _OFFSETS = {"Conv": (2,), "ConvTranspose": (2,), "Gemm": (2,), "LayerNormalizati
 # Inputs where one element that turns to zero gives Inf or NaN.
 DIVISORS = {"Div": 1, "Mod": 1, "Log": 0, "Reciprocal": 0}
 _CLAMPS = ("Min", "Max", "Clip")
+_FORGETS = BOUNDED | {"Log", "Exp", "LogSoftmax", "LSTM", "GRU", "RNN"}  # The size of their inputs.
 _MULTIPLIES = PRODUCTS | {"Mul"}
 
 
@@ -38,9 +39,10 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
     graph, low = holds.graph, holds.low
     sizes = {name: extent.peak for name, extent in facts.extents.items()}
     causes: dict[str, Hold] = {}
+    guessed: set[str] = set()  # Sizes that rest on an activation. They are carried on only while they are unfit.
     for node in graph.nodes:
-        if node.op == "Pad" and walk.attribute(node.proto, "value"):
-            sizes[node.outputs[0]] = max(1.0, abs(walk.attribute(node.proto, "value")))
+        if node.op == "Pad" and (fill := abs(walk.attribute(node.proto, "value", 0.0))) > low.limit:
+            sizes[node.outputs[0]] = fill
     for name, peak in sizes.items():
         if fault := unfit(peak, low):
             verb = "reaches" if fault == "overflow" else "is at most"
@@ -64,12 +66,15 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
         _guard_small_elements(holds, facts, node, sizes)
         for output in filter(graph.is_fp32, node.outputs):
             inputs = [name for name in contents(graph, node, output) if graph.is_fp32(name)]
-            if output in causes or not inputs or not (met or all(name in sizes for name in inputs)):
+            folded = node.op not in LOOKUPS and all(name in sizes and name not in guessed for name in inputs)
+            if output in causes or not inputs or not (met or folded):
                 continue
             size = _estimate(graph, node, inputs, sizes)
             if size is None:
                 continue
             sizes[output] = size
+            if not folded:
+                guessed.add(output)
             if fault := unfit(size, low):
                 text = f"'{output}', computed from constants, is near {figure(size)}; {against_limit(fault, low)}."
                 causes[output] = _passed_on(causes[met[0]]) if met else Hold(f"constant_{fault}", text)
@@ -93,7 +98,7 @@ def _measured_to_fit(name: str, graph: Graph, low: LowType, ranges: Ranges | Non
 
 def _estimate(graph: Graph, node: Node, inputs: list[str], sizes: dict[str, float]) -> float | None:
     peaks = [sizes.get(name, 1.0) for name in inputs]
-    if node.op in BOUNDED or node.op in ("Log", "Exp", "LogSoftmax"):
+    if node.op in _FORGETS or node.op_type.endswith(("Attention", "Normalization", "GroupNorm")):
         return None
     if node.op in _CLAMPS:  # A far bound is there to be rarely met.
         free = [peak for name, peak in zip(inputs, peaks) if name not in graph.constants]
