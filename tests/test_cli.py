@@ -1,12 +1,14 @@
 """The contract of the command line."""
 
 import json
+import signal
 import subprocess
 import sys
 
 import onnx
 import pytest
 
+import core
 from tests.helpers import CASES, ROOT, SAMPLES, normal
 
 MODEL = SAMPLES / "overflow_transformer" / "model.onnx"
@@ -116,3 +118,18 @@ def test_help_imports_nothing_heavy():
 def test_ui_refuses_to_open_the_whole_disk_to_the_network(cli):
     outcome = cli("ui", "--host", "0.0.0.0")
     assert outcome.status == 2 and "--root" in outcome.err
+
+
+def test_ctrl_c_gives_the_best_plan_so_far(cli, tmp_path, monkeypatch):
+    step = core.Progress.step
+
+    def interrupted(self, fraction, message):
+        if message.startswith("Measuring group 3 ") and not sent:
+            sent.append(signal.raise_signal(signal.SIGINT))
+        step(self, fraction, message)
+
+    sent = []
+    monkeypatch.setattr(core.Progress, "step", interrupted)
+    outcome = cli("tune", MODEL, *ON_CPU, "-o", "o.onnx", "--max-error", "5e-4", "--json")
+    assert (outcome.status, outcome.json["stopped"]) == (0, "cancelled")
+    assert cli("compare", MODEL, *ON_CPU, "--mixed", "o.onnx", "--max-error", "5e-4").status == 0

@@ -6,6 +6,8 @@ from ..measure.results import Comparison
 from ..plan.overrides import Override
 from ..record import Record
 
+Stop = Literal["finished", "budget", "cancelled"]
+
 
 class Suspect(Record):
     """A node, or a group led by one, that causes error."""
@@ -56,5 +58,5 @@ class Tuning(Record):
     frontier: tuple[FrontierPoint, ...]  # The cheapest first.
     self_error: dict[str, float]  # How far fp32 differs from itself when the runtime optimises it.
     evaluations: int
-    stopped: Literal["finished", "budget", "cancelled"]
+    stopped: Stop
     warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured.

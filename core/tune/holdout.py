@@ -1,0 +1,29 @@
+"""Inputs that the search does not learn from, and that its result must pass too."""
+
+from ..measure.bench import Bench, Candidate
+from ..measure.bounds import Bounds
+from ..measure.compare import judged
+from ..measure.results import Comparison
+from ..progress import Progress
+from .search import Trial
+from .space import Choice, Space
+
+
+class Holdout:
+    def __init__(self, space: Space, bench: Bench | None, bounds: Bounds) -> None:
+        self.space, self.bench, self.bounds = space, bench, bounds
+        self.results: dict[Choice, Comparison] = {}
+
+    def check(self, choice: Choice) -> Comparison | None:
+        if self.bench and choice not in self.results:
+            errors = self.bench.errors(Candidate.of_plan(self.space.base, self.space.low(choice)), Progress())
+            self.results[choice] = judged(self.bench, errors, self.bounds, [])
+        return self.results.get(choice)
+
+    def accepts(self, trial: Trial) -> bool:
+        checked = self.check(trial.choice)
+        return checked is None or bool(checked.passed)
+
+    @property
+    def refused(self) -> int:
+        return sum(not result.passed for result in self.results.values())

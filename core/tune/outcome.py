@@ -1,0 +1,107 @@
+"""Puts what a search found into plans and words."""
+
+import math
+
+from ..measure.bounds import Bounds
+from ..measure.results import Comparison
+from ..plan.plan import Plan
+from ..plan.summary import summarise
+from .holdout import Holdout
+from .results import FrontierPoint, Stop
+from .search import Search, Trial
+from .space import Choice
+
+_FRONTIER = 12  # About this many points are kept.
+
+
+def as_plan(search: Search, choice: Choice) -> Plan:
+    # Later entries are parts of earlier ones, and say more.
+    alone = {index: (error, len(group)) for group, error in search.sensitivity.errors.items() for index in group}
+    space, ends = search.space, search.space.ends(choice)
+
+    def why(index: int) -> str:
+        if index in choice:
+            return f"The search lowered it: that saves work or Casts, and its range fits {space.base.dtype}"
+        if space.costs.change(ends, [index]) >= 0 and not space.rules.graph.nodes[index].heavy:
+            return "The search kept it in fp32: lowering it would cost more in Casts than it saves"
+        if index not in alone:
+            return "The search kept it in fp32: that was the cheapest plan that it saw pass"
+        error, size = alone[index]
+        subject = "low by itself it" if size == 1 else f"low by itself its group of {size} nodes"
+        harm = "breaks an output" if math.isinf(error) else f"gives an error of {error:.1e}"
+        return f"The search kept it in fp32: {subject} {harm}"
+
+    return space.plan(choice, why)
+
+
+def frontier(search: Search, best: Trial, unseen: Holdout) -> tuple[FrontierPoint, ...]:
+    front: list[Trial] = []
+    for trial in sorted(search.trials.values(), key=lambda trial: (trial.cost, trial.comparison.error)):
+        if trial is best or trial.comparison.error < (front[-1].comparison.error if front else math.inf):
+            front.append(trial)
+    stride = -(-len(front) // _FRONTIER) or 1
+    points = []
+    for trial in (trial for at, trial in enumerate(front) if at % stride == 0 or trial is best or trial is front[-1]):
+        plan, checked = as_plan(search, trial.choice), unseen.results.get(trial.choice)
+        points.append(
+            FrontierPoint(
+                error=trial.comparison.error,
+                cost=trial.cost,
+                heavy_low=summarise(plan).heavy_low,
+                passed=bool(trial.comparison.passed and (checked is None or checked.passed)),
+                plan_json=plan.to_json(),
+            )
+        )
+    return tuple(points)
+
+
+def verdict(
+    plan: Plan,
+    comparison: Comparison,
+    holdout: Comparison | None,
+    met: bool,
+    stopped: Stop,
+    self_error: dict[str, float],
+    bounds: Bounds,
+    refused: int,
+) -> str:
+    summary = summarise(plan)
+    if met and summary.nodes_low:
+        text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
+    elif met:
+        text = f"The bound is met, but only with every node in fp32: no cheaper plan in {plan.dtype} was close enough."
+    else:
+        failed, where = (comparison, "") if not comparison.passed or not holdout else (holdout, " on the holdout")
+        name, output = max(
+            ((name, item) for name, item in failed.outputs.items() if item.passed is False),
+            key=lambda pair: pair[1].error,
+        )
+        size = (
+            "changes shape"
+            if output.shape_changed
+            else "is not finite"
+            if math.isinf(output.error)
+            else f"has an error of {output.error:.2e}"
+        )
+        forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
+        causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced) + ["--io low"] * (
+            plan.io == "low"
+        )
+        cause = (
+            f"What is left in {plan.dtype} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
+            if causes
+            else "Loosen the bound."
+        )
+        text = f"The bound cannot be met: with all that the search may change in fp32, '{name}' {size}{where}. {cause}"
+    if met and refused:
+        text += f" The holdout failed {refused} of the plans that the inputs passed, so it took part in the choice."
+    for name, error in self_error.items():
+        if (bound := bounds.bound(name)) is not None and error > bound:
+            text += (
+                f" fp32 differs from itself by {error:.1e} on '{name}' between sessions, which is more than the bound."
+            )
+    if stopped != "finished":
+        text += (
+            f" The search {'ran out of time' if stopped == 'budget' else 'was stopped'}, so a cheaper plan may exist."
+        )
+    return text
