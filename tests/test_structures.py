@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 import core
 from core.plan.plan import rules_of
-from core.rewrite import check
+from core.rewrite import check, loader
 from core.rewrite.export import build as build_mixed
 from tests.helpers import (
     CASES,
@@ -312,3 +312,26 @@ def test_slices_still_show_a_fusion_that_goes_wrong(tmp_path, monkeypatch):
     with pytest.raises(core.DeviceError, match="cannot load the mixed model"):
         core.convert(plan, tmp_path / "o.onnx")
     assert not (tmp_path / "o.onnx").exists()
+
+
+@pytest.mark.parametrize("crashes", ["in the CPU's layouts", "on any fp16"])
+def test_a_runtime_that_crashes_on_loading_gives_a_message(crashes, build, tmp_path, monkeypatch):
+    condition = (
+        "options.graph_optimization_level.name == 'ORT_ENABLE_ALL'" if "CPU" in crashes else "b'x_fp16' in model"
+    )
+    patch = f"""import os, core.runtime as r
+real = r.new_session
+r.new_session = lambda model, options: os.abort() if {condition} else real(model, options)
+"""
+    *start, script, root = loader.module_command("rewrite.loader")
+    monkeypatch.setattr(
+        loader, "module_command", lambda _: [*start, script.replace("; from ", f"\n{patch}from "), root]
+    )
+    monkeypatch.setattr(loader, "_process", None)
+    plan = core.resolve(build(LAYER, w=W))
+    if "CPU" in crashes:
+        assert "ORT_ENABLE_EXTENDED" in core.convert(plan, tmp_path / "o.onnx").notes[0]
+    else:
+        with pytest.raises(core.DeviceError, match="optimiser crashes"):
+            core.convert(plan, tmp_path / "o.onnx")
+    loader._stop()

@@ -82,6 +82,16 @@ def _vet(other: Model) -> list[str]:
     return [f"{other.path.name} does not load in onnxruntime on the CPU: {unloadable}."] if unloadable else []
 
 
+def _require_cpu_load(mixed: Candidate) -> None:
+    graph = Graph(mixed.proto(True), mixed.weights)
+    if cause := load_problem(checkable(graph)):
+        raise DeviceError(
+            "the CPU provider cannot run bf16 models."
+            if uses_bf16(graph)
+            else f"the CPU provider cannot load the mixed model: {cause}."
+        )
+
+
 def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
     bounds = checked_bounds(max_error, bench.names + [METRIC] * bool(bench.metric))
     if bench.metric and bounds.default is not None:
@@ -141,6 +151,8 @@ class _Run:
         if (latency or profile) and not bench.failure:
             sample = bench.inputs[0]
             try:
+                if not target.on_gpu:
+                    _require_cpu_load(mixed)
                 with Candidate.of_model(bench.model).deploy() as ours, mixed.deploy() as theirs:
                     if latency:
                         extras["latency"] = measure_latency(ours, theirs, sample, target, progress.part(0.6, 0.9))
@@ -156,9 +168,8 @@ class _Run:
                             deviations=tuple(deviations(graph, after, planned, target)),
                         )
             except DeviceError as error:  # The error was measured, and is worth having without the times.
-                no_bf16 = not target.on_gpu and uses_bf16(Graph(mixed.proto(False), mixed.weights))
                 missing = "No profile" if "latency" in extras or not latency else "No latency"
-                self.notes.append(f"{missing}: {'the CPU provider cannot run bf16 models.' if no_bf16 else error}")
+                self.notes.append(f"{missing}: {error}")
         return judged(bench, errors, self.bounds, self.notes).model_copy(update=extras)
 
     def _beside_emulation(self, mixed: Candidate, errors: dict[str, OutputError]) -> dict[str, OutputError]:

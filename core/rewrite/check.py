@@ -9,6 +9,7 @@ from ..model import walk, wire
 from ..model.graph import Graph
 from ..model.hoist import weights_as_inputs
 from ..model.types import infer_types, tensor_type, type_proto
+from .loader import try_load
 
 # The runtime's fusions look at scales and biases, so the check keeps those as the constants they are.
 _VECTOR_BYTES, _ALL_VECTORS_BYTES = 1 << 16, 1 << 26
@@ -35,13 +36,8 @@ def checker_problem(model: bytes) -> str | None:
     return None
 
 
-def load_problem(model: bytes) -> str | None:
-    try:
-        for part in _slices(model):
-            runtime.new_session(part, runtime.session_options(optimise=True))
-    except Exception as error:  # The runtime's errors share no base class.
-        return runtime.brief(error)
-    return None
+def load_problem(model: bytes, *, cpu_layouts: bool = True) -> str | None:
+    return next(filter(None, (try_load(part, cpu_layouts=cpu_layouts) for part in _slices(model))), None)
 
 
 def _slices(data: bytes) -> Iterator[bytes]:

@@ -18,6 +18,7 @@ from ..progress import Progress
 from ..record import Record
 from .check import checkable, checker_problem, load_problem, uses_bf16
 from .fusion import shield_norms
+from .loader import CRASHED
 from .mix import mix
 
 
@@ -83,11 +84,16 @@ def _check(graph: Graph, plan: Plan) -> tuple[str, ...]:
         if uses_bf16(graph) and upgraded is not graph_of(plan.model) and (cause := load_problem(checkable(upgraded))):
             return (f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU.",)
         return ()
+    if not invalid and unloadable == CRASHED and not load_problem(mixed, cpu_layouts=False):
+        return (
+            "onnxruntime's layout optimiser for CPUs crashes on this model, which is valid. To run it on a CPU, "
+            "set graph_optimization_level to ORT_ENABLE_EXTENDED.",
+        )
     source = checkable(graph_of(plan.model))
     was_invalid, was_unloadable = checker_problem(source), load_problem(source)
     if was_invalid and was_unloadable:
         raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Mend it, or export it again.")
-    remedy = "Nothing was written. Keep the node that it names in fp32 with --never"
+    remedy = "Nothing was written. Keep the nodes in question in fp32 with --never"
     remedy += ", or choose a lower --opset." if plan.opset else "."
     if invalid and not was_invalid:
         raise DeviceError(f"The mixed model fails the ONNX checker: {invalid}. {remedy}")

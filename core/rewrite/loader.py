@@ -1,0 +1,69 @@
+"""Loads models in a helper process, because onnxruntime's optimiser can crash on a valid one.
+
+The process starts on first use, serves every later check, and ends with its parent.
+"""
+
+import atexit
+import json
+import os
+import signal
+import subprocess
+import sys
+import threading
+
+from .. import runtime
+from ..process import module_command
+
+CRASHED = "its graph optimiser crashes"
+_lock = threading.Lock()
+_process: subprocess.Popen[bytes] | None = None
+
+
+def try_load(model: bytes, *, cpu_layouts: bool = True) -> str | None:
+    """Why `model` does not load with default optimisation, or without that last stage which only a CPU has."""
+    global _process
+    with _lock:
+        if _process is None or _process.poll() is not None:
+            _process = subprocess.Popen(
+                module_command("rewrite.loader"),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.DEVNULL,
+            )
+        assert _process.stdin and _process.stdout
+        reply = b""
+        try:
+            _process.stdin.write(json.dumps([len(model), cpu_layouts]).encode() + b"\n" + model)
+            _process.stdin.flush()
+            reply = _process.stdout.readline()
+        except BrokenPipeError:
+            pass
+        finally:
+            if not reply:  # After an interrupt too, or its late reply would answer the next question.
+                _stop()
+        return json.loads(reply) if reply else CRASHED
+
+
+@atexit.register
+def _stop() -> None:
+    global _process
+    if _process:
+        _process.kill()
+        _process.communicate()
+    _process = None
+
+
+def main() -> None:
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    replies = os.fdopen(os.dup(1), "w")
+    os.dup2(2, 1)
+    for header in sys.stdin.buffer:
+        size, cpu_layouts = json.loads(header)
+        options, problem = runtime.session_options(optimise=True), None
+        if not cpu_layouts:
+            options.graph_optimization_level = runtime.ort().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        try:
+            runtime.new_session(sys.stdin.buffer.read(size), options)
+        except Exception as error:  # The runtime's errors share no base class.
+            problem = runtime.brief(error)
+        print(json.dumps(problem), file=replies, flush=True)
