@@ -135,7 +135,7 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
         selection_mode="points",
     )
     labels = [
-        f"Point {at + 1} · error {text.error(point.error)}{'' if point.passed else ' (fails)'} · cost {point.cost:.2f}"
+        f"Point {at + 1} · error {text.error(point.error)}{'' if point.passed else ' (fails)'} · cost {point.cost:.3f}"
         f" · {point.heavy_low} of {bench.summary.heavy} heavy nodes low"
         for at, point in enumerate(frontier)
     ]

@@ -39,6 +39,23 @@ def figure(height: int, x: str | None = None, y: str | None = None) -> go.Figure
     return go.Figure(layout=layout)
 
 
+class LinearScale:
+    """For values too close together for a log axis to tell apart."""
+
+    def __init__(self, values: Iterable[float]) -> None:
+        self.top = 1.15 * max(values) or 1.0
+
+    def place(self, value: float) -> float:
+        return value
+
+    def height(self, value: float) -> float:
+        """From 0 at the bottom of the axis to 1 at its top."""
+        return value / self.top
+
+    def axis(self) -> dict[str, Any]:
+        return {"range": [-0.05 * self.top, self.top], "tickformat": ".1e"}
+
+
 class LogScale:
     """A log axis with room for what it cannot hold: zero sits at the bottom, NaN and Inf at the top."""
 
@@ -51,6 +68,9 @@ class LogScale:
 
     def place(self, value: float) -> float:
         return 10.0**self.high if not math.isfinite(value) else max(value, 10.0**self.low)
+
+    def height(self, value: float) -> float:
+        return (math.log10(self.place(value)) - self.low) / (self.high - self.low)
 
     def axis(self, margin: float = 0.3) -> dict[str, Any]:
         step = math.ceil((self.high - self.low) / 6)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import plotly.graph_objects as go
 
 from .. import palette, text
-from .base import LogScale, figure, plain, verdict_colour
+from .base import LinearScale, LogScale, figure, plain, verdict_colour
 
 COST = "estimated cost (fp32 = 1)"
 
@@ -20,13 +20,12 @@ class Point(NamedTuple):
     passed: bool | None
 
 
-def _labels(points: Sequence[Point], scale: LogScale, marked: int | None) -> list[str]:
+def _labels(points: Sequence[Point], scale: LinearScale | LogScale, marked: int | None) -> list[str]:
     """Of points that nearly coincide, only one is labelled."""
     width = max(point.x for point in points) - min(point.x for point in points) or 1.0
     cells: dict[tuple[int, int], Point] = {}
     for point in sorted(points, key=lambda point: point.key != marked):
-        height = math.log10(scale.place(point.error)) / (scale.high - scale.low)
-        x, y = round(50 * point.x / width), round(16 * height)
+        x, y = round(50 * point.x / width), round(16 * scale.height(point.error))
         if not any((x + right, y + up) in cells for right in (-1, 0, 1) for up in (-1, 0, 1)):
             cells[x, y] = point
     return [point.label if point in cells.values() else "" for point in points]
@@ -35,7 +34,9 @@ def _labels(points: Sequence[Point], scale: LogScale, marked: int | None) -> lis
 def scatter(
     points: Sequence[Point], x_title: str, bound: float | None, marked: int | None, *, joined: bool = False
 ) -> go.Figure:
-    scale = LogScale([bound, *(point.error for point in points)])
+    errors = [point.error for point in points] + ([] if bound is None else [bound])
+    close = max(errors) <= 20 * min(filter(None, errors), default=0) < math.inf
+    scale = LinearScale(errors) if close else LogScale(errors)
     plot = figure(290, plain(x_title), "worst output's error")
     plot.add_scatter(
         x=[point.x for point in points],
@@ -62,7 +63,7 @@ def scatter(
         )
     if bound is not None:
         dashed = {"color": palette.INK, "width": 1, "dash": "dash"}
-        plot.add_hline(y=scale.place(bound), line=dashed, layer="below")
+        plot.add_hline(y=scale.place(bound), line=dashed)
         words = {"text": f"bound {text.error(bound)}", "showarrow": False, "xanchor": "right", "yanchor": "bottom"}
-        plot.add_annotation(xref="paper", x=1, y=math.log10(scale.place(bound)), **words)
+        plot.add_annotation(xref="paper", x=1, y=bound if close else math.log10(scale.place(bound)), **words)
     return plot.update_yaxes(scale.axis()).update_xaxes(exponentformat="none")
