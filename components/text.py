@@ -116,7 +116,7 @@ _REWORDED = {
     r"--device (\w+)": r"the device \1 (in Settings)",
     r"--io low": "low I/O",
     r"with --never": "with Never",
-    r"(?<= )(\d\.\d)e-0(\d)\b": r"\1e-\2",
+    r"(?<= )(\d\.\d)e-0(\d)\b": "\\1e-\u2060\\2",  # The joiner keeps a line from ending inside the number.
 }
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import core
 
-PART = 300  # Nodes. Netron draws this many in about a second.
+PART = 240  # Nodes. Netron draws this many in about a second.
 FAN = 60  # A scope with more children than this groups them.
 
 

@@ -53,7 +53,7 @@ class LinearScale:
         return value / self.top
 
     def axis(self) -> dict[str, Any]:
-        return {"range": [-0.05 * self.top, self.top], "tickformat": ".1e"}
+        return {"range": [-0.05 * self.top, self.top], "tickformat": ".1e", "labelalias": {"0.0e+0": "0"}}
 
 
 class LogScale:
