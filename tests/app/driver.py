@@ -123,7 +123,7 @@ class Tab:
         self.key(key).locator("button:visible").first.click()
 
     def fill(self, key: str, value: str) -> None:
-        field = self.key(key).locator("input")
+        field = self.key(key).locator("input").last
         field.fill(value)
         field.press("Enter")
 
@@ -132,7 +132,7 @@ class Tab:
         expect(self.key(f"page_{page.lower()}")).to_be_attached()
 
     def panel(self, name: str) -> None:
-        self.page.get_by_role("tab", name=name, exact=True).click()
+        self.page.get_by_role("tab", name=name, exact=True).last.click()
 
     def drawn(self) -> None:
         expect(self.graph.locator("html")).to_have_attribute("data-state", "ready")

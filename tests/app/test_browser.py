@@ -146,7 +146,7 @@ def test_tune_pick_a_point_and_export(tab, server, tmp_path):
     points.last.hover(force=True)
     expect(tab.key("frontier").locator(".hovertext")).to_be_visible()
     points.last.click(force=True)
-    expect(tab.key("point").locator("input")).to_have_value(re.compile(f"Point {last} "))
+    expect(tab.key("point").locator("input").last).to_have_value(re.compile(f"Point {last} "))
     tab.click("apply_point")
     expect(tab.notice).to_contain_text(f"Point {last} is applied")
     expect(tab.strip).to_contain_text("passes")
