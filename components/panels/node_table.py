@@ -95,7 +95,11 @@ def render(bench: Bench) -> None:
         st.dataframe(
             # The grid cannot format a number past 2**53.
             table.assign(
-                **{name: table[name].astype(float).clip(upper=1e15) for name in table if name.startswith("Peak")}
+                **{
+                    name: table[name].astype(float).where(lambda peak: peak < 1e15)
+                    for name in table
+                    if name.startswith("Peak")
+                }
             ),
             key=key,
             on_select=lambda: _select_rows(key, ids),
@@ -112,9 +116,9 @@ def render(bench: Bench) -> None:
                 "Precision": chips(options=["fp32", bench.plan.dtype], color=[CHIP_ORANGE, palette.BLUE], width=76),
                 "Override": st.column_config.TextColumn(width=70),
                 "Peak": number(
-                    format="%.4g", help="The largest activation that it reads or writes, in fp32. Shown up to 1e15."
+                    format="%.1e", help="The largest activation that it reads or writes, in fp32. Empty past 1e15."
                 ),
-                "Peak (synthetic)": number(format="%.4g"),
+                "Peak (synthetic)": number(format="%.1e"),
                 "Own error (emulated)": number(format="%.1e"),
             },
             alt="The nodes of the plan",

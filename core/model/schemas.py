@@ -7,6 +7,8 @@ from typing import Any
 
 import onnx
 
+from .. import runtime
+
 
 @dataclass(frozen=True)
 class Formal:
@@ -63,9 +65,7 @@ def _describe(schema: Any, constraint: str, homogeneous: str, native: onnx.defs.
 
 @functools.cache
 def _runtime_schemas() -> dict[tuple[str, str], list[Any]]:
-    from onnxruntime.capi import _pybind_state
-
     schemas = defaultdict(list)
-    for schema in _pybind_state.get_all_operator_schema():
+    for schema in runtime.ort().capi._pybind_state.get_all_operator_schema():
         schemas[schema.domain, schema.name].append(schema)
     return schemas
