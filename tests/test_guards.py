@@ -159,6 +159,9 @@ def test_a_quantised_layer_keeps_its_pattern(build):
         ("a = Mul(h, c) s = Mul(a, c) r = Div(s, c) z = Div(r, c)", 1e-4, "sr", "range_underflow", "is at most"),
         ("a = Mul(h, c) z = Sin(a)", 300.0, "az", "lost_precision", "is the phase"),
         ("a = Add(h, c) z = Sub(a, c)", 3000.0, "az", "lost_precision", "cancels to"),
+        ("a = Add(h, c) z = LayerNormalization(a, ones)", 3000.0, "az", "lost_precision", "is never below"),
+        ("a = Add(h, c) z = MatMul(a, centred)", 3000.0, "az", "lost_precision", "is never below"),
+        ("a = Add(h, c) k = Greater(a, c) z = Where(k, h, c2)", 9000.0, "ak", "lost_precision", "is never below"),
         (
             "p = Mul(h, tiny) m = MatMul(p, w) a = Add(m, c) b = Mul(a, c) z = Softmax(b)",
             40.0,
@@ -167,16 +170,78 @@ def test_a_quantised_layer_keeps_its_pattern(build):
             "differences",
         ),
     ],
-    ids=["overflow", "underflow", "phase", "cancellation", "logits"],
+    ids=["overflow", "underflow", "phase", "cancellation", "offset norm", "offset layer", "offset test", "logits"],
 )
 def test_ranges_hold_what_would_break(body, constant, held, code, words, build):
-    model = build(chain(body), w=W, c=constant, tiny=0.05)
+    model = build(chain(body), w=W, c=constant, c2=3.0, tiny=0.05, ones=np.ones(8, "f"), centred=W - W.mean(0))
     assert not error(core.resolve(model)) < 0.02
     plan, _ = with_ranges(model, {"x": X})
     for node in held:
         assert plan.nodes[node].reason_code == code and words in plan.nodes[node].reason
     assert "last" in low(plan)
     assert error(plan) < 5e-3
+
+
+def test_an_offset_is_harmless_in_a_layer_that_does_not_cancel_it(build):
+    plan, _ = with_ranges(build(chain("z = Add(h, c)"), w=abs(W), c=3000.0), {"x": X})
+    assert low(plan) == {"first", "z", "last"}
+
+
+@pytest.mark.parametrize(
+    ("body", "constant", "held"),
+    [
+        ("a = Mul(h, c) p = Softmax(a) z = Log(p)", 10.0, "p"),
+        ("a = Mul(h, c) p = Sigmoid(a) k = Clip(p, tiny, most) q = Sub(one, k) o = Div(k, q) z = Log(o)", 6.0, "pkqo"),
+        ("a = Mul(h, c) p = Sigmoid(a) q = Sub(one, p) z = Div(p, q)", 4.0, "pqz"),
+        ("a = Mul(h, c) p = Cos(a) z = Acos(p)", 0.02, "p"),
+        ("a = Mul(h, c) p = Add(a, one) z = Log(p)", 1e-3, "ap"),
+        ("a = Mul(h, c) p = Add(a, one) z = Pow(p, many)", 1e-3, "ap"),
+        ("a = Mul(h, c) p = Mul(a, a) m = MatMul(p, bank) z = Log(m)", np.float32([[1], [1], [1], [1e-4]]), "pm"),
+        ("a = Mul(h, c) p = Sigmoid(a) v, i = TopK(p, eight) z = GatherElements <axis = 1> (x, i)", 8.0, "pv"),
+    ],
+    ids=["log softmax", "logit", "odds", "angle", "log near one", "power", "log mel", "top scores"],
+)
+def test_the_argument_of_a_steep_op_is_not_rounded(body, constant, held, build):
+    constants = {"one": 1.0, "tiny": 1e-5, "most": 1 - 1e-5, "many": 1000.0, "eight": np.int64([8]), "bank": abs(W)}
+    plan = core.resolve(build(chain(body), w=W, c=constant, **constants))
+    assert [plan.nodes[node].reason_code for node in held] == ["lost_precision"] * len(held)
+    assert {"first", "last"} <= low(plan)
+    assert error(plan) < 1e-2
+    assert not error(plan.edit(overrides=overrides(always=" ".join(held)))) < 0.02
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "s = Sigmoid(h) g = Mul(h, s) z, i = TopK(g, eight)",
+        "s = Sigmoid(h) z = Div(s, two)",
+        "s = Softmax(h) m = MatMul(s, w) z, i = TopK(m, eight)",
+    ],
+    ids=["gate", "dividend", "layer between"],
+)
+def test_a_saturating_op_is_otherwise_free(body, build):
+    plan = core.resolve(build(chain(body), w=W, two=2.0, eight=np.int64([8])))
+    assert low(plan) == set(plan.nodes)
+
+
+def test_boxes_keep_their_digits_on_the_way_to_suppression(build):
+    text = """g (float[1,6,8] x, float[1,1,6] scores) => (int64[N,3] kept) {
+        [layer] h = MatMul(x, w) [shift] boxes = Add(h, by_class) kept = NonMaxSuppression(boxes, scores, most) }"""
+    plan = core.resolve(build(text, w=normal(8, 4), by_class=np.full((6, 1), 7680, "f"), most=np.int64([6])))
+    assert low(plan) == {"layer"}
+    assert plan.nodes["shift"].reason == "Its result goes into 'boxes', which 'kept' needs exact."
+
+
+def test_a_tiny_variance_is_held_unless_epsilon_covers_it(build):
+    weights = {"one": np.ones(8, "f"), "zero": np.zeros(8, "f"), "variance": np.float32([1] * 7 + [1e-8])}
+    for epsilon, precision in ((1e-12, "fp32"), (1e-3, "fp16")):
+        body = f"z = BatchNormalization <epsilon = {epsilon}> (h, one, zero, zero, variance)"
+        assert core.resolve(build(chain(body), w=W, **weights)).nodes["z"].precision == precision
+
+
+def test_a_double_is_not_cast_straight_to_the_low_type(build):
+    model = build(chain("k = CastLike(big, h) a = Mul(h, k) z = Div(a, k)"), w=W, big=np.float64(1e6).reshape(1))
+    assert error(core.resolve(model)) < 2e-3
 
 
 def test_a_mask_that_fits_does_not_count_as_large_logits(build):

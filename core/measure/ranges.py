@@ -12,6 +12,7 @@ from ..errors import InputError
 from ..model import walk
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
+from ..plan.guards.activations import NEEDS_SPREAD
 from ..plan.guards.constants import DIVISORS
 from ..plan.op_table import RESHAPES
 from ..plan.ranges import Ranges
@@ -40,17 +41,18 @@ def probed_graph(model: Model, opset: int | None = None) -> Graph:
 def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketches: Collection[str] = ()) -> Trace:
     """Emulate `model`, which is `graph`'s or a mixed form of it, and watch the values that are fp32 in `graph`."""
     watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
-    divisors = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
+    least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
+    least |= {name for node in graph.nodes if node.op in NEEDS_SPREAD for name in node.inputs}
     copies = {
         node.outputs[0]: node.inputs[0]
         for node in graph.nodes
-        if node.op in RESHAPES and node.inputs[0] in watched and node.outputs[0] not in divisors
+        if node.op in RESHAPES and node.inputs[0] in watched and node.outputs[0] not in least
     }
     if "" not in graph.opsets:
         model.opset_import.add(domain="", version=MIN_OPSET)
     hoisted, own = emulate(model), len(model.graph.output)
     watched -= set(hoisted)
-    probes = add_probes(model, watched - set(copies), least=divisors, shapes=watched, sketches=sketches)
+    probes = add_probes(model, watched - set(copies), least=least, shapes=watched, sketches=sketches)
     runner, found = cpu_runner(model, hoisted, graph.weights), Trace()
     for sample in samples:
         for (kind, name, _), value in zip(chain(*probes), chain(*runner(sample)[own:])):

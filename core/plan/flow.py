@@ -52,7 +52,7 @@ class Wiring:
         self.widenings: set[int] = set()  # The model's own Casts up to fp32, which its author put there on purpose.
         for index, feeds in self.feeds.items():
             node = graph.nodes[index]
-            if node.op == "Cast" and graph.types.get(node.inputs[0]) in _OTHER_FLOATS:
+            if node.op in ("Cast", "CastLike") and graph.types.get(node.inputs[0]) in _OTHER_FLOATS:
                 self.widenings.add(index)
             elif self.readers[index] and not self._is_embedding(node) and node.reads == node.inputs:
                 blind = node.inputs[SHAPE_READERS[node.op]] if node.op in SHAPE_READERS else None

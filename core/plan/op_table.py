@@ -39,16 +39,19 @@ NORMS = _ops(
 )
 # The size of the result does not depend on the size of the input.
 BOUNDED = NORMS | _ops("Sigmoid HardSigmoid Tanh Softsign Erf Sign Sin Cos Atan Hardmax")
-_ELEMENTWISE = _ops(
+SATURATING = _ops("Softmax Sigmoid Tanh Softsign Erf", "BiasSoftmax")  # Many inputs give nearly the same result.
+CENTRING = _ops("BatchNormalization InstanceNormalization LayerNormalization GroupNormalization")
+ELEMENTWISE = _ops(
     """Add Sub Mul Div Sum Mean Min Max Clip Abs Neg Sqrt Floor Ceil Round Relu LeakyRelu PRelu Elu Selu Celu Gelu
     GeGLU SwiGLU Swish HardSwish ThresholdedRelu Shrink RotaryEmbedding""",
     "BiasAdd BiasDropout RotaryEmbedding GemmaRotaryEmbedding RemovePadding RestorePadding",
 )
-_POOLS = _ops(
+POOLS = _ops(
     """MaxPool AveragePool GlobalMaxPool GlobalAveragePool MaxUnpool ReduceMax ReduceMin Resize Upsample Col2Im
     Scatter ScatterElements ScatterND"""
 )
-_COMPARISONS = _ops("Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN ArgMax ArgMin TopK NonZero")
+RANKINGS = _ops("ArgMax ArgMin TopK")
+COMPARISONS = RANKINGS | _ops("Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN NonZero")
 _STEEP = _ops(
     "Exp Expm1 Pow Reciprocal Log Log1p LogSoftmax Softplus Mish Sinh Cosh Tan Asin Acos Asinh Acosh Atanh Mod Det"
 )
@@ -65,7 +68,7 @@ GROUPS: tuple[tuple[Colour, str, frozenset[str]], ...] = (
     ("always", "is compute-bound and accumulates in fp32, so it gains the most", PRODUCTS),
     ("always", "is a fused kernel made for the low types", FUSED),
     ("follow", "only moves data", MOVES),
-    ("follow", "is safe in the type that it is given", _ELEMENTWISE | BOUNDED | _POOLS | _COMPARISONS),
+    ("follow", "is safe in the type that it is given", ELEMENTWISE | BOUNDED | POOLS | COMPARISONS),
     ("follow", "does no arithmetic of its own", _ops("Shape Size If Constant ConstantOfShape EyeLike OneHot")),
     ("never", "can turn moderate values into huge or tiny ones", _STEEP),
     ("never", "sums or multiplies many values, which can overflow or lose the small ones", _REDUCTIONS),

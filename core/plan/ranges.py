@@ -10,7 +10,7 @@ class Ranges(Record):
     samples: int
     synthetic: bool
     peaks: dict[str, float]  # The largest finite magnitude, over all samples.
-    least: dict[str, float]  # The smallest magnitude above zero, of the values that are divided by or logged.
+    least: dict[str, float]  # The smallest magnitude above zero, where a guard needs it.
     non_finite: dict[str, str]  # "NaN" or "Inf", for the values that hold one.
     shapes: dict[str, tuple[int, ...]]  # On the first sample, in the main graph.
 

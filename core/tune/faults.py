@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..measure.ranges import Trace
-from ..plan.guards.constants import against_limit, unfit
+from ..plan.guards.constants import DIVISORS, against_limit, unfit
 from ..plan.lowtype import figure
 from ..plan.op_table import PRODUCTS
 from ..plan.ranges import Ranges
@@ -70,12 +70,8 @@ def first_non_finite(rules: Rules, ranges: Ranges, mixed: Trace, low: Collection
             return None
         output = next(name for name in node.outputs if name in new)
         text = f"{mixed.non_finite[output]} first appears in '{output}', from {node.op_type} '{node.id}'."
-        for name in node.inputs:
-            if name in ranges.least:
-                text += (
-                    f" Its input '{name}' is as small as {figure(ranges.least[name])} in fp32, which rounding spoils."
-                )
-                break
+        if node.op in DIVISORS and (name := node.inputs[DIVISORS[node.op]]) in ranges.least:
+            text += f" Its input '{name}' is as small as {figure(ranges.least[name])} in fp32, which rounding spoils."
         else:
             name = max(node.inputs, key=lambda name: ranges.peak(name) or 0)
             text += f" Its input '{name}' reaches {figure(ranges.peak(name) or 0)} in fp32, and is rounded before it."

@@ -10,6 +10,7 @@ from .constants import guard_constants
 from .holds import Holds
 from .positions import guard_positions
 from .runtime import guard_runtime
+from .steep import guard_steep
 
 
 def run_guards(
@@ -20,5 +21,6 @@ def run_guards(
     if ranges:
         guard_activations(holds, facts, ranges)
     guard_positions(holds, ranges)
+    guard_steep(holds, facts)
     guard_runtime(holds)
     return holds

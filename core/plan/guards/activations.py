@@ -1,9 +1,11 @@
 """What the fp32 run showed: values out of range, and values in range that lose what matters."""
 
+import math
+
 from ...model.facts import Facts
 from ...model.graph import Node
 from ..lowtype import figure
-from ..op_table import MOVES, PRODUCTS
+from ..op_table import CENTRING, COMPARISONS, MOVES, PRODUCTS
 from ..ranges import Ranges
 from .constants import DIVISORS, against_limit, unfit
 from .holds import Hold, Holds
@@ -13,6 +15,8 @@ HEADROOM = 2  # Other inputs give other peaks, so a value must fit this many tim
 _PHASE = 16  # Radians into Sin, Cos or Tan.
 _LOGIT = 256  # Into Softmax. Most rows lie far below the peak, and the largest of a row often wins anyway.
 _CANCELLATION = 32  # How many times larger the terms of a sum are than the sum.
+_OFFSET = 16  # How many times larger a tensor's values are than their spread.
+NEEDS_SPREAD = CENTRING | COMPARISONS | PRODUCTS  # Ops that may take a common offset away.
 _ADDITIVE = MOVES | {"Add", "Sub", "Sum"}
 _KEEP_SMALL = _ADDITIVE | {"Abs", "Max", "Clip", "Mul", "Sqrt"}  # A tiny result of these has a tiny input.
 
@@ -49,7 +53,7 @@ class _PrecisionGuard:
     """Ops that need a value's small digits however large it is."""
 
     def __init__(self, holds: Holds, facts: Facts, ranges: Ranges) -> None:
-        self.holds, self.graph, self.low = holds, holds.graph, holds.low
+        self.holds, self.graph, self.low, self.least = holds, holds.graph, holds.low, ranges.least
         self.peaks = ranges.peaks | {
             name: facts.extents[name].peak for name in self.graph.constants.keys() & facts.extents
         }
@@ -74,6 +78,18 @@ class _PrecisionGuard:
             self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in '{node.id}'")
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
             self.hold(node, largest, self.low.whole / 8, f"goes into '{node.id}', which needs it exact")
+        elif node.op in NEEDS_SPREAD and (offset := self.offset_input(node)):
+            clause = f"is never below {figure(self.least[offset])}, so '{node.id}' needs its small differences"
+            self.hold(node, offset, self.peak(offset) / 2, clause)
+
+    def offset_input(self, node: Node) -> str | None:
+        """An input whose values all lie close together, far from zero. A product must also be seen to cancel."""
+        if node.op in PRODUCTS:
+            terms = math.prod(map(self.peak, node.inputs[:2]))
+            if not 0 < self.peak(node.outputs[0]) * _CANCELLATION < terms:
+                return None
+        spreads = {name: self.peak(name) - self.least[name] for name in node.inputs if name in self.least}
+        return next((name for name, spread in spreads.items() if 0 < spread * _OFFSET < self.peak(name)), None)
 
     def unmasked(self, name: str) -> str:
         while (node := self.graph.producer.get(name)) and node.op in _ADDITIVE:

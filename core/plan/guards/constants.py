@@ -125,6 +125,8 @@ def _guard_small_elements(holds: Holds, facts: Facts, node: Node, sizes: dict[st
     """A divisor with one tiny element, and the way from an epsilon to the division or the Log that it protects."""
     graph, low = holds.graph, holds.low
     at = DIVISORS.get(node.op)
+    if node.op == "BatchNormalization" and walk.attribute(node.proto, "epsilon", 1e-5) < low.floor:
+        at = 4  # The variance.
     if at is not None and (extent := facts.extents.get(node.inputs[at])) and extent.least < low.floor:
         text = f"The constant '{node.inputs[at]}' goes down to {figure(extent.least)}"
         holds.node(node, Hold("constant_underflow", f"{text}; {against_limit('underflow', low)}."))

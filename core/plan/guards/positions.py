@@ -25,6 +25,8 @@ _SHAPE_INPUTS = {
     "OneHot": (1,),
     "Loop": (0,),
 }
+# Inputs that hold coordinates, though the op's other inputs are data.
+_COORDINATES = {"NonMaxSuppression": 0, "RoiAlign": 1, "MaxRoiPool": 1, "GridSample": 1}
 
 
 def guard_positions(holds: Holds, ranges: Ranges | None) -> None:
@@ -72,6 +74,8 @@ def _guard_shapes_and_indexes(holds: Holds) -> None:
                 starts = [node.inputs[0]]
                 text = f"It turns '{starts[0]}' into integers, and rounding first could change them."
                 holds.node(node, Hold("shape_arithmetic", text))
+        elif node.op in _COORDINATES:
+            starts = [node.inputs[_COORDINATES[node.op]]]
         elif node.op in SETTINGS and (schema := graph.schema(node)):
             starts = [name for at, name in enumerate(node.inputs) if schema.input(at).name in SETTINGS[node.op]]
         for start in starts:

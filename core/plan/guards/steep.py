@@ -1,0 +1,75 @@
+"""Ops that magnify the rounding of their argument. Keeping such an op in fp32 is no use if its argument was rounded."""
+
+from ...model.facts import Facts
+from ...model.graph import Graph, Node
+from ..op_table import ELEMENTWISE, MOVES, POOLS, PRODUCTS, RANKINGS, SATURATING
+from .constants import DIVISORS
+from .holds import Hold, Holds
+
+# Without bound near 0 or 1, which is where a low type rounds a probability to.
+_POLES = {"Log", "Log1p", "Atanh", "Acos", "Asin", "Acosh"}
+_EXPONENT = 16  # A power multiplies its base's rounding by its exponent.
+_CARRIES = ELEMENTWISE | MOVES | POOLS
+
+
+def guard_steep(holds: Holds, facts: Facts) -> None:
+    _guard_arguments(holds, facts)
+    _guard_saturated(holds)
+
+
+def _guard_arguments(holds: Holds, facts: Facts) -> None:
+    """Back to the nearest layer, and through one that sums energies: a mel filter bank spans all of fp32's range."""
+    graph, energies = holds.graph, _energies(holds.graph)
+    seen: set[str] = set()
+
+    def enters(producer: Node, name: str) -> bool:
+        if producer.op in PRODUCTS:
+            return name in energies
+        return producer.op in _CARRIES and (name in energies or not is_layer(name))
+
+    def is_layer(name: str) -> bool:
+        producer = graph.producer.get(name)
+        return producer is not None and producer.op in PRODUCTS and energies.isdisjoint(producer.inputs)
+
+    for node in graph.nodes:
+        exponent = facts.extents.get(node.inputs[1]) if node.op == "Pow" else None
+        if (node.op in _POLES or (exponent and exponent.peak > _EXPONENT)) and not is_layer(node.inputs[0]):
+            text = f"Its result goes into '{node.inputs[0]}', whose rounding {node.op} '{node.id}' would magnify."
+            for name in holds.upstream(node.inputs[:1], enters, seen):
+                holds.writer(name, Hold("lost_precision", text))
+
+
+def _energies(graph: Graph) -> set[str]:
+    """Squares, and their sums and roots."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        data = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
+        squares = node.op in ("Pow", "ReduceSumSquare", "ReduceL2") or (
+            node.op == "Mul" and node.inputs[0] == node.inputs[1]
+        )
+        keeps = node.op in MOVES or node.op in ("Add", "Sum", "Mul", "Sqrt", "ReduceSum")
+        if squares or (keeps and data and found.issuperset(data)):
+            found.update(node.outputs)
+    return found
+
+
+def _guard_saturated(holds: Holds) -> None:
+    """A low type rounds the ends of a Sigmoid or a Softmax to 0 and 1, so ranks tie and `1 - p` divides by zero."""
+    graph = holds.graph
+    origins: dict[str, Node] = {}  # Each value that is a saturating op's result, rearranged or rescaled.
+    seen: set[str] = set()
+    for node in graph.nodes:
+        data = [name for name in holds.rounded_by(node) if name not in graph.constants]
+        known = [origins[name] for name in data if name in origins]
+        if node.op in SATURATING:
+            origins[node.outputs[0]] = node
+        elif known and (node.op in MOVES or (node.op in _CARRIES and len(known) == len(data))):
+            origins.update(dict.fromkeys(node.outputs, known[0]))
+        at = 0 if node.op in RANKINGS else DIVISORS.get(node.op)
+        if at is not None and (origin := origins.get(start := node.inputs[at])):
+            use = "ranks" if node.op in RANKINGS else "needs the smallest digits of"
+            text = f"'{node.id}' {use} '{start}', and {holds.low.name} flattens the ends of {origin.op} '{origin.id}'."
+            holds.node(node, Hold("lost_precision", text))
+            path = holds.upstream([start], lambda source, name: source.op not in SATURATING and name in origins, seen)
+            for name in path:
+                holds.writer(name, Hold("lost_precision", text))
