@@ -146,6 +146,13 @@ def test_no_kernel_and_the_opset_that_has_one(build):
     assert upgraded.nodes["pool"].reason == "CUDA has no bf16 kernel for GlobalAveragePool at opset 22."
 
 
+@pytest.mark.parametrize(("reduction", "precision"), [("add", "fp32"), ("max", "fp16"), ("none", "fp16")])
+def test_a_scatter_that_accumulates(reduction, precision, build):
+    body = f'z = ScatterElements <reduction = "{reduction}"> (h, places, h)'
+    plan = core.resolve(build(chain(body), 18, w=W, places=np.zeros((4, 8), np.int64)))
+    assert plan.nodes["z"].precision == precision
+
+
 def test_a_quantised_layer_keeps_its_pattern(build):
     text = "q = QuantizeLinear(h, s) a = DequantizeLinear(q, s) b = DequantizeLinear(packed, s) z = MatMul(a, b)"
     plan = core.resolve(build(chain(text), 19, w=W, s=0.05, packed=np.ones((8, 8), np.uint8)))
