@@ -112,11 +112,11 @@ def _decision(bench: Bench, node: core.Node) -> Html:
 
 def _local_error(bench: Bench, node: core.Node) -> Html | None:
     error = bench.blame and bench.is_current(bench.blame) and bench.blame.blame.node_errors.get(node.id)
-    return (
-        quiet(f"Emulated error here: {text.error(error.error)}, of which its own {text.error(error.local_error)}.")
-        if error
-        else None
-    )
+    if not error:
+        return None
+    masked = error.error and not error.local_error  # Its own share cannot be told from what it inherits.
+    share = "no more than its inputs bring" if masked else f"of which its own {text.error(error.local_error)}"
+    return quiet(f"Emulated error here: {text.error(error.error)}, {share}.")
 
 
 def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
