@@ -15,7 +15,7 @@ LONGEST_PROBLEM = 200
 METHOD = (
     f"Time and peak memory are those of the whole command, imports included: the median of up to {MOST_RUNS} runs, "
     f"with no further run once {NO_MORE_RUNS_AFTER_SECONDS} s are spent. Memory is the peak of the largest process; "
-    f"Halfwise's load check runs in a second one, which is no larger. The ratios are to {BASELINE.name}'s "
+    f"Halfwise's load check runs in a second one, which may double it. The ratios are to {BASELINE.name}'s "
     "`float16.py`. Valid means that the ONNX checker passes and onnxruntime loads the file. Error is the worst "
     "output's relative L2 error against fp32, on a holdout sample that no tool saw. Heavy nodes are MatMul, Gemm and "
     "Conv. Casts added is the change in the number of Cast nodes. **Bold** marks the best figure among a model's "
