@@ -45,8 +45,7 @@ def _guard_range(holds: Holds, ranges: Ranges) -> None:
             text = f"'{divisor}' goes into {node.op} as small as {figure(ranges.least[divisor])}"
             hold = Hold("range_underflow", f"{text}; {against_limit('underflow', low)}.")
             holds.node(node, hold)
-            for name in holds.upstream([divisor], lambda producer, _: producer.op in _KEEP_SMALL, set()):
-                holds.writer(name, hold)
+            holds.path([divisor], lambda producer, _: producer.op in _KEEP_SMALL, set(), hold)
 
 
 class _PrecisionGuard:
@@ -110,5 +109,4 @@ class _PrecisionGuard:
         text = f"'{cause}' reaches {figure(peak)}, where {self.low.name} has steps of {step}, and {clause}."
         hold = Hold("lost_precision", text)
         self.holds.node(node, hold)
-        for name in self.holds.upstream([name for name in node.inputs if self.peak(name) > large], enters, self.seen):
-            self.holds.writer(name, hold)
+        self.holds.path([name for name in node.inputs if self.peak(name) > large], enters, self.seen, hold)

@@ -39,6 +39,11 @@ class Holds:
         if name in self.graph.producer:
             self.node(self.graph.producer[name], hold)
 
+    def path(self, starts: Iterable[str], enters: Callable[[Node, str], bool], seen: set[str], hold: Hold) -> None:
+        """Hold the writer of every value `upstream` of `starts`."""
+        for name in self.upstream(starts, enters, seen):
+            self.writer(name, hold)
+
     def rounded_by(self, node: Node) -> list[str]:
         """The values whose contents `node` takes in the low type, if it goes low."""
         lowering = self.lowerings.get(node.index)

@@ -64,8 +64,7 @@ def _guard_shapes_and_indexes(holds: Holds) -> None:
     seen: set[str] = set()
     for start, user in _shape_makers(graph).items():
         hold = Hold("shape_arithmetic", f"Its result goes into '{start}', which sets the shape of '{user.id}'.")
-        for name in holds.upstream([start], lambda *_: True, seen):
-            holds.writer(name, hold)
+        holds.path([start], lambda *_: True, seen, hold)
 
     for node in graph.nodes:
         starts = []
@@ -99,9 +98,9 @@ def _guard_counted_phases(holds: Holds) -> None:
     for node in graph.nodes:
         if node.op in ("Sin", "Cos") and node.inputs[0] in counted:
             text = f"The phase '{node.inputs[0]}' grows with position, and {holds.low.name} would blur it."
-            holds.node(node, Hold("lost_precision", text))
-            for name in holds.upstream(node.inputs, lambda *_: True, seen):
-                holds.writer(name, Hold("lost_precision", text))
+            hold = Hold("lost_precision", text)
+            holds.node(node, hold)
+            holds.path(node.inputs, lambda *_: True, seen, hold)
 
 
 def _guard_wide_casts(holds: Holds, ranges: Ranges | None) -> None:

@@ -35,8 +35,7 @@ def _guard_arguments(holds: Holds, facts: Facts) -> None:
         exponent = facts.extents.get(node.inputs[1]) if node.op == "Pow" else None
         if (node.op in _POLES or (exponent and exponent.peak > _EXPONENT)) and not is_layer(node.inputs[0]):
             text = f"Its result goes into '{node.inputs[0]}', whose rounding {node.op} '{node.id}' would magnify."
-            for name in holds.upstream(node.inputs[:1], enters, seen):
-                holds.writer(name, Hold("lost_precision", text))
+            holds.path(node.inputs[:1], enters, seen, Hold("lost_precision", text))
 
 
 def _energies(graph: Graph) -> set[str]:
@@ -69,7 +68,6 @@ def _guard_saturated(holds: Holds) -> None:
         if at is not None and (origin := origins.get(start := node.inputs[at])):
             use = "ranks" if node.op in RANKINGS else "needs the smallest digits of"
             text = f"'{node.id}' {use} '{start}', and {holds.low.name} flattens the ends of {origin.op} '{origin.id}'."
-            holds.node(node, Hold("lost_precision", text))
-            path = holds.upstream([start], lambda source, name: source.op not in SATURATING and name in origins, seen)
-            for name in path:
-                holds.writer(name, Hold("lost_precision", text))
+            hold = Hold("lost_precision", text)
+            holds.node(node, hold)
+            holds.path([start], lambda source, name: source.op not in SATURATING and name in origins, seen, hold)
