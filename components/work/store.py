@@ -34,7 +34,8 @@ def inputs_key(spec: core.InputSpec) -> str:
     if spec.path:
         path = Path(spec.path)
         files = sorted(path.rglob("*")) if path.is_dir() else [path]
-        stamps = [(str(file), file.stat().st_size, file.stat().st_mtime_ns) for file in files if file.is_file()]
+        statuses = {file: file.stat() for file in files if file.is_file()}
+        stamps = [(str(file), status.st_size, status.st_mtime_ns) for file, status in statuses.items()]
     return short_hash(repr((spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, stamps)))
 
 

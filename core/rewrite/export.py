@@ -77,11 +77,11 @@ def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Expo
 
 def _check(graph: Graph, plan: Plan) -> tuple[str, ...]:
     """Refuses a fault that the conversion caused. One that the source has too is noted, unless it is beyond use."""
-    mixed = checkable(graph)
-    invalid, unloadable = checker_problem(mixed), None if uses_bf16(graph) else load_problem(mixed)
+    mixed, is_bf16 = checkable(graph), uses_bf16(graph)
+    invalid, unloadable = checker_problem(mixed), None if is_bf16 else load_problem(mixed)
     if not invalid and not unloadable:
         upgraded = rules_of(plan).graph
-        if uses_bf16(graph) and upgraded is not graph_of(plan.model) and (cause := load_problem(checkable(upgraded))):
+        if is_bf16 and upgraded is not graph_of(plan.model) and (cause := load_problem(checkable(upgraded))):
             return (f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU.",)
         return ()
     if not invalid and unloadable == CRASHED and not load_problem(mixed, cpu_layouts=False):
