@@ -2,4 +2,4 @@
 
 from components import navigation
 
-navigation.route().run()
+navigation.run()

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import NoReturn
 
 import pandas  # noqa: F401  (Streamlit would import it on the way to the first graph.)
 import streamlit as st
@@ -104,10 +105,10 @@ def _notice() -> None:
         )
 
 
-def switch(page: str) -> None:
+def switch(page: str, *, polled: bool = False) -> NoReturn:
     session = state.session()
-    session.page = page  # The notice goes along.
-    st.switch_page(navigation.script(page), query_params={"work": session.bench.store.key} if session.bench else None)
+    session.goto = page
+    navigation.switch(page, session.bench.store.key if session.bench else None, polled=polled)
 
 
 @contextmanager
@@ -126,11 +127,13 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     st.logo(str(HERE / "logo.svg"), size="large")
     st.html(HERE / "style.css")
     session = state.session()
-    if session.goto:
-        target, session.goto = session.goto, None
-        switch(target)
-    if session.page != name:
-        session.page, session.notice = name, None
+    polled = wanted and session.page == name  # The tab shows this page's strip, which polls during a job.
+    if session.goto == name:
+        session.page, session.goto = name, None  # The notice comes along.
+    elif session.page != name:
+        session.page, session.goto, session.notice = name, None, None
+    elif session.goto:
+        switch(session.goto, polled=polled)
     # These stand whether or not they hold anything: an element that appears above the graph would remount it.
     top, body, bottom = (
         st.container(key="top" if wanted else "no_strip"),
@@ -149,7 +152,7 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
         if session.notice is None or session.notice.tone != "bad":  # The user's own mistake comes first.
             state.tell("bad", state.explain(error))
     if bench is None and wanted:
-        switch("open")
+        switch("open", polled=polled)
     timing = bench and bench.timing
     with body, _explained():
         yield bench

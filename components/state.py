@@ -52,7 +52,7 @@ class Session:
     bench: Bench | None = None
     view: View = field(default_factory=View)
     page: str = ""
-    goto: str | None = None  # A callback cannot switch pages, so it asks for it here.
+    goto: str | None = None  # The page that a callback asked for, until the tab is there.
     notice: Notice | None = None
     seen: Outcome | None = None
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.

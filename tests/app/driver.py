@@ -18,6 +18,13 @@ PATIENCE = 90  # Seconds. Only a failure waits this long.
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-gpu"]
 # Netron replaces `eval`, which Playwright needs.
 _KEEP_EVAL = "{ const kept = eval; Object.defineProperty(window, 'eval', { get: () => kept, set() {} }); }"
+_LAG = """(delay) => {
+  const send = WebSocket.prototype.send;
+  WebSocket.prototype.send = function (data) {
+    const copy = data.slice();
+    setTimeout(() => send.call(this, copy), delay);
+  };
+}"""
 
 
 def wait_for(condition: Callable[[], object]) -> None:
@@ -115,6 +122,10 @@ class Tab:
     def open(self, path: str = "") -> "Tab":
         self.page.goto(f"{self.url}/{path}")
         return self
+
+    def lag(self, seconds: float) -> None:
+        """From now on, what the tab says reaches the server late, as through a distant tunnel."""
+        self.page.evaluate(_LAG, seconds * 1000)
 
     def key(self, key: str) -> Locator:
         return self.page.locator(f'.st-key-{key}, [class*="st-key-{key}--"]')

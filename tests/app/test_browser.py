@@ -4,6 +4,7 @@ import json
 import os
 import re
 import signal
+from contextlib import contextmanager
 
 import numpy as np
 import onnx
@@ -11,8 +12,9 @@ import pytest
 from playwright.sync_api import expect
 
 from components.graph.scopes import PART
+from components.panels.strip import POLL_SECONDS
 from tests.app import models
-from tests.app.driver import ROOT, Server, Tab, chromium, wait_for
+from tests.app.driver import ROOT, Server, Tab, chromium
 
 pytestmark = pytest.mark.browser
 MATMUL = "/net/layer.1/dense/MatMul"
@@ -56,6 +58,17 @@ def open_path(tab, model):
     tab.open("open").fill("open_model", str(model))
     tab.drawn()
     tab.idle()
+
+
+@contextmanager
+def paused_worker(server, then=signal.SIGCONT):
+    """So that the next run is certain to be under way."""
+    (worker,) = server.children()
+    os.kill(worker, signal.SIGSTOP)
+    try:
+        yield
+    finally:
+        os.kill(worker, then)
 
 
 def weight_type(path, node_id):
@@ -188,23 +201,51 @@ def test_work_survives_a_reload_a_second_tab_and_a_restart(new_tab, layered, dat
 
 def test_a_killed_worker_costs_one_run(tab, server, tmp_path):
     open_path(tab, models.layered(tmp_path / "model.onnx", 3))
-    wait_for(server.children)
-    (worker,) = server.children()
     tab.click("run")
     expect(tab.key("side_latency")).to_be_visible()
 
-    os.kill(worker, signal.SIGSTOP)  # So that the next run is certain to be under way.
-    try:
+    with paused_worker(server, then=signal.SIGKILL):
         tab.click("run")
         expect(tab.key("cancel")).to_be_visible()
         tab.pick(MATMUL)  # The page stays live.
         tab.click("set_never")
         expect(tab.node(MATMUL)).to_have_attribute("data-shade", "never")
-    finally:
-        os.kill(worker, signal.SIGKILL)
     expect(tab.notice).to_contain_text(re.compile("failed.*worker", re.IGNORECASE))
     tab.click("run")
     expect(tab.strip).to_contain_text("passes")
+
+
+def test_a_button_leaves_a_polling_page_over_a_slow_link(tab, server, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 4))
+    tab.click("run")
+    expect(tab.key("side_latency")).to_be_visible()
+    tab.lag(1.5 * POLL_SECONDS)  # So that a poll is always on its way.
+
+    with paused_worker(server):
+        tab.click("run")
+        expect(tab.key("cancel")).to_be_visible()
+        tab.click("to_runs")
+        expect(tab.key("page_runs")).to_be_attached()
+    tab.idle()
+    expect(tab.key("per_output")).to_be_visible()
+    assert "/runs?work=" in tab.page.url
+
+
+def test_a_polling_page_whose_model_is_gone_leads_to_the_open_page(tab, server, tmp_path):
+    model = models.layered(tmp_path / "gone.onnx", 5)
+    open_path(tab, model)
+    tab.click("run")
+    expect(tab.key("side_latency")).to_be_visible()
+    tab.lag(1.5 * POLL_SECONDS)
+
+    with paused_worker(server):
+        tab.click("run")
+        expect(tab.key("cancel")).to_be_visible()
+        model.unlink()
+        tab.panel("Overrides")
+        expect(tab.key("page_open")).to_be_attached()
+    tab.click("sample_digits_cnn")
+    tab.drawn()
 
 
 def test_hostile_names_stay_text(tab, tmp_path):

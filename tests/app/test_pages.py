@@ -5,6 +5,7 @@ import re
 import sys
 
 import pytest
+from streamlit.runtime.pages_manager import PagesManager
 from streamlit.testing.v1 import AppTest
 
 import core
@@ -23,6 +24,12 @@ def _on_loopback(monkeypatch):
     monkeypatch.setattr(launch, "_is_loopback", lambda _: True)
 
 
+@pytest.fixture(autouse=True)
+def _through_the_entry_script(monkeypatch):
+    """As on a server after its first request. AppTest would run each file of pages/ without app.py."""
+    monkeypatch.setattr(PagesManager, "is_pages_directory_enabled", False)
+
+
 class App:
     def __init__(self, page, *arguments):
         sys.argv[1:] = map(str, arguments)
@@ -36,7 +43,7 @@ class App:
     def run(self):
         self.test.run()
         assert not self.test.exception and "unexpected" not in self.words
-        return self
+        return self.visit(self.session.goto) if self.session.goto else self  # A browser follows the link by itself.
 
     def widget(self, kind, name):
         (found,) = (widget for widget in getattr(self.test, kind) if (widget.key or "").partition("--")[0] == name)
