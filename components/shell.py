@@ -127,6 +127,8 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     st.logo(str(HERE / "logo.svg"), size="large")
     st.html(HERE / "style.css")
     session = state.session()
+    with session.turn:  # The last click's action may still be under way.
+        pass
     polled = wanted and session.page == name  # The tab shows this page's strip, which polls during a job.
     if session.goto == name:
         session.page, session.goto = name, None  # The notice comes along.

@@ -2,6 +2,7 @@
 
 import functools
 import logging
+import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -19,6 +20,7 @@ from .work.exports import Download
 
 P = ParamSpec("P")
 _log = logging.getLogger(__name__)
+_thread = threading.local()  # A script's thread serves one tab.
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Session:
     seen: Outcome | None = None
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
     generations: Counter[str] = field(default_factory=Counter)  # How often each bound widget was replaced.
+    # Each click starts a run at once, beside the one before. An action holds this, and the next run waits for it.
+    turn: threading.RLock = field(default_factory=threading.RLock)
 
     def take(self, bench: Bench) -> None:
         if self.bench is None or self.bench.store.key != bench.store.key:
@@ -67,9 +71,10 @@ class Session:
 
 
 def session() -> Session:
-    if "halfwise" not in st.session_state:
-        st.session_state["halfwise"] = Session()
-    return st.session_state["halfwise"]
+    """Looked up once a thread: at each look, Streamlit may end a run for a newer click, in the middle of an action."""
+    if not hasattr(_thread, "session"):
+        _thread.session = st.session_state.setdefault("halfwise", Session())
+    return _thread.session
 
 
 def bench() -> Bench:
@@ -99,8 +104,8 @@ def explain(error: Exception) -> str:
     )
 
 
-def action(callback: Callable[P, Any]) -> Callable[P, None]:
-    """A widget's callback. It replaces the last notice, and a failure becomes the next one."""
+def slow_action(callback: Callable[P, Any]) -> Callable[P, None]:
+    """A widget's callback that the user may walk away from. It replaces the notice, and a failure is the next one."""
 
     @functools.wraps(callback)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -111,3 +116,14 @@ def action(callback: Callable[P, Any]) -> Callable[P, None]:
             tell("bad", explain(error))
 
     return guarded
+
+
+def action(callback: Callable[P, Any]) -> Callable[P, None]:
+    """The same, for a callback that must end before the tab's next one starts, and before its page is drawn."""
+
+    @functools.wraps(callback)
+    def in_turn(*args: P.args, **kwargs: P.kwargs) -> None:
+        with session().turn:
+            slow_action(callback)(*args, **kwargs)
+
+    return in_turn

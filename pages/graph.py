@@ -8,6 +8,7 @@ from components.graph.colouring import COLOURINGS
 from components.panels import side
 
 with shell.page("graph") as bench, st.container(horizontal=True, wrap=False, key="split"):
+    viewer.catch_up()  # Events whose own run a newer click ended.
     with st.container(key="stage"):
         toolbar.render(bench)
         viewer.render(bench, COLOURINGS[state.session().view.colouring](bench))

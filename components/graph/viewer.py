@@ -60,14 +60,26 @@ def _handle(event: dict[str, Any]) -> None:
             actions.run()
 
 
+def catch_up() -> None:
+    """The frame repeats its events until they are acknowledged, so each is handled once, in order.
+
+    A frame that has not spoken yet is left alone: its value dates from before the server restarted.
+    """
+    value, session = st.session_state.get(KEY) or {}, state.session()
+    with session.turn:
+        for event in value.get("events", ()):
+            frame, handled = session.acknowledged
+            if value["frame"] == frame and event["number"] > handled:
+                session.acknowledged = frame, event["number"]
+                state.action(_handle)(event)
+
+
 def _receive() -> None:
-    """The frame repeats its events until they are acknowledged, so each is handled once, in order."""
-    value, session = st.session_state[KEY] or {}, state.session()
-    for event in value.get("events", ()):
-        frame, handled = session.acknowledged
-        if value["frame"] != frame or event["number"] > handled:
-            session.acknowledged = value["frame"], event["number"]
-            state.action(_handle)(event)
+    value, session = st.session_state[KEY], state.session()
+    with session.turn:
+        if value and value["frame"] != session.acknowledged[0]:
+            session.acknowledged = value["frame"], 0
+    catch_up()
 
 
 def is_drawn() -> bool:

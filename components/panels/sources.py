@@ -7,7 +7,7 @@ import streamlit as st
 import core
 
 from .. import launch, shell, state, text
-from ..state import action
+from ..state import slow_action
 from ..text import count, quiet, tag
 from ..work import opening, sources, store
 from ..work.bench import Bench
@@ -26,7 +26,7 @@ def _open(path: Path) -> Bench:
         return opening.open_path(path)
 
 
-@action
+@slow_action
 def _open_sample(folder: Path) -> None:
     bench = _open(folder / "model.onnx")
     if bench.synthetic:
@@ -35,7 +35,7 @@ def _open_sample(folder: Path) -> None:
     _enter(bench)
 
 
-@action
+@slow_action
 def _open_path() -> None:
     access, typed = launch.access(), st.session_state
     inputs, plan = (access.path(typed[key]) if typed[key].strip() else None for key in ("open_inputs", "open_plan"))
@@ -54,20 +54,20 @@ def replay(bench: Bench, plan: core.Plan) -> None:
     state.tell("warn" if plan.warnings else "good", " ".join((words, *plan.warnings[:2])))
 
 
-@action
+@slow_action
 def _open_upload() -> None:
     files = {file.name: file.getbuffer() for file in st.session_state["upload_model"]}
     _enter(_open(sources.keep_model(files)))
 
 
-@action
+@slow_action
 def _open_hub() -> None:
     with st.spinner("Downloading…"):
         path = sources.download(st.session_state["repo"], st.session_state["repo_file"])
     _enter(_open(path))
 
 
-@action
+@slow_action
 def _resume(key: str) -> None:
     _enter(shell.resume(key))
 

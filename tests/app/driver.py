@@ -25,6 +25,16 @@ _LAG = """(delay) => {
     setTimeout(() => send.call(this, copy), delay);
   };
 }"""
+_STALL = """() => {
+  const send = WebSocket.prototype.send, held = [];
+  WebSocket.prototype.send = function (data) { held.push([this, data.slice()]); };
+  return {
+    end() {
+      WebSocket.prototype.send = send;
+      held.forEach(([socket, data]) => socket.send(data));
+    },
+  };
+}"""
 
 
 def wait_for(condition: Callable[[], object]) -> None:
@@ -126,6 +136,14 @@ class Tab:
     def lag(self, seconds: float) -> None:
         """From now on, what the tab says reaches the server late, as through a distant tunnel."""
         self.page.evaluate(_LAG, seconds * 1000)
+
+    @contextmanager
+    def stalled(self) -> Iterator[None]:
+        """What the tab says meanwhile reaches the server all at once, at the end."""
+        stall = self.page.evaluate_handle(_STALL)
+        yield
+        self.page.wait_for_timeout(100)  # Streamlit sends a click a moment after it.
+        stall.evaluate("(stall) => stall.end()")
 
     def key(self, key: str) -> Locator:
         return self.page.locator(f'.st-key-{key}, [class*="st-key-{key}--"]')

@@ -248,6 +248,18 @@ def test_a_polling_page_whose_model_is_gone_leads_to_the_open_page(tab, server, 
     tab.drawn()
 
 
+def test_keys_that_arrive_together_take_effect_in_order(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 7))
+    for key, colour in (("n", "never"), ("f", "follow"), ("a", "always")):
+        tab.idle()
+        with tab.stalled():
+            tab.pick(MATMUL)
+            for pressed in ("l", key):
+                tab.page.keyboard.press(pressed)
+            tab.panel("Overrides" if key == "f" else "Result")
+        expect(tab.graph.locator(f'.picked.overridden[data-shade="{colour}"]')).to_have_count(7)
+
+
 def test_hostile_names_stay_text(tab, tmp_path):
     def inert():
         tab.idle()
@@ -311,6 +323,7 @@ def test_uploads_settings_and_the_table(tab, tmp_path):
     expect(tab.key("device")).to_be_visible()
     tab.pick("/net/layer.0/dense/MatMul")
     expect(tab.key("device")).to_be_hidden()
+    expect(tab.side.locator("code.id")).to_have_text("/net/layer.0/dense/MatMul")
 
     tab.visit("Inputs")
     tab.key("upload_inputs").locator("input").set_input_files(tmp_path / "wrong.npz")

@@ -3,15 +3,18 @@
 import html
 import re
 import sys
+import threading
+import time
 
 import pytest
 from streamlit.runtime.pages_manager import PagesManager
+from streamlit.runtime.scriptrunner import RerunData, get_script_run_ctx
 from streamlit.testing.v1 import AppTest
 
 import core
 from components import launch, navigation
 from components.graph.colouring import COLOURINGS
-from components.work import jobs, opening
+from components.work import edits, jobs, opening
 from components.work.access import Access
 from tests.app import models, results
 from tests.app.driver import PATIENCE, ROOT, wait_for
@@ -153,6 +156,34 @@ def test_an_override_says_how_far_it_reached_and_can_be_undone(layered):
     assert f"{len(moved) - 1} other nodes changed with it" in app.words
     assert app.click("undo").bench.plan.overrides == ()
     assert app.click("redo").click("reset").bench.plan.overrides == ()
+
+
+def test_a_newer_click_does_not_cut_an_action_short(layered, monkeypatch):
+    recoloured = edits.recoloured
+
+    def overtaken(*arguments):
+        context = get_script_run_ctx()
+        context.script_requests.request_rerun(RerunData(page_script_hash=context.page_script_hash))
+        return recoloured(*arguments)
+
+    app = App("graph", layered).type("search", MATMUL)
+    monkeypatch.setattr(edits, "recoloured", overtaken)
+    assert "1 node set to never" in app.click("set_never").words
+
+
+def test_a_page_waits_for_the_action_before_it(layered):
+    app = App("nodes", layered)
+    turn, bench, begun = app.session.turn, app.bench, threading.Event()
+
+    def slow_action():
+        with turn:
+            begun.set()
+            time.sleep(0.5)
+            bench.edit(dtype="bf16")
+
+    threading.Thread(target=slow_action).start()
+    begun.wait()
+    assert "Compute in bf16" in app.run().words
 
 
 def test_the_override_list_is_edited_in_place(layered):
