@@ -33,6 +33,7 @@ def route() -> st.Page:
 
 
 def run() -> None:
+    st.logo(str(ROOT / "components" / "logo.svg"), size="large")  # A page's own would vanish between pages.
     with suppress(_Leaving):
         route().run()
 

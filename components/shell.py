@@ -124,7 +124,6 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     """A page that may have no model. Whatever goes wrong in it becomes one message."""
     navigation.ensure_routed()
     st.set_page_config(f"{name.title()} · Halfwise", str(HERE / "icon.svg"), "wide")
-    st.logo(str(HERE / "logo.svg"), size="large")
     st.html(HERE / "style.css")
     session = state.session()
     with session.turn:  # The last click's action may still be under way.
