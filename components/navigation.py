@@ -23,7 +23,7 @@ def script(page: str) -> Path:
     return ROOT / "pages" / f"{page}.py"
 
 
-def route() -> st.Page:
+def _route() -> st.Page:
     """Declare the pages, and return the one that the address names."""
     st.session_state["routed"] = True
     # No icons: Streamlit would fetch a page's icon from Google, for the browser's tab.
@@ -35,7 +35,7 @@ def route() -> st.Page:
 def run() -> None:
     st.logo(str(ROOT / "components" / "logo.svg"), size="large")  # A page's own would vanish between pages.
     with suppress(_Leaving):
-        route().run()
+        _route().run()
 
 
 def switch(page: str, work: str | None, *, polled: bool) -> NoReturn:
@@ -56,5 +56,5 @@ def switch(page: str, work: str | None, *, polled: bool) -> NoReturn:
 def ensure_routed() -> None:
     """After a restart, Streamlit runs a deep-linked file of pages/ without app.py. This sends it through app.py."""
     if "routed" not in st.session_state:
-        route()
+        _route()
         st.rerun()

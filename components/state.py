@@ -120,10 +120,11 @@ def slow_action(callback: Callable[P, Any]) -> Callable[P, None]:
 
 def action(callback: Callable[P, Any]) -> Callable[P, None]:
     """The same, for a callback that must end before the tab's next one starts, and before its page is drawn."""
+    guarded = slow_action(callback)
 
     @functools.wraps(callback)
     def in_turn(*args: P.args, **kwargs: P.kwargs) -> None:
         with session().turn:
-            slow_action(callback)(*args, **kwargs)
+            guarded(*args, **kwargs)
 
     return in_turn

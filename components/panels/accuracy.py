@@ -70,7 +70,7 @@ def _elements(comparison: core.Comparison) -> None:
 def _reveal(blame: core.Blame) -> None:
     if (at := base.clicked("depth")) is not None:
         actions.select(Selection((list(blame.node_errors)[at],)))
-        state.session().goto = "graph"
+        state.session().goto = "graph"  # `actions.go` would clear a message from `select`.
 
 
 def _depth(bench: Bench, run: Run) -> None:

@@ -19,6 +19,7 @@ from tests.app.driver import ROOT, Server, Tab, chromium
 pytestmark = pytest.mark.browser
 MATMUL = "/net/layer.1/dense/MatMul"
 PICKED = re.compile("picked")
+SLOW_LINK = 1.5 * POLL_SECONDS  # So that a poll is always on its way.
 
 
 @pytest.fixture(scope="module")
@@ -61,11 +62,15 @@ def open_path(tab, model):
 
 
 @contextmanager
-def paused_worker(server, then=signal.SIGCONT):
-    """So that the next run is certain to be under way."""
+def run_under_way(tab, server, then=signal.SIGCONT):
+    """After one whole run, a second that cannot end, because the worker is paused."""
+    tab.click("run")
+    expect(tab.key("side_latency")).to_be_visible()
     (worker,) = server.children()
     os.kill(worker, signal.SIGSTOP)
     try:
+        tab.click("run")
+        expect(tab.key("cancel")).to_be_visible()
         yield
     finally:
         os.kill(worker, then)
@@ -201,12 +206,7 @@ def test_work_survives_a_reload_a_second_tab_and_a_restart(new_tab, layered, dat
 
 def test_a_killed_worker_costs_one_run(tab, server, tmp_path):
     open_path(tab, models.layered(tmp_path / "model.onnx", 3))
-    tab.click("run")
-    expect(tab.key("side_latency")).to_be_visible()
-
-    with paused_worker(server, then=signal.SIGKILL):
-        tab.click("run")
-        expect(tab.key("cancel")).to_be_visible()
+    with run_under_way(tab, server, then=signal.SIGKILL):
         tab.pick(MATMUL)  # The page stays live.
         tab.click("set_never")
         expect(tab.node(MATMUL)).to_have_attribute("data-shade", "never")
@@ -217,13 +217,8 @@ def test_a_killed_worker_costs_one_run(tab, server, tmp_path):
 
 def test_a_button_leaves_a_polling_page_over_a_slow_link(tab, server, tmp_path):
     open_path(tab, models.layered(tmp_path / "model.onnx", 4))
-    tab.click("run")
-    expect(tab.key("side_latency")).to_be_visible()
-    tab.lag(1.5 * POLL_SECONDS)  # So that a poll is always on its way.
-
-    with paused_worker(server):
-        tab.click("run")
-        expect(tab.key("cancel")).to_be_visible()
+    tab.lag(SLOW_LINK)
+    with run_under_way(tab, server):
         tab.click("to_runs")
         expect(tab.key("page_runs")).to_be_attached()
     tab.idle()
@@ -234,13 +229,8 @@ def test_a_button_leaves_a_polling_page_over_a_slow_link(tab, server, tmp_path):
 def test_a_polling_page_whose_model_is_gone_leads_to_the_open_page(tab, server, tmp_path):
     model = models.layered(tmp_path / "gone.onnx", 5)
     open_path(tab, model)
-    tab.click("run")
-    expect(tab.key("side_latency")).to_be_visible()
-    tab.lag(1.5 * POLL_SECONDS)
-
-    with paused_worker(server):
-        tab.click("run")
-        expect(tab.key("cancel")).to_be_visible()
+    tab.lag(SLOW_LINK)
+    with run_under_way(tab, server):
         model.unlink()
         tab.panel("Overrides")
         expect(tab.key("page_open")).to_be_attached()
