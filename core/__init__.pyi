@@ -30,16 +30,13 @@ from .model.graph import Node as Node
 from .model.model import Model as Model
 from .model.model import Port as Port
 from .model.model import open_model as open_model
+from .model.ranges import Ranges as Ranges
 from .plan.file import load_plan as load_plan
 from .plan.file import parse_plan as parse_plan
-from .plan.op_table import OP_TABLE as OP_TABLE
-from .plan.overrides import COLOURS as COLOURS
-from .plan.overrides import Colour as Colour
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value
 from .plan.plan import resolve as resolve
-from .plan.ranges import Ranges as Ranges
 from .plan.resolve import Decision as Decision
 from .plan.summary import Summary as Summary
 from .plan.summary import summarise as summarise
@@ -48,6 +45,9 @@ from .report.html import render_report as render_report
 from .rewrite.export import Export as Export
 from .rewrite.export import convert as convert
 from .rewrite.skeleton import skeleton as skeleton
+from .targets.op_table import COLOURS as COLOURS
+from .targets.op_table import OP_TABLE as OP_TABLE
+from .targets.op_table import Colour as Colour
 from .tune.blame import blame as blame
 from .tune.results import Blame as Blame
 from .tune.results import FrontierPoint as FrontierPoint

@@ -5,8 +5,8 @@ import pytest
 import core
 from core import runtime
 from core.measure import devices
+from core.measure.backend import CUDA, TENSORRT, Backend
 from core.measure.nvidia import Driver, find_driver
-from core.measure.target import CUDA, TENSORRT, Target
 from tests.helpers import SAMPLES
 
 MODEL = SAMPLES / "digits_cnn" / "model.onnx"
@@ -38,7 +38,7 @@ def test_auto_falls_back_with_one_line(cli):
 def test_a_provider_that_is_listed_but_does_not_load_is_caught_quietly(kind, provider, capfd, tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
     assert provider in runtime.ort().get_available_providers()
-    cause = devices.session_problem(Target(kind))
+    cause = devices.session_problem(Backend(kind))
     assert ("missing" in cause and "pip install" in cause) or "No NVIDIA driver" in cause
     assert capfd.readouterr() == ("", "")
 
@@ -58,8 +58,10 @@ def test_a_provider_that_is_listed_but_does_not_load_is_caught_quietly(kind, pro
     ],
 )
 def test_faults_of_the_installation(driver, runtimes, words):
-    assert words in devices.setup_problem(Target("cuda", 1), driver, runtimes, 13)
-    assert devices.setup_problem(Target("cuda", 1), Driver("580", 13, ("A", "B")), {"onnxruntime-gpu": "1"}, 13) is None
+    assert words in devices.setup_problem(Backend("cuda", 1), driver, runtimes, 13)
+    assert (
+        devices.setup_problem(Backend("cuda", 1), Driver("580", 13, ("A", "B")), {"onnxruntime-gpu": "1"}, 13) is None
+    )
 
 
 @pytest.mark.parametrize(
@@ -75,12 +77,12 @@ def test_faults_of_the_installation(driver, runtimes, words):
     ],
 )
 def test_the_runtimes_log_is_explained(log, words):
-    assert words in devices.explain(Target("cuda"), log, 13)
+    assert words in devices.explain(Backend("cuda"), log, 13)
 
 
 def test_tensorrt_is_strongly_typed_with_a_cache_for_each_model(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    first, second = (Target("tensorrt", 1).providers(tf32=False, engine_key=key) for key in "ab")
+    first, second = (Backend("tensorrt", 1).providers(tf32=False, engine_key=key) for key in "ab")
     (_, options), cuda, cpu = first
     assert not any(options[f"trt_{name}_enable"] for name in ("fp16", "bf16", "int8"))
     assert (

@@ -8,11 +8,11 @@ import pytest
 import core
 from core import runtime
 from core.measure import profiler, timing
+from core.measure.backend import CUDA, Backend
 from core.measure.bench import Bench, Candidate
 from core.measure.profile import deviations, source_node
 from core.measure.runner import Deployed, OutOfMemory, runtime_errors
 from core.measure.statistics import speedup, summarise_times
-from core.measure.target import CUDA, Target
 from core.model.model import graph_of
 from tests.helpers import low, normal, overrides, sample_model
 
@@ -74,10 +74,10 @@ def test_latency_profile_and_placement_on_the_cpu():
 def test_a_float_node_on_the_cpu_is_reported_and_shape_arithmetic_is_not(build):
     model = build("g (float[N,8] x) => (float[N,8] y, int64[2] n) { y = Relu(x) s = Shape(x) n = Neg(s) }")
     with Candidate.of_model(model).deploy() as deployed:
-        events = profiler.record(deployed, {"x": normal(4, 8)}, Target())
+        events = profiler.record(deployed, {"x": normal(4, 8)}, Backend())
     planned = {node: decision.precision for node, decision in core.resolve(model).nodes.items()}
-    assert deviations(graph_of(model), events, planned, Target()) == []
-    (found,) = deviations(graph_of(model), events, planned, Target("cuda"))
+    assert deviations(graph_of(model), events, planned, Backend()) == []
+    (found,) = deviations(graph_of(model), events, planned, Backend("cuda"))
     assert (found.node_id, found.kind, found.planned, found.actual) == ("y", "provider", CUDA, runtime.CPU)
 
 
@@ -101,7 +101,7 @@ def test_fused_kernels_map_back_where_they_can(kernel, op, node, build):
 def test_bf16_crosses_the_binding_in_both_directions(build):
     model = build("g (float[4,8] x) => (float[8,4] y) { y = Transpose(x) }")
     plan, inputs = core.resolve(model, dtype="bf16", io="low"), core.load_inputs(model, {"x": normal(4, 8)})
-    native = Bench(model, inputs, Target(), native=True).errors(Candidate.of_plan(plan), core.Progress())["y"]
+    native = Bench(model, inputs, Backend(), native=True).errors(Candidate.of_plan(plan), core.Progress())["y"]
     result = core.compare(plan, inputs, device="cpu", latency=True, profile=True)
     assert native.error == result.error > 1e-3
     assert result.latency.mixed.median > 0 and result.profile.deviations == ()
@@ -116,10 +116,10 @@ def test_bf16_arithmetic_has_no_cpu_latency_and_says_so():
 
 def test_the_whole_gpu_comparison_with_the_cpu_standing_in(monkeypatch):
     """Everything but the provider: real models for the error, emulation beside it, latency and profile by default."""
-    monkeypatch.setattr(Target, "on_gpu", True)
-    monkeypatch.setattr(Target, "without_tensorrt", Target())
-    monkeypatch.setattr(Target, "memory", ("cpu", 0))
-    monkeypatch.setattr(Target, "providers", lambda *_, **__: [runtime.CPU])
+    monkeypatch.setattr(Backend, "on_gpu", True)
+    monkeypatch.setattr(Backend, "without_tensorrt", Backend())
+    monkeypatch.setattr(Backend, "memory", ("cpu", 0))
+    monkeypatch.setattr(Backend, "providers", lambda *_, **__: [runtime.CPU])
     monkeypatch.setattr(timing, "_GPU_SECONDS", 0.02)
     model, inputs = sample_model("digits_cnn")
     result = core.compare(core.resolve(model), inputs, device="cpu")

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 
 import core
+from core.measure.backend import Backend
 from core.measure.bench import Bench, Candidate
-from core.measure.target import Target
 from core.tune.search import Trial
 from core.tune.space import Space
 from core.tune.tune import fastest
@@ -37,7 +37,7 @@ def test_the_search_is_close_to_exhaustive_search(build):
     gaps = []
     for seed in range(6):
         plan, inputs = stack(build, seed, 4)
-        space, bench = Space(plan), Bench(plan.model, inputs, Target())
+        space, bench = Space(plan), Bench(plan.model, inputs, Backend())
         assert len(space.free) == 8
         choices = [frozenset(some) for count in range(9) for some in itertools.combinations(space.free, count)]
         (name,) = bench.names
@@ -154,7 +154,7 @@ def test_a_metric_of_the_users(transformer):
 
 def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
     plan, inputs = stack(build, 0, 2)
-    space, bench = Space(plan), Bench(plan.model, inputs, Target())
+    space, bench = Space(plan), Bench(plan.model, inputs, Backend())
     finalists = [Trial(choice, None, 0) for choice in (space.free, space.start - {0}, frozenset())]
     real = core.compare(plan, inputs, device="cpu", latency=True).latency
     for recorded, winner in (([1.5, 1.9, 1.0], 1), ([1.5, 1.55, 1.0], 0)):
@@ -162,4 +162,4 @@ def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
             real.model_copy(update={"speedup": value, "interval": (value - 0.1, value + 0.1)}) for value in recorded
         )
         monkeypatch.setitem(fastest.__globals__, "measure_latency", lambda *_, times=times: next(times))
-        assert fastest(space, bench, Target(), finalists) is finalists[winner]
+        assert fastest(space, bench, Backend(), finalists) is finalists[winner]

@@ -16,6 +16,7 @@ from ..plan.plan import Plan, low_nodes, rules_of
 from ..progress import Progress
 from ..rewrite.export import build
 from ..rewrite.mix import mix
+from .backend import Backend
 from .emulate import emulate
 from .inputs import Inputs, one_sample
 from .metrics import Tally, looks_like_logits
@@ -23,7 +24,6 @@ from .ranges import unfit_inputs
 from .reference import Reference, cached_reference
 from .results import OutputError
 from .runner import Deployed, RunFailed, Runner, cpu_runner, runtime_errors
-from .target import Target
 
 Outputs = dict[str, Any]
 # The fp32 outputs and the mixed ones, a dict for each sample → an error, where lower is better.
@@ -59,13 +59,19 @@ class Candidate:
 
 
 class Bench:
-    """With `native` the real model runs on the target, as it does on a GPU; without, it is emulated."""
+    """With `native` the real model runs on the backend, as it does on a GPU; without, it is emulated."""
 
     def __init__(
-        self, model: Model, inputs: Inputs, target: Target, *, native: bool | None = None, metric: Metric | None = None
+        self,
+        model: Model,
+        inputs: Inputs,
+        backend: Backend,
+        *,
+        native: bool | None = None,
+        metric: Metric | None = None,
     ) -> None:
-        self.model, self.inputs, self.target, self.metric = model, inputs, target, metric
-        self.native = target.on_gpu if native is None else native
+        self.model, self.inputs, self.backend, self.metric = model, inputs, backend, metric
+        self.native = backend.on_gpu if native is None else native
         self.graph: Graph = graph_of(model)
         self.names = [port.name for port in model.outputs]
         self.evaluations = 0
@@ -74,10 +80,10 @@ class Bench:
         self.worst_sample = 0  # Where its largest error was.
 
     @contextlib.contextmanager
-    def _runner(self, candidate: Candidate, target: Target, native: bool) -> Iterator[Callable[[Any], Outputs]]:
+    def _runner(self, candidate: Candidate, backend: Backend, native: bool) -> Iterator[Callable[[Any], Outputs]]:
         with contextlib.ExitStack() as stack:
             if native:
-                runner = Runner(stack.enter_context(candidate.deploy()).open(target, tf32=False))
+                runner = Runner(stack.enter_context(candidate.deploy()).open(backend, tf32=False))
                 names = [port.name for port in runner.session.get_outputs()]
             else:
                 proto = candidate.proto(False)
@@ -88,13 +94,13 @@ class Bench:
 
     def on_worst_sample(self) -> "Bench":
         """For ranking many candidates, which needs no more than the sample that the last one did worst on."""
-        return Bench(self.model, one_sample(self.inputs, self.worst_sample), self.target, native=self.native)
+        return Bench(self.model, one_sample(self.inputs, self.worst_sample), self.backend, native=self.native)
 
     def reference(self, progress: Progress) -> Reference:
-        target = self.target.without_tensorrt
+        backend = self.backend.without_tensorrt
 
         def compute() -> Iterator[list[Any]]:
-            with self._runner(Candidate.of_model(self.model), target, self.native) as run:
+            with self._runner(Candidate.of_model(self.model), backend, self.native) as run:
                 for number, sample in enumerate(self.inputs):
                     progress.step(
                         number / len(self.inputs), f"Running fp32 on sample {number + 1} of {len(self.inputs)}"
@@ -104,7 +110,7 @@ class Bench:
 
         try:
             with runtime_errors("keep the fp32 outputs"):
-                return cached_reference(self.model, (self.inputs.digest, target.name, str(self.native)), compute)
+                return cached_reference(self.model, (self.inputs.digest, backend.name, str(self.native)), compute)
         except RunFailed as error:
             raise unfit_inputs(error, self.inputs) from None
 
@@ -115,7 +121,7 @@ class Bench:
         expected_runs, found_runs = [], []
         self.evaluations, self.failure = self.evaluations + 1, ""
         try:
-            with self._runner(candidate, self.target, native or self.native) as run:
+            with self._runner(candidate, self.backend, native or self.native) as run:
                 for number, sample in enumerate(self.inputs):
                     progress.step(
                         number / len(self.inputs),

@@ -10,8 +10,8 @@ from onnx import TensorProto, helper
 from .. import runtime
 from ..model.types import element_type
 from ..model.weights import narrow, numpy_type
+from .backend import Backend
 from .inputs.fit import Sample, is_float
-from .target import Target
 
 _BF16 = "tensor(bfloat16)"
 
@@ -38,7 +38,7 @@ def run(session: Any, feeds: Mapping[str, Any]) -> list[Any]:
     """The outputs, on the host."""
     if all(port.type != _BF16 for port in session.get_outputs()):
         return session.run(None, dict(feeds))
-    bound = Bound(session, feeds, Target())
+    bound = Bound(session, feeds, Backend())
     bound.prepare()
     bound.run()
     return [_array(value) for value in bound.binding.get_outputs()]
@@ -54,8 +54,8 @@ def _array(value: Any) -> np.ndarray:
 class Bound:
     """A session with its inputs and outputs on the device, so that a run holds no copy from or to the host."""
 
-    def __init__(self, session: Any, feeds: Mapping[str, Any], target: Target) -> None:
-        self.session, self.feeds, self.target = session, feeds, target
+    def __init__(self, session: Any, feeds: Mapping[str, Any], backend: Backend) -> None:
+        self.session, self.feeds, self.backend = session, feeds, backend
         self.binding = session.io_binding()
         self._outputs = [
             (port.name, element_type(port.type) not in (0, TensorProto.STRING)) for port in session.get_outputs()
@@ -75,7 +75,7 @@ class Bound:
         """Before each run, because the last run's outputs stay bound, and the next may have other shapes."""
         self.binding.clear_binding_outputs()
         for name, is_numeric in self._outputs:
-            self.binding.bind_output(name, *((memory or self.target.memory) if is_numeric else ("cpu", 0)))
+            self.binding.bind_output(name, *((memory or self.backend.memory) if is_numeric else ("cpu", 0)))
 
     def run(self) -> None:
         """Returns once the device has finished: the runtime synchronises its streams at the end of a run."""

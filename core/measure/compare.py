@@ -10,13 +10,13 @@ from ..plan.plan import Plan, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from . import profiler
+from .backend import Backend
 from .bench import METRIC, Bench, Candidate, Metric
 from .bounds import Bounds, MaxError, checked_bounds
 from .devices import choose, environment
 from .inputs import Inputs, load_inputs
 from .profile import declared_precisions, deviations, model_profile
 from .results import Comparison, OutputError, Profile
-from .target import Target
 from .timing import measure_latency
 
 _CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
@@ -107,18 +107,18 @@ def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, note
             passed = bound is not None and error.error <= bound
         outputs[name] = error.model_copy(update={"bound": bound, "passed": passed})
     verdicts = [error.passed for error in outputs.values() if error.passed is not None]
-    target = bench.target
+    backend = bench.backend
     blind = [f"fp32 itself gives NaN in '{name}'. The error leaves those elements out." for name in bench.nan_in_fp32]
     return Comparison(
-        device=target.kind,
-        source=f"measured on {target.label}" if bench.native else "emulated on the CPU",
+        device=backend.kind,
+        source=f"measured on {backend.label}" if bench.native else "emulated on the CPU",
         emulated=not bench.native,
         synthetic=bench.inputs.synthetic,
         samples=len(bench.inputs),
         outputs=outputs,
         error=max(error.error for name, error in outputs.items() if not bounds.ignores(name)),
         passed=all(verdicts) if verdicts else None,
-        environment=environment(target.name),
+        environment=environment(backend.name),
         notes=(*notes, *bench.inputs.notes, *blind, *filter(None, [bench.failure])),
     )
 
@@ -133,39 +133,39 @@ class _Run:
         metric: Metric | None,
         progress: Progress | None,
     ) -> None:
-        self.target, notes = choose(device)
+        self.backend, notes = choose(device)
         self.notes, self.progress = list(notes), progress or Progress()
-        self.bench = Bench(model, inputs or load_inputs(model), self.target, metric=metric)
+        self.bench = Bench(model, inputs or load_inputs(model), self.backend, metric=metric)
         self.bounds = bounds_for(self.bench, max_error)
 
     def measure(
         self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
     ) -> Comparison:
-        bench, target, progress = self.bench, self.target, self.progress
+        bench, backend, progress = self.bench, self.backend, self.progress
         bench.reference(progress.part(0, 0.2))
         errors = bench.errors(mixed, progress.part(0.2, 0.5))
         if bench.native:
             errors = self._beside_emulation(mixed, errors)
-        latency, profile = (target.on_gpu if wish is None else wish for wish in (latency, profile))
+        latency, profile = (backend.on_gpu if wish is None else wish for wish in (latency, profile))
         extras: dict[str, object] = {}
         if (latency or profile) and not bench.failure:
             sample = bench.inputs[0]
             try:
-                if not target.on_gpu:
+                if not backend.on_gpu:
                     _require_cpu_load(mixed)
                 with Candidate.of_model(bench.model).deploy() as ours, mixed.deploy() as theirs:
                     if latency:
-                        extras["latency"] = measure_latency(ours, theirs, sample, target, progress.part(0.6, 0.9))
-                        self.notes += [] if target.on_gpu else [_CPU_LATENCY]
+                        extras["latency"] = measure_latency(ours, theirs, sample, backend, progress.part(0.6, 0.9))
+                        self.notes += [] if backend.on_gpu else [_CPU_LATENCY]
                     if profile:
-                        progress.step(0.9, f"Profiling on {target.label}")
-                        before, after = (profiler.record(model, sample, target) for model in (ours, theirs))
+                        progress.step(0.9, f"Profiling on {backend.label}")
+                        before, after = (profiler.record(model, sample, backend) for model in (ours, theirs))
                         extras["profile"] = Profile(
-                            device=target.label,
-                            on_gpu=target.on_gpu,
+                            device=backend.label,
+                            on_gpu=backend.on_gpu,
                             fp32=model_profile(graph, before),
                             mixed=model_profile(graph, after),
-                            deviations=tuple(deviations(graph, after, planned, target)),
+                            deviations=tuple(deviations(graph, after, planned, backend)),
                         )
             except DeviceError as error:  # The error was measured, and is worth having without the times.
                 missing = "No profile" if "latency" in extras or not latency else "No latency"
@@ -174,7 +174,7 @@ class _Run:
 
     def _beside_emulation(self, mixed: Candidate, errors: dict[str, OutputError]) -> dict[str, OutputError]:
         try:
-            emulated = Bench(self.bench.model, self.bench.inputs, Target(), native=False).errors(
+            emulated = Bench(self.bench.model, self.bench.inputs, Backend(), native=False).errors(
                 mixed, self.progress.part(0.5, 0.6)
             )
         except DeviceError as error:

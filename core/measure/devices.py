@@ -17,9 +17,9 @@ import onnx
 from .. import runtime
 from ..errors import DeviceError, InputError
 from ..version import __version__
+from .backend import Backend
 from .nvidia import Driver, find_driver
 from .results import Device
-from .target import Target
 
 _INSTALL_CUDA = 'pip install "onnxruntime-gpu[cuda,cudnn]"'
 _REINSTALL = f"pip uninstall -y onnxruntime onnxruntime-gpu && {_INSTALL_CUDA}"
@@ -36,43 +36,43 @@ def list_devices() -> tuple[Device, ...]:
     """The CPU, then CUDA and TensorRT on each GPU. Without a GPU those two are listed with the cause."""
     driver = find_driver()
     gpus = driver.gpus if driver and driver.gpus else ("",)
-    targets = [Target(), *(Target(kind, at, gpu) for at, gpu in enumerate(gpus) for kind in ("cuda", "tensorrt"))]
+    backends = [Backend(), *(Backend(kind, at, gpu) for at, gpu in enumerate(gpus) for kind in ("cuda", "tensorrt"))]
     return tuple(
         Device(
-            name=target.name,
-            label=target.label,
-            works=problem(target) is None,
-            problem=problem(target),
-            driver=driver.version if driver and target.on_gpu else None,
+            name=backend.name,
+            label=backend.label,
+            works=problem(backend) is None,
+            problem=problem(backend),
+            driver=driver.version if driver and backend.on_gpu else None,
         )
-        for target in targets
+        for backend in backends
     )
 
 
-def choose(device: str) -> tuple[Target, tuple[str, ...]]:
-    """The target, and a line for the user if `auto` fell back. A device that was named never falls back."""
+def choose(device: str) -> tuple[Backend, tuple[str, ...]]:
+    """The backend, and a line for the user if `auto` fell back. A device that was named never falls back."""
     parsed = re.fullmatch(r"(auto|cpu)|(cuda|tensorrt)(?::(\d{1,4}))?", device)
     if not parsed:
         raise InputError(f"'{device}' is not a device. Use auto, cpu, cuda or tensorrt, or cuda:1 for the second GPU.")
     if device == "cpu":
-        return Target(), ()
+        return Backend(), ()
     driver, index = find_driver(), int(parsed[3] or 0)
-    target = Target(parsed[2] or "cuda", index, driver.gpus[index] if driver and index < len(driver.gpus) else "")
-    cause = problem(target)
+    backend = Backend(parsed[2] or "cuda", index, driver.gpus[index] if driver and index < len(driver.gpus) else "")
+    cause = problem(backend)
     if cause is None:
-        return target, ()
+        return backend, ()
     if device == "auto":
-        return Target(), (f"CUDA does not work here, so error is emulated on the CPU. {cause.partition('. ')[0]}.",)
+        return Backend(), (f"CUDA does not work here, so error is emulated on the CPU. {cause.partition('. ')[0]}.",)
     raise DeviceError(f"The device {device} does not work. {cause} Or use --device cpu to emulate the error.")
 
 
 @functools.cache
-def problem(target: Target) -> str | None:
-    """Why `target` does not work, and how to mend it. The first sentence is the cause."""
-    if not target.on_gpu:
+def problem(backend: Backend) -> str | None:
+    """Why `backend` does not work, and how to mend it. The first sentence is the cause."""
+    if not backend.on_gpu:
         return None
     driver = find_driver()
-    return setup_problem(target, driver, installed_runtimes(), _wheel_cuda()) or session_problem(target)
+    return setup_problem(backend, driver, installed_runtimes(), _wheel_cuda()) or session_problem(backend)
 
 
 def installed_runtimes() -> dict[str, str]:
@@ -90,13 +90,13 @@ def _wheel_cuda() -> int:
     return 0
 
 
-def setup_problem(target: Target, driver: Driver | None, runtimes: dict[str, str], wheel_cuda: int) -> str | None:
+def setup_problem(backend: Backend, driver: Driver | None, runtimes: dict[str, str], wheel_cuda: int) -> str | None:
     if driver is None:
         return "No NVIDIA driver was found. Install one (`nvidia-smi` must work; in Docker, pass --gpus all)."
     if not driver.gpus:
         return "The NVIDIA driver sees no GPU. Check `nvidia-smi` and CUDA_VISIBLE_DEVICES."
-    if target.index >= len(driver.gpus):
-        return f"There is no GPU {target.index}. Choose {target.kind}:0 to {target.kind}:{len(driver.gpus) - 1}."
+    if backend.index >= len(driver.gpus):
+        return f"There is no GPU {backend.index}. Choose {backend.kind}:0 to {backend.kind}:{len(driver.gpus) - 1}."
     if len(runtimes) > 1:
         return f"Both onnxruntime and onnxruntime-gpu are installed, and they overwrite each other. Run: {_REINSTALL}."
     if "onnxruntime" in runtimes:
@@ -109,20 +109,20 @@ def setup_problem(target: Target, driver: Driver | None, runtimes: dict[str, str
     return None
 
 
-def session_problem(target: Target) -> str | None:
+def session_problem(backend: Backend) -> str | None:
     failure = ""
     with _captured_log() as log:
         try:
             model = onnx.parser.parse_model(_PROBE).SerializeToString()
             ones = np.ones((1, 1, 4, 4), np.float32)
-            (result,) = target.open(model, runtime.session_options(optimise=True)).run(None, {"x": ones, "m": ones})
+            (result,) = backend.open(model, runtime.session_options(optimise=True)).run(None, {"x": ones, "m": ones})
             failure = "" if (result == 8).all() else "it gave a wrong result"
         except Exception as error:  # The runtime's errors share no base class.
             failure = str(error)
-    return explain(target, f"{log[0]} {failure}", _wheel_cuda()) if failure else None
+    return explain(backend, f"{log[0]} {failure}", _wheel_cuda()) if failure else None
 
 
-def explain(target: Target, log: str, wheel_cuda: int) -> str:
+def explain(backend: Backend, log: str, wheel_cuda: int) -> str:
     missing = re.search(r"(lib[\w-]+\.so[.\d]*): cannot open|depends on \"([\w.-]+\.dll)\"", log)
     library = (missing[1] or missing[2]) if missing else ""
     major = (re.findall(r"\d+", library) or ["10"])[-1]
@@ -146,7 +146,7 @@ def explain(target: Target, log: str, wheel_cuda: int) -> str:
         return f"The NVIDIA driver is too old for CUDA {wheel_cuda}. Upgrade it, and check with `nvidia-smi`."
     if runtime.out_of_memory(RuntimeError(log)):
         return "The GPU is out of memory. Stop what else runs on it (see `nvidia-smi`), or choose another GPU."
-    return f"A test session failed on {target.label}: {runtime.brief(log)}. Run: {_INSTALL_CUDA}."
+    return f"A test session failed on {backend.label}: {runtime.brief(log)}. Run: {_INSTALL_CUDA}."
 
 
 @contextlib.contextmanager
@@ -170,16 +170,16 @@ def _captured_log() -> Iterator[list[str]]:
 
 def environment(device: str = "cpu") -> dict[str, str]:
     """The versions in use; for a GPU also its name, its driver and how TF32 is set."""
-    target, driver = choose(device)[0], find_driver()
+    backend, driver = choose(device)[0], find_driver()
     found = {
         "halfwise": __version__,
         "python": sys.version.split()[0],
         "onnx": onnx.__version__,
         **installed_runtimes(),
     }
-    if target.on_gpu and driver:
+    if backend.on_gpu and driver:
         tf32 = "off for the error reference and the mixed model's error; on, the default, for latency"
-        if target.kind == "tensorrt":
+        if backend.kind == "tensorrt":
             tf32 = "off for the error reference, which runs on CUDA; TensorRT's default for everything else"
-        found |= {"gpu": target.gpu, "driver": driver.version, "cuda": str(_wheel_cuda()), "tf32": tf32}
+        found |= {"gpu": backend.gpu, "driver": driver.version, "cuda": str(_wheel_cuda()), "tf32": tf32}
     return found

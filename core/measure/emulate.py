@@ -15,7 +15,7 @@ from ..model import walk
 from ..model.hoist import weights_as_inputs
 from ..model.schemas import find_schema
 from ..model.types import FP32, TYPE_ATTRIBUTES, element_type, infer_types
-from ..plan.op_table import RESHAPES, SELECTS
+from ..targets.op_table import RESHAPES, SELECTS
 
 _LOW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}

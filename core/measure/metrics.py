@@ -8,7 +8,7 @@ import numpy as np
 
 from ..model.facts import finite_peak
 from ..model.graph import Graph
-from ..plan.op_table import RESHAPES
+from ..targets.op_table import RESHAPES
 from .inputs.fit import is_float
 from .results import OutputError
 

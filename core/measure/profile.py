@@ -7,9 +7,9 @@ from typing import Any
 
 from .. import runtime
 from ..model.graph import CONTROL_FLOW, Graph
+from .backend import Backend
 from .profiler import WARM_UP
 from .results import Deviation, KernelTime, ModelProfile
-from .target import Target
 
 Event = dict[str, Any]
 _SUFFIX = "_kernel_time"
@@ -77,7 +77,7 @@ def declared_precisions(graph: Graph) -> dict[str, str]:
     return found
 
 
-def deviations(graph: Graph, events: list[Event], planned: Mapping[str, str], target: Target) -> list[Deviation]:
+def deviations(graph: Graph, events: list[Event], planned: Mapping[str, str], backend: Backend) -> list[Deviation]:
     """`planned` gives each float node's precision. Integer shape arithmetic runs on the CPU by design."""
     found = []
     for name, (event, *_) in _kernels(events)[0].items():
@@ -87,9 +87,9 @@ def deviations(graph: Graph, events: list[Event], planned: Mapping[str, str], ta
             continue
         op_type = graph.nodes[graph.index_of[node]].op_type
         provider = details["provider"]
-        if provider != target.provider and (provider == runtime.CPU or target.kind == "tensorrt"):
+        if provider != backend.provider and (provider == runtime.CPU or backend.kind == "tensorrt"):
             found.append(
-                Deviation(node_id=node, op_type=op_type, kind="provider", planned=target.provider, actual=provider)
+                Deviation(node_id=node, op_type=op_type, kind="provider", planned=backend.provider, actual=provider)
             )
         ports = [*details.get("input_type_shape", ()), *details.get("output_type_shape", ())]
         types = [_FLOATS[kind] for port in ports for kind in port if kind in _FLOATS]

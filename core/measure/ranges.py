@@ -12,11 +12,11 @@ from ..errors import InputError
 from ..model import walk
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
+from ..model.ranges import Ranges
 from ..plan.guards.activations import NEEDS_SPREAD
 from ..plan.guards.constants import DIVISORS
-from ..plan.op_table import RESHAPES
-from ..plan.ranges import Ranges
 from ..progress import Progress
+from ..targets.op_table import RESHAPES
 from .emulate import emulate
 from .inputs import Inputs
 from .inputs.fit import Sample

@@ -20,8 +20,8 @@ from ..model import walk, wire
 from ..model.save import write_external
 from ..model.weights import Weights, numpy_type
 from . import binding
+from .backend import Backend
 from .inputs.fit import Sample
-from .target import Target
 
 _RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 _GPU_FAULT = re.compile(r"(CUDA|CUDNN|CUDNN_FE|CUBLAS) (failure|error)|TensorRT EP")
@@ -120,9 +120,9 @@ class Deployed:
     def __exit__(self, *_: object) -> None:
         self._folder.cleanup()
 
-    def open(self, target: Target, *, tf32: bool) -> Any:
+    def open(self, backend: Backend, *, tf32: bool) -> Any:
         options = runtime.session_options(optimise=True)
         # Idle threads of one session would otherwise spin through the other's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        with runtime_errors(f"load the model on {target.label}"):
-            return target.open(str(self.path), options, tf32=tf32, engine_key=self.key)
+        with runtime_errors(f"load the model on {backend.label}"):
+            return backend.open(str(self.path), options, tf32=tf32, engine_key=self.key)

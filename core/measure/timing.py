@@ -7,12 +7,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ..progress import Progress
+from .backend import Backend
 from .binding import Bound, feeds_for
 from .inputs.fit import Sample
 from .results import Latency
 from .runner import Deployed, OutOfMemory, runtime_errors
 from .statistics import speedup, summarise_times
-from .target import Target
 
 _WARM_UP_SECONDS, _WARM_UP_RUNS = 0.2, 3  # cuDNN searches for algorithms on the first runs.
 _ROUNDS, _FEWEST_ROUNDS = 20, 6
@@ -40,40 +40,42 @@ def _run_for(bound: Bound, seconds: float, least: int) -> list[float]:
     return times
 
 
-def _take(models: list[Deployed], sample: Sample, target: Target, progress: Progress, rounds: int = 0) -> list[_Times]:
+def _take(
+    models: list[Deployed], sample: Sample, backend: Backend, progress: Progress, rounds: int = 0
+) -> list[_Times]:
     """Load all of `models` together and give them turns. TF32 is on, as it is where users deploy fp32."""
-    seconds = _GPU_SECONDS if target.on_gpu else _CPU_SECONDS
-    with runtime_errors(f"time the model on {target.label}"):
-        progress.step(0, f"Warming up on {target.label}")
-        sessions = [model.open(target, tf32=True) for model in models]
-        turns = [(Bound(session, feeds_for(session, sample), target), _Times()) for session in sessions]
+    seconds = _GPU_SECONDS if backend.on_gpu else _CPU_SECONDS
+    with runtime_errors(f"time the model on {backend.label}"):
+        progress.step(0, f"Warming up on {backend.label}")
+        sessions = [model.open(backend, tf32=True) for model in models]
+        turns = [(Bound(session, feeds_for(session, sample), backend), _Times()) for session in sessions]
         slowest = max(min(_run_for(bound, _WARM_UP_SECONDS, _WARM_UP_RUNS)) for bound, _ in turns) / 1e3
         rounds = rounds or max(_FEWEST_ROUNDS, min(_ROUNDS, int(seconds / slowest)))
         for number in range(rounds):
-            progress.step(number / rounds, f"Timing on {target.label}: round {number + 1} of {rounds}")
+            progress.step(number / rounds, f"Timing on {backend.label}: round {number + 1} of {rounds}")
             for bound, times in turns[:: -1 if number % 2 else 1]:  # Neither always goes first.
                 times.rounds.append(_run_for(bound, seconds / rounds, 1))
-                if number < _FEWEST_ROUNDS // 2 or target.on_gpu:
+                if number < _FEWEST_ROUNDS // 2 or backend.on_gpu:
                     times.end_to_end.append(_timed(bound.run_with_copies))
     return [times for _, times in turns]
 
 
-def measure_latency(fp32: Deployed, mixed: Deployed, sample: Sample, target: Target, progress: Progress) -> Latency:
+def measure_latency(fp32: Deployed, mixed: Deployed, sample: Sample, backend: Backend, progress: Progress) -> Latency:
     times = None
     with contextlib.suppress(
         OutOfMemory
     ):  # The retry must wait until the traceback, which holds the sessions, is gone.
-        times = _take([fp32, mixed], sample, target, progress)
+        times = _take([fp32, mixed], sample, backend, progress)
     alternated = times is not None
     if times is None:
         gc.collect()
-        times = _take([fp32], sample, target, progress)
-        times += _take([mixed], sample, target, progress, len(times[0].rounds))
+        times = _take([fp32], sample, backend, progress)
+        times += _take([mixed], sample, backend, progress, len(times[0].rounds))
     ours, theirs = times
     ratio, interval, verdict = speedup(ours.rounds, theirs.rounds)
     return Latency(
-        device=target.label,
-        on_gpu=target.on_gpu,
+        device=backend.label,
+        on_gpu=backend.on_gpu,
         fp32=summarise_times(ours.rounds, ours.end_to_end),
         mixed=summarise_times(theirs.rounds, theirs.end_to_end),
         speedup=ratio,

@@ -9,8 +9,8 @@ from collections.abc import Collection, Mapping
 from ..model import walk
 from ..model.graph import Graph, Node
 from ..model.shapes import typical_shapes
+from ..targets.op_table import LOOKUPS, PRODUCTS, SHAPE_READERS
 from .flow import FIXED, Wiring, low_ends
-from .op_table import LOOKUPS, PRODUCTS, SHAPE_READERS
 
 # Operations that a GPU of the T4's or the A10's class does while it moves one byte.
 _FP32_OPS, _LOW_OPS = 30, 150

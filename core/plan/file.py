@@ -9,10 +9,10 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from ..errors import InputError
 from ..model.model import Model, StrPath
+from ..targets.lowtype import DType
+from ..targets.op_table import OP_TABLE
 from ..text import decode_json
 from ..version import __version__
-from .lowtype import DType
-from .op_table import OP_TABLE
 from .overrides import Colour, Override
 from .plan import IO, Plan, assemble, make_rules
 from .resolve import Decision, Precision

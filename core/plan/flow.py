@@ -10,9 +10,9 @@ from collections.abc import Iterable, Mapping
 
 from ..model import wire
 from ..model.graph import Graph, Node
+from ..targets.lowtype import LowType
+from ..targets.op_table import LOOKUPS, MOVES, SELECTS, SHAPE_READERS
 from .legality import Lowering, lowerings
-from .lowtype import LowType
-from .op_table import LOOKUPS, MOVES, SELECTS, SHAPE_READERS
 from .overrides import Colour
 
 FIXED, INTERFACE = -1, -2  # In place of a node: an end that is always fp32, and the model's input or output.

@@ -11,8 +11,8 @@ import onnx
 from ..model.graph import CONTROL_FLOW, Graph, Node
 from ..model.schemas import Formal, Schema, find_schema
 from ..model.types import FP32, TYPE_ATTRIBUTES, output_types
-from .kernels import has_kernel
-from .lowtype import LowType
+from ..targets.kernels import has_kernel
+from ..targets.lowtype import LowType
 
 # Inputs that the schema would let go low, but that are positions or settings, not data.
 SETTINGS = {"Resize": ("roi", "scales"), "Upsample": ("scales",), "OneHot": ("indices", "depth"), "Dropout": ("ratio",)}

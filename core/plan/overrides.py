@@ -5,13 +5,11 @@ import fnmatch
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
 
 from ..errors import InputError
 from ..model.graph import Graph
+from ..targets.op_table import COLOURS, Colour
 
-Colour = Literal["always", "follow", "never"]
-COLOURS: tuple[Colour, ...] = get_args(Colour)
 _BY_OP, _BY_GLOB, _BY_ID = range(3)
 
 

@@ -12,12 +12,12 @@ from ..errors import InputError
 from ..model.files import write_text
 from ..model.graph import Node
 from ..model.model import Model, StrPath, dtype_name, facts_of, graph_of
+from ..model.ranges import Ranges
 from ..model.shapes import Shape, symbolic_shapes
+from ..targets.lowtype import DType, low_type
+from ..targets.op_table import OP_TABLE
 from .legality import CAST_FROM
-from .lowtype import DType, low_type
-from .op_table import OP_TABLE
 from .overrides import COLOURS, Colour, Override, match, winners
-from .ranges import Ranges
 from .resolve import Decision, Rules
 
 IO = Literal["keep", "low"]

@@ -7,13 +7,13 @@ from typing import Literal, NamedTuple
 
 from ..model.facts import Facts
 from ..model.graph import Graph
+from ..model.ranges import Ranges
+from ..targets.lowtype import LowType
+from ..targets.op_table import table_reason
 from .cost import Costs
 from .flow import Wiring, settle
 from .guards import run_guards
-from .lowtype import LowType
-from .op_table import table_reason
 from .overrides import Colour, Override, winners
-from .ranges import Ranges
 
 Precision = Literal["fp32", "fp16", "bf16"]
 _LISTED = 3  # How many nodes a warning names.

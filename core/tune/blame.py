@@ -14,9 +14,9 @@ from ..measure.devices import choose
 from ..measure.inputs import Inputs, load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.results import OutputError
+from ..model.ranges import Ranges
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes, rules_of
-from ..plan.ranges import Ranges
 from ..progress import Progress
 from .depth import node_errors, trace_mixed
 from .faults import Finding, first_non_finite, range_faults
@@ -33,7 +33,7 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
     chosen, fallback = choose(device)
     bench = Bench(plan.model, inputs, chosen.without_tensorrt)
     rules, low = rules_of(plan), low_nodes(plan)
-    notes = ["Blame runs on CUDA, because TensorRT would build an engine for every group."] * (chosen != bench.target)
+    notes = ["Blame runs on CUDA, because TensorRT would build an engine for every group."] * (chosen != bench.backend)
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
     errors = bench.errors(Candidate.of_plan(plan), progress.part(0.05, 0.1))
     comparison, worst = judged(bench, errors, Bounds(), list(fallback)), inputs[bench.worst_sample]

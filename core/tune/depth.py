@@ -8,8 +8,8 @@ import numpy as np
 from ..measure.inputs.fit import Sample
 from ..measure.ranges import Trace, probed_graph, trace
 from ..measure.runner import RunFailed
+from ..model.ranges import Ranges
 from ..plan.plan import Plan, rules_of
-from ..plan.ranges import Ranges
 from ..rewrite.mix import mix
 from .results import NodeError
 

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 from ..measure.ranges import Trace
+from ..model.ranges import Ranges
 from ..plan.guards.constants import DIVISORS, against_limit, unfit
-from ..plan.lowtype import figure
-from ..plan.op_table import PRODUCTS
-from ..plan.ranges import Ranges
 from ..plan.resolve import Rules
+from ..targets.lowtype import figure
+from ..targets.op_table import PRODUCTS
 
 Kind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
 

@@ -3,7 +3,7 @@
 from collections.abc import Collection
 
 from ..plan.flow import Wiring
-from ..plan.op_table import MOVES, PRODUCTS
+from ..targets.op_table import MOVES, PRODUCTS
 
 _FEWEST_LIGHT = 16
 

@@ -3,9 +3,9 @@
 from collections.abc import Callable, Collection
 
 from ..plan.flow import FIXED, low_ends, settle
-from ..plan.op_table import OP_TABLE, SAFE_WITH_DATA
 from ..plan.overrides import Colour, Override, winners
 from ..plan.plan import Plan, low_nodes, rules_of
+from ..targets.op_table import OP_TABLE, SAFE_WITH_DATA
 
 Choice = frozenset[int]  # The free nodes that go low.
 

@@ -4,13 +4,13 @@ import math
 import time
 
 from ..errors import Cancelled, DeviceError, InputError
+from ..measure.backend import Backend
 from ..measure.bench import METRIC, Bench, Candidate, Metric
 from ..measure.bounds import MaxError
 from ..measure.compare import bounds_for, compare
 from ..measure.devices import choose
 from ..measure.inputs import Inputs, load_inputs
 from ..measure.ranges import measure_ranges
-from ..measure.target import Target
 from ..measure.timing import measure_latency
 from ..plan.plan import Plan
 from ..progress import Progress
@@ -47,15 +47,15 @@ def tune(
         raise InputError(f"{budget} is not a time budget. Give a number of seconds above 0.")
     deadline = time.monotonic() + (budget or math.inf)
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
-    target = choose(device)[0]
-    bench = Bench(model, inputs, target.without_tensorrt, metric=metric)
+    backend = choose(device)[0]
+    bench = Bench(model, inputs, backend.without_tensorrt, metric=metric)
     bounds = bounds_for(bench, max_error)
     if all(bounds.bound(name) is None for name in (*bench.names, *[METRIC] * bool(metric))):
         raise InputError("The search needs an error bound. Give one, such as --max-error 1e-3.")
     ranges = measure_ranges(model, inputs, progress.part(0, 0.04))
     space = Space(plan.edit(overrides=[item for item in plan.overrides if not item.tuned], ranges=ranges))
     self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
-    unseen = Holdout(space, Bench(model, holdout, bench.target, metric=metric) if holdout else None, bounds)
+    unseen = Holdout(space, Bench(model, holdout, bench.backend, metric=metric) if holdout else None, bounds)
 
     def timed(fraction: float, message: str) -> None:
         if len(search.trials) > 1 and time.monotonic() > deadline:
@@ -83,9 +83,9 @@ def tune(
     for trial in search.passing():
         if unseen.accepts(trial):
             finalists.append(trial)
-            if len(finalists) == (_FINALISTS if target.on_gpu and stopped == "finished" else 1):
+            if len(finalists) == (_FINALISTS if backend.on_gpu and stopped == "finished" else 1):
                 break
-    best = fastest(space, bench, target, finalists) if finalists else floor
+    best = fastest(space, bench, backend, finalists) if finalists else floor
     result = as_plan(search, best.choice)
     comparison = compare(result, inputs, device=device, max_error=bounds, metric=metric)
     checked = unseen.check(best.choice)
@@ -109,7 +109,7 @@ def _self_error(bench: Bench, progress: Progress) -> dict[str, float]:
     return {name: error.error for name, error in errors.items()}
 
 
-def fastest(space: Space, bench: Bench, target: Target, finalists: list[Trial]) -> Trial:
+def fastest(space: Space, bench: Bench, backend: Backend, finalists: list[Trial]) -> Trial:
     """The cheapest, unless another is measured to be faster beyond the cheapest one's confidence interval."""
     if len(finalists) == 1:
         return finalists[0]
@@ -118,7 +118,7 @@ def fastest(space: Space, bench: Bench, target: Target, finalists: list[Trial]) 
             times = []
             for trial in finalists:
                 with Candidate.of_plan(space.base, space.low(trial.choice)).deploy() as mixed:
-                    times.append(measure_latency(fp32, mixed, bench.inputs[0], target, Progress()))
+                    times.append(measure_latency(fp32, mixed, bench.inputs[0], backend, Progress()))
     except DeviceError:  # The final comparison meets the same fault, and reports it.
         return finalists[0]
     quickest = max(range(len(times)), key=lambda at: times[at].speedup)

@@ -2,9 +2,9 @@
 
 from ...model.facts import Facts
 from ...model.graph import Graph
+from ...model.ranges import Ranges
+from ...targets.lowtype import LowType
 from ..legality import Lowering
-from ..lowtype import LowType
-from ..ranges import Ranges
 from .activations import guard_activations
 from .constants import guard_constants
 from .holds import Holds

@@ -4,9 +4,9 @@ import math
 
 from ...model.facts import Facts
 from ...model.graph import Node
-from ..lowtype import figure
-from ..op_table import CENTRING, COMPARISONS, MOVES, PRODUCTS
-from ..ranges import Ranges
+from ...model.ranges import Ranges
+from ...targets.lowtype import figure
+from ...targets.op_table import CENTRING, COMPARISONS, MOVES, PRODUCTS
 from .constants import DIVISORS, against_limit, unfit
 from .holds import Hold, Holds
 

@@ -9,9 +9,9 @@ import math
 from ...model import walk
 from ...model.facts import Facts
 from ...model.graph import Graph, Node
-from ..lowtype import LowType, figure
-from ..op_table import BOUNDED, LOOKUPS, MOVES, PRODUCTS
-from ..ranges import Ranges
+from ...model.ranges import Ranges
+from ...targets.lowtype import LowType, figure
+from ...targets.op_table import BOUNDED, LOOKUPS, MOVES, PRODUCTS
 from .holds import Hold, Holds, contents
 
 # Inputs where a value near zero is a harmless offset.

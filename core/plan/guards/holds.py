@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...model.graph import Graph, Node
+from ...targets.lowtype import LowType
+from ...targets.op_table import SHAPE_READERS
 from ..legality import Lowering
-from ..lowtype import LowType
-from ..op_table import SHAPE_READERS
 
 
 class Hold(NamedTuple):

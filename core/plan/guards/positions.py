@@ -1,12 +1,12 @@
 """Float arithmetic on counts and positions, where being off by one part in a thousand is being wrong."""
 
 from ...model.graph import Graph, Node
+from ...model.ranges import Ranges
 from ...model.types import element_type
 from ...model.weights import numpy_type
+from ...targets.lowtype import figure
+from ...targets.op_table import PRODUCTS
 from ..legality import SETTINGS
-from ..lowtype import figure
-from ..op_table import PRODUCTS
-from ..ranges import Ranges
 from .holds import Hold, Holds
 
 # Inputs that decide the shape of the result.

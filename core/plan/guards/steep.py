@@ -2,7 +2,7 @@
 
 from ...model.facts import Facts
 from ...model.graph import Graph, Node
-from ..op_table import ELEMENTWISE, MOVES, POOLS, PRODUCTS, RANKINGS, SATURATING
+from ...targets.op_table import ELEMENTWISE, MOVES, POOLS, PRODUCTS, RANKINGS, SATURATING
 from .constants import DIVISORS
 from .holds import Hold, Holds
 

@@ -14,7 +14,7 @@ CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 
 
 @dataclass(frozen=True)
-class Target:
+class Backend:
     kind: str = "cpu"  # cpu, cuda or tensorrt.
     index: int = 0
     gpu: str = ""
@@ -42,7 +42,7 @@ class Target:
         return ("cuda", self.index) if self.on_gpu else ("cpu", 0)
 
     @property
-    def without_tensorrt(self) -> "Target":
+    def without_tensorrt(self) -> "Backend":
         """For the error reference, because TensorRT has no switch for TF32, and for searches, which try many plans."""
         return replace(self, kind="cuda") if self.on_gpu else self
 

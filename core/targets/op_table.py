@@ -6,8 +6,10 @@ kernels accumulate in fp32 and return values of a tame size, such as Softmax and
 
 from collections.abc import Mapping
 from types import MappingProxyType
+from typing import Literal, get_args
 
-from .overrides import Colour
+Colour = Literal["always", "follow", "never"]
+COLOURS: tuple[Colour, ...] = get_args(Colour)
 
 
 def _ops(onnx: str, microsoft: str = "") -> frozenset[str]:
