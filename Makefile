@@ -5,13 +5,16 @@ SAMPLE := sample_models/overflow_transformer
 # CUDA and cuDNN come from pip where there is a driver to use them.
 EXTRAS := dev$(shell nvidia-smi >/dev/null 2>&1 && echo ,cuda)
 INSTALLED := $(VENV)/.installed-$(EXTRAS)
+STUB := $(VENV)/cuda_stub
+# The stub libraries stand in for CUDA under onnxruntime-gpu, and are built with gcc on x86-64 Linux.
+CAN_STUB := $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && command -v gcc)
 
-.PHONY: run test lint install browser
+.PHONY: run test lint install browser stub kernels
 
 run: install
 	$(BIN)/halfwise ui $(SAMPLE)/model.onnx --inputs $(SAMPLE)/inputs.npz $(ARGS)
 
-test: install browser
+test: install browser $(if $(CAN_STUB),stub)
 	$(BIN)/python -m pytest -n 2 --dist loadfile $(ARGS)
 
 lint: install
@@ -21,6 +24,16 @@ lint: install
 	$(BIN)/lint-imports
 
 install: $(INSTALLED)
+
+stub: $(STUB)/complete
+
+$(STUB)/complete: $(INSTALLED) tests/cuda_stub/build.sh tests/cuda_stub/stub.c
+	tests/cuda_stub/build.sh $(BIN)/python $(STUB)
+	touch $@
+
+kernels: stub
+	LD_LIBRARY_PATH=$(STUB) $(BIN)/python -m tools.cuda_kernels > $(STUB)/kernels.json
+	mv $(STUB)/kernels.json core/targets/cuda_kernels.json
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Halfwise needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

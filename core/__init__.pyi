@@ -1,4 +1,6 @@
 # The public API: a promise. tests/test_api.py pins it.
+from .diagnostics import Diagnostic as Diagnostic
+from .diagnostics import Option as Option
 from .errors import Cancelled as Cancelled
 from .errors import DeviceError as DeviceError
 from .errors import HalfwiseError as HalfwiseError
@@ -7,6 +9,7 @@ from .jobs.job import Job as Job
 from .jobs.worker import Task as Task
 from .jobs.worker import Worker as Worker
 from .measure.bounds import Bounds as Bounds
+from .measure.compare import CPU_LATENCY as CPU_LATENCY
 from .measure.compare import compare as compare
 from .measure.compare import compare_file as compare_file
 from .measure.devices import environment as environment
@@ -31,17 +34,22 @@ from .model.model import Model as Model
 from .model.model import Port as Port
 from .model.model import open_model as open_model
 from .model.ranges import Ranges as Ranges
-from .plan.file import load_plan as load_plan
-from .plan.file import parse_plan as parse_plan
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value
 from .plan.plan import resolve as resolve
-from .plan.resolve import Decision as Decision
+from .plan.replay import load_plan as load_plan
+from .plan.replay import parse_plan as parse_plan
+from .plan.rules import Decision as Decision
 from .plan.summary import Summary as Summary
 from .plan.summary import summarise as summarise
 from .progress import Progress as Progress
+from .repairs.repair import Repair as Repair
 from .report.html import render_report as render_report
+from .rewrite.explain import CastInfo as CastInfo
+from .rewrite.explain import RegionInfo as RegionInfo
+from .rewrite.explain import explain_cast as explain_cast
+from .rewrite.explain import explain_region as explain_region
 from .rewrite.export import Export as Export
 from .rewrite.export import convert as convert
 from .rewrite.skeleton import skeleton as skeleton

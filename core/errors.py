@@ -4,6 +4,11 @@
 class HalfwiseError(Exception):
     """Base class. The message is plain text, fit to show to a user."""
 
+    @property
+    def message(self) -> str:
+        """A `Diagnostic` where the remedy names an option."""
+        return self.args[0] if self.args and isinstance(self.args[0], str) else str(self)
+
 
 class InputError(HalfwiseError):
     """A file, an option or a selector is wrong. Exit status 2."""

@@ -1,4 +1,4 @@
-"""Reads JSON as editors and shells save it: in UTF-8, UTF-16 or UTF-32, with a byte-order mark or without."""
+"""Text in and out: JSON as people save it, and figures as messages print them."""
 
 import json
 from typing import Any
@@ -6,7 +6,14 @@ from typing import Any
 from .errors import InputError
 
 
+def scientific(value: float, digits: int = 1) -> str:
+    """1.2e-3, without a zero in the exponent."""
+    return f"{value:.{digits}e}".replace("e-0", "e-")
+
+
 def decode_json(data: str | bytes, subject: str, remedy: str) -> Any:
+    """In UTF-8, UTF-16 or UTF-32, with a byte-order mark or without."""
+
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}
         for key, value in pairs:

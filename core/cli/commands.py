@@ -57,6 +57,8 @@ def convert(
     dtype: o.DType = None,
     io: o.IO = None,
     opset: o.Opset = None,
+    target: o.Target = None,
+    repair: o.Repair = None,
     always: o.Always = None,
     follow: o.Follow = None,
     never: o.Never = None,
@@ -68,7 +70,7 @@ def convert(
     """Write the mixed-precision model."""
     from .convert import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     return run(model, options, inputs, output, save_plan, report, as_json)
 
 
@@ -80,6 +82,8 @@ def compare(
     dtype: o.DType = None,
     io: o.IO = None,
     opset: o.Opset = None,
+    target: o.Target = None,
+    repair: o.Repair = None,
     always: o.Always = None,
     follow: o.Follow = None,
     never: o.Never = None,
@@ -100,7 +104,7 @@ def compare(
     """Measure error and latency against fp32."""
     from .compare import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     data = o.InputOptions(inputs, shapes, ranges, seed, samples)
     return run(model, options, mixed, data, device, max_error or [], latency, profile, report, as_json)
 
@@ -112,6 +116,8 @@ def blame(
     dtype: o.DType = None,
     io: o.IO = None,
     opset: o.Opset = None,
+    target: o.Target = None,
+    repair: o.Repair = None,
     always: o.Always = None,
     follow: o.Follow = None,
     never: o.Never = None,
@@ -126,7 +132,7 @@ def blame(
     """Name the nodes that cause the error."""
     from .blame import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     return run(model, options, o.InputOptions(inputs, shapes, ranges, seed, samples), device, as_json)
 
 
@@ -139,6 +145,8 @@ def tune(
     dtype: o.DType = None,
     io: o.IO = None,
     opset: o.Opset = None,
+    target: o.Target = None,
+    repair: o.Repair = None,
     always: o.Always = None,
     follow: o.Follow = None,
     never: o.Never = None,
@@ -157,7 +165,7 @@ def tune(
     """Find the cheapest plan within an error bound."""
     from .tune import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never)
+    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     data = o.InputOptions(inputs, shapes, ranges, seed, samples)
     return run(model, options, data, holdout, device, max_error, budget, output, save_plan, report, as_json)
 

@@ -4,7 +4,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import Comparison, Model, Plan, Progress, check_target, convert, write_text
+from .. import Comparison, Model, Plan, Progress, check_target, convert, summarise, write_text
+
+_ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
 
 def check_targets(model: Model, targets: Sequence[Path | None], sources: Sequence[Path | None]) -> None:
@@ -35,18 +37,17 @@ def export(
     if save_plan:
         plan.save(save_plan)
     write_report(report, plan, comparison)
-    low = {node for node, decision in plan.nodes.items() if decision.precision != "fp32"}
-    heavy = [node.id for node in plan.graph_nodes if node.heavy and node.id in plan.nodes]
+    summary = summarise(plan)
     facts = {
         "output": written.path,
         "data": written.data_path,
         "dtype": plan.dtype,
         "size_bytes": written.size_bytes,
         "source_bytes": plan.model.size_bytes,
-        "heavy_low": len(low.intersection(heavy)),
-        "heavy": len(heavy),
-        "nodes_low": len(low),
-        "nodes": len(plan.nodes),
+        **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes"}),
         "casts": written.casts,
+        "target": plan.target,
+        "repairs": [vars(repair) for repair in plan.repairs],
+        "estimate": summary.model_dump(include=_ESTIMATES),
     }
     return facts, list(written.notes)

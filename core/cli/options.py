@@ -17,6 +17,10 @@ PlanPath = Annotated[
 DType = Annotated[Literal["fp16", "bf16"] | None, Option(help="The low type.  [default: fp16]")]
 IO = Annotated[Literal["keep", "low"] | None, Option(help="The type of inputs and outputs.  [default: keep]")]
 Opset = Annotated[int | None, Option(metavar="N", help="Upgrade the model to this opset first.")]
+Target = Annotated[Literal["cuda"] | None, Option(help="Where the model will run.  [default: cuda]")]
+Repair = Annotated[
+    Literal["auto", "off"] | None, Option(help="Saturate masks, and respell norms so that they fuse.  [default: auto]")
+]
 Always = Annotated[list[str] | None, Option(metavar="S", help=f"Compute in the low type. {_SELECTOR}")]
 Follow = Annotated[list[str] | None, Option(metavar="S", help="Go low only where the inputs already are.")]
 Never = Annotated[list[str] | None, Option(metavar="S", help="Compute in fp32.")]
@@ -44,11 +48,14 @@ class PlanOptions:
     always: list[str] | None
     follow: list[str] | None
     never: list[str] | None
+    target: str | None
+    repair: Literal["auto", "off"] | None
 
     @property
     def decides(self) -> bool:
         """Whether any option but --plan was given."""
-        return bool(self.dtype or self.io or self.opset is not None or self.always or self.follow or self.never)
+        chosen = self.dtype, self.io, self.target, self.repair, self.always, self.follow, self.never
+        return any(chosen) or self.opset is not None
 
 
 @dataclass(frozen=True)

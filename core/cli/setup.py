@@ -37,11 +37,19 @@ def plan_for(model: Model, options: PlanOptions, inputs: Inputs | None, progress
             dtype=options.dtype or locked.dtype,
             io=options.io or locked.io,
             opset=opset,
+            target=options.target or locked.target,
+            repair=options.repair or locked.repair,
             overrides=(*locked.overrides, *overrides),
         )
     else:
         plan = resolve(
-            model, dtype=options.dtype or "fp16", io=options.io or "keep", opset=options.opset, overrides=overrides
+            model,
+            dtype=options.dtype or "fp16",
+            io=options.io or "keep",
+            opset=options.opset,
+            overrides=overrides,
+            target=options.target or "cuda",
+            repair=options.repair or "auto",
         )
     if inputs and not inputs.synthetic:  # Only now, so that a mistyped selector costs no run.
         plan = plan.edit(ranges=measure_ranges(model, inputs, progress))

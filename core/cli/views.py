@@ -27,6 +27,17 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
         f"In {plan.dtype}: {facts['heavy_low']} of {facts['heavy']} heavy nodes, and {facts['nodes_low']:,} of "
         f"{facts['nodes']:,} float nodes in all. Casts added: {facts['casts']:,}."
     )
+    estimate = facts["estimate"]
+    shapes = ", ".join(
+        dict.fromkeys("x".join(map(str, shape)) or "scalar" for shape in estimate["input_shapes"].values())
+    )
+    say(
+        f"Estimated for {plan.target} after its fusions, not measured, on inputs of {shapes or 'unknown shape'}: "
+        f"{estimate['kernels']:,} kernels (fp32: {estimate['fp32_kernels']:,}) and {_size(estimate['traffic_bytes'])} "
+        f"of memory traffic (fp32: {_size(estimate['fp32_traffic_bytes'])})."
+    )
+    for repair in plan.repairs:
+        say(f"Repaired (--repair off leaves it): {repair.reason}")
     held = defaultdict(list)
     for node, decision in plan.nodes.items():
         if decision.colour == "never":

@@ -15,7 +15,7 @@ from ..measure.ranges import measure_ranges
 from ..measure.results import Comparison, Device
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
-from ..plan.file import parse_plan
+from ..plan.replay import parse_plan
 from ..progress import Progress
 from ..record import Record
 from ..rewrite.export import Export, convert

@@ -9,6 +9,7 @@ import threading
 import traceback
 from typing import Any
 
+from ..diagnostics import to_json
 from ..errors import DeviceError, HalfwiseError
 from ..progress import Progress
 from .job import Job, result_type, run_job
@@ -42,7 +43,7 @@ def main() -> None:
             send(result=result_type(job.kind).dump_json(run_job(job, progress)).decode())
         except HalfwiseError as error:
             kind = next(base for base in type(error).__mro__ if HalfwiseError in base.__bases__)
-            send(error=kind.__name__, message=str(error))
+            send(error=kind.__name__, message=to_json(error.message))
         except Exception as error:
             traceback.print_exc()
             send(error="DeviceError", message=str(DeviceError.unforeseen(error)))

@@ -13,6 +13,7 @@ from concurrent.futures import Future
 from typing import Any
 
 from .. import errors
+from ..diagnostics import from_json
 from ..process import module_command
 from .job import Job, result_type
 from .serve import CANCEL
@@ -150,7 +151,7 @@ class Worker:
             if "result" in reply:
                 return result_type(task.job.kind).validate_json(reply["result"])
             if "error" in reply:
-                return getattr(errors, reply["error"])(reply["message"])
+                return getattr(errors, reply["error"])(from_json(reply["message"]))
             task.fraction, task.message = reply["fraction"], reply["message"]
         process.stdout.close()
         status = process.wait()

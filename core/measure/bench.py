@@ -47,12 +47,13 @@ class Candidate:
     @classmethod
     def of_plan(cls, plan: Plan, low: Collection[int] | None = None, *, keep_io: bool = False) -> "Candidate":
         """With `low`, those nodes go low in place of the plan's. With `keep_io`, the interface stays fp32."""
-        arguments = rules_of(plan), low_nodes(plan) if low is None else low, plan.io == "low" and not keep_io
+        rules = rules_of(plan)
+        assignment = rules.assign(low_nodes(plan) if low is None else low, plan.io == "low" and not keep_io)
 
         def proto(for_device: bool) -> onnx.ModelProto:
-            return build(*arguments).proto if for_device else mix(*arguments)
+            return build(rules, assignment).proto if for_device else mix(rules, assignment).proto
 
-        return cls(proto, rules_of(plan).graph.weights, plan.model.weights_hash)
+        return cls(proto, rules.graph.weights, plan.model.weights_hash)
 
     def deploy(self) -> Deployed:
         return Deployed(self.proto(True), self.weights, self.weights_hash)

@@ -19,7 +19,7 @@ from .profile import declared_precisions, deviations, model_profile
 from .results import Comparison, OutputError, Profile
 from .timing import measure_latency
 
-_CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
+CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
 
 
 def compare(
@@ -40,7 +40,7 @@ def compare(
     """
     planned = {node: decision.precision for node, decision in plan.nodes.items()}
     job = _Run(plan.model, inputs, device, max_error, metric, progress)
-    return job.measure(Candidate.of_plan(plan), rules_of(plan).graph, planned, latency, profile)
+    return job.measure(Candidate.of_plan(plan), rules_of(plan).source, planned, latency, profile)
 
 
 def compare_file(
@@ -156,7 +156,7 @@ class _Run:
                 with Candidate.of_model(bench.model).deploy() as ours, mixed.deploy() as theirs:
                     if latency:
                         extras["latency"] = measure_latency(ours, theirs, sample, backend, progress.part(0.6, 0.9))
-                        self.notes += [] if backend.on_gpu else [_CPU_LATENCY]
+                        self.notes += [] if backend.on_gpu else [CPU_LATENCY]
                     if profile:
                         progress.step(0.9, f"Profiling on {backend.label}")
                         before, after = (profiler.record(model, sample, backend) for model in (ours, theirs))

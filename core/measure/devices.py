@@ -15,6 +15,7 @@ import numpy as np
 import onnx
 
 from .. import runtime
+from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
 from ..version import __version__
 from .backend import Backend
@@ -63,7 +64,16 @@ def choose(device: str) -> tuple[Backend, tuple[str, ...]]:
         return backend, ()
     if device == "auto":
         return Backend(), (f"CUDA does not work here, so error is emulated on the CPU. {cause.partition('. ')[0]}.",)
-    raise DeviceError(f"The device {device} does not work. {cause} Or use --device cpu to emulate the error.")
+    raise DeviceError(
+        Diagnostic(
+            "no_device",
+            "The device {device} does not work. {why}",
+            "Or use {cpu} to emulate the error.",
+            device=device,
+            why=cause,
+            cpu=Option("device", "cpu"),
+        )
+    )
 
 
 @functools.cache

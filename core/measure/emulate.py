@@ -24,6 +24,7 @@ _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", 
 def emulate(model: onnx.ModelProto) -> dict[str, TensorProto]:
     """Widen `model` in place, keeping its values' names. Returns the weights to feed, still in their own types."""
     types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
+    _forget_shapes(model.graph)
     weights = weights_as_inputs(model)
     for opset in model.opset_import:
         if (opset.domain, opset.version) == ("", 22):  # It only adds bf16 to 21, and the CPU lacks some of its ops.
@@ -31,6 +32,18 @@ def emulate(model: onnx.ModelProto) -> dict[str, TensorProto]:
     if any(f"tensor({name})" in spelt for spelt in set(types.values()) for name in ("float16", "bfloat16")):
         _Widener(model, types, weights).widen(model.graph, ChainMap(), is_main=True)
     return weights
+
+
+def _forget_shapes(top: GraphProto) -> None:
+    """The runtime shares a buffer between values whose declared shapes match, and a declaration may be wrong."""
+    for graph in walk.graphs(top):
+        for value in (*graph.value_info, *graph.output):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    for value in top.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.HasField("dim_param"):
+                dim.ClearField("dim_param")
 
 
 def _widen_type(declared: TypeProto) -> None:

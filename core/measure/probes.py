@@ -4,7 +4,7 @@ A probe in a Loop or a Scan leaves as one more scan output and is reduced again 
 branch returns a neutral value in its place.
 """
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -17,11 +17,13 @@ MIN_OPSET = 11
 SKETCH = 2048  # At most this many elements of a tensor stand in for it.
 # How a statistic is reduced over iterations, and its value in a branch that did not run.
 _FOLDS = {"peak": ("ReduceMax", -1.0), "bad": ("ReduceSum", 0.0), "least": ("ReduceMin", np.inf)}
+_FOLDS["row"] = _FOLDS["least"]
 
 
 class Probe(NamedTuple):
     """peak: the largest finite magnitude. bad: 0, Inf or NaN, as the value holds neither, an Inf or a NaN.
-    least: the smallest magnitude above zero. In the main graph only, shape and sketch: evenly spread elements."""
+    least: the smallest magnitude above zero. row: the lowest of the maxima along one axis.
+    In the main graph only, shape and sketch: evenly spread elements."""
 
     kind: str
     value: str
@@ -35,9 +37,10 @@ def add_probes(
     least: Collection[str] = (),
     shapes: Collection[str] = (),
     sketches: Collection[str] = (),
+    rows: Mapping[str, int] = {},
 ) -> list[list[Probe]]:
     """Adds outputs after the model's own. Each is a sequence, with an element for each probe of one list."""
-    prober = _Prober(model, peaks, least, shapes, sketches)
+    prober = _Prober(model, rows, peaks, least, shapes, sketches)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
     batches = [[probe for probe in probes if (probe.kind == "shape") == is_shape] for is_shape in (False, True)]
@@ -48,7 +51,9 @@ def add_probes(
 
 
 class _Prober:
-    def __init__(self, model: onnx.ModelProto, *wanted: Collection[str]) -> None:
+    def __init__(self, model: onnx.ModelProto, rows: Mapping[str, int], *wanted: Collection[str]) -> None:
+        self.rows = rows
+        self.axes_are_inputs = any(not opset.domain and opset.version >= 18 for opset in model.opset_import)
         self.peaks, self.least, self.shapes, self.sketches = wanted
         self.names = walk.Names.of(model.graph)
         self.top = model.graph
@@ -77,6 +82,12 @@ class _Prober:
             found = {"peak": op("ReduceMax", finite), "bad": op("ReduceSum", op("Sub", size, finite))}
             if name in self.least:
                 found["least"] = op("ReduceMin", op("Where", op("Greater", size, self.zero), size, self.infinity))
+        if name in self.rows:
+            axes = [self._constant(np.array([self.rows[name]], np.int64))] if self.axes_are_inputs else []
+            maxima = op("ReduceMax", name, *axes)
+            if not axes:
+                walk.set_attribute(nodes[-1], "axes", [self.rows[name]])
+            found["row"] = op("ReduceMin", maxima)
         if is_main and name in self.shapes:
             found["shape"] = op("Shape", name)
         if is_main and name in self.sketches:

@@ -1,6 +1,7 @@
 """Measures what the activations of a model reach."""
 
 import math
+import sys
 from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from itertools import chain
@@ -8,6 +9,7 @@ from itertools import chain
 import numpy as np
 import onnx
 
+from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model import walk
 from ..model.graph import Graph
@@ -16,6 +18,7 @@ from ..model.ranges import Ranges
 from ..plan.guards.activations import NEEDS_SPREAD
 from ..plan.guards.constants import DIVISORS
 from ..progress import Progress
+from ..repairs.masks import from_products, masked_input
 from ..targets.op_table import RESHAPES
 from .emulate import emulate
 from .inputs import Inputs
@@ -28,6 +31,7 @@ from .runner import RunFailed, cpu_runner
 class Trace:
     peaks: dict[str, float] = field(default_factory=dict)
     least: dict[str, float] = field(default_factory=dict)
+    lowest_row_max: dict[str, float] = field(default_factory=dict)
     non_finite: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # These two: on the first sample.
     sketches: dict[str, np.ndarray] = field(default_factory=dict)
@@ -43,6 +47,9 @@ def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketc
     watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
     least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
     least |= {name for node in graph.nodes if node.op in NEEDS_SPREAD for name in node.inputs}
+    learned = graph.derived(from_products)  # Anything else may be the 0 or 1 that a mask's sentinel is multiplied by.
+    least |= {name for node in graph.nodes if node.op == "Mul" for name in node.inputs if name not in learned}
+    rows = dict(filter(None, (masked_input(graph, node) for node in graph.nodes)))
     copies = {
         node.outputs[0]: node.inputs[0]
         for node in graph.nodes
@@ -52,7 +59,7 @@ def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketc
         model.opset_import.add(domain="", version=MIN_OPSET)
     hoisted, own = emulate(model), len(model.graph.output)
     watched -= set(hoisted)
-    probes = add_probes(model, watched - set(copies), least=least, shapes=watched, sketches=sketches)
+    probes = add_probes(model, watched - set(copies), least=least, shapes=watched, sketches=sketches, rows=rows)
     runner, found = cpu_runner(model, hoisted, graph.weights), Trace()
     for sample in samples:
         for (kind, name, _), value in zip(chain(*probes), chain(*runner(sample)[own:])):
@@ -60,6 +67,9 @@ def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketc
                 found.peaks[name] = max(found.peaks.get(name, 0.0), float(value))
             elif kind == "least" and math.isfinite(value):
                 found.least[name] = min(found.least.get(name, math.inf), float(value))
+            elif kind == "row" and value < math.inf:  # JSON has no infinity, so the lowest double stands for it.
+                lowest = max(float(value), -sys.float_info.max)
+                found.lowest_row_max[name] = min(found.lowest_row_max.get(name, math.inf), lowest)
             elif kind == "bad" and value != 0 and found.non_finite.get(name) != "NaN":
                 found.non_finite[name] = "NaN" if math.isnan(value) else "Inf"
             elif kind == "shape":
@@ -76,12 +86,17 @@ def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketc
 
 def unfit_inputs(error: RunFailed, inputs: Inputs) -> InputError:
     remedy = (
-        "Give real ones with --inputs, or set --shapes and --ranges."
+        "Give real ones with {inputs}, or set {shapes} and {ranges}."
         if inputs.synthetic
         else "Check their shapes and values."
     )
-    kind = "synthetic inputs" if inputs.synthetic else "inputs"
-    return InputError(f"The fp32 model fails on these {kind}. {error} {remedy}")
+    cause = (
+        "The fp32 model fails on these synthetic inputs."
+        if inputs.synthetic
+        else "The fp32 model fails on these inputs."
+    )
+    options = {name: Option(name) for name in ("inputs", "shapes", "ranges")}
+    return InputError(Diagnostic("unfit_inputs", cause + " {why}", remedy, why=str(error), **options))
 
 
 def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
@@ -97,6 +112,7 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
         found = trace(graph, walk.copy_of(graph.proto), samples())
     except RunFailed as error:
         raise unfit_inputs(error, inputs) from None
+    first = inputs[0]
     order = [name for name in (*graph.inputs, *graph.producer) if name in found.peaks]
     return Ranges(
         fingerprint=model.fingerprint,
@@ -105,5 +121,6 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
         peaks={name: found.peaks[name] for name in order},
         least=found.least,
         non_finite=found.non_finite,
-        shapes=found.shapes,
+        shapes={name: values.shape for name, values in first.items()} | found.shapes,
+        lowest_row_max=found.lowest_row_max,
     )

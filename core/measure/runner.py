@@ -19,11 +19,11 @@ from ..errors import DeviceError, HalfwiseError
 from ..model import walk, wire
 from ..model.save import write_external
 from ..model.weights import Weights, numpy_type
+from ..targets.op_table import RANDOM
 from . import binding
 from .backend import Backend
 from .inputs.fit import Sample
 
-_RANDOM = {"RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike", "Bernoulli", "Multinomial"}
 _GPU_FAULT = re.compile(r"(CUDA|CUDNN|CUDNN_FE|CUBLAS) (failure|error)|TensorRT EP")
 _LOADED: weakref.WeakKeyDictionary[Weights, dict[tuple[int | None, int], Any]] = weakref.WeakKeyDictionary()
 
@@ -55,7 +55,7 @@ def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterato
 
 def seed_random_ops(model: onnx.ModelProto) -> bool:
     """So that each fresh session draws the same numbers. Says whether there were any."""
-    nodes = [node for graph in walk.graphs(model.graph) for node in graph.node if node.op_type in _RANDOM]
+    nodes = [node for graph in walk.graphs(model.graph) for node in graph.node if node.op_type in RANDOM]
     for node in nodes:
         if walk.attribute(node, "seed") is None:
             walk.set_attribute(node, "seed", float(zlib.crc32(node.name.encode()) % 1_000_003))

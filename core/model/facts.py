@@ -9,6 +9,8 @@ from onnx import TensorProto
 from . import walk, wire
 from .graph import Graph
 
+SENTINEL = 2.0**15 - 16  # Half of fp16's range. A mask that is larger cannot safely be added to anything there.
+_MOST_LEVELS = 4
 _SMALL_BYTES = 1 << 18  # Divisors and floors are small; only they need their smallest element.
 
 
@@ -16,6 +18,8 @@ _SMALL_BYTES = 1 << 18  # Divisors and floors are small; only they need their sm
 class Extent:
     peak: float  # The largest finite magnitude.
     least: float  # The smallest magnitude above zero; infinite where there is none, or the tensor is large.
+    # Only of a tensor whose peak suggests a mask: its distinct finite values, or None if there are many.
+    levels: frozenset[float] | None = None
 
 
 @dataclass(frozen=True)
@@ -43,8 +47,18 @@ def scan_weights(graph: Graph, known: Facts | None = None) -> Facts:
                 if small:
                     least = float(np.abs(values).min(where=np.abs(values) > 0, initial=np.inf))
         if is_float:
-            extents[name] = Extent(peak, least)
+            extents[name] = Extent(peak, least, _levels(graph, tensor) if peak > SENTINEL or peak == 1 else None)
     return Facts(known.weights_hash if known else f"xxh3-128:{digest.hexdigest()}", extents)
+
+
+def _levels(graph: Graph, tensor: TensorProto) -> frozenset[float] | None:
+    found: set[float] = set()
+    for block in graph.weights.blocks(tensor):
+        values = np.unique(block.view(np.float32))
+        found.update(values[np.isfinite(values)][: _MOST_LEVELS + 1].tolist())
+        if len(found) > _MOST_LEVELS:
+            return None
+    return frozenset(found)
 
 
 def finite_peak(values: np.ndarray) -> float:

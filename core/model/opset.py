@@ -22,7 +22,7 @@ def upgraded(graph: Graph, opset: int) -> Graph:
         cause = str(error).strip().rpartition("failed: ")[2]
         raise InputError(
             f"ONNX cannot upgrade this model from opset {current} to {opset}: {cause} "
-            "Export the model at that opset, or leave --opset out."
+            "Export the model at that opset, or keep the model's own."
         ) from None
 
     # The converter drops metadata and rewrites the interface, so only its nodes and constants are taken.

@@ -13,6 +13,8 @@ class Ranges(Record):
     least: dict[str, float]  # The smallest magnitude above zero, where a guard needs it.
     non_finite: dict[str, str]  # "NaN" or "Inf", for the values that hold one.
     shapes: dict[str, tuple[int, ...]]  # On the first sample, in the main graph.
+    # For each input of a Softmax, the lowest of its rows' maxima. A wholly masked row shows as a huge negative one.
+    lowest_row_max: dict[str, float] = {}
 
     def peak(self, name: str) -> float | None:
         return self.peaks.get(name)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -25,12 +25,18 @@ def narrow(values: np.ndarray, data_type: int) -> np.ndarray:
         return values.astype(numpy_type(data_type))
 
 
+def saturate(values: np.ndarray, bound: float) -> np.ndarray:
+    """Infinities stay, since every float type holds them."""
+    return np.where(np.isfinite(values), np.clip(values, -bound, bound), values).astype(values.dtype)
+
+
 @dataclass(eq=False)
 class Source:
     path: Path
     offset: int
     length: int
     data_type: int = TensorProto.UNDEFINED
+    bound: float | None = None  # Larger magnitudes are saturated as they are read.
 
 
 @dataclass(eq=False)
@@ -39,12 +45,24 @@ class Weights:
 
     sources: list[Source] = field(default_factory=list)
     _stamps: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    _saturated: dict[tuple[int, float], int] = field(default_factory=dict)
 
     def add(self, source: Source) -> int:
         if source.path not in self._stamps:
             self._stamps[source.path] = _stamp(source.path)
         self.sources.append(source)
         return len(self.sources) - 1
+
+    def saturate(self, tensor: TensorProto, bound: float) -> None:
+        """Limit an fp32 tensor's magnitudes, in place. A reference stays one, so its data still streams."""
+        key = wire.key_of(tensor)
+        if key is None:
+            tensor.raw_data = saturate(numpy_helper.to_array(tensor), bound).tobytes()
+            tensor.ClearField("float_data")
+            return
+        if (key, bound) not in self._saturated:
+            self._saturated[key, bound] = self.add(replace(self.sources[key], bound=bound))
+        wire.refer(tensor, self._saturated[key, bound])
 
     def size_of(self, tensor: TensorProto) -> int:
         """Bytes of data, in the type that `tensor` declares."""
@@ -61,6 +79,8 @@ class Weights:
             return
         source = self.sources[key]
         for block in self.read(source):
+            if source.bound is not None:
+                block = saturate(block.view(np.float32), source.bound).view(np.uint8)
             same = source.data_type == tensor.data_type
             yield block if same else narrow(block.view(numpy_type(source.data_type)), tensor.data_type).view(np.uint8)
 

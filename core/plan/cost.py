@@ -1,53 +1,155 @@
-"""An estimate of what a plan costs to run, for ranking plans. It is never shown as a latency.
+"""An estimate of what a plan costs to run: the kernels left after fusion, their launches, bytes and arithmetic.
 
-The unit is one byte moved. A node costs its bytes and its arithmetic, and a Cast the bytes that it reads and writes.
+It ranks plans, and is never shown as a latency. The unit of cost is one byte moved.
 """
 
+import functools
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Sequence
+from typing import NamedTuple
 
 from ..model import walk
-from ..model.graph import Graph, Node
-from ..model.shapes import typical_shapes
-from ..targets.op_table import LOOKUPS, PRODUCTS, SHAPE_READERS
-from .flow import FIXED, Wiring, low_ends
+from ..model.graph import CONTROL_FLOW, Graph, Node
+from ..model.shapes import Sizes
+from ..model.types import element_type
+from ..model.weights import numpy_type
+from ..regions.region import Region
+from ..regions.view import View
+from ..targets.op_table import LOOKUPS, PRODUCTS
+from .assignment import Assignment
+from .fusion import fused_nodes, norm_input, swallowed_casts, swallows_casts
+from .wiring import Wiring
 
-# Operations that a GPU of the T4's or the A10's class does while it moves one byte.
-_FP32_OPS, _LOW_OPS = 30, 150
 _CAST_BYTES = 4 + 2
 _STORED_PER_MOVED = 16  # An embedding table is hardly read, but its size in memory and on disk counts for something.
-# Far less than a kernel launch. Where cost cannot tell two plans apart, the one with more products low wins.
-_TIE_BREAK = 1 << 14
-_FREE = {"Constant", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "If", "Loop", "Scan", *SHAPE_READERS}
-Shapes = Mapping[str, tuple[int, ...]]
+_TIE_BREAK = 1 << 14  # Where cost cannot tell two plans apart, the one with more MatMuls and Convs low wins.
+# A small model on small inputs would be all launches. It is taken to be run in batches, so that they are this share.
+_MOST_FOR_LAUNCHES = 0.25
+_NO_KERNEL = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", *CONTROL_FLOW}
+_FILLS = ("Range", "ConstantOfShape", "Expand", "Tile")  # They make a large tensor out of a few numbers.
+
+
+class Work(NamedTuple):
+    kernels: int = 0
+    traffic: float = 0  # The bytes that they read and write.
+    rest: float = 0  # The cost of their arithmetic, and of storing tables.
+
+
+def _total(parts: Iterable[Work]) -> Work:
+    return Work(*map(sum, zip(Work(), *parts)))
+
+
+def _launching(graph: Graph) -> frozenset[int]:
+    """The nodes that would be GPU kernels if nothing were fused."""
+    view, found = graph.derived(View), set()
+    on_host: set[str] = set()  # The runtime does arithmetic on shapes on the CPU.
+    for node in view.nodes:
+        inputs = [name for name in view.inputs(node) if name and name not in view.constant]
+        if node.op in ("Shape", "Size") or (on_host.issuperset(inputs) and node.op not in _FILLS and inputs):
+            on_host.update(node.outputs)
+        elif node.op not in _NO_KERNEL and node.outputs[0] not in view.constant:
+            folds = node.op == "BatchNormalization" and view.previous(node, inputs[0], "Conv")
+            if not folds and not (node.op == "Transpose" and view.next(node, "Transpose")):
+                found.add(node.index)
+    return frozenset(found)
 
 
 class Costs:
-    def __init__(self, wiring: Wiring, measured: Shapes) -> None:
-        graph = wiring.graph
-        self._wiring = wiring
-        self._shapes = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()} | dict(measured)
-        if not measured or any(node.parent for node in graph.nodes):
-            self._shapes = graph.derived(typical_shapes) | self._shapes
-        self.operations: dict[int, float] = {}
-        self.fp32: dict[int, float] = {}
-        self.saving: dict[int, float] = {}  # By going low, Casts aside.
-        for index, lowering in wiring.lowerings.items():
-            node = graph.nodes[index]
-            self._guess_shapes(graph, node)
-            free = node.op in _FREE
-            operations = self.operations[index] = 0 if free else self._operations(node)
-            moved = 0 if free else sum(self._elements(name) for name in node.reads + node.writes if graph.is_fp32(name))
-            if node.op in LOOKUPS or node.op == "Slice":
-                table = self._elements(node.inputs[0]) if node.inputs[0] in graph.constants else 0
-                moved = 2 * self._elements(node.outputs[0]) + table // _STORED_PER_MOVED
-            tie = _TIE_BREAK * (node.op in PRODUCTS)
-            self.fp32[index] = 4 * moved + operations / _FP32_OPS + tie
-            self.saving[index] = 0 if lowering.refusal else self.fp32[index] - 2 * moved - operations / _LOW_OPS
-        self.baseline = sum(self.fp32.values()) or 1.0
+    def __init__(self, wiring: Wiring, regions: Sequence[Region], sizes: Sizes) -> None:
+        graph = self._graph = wiring.graph
+        self._wiring, self._regions, self._view = wiring, regions, graph.derived(View)
+        self._shapes = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()} | dict(sizes)
+        for node in graph.nodes:
+            self._guess_shapes(node)
+        self._launching = graph.derived(_launching)
+        self.operations = {index: self._operations(graph.nodes[index]) for index in self._launching}
+        self._region_of = {index: region for region in regions for index in region.nodes}
+        self._norms_on: dict[str, list[Region]] = {}
+        for region in filter(swallows_casts, regions):
+            self._norms_on.setdefault(region.input, []).append(region)
+        self._plain = sorted(self._launching - self._region_of.keys())
+        self._kernel = functools.cache(self._kernel_work)
+        self.fp32 = self.work(Assignment(wiring, {}))
+        average = (self.fp32.traffic + self.fp32.rest) / (self.fp32.kernels or 1)
+        self.launch = min(wiring.target.launch_bytes, _MOST_FOR_LAUNCHES * average)
 
-    def _guess_shapes(self, graph: Graph, node: Node) -> None:
+    def price(self, work: Work) -> float:
+        return work.kernels * self.launch + work.traffic + work.rest
+
+    def work(self, assignment: Assignment) -> Work:
+        """Of one pass. Each branch and each loop's body counts once."""
+        return self._work(assignment, self._plain, self._regions, assignment.casts)
+
+    def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
+        """What it would add to the price, with fp32's as 1, if each of `nodes` changed sides."""
+        values = {name for index in nodes for name in self._graph.nodes[index].reads + self._graph.nodes[index].writes}
+        regions = {self._region_of[index] for index in nodes if index in self._region_of}
+        regions.update(region for name in values for region in self._norms_on.get(name, ()))
+        regions.update(
+            self._region_of[reader.index]
+            for index in nodes
+            for name in self._graph.nodes[index].outputs
+            for reader in self._graph.readers.get(name, ())
+            if reader.index in self._region_of
+        )
+        plain = [index for index in nodes if index in self._launching and index not in self._region_of]
+        before, after = (self._work(one, plain, regions, values) for one in (assignment, assignment.flipped(nodes)))
+        return (self.price(after) - self.price(before)) / (self.price(self.fp32) or 1)
+
+    def saving(self, index: int) -> float:
+        """Of one node by going low, Casts and fusions aside."""
+        if index not in self._launching:
+            return 0
+        return self.price(self._kernel((index,), False)) - self.price(self._kernel((index,), True))
+
+    def cast(self, name: str) -> Work:
+        """The runtime casts a constant once, as it loads."""
+        return Work() if self._view.name(name) in self._view.constant else Work(1, _CAST_BYTES * self._elements(name))
+
+    def _work(
+        self, assignment: Assignment, plain: Iterable[int], regions: Iterable[Region], values: Iterable[str]
+    ) -> Work:
+        parts = [self._kernel((index,), assignment.is_low(index)) for index in plain]
+        parts += [self.cast(name) for name in values for _ in assignment.cast_to(name)]
+        for region in regions:
+            fused = fused_nodes(assignment, region)
+            apart = (index for index in region.nodes if index not in fused and index in self._launching)
+            parts += [self._kernel((index,), assignment.is_low(index)) for index in apart]
+            if not self._launching.isdisjoint(fused):
+                low = assignment.is_low(region.members[0])
+                parts.append(self._kernel(fused, low))
+                if swallows_casts(region) and (norm_input(assignment, region) != "fp32") != low:
+                    parts.append(Work(0, (2 if low else -2) * self._elements(region.input)))
+            swallowed = (self.cast(name) for name in swallowed_casts(assignment, region) if assignment.cast_to(name))
+            parts += [Work(-cast.kernels, -cast.traffic) for cast in swallowed]
+        return _total(parts)
+
+    def _kernel_work(self, indexes: tuple[int, ...], low: bool) -> Work:
+        """Of these nodes as one kernel, which keeps to itself the values that pass between them."""
+        graph, target = self._graph, self._wiring.target
+        nodes = [graph.nodes[index] for index in indexes if index in self._launching]
+        read = {name for node in nodes for name in self._view.inputs(node) if name}
+        written = {name for node in nodes for name in node.outputs if name}
+        moved, stored = list(read ^ written), 0.0
+        if nodes[0].op in LOOKUPS or nodes[0].op == "Slice":  # It reads no more than it writes.
+            moved = list(written) * 2
+            stored = self._bytes(nodes[0].inputs[0], low) * (nodes[0].inputs[0] in graph.constants) / _STORED_PER_MOVED
+        rate = target.low_operations if low else target.fp32_operations
+        arithmetic = sum(self.operations[node.index] for node in nodes) / rate
+        tie = 0 if low else _TIE_BREAK * sum(node.op in PRODUCTS for node in nodes)
+        return Work(1, sum(self._bytes(name, low) for name in moved), arithmetic + stored + tie)
+
+    def _bytes(self, name: str, low: bool) -> int:
+        code = element_type(self._graph.types.get(name))
+        width = 2 if low and self._graph.is_fp32(name) else numpy_type(code).itemsize if code else 4
+        return width * self._elements(name)
+
+    def _elements(self, name: str) -> int:
+        return math.prod(self._shapes.get(name, ())) if name else 0
+
+    def _guess_shapes(self, node: Node) -> None:
         """Where inference gave up, a result is as large as the largest activation that went in, or as a weight says."""
+        graph = self._graph
         for output in node.outputs:
             if output in self._shapes:
                 continue
@@ -61,9 +163,6 @@ class Costs:
                 shape = shape[:-1] + (weight[:1] if walk.attribute(node.proto, "transB") else weight[-1:])
             self._shapes[output] = shape
 
-    def _elements(self, name: str) -> int:
-        return math.prod(self._shapes.get(name, ())) if name else 0
-
     def _operations(self, node: Node) -> float:
         produced = sum(map(self._elements, node.outputs))
         if node.op not in PRODUCTS or len(node.inputs) < 2:
@@ -74,36 +173,3 @@ class Costs:
         if node.op_type.endswith("Conv"):
             return 2 * produced * math.prod(second[1:])
         return 2 * produced * first[0 if walk.attribute(node.proto, "transA") else -1]
-
-    def total(self, low: Collection[int], io_low: bool) -> float:
-        """With fp32 as 1."""
-        casts = sum(map(self._elements, cast_values(self._wiring, low, io_low))) * _CAST_BYTES
-        return (self.baseline - sum(self.saving[index] for index in low) + casts) / self.baseline
-
-    def change(self, ends: set[int], nodes: Collection[int]) -> float:
-        """What it would add to `total` if each of `nodes` changed sides. `ends` is from `low_ends`."""
-        graph = self._wiring.graph
-        touched = {name for index in nodes for name in graph.nodes[index].reads + graph.nodes[index].writes}
-
-        def casts() -> int:
-            return sum(self._elements(name) for name in touched if _is_cast(self._wiring, name, ends))
-
-        work = sum(self.saving[index] if index in ends else -self.saving[index] for index in nodes)
-        before = casts()
-        ends.symmetric_difference_update(nodes)
-        after = casts()
-        ends.symmetric_difference_update(nodes)
-        return (work + (after - before) * _CAST_BYTES) / self.baseline
-
-
-def _is_cast(wiring: Wiring, name: str, ends: set[int]) -> bool:
-    takers = wiring.takers.get(name)
-    if not takers or name in wiring.graph.constants:
-        return False
-    return not ends.issuperset(takers) if wiring.writer.get(name, FIXED) in ends else not ends.isdisjoint(takers)
-
-
-def cast_values(wiring: Wiring, low: Collection[int], io_low: bool) -> list[str]:
-    """The activations that some reader wants in the other type than they are written in."""
-    ends = low_ends(low, io_low)
-    return [name for name in wiring.takers if _is_cast(wiring, name, ends)]

@@ -1,24 +1,21 @@
-"""The locked plan: its format, and its replay."""
+"""The locked plan's file formats. docs/plan-format.md describes them, and every later release must read both."""
 
 import json
+from collections.abc import Mapping
 from importlib import metadata
-from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field
 
-from ..errors import InputError
-from ..model.model import Model, StrPath
-from ..targets.lowtype import DType
-from ..targets.op_table import OP_TABLE
-from ..text import decode_json
+from ..model.graph import Graph, Node
+from ..model.ranges import Ranges
+from ..targets.lowtype import DType, Precision
+from ..targets.op_table import Colour
 from ..version import __version__
-from .overrides import Colour, Override
-from .plan import IO, Plan, assemble, make_rules
-from .resolve import Decision, Precision
+from .plan import IO, Plan, RepairMode, assignment_of, rules_of
 
-FORMAT = 1
-MAX_PLAN_BYTES = 1 << 30
+FORMAT = 2
+_SCOPES = "pkg.torch.onnx.name_scopes"  # Where torch's default exporter keeps a node's modules.
 
 
 class OverrideEntry(BaseModel):
@@ -35,12 +32,44 @@ class NodeEntry(BaseModel):
     reason_code: str
 
 
+class RepairEntry(BaseModel):
+    kind: Literal["saturate_mask", "respell_norm"]
+    nodes: tuple[str, ...] = Field(description="The nodes that it changes, or whose values it changes.")
+    reason: str = Field("", description="For people; may be reworded.")
+    constants: tuple[str, ...] = Field((), description="The constants that it changes.")
+    bound: float | None = Field(None, gt=0, allow_inf_nan=False, description="The magnitude that they are limited to.")
+
+
+class Measurement(BaseModel):
+    """One value in fp32, over all samples."""
+
+    peak: float | None = Field(None, description="The largest finite magnitude.")
+    least: float | None = Field(None, description="The smallest magnitude above zero.")
+    lowest_row_max: float | None = Field(None, description="Of a Softmax's input; shows a wholly masked row.")
+    non_finite: Literal["NaN", "Inf"] | None = None
+    shape: tuple[int, ...] | None = Field(None, description="On the first sample.")
+
+
+class Evidence(BaseModel):
+    samples: int
+    values: dict[str, Measurement]
+
+
+class Place(BaseModel):
+    """Where a node stands, for finding it in another export of the model."""
+
+    op: str
+    inputs: list[str] = Field(description="For each: node:ID, constant:NAME[SHAPE], input:NAME, or empty.")
+    parent: str | None = Field(None, description="The node whose subgraph it is in.")
+    scopes: str | None = Field(None, description="Its modules, as the exporter's metadata gives them.")
+
+
 class PlanFile(BaseModel):
-    """A locked Halfwise plan."""
+    """A locked Halfwise plan. Format 1 has none of the keys from `target` on."""
 
     model_config = ConfigDict(title="Halfwise plan")
 
-    format: Literal[1]
+    format: Literal[1, 2]
     dtype: DType
     io: IO
     opset: int | None = Field(None, description="The opset to upgrade to first; null keeps the model's.")
@@ -49,19 +78,70 @@ class PlanFile(BaseModel):
     versions: dict[str, str] = Field({}, description="What made the plan.")
     overrides: list[OverrideEntry]
     nodes: dict[str, NodeEntry] = Field(description="By node id, for each node with something to decide.")
+    target: str = Field("cuda", description="Where the model will run.")
+    repair: RepairMode = Field("auto", description="Whether an edit looks for repairs. Replay makes those listed.")
+    repairs: list[RepairEntry] = []
+    ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
+    op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")
+    evidence: Evidence | None = Field(None, description="What real inputs showed. An edit's guards use it.")
+    structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes` that is no Constant.")
 
 
-def serialise(plan: Plan) -> str:
-    """One line for each override and each node, in graph order, so that two plans diff well."""
+_MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max", "non_finite": "non_finite"}
+_MEASURED["shape"] = "shapes"
 
-    def text(value: Any) -> str:
-        return json.dumps(value, ensure_ascii=False)
 
-    def block(lines: list[str], brackets: str) -> str:
-        return brackets[0] + ",".join(f"\n    {line}" for line in lines) + ("\n  " if lines else "") + brackets[1]
+def ranges_from(evidence: Evidence, fingerprint: str) -> Ranges:
+    columns: dict[str, Any] = {
+        field: {name: found for name, value in evidence.values.items() if (found := getattr(value, key)) is not None}
+        for key, field in _MEASURED.items()
+    }
+    return Ranges(fingerprint=fingerprint, samples=evidence.samples, synthetic=False, **columns)
+
+
+def _measurements(ranges: Ranges) -> dict[str, dict[str, Any]]:
+    found: dict[str, dict[str, Any]] = {}
+    for key, field in _MEASURED.items():
+        for name, value in getattr(ranges, field).items():
+            found.setdefault(name, {})[key] = value
+    return found
+
+
+def _structure(graph: Graph) -> dict[str, dict[str, Any]]:
+    def origin(name: str) -> str:
+        if name in graph.constants:
+            return f"constant:{name}{list(graph.constants[name].dims)}"
+        return f"node:{graph.producer[name].id}" if name in graph.producer else name and f"input:{name}"
+
+    def place(node: Node) -> dict[str, Any]:
+        scopes = next((entry.value for entry in node.proto.metadata_props if entry.key == _SCOPES), None)
+        known = {"parent": node.parent, "scopes": scopes}
+        return {"op": node.op, "inputs": list(map(origin, node.inputs))} | {key: v for key, v in known.items() if v}
+
+    return {node.id: place(node) for node in graph.nodes if node.op != "Constant"}
+
+
+def _text(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False)
+
+
+def _block(items: list[Any] | Mapping[str, Any]) -> str:
+    """One line for each item."""
+    if isinstance(items, Mapping):
+        lines, brackets = [f"{_text(key)}: {_text(value)}" for key, value in items.items()], "{}"
+    else:
+        lines, brackets = list(map(_text, items)), "[]"
+    return brackets[0] + ",".join(f"\n    {line}" for line in lines) + ("\n  " if lines else "") + brackets[1]
+
+
+def serialise(plan: Plan, version: int) -> str:
+    """One line for each override, node and value, in graph order, so that two plans diff well."""
+
+    def entries(items: tuple[Any, ...]) -> str:
+        return _block([{key: value for key, value in vars(item).items() if value} for item in items])
 
     head = {
-        "format": FORMAT,
+        "format": version,
         "dtype": plan.dtype,
         "io": plan.io,
         "opset": plan.opset,
@@ -69,78 +149,26 @@ def serialise(plan: Plan) -> str:
         "weights_hash": plan.model.weights_hash,
         "versions": {"halfwise": __version__, "onnx": metadata.version("onnx")},
     }
-    overrides = [text({key: value for key, value in vars(override).items() if value}) for override in plan.overrides]
-    nodes = [f"{text(node)}: {text(decision._asdict())}" for node, decision in plan.nodes.items()]
-    fields = {key: text(value) for key, value in head.items()}
-    fields |= {"overrides": block(overrides, "[]"), "nodes": block(nodes, "{}")}
+    fields = {key: _text(value) for key, value in head.items()}
+    rules, nodes = rules_of(plan), _block({node: decision._asdict() for node, decision in plan.nodes.items()})
+    if version == 1:
+        fields |= {"overrides": entries(plan.overrides), "nodes": nodes}
+    else:
+        builtin, ranges = rules.target.op_table, plan.ranges
+        changed = sorted(op for op in {*builtin, *rules.table} if builtin.get(op) != rules.table.get(op))
+        evidence = "null"
+        if ranges and not ranges.synthetic:
+            evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
+        places = rules.source.derived(_structure)
+        fields |= {
+            "target": _text(plan.target),
+            "repair": _text(plan.repair),
+            "op_table": _block({op: rules.table.get(op) for op in changed}),
+            "overrides": entries(plan.overrides),
+            "repairs": entries(plan.repairs),
+            "ports": _block({port: assignment_of(plan).type_of(port) for port in rules.wiring.ports}),
+            "nodes": nodes,
+            "evidence": evidence,
+            "structure": _block({node: places[node] for node in plan.nodes if node in places}),
+        }
     return "{\n" + ",\n".join(f'  "{key}": {value}' for key, value in fields.items()) + "\n}\n"
-
-
-def load_plan(model: Model, path: StrPath) -> Plan:
-    """Replay the locked plan in the file at `path`."""
-    file = Path(path).expanduser()
-    try:
-        if file.stat().st_size > MAX_PLAN_BYTES:
-            raise InputError(f"{file} is over 1 GB, too large for a plan. Name the JSON that --save-plan wrote.")
-        return _replay(model, _validated(file.read_bytes(), f"The plan {file}"))
-    except OSError as error:
-        raise InputError(f"Cannot read the plan {file}: {error.strerror}. Check the path.") from None
-
-
-def parse_plan(model: Model, text: str | bytes) -> Plan:
-    """Replay a locked plan: every node gets the precision that it records, and nothing is decided anew."""
-    return _replay(model, _validated(text, "The plan"))
-
-
-def _validated(text: str | bytes, subject: str) -> PlanFile:
-    remedy = "Mend it, or save the plan again with --save-plan."
-    data = decode_json(text, subject, remedy)
-    if not isinstance(data, dict) or "format" not in data:
-        raise InputError(f'{subject} is not a Halfwise plan: it has no "format". Name the JSON that --save-plan wrote.')
-    if isinstance(data["format"], int) and data["format"] > FORMAT:
-        raise InputError(
-            f"{subject} has format {data['format']}, and this Halfwise reads up to format {FORMAT}. Upgrade Halfwise."
-        )
-    try:
-        return PlanFile.model_validate(data)
-    except ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(
-            f"{subject} is wrong at {' → '.join(map(str, first['loc']))}: {first['msg']}. {remedy}"
-        ) from None
-
-
-def _replay(model: Model, file: PlanFile) -> Plan:
-    if file.fingerprint != model.fingerprint:
-        raise InputError(
-            f"The plan was made for another graph than {model.path.name}'s. "
-            "Use it with the model that it was made for, or make a new plan for this one."
-        )
-    rules = make_rules(model, file.dtype, file.opset, None, OP_TABLE)
-    for node, entry in file.nodes.items():
-        if node not in rules.graph.index_of:
-            raise InputError(
-                f"The plan names a node '{node}' that the model does not have. Mend it, or make a new plan."
-            )
-        if entry.precision not in ("fp32", file.dtype):
-            raise InputError(
-                f"The plan's dtype is {file.dtype}, but it gives '{node}' {entry.precision}. "
-                "To change the low type, pass --dtype beside --plan."
-            )
-        lowering = rules.lowerings.get(rules.graph.index_of[node])
-        if entry.precision != "fp32" and (lowering is None or lowering.refusal):
-            cause = lowering.refusal[1] if lowering and lowering.refusal else "It has no fp32 input or output."
-            raise InputError(f"The plan gives '{node}' {entry.precision}, which cannot be: {cause} Set it to fp32.")
-
-    ids = [rules.graph.nodes[index].id for index in rules.lowerings]
-    absent = NodeEntry(colour="never", precision="fp32", reason="The plan does not list it.", reason_code="absent")
-    decisions = {node: Decision(**vars(file.nodes.get(node, absent))) for node in ids}
-    warnings = []
-    if missing := [node for node in ids if node not in file.nodes]:
-        warnings.append(f"The plan leaves out {len(missing):,} of the nodes, '{missing[0]}' first. They stay fp32.")
-    if file.weights_hash != model.weights_hash:
-        warnings.append(
-            "The plan was made for other weights, whose ranges may differ. Check it with `halfwise compare`."
-        )
-    overrides = tuple(Override(**vars(entry)) for entry in file.overrides)
-    return assemble(model, rules, file.io, file.opset, overrides, decisions, warnings, replayed=True)

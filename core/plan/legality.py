@@ -8,11 +8,13 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from ..diagnostics import Diagnostic, Option
 from ..model.graph import CONTROL_FLOW, Graph, Node
 from ..model.schemas import Formal, Schema, find_schema
 from ..model.types import FP32, TYPE_ATTRIBUTES, output_types
-from ..targets.kernels import has_kernel
+from ..targets.kernels import Placement
 from ..targets.lowtype import LowType
+from ..targets.target import Target
 
 # Inputs that the schema would let go low, but that are positions or settings, not data.
 SETTINGS = {"Resize": ("roi", "scales"), "Upsample": ("scales",), "OneHot": ("indices", "depth"), "Dropout": ("ratio",)}
@@ -32,11 +34,14 @@ class Lowering:
     writes: tuple[int, ...] = ()
     type_attribute: str | None = None  # Names the output's type, and must change with it.
     refusal: tuple[str, str] | None = None  # The reason's code and text, where the node cannot go low.
-    has_kernel: bool = True
+    placement: Placement = "gpu"  # Of the low form.
     better_opset: int | None = None  # The first that has the schema and the kernel which this one lacks.
 
 
-def lowerings(graph: Graph, low: LowType) -> dict[int, Lowering]:
+_UNCHANGED = Lowering()
+
+
+def lowerings(graph: Graph, target: Target, low: LowType) -> dict[int, Lowering]:
     """For each node that has something to decide."""
     found: dict[int, Lowering] = {}
     alike: dict[tuple[object, ...], Lowering] = {}
@@ -52,27 +57,30 @@ def lowerings(graph: Graph, low: LowType) -> dict[int, Lowering]:
             reason = f"The type of '{unknown}' is unknown, so the node stays as it is."
             found[node.index] = Lowering(refusal=("unknown_type", reason))
         else:
-            key = node.op, len(node.inputs), reads, writes
+            key = node.op, len(node.inputs), reads, writes, target.declines(node.proto)
             if key not in alike:
-                alike[key] = _with_advice(graph, node, low)
+                alike[key] = _with_advice(graph, target, node, low)
             found[node.index] = alike[key]
     return found
 
 
-def _with_advice(graph: Graph, node: Node, low: LowType) -> Lowering:
+def _with_advice(graph: Graph, target: Target, node: Node, low: LowType) -> Lowering:
     opset = graph.opsets.get(node.domain, 1)
-    lowering = _lower(graph, node, low, opset)
-    if node.domain or not (lowering.refusal or not lowering.has_kernel):
+    lowering = _lower(graph, target, node, low, opset)
+    if node.domain or not (lowering.refusal or lowering.placement != "gpu"):
         return lowering
     for later in range(opset + 1, onnx.defs.onnx_opset_version() + 1):
-        better = _lower(graph, node, low, later)
-        if not better.refusal and better.has_kernel:
-            refusal = lowering.refusal and (lowering.refusal[0], f"{lowering.refusal[1][:-1]}; --opset {later} does.")
-            return replace(lowering, better_opset=later, refusal=refusal)
+        better = _lower(graph, target, node, low, later)
+        if not better.refusal and better.placement == "gpu":
+            if lowering.refusal:
+                code, text = lowering.refusal
+                advised = Diagnostic(code, "{text};", "{opset} does.", text=text[:-1], opset=Option("opset", later))
+                lowering = replace(lowering, refusal=(code, advised))
+            return replace(lowering, better_opset=later)
     return lowering
 
 
-def _lower(graph: Graph, node: Node, low: LowType, opset: int) -> Lowering:
+def _lower(graph: Graph, target: Target, node: Node, low: LowType, opset: int) -> Lowering:
     def refused(reason: str) -> Lowering:
         return Lowering(refusal=("schema", reason))
 
@@ -90,7 +98,9 @@ def _lower(graph: Graph, node: Node, low: LowType, opset: int) -> Lowering:
     reads = [at for at, name in enumerate(node.reads) if graph.is_fp32(name)]
     writes = [at for at, name in enumerate(node.writes) if graph.is_fp32(name)]
     if node.op in CONTROL_FLOW and (reads or writes):
-        return Lowering(tuple(reads), tuple(writes)) if low.spelt in schema.output(0).allowed else no_form
+        lowering = Lowering(tuple(reads), tuple(writes))
+        lowering = replace(lowering, placement=placement(graph, target, node, opset, lowering, low.spelt))
+        return lowering if low.spelt in schema.output(0).allowed else no_form
     spellings = [graph.types[name] for name in node.reads + node.writes if name]
     if any(spelt != FP32 and FP32 in spelt for spelt in spellings):
         return refused("A sequence or an optional cannot be cast, so what goes in and out of it stays fp32.")
@@ -115,9 +125,19 @@ def _lower(graph: Graph, node: Node, low: LowType, opset: int) -> Lowering:
         writes += [at for at in free if results[at] == low.spelt]
     if not reads and not writes:
         return no_form
-    constraints = bound | {schema.output(at).constraint for at in writes}
-    kernel = has_kernel(node, schema, constraints, low)
-    return Lowering(tuple(reads), tuple(sorted(writes)), attribute, has_kernel=kernel)
+    lowering = Lowering(tuple(reads), tuple(sorted(writes)), attribute)
+    return replace(lowering, placement=placement(graph, target, node, opset, lowering, low.spelt))
+
+
+def placement(
+    graph: Graph, target: Target, node: Node, opset: int, lowering: Lowering = _UNCHANGED, spelt: str = FP32
+) -> Placement:
+    """Where the node would run at `opset`, with the values that `lowering` names in the type `spelt`."""
+    schema = find_schema(node.domain, node.op_type, opset)
+    inputs = [spelt if at in lowering.reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
+    outputs = [spelt if at in lowering.writes else graph.types.get(name) for at, name in enumerate(node.outputs)]
+    declined = target.declines(node.proto) is not None
+    return target.kernels.placement(node.op, schema, inputs, outputs, declined) if schema else "nowhere"
 
 
 def _type_attribute(node: Node, schema: Schema) -> str | None:

@@ -1,12 +1,11 @@
 """A plan in a few figures, none of which needs a run."""
 
 from ..model import walk
+from ..model.annotations import annotations
 from ..model.graph import Graph
 from ..model.save import total_size
 from ..record import Record
-from .cost import cast_values
-from .flow import FIXED, low_ends
-from .plan import Plan, low_nodes, rules_of
+from .plan import Plan, assignment_of, rules_of
 
 
 class Summary(Record):
@@ -15,38 +14,48 @@ class Summary(Record):
     heavy: int
     nodes_low: int
     nodes: int  # Those with something to decide.
-    casts: int  # That the conversion adds.
+    casts: int  # That the conversion adds to the file. The runtime fuses some away.
     size_bytes: int  # Of the export, estimated.
     source_bytes: int
-    cost: float  # Estimated from arithmetic and bytes moved, Casts included; fp32 is 1.
+    cost: float  # Estimated from kernels, bytes moved and arithmetic; an all-fp32 export is 1.
+    # Estimates for one pass on the target after its fusions, on inputs of `input_shapes`. None in older saved runs.
+    kernels: int | None = None
+    fp32_kernels: int | None = None
+    traffic_bytes: int | None = None  # That the kernels read and write.
+    fp32_traffic_bytes: int | None = None
+    input_shapes: dict[str, tuple[int, ...]] = {}  # Of the first sample, or typical ones.
 
 
 _CAST_NODE_BYTES = 40  # Without its three names.
 
 
 def summarise(plan: Plan) -> Summary:
-    rules, low, io_low = rules_of(plan), low_nodes(plan), plan.io == "low"
-    graph, costs = rules.graph, rules.costs
+    rules, assignment = rules_of(plan), assignment_of(plan)
+    graph, low, operations = rules.graph, assignment.low_nodes, rules.costs.operations
     heavy = [index for index in rules.lowerings if graph.nodes[index].heavy]
-    casts = cast_values(rules.wiring, low, io_low)
-    size = graph.derived(_fp32_size) + sum(_CAST_NODE_BYTES + 3 * len(name) for name in casts)
-    ends = low_ends(low, io_low)
-    for name, half in graph.derived(_half_sizes).items():
-        takers = rules.wiring.takers.get(name) or [FIXED]
-        if name in graph.inputs:
-            size -= half * io_low
-        elif not ends.isdisjoint(takers):
-            size += -half if ends.issuperset(takers) else half
+    annotated = rules.source.derived(_annotation_sizes)
+    size = rules.source.derived(_bare_size) + sum(annotated.values())
+    for name, types in assignment.casts.items():
+        size += len(types) * (_CAST_NODE_BYTES + 3 * len(name) + annotated.get(name, 0))
+    for name, half in rules.source.derived(_half_sizes).items():
+        stored = (assignment.written(name),) if name in graph.inputs else assignment.taken(name) or ("fp32",)
+        size += sum(2 * half if precision == "fp32" else half for precision in stored) - 2 * half
+    work, floats = rules.work(assignment), [operations[index] for index in operations if index in rules.lowerings]
     return Summary(
-        compute_low=sum(costs.operations[index] for index in low) / (sum(costs.operations.values()) or 1),
+        compute_low=sum(operations.get(index, 0) for index in low) / (sum(floats) or 1),
         heavy_low=len(low.intersection(heavy)),
         heavy=len(heavy),
         nodes_low=len(low),
         nodes=len(plan.nodes),
-        casts=len(casts),
+        casts=sum(map(len, assignment.casts.values())),
         size_bytes=size,
         source_bytes=plan.model.size_bytes,
-        cost=costs.total(low, io_low),
+        cost=rules.cost(assignment),
+        kernels=work.kernels,
+        fp32_kernels=rules.source_work.kernels,
+        traffic_bytes=round(work.traffic),
+        fp32_traffic_bytes=round(rules.source_work.traffic),
+        input_shapes={port.name: rules.sizes[port.name] for port in plan.model.inputs if port.name in rules.sizes},
     )
 
 
@@ -55,6 +64,18 @@ def _half_sizes(graph: Graph) -> dict[str, int]:
     return {name: graph.weights.size_of(tensor) // 2 for name, tensor in stored.items() if graph.is_fp32(name)}
 
 
-def _fp32_size(graph: Graph) -> int:
-    annotations = sum(value.ByteSize() + 2 for inner in walk.graphs(graph.proto.graph) for value in inner.value_info)
-    return total_size(graph.proto, graph.weights) - annotations
+def _annotation_sizes(graph: Graph) -> dict[str, int]:
+    """Of the annotations that the export has. An input or an output has none, but its Cast's other end does."""
+    return {name: value.ByteSize() + 2 for name, value in graph.derived(annotations).items()}
+
+
+def _bare_size(graph: Graph) -> int:
+    """Without annotations, less what `_annotation_sizes` counts for ports."""
+    inner = list(walk.graphs(graph.proto.graph))
+    old = sum(value.ByteSize() + 2 for body in inner for value in body.value_info)
+    ports = {value.name for body in inner for value in (*body.input, *body.output)}
+    return (
+        total_size(graph.proto, graph.weights)
+        - old
+        - sum(graph.derived(_annotation_sizes).get(name, 0) for name in ports)
+    )

@@ -1,23 +1,25 @@
 """Builds, checks and writes the mixed model."""
 
-from collections.abc import Collection
 from pathlib import Path
 
 import onnx
 
+from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
 from ..model import walk
 from ..model.files import atomic, check_target
 from ..model.graph import Graph
 from ..model.model import StrPath, graph_of
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
-from ..model.types import FP32
-from ..plan.plan import Plan, low_nodes, rules_of
-from ..plan.resolve import Rules
+from ..model.types import tensor_type
+from ..plan.assignment import Assignment
+from ..plan.plan import Plan, assignment_of, rules_of
+from ..plan.rules import Rules
 from ..progress import Progress
 from ..record import Record
+from ..targets.lowtype import CODES
+from .barriers import Edge, known_faults, low_edges, with_barriers
 from .check import checkable, checker_problem, load_problem, uses_bf16
-from .fusion import shield_norms
 from .loader import CRASHED
 from .mix import mix
 
@@ -30,21 +32,20 @@ class Export(Record):
     notes: tuple[str, ...] = ()  # Checks that could not be made.
 
 
-def build(rules: Rules, low: Collection[int], io_low: bool) -> Graph:
+def build(rules: Rules, assignment: Assignment) -> Graph:
     """The weightless model that is exported, and that runs on a device. Its types are those of the plan."""
-    graph = Graph(mix(rules, low, io_low), rules.graph.weights)
+    graph = Graph(mix(rules, assignment, shapes=True).proto, rules.graph.weights)
     for index, lowering in rules.lowerings.items():
         before = rules.graph.nodes[index]
         after = graph.nodes[graph.index_of[before.id]]
-        wanted = rules.low.spelt if index in low else FP32
-        names = [after.reads[at] for at in lowering.reads] + [after.writes[at] for at in lowering.writes]
+        wanted = tensor_type(CODES[assignment.type_of(index)])
+        names = [after.reads[at] for at in lowering.reads if at < len(after.reads)]
+        names += [after.writes[at] for at in lowering.writes]
         if before.op != "Constant" and any(graph.types.get(name) != wanted for name in names):
-            raise DeviceError(
-                f"Halfwise could not give '{before.id}' the type that the plan asks for. Keep it in fp32 with "
-                "--never, and please report this model."
-            )
-    shield_norms(graph)
-    return graph
+            cause = "Halfwise could not give '{node}' the type that the plan asks for."
+            remedy = "Keep it in fp32 with {never}, and please report this model."
+            raise DeviceError(Diagnostic("mistyped", cause, remedy, node=before.id, never=Option("never")))
+    return with_barriers(graph, known_faults(graph, rules.target))
 
 
 def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Export:
@@ -53,8 +54,7 @@ def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Expo
     sources = (model.path, *model.data_files)
     check_target(target, sources)
     progress.step(0, "Checking the mixed model")
-    graph = build(rules_of(plan), low_nodes(plan), plan.io == "low")
-    notes = _check(graph, plan)
+    graph, notes = _checked(build(rules_of(plan), assignment_of(plan)), plan)
     proto = _with_old_inputs(graph.proto)
     size = total_size(proto, graph.weights)
 
@@ -75,33 +75,68 @@ def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Expo
     return Export(path=str(target), data_path=str(data) if data else None, size_bytes=written, casts=casts, notes=notes)
 
 
-def _check(graph: Graph, plan: Plan) -> tuple[str, ...]:
-    """Refuses a fault that the conversion caused. One that the source has too is noted, unless it is beyond use."""
+def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
+    """The graph to write, and notes. A fault that the conversion caused is fixed or refused.
+
+    One that the source has too is noted, unless it is beyond use.
+    """
     mixed, is_bf16 = checkable(graph), uses_bf16(graph)
     invalid, unloadable = checker_problem(mixed), None if is_bf16 else load_problem(mixed)
     if not invalid and not unloadable:
-        upgraded = rules_of(plan).graph
+        upgraded = rules_of(plan).source
         if is_bf16 and upgraded is not graph_of(plan.model) and (cause := load_problem(checkable(upgraded))):
-            return (f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU.",)
-        return ()
-    if not invalid and unloadable == CRASHED and not load_problem(mixed, cpu_layouts=False):
-        return (
-            "onnxruntime's layout optimiser for CPUs crashes on this model, which is valid. To run it on a CPU, "
-            "set graph_optimization_level to ORT_ENABLE_EXTENDED.",
-        )
+            note = f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU."
+            return graph, (note,)
+        return graph, ()
     source = checkable(graph_of(plan.model))
     was_invalid, was_unloadable = checker_problem(source), load_problem(source)
     if was_invalid and was_unloadable:
         raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Mend it, or export it again.")
-    remedy = "Nothing was written. Keep the nodes in question in fp32 with --never"
-    remedy += ", or choose a lower --opset." if plan.opset else "."
     if invalid and not was_invalid:
-        raise DeviceError(f"The mixed model fails the ONNX checker: {invalid}. {remedy}")
+        raise _refusal("The mixed model fails the ONNX checker", invalid, plan)
     if unloadable and not was_unloadable:
-        raise DeviceError(f"onnxruntime cannot load the mixed model: {unloadable}. {remedy}")
+        if fixed := _loadable(graph):
+            return fixed, ()
+        if unloadable == CRASHED and not load_problem(mixed, cpu_layouts=False):
+            return graph, (
+                "onnxruntime's layout optimiser for CPUs crashes on this model, which is valid. To run it on a CPU, "
+                "set graph_optimization_level to ORT_ENABLE_EXTENDED.",
+            )
+        raise _refusal("onnxruntime cannot load the mixed model", unloadable, plan)
     if invalid:
-        return (f"The ONNX checker cannot vouch for the export, because it refuses the source too: {was_invalid}.",)
-    return (f"The export was not load-tested, because onnxruntime cannot load the source here: {was_unloadable}.",)
+        return graph, (
+            f"The ONNX checker cannot vouch for the export, because it refuses the source too: {was_invalid}.",
+        )
+    return graph, (
+        f"The export was not load-tested, because onnxruntime cannot load the source here: {was_unloadable}.",
+    )
+
+
+def _loadable(graph: Graph) -> Graph | None:
+    """For a fault of the runtime's optimiser that `known_faults` does not foresee: the few barriers that avoid it."""
+
+    def barred(groups: list[list[Edge]]) -> Graph:
+        return with_barriers(graph, {edge for group in groups for edge in group})
+
+    def fewest(kept: list[list[Edge]], groups: list[list[Edge]]) -> list[list[Edge]]:
+        """Of `groups`, which suffice together with `kept`, those that are needed."""
+        if not load_problem(checkable(barred(kept))):
+            return []
+        if len(groups) == 1:
+            return groups
+        first, second = groups[: len(groups) // 2], groups[len(groups) // 2 :]
+        needed = fewest(kept + second, first)
+        return needed + fewest(kept + needed, second)
+
+    groups = low_edges(graph)
+    return None if not groups or load_problem(checkable(barred(groups))) else barred(fewest([], groups))
+
+
+def _refusal(lead: str, cause: str, plan: Plan) -> DeviceError:
+    remedy = "Nothing was written. Keep the nodes in question in fp32 with {never}"
+    remedy += ", or choose a lower {opset}." if plan.opset else "."
+    options = {"never": Option("never"), "opset": Option("opset")}
+    return DeviceError(Diagnostic("unusable_export", "{lead}: {why}.", remedy, lead=lead, why=cause, **options))
 
 
 def _with_old_inputs(model: onnx.ModelProto) -> onnx.ModelProto:

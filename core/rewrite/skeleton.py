@@ -3,23 +3,20 @@
 import onnx
 
 from ..model import walk, wire
-from ..model.shapes import symbolic_shapes
+from ..model.shapes import ProvedShapes, proved_shapes
 from ..model.types import element_type
-from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.plan import Plan, assignment_of, rules_of
 from .export import build
 
 
 def skeleton(plan: Plan, converted: bool = False, shapes: bool = True) -> onnx.ModelProto:
     """The fp32 graph, or the mixed one: each node named by its id, without large weights.
 
-    Values have types, and with `shapes` also shapes, whose inference takes a while the first time.
+    Values have types, and with `shapes` also shapes.
     """
     rules = rules_of(plan)
-    graph = build(rules, low_nodes(plan), plan.io == "low") if converted else rules.graph
-    known = dict(rules.graph.derived(symbolic_shapes)) if shapes else {}
-    for node in graph.nodes if converted else ():
-        if node.id not in rules.graph.index_of and node.op == "Cast" and node.inputs[0] in known:
-            known[node.outputs[0]] = known[node.inputs[0]]
+    graph = build(rules, assignment_of(plan)) if converted else rules.source
+    proved = graph.derived(proved_shapes) if shapes else ProvedShapes({}, frozenset(), {})
     model = walk.copy_of(graph.proto)
     for _, tensor in walk.tensors(model.graph):
         if wire.key_of(tensor) is not None:
@@ -30,7 +27,7 @@ def skeleton(plan: Plan, converted: bool = False, shapes: bool = True) -> onnx.M
         walk.replace(
             inner.value_info,
             [
-                onnx.helper.make_tensor_value_info(name, code, known.get(name))
+                onnx.helper.make_tensor_value_info(name, code, proved.for_display(name))
                 for name in written
                 if (code := element_type(graph.types.get(name)))
             ],

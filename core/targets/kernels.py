@@ -1,32 +1,50 @@
-"""Which float types onnxruntime's CUDA kernels take.
-
-The registry cannot be read without a GPU, and every machine must decide alike, so `cuda_kernels.json` ships
-with Halfwise. Its facts are from `docs/OperatorKernels.md` of onnxruntime 1.25.
-"""
+"""Where onnxruntime runs a node, looked up in a copy of its kernel registry as the runtime looks it up."""
 
 import functools
 import json
-from collections.abc import Collection
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
-from ..model.graph import Node
 from ..model.schemas import Schema
-from .lowtype import LowType
+
+Placement = Literal["gpu", "cpu", "nowhere"]
+_NEED_NO_KERNEL = ("Constant", "CastLike")  # The one becomes an initializer, and the other a Cast.
 
 
-@functools.cache
-def _table() -> dict[str, dict[str, list[dict[str, Any]]]]:
-    return json.loads(Path(__file__).with_name("cuda_kernels.json").read_text(encoding="utf-8"))
+class Kernels:
+    """The registry can only be read where the provider loads, so `tools/cuda_kernels.py` copies it to a file."""
 
+    def __init__(self, file: str) -> None:
+        self._path = Path(__file__).with_name(file)
 
-def has_kernel(node: Node, schema: Schema, constraints: Collection[str], low: LowType) -> bool:
-    """Whether CUDA runs the op with `constraints` bound to the low type."""
-    for kernel in _table().get(node.domain or "ai.onnx", {}).get(node.op_type, ()):
-        if kernel["since"] <= schema.since <= (kernel["until"] or schema.since):
-            named = [types for name, types in kernel["types"].items() if name in constraints]
-            if named:
-                return all(low.element in types for types in named)
-            return any(low.element in types for types in kernel["types"].values())
-    # A Constant needs no kernel, and the runtime expands a function into ops that have theirs.
-    return node.op == "Constant" or schema.has_function
+    @functools.cached_property
+    def _tables(self) -> dict[str, Any]:
+        return json.loads(self._path.read_text(encoding="utf-8"))
+
+    def placement(
+        self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
+    ) -> Placement:
+        """For a node whose inputs and outputs have these types. `declined`: its attributes rule the GPU out."""
+        bound: dict[str, str] = {}
+        for formal_at, types in ((schema.input, inputs), (schema.output, outputs)):
+            for at, spelt in enumerate(types):
+                if spelt and spelt.startswith("tensor("):
+                    for key in (formal_at(at).constraint, formal_at(at).name):
+                        bound.setdefault(key, spelt[7:-1])
+        if op in _NEED_NO_KERNEL or (not declined and self._matches("gpu", op, schema.since, bound)):
+            return "gpu"
+        # The runtime widens fp16 for a CPU kernel that lacks it. It does not do that for bf16.
+        widened = {key: "float" if element == "float16" else element for key, element in bound.items()}
+        if any(self._matches("cpu", op, schema.since, types) for types in (bound, widened)):
+            return "cpu"
+        # Failing both, it expands a function into simpler ops, of which many have no bf16 kernel either.
+        return "gpu" if schema.has_function and "bfloat16" not in bound.values() else "nowhere"
+
+    def _matches(self, device: str, op: str, version: int, bound: dict[str, str]) -> bool:
+        """A kernel with no last version serves only its first: a later version of the op may mean something else."""
+        return any(
+            first <= version <= (last or first)
+            and all(bound[name] in allowed.split() for name, allowed in types.items() if name in bound)
+            for first, last, types in self._tables[device].get(op, ())
+        )

@@ -1,5 +1,6 @@
 """The two low types and their limits."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,6 +11,7 @@ from onnx import TensorProto
 from ..errors import InputError
 
 DType = Literal["fp16", "bf16"]
+Precision = Literal["fp32", "fp16", "bf16"]
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,10 @@ class LowType:
         """Below this a subnormal value has lost three bits or more, and soon is zero."""
         return self.smallest / 8
 
+    def step(self, value: float) -> float:
+        """The distance between neighbouring values of this magnitude."""
+        return 2.0 ** math.frexp(value)[1] / self.whole
+
 
 def _describe(name: DType, code: int, scalar: type) -> LowType:
     info = ml_dtypes.finfo(scalar)
@@ -40,6 +46,7 @@ LOW_TYPES = {
     "fp16": _describe("fp16", TensorProto.FLOAT16, np.float16),
     "bf16": _describe("bf16", TensorProto.BFLOAT16, ml_dtypes.bfloat16),
 }
+CODES = {"fp32": TensorProto.FLOAT} | {name: low.code for name, low in LOW_TYPES.items()}
 
 
 def low_type(name: str) -> LowType:

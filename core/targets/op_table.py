@@ -52,6 +52,7 @@ POOLS = _ops(
     """MaxPool AveragePool GlobalMaxPool GlobalAveragePool MaxUnpool ReduceMax ReduceMin Resize Upsample Col2Im
     Scatter ScatterElements ScatterND"""
 )
+RANDOM = _ops("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial")
 RANKINGS = _ops("ArgMax ArgMin TopK")
 COMPARISONS = RANKINGS | _ops("Equal Greater GreaterOrEqual Less LessOrEqual IsInf IsNaN NonZero")
 _STEEP = _ops(
@@ -65,6 +66,10 @@ _REDUCTIONS = _ops(
 # `never` only for want of data. The search may lower them once their ranges are known; a sum grows with its input's
 # length, which the samples may not cover, so of the reductions only the mean.
 SAFE_WITH_DATA = _STEEP | {"ReduceMean"}
+# `never` ops that compute in fp32 inside and do not magnify. Between low nodes, fp32 would only add two Casts.
+TAME = _ops("ReduceMean ReduceSum Softplus Mish LogSoftmax")
+# Followers that need their input's last digits, so a Cast is never moved in front of them to save another.
+DELICATE = COMPARISONS | _ops("Sin Cos Floor Ceil Round Sign")
 
 GROUPS: tuple[tuple[Colour, str, frozenset[str]], ...] = (
     ("always", "is compute-bound and accumulates in fp32, so it gains the most", PRODUCTS),
@@ -83,11 +88,7 @@ GROUPS: tuple[tuple[Colour, str, frozenset[str]], ...] = (
             BlackmanWindow MelWeightMatrix"""
         ),
     ),
-    (
-        "never",
-        "would draw other numbers in another type",
-        _ops("RandomNormal RandomNormalLike RandomUniform RandomUniformLike Bernoulli Multinomial"),
-    ),
+    ("never", "would draw other numbers in another type", RANDOM),
     (
         "never",
         "belongs to a quantisation that was calibrated in fp32",

@@ -18,6 +18,7 @@ from ..model.ranges import Ranges
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes, rules_of
 from ..progress import Progress
+from ..text import scientific
 from .depth import node_errors, trace_mixed
 from .faults import Finding, first_non_finite, range_faults
 from .groups import at_most, make_groups
@@ -66,7 +67,9 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
     progress.step(0.95, "Following the error through the graph")
     by_node = node_errors(plan, low, worst, ranges)
     if plan.io == "low":
-        notes.append("With --io low, the inputs and outputs are rounded too, and no node is blamed for that.")
+        notes.append(
+            "The inputs and outputs are in the low type, so they are rounded too, and no node is blamed for that."
+        )
     return Blame(
         comparison=comparison,
         nodes=_suspects(plan, [findings[at] for at in order], [alone[at] for at in order], repaired),
@@ -136,14 +139,14 @@ def _suspects(plan: Plan, findings: list[Finding], alone: list[Errors], repaired
 
     suspects = []
     for at, (finding, errors) in enumerate(zip(findings, alone)):
-        leader, kind, text = rules.graph.nodes[finding.members[0]], finding.kind, finding.explanation
+        leader, kind, text = rules.source.nodes[finding.members[0]], finding.kind, finding.explanation
         company = f", with {len(finding.members) - 1} nodes next to it," if len(finding.members) > 2 else ""
         if kind == "rounding" and any(error.shape_changed for error in errors.values()):
             kind, text = "shape", f"Rounding here{company} changes the shape of an output."
         elif kind == "rounding" and _worst(errors) == math.inf:
             kind, text = "non_finite", f"Rounding here{company} leads to NaN or Inf."
         elif kind == "rounding":
-            text = f"Rounding here{company} gives an error of {_worst(errors):.1e} by itself."
+            text = f"Rounding here{company} gives an error of {scientific(_worst(errors))} by itself."
         suspects.append(
             Suspect(
                 id=leader.id,

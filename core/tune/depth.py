@@ -14,36 +14,42 @@ from ..rewrite.mix import mix
 from .results import NodeError
 
 
-def trace_mixed(plan: Plan, low: Collection[int], samples: Iterable[Sample], sketches: Collection[str] = ()) -> Trace:
-    """Empty if the mixed model does not run to its end."""
+def trace_mixed(
+    plan: Plan, low: Collection[int], samples: Iterable[Sample], sketches: Collection[str] = (), *, widen: bool = False
+) -> Trace:
+    """Empty if the mixed model does not run to its end. With `widen`, it has the same repairs but is all fp32."""
     rules, graph = rules_of(plan), probed_graph(plan.model, plan.opset)
-    if graph is not rules.graph:
+    repairs = rules.repairs_for(low)
+    if graph is not rules.source:
         ids = {rules.graph.nodes[index].id for index in low}
         rules = rules_of(plan.edit(opset=graph.opsets[""], overrides=()))
         low = {index for index, item in rules.lowerings.items() if graph.nodes[index].id in ids and not item.refusal}
+    assignment = rules.assign(() if widen else low, plan.io == "low" and not widen)
     try:
-        return trace(graph, mix(rules, low, plan.io == "low" and bool(low)), samples, sketches)
+        return trace(graph, mix(rules, assignment, repairs=repairs).proto, samples, sketches)
     except RunFailed:
         return Trace()
 
 
 def node_errors(plan: Plan, low: Collection[int], sample: Sample, ranges: Ranges) -> dict[str, NodeError]:
-    graph = rules_of(plan).graph
+    graph, harmless = rules_of(plan).source, rules_of(plan).holds.may_overflow
     watched = {
         node.id: name
         for node in graph.nodes
         if node.parent is None and node.op != "Constant" and (name := next(filter(graph.is_fp32, node.outputs), ""))
     }
-    ours, theirs = (trace_mixed(plan, nodes, [sample], set(watched.values())) for nodes in ((), low))
+    ours, theirs = (trace_mixed(plan, low, [sample], set(watched.values()), widen=wide) for wide in (True, False))
     errors: dict[str, float] = {}
     found = {}
     for node_id, name in watched.items():
-        if name in ours.sketches and name in theirs.sketches:
+        node = graph.nodes[graph.index_of[node_id]]
+        inherited = max((errors.get(source, 0.0) for source in node.inputs), default=0.0)
+        if name in harmless and name in theirs.non_finite:
+            errors[name] = inherited
+        elif name in ours.sketches and name in theirs.sketches:
             broken = name in theirs.non_finite and name not in ours.non_finite
             same_shape = ours.shapes[name] == theirs.shapes[name]
             error = _relative(ours.sketches[name], theirs.sketches[name]) if same_shape and not broken else math.inf
-            node = graph.nodes[graph.index_of[node_id]]
-            inherited = max((errors.get(source, 0.0) for source in node.inputs), default=0.0)
             errors.update(dict.fromkeys(node.outputs, error))
             local = math.sqrt(error**2 - inherited**2) if error > inherited else 0.0
             found[node_id] = NodeError(error=error, local_error=local, peak=ranges.peak(name))

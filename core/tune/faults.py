@@ -7,7 +7,9 @@ from typing import Literal
 from ..measure.ranges import Trace
 from ..model.ranges import Ranges
 from ..plan.guards.constants import DIVISORS, against_limit, unfit
-from ..plan.resolve import Rules
+from ..plan.rules import Rules
+from ..plan.wiring import End
+from ..repairs import repaired_ranges
 from ..targets.lowtype import figure
 from ..targets.op_table import PRODUCTS
 
@@ -27,9 +29,12 @@ def range_faults(rules: Rules, ranges: Ranges, low: Collection[int]) -> list[Fin
     A finding is the node that first stores the value in the low type, with the low nodes that then carry it.
     """
     graph, findings = rules.graph, []
-    finding_of: dict[int, Finding] = {}
+    ranges = repaired_ranges(rules.source, ranges, rules.repairs)
+    finding_of: dict[End, Finding] = {}
 
     def peak(name: str) -> float:
+        if name in rules.holds.may_overflow:
+            return 1
         extent = rules.facts.extents.get(name) if name in graph.constants else None
         return extent.peak if extent else ranges.peak(name) or 0
 
@@ -56,6 +61,7 @@ def first_non_finite(rules: Rules, ranges: Ranges, mixed: Trace, low: Collection
     """For a NaN or an Inf that rounding makes out of values in range, such as a division by a difference."""
     graph = rules.graph
     new = {name for name, kind in mixed.non_finite.items() if ranges.non_finite.get(name) not in (kind, "NaN")}
+    new -= rules.holds.may_overflow
     for node in graph.nodes:
         if node.reads != node.inputs or new.isdisjoint(node.outputs):
             continue
@@ -64,8 +70,7 @@ def first_non_finite(rules: Rules, ranges: Ranges, mixed: Trace, low: Collection
             if index in low:
                 members.append(index)
             if index == node.index or index not in low or graph.nodes[index].op not in PRODUCTS:
-                writers = (writer for _, writer in rules.wiring.feeds.get(index, ()))
-                queue += [writer for writer in dict.fromkeys(writers) if writer >= 0 and writer not in queue]
+                queue += [writer for writer in dict.fromkeys(rules.wiring.writers(index)) if writer not in queue]
         if not members:
             return None
         output = next(name for name in node.outputs if name in new)

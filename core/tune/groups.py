@@ -2,7 +2,7 @@
 
 from collections.abc import Collection
 
-from ..plan.flow import Wiring
+from ..plan.wiring import End, Wiring
 from ..targets.op_table import MOVES, PRODUCTS
 
 _FEWEST_LIGHT = 16
@@ -11,9 +11,9 @@ _FEWEST_LIGHT = 16
 def make_groups(wiring: Wiring, nodes: Collection[int]) -> list[list[int]]:
     """Each product leads a group, and the light nodes after it join. The leader comes first; Constants are in none."""
     graph, groups = wiring.graph, []
-    group_of: dict[int, list[int]] = {}
+    group_of: dict[End, list[int]] = {}
     for index in sorted(set(nodes) - set(wiring.constants)):
-        writers = [writer for _, writer in wiring.feeds[index] if writer in group_of]
+        writers = [writer for writer in wiring.writers(index) if writer in group_of]
         if graph.nodes[index].op in PRODUCTS or not writers:
             groups.append(group_of.setdefault(index, []))
         else:

@@ -6,6 +6,7 @@ from ..measure.bounds import Bounds
 from ..measure.results import Comparison
 from ..plan.plan import Plan
 from ..plan.summary import summarise
+from ..text import scientific
 from .holdout import Holdout
 from .results import FrontierPoint, Stop
 from .search import Search, Trial
@@ -17,18 +18,18 @@ _FRONTIER = 12  # About this many points are kept.
 def as_plan(search: Search, choice: Choice) -> Plan:
     # Later entries are parts of earlier ones, and say more.
     alone = {index: (error, len(group)) for group, error in search.sensitivity.errors.items() for index in group}
-    space, ends = search.space, search.space.ends(choice)
+    space, assignment = search.space, search.space.assignment(choice)
 
     def why(index: int) -> str:
         if index in choice:
             return f"The search lowered it: that saves work or Casts, and its range fits {space.base.dtype}"
-        if space.costs.change(ends, [index]) >= 0 and not space.rules.graph.nodes[index].heavy:
+        if space.costs.change(assignment, [index]) >= 0 and not space.rules.graph.nodes[index].heavy:
             return "The search kept it in fp32: lowering it would cost more in Casts than it saves"
         if index not in alone:
             return "The search kept it in fp32: that was the cheapest plan that it saw pass"
         error, size = alone[index]
         subject = "low by itself it" if size == 1 else f"low by itself its group of {size} nodes"
-        harm = "breaks an output" if math.isinf(error) else f"gives an error of {error:.1e}"
+        harm = "breaks an output" if math.isinf(error) else f"gives an error of {scientific(error)}"
         return f"The search kept it in fp32: {subject} {harm}"
 
     return space.plan(choice, why)
@@ -81,12 +82,12 @@ def verdict(
             if output.shape_changed
             else "is not finite"
             if math.isinf(output.error)
-            else f"has an error of {output.error:.2e}"
+            else f"has an error of {scientific(output.error, 2)}"
         )
         forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
-        causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced) + ["--io low"] * (
-            plan.io == "low"
-        )
+        causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced) + [
+            "the low inputs and outputs"
+        ] * (plan.io == "low")
         cause = (
             f"What is left in {plan.dtype} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
             if causes
@@ -97,9 +98,7 @@ def verdict(
         text += f" The holdout failed {refused} of the plans that the inputs passed, so it took part in the choice."
     for name, error in self_error.items():
         if (bound := bounds.bound(name)) is not None and error > bound:
-            text += (
-                f" fp32 differs from itself by {error:.1e} on '{name}' between sessions, which is more than the bound."
-            )
+            text += f" fp32 differs from itself by {scientific(error)} on '{name}' between sessions, which is more than the bound."
     if stopped != "finished":
         text += (
             f" The search {'ran out of time' if stopped == 'budget' else 'was stopped'}, so a cheaper plan may exist."

@@ -164,11 +164,11 @@ class Search:
         if self._small:
             moves += [(set(pair), set()) for pair in itertools.combinations(inside, 2)]
             moves += [(back, {other}) for back, _ in moves for other in groups if other not in raised]
-        load, ends = self.load(current.comparison), space.ends(self._universe.difference(*raised))
+        load, assignment = self.load(current.comparison), space.assignment(self._universe.difference(*raised))
         hopeful: list[tuple[float, int, set[Group]]] = []
         for back, out in moves:
             predicted = load + sum(loads[group] for group in back) - sum(loads[group] for group in out)
             if predicted.max() <= (limit * _OPTIMISM**2 if self._predicts else BROKEN / 2):
-                change = space.costs.change(ends, [index for group in back | out for index in group])
+                change = space.costs.change(assignment, [index for group in back | out for index in group])
                 hopeful.append((-change, len(hopeful), raised - back | out))
         return [moved for _, _, moved in sorted(hopeful)]

@@ -34,17 +34,17 @@ class Sensitivity:
     def order(self, groups: Sequence[Group]) -> list[Group]:
         """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""
         space, left, order = self.space, list(groups), []
-        ends = space.ends(frozenset().union(*groups))
-        price = {group: space.costs.change(ends, group) for group in groups}
+        assignment = space.assignment(frozenset().union(*groups))
+        price = {group: space.costs.change(assignment, group) for group in groups}
         loads = np.array([self.loads[group] for group in groups])
         while left:
             gains = loads[:, loads.sum(axis=0).argmax()] / [max(price[group], 1e-9) for group in left]
             group = left.pop(at := int(gains.argmax()))
             loads = np.delete(loads, at, axis=0)
             order.append(group)
-            ends.difference_update(group)
+            assignment = assignment.flipped(group)
             near = space.neighbours(group)
-            price.update((other, space.costs.change(ends, other)) for other in left if not near.isdisjoint(other))
+            price.update((other, space.costs.change(assignment, other)) for other in left if not near.isdisjoint(other))
         return order
 
     def predictions(self, order: Sequence[Group], floor: np.ndarray) -> np.ndarray:

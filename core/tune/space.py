@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Collection
 
-from ..plan.flow import FIXED, low_ends, settle
-from ..plan.overrides import Colour, Override, winners
+from ..plan.assignment import Assignment
+from ..plan.fusion import may_mix, norm_input, swallows_casts
+from ..plan.overrides import Override, winners
 from ..plan.plan import Plan, low_nodes, rules_of
-from ..targets.op_table import OP_TABLE, SAFE_WITH_DATA
+from ..plan.wiring import End
+from ..targets.op_table import SAFE_WITH_DATA, Colour
 
 Choice = frozenset[int]  # The free nodes that go low.
 
@@ -17,55 +19,78 @@ class Space:
         self.base, self.rules, self.io_low = base, rules_of(base), base.io == "low"
         graph, self.costs = self.rules.graph, self.rules.costs
         self._colours = {graph.index_of[node]: decision.colour for node, decision in base.nodes.items()}
-        fixed, low = winners(graph, base.overrides), low_nodes(base)
+        fixed, low = winners(self.rules.source, base.overrides), low_nodes(base)
         trusted = base.ranges is not None and not base.ranges.synthetic
 
         def is_free(index: int) -> bool:
             colour, code, _ = self.rules.defaults[index]
             op = graph.nodes[index].op
-            if index in fixed or code != "op_table" or op == "Constant" or index in self.rules.wiring.widenings:
+            if index in fixed or op == "Constant" or index in self.rules.wiring.widenings:
+                return False
+            if code == "region":  # Never a norm's statistics, nor what an override has taken along.
+                return colour == "follow" and self._colours[index] == colour and (trusted or index in low)
+            if code != "op_table":
                 return False
             return index in low or (
-                trusted and (colour != "never" or (op in SAFE_WITH_DATA and OP_TABLE[op] == colour))
+                trusted and (colour != "never" or (op in SAFE_WITH_DATA and self.rules.target.op_table[op] == colour))
             )
 
         self.free: Choice = frozenset(filter(is_free, self.rules.lowerings))
         self.start: Choice = self.free & low
 
-    def low(self, choice: Choice) -> set[int]:
-        """Every node that is then low: the user's `always`, and what follows."""
+    def assignment(self, choice: Choice) -> Assignment:
+        """With the user's `always`, and what follows."""
         chosen: dict[int, Colour] = {index: "always" if index in choice else "never" for index in self.free}
-        return settle(self.rules.wiring, self._colours | chosen, self.io_low)[0]
+        return self.rules.settler.settle(self._colours | chosen, self.rules.wiring.ports if self.io_low else ())[0]
 
-    def ends(self, choice: Choice) -> set[int]:
-        return low_ends(self.low(choice), self.io_low)
+    def low(self, choice: Choice) -> frozenset[int]:
+        return self.assignment(choice).low_nodes
 
     def cost(self, choice: Choice) -> float:
-        return self.costs.total(self.low(choice), self.io_low)
+        return self.rules.cost(self.assignment(choice))
 
     def without_islands(self, choice: Choice) -> Choice:
-        """Raise each connected run of low nodes, and each single one, whose Casts cost more than it saves."""
-        ends, kept = self.ends(choice), set(choice)
-        for nodes in [*self._islands(choice), *([index] for index in sorted(choice) + sorted(choice, reverse=True))]:
-            if kept.issuperset(nodes) and self.costs.change(ends, nodes) < 0:
+        """Raise each connected run of low nodes, each region and each single node that costs more than it saves."""
+        choice = self._keeping_fusions(choice)
+        assignment, kept = self.assignment(choice), set(choice)
+        units = [self._unit(index) for index in sorted(choice)]
+        for nodes in [*self._islands(choice), *units, *reversed(units)]:
+            if kept.issuperset(nodes) and self.costs.change(assignment, nodes) < 0:
                 kept.difference_update(nodes)
-                ends.difference_update(nodes)
+                assignment = assignment.flipped(nodes)
+        return self._keeping_fusions(frozenset(kept))
+
+    def _unit(self, index: int) -> list[int]:
+        return [other for other in self.rules.settler.following.unit.get(index, [index]) if other in self.free]
+
+    def _keeping_fusions(self, choice: Choice) -> Choice:
+        """Raises more, until each region is in one type, and each norm's scale has the type of its input."""
+        kept = {index for index in choice if choice.issuperset(self._unit(index))}
+        assignment = self.assignment(frozenset(kept))
+        norms = [region for region in self.rules.regions if swallows_casts(region) and not may_mix(assignment, region)]
+        for region in norms + norms[::-1]:
+            reads_low, writer = norm_input(assignment, region) != "fp32", self.rules.wiring.writer.get(region.input)
+            if reads_low != assignment.is_low(region.members[0]):
+                culprit = writer if reads_low else region.members[0]
+                if isinstance(culprit, int) and culprit in kept and not self.rules.graph.nodes[culprit].heavy:
+                    kept.difference_update(self._unit(culprit))
+                    assignment = assignment.flipped(self._unit(culprit))
         return frozenset(kept)
 
-    def neighbours(self, nodes: Collection[int]) -> set[int]:
+    def neighbours(self, nodes: Collection[int]) -> set[End]:
         """The nodes that share a value with one of `nodes`."""
         graph, wiring = self.rules.graph, self.rules.wiring
         names = {name for index in nodes for name in graph.nodes[index].reads + graph.nodes[index].writes}
-        return {other for name in names for other in (wiring.writer.get(name, FIXED), *wiring.takers.get(name, ()))}
+        return {other for name in names for other in wiring.ends(name)}
 
     def _islands(self, choice: Choice) -> list[list[int]]:
-        wiring, left, islands = self.rules.wiring, set(choice), []
+        following, left, islands = self.rules.settler.following, set(choice), []
         for first in sorted(choice):
             if first in left:
                 left.remove(first)
                 island = [first]
                 for index in island:
-                    near = left.intersection([*wiring.readers[index], *(writer for _, writer in wiring.feeds[index])])
+                    near = left.intersection([*following.readers[index], *(end for _, end in following.feeds[index])])
                     left -= near
                     island += sorted(near)
                 islands.append(island)

@@ -3,6 +3,7 @@
 import math
 import time
 
+from ..diagnostics import Diagnostic, Option
 from ..errors import Cancelled, DeviceError, InputError
 from ..measure.backend import Backend
 from ..measure.bench import METRIC, Bench, Candidate, Metric
@@ -51,7 +52,14 @@ def tune(
     bench = Bench(model, inputs, backend.without_tensorrt, metric=metric)
     bounds = bounds_for(bench, max_error)
     if all(bounds.bound(name) is None for name in (*bench.names, *[METRIC] * bool(metric))):
-        raise InputError("The search needs an error bound. Give one, such as --max-error 1e-3.")
+        raise InputError(
+            Diagnostic(
+                "no_bound",
+                "The search needs an error bound.",
+                "Give one, such as {bound}.",
+                bound=Option("max-error", "1e-3"),
+            )
+        )
     ranges = measure_ranges(model, inputs, progress.part(0, 0.04))
     space = Space(plan.edit(overrides=[item for item in plan.overrides if not item.tuned], ranges=ranges))
     self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))

@@ -20,7 +20,7 @@ def numpy_dtype(port: Port) -> np.dtype:
     except TypeError:
         raise InputError(
             f"The input '{port.name}' is of type {port.dtype}, and Halfwise can feed only tensors. "
-            "`halfwise convert` without --inputs works on this model."
+            "It can still be converted, with no inputs given."
         ) from None
 
 

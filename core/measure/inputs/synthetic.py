@@ -5,12 +5,13 @@ from collections.abc import Callable
 
 import numpy as np
 
+from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
 from ...model import walk
 from ...model.graph import Graph
 from ...model.model import Model, Port, graph_of
 from ...model.shapes import typical_length
-from ...plan.op_table import MOVES
+from ...targets.op_table import MOVES
 from .fit import MAX_SAMPLE_BYTES, Sample, check_shape, is_float, numpy_dtype
 from .syntax import parse_ranges, parse_shapes
 
@@ -29,7 +30,8 @@ class Generator:
         for port in sorted(self.ports, key=lambda port: -len(port.shape or ())):
             if port.name not in self.shapes:
                 if port.shape is None:
-                    raise InputError(f"The model does not say what shape '{port.name}' has. Give one with --shapes.")
+                    cause, remedy = "The model does not say what shape '{port}' has.", "Give one with {shapes}."
+                    raise InputError(Diagnostic("no_shape", cause, remedy, port=port.name, shapes=Option("shapes")))
                 guesses = [typical_length(dim, axis, len(port.shape)) for axis, dim in enumerate(port.shape)]
                 self.shapes[port.name] = tuple(
                     lengths.setdefault(dim, guess) if isinstance(dim, str) else guess

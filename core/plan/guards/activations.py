@@ -1,6 +1,7 @@
 """What the fp32 run showed: values out of range, and values in range that lose what matters."""
 
 import math
+import sys
 
 from ...model.facts import Facts
 from ...model.graph import Node
@@ -31,7 +32,7 @@ def guard_activations(holds: Holds, facts: Facts, ranges: Ranges) -> None:
 def _guard_range(holds: Holds, ranges: Ranges) -> None:
     graph, low = holds.graph, holds.low
     for name, peak in ranges.peaks.items():
-        if name in graph.constants or not graph.is_fp32(name):
+        if name in graph.constants or name in holds.may_overflow or not graph.is_fp32(name):
             continue
         if peak * HEADROOM > low.limit:
             margin = "" if peak > low.limit else ", too close for other inputs"
@@ -56,6 +57,7 @@ class _PrecisionGuard:
         self.peaks = ranges.peaks | {
             name: facts.extents[name].peak for name in self.graph.constants.keys() & facts.extents
         }
+        self.rows = ranges.lowest_row_max
         self.scores: set[str] = set()  # Values that come from a product, as a mask does not.
         self.seen: set[str] = set()
 
@@ -73,6 +75,11 @@ class _PrecisionGuard:
             self.hold(node, largest, _PHASE, f"is the phase of '{node.id}'")
         elif node.op in ("Softmax", "LogSoftmax") and self.peak(unmasked := self.unmasked(largest)) > _LOGIT:
             self.hold(node, unmasked, _LOGIT, f"goes into '{node.id}', which needs its differences")
+        elif node.op == "Softmax" and self.is_wholly_masked(node.inputs[0]):
+            text = (
+                f"A row of '{node.inputs[0]}' is wholly masked, and {self.low.name} would lose its scores in the mask."
+            )
+            self.holds.node(node, Hold("lost_precision", text))
         elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
             self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in '{node.id}'")
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
@@ -80,6 +87,11 @@ class _PrecisionGuard:
         elif node.op in NEEDS_SPREAD and (offset := self.offset_input(node)):
             clause = f"is never below {figure(self.least[offset])}, so '{node.id}' needs its small differences"
             self.hold(node, offset, self.peak(offset) / 2, clause)
+
+    def is_wholly_masked(self, name: str) -> bool:
+        """By a finite mask that is added. One that is infinite, or that replaces the scores, leaves none to lose."""
+        writer = self.graph.producer.get(name)
+        return -sys.float_info.max < self.rows.get(name, 0) < -_LOGIT and not (writer and writer.op == "Where")
 
     def offset_input(self, node: Node) -> str | None:
         """An input whose values all lie close together, far from zero. A product must also be seen to cancel."""
@@ -105,7 +117,7 @@ class _PrecisionGuard:
             return producer.op not in PRODUCTS and (producer.op not in _ADDITIVE or self.peak(name) > large)
 
         peak = self.peak(cause)
-        step = figure(2.0 ** int(peak).bit_length() / self.low.whole if peak >= 1 else peak / self.low.whole)
+        step = figure(self.low.step(peak))
         text = f"'{cause}' reaches {figure(peak)}, where {self.low.name} has steps of {step}, and {clause}."
         hold = Hold("lost_precision", text)
         self.holds.node(node, hold)

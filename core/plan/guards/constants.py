@@ -1,7 +1,6 @@
 """Constants that overflow or vanish in the low type, and the values that they make as unfit as themselves.
 
-Nothing is clamped. A mask sentinel stays what it is, in fp32, up to the Softmax that removes it: saturated,
-it would overflow once a score is added to it, and would let scores through in a fully masked row.
+Nothing is clamped here. A mask's sentinel that `repairs/masks.py` has not saturated stays in fp32 up to its Softmax.
 """
 
 import math

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...model.graph import Graph, Node
 from ...targets.lowtype import LowType
 from ...targets.op_table import SHAPE_READERS
+from ...targets.target import Target
 from ..legality import Lowering
 
 
@@ -18,8 +19,10 @@ class Hold(NamedTuple):
 @dataclass
 class Holds:
     graph: Graph
+    target: Target
     low: LowType
     lowerings: dict[int, Lowering]
+    may_overflow: frozenset[str]  # Values inside regions, in which infinity gives the right result.
     nodes: dict[int, Hold] = field(default_factory=dict)
     values: dict[str, Hold] = field(default_factory=dict)  # Those that must not be stored in the low type.
 

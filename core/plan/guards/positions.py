@@ -2,6 +2,7 @@
 
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
+from ...model.shapes import proved_shapes
 from ...model.types import element_type
 from ...model.weights import numpy_type
 from ...targets.lowtype import figure
@@ -112,6 +113,8 @@ def _guard_wide_casts(holds: Holds, ranges: Ranges | None) -> None:
         if not code or _kind(graph, node.inputs[0]) not in ("i", "u") or numpy_type(code).itemsize == 1:
             continue
         peak = ranges.peak(node.outputs[0]) if ranges else None
+        if fixed := graph.derived(proved_shapes).integers.get(node.inputs[0]):  # Such as the size of a head.
+            peak = max(map(abs, fixed))
         if peak is None or peak * 2 > low.whole:
             size = "has no known range" if peak is None else f"reaches {figure(peak)}"
             text = f"The integer '{node.inputs[0]}' {size}; {low.name} counts exactly only to {low.whole:,}."

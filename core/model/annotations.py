@@ -1,0 +1,32 @@
+"""The `value_info` that an export gets. The runtime fuses more where it knows shapes, and breaks on a wrong one."""
+
+import onnx
+from onnx import ValueInfoProto
+
+from . import walk
+from .graph import Graph
+from .shapes import proved_shapes
+from .types import element_type
+
+
+def _stored(graph: Graph) -> dict[str, ValueInfoProto]:
+    return {value.name: value for inner in walk.graphs(graph.proto.graph) for value in inner.value_info}
+
+
+def of_custom_ops(graph: Graph) -> dict[str, ValueInfoProto]:
+    """What an op with no schema returns, only the source can say. These annotations are kept as they are."""
+    custom = {name for node in graph.nodes if not graph.schema(node) for name in node.outputs}
+    return {name: value for name, value in _stored(graph).items() if name in custom}
+
+
+def annotations(graph: Graph) -> dict[str, ValueInfoProto]:
+    """Each activation's type and proved shape, with the notes and the names of axes that the source gives it."""
+    shapes, stored, found = graph.derived(proved_shapes).shapes, _stored(graph), {}
+    for name in (*graph.inputs, *graph.producer):
+        code = element_type(graph.types.get(name))
+        if code and name in shapes and name not in graph.constants:
+            found[name] = onnx.helper.make_tensor_value_info(name, code, shapes[name])
+            if name in stored and stored[name].doc_string:
+                found[name].doc_string = stored[name].doc_string
+            found[name].metadata_props.extend(stored[name].metadata_props if name in stored else ())
+    return found | of_custom_ops(graph)

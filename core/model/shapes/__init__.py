@@ -1,0 +1,143 @@
+"""Shapes: proved ones for the export's annotations, and typical ones for estimates.
+
+The runtime trusts an annotation: it fuses nodes and shares buffers on its word. So inference here never guesses.
+Two axes get the same symbol only where the graph makes them equal, and anything else gets a symbol of its own.
+"""
+
+import contextlib
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import onnx
+from onnx import GraphProto, ValueInfoProto
+
+from .. import walk
+from ..graph import Graph
+from ..hoist import weights_as_inputs
+from .dims import Dims, Size, Symbols
+from .infer import Inference
+
+Shape = tuple[int | str | None, ...]
+Sizes = Mapping[str, tuple[int, ...]]
+_DATA_DEPENDENT = 64  # Stands in for a length that only a run can tell.
+
+
+def declared_shape(value: ValueInfoProto) -> Shape | None:
+    if not value.type.tensor_type.HasField("shape"):
+        return None
+    return tuple(
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
+        for dim in value.type.tensor_type.shape.dim
+    )
+
+
+def _declared(top: GraphProto) -> dict[str, Shape]:
+    values = (value for inner in walk.graphs(top) for value in (*inner.value_info, *inner.output, *inner.input))
+    return {value.name: shape for value in values if (shape := declared_shape(value)) is not None}
+
+
+def typical_length(dim: int | str | None, axis: int, rank: int) -> int:
+    """Of an input's axis. If it is dynamic: a batch of one, an empty cache, a short text or a usual image."""
+    if isinstance(dim, int):
+        return dim
+    name = (dim or "").lower()
+    if "past" in name and "+" not in name:
+        return 0
+    if "batch" in name or (axis == 0 and rank > 1 and "seq" not in name):
+        return 1
+    return (3 if axis == 1 else 224) if rank == 4 and "seq" not in name else 64
+
+
+@dataclass(frozen=True)
+class ProvedShapes:
+    """The shape of each value whose rank is known. Axes with the same name have the same length in every run."""
+
+    shapes: dict[str, tuple[int | str, ...]]
+    made_up: frozenset[str]  # The names that only tell axes apart, and mean nothing to a reader.
+    integers: dict[str, tuple[int, ...]]  # The contents of the short integer values that are the same in every run.
+
+    def for_display(self, name: str) -> Shape | None:
+        shape = self.shapes.get(name)
+        return shape and tuple(None if dim in self.made_up else dim for dim in shape)
+
+
+def proved_shapes(graph: Graph) -> ProvedShapes:
+    """Input axes that share a name count as equal only if the main graph broadcasts one against the other.
+
+    Exporters are often given one name for axes that differ, such as an encoder's and a decoder's `sequence`.
+    """
+    declared = _declared(graph.proto.graph)
+    taken = {dim for shape in declared.values() for dim in shape if isinstance(dim, str)}
+    equal: dict[str, str] = {}
+    for _ in range(2):  # The first pass finds which input axes meet, and the second uses that from the start.
+        symbols = Symbols(taken, equal)
+        inputs = {
+            name: tuple(dim if isinstance(dim, int) and dim > 0 else symbols.input_axis(dim) for dim in declared[name])
+            for name in graph.inputs
+            if name in declared
+        }
+        inference = Inference(graph, symbols, inputs)
+        found = inference.run()
+        if not (equal := symbols.met):
+            break
+    names = _source_names(found, declared, symbols)
+    shapes = {
+        name: tuple(dim if isinstance(dim, int) else names.get(dim, dim.text) for dim in dims)
+        for name, dims in found.items()
+    }
+    sizes = {dim for dims in found.values() for dim in dims if isinstance(dim, Size) and dim not in names}
+    return ProvedShapes(
+        shapes, frozenset(size.text for size in sizes if symbols.is_made_up(size)), inference.integers()
+    )
+
+
+def _source_names(found: Mapping[str, Dims], declared: Mapping[str, Shape], symbols: Symbols) -> dict[Size, str]:
+    """The source's own name for a length, wherever it uses that name for no other length."""
+    meanings: dict[str, set[int | Size]] = defaultdict(set)
+    for name, shape in declared.items():
+        if len(found.get(name, ())) == len(shape):
+            for theirs, ours in zip(shape, found.get(name, ())):
+                if isinstance(theirs, str):
+                    meanings[theirs].add(ours)
+    texts = {dim.text for dims in found.values() for dim in dims if isinstance(dim, Size)}
+    return {
+        size: name
+        for name, (size, *others) in meanings.items()
+        if isinstance(size, Size) and not others and name not in texts and not symbols.is_input_axis(size)
+    }
+
+
+def runtime_shapes(graph: Graph) -> dict[str, tuple[int | str, ...]]:
+    """What the runtime can tell by itself, from the model's own annotations and ONNX's inference."""
+    model = walk.copy_of(graph.proto)
+    weights_as_inputs(model)
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+        model = onnx.shape_inference.infer_shapes(model)
+    found: dict[str, tuple[int | str, ...]] = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()}
+    for name, shape in _declared(model.graph).items():
+        # ONNX makes up names for axes that it cannot tell. The runtime does not, so no two of those are equal.
+        vague = [dim is None or str(dim).startswith("unk__") for dim in shape]
+        found[name] = tuple(f"{name}:{at}" if vague[at] else dim or 0 for at, dim in enumerate(shape))
+    return found
+
+
+def typical_sizes(graph: Graph, given: tuple[tuple[str, tuple[int, ...]], ...] = ()) -> Sizes:
+    """Every value's shape for inputs of the `given` shapes, and of typical ones otherwise. For estimates only."""
+    lengths: dict[str, int] = {}
+    inputs: dict[str, Dims] = {}
+    for value in graph.proto.graph.input:
+        if (shape := declared_shape(value)) is not None:
+            guesses = [typical_length(dim, axis, len(shape)) for axis, dim in enumerate(shape)]
+            inputs[value.name] = tuple(
+                lengths.setdefault(dim, guess) if isinstance(dim, str) else guess for dim, guess in zip(shape, guesses)
+            )
+    found = Inference(graph, Symbols(), inputs | dict(given)).run()
+
+    def typical(dims: Dims) -> tuple[int, ...]:
+        guessed = [axis for axis, dim in enumerate(dims) if axis and not isinstance(dim, int)][-2:]
+        return tuple(
+            dim if isinstance(dim, int) else _DATA_DEPENDENT if axis in guessed else 1 for axis, dim in enumerate(dims)
+        )
+
+    return {name: typical(dims) for name, dims in found.items()}

@@ -1,0 +1,70 @@
+"""Each node's colour before overrides: by legality, then guards, then its region, then the op table."""
+
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from ..regions.region import Region
+from ..targets.op_table import PRODUCTS, Colour, table_reason
+from .guards.holds import Holds
+
+
+class Verdict(NamedTuple):
+    colour: Colour
+    code: str
+    reason: str  # A follower's gets a clause added, once it is known which way it went.
+
+
+def default_verdicts(holds: Holds, table: Mapping[str, Colour], regions: Sequence[Region]) -> dict[int, Verdict]:
+    verdicts = {index: _of_node(holds, table, index) for index in holds.lowerings}
+    for region in regions:
+        if verdicts.keys() >= set(region.own):
+            verdicts |= _of_region(holds, table, region, verdicts)
+    return verdicts
+
+
+def _of_node(holds: Holds, table: Mapping[str, Colour], index: int) -> Verdict:
+    op = holds.graph.nodes[index].op
+    if found := holds.lowerings[index].refusal or holds.nodes.get(index):
+        return Verdict("never", *found)
+    if op not in table:
+        return Verdict("never", "unlisted_op", f"{op} is not in the op table.")
+    return Verdict(table[op], "op_table", f"{table_reason(op, table[op])}.")
+
+
+def _of_region(
+    holds: Holds, table: Mapping[str, Colour], region: Region, verdicts: Mapping[int, Verdict]
+) -> dict[int, Verdict]:
+    graph, target, low = holds.graph, holds.target, holds.low.name
+
+    def is_builtin(index: int) -> bool:
+        """Whether nothing but the target's own op table has spoken for the node."""
+        op = graph.nodes[index].op
+        return verdicts[index].code == "op_table" and table[op] == target.op_table.get(op)
+
+    fused = f", as they are inside the one kernel that {target.label} makes of it" if region.kernel else ""
+    reason = f"It computes the statistics of a {region.kind}. Squares overflow easily, so they stay fp32{fused}."
+    found = {index: Verdict("never", "region", reason) for index in region.statistics if is_builtin(index)}
+    if len(region.members) < 2 and not region.statistics:
+        return found
+    open_members = list(filter(is_builtin, region.members))
+    spoken = [index for index in region.members if index not in open_members]
+    held = next((index for index in spoken if verdicts[index].colour == "never"), None)
+    if held is not None:
+        lead = f"Its {region.kind} is decided as one, and '{graph.nodes[held].id}' stays fp32:"
+        verdict = Verdict("never", verdicts[held].code, f"{lead} {verdicts[held].reason}")
+    elif _is_better_in_fp32(holds, region):
+        verdict = Verdict(
+            "never", "region", f"{target.label} fuses this {region.kind} into one kernel in fp32, but not in {low}."
+        )
+    else:
+        verdict = Verdict("follow", "region", f"It is decided as one with its {region.kind}.")
+    return found | dict.fromkeys(open_members, verdict)
+
+
+def _is_better_in_fp32(holds: Holds, region: Region) -> bool:
+    """Whether one fp32 kernel between two Casts beats the region's nodes as low kernels of their own."""
+    target = holds.target
+    if not region.kernel or holds.low.name in target.fusions[region.kernel] or len(region.members) <= 3:
+        return False
+    writer = holds.graph.producer.get(region.input)
+    return region.kernel not in target.no_cast_before or not (writer and writer.op in PRODUCTS)

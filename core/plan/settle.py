@@ -1,0 +1,133 @@
+"""From colours to precisions, second step: moving the Casts to where they cost the least.
+
+The follow rule lets one fp32 value, such as a rotary table, pull all that comes after it into fp32. So followers
+then change sides wherever that makes the Casts cheaper, counting their launches, their bytes and the fusions that
+they would stop. Where it is no cheaper, the follow rule stands.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from itertools import pairwise
+
+from ..regions.region import Region
+from ..targets.op_table import Colour
+from .assignment import Assignment
+from .cost import Costs
+from .follow import Following
+from .fusion import may_mix, norm_input, swallows_casts
+from .mincut import Net, cheapest_move
+from .rounding import Rounding
+from .wiring import End, Wiring
+
+
+class Settler:
+    def __init__(self, wiring: Wiring, regions: Sequence[Region], costs: Costs, rounding: Rounding) -> None:
+        self.wiring, self.costs, self.rounding = wiring, costs, rounding
+        self.following = Following(wiring, regions)
+        fp32 = Assignment(wiring, {})
+        norms = [region for region in regions if swallows_casts(region)]
+        self._strict_norms = [region for region in norms if not may_mix(fp32, region)]
+        edges = {name: wiring.ends(name) for name in wiring.takers if name not in wiring.graph.constants}
+        for region in norms:  # Their Casts vanish, so what counts is the scale's type beside the input's.
+            if not region.apart and region.input in edges:
+                others = [end for end in edges[region.input] if end not in region.statistics]
+                edges[region.input] = others + list(region.members[: region in self._strict_norms])
+            edges.pop(region.normalised, None)
+        # Even a Cast that is free at run time is worth a byte, so that the file holds no more than it needs.
+        self._nets = [(int(costs.price(costs.cast(name))) + 1, ends) for name, ends in edges.items()]
+        self._nets += [bond for region in regions for bond in self._bonds(region)]
+        self._nets_of: dict[End, list[int]] = {}
+        for number, (_, ends) in enumerate(self._nets):
+            for end in ends:
+                self._nets_of.setdefault(end, []).append(number)
+
+    def _bonds(self, region: Region) -> Iterable[tuple[int, list[End]]]:
+        """Pairs that lose a fusion if their types differ, and the price of that."""
+        graph, target = self.wiring.graph, self.wiring.target
+        if region.kernel is None:
+            return
+        first = region.members[0]
+        for pair in (pair for chain in region.neighbours for pair in pairwise((first, *chain))):
+            yield int(self.costs.price(self.costs.cast(graph.nodes[pair[1]].outputs[0]))), list(pair)
+        if region.kernel in target.no_cast_before or (region in self._strict_norms and not region.apart):
+            price = len(region.own) * self.costs.price(self.costs.cast(region.input))
+            yield int(price), [first, self.wiring.writer.get(region.input)]
+
+    def settle(
+        self, colours: Mapping[int, Colour], low_ports: Collection[str], yielding: Collection[int] = ()
+    ) -> tuple[Assignment, dict[int, str]]:
+        """The types, and for each follower a clause that says why. `yielding` are `never` nodes that may go low."""
+        wiring = self.wiring
+        pinned = {constant for index, constant in wiring.constants.items() if colours[index] == "never"}
+        low = self.following.follow(colours, low_ports, pinned)
+        followers = {index for index, colour in colours.items() if colour == "follow" and index not in wiring.constants}
+
+        candidates = {index for index in (followers | set(yielding)) - low if self._may_lower(index, low, pinned)}
+        candidates = self.rounding.near_low_work(candidates, low, self.following)
+        # A yielding node goes low only to save a Cast, and not to make one smaller.
+        penalties = {index: self._input_traffic(index) for index in candidates - followers}
+        low |= self._move(candidates, low, penalties)
+        candidates = {index for index in followers & low if not wiring.is_embedding(wiring.graph.nodes[index])}
+        raised = self._move(candidates, low, {index: int(self.costs.saving(index)) for index in candidates}, up=True)
+        low -= raised
+
+        why = dict.fromkeys(raised, "a Cast before it costs less than the Casts after it")
+        current = Assignment.lowering(wiring, low)
+        for region in self._strict_norms:
+            members = set(region.members)
+            if members <= followers and members <= low and norm_input(current, region) == "fp32":
+                low -= members
+                current = current.flipped(members)
+                why |= dict.fromkeys(members, f"the norm reads '{region.input}' in fp32")
+        for index in wiring.constants:
+            if not (wiring.readers[index] and low.issuperset(wiring.readers[index])):
+                low.discard(index)
+        why |= {index: clause for index in followers if (clause := self._why(index, low, pinned, index in why))}
+        return Assignment.lowering(wiring, low), why
+
+    def _may_lower(self, index: int, low: set[End], pinned: set[str]) -> bool:
+        fresh = [name for name, writer in self.following.feeds[index] if writer not in low]
+        node = self.wiring.graph.nodes[index]
+        return (
+            index not in self.wiring.widenings
+            and pinned.isdisjoint(node.reads)
+            and self.rounding.allows(node, fresh, low)
+        )
+
+    def _input_traffic(self, index: int) -> int:
+        return int(sum(self.costs.cast(name).traffic for name, _ in self.wiring.feeds[index]))
+
+    def _move(self, candidates: set[int], low: set[End], penalties: Mapping[int, int], *, up: bool = False) -> set[int]:
+        """Which of `candidates` change sides. A region's members do so together, and go by their first."""
+        units = self.following.unit
+        lead: dict[End, int] = {
+            index: units.get(index, (index,))[0] for index in candidates if candidates.issuperset(units.get(index, ()))
+        }
+        nets = []
+        for number in sorted({number for index in lead for number in self._nets_of.get(index, ())}):
+            price, ends = self._nets[number]
+            sides = {(end in low) != up for end in ends if end not in lead}
+            nets.append(Net(price, frozenset(lead[end] for end in ends if end in lead), True in sides, False in sides))
+        summed: dict[int, int] = {}
+        for index, penalty in penalties.items():
+            if index in lead:
+                summed[lead[index]] = summed.get(lead[index], 0) + penalty
+        moved = cheapest_move(nets, summed)
+        return {index for index in candidates if lead.get(index) in moved}
+
+    def _why(self, index: int, low: set[End], pinned: set[str], has_reason: bool) -> str | None:
+        following, name = self.following, self.wiring.low.name
+        feeds, readers = following.feeds[index], following.readers[index]
+        if index not in low:
+            if has_reason:
+                return None
+            unit = (index, *following.unit.get(index, ()))
+            return next(
+                filter(None, (following.objection(other, low, pinned) for other in unit)), "its region is in fp32"
+            )
+        if fresh := [value for value, writer in feeds if writer not in low]:
+            if readers and low.issuperset(readers) and len(fresh) == len(feeds) == 1:
+                return f"all its readers take {name}"
+            return f"a Cast of '{fresh[0]}' costs less than staying in fp32 would"
+        if index in self.wiring.sources:
+            return f"its readers take {name}"
+        return f"its inputs arrive in {name}" if feeds else f"its table is stored in {name}"

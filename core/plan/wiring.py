@@ -1,0 +1,59 @@
+"""The fp32 edges of a graph: who writes each value and who takes it."""
+
+from ..model import wire
+from ..model.graph import Graph, Node
+from ..targets.lowtype import LowType
+from ..targets.op_table import LOOKUPS, SHAPE_READERS
+from ..targets.target import Target
+from .legality import Lowering, lowerings
+
+# One end of an edge: a node's index, the name of the model's input or output, or None for one that is always fp32.
+End = int | str | None
+_OTHER_FLOATS = ("tensor(float16)", "tensor(bfloat16)", "tensor(double)")
+
+
+class Wiring:
+    def __init__(self, graph: Graph, target: Target, low: LowType) -> None:
+        self.graph, self.target, self.low = graph, target, low
+        self.lowerings: dict[int, Lowering] = lowerings(graph, target, low)
+        self.ports = tuple(filter(graph.is_fp32, graph.inputs | graph.outputs))
+        self.writer: dict[str, End] = {name: name for name in graph.inputs if graph.is_fp32(name)}
+        self.takers: dict[str, list[End]] = {name: [name] for name in graph.outputs if graph.is_fp32(name)}
+        for index, lowering in self.lowerings.items():
+            node = graph.nodes[index]
+            self.writer.update((node.writes[at], index) for at in lowering.writes)
+            for at, name in enumerate(node.reads):
+                if graph.is_fp32(name):
+                    self.takers.setdefault(name, []).append(index if at in lowering.reads else None)
+        self.feeds: dict[int, list[tuple[str, End]]] = {}  # A node's float activations, each with its writer.
+        self.readers: dict[int, list[End]] = {}
+        self.constants: dict[int, str] = {}
+        for index, lowering in self.lowerings.items():
+            node = graph.nodes[index]
+            if node.op == "Constant":
+                self.constants[index] = node.outputs[0]
+            names = dict.fromkeys(node.reads[at] for at in lowering.reads)
+            self.feeds[index] = [(name, self.writer.get(name)) for name in names if name not in graph.constants]
+            self.readers[index] = [taker for at in lowering.writes for taker in self.takers.get(node.writes[at], ())]
+        self.sources: set[int] = set()  # Fed by nothing but constants and other sources.
+        self.widenings: set[int] = set()  # The model's own Casts up to fp32, which its author put there on purpose.
+        for index, feeds in self.feeds.items():
+            node = graph.nodes[index]
+            if node.op in ("Cast", "CastLike") and graph.types.get(node.inputs[0]) in _OTHER_FLOATS:
+                self.widenings.add(index)
+            elif self.readers[index] and not self.is_embedding(node) and node.reads == node.inputs:
+                blind = node.inputs[SHAPE_READERS[node.op]] if node.op in SHAPE_READERS else None
+                if all(writer in self.sources or (name == blind and node.op != "CastLike") for name, writer in feeds):
+                    self.sources.add(index)
+
+    def is_embedding(self, node: Node) -> bool:
+        table = self.graph.constants.get(node.inputs[0]) if node.op in LOOKUPS else None
+        return table is not None and wire.key_of(table) is not None
+
+    def ends(self, name: str) -> list[End]:
+        """The writer of a value, then its takers."""
+        return [self.writer.get(name), *self.takers.get(name, ())]
+
+    def writers(self, index: int) -> list[int]:
+        """The nodes that feed this one."""
+        return [writer for _, writer in self.feeds.get(index, ()) if isinstance(writer, int)]

@@ -1,0 +1,168 @@
+"""A graph as the runtime's fusions see it: without the nodes that do nothing, and with duplicates merged."""
+
+import copy
+import math
+from collections import defaultdict
+from collections.abc import Hashable, Iterable
+
+from onnx import TensorProto, numpy_helper
+
+from ..model import walk, wire
+from ..model.graph import Graph, Node
+from ..model.shapes import proved_shapes, runtime_shapes
+from ..targets.op_table import RANDOM
+
+_NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
+_NUMBERS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.INT64, TensorProto.INT32)
+_SHARED_ELEMENTS = 8  # The runtime merges equal constants up to this size.
+
+
+class View:
+    """Each value goes by the name of the first that equals it."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self._bare = graph, False
+        self.nodes: list[Node] = []  # Those that are left, Constants aside.
+        self.constant: set[str] = set(graph.constants)  # Also what the runtime computes from constants as it loads.
+        self._same: dict[str, str] = {}
+        self._twins: dict[int, list[int]] = defaultdict(list)
+        self._readers: dict[str, list[Node]] = defaultdict(list)
+        first: dict[Hashable, str] = {}
+        for name, tensor in graph.constants.items():
+            if (
+                wire.key_of(tensor) is None
+                and math.prod(tensor.dims) <= _SHARED_ELEMENTS
+                and tensor.data_type in _NUMBERS
+            ):
+                contents = tensor.data_type, tuple(tensor.dims), numpy_helper.to_array(tensor).tobytes()
+                self._same[name] = first.setdefault(contents, name)
+        originals: dict[Hashable, Node] = {}
+        for node in graph.nodes:
+            if node.op == "Constant":
+                continue
+            if source := self._passes_on(node):
+                self._same[node.outputs[0]] = source
+            elif (original := originals.setdefault(self._signature(node), node)) is not node:
+                self._same.update(zip(node.outputs, original.outputs))
+                self._twins[original.index].append(node.index)
+            else:
+                self._keep(node)
+        self._returned = {self.name(name) for name in graph.outputs}
+
+    def _keep(self, node: Node) -> None:
+        self.nodes.append(node)
+        names = dict.fromkeys(self.name(name) for name in node.reads if name)
+        for name in names:
+            self._readers[name].append(node)
+        if names and self.constant.issuperset(names) and node.op not in RANDOM and node.op != "DequantizeLinear":
+            self.constant.update(node.outputs)
+
+    def _passes_on(self, node: Node) -> str | None:
+        """The input that `node` returns unchanged, if that is all it does."""
+        inputs, types = self.inputs(node), self.graph.types
+        if node.op in ("Cast", "CastLike"):
+            return inputs[0] if types.get(inputs[0]) == types.get(node.outputs[0]) else None
+        if node.op == "Identity" or (node.op == "Dropout" and not any((*node.inputs[2:], *node.outputs[1:]))):
+            return inputs[0]
+        if node.op in _NEUTRAL:
+            for at in (1, 0) if node.op in ("Add", "Mul") else (1,):
+                if self.scalar(inputs[at]) == _NEUTRAL[node.op] and not self.graph.constants[inputs[at]].dims:
+                    return inputs[1 - at]
+        return None
+
+    def _signature(self, node: Node) -> Hashable:
+        if node.op in RANDOM or node.reads != node.inputs or node.writes != node.outputs or not node.inputs:
+            return node.index
+        if not self.graph.outputs.keys().isdisjoint(node.outputs) or not self.graph.schema(node):
+            return node.index
+        attributes = tuple(sorted(held.SerializeToString() for held in node.proto.attribute))
+        return node.parent, node.op, self.inputs(node), attributes, tuple(map(bool, node.outputs))
+
+    def name(self, value: str) -> str:
+        return self._same.get(value, value)
+
+    def inputs(self, node: Node) -> tuple[str, ...]:
+        return tuple(self._same.get(name, name) for name in node.inputs)
+
+    def scalar(self, name: str) -> float | None:
+        """The value of a constant with one element."""
+        tensor = self.graph.constants.get(name)
+        if tensor is None or math.prod(tensor.dims) != 1 or tensor.data_type not in _NUMBERS:
+            return None
+        return float(numpy_helper.to_array(tensor).item())
+
+    def shape(self, name: str) -> tuple[int | str, ...] | None:
+        return (self.graph.derived(runtime_shapes) if self._bare else self.graph.derived(proved_shapes).shapes).get(
+            name
+        )
+
+    def bare(self) -> "View":
+        """With only the shapes that the runtime knows of the model as it is, without an export's annotations."""
+        view = copy.copy(self)
+        view._bare = True
+        return view
+
+    def writer(self, name: str, *ops: str) -> Node | None:
+        """The node that writes `name`, if it is one of `ops`."""
+        node = self.graph.producer.get(name)
+        return node if node and node.op in ops else None
+
+    def readers(self, name: str) -> list[Node]:
+        return self._readers.get(name, [])
+
+    def is_private(self, name: str, nodes: Iterable[Node]) -> bool:
+        """Whether nothing but `nodes` needs the value."""
+        return name not in self._returned and set(self.readers(name)) <= set(nodes)
+
+    def next(self, node: Node | None, *ops: str) -> Node | None:
+        """The one node that needs the result of `node`, if it is one of `ops` and in the same graph."""
+        readers = self.readers(node.outputs[0]) if node else []
+        if node is None or len(readers) != 1 or node.outputs[0] in self._returned:
+            return None
+        return readers[0] if readers[0].op in ops and readers[0].parent == node.parent else None
+
+    def previous(self, node: Node, name: str, *ops: str) -> Node | None:
+        """The writer of `name`, if it is one of `ops` and nothing but `node` needs its result."""
+        writer = self.writer(name, *ops)
+        return writer if self.next(writer, node.op) is node else None
+
+    def other(self, node: Node, name: str) -> str:
+        """Of a node's two inputs, the one that is not `name`."""
+        first, second = self.inputs(node)[:2]
+        return second if first == name else first
+
+    def with_scalar(self, node: Node | None) -> tuple[str, float] | None:
+        """Of an Add, a Mul or a Div by a constant number: the other input, and the number."""
+        inputs = self.inputs(node) if node else ()
+        for at in (1, 0)[: len(inputs) - bool(node and node.op == "Div")]:
+            if (number := self.scalar(inputs[at])) is not None:
+                return inputs[1 - at], number
+        return None
+
+    def bias_before(self, name: str, readers: Iterable[Node]) -> Node | None:
+        """The Add of a vector that writes `name` for `readers` alone."""
+        add = self.writer(name, "Add")
+        vectors = [given for given in self.inputs(add) if len(self.shape(given) or ()) == 1] if add else []
+        return add if len(vectors) == 1 and self.is_private(name, readers) else None
+
+    def indexes(self, *nodes: Node | None) -> tuple[int, ...]:
+        """Of `nodes`, of their duplicates, and of the nodes between them that do nothing."""
+        found = {index for node in nodes if node for index in (node.index, *self._twins.get(node.index, ()))}
+        written = {name for node in nodes if node for name in node.outputs}
+        names = [name for index in found for name in self.graph.nodes[index].inputs]
+        for name in names:
+            writer = self.graph.producer.get(name)
+            if writer and self.name(name) in written and writer.index not in found:
+                found.add(writer.index)
+                names += writer.inputs
+        return tuple(sorted(found))
+
+
+def is_close(number: float | None, wanted: float) -> bool:
+    return number is not None and math.isclose(number, wanted, rel_tol=5e-3)
+
+
+def reduces_last_axis(view: View, node: Node) -> bool:
+    """Whether a ReduceMean works on the last axis alone."""
+    axes = walk.attribute(node.proto, "axes") or [view.scalar(name) for name in view.inputs(node)[1:]]
+    return axes == [-1] or (len(axes) == 1 and axes == [len(view.shape(node.inputs[0]) or ()) - 1])

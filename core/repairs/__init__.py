@@ -1,0 +1,43 @@
+"""Repairs: edits that keep what a model means, and let more of it run fast in a low type.
+
+A repair adds and removes no node, so node indexes and value names hold across it.
+"""
+
+from dataclasses import replace
+
+from ..model import walk
+from ..model.facts import Facts
+from ..model.graph import Graph
+from ..model.ranges import Ranges
+from . import masks, spelling
+from .repair import Repair
+
+_EDITS = {"saturate_mask": masks.apply, "respell_norm": spelling.apply}
+
+
+def repaired(graph: Graph, repairs: tuple[Repair, ...]) -> Graph:
+    """A new graph. Raises `RepairError` for a repair that does not fit it."""
+    if not repairs:
+        return graph
+    model = walk.copy_of(graph.proto)
+    for kind, apply in _EDITS.items():
+        apply(model, graph, [repair for repair in repairs if repair.kind == kind])
+    return Graph(model, graph.weights)
+
+
+def repaired_facts(facts: Facts, repairs: tuple[Repair, ...]) -> Facts:
+    """What a scan of the repaired graph's constants would give."""
+    extents = dict(facts.extents)
+    for repair in repairs:
+        for name in repair.constants if repair.kind == "saturate_mask" else ():
+            old, bound = extents[name], repair.bound or extents[name].peak
+            extents[name] = replace(old, peak=min(old.peak, bound), least=min(old.least, bound))
+    return replace(facts, extents=extents)
+
+
+def repaired_ranges(graph: Graph, ranges: Ranges, repairs: tuple[Repair, ...]) -> Ranges:
+    """What a run of the repaired graph would show, as far as guards care."""
+    for repair in repairs:
+        if repair.kind == "saturate_mask":
+            ranges = masks.ranges_after(graph, ranges, repair)
+    return ranges

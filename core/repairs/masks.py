@@ -1,0 +1,250 @@
+"""Saturates the sentinel of an attention mask, such as -3.4e38, to a value that the low type holds.
+
+Softmax gives a masked score exactly 0 either way, so this is exact for any row with one score left. It is done only
+where every use of the sentinel ends in a Softmax, and the bound leaves room for masks that are added together.
+
+A wholly masked row stays finite but may differ: fp32 loses its scores in the sentinel and attends evenly, while a
+smaller sentinel lets them through. So where real inputs hold such a row, the mask is left as it is.
+"""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import onnx
+
+from ..model import walk
+from ..model.facts import SENTINEL, Facts
+from ..model.graph import Graph, Node
+from ..model.ranges import Ranges
+from ..model.weights import narrow
+from ..targets.lowtype import LowType, figure
+from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
+from .repair import Repair, RepairError
+from .spans import Span, Spans, joined, product, total
+
+_SHARE = 30000 / 65504  # Of the low type's range, for all the masks on one score. The rest is for the score.
+_MARGIN = 100  # exp(-100) is nothing beside 1.
+_LEAST_FACTOR = 1 / 32  # A sentinel that is scaled down further may no longer mask.
+_COMPARES = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+# Fused attention, and the position of the mask that it adds to its scores.
+_ATTENTION_BIAS = {"Attention": 3, "com.microsoft.Attention": 5, "com.microsoft.MultiHeadAttention": 5}
+
+
+def masked_input(graph: Graph, node: Node) -> tuple[str, int] | None:
+    """The fp32 value through which `node` may take a mask, and the axis along which its rows lie."""
+    at = 0 if node.op == "Softmax" else _ATTENTION_BIAS.get(node.op, len(node.inputs))
+    if at >= len(node.inputs) or not graph.is_fp32(node.inputs[at]):
+        return None
+    return node.inputs[at], walk.attribute(node.proto, "axis", -1)
+
+
+def from_products(graph: Graph) -> frozenset[str]:
+    """The values whose contents depend on a learned layer or table. A mask's own do not."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        table = node.op in LOOKUPS and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
+        if table or node.op in PRODUCTS or (not found.isdisjoint(node.reads) and any(map(graph.is_fp32, node.outputs))):
+            found.update(name for name in node.outputs if node.op not in SHAPE_READERS or node.op == "CastLike")
+    return frozenset(found)
+
+
+@dataclass(frozen=True)
+class _Carrier:
+    """A value with sentinels in it."""
+
+    sentinels: frozenset[str]
+    span: Span  # How many sentinels an element may hold, with their sign. Two masks added together give (-2, 0).
+    factor: float = 1.0  # The least that they have been scaled by.
+    beside: frozenset[str] = frozenset()  # Other values that Where or its like has put beside them.
+    added: frozenset[str] = frozenset()  # Other values that have been added to them.
+
+
+@dataclass
+class _Mask:
+    """Sentinels that meet, and so must be saturated together or not at all."""
+
+    sentinels: set[str]
+    nodes: list[Node] = field(default_factory=list)
+    ends: list[tuple[Node, str, _Carrier]] = field(default_factory=list)
+    depth: float = 1  # The most sentinels that are summed in one element.
+    escapes: bool = False  # Its size matters to something else than a Softmax.
+
+
+class _Tracer:
+    """Follows every large constant forwards, in one pass over the graph."""
+
+    def __init__(self, graph: Graph, facts: Facts, ranges: Ranges | None) -> None:
+        self.graph, self.ranges, self.spans = graph, ranges, Spans(graph, facts)
+        self.carriers: dict[str, _Carrier] = {}
+        self.masks: dict[str, _Mask] = {}
+        for name, extent in facts.extents.items():
+            source = graph.producer.get(name)
+            stored = name in graph.constants or (source is not None and source.op == "ConstantOfShape")
+            two_valued = extent.levels and all(abs(level) in (0, extent.peak) for level in extent.levels)
+            if stored and extent.peak > SENTINEL and extent.levels and two_valued:
+                signs = [level / extent.peak for level in extent.levels]
+                self.carriers[name] = _Carrier(frozenset([name]), (min(signs), max(signs)))
+                self.masks[name] = _Mask({name}, [source] if source and source.op != "Constant" else [])
+        for node in graph.nodes if self.carriers else ():
+            self._visit(node)
+        returned = {value.name for inner in walk.graphs(graph.proto.graph) for value in inner.output}
+        for name in returned & self.carriers.keys():
+            self._mask_of([self.carriers[name]]).escapes = True
+
+    def _mask_of(self, carriers: Iterable[_Carrier]) -> _Mask:
+        first, *others = {
+            id(mask): mask for one in carriers for mask in map(self.masks.__getitem__, one.sentinels)
+        }.values()
+        for other in others:
+            first.sentinels |= other.sentinels
+            first.nodes, first.ends = first.nodes + other.nodes, first.ends + other.ends
+            first.depth, first.escapes = max(first.depth, other.depth), first.escapes or other.escapes
+            self.masks.update(dict.fromkeys(other.sentinels, first))
+        return first
+
+    def _visit(self, node: Node) -> None:
+        names = [name for at, name in enumerate(node.inputs) if at != SHAPE_READERS.get(node.op) and name]
+        carried = [self.carriers[name] for name in names if name in self.carriers]
+        if not carried:
+            return
+        mask, end = self._mask_of(carried), masked_input(self.graph, node)
+        mask.nodes.append(node)
+        if end and [end[0]] == [name for name in names if name in self.carriers]:
+            mask.ends.append((node, end[0], carried[0]))
+        elif result := self._carry(node, list(filter(self.graph.is_fp32, names)), carried):
+            mask.depth = max(mask.depth, *map(abs, result.span))
+            self.carriers.update((name, result) for name in node.outputs if self.graph.is_fp32(name))
+        elif not self._only_asks_where(node, names, carried):
+            mask.escapes = True
+
+    def _carry(self, node: Node, names: list[str], carried: list[_Carrier]) -> _Carrier | None:
+        """What `node` makes of its sentinels, or None if it does more than move, add or select them."""
+        if not self.graph.is_fp32(node.outputs[0]):
+            return None
+        spans = [self.carriers[name].span if name in self.carriers else (0.0, 0.0) for name in names]
+        others = frozenset(name for name in names if name not in self.carriers)
+        merged = _Carrier(
+            frozenset().union(*(one.sentinels for one in carried)),
+            joined(*spans),
+            min(one.factor for one in carried),
+            frozenset().union(*(one.beside for one in carried)),
+            frozenset().union(*(one.added for one in carried)),
+        )
+        if node.op in ("Add", "Sum", "Sub", "Neg"):
+            spans[-1] = product(spans[-1], (-1, -1)) if node.op in ("Sub", "Neg") else spans[-1]
+            return replace(merged, span=total(*spans), added=merged.added | others)
+        if node.op in ("Max", "Min"):
+            pick = max if node.op == "Max" else min
+            lows, highs = zip(*spans)
+            return replace(merged, span=(pick(lows), pick(highs)), beside=merged.beside | others)
+        if node.op in MOVES or (
+            node.op.startswith("Scatter") and walk.attribute(node.proto, "reduction", b"none") == b"none"
+        ):
+            span = joined(merged.span, (0, 0)) if node.op in ("Trilu", "Pad") else merged.span
+            return replace(merged, span=span, beside=merged.beside | others)
+        if node.op in ("Mul", "Div") and len(others) == len(carried) == 1:
+            return self._scaled(node, merged, carried[0].span, next(iter(others)))
+        return None
+
+    def _scaled(self, node: Node, carrier: _Carrier, span: Span, other: str) -> _Carrier | None:
+        """By a constant, or by something that is 0 or 1."""
+        factor = self.spans.of(other)
+        if factor is None or (
+            node.op == "Div" and (other != node.inputs[1] or factor[0] != factor[1] or not factor[0])
+        ):
+            return None
+        factor = (1 / factor[0], 1 / factor[0]) if node.op == "Div" else factor
+        least = abs(factor[0]) if factor[0] == factor[1] else 1.0
+        if self.ranges and other not in self.graph.constants:
+            if self.ranges.peaks.get(other, 0) > max(map(abs, factor)):
+                return None
+            least = self.ranges.least.get(other, least)
+        if carrier.factor * least < _LEAST_FACTOR or max(map(abs, factor)) > 1:
+            return None
+        return replace(carrier, span=product(span, factor), factor=carrier.factor * least)
+
+    def _only_asks_where(self, node: Node, names: list[str], carried: list[_Carrier]) -> bool:
+        """A test for zero, or for the sentinel itself, gives the same answer after saturation."""
+        if node.op == "Cast":
+            return self.graph.types.get(node.outputs[0]) == "tensor(bool)"
+        plain = all(max(map(abs, one.span)) == one.factor == 1 and not one.added for one in carried)
+        zeros = all(name in self.carriers or self.spans.of(name) == (0, 0) for name in names)
+        return node.op in _COMPARES and zeros and (plain or len(carried) == 1)
+
+
+def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tuple[list[Repair], dict[int, str]]:
+    """The repairs, and why each Softmax whose mask the inputs rule out is left alone."""
+    repairs, declined = [], dict[int, str]()
+    for mask in {id(mask): mask for mask in _Tracer(graph, facts, ranges).masks.values()}.values():
+        sizes = {facts.extents[name].peak for name in mask.sentinels}
+        bound = float(narrow(np.array(low.limit * _SHARE / math.ceil(mask.depth)), low.code))
+        masks_scores = all(
+            one.span[0] < 0 == one.span[1] and (one.added or one.beside or node.op != "Softmax")
+            for node, _, one in mask.ends
+        )
+        compares = any(node.op in _COMPARES for node in mask.nodes)
+        if mask.escapes or not mask.ends or not masks_scores or max(sizes) <= bound or (compares and len(sizes) > 1):
+            continue
+        objections = [_objection(graph, facts, ranges, end, bound, sizes) for end in mask.ends] if ranges else []
+        if objection := next(filter(None, objections), None):
+            declined |= {node.index: objection for node, _, _ in mask.ends}
+            continue
+        first = min(mask.sentinels)
+        reason = (
+            f"The mask's sentinel '{first}' is saturated from {figure(max(sizes))} to {figure(bound)}, which {low.name} "
+            "holds. Softmax still gives a masked score 0, and a wholly masked row stays finite."
+        )
+        nodes = tuple(node.id for node in sorted(mask.nodes, key=lambda node: node.index))
+        repairs.append(Repair("saturate_mask", nodes, reason, tuple(sorted(mask.sentinels)), bound))
+    return repairs, declined
+
+
+def _objection(
+    graph: Graph, facts: Facts, ranges: Ranges, end: tuple[Node, str, _Carrier], bound: float, sizes: set[float]
+) -> str | None:
+    """What the inputs show against saturating the mask of one Softmax."""
+    node, name, carrier = end
+
+    def peak(names: Iterable[str]) -> float:
+        return sum(facts.extents[one].peak if one in graph.constants else ranges.peaks.get(one, 0) for one in names)
+
+    if name not in ranges.lowest_row_max:
+        return f"The ranges do not show whether a row of '{name}' is wholly masked." if name in ranges.peaks else None
+    masked, row = min(bound, *sizes) * carrier.factor, ranges.lowest_row_max[name]
+    if row > -masked:
+        if row - (peak(carrier.added) - masked) > _MARGIN and peak(carrier.beside) < masked:
+            return None
+        return f"The scores in '{name}' are so large that a saturated mask would not hide them."
+    # The row is unchanged if its scores are replaced, or are lost in the sentinel even by fp32 arithmetic.
+    added = peak(carrier.added) if node.op == "Softmax" else SENTINEL
+    if len(sizes) == 1 and added < masked / 2**25 and peak(carrier.beside) < masked / 2:
+        return None
+    return f"On these inputs a row of '{name}' is wholly masked, and a saturated mask would change its result."
+
+
+def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
+    bounds = {name: repair.bound or 0.0 for repair in repairs for name in repair.constants}
+    for name, tensor in walk.tensors(model.graph) if bounds else ():
+        if tensor.data_type == tensor.FLOAT and bounds.get(name, 0) > 0:
+            graph.weights.saturate(tensor, bounds.pop(name))
+    if bounds:
+        raise RepairError(f"'{min(bounds)}' is no fp32 constant, or has no bound above 0")
+
+
+def ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:
+    """The bound leaves room for what is added to the sentinels, so it may stand for each value that holds them."""
+    bound = repair.bound or math.inf
+    names = {name for node in repair.nodes for name in graph.nodes[graph.index_of[node]].inputs}
+    written = {name for node in repair.nodes for name in graph.nodes[graph.index_of[node]].outputs}
+    carriers = names & written
+    return ranges.model_copy(
+        update={
+            "peaks": ranges.peaks | {name: min(ranges.peaks[name], bound) for name in carriers & ranges.peaks.keys()},
+            "least": {name: least for name, least in ranges.least.items() if name not in carriers},
+            "lowest_row_max": {
+                name: row for name, row in ranges.lowest_row_max.items() if name not in carriers or row > -SENTINEL
+            },
+        }
+    )

@@ -1,0 +1,71 @@
+"""Bounds on the values that switch a mask on and off, such as `1 - attention_mask`."""
+
+import math
+
+from onnx import numpy_helper
+
+from ..model import wire
+from ..model.facts import Facts
+from ..model.graph import Graph
+from ..targets.op_table import MOVES
+
+Span = tuple[float, float]  # The least and the greatest.
+_LONGEST_PATH = 64
+
+
+def joined(*spans: Span) -> Span:
+    return min(span[0] for span in spans), max(span[1] for span in spans)
+
+
+def total(*spans: Span) -> Span:
+    return sum(span[0] for span in spans), sum(span[1] for span in spans)
+
+
+def product(first: Span, second: Span) -> Span:
+    corners = [a * b for a in first for b in second]
+    return min(corners), max(corners)
+
+
+class Spans:
+    """A model's input is taken to hold 0 and 1, as an attention mask does. Real inputs can refute that."""
+
+    def __init__(self, graph: Graph, facts: Facts) -> None:
+        self.graph, self.facts = graph, facts
+        self._known: dict[str, Span | None] = {}
+
+    def of(self, name: str, depth: int = 0) -> Span | None:
+        """None for a value that is not plain arithmetic on inputs, booleans and constants."""
+        if name not in self._known:
+            self._known[name] = self._compute(name, depth) if depth < _LONGEST_PATH else None
+        return self._known[name]
+
+    def _compute(self, name: str, depth: int) -> Span | None:
+        graph = self.graph
+        if graph.types.get(name) == "tensor(bool)" or name in graph.inputs:
+            return 0, 1
+        if (tensor := graph.constants.get(name)) is not None:
+            if wire.key_of(tensor) is not None:  # A large one, such as a triangle of ones.
+                extent = self.facts.extents.get(name)
+                return joined(*((level, level) for level in extent.levels)) if extent and extent.levels else None
+            values = numpy_helper.to_array(tensor)
+            return (float(values.min()), float(values.max())) if values.dtype.kind in "fiu" and values.size else None
+        node = graph.producer.get(name)
+        if node is None:
+            return None
+        if node.op == "ConstantOfShape":
+            fill = float(numpy_helper.to_array(node.proto.attribute[0].t).item()) if node.proto.attribute else 0.0
+            return fill, fill
+        if node.op in ("Add", "Sub", "Mul", "Concat", "Where", "Max", "Min"):
+            data = node.inputs[node.op == "Where" :]
+        elif node.op == "Neg" or (node.op in MOVES and node.op != "Pad"):
+            data = node.inputs[:1]
+        else:
+            return None
+        spans = [span for given in data if (span := self.of(given, depth + 1)) and math.isfinite(sum(span))]
+        if len(spans) < len(data):
+            return None
+        if node.op in ("Sub", "Neg"):
+            spans[-1] = product(spans[-1], (-1, -1))
+        if node.op in ("Add", "Sub", "Mul"):
+            return product(*spans) if node.op == "Mul" else total(*spans)
+        return joined(*spans, *[(0, 0)] * (node.op == "Trilu"))

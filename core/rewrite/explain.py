@@ -1,0 +1,146 @@
+"""Says what the runtime will make of a node, and why an added Cast is there."""
+
+from collections.abc import Iterator
+
+from ..errors import InputError
+from ..plan.fusion import fused_nodes, obstacle, swallowed_casts
+from ..plan.overrides import Override
+from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
+from ..plan.wiring import End
+from ..record import Record
+from .mix import mix
+
+_LISTED = 3
+
+
+class RegionInfo(Record):
+    """Nodes that stand for one operation, such as a LayerNorm."""
+
+    kind: str
+    nodes: tuple[str, ...]  # With the neighbours that its kernel can take in.
+    fused: tuple[str, ...]  # Those that the target is expected to run as one kernel under this plan.
+    explanation: str
+
+
+class CastInfo(Record):
+    """A Cast that the conversion adds."""
+
+    value: str  # The fp32 model's value that it casts.
+    source: str  # The precisions that it casts from and to.
+    to: str
+    writer: str | None  # The node before it. None for an input of the model.
+    readers: tuple[str, ...]  # The nodes that need it.
+    reason: str
+    free: bool  # The target is expected to fuse it away, or to fold it as it loads.
+    fix: tuple[Override, ...]  # Add these to the plan, and it is gone. Empty where no override would do.
+    remedy: str  # What they do, and at what price.
+
+
+def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
+    """The region that a node belongs to, if any."""
+    rules, assignment = rules_of(plan), assignment_of(plan)
+    if node_id not in rules.graph.index_of:
+        raise InputError(f"The model has no node '{node_id}'. Take an id from `Plan.graph_nodes`.")
+    region = rules.region_of.get(rules.graph.index_of[node_id])
+    if region is None:
+        return None
+    fused, label = fused_nodes(assignment, region), rules.target.label
+    if cause := obstacle(assignment, region):
+        explanation = f"It is not fused: {cause}."
+    elif len(fused) == len(region.nodes):
+        explanation = f"{label} runs its {len(fused)} nodes as one kernel."
+    else:
+        explanation = f"{label} runs {len(fused)} of its {len(region.nodes)} nodes as one kernel."
+    nodes, fused_ids = (tuple(rules.graph.nodes[index].id for index in sorted(some)) for some in (region.nodes, fused))
+    return RegionInfo(kind=region.kind, nodes=nodes, fused=fused_ids, explanation=explanation)
+
+
+def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
+    """For a node of the export or of `skeleton(plan, converted=True)`. None unless it is an added Cast."""
+    rules, assignment = rules_of(plan), assignment_of(plan)
+    added = mix(rules, assignment).casts
+    if cast_id not in added:
+        return None
+    value, to = added[cast_id]
+    writer, source = rules.wiring.writer.get(value), assignment.written(value)
+    takers = [end for end in dict.fromkeys(rules.wiring.takers[value]) if assignment.type_of(end) == to]
+    reason = f"'{value}' comes in {source} from {_named(plan, [writer], 'input')}, "
+    reason += f"and is needed in {to} by {_named(plan, takers, 'output')}."
+    in_fp32 = next((end for end in ([writer] if source == "fp32" else takers) if isinstance(end, int)), None)
+    if in_fp32 is not None:
+        node = rules.graph.nodes[in_fp32].id
+        reason += f" Why '{node}' is fp32: {plan.nodes[node].reason}"
+
+    region = next((region for region in rules.regions if value in swallowed_casts(assignment, region)), None)
+    free = bool(region) or not rules.costs.cast(value).kernels
+    fix: tuple[Override, ...] = ()
+    if free:
+        fate = f"fuses it into the {region.kind}'s kernel" if region else "casts this constant once, as it loads"
+        remedy = f"It costs nothing: {rules.target.label} {fate}."
+    else:
+        remedy = "No override removes it."
+    if found := _removal(plan, value, writer, takers):
+        fix, price = found
+        remedy = f"{remedy} {price}" if free else price
+    if value in rules.wiring.ports and plan.io == "keep":
+        remedy += " Low inputs and outputs would move this Cast out of the model."
+    return CastInfo(
+        value=value,
+        source=source,
+        to=to,
+        writer=rules.graph.producer[value].id if value in rules.graph.producer else None,
+        readers=tuple(rules.graph.nodes[end].id for end in takers if isinstance(end, int)),
+        reason=reason,
+        free=free,
+        fix=fix,
+        remedy=remedy,
+    )
+
+
+def _named(plan: Plan, ends: list[End], port: str) -> str:
+    def name(end: End) -> str:
+        if end is None:
+            return "an op that has no low form for it"
+        return f"'{rules_of(plan).graph.nodes[end].id}'" if isinstance(end, int) else f"the model's {port}"
+
+    more = f" and {len(ends) - _LISTED} more" if len(ends) > _LISTED else ""
+    return ", ".join(map(name, ends[:_LISTED])) + more
+
+
+def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Override, ...]]:
+    """Giving the writer its readers' type, or the reverse."""
+    rules, assignment = rules_of(plan), assignment_of(plan)
+    for moved, staying in (([writer], takers), (takers, [writer])):
+        nodes = [end for end in moved if isinstance(end, int)]
+        if len(nodes) == len(moved):
+            # The side that stays is pinned only if it has to be: a follower may change with the other.
+            ends = [(index, not assignment.is_low(index)) for index in nodes]
+            pinned = [(end, assignment.is_low(end)) for end in staying if isinstance(end, int)]
+            for some in (ends, ends + pinned):
+                yield tuple(Override(f"id:{rules.graph.nodes[i].id}", "always" if low else "never") for i, low in some)
+
+
+def _removal(plan: Plan, value: str, writer: End, takers: list[End]) -> tuple[tuple[Override, ...], str] | None:
+    """Of the overrides that really remove the Cast: the cheapest that defies no guard, or failing that any."""
+    rules = rules_of(plan)
+    options: list[tuple[bool, float, int, tuple[Override, ...], Plan, list[int]]] = []
+    for fix in dict.fromkeys(_edits(plan, writer, takers)):
+        edited = plan.override(*fix)
+        if not assignment_of(edited).cast_to(value):
+            lowered = sorted(low_nodes(edited) - low_nodes(plan))
+            risky = [index for index in lowered if rules.defaults[index].colour == "never"]
+            defied = [index for index in risky if index in rules.holds.nodes]
+            options.append(
+                (bool(defied), rules.cost(assignment_of(edited)), len(options), fix, edited, defied or risky)
+            )
+    if not options:
+        return None
+    *_, fix, edited, risky = min(options)
+    parts = [f"{override.colour} on '{override.selector[3:]}'" for override in fix]
+    text = ", ".join(parts[:_LISTED]) + (f" and {len(parts) - _LISTED} more" if len(parts) > _LISTED else "")
+    before, after = (rules.work(assignment_of(one)) for one in (plan, edited))
+    price = (
+        f"To remove it: {text}. By estimate that gives {after.kernels:,} kernels in place of {before.kernels:,}, "
+        f"and {after.traffic / (before.traffic or 1):.0%} of the memory traffic."
+    )
+    return fix, price + (f" It is a risk: {rules.defaults[risky[0]].reason}" if risky else "")
