@@ -13,8 +13,11 @@ from .graph.cache import outline_of
 from .graph.selection import Selection
 from .state import action
 from .text import count
+from .wording import in_app
 from .work import edits, jobs
 from .work.bench import Bench
+
+_ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
 
 
 @contextmanager
@@ -36,11 +39,12 @@ def _reported(done: str, targets: tuple[str, ...] | None = None) -> Iterator[Ben
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
     # Keeping more in fp32 only shortens the list of warnings, which brings others into view.
     safer = changed and all(after.nodes[key].precision == "fp32" for key in changed)
+    fresh = [warning for warning in fresh if not safer or getattr(warning, "code", "") in _ABOUT_SPEED]
     if before.replayed and not after.replayed:
         words.append("The locked plan was resolved anew from its overrides.")
-    elif fresh and not safer:
+    elif fresh:
         tone = "warn"
-        words.append(fresh[0])
+        words.append(in_app(fresh[0]))
     state.tell(tone, " ".join(words), tuple(moved))
 
 
@@ -125,7 +129,7 @@ def reveal(node_id: str) -> None:
 @action
 def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node") -> None:
     view = state.session().view
-    view.selection, view.focus = chosen, chosen.ids[0] if chosen.ids else None
+    view.selection, view.focus, view.cast = chosen, chosen.ids[0] if chosen.ids else None, None
     if chosen.ids and panel:
         view.panel = panel
     if chosen.ids and scroll:
@@ -134,6 +138,13 @@ def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node"
         reveal(
             next((key for key, at in places if at not in outline.hidden and at not in outline.inside), chosen.ids[0])
         )
+
+
+@action
+def select_cast(cast_id: str) -> None:
+    select(Selection())
+    view = state.session().view
+    view.cast, view.panel = cast_id, "Node"
 
 
 @action

@@ -10,6 +10,7 @@ import streamlit as st
 
 import core
 
+from .wording import in_app
 from .work import opening
 from .work.access import Access
 from .work.activity import Outcome
@@ -67,7 +68,7 @@ def named_bench() -> Bench | None:
     try:
         _apply_once(str(bench.store.folder), bench, named.inputs, named.plan)
     except core.InputError as error:
-        bench.outcome = Outcome("open", "bad", str(error))
+        bench.outcome = Outcome("open", "bad", in_app(error))
     return bench
 
 

@@ -90,9 +90,7 @@ def _notice() -> None:
     if notice is None:
         return
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key=f"notice_{notice.tone}"):
-        st.html(
-            text.tag("div.hw.notice", text.in_app(notice.message), role="alert" if notice.tone == "bad" else "status")
-        )
+        st.html(text.tag("div.hw.notice", notice.message, role="alert" if notice.tone == "bad" else "status"))
         if notice.nodes and session.page in ("graph", "nodes"):
             st.button("Show", key="notice_show", on_click=actions.select, args=[Selection(notice.nodes)], size="small")
         st.button(

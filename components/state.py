@@ -14,6 +14,7 @@ import core
 
 from .graph.outline import Excerpt
 from .graph.selection import Selection
+from .wording import in_app
 from .work.activity import Outcome
 from .work.bench import Bench
 from .work.exports import Download
@@ -37,6 +38,7 @@ class View:
     graph: str = ""  # The graph that the selection and the excerpt refer to.
     selection: Selection = field(default_factory=Selection)
     focus: str | None = None  # The selected node that the inspector shows.
+    cast: str | None = None  # An added Cast that the inspector shows while nothing is selected.
     reveal: tuple[str, str] | None = None  # A node to scroll to, and a token that makes it happen once.
     excerpt: Excerpt | None = None
     colouring: str = "Intent"
@@ -91,7 +93,7 @@ def tell(tone: str, message: str, nodes: tuple[str, ...] = ()) -> None:
 def explain(error: Exception) -> str:
     """One message for the page. The traceback of a defect goes to the server's log."""
     if isinstance(error, core.HalfwiseError):
-        return str(error)
+        return in_app(error)
     if isinstance(error, OSError):
         return (
             f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. "

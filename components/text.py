@@ -5,13 +5,13 @@ Streamlit reads Markdown in labels, captions and alerts, so such text goes throu
 
 import html
 import math
-import re
 from datetime import datetime
 
 import streamlit as st
 
 import core
 
+from .palette import Shade
 from .work.records import now
 
 
@@ -44,6 +44,10 @@ def note(tone: str, *children: object) -> Html:
 
 def quiet(*children: object) -> Html:
     return tag("p.quiet", *children)
+
+
+def chip(label: str, fill: str) -> Html:
+    return tag("span.chip", label, style=f"background:{fill};color:{Shade(label, fill).ink}")
 
 
 def table(head: list[str], rows: list[list[object]]) -> Html:
@@ -105,26 +109,6 @@ def ago(time: datetime) -> str:
         if seconds >= scale:
             return f"{count(int(seconds // scale), unit)} ago"
     return "just now"
-
-
-_REWORDED = {
-    r"with --inputs": "on the Inputs page",
-    r"with --shapes": "on the Inputs page",
-    r"--shapes and --ranges": "shapes and ranges there",
-    r"with --opset (\d+)": r"to opset \1 in Settings",
-    r"--opset (\d+)": r"opset \1 (in Settings)",
-    r"--device (\w+)": r"the device \1 (in Settings)",
-    r"--io low": "low I/O",
-    r"with --never": "with Never",
-    r"(?<= )(\d\.\d)e-0(\d)\b": "\\1e-\u2060\\2",  # The joiner keeps a line from ending inside the number.
-}
-
-
-def in_app(message: str) -> str:
-    """The library's remedies name the command line's options; here they are controls. Exponents lose their zero."""
-    for theirs, ours in _REWORDED.items():
-        message = re.sub(theirs, ours, message)
-    return message
 
 
 def origin(comparison: core.Comparison) -> str:

@@ -1,3 +1,4 @@
+import contextlib
 import itertools
 import json
 from typing import NamedTuple
@@ -7,7 +8,7 @@ import pytest
 
 import core
 from core.cli import main
-from tests import helpers
+from tests import cuda_stub, helpers
 
 
 @pytest.fixture
@@ -36,6 +37,27 @@ def export(tmp_path):
         return onnx.load(path)
 
     return export
+
+
+@pytest.fixture(scope="session")
+def census():
+    """What onnxruntime's real CUDA provider makes of a file."""
+    if not cuda_stub.is_built():
+        pytest.skip("needs the stub CUDA libraries: make stub")
+    with contextlib.closing(cuda_stub.Census()) as started:
+        yield started
+
+
+@pytest.fixture
+def on_cuda(census, tmp_path):
+    """Converts a plan, and gives the census of an export that must load."""
+
+    def on_cuda(plan):
+        found = census(core.convert(plan, tmp_path / "cuda.onnx").path)
+        assert found["loads"], found
+        return found
+
+    return on_cuda
 
 
 class Outcome(NamedTuple):

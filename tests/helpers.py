@@ -71,6 +71,11 @@ def low(plan):
     return {node for node, decision in plan.nodes.items() if decision.precision != "fp32"}
 
 
+def barriers(proto):
+    """The Reshapes that the conversion added to keep the runtime from fusing."""
+    return [node.name for node in all_nodes(proto.graph) if node.op_type == "Reshape" and "_unfused" in node.name]
+
+
 def with_ranges(model, sample, **options):
     inputs = core.load_inputs(model, sample)
     return core.resolve(model, ranges=core.measure_ranges(model, inputs), **options), inputs

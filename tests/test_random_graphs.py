@@ -1,5 +1,6 @@
 """Properties that hold for any graph and any overrides. The seed is the test's id."""
 
+import os
 import random
 
 import numpy as np
@@ -7,7 +8,8 @@ import onnx
 import pytest
 
 import core
-from tests.helpers import CODES, FLOAT, all_nodes, all_types, low, normal, parse, session
+from tests.helpers import CODES, FLOAT, all_nodes, all_types, barriers, low, normal, parse, session
+from tests.patterns import ACTIVATIONS, MASKS, NORMS, NUMBERS, spelt
 
 UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Softmax", "Transpose", "Identity", "Erf", "Sin", "Cast <to = 1>"]
 BINARY = ["Add", "Sub", "Mul", "Max", "MatMul", "Gemm", "CastLike"]
@@ -20,6 +22,7 @@ class Writer:
         self.random, self.count = random.Random(seed), 0
         self.weights = {f"w{at}": normal(4, 4, scale=0.5, seed=at) for at in range(3)}
         self.weights |= {"gain": normal(4), "bias": normal(4, seed=1), "two": 2.0, "eps": 1e-5}
+        self.weights |= NUMBERS | {"upper": np.triu(np.full((4, 4), NUMBERS["lowest"], "f"), 1)}
         self.weights |= {"turns": np.int64(2), "yes": np.bool_(True), "zero": np.int64(0)}
 
     def name(self):
@@ -30,7 +33,8 @@ class Writer:
         values, lines = list(values), []
         for _ in range(length):
             out, a, b = self.name(), self.random.choice(values[-3:]), self.random.choice([*values, "w0", "w1", "w2"])
-            kinds = ["unary"] * 4 + ["binary"] * 6 + ["constant", "fill", "where", "norm", "sequence"]
+            kinds = ["unary"] * 4 + ["binary"] * 6 + ["constant", "fill", "where", "sequence"]
+            kinds += ["norm"] * 3 + ["activation"] * 2 + ["attention"] * 2
             lines.append(
                 getattr(self, self.random.choice(kinds + ["branch", "loop"] * (depth < 2)))(out, a, b, values, depth)
             )
@@ -56,12 +60,14 @@ class Writer:
         return f"{out}q = SequenceConstruct({a}, {b})\n{out} = SequenceAt({out}q, zero)"
 
     def norm(self, out, a, *_):
-        centre = f"{out}m = ReduceMean <axes = [-1]> ({a})\n{out}c = Sub({a}, {out}m)"
-        if self.random.random() < 0.4:
-            centre = f"{out}c = Identity({a})"
-        return f"""{centre}\n{out}p = Pow({out}c, two)\n{out}v = ReduceMean <axes = [-1]> ({out}p)
-            {out}e = Add({out}v, eps)\n{out}r = Sqrt({out}e)\n{out}d = Div({out}c, {out}r)
-            {out}g = Mul({out}d, gain)\n{out} = Add({out}g, bias)"""
+        return spelt(NORMS[self.random.choice(list(NORMS))], a, out)
+
+    def activation(self, out, a, *_):
+        return spelt(ACTIVATIONS[self.random.choice(list(ACTIVATIONS))], a, out)
+
+    def attention(self, out, a, b, *_):
+        scores = f"{out}k = Transpose({b})\n{out}q = MatMul({a}, {out}k)\n{out}z = Mul({out}q, half)\n"
+        return scores + spelt(MASKS[self.random.choice(list(MASKS))], f"{out}z", out)
 
     def branch(self, out, a, b, values, depth):
         def body(label):
@@ -80,22 +86,34 @@ def random_model(seed):
     writer = Writer(seed)
     text, last, other = writer.block(["x", "y"], writer.random.randint(3, 12), 0)
     outputs = ", ".join(f"float[4,4] {name}" for name in dict.fromkeys([last, other]))
-    graph = f"g (float[4,4] x, float[4,4] y, bool flag) => ({outputs}) {{ {text} }}"
+    graph = f"g (float[4,4] x, float[4,4] y, bool flag, float[4] keep) => ({outputs}) {{ {text} }}"
     return parse(graph, writer.random.choice([15, 16, 17]), **writer.weights), writer.random
 
 
-SAMPLE = {"x": normal(4, 4, seed=7), "y": normal(4, 4, seed=8), "flag": np.array(True)}
+SAMPLE = {
+    "x": normal(4, 4, seed=7),
+    "y": normal(4, 4, seed=8),
+    "flag": np.array(True),
+    "keep": np.float32([1, 1, 0, 1]),
+}
+
+
+def random_overrides(model, chance):
+    """Few as often as many, since one override inside a region tries other things than a dozen do."""
+    ids = list(core.resolve(model).nodes)
+    count = chance.randint(0, len(ids) if chance.random() < 0.5 else min(3, len(ids)))
+    return [core.Override(f"id:{node}", chance.choice(core.COLOURS)) for node in chance.sample(ids, count)]
+
+
+def relative_error(found, expected):
+    return np.linalg.norm(found.astype("d") - expected) / max(np.linalg.norm(expected), 1e-3)
 
 
 @pytest.mark.parametrize("seed", range(120))
 def test_any_overrides_export_as_planned(seed, build, export, tmp_path):
     proto, chance = random_model(seed)
     model = build(proto)
-    ids = list(core.resolve(model).nodes)
-    chosen = [
-        core.Override(f"id:{node}", chance.choice(core.COLOURS))
-        for node in chance.sample(ids, chance.randint(0, len(ids)))
-    ]
+    ids, chosen = list(core.resolve(model).nodes), random_overrides(model, chance)
     plan = core.resolve(
         model, dtype=chance.choice(["fp16", "fp16", "bf16"]), io=chance.choice(["keep", "low"]), overrides=chosen
     )
@@ -120,9 +138,45 @@ def test_any_overrides_export_as_planned(seed, build, export, tmp_path):
     first = (tmp_path / "export.onnx").read_bytes()
     core.convert(core.parse_plan(core.open_model(model.path), plan.to_json()), tmp_path / "again.onnx")
     assert (tmp_path / "again.onnx").read_bytes() == first
-    assert core.compare(plan, core.load_inputs(model, SAMPLE), device="cpu").outputs.keys() == {
-        v.name for v in proto.graph.output
-    }
+
+
+SEEDS = int(os.environ.get("HALFWISE_SEEDS", 150))
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_overrides_load_on_cuda_in_both_types(seed, build, on_cuda, tmp_path):
+    proto, chance = random_model(seed)
+    model = build(proto)
+    chosen, io = random_overrides(model, chance), chance.choice(["keep", "low"])
+    for dtype in ("fp16", "bf16"):
+        on_cuda(core.resolve(model, dtype=dtype, io=io, overrides=chosen))
+        on_cuda(core.resolve(model, dtype=dtype))
+        assert barriers(onnx.load(tmp_path / "cuda.onnx")) == []
+
+
+@pytest.mark.parametrize("seed", range(SEEDS))
+def test_any_overrides_keep_the_values(seed, build, export):
+    """Emulated, which fuses nothing, and as the CPU provider fuses it."""
+    proto, chance = random_model(seed)
+    model = build(proto)
+    inputs = core.load_inputs(model, SAMPLE)
+    ranges, chosen = core.measure_ranges(model, inputs), random_overrides(model, chance)
+    expected = session(proto, False).run(None, SAMPLE)
+    # Some random graphs magnify any rounding. How much shows in what a nudge of the inputs does to fp32.
+    nudged = [
+        {**SAMPLE, **{name: SAMPLE[name] * (1 + normal(4, 4, scale=2**-11, seed=at)) for name in "xy"}}
+        for at in range(4)
+    ]
+    runs = [session(proto, False).run(None, sample) for sample in nudged]
+    unit = max(2**-11, *(relative_error(*pair) for run in runs for pair in zip(run, expected)))
+    for dtype, coarser in (("fp16", 1), ("bf16", 8)):
+        plan = core.resolve(model, dtype=dtype, ranges=ranges, overrides=chosen)
+        if any(warning.code == "guard_defied" for warning in plan.warnings):
+            plan = plan.edit(overrides=[override for override in chosen if override.colour == "never"])
+        bound = 40 * unit * coarser
+        assert core.compare(plan, inputs, device="cpu").error < bound
+        if dtype == "fp16":
+            assert max(map(relative_error, session(export(plan)).run(None, SAMPLE), expected)) < bound
 
 
 @pytest.mark.parametrize("seed", range(30))

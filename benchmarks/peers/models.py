@@ -1,5 +1,6 @@
 """The real models: build them, then time each tool's conversion and judge its result."""
 
+import contextlib
 import statistics
 import subprocess
 import sys
@@ -7,13 +8,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from tests import cuda_stub
+
 from ..make_models import SAMPLE_FILES
 from .environments import MODEL_BUILDER
 from .judge import Conversion, Evidence, Json, describe_sources, examine
 from .processes import Finished, run_all
-from .tools import Tool, empty_target
+from .tools import TOKEN_MODELS, Tool, empty_target
 
 MAKE_MODELS = Path(__file__).resolve().parents[1] / "make_models.py"
+TOKENS = 8, 128
 MOST_RUNS = 3
 NO_MORE_RUNS_AFTER_SECONDS = 20
 
@@ -36,6 +40,9 @@ class ModelResult:
     heavy_low: int | None
     casts_added: int | None
     comparison: Json | None
+    census: Json | None
+    """What the CUDA provider makes of the file: nodes after fusion, and for token models kernels and traffic."""
+    source_census: Json | None
 
 
 def build_missing(names: Sequence[str], work: Path) -> None:
@@ -48,14 +55,23 @@ def build_missing(names: Sequence[str], work: Path) -> None:
 def run_model(name: str, tools: Sequence[Tool], work: Path, device: str, timeout: int) -> list[ModelResult]:
     source = work / "models" / name / "model.onnx"
     (original,) = describe_sources([source], timeout)  # This also warms the page cache, for the first tool as for all.
-    results = []
+    results, before = [], _census(source, name)
     for tool in tools:
-        for with_data in tool.data_modes:
+        for with_data in tool.data_modes if name in (tool.only or [name]) else ():
             folder = work / "converted" / name / (f"{tool.name}-with-data" if with_data else tool.name)
             conversion, runs = _convert(tool, with_data, source, folder, work, timeout)
             (evidence,) = examine([conversion], device, timeout)
-            results.append(_result(tool, with_data, conversion, runs, original, evidence))
+            after = None if conversion.failure else _census(conversion.target, name)
+            results.append(_result(tool, with_data, conversion, runs, original, evidence, (before, after)))
     return results
+
+
+def _census(model: Path, name: str) -> Json | None:
+    """None without the stub libraries, which `make stub` builds."""
+    if not cuda_stub.is_built():
+        return None
+    with contextlib.closing(cuda_stub.Census()) as census:
+        return census(model, TOKENS if name in TOKEN_MODELS else None)
 
 
 def _convert(
@@ -70,7 +86,13 @@ def _convert(
 
 
 def _result(
-    tool: Tool, with_data: bool, conversion: Conversion, runs: list[Finished], original: Json, evidence: Evidence
+    tool: Tool,
+    with_data: bool,
+    conversion: Conversion,
+    runs: list[Finished],
+    original: Json,
+    evidence: Evidence,
+    censuses: tuple[Json | None, Json | None],
 ) -> ModelResult:
     written, description = not conversion.failure, evidence.description
     return ModelResult(
@@ -88,4 +110,6 @@ def _result(
         heavy_low=sum(node["low"] for node in description["heavy"]) if description else None,
         casts_added=description["casts"] - original["casts"] if description else None,
         comparison=evidence.comparison,
+        census=censuses[1],
+        source_census=censuses[0],
     )

@@ -4,12 +4,13 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
-from .models import MOST_RUNS, NO_MORE_RUNS_AFTER_SECONDS, ModelResult
+from .models import MOST_RUNS, NO_MORE_RUNS_AFTER_SECONDS, TOKENS, ModelResult
 from .results import Results, breakage, worst_error
 from .tools import BASELINE
 from .traps import RULE
 
 MISSING = "–"
+CENSUS = {"nodes": "nodes", "kernels": "kernels", "traffic, MB": "megabytes"}
 LONGEST_PROBLEM = 200
 
 METHOD = (
@@ -18,8 +19,9 @@ METHOD = (
     f"Halfwise's load check runs in a second one, which may double it. The ratios are to {BASELINE.name}'s "
     "`float16.py`. Valid means that the ONNX checker passes and onnxruntime loads the file. Error is the worst "
     "output's relative L2 error against fp32, on a holdout sample that no tool saw. Heavy nodes are MatMul, Gemm and "
-    "Conv. Casts added is the change in the number of Cast nodes. **Bold** marks the best figure among a model's "
-    "valid results, whatever their error."
+    "Conv. Nodes, kernels and traffic are counted after the fusions of the real CUDA provider on stub libraries, the "
+    f"last two for one pass over {TOKENS[0]}×{TOKENS[1]} tokens; they are no times. "
+    "**Bold** marks the best figure among a model's valid results, whatever their error."
 )
 
 
@@ -71,6 +73,10 @@ def _models(results: Results) -> list[str]:
         rows = [row for row in results.models if row.model == model]
         cells = [(_label(row), "yes" if row.valid else "no", *(c.cell(row, rows) for c in columns)) for row in rows]
         blocks += [f"### {model}, {rows[0].source_bytes / 1e6:.0f} MB", _table(header, cells)]
+        if before := rows[0].source_census:
+            blocks.append(
+                "In fp32: " + ", ".join(f"{before[key]:,} {key}" for key in CENSUS.values() if key in before) + "."
+            )
         if problems := [f"- {_label(row)}: {_problem(row.problem)}" for row in rows if row.problem]:
             blocks.append("\n".join(problems))
     return blocks
@@ -84,12 +90,16 @@ def _columns(results: Results) -> list[Column]:
         Column("ratio", lambda row: results.ratio(row, "peak_bytes"), lambda _, ratio: f"{ratio:.2f}×"),
         Column("error", worst_error, lambda _, error: f"{error:.1e}", absence=breakage),
         Column("heavy low", lambda row: row.heavy_low, lambda row, low: f"{low}/{row.heavy_nodes}", best=max),
-        Column("casts added", lambda row: row.casts_added, lambda _, casts: f"{casts}"),
+        *(_counted(title, key) for title, key in CENSUS.items()),
         Column("file", lambda row: row.file_bytes, lambda row, n: f"{n / 1e6:.0f} MB ({n / row.source_bytes:.0%})"),
     ]
     if any(_latency(row, "mixed") for row in results.models):
         columns.append(Column("latency", lambda row: _latency(row, "mixed"), _latency_text))
     return columns
+
+
+def _counted(title: str, key: str) -> Column:
+    return Column(title, lambda row: (row.census or {}).get(key), lambda _, count: f"{count:,}")
 
 
 def _latency(row: ModelResult, model: str) -> float | None:

@@ -5,7 +5,7 @@ import shutil
 import subprocess
 import sys
 import sysconfig
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from . import environments
@@ -14,6 +14,8 @@ from .processes import SCRIPTS, Command
 HALFWISE_PYTHON = Path(sys.executable)
 HALFWISE_SCRIPT = Path(sysconfig.get_path("scripts")) / "halfwise"
 HALFWISE_IMPORTS = ("onnx", "onnxruntime", "pydantic", "typer")
+
+TOKEN_MODELS = ("minilm", "gpt2", "flan_t5_small_encoder")  # Their inputs are all batch by sequence.
 
 PRINT_VERSIONS = "import importlib.metadata as m, json, sys; print(json.dumps({p: m.version(p) for p in sys.argv[1:]}))"
 
@@ -29,6 +31,8 @@ class Tool:
     """Slow imports that the trap cases share."""
     data_modes: tuple[bool, ...]
     """One row on each real model for each entry: whether the tool is given the model's inputs."""
+    only: tuple[str, ...] = ()
+    """The real models that it knows, if it does not take any model."""
 
     @property
     def takes_data(self) -> bool:
@@ -38,7 +42,11 @@ class Tool:
         return self.environment.prepare(work) if self.environment else HALFWISE_PYTHON
 
     def command(self, source: Path, target: Path, with_data: bool) -> Command:
-        program = [SCRIPTS / "convert.py", self.name] if self.environment else [HALFWISE_SCRIPT, "convert"]
+        program = (
+            [SCRIPTS / "convert.py", self.name, "--halfwise", HALFWISE_SCRIPT]
+            if self.environment
+            else [HALFWISE_SCRIPT, "convert"]
+        )
         data = ["--inputs", source.with_name("inputs.npz")] if with_data else []
         return [str(part) for part in (*program, source, "-o", target, *data)]
 
@@ -75,4 +83,8 @@ AUTOCAST = Tool(
     imports=("modelopt.onnx.autocast",),
     data_modes=(True,),
 )
-TOOLS = {tool.name: tool for tool in (HALFWISE, BASELINE, ONNXCONVERTER_COMMON, AUTOCAST)}
+OPTIMIZER = replace(BASELINE, name="optimizer", only=TOKEN_MODELS)
+OPTIMIZER_THEN_HALFWISE = replace(OPTIMIZER, name="optimizer+halfwise", data_modes=(True,))
+TOOLS = {
+    tool.name: tool for tool in (HALFWISE, BASELINE, ONNXCONVERTER_COMMON, AUTOCAST, OPTIMIZER, OPTIMIZER_THEN_HALFWISE)
+}

@@ -7,7 +7,7 @@ import onnx
 from .outline import Outline, graphs
 from .scopes import PART
 
-TAG = "node_index"  # netron_adapter.js reads it. A Cast that the conversion adds has -1.
+TAG = "node_index"  # netron_adapter.js reads it. A Cast that the conversion adds has -1, and any other added node -2.
 
 
 def _with_context(outline: Outline, shown: Sequence[int]) -> set[int]:
@@ -89,5 +89,7 @@ def drawing(skeleton: onnx.ModelProto, outline: Outline, shown: Sequence[int]) -
                     del graph.node[at]
         for node in graph.node:
             del node.metadata_props[:]
-            node.metadata_props.add(key=TAG, value=str(outline.index.get(node.name, -1)))
+            node.metadata_props.add(
+                key=TAG, value=str(outline.index.get(node.name, -1 if node.op_type == "Cast" else -2))
+            )
     return model.SerializeToString()

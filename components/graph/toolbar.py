@@ -80,6 +80,6 @@ def render(bench: Bench) -> None:
         if picker.open:
             with picker:
                 _pickers(bench)
-        about = "Draw the converted graph, with the Casts that it adds."
+        about = "Draw the converted graph, with the Casts that it adds. Click one to see why it is there."
         bound.toggle("Casts", "converted", view.converted, partial(setattr, view, "converted"), help=about)
         bound.toggle("Shapes", "shapes", view.shapes, _show_shapes, help="Also draw the integer arithmetic on shapes.")

@@ -30,6 +30,8 @@ def _handle(event: dict[str, Any]) -> None:
         case "select":
             actions.select(these(event["nodes"]), scroll=False)
             view.focus = view.selection.ids[-1] if view.selection.ids else None
+        case "cast":
+            actions.select_cast(event["id"])
         case "shade":
             colouring = COLOURINGS[view.colouring](bench)
             rest = len(colouring.legend) - 1
@@ -134,6 +136,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
         source=colouring.source,
         shades=letters(colouring, bench.plan),
         selected=[outline.index[key] for key in view.selection.ids if key in outline.index],
+        cast=view.cast,
         reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,
         acknowledged=session.acknowledged,
         key=KEY,

@@ -61,7 +61,7 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
             len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
         ),
         tag("code.id", suspect.id),
-        tag("p", text.in_app(suspect.explanation)),
+        tag("p", suspect.explanation),
         quiet(by_output and f"{by_output}. ", outlook),
     )
 

@@ -11,9 +11,11 @@ from .. import actions, palette, state, text
 from ..graph.cache import outline_of
 from ..graph.selection import Selection
 from ..text import Html, count, quiet, tag
+from ..wording import in_app
 from ..work.bench import Bench
+from . import cast
 
-VALUES_LISTED = 12
+VALUES_LISTED, REPAIRS_LISTED = 12, 3
 # By reason code, the most telling first.
 CAUSES = {
     "range_overflow": "Would overflow",
@@ -30,6 +32,7 @@ CAUSES = {
     "schema": "Not legal at this opset",
     "unknown_type": "Unknown types",
     "unlisted_op": "Ops with no rule",
+    "region": "Inside norms and other fused kernels",
     "op_table": "Sensitive ops",
     "follow": "They follow fp32 inputs",
 }
@@ -39,10 +42,6 @@ STEPS = tag(
     tag("li", "If it fails, ", tag("b", "Blame"), " names the nodes and the fix."),
     tag("li", tag("b", "Click a node"), " to see why it has its colour, and to override it. Shift-click adds more."),
 )
-
-
-def _chip(label: str, fill: str) -> Html:
-    return tag("span.chip", label, style=f"background:{fill};color:{palette.Shade(label, fill).ink}")
 
 
 def _gauge(peak: float, plan: core.Plan) -> Html:
@@ -91,11 +90,11 @@ def _values(bench: Bench, node: core.Node) -> Html:
 
 def _decision(bench: Bench, node: core.Node) -> Html:
     decision = bench.plan.nodes.get(node.id)
-    chips: list[object] = [_chip("nothing to decide", palette.PALE)]
+    chips: list[object] = [text.chip("nothing to decide", palette.PALE)]
     reason = "It has no fp32 input or output."
     if decision:
-        precision = _chip(decision.precision, palette.of_precision(decision.precision))
-        chips, reason = [_chip(decision.colour, palette.INTENT[decision.colour]), "→", precision], decision.reason
+        precision = text.chip(decision.precision, palette.of_precision(decision.precision))
+        chips, reason = [text.chip(decision.colour, palette.INTENT[decision.colour]), "→", precision], decision.reason
     override = decision and bench.plan.overridden().get(node.id)
     return tag(
         "div.inspector",
@@ -106,7 +105,17 @@ def _decision(bench: Bench, node: core.Node) -> Html:
             override and tag("span.dim", "◆ overridden", title=override.selector),
         ),
         tag("code.id", node.id),
-        tag("p.reason", text.in_app(reason)),
+        tag("p.reason", in_app(reason)),
+    )
+
+
+def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -> Html:
+    """The node's region, and the repairs that touch it."""
+    repairs = [repair for repair in plan.repairs if node.id in repair.nodes]
+    return tag(
+        "div.context",
+        region and quiet(tag("b", f"Region: {region.kind}. "), region.explanation),
+        *(quiet(tag("b", "Repaired. "), repair.reason) for repair in repairs),
     )
 
 
@@ -135,10 +144,13 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     node = outline.nodes[outline.index[focus]]
     if len(ids) > 1:
         _stepper(bench, ids, focus)
-    text.show(_decision(bench, node), _local_error(bench, node))
+    region = core.explain_region(bench.plan, node.id)
+    text.show(_decision(bench, node), _context(bench.plan, node, region), _local_error(bench, node))
     with st.container(horizontal=True, gap="xsmall"):
         st.button("Same node in every layer", "twins", None, actions.select_twins, shortcut="L", size="small")
         st.button("Same op type", "same_op", None, actions.select_matching, [f"op:{node.op_type}"], size="small")
+        if region:
+            st.button("Whole region", "region", None, actions.select, [Selection(region.nodes)], size="small")
         if body := outline.bodies.get(outline.index[focus]):
             first = next((at for at in body if at not in outline.hidden and at not in outline.inside), body[0])
             st.button(
@@ -165,6 +177,14 @@ def _overview(bench: Bench) -> None:
     if bench.synthetic:
         text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
         st.button("Choose real inputs", "choose_inputs", None, actions.go, ["inputs"], size="small")
+    if plan.repairs:
+        text.show(tag("h5", "Repairs"))
+    for at, repair in enumerate(plan.repairs[:REPAIRS_LISTED]):
+        with st.container(horizontal=True, wrap=False):
+            text.show(quiet(repair.reason))
+            st.button("Show", f"repair_{at}", None, actions.select, [Selection(repair.nodes)], size="small")
+    if len(plan.repairs) > REPAIRS_LISTED:
+        text.show(quiet(f"And {len(plan.repairs) - REPAIRS_LISTED} more, which the locked plan lists."))
     groups: dict[str, list[str]] = defaultdict(list)
     for key, decision in plan.nodes.items():
         if decision.precision == "fp32" and decision.reason_code != "constant":
@@ -174,9 +194,7 @@ def _overview(bench: Bench) -> None:
         ids = tuple(groups[code])
         with st.container(horizontal=True, wrap=False):
             title = tag("b", CAUSES.get(code, "Other reasons"))
-            text.show(
-                title, tag("span.dim", f" · {count(len(ids), 'node')}"), quiet(text.in_app(plan.nodes[ids[0]].reason))
-            )
+            text.show(title, tag("span.dim", f" · {count(len(ids), 'node')}"), quiet(in_app(plan.nodes[ids[0]].reason)))
             st.button("Show", f"group_{code}", None, actions.select, [Selection(ids)], size="small")
 
 
@@ -184,5 +202,7 @@ def render(bench: Bench) -> None:
     view = state.session().view
     if ids := view.selection.ids:
         _node(bench, ids, view.focus if view.focus and view.focus in ids else ids[0])
+    elif view.cast and (added := core.explain_cast(bench.plan, view.cast)):
+        cast.render(bench, added)
     else:
         _overview(bench)

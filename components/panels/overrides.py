@@ -7,6 +7,7 @@ import core
 from .. import actions, bound, state, text
 from ..paging import paged
 from ..text import count, quiet
+from ..wording import in_app
 from ..work.bench import Bench
 
 
@@ -32,7 +33,9 @@ def _add() -> None:
 
 
 def _force_low() -> None:
-    actions.edit("Every node set to always.", overrides=(core.Override("*", "always"),))
+    repairs = " Repairs are off; Settings turns them on again." * bool(state.bench().plan.repairs)
+    changes = {"repair": "off"} if repairs else {}
+    actions.edit(f"Every node set to always.{repairs}", overrides=(core.Override("*", "always"),), **changes)
 
 
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
@@ -111,4 +114,4 @@ def render(bench: Bench) -> None:
 def warnings(plan: core.Plan) -> None:
     if plan.warnings:
         with st.expander(f"{count(len(plan.warnings), 'warning')} about this plan", icon=":material/warning:"):
-            text.show(*(text.note("warn", text.in_app(warning)) for warning in plan.warnings))
+            text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))

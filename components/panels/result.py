@@ -45,7 +45,7 @@ def provenance(comparison: core.Comparison) -> Html:
 
 def notes(comparison: core.Comparison) -> Html:
     """Without the one that `speed_up` already gives."""
-    return tag("div", *(quiet(note) for note in comparison.notes if "nothing about a GPU" not in note))
+    return tag("div", *(quiet(note) for note in comparison.notes if note != core.CPU_LATENCY))
 
 
 def environment(comparison: core.Comparison) -> Html:

@@ -123,6 +123,13 @@ def _plan_options(bench: Bench) -> None:
             editing("io", "Interface changed."),
             format_func={"keep": "keep fp32", "low": "low"}.get,
         )
+    bound.toggle(
+        "Repair masks and norms",
+        "repair",
+        plan.repair == "auto",
+        lambda on: actions.edit(f"Repairs turned {'on' if on else 'off'}.", repair="auto" if on else "off"),
+        help="Saturates a mask's huge sentinel so that attention can go low, and respells norms so that they fuse.",
+    )
     newer = sorted({*range(source + 1, defs.onnx_opset_version() + 1), *filter(None, [plan.opset])})
     opsets = {None: f"{source}, as in the model", **{opset: str(opset) for opset in newer}}
     about = "Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling."

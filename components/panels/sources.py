@@ -9,6 +9,7 @@ import core
 from .. import launch, shell, state, text
 from ..state import slow_action
 from ..text import count, quiet, tag
+from ..wording import in_app
 from ..work import opening, sources, store
 from ..work.bench import Bench
 
@@ -51,7 +52,7 @@ def replay(bench: Bench, plan: core.Plan) -> None:
     """Take a plan from a file, and pass on what reading it warned of."""
     bench.replay(plan.to_json())
     words = "The locked plan is replayed as recorded, until you edit it."
-    state.tell("warn" if plan.warnings else "good", " ".join((words, *plan.warnings[:2])))
+    state.tell("warn" if plan.warnings else "good", " ".join((words, *map(in_app, plan.warnings[:2]))))
 
 
 @slow_action

@@ -2,6 +2,8 @@
 
 import streamlit as st
 
+import core
+
 from .. import actions, state, text
 from ..text import Html, tag
 from ..work import jobs
@@ -32,6 +34,28 @@ def _error_cell(bench: Bench) -> Html:
     )
 
 
+def _estimates(summary: core.Summary) -> list[Html]:
+    shapes = ", ".join(dict.fromkeys(map(text.shape, summary.input_shapes.values()))) or "unknown shape"
+    method = f"An estimate for one pass on CUDA after its fusions, on inputs of {shapes}. It is not measured."
+    traffic, before = summary.traffic_bytes or 0, summary.fp32_traffic_bytes or 0
+    return [
+        _cell(
+            "Kernels, est.",
+            f"{summary.kernels:,}",
+            tag("span.dim.aside", f"vs {summary.fp32_kernels:,}"),
+            title=f"Kernel launches, against fp32's. {method}",
+            kind="kernels",
+        ),
+        _cell(
+            "Traffic, est.",
+            f"{traffic / (before or 1):.0%}",
+            tag("span.dim.aside", "of fp32"),
+            title=f"The kernels read and write {text.size(traffic)}, against {text.size(before)} in fp32. {method}",
+            kind="traffic",
+        ),
+    ]
+
+
 def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
     inputs = "Synthetic inputs" if bench.synthetic else "Real inputs"
@@ -43,7 +67,8 @@ def _figures(bench: Bench) -> Html:
         "div.hw.strip",
         _cell(inputs + " · locked plan" * plan.replayed, bench.work.title, title=bench.work.model, kind="model"),
         _cell(f"Compute in {plan.dtype}", text.share(summary.compute_low), title=f"Estimated from shapes. {heavy}"),
-        _cell("Casts", f"{summary.casts:,}", title="The Cast nodes that the conversion adds."),
+        _cell("Casts", f"{summary.casts:,}", title="The Cast nodes that the conversion adds. Some fuse away."),
+        *_estimates(summary),
         _cell(
             "File size",
             text.size(summary.size_bytes),

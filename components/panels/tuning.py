@@ -96,7 +96,7 @@ def _outcome(bench: Bench, saved: SavedTuning) -> None:
         and text.note("warn", "This search used other inputs or bounds than the current ones."),
         text.note(
             "good" if tuning.met else "bad",
-            text.in_app(tuning.message),
+            tuning.message,
         ),
         quiet(
             f"Error {text.worst(tuning.comparison)}, {text.origin(tuning.comparison)}.",

@@ -46,7 +46,7 @@ class Bench:
 
     @property
     def summary(self) -> core.Summary:
-        """The first one infers shapes, which takes seconds on a big model, so it waits until it is needed."""
+        """The first one takes a while on a big model, so it waits until it is needed."""
         with self._summarising:
             plan = self.plan
             if self.summarised is None or self.summarised[0] is not plan:
@@ -93,7 +93,7 @@ class Bench:
     # Changes.
 
     def edit(self, **fields: Any) -> None:
-        """Change `dtype`, `io`, `opset` or `overrides`. A replayed plan is resolved anew."""
+        """Change `dtype`, `io`, `opset`, `repair` or `overrides`. A replayed plan is resolved anew."""
         with self.changing():
             self._choose(self.work.choice.model_copy(update={**fields, "locked": None}))
 
@@ -214,7 +214,7 @@ class Bench:
         same = hasattr(self, "plan") and self.plan.model is self.model
         resolve = self.plan.edit if same else functools.partial(core.resolve, self.model)
         ranges = None if self.synthetic else self.ranges
-        return resolve(dtype=choice.dtype, io=choice.io, opset=choice.opset, overrides=choice.overrides, ranges=ranges)
+        return resolve(**choice.options, ranges=ranges)
 
     def _inputs_key(self) -> str:
         """Inputs that have gone missing keep their ranges, so that the plan stays as it was."""

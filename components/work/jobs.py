@@ -9,6 +9,7 @@ from typing import Any
 
 import core
 
+from ..wording import in_app
 from . import edits
 from .activity import Activity, Outcome
 from .bench import Bench
@@ -61,7 +62,7 @@ def _start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcom
         except core.Cancelled:
             outcome = Outcome(kind, "info", f"{TITLES[kind]} was cancelled.")
         except core.HalfwiseError as error:
-            outcome = Outcome(kind, "bad", f"{TITLES[kind]} failed. {error}")
+            outcome = Outcome(kind, "bad", f"{TITLES[kind]} failed. {in_app(error)}")
         except Exception as error:
             _log.exception("A result could not be kept")
             outcome = Outcome(kind, "bad", f"The result could not be kept ({error}). Try again.")
@@ -121,7 +122,7 @@ def _time_later(bench: Bench, run: Run, plan: core.Plan) -> None:
         except core.Cancelled:
             pass
         except core.HalfwiseError as error:
-            bench.outcome = Outcome("timing", "warn", f"The error stands, but timing failed. {error}")
+            bench.outcome = Outcome("timing", "warn", f"The error stands, but timing failed. {in_app(error)}")
         finally:
             if bench.timing is task:
                 bench.timing = None

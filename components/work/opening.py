@@ -6,6 +6,7 @@ from pathlib import Path
 
 import core
 
+from ..wording import in_app
 from . import jobs
 from .activity import Outcome
 from .bench import Bench
@@ -41,7 +42,7 @@ def _inherited(model: core.Model, work: Work) -> tuple[Work, Outcome | None]:
         return work, None
     choice: Choice = before.choice.model_copy(update={"locked": None})
     try:
-        core.resolve(model, dtype=choice.dtype, io=choice.io, opset=choice.opset, overrides=choice.overrides)
+        core.resolve(model, **choice.options)
         core.load_inputs(model, before.inputs)
     except core.InputError:
         return work, Outcome(
@@ -71,7 +72,7 @@ def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
             raise
         kept = store.set_aside("work.json")
         bench = Bench(model, store, work)
-        outcome = Outcome("open", "warn", f"The saved plan no longer loads, and is now {kept}. {error}")
+        outcome = Outcome("open", "warn", f"The saved plan no longer loads, and is now {kept}. {in_app(error)}")
     bench.outcome = outcome
     return bench
 

@@ -1,7 +1,7 @@
 """The saved-work format. docs/workbench.md describes it, and every later version must read format 1."""
 
 from datetime import UTC, datetime
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
@@ -24,11 +24,19 @@ class Choice(BaseModel):
     io: Literal["keep", "low"] = "keep"
     opset: int | None = None
     overrides: tuple[core.Override, ...] = ()
+    repair: Literal["auto", "off"] = "auto"
     locked: str | None = None  # The stored plan that is replayed, until the next edit.
 
     @classmethod
     def of(cls, plan: core.Plan, locked: str | None = None) -> "Choice":
-        return cls(dtype=plan.dtype, io=plan.io, opset=plan.opset, overrides=plan.overrides, locked=locked)
+        return cls(
+            dtype=plan.dtype, io=plan.io, opset=plan.opset, overrides=plan.overrides, repair=plan.repair, locked=locked
+        )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For `resolve` and `Plan.edit`."""
+        return {name: value for name, value in self if name != "locked"}
 
 
 class Saved(BaseModel):

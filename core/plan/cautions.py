@@ -118,7 +118,8 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
         cause = target.declines(on_cpu[0].proto)
         yield Diagnostic(
             "cpu_fallback",
-            "{target} has no kernel for {nodes} {where}, such as '{first}'. That runs on the CPU, with copies there and back.",
+            "{target} has no kernel for {nodes} {where} ('{first}' first). "
+            "That runs on the CPU, with copies there and back.",
             "The upgrade causes this: with {opset}, more stays on the GPU." if better else "",
             target=target.label,
             nodes=_tally(on_cpu),

@@ -22,7 +22,7 @@ from .wiring import Wiring
 
 _CAST_BYTES = 4 + 2
 _STORED_PER_MOVED = 16  # An embedding table is hardly read, but its size in memory and on disk counts for something.
-_TIE_BREAK = 1 << 14  # Where cost cannot tell two plans apart, the one with more MatMuls and Convs low wins.
+_TIE_BREAK = 1 << 16  # Far less than a launch. Where little else tells two plans apart, more MatMuls low wins.
 # A small model on small inputs would be all launches. It is taken to be run in batches, so that they are this share.
 _MOST_FOR_LAUNCHES = 0.25
 _NO_KERNEL = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", *CONTROL_FLOW}
@@ -128,9 +128,10 @@ class Costs:
         """Of these nodes as one kernel, which keeps to itself the values that pass between them."""
         graph, target = self._graph, self._wiring.target
         nodes = [graph.nodes[index] for index in indexes if index in self._launching]
-        read = {name for node in nodes for name in self._view.inputs(node) if name}
+        read = [name for node in nodes for name in self._view.inputs(node) if name]
         written = {name for node in nodes for name in node.outputs if name}
-        moved, stored = list(read ^ written), 0.0
+        moved = [*read, *written] if len(nodes) == 1 else list(written.symmetric_difference(read))
+        stored = 0.0
         if nodes[0].op in LOOKUPS or nodes[0].op == "Slice":  # It reads no more than it writes.
             moved = list(written) * 2
             stored = self._bytes(nodes[0].inputs[0], low) * (nodes[0].inputs[0] in graph.constants) / _STORED_PER_MOVED

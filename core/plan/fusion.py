@@ -12,6 +12,8 @@ def swallows_casts(region: Region) -> bool:
 
 def norm_input(assignment: Assignment, region: Region) -> Precision:
     """The type that a fused norm reads: that before its first Cast, if nothing else needs this Cast."""
+    if assignment.is_low(region.statistics[0]):
+        return assignment.type_of(region.statistics[0])
     written = assignment.written(region.input)
     others = (end for end in assignment.wiring.takers.get(region.input, ()) if end not in region.statistics)
     return written if not region.apart and all(assignment.type_of(end) == written for end in others) else "fp32"
@@ -28,8 +30,8 @@ def obstacle(assignment: Assignment, region: Region) -> str | None:
     target, types = assignment.wiring.target, {assignment.type_of(index) for index in region.members}
     if region.kernel is None:
         return f"{target.label} does not fuse this form of it"
-    if any(map(assignment.is_low, region.statistics)):
-        return "its statistics are not all in fp32"
+    if any(map(assignment.is_low, region.statistics)) and not all(map(assignment.is_low, region.own)):
+        return "a part of its statistics is in the low type"
     if len(types) > 1:
         return "its nodes are not all in one type"
     (precision,) = types
@@ -59,7 +61,7 @@ def fused_nodes(assignment: Assignment, region: Region) -> tuple[int, ...]:
 
 def swallowed_casts(assignment: Assignment, region: Region) -> list[str]:
     """The values whose Casts vanish into the region's kernel."""
-    if not swallows_casts(region) or obstacle(assignment, region):
+    if not swallows_casts(region) or obstacle(assignment, region) or assignment.is_low(region.statistics[0]):
         return []
     reads, scale = norm_input(assignment, region), assignment.type_of(region.members[0])
     keeps_first = reads == "fp32" or (reads != scale and not may_mix(assignment, region))

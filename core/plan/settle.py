@@ -5,13 +5,14 @@ then change sides wherever that makes the Casts cheaper, counting their launches
 they would stop. Where it is no cheaper, the follow rule stands.
 """
 
+import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from ..regions.region import Region
 from ..targets.op_table import Colour
 from .assignment import Assignment
-from .cost import Costs
+from .cost import Costs, Work
 from .follow import Following
 from .fusion import may_mix, norm_input, swallows_casts
 from .mincut import Net, cheapest_move
@@ -33,24 +34,26 @@ class Settler:
                 edges[region.input] = others + list(region.members[: region in self._strict_norms])
             edges.pop(region.normalised, None)
         # Even a Cast that is free at run time is worth a byte, so that the file holds no more than it needs.
-        self._nets = [(int(costs.price(costs.cast(name))) + 1, ends) for name, ends in edges.items()]
+        self._nets = [
+            (costs.cast(name) if costs.cast(name).kernels else Work(0, 1), ends) for name, ends in edges.items()
+        ]
         self._nets += [bond for region in regions for bond in self._bonds(region)]
         self._nets_of: dict[End, list[int]] = {}
         for number, (_, ends) in enumerate(self._nets):
             for end in ends:
                 self._nets_of.setdefault(end, []).append(number)
 
-    def _bonds(self, region: Region) -> Iterable[tuple[int, list[End]]]:
-        """Pairs that lose a fusion if their types differ, and the price of that."""
+    def _bonds(self, region: Region) -> Iterable[tuple[Work, list[End]]]:
+        """Pairs that lose a fusion if their types differ, and about what that adds."""
         graph, target = self.wiring.graph, self.wiring.target
         if region.kernel is None:
             return
         first = region.members[0]
         for pair in (pair for chain in region.neighbours for pair in pairwise((first, *chain))):
-            yield int(self.costs.price(self.costs.cast(graph.nodes[pair[1]].outputs[0]))), list(pair)
+            yield self.costs.cast(graph.nodes[pair[1]].outputs[0]), list(pair)
         if region.kernel in target.no_cast_before or (region in self._strict_norms and not region.apart):
-            price = len(region.own) * self.costs.price(self.costs.cast(region.input))
-            yield int(price), [first, self.wiring.writer.get(region.input)]
+            each = self.costs.cast(region.input)
+            yield Work(len(region.own), len(region.own) * each.traffic), [first, self.wiring.writer.get(region.input)]
 
     def settle(
         self, colours: Mapping[int, Colour], low_ports: Collection[str], yielding: Collection[int] = ()
@@ -104,7 +107,9 @@ class Settler:
         }
         nets = []
         for number in sorted({number for index in lead for number in self._nets_of.get(index, ())}):
-            price, ends = self._nets[number]
+            work, ends = self._nets[number]
+            # Work goes back to fp32 only to move fewer bytes, and never just to save a launch.
+            price = math.ceil(work.traffic if up else self.costs.price(work))
             sides = {(end in low) != up for end in ends if end not in lead}
             nets.append(Net(price, frozenset(lead[end] for end in ends if end in lead), True in sides, False in sides))
         summed: dict[int, int] = {}

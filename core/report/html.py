@@ -29,6 +29,7 @@ CAUSES = {
     "schema": "ONNX does not allow {low} for the operator",
     "unknown_type": "Values of unknown type",
     "unlisted_op": "Operators that Halfwise has no rule for",
+    "region": "Parts of norms and other operations that the GPU runs as one kernel",
     "op_table": "Operators that are sensitive to rounding",
     "constant": "Constants that fp32 nodes read",
     "follow": "Their inputs arrive in fp32, so converting them would only add casts",
@@ -47,7 +48,12 @@ def _causes(plan: Plan) -> list[Cause]:
     for node in plan.graph_nodes:
         decision = plan.nodes.get(node.id)
         if decision and decision.precision == "fp32":
-            follows = decision.colour == "follow" and decision.reason_code in ("op_table", "override", "tuned")
+            follows = decision.colour == "follow" and decision.reason_code in (
+                "op_table",
+                "region",
+                "override",
+                "tuned",
+            )
             grouped["follow" if follows else decision.reason_code].append(node)
     return [
         Cause(

@@ -64,12 +64,12 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     value, to = added[cast_id]
     writer, source = rules.wiring.writer.get(value), assignment.written(value)
     takers = [end for end in dict.fromkeys(rules.wiring.takers[value]) if assignment.type_of(end) == to]
-    reason = f"'{value}' comes in {source} from {_named(plan, [writer], 'input')}, "
+    reason = f"Its value comes in {source} from {_named(plan, [writer], 'input')}, "
     reason += f"and is needed in {to} by {_named(plan, takers, 'output')}."
     in_fp32 = next((end for end in ([writer] if source == "fp32" else takers) if isinstance(end, int)), None)
     if in_fp32 is not None:
-        node = rules.graph.nodes[in_fp32].id
-        reason += f" Why '{node}' is fp32: {plan.nodes[node].reason}"
+        node = rules.source.nodes[in_fp32]
+        reason += f" Why that {node.op_type} is fp32: {plan.nodes[node.id].reason}"
 
     region = next((region for region in rules.regions if value in swallowed_casts(assignment, region)), None)
     free = bool(region) or not rules.costs.cast(value).kernels

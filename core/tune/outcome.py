@@ -98,7 +98,8 @@ def verdict(
         text += f" The holdout failed {refused} of the plans that the inputs passed, so it took part in the choice."
     for name, error in self_error.items():
         if (bound := bounds.bound(name)) is not None and error > bound:
-            text += f" fp32 differs from itself by {scientific(error)} on '{name}' between sessions, which is more than the bound."
+            text += f" fp32 differs from itself by {scientific(error)} on '{name}' between sessions,"
+            text += " which is more than the bound."
     if stopped != "finished":
         text += (
             f" The search {'ran out of time' if stopped == 'budget' else 'was stopped'}, so a cheaper plan may exist."

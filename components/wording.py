@@ -1,0 +1,28 @@
+"""The library's messages, with the workbench's controls where the command line has options."""
+
+import core
+
+_CONTROLS = {
+    "inputs": "the Inputs page",
+    "shapes": "the shapes on the Inputs page",
+    "ranges": "the ranges there",
+    "opset": "opset {value} (in Settings)",
+    "device": "the device {value} (in Settings)",
+    "io": "low I/O",
+    "never": "Never",
+    "max-error": "{value} (in Settings)",
+    "dtype": "the low type in Settings",
+    "plan": "the plan",
+    "save-plan": "the Export page",
+}
+
+
+def _control(option: core.Option) -> str:
+    if option == core.Option("opset"):
+        return "opset (in Settings)"
+    return _CONTROLS.get(option.name, option.name).format(value=option.value)
+
+
+def in_app(message: str | core.HalfwiseError) -> str:
+    text = message.message if isinstance(message, core.HalfwiseError) else message
+    return text.worded(_control) if isinstance(text, core.Diagnostic) else text
