@@ -9,6 +9,8 @@ from typing import Any
 
 import lazy_loader
 
+from .alias import share_modules
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
 
 
@@ -20,3 +22,4 @@ class _Package(types.ModuleType):
 
 
 sys.modules[__name__].__class__ = _Package
+share_modules(__name__)

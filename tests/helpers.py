@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 
 import core
@@ -79,6 +80,17 @@ def barriers(proto):
 def with_ranges(model, sample, **options):
     inputs = core.load_inputs(model, sample)
     return core.resolve(model, ranges=core.measure_ranges(model, inputs), **options), inputs
+
+
+def minilm():
+    return hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
+
+
+def sentences(count, length):
+    """Inputs for MiniLM: random words between its two marks, with the second sentence padded."""
+    ids = np.random.default_rng(0).integers(2000, 12000, (count, length))
+    ids[:, 0], ids[:, -1], ids[1, length // 2 - 1], ids[1, length // 2 :] = 101, 102, 102, 0
+    return {"input_ids": ids, "attention_mask": (ids > 0).astype(np.int64), "token_type_ids": np.zeros_like(ids)}
 
 
 def sample_model(name):

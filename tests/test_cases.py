@@ -9,7 +9,8 @@ import pytest
 import core
 from tests.helpers import CASES, FLOAT16, all_types, session
 
-FOLDERS = sorted(path.parent for path in CASES.glob("*/case.json"))
+# The benchmark runs the peers on `cases` alone, which stay the same 36 so that its scores can be compared.
+FOLDERS = sorted(path.parent for path in CASES.parent.glob("*cases/*/case.json"))
 
 
 def interface(path):
@@ -27,7 +28,7 @@ def plan_for(folder, **options):
 
 
 def test_all_cases_are_here():
-    assert len(FOLDERS) == 36
+    assert len(FOLDERS) == 36 + 3
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
@@ -49,6 +50,14 @@ def test_bf16_at_opset_22(folder, export):
     export(plan)
     assert all(plan.nodes[node.id].precision == "bf16" for node in plan.graph_nodes if "benign_w" in node.inputs)
     assert core.compare(plan, inputs, device="cpu").error < 0.1
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+@pytest.mark.parametrize("options", [{}, {"dtype": "bf16"}, {"dtype": "bf16", "opset": 22}], ids=str)
+def test_loads_on_cuda(folder, options, on_cuda):
+    plan, _ = plan_for(folder, **options)
+    for each in (plan, plan.override(core.Override("*", "always")))[: 1 + bool(options)]:
+        on_cuda(each)
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -35,14 +35,14 @@ def test_constants_that_fit_can_multiply_into_one_that_does_not(build):
 
 
 @pytest.mark.parametrize("dtype", ["fp16", "bf16"])
-def test_a_mask_sentinel_is_never_clamped(dtype, build, export):
+def test_without_repairs_a_mask_sentinel_stays_as_it_is(dtype, build, export):
     model = build(
         chain("k = Greater(x, zero) [fill] s = Where(k, h, lowest) z = Softmax(s)"),
         w=W,
         zero=0.0,
         lowest=float(np.finfo("f").min),
     )
-    plan = core.resolve(model, dtype=dtype)
+    plan = core.resolve(model, dtype=dtype, repair="off")
     assert low(plan) == {"first", "last"}
     assert next(t for t in export(plan).graph.initializer if t.name == "lowest").raw_data == np.finfo("f").min.tobytes()
 
@@ -58,7 +58,9 @@ def test_an_estimate_is_not_carried_on_through_ordinary_layers(build):
 def test_a_sentinel_ends_inside_a_fused_attention(build):
     text = """g (float[1,4,8] x) => (float[1,4,8] y) {
         a = com.microsoft.MultiHeadAttention <num_heads = 1> (x, x, x, "", "", mask) y = MatMul(a, w) }"""
-    assert low(core.resolve(build(text, w=W, mask=np.triu(np.full((1, 1, 4, 4), -1e30, "f"), 1)))) == {"y"}
+    model = build(text, w=W, mask=np.triu(np.full((1, 1, 4, 4), -1e30, "f"), 1))
+    assert low(core.resolve(model, repair="off")) == {"y"}
+    assert low(core.resolve(model)) == {"a", "y"}
 
 
 def test_infinity_and_a_tiny_bias_are_harmless(build):

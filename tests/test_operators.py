@@ -1,5 +1,7 @@
 """ONNX's own operator tests, with every node forced low."""
 
+import copy
+import itertools
 import warnings
 from collections import Counter
 
@@ -12,7 +14,10 @@ import core
 from core.measure.emulate import emulate
 from core.measure.runner import cpu_runner
 from core.model.model import graph_of
+from core.model.shapes import proved_shapes
 from tests.helpers import FLOAT, session
+
+REWRITTEN = ("Dropout", "Range")  # The runtime removes the one, and expands the other in fp16, before placing it.
 
 
 def feeds_of(case):
@@ -61,9 +66,56 @@ def test_every_operator_converts(runnable, dtype, tmp_path):
     counts, failures = Counter(), {}
     for case in runnable:
         try:
-            counts["lowered" if check(case, dtype, tmp_path) else "left in fp32 by the schema"] += 1
+            counts["lowered" if check(case, dtype, tmp_path) else "left in fp32"] += 1
         except Exception as error:
             failures[case.name] = str(error)[:300]
     print(f"{dtype}: {len(runnable)} operator tests, {dict(counts)}, {len(failures)} failures")
     assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
-    assert counts["lowered"] > 0.8 * len(runnable) > 500
+    assert counts["lowered"] > {"fp16": 0.8, "bf16": 0.6}[dtype] * len(runnable) > 500  # CUDA lacks many bf16 kernels.
+
+
+def test_no_proved_shape_is_wrong(runnable, tmp_path):
+    """With fixed inputs, and with every axis of theirs dynamic."""
+    proved = 0
+    for case, dynamic in itertools.product(runnable, (False, True)):
+        model = copy.deepcopy(case.model)
+        lengths = {}
+        for port in model.graph.input if dynamic else ():
+            for axis, dim in enumerate(port.type.tensor_type.shape.dim):
+                lengths[f"{port.name}_{axis}"], dim.dim_param = dim.dim_value, f"{port.name}_{axis}"
+        for port in model.graph.output:
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.ClearField("shape")
+        onnx.save(model, tmp_path / "source.onnx")
+        shapes = proved_shapes(graph_of(core.open_model(tmp_path / "source.onnx"))).shapes
+        for port, values in zip(model.graph.output, case.data_sets[0][1]):
+            if port.name in shapes and isinstance(values, np.ndarray):
+                pairs = zip(shapes[port.name], values.shape, strict=True)
+                found = [dim if isinstance(dim, int) else lengths.setdefault(dim, real) for dim, real in pairs]
+                assert tuple(found) == values.shape, case.name
+                proved += 1
+    assert proved > len(runnable)
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_every_operator_loads_on_cuda_and_any_that_leaves_it_is_named(runnable, dtype, census, tmp_path):
+    failures, on_cpu = {}, 0
+    for case in runnable:
+        if len(case.model.graph.node) > 1:  # An op's function written out, which other cases cover op by op.
+            continue
+        source = copy.deepcopy(case.model)
+        source.graph.node[0].name = "tested"
+        onnx.save(source, tmp_path / "source.onnx")
+        model = core.open_model(tmp_path / "source.onnx")
+        plan = core.resolve(model, dtype=dtype, overrides=[core.Override("*", "always")])
+        found = census(core.convert(plan, tmp_path / "mixed.onnx").path)
+        if not found["loads"]:
+            if census(model.path)["loads"]:
+                failures[case.name] = found["problem"]
+        elif "tested" in plan.nodes and source.graph.node[0].op_type not in REWRITTEN:
+            named = any(warning.code == "cpu_fallback" for warning in plan.warnings)
+            on_cpu += named
+            if named != bool(found["on_cpu"]) and (named or "tested" in found["on_cpu"]):
+                failures[case.name] = f"named: {named}, on the CPU: {found['on_cpu']}"
+    assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
+    assert on_cpu > 20

@@ -1,16 +1,17 @@
-"""The locked plan. The golden files are format 1 as released: never regenerate them."""
+"""The locked plan. The golden files are as they were released: never regenerate them."""
 
 import json
 
 import jsonschema
+import numpy as np
 import onnx
 import pytest
 
 import core
 from core.plan.file import PlanFile
-from tests.helpers import CASES, CODES, ROOT, all_nodes, all_types, low, normal, overrides
+from tests.helpers import CASES, CODES, ROOT, all_nodes, all_types, low, normal, overrides, sample_model
 
-GOLDEN = sorted((ROOT / "tests" / "golden").glob("*.plan.json"))
+GOLDEN = sorted((ROOT / "tests" / "golden").rglob("*.plan.json"))
 SCHEMA = json.loads((ROOT / "docs" / "plan.schema.json").read_text())
 TEXT = 'g (float[4,8] x) => (float[4,8] y) { ["größe"] h = MatMul(x, w) [act] y = Relu(h) }'
 
@@ -20,7 +21,7 @@ def plan(build):
     return core.resolve(build(TEXT, w=normal(8, 8)), overrides=overrides(never="act"))
 
 
-@pytest.mark.parametrize("file", GOLDEN, ids=lambda file: file.name)
+@pytest.mark.parametrize("file", GOLDEN, ids=lambda file: f"{file.parent.name}/{file.name}")
 def test_golden_plans_replay_whole(file, export):
     stored = json.loads(file.read_text())
     plan = core.load_plan(core.open_model(CASES / file.name.removesuffix(".plan.json") / "model.onnx"), file)
@@ -32,6 +33,41 @@ def test_golden_plans_replay_whole(file, export):
         node: CODES[entry["precision"]] for node, entry in stored["nodes"].items()
     }
     jsonschema.validate(stored, SCHEMA)
+
+
+@pytest.mark.parametrize("case", ["mask_finfo_min", "layernorm_decomposed"])
+def test_a_format_1_plan_gives_the_arithmetic_of_its_release(case):
+    """The stored outputs are what the release emulated. Today's default plan for these models differs."""
+    folder = ROOT / "tests" / "golden" / "arithmetic"
+    model = core.open_model(CASES / case / "model.onnx")
+    plan, inputs = (
+        core.load_plan(model, folder / f"{case}.plan.json"),
+        core.load_inputs(model, CASES / case / "inputs.npz"),
+    )
+    assert plan.repairs == () and plan.digest != core.resolve(model).digest
+    runs = []
+    core.compare(plan, inputs, device="cpu", metric=lambda _, mixed: runs.extend(mixed) or 0)
+    # A processor that sums in another order may round a few elements the other way.
+    assert np.mean(runs[0]["y"] == np.load(folder / f"{case}.npy")) > 0.9
+
+
+def test_evidence_and_the_op_table_outlive_a_save_and_an_edit():
+    model, inputs = sample_model("overflow_transformer")
+    table = {op: colour for op, colour in core.OP_TABLE.items() if op != "Relu"} | {"Softmax": "never"}
+    plan = core.resolve(model, ranges=core.measure_ranges(model, inputs), op_table=table)
+    text = plan.to_json()
+    jsonschema.validate(json.loads(text), SCHEMA)
+    assert json.loads(text)["op_table"] == {"Relu": None, "Softmax": "never"}
+    replayed = core.parse_plan(model, text)
+    assert replayed.ranges == plan.ranges and replayed.to_json() == text
+    assert replayed.edit().nodes == plan.nodes != core.resolve(model).nodes
+
+
+def test_the_structure_says_what_each_node_reads(plan):
+    assert json.loads(plan.to_json())["structure"] == {
+        "größe": {"op": "MatMul", "inputs": ["input:x", "constant:w[8, 8]"]},
+        "act": {"op": "Relu", "inputs": ["node:größe"]},
+    }
 
 
 def test_the_published_schema_is_the_one_in_use(plan):
@@ -80,8 +116,13 @@ def test_another_graph_is_refused(plan, build):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format": 1', '"format": 2', "Upgrade Halfwise"),
-        ('"format": 1,', "", "not a Halfwise plan"),
+        ('"format": 2', '"format": 3', "Upgrade Halfwise"),
+        ('"format": 2,', "", "not a Halfwise plan"),
+        ('"target": "cuda"', '"target": "abacus"', "not a target"),
+        ('"y": "fp32"', '"y": "fp16"', "does not agree"),
+        ('"repairs": []', '"repairs": [{"kind": "respell_norm", "nodes": ["act"]}]', "neither a square"),
+        ('"repairs": []', '"repairs": [{"kind": "respell_norm", "nodes": ["gone"]}]', "'gone'"),
+        ('"repairs": []', '"repairs": [{"kind": "saturate_mask", "nodes": [], "constants": ["h"]}]', "no fp32 const"),
         ('"io": "keep"', '"io": "keep",', "line 4"),
         ('"io": "keep"', '"io": "keep", "io": "low"', "two different values"),
         ('"precision": "fp16"', '"precision": "half"', "größe → precision"),

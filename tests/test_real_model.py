@@ -1,15 +1,15 @@
 """A real transformer from Hugging Face."""
 
 import pytest
-from huggingface_hub import hf_hub_download
 
 import core
+from tests.helpers import minilm, sentences
 
 pytestmark = pytest.mark.hub
 
 
 def test_minilm_halves_with_every_heavy_node_low(tmp_path):
-    model = core.open_model(hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"))
+    model = core.open_model(minilm())
     plan, inputs = core.resolve(model), core.load_inputs(model)
     padded = inputs[0]
     padded["attention_mask"][:, 40:] = 0
@@ -18,4 +18,19 @@ def test_minilm_halves_with_every_heavy_node_low(tmp_path):
     assert written.size_bytes <= 0.55 * model.size_bytes
     assert core.compare_file(model, written.path, core.load_inputs(model, padded), device="cpu").error <= 3e-3
     # Its mask constant is the lowest fp32 value.
-    assert core.compare(plan.override(core.Override("*", "always")), inputs, device="cpu").passed is False
+    forced = plan.edit(repair="off", overrides=[core.Override("*", "always")])
+    assert core.compare(forced, inputs, device="cpu").passed is False
+
+
+@pytest.mark.parametrize(("options", "most"), [({}, (130, 360)), ({"dtype": "bf16", "opset": 17}, (170, 600))])
+def test_minilm_on_cuda_beats_a_plain_converter_and_meets_its_estimate(options, most, census, tmp_path):
+    """onnxruntime's converter gives 155 kernels and 420 MB."""
+    model = core.open_model(minilm())
+    inputs = core.load_inputs(model, sentences(8, 128))
+    plan = core.resolve(model, ranges=core.measure_ranges(model, inputs), **options)
+    before, after = (census(path, (8, 128)) for path in (model.path, core.convert(plan, tmp_path / "o.onnx").path))
+    assert after["kernels"] <= most[0] and after["megabytes"] <= most[1]
+    summary = core.summarise(plan)
+    estimated = summary.fp32_kernels, summary.fp32_traffic_bytes / 1e6, summary.kernels, summary.traffic_bytes / 1e6
+    counted = before["kernels"], before["megabytes"], after["kernels"], after["megabytes"]
+    assert estimated == pytest.approx(counted, rel=0.1)

@@ -293,7 +293,7 @@ def test_a_decomposed_norm_loads_with_any_of_its_parts_low(opset, centred, build
     parts = ["h", "mc" if centred else "c", "pver", "d", "s", "y"]
     for chosen in itertools.product([False, True], repeat=len(parts)):
         nodes = {rules.graph.index_of[node] for part in itertools.compress(parts, chosen) for node in part}
-        found = session(build_mixed(rules, nodes, False).proto).run(None, {"x": X})[0]
+        found = session(build_mixed(rules, rules.assign(nodes, False)).proto).run(None, {"x": X})[0]
         np.testing.assert_allclose(found, expected, atol=0.02, err_msg=str(chosen))
 
 
@@ -307,8 +307,9 @@ def test_a_large_graph_is_load_tested_in_slices(seed, build, tmp_path, monkeypat
 def test_slices_still_show_a_fusion_that_goes_wrong(tmp_path, monkeypatch):
     for name, value in (("_WHOLE_NODES", 0), ("_SLICE_NODES", 2), ("_OVERLAP_NODES", 10)):
         monkeypatch.setattr(check, name, value)
-    monkeypatch.setattr("core.rewrite.export.shield_norms", lambda _: None)
+    monkeypatch.setattr("core.rewrite.export.with_barriers", lambda graph, _: graph)
     plan = core.resolve(core.open_model(CASES / "layernorm_decomposed" / "model.onnx"))
+    plan = plan.override(*overrides(never="op:Mul"))
     with pytest.raises(core.DeviceError, match="cannot load the mixed model"):
         core.convert(plan, tmp_path / "o.onnx")
     assert not (tmp_path / "o.onnx").exists()
@@ -316,8 +317,8 @@ def test_slices_still_show_a_fusion_that_goes_wrong(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("crashes", ["in the CPU's layouts", "on any fp16"])
 def test_a_runtime_that_crashes_on_loading_gives_a_message(crashes, build, tmp_path, monkeypatch):
-    condition = (
-        "options.graph_optimization_level.name == 'ORT_ENABLE_ALL'" if "CPU" in crashes else "b'x_fp16' in model"
+    condition = "b'x_fp16' in model" + " and options.graph_optimization_level.name == 'ORT_ENABLE_ALL'" * (
+        "CPU" in crashes
     )
     patch = f"""import os, core.runtime as r
 real = r.new_session

@@ -112,7 +112,7 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
     opset = graph.opsets.get("", 0)
     stranded = graph.derived(_off_the_gpu, target, opset)
     forced = [graph.nodes[index] for index in sorted(low) if rules.lowerings[index].placement == "cpu"]
-    if on_cpu := list(dict.fromkeys([*stranded, *forced])):
+    if on_cpu := [*(node for node in stranded if node.index not in low), *forced]:
         earlier = range(opset - 1, source_opset - 1, -1)
         better = next((n for n in earlier if len(graph.derived(_off_the_gpu, target, n)) < len(stranded)), None)
         cause = target.declines(on_cpu[0].proto)

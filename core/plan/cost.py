@@ -66,7 +66,8 @@ class Costs:
         self._region_of = {index: region for region in regions for index in region.nodes}
         self._norms_on: dict[str, list[Region]] = {}
         for region in filter(swallows_casts, regions):
-            self._norms_on.setdefault(region.input, []).append(region)
+            for name in region.input_names:
+                self._norms_on.setdefault(name, []).append(region)
         self._plain = sorted(self._launching - self._region_of.keys())
         self._kernel = functools.cache(self._kernel_work)
         self.fp32 = self.work(Assignment(wiring, {}))

@@ -25,7 +25,7 @@ class Following:
         for region in regions:
             members = tuple(index for index in region.members if index in wiring.lowerings)
             self.unit |= dict.fromkeys(members, members)
-            if swallows_casts(region) and not region.apart and members:
+            if swallows_casts(region) and region.input_names and members:
                 writer = wiring.writer.get(region.input)
                 for index in members:
                     self.feeds[index] = [

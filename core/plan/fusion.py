@@ -14,9 +14,10 @@ def norm_input(assignment: Assignment, region: Region) -> Precision:
     """The type that a fused norm reads: that before its first Cast, if nothing else needs this Cast."""
     if assignment.is_low(region.statistics[0]):
         return assignment.type_of(region.statistics[0])
-    written = assignment.written(region.input)
-    others = (end for end in assignment.wiring.takers.get(region.input, ()) if end not in region.statistics)
-    return written if not region.apart and all(assignment.type_of(end) == written for end in others) else "fp32"
+    written, takers = assignment.written(region.input), assignment.wiring.takers
+    names = (name for name in region.input_names if assignment.written(name) == written)
+    others = (end for name in names for end in takers.get(name, ()) if end not in region.statistics)
+    return written if region.input_names and all(assignment.type_of(end) == written for end in others) else "fp32"
 
 
 def may_mix(assignment: Assignment, region: Region) -> bool:

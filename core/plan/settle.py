@@ -26,13 +26,14 @@ class Settler:
         self.following = Following(wiring, regions)
         fp32 = Assignment(wiring, {})
         norms = [region for region in regions if swallows_casts(region)]
-        self._strict_norms = [region for region in norms if not may_mix(fp32, region)]
+        self._strict_norms = dict.fromkeys(region for region in norms if not may_mix(fp32, region))
         edges = {name: wiring.ends(name) for name in wiring.takers if name not in wiring.graph.constants}
         for region in norms:  # Their Casts vanish, so what counts is the scale's type beside the input's.
-            if not region.apart and region.input in edges:
+            if region.input_names and region.input in edges:
                 others = [end for end in edges[region.input] if end not in region.statistics]
                 edges[region.input] = others + list(region.members[: region in self._strict_norms])
-            edges.pop(region.normalised, None)
+            if region.input_names or region not in self._strict_norms:
+                edges.pop(region.normalised, None)
         # Even a Cast that is free at run time is worth a byte, so that the file holds no more than it needs.
         self._nets = [
             (costs.cast(name) if costs.cast(name).kernels else Work(0, 1), ends) for name, ends in edges.items()
@@ -51,7 +52,7 @@ class Settler:
         first = region.members[0]
         for pair in (pair for chain in region.neighbours for pair in pairwise((first, *chain))):
             yield self.costs.cast(graph.nodes[pair[1]].outputs[0]), list(pair)
-        if region.kernel in target.no_cast_before or (region in self._strict_norms and not region.apart):
+        if region.kernel in target.no_cast_before or (region in self._strict_norms and region.input_names):
             each = self.costs.cast(region.input)
             yield Work(len(region.own), len(region.own) * each.traffic), [first, self.wiring.writer.get(region.input)]
 
@@ -75,17 +76,29 @@ class Settler:
 
         why = dict.fromkeys(raised, "a Cast before it costs less than the Casts after it")
         current = Assignment.lowering(wiring, low)
-        for region in self._strict_norms:
-            members = set(region.members)
-            if members <= followers and members <= low and norm_input(current, region) == "fp32":
-                low -= members
+        for region in self._strict_norms:  # Their scale must have the type of their input, whatever that costs.
+            members, reads = set(region.members), norm_input(current, region)
+            copy = wiring.writer.get(region.input) if region.input in region.input_names[1:] else None
+            if reads == "fp32" and isinstance(copy, int) and copy in low and copy in followers:
+                # The norm reads a mere copy of a value that is cast anyway. In fp32, the copy shares that Cast.
+                low.remove(copy)
+                current, why[copy] = current.flipped([copy]), "a norm reads its result in fp32"
+            if (
+                members <= followers
+                and pinned.isdisjoint(self._reads(members))
+                and {current.type_of(index) for index in members} == {"fp32", wiring.low.name} - {reads}
+            ):
+                low.symmetric_difference_update(members)
                 current = current.flipped(members)
-                why |= dict.fromkeys(members, f"the norm reads '{region.input}' in fp32")
+                why |= dict.fromkeys(members, f"the norm reads '{region.input}' in {reads}")
         for index in wiring.constants:
             if not (wiring.readers[index] and low.issuperset(wiring.readers[index])):
                 low.discard(index)
         why |= {index: clause for index in followers if (clause := self._why(index, low, pinned, index in why))}
         return Assignment.lowering(wiring, low), why
+
+    def _reads(self, nodes: Iterable[int]) -> list[str]:
+        return [name for index in nodes for name in self.wiring.graph.nodes[index].reads]
 
     def _may_lower(self, index: int, low: set[End], pinned: set[str]) -> bool:
         fresh = [name for name, writer in self.following.feeds[index] if writer not in low]

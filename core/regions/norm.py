@@ -133,17 +133,19 @@ def find(view: View) -> Iterator[Region]:
         tail = () if norm.cast else (norm.scale, norm.bias if kernel != RMS_NORM else None)
         whole = view.indexes(*norm.statistics, *tail)
         members = view.indexes(*tail)
+        first = norm.centre[0] if norm.centre else norm.square
+        apart = view.indexes(*norm.centre) if kernel == RMS_NORM else ()
+        scaled = norm.scale.inputs if norm.scale else ()
         yield Region(
             "LayerNorm" if norm.centre else "RMSNorm",
             kernel,
             members,
             statistics=tuple(index for index in whole if index in statistics or index not in members),
-            apart=view.indexes(*norm.centre) if kernel == RMS_NORM else (),
+            apart=apart,
             neighbours=_residual(view, norm.data, norm.centre) if kernel == LAYER_NORM else (),
-            input=(norm.centre[0] if norm.centre else norm.square).inputs[0],
-            normalised=next((name for name in norm.scale.inputs if view.name(name) == norm.apply[-1].outputs[0]), "")
-            if norm.scale
-            else "",
+            input=first.inputs[0],
+            input_names=view.names(norm.data) if not apart and view.is_local(first.inputs[0], first) else (),
+            normalised=next((name for name in scaled if view.name(name) == norm.apply[-1].outputs[0]), ""),
         )
     for node in view.nodes:
         if node.op == LAYER_NORM and (residual := _residual(view, view.inputs(node)[0], (node,))):

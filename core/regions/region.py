@@ -15,6 +15,8 @@ class Region:
     # Chains of nodes that the kernel also takes in, nearest first, for as long as they have its type.
     neighbours: tuple[tuple[int, ...], ...] = ()
     input: str = ""  # Of a norm or an activation.
+    # Every name of a norm's input, where its kernel would swallow a Cast of that. The runtime merges their Casts.
+    input_names: tuple[str, ...] = ()
     normalised: str = ""  # A norm's result before its scale.
     may_overflow: frozenset[str] = frozenset()  # Values in which infinity gives the right result.
 

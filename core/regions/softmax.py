@@ -15,9 +15,13 @@ from .view import View
 def find(view: View) -> Iterator[Region]:
     for node in view.nodes:
         masking = view.previous(node, view.inputs(node)[0], "Add", "Where") if node.op == "Softmax" else None
-        if masking and not view.bias_before(masking.outputs[0], [node]):
+        if masking and not (masking.op == "Add" and any(_is_bias(view, name) for name in view.inputs(masking))):
             kernel = "BiasSoftmax" if masking.op == "Add" and _fuses(view, masking, node) else None
             yield Region("masked Softmax", kernel, view.indexes(masking, node))
+
+
+def _is_bias(view: View, name: str) -> bool:
+    return name in view.constant and len(view.shape(name) or ()) == 1
 
 
 def _fuses(view: View, add: Node, softmax: Node) -> bool:

@@ -20,8 +20,9 @@ _SHARED_ELEMENTS = 8  # The runtime merges equal constants up to this size.
 class View:
     """Each value goes by the name of the first that equals it."""
 
-    def __init__(self, graph: Graph) -> None:
-        self.graph, self._bare = graph, False
+    def __init__(self, graph: Graph, early: bool = False) -> None:
+        """With `early`, as it is for the first fusions, before the runtime has turned each CastLike into a Cast."""
+        self.graph, self._bare, self._early = graph, False, early
         self.nodes: list[Node] = []  # Those that are left, Constants aside.
         self.constant: set[str] = set(graph.constants)  # Also what the runtime computes from constants as it loads.
         self._same: dict[str, str] = {}
@@ -47,6 +48,10 @@ class View:
                 self._twins[original.index].append(node.index)
             else:
                 self._keep(node)
+        self._aliases: dict[str, tuple[str, ...]] = {}
+        for alias, name in self._same.items():
+            if alias not in graph.constants:
+                self._aliases[name] = (*self.names(name), alias)
         self._returned = {self.name(name) for name in graph.outputs}
 
     def _keep(self, node: Node) -> None:
@@ -60,7 +65,7 @@ class View:
     def _passes_on(self, node: Node) -> str | None:
         """The input that `node` returns unchanged, if that is all it does."""
         inputs, types = self.inputs(node), self.graph.types
-        if node.op in ("Cast", "CastLike"):
+        if node.op == "Cast" or (node.op == "CastLike" and not self._early):
             return inputs[0] if types.get(inputs[0]) == types.get(node.outputs[0]) else None
         if node.op == "Identity" or (node.op == "Dropout" and not any((*node.inputs[2:], *node.outputs[1:]))):
             return inputs[0]
@@ -80,6 +85,15 @@ class View:
 
     def name(self, value: str) -> str:
         return self._same.get(value, value)
+
+    def names(self, value: str) -> tuple[str, ...]:
+        """Every name that stands for the value."""
+        return self._aliases.get(value, (value,))
+
+    def is_local(self, name: str, node: Node) -> bool:
+        """Whether the value is defined in the graph that `node` is in, and not in one around it."""
+        writer = self.graph.producer.get(name)
+        return node.parent == (writer and (writer.parent if name in writer.outputs else writer.id))
 
     def inputs(self, node: Node) -> tuple[str, ...]:
         return tuple(self._same.get(name, name) for name in node.inputs)

@@ -25,8 +25,11 @@ def known_faults(graph: Graph, target: Target) -> set[Edge]:
     """The edges of a mixed graph that need a barrier."""
     if _LOW.keys().isdisjoint(graph.types.values()):
         return set()
-    has_norms = any(node.op == "ReduceMean" for node in graph.nodes)
-    return {*_batch_transposes(graph), *(_mistyped_norms(graph.derived(View), target) if has_norms else ())}
+    ops, edges = {node.op for node in graph.nodes}, set(_batch_transposes(graph))
+    if "ReduceMean" in ops:
+        for early in {False, "CastLike" in ops}:
+            edges.update(_mistyped_norms(View(graph, early), target))
+    return edges
 
 
 def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
@@ -40,7 +43,11 @@ def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
         if kernel is None or found.scale is None:
             continue
         data = found.data if kernel == norm.LAYER_NORM else view.inputs(found.square)[0]
-        cast = view.writer(data, "Cast") if view.is_private(data, found.statistics) else None
+        cast = (
+            view.writer(data, "Cast")
+            if view.is_private(data, found.statistics) and view.is_local(data, found.square)
+            else None
+        )
         types = {graph.types.get(name) for name in (cast.inputs[0] if cast else data, found.scale.outputs[0])}
         if len(types) == 1 or all(
             one == FP32 or _LOW.get(one or "") in target.mixed_fusions.get(kernel, ()) for one in types

@@ -19,6 +19,8 @@ def _declines(node: NodeProto) -> str | None:
         if pads[: len(pads) // 2] != pads[len(pads) // 2 :]:
             return "asymmetric pads"
         return "auto_pad" if attribute(node, "auto_pad", b"").startswith(b"SAME") else None
+    if node.op_type in ("ArgMax", "ArgMin"):
+        return "select_last_index" if attribute(node, "select_last_index") else None
     return "strings" if node.op_type == "Cast" and attribute(node, "to") == TensorProto.STRING else None
 
 

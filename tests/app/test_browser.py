@@ -15,6 +15,7 @@ from components.graph.scopes import PART
 from components.panels.strip import POLL_SECONDS
 from tests.app import models
 from tests.app.driver import ROOT, Server, Tab, chromium
+from tests.helpers import minilm, sentences
 
 pytestmark = pytest.mark.browser
 MATMUL = "/net/layer.1/dense/MatMul"
@@ -119,6 +120,59 @@ def test_the_same_loop_on_minilm_from_hugging_face(tab, tmp_path):
     tab.drawn()
     tab.idle()
     the_loop(tab, *(f"/encoder/layer.{layer}/intermediate/dense/MatMul" for layer in (0, 1)), tmp_path)
+
+
+@pytest.mark.hub
+def test_minilm_with_an_override_leaves_the_workbench_faster_than_a_plain_conversion(tab, census, tmp_path):
+    query, inputs = "/encoder/layer.0/attention/self/query/MatMul", tmp_path / "inputs.npz"
+    np.savez(inputs, **sentences(8, 128))
+    tab.open("open").panel("Path")
+    tab.key("open_inputs").locator("input").fill(str(inputs))
+    tab.fill("open_model", minilm())
+    tab.drawn()
+    expect(tab.notice).to_contain_text("activation ranges on your inputs")
+    tab.idle()
+    expect(tab.side).to_contain_text("is saturated from 3.4e+38")
+    expect(tab.strip.locator(".kernels")).to_contain_text(re.compile(r"Kernels, est\.\s*12\d\s*vs 15\d"))
+    expect(tab.strip.locator(".traffic")).to_contain_text("41%")
+
+    tab.fill("search", "/embeddings/LayerNorm/Pow")
+    expect(tab.side).to_contain_text("Region: LayerNorm. CUDA runs its 9 nodes as one kernel.")
+    tab.click("set_always")
+    expect(tab.notice).to_contain_text("An override breaks the fusion")
+    tab.click("undo")
+    expect(tab.notice).to_contain_text("Undone")
+
+    tab.fill("search", query)
+    expect(tab.side.locator(".inspector")).to_contain_text(query)
+    tab.click("set_never")
+    expect(tab.node(query)).to_have_attribute("data-shade", "never")
+    tab.click("run")
+    expect(tab.strip).to_contain_text("passes")
+    tab.visit("Export")
+    found = census(tab.download("download_model", tmp_path), (8, 128))
+    assert weight_type(next(tmp_path.glob("*.onnx")), query) == onnx.TensorProto.FLOAT
+    assert found["kernels"] <= 130 and found["megabytes"] <= 360, found
+
+
+def test_a_click_on_an_added_cast_says_why_it_is_there_and_removes_it(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "casts.onnx", 3))
+    tab.fill("search", MATMUL)
+    expect(tab.side.locator(".inspector")).to_contain_text(MATMUL)
+    tab.click("set_never")
+    expect(tab.node(MATMUL)).to_have_attribute("data-shade", "never")
+    tab.key("converted").locator("label").first.click()
+    cast = tab.graph.locator('.added[data-id$="_fp32_cast"]').first
+    expect(cast).to_be_attached()
+    tab.drawn()
+    name = cast.get_attribute("data-id")
+    tab.pick(name)
+    expect(tab.node(name)).to_have_class(PICKED)
+    expect(tab.side.locator(".inspector")).to_contain_text(f"is needed in fp32 by '{MATMUL}'")
+    expect(tab.side.locator(".inspector")).to_contain_text(f"To remove it: always on '{MATMUL}'")
+    tab.click("remove_cast")
+    expect(tab.node(MATMUL)).to_have_attribute("data-shade", "always")
+    expect(tab.node(name)).to_have_count(0)
 
 
 def test_overflow_is_blamed_fixed_and_exported(tab, tmp_path):

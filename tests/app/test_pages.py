@@ -14,6 +14,7 @@ from streamlit.testing.v1 import AppTest
 import core
 from components import launch, navigation
 from components.graph.colouring import COLOURINGS
+from components.wording import in_app
 from components.work import edits, jobs, opening
 from components.work.access import Access
 from tests.app import models, results
@@ -156,6 +157,21 @@ def test_an_override_says_how_far_it_reached_and_can_be_undone(layered):
     assert f"{len(moved) - 1} other nodes changed with it" in app.words
     assert app.click("undo").bench.plan.overrides == ()
     assert app.click("redo").click("reset").bench.plan.overrides == ()
+
+
+def test_repairs_can_be_turned_off_and_stay_off(restart):
+    path = ROOT / "tests" / "cases" / "mask_finfo_min" / "model.onnx"
+    bench = opening.open_path(path)
+    assert len(bench.plan.repairs) == 1 and "is saturated" in App("graph", path).words
+    bench.edit(repair="off")
+    restart()
+    assert opening.open_path(path).plan.repairs == ()
+
+
+def test_a_remedy_names_the_workbenchs_controls_and_leaves_a_nodes_name_alone(build):
+    model = build('g (float[2] x) => (float[2] y) { ["--opset 9"] y = Relu(x) }', 12)
+    (warning,) = core.resolve(model, dtype="bf16", overrides=[core.Override("*", "always")]).warnings
+    assert "'--opset 9'" in in_app(warning) and in_app(warning).endswith("opset 13 (in Settings) does.")
 
 
 def test_a_newer_click_does_not_cut_an_action_short(layered, monkeypatch):

@@ -151,7 +151,8 @@ def _constant(tensor: TensorProto) -> Tensor:
 def _read(found: onnx.TypeProto | None, sizes: Mapping[str, Size]) -> list[Dim | None] | None:
     if found is None or not found.tensor_type.HasField("shape"):
         return None
+    least = 1 if sizes else 0  # Some of ONNX's rules read a dynamic axis as 0.
     return [
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else sizes.get(dim.dim_param)
+        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= least else sizes.get(dim.dim_param)
         for dim in found.tensor_type.shape.dim
     ]

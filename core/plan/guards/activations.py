@@ -79,7 +79,9 @@ class _PrecisionGuard:
             text = (
                 f"A row of '{node.inputs[0]}' is wholly masked, and {self.low.name} would lose its scores in the mask."
             )
-            self.holds.node(node, Hold("lost_precision", text))
+            hold = Hold("lost_precision", text)
+            self.holds.node(node, hold)
+            self.holds.path(node.inputs, self.has_masked_scores, self.seen, hold)
         elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
             self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in '{node.id}'")
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
@@ -87,6 +89,9 @@ class _PrecisionGuard:
         elif node.op in NEEDS_SPREAD and (offset := self.offset_input(node)):
             clause = f"is never below {figure(self.least[offset])}, so '{node.id}' needs its small differences"
             self.hold(node, offset, self.peak(offset) / 2, clause)
+
+    def has_masked_scores(self, producer: Node, name: str) -> bool:
+        return producer.op not in PRODUCTS and name in self.scores and self.peak(name) > _LOGIT
 
     def is_wholly_masked(self, name: str) -> bool:
         """By a finite mask that is added. One that is infinite, or that replaces the scores, leaves none to lose."""
@@ -103,7 +108,7 @@ class _PrecisionGuard:
         return next((name for name, spread in spreads.items() if 0 < spread * _OFFSET < self.peak(name)), None)
 
     def unmasked(self, name: str) -> str:
-        while (node := self.graph.producer.get(name)) and node.op in _ADDITIVE:
+        while (node := self.graph.producer.get(name)) and (node.op in _ADDITIVE or node.op in ("Max", "Min")):
             scores = [source for source in node.inputs if source in self.scores and self.graph.is_fp32(source)]
             if not scores:
                 return ""
