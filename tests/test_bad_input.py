@@ -204,3 +204,17 @@ def test_a_damaged_byte_never_gives_an_unforeseen_error(case, cli, tmp_path):
         assert "Halfwise met an" not in json.dumps(outcome.json)
         statuses.add(outcome.status)
     assert {0, 2} <= statuses
+
+
+@pytest.mark.parametrize(
+    ("node", "words"),
+    [
+        ("y = Mul(x, x, x)", "has 3 inputs"),
+        ('y = Add(x, "")', "lacks its input B"),
+        ('y = Transpose <perm = "0"> (x)', "perm of the wrong type"),
+        ("short = Constant <value = int64[3] {2}> () y = Reshape(x, short)", "'short' does not fit its shape"),
+    ],
+)
+def test_a_node_that_cannot_run_is_named_on_opening(node, words, build):
+    with pytest.raises(core.InputError, match=words):
+        build(f"g (float[2] x) => (float[2] y) {{ {node} }}")

@@ -139,9 +139,10 @@ with Candidate.of_plan(plan).deploy() as deployed:
     outputs = [(value.device_name(), value.data_type(), value.shape()) for value in bound.binding.get_outputs()]
     events = profiler.record(deployed, sample, cuda)
 planned = {node: decision.precision for node, decision in plan.nodes.items()}
+kernels = model_profile(graph_of(model), events).kernels
 print(json.dumps({
     "outputs": outputs,
-    "kernels": {k.node_id: [k.op_type, k.provider] for k in model_profile(graph_of(model), events).kernels if k.node_id},
+    "kernels": {k.node_id: [k.op_type, k.provider] for k in kernels if k.node_id},
     "deviations": [[found.node_id, found.kind] for found in deviations(graph_of(model), events, planned, cuda)],
 }))
 """

@@ -87,7 +87,8 @@ def test_what_only_looks_alike_is_no_region(name, old, new, between):
 def test_regions_fuse_inside_a_subgraph(name, dtype, build, on_cuda):
     body = f"h = MatMul(x, w) {spelt(PATTERNS[name], 'h', 'z')} r = MatMul(z, w)"
     text = f"""g (float[B,S,8] x, bool c) => (float[B,S,8] y) {{ y = If(c) <
-        then_branch = t () => (float[B,S,8] r) {{ {body} }}, else_branch = f () => (float[B,S,8] n) {{ n = Neg(x) }}> }}"""
+        then_branch = t () => (float[B,S,8] r) {{ {body} }},
+        else_branch = f () => (float[B,S,8] n) {{ n = Neg(x) }}> }}"""
     plan = core.resolve(build(text, **weights(8)), dtype=dtype)
     assert core.explain_region(plan, "z").kind in name
     assert KERNELS[name] in on_cuda(plan)["ops"] or (name, dtype) == ("tanh GELU", "bf16")

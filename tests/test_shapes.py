@@ -53,7 +53,8 @@ def test_shapes_are_followed_through_reshapes_that_compute_their_target(build, e
         ("s = Squeeze(a) r = Reshape(s, any)", [(1, 1), (2, 1)]),
         ("g = Greater(a, level) n = NonZero(g) r = Cast <to = 1> (n)", [(3, 1)]),
         (
-            "r = If(yes) <then_branch = t () => (float[] p) { p = Abs(b) }, else_branch = e () => (float[] q) { q = Abs(a) }>",
+            """r = If(yes) <then_branch = t () => (float[] p) { p = Abs(b) },
+            else_branch = e () => (float[] q) { q = Abs(a) }>""",
             [(2, 3)],
         ),
         (

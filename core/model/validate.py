@@ -1,10 +1,28 @@
 """Refuses, on opening, a graph too malformed to reason about."""
 
+from onnx import numpy_helper
+from onnx.defs import OpSchema
+
 from ..errors import InputError
-from . import walk
-from .graph import CONTROL_FLOW, Graph
+from . import walk, wire
+from .graph import CONTROL_FLOW, Graph, Node
 
 _REMEDY = "The model is invalid or damaged: download or export it again."
+
+
+def _against_schema(node: Node, schema: OpSchema) -> str | None:
+    if len(node.inputs) > schema.max_input:
+        return f"has {len(node.inputs)} inputs, and takes at most {schema.max_input}"
+    if "" in node.inputs:
+        for at, name in enumerate(node.inputs):
+            formal = schema.inputs[min(at, len(schema.inputs) - 1)]
+            if not name and formal.is_homogeneous and formal.option != OpSchema.FormalParameterOption.Optional:
+                return f"lacks its input {formal.name}"
+    declared = schema.attributes if node.proto.attribute else {}
+    for held in node.proto.attribute:
+        if held.type and held.name in declared and held.type != declared[held.name].type.value:
+            return f"has an attribute {held.name} of the wrong type"
+    return None
 
 
 def validate(graph: Graph) -> None:
@@ -17,12 +35,20 @@ def validate(graph: Graph) -> None:
     texts += [held.name for node in graph.nodes for held in node.proto.attribute]
     if not all(isinstance(text, str) for text in texts):
         raise InputError(f"A name in the model is not valid UTF-8. {_REMEDY}")
+    for name, tensor in walk.tensors(graph.proto.graph):
+        if wire.key_of(tensor) is None and tensor.data_type != tensor.STRING:
+            try:
+                numpy_helper.to_array(tensor)
+            except ValueError:
+                raise InputError(f"The data of the tensor '{name}' does not fit its shape or type. {_REMEDY}") from None
     for node in graph.nodes:
         schema = graph.schema(node)
         if schema and len(node.inputs) < schema.least_inputs:
             raise InputError(
                 f"{node.op} takes {schema.least_inputs} inputs, and '{node.id}' has {len(node.inputs)}. {_REMEDY}"
             )
+        if schema and schema.native and (fault := _against_schema(node, schema.native)):
+            raise InputError(f"The {node.op} '{node.id}' {fault}. {_REMEDY}")
         if node.op in CONTROL_FLOW:
             held = walk.bodies(node.proto)
             results = [len(body.output) - (node.op == "Loop") for body in held]

@@ -26,12 +26,13 @@ class Settler:
         self.following = Following(wiring, regions)
         fp32 = Assignment(wiring, {})
         norms = [region for region in regions if swallows_casts(region)]
+        # The norms whose fused kernel must get its input and its scale in one type.
         self._strict_norms = dict.fromkeys(region for region in norms if not may_mix(fp32, region))
         edges = {name: wiring.ends(name) for name in wiring.takers if name not in wiring.graph.constants}
         for region in norms:  # Their Casts vanish, so what counts is the scale's type beside the input's.
             if region.input_names and region.input in edges:
                 others = [end for end in edges[region.input] if end not in region.statistics]
-                edges[region.input] = others + list(region.members[: region in self._strict_norms])
+                edges[region.input] = [*others, region.members[0]] if region in self._strict_norms else others
             if region.input_names or region not in self._strict_norms:
                 edges.pop(region.normalised, None)
         # Even a Cast that is free at run time is worth a byte, so that the file holds no more than it needs.
@@ -75,30 +76,33 @@ class Settler:
         low -= raised
 
         why = dict.fromkeys(raised, "a Cast before it costs less than the Casts after it")
-        current = Assignment.lowering(wiring, low)
-        for region in self._strict_norms:  # Their scale must have the type of their input, whatever that costs.
-            members, reads = set(region.members), norm_input(current, region)
-            copy = wiring.writer.get(region.input) if region.input in region.input_names[1:] else None
-            if reads == "fp32" and isinstance(copy, int) and copy in low and copy in followers:
-                # The norm reads a mere copy of a value that is cast anyway. In fp32, the copy shares that Cast.
-                low.remove(copy)
-                current, why[copy] = current.flipped([copy]), "a norm reads its result in fp32"
-            if (
-                members <= followers
-                and pinned.isdisjoint(self._reads(members))
-                and {current.type_of(index) for index in members} == {"fp32", wiring.low.name} - {reads}
-            ):
-                low.symmetric_difference_update(members)
-                current = current.flipped(members)
-                why |= dict.fromkeys(members, f"the norm reads '{region.input}' in {reads}")
+        unpinned = {index for index in followers if pinned.isdisjoint(wiring.graph.nodes[index].reads)}
+        why |= self._match_norms(low, unpinned)
         for index in wiring.constants:
             if not (wiring.readers[index] and low.issuperset(wiring.readers[index])):
                 low.discard(index)
         why |= {index: clause for index in followers if (clause := self._why(index, low, pinned, index in why))}
         return Assignment.lowering(wiring, low), why
 
-    def _reads(self, nodes: Iterable[int]) -> list[str]:
-        return [name for index in nodes for name in self.wiring.graph.nodes[index].reads]
+    def _match_norms(self, low: set[End], free: set[int]) -> dict[int, str]:
+        """Gives each norm's scale the type of its input, whatever that costs, since it would not load otherwise.
+
+        Edits `low`, and returns why each node changed.
+        """
+        current, why = Assignment.lowering(self.wiring, low), dict[int, str]()
+        for region in self._strict_norms:
+            reads = norm_input(current, region)
+            mismatched = all(current.type_of(index) != reads for index in region.members)
+            changed = list(region.members) if mismatched and free.issuperset(region.members) else []
+            # The norm may read a mere copy of a value that is cast anyway. In fp32, the copy shares that Cast.
+            copy = self.wiring.writer.get(region.input) if region.input in region.input_names[1:] else None
+            if reads == "fp32" and isinstance(copy, int) and copy in low and copy in free:
+                changed.append(copy)
+            if changed:
+                low.symmetric_difference_update(changed)
+                current = current.flipped(changed)
+                why |= dict.fromkeys(changed, f"the norm reads '{region.input}' in {reads}")
+        return why
 
     def _may_lower(self, index: int, low: set[End], pinned: set[str]) -> bool:
         fresh = [name for name, writer in self.following.feeds[index] if writer not in low]

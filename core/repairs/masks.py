@@ -194,7 +194,8 @@ def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tup
         first = min(mask.sentinels)
         reason = (
             f"The mask's sentinel '{first}' is saturated from {figure(max(sizes))} to {figure(bound)}, "
-            f"which {low.name} holds. Softmax still gives a masked score 0, and a wholly masked row stays finite."
+            f"which {low.name} holds. Softmax still gives a masked score 0, and a wholly masked row stays finite, "
+            "though it may differ."
         )
         nodes = tuple(node.id for node in sorted(mask.nodes, key=lambda node: node.index))
         repairs.append(Repair("saturate_mask", nodes, reason, tuple(sorted(mask.sentinels)), bound))

@@ -2,9 +2,9 @@
 
 import math
 
-from onnx import numpy_helper
+from onnx import TensorProto, numpy_helper
 
-from ..model import wire
+from ..model import walk, wire
 from ..model.facts import Facts
 from ..model.graph import Graph
 from ..targets.op_table import MOVES
@@ -24,6 +24,13 @@ def total(*spans: Span) -> Span:
 def product(first: Span, second: Span) -> Span:
     corners = [a * b for a in first for b in second]
     return min(corners), max(corners)
+
+
+def _span_of(tensor: TensorProto) -> Span | None:
+    if tensor.data_type == tensor.STRING:
+        return None
+    values = numpy_helper.to_array(tensor)
+    return (float(values.min()), float(values.max())) if values.dtype.kind in "fiu" and values.size else None
 
 
 class Spans:
@@ -47,14 +54,13 @@ class Spans:
             if wire.key_of(tensor) is not None:  # A large one, such as a triangle of ones.
                 extent = self.facts.extents.get(name)
                 return joined(*((level, level) for level in extent.levels)) if extent and extent.levels else None
-            values = numpy_helper.to_array(tensor)
-            return (float(values.min()), float(values.max())) if values.dtype.kind in "fiu" and values.size else None
+            return _span_of(tensor)
         node = graph.producer.get(name)
         if node is None:
             return None
         if node.op == "ConstantOfShape":
-            fill = float(numpy_helper.to_array(node.proto.attribute[0].t).item()) if node.proto.attribute else 0.0
-            return fill, fill
+            fill = walk.attribute(node.proto, "value")
+            return (0, 0) if fill is None else _span_of(fill)
         if node.op in ("Add", "Sub", "Mul", "Concat", "Where", "Max", "Min"):
             data = node.inputs[node.op == "Where" :]
         elif node.op == "Neg" or (node.op in MOVES and node.op != "Pad"):

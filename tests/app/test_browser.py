@@ -15,7 +15,7 @@ from components.graph.scopes import PART
 from components.panels.strip import POLL_SECONDS
 from tests.app import models
 from tests.app.driver import ROOT, Server, Tab, chromium
-from tests.helpers import minilm, sentences
+from tests.helpers import minilm, normal, parse, sentences
 
 pytestmark = pytest.mark.browser
 MATMUL = "/net/layer.1/dense/MatMul"
@@ -156,23 +156,23 @@ def test_minilm_with_an_override_leaves_the_workbench_faster_than_a_plain_conver
 
 
 def test_a_click_on_an_added_cast_says_why_it_is_there_and_removes_it(tab, tmp_path):
-    open_path(tab, models.layered(tmp_path / "casts.onnx", 3))
-    tab.fill("search", MATMUL)
-    expect(tab.side.locator(".inspector")).to_contain_text(MATMUL)
+    text = "g (float[4,8] x) => (float[4,8] y) { [a] h = MatMul(x, w) [b] m = MatMul(h, w) [c] y = MatMul(m, w) }"
+    onnx.save(parse(text, w=normal(8, 8)), tmp_path / "casts.onnx")
+    open_path(tab, tmp_path / "casts.onnx")
+    tab.pick("b")
+    expect(tab.side.locator("code.id")).to_have_text("b")
     tab.click("set_never")
-    expect(tab.node(MATMUL)).to_have_attribute("data-shade", "never")
+    expect(tab.node("b")).to_have_attribute("data-shade", "never")
     tab.key("converted").locator("label").first.click()
-    cast = tab.graph.locator('.added[data-id$="_fp32_cast"]').first
-    expect(cast).to_be_attached()
+    expect(tab.node("h_fp32_cast")).to_be_attached()
     tab.drawn()
-    name = cast.get_attribute("data-id")
-    tab.pick(name)
-    expect(tab.node(name)).to_have_class(PICKED)
-    expect(tab.side.locator(".inspector")).to_contain_text(f"is needed in fp32 by '{MATMUL}'")
-    expect(tab.side.locator(".inspector")).to_contain_text(f"To remove it: always on '{MATMUL}'")
+    tab.pick("h_fp32_cast")
+    expect(tab.node("h_fp32_cast")).to_have_class(PICKED)
+    expect(tab.side.locator(".inspector")).to_contain_text("is needed in fp32 by 'b'")
+    expect(tab.side.locator(".inspector")).to_contain_text("To remove it: always on 'b'")
     tab.click("remove_cast")
-    expect(tab.node(MATMUL)).to_have_attribute("data-shade", "always")
-    expect(tab.node(name)).to_have_count(0)
+    expect(tab.node("h_fp32_cast")).to_have_count(0)
+    expect(tab.node("b")).to_have_attribute("data-shade", "always")
 
 
 def test_overflow_is_blamed_fixed_and_exported(tab, tmp_path):

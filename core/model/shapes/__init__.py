@@ -112,7 +112,7 @@ def runtime_shapes(graph: Graph) -> dict[str, tuple[int | str, ...]]:
     """What the runtime can tell by itself, from the model's own annotations and ONNX's inference."""
     model = walk.copy_of(graph.proto)
     weights_as_inputs(model)
-    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+    with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         model = onnx.shape_inference.infer_shapes(model)
     found: dict[str, tuple[int | str, ...]] = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()}
     for name, shape in _declared(model.graph).items():

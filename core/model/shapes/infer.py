@@ -98,7 +98,8 @@ class Inference:
     def _data(self, name: str, tensor: Tensor) -> TensorProto | None:
         """The contents of an input that may be a setting, such as Resize's scales."""
         if (stored := self.graph.constants.get(name)) is not None:
-            return stored if wire.key_of(stored) is None and math.prod(stored.dims) <= LONGEST_TRACKED else None
+            small = wire.key_of(stored) is None and math.prod(stored.dims) <= LONGEST_TRACKED
+            return stored if small and stored.data_type != stored.STRING else None
         if tensor.values is None or not all(isinstance(value, int) for value in tensor.values):
             return None
         dtype = onnx.helper.tensor_dtype_to_np_dtype(element_type(self.graph.types[name]))
