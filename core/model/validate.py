@@ -20,7 +20,7 @@ def _against_schema(node: Node, schema: OpSchema) -> str | None:
                 return f"lacks its input {formal.name}"
     declared = schema.attributes if node.proto.attribute else {}
     for held in node.proto.attribute:
-        if held.type and held.name in declared and held.type != declared[held.name].type.value:
+        if held.type and held.name in declared and held.type != declared[held.name].type.value:  # type: ignore[attr-defined]
             return f"has an attribute {held.name} of the wrong type"
     return None
 

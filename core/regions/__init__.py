@@ -4,6 +4,7 @@ Each pattern has a file. All are found by structure, on the graph as the runtime
 """
 
 from ..model.graph import Graph
+from ..model.shapes import runtime_shapes
 from . import gelu, matmul, norm, silu, softmax
 from .region import Region
 from .view import View
@@ -14,7 +15,7 @@ _PATTERNS = (matmul.find_gemms, norm.find, gelu.find, silu.find, softmax.find, m
 
 def find_regions(graph: Graph, bare: bool = False) -> tuple[Region, ...]:
     """No node is in two of them. With `bare`, those of the model as it is, which lacks an export's annotations."""
-    view, regions = graph.derived(View).bare() if bare else graph.derived(View), []
+    view, regions = graph.derived(View).knowing(runtime_shapes) if bare else graph.derived(View), []
     taken: set[int] = set()
     for find in _PATTERNS:
         for region in find(view):

@@ -3,13 +3,13 @@
 import copy
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from onnx import TensorProto, numpy_helper
 
 from ..model import walk, wire
 from ..model.graph import Graph, Node
-from ..model.shapes import proved_shapes, runtime_shapes
+from ..model.shapes import Shapes, proved_shapes
 from ..targets.op_table import RANDOM
 
 _NEUTRAL = {"Add": 0, "Sub": 0, "Mul": 1, "Div": 1}
@@ -17,12 +17,17 @@ _NUMBERS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, Tensor
 _SHARED_ELEMENTS = 8  # The runtime merges equal constants up to this size.
 
 
+def _proved(graph: Graph) -> Shapes:
+    return graph.derived(proved_shapes).shapes
+
+
 class View:
     """Each value goes by the name of the first that equals it."""
 
     def __init__(self, graph: Graph, early: bool = False) -> None:
         """With `early`, as it is for the first fusions, before the runtime has turned each CastLike into a Cast."""
-        self.graph, self._bare, self._early = graph, False, early
+        self.graph, self._early = graph, early
+        self._shapes: Callable[[Graph], Shapes] = _proved
         self.nodes: list[Node] = []  # Those that are left, Constants aside.
         self.constant: set[str] = set(graph.constants)  # Also what the runtime computes from constants as it loads.
         self._same: dict[str, str] = {}
@@ -106,14 +111,12 @@ class View:
         return float(numpy_helper.to_array(tensor).item())
 
     def shape(self, name: str) -> tuple[int | str, ...] | None:
-        return (self.graph.derived(runtime_shapes) if self._bare else self.graph.derived(proved_shapes).shapes).get(
-            name
-        )
+        return self.graph.derived(self._shapes).get(name)
 
-    def bare(self) -> "View":
-        """With only the shapes that the runtime knows of the model as it is, without an export's annotations."""
+    def knowing(self, shapes: Callable[[Graph], Shapes]) -> "View":
+        """With these shapes in place of the proved ones."""
         view = copy.copy(self)
-        view._bare = True
+        view._shapes = shapes
         return view
 
     def writer(self, name: str, *ops: str) -> Node | None:

@@ -9,7 +9,7 @@ import onnx
 
 from ..model import walk
 from ..model.graph import Graph, Node
-from ..model.shapes import proved_shapes
+from ..model.shapes import stated_shapes
 from ..model.types import FP32
 from ..regions import norm
 from ..regions.view import View
@@ -22,13 +22,13 @@ _PASSED_THROUGH = ("Cast", "Identity", "Dropout", "Transpose")
 
 
 def known_faults(graph: Graph, target: Target) -> set[Edge]:
-    """The edges of a mixed graph that need a barrier."""
+    """The edges of an annotated mixed graph that need a barrier."""
     if _LOW.keys().isdisjoint(graph.types.values()):
         return set()
     ops, edges = {node.op for node in graph.nodes}, set(_batch_transposes(graph))
     if "ReduceMean" in ops:
         for early in {False, "CastLike" in ops}:
-            edges.update(_mistyped_norms(View(graph, early), target))
+            edges.update(_mistyped_norms(View(graph, early).knowing(stated_shapes), target))
     return edges
 
 
@@ -76,7 +76,7 @@ def _batch_transposes(graph: Graph) -> Iterator[Edge]:
                 order = [perm[axis] for axis in order] if len(perm) == len(order) else perm
             touches_low = any(graph.types.get(one) in _LOW for step in chain for one in (*step.inputs, *step.outputs))
             if len(order) > 2 and order[0] == 1 and touches_low:
-                shapes = graph.derived(proved_shapes).shapes
+                shapes = graph.derived(stated_shapes)
                 if any(len(shapes.get(operand, ())) != len(order) for operand in node.inputs):
                     yield name, node.id
 

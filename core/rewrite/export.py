@@ -20,7 +20,7 @@ from ..record import Record
 from ..targets.lowtype import CODES
 from .barriers import Edge, known_faults, low_edges, with_barriers
 from .check import checkable, checker_problem, load_problem, uses_bf16
-from .loader import CRASHED
+from .loader import CRASHED, start_loader
 from .mix import mix
 
 
@@ -54,6 +54,8 @@ def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Expo
     sources = (model.path, *model.data_files)
     check_target(target, sources)
     progress.step(0, "Checking the mixed model")
+    if plan.dtype == "fp16":
+        start_loader()
     graph, notes = _checked(build(rules_of(plan), assignment_of(plan)), plan)
     proto = _with_old_inputs(graph.proto)
     size = total_size(proto, graph.weights)

@@ -15,12 +15,12 @@ from .. import runtime
 from ..process import module_command
 
 CRASHED = "its graph optimiser crashes"
-_lock = threading.Lock()
+_lock = threading.RLock()
 _process: subprocess.Popen[bytes] | None = None
 
 
-def try_load(model: bytes, *, cpu_layouts: bool = True) -> str | None:
-    """Why `model` does not load with default optimisation, or without that last stage which only a CPU has."""
+def start_loader() -> None:
+    """Lets the process import the runtime while the caller is still busy."""
     global _process
     with _lock:
         if _process is None or _process.poll() is not None:
@@ -30,7 +30,13 @@ def try_load(model: bytes, *, cpu_layouts: bool = True) -> str | None:
                 stdout=subprocess.PIPE,
                 stderr=subprocess.DEVNULL,
             )
-        assert _process.stdin and _process.stdout
+
+
+def try_load(model: bytes, *, cpu_layouts: bool = True) -> str | None:
+    """Why `model` does not load with default optimisation, or without that last stage which only a CPU has."""
+    with _lock:
+        start_loader()
+        assert _process and _process.stdin and _process.stdout
         reply = b""
         try:
             _process.stdin.write(json.dumps([len(model), cpu_layouts]).encode() + b"\n" + model)

@@ -17,6 +17,10 @@ from collections import Counter
 from pathlib import Path
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# These kernels for fused attention load code through the driver, which the stub cannot. The counts are the same.
+os.environ["ORT_DISABLE_FUSED_ATTENTION"] = "1"
+os.environ["ORT_DISABLE_FUSED_CROSS_ATTENTION"] = "1"
+os.environ["ORT_DISABLE_TRT_FLASH_ATTENTION"] = "1"
 import numpy as np
 import onnx
 import onnxruntime as ort

@@ -19,6 +19,7 @@ from .dims import Dims, Size, Symbols
 from .infer import Inference
 
 Shape = tuple[int | str | None, ...]
+Shapes = Mapping[str, tuple[int | str, ...]]
 Sizes = Mapping[str, tuple[int, ...]]
 _DATA_DEPENDENT = 64  # Stands in for a length that only a run can tell.
 
@@ -108,14 +109,23 @@ def _source_names(found: Mapping[str, Dims], declared: Mapping[str, Shape], symb
     }
 
 
-def runtime_shapes(graph: Graph) -> dict[str, tuple[int | str, ...]]:
+def stated_shapes(graph: Graph) -> Shapes:
+    """What the model itself says. In an export, those are the proved shapes."""
+    return _stated(graph, graph.proto.graph)
+
+
+def runtime_shapes(graph: Graph) -> Shapes:
     """What the runtime can tell by itself, from the model's own annotations and ONNX's inference."""
     model = walk.copy_of(graph.proto)
     weights_as_inputs(model)
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         model = onnx.shape_inference.infer_shapes(model)
+    return _stated(graph, model.graph)
+
+
+def _stated(graph: Graph, top: GraphProto) -> Shapes:
     found: dict[str, tuple[int | str, ...]] = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()}
-    for name, shape in _declared(model.graph).items():
+    for name, shape in _declared(top).items():
         # ONNX makes up names for axes that it cannot tell. The runtime does not, so no two of those are equal.
         vague = [dim is None or str(dim).startswith("unk__") for dim in shape]
         found[name] = tuple(f"{name}:{at}" if vague[at] else dim or 0 for at, dim in enumerate(shape))
