@@ -16,6 +16,11 @@ from ..work.verdict import judged
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
 
 
+def _unbroken(suspect: core.Suspect) -> str:
+    """A word joiner keeps a line from ending inside 3.8e-4. Only the other kinds' texts hold names."""
+    return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
+
+
 def _show(suspect: core.Suspect) -> None:
     actions.select(Selection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
 
@@ -61,7 +66,7 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
             len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
         ),
         tag("code.id", suspect.id),
-        tag("p", suspect.explanation),
+        tag("p", _unbroken(suspect)),
         quiet(by_output and f"{by_output}. ", outlook),
     )
 

@@ -115,7 +115,7 @@ class Rules:
     @functools.cached_property
     def unedited(self) -> Assignment:
         """The types with no override."""
-        decisions = self.decide((), False)
+        decisions = self._unedited
         return self.assign(
             (self.graph.index_of[node] for node, one in decisions.items() if one.precision != "fp32"), False
         )
@@ -142,7 +142,14 @@ class Rules:
             return no_kernel(self.holds, self.graph.nodes[index])
         return lowering.refusal and lowering.refusal[1]
 
-    def decide(self, overrides: Sequence[Override], io_low: bool) -> dict[str, Decision]:
+    @functools.cached_property
+    def _unedited(self) -> dict[str, Decision]:
+        return self._decide((), False)
+
+    def decide(self, overrides: Sequence[Override], io_low: bool) -> Mapping[str, Decision]:
+        return self._decide(overrides, io_low) if overrides or io_low else self._unedited
+
+    def _decide(self, overrides: Sequence[Override], io_low: bool) -> dict[str, Decision]:
         verdicts, chosen = dict(self.defaults), {}
         for index, override in winners(self.source, overrides).items():
             if index in verdicts and not self.bar(index):

@@ -5,6 +5,7 @@ then change sides wherever that makes the Casts cheaper, counting their launches
 they would stop. Where it is no cheaper, the follow rule stands.
 """
 
+import heapq
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
@@ -72,7 +73,8 @@ class Settler:
         penalties = {index: self._input_traffic(index) for index in candidates - followers}
         low |= self._move(candidates, low, penalties)
         candidates = {index for index in followers & low if not wiring.is_embedding(wiring.graph.nodes[index])}
-        raised = self._move(candidates, low, {index: int(self.costs.saving(index)) for index in candidates}, up=True)
+        penalties = self._within_reach(candidates, low)
+        raised = self._move(set(penalties), low, penalties, up=True)
         low -= raised
 
         why = dict.fromkeys(raised, "a Cast before it costs less than the Casts after it")
@@ -83,6 +85,31 @@ class Settler:
                 low.discard(index)
         why |= {index: clause for index in followers if (clause := self._why(index, low, pinned, index in why))}
         return Assignment.lowering(wiring, low), why
+
+    def _within_reach(self, candidates: set[int], low: set[End]) -> dict[int, int]:
+        """The candidates that could be worth raising, each with what it would lose by that.
+
+        Raising pays only along a path from a Cast, and only while the path loses less than all Casts cost together.
+        """
+        split = [(work, ends) for work, ends in self._nets if not low.issuperset(ends) and not low.isdisjoint(ends)]
+        budget, found = sum(work.traffic for work, _ in split), dict[int, int]()
+        queue: list[tuple[float, int]] = []
+
+        def offer(ends: Iterable[End], lost: float) -> None:
+            for end in ends:
+                if isinstance(end, int) and end in candidates and end not in found:
+                    heapq.heappush(queue, (lost + self.costs.saving(end), end))
+
+        offer((end for _, ends in split for end in ends), 0)
+        crossed: set[int] = set()
+        while queue and queue[0][0] < budget:
+            lost, index = heapq.heappop(queue)
+            if index not in found:
+                found[index] = int(self.costs.saving(index))
+                nets = set(self._nets_of.get(index, ())) - crossed
+                crossed |= nets
+                offer((end for number in nets for end in self._nets[number][1]), lost)
+        return found
 
     def _match_norms(self, low: set[End], free: set[int]) -> dict[int, str]:
         """Gives each norm's scale the type of its input, whatever that costs, since it would not load otherwise.
