@@ -122,8 +122,16 @@ def test_the_same_loop_on_minilm_from_hugging_face(tab, tmp_path):
     the_loop(tab, *(f"/encoder/layer.{layer}/intermediate/dense/MatMul" for layer in (0, 1)), tmp_path)
 
 
+@pytest.fixture
+def tab_alone(new_tab, tmp_path):
+    """On a server that has no other test's saved work."""
+    with Server(tmp_path / "server") as own:
+        yield new_tab(own)
+
+
 @pytest.mark.hub
-def test_minilm_with_an_override_leaves_the_workbench_faster_than_a_plain_conversion(tab, census, tmp_path):
+def test_minilm_with_an_override_leaves_the_workbench_with_fewer_kernels_than_fp32(tab_alone, census, tmp_path):
+    tab = tab_alone
     query, inputs = "/encoder/layer.0/attention/self/query/MatMul", tmp_path / "inputs.npz"
     np.savez(inputs, **sentences(8, 128))
     tab.open("open").panel("Path")
