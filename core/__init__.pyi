@@ -33,7 +33,9 @@ from .model.graph import Node as Node
 from .model.model import Model as Model
 from .model.model import Port as Port
 from .model.model import open_model as open_model
+from .model.outputs import check_outputs as check_outputs
 from .model.ranges import Ranges as Ranges
+from .model.read import data_locations as data_locations
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value
@@ -53,6 +55,7 @@ from .rewrite.explain import explain_region as explain_region
 from .rewrite.export import Export as Export
 from .rewrite.export import convert as convert
 from .rewrite.skeleton import skeleton as skeleton
+from .scratch import Scratch as Scratch
 from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import OP_TABLE as OP_TABLE
 from .targets.op_table import Colour as Colour

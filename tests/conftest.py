@@ -80,3 +80,18 @@ def cli(capfd, tmp_path, monkeypatch):
         return Outcome(main([str(argument) for argument in arguments]), *capfd.readouterr())
 
     return cli
+
+
+@pytest.fixture
+def refused(cli, tmp_path):
+    """Runs a command that must end with status 2 and one message that holds `words`, and write nothing."""
+
+    def refused(words, *arguments):
+        before = sorted(tmp_path.rglob("*"))
+        outcome, as_json = cli(*arguments), cli(*arguments, "--json")
+        assert (outcome.status, outcome.out, as_json.status) == (2, "", 2)
+        assert outcome.err.startswith("error: ") and outcome.err.count("\n") == 1 and words in outcome.err
+        assert list(as_json.json) == ["error"] and words in as_json.json["error"]
+        assert sorted(tmp_path.rglob("*")) == before
+
+    return refused

@@ -1,5 +1,7 @@
 """Builds small models from ONNX's text format, and looks at exports with nothing but onnx and onnxruntime."""
 
+import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -80,6 +82,19 @@ def barriers(proto):
 def with_ranges(model, sample, **options):
     inputs = core.load_inputs(model, sample)
     return core.resolve(model, ranges=core.measure_ranges(model, inputs), **options), inputs
+
+
+def stored(plan, version):
+    """The locked plan with only the keys that its format `version` has."""
+    fields = json.loads(plan.to_json())
+    first = ("dtype", "io", "opset", "fingerprint", "weights_hash", "overrides", "nodes")
+    return json.dumps(fields if version == 2 else {"format": 1} | {key: fields[key] for key in first})
+
+
+def command(*arguments, prelude=""):
+    """`halfwise` in a process of its own, after the Python code `prelude`."""
+    script = f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{prelude}\nfrom core.cli import main; sys.exit(main())"
+    return [sys.executable, "-c", script, *map(str, arguments)]
 
 
 def minilm():

@@ -13,24 +13,10 @@ import onnx
 import pytest
 
 import core
-from core.process import module_command
-from tests.helpers import CASES, SAMPLES, normal, parse
+from tests.helpers import CASES, ROOT, SAMPLES, command, normal, parse
 
 MODEL = SAMPLES / "digits_cnn" / "model.onnx"
 INPUTS = MODEL.with_name("inputs.npz")
-
-
-@pytest.fixture
-def refused(cli, tmp_path):
-    def refused(words, *arguments):
-        before = sorted(tmp_path.rglob("*"))
-        outcome, as_json = cli(*arguments), cli(*arguments, "--json")
-        assert (outcome.status, outcome.out, as_json.status) == (2, "", 2)
-        assert outcome.err.startswith("error: ") and outcome.err.count("\n") == 1 and words in outcome.err
-        assert list(as_json.json) == ["error"] and words in as_json.json["error"]
-        assert sorted(tmp_path.rglob("*")) == before
-
-    return refused
 
 
 @pytest.mark.parametrize(
@@ -44,8 +30,10 @@ def refused(cli, tmp_path):
         ((2).to_bytes(8, "little") + b"{}", "safetensors"),
         (b"<!DOCTYPE html><html>", "web page"),
         (b"just some text", "not an ONNX model"),
+        (b"\x14\0\0\0ORTM" + bytes(60), "ORT format"),
+        (b"\x1c\0\0\0TFL3" + bytes(60), "TensorFlow Lite"),
     ],
-    ids=["empty", "cut", "lfs", "torch", "pickle", "safetensors", "html", "text"],
+    ids=["empty", "cut", "lfs", "torch", "pickle", "safetensors", "html", "text", "ort", "tflite"],
 )
 def test_files_that_are_no_models(content, words, refused, tmp_path):
     (tmp_path / "m.onnx").write_bytes(content)
@@ -141,11 +129,8 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
         resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, 20_000))
 
     (tmp_path / "out.onnx").write_text("old")
-    *start, root = module_command("cli")
-    start[-1] = start[-1].replace("; main()", "; sys.exit(main())")
-    done = subprocess.run(
-        [*start, root, "convert", MODEL, "-o", tmp_path / "out.onnx"], preexec_fn=limit, capture_output=True, text=True
-    )
+    arguments = command("convert", MODEL, "-o", tmp_path / "out.onnx")
+    done = subprocess.run(arguments, preexec_fn=limit, capture_output=True, text=True)
     assert done.returncode == 2 and "Free some space" in done.stderr
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.onnx", "old")]
 
@@ -200,7 +185,7 @@ def test_a_damaged_byte_never_gives_an_unforeseen_error(case, cli, tmp_path):
         damaged = bytearray(data)
         damaged[chance.randrange(len(data))] = chance.randrange(256)
         (tmp_path / "m.onnx").write_bytes(damaged)
-        outcome = cli("convert", "m.onnx", "-o", "out.onnx", "--save-plan", "plan.json", "--json")
+        outcome = cli("convert", "m.onnx", "-o", "out.onnx", "--save-plan", "plan.json", "--report", "r.html", "--json")
         assert "Halfwise met an" not in json.dumps(outcome.json)
         statuses.add(outcome.status)
     assert {0, 2} <= statuses
@@ -218,3 +203,46 @@ def test_a_damaged_byte_never_gives_an_unforeseen_error(case, cli, tmp_path):
 def test_a_node_that_cannot_run_is_named_on_opening(node, words, build):
     with pytest.raises(core.InputError, match=words):
         build(f"g (float[2] x) => (float[2] y) {{ {node} }}")
+
+
+@pytest.mark.parametrize("form", ["onnxtxt", "textproto", "json"])
+@pytest.mark.parametrize("mark", [b"", b"\xef\xbb\xbf\r\n"])
+@pytest.mark.filterwarnings("ignore:The onnxtxt format")
+def test_a_model_written_as_text_is_told_its_format(form, mark, refused, tmp_path):
+    file = tmp_path / "m.onnx"
+    onnx.save(parse("g (float[2] x) => (float[2] y) { y = Relu(x) }"), file, format=form)
+    file.write_bytes(mark + file.read_bytes())
+    refused(f'format="{form}"', "convert", file, "-o", "out.onnx")
+
+
+def test_the_damaged_models(cli, refused):
+    damaged = ROOT / "tests" / "damaged"
+    refused("has no type", "convert", damaged / "mutated_a.onnx", "-o", "out.onnx")
+    assert cli("convert", damaged / "mutated_b.onnx", "-o", "out.onnx", "--report", "r.html").status == 0
+
+
+def test_a_damaged_npy_header_and_an_unknown_compression(refused, tmp_path):
+    np.save(tmp_path / "a.npy", np.ones((1, 1, 8, 8), np.float32))
+    (tmp_path / "a.npy").write_bytes((tmp_path / "a.npy").read_bytes().replace(b"8, 8), }", b"8, 8(, }"))
+    refused("damaged or cut short", "compare", MODEL, "--inputs", "a.npy")
+    packed = bytearray(INPUTS.read_bytes())
+    packed[packed.rindex(b"PK\x01\x02") + 10] = packed[packed.index(b"PK\x01\x02") + 10] = 99
+    (tmp_path / "a.npz").write_bytes(packed)
+    refused("Cannot unpack", "compare", MODEL, "--inputs", "a.npz")
+
+
+@pytest.mark.parametrize("name", ["loop", "n" * 300, "loop/inside"], ids=["loop", "long", "in a loop"])
+@pytest.mark.parametrize("place", ["model", "-o", "--inputs", "--plan", "--save-plan", "--report"])
+def test_a_path_that_cannot_be_looked_up(name, place, refused, tmp_path):
+    (tmp_path / "loop").symlink_to("loop")
+    arguments = {"model": MODEL, "-o": "out.onnx", place: name}
+    refused("cannot be used", "convert", arguments.pop("model"), *(part for pair in arguments.items() for part in pair))
+
+
+def test_file_names_in_latin_1(cli, tmp_path):
+    model, inputs, output = (os.fsdecode(b"caf\xe9." + ending) for ending in (b"onnx", b"npz", b"fp16.onnx"))
+    (tmp_path / model).write_bytes(MODEL.read_bytes())
+    (tmp_path / inputs).write_bytes(INPUTS.read_bytes())
+    for more in ([], ["--json"]):
+        assert cli("convert", model, "-o", output, "--inputs", inputs, "--report", "r.html", *more).status == 0
+    assert "caf\\udce9.onnx" in (tmp_path / "r.html").read_text(encoding="utf-8") and (tmp_path / output).exists()

@@ -133,3 +133,18 @@ def test_ctrl_c_gives_the_best_plan_so_far(cli, tmp_path, monkeypatch):
     outcome = cli("tune", MODEL, *ON_CPU, "-o", "o.onnx", "--max-error", "5e-4", "--json")
     assert (outcome.status, outcome.json["stopped"]) == (0, "cancelled")
     assert cli("compare", MODEL, *ON_CPU, "--mixed", "o.onnx", "--max-error", "5e-4").status == 0
+
+
+def test_ctrl_c_before_any_plan_leaves_an_earlier_export(cli, tmp_path, monkeypatch):
+    step = core.Progress.step
+
+    def interrupted(self, fraction, message):
+        if message.startswith("Measuring the plan as it is") and not sent:
+            sent.append(signal.raise_signal(signal.SIGINT))
+        step(self, fraction, message)
+
+    sent = []
+    monkeypatch.setattr(core.Progress, "step", interrupted)
+    (tmp_path / "o.onnx").write_text("earlier")
+    outcome = cli("tune", MODEL, *ON_CPU, "-o", "o.onnx", "--max-error", "5e-4")
+    assert outcome.status == 130 and (tmp_path / "o.onnx").read_bytes() == b"earlier"

@@ -84,7 +84,7 @@ def test_random_ops_draw_the_same_numbers_in_both_models(build):
 
 def test_nan_in_fp32_itself_does_not_pass_in_silence(build):
     model = build("g (float[2] x) => (float[2] y) { y = Sqrt(x) }")
-    result = core.compare(core.resolve(model), core.load_inputs(model, {"x": np.float32([-1, -4])}), device="cpu")
+    result = core.compare(core.resolve(model), core.load_inputs(model, {"x": np.float32([-1, 4])}), device="cpu")
     assert result.notes == ("fp32 itself gives NaN in 'y'. The error leaves those elements out.",)
 
 

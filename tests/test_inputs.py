@@ -170,3 +170,78 @@ def test_shapes_and_ranges_in_both_syntaxes(model, shapes, ranges):
 def test_a_wrong_spec(model, spec, words):
     with pytest.raises(core.InputError, match=words):
         core.load_inputs(model, core.InputSpec(**spec))
+
+
+@pytest.fixture
+def fixed(build):
+    return build("g (float[2,3] x, int64[N] n, float[4,2] state, float rate) => (float[2,3] y) { y = Relu(x) }")
+
+
+@pytest.mark.parametrize("how", ["stacked", "joined"])
+def test_many_samples_in_one_file_are_split(how, fixed, tmp_path):
+    samples = [
+        {"x": normal(2, 3, seed=at), "n": np.int64([at, at]), "state": normal(4, 2, seed=at), "rate": np.float32(8)}
+        for at in range(5)
+    ]
+    arrays = {
+        name: np.stack(parts) if how == "stacked" else np.concatenate(parts, int(name == "state"))
+        for name in ("x", "n", "state")
+        if (parts := [sample[name] for sample in samples])
+    }
+    np.savez(tmp_path / "all.npz", **arrays, rate=8.0)
+    inputs = core.load_inputs(fixed, tmp_path / "all.npz")
+    assert (len(inputs), inputs.digest) == (5, core.load_inputs(fixed, samples).digest) and how in inputs.notes[0]
+
+
+@pytest.mark.parametrize(("x", "n"), [((5, 3), (5,)), ((4, 2, 3), (3, 2)), ((2, 6), (2,))])
+def test_arrays_that_do_not_split_evenly_are_refused(x, n, fixed):
+    with pytest.raises(core.InputError, match="but the model takes"):
+        core.load_inputs(fixed, {"x": normal(*x), "n": np.zeros(n, "i8"), "state": normal(4, 2), "rate": 8.0})
+
+
+@pytest.mark.parametrize("names", [("x", "y"), ("input", "expected_output"), ("image_0", "scores_0"), ("x", "labels")])
+def test_an_expected_output_beside_the_input_is_no_sample(names, build, tmp_path):
+    (tmp_path / "in").mkdir()
+    for value, name in enumerate(names):
+        np.save(tmp_path / "in" / f"{name}.npy", np.float32([value]))
+    inputs = core.load_inputs(build("g (float[1] x) => (float[1] scores) { scores = Relu(x) }"), tmp_path / "in")
+    assert [sample["x"][0] for sample in inputs] == [0] and f"{names[1]}.npy was left out" in inputs.notes[0]
+
+
+def test_json_may_hold_other_keys(model, tmp_path):
+    extras = {"text": "a prompt", "meta": {"id": 1}, "spans": [[1], [2, 3]], "label": None}
+    (tmp_path / "a.json").write_text(json.dumps({name: values.tolist() for name, values in SAMPLE.items()} | extras))
+    inputs = core.load_inputs(model, tmp_path / "a.json")
+    assert inputs.digest == core.load_inputs(model, SAMPLE).digest and len(inputs.notes) == len(extras)
+
+
+def test_an_array_that_changes_after_loading_does_not_change_the_samples(build):
+    plan = core.resolve(build("g (float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(8, 8)))
+    x = normal(4, 8)
+    inputs = core.load_inputs(plan.model, {"x": x})
+    before = core.compare(plan, inputs, device="cpu").error
+    x *= 3
+    inputs[0]["x"][:] = 0
+    core.compare(plan, inputs, device="cpu", metric=lambda fp32, _: fp32[0]["y"].fill(7) or 0)
+    assert 0 < core.compare(plan, inputs, device="cpu").error == before < 1e-3
+
+
+def test_a_file_that_changes_after_loading_is_not_held_against_the_old_outputs(model, tmp_path):
+    np.savez(tmp_path / "a.npz", **SAMPLE)
+    inputs, plan = core.load_inputs(model, tmp_path / "a.npz"), core.resolve(model)
+    core.compare(plan, inputs, device="cpu")
+    np.savez(tmp_path / "a.npz", **SAMPLE | {"ids": SAMPLE["ids"] + 1})
+    with pytest.raises(core.InputError, match="have changed since"):
+        core.compare(plan, inputs, device="cpu")
+
+
+def test_a_root_is_checked_whenever_a_file_is_opened(model, tmp_path):
+    (tmp_path / "root").mkdir()
+    for file in ("root/a.npz", "secret.npz"):
+        np.savez(tmp_path / file, **SAMPLE)
+    inputs = core.load_inputs(model, core.InputSpec(path=str(tmp_path / "root"), root=str(tmp_path / "root")))
+    (tmp_path / "root" / "a.npz").unlink()
+    (tmp_path / "root" / "a.npz").symlink_to(tmp_path / "secret.npz")
+    for use in (lambda: inputs[0], lambda: core.load_inputs(model, inputs.spec)):
+        with pytest.raises(core.InputError, match="leads outside"):
+            use()

@@ -101,3 +101,18 @@ def test_the_summary_foretells_the_export(name, io, tmp_path):
     assert summary.size_bytes == pytest.approx(written.size_bytes, rel=0.01)
     assert summary.heavy_low == summary.heavy and summary.compute_low > 0.8 and summary.cost < 1
     assert core.summarise(plan.edit(io="keep", overrides=overrides(never="*"))).cost == 1
+
+
+@pytest.mark.parametrize(
+    ("selector", "found"),
+    [
+        ("blk[0]/*", ["blk[0]/mm"]),
+        ("blk[[]0]/*", ["blk[0]/mm"]),
+        ("blk[01]/*", ["blk0/mm", "blk1/mm"]),
+        ("blk[1]/*", ["blk1/mm"]),
+        ("blk[0]/m[l-n]", ["blk[0]/mm"]),
+    ],
+)
+def test_brackets_that_occur_in_an_id_stand_for_themselves(selector, found, build):
+    nodes = '["blk[0]/mm"] a = Relu(x) ["blk0/mm"] b = Relu(a) ["blk1/mm"] y = Relu(b)'
+    assert list(core.resolve(build(f"g (float[2] x) => (float[2] y) {{ {nodes} }}")).select(selector)) == found

@@ -1,5 +1,6 @@
 import itertools
 import random
+import sys
 
 import numpy as np
 import pytest
@@ -163,3 +164,61 @@ def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
         )
         monkeypatch.setitem(fastest.__globals__, "measure_latency", lambda *_, times=times: next(times))
         assert fastest(space, bench, Backend(), finalists) is finalists[winner]
+
+
+@pytest.fixture
+def with_exp(build):
+    """Two layers around an Exp, which the op table keeps in fp32. Narrow layers make its Casts count."""
+
+    def with_exp(width, rows):
+        port = f"float[{rows},{width}]"
+        text = f"g ({port} x) => ({port} y) {{ h = MatMul(x, w) e = Exp(h) y = MatMul(e, w) }}"
+        return core.resolve(build(text, w=normal(width, width, scale=0.5 / width**0.5))), (rows, width)
+
+    return with_exp
+
+
+@pytest.mark.parametrize(
+    ("width", "rows", "samples", "lowered"), [(512, 2048, 8, True), (512, 2048, 1, False), (4096, 16, 8, False)]
+)
+def test_a_safety_rule_is_given_up_only_for_a_real_saving_on_enough_samples(width, rows, samples, lowered, with_exp):
+    plan, shape = with_exp(width, rows)
+    inputs = core.load_inputs(plan.model, [{"x": normal(*shape, seed=seed)} for seed in range(samples)])
+    result = core.tune(plan, inputs, 1e-2, device="cpu")
+    assert result.met and ("e" in low(core.parse_plan(plan.model, result.plan_json))) == lowered
+    assert any("one sample and no holdout" in warning for warning in result.warnings) == (samples == 1)
+
+
+def test_the_search_leaves_the_statistics_of_norms_in_fp32(build):
+    text = """g (float[N,64] x) => (float[N,64] y) { h = MatMul(x, w) p = Pow(h, two) m = ReduceMean <axes = [-1]> (p)
+        a = Add(m, eps) s = Sqrt(a) n = Div(h, s) g = Mul(n, scale) y = MatMul(g, w) }"""
+    model = build(text, w=normal(64, 64, scale=0.1), two=2.0, eps=1e-3, scale=normal(64))
+    step, prefill = (core.load_inputs(model, {"x": normal(4096, 64, scale=scale)}) for scale in (1, 1000))
+    tuned = core.parse_plan(model, core.tune(core.resolve(model), step, 1e-2, device="cpu").plan_json)
+    assert "y" in low(tuned) and core.compare(tuned, prefill, device="cpu").error < 1e-2
+
+
+def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transformer, monkeypatch):
+    """As when the search runs on CUDA and the verification on TensorRT, whose errors are larger."""
+    plan, inputs = transformer
+    first = core.tune(plan, inputs, 6e-4, device="cpu")
+    verification = sys.modules["core.measure.compare"]
+    judged = verification.judged
+
+    def harsher(bench, errors, *rest):
+        worse = {
+            name: item.model_copy(update={"error": item.error * 1.01 * 6e-4 / first.comparison.error})
+            for name, item in errors.items()
+        }
+        return judged(bench, worse, *rest)
+
+    monkeypatch.setattr(verification, "judged", harsher)
+    result = core.tune(plan, inputs, 6e-4, device="cpu")
+    assert result.met and "failed the final verification" in result.message
+    assert result.plan_json != first.plan_json and low(core.parse_plan(plan.model, result.plan_json))
+    assert not any(point.passed for point in result.frontier if point.plan_json == first.plan_json)
+
+
+def test_a_search_that_stops_with_nothing_says_so(transformer):
+    result = core.tune(*transformer, 5e-4, device="cpu", budget=1e-6)
+    assert "before it had verified any plan" in result.message and result.stopped_short

@@ -1,4 +1,5 @@
 import os
+import shutil
 import signal
 import threading
 import time
@@ -6,7 +7,7 @@ import time
 import pytest
 
 import core
-from tests.helpers import SAMPLES, overrides, sample_model
+from tests.helpers import SAMPLES, low, overrides, sample_model
 
 FOLDER = SAMPLES / "overflow_transformer"
 
@@ -78,3 +79,21 @@ def test_cancel_reaches_a_running_job_and_a_waiting_one(worker):
         with pytest.raises(core.Cancelled):
             task.result(60)
     assert worker.submit(job("devices")).result(60)[0].works
+
+
+def test_relative_paths_start_where_the_job_was_submitted(worker, tmp_path, monkeypatch):
+    for name in ("digits_cnn", "multi_head"):
+        monkeypatch.chdir(shutil.copytree(SAMPLES / name, tmp_path / name))
+        model, inputs = core.open_model("model.onnx"), core.InputSpec(path="inputs.npz")
+        ranges = worker.submit(core.Job(kind="ranges", model="model.onnx", inputs=inputs)).result(60)
+        plan = core.resolve(model, ranges=ranges).to_json()
+        worker.submit(core.Job(kind="convert", model="model.onnx", plan=plan, output="out.onnx")).result(60)
+        assert ranges.fingerprint == model.fingerprint and (tmp_path / name / "out.onnx").exists()
+
+
+def test_a_custom_op_table_reaches_the_search(worker):
+    model, _ = sample_model("overflow_transformer")
+    plan = core.resolve(model, op_table={**core.OP_TABLE, "Softmax": "never"})
+    result = worker.submit(job("tune", plan=plan.to_json(), max_error=core.Bounds(default=1))).result(120)
+    tuned = low(core.parse_plan(model, result.plan_json))
+    assert tuned and tuned.isdisjoint(plan.select("op:Softmax"))

@@ -63,15 +63,16 @@ def convert(
     follow: o.Follow = None,
     never: o.Never = None,
     inputs: o.InputsPath = None,
+    max_error: o.MaxError = None,
     save_plan: o.SavePlan = None,
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> int:
-    """Write the mixed-precision model."""
+    """Write the mixed-precision model. With --max-error, only if it is measured within that."""
     from .convert import run
 
     options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
-    return run(model, options, inputs, output, save_plan, report, as_json)
+    return run(model, options, inputs, max_error or [], output, save_plan, report, as_json)
 
 
 @app.command()

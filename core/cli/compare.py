@@ -1,15 +1,14 @@
 """halfwise compare"""
 
-import math
 from pathlib import Path
 from typing import Any
 
-from .. import Bounds, InputError, compare, compare_file, open_model
-from .files import check_targets, write_report
+from .. import Bounds, InputError, compare, compare_file, open_model, render_report, write_text
+from .files import check_files
 from .options import InputOptions, PlanOptions
-from .output import print_json, progress_bar, say, warn
+from .output import print_json, progress_bar, warn
 from .setup import inputs_for, plan_for
-from .views import comparison_json, show_comparison
+from .views import comparison_json, show_advice, show_comparison
 
 
 def run(
@@ -29,8 +28,8 @@ def run(
             "--mixed measures a finished file, which has no plan. Leave out the plan options and --report."
         )
     bounds, model = Bounds.parse(max_error), open_model(path)
-    check_targets(model, [report], [data.path, options.file])
     inputs, warnings = inputs_for(model, data), list[str]()
+    check_files(model, [inputs], options.file, report=report)
     with progress_bar() as progress:
         shared: dict[str, Any] = {
             "device": device,
@@ -44,16 +43,13 @@ def run(
         else:
             plan, warnings = plan_for(model, options, inputs, progress)
             result = compare(plan, inputs, **shared)
-            write_report(report, plan, result)
+            if report:
+                write_text(report, render_report(plan, result))
     warn(warnings)
     warn(result.notes, "note")
-    bounded = any(output.bound is not None for output in result.outputs.values())
     if as_json:
         print_json(comparison_json(result) | {"warnings": warnings})
     else:
         show_comparison(result)
-        if result.passed is False and math.isfinite(result.error):
-            say(f"A bound of {result.error * 1.01:.2e} would pass.")
-        if result.passed is False and not mixed:
-            say("`halfwise blame` names the cause, and `halfwise tune` finds a plan.")
-    return int(bounded and not result.passed)
+        show_advice(result, has_plan=not mixed)
+    return int(bounds.given and not result.passed)

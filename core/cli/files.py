@@ -4,24 +4,30 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import Comparison, Model, Plan, Progress, check_target, convert, summarise, write_text
+from .. import Comparison, InputError, Inputs, Model, Plan, Progress, check_outputs, convert, summarise
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
 
-def check_targets(model: Model, targets: Sequence[Path | None], sources: Sequence[Path | None]) -> None:
-    """Before any work: no target may be unwritable, a source, or another target."""
-    taken = [model.path, *model.data_files, *filter(None, sources)]
-    for target in filter(None, targets):
-        check_target(target, taken)
-        taken.append(target)
-
-
-def write_report(path: Path | None, plan: Plan, comparison: Comparison | None) -> None:
-    if path:
-        from .. import render_report
-
-        write_text(path, render_report(plan, comparison))
+def check_files(
+    model: Model,
+    inputs: Sequence[Inputs | None],
+    plan: Path | None,
+    output: Path | None = None,
+    save_plan: Path | None = None,
+    report: Path | None = None,
+) -> None:
+    """All that a command reads and writes, before any work. Only --save-plan may replace the plan that was read."""
+    samples = [file for some in inputs if some for file in some.files]
+    texts = [path for path in (save_plan, report) if path]
+    check_outputs(model, output, texts, reads=samples)
+    if plan:
+        check_outputs(model, output, [report] if report else [], reads=[plan])
+    folders = [some for some in inputs if some and some.spec.path and Path(some.spec.path).expanduser().is_dir()]
+    kinds = {(file.parent.resolve(), file.suffix.lower()) for some in folders for file in some.files}
+    for path in filter(None, (output, *texts)):
+        if (path.expanduser().parent.resolve(), path.suffix.lower()) in kinds:
+            raise InputError(f"{path} would lie among the samples, and be read as one next time. Choose another path.")
 
 
 def export(
@@ -33,10 +39,12 @@ def export(
     progress: Progress,
 ) -> tuple[dict[str, Any], list[str]]:
     """Returns what the JSON and the summary say of the export, and its notes."""
-    written = convert(plan, output, progress)
-    if save_plan:
-        plan.save(save_plan)
-    write_report(report, plan, comparison)
+    beside = {save_plan: plan.to_json()} if save_plan else {}
+    if report:
+        from .. import render_report
+
+        beside[report] = render_report(plan, comparison)
+    written = convert(plan, output, progress, beside=beside)
     summary = summarise(plan)
     facts = {
         "output": written.path,

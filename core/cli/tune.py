@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import Bounds, Cancelled, Progress, load_inputs, open_model, parse_plan, tune
-from .files import check_targets, export
+from .files import check_files, export
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, plan_for
@@ -49,12 +49,14 @@ def run(
     as_json: bool,
 ) -> int:
     bounds, model = Bounds.parse(max_error), open_model(path)
-    check_targets(model, (output, save_plan, report), [data.path, holdout_path])
-    check_targets(model, (output, report), [options.file])
     inputs, holdout = inputs_for(model, data), load_inputs(model, holdout_path) if holdout_path else None
+    check_files(model, [inputs, holdout], options.file, output, save_plan, report)
     with progress_bar() as progress, _ctrl_c_cancels(progress):
         start, said = plan_for(model, options, None, progress)  # The search measures the ranges itself.
         result = tune(start, inputs, bounds, holdout=holdout, device=device, budget=budget, progress=progress)
+    if result.stopped == "cancelled" and result.stopped_short and output.expanduser().exists():
+        warn([f"The search was stopped before it had verified a plan, so {output} stays as it was."])
+        raise KeyboardInterrupt
     plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
     warnings = [text for text in said if text not in start.warnings] + list(result.warnings)
     if start.replayed:
@@ -75,7 +77,7 @@ def run(
     say(f"{result.message} It took {result.evaluations} evaluations.")
     show_comparison(result.comparison)
     if result.holdout:
-        show_comparison(result.holdout, "Error on the holdout")
+        show_comparison(result.holdout, "on the holdout")
     say("The frontier; give a point's error as --max-error to choose it. Cost is an estimate, and fp32's is 100%:")
     table(
         ("error", "cost", "heavy low", ""),

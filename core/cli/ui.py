@@ -48,7 +48,7 @@ def run(
             f"On {host}, anyone who reaches the app could read and write this user's files. Name the one folder "
             "that it may use with --root, or keep it on loopback and forward the port with ssh."
         )
-    if root and not root.is_dir():
+    if root and not os.path.isdir(root):
         raise InputError(f"--root {root} is not a folder. Name one that exists.")
     if model:
         opened = open_model(model)

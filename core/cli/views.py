@@ -51,6 +51,8 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
 def _verdict(output: OutputError) -> str:
     if output.shape_changed:
         return "FAIL: the shape changed"
+    if output.nothing_compared:
+        return "FAIL: nothing compared" if output.passed is False else "nothing compared"
     if output.non_finite:
         return "FAIL: NaN or Inf"
     if output.passed is False and output.bound is not None:
@@ -58,18 +60,18 @@ def _verdict(output: OutputError) -> str:
     return f"within {output.bound:g}" if output.passed else ""
 
 
-def show_comparison(result: Comparison, title: str = "Error against fp32") -> None:
+def show_comparison(result: Comparison, where: str = "") -> None:
     def number(value: float | None, form: str) -> str:
         return "" if value is None or not math.isfinite(value) else format(value, form)
 
     inputs = f"{result.samples} {'synthetic ' * result.synthetic}sample{'s' * (result.samples != 1)}"
-    say(f"{title}, {result.source}, on {inputs}:")
+    say(f"Error {where or 'against ' + result.reference}, {result.source}, on {inputs}:")
     table(
         ("output", "error", "emulated", "metric", "max abs", "cosine", "SNR dB", "non-finite", "top-1", ""),
         [
             (
                 name,
-                error_text(output.error),
+                "" if output.nothing_compared else error_text(output.error),
                 "" if output.emulated_error is None else error_text(output.emulated_error),
                 output.metric,
                 number(output.max_abs, ".3g"),
@@ -86,6 +88,15 @@ def show_comparison(result: Comparison, title: str = "Error against fp32") -> No
         _show_latency(result.latency)
     if result.profile:
         _show_profile(result.profile)
+
+
+def show_advice(result: Comparison, *, has_plan: bool) -> None:
+    """What to do about a run that failed."""
+    failed = [output for output in result.outputs.values() if output.passed is False]
+    if failed and math.isfinite(result.error):
+        say(f"A bound of {result.error * 1.01:.2e} would pass.")
+    if has_plan and not all(output.nothing_compared for output in failed):
+        say("`halfwise blame` names the cause, and `halfwise tune` finds a plan.")
 
 
 def speedup_text(latency: Latency) -> str:

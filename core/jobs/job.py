@@ -1,6 +1,7 @@
 """One piece of work, described by JSON and file paths alone, so that any process or machine can do it."""
 
 import functools
+import os
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ from ..measure.ranges import measure_ranges
 from ..measure.results import Comparison, Device
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
+from ..paths import stamp
 from ..plan.replay import parse_plan
 from ..progress import Progress
 from ..record import Record
@@ -47,6 +49,20 @@ class Job(Record):
     profile: bool | None = False
     budget: float | None = None
     output: str = ""  # A path, for convert.
+    save_plan: str = ""  # A path, for convert to write the plan to as well.
+    replace: bool = True
+
+
+def anchored(job: Job) -> Job:
+    """With absolute paths, which mean the same in every process."""
+
+    def absolute(record: Any, *fields: str) -> Any:
+        given = {field: path for field in fields if (path := getattr(record, field))}
+        paths = {field: str(Path(os.path.expanduser(path)).absolute()) for field, path in given.items()}
+        return record.model_copy(update=paths)
+
+    specs = {field: absolute(spec, "path", "root") for field in ("inputs", "holdout") if (spec := getattr(job, field))}
+    return absolute(job, "model", "output", "save_plan").model_copy(update=specs)
 
 
 @functools.cache
@@ -58,13 +74,13 @@ _opened: dict[tuple[object, ...], Model] = {}
 
 
 def _stamp(*files: Path) -> tuple[object, ...]:
-    return tuple((file, file.stat().st_mtime_ns, file.stat().st_size) if file.is_file() else None for file in files)
+    return tuple((file, stamp(file)) for file in files)
 
 
 def _model(path: str) -> Model:
     """The last model stays open, with its weights and its fp32 outputs, until one of its files changes."""
-    for stamp, model in _opened.items():
-        if stamp == _stamp(Path(path).absolute(), *model.data_files):
+    for known, model in _opened.items():
+        if known == _stamp(Path(path).absolute(), *model.data_files):
             return model
     _opened.clear()
     model = open_model(path)
@@ -82,7 +98,8 @@ def run_job(job: Job, progress: Progress) -> Any:
     if job.kind == "convert":
         if not job.output:
             raise InputError("There is no path to write the model to. Give one.")
-        return convert(plan, job.output, progress)
+        beside = {job.save_plan: job.plan} if job.save_plan else {}
+        return convert(plan, job.output, progress, beside=beside, replace=job.replace)
     inputs = load_inputs(model, job.inputs)
     shared: dict[str, Any] = {"device": job.device, "progress": progress}
     if job.kind == "compare":

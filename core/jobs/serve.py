@@ -12,6 +12,7 @@ from typing import Any
 from ..diagnostics import to_json
 from ..errors import DeviceError, HalfwiseError
 from ..progress import Progress
+from ..scratch import remove_all
 from .job import Job, result_type, run_job
 
 CANCEL = "cancel"
@@ -34,6 +35,7 @@ def main() -> None:
             else:
                 progress = Progress(lambda fraction, message: send(fraction=fraction, message=message))
                 jobs.put((Job.model_validate(json.loads(line)), progress))
+        remove_all()
         os._exit(0)  # The parent is gone, and nobody waits for the job in hand.
 
     threading.Thread(target=listen, daemon=True).start()

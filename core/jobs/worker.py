@@ -3,19 +3,19 @@
 import contextlib
 import json
 import logging
-import os
 import queue
 import subprocess
-import tempfile
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
+from pathlib import Path
 from typing import Any
 
 from .. import errors
 from ..diagnostics import from_json
 from ..process import module_command
-from .job import Job, result_type
+from ..scratch import sweep
+from .job import Job, anchored, result_type
 from .serve import CANCEL
 
 # A cancelled job stops at its next step. One that is stuck in the runtime is killed; a search gets longer,
@@ -29,7 +29,7 @@ class Task:
 
     def __init__(self, job: Job, worker: "Worker") -> None:
         self.job, self.fraction, self.message = job, 0.0, "Waiting for the worker"
-        self._worker, self._cancelled = worker, False
+        self._worker, self._cancelled, self._sent = worker, False, anchored(job)
         self._future: Future[Any] = Future()
 
     def done(self) -> bool:
@@ -54,7 +54,7 @@ class Worker:
         self._lock = threading.RLock()
         self._tasks: queue.Queue[Task] = queue.Queue()
         self._process: subprocess.Popen[str] | None = None
-        self._scratch: tempfile.TemporaryDirectory[str] | None = None
+        self._output_folder: Path | None = None  # Of the latest job.
         self._current: Task | None = None
         threading.Thread(target=self._dispatch, name="halfwise-worker", daemon=True).start()
 
@@ -64,6 +64,7 @@ class Worker:
         return process.pid if process and process.poll() is None else None
 
     def submit(self, job: Job) -> Task:
+        """The job's relative paths start at the working folder of this moment."""
         task = Task(job, self)
         self._tasks.put(task)
         return task
@@ -104,21 +105,15 @@ class Worker:
             self._process.wait()
             with contextlib.suppress(OSError):
                 self._process.stdin.close()
-        if self._scratch:
-            self._scratch.cleanup()
-        self._process = self._scratch = None
+            for folder in {None, self._output_folder}:  # A killed process cannot remove its scratch files.
+                sweep(folder)
+        self._process = None
 
     def _start(self) -> subprocess.Popen[str]:
         if self._process is None or self._process.poll() is not None:
             self._stop()
-            # Its scratch files are ours to remove, because a killed process cannot.
-            self._scratch = tempfile.TemporaryDirectory(prefix="halfwise-", ignore_cleanup_errors=True)
             self._process = subprocess.Popen(
-                module_command("jobs.serve"),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                encoding="utf-8",
-                env={**os.environ, "TMPDIR": self._scratch.name},
+                module_command("jobs.serve"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
             )
         return self._process
 
@@ -130,7 +125,8 @@ class Worker:
                     if task.done():
                         continue
                     process, self._current, task.message = self._start(), task, "Starting"
-                    self._send(json.dumps(task.job.model_dump()))
+                    self._output_folder = Path(task._sent.output).parent if task._sent.output else None
+                    self._send(json.dumps(task._sent.model_dump()))
                 outcome = self._await(process, task)
             except Exception as error:
                 logging.getLogger(__name__).exception("The worker failed")

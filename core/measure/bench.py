@@ -1,6 +1,7 @@
 """Measures the error of any mixed form of one model, on one set of inputs and one device."""
 
 import contextlib
+import copy
 import math
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -12,11 +13,13 @@ from ..model import walk
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..model.weights import Weights
+from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, low_nodes, rules_of
 from ..progress import Progress
 from ..rewrite.export import build
 from ..rewrite.mix import mix
 from .backend import Backend
+from .bounds import METRIC
 from .emulate import emulate
 from .inputs import Inputs, one_sample
 from .metrics import Tally, looks_like_logits
@@ -28,7 +31,6 @@ from .runner import Deployed, RunFailed, Runner, cpu_runner, runtime_errors
 Outputs = dict[str, Any]
 # The fp32 outputs and the mixed ones, a dict for each sample → an error, where lower is better.
 Metric = Callable[[Sequence[Outputs], Sequence[Outputs]], float]
-METRIC = "(metric)"  # The name under which a metric of the user's stands among the outputs.
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,7 @@ class Bench:
         native: bool | None = None,
         metric: Metric | None = None,
     ) -> None:
+        refuse_converted(model)
         self.model, self.inputs, self.backend, self.metric = model, inputs, backend, metric
         self.native = backend.on_gpu if native is None else native
         self.graph: Graph = graph_of(model)
@@ -78,7 +81,7 @@ class Bench:
         self.evaluations = 0
         self.failure = ""  # Why the last candidate did not run to its end.
         self.nan_in_fp32: list[str] = []  # Outputs.
-        self.worst_sample = 0  # Where its largest error was.
+        self.worst_sample = inputs.first  # Where its largest error was.
 
     @contextlib.contextmanager
     def _runner(self, candidate: Candidate, backend: Backend, native: bool) -> Iterator[Callable[[Any], Outputs]]:
@@ -106,8 +109,8 @@ class Bench:
                     progress.step(
                         number / len(self.inputs), f"Running fp32 on sample {number + 1} of {len(self.inputs)}"
                     )
-                    outputs = run(sample)
-                    yield [outputs[name] for name in self.names]
+                    outputs = {} if number in self.inputs.empty else run(sample)
+                    yield [outputs.get(name) for name in self.names]
 
         try:
             with runtime_errors("keep the fp32 outputs"):
@@ -128,6 +131,8 @@ class Bench:
                         number / len(self.inputs),
                         f"Running the mixed model on sample {number + 1} of {len(self.inputs)}",
                     )
+                    if number in self.inputs.empty:
+                        continue
                     expected, found = dict(zip(self.names, reference[number])), run(sample)
                     before = max(tally.error for tally in tallies.values())
                     for name, tally in tallies.items():
@@ -135,7 +140,7 @@ class Bench:
                     if max(tally.error for tally in tallies.values()) > before:
                         self.worst_sample = number
                     if self.metric:
-                        expected_runs.append(expected)
+                        expected_runs.append(copy.deepcopy(expected))  # A metric may work in place.
                         found_runs.append(found)
         except RunFailed as error:  # fp32 ran, so rounding has changed a shape or an index.
             self.failure = f"The mixed model fails where fp32 does not. {error}"
@@ -144,7 +149,7 @@ class Bench:
         self.nan_in_fp32 = [name for name, tally in tallies.items() if tally.fp32_has_nan]
         errors = {name: tally.result() for name, tally in tallies.items()}
         if self.metric:
-            usable = not any(error.shape_changed for error in errors.values())
+            usable = found_runs and not any(error.shape_changed for error in errors.values())
             value = float(self.metric(expected_runs, found_runs)) if usable else math.inf
             errors[METRIC] = OutputError(error=math.inf if math.isnan(value) else value, metric="custom")
         return errors

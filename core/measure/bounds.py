@@ -1,10 +1,13 @@
 """How much error the user accepts."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Mapping
 
 from ..errors import InputError
 from ..record import Record
+
+METRIC = "(metric)"  # The name under which a metric of the user's stands among the outputs.
 
 
 class Bounds(Record):
@@ -23,15 +26,32 @@ class Bounds(Record):
             if equals and number.strip() == "ignore":
                 outputs[name] = None
                 continue
-            try:
-                value = float(number)
-            except ValueError:
-                raise InputError(f"'{text}' is not an error bound. Write 1e-3, NAME=1e-3 or NAME=ignore.") from None
             if equals:
-                outputs[name] = value
+                outputs[name] = cls.number(number)
             else:
-                default = value
+                default = cls.number(number)
         return cls(default=default, outputs=outputs)
+
+    @staticmethod
+    def number(text: str) -> float:
+        """One bound as a person types it: 1e-3, 0.001, 0,001 or 0.1%."""
+        typed = text.strip()
+        digits = typed.removesuffix("%").strip()
+        if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
+            readings = f"{digits.replace(',', '.')} or {digits.replace(',', '')}"
+            raise InputError(f"The error bound '{typed}' can be read in two ways. Write {readings}.")
+        try:
+            value = float(digits.replace(",", ".").replace("\N{MINUS SIGN}", "-")) / (100 if digits != typed else 1)
+        except ValueError:
+            value = math.nan
+        if not 0 <= value < math.inf:
+            raise InputError(f"'{typed}' is not an error bound. Write a number of 0 or more, such as 1e-3 or 0.1%.")
+        return value
+
+    @property
+    def given(self) -> bool:
+        """Whether any output has a bound."""
+        return any(bound is not None for bound in (self.default, *self.outputs.values()))
 
     def bound(self, name: str) -> float | None:
         return self.outputs.get(name, self.default)

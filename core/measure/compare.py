@@ -1,18 +1,20 @@
 """One run: a plan, or another converter's file, against fp32."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 
 from ..errors import DeviceError, InputError
 from ..model.graph import Graph
-from ..model.model import Model, StrPath, graph_of, open_model
-from ..plan.plan import Plan, rules_of
+from ..model.model import Model, graph_of, open_model
+from ..paths import StrPath
+from ..plan.converted import earlier_conversion, refuse_converted
+from ..plan.plan import Plan, low_nodes, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from . import profiler
 from .backend import Backend
-from .bench import METRIC, Bench, Candidate, Metric
-from .bounds import Bounds, MaxError, checked_bounds
+from .bench import Bench, Candidate, Metric
+from .bounds import METRIC, Bounds, MaxError, checked_bounds
 from .devices import choose, environment
 from .inputs import Inputs, load_inputs
 from .profile import declared_precisions, deviations, model_profile
@@ -38,6 +40,20 @@ def compare(
     `metric(fp32, mixed)` gets two lists with a dict of outputs for each sample, and returns an error. It is
     reported as the output "(metric)", and a `max_error` that is one number then bounds it alone.
     """
+    refuse_converted(plan.model, lowers_more=bool(low_nodes(plan)))
+    return measure_plan(plan, inputs, device, max_error, latency, profile, metric, progress)
+
+
+def measure_plan(
+    plan: Plan,
+    inputs: Inputs | None,
+    device: str,
+    max_error: MaxError,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
     planned = {node: decision.precision for node, decision in plan.nodes.items()}
     job = _Run(plan.model, inputs, device, max_error, metric, progress)
     return job.measure(Candidate.of_plan(plan), rules_of(plan).source, planned, latency, profile)
@@ -100,27 +116,31 @@ def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
 
 
 def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, notes: list[str]) -> Comparison:
-    outputs = {}
-    for name, error in errors.items():
-        bound, passed = bounds.bound(name), None
-        if not bounds.ignores(name) and (bound is not None or math.isinf(error.error)):
-            passed = bound is not None and error.error <= bound
-        outputs[name] = error.model_copy(update={"bound": bound, "passed": passed})
-    verdicts = [error.passed for error in outputs.values() if error.passed is not None]
-    backend = bench.backend
-    blind = [f"fp32 itself gives NaN in '{name}'. The error leaves those elements out." for name in bench.nan_in_fp32]
+    backend, earlier = bench.backend, bench.graph.derived(earlier_conversion)
     return Comparison(
         device=backend.kind,
         source=f"measured on {backend.label}" if bench.native else "emulated on the CPU",
         emulated=not bench.native,
         synthetic=bench.inputs.synthetic,
         samples=len(bench.inputs),
-        outputs=outputs,
-        error=max(error.error for name, error in outputs.items() if not bounds.ignores(name)),
-        passed=all(verdicts) if verdicts else None,
+        outputs=dict(errors),
+        error=math.inf,
+        passed=None,
         environment=environment(backend.name),
-        notes=(*notes, *bench.inputs.notes, *blind, *filter(None, [bench.failure])),
-    )
+        notes=tuple(filter(None, (*notes, earlier.caveat, *bench.inputs.notes, *_gaps(bench, errors), bench.failure))),
+        reference="the partly converted source" if earlier.caveat else "fp32",
+    ).judged(bounds)
+
+
+def _gaps(bench: Bench, errors: Mapping[str, OutputError]) -> Iterator[str]:
+    """Notes on what could not be compared."""
+    for kind, state in (("empty", "is empty"), ("not_finite", "is all NaN or Inf")):
+        if names := [name for name, error in errors.items() if error.nothing_compared == kind]:
+            others = f" and {len(names) - 1:,} more outputs" * (len(names) > 1)
+            yield f"Nothing was compared in '{names[0]}'{others}: in fp32 it {state} on every sample. Use other inputs."
+    for name in bench.nan_in_fp32:
+        if not errors[name].nothing_compared:
+            yield f"fp32 itself gives NaN in '{name}'. The error leaves those elements out."
 
 
 class _Run:
@@ -149,7 +169,7 @@ class _Run:
         latency, profile = (backend.on_gpu if wish is None else wish for wish in (latency, profile))
         extras: dict[str, object] = {}
         if (latency or profile) and not bench.failure:
-            sample = bench.inputs[0]
+            sample = bench.inputs[bench.inputs.first]
             try:
                 if not backend.on_gpu:
                     _require_cpu_load(mixed)

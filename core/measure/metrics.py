@@ -49,7 +49,7 @@ class Tally:
         self._max_abs: float | None = None
         self._peak: float | None = None
         self._non_finite = self._agreeing = self._rows = 0
-        self._shape_changed = False
+        self._shape_changed = self._has_elements = self._compared = False
         self.fp32_has_nan = False
 
     @property
@@ -70,9 +70,11 @@ class Tally:
             self._worst["metric"] = "relative_l2" if floats else "mismatch_share"
             self.fail()
             return
+        self._has_elements |= bool(expected.size)
         if floats:
             figures = self._floats(expected, found)
         else:
+            self._compared |= bool(expected.size)
             share = float(np.mean(expected != found)) if expected.size else 0.0
             figures = {"error": share, "metric": "mismatch_share"}
             if expected.dtype.kind in "iub":
@@ -101,6 +103,7 @@ class Tally:
             signal, noise = signal + _dot(ours, ours), noise + _dot(gap, gap)
             power, shared = power + _dot(theirs, theirs), shared + _dot(ours, theirs)
         self._non_finite += wrong
+        self._compared |= bool(count or wrong)
         self._max_abs = math.inf if wrong else max(self._max_abs or 0.0, largest)
         picks = np.linspace(0, expected.size - 1, min(expected.size, _PLOTTED)).astype(np.int64)
         if expected.size > _PLOTTED:
@@ -118,8 +121,11 @@ class Tally:
         return figures
 
     def result(self) -> OutputError:
+        is_blind = not self._compared and not self._shape_changed
+        self._worst["error"] = max(self.error, 0.0)
         return OutputError(
             **self._worst,
+            nothing_compared=("not_finite" if self._has_elements else "empty") if is_blind else None,
             max_abs=None if self._shape_changed else self._max_abs,
             non_finite=self._non_finite,
             top1_agreement=self._agreeing / self._rows if self._rows else None,

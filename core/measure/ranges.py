@@ -106,17 +106,19 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
     def samples() -> Iterable[Sample]:
         for number, sample in enumerate(inputs):
             progress.step(number / len(inputs), f"Measuring ranges on sample {number + 1} of {len(inputs)}")
-            yield sample
+            if number not in inputs.empty:
+                yield sample
 
     try:
         found = trace(graph, walk.copy_of(graph.proto), samples())
     except RunFailed as error:
         raise unfit_inputs(error, inputs) from None
-    first = inputs[0]
+    first = inputs[inputs.first]
     order = [name for name in (*graph.inputs, *graph.producer) if name in found.peaks]
     return Ranges(
         fingerprint=model.fingerprint,
-        samples=len(inputs),
+        weights_hash=model.weights_hash,
+        samples=len(inputs) - len(inputs.empty),
         synthetic=inputs.synthetic,
         peaks={name: found.peaks[name] for name in order},
         least=found.least,

@@ -1,6 +1,5 @@
 """The fp32 outputs, computed once for a model, its inputs and a device."""
 
-import tempfile
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..model.model import Model
+from ..scratch import Scratch
 
 _MEMORY_BYTES = 1 << 28  # Past this, outputs wait on disk, so memory does not grow with the number of samples.
 _KEPT = 4  # References for each model: inputs and a holdout, on a GPU and emulated.
@@ -17,7 +17,7 @@ _CACHE: weakref.WeakKeyDictionary[Model, dict[tuple[str, ...], "Reference"]] = w
 
 class Reference:
     def __init__(self, runs: Iterable[list[Any]]) -> None:
-        self._folder: tempfile.TemporaryDirectory[str] | None = None
+        self._folder: Scratch | None = None
         self._bytes = 0
         self._runs = [[self._keep(value) for value in outputs] for outputs in runs]
 
@@ -27,8 +27,8 @@ class Reference:
         self._bytes += value.nbytes
         if self._bytes <= _MEMORY_BYTES or not value.size:
             return value.copy()  # The runtime's array would keep its whole arena alive.
-        self._folder = self._folder or tempfile.TemporaryDirectory(prefix="halfwise-", ignore_cleanup_errors=True)
-        file = Path(self._folder.name) / f"{self._bytes}.npy"
+        self._folder = self._folder or Scratch()
+        file = self._folder.path / f"{self._bytes}.npy"
         np.save(file, value)
         return file
 

@@ -1,8 +1,10 @@
 """What a measurement returns."""
 
+import math
 from typing import Literal
 
 from ..record import Record
+from .bounds import METRIC, Bounds
 
 
 class Device(Record):
@@ -16,7 +18,8 @@ class Device(Record):
 
 
 class OutputError(Record):
-    """One output against fp32. `error` is infinite for a new NaN or Inf, or a changed shape."""
+    """One output against fp32. `error` is infinite for a new NaN or Inf, a changed shape, or a failure for
+    want of anything to compare."""
 
     error: float
     metric: str  # relative_l2, absolute_rms, mismatch_share or custom.
@@ -26,6 +29,7 @@ class OutputError(Record):
     non_finite: int = 0  # NaN and Inf that fp32 does not have, over all samples.
     top1_agreement: float | None = None  # Only for outputs that look like logits.
     shape_changed: bool = False
+    nothing_compared: Literal["empty", "not_finite"] | None = None  # What fp32 gives on every sample.
     reference_peak: float | None = None  # The largest finite magnitude in fp32.
     bound: float | None = None
     passed: bool | None = None  # None without a bound, or where the output is ignored.
@@ -33,6 +37,11 @@ class OutputError(Record):
     # For plots, from the worst sample: up to 1,000 elements, the worst one among them.
     reference_values: tuple[float, ...] = ()
     mixed_values: tuple[float, ...] = ()
+
+    @property
+    def no_figure(self) -> str | None:
+        """In two words, why `error` is not a measurement of the output's values."""
+        return "shape changed" if self.shape_changed else "nothing compared" if self.nothing_compared else None
 
 
 class Timing(Record):
@@ -104,9 +113,44 @@ class Comparison(Record):
     synthetic: bool
     samples: int
     outputs: dict[str, OutputError]
-    error: float  # The worst of the outputs that are not ignored.
+    error: float  # The worst of the outputs that are not ignored. With a metric, of it and the outputs with a verdict.
     passed: bool | None  # False for a new NaN or Inf or a changed shape, even with no bound; else None without one.
     latency: Latency | None = None
     profile: Profile | None = None
     environment: dict[str, str] = {}  # Versions; on a GPU also its name, the driver and the TF32 setting.
     notes: tuple[str, ...] = ()
+    reference: str = "fp32"  # For people: what the errors are measured against.
+
+    @property
+    def no_figure(self) -> str | None:
+        """As `OutputError.no_figure`, of an output that failed."""
+        failed = (output for output in self.outputs.values() if output.passed is False)
+        return next((output.no_figure for output in failed if output.no_figure), None)
+
+    def judged(self, bounds: Bounds) -> "Comparison":
+        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run."""
+        counted = [name for name in self.outputs if not bounds.ignores(name)]
+        has_metric = METRIC in counted
+        if has_metric and bounds.default is not None:
+            bounds = Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
+        measured = [name for name in counted if name != METRIC] or list(self.outputs.keys() - {METRIC})
+        checked = [name for name in measured if bounds.bound(name) is not None] or measured
+        is_blind = all(self.outputs[name].nothing_compared for name in checked)
+
+        outputs = {}
+        for name, output in self.outputs.items():
+            bound, error, passed = bounds.bound(name), output.error, None
+            if output.nothing_compared:
+                # Beside outputs that were compared, an empty one is normal: no detection, or an unused cache.
+                is_demanded = name in bounds.outputs or output.nothing_compared != "empty"
+                fails = name in counted and ((is_blind and name in checked) or (bound is not None and is_demanded))
+                error, passed = (math.inf, False) if fails else (0.0, None)
+            elif name in counted and (bound is not None or math.isinf(error)):
+                passed = bound is not None and error <= bound
+            outputs[name] = output.model_copy(update={"error": error, "bound": bound, "passed": passed})
+        verdicts = [output.passed for output in outputs.values() if output.passed is not None]
+        if has_metric:
+            counted = [name for name in counted if name == METRIC or outputs[name].passed is not None]
+        worst = max((outputs[name].error for name in counted), default=0.0)
+        passed = all(verdicts) if verdicts else None
+        return self.model_copy(update={"outputs": outputs, "error": worst, "passed": passed})

@@ -3,11 +3,9 @@
 import contextlib
 import math
 import re
-import tempfile
 import weakref
 import zlib
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import onnx
@@ -19,6 +17,7 @@ from ..errors import DeviceError, HalfwiseError
 from ..model import walk, wire
 from ..model.save import write_external
 from ..model.weights import Weights, numpy_type
+from ..scratch import Scratch
 from ..targets.op_table import RANDOM
 from . import binding
 from .backend import Backend
@@ -103,13 +102,13 @@ class Deployed:
         model.ir_version = max(model.ir_version, 4)
         seed_random_ops(model)
         self.key = xxhash.xxh3_128_hexdigest(model.SerializeToString(deterministic=True) + weights_hash.encode())
-        self._folder = tempfile.TemporaryDirectory(prefix="halfwise-", ignore_cleanup_errors=True)
-        self.path = Path(self._folder.name) / "model.onnx"
+        self._folder = Scratch()
+        self.path = self._folder.path / "model.onnx"
         try:
             with self.path.open("wb") as stream, self.path.with_name("weights").open("wb") as data:
                 write_external(model, weights, stream, lambda _: None, data, "weights")
         except OSError as error:
-            self._folder.cleanup()
+            self._folder.remove()
             raise DeviceError(
                 f"Cannot copy the model to {self.path.parent}: {error.strerror}. Free some space, or set TMPDIR."
             ) from None
@@ -118,7 +117,7 @@ class Deployed:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._folder.cleanup()
+        self._folder.remove()
 
     def open(self, backend: Backend, *, tf32: bool) -> Any:
         options = runtime.session_options(optimise=True)

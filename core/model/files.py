@@ -1,52 +1,106 @@
-"""Writes files whole or not at all."""
+"""Writes files whole or not at all, and never over what the work needs."""
 
 import contextlib
 import errno
+import filecmp
 import os
-import secrets
-from collections.abc import Iterable, Iterator
+import tempfile
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
+from ..paths import StrPath, as_path, real
+from ..scratch import Scratch, undisturbed
 
 
 def check_target(path: Path, sources: Iterable[Path]) -> None:
-    """Refuse, before any work is done, a path that cannot be written or that is one of `sources`."""
-    if path.is_dir():
+    """Refuse, before any work is done, a path that cannot be written, or that is one of `sources` or a copy of one."""
+    sources = list(sources)
+    check_place(path, sources)
+    for source in sources:
+        with _writing(path):
+            if path.is_file() and source.is_file() and filecmp.cmp(path, source, shallow=False):
+                raise InputError(
+                    f"Writing {path} would overwrite an original: it has the same content as {source.name}, "
+                    "which this work reads. Choose another path."
+                )
+
+
+def check_place(path: Path, sources: Iterable[Path]) -> None:
+    """As `check_target`, whatever the file holds."""
+    if as_path(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     if not path.parent.is_dir():
         raise InputError(f"The folder {path.parent} does not exist. Create it, or choose another path.")
-    if path.exists() and not path.is_file():
+    exists, place = path.exists(), real(path)
+    if exists and not path.is_file():
         raise InputError(f"{path} is a device or a pipe. Name a regular file to write.")
     for source in sources:
-        if path.resolve() == source.resolve() or (path.exists() and source.exists() and path.samefile(source)):
+        if place == real(source) or (exists and os.path.exists(source) and path.samefile(source)):
             raise InputError(f"Writing {path} would overwrite {source}, which this work needs. Choose another path.")
+    with _writing(path):
+        tempfile.TemporaryFile(dir=path.parent).close()
+
+
+def check_absent(paths: Iterable[Path]) -> None:
+    for path in paths:
+        if os.path.lexists(path):
+            cause, remedy = "{path} exists.", "Choose another name, or allow it with {replace}."
+            raise InputError(Diagnostic("exists", cause, remedy, path=str(path), replace=Option("replace")))
 
 
 @contextlib.contextmanager
-def atomic(*paths: Path) -> Iterator[list[BinaryIO]]:
-    """Streams to temporary files, which take the places of `paths` only once all of them are complete."""
-    drafts = [path.with_name(f".{path.name[:100]}.{secrets.token_hex(4)}.part") for path in paths]
+def _writing(path: Path) -> Iterator[None]:
     try:
-        with contextlib.ExitStack() as stack:
-            streams: list[BinaryIO] = [stack.enter_context(draft.open("xb")) for draft in drafts]
-            yield streams
-        for draft, path in zip(drafts, paths):
-            os.replace(draft, path)
+        yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space, or write to another disk." if full else "Check the path and its rights."
-        raise InputError(f"Cannot write {paths[-1]}: {error.strerror}. Nothing was written. {remedy}") from None
-    finally:
-        for draft in drafts:
-            with contextlib.suppress(OSError):
-                draft.unlink()
+        raise InputError(f"Cannot write {path}: {error.strerror}. Nothing was written. {remedy}") from None
 
 
-def write_text(path: str | os.PathLike[str], text: str, sources: Iterable[Path] = ()) -> None:
+@contextlib.contextmanager
+def atomic(*paths: Path, replace: bool = True) -> Iterator[list[BinaryIO]]:
+    """Streams to drafts, which take the places of `paths` together, once all of them are complete.
+
+    The first path is the one that readers open, and the others belong to it.
+    """
+    with _writing(paths[0]), contextlib.ExitStack() as scratch:
+        drafts = [scratch.enter_context(Scratch(path.parent)) / "new.part" for path in paths]
+        with contextlib.ExitStack() as files:
+            yield [files.enter_context(draft.open("xb")) for draft in drafts]
+        with undisturbed(paths[0].parent):
+            if not replace:
+                check_absent(paths)
+            _swap(paths, drafts)
+
+
+def _swap(paths: Sequence[Path], drafts: Sequence[Path]) -> None:
+    """The old first file leaves first and the new one comes last, so even a kill never leaves a mixed set."""
+    moves = [(path, draft.with_name("old.part")) for path, draft in zip(paths, drafts) if os.path.lexists(path)]
+    moves = [*(moves if len(paths) > 1 else ()), *reversed(list(zip(drafts, paths)))]
+    started = 0
+    try:
+        for source, target in moves:
+            started += 1
+            os.replace(source, target)
+    except BaseException:
+        for source, target in reversed(moves[:started] if len(paths) > 1 else ()):
+            if not os.path.lexists(source):
+                os.replace(target, source)
+        raise
+
+
+def encoded(text: str) -> bytes:
+    """UTF-8. A file name in another encoding, which Python holds as surrogates, is written with escapes."""
+    return text.encode(errors="backslashreplace")
+
+
+def write_text(path: StrPath, text: str, sources: Iterable[Path] = ()) -> None:
     """Write UTF-8, whole or not at all, and never over one of `sources`."""
-    target = Path(path).expanduser()
+    target = as_path(path)
     check_target(target, sources)
     with atomic(target) as (stream,):
-        stream.write(text.encode())
+        stream.write(encoded(text))

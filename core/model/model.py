@@ -1,22 +1,20 @@
 """An opened model."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 
 from onnx import ValueInfoProto
 
 from ..errors import InputError
+from ..paths import StrPath, as_path
 from .facts import Facts, scan_weights
 from .graph import Graph, fingerprint
-from .normalise import normalise
+from .normalise import Sparse, normalise
 from .read import link_weights, read_proto
 from .shapes import Shape, declared_shape
 from .types import element_type
 from .validate import validate
 from .weights import numpy_type
-
-StrPath = str | os.PathLike[str]
 
 
 @dataclass(frozen=True)
@@ -39,11 +37,11 @@ def port_of(graph: Graph, value: ValueInfoProto) -> Port:
 class Model:
     """A model file, from `open_model`. Its weights stay on disk."""
 
-    def __init__(self, path: Path, graph: Graph, data_files: tuple[Path, ...]) -> None:
+    def __init__(self, path: Path, graph: Graph, data_files: tuple[Path, ...], sparse: Sparse) -> None:
         self.path, self.data_files = path, data_files
         self.size_bytes = sum(file.stat().st_size for file in (path, *data_files))
         self.opset = graph.opsets.get("", 0)
-        self._graph = graph
+        self._graph, self._sparse = graph, sparse
         self._facts = {graph: scan_weights(graph)}
         self.weights_hash = self._facts[graph].weights_hash
         top = graph.proto.graph
@@ -61,14 +59,14 @@ class Model:
 
 def open_model(path: StrPath) -> Model:
     """Read the graph and check its weights' files. Raises `InputError` for anything but a whole ONNX model."""
-    file = Path(path).expanduser().absolute()
+    file = as_path(path).absolute()
     proto, weights = read_proto(file)
     try:
-        normalise(proto)
+        sparse = normalise(proto)
         data_files = link_weights(proto, weights, file)
         graph = Graph(proto, weights)
         validate(graph)
-        return Model(file, graph, data_files)
+        return Model(file, graph, data_files, sparse)
     except (ValueError, KeyError, IndexError, TypeError) as error:  # What onnx's helpers raise on a damaged proto.
         raise InputError(f"{file} is a damaged ONNX model ({error}). Download or export it again.") from error
 
@@ -79,6 +77,10 @@ def graph_of(model: Model, opset: int | None = None) -> Graph:
     from .opset import upgraded
 
     return model._graph.derived(upgraded, opset)
+
+
+def sparse_of(model: Model) -> Sparse:
+    return model._sparse
 
 
 def facts_of(model: Model, graph: Graph) -> Facts:

@@ -5,6 +5,7 @@ subgraphs, nodes are in topological order, and a float Constant holds a dense `v
 """
 
 import heapq
+import math
 from collections import ChainMap, defaultdict
 
 import numpy as np
@@ -17,27 +18,45 @@ from .functions import BODY, attach_bodies
 from .ids import assign_ids
 
 _REMEDY = "The model is invalid: export it again."
+_MAX_DENSE_BYTES = 1 << 30
+Sparse = dict[str, int]  # The tensors that the file stores as sparse, each with its bytes when dense.
 
 
-def normalise(model: onnx.ModelProto) -> None:
+def normalise(model: onnx.ModelProto) -> Sparse:
     for owner in (model, *model.functions):
         for opset in owner.opset_import:
             if opset.domain == "ai.onnx":
                 opset.domain = ""
     attach_bodies(model)
+    sparse: Sparse = {}
     for graph in walk.graphs(model.graph):
-        _densify(graph)
+        _refuse_repeats(graph)
+        _densify(graph, sparse)
     if model.ir_version < 4:  # Its weights are listed as inputs, yet are constants.
         weights = {tensor.name for tensor in model.graph.initializer}
         walk.replace(model.graph.input, [value for value in model.graph.input if value.name not in weights])
     assign_ids(model.graph)
     _rename(model.graph, ChainMap(), walk.Names(), {})
     _sort(model.graph)
+    return sparse
 
 
-def _densify(graph: GraphProto) -> None:
-    graph.initializer.extend(_dense(sparse) for sparse in graph.sparse_initializer)
+def _refuse_repeats(graph: GraphProto) -> None:
+    """ONNX forbids these, and tools differ in which of the two they take."""
+    for node in graph.node:
+        given = [held.name for held in node.attribute]
+        if len(given) > 1 and (len(set(given)) < len(given) or (node.op_type == "Constant" and not node.domain)):
+            what = "its value" if node.op_type == "Constant" else "an attribute"
+            raise InputError(f"The {node.op_type} that writes '{walk.first_output(node)}' has {what} twice. {_REMEDY}")
+
+
+def _densify(graph: GraphProto, found: Sparse) -> None:
+    graph.initializer.extend(_dense(sparse, sparse.values.name, found) for sparse in graph.sparse_initializer)
     del graph.sparse_initializer[:]
+    first: dict[str, int] = {}
+    for at, tensor in enumerate(graph.initializer):
+        if at != first.setdefault(tensor.name, at):  # Of two weights with one name, onnxruntime takes the first.
+            tensor.CopyFrom(graph.initializer[first[tensor.name]])
     for node in graph.node:
         if node.domain == "ai.onnx":
             node.domain = ""
@@ -45,12 +64,21 @@ def _densify(graph: GraphProto) -> None:
             form = node.attribute[0].name
             if form in ("value_float", "value_floats", "sparse_value"):
                 value = walk.attribute(node, form)
-                tensor = _dense(value) if form == "sparse_value" else numpy_helper.from_array(np.array(value, "f"))
+                if form == "sparse_value":
+                    tensor = _dense(value, walk.first_output(node), found)
+                else:
+                    tensor = numpy_helper.from_array(np.array(value, "f"))
                 walk.replace(node.attribute, [onnx.helper.make_attribute("value", tensor)])
 
 
-def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+def _dense(sparse: onnx.SparseTensorProto, name: str, found: Sparse) -> onnx.TensorProto:
+    remedy = "Save the model with that tensor dense, as external data."
+    if onnx.TensorProto.EXTERNAL in (sparse.values.data_location, sparse.indices.data_location):
+        raise InputError(f"The sparse tensor '{name}' keeps its data in another file. {remedy}")
     values, indices = numpy_helper.to_array(sparse.values), numpy_helper.to_array(sparse.indices)
+    found[name] = math.prod(sparse.dims) * values.itemsize
+    if sum(found.values()) > _MAX_DENSE_BYTES:
+        raise InputError(f"With '{name}', the sparse tensors take over 1 GB when dense, Halfwise's limit. {remedy}")
     dense = np.zeros(tuple(sparse.dims), values.dtype)
     if indices.ndim == 1:
         dense.reshape(-1)[indices] = values

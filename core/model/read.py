@@ -1,6 +1,8 @@
 """Reads a model file into a weightless proto, or says why it is not a model."""
 
+import codecs
 import math
+import re
 from pathlib import Path
 
 import onnx
@@ -8,12 +10,20 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from ..errors import InputError
+from ..paths import StrPath, as_path, real
 from . import walk, wire
 from .weights import Source, Weights, numpy_type
 
 _EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli export onnx)."
 _LFS = b"version https://git-lfs"
 _FETCH = "is a Git LFS pointer, not the data itself. Run `git lfs pull`, or download the file."
+_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
+# How each of onnx's text formats begins, by the name that `onnx.load` knows it by.
+_TEXT_FORMATS = {
+    "onnxtxt": ("ONNX's textual syntax", rb"<\s*(ir_version|opset_import|producer_name)\s*:"),
+    "textproto": ("protobuf's text format", rb"(ir_version|producer_name|opset_import|graph)\s*[:{]"),
+    "json": ("JSON", rb'\{\s*"(ir_?version|producer_?name|opset_?import|graph)"'),
+}
 
 
 def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
@@ -24,7 +34,7 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
         raise InputError(f"{path} is a folder. Name the .onnx file" + (f" in it: {found}." if found else "."))
     try:
         with path.open("rb") as stream:
-            _refuse_other_formats(path, stream.read(64))
+            _refuse_other_formats(path, stream.read(256))
             data = wire.strip(stream, path.stat().st_size, lambda *place: weights.add(Source(path, *place)))
         proto = onnx.ModelProto.FromString(data)
     except FileNotFoundError:
@@ -53,6 +63,29 @@ def _refuse_other_formats(path: Path, head: bytes) -> None:
         raise InputError(f"{path} is a safetensors file: weights with no graph. {_EXPORT}")
     if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
         raise InputError(f"{path} is a web page, not a model. Download the raw file, not the page that shows it.")
+    if head[4:8] == b"ORTM":
+        raise InputError(
+            f"{path} is in onnxruntime's ORT format, which is already optimised and cannot be converted. "
+            "Give the .onnx file that it was made from."
+        )
+    if head[4:8] == b"TFL3" or head.startswith(b"GGUF"):
+        raise InputError(f"{path} is a {'GGUF' if head[0] == ord('G') else 'TensorFlow Lite'} file. {_EXPORT}")
+    text = re.sub(rb"(?m)^#.*", b"", head.removeprefix(codecs.BOM_UTF8)).lstrip()
+    for form, (name, start) in _TEXT_FORMATS.items():
+        if re.match(start, text, re.IGNORECASE):
+            raise InputError(
+                f"{path} is a model written as text, in {name}, and Halfwise reads the binary format. "
+                f'Save it as that: onnx.save(onnx.load(PATH, format="{form}"), "model.onnx").'
+            )
+
+
+def data_locations(path: StrPath) -> set[str]:
+    """The external data files that the model at `path` names, relative to its folder. They need not exist."""
+    proto = read_proto(as_path(path))[0]
+    graphs = [proto.graph, *(onnx.GraphProto(node=function.node) for function in proto.functions)]
+    tensors = [tensor for graph in graphs for _, tensor in walk.tensors(graph) if wire.key_of(tensor) is None]
+    named = {entry.value for tensor in tensors for entry in tensor.external_data if entry.key == "location"}
+    return {name.replace("\\", "/") for name in named if isinstance(name, str) and "\0" not in name}
 
 
 def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[Path, ...]:
@@ -64,6 +97,9 @@ def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[
         if tensor.data_location == TensorProto.EXTERNAL and (key is None or key >= inline_count):
             key = weights.add(_external_source(name, tensor, path, files))
             wire.refer(tensor, key)
+        # As the runtime reads a tensor: external data comes before raw data, and that before the typed fields.
+        for field in _DATA_FIELDS if key is not None else _DATA_FIELDS[1:] if tensor.HasField("raw_data") else ():
+            tensor.ClearField(field)
         if key is not None:
             weights.sources[key].data_type = tensor.data_type
         if tensor.data_type == TensorProto.FLOAT:
@@ -107,12 +143,12 @@ def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[st
 def _data_file(location: str, model: Path) -> Path:
     file = model.parent / location.replace("\\", "/")
     # A Hugging Face cache links both the model and its data into one folder of blobs.
-    homes = model.parent.resolve(), model.resolve().parent
-    if "\0" in location or Path(location).is_absolute() or not any(map(file.resolve().is_relative_to, homes)):
+    homes = real(model.parent), real(model).parent
+    if "\0" in location or Path(location).is_absolute() or not any(map(real(file).is_relative_to, homes)):
         raise InputError(
             f"{model} keeps its weights in '{location}', outside the model's folder, and Halfwise does not read "
             "there. Save the model again with its external data beside it."
         )
-    if not file.is_file():
+    if not as_path(file).is_file():
         raise InputError(f"The model's external data file {file} is missing. Copy it next to {model.name}.")
     return file

@@ -20,7 +20,7 @@ def _against_schema(node: Node, schema: OpSchema) -> str | None:
                 return f"lacks its input {formal.name}"
     declared = schema.attributes if node.proto.attribute else {}
     for held in node.proto.attribute:
-        if held.type and held.name in declared and held.type != declared[held.name].type.value:  # type: ignore[attr-defined]
+        if held.name in declared and held.type != declared[held.name].type.value:  # type: ignore[attr-defined]
             return f"has an attribute {held.name} of the wrong type"
     return None
 
@@ -43,6 +43,8 @@ def validate(graph: Graph) -> None:
                 raise InputError(f"The data of the tensor '{name}' does not fit its shape or type. {_REMEDY}") from None
     for node in graph.nodes:
         schema = graph.schema(node)
+        if untyped := next((held for held in node.proto.attribute if not held.type), None):
+            raise InputError(f"The attribute {untyped.name} of '{node.id}' has no type. {_REMEDY}")
         if schema and len(node.inputs) < schema.least_inputs:
             raise InputError(
                 f"{node.op} takes {schema.least_inputs} inputs, and '{node.id}' has {len(node.inputs)}. {_REMEDY}"

@@ -10,6 +10,7 @@ import onnx
 from onnx import TensorProto, numpy_helper
 
 from ..errors import InputError
+from ..paths import stamp
 from . import wire
 
 _BLOCK_BYTES = 1 << 20  # Stays in the processor's cache between the read and its use.
@@ -44,12 +45,12 @@ class Weights:
     """The places of a model's weights, by the number that references carry."""
 
     sources: list[Source] = field(default_factory=list)
-    _stamps: dict[Path, tuple[int, int]] = field(default_factory=dict)
+    _stamps: dict[Path, object] = field(default_factory=dict)
     _saturated: dict[tuple[int, float], int] = field(default_factory=dict)
 
     def add(self, source: Source) -> int:
         if source.path not in self._stamps:
-            self._stamps[source.path] = _stamp(source.path)
+            self._stamps[source.path] = stamp(source.path)
         self.sources.append(source)
         return len(self.sources) - 1
 
@@ -88,7 +89,7 @@ class Weights:
         buffer = np.empty(min(source.length, _BLOCK_BYTES), np.uint8)
         changed = f"{source.path} has changed since the model was opened. Open the model again."
         try:
-            if self._stamps.get(source.path) not in (None, _stamp(source.path)):
+            if self._stamps.get(source.path) not in (None, stamp(source.path)):
                 raise InputError(changed)
             with source.path.open("rb") as stream:
                 stream.seek(source.offset)
@@ -112,11 +113,6 @@ class Weights:
         """Replace a reference by its data, in place."""
         data = self.raw(tensor).tobytes()
         wire.without_data(tensor).raw_data = data
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns
 
 
 def _inline_bytes(tensor: TensorProto) -> bytes:

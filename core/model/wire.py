@@ -14,7 +14,7 @@ import onnx
 MARK = "#halfwise-weight-"  # The ONNX checker does not look for a location that starts with '#'.
 INLINE_BYTES = 1024  # Smaller tensors stay in the graph: shape inference and the runtime read them.
 
-_LENGTH_DELIMITED, _FLOAT_DATA, _RAW_DATA = 2, 4, 9
+_LENGTH_DELIMITED, _FLOAT_DATA, _ATTRIBUTE_TENSOR, _RAW_DATA = 2, 4, 5, 9
 _FIXED_SIZES = {1: 8, 5: 4}
 # Message kind → field number → message kind, for every field that leads to a tensor.
 _LEADS_TO = {
@@ -105,7 +105,8 @@ def strip(stream: BinaryIO, size: int, register: Callable[[int, int], int]) -> b
             return read(start, end)
         _, begin, payload, after = data[0]
         header = onnx.TensorProto.FromString(read(start, begin) + read(after, end))
-        refer(header, register(payload, after - payload))
+        if header.data_location != header.EXTERNAL:  # Else the runtime ignores the data that is inline.
+            refer(header, register(payload, after - payload))
         return header.SerializeToString()
 
     def message(kind: str, start: int, end: int, depth: int) -> bytes:
@@ -114,7 +115,10 @@ def strip(stream: BinaryIO, size: int, register: Callable[[int, int], int]) -> b
         if depth > _MAX_DEPTH:
             raise ValueError("it is nested deeper than protobuf allows")
         parts, copied = [], start
-        for number, begin, payload, after in _fields(stream, start, end):
+        fields = list(_fields(stream, start, end))
+        if kind == "attribute" and sum(field[0] == _ATTRIBUTE_TENSOR for field in fields) > 1:
+            return read(start, end)  # Protobuf merges the two into one tensor, which references could not follow.
+        for number, begin, payload, after in fields:
             if after - payload > INLINE_BYTES and number in _LEADS_TO[kind]:
                 inner = message(_LEADS_TO[kind][number], payload, after, depth + 1)
                 parts += [read(copied, begin), _header(number, len(inner)), inner]

@@ -152,3 +152,24 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
             sent=_tally(sent),
             target=target.label,
         )
+
+
+def about_missing_ranges(rules: Rules) -> Diagnostic:
+    cause = "No activation range was checked on real inputs, so an overflow would go unseen."
+    remedy = "Give some with {inputs}."
+    if rules.inherited:
+        remedy += " Until then, the {count:,} nodes that the locked plan kept in fp32 for their values stay so."
+    return Diagnostic("no_ranges", cause, remedy, count=rules.inherited, inputs=Option("inputs"))
+
+
+def about_sparse(dense_bytes: Mapping[str, int]) -> Iterator[Diagnostic]:
+    if dense_bytes:
+        text = "The source stores {count:,} of its weights as sparse ('{first}' first). The export stores them dense"
+        size = sum(dense_bytes.values())
+        yield Diagnostic(
+            "sparse_weights",
+            text + ", in up to {size:,} bytes, so it can be larger than the source.",
+            count=len(dense_bytes),
+            first=next(iter(dense_bytes)),
+            size=size,
+        )

@@ -91,12 +91,14 @@ _MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_ma
 _MEASURED["shape"] = "shapes"
 
 
-def ranges_from(evidence: Evidence, fingerprint: str) -> Ranges:
+def ranges_from(evidence: Evidence, fingerprint: str, weights_hash: str) -> Ranges:
     columns: dict[str, Any] = {
         field: {name: found for name, value in evidence.values.items() if (found := getattr(value, key)) is not None}
         for key, field in _MEASURED.items()
     }
-    return Ranges(fingerprint=fingerprint, samples=evidence.samples, synthetic=False, **columns)
+    return Ranges(
+        fingerprint=fingerprint, weights_hash=weights_hash, samples=evidence.samples, synthetic=False, **columns
+    )
 
 
 def _measurements(ranges: Ranges) -> dict[str, dict[str, Any]]:
@@ -157,7 +159,7 @@ def serialise(plan: Plan, version: int) -> str:
         builtin, ranges = rules.target.op_table, plan.ranges
         changed = sorted(op for op in {*builtin, *rules.table} if builtin.get(op) != rules.table.get(op))
         evidence = "null"
-        if ranges and not ranges.synthetic:
+        if ranges and ranges.are_evidence:
             evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
         places = rules.source.derived(_structure)
         fields |= {

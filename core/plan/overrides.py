@@ -2,6 +2,7 @@
 
 import difflib
 import fnmatch
+import glob
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -38,11 +39,24 @@ def match(graph: Graph, selector: str) -> tuple[int, list[int]]:
     elif selector.startswith("id:"):
         strength, found = _BY_ID, []
     else:
-        fits = re.compile(fnmatch.translate(selector)).match
-        strength, found = _BY_GLOB, [node.index for node in graph.nodes if fits(node.id)]
+        strength, found = _BY_GLOB, _globbed(graph, selector)
     if not found:
         raise InputError(f"The selector '{selector}' matches no node. {_suggestion(graph, selector)}")
     return strength, found
+
+
+def _globbed(graph: Graph, pattern: str) -> list[int]:
+    """Brackets that occur in an id, as in `block[0]/MatMul`, stand for themselves. Others are a set of characters."""
+
+    def as_meant(brackets: re.Match[str]) -> str:
+        is_literal = brackets[0] not in ("[[]", "[*]", "[?]") and any(brackets[0] in node.id for node in graph.nodes)
+        return glob.escape(brackets[0]) if is_literal else brackets[0]
+
+    for reading in dict.fromkeys((re.sub(r"\[[^]]*]", as_meant, pattern), pattern)):
+        fits = re.compile(fnmatch.translate(reading)).match
+        if found := [node.index for node in graph.nodes if fits(node.id)]:
+            return found
+    return []
 
 
 def _suggestion(graph: Graph, selector: str) -> str:

@@ -12,15 +12,18 @@ from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.files import write_text
 from ..model.graph import Node
-from ..model.model import Model, StrPath, dtype_name, facts_of, graph_of
+from ..model.model import Model, dtype_name, facts_of, graph_of, sparse_of
 from ..model.ranges import Ranges
 from ..model.shapes import Shape, proved_shapes
+from ..paths import StrPath
 from ..repairs.repair import Repair
 from ..targets import find_target
 from ..targets.lowtype import DType, low_type
 from ..targets.op_table import COLOURS, Colour
 from . import cautions
 from .assignment import Assignment
+from .converted import already_converted
+from .guards.recorded import Recorded
 from .legality import CAST_FROM
 from .overrides import Override, match, winners
 from .rules import Decision, Rules
@@ -63,6 +66,11 @@ class Plan:
     @property
     def ranges(self) -> Ranges | None:
         return self._rules.ranges
+
+    @property
+    def has_evidence(self) -> bool:
+        """Whether real inputs have informed it: through their ranges, or the nodes that a locked plan kept for them."""
+        return self._rules.has_ranges or self._rules.inherited > 0
 
     @property
     def target(self) -> str:
@@ -118,14 +126,17 @@ class Plan:
         target: str = _SAME,
         repair: RepairMode = _SAME,
     ) -> "Plan":
-        """Resolve anew, with these fields replaced."""
+        """Resolve anew, with these fields replaced. Ranges from synthetic inputs do not replace those of real ones."""
         dtype, io = self.dtype if dtype is _SAME else dtype, self.io if io is _SAME else io
         opset, ranges = self.opset if opset is _SAME else opset, self.ranges if ranges is _SAME else ranges
         rules = self._rules
+        if ranges and rules.has_ranges and not ranges.are_evidence:
+            ranges = self.ranges
         target, repair = self.target if target is _SAME else target, self.repair if repair is _SAME else repair
         same = (dtype, opset, target, repair) == (self.dtype, self.opset, self.target, self.repair)
         if not same or ranges is not self.ranges or (repair == "auto" and not rules.finds_repairs):
-            rules = make_rules(self.model, target, dtype, opset, ranges, rules.table, _wanted_repairs(repair))
+            repairs = _wanted_repairs(repair)
+            rules = make_rules(self.model, target, dtype, opset, ranges, rules.table, repairs, rules.recorded)
         return _decided(self.model, rules, io, opset, self.overrides if overrides is _SAME else overrides)
 
     def select(self, selector: str) -> tuple[str, ...]:
@@ -196,17 +207,20 @@ def make_rules(
     ranges: Ranges | None,
     table: Mapping[str, Colour] | None,
     repairs: tuple[Repair, ...] | None,
+    recorded: Recorded | None = None,
 ) -> Rules:
     """None stands for the target's own op table, and for all the repairs that apply."""
     if ranges and ranges.fingerprint != model.fingerprint:
         raise InputError("These ranges were measured on another graph. Measure them on this model.")
+    if ranges and ranges.weights_hash not in (None, model.weights_hash):
+        raise InputError("These ranges were measured with other weights, such as another checkpoint's. Measure anew.")
     found = find_target(target)
     table = dict(found.op_table if table is None else table)
     for op, colour in table.items():
         if colour not in COLOURS:
             raise InputError(f"The op table gives {op} the colour '{colour}'. Use always, follow or never.")
     graph = graph_of(model, opset)
-    return Rules(graph, found, low_type(dtype), facts_of(model, graph), ranges, table, repairs)
+    return Rules(graph, found, low_type(dtype), facts_of(model, graph), ranges, table, repairs, recorded or Recorded())
 
 
 def _decided(model: Model, rules: Rules, io: IO, opset: int | None, overrides: Iterable[Override]) -> Plan:
@@ -227,17 +241,18 @@ def _decided(model: Model, rules: Rules, io: IO, opset: int | None, overrides: I
 
 def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
     rules, assignment = plan._rules, plan._assignment
+    converted = already_converted(plan.model, lowers_more=bool(assignment.low_nodes))
     warnings = [
+        *filter(None, [converted]),
         *first,
         *cautions.about_types(rules, assignment, plan.io == "low"),
         *cautions.about_kernels(rules, assignment, plan.model.opset),
+        *cautions.about_sparse(sparse_of(plan.model)),
     ]
-    unchecked = plan.dtype == "fp16" and not plan.replayed and (rules.ranges is None or rules.ranges.synthetic)
-    if not plan.nodes:
+    if not plan.nodes and not converted:
         warnings.append(Diagnostic("nothing_to_convert", "The model has no fp32 node, so there is nothing to convert."))
-    elif assignment.low_nodes and unchecked:
-        cause = "No activation range was checked on real inputs, so an overflow would go unseen."
-        warnings.append(Diagnostic("no_ranges", cause, "Give some with {inputs}.", inputs=Option("inputs")))
+    elif assignment.low_nodes and plan.dtype == "fp16" and not plan.replayed and not rules.has_ranges:
+        warnings.append(cautions.about_missing_ranges(rules))
     return replace(plan, warnings=tuple(warnings))
 
 

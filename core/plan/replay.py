@@ -1,17 +1,19 @@
 """Reads a locked plan, and gives every node the precision that it records."""
 
-from pathlib import Path
 from types import MappingProxyType
 
 from pydantic import ValidationError
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
-from ..model.model import Model, StrPath, graph_of
+from ..model.model import Model, graph_of
+from ..paths import StrPath, as_path
 from ..repairs.repair import Repair, RepairError
 from ..targets import find_target
 from ..text import decode_json
 from .file import FORMAT, NodeEntry, PlanFile, ranges_from
+from .guards.holds import Hold
+from .guards.recorded import Recorded
 from .overrides import Override
 from .plan import Plan, make_rules, with_warnings
 from .rules import Decision, Rules
@@ -21,7 +23,7 @@ MAX_PLAN_BYTES = 1 << 30
 
 def load_plan(model: Model, path: StrPath) -> Plan:
     """Replay the locked plan in the file at `path`."""
-    file = Path(path).expanduser()
+    file = as_path(path)
     try:
         if file.stat().st_size > MAX_PLAN_BYTES:
             raise InputError(_not_a_plan(f"{file} is over 1 GB, too large for a plan."))
@@ -91,10 +93,12 @@ def _rules(model: Model, file: PlanFile) -> Rules:
         raise InputError('A plan of format 1 has no repairs. Set its "format" to 2, or take them out.')
     table = {op: colour for op, colour in {**find_target(file.target).op_table, **file.op_table}.items() if colour}
     same_weights = file.weights_hash == model.weights_hash  # Other weights give other ranges.
-    ranges = ranges_from(file.evidence, file.fingerprint) if file.evidence and same_weights else None
+    ranges = ranges_from(file.evidence, file.fingerprint, file.weights_hash) if file.evidence and same_weights else None
     repairs = tuple(Repair(**vars(entry)) for entry in file.repairs)
+    held = {node: Hold(one.reason_code, one.reason) for node, one in file.nodes.items() if one.precision == "fp32"}
+    recorded = None if ranges else Recorded.of(file.dtype, held)
     try:
-        return make_rules(model, file.target, file.dtype, file.opset, ranges, table, repairs)
+        return make_rules(model, file.target, file.dtype, file.opset, ranges, table, repairs, recorded)
     except RepairError as error:
         raise InputError(f"A repair in the plan does not fit the model: {error}. Make a new plan.") from None
 

@@ -31,7 +31,7 @@ class Rounding:
     ) -> None:
         """`colours` are those without overrides."""
         graph = wiring.graph
-        self._wiring, self._measured = wiring, ranges is not None and not ranges.synthetic
+        self._wiring, self._measured = wiring, ranges is not None and ranges.are_evidence
         self._in_regions = {index for region in regions for index in region.members}
         tamed = {index for region in regions if region.statistics for index in region.statistics}
         masks = {graph.index_of[node] for repair in repairs if repair.constants for node in repair.nodes}

@@ -20,6 +20,7 @@ from .cost import Costs, Work
 from .defaults import Verdict, default_verdicts
 from .guards import run_guards
 from .guards.holds import Hold, Holds
+from .guards.recorded import Recorded, guard_recorded
 from .guards.runtime import no_kernel
 from .overrides import Override, winners
 from .rounding import Rounding
@@ -46,10 +47,11 @@ class Rules:
         ranges: Ranges | None,
         table: Mapping[str, Colour],
         repairs: tuple[Repair, ...] | None,
+        recorded: Recorded,
     ) -> None:
         """With `repairs` None, all that apply are found."""
         self.source, self.target, self.low, self.table = source, target, low, table
-        self.source_facts, self.ranges = facts, ranges
+        self.source_facts, self.ranges, self.recorded = facts, ranges, recorded
         self.finds_repairs, declined = repairs is None, dict[int, str]()
         if repairs is None:
             saturations, declined = masks.find(source, facts, ranges, low)
@@ -66,6 +68,11 @@ class Rules:
             self.holds.node(self.graph.nodes[index], Hold("constant_overflow", reason))
         self._repaired_ranges = ranges and repaired_ranges(source, ranges, repairs)
         run_guards(self.holds, self.facts, self._repaired_ranges)
+        self.has_ranges = ranges is not None and ranges.are_evidence
+        unaided = len(self.holds.nodes)
+        if not self.has_ranges:
+            guard_recorded(self.holds, recorded)
+        self.inherited = len(self.holds.nodes) - unaided  # How many nodes only the record keeps in fp32.
         self.defaults = default_verdicts(self.holds, table, self.regions)
 
     @functools.cached_property

@@ -9,6 +9,7 @@ from pathlib import Path
 import jinja2
 
 from ..measure.results import Comparison
+from ..model.files import encoded
 from ..plan.plan import Plan
 from ..plan.summary import summarise
 from . import figures
@@ -73,6 +74,9 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
     failed = {name: output for name, output in comparison.outputs.items() if output.passed is False}
     if comparison.passed is False:
         name, output = max((failed or comparison.outputs).items(), key=lambda pair: pair[1].error)
+        if output.nothing_compared:
+            state = "empty" if output.nothing_compared == "empty" else "all NaN or Inf"
+            return "bad", "Not checked", f"Nothing was compared: the original model's output {name} is {state}."
         if output.shape_changed:
             fault = "has another shape than in the original model"
         elif not math.isfinite(output.error):
@@ -80,7 +84,8 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
         else:
             fault = f"is off by {figures.error(output.error)}, and its bound is {figures.error(output.bound)}"
         return "bad", "Fails: not fit to deploy", f"The output {name} {fault}."
-    worst = f"The worst output's error against the original model is {figures.error(comparison.error)}"
+    reference = "the original model" if comparison.reference == "fp32" else comparison.reference
+    worst = f"The worst output's error against {reference} is {figures.error(comparison.error)}"
     if comparison.passed is None:
         return "info", "Measured, with no bound set", f"{worst}."
     if comparison.synthetic:
@@ -97,7 +102,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None) -> str:
         environment.filters[name] = getattr(figures, name)
     template = environment.from_string(Path(__file__).with_name("report.html").read_text(encoding="utf-8"))
     path = Path(plan.model.path)
-    return template.render(
+    page = template.render(
         name=f"{path.parent.name}/{path.name}" if path.stem == "model" else path.name,
         date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         plan=plan,
@@ -107,3 +112,4 @@ def render_report(plan: Plan, comparison: Comparison | None = None) -> str:
         causes=_causes(plan),
         listed=NODES_LISTED,
     )
+    return encoded(page).decode()

@@ -1,5 +1,7 @@
 """Builds, checks and writes the mixed model."""
 
+import filecmp
+from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
@@ -7,13 +9,15 @@ import onnx
 from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
 from ..model import walk
-from ..model.files import atomic, check_target
+from ..model.files import atomic, check_place, check_target, encoded
 from ..model.graph import Graph
-from ..model.model import StrPath, graph_of
+from ..model.model import graph_of
+from ..model.outputs import check_writes, data_path
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
 from ..model.types import tensor_type
+from ..paths import StrPath, as_path
 from ..plan.assignment import Assignment
-from ..plan.plan import Plan, assignment_of, rules_of
+from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
 from ..plan.rules import Rules
 from ..progress import Progress
 from ..record import Record
@@ -48,11 +52,24 @@ def build(rules: Rules, assignment: Assignment) -> Graph:
     return with_barriers(graph, known_faults(graph, rules.target))
 
 
-def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Export:
-    """Write the plan's model, checked and atomically. The source's files are never overwritten."""
-    progress, model, target = progress or Progress(), plan.model, Path(path).expanduser()
-    sources = (model.path, *model.data_files)
-    check_target(target, sources)
+def convert(
+    plan: Plan,
+    path: StrPath,
+    progress: Progress | None = None,
+    *,
+    beside: Mapping[str, str] | Mapping[Path, str] | None = None,
+    replace: bool = True,
+) -> Export:
+    """Write the plan's model, checked and atomically. The source's files are never overwritten.
+
+    `beside` has texts by path, such as the plan and a report, which appear together with the model or not at all.
+    Without `replace`, no existing file is touched.
+    """
+    progress, model, target = progress or Progress(), plan.model, as_path(path)
+    texts = {as_path(file): text for file, text in (beside or {}).items()}
+    # With nothing to lower, the export may equal the source, and may then replace a copy of it. Only the draft tells.
+    may_equal = not low_nodes(plan)
+    check_writes(model, target, beside or (), (), replace, check_place if may_equal else check_target)
     progress.step(0, "Checking the mixed model")
     if plan.dtype == "fp16":
         start_loader()
@@ -63,15 +80,18 @@ def convert(plan: Plan, path: StrPath, progress: Progress | None = None) -> Expo
     def step(done: int) -> None:
         progress.step(done / size, "Writing the weights")
 
-    data = None
-    if size > MAX_INLINE_BYTES or (model.data_files and size > proto.ByteSize()):
-        data = target.with_name(target.name + ".data")
-        check_target(data, sources)
-        with atomic(data, target) as (data_stream, stream):
-            write_external(proto, graph.weights, stream, step, data_stream, data.name)
-    else:
-        with atomic(target) as (stream,):
+    is_split = size > MAX_INLINE_BYTES or (model.data_files and size > proto.ByteSize())
+    data = data_path(target) if is_split else None
+    with atomic(target, *texts, *filter(None, [data]), replace=replace) as (stream, *others):
+        for other, text in zip(others, texts.values()):
+            other.write(encoded(text))
+        if data:
+            write_external(proto, graph.weights, stream, step, others[-1], data.name)
+        else:
             write_inline(proto, graph.weights, stream, step)
+        stream.flush()
+        if may_equal and target.exists() and (data or not filecmp.cmp(stream.name, target, shallow=False)):
+            check_target(target, [model.path])
     written = sum(file.stat().st_size for file in (target, data) if file)
     casts = sum(node.op == "Cast" and node.id not in rules_of(plan).graph.index_of for node in graph.nodes)
     return Export(path=str(target), data_path=str(data) if data else None, size_bytes=written, casts=casts, notes=notes)

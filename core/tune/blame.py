@@ -15,6 +15,7 @@ from ..measure.inputs import Inputs, load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.results import OutputError
 from ..model.ranges import Ranges
+from ..plan.converted import refuse_converted
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes, rules_of
 from ..progress import Progress
@@ -31,6 +32,7 @@ _MOST_FAULTS, _MOST_REPAIRS, _REFINED = 64, 8, 3
 def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", progress: Progress | None = None) -> Blame:
     """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are synthetic."""
     progress, inputs = progress or Progress(), inputs or load_inputs(plan.model)
+    refuse_converted(plan.model, lowers_more=bool(low_nodes(plan)))
     chosen, fallback = choose(device)
     bench = Bench(plan.model, inputs, chosen.without_tensorrt)
     rules, low = rules_of(plan), low_nodes(plan)

@@ -1,6 +1,8 @@
 """Puts what a search found into plans and words."""
 
 import math
+from collections.abc import Collection
+from typing import NamedTuple
 
 from ..measure.bounds import Bounds
 from ..measure.results import Comparison
@@ -35,7 +37,7 @@ def as_plan(search: Search, choice: Choice) -> Plan:
     return space.plan(choice, why)
 
 
-def frontier(search: Search, best: Trial, unseen: Holdout) -> tuple[FrontierPoint, ...]:
+def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[Choice]) -> tuple[FrontierPoint, ...]:
     front: list[Trial] = []
     for trial in sorted(search.trials.values(), key=lambda trial: (trial.cost, trial.comparison.error)):
         if trial is best or trial.comparison.error < (front[-1].comparison.error if front else math.inf):
@@ -49,59 +51,75 @@ def frontier(search: Search, best: Trial, unseen: Holdout) -> tuple[FrontierPoin
                 error=trial.comparison.error,
                 cost=trial.cost,
                 heavy_low=summarise(plan).heavy_low,
-                passed=bool(trial.comparison.passed and (checked is None or checked.passed)),
+                passed=bool(trial.comparison.passed and (checked is None or checked.passed))
+                and trial.choice not in rejected,
                 plan_json=plan.to_json(),
             )
         )
     return tuple(points)
 
 
-def verdict(
-    plan: Plan,
-    comparison: Comparison,
-    holdout: Comparison | None,
-    met: bool,
-    stopped: Stop,
-    self_error: dict[str, float],
-    bounds: Bounds,
-    refused: int,
-) -> str:
+class Ending(NamedTuple):
+    """How a search went. The first three are as in `Tuning`."""
+
+    met: bool
+    stopped: Stop
+    stopped_short: bool
+    rejected: int  # Plans that passed in the search, and then failed their final verification.
+    refused: int  # Plans that the inputs passed, and the holdout failed.
+    self_error: dict[str, float]
+    any_failed: bool  # Whether a plan was turned down for its error, and not just for its cost.
+
+
+def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, bounds: Bounds, ending: Ending) -> str:
     summary = summarise(plan)
-    if met and summary.nodes_low:
+    stop = "ran out of time" if ending.stopped == "budget" else "was stopped"
+    if not ending.met:
+        text = _why_not_met(plan, comparison, holdout)
+    elif summary.nodes_low:
         text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
-    elif met:
-        text = f"The bound is met, but only with every node in fp32: no cheaper plan in {plan.dtype} was close enough."
+    elif ending.stopped_short:
+        text = f"The search {stop} before it had verified any plan in {plan.dtype}, so this one is all fp32."
+    elif not ending.any_failed:
+        text = f"The bound is met with every node in fp32: by estimate, no plan in {plan.dtype} costs less."
     else:
-        failed, where = (comparison, "") if not comparison.passed or not holdout else (holdout, " on the holdout")
-        name, output = max(
-            ((name, item) for name, item in failed.outputs.items() if item.passed is False),
-            key=lambda pair: pair[1].error,
-        )
-        size = (
-            "changes shape"
-            if output.shape_changed
-            else "is not finite"
-            if math.isinf(output.error)
-            else f"has an error of {scientific(output.error, 2)}"
-        )
-        forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
-        causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced) + [
-            "the low inputs and outputs"
-        ] * (plan.io == "low")
-        cause = (
-            f"What is left in {plan.dtype} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
-            if causes
-            else "Loosen the bound."
-        )
-        text = f"The bound cannot be met: with all that the search may change in fp32, '{name}' {size}{where}. {cause}"
-    if met and refused:
-        text += f" The holdout failed {refused} of the plans that the inputs passed, so it took part in the choice."
-    for name, error in self_error.items():
+        text = f"The bound is met, but only with every node in fp32: no cheaper plan in {plan.dtype} was close enough."
+    if ending.rejected:
+        text += f" Of the plans that passed in the search, {ending.rejected} failed the final verification"
+        text += f" ({comparison.source}), so the two measurements disagree."
+    if ending.met and ending.refused:
+        text += f" The holdout failed {ending.refused} of the plans that the inputs passed,"
+        text += " so it took part in the choice."
+    for name, error in ending.self_error.items():
         if (bound := bounds.bound(name)) is not None and error > bound:
             text += f" fp32 differs from itself by {scientific(error)} on '{name}' between sessions,"
             text += " which is more than the bound."
-    if stopped != "finished":
-        text += (
-            f" The search {'ran out of time' if stopped == 'budget' else 'was stopped'}, so a cheaper plan may exist."
-        )
+    if ending.stopped != "finished" and not (ending.stopped_short and not summary.nodes_low):
+        text += f" The search {stop}, so a cheaper plan may exist."
     return text
+
+
+def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None) -> str:
+    """`plan` is the one with the least in the low type, since no other is given up on before it was tried."""
+    failed, where = (comparison, "") if not comparison.passed or not holdout else (holdout, " on the holdout")
+    failures = [(name, item) for name, item in failed.outputs.items() if item.passed is False]
+    name, output = max(failures, key=lambda pair: pair[1].error)
+    if output.nothing_compared:
+        state = "empty" if output.nothing_compared == "empty" else "all NaN or Inf"
+        return f"The bound cannot be checked: in fp32 itself, '{name}' is {state}{where}. Use other inputs."
+    size = (
+        "changes shape"
+        if output.shape_changed
+        else "is not finite"
+        if math.isinf(output.error)
+        else f"has an error of {scientific(output.error, 2)}"
+    )
+    forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
+    causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced)
+    causes += ["the low inputs and outputs"] * (plan.io == "low")
+    cause = (
+        f"What is left in {plan.dtype} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
+        if causes
+        else "Loosen the bound."
+    )
+    return f"The bound cannot be met: with all that the search may change in fp32, '{name}' {size}{where}. {cause}"

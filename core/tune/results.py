@@ -59,4 +59,6 @@ class Tuning(Record):
     self_error: dict[str, float]  # How far fp32 differs from itself when the runtime optimises it.
     evaluations: int
     stopped: Stop
-    warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured.
+    warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured, and then the cautions.
+    cautions: tuple[str, ...] = ()  # About how little the search had to go on.
+    stopped_short: bool = False  # It was stopped before it had verified any plan that lowers something of its choice.

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..measure.bench import METRIC, Bench, Candidate
-from ..measure.bounds import Bounds
+from ..measure.bench import Bench, Candidate
+from ..measure.bounds import METRIC, Bounds
 from ..measure.compare import judged
 from ..measure.results import Comparison
 from ..progress import Progress

@@ -10,17 +10,21 @@ from ..plan.wiring import End
 from ..targets.op_table import SAFE_WITH_DATA, Colour
 
 Choice = frozenset[int]  # The free nodes that go low.
+_RISK_PRICE = 0.05  # Of fp32's cost. For a smaller saving, an op that is `never` in the op table stays so.
 
 
 class Space:
-    """A node is free unless the schema, a guard or the user has decided it."""
+    """A node is free unless the schema, a guard or the user has decided it.
 
-    def __init__(self, base: Plan) -> None:
+    With `well_sampled`, so are the ops that are `never` only for want of data, such as Exp and Pow.
+    """
+
+    def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
         self.base, self.rules, self.io_low = base, rules_of(base), base.io == "low"
         graph, self.costs = self.rules.graph, self.rules.costs
         self._colours = {graph.index_of[node]: decision.colour for node, decision in base.nodes.items()}
         fixed, low = winners(self.rules.source, base.overrides), low_nodes(base)
-        trusted = base.ranges is not None and not base.ranges.synthetic
+        trusted = base.ranges is not None and base.ranges.are_evidence
 
         def is_free(index: int) -> bool:
             colour, code, _ = self.rules.defaults[index]
@@ -31,12 +35,12 @@ class Space:
                 return colour == "follow" and self._colours[index] == colour and (trusted or index in low)
             if code != "op_table":
                 return False
-            return index in low or (
-                trusted and (colour != "never" or (op in SAFE_WITH_DATA and self.rules.target.op_table[op] == colour))
-            )
+            may_risk = well_sampled and op in SAFE_WITH_DATA and self.rules.target.op_table[op] == colour
+            return index in low or (trusted and (colour != "never" or may_risk))
 
         self.free: Choice = frozenset(filter(is_free, self.rules.lowerings))
         self.start: Choice = self.free & low
+        self._risky = {index for index in self.free - low if self.rules.defaults[index].colour == "never"}
 
     def assignment(self, choice: Choice) -> Assignment:
         """With the user's `always`, and what follows."""
@@ -50,7 +54,21 @@ class Space:
         return self.rules.cost(self.assignment(choice))
 
     def without_islands(self, choice: Choice) -> Choice:
-        """Raise each connected run of low nodes, each region and each single node that costs more than it saves."""
+        """Raise each connected run of low nodes, each region and each single node that costs more than it saves.
+
+        Also raise the ops that are `never` in the op table, all together and each type alone, where they save little.
+        """
+        choice, nodes = self._paying(choice), self.rules.graph.nodes
+        by_op = [
+            {index for index in self._risky if nodes[index].op == op}
+            for op in sorted({nodes[index].op for index in self._risky})
+        ]
+        for risky in (*by_op, self._risky):
+            if choice & risky and self.cost(safer := self._paying(choice - risky)) < self.cost(choice) + _RISK_PRICE:
+                choice = safer
+        return choice
+
+    def _paying(self, choice: Choice) -> Choice:
         choice = self._keeping_fusions(choice)
         assignment, kept = self.assignment(choice), set(choice)
         units = [self._unit(index) for index in sorted(choice)]

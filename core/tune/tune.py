@@ -1,27 +1,36 @@
 """Finds the plan that keeps the least work in fp32 and still meets the error bounds."""
 
+import itertools
 import math
 import time
+from collections.abc import Iterator
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import Cancelled, DeviceError, InputError
 from ..measure.backend import Backend
-from ..measure.bench import METRIC, Bench, Candidate, Metric
+from ..measure.bench import Bench, Candidate, Metric
 from ..measure.bounds import MaxError
-from ..measure.compare import bounds_for, compare
+from ..measure.compare import bounds_for, measure_plan
 from ..measure.devices import choose
 from ..measure.inputs import Inputs, load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.timing import measure_latency
-from ..plan.plan import Plan
+from ..plan.converted import refuse_converted
+from ..plan.plan import Plan, low_nodes
 from ..progress import Progress
 from .holdout import Holdout
-from .outcome import as_plan, frontier, verdict
+from .outcome import Ending, as_plan, frontier, verdict
 from .results import Stop, Tuning
 from .search import Search, Trial
-from .space import Space
+from .space import Choice, Space
 
 _FINALISTS = 3
+_ENOUGH_SAMPLES = 8  # With the holdout's. Fewer say too little about an op that is `never` for want of data.
+_ONE_SAMPLE = Diagnostic(
+    "one_sample",
+    "The search had one sample and no holdout, so its plan may hold on that sample alone.",
+    "Give samples of each kind that the model will meet, such as a prefill and a decode step, and a holdout.",
+)
 
 
 class _OutOfTime(Exception):
@@ -51,7 +60,7 @@ def tune(
     backend = choose(device)[0]
     bench = Bench(model, inputs, backend.without_tensorrt, metric=metric)
     bounds = bounds_for(bench, max_error)
-    if all(bounds.bound(name) is None for name in (*bench.names, *[METRIC] * bool(metric))):
+    if not bounds.given:
         raise InputError(
             Diagnostic(
                 "no_bound",
@@ -61,7 +70,11 @@ def tune(
             )
         )
     ranges = measure_ranges(model, inputs, progress.part(0, 0.04))
-    space = Space(plan.edit(overrides=[item for item in plan.overrides if not item.tuned], ranges=ranges))
+    base = plan.edit(overrides=[item for item in plan.overrides if not item.tuned], ranges=ranges)
+    real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
+    space = Space(base, well_sampled=ranges.are_evidence and real >= _ENOUGH_SAMPLES)
+    if not space.free:
+        refuse_converted(model, lowers_more=bool(low_nodes(base)))
     self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
     unseen = Holdout(space, Bench(model, holdout, bench.backend, metric=metric) if holdout else None, bounds)
 
@@ -87,29 +100,50 @@ def tune(
     except Cancelled:
         stopped = "cancelled"
 
-    finalists = []
-    for trial in search.passing():
-        if unseen.accepts(trial):
-            finalists.append(trial)
-            if len(finalists) == (_FINALISTS if backend.on_gpu and stopped == "finished" else 1):
-                break
-    best = fastest(space, bench, backend, finalists) if finalists else floor
-    result = as_plan(search, best.choice)
-    comparison = compare(result, inputs, device=device, max_error=bounds, metric=metric)
+    rejected: list[Choice] = []  # They passed in the search, and failed as a finished plan on the chosen device.
+    for best in _finalists(search, unseen, floor, backend if stopped == "finished" else None):
+        result = as_plan(search, best.choice)
+        comparison = measure_plan(result, inputs, device, bounds, metric=metric)
+        if comparison.passed or not best.comparison.passed:
+            break
+        rejected.append(best.choice)
     checked = unseen.check(best.choice)
     met = bool(comparison.passed and (checked is None or checked.passed))
+    stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
+    any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
+    ending = Ending(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
+    cautions = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
+    verifications = len({*rejected, best.choice})
     return Tuning(
         met=met,
-        message=verdict(result, comparison, checked, met, stopped, self_error, bounds, unseen.refused),
+        message=verdict(result, comparison, checked, bounds, ending),
         plan_json=result.to_json(),
         comparison=comparison,
         holdout=checked,
-        frontier=frontier(search, best, unseen),
+        frontier=frontier(search, best, unseen, rejected),
         self_error=self_error,
-        evaluations=bench.evaluations + len(search.sensitivity.loads) + len(unseen.results) + 1,
+        evaluations=bench.evaluations + len(search.sensitivity.loads) + len(unseen.results) + verifications,
         stopped=stopped,
-        warnings=result.warnings,
+        warnings=(*result.warnings, *cautions),
+        cautions=cautions,
+        stopped_short=stopped_short,
     )
+
+
+def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend | None) -> Iterator[Trial]:
+    """The plans to verify until one passes: the best few, then the most accurate, then the one with the least low."""
+    accepted = filter(unseen.accepts, search.passing())
+    best = list(itertools.islice(accepted, _FINALISTS if timed_on and timed_on.on_gpu else 1))
+    if timed_on and best:
+        winner = fastest(search.space, search.bench, timed_on, best)
+        best.sort(key=lambda trial: trial is not winner)
+    yield from (trial for trial in best if trial is not floor or trial is best[0])
+    if not best or best[0] is not floor:
+        others = [trial for trial in accepted if trial is not floor]
+        spare = _FINALISTS - len(best)
+        yield from others[:spare]
+        yield from sorted(others[spare:], key=lambda trial: trial.comparison.error)[:1]
+        yield floor
 
 
 def _self_error(bench: Bench, progress: Progress) -> dict[str, float]:
@@ -126,7 +160,7 @@ def fastest(space: Space, bench: Bench, backend: Backend, finalists: list[Trial]
             times = []
             for trial in finalists:
                 with Candidate.of_plan(space.base, space.low(trial.choice)).deploy() as mixed:
-                    times.append(measure_latency(fp32, mixed, bench.inputs[0], backend, Progress()))
+                    times.append(measure_latency(fp32, mixed, bench.inputs[bench.inputs.first], backend, Progress()))
     except DeviceError:  # The final comparison meets the same fault, and reports it.
         return finalists[0]
     quickest = max(range(len(times)), key=lambda at: times[at].speedup)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...errors import InputError
 from ...model.model import Model, Port, dtype_name, graph_of, port_of
+from ...model.shapes import Shape
 
 Sample = dict[str, np.ndarray]
 MAX_SAMPLE_BYTES = 16 << 30
@@ -32,11 +33,13 @@ def show_shape(shape: tuple[int | str | None, ...]) -> str:
     return "[" + ", ".join("?" if length is None else str(length) for length in shape) + "]"
 
 
+def fits(wanted: Shape, shape: tuple[int, ...]) -> bool:
+    return len(wanted) == len(shape) and all(not isinstance(a, int) or a == b for a, b in zip(wanted, shape))
+
+
 def check_shape(port: Port, shape: tuple[int, ...], subject: str, remedy: str) -> None:
     wanted = port.shape
-    if wanted is not None and (
-        len(wanted) != len(shape) or any(isinstance(a, int) and a != b for a, b in zip(wanted, shape))
-    ):
+    if wanted is not None and not fits(wanted, shape):
         raise InputError(
             f"{subject} has the shape {show_shape(shape)}, but the model takes {show_shape(wanted)}. {remedy}"
         )
@@ -46,13 +49,18 @@ def _listed(names: Iterable[str]) -> str:
     return ", ".join(map(repr, names)) or "nothing"
 
 
+def by_name(model: Model, sample: Sample) -> Sample:
+    """Arrays that were saved by position get the names of the model's inputs."""
+    names = {f"arr_{at}": port.name for at, port in enumerate(model.inputs)} if len(sample) == len(model.inputs) else {}
+    known = graph_of(model).inputs
+    named = {name if name in known else names.get(name, name): values for name, values in sample.items()}
+    return {name: np.asarray(values) if name in known else values for name, values in named.items()}
+
+
 def fit(model: Model, sample: Sample, label: str, notes: set[str]) -> Sample:
     graph = graph_of(model)
     ports = {value.name: port_of(graph, value) for value in graph.proto.graph.input}
     required = [port.name for port in model.inputs]
-    by_position = {f"arr_{at}": name for at, name in enumerate(required)}
-    if len(sample) == len(required):
-        sample = {name if name in ports else by_position.get(name, name): values for name, values in sample.items()}
     optional = [port.name for port in model.inputs if port.dtype.startswith("optional")]
     if missing := [name for name in required if name not in sample and name not in optional]:
         raise InputError(
@@ -65,7 +73,7 @@ def fit(model: Model, sample: Sample, label: str, notes: set[str]) -> Sample:
     fitted = {}
     for name, port in ports.items():
         if name in sample:
-            values, subject = np.asarray(sample[name]), f"'{name}' in {label}"
+            values, subject = sample[name], f"'{name}' in {label}"
             check_shape(port, values.shape, subject, "Use inputs that were made for this model.")
             fitted[name] = _cast(values, numpy_dtype(port), subject)
             if is_float(fitted[name].dtype) and np.isnan(fitted[name]).any():

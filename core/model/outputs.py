@@ -1,0 +1,82 @@
+"""One check of all the files that a piece of work reads and writes."""
+
+import contextlib
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from ..errors import InputError
+from ..paths import StrPath, as_path, real
+from .files import check_absent, check_place, check_target
+from .model import Model, graph_of
+from .read import data_locations
+from .save import MAX_INLINE_BYTES, total_size
+
+
+def data_path(export: Path) -> Path:
+    """Where an export's weights go, if they are not inside it."""
+    return export.with_name(export.name + ".data")
+
+
+def check_outputs(
+    model: Model,
+    export: StrPath | None = None,
+    others: Iterable[StrPath] = (),
+    *,
+    reads: Iterable[StrPath] = (),
+    replace: bool = True,
+) -> None:
+    """Refuse, before any work, to write `export`, its data file or `others` where that would lose a file or fail.
+
+    None of them may be one of the model's files or of `reads`, a copy of one, or another of them. Without `replace`,
+    none may exist: that is checked last, so it is only reported where replacing would be allowed.
+    """
+    check_writes(model, export, others, reads, replace, check_target)
+
+
+def check_writes(
+    model: Model,
+    export: StrPath | None,
+    others: Iterable[StrPath],
+    reads: Iterable[StrPath],
+    replace: bool,
+    check_export: Callable[[Path, Iterable[Path]], None],
+) -> None:
+    sources = [model.path, *model.data_files, *map(as_path, reads)]
+    written: list[Path] = []
+    if export:
+        check_export(target := as_path(export), sources)
+        written.append(target)
+        if _may_be_split(model):
+            _check_data_path(target, sources)
+            written.append(data_path(target))
+    for path in map(as_path, others):
+        check_target(path, sources)
+        check_place(path, written)
+        written.append(path)
+    if not replace:
+        check_absent(written)
+
+
+def _may_be_split(model: Model) -> bool:
+    """A constant that both types read is stored twice, so an export can be larger than its source."""
+    graph = graph_of(model)
+    return bool(model.data_files) or total_size(graph.proto, graph.weights) * 2 > MAX_INLINE_BYTES
+
+
+def _check_data_path(export: Path, sources: list[Path]) -> None:
+    """The data file may replace that of the model which `export` replaces, but not another model's."""
+    data = data_path(export)
+    check_place(data, sources)
+    if not data.exists():
+        return
+    if not _keeps_weights_in(export, data):
+        check_target(data, sources)
+    for other in sorted(export.parent.glob("*.onnx")):
+        if other.name != export.name and not other.is_symlink() and _keeps_weights_in(other, data):
+            raise InputError(f"Writing {data} would overwrite the weights of {other.name}. Choose another path.")
+
+
+def _keeps_weights_in(model: Path, data: Path) -> bool:
+    with contextlib.suppress(InputError):
+        return model.is_file() and any(real(model.parent / name) == real(data) for name in data_locations(model))
+    return False

@@ -1,0 +1,67 @@
+"""A source that is already in a low type, wholly or in part. It is no fp32 reference to measure against."""
+
+from typing import NamedTuple
+
+from onnx import TensorProto
+
+from ..diagnostics import Diagnostic, Option
+from ..errors import InputError
+from ..model.graph import Graph, Node
+from ..model.model import Model, graph_of
+from ..model.types import element_type
+from ..targets.op_table import MOVES, OP_TABLE
+
+_LOW: dict[int, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
+
+
+class Conversion(NamedTuple):
+    low: str = ""  # The type that it went to.
+    whole: bool = False  # Nothing worth lowering is left.
+    caveat: str = ""  # For every figure that is measured against this source.
+
+
+def earlier_conversion(graph: Graph) -> Conversion:
+    """Converters leave a few delicate ops in fp32, so the heavy nodes decide whether one was whole."""
+    low = {name: _LOW[code] for name, spelt in graph.types.items() if (code := element_type(spelt)) in _LOW}
+    if not low:
+        return Conversion()
+
+    def computes(node: Node) -> bool:
+        return node.op not in MOVES and node.op not in ("Cast", "CastLike", "Constant", "ConstantOfShape")
+
+    work = list(filter(computes, graph.nodes))
+    done = [node for node in work if any(name in low for name in node.outputs)]
+    left = [node for node in work if any(map(graph.is_fp32, node.outputs)) and OP_TABLE.get(node.op) != "never"]
+    if any(node.heavy for node in done):
+        left = [node for node in left if node.heavy]
+    weights = low.keys() & graph.constants.keys()
+    if not done and not weights:
+        return Conversion()
+    name = min(low.values())
+    part = f"computes {len(done):,} of its nodes" if done else f"stores {len(weights):,} of its weights"
+    caveat = (
+        f"The source is partly converted: it already {part} in {name}. Errors are measured against it as it is, "
+        "so they leave out what that conversion lost against the fp32 original."
+    )
+    return Conversion(name, bool(done) and not left, caveat)
+
+
+def already_converted(model: Model, *, lowers_more: bool = True) -> Diagnostic | None:
+    """Why measuring would only compare the file with itself, if it would."""
+    earlier = graph_of(model).derived(earlier_conversion)
+    if not earlier.whole and (lowers_more or not earlier.low):
+        return None
+    return Diagnostic(
+        "already_converted",
+        "{file} is already converted to {low}{rest}, so measuring it against itself would show no error.",
+        "Give the fp32 original as the model, and measure this file with {mixed}.",
+        file=model.path.name,
+        low=earlier.low,
+        rest="" if earlier.whole else " as far as this plan goes",
+        mixed=Option("mixed", model.path.name),
+    )
+
+
+def refuse_converted(model: Model, *, lowers_more: bool = True) -> None:
+    if message := already_converted(model, lowers_more=lowers_more):
+        raise InputError(message)

@@ -1,0 +1,27 @@
+"""What real inputs once showed, where a locked plan kept the conclusions and not the ranges behind them."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from .holds import Hold, Holds
+
+_FROM_RANGES = ("range_overflow", "range_underflow", "lost_precision")
+
+
+class Recorded(NamedTuple):
+    """The nodes that a plan in the type `low` kept in fp32 for their values, by id."""
+
+    low: str = ""
+    holds: Mapping[str, Hold] = {}
+
+    @classmethod
+    def of(cls, low: str, fp32_nodes: Mapping[str, Hold]) -> "Recorded":
+        return cls(low, {node: hold for node, hold in fp32_nodes.items() if hold.code in _FROM_RANGES})
+
+
+def guard_recorded(holds: Holds, recorded: Recorded) -> None:
+    graph = holds.graph
+    for node, hold in recorded.holds.items():
+        # bf16 has fp32's range, so there only a lack of digits still counts.
+        if node in graph.index_of and (holds.low.name in (recorded.low, "fp16") or hold.code == "lost_precision"):
+            holds.node(graph.nodes[graph.index_of[node]], hold)

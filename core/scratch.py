@@ -1,0 +1,109 @@
+"""Scratch folders that do not outlive their process.
+
+Each has a lock file beside it, which its process holds. A normal exit, Ctrl-C, SIGTERM and SIGHUP remove the folder.
+After a kill the lock is free, and that tells the next process to make scratch in the same place to remove it.
+"""
+
+import contextlib
+import os
+import secrets
+import shutil
+import signal
+import tempfile
+import threading
+import weakref
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from filelock import BaseFileLock, FileLock
+
+_PREFIX = ".halfwise-"
+_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+_live: dict[Path, BaseFileLock] = {}  # By folder.
+_busy = threading.RLock()  # Held while files change places. The process does not end of its own accord meanwhile.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_live.clear)
+
+
+class Scratch:
+    """A private folder `path` in `parent`, or in the system's temporary folder. Use it in `with`, or call `remove`."""
+
+    def __init__(self, parent: Path | None = None) -> None:
+        sweep(parent)
+        self.path = Path(parent or tempfile.gettempdir()).absolute() / f"{_PREFIX}{secrets.token_hex(6)}.part"
+        self.remove = weakref.finalize(self, _remove, self.path)
+        _handle_endings(signal.SIG_DFL, _end)
+        lock = _live[self.path] = FileLock(self.path.with_suffix(".lock"), thread_local=False)
+        lock.acquire()
+        self.path.mkdir(0o700)
+
+    def __enter__(self) -> Path:
+        return self.path
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def sweep(parent: Path | None = None) -> None:
+    """Remove the scratch that dead processes left in `parent`."""
+    for file in Path(parent or tempfile.gettempdir()).glob(f"{_PREFIX}*.lock"):
+        with contextlib.suppress(OSError):  # It is in use, or another user's.
+            _discard(FileLock(file, blocking=False).acquire().lock)
+
+
+def remove_all() -> None:
+    """For a process that is about to end without unwinding."""
+    _busy.acquire()
+    for folder in list(_live):
+        _remove(folder)
+
+
+@contextlib.contextmanager
+def undisturbed(folder: Path) -> Iterator[None]:
+    """For a few renames in `folder`. Other writers there wait their turn, and so do Ctrl-C, SIGTERM and SIGHUP."""
+    lock = FileLock(folder.absolute() / f"{_PREFIX}turn.lock").acquire().lock
+    caught: list[int] = []
+    on_main = threading.current_thread() is threading.main_thread()
+    numbers = [number for number in (signal.SIGINT, *_ENDINGS) if on_main and signal.getsignal(number) is not None]
+    handlers = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
+    try:
+        with _busy:
+            yield
+    finally:
+        _discard(lock)
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+        for raised in caught:
+            signal.raise_signal(raised)
+
+
+def _discard(lock: BaseFileLock) -> None:
+    """The lock file goes last, and while it is held, so that no folder is ever without one."""
+    file = Path(lock.lock_file)
+    shutil.rmtree(file.with_suffix(".part"), ignore_errors=True)
+    with contextlib.suppress(OSError):
+        file.unlink()
+    lock.release()
+
+
+def _remove(folder: Path) -> None:
+    if lock := _live.get(folder):
+        _discard(lock)
+        _live.pop(folder, None)
+    if not _live:
+        _handle_endings(_end, signal.SIG_DFL)
+
+
+def _handle_endings(old: object, new: Any) -> None:
+    """A program that handles these signals itself keeps its handlers."""
+    if threading.current_thread() is threading.main_thread():
+        for number in _ENDINGS:
+            if signal.getsignal(number) is old:
+                signal.signal(number, new)
+
+
+def _end(number: int, _: object) -> None:
+    remove_all()
+    signal.signal(number, signal.SIG_DFL)
+    signal.raise_signal(number)

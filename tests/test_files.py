@@ -1,0 +1,189 @@
+"""No command loses a file, however it ends."""
+
+import os
+import shutil
+import signal
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+import core
+from tests.app.driver import wait_for
+from tests.helpers import command, normal, parse, session
+
+X = {"x": normal(4, 8)}
+
+
+def save_split(path, seed=0, location="weights.bin"):
+    """Two seeds give one graph with other weights, so a mixed pair would load."""
+    path.parent.mkdir(exist_ok=True)
+    text = "g (float[4,8] x) => (float[4,800] y) { y = MatMul(x, w) }"
+    onnx.save(parse(text, w=normal(8, 800, seed=seed)), path, save_as_external_data=True, location=location)
+    return path
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() if path.is_file() else None for path in folder.iterdir()}
+
+
+@pytest.fixture
+def source(tmp_path):
+    return save_split(tmp_path / "in" / "m.onnx")
+
+
+@pytest.fixture
+def out(source, tmp_path):
+    """A folder that holds an earlier export, in bf16."""
+    (tmp_path / "out").mkdir()
+    core.convert(core.resolve(core.open_model(source), dtype="bf16", io="low"), tmp_path / "out" / "o.onnx")
+    return tmp_path / "out"
+
+
+def test_another_models_weights_are_never_replaced(source, refused, tmp_path):
+    save_split(tmp_path / "other.onnx", 1, "o.onnx.data")
+    before = (tmp_path / "o.onnx.data").read_bytes()
+    refused("the weights of other.onnx", "convert", source, "-o", "o.onnx")
+    assert (tmp_path / "o.onnx.data").read_bytes() == before
+
+
+def test_a_copy_of_the_source_is_known_by_its_content(source, refused, tmp_path):
+    shutil.copytree(source.parent, tmp_path / "original")
+    refused("same content as m.onnx", "convert", source, "-o", "original/m.onnx")
+    refused("same content as weights.bin", "convert", source, "-o", "o.onnx", "--report", "original/weights.bin")
+    with pytest.raises(core.InputError, match="same content"):
+        core.resolve(core.open_model(source)).save(tmp_path / "original" / "m.onnx")
+
+
+def test_an_export_whose_weights_equal_the_sources_can_be_written_again(source, cli, tmp_path):
+    assert [cli("convert", source, "-o", "o.onnx", "--never", "*").status for _ in range(2)] == [0, 0]
+    assert (tmp_path / "o.onnx.data").read_bytes() == source.with_name("weights.bin").read_bytes()
+
+
+@pytest.mark.parametrize("start", [["convert"], ["tune", "--max-error", "1"]], ids=["convert", "tune"])
+@pytest.mark.parametrize(
+    ("words", "more"),
+    [
+        ("would overwrite o.onnx.data", ["--save-plan", "o.onnx.data"]),
+        ("would overwrite", ["--report", "samples/a.npz"]),
+        ("among the samples", ["--report", "samples/b.npz"]),
+        ("would overwrite", ["--report", "r", "--save-plan", "./r"]),
+    ],
+)
+def test_one_check_covers_all_that_a_command_reads_and_writes(start, words, more, source, refused, tmp_path):
+    (tmp_path / "samples").mkdir()
+    np.savez(tmp_path / "samples" / "a.npz", **X)
+    refused(words, *start, source, "-o", "o.onnx", "--inputs", "samples", *more)
+
+
+def test_a_folder_that_cannot_be_written_is_refused_before_the_search(source, refused, tmp_path, monkeypatch):
+    (tmp_path / "locked").mkdir(0o555)
+    folder = "/proc" if os.access(tmp_path / "locked", os.W_OK) else "locked"  # Rights do not bind root.
+    monkeypatch.setattr(core.Progress, "step", lambda *_: pytest.fail("The work has started."))
+    refused("Cannot write", "tune", source, "--max-error", "1", "-o", f"{folder}/o.onnx")
+
+
+@pytest.mark.parametrize("fault", [KeyboardInterrupt(), OSError(5, "Input/output error")], ids=["ctrl-c", "disk"])
+@pytest.mark.parametrize("at", [1, 2, 3, 4])
+def test_a_rename_that_fails_leaves_the_old_pair(fault, at, source, out, monkeypatch):
+    before, replace, calls = contents(out), os.replace, []
+
+    def failing(*paths):
+        calls.append(paths)
+        if len(calls) == at:
+            raise fault
+        replace(*paths)
+
+    monkeypatch.setattr(os, "replace", failing)
+    with pytest.raises((KeyboardInterrupt, core.InputError)):
+        core.convert(core.resolve(core.open_model(source)), out / "o.onnx")
+    assert contents(out) == before
+
+
+def after_renames(count, code):
+    return f"""
+import os, signal, time
+replace, calls = os.replace, []
+def watched(*paths):
+    replace(*paths)
+    calls.append(paths)
+    if len(calls) == {count}:
+        {code}
+os.replace = watched"""
+
+
+def assert_is_an_export_of(source, path):
+    np.testing.assert_allclose(session(path).run(None, X)[0], session(source).run(None, X)[0], atol=0.02)
+
+
+@pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
+def test_a_signal_between_the_renames_waits_for_the_last(name, source, out):
+    prelude = after_renames(1, f"signal.raise_signal(signal.{name})")
+    assert subprocess.run(command("convert", source, "-o", out / "o.onnx", prelude=prelude)).returncode != 0
+    assert contents(out).keys() == {"o.onnx", "o.onnx.data"}
+    assert_is_an_export_of(source, out / "o.onnx")
+
+
+@pytest.mark.parametrize("at", [1, 3])
+def test_a_kill_leaves_no_mixed_pair_and_the_next_write_clears_up(at, source, out):
+    prelude = after_renames(at, "signal.raise_signal(signal.SIGKILL)")
+    done = subprocess.run(command("convert", source, "-o", out / "o.onnx", prelude=prelude))
+    assert done.returncode == -signal.SIGKILL and "o.onnx" not in contents(out)
+    core.write_text(out / "note.txt", "")
+    assert contents(out).keys() <= {"note.txt", "o.onnx.data"}
+
+
+def test_two_converts_to_one_path_take_turns(source, out, tmp_path):
+    """The first stops before its last rename until the second has drafted its files, or has ended."""
+    other = save_split(tmp_path / "other" / "m.onnx", 1)
+    pausing = """
+import os, sys
+replace = os.replace
+def watched(source, target):
+    if os.path.basename(target) == "o.onnx":
+        print(flush=True), sys.stdin.readline()
+    replace(source, target)
+os.replace = watched"""
+    arguments = command("convert", source, "-o", out / "o.onnx", prelude=pausing)
+    with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
+        first.stdout.readline()
+        with subprocess.Popen(command("convert", other, "-o", out / "o.onnx", "--io", "low")) as second:
+            wait_for(lambda: second.poll() is not None or len(list(out.glob("*/new.part"))) == 3)
+            first.communicate(b"\n")
+    assert (first.returncode, second.returncode) == (0, 0)
+    core.convert(core.resolve(core.open_model(other), io="low"), tmp_path / "o.onnx")
+    assert contents(out) == {name: (tmp_path / name).read_bytes() for name in ("o.onnx", "o.onnx.data")}
+
+
+@pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
+@pytest.mark.parametrize("stage", ["Writing the weights", "Profiling"])
+def test_no_scratch_file_outlives_a_command(name, stage, source, out, tmp_path):
+    prelude = f"""
+import core, signal
+core.Progress.step = lambda _, done, text: text.startswith({stage!r}) and signal.raise_signal(signal.{name})"""
+    (tmp_path / "tmp").mkdir()
+    before, environment = contents(out), {**os.environ, "TMPDIR": str(tmp_path / "tmp")}
+    as_before = ["convert", "-o", out / "o.onnx", "--dtype", "bf16", "--io", "low"]
+    more = ["compare", "--profile", "--device", "cpu"] if stage == "Profiling" else as_before
+    done = subprocess.run(command(*more, source, prelude=prelude), env=environment)
+    assert done.returncode == -getattr(signal, name)
+    if name == "SIGKILL":
+        assert len(contents(out)) + len(contents(tmp_path / "tmp")) > len(before)
+        subprocess.run(command(*more, source), env=environment, check=True)
+    assert (contents(out), contents(tmp_path / "tmp")) == (before, {})
+
+
+def test_scratch_that_is_in_use_stays(tmp_path):
+    with core.Scratch(tmp_path) as folder:
+        core.write_text(tmp_path / "a.txt", "")
+        assert folder.is_dir()
+    assert contents(tmp_path) == {"a.txt": b""} and signal.getsignal(signal.SIGTERM) is signal.SIG_DFL
+
+
+def test_without_replace_a_file_that_appears_meanwhile_stays(source, tmp_path):
+    data = tmp_path / "o.onnx.data"
+    progress = core.Progress(lambda *_: data.write_text("theirs"))
+    with pytest.raises(core.InputError, match="exists"):
+        core.convert(core.resolve(core.open_model(source)), tmp_path / "o.onnx", progress, replace=False)
+    assert contents(tmp_path) == {"in": None, "o.onnx.data": b"theirs"}
