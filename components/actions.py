@@ -7,7 +7,7 @@ from typing import Any
 
 import core
 
-from . import state
+from . import state, typed_bounds
 from .graph import selection
 from .graph.cache import outline_of
 from .graph.selection import Selection
@@ -98,6 +98,7 @@ def redo() -> None:
 
 @action
 def run(profile: bool = False) -> None:
+    typed_bounds.settle()
     jobs.run(state.bench(), profile=profile)
 
 

@@ -32,8 +32,11 @@ def _wiring(name: str, value: T, change: Callable[[T], object]) -> dict[str, Any
     return {"key": key, "on_change": state.action(lambda: change(st.session_state[key]))}
 
 
-def text_input(label: str, name: str, value: str, change: Callable[[str], object], **options: Any) -> None:
-    st.text_input(label, value, **_wiring(name, value, change), **options)
+def text_input(label: str, name: str, value: str, change: Callable[[str], object], **options: Any) -> str:
+    """Returns its key."""
+    wiring = _wiring(name, value, change)
+    st.text_input(label, value, **wiring, **options)
+    return wiring["key"]
 
 
 def toggle(label: str, name: str, value: bool, change: Callable[[bool], object], **options: Any) -> None:

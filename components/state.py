@@ -49,6 +49,8 @@ class View:
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
     download: Download | None = None
     point: int | None = None  # The chosen point of the frontier.
+    unread_bounds: dict[str | None, str] = field(default_factory=dict)  # As typed, by output; None is for all.
+    bound_fields: dict[str, tuple[str, str | None, str]] = field(default_factory=dict)  # Key, output, text when drawn.
 
 
 @dataclass

@@ -78,8 +78,7 @@ def error(value: float | None) -> str:
 
 
 def worst(comparison: core.Comparison) -> str:
-    changed = any(output.shape_changed for output in comparison.outputs.values() if output.passed is False)
-    return "shape changed" if changed else error(comparison.error)
+    return comparison.no_figure or error(comparison.error)
 
 
 def share(value: float) -> str:
@@ -114,4 +113,5 @@ def ago(time: datetime) -> str:
 def origin(comparison: core.Comparison) -> str:
     """Where the error came from, in a word or two."""
     place = "emulated" if comparison.emulated else f"on {comparison.device}"
+    place += ", partly converted source" * (comparison.reference != "fp32")
     return f"{place}, synthetic inputs" if comparison.synthetic else place

@@ -13,6 +13,8 @@ _CONTROLS = {
     "max-error": "{value} (in Settings)",
     "dtype": "the low type in Settings",
     "plan": "the plan",
+    "replace": "'Replace existing files'",
+    "mixed": "the command halfwise compare ORIGINAL.onnx --mixed {value}",
     "save-plan": "the Export page",
 }
 

@@ -20,8 +20,8 @@ def figures(comparison: core.Comparison) -> pd.DataFrame:
     rows = [
         {
             "Output": name,
-            "Verdict": {True: "passes", False: "fails", None: "no bound"}[output.passed],
-            "Error": "shape changed" if output.shape_changed else text.error(output.error),
+            "Verdict": {True: "passes", False: "fails", None: "no verdict"}[output.passed],
+            "Error": output.no_figure or text.error(output.error),
             "Emulated error": None if output.emulated_error is None else text.error(output.emulated_error),
             "Metric": output.metric.replace("_", " ").replace("l2", "L2").replace("rms", "RMS"),
             "Largest difference": text.number(output.max_abs),

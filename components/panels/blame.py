@@ -11,7 +11,6 @@ from ..graph.selection import Selection
 from ..paging import paged
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
-from ..work.verdict import judged
 
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
 
@@ -32,7 +31,7 @@ def _apply(*suspects: core.Suspect) -> None:
 
 def needed(blame: core.Blame, bounds: core.Bounds) -> tuple[core.Suspect, ...]:
     """The shortest head of the ranking that is predicted to meet the bounds; else every outright failure."""
-    limits = [output.bound for output in judged(blame.comparison, bounds).outputs.values() if output.bound is not None]
+    limits = [output.bound for output in blame.comparison.judged(bounds).outputs.values() if output.bound is not None]
     for at, suspect in enumerate(blame.nodes):
         if math.isfinite(suspect.expected_error) and suspect.expected_error <= min(limits, default=math.inf):
             return blame.nodes[: at + 1]
@@ -72,7 +71,7 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
 
 
 def _header(bench: Bench, blame: core.Blame, current: bool) -> None:
-    busy, comparison = bool(bench.activity), judged(blame.comparison, bench.work.bounds)
+    busy, comparison = bool(bench.activity), blame.comparison.judged(bench.work.bounds)
     if not current:
         text.show(text.note("warn", tag("b", "Stale. "), "The plan or the inputs changed since this ranking."))
         with st.container(horizontal=True, gap="xsmall"):

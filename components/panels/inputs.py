@@ -130,7 +130,7 @@ def _files(bench: Bench) -> None:
         )
     text.show(
         quiet(
-            "One .npz keyed by input name is one sample, and a folder of them is many. "
+            "An .npz keyed by input name holds one sample or a stack of them, and a folder holds many. "
             "One .npy, ONNX test_data_set folders and Polygraphy's JSON work too."
         )
     )
@@ -149,6 +149,7 @@ def choose(bench: Bench) -> None:
             tag("b", "Synthetic inputs. "),
             "They show rounding error, but seldom the overflow that real data causes, "
             "so their ranges do not inform the plan.",
+            bench.plan.has_evidence and " It keeps the guards that real inputs gave it.",
         )
     else:
         effect = "Their activation ranges inform the plan."

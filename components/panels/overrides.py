@@ -17,6 +17,17 @@ def _replace(old: core.Override, *new: core.Override) -> None:
     actions.edit("Override changed." if new else "Override removed.", overrides=tuple(listed))
 
 
+def _bin(at: int) -> str:
+    """A new key after each removal, so that a second click on one bin cannot reach the row that moved up into it."""
+    removals = state.session().generations["remove"]
+    return f"remove_{at}--{removals}" if removals else f"remove_{at}"
+
+
+def _remove(old: core.Override) -> None:
+    state.session().generations["remove"] += 1
+    _replace(old)
+
+
 def _change(old: core.Override, selector: str, colour: core.Colour) -> None:
     _replace(old, *([core.Override(selector, colour)] if selector.strip() else []))
 
@@ -67,7 +78,7 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
                 type="tertiary",
                 icon=":material/my_location:",
             )
-            st.button("", f"remove_{at}", "Remove", _replace, [override], type="tertiary", icon=":material/delete:")
+            st.button("", _bin(at), "Remove", _remove, [override], type="tertiary", icon=":material/delete:")
         text.show(
             quiet(
                 count(sum(key in plan.nodes for key in plan.select(override.selector)), "node"),

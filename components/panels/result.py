@@ -18,6 +18,9 @@ CPU_CAVEAT = (
 
 
 def _failure(name: str, output: core.OutputError) -> list[object]:
+    if output.nothing_compared:
+        state = "empty" if output.nothing_compared == "empty" else "all NaN or Inf"
+        return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {state}. Use other inputs."]
     if output.shape_changed:
         return [tag("code", name), " has another shape than in fp32."]
     if not math.isfinite(output.error):
@@ -40,7 +43,8 @@ def verdict(comparison: core.Comparison) -> Html:
 
 def provenance(comparison: core.Comparison) -> Html:
     samples = count(comparison.samples, "synthetic sample" if comparison.synthetic else "real sample")
-    return quiet(f"Error: {comparison.source}, on {samples}.")
+    against = f" against {comparison.reference}" * (comparison.reference != "fp32")
+    return quiet(f"Error{against}: {comparison.source}, on {samples}.")
 
 
 def notes(comparison: core.Comparison) -> Html:
@@ -90,6 +94,8 @@ def render(bench: Bench) -> None:
         busy = bool(bench.activity)
         if not current:
             st.button("Run again", "run_again", None, actions.run, type="primary", disabled=busy, size="medium")
+        elif comparison.no_figure == "nothing compared":
+            st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
         elif comparison.passed is False:
             st.button("Find the cause", "find_cause", None, actions.blame, type="primary", disabled=busy, size="medium")
         else:

@@ -1,15 +1,13 @@
 """The low type, the device and the error bounds."""
 
-import math
 from collections.abc import Callable
-from functools import partial
 
 import streamlit as st
 from onnx import defs
 
 import core
 
-from .. import actions, bound, state, text
+from .. import actions, bound, state, text, typed_bounds
 from ..text import tag
 from ..work import jobs
 from ..work.bench import Bench
@@ -17,43 +15,13 @@ from ..work.bench import Bench
 OUTPUTS_LISTED = 100
 
 
-def _parsed(typed: str) -> float:
-    try:
-        value = float(typed.removesuffix("%")) / (100 if typed.endswith("%") else 1)
-    except ValueError:
-        value = math.nan
-    if not 0 <= value < math.inf:
-        raise core.InputError(f"'{typed}' is not an error bound. Write a number of 0 or more, such as 1e-3 or 0.1%.")
-    return value
-
-
-def _set_bound(output: str | None, typed: str) -> None:
-    bench = state.bench()
-    bounds, typed = bench.work.bounds, typed.strip()
-    default, outputs = bounds.default, dict(bounds.outputs)
-    if output is None:
-        default = _parsed(typed) if typed else None
-    elif not typed:
-        outputs.pop(output, None)
-    else:
-        outputs[output] = None if typed.lower() == "ignore" else _parsed(typed)
-    if all(outputs.get(port.name, 0) is None for port in bench.model.outputs):
-        raise core.InputError("That would ignore every output. Leave at least one to be measured.")
-    bench.configure(bounds=core.Bounds(default=default, outputs=outputs))
-
-
-def _typed(value: float | None) -> str:
-    return "" if value is None else f"{value:g}"
-
-
 def bounds(bench: Bench, place: str) -> None:
     """`place` keeps the widgets of the popover and of a page apart."""
     current = bench.work.bounds
-    bound.text_input(
+    typed_bounds.field(
         "Error bound",
         f"{place}_bound",
-        _typed(current.default),
-        partial(_set_bound, None),
+        None,
         placeholder="none",
         help=(
             "Relative L2 error against fp32 on the worst sample: 0.01 is 1%. "
@@ -64,14 +32,12 @@ def bounds(bench: Bench, place: str) -> None:
         return
     with st.expander("A bound for each output", expanded=bool(current.outputs)):
         for at, port in enumerate(bench.model.outputs[:OUTPUTS_LISTED]):
-            own = "ignore" if current.ignores(port.name) else _typed(current.outputs.get(port.name))
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):
                 text.show(tag("code", text.tail(port.name, 30), title=port.name))
-                bound.text_input(
+                typed_bounds.field(
                     f"Bound of output {at + 1}",
                     f"{place}_bound_{at}",
-                    own,
-                    partial(_set_bound, port.name),
+                    port.name,
                     placeholder="number or ignore",
                     label_visibility="collapsed",
                     width=130,
@@ -139,6 +105,7 @@ def _plan_options(bench: Bench) -> None:
 def popover(bench: Bench) -> None:
     work = bench.work
     limit = "no bound" if work.bounds.default is None else f"bound {work.bounds.default:g}"
+    limit = "bound unreadable" if state.session().view.unread_bounds else limit
     text.show(tag("div.settled", tag("div", f"device {work.device}"), tag("div", limit)))
     # The label never changes, because that would close it.
     box = st.popover("Settings", icon=":material/settings:", key="settings", on_change="rerun")

@@ -1,5 +1,6 @@
 """The Open page's parts."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import streamlit as st
@@ -14,6 +15,7 @@ from ..work import opening, sources, store
 from ..work.bench import Bench
 
 RECENT_LISTED = 6
+_REPLAYED = "The locked plan is replayed as recorded, until you edit it."
 
 
 def _enter(bench: Bench) -> None:
@@ -41,24 +43,29 @@ def _open_path() -> None:
     access, typed = launch.access(), st.session_state
     inputs, plan = (access.path(typed[key]) if typed[key].strip() else None for key in ("open_inputs", "open_plan"))
     bench = _open(access.path(typed["open_model"]))
-    if plan:
-        replay(bench, core.load_plan(bench.model, plan))
-    if inputs:
-        opening.use_inputs(bench, core.InputSpec(path=str(inputs)))
+    _tell(_REPLAYED if plan else "", opening.start_from(bench, plan, inputs))
     _enter(bench)
 
 
 def replay(bench: Bench, plan: core.Plan) -> None:
     """Take a plan from a file, and pass on what reading it warned of."""
     bench.replay(plan.to_json())
-    words = "The locked plan is replayed as recorded, until you edit it."
-    state.tell("warn" if plan.warnings else "good", " ".join((words, *map(in_app, plan.warnings[:2]))))
+    _tell(_REPLAYED, plan.warnings[:2])
+
+
+def _tell(done: str, warnings: Sequence[str]) -> None:
+    if done or warnings:
+        state.tell("warn" if warnings else "good", " ".join((done, *map(in_app, warnings))).strip())
 
 
 @slow_action
 def _open_upload() -> None:
     files = {file.name: file.getbuffer() for file in st.session_state["upload_model"]}
-    _enter(_open(sources.keep_model(files)))
+    bench = _open(sources.keep_model(files))
+    inputs, unused = sources.uploaded_beside(bench.model, files)
+    left_out = [f"Not used: {', '.join(unused)}. The Inputs page takes JSON inputs and locked plans."] * bool(unused)
+    _tell("The uploaded inputs are in use." * bool(inputs), (*opening.start_from(bench, None, inputs), *left_out))
+    _enter(bench)
 
 
 @slow_action
@@ -113,7 +120,9 @@ def own_model() -> None:
         st.form_submit_button("Open", key="open_path", on_click=_open_path, type="primary")
     with upload:
         files = st.file_uploader(
-            "The .onnx file, and its external data if it has any", accept_multiple_files=True, key="upload_model"
+            "The .onnx file, with its external data and its inputs (.npz) if it has any",
+            accept_multiple_files=True,
+            key="upload_model",
         )
         st.button("Open", "open_upload", None, _open_upload, type="primary", disabled=not files)
     with hub, st.form("by_hub", border=False):

@@ -6,7 +6,7 @@ import streamlit as st
 
 import core
 
-from .. import actions, bound, state, text
+from .. import actions, bound, state, text, typed_bounds
 from ..plots import base, tradeoff
 from ..state import action
 from ..text import count, quiet, tag
@@ -21,8 +21,8 @@ STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": 
 @action
 def _start() -> None:
     bench = state.bench()
-    bounds = bench.work.bounds
-    if bounds.default is None and all(limit is None for limit in bounds.outputs.values()):
+    typed_bounds.settle()
+    if not bench.work.bounds.given:
         raise core.InputError("The search needs an error bound. Type one, such as 0.001.")
     jobs.tune(bench, st.session_state["budget"])
 
@@ -79,12 +79,17 @@ def _apply(plan_json: str, done: str) -> None:
     bench = state.bench()
     actions.restore(done, plan_json)
     if bench.current_run() is None and not bench.activity:
+        typed_bounds.settle()
         jobs.run(bench)
 
 
 def _choose(at: int | None) -> None:
     if at is not None:
         state.session().view.point = at
+
+
+def _saves(tuning: core.Tuning) -> bool:
+    return any(point.passed and point.cost < 1 for point in tuning.frontier)
 
 
 def _outcome(bench: Bench, saved: SavedTuning) -> None:
@@ -94,10 +99,8 @@ def _outcome(bench: Bench, saved: SavedTuning) -> None:
     text.show(
         (saved.inputs != bench.inputs or saved.bounds != bench.work.bounds)
         and text.note("warn", "This search used other inputs or bounds than the current ones."),
-        text.note(
-            "good" if tuning.met else "bad",
-            tuning.message,
-        ),
+        text.note("bad" if not tuning.met else "good" if _saves(tuning) else "warn", tuning.message),
+        *(text.note("warn", caution) for caution in tuning.cautions),
         quiet(
             f"Error {text.worst(tuning.comparison)}, {text.origin(tuning.comparison)}.",
             holdout,

@@ -25,9 +25,12 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
         orientation="h",
         width=0.62,
         marker_color=[verdict_colour(output.passed) for output in outputs],
-        text=["shape changed" if output.shape_changed else text.error(output.error) for output in outputs],
+        text=[output.no_figure or text.error(output.error) for output in outputs],
         insidetextanchor="start",
-        hovertext=[f"{plain(name)}<br>{output.metric}: {text.error(output.error)}" for name, output in ranked],
+        hovertext=[
+            f"{plain(name)}<br>{output.metric}: {output.no_figure or text.error(output.error)}"
+            for name, output in ranked
+        ],
         hoverinfo="text",
         showlegend=not comparison.emulated,
     )

@@ -1,13 +1,39 @@
 """Which files a visitor may name."""
 
+import argparse
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
 import core
 
 from .sources import SAMPLES
-from .store import data_folder
+from .store import data_folder, entries_under
+
+
+def server_arguments() -> argparse.Namespace:
+    """`streamlit run app.py -- [MODEL] [--inputs F] [--plan F] [--root FOLDER]`, with absolute paths."""
+    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
+    for name in ("model", "--inputs", "--plan"):
+        parser.add_argument(name, nargs="?" if name == "model" else None, type=lambda path: Path(os.path.abspath(path)))
+    parser.add_argument("--root", type=lambda path: Path(os.path.realpath(path)))
+    try:
+        return parser.parse_known_args(sys.argv[1:])[0]
+    except argparse.ArgumentError as error:
+        raise core.InputError(f"The server's command line is wrong ({error}). Start it with halfwise ui.") from error
+
+
+def is_the_servers(path: str) -> bool:
+    """A file that the operator named, a sample, an upload or a download. These need no permission."""
+    named, ours = server_arguments(), (SAMPLES, data_folder() / "uploads", data_folder() / "hub")
+    return Path(path) in (named.model, named.inputs) or any(map(Path(os.path.realpath(path)).is_relative_to, ours))
+
+
+def confined(spec: core.InputSpec) -> core.InputSpec:
+    """So that the library checks each file against the root as it opens it. A link can appear at any time."""
+    root = server_arguments().root
+    return spec.model_copy(update={"root": str(root)}) if root and spec.path and not is_the_servers(spec.path) else spec
 
 
 @dataclass(frozen=True)
@@ -30,16 +56,22 @@ class Access:
                 )
             return Path(os.path.abspath(os.path.expanduser(typed)))
         path = Path(os.path.realpath(self.root / typed))
-        if not self._within(path) or (path.is_dir() and not all(map(self._within, path.rglob("*")))):
-            raise core.InputError(f"This server uses files under {self.root} only. Choose one there, or upload it.")
+        if not self._within(path) or not all(map(self._within, entries_under(path))):
+            raise self._refusal()
         return path
+
+    def require(self, path: str) -> None:
+        if not self.allows(path):
+            raise self._refusal()
+
+    def _refusal(self) -> core.InputError:
+        return core.InputError(f"This server uses files under {self.root} only. Choose one there, or upload it.")
 
     def allows(self, path: str) -> bool:
         """Whether saved work may use this file: it may have been saved by a server with other rules."""
         if self.root is None and not self.exposed:
             return True
-        ours = (SAMPLES, data_folder() / "uploads", data_folder() / "hub")
-        return self._within(Path(path)) or any(Path(os.path.realpath(path)).is_relative_to(folder) for folder in ours)
+        return self._within(Path(path)) or is_the_servers(path)
 
     def _within(self, path: Path) -> bool:
         return self.root is not None and Path(os.path.realpath(path)).is_relative_to(self.root)

@@ -1,18 +1,17 @@
 """One model's live work. All tabs that show the model share one bench, and every change is saved at once."""
 
-import functools
+import os
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
-from pathlib import Path
 from typing import Any
 
 import core
 
 from .activity import Activity, Outcome
+from .planner import Planner
 from .records import Choice, Run, Saved, SavedBlame, SavedRanges, SavedTuning, Work, now
 from .store import Store, inputs_key, short_hash
-from .verdict import judged
 
 UNDO_DEPTH = 200
 
@@ -34,7 +33,7 @@ class Bench:
         self.future: list[Choice] = []
         self.blame = store.read("blame.json", SavedBlame)
         self.tuning = store.read("tuning.json", SavedTuning)
-        self._ranges = store.read("ranges.json", SavedRanges)
+        self._planner = Planner(store)
         self._summarising = threading.Lock()
         self.summarised: tuple[core.Plan, core.Summary] | None = None
         self._runs: dict[int, Run | None] = {}
@@ -56,7 +55,7 @@ class Bench:
     @property
     def ranges(self) -> core.Ranges | None:
         """Activation ranges on the current inputs, synthetic ones too."""
-        return self._ranges.ranges if self._ranges and self._ranges.inputs == self.inputs else None
+        return self._planner.ranges_on(self.inputs)
 
     @property
     def synthetic(self) -> bool:
@@ -79,7 +78,7 @@ class Bench:
         return self.current_run() or next(reversed(self.runs), None)
 
     def verdict(self, run: Run) -> core.Comparison:
-        return judged(run.comparison, self.work.bounds)
+        return run.comparison.judged(self.work.bounds)
 
     def plan_of(self, run: Run) -> core.Plan:
         return core.parse_plan(self.model, self.store.plan_text(run.plan))
@@ -87,7 +86,7 @@ class Bench:
     def revived(self, text: str | bytes) -> core.Plan:
         """A locked plan, live where its overrides still give the same model, else as a replay."""
         locked = core.parse_plan(self.model, text)
-        live = self._resolve(Choice.of(locked))
+        live = self._resolve(self.work.choice.like(locked))
         return live if live.digest == locked.digest else locked
 
     # Changes.
@@ -95,20 +94,20 @@ class Bench:
     def edit(self, **fields: Any) -> None:
         """Change `dtype`, `io`, `opset`, `repair` or `overrides`. A replayed plan is resolved anew."""
         with self.changing():
-            self._choose(self.work.choice.model_copy(update={**fields, "locked": None}))
+            self._choose(self.work.choice.edited(**fields))
 
     def replay(self, text: str | bytes) -> None:
         """Take a locked plan exactly as it is recorded."""
         plan = core.parse_plan(self.model, text)
         with self.changing():
-            self._choose(Choice.of(plan, locked=self.store.keep_plan(plan.to_json())))
+            self._choose(Choice.replaying(plan, self.store.keep_plan(plan.to_json())))
 
     def restore(self, text: str | bytes) -> None:
         with self.changing():
             if (plan := self.revived(text)).replayed:
                 self.replay(text)
             else:
-                self._choose(Choice.of(plan))
+                self._choose(self.work.choice.like(plan))
 
     def undo(self) -> bool:
         return self._travel(self.past, self.future)
@@ -124,9 +123,9 @@ class Bench:
 
     def keep_ranges(self, ranges: SavedRanges) -> None:
         with self.changing():
-            self._ranges = ranges
+            name = self._planner.take(ranges)
             self._take(self.work)
-            self._save("ranges.json", ranges)
+            self._save(name, ranges)
 
     def keep_blame(self, blame: SavedBlame) -> None:
         self.blame = blame
@@ -208,18 +207,12 @@ class Bench:
         self._stamp = self.store.stamp("work.json")
 
     def _resolve(self, choice: Choice) -> core.Plan:
-        if choice.locked:
-            return core.parse_plan(self.model, self.store.plan_text(choice.locked))
-        # An edit reuses what the guards found; resolving from the model would look again.
-        same = hasattr(self, "plan") and self.plan.model is self.model
-        resolve = self.plan.edit if same else functools.partial(core.resolve, self.model)
-        ranges = None if self.synthetic else self.ranges
-        return resolve(**choice.options, ranges=ranges)
+        return self._planner.plan(self.model, choice, self.inputs)
 
     def _inputs_key(self) -> str:
         """Inputs that have gone missing keep their ranges, so that the plan stays as it was."""
-        spec = self.work.inputs
-        return self._ranges.inputs if self._ranges and spec.path and not Path(spec.path).exists() else inputs_key(spec)
+        spec, measured = self.work.inputs, self._planner.real
+        return measured.inputs if measured and spec.path and not os.path.exists(spec.path) else inputs_key(spec)
 
     def _take(self, work: Work) -> None:
         before, self.work = self.work, work

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-import tempfile
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,6 @@ import core
 from . import jobs
 from .activity import Outcome
 from .bench import Bench
-from .store import write_whole
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
 
@@ -39,9 +37,9 @@ class Download:
 
 def prepare(bench: Bench) -> Download:
     """Start converting the current plan."""
-    download, folder = Download(bench.plan.digest), tempfile.TemporaryDirectory(prefix="halfwise-")
+    download, folder = Download(bench.plan.digest), core.Scratch()
 
-    def then(export: core.Export, _: core.Plan) -> Outcome | None:
+    def then(export: core.Export) -> Outcome | None:
         path = Path(export.path)
         if export.data_path:
             with zipfile.ZipFile(path.with_suffix(".zip"), "w") as archive:
@@ -51,7 +49,7 @@ def prepare(bench: Bench) -> Download:
         download.name, download.data = path.name, path.read_bytes()
         return Outcome("convert", "warn", " ".join(export.notes)) if export.notes else None
 
-    jobs.convert(bench, Path(folder.name) / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.cleanup())
+    jobs.convert(bench, folder.path / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.remove())
     return download
 
 
@@ -59,17 +57,13 @@ def save(bench: Bench, path: Path, *, replace: bool) -> None:
     """Write the model to `path`, and its locked plan beside it."""
     if path.suffix != ".onnx":
         raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
-    if not path.parent.is_dir():
-        raise core.InputError(f"The folder {path.parent} does not exist. Create it, or choose another.")
     plan_path = path.with_suffix(".plan.json")
-    for file in (path, plan_path):
-        if file.exists() and not replace:
-            raise core.InputError(f"{file} exists. Tick 'Replace existing files', or choose another name.")
+    inputs = [spec.path for spec in (bench.work.inputs, bench.work.holdout) if spec and spec.path]
+    core.check_outputs(bench.model, path, [plan_path], reads=inputs, replace=replace)
 
-    def then(export: core.Export, plan: core.Plan) -> Outcome:
-        write_whole(plan_path, plan.to_json().encode())
+    def then(export: core.Export) -> Outcome:
         data = f", its weights as {Path(export.data_path).name}" if export.data_path else ""
         words = f"Saved {export.path}{data}, and its plan as {plan_path.name}."
         return Outcome("convert", "warn" if export.notes else "good", " ".join((words, *export.notes)))
 
-    jobs.convert(bench, path, then)
+    jobs.convert(bench, path, then, save_plan=str(plan_path), replace=replace)

@@ -3,6 +3,7 @@
 import atexit
 import functools
 import logging
+import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ import core
 
 from ..wording import in_app
 from . import edits
+from .access import Access, confined, server_arguments
 from .activity import Activity, Outcome
 from .bench import Bench
 from .records import Run, SavedBlame, SavedRanges, SavedTuning
@@ -41,7 +43,9 @@ def device_search() -> core.Task:
 
 def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
     work = bench.work
-    settings = {"inputs": work.inputs, "device": work.device, "max_error": work.bounds, "plan": bench.plan.to_json()}
+    Access(server_arguments().root).require(str(bench.model.path))  # It may have become a link since it was opened.
+    settings = {"device": work.device, "max_error": work.bounds, "plan": bench.plan.to_json()}
+    settings["inputs"] = confined(work.inputs)
     return worker().submit(core.Job(kind=kind, model=str(bench.model.path), **{**settings, **options}))
 
 
@@ -152,15 +156,26 @@ def blame(bench: Bench) -> None:
     _start(bench, "blame", keep)
 
 
+def _cost(tuning: core.Tuning) -> float:
+    return min((point.cost for point in tuning.frontier if point.passed), default=math.inf)
+
+
 def tune(bench: Bench, budget: float | None) -> None:
     bounds = bench.work.bounds
 
-    def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> None:
+    def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
+        if tuning.stopped_short:
+            return Outcome("tune", "info", "The search stopped before it had verified a plan, so nothing has changed.")
+        earlier = bench.tuning
+        is_comparable = earlier and (earlier.inputs, earlier.bounds) == (inputs, bounds)
+        if earlier and is_comparable and tuning.stopped != "finished" and _cost(tuning) >= _cost(earlier.tuning):
+            return Outcome("tune", "info", "The search stopped with nothing better, so the earlier result stays.")
         bench.keep_tuning(SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
         bench.keep_run(bench.revived(tuning.plan_json), inputs, tuning.comparison, "tune")
+        return None
 
-    _start(bench, "tune", keep, holdout=bench.work.holdout, budget=budget)
+    _start(bench, "tune", keep, holdout=bench.work.holdout and confined(bench.work.holdout), budget=budget)
 
 
-def convert(bench: Bench, path: Path, then: Callable[[core.Export, core.Plan], Outcome | None]) -> core.Task:
-    return _start(bench, "convert", lambda export, plan, _: then(export, plan), output=str(path))
+def convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **options: Any) -> core.Task:
+    return _start(bench, "convert", lambda export, *_: then(export), output=str(path), **options)

@@ -8,6 +8,7 @@ import core
 
 from ..wording import in_app
 from . import jobs
+from .access import confined
 from .activity import Outcome
 from .bench import Bench
 from .records import Choice, Work
@@ -40,10 +41,10 @@ def _inherited(model: core.Model, work: Work) -> tuple[Work, Outcome | None]:
     before = next((saved for _, saved in recent() if saved.model == work.model), None)
     if before is None:
         return work, None
-    choice: Choice = before.choice.model_copy(update={"locked": None})
+    choice = Choice(**before.choice.options)
     try:
         core.resolve(model, **choice.options)
-        core.load_inputs(model, before.inputs)
+        core.load_inputs(model, confined(before.inputs))
     except core.InputError:
         return work, Outcome(
             "open", "warn", "The file has changed, and the earlier work does not fit it. This is a new start."
@@ -73,7 +74,8 @@ def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
         kept = store.set_aside("work.json")
         bench = Bench(model, store, work)
         outcome = Outcome("open", "warn", f"The saved plan no longer loads, and is now {kept}. {in_app(error)}")
-    bench.outcome = outcome
+    converted = [warning for warning in bench.plan.warnings if getattr(warning, "code", "") == "already_converted"]
+    bench.outcome = outcome or (Outcome("open", "warn", in_app(converted[0])) if converted else None)
     return bench
 
 
@@ -124,7 +126,7 @@ def find(key: str) -> Bench | None:
 
 def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Inputs:
     """Check the inputs against the model, and only then take them."""
-    inputs = core.load_inputs(bench.model, spec)
+    inputs = core.load_inputs(bench.model, confined(spec))
     if bench.activity and bench.activity.kind == "ranges" and spec != bench.work.inputs:
         jobs.abandon(bench)
     bench.configure(inputs=spec)
@@ -132,8 +134,17 @@ def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Inputs:
     return inputs
 
 
+def start_from(bench: Bench, plan_path: Path | None, inputs_path: Path | None) -> tuple[str, ...]:
+    """Take a locked plan and inputs together: if either is refused, nothing changes. Returns what to tell of them."""
+    plan = core.load_plan(bench.model, plan_path) if plan_path else None
+    notes = use_inputs(bench, core.InputSpec(path=str(inputs_path))).notes if inputs_path else ()
+    if plan:
+        bench.replay(plan.to_json())
+    return (*(plan.warnings[:2] if plan else ()), *notes)
+
+
 def use_holdout(bench: Bench, path: Path | None) -> None:
     spec = core.InputSpec(path=str(path)) if path else None
     if spec:
-        core.load_inputs(bench.model, spec)
+        core.load_inputs(bench.model, confined(spec))
     bench.configure(holdout=spec)

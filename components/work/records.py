@@ -26,17 +26,25 @@ class Choice(BaseModel):
     overrides: tuple[core.Override, ...] = ()
     repair: Literal["auto", "off"] = "auto"
     locked: str | None = None  # The stored plan that is replayed, until the next edit.
+    basis: str | None = None  # The stored plan that edits started from. Its op table and its evidence still apply.
+    since: datetime | None = None  # When the first of those edits was made.
 
     @classmethod
-    def of(cls, plan: core.Plan, locked: str | None = None) -> "Choice":
-        return cls(
-            dtype=plan.dtype, io=plan.io, opset=plan.opset, overrides=plan.overrides, repair=plan.repair, locked=locked
-        )
+    def replaying(cls, plan: core.Plan, name: str) -> "Choice":
+        return cls().like(plan).model_copy(update={"locked": name})
+
+    def edited(self, **fields: Any) -> "Choice":
+        start = {"basis": self.locked, "since": now(), "locked": None} if self.locked else {}
+        return self.model_copy(update=start | fields)
+
+    def like(self, plan: core.Plan) -> "Choice":
+        """With the options and overrides of `plan`."""
+        return self.edited(**{name: getattr(plan, name) for name in self.options})
 
     @property
     def options(self) -> dict[str, Any]:
         """For `resolve` and `Plan.edit`."""
-        return {name: value for name, value in self if name != "locked"}
+        return {name: value for name, value in self if name not in ("locked", "basis", "since")}
 
 
 class Saved(BaseModel):
@@ -66,7 +74,7 @@ class Measured(Saved):
 
 
 class SavedRanges(Measured):
-    """ranges.json."""
+    """ranges.json, from the latest real inputs; synthetic_ranges.json."""
 
     ranges: core.Ranges
 

@@ -2,13 +2,10 @@
 
 import hashlib
 import json
-from collections.abc import Iterator, Mapping
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
-from typing import Any
-
-import onnx
-from google.protobuf.message import DecodeError, Message
 
 import core
 
@@ -32,26 +29,14 @@ def samples() -> list[Sample]:
     return sorted(found, key=lambda sample: sample.order)
 
 
-def _tensors(message: Message) -> Iterator[Any]:
-    pending: list[Any] = [message]
-    while pending:
-        item = pending.pop()
-        if isinstance(item, onnx.TensorProto):
-            yield item
-        elif not isinstance(item, onnx.ValueInfoProto):
-            for field, value in item.ListFields():
-                if field.message_type is not None:
-                    pending.extend(value if field.is_repeated else [value])
-
-
 def data_locations(path: Path) -> set[str]:
-    """The external data that a model names within its own folder. Opening the model reports what else is wrong."""
-    try:
-        model = onnx.load_model(path, format="protobuf", load_external_data=False)
-    except (DecodeError, OSError):
-        return set()
-    named = {entry.value for tensor in _tensors(model) for entry in tensor.external_data if entry.key == "location"}
-    return {name for name in named if (path.parent / name).resolve().is_relative_to(path.parent.resolve())}
+    """The external data that a model names within its own folder."""
+    home = path.parent.resolve()
+    return {name for name in core.data_locations(path) if Path(os.path.realpath(home / name)).is_relative_to(home)}
+
+
+def _safe_name(name: str) -> str:
+    return PurePosixPath(name.replace("\\", "/")).name.lstrip(".") or "file"
 
 
 def _keep(files: Files) -> tuple[Path, list[Path]]:
@@ -61,7 +46,7 @@ def _keep(files: Files) -> tuple[Path, list[Path]]:
         digest.update(name.encode(errors="replace"))
         digest.update(files[name])
     folder = data_folder() / "uploads" / digest.hexdigest()[:16]
-    paths = [folder / (PurePosixPath(name.replace("\\", "/")).name.lstrip(".") or "file") for name in files]
+    paths = [folder / _safe_name(name) for name in files]
     for path, data in zip(paths, files.values()):
         if not path.exists():
             write_whole(path, data)
@@ -71,7 +56,7 @@ def _keep(files: Files) -> tuple[Path, list[Path]]:
 def keep_model(files: Files) -> Path:
     """Store one uploaded model with its external data, and return its path."""
     if len(files) > 1 and sum(name.lower().endswith(".onnx") for name in files) != 1:
-        raise core.InputError("Upload exactly one .onnx file, together with its external data if it has any.")
+        raise core.InputError("Upload exactly one .onnx file, with its external data and inputs if it has any.")
     folder, paths = _keep(files)
     if len(paths) == 1:
         return paths[0]
@@ -83,6 +68,14 @@ def keep_model(files: Files) -> Path:
             wanted.parent.mkdir(parents=True, exist_ok=True)
             (folder / wanted.name).replace(wanted)
     return model
+
+
+def uploaded_beside(model: core.Model, files: Files) -> tuple[Path | None, list[str]]:
+    """Of the other files that came with `model`: its inputs, stored, and the names of those that are not used."""
+    own = {file.name for file in (model.path, *model.data_files)}
+    others = [name for name in files if _safe_name(name) not in own]
+    inputs = {name: files[name] for name in others if name.lower().endswith((".npz", ".npy", ".pb"))}
+    return keep_inputs(inputs) if inputs else None, [name for name in others if name not in inputs]
 
 
 def keep_inputs(files: Files) -> Path:

@@ -5,6 +5,7 @@ import json
 import os
 import re
 import uuid
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -33,23 +34,31 @@ def inputs_key(spec: core.InputSpec) -> str:
     stamps = []
     if spec.path:
         path = Path(spec.path)
-        files = sorted(path.rglob("*")) if path.is_dir() else [path]
-        statuses = {file: file.stat() for file in files if file.is_file()}
+        files = sorted(entries_under(path)) if os.path.isdir(path) else [path]
+        statuses = {file: file.stat() for file in files if os.path.isfile(file)}
         stamps = [(str(file), status.st_size, status.st_mtime_ns) for file, status in statuses.items()]
     return short_hash(repr((spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, stamps)))
 
 
+def entries_under(folder: Path) -> Iterator[Path]:
+    """Files and folders, through linked folders too. Each comes before its contents, and is entered once."""
+    seen = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        if os.path.realpath(parent) in seen:
+            folders.clear()
+        else:
+            seen.add(os.path.realpath(parent))
+            yield from (Path(parent, name) for name in (*folders, *files))
+
+
 def write_whole(path: Path, data: bytes | memoryview) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
-    try:
-        with partial.open("wb") as file:
+    with core.Scratch(path.parent) as scratch:
+        with (scratch / "new.part").open("wb") as file:
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+        (scratch / "new.part").replace(path)
 
 
 class Store:

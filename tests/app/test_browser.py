@@ -411,3 +411,98 @@ def test_a_subgraph_is_entered_and_edited(tab):
     expect(inner).to_have_class(PICKED)
     tab.click("set_never")
     expect(inner).to_have_attribute("data-shade", "never")
+
+
+def test_a_slow_layout_shows_progress_and_then_the_graph(tab, tmp_path):
+    held = []
+    tab.page.route("**/worker.js", lambda route: held.append(route))
+    tab.open("open").fill("open_model", str(models.layered(tmp_path / "model.onnx", 8)))
+    expect(tab.graph.locator("#wait")).to_contain_text("Still laying out")
+    expect(tab.graph.locator("#wait")).to_be_visible()
+    expect(tab.graph.locator("html")).to_have_attribute("data-state", "loading")
+    held.pop().continue_()
+    tab.drawn()
+    expect(tab.node("/net/layer.0/dense/MatMul")).to_be_in_viewport()
+    expect(tab.graph.locator("#wait")).to_be_hidden()
+    tab.pick("/net/layer.0/Tanh")
+    expect(tab.side.locator("code.id")).to_have_text("/net/layer.0/Tanh")
+
+
+@pytest.mark.parametrize("link", ["fast", "slow"])
+def test_a_double_click_on_a_bin_removes_one_override(link, tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 9 + (link == "slow")))
+    tab.pick(MATMUL)
+    for key in ("l", "n"):
+        tab.page.keyboard.press(key)
+    overridden, count = tab.graph.locator(".overridden"), 9 + (link == "slow")
+    expect(overridden).to_have_count(count)
+    tab.panel("Overrides")
+    tab.key("remove_0").locator("button:visible").first.hover()
+    tab.idle()
+    if link == "slow":
+        tab.lag(SLOW_LINK)
+    for clicks in (1, 2):
+        tab.page.mouse.down(click_count=clicks)
+        tab.page.mouse.up(click_count=clicks)
+        if link == "fast":  # The next row is under the pointer by the second click.
+            expect(overridden).to_have_count(count - 1)
+            tab.idle()
+    tab.click("run")
+    expect(tab.strip).to_contain_text("passes")
+    expect(overridden).to_have_count(count - 1)
+
+
+def test_a_bound_that_is_typed_and_not_entered_holds_for_the_run(tab, tmp_path):
+    def type_and_run(bound):
+        tab.idle()
+        tab.click("settings")
+        tab.key("settings_bound").locator("input").fill(bound)
+        tab.click("run")
+
+    open_path(tab, models.layered(tmp_path / "model.onnx", 11))
+    type_and_run("tiny")
+    expect(tab.notice).to_contain_text("Nothing was run")
+    expect(tab.strip).to_contain_text("not run yet")
+    type_and_run("0,00001")
+    expect(tab.strip).to_contain_text("fails")
+    expect(tab.strip).to_contain_text("bound 1e-05")
+
+
+def test_inputs_that_are_uploaded_with_the_model_are_used(tab, tmp_path):
+    model = models.layered(tmp_path / "model.onnx", 12)
+    np.savez(tmp_path / "inputs.npz", x=normal(3, 2, models.WIDTH))
+    tab.open("open").panel("Upload")
+    tab.key("upload_model").locator("input").set_input_files([model, tmp_path / "inputs.npz"])
+    expect(tab.key("upload_model")).to_contain_text("inputs.npz")
+    expect(tab.key("upload_model").get_by_role("progressbar")).to_have_count(0)
+    tab.click("open_upload")
+    expect(tab.strip).to_contain_text("Real inputs")
+    tab.idle()
+    tab.click("run")
+    expect(tab.side).to_contain_text("3 real samples")
+
+
+def test_a_root_confines_what_a_visitor_opens_reads_and_writes(new_tab, tmp_path):
+    root = tmp_path / "root"
+    models.layered(root / "model.onnx", 2)
+    for folder in ("inputs", "real"):
+        (root / folder).mkdir()
+    onnx.save_tensor(onnx.numpy_helper.from_array(normal(1, models.WIDTH)), tmp_path / "secret.pb")
+    (root / "inputs" / "test_data_set_0").symlink_to(root / "real")
+    (root / "real" / "input_0.pb").symlink_to(tmp_path / "secret.pb")
+    with Server(tmp_path / "server", "--root", root) as own:
+        tab = new_tab(own).open("open")
+        tab.fill("open_model", str(models.layered(tmp_path / "outside.onnx", 3)))
+        expect(tab.notice).to_contain_text("only")
+        tab.fill("open_model", "model.onnx")
+        tab.drawn()
+        for page, key, path in (("Inputs", "inputs_path", "inputs"), ("Export", "export_path", "../out.onnx")):
+            tab.visit(page)
+            expect(tab.key("back" if page == "Inputs" else "download_model")).to_be_visible()
+            tab.idle()
+            tab.fill(key, path)
+            expect(tab.notice).to_contain_text(f"files under {root} only")
+        expect(tab.strip).to_contain_text("Synthetic inputs")
+        tab.fill("export_path", "out.onnx")
+        expect(tab.notice).to_contain_text("Saved")
+    assert (root / "out.onnx").exists() and not (tmp_path / "out.onnx").exists()

@@ -8,13 +8,15 @@ import tomllib
 import zipfile
 
 import huggingface_hub
+import numpy as np
 import onnx
 import pandas as pd
 import pytest
 
 import core
 from components.panels.node_table import as_csv
-from components.work import exports, opening, sources
+from components.wording import in_app
+from components.work import exports, jobs, opening, sources
 from components.work.access import Access
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
@@ -105,9 +107,53 @@ def test_saving_to_a_path_writes_the_plan_too_and_replaces_only_on_request(bench
     with pytest.raises(core.InputError, match="exists"):
         exports.save(bench, tmp_path / "out.onnx", replace=False)
     source = layered.read_bytes()
-    exports.save(bench, layered, replace=True)
+    with pytest.raises(core.InputError, match="would overwrite"):
+        exports.save(bench, layered, replace=True)
+    assert layered.read_bytes() == source
+
+
+def test_saving_never_replaces_a_data_file_unasked_nor_another_models(tmp_path):
+    model = onnx.load(ROOT / "sample_models" / "digits_cnn" / "model.onnx")
+    onnx.save(model, tmp_path / "source.onnx", save_as_external_data=True, location="source.bin")
+    bench, data = opening.open_path(tmp_path / "source.onnx"), tmp_path / "out.onnx.data"
+    data.write_bytes(b"theirs")
+    with pytest.raises(core.InputError, match="exists") as caught:
+        exports.save(bench, tmp_path / "out.onnx", replace=False)
+    assert "'Replace existing files'" in in_app(caught.value) and data.read_bytes() == b"theirs"
+    onnx.save(
+        onnx.load(tmp_path / "source.onnx"), tmp_path / "fp32.onnx", save_as_external_data=True, location=data.name
+    )
+    with pytest.raises(core.InputError, match=r"weights of fp32\.onnx"):
+        exports.save(bench, tmp_path / "out.onnx", replace=True)
+
+
+@pytest.mark.parametrize("replace", [False, True])
+def test_the_original_of_an_upload_is_refused_and_replacing_is_not_offered(replace, layered):
+    source = layered.read_bytes()
+    bench = opening.open_path(sources.keep_model({layered.name: source}))
+    with pytest.raises(core.InputError, match="an original") as caught:
+        exports.save(bench, layered, replace=replace)
+    assert "Replace" not in in_app(caught.value) and layered.read_bytes() == source
+
+
+def test_a_root_holds_through_linked_folders_and_for_links_that_appear_later(layered, tmp_path):
+    root = layered.parent.resolve()
+    sys.argv += ["--root", str(root)]
+    for folder in ("inputs", "real"):
+        (root / folder).mkdir()
+    (root / "inputs" / "test_data_set_0").symlink_to(root / "real")
+    for file in (tmp_path / "secret.pb", root / "real" / "input_0.pb"):
+        onnx.save_tensor(onnx.numpy_helper.from_array(np.ones((1, models.WIDTH), np.float32)), file)
+    bench = opening.open_path(layered)
+    opening.use_inputs(bench, core.InputSpec(path=str(Access(root).path("inputs"))))
     wait_for(lambda: not bench.activity)
-    assert bench.outcome.tone == "bad" and layered.read_bytes() == source
+    (root / "real" / "input_0.pb").unlink()
+    (root / "real" / "input_0.pb").symlink_to(tmp_path / "secret.pb")
+    jobs.run(bench)
+    wait_for(lambda: not bench.activity)
+    assert "leads outside" in bench.outcome.message and not bench.runs
+    with pytest.raises(core.InputError, match="only"):
+        Access(root).path("inputs")
 
 
 def test_csv_cells_are_not_formulas():

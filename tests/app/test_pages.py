@@ -6,6 +6,7 @@ import sys
 import threading
 import time
 
+import numpy as np
 import pytest
 from streamlit.runtime.pages_manager import PagesManager
 from streamlit.runtime.scriptrunner import RerunData, get_script_run_ctx
@@ -303,3 +304,39 @@ def test_a_model_that_was_deleted_is_a_message(tmp_path):
     app = App("graph")
     bench.model.path.unlink()
     assert "gone.onnx" in app.run().words and app.session.page == "open"
+
+
+@pytest.mark.parametrize("way", ["page", "command line"])
+def test_wrong_inputs_beside_a_good_plan_change_nothing(way, bench, layered, tmp_path):
+    core.resolve(bench.model, dtype="bf16").save(tmp_path / "plan.json")
+    (tmp_path / "wrong.npz").write_text("no")
+    bench.edit(overrides=(core.Override(MATMUL, "never"),))
+    if way == "page":
+        app = App("open")
+        for key, value in (("open_plan", tmp_path / "plan.json"), ("open_inputs", tmp_path / "wrong.npz")):
+            app.widget("text_input", key).set_value(str(value))
+        app.submit("open_path", "open_model", layered)
+    else:
+        app = App("graph", layered, "--plan", tmp_path / "plan.json", "--inputs", tmp_path / "wrong.npz")
+    assert "wrong.npz" in app.words and (bench.plan.dtype, len(bench.plan.overrides)) == ("fp16", 1)
+
+
+def test_a_converted_file_is_named_on_opening_and_never_passes(layered, tmp_path):
+    half = core.convert(core.resolve(core.open_model(layered)), tmp_path / "half.onnx").path
+    app = App("graph", half)
+    assert "already converted to fp16" in app.words
+    app.click("run").settle()
+    assert "--mixed half.onnx" in app.words and not app.bench.runs
+
+
+def test_an_empty_batch_is_no_pass_in_the_app(layered, tmp_path):
+    np.savez(tmp_path / "empty.npz", x=np.ones((0, models.WIDTH), np.float32))
+    app = App("graph", layered, "--inputs", tmp_path / "empty.npz").settle().click("run").settle()
+    assert "Nothing was compared" in app.words and "passes" not in app.words.lower()
+
+
+def test_a_search_waits_for_a_bound_that_can_be_read(layered):
+    app = App("tune", layered).type("tune_bound", "1e-3x").click("tune")
+    assert "Nothing was run" in app.words and not app.bench.activity and not app.bench.tuning
+    app.submit("tune", "tune_bound", "0,002").settle()
+    assert app.bench.tuning.bounds.default == 0.002 and "one sample and no holdout" in app.words

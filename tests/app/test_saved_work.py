@@ -6,6 +6,7 @@ import sys
 import threading
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import core
@@ -14,6 +15,7 @@ from components.work.bench import Bench
 from components.work.records import Work
 from tests.app import models, results
 from tests.app.driver import ROOT, wait_for
+from tests.helpers import stored
 
 GOLDEN = Path(__file__).with_name("golden")
 NEVER = (core.Override("op:Tanh", "never"),)
@@ -148,6 +150,7 @@ def test_a_kill_in_mid_write_leaves_the_work_before_it(bench, layered, restart, 
             writer.kill()
     restart()
     assert opening.open_path(layered).plan.overrides == NEVER
+    assert not list(bench.store.folder.glob("*.part"))
 
 
 def test_a_full_disk_keeps_the_edit_and_says_so(bench, monkeypatch):
@@ -158,7 +161,7 @@ def test_a_full_disk_keeps_the_edit_and_says_so(bench, monkeypatch):
         patched.setattr(os, "fsync", full)
         bench.edit(overrides=NEVER)
         assert bench.plan.overrides == NEVER and "No space left" in bench.save_problem
-    assert not list(bench.store.folder.glob("*.partial"))
+    assert not list(bench.store.folder.glob("*.part"))
     bench.configure()
     assert bench.save_problem is None and bench.store.read("work.json", Work).choice.overrides == NEVER
 
@@ -199,3 +202,63 @@ def test_a_model_exported_again_keeps_its_overrides_but_not_its_runs(bench, laye
 def test_a_link_cannot_name_another_folder():
     with pytest.raises(core.InputError):
         store.Store("../../elsewhere")
+
+
+def is_guarded(bench):
+    return bench.plan.nodes["/blocks.2/ffn/down/MatMul"].reason_code == "range_overflow"
+
+
+def use(bench, spec):
+    opening.use_inputs(bench, spec)
+    wait_for(lambda: not bench.activity)
+
+
+def test_synthetic_inputs_do_not_take_the_guards_away(overflowing, restart):
+    bench = opening.open_path(overflowing / "model.onnx")
+    use(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    bench.edit(overrides=(core.Override("/head/MatMul", "never"),))
+    use(bench, core.InputSpec())
+    jobs.measure_ranges(bench)
+    wait_for(lambda: not bench.activity)
+    assert bench.ranges.synthetic and is_guarded(bench) and bench.undo() and is_guarded(bench)
+    restart()
+    assert is_guarded(opening.open_path(overflowing / "model.onnx"))
+
+
+@pytest.mark.parametrize("version", [1, 2])
+def test_an_edit_keeps_a_loaded_plans_guards_until_other_real_inputs_come(version, layered, tmp_path, restart):
+    def lowers():
+        return bench.plan.nodes["/net/layer.0/dense/MatMul"].precision == "fp16"
+
+    for name, scale in (("tame", 1), ("tamer", 0.5), ("wild", 1e6)):
+        np.savez(tmp_path / f"{name}.npz", x=np.float32(scale * np.arange(models.WIDTH)[None]))
+    bench = opening.open_path(layered)
+    wild = core.measure_ranges(bench.model, core.load_inputs(bench.model, tmp_path / "wild.npz"))
+    use(bench, core.InputSpec(path=str(tmp_path / "tame.npz")))
+    use(bench, core.InputSpec())
+    bench.replay(stored(core.resolve(bench.model, ranges=wild), version))
+    bench.edit(overrides=NEVER)
+    restart()
+    bench = opening.open_path(layered)
+    assert not bench.plan.replayed and not lowers()
+    use(bench, core.InputSpec(path=str(tmp_path / "tamer.npz")))
+    use(bench, core.InputSpec())
+    assert lowers()
+
+
+def test_an_edit_keeps_a_loaded_plans_op_table(bench, layered, restart):
+    bench.replay(core.resolve(bench.model, op_table={**core.OP_TABLE, "MatMul": "never"}).to_json())
+    bench.edit(overrides=NEVER)
+    restart()
+    assert opening.open_path(layered).plan.nodes["/net/layer.0/dense/MatMul"].colour == "never"
+
+
+def test_a_search_that_stops_early_leaves_a_finished_one(overflowing):
+    bench = opening.open_path(overflowing / "model.onnx")
+    use(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    bench.configure(bounds=core.Bounds(default=5e-4))
+    for budget in (None, 1e-6):
+        jobs.tune(bench, budget)
+        wait_for(lambda: not bench.activity)
+    assert bench.tuning.tuning.stopped == "finished" and len(bench.runs) == 1
+    assert "nothing has changed" in bench.outcome.message

@@ -1,5 +1,7 @@
 // What surrounds the drawing: the legend, the excerpt bar and the scope tree. Text goes in as text, never as markup.
 
+const SLOW_SECONDS = 3; // About when Netron reports a layout as slow.
+
 const make = (tag, properties = {}, ...children) => {
   const element = Object.assign(document.createElement(tag), properties);
   element.append(...children);
@@ -12,7 +14,21 @@ export const isOverridden = (shades, node) => shades.charCodeAt(node) < 97;
 
 export function mountChrome(send) {
   const [wait, legend, bar, tree] = ['wait', 'legend', 'bar', 'tree'].map((id) => make('div', { id }));
-  wait.textContent = 'Drawing the graph…';
+  let clock;
+  function waiting(slow) {
+    clearInterval(clock);
+    const start = Date.now();
+    const tell = () => {
+      wait.textContent = `Still laying out the graph… ${Math.round((Date.now() - start) / 1000) + SLOW_SECONDS} s. `
+        + 'The Nodes page lists and edits the same nodes meanwhile.';
+    };
+    wait.textContent = 'Drawing the graph…';
+    if (slow) {
+      tell();
+      clock = setInterval(tell, 1000);
+    }
+  }
+  waiting(false);
   document.body.append(wait, legend, bar, tree);
 
   const unfolded = new Set();
@@ -98,6 +114,7 @@ export function mountChrome(send) {
   }
 
   return {
+    waiting,
     setScopes(list) {
       scopes = list;
       children = list.map(() => []);
@@ -114,6 +131,7 @@ export function mountChrome(send) {
       if (scopes) draw();
     },
     fail(message) {
+      clearInterval(clock);
       document.body.className = 'welcome spinner';
       wait.textContent = message;
     },

@@ -29,7 +29,8 @@ async function adoptPage(root) {
 }
 
 // Starts Netron. `onBuild(element)` runs for each tagged node that it creates, in any graph.
-export async function startNetron(root, onBuild) {
+// `onSlowLayout(true)` runs when a layout has taken some seconds, and `onSlowLayout(false)` when that one ends.
+export async function startNetron(root, onBuild, onSlowLayout) {
   const text = async (file) => (await fetch(new URL(file, root))).text();
   const operators = text('onnx-metadata.json'); // Six megabytes: fetch them while the scripts load.
   const load = (name) => import(new URL(`${name}.js`, root));
@@ -44,7 +45,11 @@ export async function startNetron(root, onBuild) {
     event() {}
     exception(error) { console.error(error); }
     openURL() {}
-    async message() {} // Its offer to cancel a slow layout would leave an empty frame.
+    // Netron takes a message that returns for a press of its button, so the offer to cancel a slow layout never returns.
+    message(text, alert, button) {
+      onSlowLayout(button === 'Cancel');
+      return button === 'Cancel' ? new Promise(() => {}) : Promise.resolve();
+    }
     get type() { return 'Embedded'; } // Skips preloading the readers of other formats.
     worker(id) { return new Worker(new URL(`${id}.js`, root), { type: 'module' }); }
     asset(file) { return file === 'onnx-metadata.json' ? operators : text(file); }
@@ -125,6 +130,7 @@ export async function startNetron(root, onBuild) {
         fetch: async (file) => { throw new Error(`'${file}' is not available in the viewer.`); },
         error: (error) => host.exception(error),
       });
+      if (!view.model) throw new Error('its layout did not finish');
     },
 
     // Brings a node into view, entering its subgraph if needed.

@@ -93,7 +93,7 @@ async function redraw() {
 async function update() {
   if (!args.model && drawing !== args.drawing) return report(); // A remounted frame asks for the model again.
   if (!args.scopes && outline !== args.outline) return report();
-  netron ??= await startNetron(new URL(`../${args.assets}/`, location.href), paint);
+  netron ??= await startNetron(new URL(`../${args.assets}/`, location.href), paint, (slow) => chrome?.waiting(slow));
   chrome ??= mountChrome(send);
   const fresh = drawing !== args.drawing || outline !== args.outline;
   if (outline !== args.outline) {

@@ -1,0 +1,53 @@
+"""From a user's choice to a plan, guarded by the latest evidence from real inputs."""
+
+import core
+
+from .records import Choice, SavedRanges
+from .store import Store
+
+_REAL, _SYNTHETIC = "ranges.json", "synthetic_ranges.json"
+
+
+class Planner:
+    """Ranges from real inputs inform every plan until others replace them, whatever inputs are in use meanwhile."""
+
+    def __init__(self, store: Store) -> None:
+        self._store = store
+        self.real: SavedRanges | None = None
+        self._other: SavedRanges | None = None
+        self._basis: tuple[str, core.Plan] | None = None
+        self._latest: tuple[str | None, core.Plan] | None = None  # With its basis. An edit reuses what guards found.
+        for name in (_REAL, _SYNTHETIC):
+            if saved := store.read(name, SavedRanges):
+                self.take(saved)
+
+    def take(self, saved: SavedRanges) -> str:
+        """Returns the name of the file that they belong in."""
+        if saved.ranges.are_evidence:
+            self.real = saved
+            return _REAL
+        self._other = saved
+        return _SYNTHETIC
+
+    def ranges_on(self, inputs: str) -> core.Ranges | None:
+        return next((saved.ranges for saved in (self.real, self._other) if saved and saved.inputs == inputs), None)
+
+    def plan(self, model: core.Model, choice: Choice, inputs: str) -> core.Plan:
+        if choice.locked:
+            return self._stored(model, choice.locked)
+        start = self._stored(model, choice.basis) if choice.basis else None
+        ranges = start.ranges if start else None
+        if real := self.real:
+            is_outdated = start and start.has_evidence and choice.since and choice.since > real.time
+            ranges = ranges if is_outdated and real.inputs != inputs else real.ranges
+        if self._latest and self._latest[0] == choice.basis and self._latest[1].model is model:
+            start = self._latest[1]
+        options = {**choice.options, "ranges": ranges}
+        plan = start.edit(**options) if start else core.resolve(model, **options)
+        self._latest = choice.basis, plan
+        return plan
+
+    def _stored(self, model: core.Model, name: str) -> core.Plan:
+        if not self._basis or self._basis[0] != name or self._basis[1].model is not model:
+            self._basis = name, core.parse_plan(model, self._store.plan_text(name))
+        return self._basis[1]
