@@ -246,3 +246,12 @@ def test_file_names_in_latin_1(cli, tmp_path):
     for more in ([], ["--json"]):
         assert cli("convert", model, "-o", output, "--inputs", inputs, "--report", "r.html", *more).status == 0
     assert "caf\\udce9.onnx" in (tmp_path / "r.html").read_text(encoding="utf-8") and (tmp_path / output).exists()
+
+
+def test_a_contrib_op_whose_domain_is_not_imported(cli, tmp_path):
+    proto = parse("g (float[4,8] x) => (float[4,8] y) { h = MatMul(x, w) y = com.microsoft.Gelu(h) }", w=normal(8, 8))
+    del proto.opset_import[1:]
+    onnx.save(proto, tmp_path / "m.onnx")
+    outcome = cli("convert", "m.onnx", "-o", "out.onnx", "--report", "r.html", "--json")
+    assert outcome.status == 0, outcome.json
+    assert outcome.json["heavy_low"] == 1

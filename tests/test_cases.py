@@ -67,3 +67,13 @@ def test_low_io_takes_and_gives_fp16(folder, export, tmp_path):
     assert onnx.TensorProto.FLOAT not in [v.type.tensor_type.elem_type for v in mixed.graph.output]
     assert all(port.type != "tensor(float)" for port in session(tmp_path / "export.onnx").get_inputs())
     assert np.isfinite(core.compare(plan, inputs, device="cpu").error) or any("unsafe" in w for w in plan.warnings)
+
+
+def test_probes_run_on_a_model_whose_declared_shapes_mislead():
+    """Axes of different lengths share a name in its annotations, and onnxruntime shares buffers by those names."""
+    folder = CASES.parent / "more_cases" / "shared_dim_names"
+    plan, inputs = plan_for(folder)
+    (found,) = session(folder / "model.onnx").run([plan.model.outputs[0].name], inputs[0])
+    assert core.measure_ranges(plan.model, inputs).peak(plan.model.outputs[0].name) == pytest.approx(abs(found).max())
+    assert core.blame(plan, inputs, device="cpu").comparison.error < 1e-2
+    assert core.tune(plan, inputs, 1e-2, device="cpu").met

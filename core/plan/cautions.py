@@ -99,9 +99,8 @@ def _off_the_gpu(graph: Graph, target: Target, opset: int) -> tuple[Node, ...]:
         if "tensor(float)" in types and graph.schema(node) and node.outputs[0] not in view.constant:
             key = node.op, types, target.declines(node.proto)
             if key not in alike:
-                alike[key] = (
-                    placement(graph, target, node, graph.opsets[node.domain] if node.domain else opset) != "gpu"
-                )
+                version = graph.opsets.get(node.domain, 1) if node.domain else opset
+                alike[key] = placement(graph, target, node, version) != "gpu"
             found += [node] * alike[key]
     return tuple(found)
 
