@@ -53,6 +53,8 @@ def test_an_empty_batch_is_no_pass(plan):
     result = run(plan, 1e30, np.ones((0, 8)))
     assert result.passed is False and not result.error <= 1e30 and "Nothing was compared" in " ".join(result.notes)
     assert run(plan, 1e-2, np.ones((0, 8)), np.ones((2, 8))).passed
+    empty = core.load_inputs(plan.model, {"x": np.ones((0, 8))})
+    assert core.compare(plan, empty, device="cpu", latency=True).latency is None
 
 
 def test_an_output_that_is_all_nan_in_fp32_is_no_pass(plan):

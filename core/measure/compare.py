@@ -168,7 +168,7 @@ class _Run:
             errors = self._beside_emulation(mixed, errors)
         latency, profile = (backend.on_gpu if wish is None else wish for wish in (latency, profile))
         extras: dict[str, object] = {}
-        if (latency or profile) and not bench.failure:
+        if (latency or profile) and not bench.failure and bench.inputs.distinct:  # Empty batches take no time.
             sample = bench.inputs[bench.inputs.first]
             try:
                 if not backend.on_gpu:

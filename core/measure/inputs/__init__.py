@@ -61,7 +61,7 @@ class Inputs:
         self.first = next((number for number in range(len(self)) if number not in self.empty), 0)  # That is not.
         self.distinct = len({digest for at, digest in enumerate(self._digests) if at not in self.empty})
         if empty:
-            notes.add(f"An empty batch shows nothing, and {len(empty):,} of the {len(self):,} samples are one.")
+            notes.add(f"Samples left out for being an empty batch: {len(empty):,} of {len(self):,}.")
         self.digest = xxhash.xxh3_128_hexdigest(b"".join(self._digests))  # Of names, dtypes, shapes and values.
         self.notes = tuple(sorted(notes))
 
