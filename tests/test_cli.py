@@ -120,31 +120,28 @@ def test_ui_refuses_to_open_the_whole_disk_to_the_network(cli):
     assert outcome.status == 2 and "--root" in outcome.err
 
 
-def test_ctrl_c_gives_the_best_plan_so_far(cli, tmp_path, monkeypatch):
+def ctrl_c_at(stage, monkeypatch):
+    """Press Ctrl-C once, at the first progress message that starts with `stage`."""
     step = core.Progress.step
 
     def interrupted(self, fraction, message):
-        if message.startswith("Measuring group 3 ") and not sent:
+        if message.startswith(stage) and not sent:
             sent.append(signal.raise_signal(signal.SIGINT))
         step(self, fraction, message)
 
     sent = []
     monkeypatch.setattr(core.Progress, "step", interrupted)
+
+
+def test_ctrl_c_gives_the_best_plan_so_far(cli, tmp_path, monkeypatch):
+    ctrl_c_at("Measuring group 3 ", monkeypatch)
     outcome = cli("tune", MODEL, *ON_CPU, "-o", "o.onnx", "--max-error", "5e-4", "--json")
     assert (outcome.status, outcome.json["stopped"]) == (0, "cancelled")
     assert cli("compare", MODEL, *ON_CPU, "--mixed", "o.onnx", "--max-error", "5e-4").status == 0
 
 
 def test_ctrl_c_before_any_plan_leaves_an_earlier_export(cli, tmp_path, monkeypatch):
-    step = core.Progress.step
-
-    def interrupted(self, fraction, message):
-        if message.startswith("Measuring the plan as it is") and not sent:
-            sent.append(signal.raise_signal(signal.SIGINT))
-        step(self, fraction, message)
-
-    sent = []
-    monkeypatch.setattr(core.Progress, "step", interrupted)
+    ctrl_c_at("Measuring the plan as it is", monkeypatch)
     (tmp_path / "o.onnx").write_text("earlier")
     outcome = cli("tune", MODEL, *ON_CPU, "-o", "o.onnx", "--max-error", "5e-4")
     assert outcome.status == 130 and (tmp_path / "o.onnx").read_bytes() == b"earlier"

@@ -19,8 +19,7 @@ CPU_CAVEAT = (
 
 def _failure(name: str, output: core.OutputError) -> list[object]:
     if output.nothing_compared:
-        state = "empty" if output.nothing_compared == "empty" else "all NaN or Inf"
-        return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {state}. Use other inputs."]
+        return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {output.blank}. Use other inputs."]
     if output.shape_changed:
         return [tag("code", name), " has another shape than in fp32."]
     if not math.isfinite(output.error):

@@ -60,6 +60,11 @@ class Bounds(Record):
         return name in self.outputs and self.outputs[name] is None
 
 
+def on_the_metric(bounds: Bounds) -> Bounds:
+    """Where the user gives a metric, the default bound is for it alone."""
+    return bounds if bounds.default is None else Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
+
+
 MaxError = Bounds | float | Mapping[str, float | None] | None
 
 

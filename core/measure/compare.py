@@ -14,7 +14,7 @@ from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from . import profiler
 from .backend import Backend
 from .bench import Bench, Candidate, Metric
-from .bounds import METRIC, Bounds, MaxError, checked_bounds
+from .bounds import METRIC, Bounds, MaxError, checked_bounds, on_the_metric
 from .devices import choose, environment
 from .inputs import Inputs, load_inputs
 from .profile import declared_precisions, deviations, model_profile
@@ -110,9 +110,7 @@ def _require_cpu_load(mixed: Candidate) -> None:
 
 def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
     bounds = checked_bounds(max_error, bench.names + [METRIC] * bool(bench.metric))
-    if bench.metric and bounds.default is not None:
-        return Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
-    return bounds
+    return on_the_metric(bounds) if bench.metric else bounds
 
 
 def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, notes: list[str]) -> Comparison:
@@ -134,10 +132,11 @@ def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, note
 
 def _gaps(bench: Bench, errors: Mapping[str, OutputError]) -> Iterator[str]:
     """Notes on what could not be compared."""
-    for kind, state in (("empty", "is empty"), ("not_finite", "is all NaN or Inf")):
+    for kind in ("empty", "not_finite"):
         if names := [name for name, error in errors.items() if error.nothing_compared == kind]:
             others = f" and {len(names) - 1:,} more outputs" * (len(names) > 1)
-            yield f"Nothing was compared in '{names[0]}'{others}: in fp32 it {state} on every sample. Use other inputs."
+            why = f"in fp32 it is {errors[names[0]].blank} on every sample"
+            yield f"Nothing was compared in '{names[0]}'{others}: {why}. Use other inputs."
     for name in bench.nan_in_fp32:
         if not errors[name].nothing_compared:
             yield f"fp32 itself gives NaN in '{name}'. The error leaves those elements out."

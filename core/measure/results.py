@@ -4,7 +4,9 @@ import math
 from typing import Literal
 
 from ..record import Record
-from .bounds import METRIC, Bounds
+from .bounds import METRIC, Bounds, on_the_metric
+
+_BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
 
 
 class Device(Record):
@@ -42,6 +44,11 @@ class OutputError(Record):
     def no_figure(self) -> str | None:
         """In two words, why `error` is not a measurement of the output's values."""
         return "shape changed" if self.shape_changed else "nothing compared" if self.nothing_compared else None
+
+    @property
+    def blank(self) -> str | None:
+        """`nothing_compared` for people: the words that end "in fp32 it is …"."""
+        return self.nothing_compared and _BLANKS[self.nothing_compared]
 
 
 class Timing(Record):
@@ -131,8 +138,8 @@ class Comparison(Record):
         """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run."""
         counted = [name for name in self.outputs if not bounds.ignores(name)]
         has_metric = METRIC in counted
-        if has_metric and bounds.default is not None:
-            bounds = Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
+        if has_metric:
+            bounds = on_the_metric(bounds)
         measured = [name for name in counted if name != METRIC] or list(self.outputs.keys() - {METRIC})
         checked = [name for name in measured if bounds.bound(name) is not None] or measured
         is_blind = all(self.outputs[name].nothing_compared for name in checked)

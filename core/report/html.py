@@ -75,8 +75,7 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
     if comparison.passed is False:
         name, output = max((failed or comparison.outputs).items(), key=lambda pair: pair[1].error)
         if output.nothing_compared:
-            state = "empty" if output.nothing_compared == "empty" else "all NaN or Inf"
-            return "bad", "Not checked", f"Nothing was compared: the original model's output {name} is {state}."
+            return "bad", "Not checked", f"Nothing was compared: the original model's output {name} is {output.blank}."
         if output.shape_changed:
             fault = "has another shape than in the original model"
         elif not math.isfinite(output.error):

@@ -105,8 +105,7 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
     failures = [(name, item) for name, item in failed.outputs.items() if item.passed is False]
     name, output = max(failures, key=lambda pair: pair[1].error)
     if output.nothing_compared:
-        state = "empty" if output.nothing_compared == "empty" else "all NaN or Inf"
-        return f"The bound cannot be checked: in fp32 itself, '{name}' is {state}{where}. Use other inputs."
+        return f"The bound cannot be checked: in fp32 itself, '{name}' is {output.blank}{where}. Use other inputs."
     size = (
         "changes shape"
         if output.shape_changed

@@ -24,7 +24,7 @@ class Space:
         graph, self.costs = self.rules.graph, self.rules.costs
         self._colours = {graph.index_of[node]: decision.colour for node, decision in base.nodes.items()}
         fixed, low = winners(self.rules.source, base.overrides), low_nodes(base)
-        trusted = base.ranges is not None and base.ranges.are_evidence
+        trusted = self.rules.has_ranges
 
         def is_free(index: int) -> bool:
             colour, code, _ = self.rules.defaults[index]
