@@ -14,6 +14,7 @@ from .measure.compare import compare as compare
 from .measure.compare import compare_file as compare_file
 from .measure.devices import environment as environment
 from .measure.devices import list_devices as list_devices
+from .measure.folding import fold_names as fold_names
 from .measure.inputs import Inputs as Inputs
 from .measure.inputs import InputSpec as InputSpec
 from .measure.inputs import load_inputs as load_inputs
@@ -60,8 +61,10 @@ from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import OP_TABLE as OP_TABLE
 from .targets.op_table import Colour as Colour
 from .tune.blame import blame as blame
+from .tune.mend import mend as mend
 from .tune.results import Blame as Blame
 from .tune.results import FrontierPoint as FrontierPoint
+from .tune.results import Mending as Mending
 from .tune.results import NodeError as NodeError
 from .tune.results import Suspect as Suspect
 from .tune.results import Tuning as Tuning

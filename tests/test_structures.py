@@ -8,6 +8,7 @@ import pytest
 from onnx import numpy_helper
 
 import core
+from core.plan.assignment import Assignment
 from core.plan.plan import rules_of
 from core.rewrite import check, loader
 from core.rewrite.export import build as build_mixed
@@ -293,7 +294,7 @@ def test_a_decomposed_norm_loads_with_any_of_its_parts_low(opset, centred, build
     parts = ["h", "mc" if centred else "c", "pver", "d", "s", "y"]
     for chosen in itertools.product([False, True], repeat=len(parts)):
         nodes = {rules.graph.index_of[node] for part in itertools.compress(parts, chosen) for node in part}
-        found = session(build_mixed(rules, rules.assign(nodes, False)).proto).run(None, {"x": X})[0]
+        found = session(build_mixed(rules, Assignment.lowering(rules.wiring, nodes)).proto).run(None, {"x": X})[0]
         np.testing.assert_allclose(found, expected, atol=0.02, err_msg=str(chosen))
 
 

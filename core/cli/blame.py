@@ -28,6 +28,8 @@ def run(path: Path, options: PlanOptions, data: InputOptions, device: str, as_js
         )
         return 0
     show_comparison(result.comparison)
+    for text in result.rescalings:
+        say(text)
     if not result.nodes:
         say(f"No node is in {plan.dtype}, so none is to blame.")
         return 0
@@ -52,4 +54,8 @@ def run(path: Path, options: PlanOptions, data: InputOptions, device: str, as_js
     for item in urgent[:_EXPLAINED]:
         say(f"{item.id}: {item.explanation}")
     say("To fix, add: " + " ".join(f"--never {shlex.quote(fix.selector)}" for item in urgent for fix in item.fix))
+    if all(item.other_type_fix for item in urgent):
+        fixes = [fix for item in urgent for fix in item.other_type_fix]
+        flags = " ".join(f"--{fix.dtype} {shlex.quote(fix.selector)}" for fix in fixes)
+        say(f"Or, to keep them in 16 bits: {flags}")
     return 0

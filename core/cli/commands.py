@@ -50,44 +50,32 @@ def ui(
 
 
 @app.command()
+@o.with_plan_options
 def convert(
     model: o.ModelPath,
     output: o.Output,
-    plan: o.PlanPath = None,
-    dtype: o.DType = None,
-    io: o.IO = None,
-    opset: o.Opset = None,
-    target: o.Target = None,
-    repair: o.Repair = None,
-    always: o.Always = None,
-    follow: o.Follow = None,
-    never: o.Never = None,
+    options: o.PlanOptions,
     inputs: o.InputsPath = None,
     max_error: o.MaxError = None,
+    budget: Annotated[
+        float | None, Option(metavar="SECONDS", help="For mending a plan that measures wrong.  [default: 300]")
+    ] = None,
     save_plan: o.SavePlan = None,
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> int:
-    """Write the mixed-precision model. With --max-error, only if it is measured within that."""
+    """Write the mixed-precision model. With --inputs it is measured, and mended if it is wrong."""
     from .convert import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
-    return run(model, options, inputs, max_error or [], output, save_plan, report, as_json)
+    return run(model, options, inputs, max_error or [], budget, output, save_plan, report, as_json)
 
 
 @app.command()
+@o.with_plan_options
 def compare(
     model: o.ModelPath,
+    options: o.PlanOptions,
     mixed: Annotated[Path | None, Option(metavar="OTHER.onnx", help="Measure this file in place of a plan.")] = None,
-    plan: o.PlanPath = None,
-    dtype: o.DType = None,
-    io: o.IO = None,
-    opset: o.Opset = None,
-    target: o.Target = None,
-    repair: o.Repair = None,
-    always: o.Always = None,
-    follow: o.Follow = None,
-    never: o.Never = None,
     inputs: o.InputsPath = None,
     shapes: o.Shapes = None,
     ranges: o.Ranges = None,
@@ -105,23 +93,15 @@ def compare(
     """Measure error and latency against fp32."""
     from .compare import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     data = o.InputOptions(inputs, shapes, ranges, seed, samples)
     return run(model, options, mixed, data, device, max_error or [], latency, profile, report, as_json)
 
 
 @app.command()
+@o.with_plan_options
 def blame(
     model: o.ModelPath,
-    plan: o.PlanPath = None,
-    dtype: o.DType = None,
-    io: o.IO = None,
-    opset: o.Opset = None,
-    target: o.Target = None,
-    repair: o.Repair = None,
-    always: o.Always = None,
-    follow: o.Follow = None,
-    never: o.Never = None,
+    options: o.PlanOptions,
     inputs: o.InputsPath = None,
     shapes: o.Shapes = None,
     ranges: o.Ranges = None,
@@ -133,24 +113,16 @@ def blame(
     """Name the nodes that cause the error."""
     from .blame import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     return run(model, options, o.InputOptions(inputs, shapes, ranges, seed, samples), device, as_json)
 
 
 @app.command()
+@o.with_plan_options
 def tune(
     model: o.ModelPath,
     max_error: o.RequiredMaxError,
     output: o.Output,
-    plan: o.PlanPath = None,
-    dtype: o.DType = None,
-    io: o.IO = None,
-    opset: o.Opset = None,
-    target: o.Target = None,
-    repair: o.Repair = None,
-    always: o.Always = None,
-    follow: o.Follow = None,
-    never: o.Never = None,
+    options: o.PlanOptions,
     inputs: o.InputsPath = None,
     holdout: Annotated[Path | None, Option(metavar="F", help="Other inputs that the plan must pass too.")] = None,
     shapes: o.Shapes = None,
@@ -158,7 +130,7 @@ def tune(
     seed: o.Seed = 0,
     samples: o.Samples = 1,
     device: o.Device = "auto",
-    budget: Annotated[float | None, Option(metavar="SECONDS", help="Then take the best plan so far.")] = None,
+    budget: o.Budget = None,
     save_plan: o.SavePlan = None,
     report: o.Report = None,
     as_json: o.Json = False,
@@ -166,7 +138,6 @@ def tune(
     """Find the cheapest plan within an error bound."""
     from .tune import run
 
-    options = o.PlanOptions(plan, dtype, io, opset, always, follow, never, target, repair)
     data = o.InputOptions(inputs, shapes, ranges, seed, samples)
     return run(model, options, data, holdout, device, max_error, budget, output, save_plan, report, as_json)
 

@@ -55,7 +55,9 @@ def export(
         **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes"}),
         "casts": written.casts,
         "target": plan.target,
-        "repairs": [vars(repair) for repair in plan.repairs],
+        "ports": plan.ports,
+        "low_weights": len(plan.low_weights),
+        "repairs": [{"name": repair.name, **vars(repair)} for repair in plan.repairs],
         "estimate": summary.model_dump(include=_ESTIMATES),
     }
     return facts, list(written.notes)

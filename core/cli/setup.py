@@ -1,6 +1,20 @@
 """From options to inputs and a plan."""
 
-from .. import Inputs, InputSpec, Model, Override, Plan, Progress, load_inputs, load_plan, measure_ranges, resolve
+from typing import Any
+
+from .. import (
+    InputError,
+    Inputs,
+    InputSpec,
+    Model,
+    Override,
+    Plan,
+    Progress,
+    load_inputs,
+    load_plan,
+    measure_ranges,
+    resolve,
+)
 from .options import InputOptions, PlanOptions
 
 
@@ -15,42 +29,50 @@ def inputs_for(model: Model, options: InputOptions) -> Inputs:
     return load_inputs(model, spec)
 
 
+def _overrides(options: PlanOptions) -> list[Override]:
+    """Of two selectors alike the later wins, so `never` goes last."""
+    return [
+        *(Override(selector, "always") for selector in options.always or ()),
+        *(Override(selector, "always", dtype="fp16") for selector in options.fp16 or ()),
+        *(Override(selector, "always", dtype="bf16") for selector in options.bf16 or ()),
+        *(Override(selector, "follow") for selector in options.follow or ()),
+        *(Override(selector, "never") for selector in options.never or ()),
+    ]
+
+
+def _chosen(options: PlanOptions, locked: Plan | None) -> dict[str, Any]:
+    """The arguments of `resolve` or `Plan.edit` that the options give. Lists add to the locked plan's."""
+    if options.target == "cpu" and options.weights == "keep":
+        raise InputError("--target cpu only stores weights low, so --weights keep would leave nothing to do. Drop one.")
+    ports = [text.rpartition("=") for text in options.io or ()]
+    skipped = list(options.skip_repair or ())
+    if "*" in (options.always or ()) and options.repair is None:  # It asks to see what overflows.
+        skipped.append("rescale")
+    lists: dict[str, list[Any]] = {
+        "overrides": _overrides(options),
+        "io_by_port": [(glob, choice) for glob, equals, choice in ports if equals],
+        "skip_repairs": skipped,
+    }
+    chosen = {name: getattr(options, name) for name in ("dtype", "opset", "target", "weights", "repair")}
+    chosen["io"] = next((choice for _, equals, choice in reversed(ports) if not equals), None)
+    chosen["freeze"] = options.freeze or None
+    chosen |= {name: (*(getattr(locked, name) if locked else ()), *added) for name, added in lists.items()}
+    if options.repair == "auto":  # It turns on again what the locked plan left out.
+        chosen["skip_repairs"] = skipped
+    return {name: value for name, value in chosen.items() if value is not None}
+
+
 def plan_for(model: Model, options: PlanOptions, inputs: Inputs | None, progress: Progress) -> tuple[Plan, list[str]]:
     """The plan, and what to tell the user about it.
 
     Synthetic inputs give the guards nothing, so the plan that is measured is the one that `convert` writes.
     """
-    # Of two selectors alike the later wins, so `never` goes last.
-    overrides = [
-        *(Override(selector, "always") for selector in options.always or ()),
-        *(Override(selector, "follow") for selector in options.follow or ()),
-        *(Override(selector, "never") for selector in options.never or ()),
-    ]
-    notes = []
-    if options.file:
-        locked = load_plan(model, options.file)
-        if not options.decides:
-            return locked, list(locked.warnings)
+    locked, notes = load_plan(model, options.file) if options.file else None, []
+    if locked and not options.decides:
+        return locked, list(locked.warnings)
+    if locked:
         notes = [f"With another plan option, {options.file} is not replayed: its overrides are resolved anew."]
-        opset = locked.opset if options.opset is None else options.opset
-        plan = locked.edit(
-            dtype=options.dtype or locked.dtype,
-            io=options.io or locked.io,
-            opset=opset,
-            target=options.target or locked.target,
-            repair=options.repair or locked.repair,
-            overrides=(*locked.overrides, *overrides),
-        )
-    else:
-        plan = resolve(
-            model,
-            dtype=options.dtype or "fp16",
-            io=options.io or "keep",
-            opset=options.opset,
-            overrides=overrides,
-            target=options.target or "cuda",
-            repair=options.repair or "auto",
-        )
+    plan = locked.edit(**_chosen(options, locked)) if locked else resolve(model, **_chosen(options, None))
     if inputs and not inputs.synthetic:  # Only now, so that a mistyped selector costs no run.
         plan = plan.edit(ranges=measure_ranges(model, inputs, progress))
     return plan, notes + list(plan.warnings)

@@ -1,10 +1,11 @@
 """Results as a person reads them, and as JSON."""
 
 import math
+import shlex
 from collections import defaultdict
 from typing import Any
 
-from .. import Comparison, Latency, OutputError, Plan, Profile
+from .. import Comparison, Latency, OutputError, Plan, Profile, fold_names
 from .output import say, table
 
 _SHOWN = 8
@@ -23,8 +24,17 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
     size = facts["size_bytes"]
     beside = f" and {facts['data']}" if facts["data"] else ""
     say(f"Wrote {facts['output']}{beside}: {_size(size)}, {size / plan.model.size_bytes:.0%} of fp32.")
+    if plan.low_weights:
+        say(f"Stored in {plan.dtype} and widened as the model loads: {len(plan.low_weights):,} weights of fp32 nodes.")
+    if len(set(plan.ports.values())) > 1:
+        low = fold_names(port for port, precision in plan.ports.items() if precision != "fp32")
+        say(f"Inputs and outputs in {plan.dtype}: {', '.join(low)}.")
+    if not plan.computes_low:
+        say("Every node computes in fp32, as in the source.")
+        return
+    types = " or ".join(plan.low_types)
     say(
-        f"In {plan.dtype}: {facts['heavy_low']} of {facts['heavy']} heavy nodes, and {facts['nodes_low']:,} of "
+        f"In {types}: {facts['heavy_low']} of {facts['heavy']} heavy nodes, and {facts['nodes_low']:,} of "
         f"{facts['nodes']:,} float nodes in all. Casts added: {facts['casts']:,}."
     )
     estimate = facts["estimate"]
@@ -37,7 +47,7 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
         f"of memory traffic (fp32: {_size(estimate['fp32_traffic_bytes'])})."
     )
     for repair in plan.repairs:
-        say(f"Repaired (--repair off leaves it): {repair.reason}")
+        say(f"Repaired: {repair.reason} To leave it: --skip-repair {shlex.quote(repair.name)}")
     held = defaultdict(list)
     for node, decision in plan.nodes.items():
         if decision.colour == "never":
@@ -55,6 +65,9 @@ def _verdict(output: OutputError) -> str:
         return "FAIL: nothing compared" if output.passed is False else "nothing compared"
     if output.non_finite:
         return "FAIL: NaN or Inf"
+    if output.bound is not None and output.error <= output.bound and output.has_ruined_row:
+        lead = f"within {output.bound:g}, but" if output.passed else "FAIL:"
+        return f"{lead} {output.worst_row_at} is ruined"
     if output.passed is False and output.bound is not None:
         return f"FAIL: over {output.bound:g}"
     return f"within {output.bound:g}" if output.passed else ""
@@ -65,14 +78,28 @@ def show_comparison(result: Comparison, where: str = "") -> None:
         return "" if value is None or not math.isfinite(value) else format(value, form)
 
     inputs = f"{result.samples} {'synthetic ' * result.synthetic}sample{'s' * (result.samples != 1)}"
+    folded = result.folded()
     say(f"Error {where or 'against ' + result.reference}, {result.source}, on {inputs}:")
     table(
-        ("output", "error", "emulated", "metric", "max abs", "cosine", "SNR dB", "non-finite", "top-1", ""),
+        (
+            "output",
+            "error",
+            "emulated",
+            "worst row",
+            "metric",
+            "max abs",
+            "cosine",
+            "SNR dB",
+            "non-finite",
+            "top-1",
+            "",
+        ),
         [
             (
                 name,
                 "" if output.nothing_compared else error_text(output.error),
                 "" if output.emulated_error is None else error_text(output.emulated_error),
+                number(output.worst_row, ".2e"),
                 output.metric,
                 number(output.max_abs, ".3g"),
                 number(output.cosine, ".6f"),
@@ -81,9 +108,11 @@ def show_comparison(result: Comparison, where: str = "") -> None:
                 number(output.top1_agreement, ".1%"),
                 _verdict(output),
             )
-            for name, output in result.outputs.items()
+            for name, output in folded.items()
         ],
     )
+    if len(folded) < len(result.outputs):
+        say("Outputs that differ only by a number share a row, which shows the worst of them. --json has each.")
     if result.latency:
         _show_latency(result.latency)
     if result.profile:
@@ -93,7 +122,7 @@ def show_comparison(result: Comparison, where: str = "") -> None:
 def show_advice(result: Comparison, *, has_plan: bool) -> None:
     """What to do about a run that failed."""
     failed = [output for output in result.outputs.values() if output.passed is False]
-    if failed and math.isfinite(result.error):
+    if failed and math.isfinite(result.error) and all(output.error > (output.bound or 0) for output in failed):
         say(f"A bound of {result.error * 1.01:.2e} would pass.")
     if has_plan and not all(output.nothing_compared for output in failed):
         say("`halfwise blame` names the cause, and `halfwise tune` finds a plan.")

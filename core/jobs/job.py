@@ -22,7 +22,8 @@ from ..progress import Progress
 from ..record import Record
 from ..rewrite.export import Export, convert
 from ..tune.blame import blame
-from ..tune.results import Blame, Tuning
+from ..tune.mend import mend
+from ..tune.results import Blame, Mending, Tuning
 from ..tune.tune import tune
 
 _RESULTS: dict[str, Any] = {
@@ -30,6 +31,7 @@ _RESULTS: dict[str, Any] = {
     "compare": Comparison,
     "blame": Blame,
     "tune": Tuning,
+    "mend": Mending,
     "devices": tuple[Device, ...],
     "convert": Export,
 }
@@ -38,7 +40,7 @@ _RESULTS: dict[str, Any] = {
 class Job(Record):
     """`kind` names the function to call; the other fields are its arguments."""
 
-    kind: Literal["ranges", "compare", "blame", "tune", "devices", "convert"]
+    kind: Literal["ranges", "compare", "blame", "tune", "mend", "devices", "convert"]
     model: str = ""  # A path.
     plan: str = ""  # From `Plan.to_json`.
     inputs: InputSpec = InputSpec()
@@ -106,5 +108,7 @@ def run_job(job: Job, progress: Progress) -> Any:
         return compare(plan, inputs, max_error=job.max_error, latency=job.latency, profile=job.profile, **shared)
     if job.kind == "blame":
         return blame(plan, inputs, **shared)
+    if job.kind == "mend":  # The text makes it a replay, which `mend` would leave as it is.
+        return mend(plan.edit(), inputs, job.max_error, budget=job.budget, **shared)
     holdout = load_inputs(model, job.holdout) if job.holdout else None
     return tune(plan, inputs, job.max_error, holdout=holdout, budget=job.budget, **shared)

@@ -85,7 +85,9 @@ class Worker:
                 task._future.set_exception(errors.Cancelled(_CANCELLED))
                 return
             self._send(CANCEL)
-        timer = threading.Timer(_TUNE_GRACE_SECONDS if task.job.kind == "tune" else _GRACE_SECONDS, self._kill, [task])
+        timer = threading.Timer(
+            _TUNE_GRACE_SECONDS if task.job.kind in ("tune", "mend") else _GRACE_SECONDS, self._kill, [task]
+        )
         timer.daemon = True
         timer.start()
 

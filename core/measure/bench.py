@@ -13,8 +13,9 @@ from ..model import walk
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..model.weights import Weights
+from ..plan.assignment import Assignment
 from ..plan.converted import refuse_converted
-from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.plan import Plan, assignment_of, rules_of
 from ..progress import Progress
 from ..rewrite.export import build
 from ..rewrite.mix import mix
@@ -26,6 +27,7 @@ from .metrics import Tally, looks_like_logits
 from .ranges import unfit_inputs
 from .reference import Reference, cached_reference
 from .results import OutputError
+from .rows import is_linear
 from .runner import Deployed, RunFailed, Runner, cpu_runner, runtime_errors
 
 Outputs = dict[str, Any]
@@ -47,10 +49,13 @@ class Candidate:
         return cls(lambda _: walk.copy_of(graph.proto), graph.weights, model.weights_hash)
 
     @classmethod
-    def of_plan(cls, plan: Plan, low: Collection[int] | None = None, *, keep_io: bool = False) -> "Candidate":
-        """With `low`, those nodes go low in place of the plan's. With `keep_io`, the interface stays fp32."""
+    def of_plan(cls, plan: Plan, low: Collection[int] | None = None, *, alone: bool = False) -> "Candidate":
+        """`low` and `alone` are as in `assignment_of`."""
+        return cls.of_assignment(plan, assignment_of(plan, low, alone=alone))
+
+    @classmethod
+    def of_assignment(cls, plan: Plan, assignment: Assignment) -> "Candidate":
         rules = rules_of(plan)
-        assignment = rules.assign(low_nodes(plan) if low is None else low, plan.io == "low" and not keep_io)
 
         def proto(for_device: bool) -> onnx.ModelProto:
             return build(rules, assignment).proto if for_device else mix(rules, assignment).proto
@@ -121,7 +126,7 @@ class Bench:
     def errors(self, candidate: Candidate, progress: Progress, *, native: bool = False) -> dict[str, OutputError]:
         """With `native`, the candidate runs for real and optimised even where the reference is emulated."""
         reference = self.reference(progress)
-        tallies = {name: Tally(looks_like_logits(self.graph, name)) for name in self.names}
+        tallies = {name: Tally(looks_like_logits(self.graph, name), is_linear(self.graph, name)) for name in self.names}
         expected_runs, found_runs = [], []
         self.evaluations, self.failure = self.evaluations + 1, ""
         try:
@@ -134,10 +139,10 @@ class Bench:
                     if number in self.inputs.empty:
                         continue
                     expected, found = dict(zip(self.names, reference[number])), run(sample)
-                    before = max(tally.error for tally in tallies.values())
+                    before = max(tally.harm for tally in tallies.values())
                     for name, tally in tallies.items():
                         tally.add(expected[name], found[name])
-                    if max(tally.error for tally in tallies.values()) > before:
+                    if max(tally.harm for tally in tallies.values()) > before:
                         self.worst_sample = number
                     if self.metric:
                         expected_runs.append(copy.deepcopy(expected))  # A metric may work in place.

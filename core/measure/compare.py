@@ -1,21 +1,21 @@
 """One run: a plan, or another converter's file, against fp32."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..errors import DeviceError, InputError
 from ..model.graph import Graph
 from ..model.model import Model, graph_of, open_model
 from ..paths import StrPath
 from ..plan.converted import earlier_conversion, refuse_converted
-from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.plan import Plan, lowers_something, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from . import profiler
 from .backend import Backend
 from .bench import Bench, Candidate, Metric
 from .bounds import METRIC, Bounds, MaxError, checked_bounds, on_the_metric
-from .devices import choose, environment
+from .devices import choose, choose_for, environment
 from .inputs import Inputs, load_inputs
 from .profile import declared_precisions, deviations, model_profile
 from .results import Comparison, OutputError, Profile
@@ -40,7 +40,7 @@ def compare(
     `metric(fp32, mixed)` gets two lists with a dict of outputs for each sample, and returns an error. It is
     reported as the output "(metric)", and a `max_error` that is one number then bounds it alone.
     """
-    refuse_converted(plan.model, lowers_more=bool(low_nodes(plan)))
+    refuse_converted(plan.model, lowers_more=lowers_something(plan))
     return measure_plan(plan, inputs, device, max_error, latency, profile, metric, progress)
 
 
@@ -55,7 +55,9 @@ def measure_plan(
     progress: Progress | None = None,
 ) -> Comparison:
     planned = {node: decision.precision for node, decision in plan.nodes.items()}
-    job = _Run(plan.model, inputs, device, max_error, metric, progress)
+    job = _Run(
+        plan.model, inputs, choose_for(plan, device), max_error, metric, progress, cpu_is_target=not plan.computes_low
+    )
     return job.measure(Candidate.of_plan(plan), rules_of(plan).source, planned, latency, profile)
 
 
@@ -80,7 +82,7 @@ def compare_file(
                 f"{other.path} has the {side} {found}, but {model.path.name} has {expected}. "
                 "Give a file that was converted from this model."
             )
-    job = _Run(model, inputs, device, max_error, metric, progress)
+    job = _Run(model, inputs, choose(device), max_error, metric, progress)
     job.notes += _vet(other)
     return job.measure(
         Candidate.of_model(other), graph_of(model), declared_precisions(graph_of(other)), latency, profile
@@ -113,7 +115,9 @@ def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
     return on_the_metric(bounds) if bench.metric else bounds
 
 
-def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, notes: list[str]) -> Comparison:
+def judged(
+    bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, notes: list[str], *, rows: bool = False
+) -> Comparison:
     backend, earlier = bench.backend, bench.graph.derived(earlier_conversion)
     return Comparison(
         device=backend.kind,
@@ -127,7 +131,7 @@ def judged(bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, note
         environment=environment(backend.name),
         notes=tuple(filter(None, (*notes, earlier.caveat, *bench.inputs.notes, *_gaps(bench, errors), bench.failure))),
         reference="the partly converted source" if earlier.caveat else "fp32",
-    ).judged(bounds)
+    ).judged(bounds, rows=rows)
 
 
 def _gaps(bench: Bench, errors: Mapping[str, OutputError]) -> Iterator[str]:
@@ -147,12 +151,16 @@ class _Run:
         self,
         model: Model,
         inputs: Inputs | None,
-        device: str,
+        device: tuple[Backend, Sequence[str]],
         max_error: MaxError,
         metric: Metric | None,
         progress: Progress | None,
+        *,
+        cpu_is_target: bool = False,
     ) -> None:
-        self.backend, notes = choose(device)
+        """`device` is what `choose` returns."""
+        self.backend, notes = device
+        self.on_target = cpu_is_target and not self.backend.on_gpu
         self.notes, self.progress = list(notes), progress or Progress()
         self.bench = Bench(model, inputs or load_inputs(model), self.backend, metric=metric)
         self.bounds = bounds_for(self.bench, max_error)
@@ -174,8 +182,9 @@ class _Run:
                     _require_cpu_load(mixed)
                 with Candidate.of_model(bench.model).deploy() as ours, mixed.deploy() as theirs:
                     if latency:
-                        extras["latency"] = measure_latency(ours, theirs, sample, backend, progress.part(0.6, 0.9))
-                        self.notes += [] if backend.on_gpu else [CPU_LATENCY]
+                        times = measure_latency(ours, theirs, sample, backend, progress.part(0.6, 0.9))
+                        extras["latency"] = times.model_copy(update={"on_target": self.on_target})
+                        self.notes += [] if backend.on_gpu or self.on_target else [CPU_LATENCY]
                     if profile:
                         progress.step(0.9, f"Profiling on {backend.label}")
                         before, after = (profiler.record(model, sample, backend) for model in (ours, theirs))

@@ -17,6 +17,7 @@ import onnx
 from .. import runtime
 from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
+from ..plan.plan import Plan
 from ..version import __version__
 from .backend import Backend
 from .nvidia import Driver, find_driver
@@ -74,6 +75,11 @@ def choose(device: str) -> tuple[Backend, tuple[str, ...]]:
             cpu=Option("device", "cpu"),
         )
     )
+
+
+def choose_for(plan: Plan, device: str) -> tuple[Backend, tuple[str, ...]]:
+    """As `choose`, where `auto` is the device of the plan's target."""
+    return choose(plan.target if device == "auto" and plan.target == "cpu" else device)
 
 
 @functools.cache

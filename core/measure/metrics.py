@@ -10,7 +10,8 @@ from ..model.facts import finite_peak
 from ..model.graph import Graph
 from ..targets.op_table import RESHAPES
 from .inputs.fit import is_float
-from .results import OutputError
+from .results import ROW_FACTOR, RUINED, OutputError
+from .rows import WorstRow, worst_row
 
 _PLOTTED = 1000
 _BLOCK = 1 << 18
@@ -43,8 +44,9 @@ def _flatten(value: Any) -> tuple[np.ndarray, Any]:
 class Tally:
     """Error, cosine and SNR are those of the worst sample; the other figures cover all samples."""
 
-    def __init__(self, is_logits: bool) -> None:
-        self._is_logits = is_logits
+    def __init__(self, is_logits: bool, is_linear: bool = False) -> None:
+        self._is_logits, self._is_linear = is_logits, is_linear
+        self._row: WorstRow | None = None
         self._worst: dict[str, Any] = {"error": -1.0, "metric": "relative_l2"}
         self._max_abs: float | None = None
         self._peak: float | None = None
@@ -55,6 +57,12 @@ class Tally:
     @property
     def error(self) -> float:
         return self._worst["error"]
+
+    @property
+    def harm(self) -> float:
+        """For telling the worst sample. A row counts once it is ruined."""
+        row = self._row.error if self._row and self._row.error > RUINED else 0.0
+        return max(self.error, row / ROW_FACTOR) if row else self.error
 
     def fail(self) -> None:
         """The mixed model gave no output, or one of another shape."""
@@ -73,6 +81,9 @@ class Tally:
         self._has_elements |= bool(expected.size)
         if floats:
             figures = self._floats(expected, found)
+            if isinstance(reference, np.ndarray):
+                row = worst_row(reference, mixed, counts_tiny=self._is_linear)
+                self._row = max(filter(None, (self._row, row)), default=None)
         else:
             self._compared |= bool(expected.size)
             share = float(np.mean(expected != found)) if expected.size else 0.0
@@ -123,11 +134,14 @@ class Tally:
     def result(self) -> OutputError:
         is_blind = not self._compared and not self._shape_changed
         self._worst["error"] = max(self.error, 0.0)
+        row = self._row if math.isfinite(self.error) else None
         return OutputError(
             **self._worst,
             nothing_compared=("not_finite" if self._has_elements else "empty") if is_blind else None,
             max_abs=None if self._shape_changed else self._max_abs,
             non_finite=self._non_finite,
+            worst_row=row and row.error,
+            worst_row_at=row and row.place,
             top1_agreement=self._agreeing / self._rows if self._rows else None,
             shape_changed=self._shape_changed,
             reference_peak=self._peak,

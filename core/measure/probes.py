@@ -17,12 +17,13 @@ MIN_OPSET = 11
 SKETCH = 2048  # At most this many elements of a tensor stand in for it.
 # How a statistic is reduced over iterations, and its value in a branch that did not run.
 _FOLDS = {"peak": ("ReduceMax", -1.0), "bad": ("ReduceSum", 0.0), "least": ("ReduceMin", np.inf)}
-_FOLDS["row"] = _FOLDS["least"]
+_FOLDS["row"] = _FOLDS["quiet"] = _FOLDS["least"]
 
 
 class Probe(NamedTuple):
     """peak: the largest finite magnitude. bad: 0, Inf or NaN, as the value holds neither, an Inf or a NaN.
     least: the smallest magnitude above zero. row: the lowest of the maxima along one axis.
+    quiet: the smallest peak above zero of the rows along the last axis.
     In the main graph only, shape and sketch: evenly spread elements."""
 
     kind: str
@@ -38,9 +39,10 @@ def add_probes(
     shapes: Collection[str] = (),
     sketches: Collection[str] = (),
     rows: Mapping[str, int] = {},
+    quiet: Collection[str] = (),
 ) -> list[list[Probe]]:
     """Adds outputs after the model's own. Each is a sequence, with an element for each probe of one list."""
-    prober = _Prober(model, rows, peaks, least, shapes, sketches)
+    prober = _Prober(model, rows, peaks, least, shapes, sketches, quiet)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
     batches = [[probe for probe in probes if (probe.kind == "shape") == is_shape] for is_shape in (False, True)]
@@ -54,10 +56,11 @@ class _Prober:
     def __init__(self, model: onnx.ModelProto, rows: Mapping[str, int], *wanted: Collection[str]) -> None:
         self.rows = rows
         self.axes_are_inputs = any(not opset.domain and opset.version >= 18 for opset in model.opset_import)
-        self.peaks, self.least, self.shapes, self.sketches = wanted
+        self.peaks, self.least, self.shapes, self.sketches, self.quiet = wanted
         self.names = walk.Names.of(model.graph)
         self.top = model.graph
-        self.zero, self.infinity = self._constant(np.float32(0)), self._constant(np.float32(np.inf))
+        self.infinity = self._constant(np.float32(np.inf))
+        self.zero = self._constant(np.zeros(1, np.float32))  # It gives a scalar the last axis that a row needs.
         self.integers = {n: self._constant(np.array([n], np.int64)) for n in (-1, 0, 1, 2, SKETCH, 2 * SKETCH, 2**62)}
 
     def _constant(self, value: np.ndarray | np.generic) -> str:
@@ -75,19 +78,27 @@ class _Prober:
         def op(op_type: str, *inputs: str) -> str:
             return self._op(nodes, op_type, *inputs)
 
+        def maxima(source: str, axis: int) -> str:
+            axes = [self._constant(np.array([axis], np.int64))] if self.axes_are_inputs else []
+            result = op("ReduceMax", source, *axes)
+            if not axes:
+                walk.set_attribute(nodes[-1], "axes", [axis])
+            return result
+
+        def least_above_zero(sizes: str) -> str:
+            return op("ReduceMin", op("Where", op("Greater", sizes, self.zero), sizes, self.infinity))
+
         found = {}
         if name in self.peaks:
             size = op("Abs", name)
             finite = op("Where", op("Less", size, self.infinity), size, self.zero)  # ReduceMax would drop a NaN.
             found = {"peak": op("ReduceMax", finite), "bad": op("ReduceSum", op("Sub", size, finite))}
             if name in self.least:
-                found["least"] = op("ReduceMin", op("Where", op("Greater", size, self.zero), size, self.infinity))
+                found["least"] = least_above_zero(size)
+            if name in self.quiet:
+                found["quiet"] = least_above_zero(maxima(finite, -1))
         if name in self.rows:
-            axes = [self._constant(np.array([self.rows[name]], np.int64))] if self.axes_are_inputs else []
-            maxima = op("ReduceMax", name, *axes)
-            if not axes:
-                walk.set_attribute(nodes[-1], "axes", [self.rows[name]])
-            found["row"] = op("ReduceMin", maxima)
+            found["row"] = op("ReduceMin", maxima(name, self.rows[name]))
         if is_main and name in self.shapes:
             found["shape"] = op("Shape", name)
         if is_main and name in self.sketches:

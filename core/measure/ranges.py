@@ -19,6 +19,7 @@ from ..plan.guards.activations import NEEDS_SPREAD
 from ..plan.guards.constants import DIVISORS
 from ..progress import Progress
 from ..repairs.masks import from_products, masked_input
+from ..repairs.rescale.harm import rows_that_count
 from ..targets.op_table import RESHAPES
 from .emulate import emulate
 from .inputs import Inputs
@@ -32,14 +33,15 @@ class Trace:
     peaks: dict[str, float] = field(default_factory=dict)
     least: dict[str, float] = field(default_factory=dict)
     lowest_row_max: dict[str, float] = field(default_factory=dict)
+    quietest_row: dict[str, float] = field(default_factory=dict)
     non_finite: dict[str, str] = field(default_factory=dict)
     shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # These two: on the first sample.
     sketches: dict[str, np.ndarray] = field(default_factory=dict)
 
 
-def probed_graph(model: Model, opset: int | None = None) -> Graph:
+def probed_graph(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:
     """The graph at `opset`, or at a later one if probes need it. Values keep their names through an upgrade."""
-    return graph_of(model, max(opset or model.opset, MIN_OPSET) if model.opset else None)
+    return graph_of(model, max(opset or model.opset, MIN_OPSET) if model.opset else None, freeze=freeze)
 
 
 def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketches: Collection[str] = ()) -> Trace:
@@ -50,23 +52,28 @@ def trace(graph: Graph, model: onnx.ModelProto, samples: Iterable[Sample], sketc
     learned = graph.derived(from_products)  # Anything else may be the 0 or 1 that a mask's sentinel is multiplied by.
     least |= {name for node in graph.nodes if node.op == "Mul" for name in node.inputs if name not in learned}
     rows = dict(filter(None, (masked_input(graph, node) for node in graph.nodes)))
+    quiet = rows_that_count(graph)
+    own_probes = least | quiet
     copies = {
         node.outputs[0]: node.inputs[0]
         for node in graph.nodes
-        if node.op in RESHAPES and node.inputs[0] in watched and node.outputs[0] not in least
+        if node.op in RESHAPES and node.inputs[0] in watched and node.outputs[0] not in own_probes
     }
     if "" not in graph.opsets:
         model.opset_import.add(domain="", version=MIN_OPSET)
     hoisted, own = emulate(model), len(model.graph.output)
     watched -= set(hoisted)
-    probes = add_probes(model, watched - set(copies), least=least, shapes=watched, sketches=sketches, rows=rows)
+    probes = add_probes(
+        model, watched - set(copies), least=least, shapes=watched, sketches=sketches, rows=rows, quiet=quiet
+    )
     runner, found = cpu_runner(model, hoisted, graph.weights), Trace()
     for sample in samples:
         for (kind, name, _), value in zip(chain(*probes), chain(*runner(sample)[own:])):
             if kind == "peak" and value >= 0:
                 found.peaks[name] = max(found.peaks.get(name, 0.0), float(value))
-            elif kind == "least" and math.isfinite(value):
-                found.least[name] = min(found.least.get(name, math.inf), float(value))
+            elif kind in ("least", "quiet") and math.isfinite(value):
+                smallest = found.least if kind == "least" else found.quietest_row
+                smallest[name] = min(smallest.get(name, math.inf), float(value))
             elif kind == "row" and value < math.inf:  # JSON has no infinity, so the lowest double stands for it.
                 lowest = max(float(value), -sys.float_info.max)
                 found.lowest_row_max[name] = min(found.lowest_row_max.get(name, math.inf), lowest)
@@ -125,4 +132,5 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
         non_finite=found.non_finite,
         shapes={name: values.shape for name, values in first.items()} | found.shapes,
         lowest_row_max=found.lowest_row_max,
+        quietest_row=found.quietest_row,
     )

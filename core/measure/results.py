@@ -4,9 +4,17 @@ import math
 from typing import Literal
 
 from ..record import Record
+from ..text import scientific
 from .bounds import METRIC, Bounds, on_the_metric
+from .folding import fold_names
 
 _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
+# The worst of many rows is several times the whole's error in any model. It is ruined past both of these.
+ROW_FACTOR, RUINED = 4, 4e-2
+
+
+def _row_bound(bound: float) -> float:
+    return max(ROW_FACTOR * bound, RUINED)
 
 
 class Device(Record):
@@ -39,6 +47,21 @@ class OutputError(Record):
     # For plots, from the worst sample: up to 1,000 elements, the worst one among them.
     reference_values: tuple[float, ...] = ()
     mixed_values: tuple[float, ...] = ()
+    worst_row: float | None = None  # The relative L2 error of the worst row or channel, over all samples.
+    worst_row_at: str | None = None  # As numpy would index it.
+
+    @property
+    def row_bound(self) -> float | None:
+        """What the worst row may reach, given `bound`."""
+        return None if self.bound is None else _row_bound(self.bound)
+
+    @property
+    def has_ruined_row(self) -> bool:
+        return self.row_bound is not None and (self.worst_row or 0) > self.row_bound
+
+    def over(self, bound: float, *, rows: bool) -> float:
+        """How many times its bound the error is. With `rows`, or the worst row's, if that is more."""
+        return max(self.error / bound, (self.worst_row or 0) / _row_bound(bound) if rows else 0)
 
     @property
     def no_figure(self) -> str | None:
@@ -72,6 +95,7 @@ class Latency(Record):
     interval: tuple[float, float]  # 95% confidence.
     verdict: Literal["faster", "slower", "no difference"]
     alternated: bool  # False where the two did not fit together and ran one after the other.
+    on_target: bool = False  # The plan is made for this CPU, so its times are the ones that count.
 
 
 class KernelTime(Record):
@@ -134,8 +158,37 @@ class Comparison(Record):
         failed = (output for output in self.outputs.values() if output.passed is False)
         return next((output.no_figure for output in failed if output.no_figure), None)
 
-    def judged(self, bounds: Bounds) -> "Comparison":
-        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run."""
+    @property
+    def failure(self) -> str | None:
+        """A sentence on the output that fails worst, or else on a ruined row."""
+        failed = [pair for pair in self.outputs.items() if pair[1].passed is False or pair[1].has_ruined_row]
+        if not failed:
+            return None
+        name, output = max(failed, key=lambda pair: (pair[1].passed is False, pair[1].error))
+        if output.nothing_compared:
+            return f"In fp32 itself, '{name}' is {output.blank}."
+        if not math.isfinite(output.error) or output.bound is None:
+            return f"'{name}' {'changes shape' if output.shape_changed else 'has NaN or Inf'}."
+        if output.error > output.bound:
+            return f"'{name}' has an error of {scientific(output.error, 2)}, over the bound of {output.bound:g}."
+        return (
+            f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {output.worst_row:.0%} off."
+        )
+
+    def folded(self) -> dict[str, OutputError]:
+        """For tables and plots: outputs that differ only by a number under one label, with the worst one's figures."""
+
+        def rank(output: OutputError) -> tuple[bool, bool, float]:
+            return output.passed is False, output.has_ruined_row, output.error
+
+        groups = fold_names(self.outputs).items()
+        return {label: max(map(self.outputs.__getitem__, names), key=rank) for label, names in groups}
+
+    def judged(self, bounds: Bounds, *, rows: bool = False) -> "Comparison":
+        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run.
+
+        With `rows`, a ruined row fails an output too.
+        """
         counted = [name for name in self.outputs if not bounds.ignores(name)]
         has_metric = METRIC in counted
         if has_metric:
@@ -154,6 +207,8 @@ class Comparison(Record):
                 error, passed = (math.inf, False) if fails else (0.0, None)
             elif name in counted and (bound is not None or math.isinf(error)):
                 passed = bound is not None and error <= bound
+                if rows and bound is not None and (output.worst_row or 0) > _row_bound(bound):
+                    passed = False
             outputs[name] = output.model_copy(update={"error": error, "bound": bound, "passed": passed})
         verdicts = [output.passed for output in outputs.values() if output.passed is not None]
         if has_metric:

@@ -58,6 +58,8 @@ class Graph:
         self.readers: dict[str, list[Node]] = dict(readers)
         self.inputs = dict.fromkeys(value.name for value in proto.graph.input)
         self.outputs = dict.fromkeys(value.name for value in proto.graph.output)
+        # The inputs that need not be fed. Old exporters list every weight so.
+        self.defaults = frozenset(tensor.name for tensor in proto.graph.initializer if tensor.name in self.inputs)
         self._derived: dict[Hashable, Any] = {}
 
     def _index(self, graph: GraphProto, parent: str | None) -> None:

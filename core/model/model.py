@@ -7,6 +7,7 @@ from onnx import ValueInfoProto
 
 from ..errors import InputError
 from ..paths import StrPath, as_path
+from . import walk
 from .facts import Facts, scan_weights
 from .graph import Graph, fingerprint
 from .normalise import Sparse, normalise
@@ -45,8 +46,7 @@ class Model:
         self._facts = {graph: scan_weights(graph)}
         self.weights_hash = self._facts[graph].weights_hash
         top = graph.proto.graph
-        defaults = {tensor.name for tensor in top.initializer}
-        self.inputs = tuple(port_of(graph, value) for value in top.input if value.name not in defaults)
+        self.inputs = tuple(port_of(graph, value) for value in top.input if value.name not in graph.defaults)
         self.outputs = tuple(port_of(graph, value) for value in top.output)
 
     @property
@@ -71,12 +71,20 @@ def open_model(path: StrPath) -> Model:
         raise InputError(f"{file} is a damaged ONNX model ({error}). Download or export it again.") from error
 
 
-def graph_of(model: Model, opset: int | None = None) -> Graph:
-    if opset is None or opset == model.opset:
-        return model._graph
-    from .opset import upgraded
+def graph_of(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:
+    """With `freeze`, the weights that are also listed as inputs are constants."""
+    graph = model._graph
+    if opset is not None and opset != model.opset:
+        from .opset import upgraded
 
-    return model._graph.derived(upgraded, opset)
+        graph = graph.derived(upgraded, opset)
+    return graph.derived(_frozen) if freeze and graph.defaults else graph
+
+
+def _frozen(graph: Graph) -> Graph:
+    proto = walk.copy_of(graph.proto)
+    walk.replace(proto.graph.input, [value for value in proto.graph.input if value.name not in graph.defaults])
+    return Graph(proto, graph.weights)
 
 
 def sparse_of(model: Model) -> Sparse:

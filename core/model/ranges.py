@@ -15,6 +15,8 @@ class Ranges(Record):
     shapes: dict[str, tuple[int, ...]]  # On the first sample, in the main graph.
     # For each input of a Softmax, the lowest of its rows' maxima. A wholly masked row shows as a huge negative one.
     lowest_row_max: dict[str, float] = {}
+    # Where a rescaling needs it: along the last axis, the smallest of the rows' peaks that is above zero.
+    quietest_row: dict[str, float] = {}
     weights_hash: str | None = None  # Of the model that ran. Ranges that an earlier release stored have none.
 
     @property

@@ -26,9 +26,12 @@ def narrow(values: np.ndarray, data_type: int) -> np.ndarray:
         return values.astype(numpy_type(data_type))
 
 
-def saturate(values: np.ndarray, bound: float) -> np.ndarray:
-    """Infinities stay, since every float type holds them."""
-    return np.where(np.isfinite(values), np.clip(values, -bound, bound), values).astype(values.dtype)
+def _edited(values: np.ndarray, bound: float | None, exponent: int) -> np.ndarray:
+    """Saturated, and times a power of two. Infinities stay, since every float type holds them."""
+    if bound is not None:
+        values = np.where(np.isfinite(values), np.clip(values, -bound, bound), values).astype(values.dtype)
+    with np.errstate(over="ignore", under="ignore"):
+        return np.ldexp(values, exponent) if exponent else values
 
 
 @dataclass(eq=False)
@@ -38,6 +41,7 @@ class Source:
     length: int
     data_type: int = TensorProto.UNDEFINED
     bound: float | None = None  # Larger magnitudes are saturated as they are read.
+    exponent: int = 0  # And all are then multiplied by this power of two.
 
 
 @dataclass(eq=False)
@@ -46,7 +50,7 @@ class Weights:
 
     sources: list[Source] = field(default_factory=list)
     _stamps: dict[Path, object] = field(default_factory=dict)
-    _saturated: dict[tuple[int, float], int] = field(default_factory=dict)
+    _edited: dict[tuple[int, float | None, int], int] = field(default_factory=dict)
 
     def add(self, source: Source) -> int:
         if source.path not in self._stamps:
@@ -55,15 +59,26 @@ class Weights:
         return len(self.sources) - 1
 
     def saturate(self, tensor: TensorProto, bound: float) -> None:
-        """Limit an fp32 tensor's magnitudes, in place. A reference stays one, so its data still streams."""
+        """Limit an fp32 tensor's magnitudes, in place."""
+        self._edit(tensor, bound, 0)
+
+    def scale(self, tensor: TensorProto, exponent: int) -> None:
+        """Multiply an fp32 tensor by a power of two, in place."""
+        self._edit(tensor, None, exponent)
+
+    def _edit(self, tensor: TensorProto, bound: float | None, exponent: int) -> None:
+        """A reference stays one, so its data still streams."""
         key = wire.key_of(tensor)
         if key is None:
-            tensor.raw_data = saturate(numpy_helper.to_array(tensor), bound).tobytes()
+            tensor.raw_data = _edited(numpy_helper.to_array(tensor), bound, exponent).tobytes()
             tensor.ClearField("float_data")
             return
-        if (key, bound) not in self._saturated:
-            self._saturated[key, bound] = self.add(replace(self.sources[key], bound=bound))
-        wire.refer(tensor, self._saturated[key, bound])
+        if (key, bound, exponent) not in self._edited:
+            source = self.sources[key]
+            self._edited[key, bound, exponent] = self.add(
+                replace(source, bound=bound or source.bound, exponent=exponent)
+            )
+        wire.refer(tensor, self._edited[key, bound, exponent])
 
     def size_of(self, tensor: TensorProto) -> int:
         """Bytes of data, in the type that `tensor` declares."""
@@ -80,8 +95,8 @@ class Weights:
             return
         source = self.sources[key]
         for block in self.read(source):
-            if source.bound is not None:
-                block = saturate(block.view(np.float32), source.bound).view(np.uint8)
+            if source.bound is not None or source.exponent:
+                block = _edited(block.view(np.float32), source.bound, source.exponent).view(np.uint8)
             same = source.data_type == tensor.data_type
             yield block if same else narrow(block.view(numpy_type(source.data_type)), tensor.data_type).view(np.uint8)
 

@@ -8,7 +8,8 @@ from collections import ChainMap
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ..targets.lowtype import Precision
+from ..model.graph import Graph
+from ..targets.lowtype import Precision, other_type
 from .wiring import End, Wiring
 
 
@@ -18,11 +19,13 @@ class Assignment:
 
     wiring: Wiring
     types: Mapping[End, Precision]  # Whatever it leaves out is fp32.
+    stored_low: frozenset[str] = frozenset()  # Weights that are stored low, and cast for their fp32 readers.
 
     @classmethod
-    def lowering(cls, wiring: Wiring, ends: Iterable[End]) -> "Assignment":
-        """These nodes and ports in the low type."""
-        return cls(wiring, dict.fromkeys(ends, wiring.low.name))
+    def lowering(cls, wiring: Wiring, ends: Iterable[End], stored_low: frozenset[str] = frozenset()) -> "Assignment":
+        """These nodes and ports in the low type, or in the second where the wiring says so."""
+        first, second = wiring.low.name, other_type(wiring.low).name
+        return cls(wiring, {end: second if end in wiring.seconds else first for end in ends}, stored_low)
 
     def type_of(self, end: End) -> Precision:
         return self.types.get(end, "fp32")
@@ -34,24 +37,51 @@ class Assignment:
     def low_nodes(self) -> frozenset[int]:
         return frozenset(end for end in self.types if isinstance(end, int) and self.is_low(end))
 
+    @functools.cached_property
+    def low_ports(self) -> frozenset[str]:
+        return frozenset(end for end in self.types if isinstance(end, str) and self.is_low(end))
+
     def flipped(self, nodes: Iterable[int]) -> "Assignment":
         """With each of `nodes` on the other side. It shares this one's data, and so is quick to make."""
         other: dict[End, Precision] = {index: "fp32" if self.is_low(index) else self.wiring.low.name for index in nodes}
         changes, *rest = self.types.maps if isinstance(self.types, ChainMap) else ({}, self.types)
-        return Assignment(self.wiring, ChainMap({**changes, **other}, *rest))  # type: ignore[arg-type]
+        return Assignment(self.wiring, ChainMap({**changes, **other}, *rest), self.stored_low)  # type: ignore[arg-type]
+
+    def on(self, graph: Graph) -> "Assignment":
+        """For the same model with other repairs, or at another opset. Nodes go by their ids."""
+        own, target, low = self.wiring.graph, self.wiring.target, self.wiring.low
+        if graph is own:
+            return self
+        ids = {index: own.nodes[index].id for index in (*self.low_nodes, *self.wiring.seconds)}
+        moved = {index: graph.index_of[node] for index, node in ids.items() if node in graph.index_of}
+        wiring = graph.derived(
+            Wiring, target, low, frozenset(moved[index] for index in self.wiring.seconds & moved.keys())
+        )
+        nodes = (moved[index] for index in self.low_nodes & moved.keys())
+        legal = (index for index in nodes if index in wiring.lowerings and not wiring.lowerings[index].refusal)
+        return Assignment.lowering(wiring, [*legal, *self.low_ports], self.stored_low.intersection(graph.constants))
 
     def written(self, name: str) -> Precision:
-        """The type that an activation is computed in."""
+        """The type that an activation is computed in, or that a weight is cast from."""
+        if name in self.stored_low:
+            return self.stored(name)[0]
         return self.type_of(self.wiring.writer.get(name))
 
     def taken(self, name: str) -> tuple[Precision, ...]:
-        """The types that a value is read in, fp32 first. A constant is stored in each, and never cast."""
-        return tuple(sorted(set(map(self.type_of, self.wiring.takers.get(name, ()))), key="fp32".__ne__))
+        """The types that a value is read in, fp32 first."""
+        return tuple(sorted(set(map(self.type_of, self.wiring.takers.get(name, ()))), reverse=True))
+
+    def stored(self, name: str) -> tuple[Precision, ...]:
+        """The types that the file holds a constant in: each that it is read in, unless it is stored low."""
+        taken = self.taken(name) or ("fp32",)
+        if name not in self.stored_low or taken[0] != "fp32":
+            return taken
+        return tuple(sorted({self.wiring.low.name, *taken[1:]}, key=self.wiring.low.name.__ne__))
 
     def cast_to(self, name: str) -> tuple[Precision, ...]:
-        """The types that an activation needs a Cast to."""
+        """The types that a value needs a Cast to."""
         if name in self.wiring.graph.constants:
-            return ()
+            return ("fp32",) if name in self.stored_low and "fp32" in self.taken(name) else ()
         written = self.written(name)
         return tuple(precision for precision in self.taken(name) if precision != written)
 

@@ -10,7 +10,7 @@ from ..targets.target import Target
 from .assignment import Assignment
 from .fusion import fused_nodes, obstacle
 from .legality import placement
-from .overrides import Override, winners
+from .overrides import Override
 from .rules import Rules
 
 _LISTED = 3  # How many nodes a warning names.
@@ -30,10 +30,12 @@ def _tally(nodes: Iterable[Node]) -> str:
 
 
 def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Assignment) -> Iterator[Diagnostic]:
-    chosen, refused = winners(rules.source, overrides), []
+    chosen, refused = rules.winners(overrides), []
     for index, override in chosen.items():
         by_id = override.selector.removeprefix("id:") == rules.graph.nodes[index].id
-        if (cause := rules.bar(index)) and (override.colour != "never" if index in rules.lowerings else by_id):
+        if (cause := rules.in_type(override.dtype).bar(index)) and (
+            override.colour != "never" if index in rules.lowerings else by_id
+        ):
             refused.append((index, cause))
     yield from _listing(rules, "override_refused", "An override has no effect on", refused)
     yield from _about_regions(rules, chosen, assignment)
@@ -62,11 +64,13 @@ def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Ass
     yield from _listing(rules, "region_moved", "An override takes other nodes along with", moved)
 
 
-def about_types(rules: Rules, assignment: Assignment, io_low: bool) -> Iterator[Diagnostic]:
-    graph, holds, low, name = rules.graph, rules.holds, assignment.low_nodes, rules.low.name
-    defied = sorted((index, hold.reason) for index, hold in holds.nodes.items() if index in low)
-    yield from _listing(rules, "guard_defied", f"Against a guard, {name} is used for", defied)
-    for port in rules.wiring.ports if io_low else ():
+def about_types(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
+    graph, holds, name = rules.graph, rules.holds, rules.low.name
+    for typed in (rules, rules.second) if assignment.wiring.seconds else (rules,):
+        held, precision = typed.holds.nodes.items(), typed.low.name
+        defied = sorted((index, hold.reason) for index, hold in held if assignment.type_of(index) == precision)
+        yield from _listing(rules, "guard_defied", f"Against a guard, {precision} is used for", defied)
+    for port in filter(assignment.is_low, rules.wiring.ports):
         if port in holds.values:
             text = "{io} makes '{port}' {low}, which is unsafe: {reason}"
             yield Diagnostic(
@@ -78,15 +82,13 @@ def about_types(rules: Rules, assignment: Assignment, io_low: bool) -> Iterator[
         yield Diagnostic(
             "unlisted_op", "Not in the op table, so fp32 unless overridden: {ops}.", ops=", ".join(sorted(unlisted))
         )
-    defaults = sum(
-        tensor.name in graph.inputs and graph.is_fp32(tensor.name) for tensor in graph.proto.graph.initializer
-    )
-    if defaults and not io_low:
+    if defaults := sum(graph.is_fp32(port) and not assignment.is_low(port) for port in graph.defaults):
         yield Diagnostic(
             "weights_as_inputs",
             "{count} of the weights can be fed as inputs, so they stay fp32 and are cast at run time.",
-            "If nobody feeds them, export the model without them as inputs (keep_initializers_as_inputs=False).",
+            "If nobody feeds them, {freeze} makes them constants.",
             count=defaults,
+            freeze=Option("freeze"),
         )
 
 
@@ -108,9 +110,11 @@ def _off_the_gpu(graph: Graph, target: Target, opset: int) -> tuple[Node, ...]:
 def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> Iterator[Diagnostic]:
     """Nodes that leave the GPU, and the opset that would lower more, with what it would cost."""
     graph, target, low = rules.graph, rules.target, assignment.low_nodes
+    if not target.computes_low:
+        return
     opset = graph.opsets.get("", 0)
     stranded = graph.derived(_off_the_gpu, target, opset)
-    forced = [graph.nodes[index] for index in sorted(low) if rules.lowerings[index].placement == "cpu"]
+    forced = [graph.nodes[index] for index in sorted(low) if assignment.wiring.lowerings[index].placement == "cpu"]
     if on_cpu := [*(node for node in stranded if node.index not in low), *forced]:
         earlier = range(opset - 1, source_opset - 1, -1)
         better = next((n for n in earlier if len(graph.derived(_off_the_gpu, target, n)) < len(stranded)), None)
@@ -126,7 +130,9 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
             first=on_cpu[0].id,
             opset=Option("opset", better),
         )
-    if unloadable := [graph.nodes[index] for index in sorted(low) if rules.bar(index)]:
+    if unloadable := [
+        graph.nodes[index] for index in sorted(low) if rules.in_type(assignment.type_of(index)).bar(index)
+    ]:
         text = "The export will not load on {target}, which has no {low} kernel for {nodes}."
         remedy = "Any edit to the plan resolves it anew, and keeps those in fp32."
         yield Diagnostic(
@@ -153,11 +159,20 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
         )
 
 
+def about_repairs(rules: Rules) -> Iterator[Diagnostic]:
+    for name in rules.found.unknown:
+        made = ", ".join(f"'{repair.name}'" for repair in rules.repairs[:_LISTED]) or "none"
+        text = "The repair '{name}' is turned off, but no repair has that name. This plan has {made}."
+        yield Diagnostic("unknown_repair", text, name=name, made=made)
+
+
 def about_missing_ranges(rules: Rules) -> Diagnostic:
     cause = "No activation range was checked on real inputs, so an overflow would go unseen."
     remedy = "Give some with {inputs}."
     if rules.inherited:
         remedy += " Until then, the {count:,} nodes that the locked plan kept in fp32 for their values stay so."
+    if any(repair.kind == "rescale" for repair in rules.repairs):
+        remedy += " The locked plan's rescalings are kept, though other weights may need others."
     return Diagnostic("no_ranges", cause, remedy, count=rules.inherited, inputs=Option("inputs"))
 
 

@@ -1,6 +1,6 @@
 """Each node's colour before overrides: by legality, then guards, then its region, then the op table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
 from ..regions.region import Region
@@ -14,18 +14,31 @@ class Verdict(NamedTuple):
     reason: str  # A follower's gets a clause added, once it is known which way it went.
 
 
-def default_verdicts(holds: Holds, table: Mapping[str, Colour], regions: Sequence[Region]) -> dict[int, Verdict]:
+def default_verdicts(
+    holds: Holds, table: Mapping[str, Colour], regions: Sequence[Region], rescaled: Set[str]
+) -> dict[int, Verdict]:
+    """`rescaled` are the constants that a repair has scaled."""
+    if not holds.target.computes_low:
+        reason = f"{holds.target.label} computes in fp32, so the low type only stores weights there."
+        return dict.fromkeys(holds.lowerings, Verdict("never", "target", reason))
     verdicts = {index: _of_node(holds, table, index) for index in holds.lowerings}
     for region in regions:
         if verdicts.keys() >= set(region.own):
+            if any(name in rescaled for index in region.statistics for name in holds.graph.nodes[index].inputs):
+                # Its epsilon may now be tiny. That is of Halfwise's own making, and no reason to give the user.
+                tiny = (index for index in region.statistics if verdicts[index].code == "constant_underflow")
+                verdicts |= {index: _of_table(holds, table, index) for index in tiny}
             verdicts |= _of_region(holds, table, region, verdicts)
     return verdicts
 
 
 def _of_node(holds: Holds, table: Mapping[str, Colour], index: int) -> Verdict:
+    found = holds.lowerings[index].refusal or holds.nodes.get(index)
+    return Verdict("never", *found) if found else _of_table(holds, table, index)
+
+
+def _of_table(holds: Holds, table: Mapping[str, Colour], index: int) -> Verdict:
     op = holds.graph.nodes[index].op
-    if found := holds.lowerings[index].refusal or holds.nodes.get(index):
-        return Verdict("never", *found)
     if op not in table:
         return Verdict("never", "unlisted_op", f"{op} is not in the op table.")
     return Verdict(table[op], "op_table", f"{table_reason(op, table[op])}.")

@@ -9,10 +9,12 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
+from ..repairs.repair import RepairKind
 from ..targets.lowtype import DType, Precision
 from ..targets.op_table import Colour
 from ..version import __version__
-from .plan import IO, Plan, RepairMode, assignment_of, rules_of
+from .options import IO, RepairMode
+from .plan import Plan, rules_of
 
 FORMAT = 2
 _SCOPES = "pkg.torch.onnx.name_scopes"  # Where torch's default exporter keeps a node's modules.
@@ -23,21 +25,26 @@ class OverrideEntry(BaseModel):
     colour: Colour
     note: str = Field("", description="Why.")
     tuned: bool = Field(False, description="Made by the search, not by the user.")
+    dtype: DType | None = Field(None, description="With always: this low type, whatever the plan's is.")
+    keep_weights: bool = Field(False, description="With never: the node's weights are not stored low.")
 
 
 class NodeEntry(BaseModel):
     colour: Colour
-    precision: Precision = Field(description="What replay obeys: fp32, or the plan's dtype.")
+    precision: Precision = Field(description="What replay obeys. In format 1, fp32 or the plan's dtype.")
     reason: str = Field(description="For people; may be reworded.")
     reason_code: str
 
 
 class RepairEntry(BaseModel):
-    kind: Literal["saturate_mask", "respell_norm"]
+    kind: RepairKind
     nodes: tuple[str, ...] = Field(description="The nodes that it changes, or whose values it changes.")
     reason: str = Field("", description="For people; may be reworded.")
     constants: tuple[str, ...] = Field((), description="The constants that it changes.")
     bound: float | None = Field(None, gt=0, allow_inf_nan=False, description="The magnitude that they are limited to.")
+    exponents: tuple[tuple[str, int], ...] = Field(
+        (), description="Each value is stored as this power of two times itself."
+    )
 
 
 class Measurement(BaseModel):
@@ -46,6 +53,7 @@ class Measurement(BaseModel):
     peak: float | None = Field(None, description="The largest finite magnitude.")
     least: float | None = Field(None, description="The smallest magnitude above zero.")
     lowest_row_max: float | None = Field(None, description="Of a Softmax's input; shows a wholly masked row.")
+    quietest_row: float | None = Field(None, description="The smallest peak above zero of its rows.")
     non_finite: Literal["NaN", "Inf"] | None = None
     shape: tuple[int, ...] | None = Field(None, description="On the first sample.")
 
@@ -80,7 +88,12 @@ class PlanFile(BaseModel):
     nodes: dict[str, NodeEntry] = Field(description="By node id, for each node with something to decide.")
     target: str = Field("cuda", description="Where the model will run.")
     repair: RepairMode = Field("auto", description="Whether an edit looks for repairs. Replay makes those listed.")
+    skip_repairs: tuple[str, ...] = Field((), description="The repairs that an edit leaves out, by name or by kind.")
     repairs: list[RepairEntry] = []
+    freeze: bool = Field(False, description="Whether weights that the source lists as inputs become constants.")
+    weights: IO = Field("keep", description="Whether an edit stores the weights of fp32 nodes low.")
+    low_weights: tuple[str, ...] = Field((), description="The weights that are stored low and read in fp32.")
+    io_by_port: tuple[tuple[str, IO], ...] = Field((), description="Names or globs of ports that depart from io.")
     ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
     op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")
     evidence: Evidence | None = Field(None, description="What real inputs showed. An edit's guards use it.")
@@ -88,7 +101,7 @@ class PlanFile(BaseModel):
 
 
 _MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max", "non_finite": "non_finite"}
-_MEASURED["shape"] = "shapes"
+_MEASURED |= {"shape": "shapes", "quietest_row": "quietest_row"}
 
 
 def ranges_from(evidence: Evidence, fingerprint: str, weights_hash: str) -> Ranges:
@@ -161,14 +174,17 @@ def serialise(plan: Plan, version: int) -> str:
         evidence = "null"
         if ranges and ranges.are_evidence:
             evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
+        chosen = {key: getattr(plan, key) for key in ("skip_repairs", "freeze", "weights", "io_by_port")}
         places = rules.source.derived(_structure)
         fields |= {
             "target": _text(plan.target),
             "repair": _text(plan.repair),
+            **{key: _text(value) for key, value in chosen.items() if value not in ((), False, "keep")},
             "op_table": _block({op: rules.table.get(op) for op in changed}),
             "overrides": entries(plan.overrides),
             "repairs": entries(plan.repairs),
-            "ports": _block({port: assignment_of(plan).type_of(port) for port in rules.wiring.ports}),
+            "ports": _block(plan.ports),
+            **({"low_weights": _block(list(plan.low_weights))} if plan.low_weights else {}),
             "nodes": nodes,
             "evidence": evidence,
             "structure": _block({node: places[node] for node in plan.nodes if node in places}),

@@ -133,6 +133,8 @@ def placement(
     graph: Graph, target: Target, node: Node, opset: int, lowering: Lowering = _UNCHANGED, spelt: str = FP32
 ) -> Placement:
     """Where the node would run at `opset`, with the values that `lowering` names in the type `spelt`."""
+    if target.kernels is None:
+        return "gpu"
     schema = find_schema(node.domain, node.op_type, opset)
     inputs = [spelt if at in lowering.reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
     outputs = [spelt if at in lowering.writes else graph.types.get(name) for at, name in enumerate(node.outputs)]

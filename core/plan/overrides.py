@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from ..errors import InputError
 from ..model.graph import Graph
+from ..targets.lowtype import DType, low_type
 from ..targets.op_table import COLOURS, Colour
 
 _BY_OP, _BY_GLOB, _BY_ID = range(3)
@@ -22,8 +23,14 @@ class Override:
     colour: Colour
     note: str = ""  # Why; it becomes part of the node's reason.
     tuned: bool = False  # Made by the search, which may replace it. A user's override is fixed.
+    dtype: DType | None = None  # With `always`: this low type, whatever the plan's is.
+    keep_weights: bool = False  # With `never`: its weights stay fp32 too, in a plan that stores weights low.
 
     def __post_init__(self) -> None:
+        if self.dtype is not None and (low_type(self.dtype) and self.colour != "always"):
+            raise InputError(f"Only an `always` override has a type. Make it always, or leave out {self.dtype}.")
+        if self.keep_weights and self.colour != "never":
+            raise InputError("Only a `never` override can keep weights in fp32. Make it never, or leave that out.")
         if self.colour not in COLOURS:
             raise InputError(f"'{self.colour}' is not a colour. Use always, follow or never.")
 

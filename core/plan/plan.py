@@ -4,32 +4,33 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from types import MappingProxyType
-from typing import Any, Literal
+from typing import Any
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.files import write_text
 from ..model.graph import Node
-from ..model.model import Model, dtype_name, facts_of, graph_of, sparse_of
+from ..model.model import Model, dtype_name, graph_of, sparse_of
 from ..model.ranges import Ranges
 from ..model.shapes import Shape, proved_shapes
 from ..paths import StrPath
+from ..repairs import scaling_of
 from ..repairs.repair import Repair
-from ..targets import find_target
-from ..targets.lowtype import DType, low_type
-from ..targets.op_table import COLOURS, Colour
+from ..targets.lowtype import DType, Precision, low_type
+from ..targets.op_table import Colour
 from . import cautions
 from .assignment import Assignment
 from .converted import already_converted
 from .guards.recorded import Recorded
 from .legality import CAST_FROM
+from .options import IO, Options, PortChoices, RepairMode
 from .overrides import Override, match, winners
+from .repairing import make_rules
 from .rules import Decision, Rules
+from .storage import low_weights
 
-RepairMode = Literal["auto", "off"]
-IO = Literal["keep", "low"]
 _SAME: Any = object()
 
 
@@ -42,6 +43,7 @@ class Value:
     shape: Shape | None
     constant: bool
     peak: float | None
+    scale: float = 1.0  # The power of two that a rescaling multiplies it by in the export.
 
 
 @dataclass(frozen=True, repr=False)
@@ -49,19 +51,49 @@ class Plan:
     """From `resolve`, `load_plan` or `parse_plan`. `nodes` has each node with something to decide, by id."""
 
     model: Model = field(compare=False)
-    dtype: DType
-    io: IO
-    opset: int | None
     overrides: tuple[Override, ...]
     nodes: Mapping[str, Decision] = field(hash=False)
     warnings: tuple[str, ...] = field(compare=False)
     replayed: bool = field(compare=False)
+    _options: Options
     _rules: Rules = field(compare=False)
-    repair: RepairMode = "auto"
+    _assignment: Assignment = field(compare=False)
     _format: int | None = field(default=None, compare=False)  # Of the file that it replays.
 
     def __repr__(self) -> str:
         return f"Plan({self.model!r}, {self.dtype}, {len(low_nodes(self))} of {len(self.nodes)} nodes low)"
+
+    @property
+    def dtype(self) -> DType:
+        return self._options.dtype
+
+    @property
+    def io(self) -> IO:
+        return self._options.io
+
+    @property
+    def opset(self) -> int | None:
+        return self._options.opset
+
+    @property
+    def repair(self) -> RepairMode:
+        return self._options.repair
+
+    @property
+    def io_by_port(self) -> tuple[tuple[str, IO], ...]:
+        return self._options.io_by_port
+
+    @property
+    def weights(self) -> IO:
+        return self._options.weights
+
+    @property
+    def freeze(self) -> bool:
+        return self._options.freeze
+
+    @property
+    def skip_repairs(self) -> tuple[str, ...]:
+        return self._options.skip_repairs
 
     @property
     def ranges(self) -> Ranges | None:
@@ -69,12 +101,32 @@ class Plan:
 
     @property
     def has_evidence(self) -> bool:
-        """Whether real inputs have informed it: through their ranges, or the nodes that a locked plan kept for them."""
-        return self._rules.has_ranges or self._rules.inherited > 0
+        """Whether real inputs have informed it: through their ranges, or what a locked plan did about them."""
+        return self._rules.has_ranges or self._rules.inherited > 0 or bool(self._rules.recorded.rescales)
 
     @property
     def target(self) -> str:
-        return self._rules.target.name
+        return self._options.target
+
+    @property
+    def computes_low(self) -> bool:
+        """False for a target on which the low type only stores weights."""
+        return self._rules.target.computes_low
+
+    @property
+    def low_types(self) -> tuple[DType, ...]:
+        """`dtype`, and then the other low type if a node has it."""
+        return (self.dtype, *([self._rules.second.low.name] if self._assignment.wiring.seconds else []))
+
+    @property
+    def ports(self) -> dict[str, Precision]:
+        """The type in the export of each input and output that is fp32 in the source."""
+        return {port: self._assignment.type_of(port) for port in self._rules.wiring.ports}
+
+    @functools.cached_property
+    def low_weights(self) -> tuple[str, ...]:
+        """The weights that are stored low, though fp32 nodes read them."""
+        return tuple(filter(self._assignment.cast_to, self._rules.graph.constants))
 
     @functools.cached_property
     def repairs(self) -> tuple[Repair, ...]:
@@ -82,10 +134,8 @@ class Plan:
         return self._rules.repairs_for(low_nodes(self))
 
     @functools.cached_property
-    def _assignment(self) -> Assignment:
-        index_of = self._rules.graph.index_of
-        low = (index_of[node] for node, decision in self.nodes.items() if decision.precision != "fp32")
-        return self._rules.assign(low, self.io == "low")
+    def _exponents(self) -> dict[str, int]:
+        return {name: exponent for repair in self.repairs for name, exponent in repair.exponents}
 
     @property
     def limit(self) -> float:
@@ -107,7 +157,15 @@ class Plan:
         """Equal for plans that export the same model."""
         low = [node for node, decision in self.nodes.items() if decision.precision != "fp32"]
         parts: list[Any] = [self.model.fingerprint, self.model.weights_hash, self.dtype, self.io, self.opset, low]
-        parts += [[repair.kind, repair.nodes, repair.constants, repair.bound] for repair in self.repairs]
+        parts += [[one.kind, one.nodes, one.constants, one.bound, *one.exponents] for one in self.repairs]
+        # Saved runs are known by their digest, so the rest counts only where it departs from the above.
+        departures = {
+            "types": [node for node in low if self.nodes[node].precision != self.dtype],
+            "ports": [port for port, precision in self.ports.items() if (precision == "fp32") != (self.io == "keep")],
+            "weights": self.low_weights,
+            "frozen": self._rules.source is not graph_of(self.model, self.opset),
+        }
+        parts += [departure for departure in departures.items() if departure[1]]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
     def override(self, *overrides: Override) -> "Plan":
@@ -125,19 +183,20 @@ class Plan:
         ranges: Ranges | None = _SAME,
         target: str = _SAME,
         repair: RepairMode = _SAME,
+        io_by_port: PortChoices = _SAME,
+        weights: IO = _SAME,
+        freeze: bool = _SAME,
+        skip_repairs: Iterable[str] = _SAME,
     ) -> "Plan":
         """Resolve anew, with these fields replaced. Ranges from synthetic inputs do not replace those of real ones."""
-        dtype, io = self.dtype if dtype is _SAME else dtype, self.io if io is _SAME else io
-        opset, ranges = self.opset if opset is _SAME else opset, self.ranges if ranges is _SAME else ranges
+        given: Any = dtype, io, opset, target, repair, io_by_port, weights, freeze, skip_repairs
+        options = Options(*(old if new is _SAME else new for old, new in zip(astuple(self._options), given)))
         rules = self._rules
-        if ranges and rules.has_ranges and not ranges.are_evidence:
+        if ranges is _SAME or (ranges and rules.has_ranges and not ranges.are_evidence):
             ranges = self.ranges
-        target, repair = self.target if target is _SAME else target, self.repair if repair is _SAME else repair
-        same = (dtype, opset, target, repair) == (self.dtype, self.opset, self.target, self.repair)
-        if not same or ranges is not self.ranges or (repair == "auto" and not rules.finds_repairs):
-            repairs = _wanted_repairs(repair)
-            rules = make_rules(self.model, target, dtype, opset, ranges, rules.table, repairs, rules.recorded)
-        return _decided(self.model, rules, io, opset, self.overrides if overrides is _SAME else overrides)
+        if options.for_rules != self._options.for_rules or ranges is not self.ranges or rules.found.replayed:
+            rules = make_rules(self.model, options, ranges, rules.table, rules.recorded)
+        return _decided(self.model, rules, options, self.overrides if overrides is _SAME else overrides)
 
     def select(self, selector: str) -> tuple[str, ...]:
         """The ids that `selector` matches."""
@@ -160,11 +219,21 @@ class Plan:
         graph, extent = self._rules.source, self._rules.source_facts.extents.get(name)
         dtype = dtype_name(graph.types.get(name))
         if name in graph.constants:
-            return Value(name, dtype, tuple(graph.constants[name].dims), True, extent.peak if extent else None)
+            exponent = scaling_of(graph, self.repairs).constants.get(name, (name, 0))[1]
+            dims = tuple(graph.constants[name].dims)
+            return Value(name, dtype, dims, True, extent.peak if extent else None, 2.0**exponent)
         shape = graph.derived(proved_shapes).for_display(name)
         if self.ranges and shape is None:
             shape = self.ranges.shapes.get(name)
-        return Value(name, dtype, shape, False, self.ranges.peak(name) if self.ranges else None)
+        peak = self.ranges.peak(name) if self.ranges else None
+        return Value(name, dtype, shape, False, peak, 2.0 ** self._exponents.get(name, 0))
+
+    def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
+        """Why no override can give the node this low type, or the plan's. None if one can."""
+        rules = self._rules.in_type(dtype and low_type(dtype).name)
+        if node_id not in rules.source.index_of:
+            raise InputError(f"The model has no node '{node_id}'. Take an id from `Plan.graph_nodes`.")
+        return rules.bar(rules.graph.index_of[node_id])
 
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""
@@ -187,71 +256,53 @@ def resolve(
     op_table: Mapping[str, Colour] | None = None,
     target: str = "cuda",
     repair: RepairMode = "auto",
+    io_by_port: PortChoices = (),
+    weights: IO = "keep",
+    freeze: bool = False,
+    skip_repairs: Iterable[str] = (),
 ) -> Plan:
-    """Decide every node. `op_table` replaces the built-in one; extend it with `{**OP_TABLE, "Softmax": "never"}`."""
-    rules = make_rules(model, target, dtype, opset, ranges, op_table, _wanted_repairs(repair))
-    return _decided(model, rules, io, opset, overrides)
+    """Decide every node. `op_table` replaces the built-in one; extend it with `{**OP_TABLE, "Softmax": "never"}`.
+
+    `io_by_port` maps names or globs of inputs and outputs to "keep" or "low", and `io` is for the rest.
+    With `weights="low"`, the weights of fp32 nodes are stored low too; the target "cpu" implies it.
+    `freeze` makes constants of the weights that the model also lists as inputs.
+    `skip_repairs` turns repairs off, each by its `name` or its `kind`.
+    """
+    given: Any = dtype, io, opset, target, repair, io_by_port, weights, freeze, skip_repairs
+    options = Options(*given)
+    return _decided(model, make_rules(model, options, ranges, op_table, Recorded()), options, overrides)
 
 
-def _wanted_repairs(mode: str) -> tuple[Repair, ...] | None:
-    if mode not in ("auto", "off"):
-        raise InputError(f"'{mode}' is not a choice of repairs. Use auto or off.")
-    return None if mode == "auto" else ()
-
-
-def make_rules(
-    model: Model,
-    target: str,
-    dtype: str,
-    opset: int | None,
-    ranges: Ranges | None,
-    table: Mapping[str, Colour] | None,
-    repairs: tuple[Repair, ...] | None,
-    recorded: Recorded | None = None,
-) -> Rules:
-    """None stands for the target's own op table, and for all the repairs that apply."""
-    if ranges and ranges.fingerprint != model.fingerprint:
-        raise InputError("These ranges were measured on another graph. Measure them on this model.")
-    if ranges and ranges.weights_hash not in (None, model.weights_hash):
-        raise InputError("These ranges were measured with other weights, such as another checkpoint's. Measure anew.")
-    found = find_target(target)
-    table = dict(found.op_table if table is None else table)
-    for op, colour in table.items():
-        if colour not in COLOURS:
-            raise InputError(f"The op table gives {op} the colour '{colour}'. Use always, follow or never.")
-    graph = graph_of(model, opset)
-    return Rules(graph, found, low_type(dtype), facts_of(model, graph), ranges, table, repairs, recorded or Recorded())
-
-
-def _decided(model: Model, rules: Rules, io: IO, opset: int | None, overrides: Iterable[Override]) -> Plan:
-    if io not in ("keep", "low"):
-        raise InputError(f"'{io}' is not an I/O choice. Use keep or low.")
+def _decided(model: Model, rules: Rules, options: Options, overrides: Iterable[Override]) -> Plan:
+    overrides, low_ports = tuple(overrides), options.low_ports(rules.wiring.ports)
     low, needed = rules.low.name, CAST_FROM[rules.low.name]
-    if io == "low" and rules.graph.opsets.get("", needed) < needed:
-        cause, options = (
-            "{io} needs a Cast to {low}, which this opset lacks.",
-            (Option("io", io), Option("opset", needed)),
+    if (low_ports or options.io == "low" or options.stores_low) and rules.graph.opsets.get("", needed) < needed:
+        option = Option("weights" if options.stores_low else "io", "low")
+        cause = "{option} needs a Cast to {low}, which this opset lacks."
+        raise InputError(
+            Diagnostic("no_cast", cause, "Add {opset}.", option=option, low=low, opset=Option("opset", needed))
         )
-        raise InputError(Diagnostic("no_cast", cause, "Add {opset}.", io=options[0], low=low, opset=options[1]))
-    overrides = tuple(overrides)
-    nodes = MappingProxyType(rules.decide(overrides, io == "low"))
-    plan = Plan(model, low, io, opset, overrides, nodes, (), False, rules, "auto" if rules.finds_repairs else "off")
-    return with_warnings(plan, cautions.about_overrides(rules, overrides, plan._assignment))
+    nodes = MappingProxyType(rules.decide(overrides, low_ports))
+    stored_low = low_weights(rules, rules.winners(overrides)) if options.stores_low else frozenset()
+    assignment = rules.assign(nodes, low_ports, stored_low)
+    plan = Plan(model, overrides, nodes, (), False, options, rules, assignment)
+    return with_warnings(plan, cautions.about_overrides(rules, overrides, assignment))
 
 
 def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
     rules, assignment = plan._rules, plan._assignment
-    converted = already_converted(plan.model, lowers_more=bool(assignment.low_nodes))
+    converted = already_converted(plan.model, lowers_more=lowers_something(plan))
     warnings = [
         *filter(None, [converted]),
         *first,
-        *cautions.about_types(rules, assignment, plan.io == "low"),
+        *cautions.about_types(rules, assignment),
         *cautions.about_kernels(rules, assignment, plan.model.opset),
+        *cautions.about_repairs(rules),
         *cautions.about_sparse(sparse_of(plan.model)),
     ]
     if not plan.nodes and not converted:
         warnings.append(Diagnostic("nothing_to_convert", "The model has no fp32 node, so there is nothing to convert."))
-    elif assignment.low_nodes and plan.dtype == "fp16" and not plan.replayed and not rules.has_ranges:
+    elif "fp16" in map(assignment.type_of, assignment.low_nodes) and not plan.replayed and not rules.has_ranges:
         warnings.append(cautions.about_missing_ranges(rules))
     return replace(plan, warnings=tuple(warnings))
 
@@ -260,9 +311,23 @@ def rules_of(plan: Plan) -> Rules:
     return plan._rules
 
 
-def assignment_of(plan: Plan) -> Assignment:
-    return plan._assignment
+def options_of(plan: Plan) -> Options:
+    return plan._options
+
+
+def assignment_of(plan: Plan, low: Iterable[int] | None = None, *, alone: bool = False) -> Assignment:
+    """With `low`, those nodes are low in place of the plan's. With `alone`, no port and no other weight is."""
+    own = plan._assignment
+    if low is None:
+        return own
+    if alone:
+        return Assignment.lowering(own.wiring, low)
+    return Assignment.lowering(own.wiring, [*low, *own.low_ports], own.stored_low)
 
 
 def low_nodes(plan: Plan) -> frozenset[int]:
     return plan._assignment.low_nodes
+
+
+def lowers_something(plan: Plan) -> bool:
+    return bool(plan._assignment.low_nodes or plan._assignment.stored_low)

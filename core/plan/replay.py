@@ -1,5 +1,6 @@
 """Reads a locked plan, and gives every node the precision that it records."""
 
+from dataclasses import fields
 from types import MappingProxyType
 
 from pydantic import ValidationError
@@ -14,11 +15,14 @@ from ..text import decode_json
 from .file import FORMAT, NodeEntry, PlanFile, ranges_from
 from .guards.holds import Hold
 from .guards.recorded import Recorded
+from .options import Options
 from .overrides import Override
-from .plan import Plan, make_rules, with_warnings
+from .plan import Plan, with_warnings
+from .repairing import make_rules
 from .rules import Decision, Rules
 
 MAX_PLAN_BYTES = 1 << 30
+_AFTER_FORMAT_1 = ("repairs", "skip_repairs", "freeze", "low_weights", "io_by_port")
 
 
 def load_plan(model: Model, path: StrPath) -> Plan:
@@ -65,9 +69,14 @@ def _replay(model: Model, file: PlanFile) -> Plan:
             f"The plan was made for another graph than {model.path.name}'s. "
             "Use it with the model that it was made for, or make a new plan for this one."
         )
-    rules = _rules(model, file)
-    _check_types(rules, file)
-    ids = [rules.graph.nodes[index].id for index in rules.lowerings]
+    if file.format == 1 and (later := [key for key in _AFTER_FORMAT_1 if getattr(file, key)]):
+        raise InputError(f'A plan of format 1 has no {later[0]}. Set its "format" to 2, or take that out.')
+    options = Options(*(getattr(file, field.name) for field in fields(Options)))
+    rules = _rules(model, file, options)
+    low_ports = options.low_ports(rules.wiring.ports)
+    _check_nodes(rules, file)
+    _check_values(rules, file, low_ports)
+    ids = [rules.graph.nodes[index].id for index in rules.lowerings if index not in rules.added]
     absent = NodeEntry(colour="never", precision="fp32", reason="The plan does not list it.", reason_code="absent")
     nodes = MappingProxyType({node: Decision(**vars(file.nodes.get(node, absent))) for node in ids})
     warnings = []
@@ -78,35 +87,35 @@ def _replay(model: Model, file: PlanFile) -> Plan:
         text = "The plan was made for other weights, whose ranges may differ."
         warnings.append(Diagnostic("other_weights", text, "Measure it on real inputs."))
     overrides = tuple(Override(**vars(entry)) for entry in file.overrides)
-    plan = Plan(model, file.dtype, file.io, file.opset, overrides, nodes, (), True, rules, file.repair, file.format)
+    assignment = rules.assign(nodes, low_ports, frozenset(file.low_weights))
+    plan = Plan(model, overrides, nodes, (), True, options, rules, assignment, file.format)
     return with_warnings(plan, warnings)
 
 
-def _rules(model: Model, file: PlanFile) -> Rules:
+def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
     graph = graph_of(model, file.opset)
     for node in (*file.nodes, *(node for entry in file.repairs for node in entry.nodes)):
         if node not in graph.index_of:
             raise InputError(
                 f"The plan names a node '{node}' that the model does not have. Mend it, or make a new plan."
             )
-    if file.format == 1 and file.repairs:
-        raise InputError('A plan of format 1 has no repairs. Set its "format" to 2, or take them out.')
     table = {op: colour for op, colour in {**find_target(file.target).op_table, **file.op_table}.items() if colour}
     same_weights = file.weights_hash == model.weights_hash  # Other weights give other ranges.
     ranges = ranges_from(file.evidence, file.fingerprint, file.weights_hash) if file.evidence and same_weights else None
     repairs = tuple(Repair(**vars(entry)) for entry in file.repairs)
     held = {node: Hold(one.reason_code, one.reason) for node, one in file.nodes.items() if one.precision == "fp32"}
-    recorded = None if ranges else Recorded.of(file.dtype, held)
+    recorded = Recorded() if ranges else Recorded.of(file.dtype, held, repairs)
     try:
-        return make_rules(model, file.target, file.dtype, file.opset, ranges, table, repairs, recorded)
+        return make_rules(model, options, ranges, table, recorded, repairs)
     except RepairError as error:
         raise InputError(f"A repair in the plan does not fit the model: {error}. Make a new plan.") from None
 
 
-def _check_types(rules: Rules, file: PlanFile) -> None:
+def _check_nodes(rules: Rules, file: PlanFile) -> None:
+    has_second = file.format > 1 and any(entry.dtype not in (None, file.dtype) for entry in file.overrides)
     for node, entry in file.nodes.items():
         index = rules.graph.index_of[node]
-        if entry.precision not in ("fp32", file.dtype):
+        if entry.precision not in ("fp32", file.dtype) and not has_second:
             raise InputError(
                 Diagnostic(
                     "other_dtype",
@@ -121,14 +130,20 @@ def _check_types(rules: Rules, file: PlanFile) -> None:
             )
         # Format 1 let an override lower a node that has no kernel. Such a plan replays as it was, with a warning.
         tolerated = file.format == 1 and index in rules.lowerings and not rules.lowerings[index].refusal
-        if entry.precision != "fp32" and not tolerated and (cause := rules.bar(index)):
+        if entry.precision != "fp32" and not tolerated and (cause := rules.in_type(entry.precision).bar(index)):
             text = "The plan gives '{node}' {precision}, which cannot be: {why}"
             raise InputError(
                 Diagnostic("illegal", text, "Set it to fp32.", node=node, precision=entry.precision, why=cause)
             )
-    wanted = file.dtype if file.io == "low" else "fp32"
+
+
+def _check_values(rules: Rules, file: PlanFile, low_ports: frozenset[str]) -> None:
+    graph = rules.graph
+    for name in file.low_weights:
+        if name not in graph.constants or not graph.is_fp32(name) or name in graph.outputs:
+            raise InputError(f"The plan stores '{name}' low, which is no fp32 weight. Mend it, or make a new plan.")
     for port, precision in file.ports.items():
-        if port not in rules.wiring.ports or precision != wanted:
+        if port not in rules.wiring.ports or precision != (file.dtype if port in low_ports else "fp32"):
             raise InputError(
                 f"The plan gives the input or output '{port}' {precision}, which does not agree with its \"io\" or "
                 'with the model. Take "ports" out, or make a new plan.'

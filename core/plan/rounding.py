@@ -28,13 +28,14 @@ class Rounding:
         regions: Sequence[Region],
         repairs: Sequence[Repair],
         ranges: Ranges | None,
+        rescaled: set[str],
     ) -> None:
-        """`colours` are those without overrides."""
+        """`colours` are those without overrides. The values in `rescaled` were made to fit."""
         graph = wiring.graph
         self._wiring, self._measured = wiring, ranges is not None and ranges.are_evidence
         self._in_regions = {index for region in regions for index in region.members}
         tamed = {index for region in regions if region.statistics for index in region.statistics}
-        masks = {graph.index_of[node] for repair in repairs if repair.constants for node in repair.nodes}
+        masks = {graph.index_of[node] for repair in repairs if repair.kind == "saturate_mask" for node in repair.nodes}
         self._wild: set[str] = set()
         for index, colour in colours.items():
             node = graph.nodes[index]
@@ -44,7 +45,7 @@ class Rounding:
                 self._wild.update(node.writes)
         if ranges and self._measured:
             limit = wiring.low.limit / _HEADROOM
-            self._wild = {name for name in self._wild if ranges.peaks.get(name, wiring.low.limit) > limit}
+            self._wild = {name for name in self._wild if ranges.peaks.get(name, wiring.low.limit) > limit} - rescaled
         else:
             self._wild |= holds.values.keys()
 

@@ -5,14 +5,14 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..model.facts import Facts
-from ..model.graph import Graph
+from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.shapes import Sizes, typical_sizes
 from ..regions import find_regions
 from ..regions.region import Region
-from ..repairs import masks, repaired, repaired_facts, repaired_ranges, spelling
+from ..repairs import repaired, repaired_facts, repaired_ranges, scaling_of
 from ..repairs.repair import Repair
-from ..targets.lowtype import LowType, Precision
+from ..targets.lowtype import LowType, Precision, other_type
 from ..targets.op_table import TAME, Colour
 from ..targets.target import Target
 from .assignment import Assignment
@@ -24,8 +24,9 @@ from .guards.recorded import Recorded, guard_recorded
 from .guards.runtime import no_kernel
 from .overrides import Override, winners
 from .rounding import Rounding
+from .second_type import spread
 from .settle import Settler
-from .wiring import End, Wiring
+from .wiring import Wiring
 
 
 class Decision(NamedTuple):
@@ -35,8 +36,16 @@ class Decision(NamedTuple):
     reason_code: str
 
 
+class Repairs(NamedTuple):
+    made: tuple[Repair, ...] = ()
+    unsaturated: Mapping[str, str] = {}  # By a Softmax's id, why its mask is left alone.
+    unscaled: Mapping[str, str] = {}  # By value, why it is not rescaled.
+    unknown: tuple[str, ...] = ()  # Names that the user turned off, and that no repair has.
+    replayed: bool = False  # They are a locked plan's, so an edit must look for its own.
+
+
 class Rules:
-    """`source` is the model's graph. `graph` is that with every repair made, and has the same nodes and values."""
+    """`source` is the model's graph, and `graph` is that with every repair made. Indexes are those of `graph`."""
 
     def __init__(
         self,
@@ -46,34 +55,53 @@ class Rules:
         facts: Facts,
         ranges: Ranges | None,
         table: Mapping[str, Colour],
-        repairs: tuple[Repair, ...] | None,
+        repairs: Repairs,
         recorded: Recorded,
     ) -> None:
-        """With `repairs` None, all that apply are found."""
         self.source, self.target, self.low, self.table = source, target, low, table
         self.source_facts, self.ranges, self.recorded = facts, ranges, recorded
-        self.finds_repairs, declined = repairs is None, dict[int, str]()
-        if repairs is None:
-            saturations, declined = masks.find(source, facts, ranges, low)
-            repairs = (*saturations, *source.derived(spelling.find))
-        self.repairs = repairs
-        self.graph: Graph = source.derived(repaired, repairs)
-        self.facts = repaired_facts(facts, repairs)
+        self.found, self.repairs = repairs, repairs.made
+        self.graph: Graph = source.derived(repaired, self.repairs)
+        self.scaling = scaling_of(source, self.repairs)
+        # The Muls that rescalings add. They are always fp32, and no plan lists them.
+        self.added = frozenset(self.graph.index_of[mul.name] for mul in self.scaling.muls.values())
+        self.facts = repaired_facts(source, facts, self.repairs)
         self.regions: tuple[Region, ...] = self.graph.derived(find_regions)
-        self.wiring: Wiring = self.graph.derived(Wiring, target, low)
+        self.wiring: Wiring = self.graph.derived(Wiring, target, low, frozenset())
         self.lowerings = self.wiring.lowerings
         may_overflow = frozenset(name for region in self.regions for name in region.may_overflow)
-        self.holds = Holds(self.graph, target, low, self.lowerings, may_overflow)
-        for index, reason in declined.items():
-            self.holds.node(self.graph.nodes[index], Hold("constant_overflow", reason))
-        self._repaired_ranges = ranges and repaired_ranges(source, ranges, repairs)
+        self.holds = Holds(self.graph, target, low, self.lowerings, may_overflow, repairs.unscaled)
+        for node, reason in repairs.unsaturated.items():
+            self.holds.node(self.graph.nodes[self.graph.index_of[node]], Hold("constant_overflow", reason))
+        for index in self.added:
+            self.holds.node(self.graph.nodes[index], Hold("rescale", "A rescaling adds it, to meet the true values."))
+        self._repaired_ranges = ranges and repaired_ranges(source, ranges, self.repairs)
         run_guards(self.holds, self.facts, self._repaired_ranges)
         self.has_ranges = ranges is not None and ranges.are_evidence
         unaided = len(self.holds.nodes)
         if not self.has_ranges:
             guard_recorded(self.holds, recorded)
         self.inherited = len(self.holds.nodes) - unaided  # How many nodes only the record keeps in fp32.
-        self.defaults = default_verdicts(self.holds, table, self.regions)
+        self.defaults = default_verdicts(self.holds, table, self.regions, self.scaling.constants.keys())
+
+    @functools.cached_property
+    def second(self) -> "Rules":
+        """For the same graph in the other low type."""
+        low, facts = other_type(self.low), self.source_facts
+        return Rules(self.source, self.target, low, facts, self.ranges, self.table, self.found, self.recorded)
+
+    def in_type(self, precision: Precision | None) -> "Rules":
+        return self if precision in (None, "fp32", self.low.name) else self.second
+
+    def original(self, index: int) -> Node:
+        """The node as the source has it, if it has it."""
+        node = self.graph.nodes[index]
+        return node if index in self.added else self.source.nodes[self.source.index_of[node.id]]
+
+    def winners(self, overrides: Sequence[Override]) -> dict[int, Override]:
+        """The override that wins on each node that has one."""
+        found = winners(self.source, overrides).items()
+        return {self.graph.index_of[self.source.nodes[index].id]: override for index, override in found}
 
     @functools.cached_property
     def region_of(self) -> dict[int, Region]:
@@ -84,7 +112,8 @@ class Rules:
         """Each value's shape on the first sample, or on typical inputs."""
         measured = self.ranges.shapes if self.ranges else {}
         given = tuple((name, measured[name]) for name in self.source.inputs if name in measured)
-        return {**self.source.derived(typical_sizes, given), **measured}
+        sizes = {**self.source.derived(typical_sizes, given), **measured}
+        return sizes | {twin: sizes[name] for name, twin in self.scaling.twins.items() if name in sizes}
 
     @functools.cached_property
     def costs(self) -> Costs:
@@ -94,7 +123,7 @@ class Rules:
     def fp32_work(self) -> Work:
         """Of an export with nothing low, which has annotations and no repair."""
         respelt = any(repair.kind == "respell_norm" for repair in self.repairs)
-        return self._unrepaired_work(bare=False) if respelt else self.costs.fp32
+        return self._unrepaired_work(bare=False) if respelt or self.added else self.costs.fp32
 
     @functools.cached_property
     def source_work(self) -> Work:
@@ -103,7 +132,7 @@ class Rules:
 
     def _unrepaired_work(self, *, bare: bool) -> Work:
         regions = self.source.derived(find_regions, bare)
-        return Costs(self.source.derived(Wiring, self.target, self.low), regions, self.sizes).fp32
+        return Costs(self.source.derived(Wiring, self.target, self.low, frozenset()), regions, self.sizes).fp32
 
     def work(self, assignment: Assignment) -> Work:
         return self.costs.work(assignment) if assignment.low_nodes or assignment.casts else self.fp32_work
@@ -116,20 +145,24 @@ class Rules:
     @functools.cached_property
     def settler(self) -> Settler:
         colours = {index: verdict.colour for index, verdict in self.defaults.items()}
-        rounding = Rounding(self.wiring, self.holds, colours, self.regions, self.repairs, self._repaired_ranges)
+        rescaled = {self.scaling.twins.get(name, name) for name in self.scaling.exponents} - self.holds.values.keys()
+        rounding = Rounding(
+            self.wiring, self.holds, colours, self.regions, self.repairs, self._repaired_ranges, rescaled
+        )
         return Settler(self.wiring, self.regions, self.costs, rounding)
 
     @functools.cached_property
     def unedited(self) -> Assignment:
         """The types with no override."""
-        decisions = self._unedited
-        return self.assign(
-            (self.graph.index_of[node] for node, one in decisions.items() if one.precision != "fp32"), False
-        )
+        return self.assign(self._unedited)
 
-    def assign(self, low: Iterable[int], io_low: bool) -> Assignment:
-        ports: Iterable[End] = self.wiring.ports if io_low else ()
-        return Assignment.lowering(self.wiring, [*low, *ports])
+    def assign(
+        self, decisions: Mapping[str, Decision], ports: Iterable[str] = (), stored_low: frozenset[str] = frozenset()
+    ) -> Assignment:
+        types = {self.graph.index_of[node]: one.precision for node, one in decisions.items() if one.precision != "fp32"}
+        seconds = frozenset(index for index, precision in types.items() if precision != self.low.name)
+        wiring = self.graph.derived(Wiring, self.target, self.low, seconds)
+        return Assignment.lowering(wiring, [*types, *ports], stored_low)
 
     def repairs_for(self, low: Collection[int]) -> tuple[Repair, ...]:
         """Those that these low nodes gain by. With none low, the export is the source."""
@@ -137,7 +170,7 @@ class Rules:
         return tuple(
             repair
             for repair in self.repairs
-            if (any(index_of[node] in low for node in repair.nodes) if repair.constants else low)
+            if (low if repair.kind == "respell_norm" else any(index_of[node] in low for node in repair.nodes))
         )
 
     def bar(self, index: int) -> str | None:
@@ -145,56 +178,94 @@ class Rules:
         lowering = self.lowerings.get(index)
         if lowering is None:
             return "It has no fp32 input or output."
+        if not self.target.computes_low:
+            return self.defaults[index].reason
         if lowering.placement == "nowhere" and self.low.name == "bf16":  # The runtime widens only fp16 for the CPU.
             return no_kernel(self.holds, self.graph.nodes[index])
         return lowering.refusal and lowering.refusal[1]
 
     @functools.cached_property
     def _unedited(self) -> dict[str, Decision]:
-        return self._decide((), False)
+        return self._decide((), frozenset())
 
-    def decide(self, overrides: Sequence[Override], io_low: bool) -> Mapping[str, Decision]:
-        return self._decide(overrides, io_low) if overrides or io_low else self._unedited
+    def decide(self, overrides: Sequence[Override], low_ports: frozenset[str]) -> Mapping[str, Decision]:
+        return self._decide(overrides, low_ports) if overrides or low_ports else self._unedited
 
-    def _decide(self, overrides: Sequence[Override], io_low: bool) -> dict[str, Decision]:
-        verdicts, chosen = dict(self.defaults), {}
-        for index, override in winners(self.source, overrides).items():
-            if index in verdicts and not self.bar(index):
-                chosen[index] = Verdict(override.colour, "tuned" if override.tuned else "override", _reason(override))
+    def _decide(self, overrides: Sequence[Override], low_ports: frozenset[str]) -> dict[str, Decision]:
+        obeyed = {
+            index: override
+            for index, override in self.winners(overrides).items()
+            if index in self.defaults and not self.in_type(override.dtype).bar(index)
+        }
+        chosen = {
+            index: Verdict(override.colour, "tuned" if override.tuned else "override", _reason(override))
+            for index, override in obeyed.items()
+        }
+        verdicts = dict(self.defaults)
+        given = {index for index, override in obeyed.items() if self.in_type(override.dtype) is not self}
         for region in dict.fromkeys(self.region_of[index] for index in chosen if index in self.region_of):
-            verdicts |= self._taken_along(region, chosen)
+            is_second = not given.isdisjoint(region.members)
+            along = self._taken_along(region, obeyed, self.second.defaults if is_second else self.defaults)
+            verdicts |= along
+            given.update(along.keys() - obeyed.keys() if is_second else ())
         verdicts |= chosen
-        yielding = {index for index, verdict in verdicts.items() if self._yields(index, verdict)}
-        colours = {index: verdict.colour for index, verdict in verdicts.items()}
-        assignment, why = self.settler.settle(colours, self.wiring.ports if io_low else (), yielding)
+        seconds = self._seconds(given, verdicts, obeyed.keys())
+        yielding = {index for index, verdict in verdicts.items() if self._yields(index, verdict)} - seconds
+        colours: dict[int, Colour] = {index: verdict.colour for index, verdict in verdicts.items()}
+        # To the others, a node in the second type is like one in fp32: it takes a Cast to reach it.
+        colours |= dict.fromkeys(seconds - self.wiring.constants.keys(), "never")
+        assignment, why = self.settler.settle(colours, low_ports, yielding)
 
         decisions, name = {}, self.low.name
         for index, (colour, code, reason) in verdicts.items():
-            node, is_low = self.graph.nodes[index], assignment.is_low(index)
-            if index in self.wiring.constants and colour != "never":
-                readers = f"which all take {name}" if is_low else f"and not all of them take {name}"
+            node, precision = self.graph.nodes[index], assignment.type_of(index)
+            if index in seconds:
+                precision = self.second.low.name
+                if index not in given:
+                    colour, code, reason = chosen.get(index) or self.second.defaults[index]
+                    reason = f"{reason.removesuffix('.')}, and the nodes that it goes by are in {precision}."
+            elif index in self.wiring.constants and colour != "never":
+                readers = f"which all take {name}" if precision != "fp32" else f"and not all of them take {name}"
                 code, reason = "constant", f"A constant is stored in its readers' type, {readers}."
+            elif index in why and precision == "fp32" and not seconds.isdisjoint(self.wiring.writers(index)):
+                reason = f"{reason.removesuffix('.')}, and it cannot follow its input into {self.second.low.name}."
             elif index in why:
                 reason = f"{reason.removesuffix('.')}, and {why[index]}."
-            elif index in yielding and is_low:
+            elif index in yielding and precision != "fp32":
                 colour = "follow"
                 reason = f"{node.op} computes in fp32 inside and its result fits {name}, so fp32 would only add Casts."
-            decisions[node.id] = Decision(colour, assignment.type_of(index), reason, code)
+            if index not in self.added:
+                decisions[node.id] = Decision(colour, precision, reason, code)
         return decisions
+
+    def _seconds(self, given: set[int], verdicts: Mapping[int, Verdict], overridden: Collection[int]) -> set[int]:
+        """The nodes in the second low type: those `given` it, their followers, and their own Constants."""
+        if not given:
+            return set()
+        second, chosen = self.second, {index: verdicts[index].colour for index in overridden}
+        found = spread(second.settler.following, second.defaults, chosen, given) - second.wiring.constants.keys()
+        readers = second.wiring.readers
+        only_theirs = (
+            index for index in second.wiring.constants if readers[index] and found.issuperset(readers[index])
+        )
+        return found | {index for index in only_theirs if chosen.get(index) != "never"}
 
     def _yields(self, index: int, verdict: Verdict) -> bool:
         op = self.graph.nodes[index].op
         return op in TAME and verdict[:2] == ("never", "op_table") and self.target.op_table[op] == "never"
 
-    def _taken_along(self, region: Region, chosen: Mapping[int, Verdict]) -> dict[int, Verdict]:
+    def _taken_along(
+        self, region: Region, obeyed: Mapping[int, Override], defaults: Mapping[int, Verdict]
+    ) -> dict[int, Verdict]:
         """A region's followers go with an override on one of its members, so that it still fuses."""
-        decided = {chosen[index].colour: index for index in region.members if index in chosen}
-        decided.pop("follow", None)
+        members = (index for index in region.members if index in obeyed and obeyed[index].colour != "follow")
+        decided = {(obeyed[index].colour, obeyed[index].dtype or self.low.name): index for index in members}
         if len(decided) != 1:
             return {}
-        ((colour, leader),) = decided.items()
-        reason = f"Its {region.kind} is decided as one, and an override makes '{self.graph.nodes[leader].id}' {colour}."
-        followers = (index for index in region.members if self.defaults[index].code == "region")
+        (((colour, _), leader),) = decided.items()
+        says = obeyed[leader].dtype or colour
+        reason = f"Its {region.kind} is decided as one, and an override makes '{self.graph.nodes[leader].id}' {says}."
+        followers = (index for index in region.members if defaults[index].code == "region")
         return dict.fromkeys(followers, Verdict(colour, "region", reason))
 
 
@@ -202,4 +273,6 @@ def _reason(override: Override) -> str:
     note = override.note.removesuffix(".")
     if override.tuned and note:
         return f"{note}."
-    return f"The override '{override.selector}' says {override.colour}" + (f" ({note})." if note else ".")
+    return f"The override '{override.selector}' says {override.dtype or override.colour}" + (
+        f" ({note})." if note else "."
+    )

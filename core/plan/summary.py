@@ -5,6 +5,7 @@ from ..model.annotations import annotations
 from ..model.graph import Graph
 from ..model.save import total_size
 from ..record import Record
+from ..repairs import scaling_of
 from .plan import Plan, assignment_of, rules_of
 
 
@@ -18,7 +19,8 @@ class Summary(Record):
     size_bytes: int  # Of the export, estimated.
     source_bytes: int
     cost: float  # Estimated from kernels, bytes moved and arithmetic; an all-fp32 export is 1.
-    # Estimates for one pass on the target after its fusions, on inputs of `input_shapes`. None in older saved runs.
+    # Estimates for one pass on the target after its fusions, on inputs of `input_shapes`.
+    # None for the CPU, where the work is the source's, and in older saved runs.
     kernels: int | None = None
     fp32_kernels: int | None = None
     traffic_bytes: int | None = None  # That the kernels read and write.
@@ -37,11 +39,18 @@ def summarise(plan: Plan) -> Summary:
     size = rules.source.derived(_bare_size) + sum(annotated.values())
     for name, types in assignment.casts.items():
         size += len(types) * (_CAST_NODE_BYTES + 3 * len(name) + annotated.get(name, 0))
-    for name, half in rules.source.derived(_half_sizes).items():
-        stored = (assignment.written(name),) if name in graph.inputs else assignment.taken(name) or ("fp32",)
-        size += sum(2 * half if precision == "fp32" else half for precision in stored) - 2 * half
+    size -= 2 * sum(rules.source.derived(_half_sizes).values())
+    unmade = (
+        rules.scaling.constants.keys()
+        - scaling_of(rules.source, plan.repairs).constants.keys()
+        - rules.source.constants.keys()
+    )
+    for name, half in graph.derived(_half_sizes).items():
+        stored = (assignment.written(name),) if name in graph.inputs else assignment.stored(name)
+        if name not in unmade:  # A copy of a weight, for a repair that the export does not hold.
+            size += sum(2 * half if precision == "fp32" else half for precision in stored)
     work, floats = rules.work(assignment), [operations[index] for index in operations if index in rules.lowerings]
-    return Summary(
+    summary = Summary(
         compute_low=sum(operations.get(index, 0) for index in low) / (sum(floats) or 1),
         heavy_low=len(low.intersection(heavy)),
         heavy=len(heavy),
@@ -51,12 +60,17 @@ def summarise(plan: Plan) -> Summary:
         size_bytes=size,
         source_bytes=plan.model.size_bytes,
         cost=rules.cost(assignment),
-        kernels=work.kernels,
-        fp32_kernels=rules.source_work.kernels,
-        traffic_bytes=round(work.traffic),
-        fp32_traffic_bytes=round(rules.source_work.traffic),
         input_shapes={port.name: rules.sizes[port.name] for port in plan.model.inputs if port.name in rules.sizes},
     )
+    if not plan.computes_low:
+        return summary
+    estimates = {
+        "kernels": work.kernels,
+        "fp32_kernels": rules.source_work.kernels,
+        "traffic_bytes": round(work.traffic),
+        "fp32_traffic_bytes": round(rules.source_work.traffic),
+    }
+    return summary.model_copy(update=estimates)
 
 
 def _half_sizes(graph: Graph) -> dict[str, int]:

@@ -2,7 +2,7 @@
 
 from ..model import wire
 from ..model.graph import Graph, Node
-from ..targets.lowtype import LowType
+from ..targets.lowtype import LowType, other_type
 from ..targets.op_table import LOOKUPS, SHAPE_READERS
 from ..targets.target import Target
 from .legality import Lowering, lowerings
@@ -13,9 +13,13 @@ _OTHER_FLOATS = ("tensor(float16)", "tensor(bfloat16)", "tensor(double)")
 
 
 class Wiring:
-    def __init__(self, graph: Graph, target: Target, low: LowType) -> None:
-        self.graph, self.target, self.low = graph, target, low
-        self.lowerings: dict[int, Lowering] = lowerings(graph, target, low)
+    def __init__(self, graph: Graph, target: Target, low: LowType, seconds: frozenset[int] = frozenset()) -> None:
+        """The nodes in `seconds` take the other low type, whose schemas and kernels may differ."""
+        self.graph, self.target, self.low, self.seconds = graph, target, low, seconds
+        self.lowerings: dict[int, Lowering] = graph.derived(lowerings, target, low)
+        if seconds:
+            theirs = graph.derived(lowerings, target, other_type(low))
+            self.lowerings = self.lowerings | {index: theirs[index] for index in seconds}
         self.ports = tuple(filter(graph.is_fp32, graph.inputs | graph.outputs))
         self.writer: dict[str, End] = {name: name for name in graph.inputs if graph.is_fp32(name)}
         self.takers: dict[str, list[End]] = {name: [name] for name in graph.outputs if graph.is_fp32(name)}

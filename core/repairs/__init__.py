@@ -1,6 +1,6 @@
 """Repairs: edits that keep what a model means, and let more of it run fast in a low type.
 
-A repair adds and removes no node, so node indexes and value names hold across it.
+Node ids and value names hold across a repair. Only a rescaling adds nodes, and none removes any.
 """
 
 from dataclasses import replace
@@ -11,8 +11,9 @@ from ..model.graph import Graph
 from ..model.ranges import Ranges
 from . import masks, spelling
 from .repair import Repair
+from .rescale import scaling
 
-_EDITS = {"saturate_mask": masks.apply, "respell_norm": spelling.apply}
+_EDITS = {"saturate_mask": masks.apply, "rescale": scaling.apply, "respell_norm": spelling.apply}
 
 
 def repaired(graph: Graph, repairs: tuple[Repair, ...]) -> Graph:
@@ -25,14 +26,18 @@ def repaired(graph: Graph, repairs: tuple[Repair, ...]) -> Graph:
     return Graph(model, graph.weights)
 
 
-def repaired_facts(facts: Facts, repairs: tuple[Repair, ...]) -> Facts:
+def scaling_of(graph: Graph, repairs: tuple[Repair, ...]) -> scaling.Scaling:
+    return graph.derived(scaling.scaling, tuple(repair for repair in repairs if repair.kind == "rescale"))
+
+
+def repaired_facts(graph: Graph, facts: Facts, repairs: tuple[Repair, ...]) -> Facts:
     """What a scan of the repaired graph's constants would give."""
     extents = dict(facts.extents)
     for repair in repairs:
         for name in repair.constants if repair.kind == "saturate_mask" else ():
             old, bound = extents[name], repair.bound or extents[name].peak
             extents[name] = replace(old, peak=min(old.peak, bound), least=min(old.least, bound))
-    return replace(facts, extents=extents)
+    return scaling.facts_after(replace(facts, extents=extents), scaling_of(graph, repairs))
 
 
 def repaired_ranges(graph: Graph, ranges: Ranges, repairs: tuple[Repair, ...]) -> Ranges:
@@ -40,4 +45,4 @@ def repaired_ranges(graph: Graph, ranges: Ranges, repairs: tuple[Repair, ...]) -
     for repair in repairs:
         if repair.kind == "saturate_mask":
             ranges = masks.ranges_after(graph, ranges, repair)
-    return ranges
+    return scaling.ranges_after(ranges, scaling_of(graph, repairs))

@@ -174,9 +174,15 @@ class _Tracer:
         return node.op in _COMPARES and zeros and (plain or len(carried) == 1)
 
 
-def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tuple[list[Repair], dict[int, str]]:
-    """The repairs, and why each Softmax whose mask the inputs rule out is left alone."""
-    repairs, declined = [], dict[int, str]()
+def masked_scores(graph: Graph, facts: Facts) -> frozenset[str]:
+    """The values that take a sentinel to a Softmax. They are huge on purpose."""
+    tracer = _Tracer(graph, facts, None)
+    return frozenset(name for name, one in tracer.carriers.items() if any(tracer.masks[s].ends for s in one.sentinels))
+
+
+def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tuple[list[Repair], dict[str, str]]:
+    """The repairs, and by id, why each Softmax whose mask the inputs rule out is left alone."""
+    repairs, declined = [], dict[str, str]()
     for mask in {id(mask): mask for mask in _Tracer(graph, facts, ranges).masks.values()}.values():
         sizes = {facts.extents[name].peak for name in mask.sentinels}
         bound = float(narrow(np.array(low.limit * _SHARE / math.ceil(mask.depth)), low.code))
@@ -189,7 +195,7 @@ def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tup
             continue
         objections = [_objection(graph, facts, ranges, end, bound, sizes) for end in mask.ends] if ranges else []
         if objection := next(filter(None, objections), None):
-            declined |= {node.index: objection for node, _, _ in mask.ends}
+            declined |= {node.id: objection for node, _, _ in mask.ends}
             continue
         first = min(mask.sentinels)
         reason = (

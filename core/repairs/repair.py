@@ -1,7 +1,10 @@
 """A repair as the plan records it: all that replay needs, with no data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
+
+RepairKind = Literal["saturate_mask", "respell_norm", "rescale"]
+REPAIR_KINDS: tuple[RepairKind, ...] = get_args(RepairKind)
 
 
 class RepairError(Exception):
@@ -10,10 +13,26 @@ class RepairError(Exception):
 
 @dataclass(frozen=True)
 class Repair:
-    """`saturate_mask` limits `constants` to ±`bound`. `respell_norm` rewrites `nodes` in an equal form that fuses."""
+    """`saturate_mask` limits `constants` to ±`bound`. `respell_norm` rewrites `nodes` in an equal form that fuses.
 
-    kind: Literal["saturate_mask", "respell_norm"]
+    `rescale` stores each value in `exponents` as that power of two times itself, and scales `constants` to match.
+    """
+
+    kind: RepairKind
     nodes: tuple[str, ...]  # The ids of the nodes that it changes, or whose values it changes.
     reason: str
     constants: tuple[str, ...] = ()
     bound: float | None = None
+    exponents: tuple[tuple[str, int], ...] = ()
+
+    @property
+    def name(self) -> str:
+        """Tells it from a plan's other repairs, as in `skip_repairs`."""
+        subjects = [name for name, _ in self.exponents] or self.constants
+        return f"{self.kind}:{subjects[0]}" if subjects else self.kind
+
+
+def scale_text(exponent: int) -> str:
+    """1/16, or 16 times its size."""
+    power = f"{2 ** abs(exponent):,}" if abs(exponent) <= 20 else f"2^{abs(exponent)}"
+    return f"1/{power}" if exponent < 0 else f"{power} times its size"

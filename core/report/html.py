@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jinja2
 
+from ..measure.folding import fold_names
 from ..measure.results import Comparison
 from ..model.files import encoded
 from ..plan.plan import Plan
@@ -25,6 +26,7 @@ CAUSES = {
     "constant_underflow": "Constants too small for {low}",
     "shape_arithmetic": "Arithmetic that decides a shape or an index",
     "integer_range": "Whole numbers that {low} cannot hold exactly",
+    "target": "The CPU computes in fp32",
     "no_kernel": "No GPU kernel for {low}",
     "quantised": "Quantised operators, which run on integers",
     "schema": "ONNX does not allow {low} for the operator",
@@ -80,11 +82,15 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
             fault = "has another shape than in the original model"
         elif not math.isfinite(output.error):
             fault = "holds NaN or Inf that the original model does not give"
+        elif output.error <= (output.bound or 0):
+            fault = f"is {figures.percent(output.worst_row or 0)} off in {output.worst_row_at}"
         else:
             fault = f"is off by {figures.error(output.error)}, and its bound is {figures.error(output.bound)}"
         return "bad", "Fails: not fit to deploy", f"The output {name} {fault}."
     reference = "the original model" if comparison.reference == "fp32" else comparison.reference
     worst = f"The worst output's error against {reference} is {figures.error(comparison.error)}"
+    if any(output.has_ruined_row for output in comparison.outputs.values()):
+        return "warn", "Passes as a whole, but a part is wrong", f"The output {comparison.failure}"
     if comparison.passed is None:
         return "info", "Measured, with no bound set", f"{worst}."
     if comparison.synthetic:
@@ -109,6 +115,8 @@ def render_report(plan: Plan, comparison: Comparison | None = None) -> str:
         run=comparison,
         verdict=_verdict(comparison),
         causes=_causes(plan),
+        low_ports=fold_names(port for port, precision in plan.ports.items() if precision != "fp32"),
+        types=" or ".join(plan.low_types),
         listed=NODES_LISTED,
     )
     return encoded(page).decode()

@@ -8,6 +8,7 @@ from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
 from ..plan.wiring import End
 from ..record import Record
+from ..targets.op_table import Colour
 from .mix import mix
 
 _LISTED = 3
@@ -39,10 +40,10 @@ class CastInfo(Record):
 def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
     """The region that a node belongs to, if any."""
     rules, assignment = rules_of(plan), assignment_of(plan)
-    if node_id not in rules.graph.index_of:
+    if node_id not in rules.source.index_of:
         raise InputError(f"The model has no node '{node_id}'. Take an id from `Plan.graph_nodes`.")
     region = rules.region_of.get(rules.graph.index_of[node_id])
-    if region is None:
+    if region is None or not plan.computes_low:
         return None
     fused, label = fused_nodes(assignment, region), rules.target.label
     if cause := obstacle(assignment, region):
@@ -51,7 +52,8 @@ def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
         explanation = f"{label} runs its {len(fused)} nodes as one kernel."
     else:
         explanation = f"{label} runs {len(fused)} of its {len(region.nodes)} nodes as one kernel."
-    nodes, fused_ids = (tuple(rules.graph.nodes[index].id for index in sorted(some)) for some in (region.nodes, fused))
+    own = (sorted(set(some) - rules.added) for some in (region.nodes, fused))
+    nodes, fused_ids = (tuple(rules.graph.nodes[index].id for index in some) for some in own)
     return RegionInfo(kind=region.kind, nodes=nodes, fused=fused_ids, explanation=explanation)
 
 
@@ -62,14 +64,16 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     if cast_id not in added:
         return None
     value, to = added[cast_id]
-    writer, source = rules.wiring.writer.get(value), assignment.written(value)
-    takers = [end for end in dict.fromkeys(rules.wiring.takers[value]) if assignment.type_of(end) == to]
-    reason = f"Its value comes in {source} from {_named(plan, [writer], 'input')}, "
+    writer, source = assignment.wiring.writer.get(value), assignment.written(value)
+    takers = [end for end in dict.fromkeys(assignment.wiring.takers.get(value, ())) if assignment.type_of(end) == to]
+    is_weight = value in assignment.stored_low
+    reason = f"Its value comes in {source} from {'a weight' if is_weight else _named(plan, [writer], 'input')}, "
     reason += f"and is needed in {to} by {_named(plan, takers, 'output')}."
-    in_fp32 = next((end for end in ([writer] if source == "fp32" else takers) if isinstance(end, int)), None)
-    if in_fp32 is not None:
-        node = rules.source.nodes[in_fp32]
-        reason += f" Why that {node.op_type} is fp32: {plan.nodes[node.id].reason}"
+    ends = [end for end in (writer, *takers) if isinstance(end, int) and not (is_weight and end == writer)]
+    if (odd := next((end for end in ends if assignment.type_of(end) != plan.dtype), None)) is not None:
+        node = rules.original(odd)
+        why = (rules.defaults[odd] if odd in rules.added else plan.nodes[node.id]).reason
+        reason += f" Why that {node.op_type} is {assignment.type_of(odd)}: {why}"
 
     region = next((region for region in rules.regions if value in swallowed_casts(assignment, region)), None)
     free = bool(region) or not rules.costs.cast(value).kernels
@@ -79,17 +83,17 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
         remedy = f"It costs nothing: {rules.target.label} {fate}."
     else:
         remedy = "No override removes it."
-    if found := _removal(plan, value, writer, takers):
+    if not is_weight and (found := _removal(plan, value, writer, takers)):
         fix, price = found
         remedy = f"{remedy} {price}" if free else price
-    if value in rules.wiring.ports and plan.io == "keep":
+    if plan.ports.get(value) == "fp32":
         remedy += " Low inputs and outputs would move this Cast out of the model."
     return CastInfo(
         value=value,
         source=source,
         to=to,
-        writer=rules.graph.producer[value].id if value in rules.graph.producer else None,
-        readers=tuple(rules.graph.nodes[end].id for end in takers if isinstance(end, int)),
+        writer=maker.id if (maker := rules.graph.producer.get(value)) and maker.index not in rules.added else None,
+        readers=tuple(rules.graph.nodes[end].id for end in takers if isinstance(end, int) and end not in rules.added),
         reason=reason,
         free=free,
         fix=fix,
@@ -111,13 +115,16 @@ def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Overrid
     """Giving the writer its readers' type, or the reverse."""
     rules, assignment = rules_of(plan), assignment_of(plan)
     for moved, staying in (([writer], takers), (takers, [writer])):
-        nodes = [end for end in moved if isinstance(end, int)]
-        if len(nodes) == len(moved):
+        nodes, pinned = (
+            [end for end in some if isinstance(end, int) and end not in rules.added] for some in (moved, staying)
+        )
+        if staying and len(nodes) == len(moved):
+            precision = assignment.type_of(staying[0])
+            colour: Colour = "never" if precision == "fp32" else "always"
+            dtype = None if precision == "fp32" or precision == plan.dtype else precision
             # The side that stays is pinned only if it has to be: a follower may change with the other.
-            ends = [(index, not assignment.is_low(index)) for index in nodes]
-            pinned = [(end, assignment.is_low(end)) for end in staying if isinstance(end, int)]
-            for some in (ends, ends + pinned):
-                yield tuple(Override(f"id:{rules.graph.nodes[i].id}", "always" if low else "never") for i, low in some)
+            for some in (nodes, nodes + pinned):
+                yield tuple(Override(f"id:{rules.graph.nodes[index].id}", colour, dtype=dtype) for index in some)
 
 
 def _removal(plan: Plan, value: str, writer: End, takers: list[End]) -> tuple[tuple[Override, ...], str] | None:
@@ -136,7 +143,7 @@ def _removal(plan: Plan, value: str, writer: End, takers: list[End]) -> tuple[tu
     if not options:
         return None
     *_, fix, edited, risky = min(options)
-    parts = [f"{override.colour} on '{override.selector[3:]}'" for override in fix]
+    parts = [f"{override.dtype or override.colour} on '{override.selector[3:]}'" for override in fix]
     text = ", ".join(parts[:_LISTED]) + (f" and {len(parts) - _LISTED} more" if len(parts) > _LISTED else "")
     before, after = (rules.work(assignment_of(one)) for one in (plan, edited))
     price = (

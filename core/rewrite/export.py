@@ -17,7 +17,7 @@ from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inl
 from ..model.types import tensor_type
 from ..paths import StrPath, as_path
 from ..plan.assignment import Assignment
-from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
+from ..plan.plan import Plan, assignment_of, lowers_something, rules_of
 from ..plan.rules import Rules
 from ..progress import Progress
 from ..record import Record
@@ -39,8 +39,8 @@ class Export(Record):
 def build(rules: Rules, assignment: Assignment) -> Graph:
     """The weightless model that is exported, and that runs on a device. Its types are those of the plan."""
     graph = Graph(mix(rules, assignment, shapes=True).proto, rules.graph.weights)
-    for index, lowering in rules.lowerings.items():
-        before = rules.graph.nodes[index]
+    for index in assignment.wiring.lowerings.keys() - rules.added:
+        before, lowering = rules.graph.nodes[index], assignment.wiring.lowerings[index]
         after = graph.nodes[graph.index_of[before.id]]
         wanted = tensor_type(CODES[assignment.type_of(index)])
         names = [after.reads[at] for at in lowering.reads if at < len(after.reads)]
@@ -68,7 +68,7 @@ def convert(
     progress, model, target = progress or Progress(), plan.model, as_path(path)
     texts = {as_path(file): text for file, text in (beside or {}).items()}
     # With nothing to lower, the export may equal the source, and may then replace a copy of it. Only the draft tells.
-    may_equal = not low_nodes(plan)
+    may_equal = not lowers_something(plan)
     check_writes(model, target, beside or (), (), replace, check_place if may_equal else check_target)
     progress.step(0, "Checking the mixed model")
     if plan.dtype == "fp16":
@@ -106,7 +106,7 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
     invalid, unloadable = checker_problem(mixed), None if is_bf16 else load_problem(mixed)
     if not invalid and not unloadable:
         upgraded = rules_of(plan).source
-        if is_bf16 and upgraded is not graph_of(plan.model) and (cause := load_problem(checkable(upgraded))):
+        if is_bf16 and plan.opset not in (None, plan.model.opset) and (cause := load_problem(checkable(upgraded))):
             note = f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU."
             return graph, (note,)
         return graph, ()

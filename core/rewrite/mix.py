@@ -2,9 +2,11 @@
 
 - A value keeps its name in the type that it is written in, and has one Cast to each other type that is read, right
   after its writer. The model's outputs keep their names in the interface's type instead.
-- A constant is stored in each type that is read, and is never cast at run time.
+- A constant is stored in each type that is read, and is never cast at run time. One that is stored low for an fp32
+  node has a Cast, which the runtime folds as it loads.
 """
 
+from collections import ChainMap
 from collections.abc import Mapping
 from typing import NamedTuple
 
@@ -18,8 +20,7 @@ from ..model.graph import Graph, Node
 from ..model.weights import narrow
 from ..plan.assignment import Assignment
 from ..plan.rules import Rules
-from ..plan.wiring import Wiring
-from ..repairs import repaired
+from ..repairs import repaired, scaling_of
 from ..repairs.repair import Repair
 from ..targets.lowtype import CODES, Precision
 
@@ -33,10 +34,14 @@ def mix(
     rules: Rules, assignment: Assignment, *, shapes: bool = False, repairs: tuple[Repair, ...] | None = None
 ) -> Mixed:
     """With `shapes`, values are annotated as in an export. `repairs` default to those that the assignment gains by."""
-    graph = rules.source.derived(repaired, rules.repairs_for(assignment.low_nodes) if repairs is None else repairs)
-    assignment = Assignment(graph.derived(Wiring, rules.target, rules.low), assignment.types)
+    repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
+    graph = rules.source.derived(repaired, repairs)
+    annotated = rules.source.derived(annotations if shapes else of_custom_ops)
+    twins = {
+        twin: annotated[name] for name, twin in scaling_of(rules.source, repairs).twins.items() if name in annotated
+    }
     model = walk.copy_of(graph.proto)
-    rewriter = _Rewriter(assignment, rules.source.derived(annotations if shapes else of_custom_ops))
+    rewriter = _Rewriter(assignment.on(graph), ChainMap(twins, annotated))
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
@@ -59,12 +64,15 @@ class _Rewriter:
         self.origins.update((form, (name, one)) for one, form in self.forms[name].items())
         return self.forms[name]
 
-    def stored(self, name: str) -> dict[Precision, str]:
-        return self.declare(name, self.assignment.taken(name) or ("fp32",))
+    def stored(self, name: str) -> tuple[dict[Precision, str], list[NodeProto]]:
+        """The forms that the file holds of a constant, and its Casts."""
+        types = self.assignment.stored(name)
+        casts = self.casts(name, types)
+        return {precision: self.forms[name][precision] for precision in types}, casts
 
-    def casts(self, name: str) -> list[NodeProto]:
+    def casts(self, name: str, stored: tuple[Precision, ...] = ()) -> list[NodeProto]:
         written = self.assignment.written(name)
-        forms, nodes = self.declare(name, (written, *self.assignment.cast_to(name))), []
+        forms, nodes = self.declare(name, (*(stored or [written]), *self.assignment.cast_to(name))), []
         for precision in self.assignment.cast_to(name):
             label = self.names.fresh(f"{forms[precision]}_cast")
             self.added[label] = name, precision
@@ -89,7 +97,9 @@ class _Rewriter:
             if tensor.name in fed and is_fp32(tensor.name):
                 self._store(tensor, boundary(tensor.name))
             elif is_fp32(tensor.name):
-                (precision, name), *others = self.stored(tensor.name).items()
+                forms, casts = self.stored(tensor.name)
+                (precision, name), *others = forms.items()
+                nodes += casts
                 for other_precision, other_name in others:
                     copy = graph.initializer.add()
                     copy.CopyFrom(tensor)
@@ -151,7 +161,8 @@ class _Rewriter:
 
     def _constant(self, proto: NodeProto) -> list[NodeProto]:
         nodes: list[NodeProto] = []
-        for precision, name in self.stored(proto.output[0]).items():
+        forms, casts = self.stored(proto.output[0])
+        for precision, name in forms.items():
             copy = NodeProto()
             copy.CopyFrom(proto)
             copy.output[0] = name
@@ -159,7 +170,7 @@ class _Rewriter:
                 copy.name = self.names.fresh(f"{proto.name}_{precision}")
             self._store(copy.attribute[0].t, precision)
             nodes.append(copy)
-        return nodes
+        return nodes + casts
 
     def _store(self, tensor: TensorProto, precision: Precision) -> TensorProto:
         if precision != "fp32":

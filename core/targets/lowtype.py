@@ -12,6 +12,7 @@ from ..errors import InputError
 
 DType = Literal["fp16", "bf16"]
 Precision = Literal["fp32", "fp16", "bf16"]
+HEADROOM = 2  # Other inputs give other peaks, so a measured value must fit this many times.
 
 
 @dataclass(frozen=True)
@@ -53,6 +54,10 @@ def low_type(name: str) -> LowType:
     if name not in LOW_TYPES:
         raise InputError(f"'{name}' is not a low type. Use fp16 or bf16.")
     return LOW_TYPES[name]
+
+
+def other_type(low: LowType) -> LowType:
+    return LOW_TYPES["bf16" if low.name == "fp16" else "fp16"]
 
 
 def figure(value: float) -> str:

@@ -13,7 +13,7 @@ from .op_table import Colour
 class Target:
     name: str  # As `--target` and the plan spell it.
     label: str
-    kernels: Kernels
+    kernels: Kernels | None  # None where all arithmetic is in fp32.
     # For a node that has a kernel and still goes to the CPU, the attribute or input that sends it there.
     declines: Callable[[NodeProto], str | None]
     op_table: Mapping[str, Colour]
@@ -24,3 +24,8 @@ class Target:
     launch_bytes: float
     fp32_operations: float
     low_operations: float
+
+    @property
+    def computes_low(self) -> bool:
+        """Otherwise the low type only stores weights."""
+        return self.kernels is not None

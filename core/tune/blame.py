@@ -10,15 +10,17 @@ from collections.abc import Collection, Mapping
 from ..measure.bench import Bench, Candidate
 from ..measure.bounds import Bounds
 from ..measure.compare import judged
-from ..measure.devices import choose
+from ..measure.devices import choose_for
 from ..measure.inputs import Inputs, load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.results import OutputError
 from ..model.ranges import Ranges
+from ..plan.assignment import Assignment
 from ..plan.converted import refuse_converted
 from ..plan.overrides import Override
-from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.plan import Plan, assignment_of, low_nodes, lowers_something, rules_of
 from ..progress import Progress
+from ..targets.lowtype import DType
 from ..text import scientific
 from .depth import node_errors, trace_mixed
 from .faults import Finding, first_non_finite, range_faults
@@ -32,8 +34,8 @@ _MOST_FAULTS, _MOST_REPAIRS, _REFINED = 64, 8, 3
 def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", progress: Progress | None = None) -> Blame:
     """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are synthetic."""
     progress, inputs = progress or Progress(), inputs or load_inputs(plan.model)
-    refuse_converted(plan.model, lowers_more=bool(low_nodes(plan)))
-    chosen, fallback = choose(device)
+    refuse_converted(plan.model, lowers_more=lowers_something(plan))
+    chosen, fallback = choose_for(plan, device)
     bench = Bench(plan.model, inputs, chosen.without_tensorrt)
     rules, low = rules_of(plan), low_nodes(plan)
     notes = ["Blame runs on CUDA, because TensorRT would build an engine for every group."] * (chosen != bench.backend)
@@ -41,12 +43,12 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
     errors = bench.errors(Candidate.of_plan(plan), progress.part(0.05, 0.1))
     comparison, worst = judged(bench, errors, Bounds(), list(fallback)), inputs[bench.worst_sample]
 
-    faults = range_faults(rules, ranges, low)
+    faults = range_faults(rules, ranges, assignment_of(plan))
     for extra in faults[_MOST_FAULTS:]:
         faults[_MOST_FAULTS - 1].members += extra.members
     faults = faults[:_MOST_FAULTS]
     rest, repaired = _repair(plan, bench, ranges, faults, errors, progress.part(0.1, 0.15))
-    findings = faults + [Finding(group) for group in make_groups(rules.wiring, rest)]
+    findings = faults + [Finding(group) for group in make_groups(assignment_of(plan).wiring, rest)]
 
     quick = bench.on_worst_sample()
     alone: list[Errors] = []
@@ -55,7 +57,7 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
         step = progress.part(share, share, f"Measuring group {number + 1} of {len(findings)}")
         alone.append(
             (quick if finding.kind == "rounding" else bench).errors(
-                Candidate.of_plan(plan, finding.members, keep_io=True), step
+                Candidate.of_plan(plan, finding.members, alone=True), step
             )
         )
     # A NaN that it takes several groups to make is still theirs.
@@ -68,17 +70,31 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
 
     progress.step(0.95, "Following the error through the graph")
     by_node = node_errors(plan, low, worst, ranges)
-    if plan.io == "low":
-        notes.append(
-            "The inputs and outputs are in the low type, so they are rounded too, and no node is blamed for that."
-        )
+    if plan.dtype in plan.ports.values():
+        notes.append("Inputs or outputs are in the low type, so they are rounded too, and no node is blamed for that.")
+    if plan.low_weights:
+        notes.append("The weights of fp32 nodes are stored low, and no node is blamed for that.")
     return Blame(
         comparison=comparison,
-        nodes=_suspects(plan, [findings[at] for at in order], [alone[at] for at in order], repaired),
+        nodes=_suspects(plan, [findings[at] for at in order], [alone[at] for at in order], repaired, ranges),
         node_errors=by_node,
         evaluations=bench.evaluations + quick.evaluations,
         notes=tuple(notes),
+        rescalings=_rescalings(plan, ranges, faults),
     )
+
+
+def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str, ...]:
+    """What the plan rescales, and what it would rescale at its faults if it might."""
+    made = [repair for repair in plan.repairs if repair.kind == "rescale"]
+    texts = [f"Rescaled: {repair.reason}" for repair in made]
+    if faults and ranges.are_evidence and plan.computes_low:
+        broken = {rules_of(plan).graph.nodes[index].id for fault in faults for index in fault.members}
+        broken.difference_update(*(repair.nodes for repair in made))
+        possible = rules_of(plan.edit(repair="auto", skip_repairs=(), overrides=(), ranges=ranges)).repairs
+        useful = (repair for repair in possible if repair.kind == "rescale" and not broken.isdisjoint(repair.nodes))
+        texts += [f"With all repairs on, a plan made on these inputs is rescaled: {repair.reason}" for repair in useful]
+    return tuple(texts)
 
 
 def _worst(errors: Errors) -> float:
@@ -107,7 +123,7 @@ def _lead_with_cause(plan: Plan, bench: Bench, finding: Finding, error: float, p
     """Where the leader does not explain its group's error, bisect for the node that does."""
 
     def alone(nodes: Collection[int]) -> float:
-        return _worst(bench.errors(Candidate.of_plan(plan, nodes, keep_io=True), progress))
+        return _worst(bench.errors(Candidate.of_plan(plan, nodes, alone=True), progress))
 
     if len(finding.members) == 1 or alone(finding.members[:1]) >= error / 2:
         return
@@ -118,7 +134,9 @@ def _lead_with_cause(plan: Plan, bench: Bench, finding: Finding, error: float, p
     finding.members.sort(key=lambda index: index != nodes[0])
 
 
-def _suspects(plan: Plan, findings: list[Finding], alone: list[Errors], repaired: Errors) -> tuple[Suspect, ...]:
+def _suspects(
+    plan: Plan, findings: list[Finding], alone: list[Errors], repaired: Errors, ranges: Ranges
+) -> tuple[Suspect, ...]:
     rules = rules_of(plan)
     squares = {name: [errors[name].error ** 2 for errors in alone] for name in repaired}
     scales = {}  # Makes the rounding groups together predict what was measured for them together.
@@ -141,7 +159,7 @@ def _suspects(plan: Plan, findings: list[Finding], alone: list[Errors], repaired
 
     suspects = []
     for at, (finding, errors) in enumerate(zip(findings, alone)):
-        leader, kind, text = rules.source.nodes[finding.members[0]], finding.kind, finding.explanation
+        leader, kind, text = rules.original(finding.members[0]), finding.kind, finding.explanation
         company = f", with {len(finding.members) - 1} nodes next to it," if len(finding.members) > 2 else ""
         if kind == "rounding" and any(error.shape_changed for error in errors.values()):
             kind, text = "shape", f"Rounding here{company} changes the shape of an output."
@@ -159,6 +177,7 @@ def _suspects(plan: Plan, findings: list[Finding], alone: list[Errors], repaired
                 error_alone=_worst(errors),
                 shares={name: share(values, at) for name, values in squares.items()},
                 fix=_fix(plan, finding.members, kind),
+                other_type_fix=_other_type_fix(plan, finding.members, kind, ranges),
                 expected_error=max(left_after(name, at) for name in squares),
             )
         )
@@ -174,3 +193,18 @@ def _fix(plan: Plan, members: list[int], kind: str) -> tuple[Override, ...]:
         if index == members[0] or plan.nodes[node.id].colour != "follow" or not fed:
             fix.append(Override(f"id:{node.id}", "never", f"blamed for {kind.replace('non_finite', 'NaN or Inf')}"))
     return tuple(fix)
+
+
+def _other_type_fix(plan: Plan, members: list[int], kind: str, ranges: Ranges) -> tuple[Override, ...]:
+    """bf16 for a value out of fp16's range, and fp16 for what bf16 rounds too coarsely."""
+    wanted: DType = "fp16" if kind == "rounding" else "bf16"
+    assignment = assignment_of(plan)
+    if kind in ("non_finite", "shape") or any(assignment.type_of(index) == wanted for index in members):
+        return ()
+    rules = rules_of(plan).in_type(wanted)
+    if any(rules.bar(index) or rules.lowerings[index].placement != "gpu" for index in members):
+        return ()
+    if range_faults(rules, ranges, Assignment.lowering(rules.wiring, members)):
+        return ()
+    nodes = (rules.graph.nodes[index].id for index in members)
+    return tuple(Override(f"id:{node}", "always", f"blamed for {kind}", dtype=wanted) for node in nodes)

@@ -9,7 +9,7 @@ from ..measure.inputs.fit import Sample
 from ..measure.ranges import Trace, probed_graph, trace
 from ..measure.runner import RunFailed
 from ..model.ranges import Ranges
-from ..plan.plan import Plan, rules_of
+from ..plan.plan import Plan, assignment_of, rules_of
 from ..rewrite.mix import mix
 from .results import NodeError
 
@@ -18,13 +18,10 @@ def trace_mixed(
     plan: Plan, low: Collection[int], samples: Iterable[Sample], sketches: Collection[str] = (), *, widen: bool = False
 ) -> Trace:
     """Empty if the mixed model does not run to its end. With `widen`, it has the same repairs but is all fp32."""
-    rules, graph = rules_of(plan), probed_graph(plan.model, plan.opset)
-    repairs = rules.repairs_for(low)
+    rules, graph = rules_of(plan), probed_graph(plan.model, plan.opset, freeze=plan.freeze)
+    repairs, assignment = rules.repairs_for(low), assignment_of(plan, () if widen else low, alone=widen)
     if graph is not rules.source:
-        ids = {rules.graph.nodes[index].id for index in low}
         rules = rules_of(plan.edit(opset=graph.opsets[""], overrides=()))
-        low = {index for index, item in rules.lowerings.items() if graph.nodes[index].id in ids and not item.refusal}
-    assignment = rules.assign(() if widen else low, plan.io == "low" and not widen)
     try:
         return trace(graph, mix(rules, assignment, repairs=repairs).proto, samples, sketches)
     except RunFailed:

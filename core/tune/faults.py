@@ -6,10 +6,12 @@ from typing import Literal
 
 from ..measure.ranges import Trace
 from ..model.ranges import Ranges
+from ..plan.assignment import Assignment
 from ..plan.guards.constants import DIVISORS, against_limit, unfit
 from ..plan.rules import Rules
 from ..plan.wiring import End
 from ..repairs import repaired_ranges
+from ..repairs.repair import scale_text
 from ..targets.lowtype import figure
 from ..targets.op_table import PRODUCTS
 
@@ -23,7 +25,7 @@ class Finding:
     explanation: str = ""
 
 
-def range_faults(rules: Rules, ranges: Ranges, low: Collection[int]) -> list[Finding]:
+def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[Finding]:
     """From fp32's ranges, so one overflow does not hide the next, and one that ends in zeros is found too.
 
     A finding is the node that first stores the value in the low type, with the low nodes that then carry it.
@@ -38,20 +40,22 @@ def range_faults(rules: Rules, ranges: Ranges, low: Collection[int]) -> list[Fin
         extent = rules.facts.extents.get(name) if name in graph.constants else None
         return extent.peak if extent else ranges.peak(name) or 0
 
-    for index in sorted(set(low) - set(rules.wiring.constants)):
-        node = graph.nodes[index]
-        read = [name for name in rules.holds.rounded_by(node) if unfit(peak(name), rules.low)]
-        written = [name for at in rules.lowerings[index].writes if unfit(peak(name := node.writes[at]), rules.low)]
-        carried = [finding_of[writer] for name in read if (writer := rules.wiring.writer.get(name)) in finding_of]
+    for index in sorted(assignment.low_nodes - set(rules.wiring.constants)):
+        node, typed = graph.nodes[index], rules.in_type(assignment.type_of(index))
+        read = [name for name in typed.holds.rounded_by(node) if unfit(peak(name), typed.low)]
+        written = [name for at in typed.lowerings[index].writes if unfit(peak(name := node.writes[at]), typed.low)]
+        carried = [finding_of[writer] for name in read if (writer := assignment.wiring.writer.get(name)) in finding_of]
         if carried:
             finding_of[index] = carried[0]
             carried[0].members.append(index)
         elif read or written:
             name = (read or written)[0]
             role = "output" if not read else "constant" if name in graph.constants else "input"
-            kind: Kind = "overflow" if peak(name) > rules.low.limit else "underflow"
+            kind: Kind = "overflow" if peak(name) > typed.low.limit else "underflow"
             verb, fate = ("reaches", "becomes Inf") if kind == "overflow" else ("is at most", "sinks towards zero")
-            text = f"Its {role} '{name}' {verb} {figure(peak(name))} and {fate}; {against_limit(kind, rules.low)}."
+            text = f"Its {role} '{name}' {verb} {figure(peak(name))} and {fate}; {against_limit(kind, typed.low)}."
+            if exponent := rules.scaling.exponents.get(name):
+                text += f" That is with a rescaling to {scale_text(exponent)}."
             finding_of[index] = Finding([index], kind, text)
             findings.append(finding_of[index])
     return findings

@@ -1,6 +1,6 @@
 """Inputs that the search does not learn from, and that its result must pass too."""
 
-from ..measure.bench import Bench, Candidate
+from ..measure.bench import Bench
 from ..measure.bounds import Bounds
 from ..measure.compare import judged
 from ..measure.results import Comparison
@@ -16,7 +16,7 @@ class Holdout:
 
     def check(self, choice: Choice) -> Comparison | None:
         if self.bench and choice not in self.results:
-            errors = self.bench.errors(Candidate.of_plan(self.space.base, self.space.low(choice)), Progress())
+            errors = self.bench.errors(self.space.candidate(choice), Progress())
             self.results[choice] = judged(self.bench, errors, self.bounds, [])
         return self.results.get(choice)
 

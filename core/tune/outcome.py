@@ -17,9 +17,23 @@ from .space import Choice
 _FRONTIER = 12  # About this many points are kept.
 
 
+def harm_alone(search: Search) -> dict[int, str]:
+    """For each node that was measured, a clause on what it does by itself."""
+    clauses: dict[int, str] = {}
+    for group, output in search.sensitivity.errors.items():  # Later ones are parts of earlier ones, and say more.
+        subject = "low by itself it" if len(group) == 1 else f"low by itself its group of {len(group)} nodes"
+        if math.isinf(output.error):
+            harm = "breaks an output"
+        elif search.rows and output.has_ruined_row and output.error <= (output.bound or 0):
+            harm = f"puts a row {output.worst_row:.0%} off"
+        else:
+            harm = f"gives an error of {scientific(output.error)}"
+        clauses |= dict.fromkeys(group, f"{subject} {harm}")
+    return clauses
+
+
 def as_plan(search: Search, choice: Choice) -> Plan:
-    # Later entries are parts of earlier ones, and say more.
-    alone = {index: (error, len(group)) for group, error in search.sensitivity.errors.items() for index in group}
+    alone = harm_alone(search)
     space, assignment = search.space, search.space.assignment(choice)
 
     def why(index: int) -> str:
@@ -29,10 +43,7 @@ def as_plan(search: Search, choice: Choice) -> Plan:
             return "The search kept it in fp32: lowering it would cost more in Casts than it saves"
         if index not in alone:
             return "The search kept it in fp32: that was the cheapest plan that it saw pass"
-        error, size = alone[index]
-        subject = "low by itself it" if size == 1 else f"low by itself its group of {size} nodes"
-        harm = "breaks an output" if math.isinf(error) else f"gives an error of {scientific(error)}"
-        return f"The search kept it in fp32: {subject} {harm}"
+        return f"The search kept it in fp32: {alone[index]}"
 
     return space.plan(choice, why)
 
@@ -78,6 +89,8 @@ def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, boun
         text = _why_not_met(plan, comparison, holdout)
     elif summary.nodes_low:
         text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
+    elif not plan.computes_low:
+        text = f"The bound is met, with {len(plan.low_weights):,} weights stored in {plan.dtype}."
     elif ending.stopped_short:
         text = f"The search {stop} before it had verified any plan in {plan.dtype}, so this one is all fp32."
     elif not ending.any_failed:
@@ -113,12 +126,18 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
         if math.isinf(output.error)
         else f"has an error of {scientific(output.error, 2)}"
     )
+    lead = "The bound cannot be met: with all that the search may change in fp32,"
+    return f"{lead} '{name}' {size}{where}. {unmovable(plan)}"
+
+
+def unmovable(plan: Plan) -> str:
+    """What the user chose that keeps a plan from its bound, and the remedy."""
     forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
     causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced)
-    causes += ["the low inputs and outputs"] * (plan.io == "low")
-    cause = (
+    causes += ["the low inputs and outputs"] * (plan.dtype in plan.ports.values())
+    causes += ["the weights that are stored low"] * bool(plan.low_weights)
+    return (
         f"What is left in {plan.dtype} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
         if causes
         else "Loosen the bound."
     )
-    return f"The bound cannot be met: with all that the search may change in fp32, '{name}' {size}{where}. {cause}"

@@ -21,6 +21,8 @@ class Suspect(Record):
     shares: dict[str, float]  # Of each output's squared error, 0 to 1.
     fix: tuple[Override, ...]  # Add these to the plan: `plan.override(*suspect.fix)`.
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
+    # Another fix, which keeps the nodes low in the other type. Empty where that has no kernel, or would not help.
+    other_type_fix: tuple[Override, ...] = ()
 
 
 class NodeError(Record):
@@ -37,6 +39,7 @@ class Blame(Record):
     node_errors: dict[str, NodeError]  # The main graph's nodes, in graph order.
     evaluations: int
     notes: tuple[str, ...] = ()
+    rescalings: tuple[str, ...] = ()  # For people: those that the plan holds, and those that would repair its faults.
 
 
 class FrontierPoint(Record):
@@ -47,6 +50,17 @@ class FrontierPoint(Record):
     heavy_low: int
     passed: bool
     plan_json: str  # For `parse_plan`.
+
+
+class Mending(Record):
+    met: bool  # On every sample, and with no ruined row.
+    message: str  # What was wrong, and what came of the changes.
+    plan_json: str  # For `parse_plan`. Where the bound was not met, the closest plan.
+    before: Comparison  # Of the plan that was given.
+    comparison: Comparison
+    changes: tuple[Override, ...] = ()  # Those that the plan gained. Each one's note says why.
+    evaluations: int
+    stopped: Stop = "finished"
 
 
 class Tuning(Record):

@@ -7,11 +7,11 @@ real evaluations find the first point on it that passes, and then try to win som
 
 import itertools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..measure.bench import Bench, Candidate
+from ..measure.bench import Bench
 from ..measure.bounds import METRIC, Bounds
 from ..measure.compare import judged
 from ..measure.results import Comparison
@@ -36,8 +36,9 @@ class Trial:
 
 
 class Search:
-    def __init__(self, space: Space, bench: Bench, bounds: Bounds, progress: Progress) -> None:
-        self.space, self.bench, self.bounds, self.progress = space, bench, bounds, progress
+    def __init__(self, space: Space, bench: Bench, bounds: Bounds, progress: Progress, *, rows: bool = False) -> None:
+        """With `rows`, a ruined row fails a plan too."""
+        self.space, self.bench, self.bounds, self.progress, self.rows = space, bench, bounds, progress, rows
         self.trials: dict[Choice, Trial] = {}
         self._fraction = 0.08
         self._small = len(space.free) <= _SMALL
@@ -49,7 +50,24 @@ class Search:
         watched = [name for name in bench.names if not bounds.ignores(name)] or bench.names
         limits = {name: bounds.bound(name) if self._predicts else bounds.bound(name) or 1e-3 for name in watched}
         guides = {name: max(limit, 1e-12) for name, limit in limits.items() if limit is not None}
-        self.sensitivity = Sensitivity(space, guides, list(filter(bounds.ignores, bench.names)))
+        self.sensitivity = Sensitivity(space, guides, list(filter(bounds.ignores, bench.names)), rows)
+
+    def loosened(self, times: float) -> "Search":
+        """A search whose bounds are that many times wider, with the trials so far."""
+        named = {name: bound and bound * times for name, bound in self.bounds.outputs.items()}
+        bounds = Bounds(default=self.bounds.default and self.bounds.default * times, outputs=named)
+        search = Search(self.space, self.bench, bounds, self.progress, rows=self.rows)
+        for choice, trial in self.trials.items():
+            search.trials[choice] = replace(trial, comparison=trial.comparison.judged(bounds, rows=self.rows))
+        return search
+
+    def harmless(self) -> Choice:
+        """The measured groups that harm least, for as long as together they are predicted to pass."""
+        loads, chosen, total = self.sensitivity.loads, set[int](), np.zeros(1)
+        for group in sorted(loads, key=lambda group: loads[group].max()):
+            if (total + loads[group]).max() * _OPTIMISM**2 < 1:
+                chosen, total = chosen.union(group), total + loads[group]
+        return frozenset(chosen)
 
     def _step(self, message: str) -> Progress:
         for best in self.passing()[:1]:
@@ -59,8 +77,9 @@ class Search:
 
     def evaluate(self, choice: Choice, message: str = "Verifying a plan") -> Trial:
         if choice not in self.trials:
-            errors = self.bench.errors(Candidate.of_plan(self.space.base, self.space.low(choice)), self._step(message))
-            self.trials[choice] = Trial(choice, judged(self.bench, errors, self.bounds, []), self.space.cost(choice))
+            errors = self.bench.errors(self.space.candidate(choice), self._step(message))
+            comparison = judged(self.bench, errors, self.bounds, [], rows=self.rows)
+            self.trials[choice] = Trial(choice, comparison, self.space.cost(choice))
         return self.trials[choice]
 
     def passing(self) -> list[Trial]:
@@ -169,6 +188,6 @@ class Search:
         for back, out in moves:
             predicted = load + sum(loads[group] for group in back) - sum(loads[group] for group in out)
             if predicted.max() <= (limit * _OPTIMISM**2 if self._predicts else BROKEN / 2):
-                change = space.costs.change(assignment, [index for group in back | out for index in group])
+                change = space.change(assignment, [index for group in back | out for index in group])
                 hopeful.append((-change, len(hopeful), raised - back | out))
         return [moved for _, _, moved in sorted(hopeful)]

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
-from ..measure.bench import Bench, Candidate
+from ..measure.bench import Bench
 from ..measure.results import OutputError
 from ..progress import Progress
 from .space import Space
@@ -17,25 +17,27 @@ BROKEN = 1e12  # Stands for an infinite load, so that sums and ratios stay numbe
 class Sensitivity:
     """A *load* is (error / bound) squared, for each guiding output. Small errors add in quadrature, so loads add."""
 
-    def __init__(self, space: Space, guides: Mapping[str, float], ignored: Collection[str]) -> None:
-        self.space, self.guides, self.ignored = space, guides, ignored
+    def __init__(self, space: Space, guides: Mapping[str, float], ignored: Collection[str], rows: bool) -> None:
+        self.space, self.guides, self.ignored, self.rows = space, guides, ignored, rows
         self.loads: dict[Group, np.ndarray] = {}
-        self.errors: dict[Group, float] = {}  # Of each group, low by itself.
+        self.errors: dict[Group, OutputError] = {}  # Of each group, low by itself: the output that it harms most.
 
     def load(self, errors: Mapping[str, OutputError]) -> np.ndarray:
-        return np.minimum([errors[name].error / bound for name, bound in self.guides.items()], math.sqrt(BROKEN)) ** 2
+        times = [errors[name].over(bound, rows=self.rows) for name, bound in self.guides.items()]
+        return np.minimum(times, math.sqrt(BROKEN)) ** 2
 
     def measure(self, bench: Bench, group: Group, progress: Progress) -> None:
-        errors = bench.errors(Candidate.of_plan(self.space.base, group, keep_io=True), progress)
-        broken = any(error.error == math.inf and name not in self.ignored for name, error in errors.items())
-        self.errors[group] = math.inf if broken else max(errors[name].error for name in self.guides)
+        errors = bench.errors(self.space.alone(group), progress)
+        broken = [error for name, error in errors.items() if error.error == math.inf and name not in self.ignored]
         self.loads[group] = np.full(len(self.guides), BROKEN) if broken else self.load(errors)
+        name, bound = list(self.guides.items())[self.loads[group].argmax()]
+        self.errors[group] = broken[0] if broken else errors[name].model_copy(update={"bound": bound})
 
     def order(self, groups: Sequence[Group]) -> list[Group]:
         """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""
         space, left, order = self.space, list(groups), []
         assignment = space.assignment(frozenset().union(*groups))
-        price = {group: space.costs.change(assignment, group) for group in groups}
+        price = {group: space.change(assignment, group) for group in groups}
         loads = np.array([self.loads[group] for group in groups])
         while left:
             gains = loads[:, loads.sum(axis=0).argmax()] / [max(price[group], 1e-9) for group in left]
@@ -44,7 +46,7 @@ class Sensitivity:
             order.append(group)
             assignment = assignment.flipped(group)
             near = space.neighbours(group)
-            price.update((other, space.costs.change(assignment, other)) for other in left if not near.isdisjoint(other))
+            price.update((other, space.change(assignment, other)) for other in left if not near.isdisjoint(other))
         return order
 
     def predictions(self, order: Sequence[Group], floor: np.ndarray) -> np.ndarray:

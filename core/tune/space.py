@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Collection
 
+from ..measure.bench import Candidate
 from ..plan.assignment import Assignment
 from ..plan.fusion import may_mix, norm_input, swallows_casts
-from ..plan.overrides import Override, winners
-from ..plan.plan import Plan, low_nodes, rules_of
+from ..plan.overrides import Override
+from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
 from ..plan.wiring import End
 from ..targets.op_table import SAFE_WITH_DATA, Colour
 
@@ -20,10 +21,12 @@ class Space:
     """
 
     def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
-        self.base, self.rules, self.io_low = base, rules_of(base), base.io == "low"
+        self.base, self.rules, self._own = base, rules_of(base), assignment_of(base)
         graph, self.costs = self.rules.graph, self.rules.costs
+        unmoved = self.rules.added | self._own.wiring.seconds
         self._colours = {graph.index_of[node]: decision.colour for node, decision in base.nodes.items()}
-        fixed, low = winners(self.rules.source, base.overrides), low_nodes(base)
+        self._colours |= dict.fromkeys(unmoved - self.rules.wiring.constants.keys(), "never")
+        fixed, low = unmoved.union(self.rules.winners(base.overrides)), low_nodes(base)
         trusted = self.rules.has_ranges
 
         def is_free(index: int) -> bool:
@@ -45,10 +48,19 @@ class Space:
     def assignment(self, choice: Choice) -> Assignment:
         """With the user's `always`, and what follows."""
         chosen: dict[int, Colour] = {index: "always" if index in choice else "never" for index in self.free}
-        return self.rules.settler.settle(self._colours | chosen, self.rules.wiring.ports if self.io_low else ())[0]
+        settled = self.rules.settler.settle(self._colours | chosen, self._own.low_ports)[0]
+        return assignment_of(self.base, settled.low_nodes | self._own.wiring.seconds)
 
-    def low(self, choice: Choice) -> frozenset[int]:
-        return self.assignment(choice).low_nodes
+    def candidate(self, choice: Choice) -> Candidate:
+        return Candidate.of_assignment(self.base, self.assignment(choice))
+
+    def alone(self, group: Collection[int]) -> Candidate:
+        """With nothing else low."""
+        return Candidate.of_plan(self.base, group, alone=True)
+
+    def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
+        """What it would add to the cost if each of `nodes` changed sides."""
+        return self.costs.change(assignment, nodes)
 
     def cost(self, choice: Choice) -> float:
         return self.rules.cost(self.assignment(choice))

@@ -1,8 +1,6 @@
 """Finds the plan that keeps the least work in fp32 and still meets the error bounds."""
 
 import itertools
-import math
-import time
 from collections.abc import Iterator
 
 from ..diagnostics import Diagnostic, Option
@@ -11,13 +9,14 @@ from ..measure.backend import Backend
 from ..measure.bench import Bench, Candidate, Metric
 from ..measure.bounds import MaxError
 from ..measure.compare import bounds_for, measure_plan
-from ..measure.devices import choose
+from ..measure.devices import choose_for
 from ..measure.inputs import Inputs, load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.timing import measure_latency
 from ..plan.converted import refuse_converted
-from ..plan.plan import Plan, low_nodes
+from ..plan.plan import Plan, lowers_something
 from ..progress import Progress
+from .deadline import Deadline, OutOfTime
 from .holdout import Holdout
 from .outcome import Ending, as_plan, frontier, verdict
 from .results import Stop, Tuning
@@ -31,10 +30,6 @@ _ONE_SAMPLE = Diagnostic(
     "The search had one sample and no holdout, so its plan may hold on that sample alone.",
     "Give samples of each kind that the model will meet, such as a prefill and a decode step, and a holdout.",
 )
-
-
-class _OutOfTime(Exception):
-    pass
 
 
 def tune(
@@ -53,11 +48,9 @@ def tune(
     After `budget` seconds, or on `progress.cancel()`, the best plan verified so far is the result.
     `metric` is as in `compare`.
     """
-    if budget is not None and not budget > 0:
-        raise InputError(f"{budget} is not a time budget. Give a number of seconds above 0.")
-    deadline = time.monotonic() + (budget or math.inf)
+    deadline = Deadline(budget)
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
-    backend = choose(device)[0]
+    backend = choose_for(plan, device)[0]
     bench = Bench(model, inputs, backend.without_tensorrt, metric=metric)
     bounds = bounds_for(bench, max_error)
     if not bounds.given:
@@ -74,20 +67,16 @@ def tune(
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
     space = Space(base, well_sampled=ranges.are_evidence and real >= _ENOUGH_SAMPLES)
     if not space.free:
-        refuse_converted(model, lowers_more=bool(low_nodes(base)))
+        refuse_converted(model, lowers_more=lowers_something(base))
     self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
     unseen = Holdout(space, Bench(model, holdout, bench.backend, metric=metric) if holdout else None, bounds)
 
-    def timed(fraction: float, message: str) -> None:
-        if len(search.trials) > 1 and time.monotonic() > deadline:
-            raise _OutOfTime
-        progress.step(fraction, message)
-
-    search = Search(space, bench, bounds, Progress(timed))
+    search = Search(space, bench, bounds, deadline.watching(progress))
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     stopped: Stop = "finished"
     try:
         search.evaluate(space.start, "Measuring the plan as it is")
+        deadline.armed = True
         if search.passing() and space.free:
             search.run()
             found = search.passing()[0]
@@ -95,7 +84,7 @@ def tune(
                 # The holdout is that much harder, so the inputs must do that much better.
                 harder = search.load(checked).max() / (search.load(found.comparison).max() or 1)
                 search.run(unseen.accepts, 1 / harder if 1 < harder < 100 else 1)
-    except _OutOfTime:
+    except OutOfTime:
         stopped = "budget"
     except Cancelled:
         stopped = "cancelled"
@@ -159,7 +148,7 @@ def fastest(space: Space, bench: Bench, backend: Backend, finalists: list[Trial]
         with Candidate.of_model(bench.model).deploy() as fp32:
             times = []
             for trial in finalists:
-                with Candidate.of_plan(space.base, space.low(trial.choice)).deploy() as mixed:
+                with space.candidate(trial.choice).deploy() as mixed:
                     times.append(measure_latency(fp32, mixed, bench.inputs[bench.inputs.first], backend, Progress()))
     except DeviceError:  # The final comparison meets the same fault, and reports it.
         return finalists[0]

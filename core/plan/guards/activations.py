@@ -6,12 +6,11 @@ import sys
 from ...model.facts import Facts
 from ...model.graph import Node
 from ...model.ranges import Ranges
-from ...targets.lowtype import figure
+from ...targets.lowtype import HEADROOM, figure
 from ...targets.op_table import CENTRING, COMPARISONS, MOVES, PRODUCTS
 from .constants import DIVISORS, against_limit, unfit
 from .holds import Hold, Holds
 
-HEADROOM = 2  # Other inputs give other peaks, so a value must fit this many times.
 # Rounding moves a value by a share of its size. Past these, fp16 costs the result about 1% or more.
 _PHASE = 16  # Radians into Sin, Cos or Tan.
 _LOGIT = 256  # Into Softmax. Most rows lie far below the peak, and the largest of a row often wins anyway.
@@ -34,13 +33,14 @@ def _guard_range(holds: Holds, ranges: Ranges) -> None:
     for name, peak in ranges.peaks.items():
         if name in graph.constants or name in holds.may_overflow or not graph.is_fp32(name):
             continue
+        unscaled = f" It is not rescaled, because {holds.unscaled[name]}." if name in holds.unscaled else ""
         if peak * HEADROOM > low.limit:
             margin = "" if peak > low.limit else ", too close for other inputs"
             text = f"'{name}' reaches {figure(peak)}; {against_limit('overflow', low)}{margin}."
-            holds.value(name, Hold("range_overflow", text))
+            holds.value(name, Hold("range_overflow", text + unscaled))
         elif unfit(peak, low):
             text = f"'{name}' is at most {figure(peak)}; {against_limit('underflow', low)}."
-            holds.value(name, Hold("range_underflow", text))
+            holds.value(name, Hold("range_underflow", text + unscaled))
     for node in graph.nodes:
         if node.op in DIVISORS and ranges.least.get(divisor := node.inputs[DIVISORS[node.op]], 1) < low.floor:
             text = f"'{divisor}' goes into {node.op} as small as {figure(ranges.least[divisor])}"

@@ -20,6 +20,8 @@ DIVISORS = {"Div": 1, "Mod": 1, "Log": 0, "Reciprocal": 0}
 _CLAMPS = ("Min", "Max", "Clip")
 _FORGETS = BOUNDED | {"Log", "Exp", "LogSoftmax", "LSTM", "GRU", "RNN"}  # The size of their inputs.
 _MULTIPLIES = PRODUCTS | {"Mul"}
+_WITH_FACTORS = ("Gemm", "com.microsoft.FusedGemm", "com.microsoft.FusedMatMul")
+_TERMS = 16  # A layer's result can be this many times its largest weight, on inputs of an ordinary size.
 
 
 def unfit(peak: float, low: LowType) -> str | None:
@@ -63,6 +65,13 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
         if met:
             holds.node(node, causes[met[0]])
         _guard_small_elements(holds, facts, node, sizes)
+        if node.op in _WITH_FACTORS and (found := _unfit_factor(node, sizes, low, ranges)):
+            hold, size = found
+            holds.node(node, hold)
+            if size is not None:
+                causes[node.outputs[0]] = holds.values[node.outputs[0]] = hold
+                sizes[node.outputs[0]] = size
+                guessed.add(node.outputs[0])
         for output in filter(graph.is_fp32, node.outputs):
             inputs = [name for name in contents(graph, node, output) if graph.is_fp32(name)]
             folded = node.op not in LOOKUPS and all(name in sizes and name not in guessed for name in inputs)
@@ -83,6 +92,30 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
         for name in node.reads[len(node.inputs) :]:
             if name in causes:
                 holds.node(node, causes[name])
+
+
+def _unfit_factor(
+    node: Node, sizes: dict[str, float], low: LowType, ranges: Ranges | None
+) -> tuple[Hold, float | None] | None:
+    """Gemm's alpha and beta, which a GPU's kernel takes in the low type. With an estimate of an unfit result."""
+    factors = {name: abs(walk.attribute(node.proto, name, 1.0)) for name in ("alpha", "beta")}
+    peaks = [sizes.get(name, 1.0) for name in node.inputs if name]
+    if len(peaks) < 3:
+        del factors["beta"]
+    if set(factors.values()) <= {0, 1}:
+        return None
+    product = factors["alpha"] * peaks[0] * peaks[1] * (_TERMS if factors["alpha"] > 1 else 1)
+    size = max(product, factors.get("beta", 0) * peaks[-1])
+    spoilt = None if ranges and node.outputs[0] in ranges.peaks else unfit(size, low)  # Else the range guard decides.
+    for name, factor in factors.items():
+        if fault := unfit(factor, low):
+            text = f"The {name} of '{node.id}' is {figure(factor)}; {against_limit(fault, low)}."
+            return Hold(f"constant_{fault}", text), size if spoilt else None
+    if not spoilt:
+        return None
+    given = " and ".join(f"{name} {figure(factor)}" for name, factor in factors.items() if factor != 1)
+    text = f"The result of '{node.id}', with {given}, can be near {figure(size)}; {against_limit(spoilt, low)}."
+    return Hold(f"constant_{spoilt}", text), size
 
 
 def _passed_on(hold: Hold) -> Hold:

@@ -1,6 +1,6 @@
 """The record that guards write to."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -23,6 +23,7 @@ class Holds:
     low: LowType
     lowerings: dict[int, Lowering]
     may_overflow: frozenset[str]  # Values inside regions, in which infinity gives the right result.
+    unscaled: Mapping[str, str]  # For an unfit value, a clause that says what harm a rescaling would do.
     nodes: dict[int, Hold] = field(default_factory=dict)
     values: dict[str, Hold] = field(default_factory=dict)  # Those that must not be stored in the low type.
 

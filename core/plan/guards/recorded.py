@@ -1,8 +1,9 @@
 """What real inputs once showed, where a locked plan kept the conclusions and not the ranges behind them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
+from ...repairs.repair import Repair
 from .holds import Hold, Holds
 
 _FROM_RANGES = ("range_overflow", "range_underflow", "lost_precision")
@@ -13,10 +14,12 @@ class Recorded(NamedTuple):
 
     low: str = ""
     holds: Mapping[str, Hold] = {}
+    rescales: tuple[Repair, ...] = ()  # What let it lower the others.
 
     @classmethod
-    def of(cls, low: str, fp32_nodes: Mapping[str, Hold]) -> "Recorded":
-        return cls(low, {node: hold for node, hold in fp32_nodes.items() if hold.code in _FROM_RANGES})
+    def of(cls, low: str, fp32_nodes: Mapping[str, Hold], repairs: Iterable[Repair]) -> "Recorded":
+        holds = {node: hold for node, hold in fp32_nodes.items() if hold.code in _FROM_RANGES}
+        return cls(low, holds, tuple(repair for repair in repairs if repair.kind == "rescale"))
 
 
 def guard_recorded(holds: Holds, recorded: Recorded) -> None:

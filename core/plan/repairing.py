@@ -1,0 +1,76 @@
+"""Chooses a plan's repairs, and makes the rules for the repaired graph."""
+
+from collections.abc import Mapping
+
+from ..errors import InputError
+from ..model.model import Model, facts_of, graph_of
+from ..model.ranges import Ranges
+from ..repairs import masks, repaired_ranges, scaling_of, spelling
+from ..repairs.repair import REPAIR_KINDS, Repair
+from ..repairs.rescale import find as rescaling
+from ..targets import find_target
+from ..targets.lowtype import low_type
+from ..targets.op_table import COLOURS, PRODUCTS, Colour
+from .guards.recorded import Recorded
+from .options import Options
+from .rules import Repairs, Rules
+
+
+def make_rules(
+    model: Model,
+    options: Options,
+    ranges: Ranges | None,
+    table: Mapping[str, Colour] | None,
+    recorded: Recorded,
+    replayed: tuple[Repair, ...] | None = None,
+) -> Rules:
+    """Without a `table`, the target's own. With `replayed`, exactly those repairs are made."""
+    if ranges and ranges.fingerprint != model.fingerprint:
+        raise InputError("These ranges were measured on another graph. Measure them on this model.")
+    if ranges and ranges.weights_hash not in (None, model.weights_hash):
+        raise InputError("These ranges were measured with other weights, such as another checkpoint's. Measure anew.")
+    target, low = find_target(options.target), low_type(options.dtype)
+    colours = dict(target.op_table if table is None else table)
+    for op, colour in colours.items():
+        if colour not in COLOURS:
+            raise InputError(f"The op table gives {op} the colour '{colour}'. Use always, follow or never.")
+    graph = graph_of(model, options.opset, freeze=options.freeze)
+    facts = facts_of(model, graph)
+
+    def rules_with(repairs: Repairs) -> Rules:
+        return Rules(graph, target, low, facts, ranges, colours, repairs, recorded)
+
+    if replayed is not None:
+        return rules_with(Repairs(replayed, replayed=True))
+    if options.repair == "off" or not target.computes_low:
+        return rules_with(Repairs())
+    saturations, unsaturated = masks.find(graph, facts, ranges, low)
+    possible = (*saturations, *graph.derived(spelling.find))
+    others = tuple(filter(options.allows, possible))
+    found, unscaled, kept = list[rescaling.Rescale](), dict[str, str](), tuple[Repair, ...]()
+    if low.name == "fp16" and ranges and ranges.are_evidence:  # bf16 has fp32's range.
+        found, unscaled = rescaling.find(graph, facts, repaired_ranges(graph, ranges, others), low)
+    elif low.name == "fp16":  # A rescaling is exact whatever the weights, so a locked plan's still hold.
+        kept = recorded.rescales
+    names = {*REPAIR_KINDS, *(repair.name for repair in (*possible, *kept, *(one.repair for one in found)))}
+    unknown = tuple(name for name in options.skip_repairs if name not in names)
+    wanted = [rescale for rescale in found if options.allows(rescale.repair)]
+    unscaled |= {name: "that repair is off" for rescale in found if rescale not in wanted for name in rescale.mends}
+    while True:
+        made = (*filter(options.allows, kept), *(rescale.repair for rescale in wanted), *others)
+        rules = rules_with(Repairs(made, unsaturated, unscaled, unknown))
+        if (useful := [rescale for rescale in wanted if _frees_a_node(rules, rescale)]) == wanted:
+            return rules
+        wanted = useful
+
+
+def _frees_a_node(rules: Rules, rescale: rescaling.Rescale) -> bool:
+    """Other guards may hold its nodes in fp32 whatever their range. An added Mul pays only for a heavy node."""
+    graph, twins = rules.graph, scaling_of(rules.source, rules.repairs).twins
+    names = [twins.get(name, name) for name in rescale.mends]
+    near = (node for name in names for node in (graph.producer.get(name), *graph.readers.get(name, ())) if node)
+    return any(
+        node.index in rules.defaults and rules.defaults[node.index].colour != "never"
+        for node in near
+        if node.op in PRODUCTS or not rescale.adds_muls
+    )

@@ -1,0 +1,42 @@
+"""Which weights may be stored in the low type though fp32 nodes read them. The runtime widens them as it loads."""
+
+from collections.abc import Mapping
+
+from ..model import wire
+from ..model.facts import Extent
+from .guards.constants import DIVISORS
+from .overrides import Override
+from .rules import Rules
+
+# These guards hold a node for the size of its activations, or for its kernel. The others need its weights exact too.
+_NOT_ABOUT_WEIGHTS = ("range_overflow", "range_underflow", "no_kernel")
+_VARIANCE = 4  # Of BatchNormalization's inputs.
+
+
+def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
+    """Those that fit, and that neither a guard nor an override in `chosen` needs exact.
+
+    A small constant would save less than its Cast takes.
+    """
+    graph, low, found = rules.graph, rules.low, set()
+    exact = {index for index, hold in rules.holds.nodes.items() if hold.code not in _NOT_ABOUT_WEIGHTS}
+    exact |= {index for index, override in chosen.items() if override.keep_weights}
+
+    def fits(extent: Extent | None, divides: bool) -> bool:
+        if extent is None:
+            return False
+        least = extent.least if divides else extent.peak
+        return extent.peak <= low.limit and (low.smallest <= least <= extent.peak or not extent.peak)
+
+    for name, tensor in graph.constants.items():
+        readers = graph.readers.get(name, ())
+        if wire.key_of(tensor) is None or not graph.is_fp32(name) or name in graph.outputs or not readers:
+            continue
+        if any(node.index in exact for node in readers):
+            continue
+        places = ((node, _VARIANCE if node.op == "BatchNormalization" else DIVISORS.get(node.op)) for node in readers)
+        divides = any(at is not None and node.inputs[at] == name for node, at in places)
+        # A repair is left out of an export that gains nothing by it, so the weight must fit with it and without.
+        if all(fits(facts.extents.get(name), divides) for facts in (rules.facts, rules.source_facts)):
+            found.add(name)
+    return frozenset(found)

@@ -1,0 +1,155 @@
+"""Chooses the exponents that bring the measured values into the low type's range."""
+
+import math
+from collections.abc import Iterator, Mapping, Set
+from typing import NamedTuple
+
+from ...model.facts import Facts
+from ...model.graph import Graph
+from ...model.ranges import Ranges
+from ...regions import find_regions
+from ...regions.view import View
+from ...targets.lowtype import HEADROOM, LowType, figure
+from ...targets.op_table import MOVES, PRODUCTS
+from .. import masks
+from ..repair import Repair, scale_text
+from .harm import Harm
+from .laws import ends
+from .scaling import scaling
+from .stretches import Structure, connected
+from .system import Form
+
+_HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second where the first would cost the small values their digits.
+_KEEP_A_SQUARE = MOVES | {"Add", "Sum", "Sqrt", "ReduceSum", "ReduceMean", "Reciprocal", "Div", "Max", "Clip"}
+
+
+class Rescale(NamedTuple):
+    repair: Repair
+    mends: tuple[str, ...]  # The values that did not fit.
+    adds_muls: bool
+
+
+def find(graph: Graph, facts: Facts, ranges: Ranges, low: LowType) -> tuple[list[Rescale], dict[str, str]]:
+    """The repairs, which share no node; and for unfit values that are left, why, as a clause."""
+    unfit = [name for name, peak in ranges.peaks.items() if peak * HEADROOM > low.limit or 0 < peak < low.smallest]
+    squares = graph.derived(_squares) if unfit else frozenset()
+    if not (unfit := [name for name in unfit if name not in squares and graph.is_fp32(name)]):
+        return [], {}
+    regions, sentinels = graph.derived(find_regions), masks.masked_scores(graph, facts)
+    statistics = {name for region in regions for index in region.statistics for name in graph.nodes[index].outputs}
+    in_fp32 = frozenset(squares | (statistics - {region.normalised for region in regions}))
+    harmless = in_fp32.union(sentinels, graph.derived(View).constant, *(region.may_overflow for region in regions))
+    if not (unfit := [name for name in unfit if name not in harmless]):
+        return [], {}
+
+    finder = _Finder(Structure(graph, sentinels), Harm(graph, facts, ranges, low, in_fp32), unfit)
+    found = finder.rescales(frozenset())
+    left = set(unfit).difference(*(rescale.mends for rescale in found))
+    # A Mul and its Casts are worth their cost only to a heavy node.
+    if freed := set().union(*finder.structure.alike(name for name in unfit if name in left and _is_heavy(graph, name))):
+        wider = finder.rescales(freed)
+        taken = {node for rescale in wider for node in rescale.repair.nodes}
+        found = wider + [rescale for rescale in found if taken.isdisjoint(rescale.repair.nodes)]
+    mended = {name for rescale in found for name in rescale.mends}
+    return found, {name: clause for name, clause in finder.objections.items() if name not in mended}
+
+
+def _is_heavy(graph: Graph, name: str) -> bool:
+    return any(node and node.op in PRODUCTS for node in (graph.producer.get(name), *graph.readers.get(name, ())))
+
+
+def _squares(graph: Graph) -> frozenset[str]:
+    """Squares that only go into statistics, with their sums and roots. They are cheap to leave in fp32."""
+    found: set[str] = set()
+    for node in graph.nodes:
+        data = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
+        squares = node.op in ("Pow", "ReduceSumSquare") or (node.op == "Mul" and len(set(node.inputs)) == 1)
+        if squares or (node.op in _KEEP_A_SQUARE and data and found.issuperset(data)):
+            found.update(name for name in node.outputs if not _is_heavy(graph, name))
+    return frozenset(found)
+
+
+class _Finder:
+    def __init__(self, structure: Structure, harm: Harm, unfit: list[str]) -> None:
+        self.structure, self.harm, self.unfit = structure, harm, unfit
+        self.graph, self.peaks, self.low = structure.graph, harm.ranges.peaks, harm.low
+        self.objections: dict[str, str] = {}
+
+    def rescales(self, freed: Set[str]) -> list[Rescale]:
+        """Stretches that share a weight are one repair, since what each does to that weight may cancel."""
+        graph, exponents = self.graph, self._exponents(freed)
+        scaled = {*exponents}
+        links = [scaled.intersection(ends(graph.nodes[index])) for index in self.structure.carriers(scaled)]
+        shared = {name for index in self.structure.carriers(scaled) for name in graph.nodes[index].inputs}
+        for weight in filter(self.structure.is_shared, shared & graph.constants.keys()):
+            links.append({name for node in graph.readers[weight] for name in ends(node) if name in scaled})
+        found = []
+        for values in connected(links, (name for name in self.unfit if name in scaled)):
+            own = {name: exponents[name] for name in (*graph.inputs, *graph.producer) if name in values}
+            nodes, mends = self.structure.carriers(values), [name for name in self.unfit if self._fits(name, own)]
+            if objection := self.harm.to_weights(nodes, own):
+                self.objections |= dict.fromkeys(mends, objection)
+            elif mends:
+                found.append(self._described(nodes, own, mends))
+        return found
+
+    def _fits(self, name: str, exponents: Mapping[str, int]) -> bool:
+        return self.low.smallest <= self.peaks[name] * 2.0 ** exponents.get(name, 0) <= self.low.limit / HEADROOM
+
+    def _exponents(self, freed: Set[str]) -> dict[str, int]:
+        system, exponents, tried = self.structure.solved(freed), dict[str, int](), dict[object, str | None]()
+        for name in self.unfit:
+            is_large, form = self.peaks[name] > 1, system.form(name)
+            for free in sorted(form, key=system.reach):
+                if self._fits(name, exponents):
+                    break
+                if (key := (free, form[free], is_large)) not in tried:
+                    stretch = {other: times / form[free] for other, times in system.dependants(free).items()}
+                    tried[key] = self._move(stretch, exponents, is_large)
+                if objection := tried[key]:
+                    self.objections[name] = objection
+        return {name: exponent for name, exponent in exponents.items() if exponent}
+
+    def _move(self, stretch: Form, exponents: dict[str, int], is_large: bool) -> str | None:
+        """Adds the stretch's exponents to `exponents`, or returns the objection."""
+        stretch = {name: times for name, times in stretch.items() if name not in self.graph.constants}
+        objection = None
+        for shift in self._shifts(stretch, exponents, is_large):
+            moved = {name: exponents.get(name, 0) + int(times * shift) for name, times in stretch.items()}
+            if not (objection := self.harm.to_values(moved)):
+                exponents |= moved
+                break
+        return objection
+
+    def _shifts(self, stretch: Form, exponents: Mapping[str, int], is_large: bool) -> Iterator[int]:
+        """Large values go down no further than they must. Small ones go up to about 1, if all of them are small."""
+        peers = (name for name, times in stretch.items() if times == 1 and name not in self.harm.in_fp32)
+        top = max(self.peaks.get(name, 0) * 2.0 ** exponents.get(name, 0) for name in peers)
+        step = math.lcm(*(times.denominator for times in stretch.values()))  # A root needs an even one.
+        if is_large:
+            yield from (math.floor(math.log2(self.low.limit / room / top) / step) * step for room in _HEADROOMS)
+        elif top < math.sqrt(self.low.smallest):
+            yield math.floor(-math.log2(top) / step) * step
+
+    def _described(self, indexes: list[int], exponents: dict[str, int], mends: list[str]) -> Rescale:
+        graph, nodes = self.graph, [self.graph.nodes[index] for index in indexes]
+        draft = Repair("rescale", tuple(node.id for node in nodes), "", exponents=tuple(exponents.items()))
+        edits = scaling(graph, (draft,))
+        worst = max(mends, key=self.peaks.__getitem__)
+        (stretch,) = self.structure.alike([worst])
+        sums = sum(node.op in ("Add", "Sum") and stretch.issuperset(node.inputs) for node in nodes)
+        subject = "The residual stream" if sums > 1 else f"'{worst}'"
+        size = "reaches" if exponents[worst] < 0 else "is at most"
+        statistics = (node for node in nodes if node.index in self.structure.statistics)
+        epsilons = {name for node in statistics for name in node.inputs}
+        weights = sum(source not in epsilons for source, _ in edits.constants.values())
+        counts = {"weight": weights, "norm epsilon": len(edits.constants) - weights + len(edits.epsilons)}
+        changed = " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+        muls = len(edits.muls)
+        added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"
+        reason = (
+            f"{subject} {size} {figure(self.peaks[worst])}, so it runs at {scale_text(exponents[worst])}. "
+            f"That is exact: the scale goes into {changed or 'no weight'}, and {added}."
+        )
+        constants = tuple(dict.fromkeys(source for source, _ in edits.constants.values()))
+        return Rescale(Repair("rescale", draft.nodes, reason, constants, None, draft.exponents), tuple(mends), muls > 0)

@@ -1,0 +1,73 @@
+"""What a scale would do to the values that fitted the low type without it. Each objection is a clause."""
+
+from collections.abc import Mapping
+
+from ...model.facts import Facts
+from ...model.graph import Graph
+from ...model.ranges import Ranges
+from ...targets.lowtype import HEADROOM, LowType, figure
+from .laws import EPSILONS, ends, laws
+from .scaling import MOST_EXPONENT, constant_exponents
+
+# A row or a weight whose peak is this many smallest normal values is rounded about as finely as any other.
+_QUIET = 4
+# An op such as Tanh needs small values to a fixed step. At this exponent, fp16's subnormal step stands for 2.4e-4.
+_LEAST_INTO_A_FUNCTION = -12
+_FP32_RANGE = 1e-30, 1e36
+_NORMALISE_ROWS = {"ReduceMean", "ReduceL2", "ReduceSumSquare", "Pow", "LpNormalization", *EPSILONS}
+
+
+def rows_that_count(graph: Graph) -> set[str]:
+    """The values in which a quiet row matters as much as a loud one, so that its size is worth measuring."""
+    readers = (node for node in graph.nodes if node.op in _NORMALISE_ROWS or node.op in ("MatMul", "Gemm"))
+    squared = (node for node in graph.nodes if node.op == "Mul" and len(set(node.inputs)) == 1)
+    return {*graph.outputs, *(node.inputs[0] for node in (*readers, *squared))}
+
+
+class Harm:
+    def __init__(self, graph: Graph, facts: Facts, ranges: Ranges, low: LowType, in_fp32: frozenset[str]) -> None:
+        """`in_fp32` are the values that are never stored in the low type."""
+        self.graph, self.facts, self.ranges, self.low, self.in_fp32 = graph, facts, ranges, low, in_fp32
+        self.laws = graph.derived(laws)
+
+    def to_values(self, exponents: Mapping[str, int]) -> str | None:
+        return next(filter(None, (self._to_value(name, exponent) for name, exponent in exponents.items())), None)
+
+    def _to_value(self, name: str, exponent: int) -> str | None:
+        graph, ranges, low, peak = self.graph, self.ranges, self.low, self.ranges.peak(name)
+        if name in ranges.non_finite:
+            return f"'{name}' holds {ranges.non_finite[name]} in fp32 itself"
+        if abs(exponent) > MOST_EXPONENT or (peak and not _FP32_RANGE[0] < peak * 2.0**exponent < _FP32_RANGE[1]):
+            return f"'{name}' would leave even fp32's range"
+        if name in self.in_fp32 or not exponent:
+            return None
+        if exponent > 0:
+            if peak is None:
+                return f"the inputs do not show how large '{name}' gets"
+            return f"'{name}' would overflow" if peak * 2.0**exponent * HEADROOM > low.limit else None
+        readers = [self.laws.get(node.index) for node in graph.readers.get(name, ())]
+        if None in readers and exponent < _LEAST_INTO_A_FUNCTION:
+            return f"the small values in '{name}' would lose their digits"
+        # A small term of a sum may sink, as long as the sum does not.
+        is_used = name in graph.outputs or any(not law or law.factors or law.free for law in readers)
+        quietest = ranges.quietest_row.get(name, peak)
+        if is_used and quietest and quietest * 2.0**exponent < _QUIET * low.smallest:
+            part = "a row of " * (quietest != peak)
+            return f"{part}'{name}' is at most {figure(quietest)}, and would lose its digits"
+        return None
+
+    def to_weights(self, nodes: list[int], exponents: Mapping[str, int]) -> str | None:
+        for node in map(self.graph.nodes.__getitem__, nodes):
+            law = self.laws[node.index]
+            for slot, exponent in constant_exponents(self.graph, node, law, exponents).items():
+                name = ends(node)[slot]
+                peak = self.facts.extents[name].peak * 2.0**exponent
+                if not exponent or not peak:
+                    continue
+                if not _FP32_RANGE[0] < peak < _FP32_RANGE[1]:
+                    return f"the constant '{name}' would leave even fp32's range"
+                if slot in law.factors and exponent > 0 and peak > self.low.limit:
+                    return f"the weight '{name}' would overflow"
+                if slot in law.factors and exponent < 0 and peak < _QUIET * self.low.smallest:
+                    return f"the weight '{name}' would lose its digits"
+        return None

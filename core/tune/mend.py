@@ -1,0 +1,174 @@
+"""Measures a plan and, where it is over its bound, makes the fewest changes that meet it."""
+
+import math
+from collections.abc import Iterator
+
+from ..errors import Cancelled
+from ..measure.bench import Bench, Candidate
+from ..measure.bounds import Bounds, MaxError
+from ..measure.compare import bounds_for, judged
+from ..measure.devices import choose_for
+from ..measure.inputs import Inputs
+from ..measure.ranges import measure_ranges
+from ..measure.results import Comparison
+from ..plan.converted import refuse_converted
+from ..plan.overrides import Override
+from ..plan.plan import Plan, lowers_something
+from ..plan.summary import summarise
+from ..progress import Progress
+from ..text import scientific
+from .changes import Changes
+from .deadline import Deadline, OutOfTime
+from .groups import make_groups
+from .outcome import harm_alone, unmovable
+from .results import Mending, Stop
+from .search import Search, Trial
+from .space import Choice
+
+DEFAULT_BOUND, DEFAULT_BUDGET = 1e-2, 300.0
+_NEAR_THE_FLOOR = 1.5  # Where no plan meets the bound, one within this factor of the closest will do.
+
+
+def mend(
+    plan: Plan,
+    inputs: Inputs,
+    max_error: MaxError = None,
+    *,
+    device: str = "auto",
+    budget: float | None = None,
+    progress: Progress | None = None,
+) -> Mending:
+    """The bound is 1e-2 unless `max_error` gives one, and a ruined row fails it too.
+
+    A change keeps a node in fp32. The user's overrides, and a replayed plan, are never changed. After `budget`
+    seconds (300 by default), or on `progress.cancel()`, the best plan that passed so far is the result.
+    """
+    progress, model = progress or Progress(), plan.model
+    deadline = Deadline(DEFAULT_BUDGET if budget is None else budget)
+    refuse_converted(model, lowers_more=lowers_something(plan))
+    backend, notes = choose_for(plan, device)
+    bench = Bench(model, inputs, backend.without_tensorrt)
+    bounds = bounds_for(bench, max_error)
+    if not plan.replayed and not inputs.synthetic and not (plan.ranges and plan.ranges.are_evidence):
+        plan = plan.edit(ranges=measure_ranges(model, inputs, progress.part(0, 0.04)))
+    errors = bench.errors(Candidate.of_plan(plan), progress.part(0.04, 0.08))
+    if not bounds.given:  # Nobody asked for a verdict on an output that fp32 itself leaves blank.
+        blank = {name: None for name, error in errors.items() if error.nothing_compared}
+        bounds = Bounds(default=DEFAULT_BOUND, outputs=blank | bounds.outputs)
+    before = judged(bench, errors, bounds, list(notes), rows=True)
+
+    def unchanged(message: str, evaluations: int = 1) -> Mending:
+        result = {"plan_json": plan.to_json(), "before": before, "comparison": before, "evaluations": evaluations}
+        return Mending.model_validate({"met": before.passed is not False, "message": message, **result})
+
+    if before.passed is not False:
+        return unchanged("The plan is within the bound as it is.")
+    if plan.replayed:
+        return unchanged(f"{before.failure} A locked plan is replayed as it is, so nothing was changed.")
+    if not bench.inputs.distinct or before.no_figure == "nothing compared":
+        return unchanged(f"{before.failure} No plan can change that.")
+
+    space, worst_sample = Changes(plan), bench.worst_sample
+    search = Search(space, bench, bounds, deadline.watching(progress), rows=True)
+    search.trials[space.start] = Trial(space.start, before, space.cost(space.start))
+    floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
+    if not floor.comparison.passed:
+        least, start = (math.sqrt(search.load(one).max()) for one in (floor.comparison, before))
+        if not least * _NEAR_THE_FLOOR < start:
+            return unchanged(f"{before.failure} {unmovable(plan)}", bench.evaluations)
+        search = search.loosened(least * _NEAR_THE_FLOOR)
+    bench.worst_sample = worst_sample
+    stopped = _run(search, deadline)
+
+    best = next(iter(search.passing()), floor)
+    if stopped == "finished":
+        best = _with_margin(search, best)
+    mended, changes = _explained(search, space, best.choice)
+    comparison = best.comparison.judged(bounds, rows=True).model_copy(
+        update={"notes": (*notes, *best.comparison.notes)}
+    )
+    return Mending(
+        met=bool(comparison.passed),
+        message=_message(plan, mended, before, comparison, stopped),
+        plan_json=mended.to_json(),
+        before=before,
+        comparison=comparison,
+        changes=changes,
+        evaluations=bench.evaluations + len(search.sensitivity.loads),
+        stopped=stopped,
+    )
+
+
+def _run(search: Search, deadline: Deadline) -> Stop:
+    deadline.armed = True
+    try:
+        search.run()
+        deadline.armed = False
+    except Cancelled:
+        return "cancelled"
+    except OutOfTime:
+        deadline.armed = False
+        if not any(trial.choice for trial in search.passing()):
+            next((choice for choice in _quick_guesses(search) if search.evaluate(choice).comparison.passed), None)
+        return "budget"
+    return "finished"
+
+
+def _with_margin(search: Search, best: Trial) -> Trial:
+    """A plan may pass with a second cause left in. A light node that makes half of the error is not worth that risk."""
+    loads, nodes = search.sensitivity.loads, search.space.rules.graph.nodes
+    light = (group for group in loads if not any(nodes[index].heavy for index in group))
+    for group in sorted(light, key=lambda group: (-loads[group].max(), len(group))):
+        load = search.load(best.comparison).max()  # The square of the error over its bound.
+        if load < 1 / 4 or loads[group].max() < load / 2:
+            break
+        if best.choice.issuperset(group):
+            trial = search.evaluate(best.choice.difference(group))
+            best = trial if trial.comparison.passed and search.load(trial.comparison).max() < load / 4 else best
+    return best
+
+
+def _quick_guesses(search: Search) -> Iterator[Choice]:
+    """For a search that ran out of time with nothing but fp32: a few plans that still lower much, the most first."""
+    space = search.space
+    layers = make_groups(space.rules.wiring, space.free)
+
+    def part(start: float, end: float) -> Choice:
+        return frozenset(
+            index for layer in layers[int(start * len(layers)) : int(end * len(layers))] for index in layer
+        )
+
+    heavy = frozenset(index for index in space.free if space.rules.graph.nodes[index].heavy)
+    harmless = search.harmless()
+    guesses = [part(0, 1 / 2), part(1 / 2, 1), heavy, part(1 / 4, 1 / 2), part(1 / 2, 3 / 4), part(3 / 4, 7 / 8)]
+    guesses.insert(0 if len(harmless) * 2 > len(space.free) else len(guesses), harmless)
+    return filter(None, guesses)
+
+
+def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
+    """The plan, and the overrides that it gained. A follower that falls back by itself needs none."""
+    harm, raised = harm_alone(search), space.free - choice
+
+    def why(index: int) -> str:
+        return f"Measuring kept it in fp32: {harm.get(index, 'the plan was over its bound with it low')}"
+
+    whole = space.overrides(raised, why)
+    follow = {index for index in raised if space.rules.defaults[index].colour == "follow"}
+    few = space.overrides(raised - {at for at in follow if not raised.isdisjoint(space.rules.wiring.writers(at))}, why)
+    plan, shorter = space.with_overrides(whole), space.with_overrides(few)
+    return (shorter, tuple(few)) if shorter.digest == plan.digest else (plan, tuple(whole))
+
+
+def _message(old: Plan, new: Plan, before: Comparison, after: Comparison, stopped: Stop) -> str:
+    was, now = summarise(old), summarise(new)
+    nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
+    counts = ((nodes, "node"), (weights, "weight"))
+    kept = " and ".join(f"{count:,} more {noun}{'s' * (count > 1)}" for count, noun in counts if count > 0)
+    size = scientific(after.error) if math.isfinite(after.error) else "not finite"
+    text = f"{before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
+    text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
+    if not after.passed:
+        text += f" That is about the closest plan, and still fails. {unmovable(new)}"
+    if stopped != "finished":
+        text += f" The search {'ran out of time' if stopped == 'budget' else 'was stopped'}, so fewer changes may do."
+    return text
