@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, Literal
 
 import core
 
@@ -14,7 +14,7 @@ from .graph.selection import Selection
 from .state import action
 from .text import count
 from .wording import in_app
-from .work import edits, jobs
+from .work import edits, jobs, mending
 from .work.bench import Bench
 
 _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
@@ -49,8 +49,8 @@ def _reported(done: str, targets: tuple[str, ...] | None = None) -> Iterator[Ben
 
 
 @action
-def colour(wanted: core.Colour | None) -> None:
-    """Override the selection; None takes its overrides away."""
+def colour(wanted: core.Colour | None, dtype: Literal["fp16", "bf16"] | None = None) -> None:
+    """Override the selection; None takes its overrides away. `dtype` goes with `always`."""
     chosen, plan = state.session().view.selection, state.bench().plan
     ids = tuple(key for key in chosen.ids if key in plan.nodes)
     if not ids:
@@ -58,9 +58,9 @@ def colour(wanted: core.Colour | None) -> None:
             "info", "These nodes have no fp32 value, so nothing to decide." if chosen.ids else "Select a node first."
         )
         return
-    done = f"{count(len(ids), 'node')} set to {wanted}." if wanted else f"{count(len(ids), 'node')} reset."
+    done = f"{count(len(ids), 'node')} set to {dtype or wanted}." if wanted else f"{count(len(ids), 'node')} reset."
     with _reported(done, ids) as bench:
-        bench.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector))
+        bench.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
 
 
 @action
@@ -100,6 +100,12 @@ def redo() -> None:
 def run(profile: bool = False) -> None:
     typed_bounds.settle()
     jobs.run(state.bench(), profile=profile)
+
+
+@action
+def mend() -> None:
+    typed_bounds.settle()
+    mending.start(state.bench())
 
 
 @action

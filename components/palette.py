@@ -21,5 +21,6 @@ class Shade(NamedTuple):
         return WHITE if self.fill in _DARK else INK
 
 
-def of_precision(precision: str) -> str:
-    return ORANGE if precision == "fp32" else BLUE
+def of_precision(precision: str, dtype: str) -> str:
+    """`dtype` is the plan's low type."""
+    return ORANGE if precision == "fp32" else BLUE if precision == dtype else GREEN

@@ -74,7 +74,7 @@ def _react(bench: Bench) -> None:
         state.tell(outcome.tone, outcome.message, outcome.nodes)
     if outcome.kind == "open":
         bench.outcome = None
-    elif outcome.tone == "good" and outcome.kind == "compare":
+    elif outcome.tone == "good" and outcome.kind in ("compare", "mend"):
         view.panel, view.run = "Result", None
     elif outcome.tone == "good" and outcome.kind == "blame":
         view.panel, view.colouring = "Blame", "Blame"

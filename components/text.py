@@ -5,6 +5,7 @@ Streamlit reads Markdown in labels, captions and alerts, so such text goes throu
 
 import html
 import math
+import re
 from datetime import datetime
 
 import streamlit as st
@@ -55,6 +56,11 @@ def table(head: list[str], rows: list[list[object]]) -> Html:
     return tag("table", tag("tr", *(tag("th", cell) for cell in head)), *lines)
 
 
+def unmarked(words: str) -> str:
+    """For a tooltip, which has no other way to keep text as text."""
+    return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", words)
+
+
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 
@@ -84,6 +90,12 @@ def worst(comparison: core.Comparison) -> str:
 def share(value: float) -> str:
     """Never rounds to all or to nothing."""
     return ">99%" if 0.995 <= value < 1 else "<1%" if 0 < value < 0.005 else f"{value:.0%}"
+
+
+def scale(factor: float) -> str:
+    """A power of two, in little room."""
+    exponent = round(math.log2(factor))
+    return f"2^{exponent}" if abs(exponent) > 13 else f"1/{2**-exponent}" if exponent < 0 else f"×{2**exponent}"
 
 
 def size(amount: float) -> str:

@@ -9,6 +9,8 @@ _CONTROLS = {
     "opset": "opset {value} (in Settings)",
     "device": "the device {value} (in Settings)",
     "io": "low I/O",
+    "weights": "low weights (in Settings)",
+    "freeze": "'Freeze weights' (in Settings)",
     "never": "Never",
     "max-error": "{value} (in Settings)",
     "dtype": "the low type in Settings",

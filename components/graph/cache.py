@@ -35,8 +35,8 @@ def _drawing(key: str, _plan: core.Plan, shapes: bool, converted: str | None, pa
 
 
 def graph_key(bench: Bench) -> str:
-    """Another opset is another graph."""
-    return f"{bench.store.key}@{bench.plan.opset}"
+    """Another opset is another graph, and so is one with frozen weights."""
+    return f"{bench.store.key}@{bench.plan.opset}{' frozen' * bench.plan.freeze}"
 
 
 def outline_of(bench: Bench, shapes: bool = False) -> Outline:

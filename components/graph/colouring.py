@@ -39,12 +39,13 @@ def intent(bench: Bench) -> Colouring:
 
 
 def precision(bench: Bench) -> Colouring:
+    plan = bench.plan
+    types = (*plan.low_types, "fp32")
     legend = (
-        Shade(bench.plan.dtype, palette.BLUE),
-        Shade("fp32", palette.ORANGE),
+        *(Shade(name, palette.of_precision(name, plan.dtype)) for name in types),
         Shade("nothing to decide", PALE, False),
     )
-    shades = {key: int(decision.precision == "fp32") for key, decision in bench.plan.nodes.items()}
+    shades = {key: types.index(decision.precision) for key, decision in plan.nodes.items()}
     return Colouring(legend, shades, "What each node computes in")
 
 
@@ -70,11 +71,26 @@ def blame(bench: Bench) -> Colouring:
     return Colouring(legend, shades, f"{_stale(bench.is_current(bench.blame))}{place}{inputs}")
 
 
-def peak_of(ranges: core.Ranges, node: core.Node) -> float | None:
-    """The largest activation that the node reads or writes."""
-    return max(
-        (peak for name in (*node.inputs, *node.outputs) if (peak := ranges.peak(name)) is not None), default=None
-    )
+def peak_of(ranges: core.Ranges, node: core.Node, exponents: Mapping[str, int] = {}) -> float | None:
+    """The largest activation that the node reads or writes, each times 2 to its exponent."""
+    peaks = ((ranges.peak(name), exponents.get(name, 0)) for name in (*node.inputs, *node.outputs))
+    return max((peak * 2.0**exponent for peak, exponent in peaks if peak is not None), default=None)
+
+
+def _exponents(plan: core.Plan) -> dict[str, dict[str, int]]:
+    """For each node that a rescaling passes through, that rescaling's exponents."""
+    rescales = ((repair.nodes, dict(repair.exponents)) for repair in plan.repairs if repair.exponents)
+    return {node: exponents for nodes, exponents in rescales for node in nodes}
+
+
+def scales_of(plan: core.Plan) -> dict[str, float]:
+    """For each such node, the scale of its result, or of its input where the scale leaves."""
+    by_node, found = _exponents(plan), {}
+    for node in plan.graph_nodes if by_node else ():
+        exponents = by_node.get(node.id, {})
+        if exponent := next(filter(None, map(exponents.get, (*node.outputs, *node.inputs))), None):
+            found[node.id] = 2.0**exponent
+    return found
 
 
 def headroom(bench: Bench) -> Colouring:
@@ -87,14 +103,18 @@ def headroom(bench: Bench) -> Colouring:
     if ranges is None:
         return Colouring(legend[-1:], {}, "Ranges are not measured yet", missing=True)
     floors = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
-    shades = {}
+    shades, rescaled = {}, _exponents(plan)
     for node in plan.graph_nodes:
-        if node.id in plan.nodes and (peak := peak_of(ranges, node)) is not None:
+        exponents = rescaled.get(node.id, {})
+        if node.id in plan.nodes and (peak := peak_of(ranges, node, exponents)) is not None:
             written = ranges.peak(node.outputs[0]) if node.outputs else None
+            written = written and written * 2.0 ** exponents.get(node.outputs[0], 0)
             vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
             shades[node.id] = 4 if vanishes else _bin(peak, floors)
     inputs = "synthetic" if bench.synthetic else "your"
-    return Colouring(legend, shades, f"fp32 on {inputs} inputs; limit {number(plan.limit)}")
+    return Colouring(
+        legend, shades, f"fp32 on {inputs} inputs{', rescaled' * bool(rescaled)}; limit {number(plan.limit)}"
+    )
 
 
 def time(bench: Bench) -> Colouring:

@@ -8,11 +8,11 @@ import netron
 import streamlit as st
 from streamlit.components.v1 import declare_component
 
-from .. import actions, state
+from .. import actions, state, text
 from ..palette import Shade
 from ..work.bench import Bench
 from .cache import drawing_of, graph_key, outline_of
-from .colouring import ADDED, COLOURINGS, Colouring, letters
+from .colouring import ADDED, COLOURINGS, Colouring, letters, scales_of
 from .outline import Excerpt, Outline
 from .selection import Selection
 
@@ -135,6 +135,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
         added=_shade(ADDED),
         source=colouring.source,
         shades=letters(colouring, bench.plan),
+        scales={outline.index[key]: text.scale(scale) for key, scale in scales_of(bench.plan).items()},
         selected=[outline.index[key] for key in view.selection.ids if key in outline.index],
         cast=view.cast,
         reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,

@@ -11,7 +11,7 @@ from ..plots import base, error
 from ..text import quiet, tag
 from ..work.bench import Bench
 from ..work.records import Run
-from . import result
+from . import repairs, result
 
 OUTPUTS_PLOTTED = 16
 
@@ -23,6 +23,9 @@ def figures(comparison: core.Comparison) -> pd.DataFrame:
             "Verdict": {True: "passes", False: "fails", None: "no verdict"}[output.passed],
             "Error": output.no_figure or text.error(output.error),
             "Emulated error": None if output.emulated_error is None else text.error(output.emulated_error),
+            "Worst row": None
+            if output.worst_row is None
+            else f"{text.error(output.worst_row)} at {output.worst_row_at}",
             "Metric": output.metric.replace("_", " ").replace("l2", "L2").replace("rms", "RMS"),
             "Largest difference": text.number(output.max_abs),
             "Cosine": "–" if output.cosine is None else f"{output.cosine:.6f}",
@@ -30,7 +33,7 @@ def figures(comparison: core.Comparison) -> pd.DataFrame:
             "NaN or Inf": output.non_finite,
             "Top-1 agreement": None if output.top1_agreement is None else f"{output.top1_agreement:.1%}",
         }
-        for name, output in comparison.outputs.items()
+        for name, output in comparison.folded().items()
     ]
     return pd.DataFrame(rows).dropna(axis="columns", how="all")
 
@@ -95,12 +98,17 @@ def render(bench: Bench, run: Run) -> None:
     comparison = bench.verdict(run)
     left, right = st.columns(2, gap="medium")
     with left:
-        cut = len(comparison.outputs) > OUTPUTS_PLOTTED and f": the worst {OUTPUTS_PLOTTED}"
-        text.show(result.verdict(comparison), result.provenance(comparison), tag("h5", "Error of each output", cut))
+        cut = len(comparison.folded()) > OUTPUTS_PLOTTED and f": the worst {OUTPUTS_PLOTTED}"
+        text.show(result.verdict(comparison), result.provenance(comparison))
+        if bench.is_current(run) and repairs.is_wrong(comparison):
+            repairs.offer_fixing(bench)
+        text.show(tag("h5", "Error of each output", cut))
         base.draw(error.per_output(comparison, OUTPUTS_PLOTTED), "per_output", "Each output's error against its bound")
     with right:
         _depth(bench, run)
     if comparison.outputs:
         _elements(comparison)
     st.dataframe(figures(comparison), hide_index=True, placeholder="–", alt="Figures for each output")
+    if len(comparison.folded()) < len(comparison.outputs):
+        text.show(quiet("Outputs that differ only by a number share a row, which shows the worst of them."))
     text.show(result.notes(comparison), result.environment(comparison))

@@ -105,6 +105,7 @@ def render(bench: Bench) -> None:
         return
     blame, current = bench.blame.blame, bench.is_current(bench.blame)
     _header(bench, blame, current)
+    text.show(*(text.note("info", words) for words in blame.rescalings))
     applied = set(bench.plan.overrides)
     for at, suspect, cards in paged(blame.nodes, "blame_page"):
         rank, done = at + 1, applied.issuperset(suspect.fix)
@@ -122,6 +123,13 @@ def render(bench: Bench) -> None:
                         type="primary" if rank == 1 else "secondary",
                         disabled=done,
                         size="small",
+                    )
+                if other := suspect.other_type_fix:
+                    done = applied.issuperset(other)
+                    arguments = [f"They compute in {other[0].dtype} now.", *other]
+                    label = f"{'In' if done else 'Use'} {other[0].dtype}"
+                    st.button(
+                        label, f"other_fix_{rank}", None, actions.add_overrides, arguments, disabled=done, size="small"
                     )
     place = "by emulation" if blame.comparison.emulated else "on the GPU"
     inputs = ", on synthetic inputs" * blame.comparison.synthetic

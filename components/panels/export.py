@@ -10,7 +10,7 @@ from .. import actions, launch, state, text
 from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
-from . import result
+from . import repairs, result
 
 UNASKED_BYTES = 400e6  # A smaller model is converted as soon as the page opens.
 
@@ -33,6 +33,8 @@ def standing(bench: Bench) -> None:
         "p", tag("b", "This plan failed its run."), " You can export it, but it is not fit to deploy."
     )
     text.show(result.verdict(comparison), failed, result.provenance(comparison))
+    if repairs.is_wrong(comparison):
+        repairs.offer_fixing(bench)
 
 
 @state.action
@@ -52,10 +54,8 @@ def _model(bench: Bench) -> None:
     if view.download is None and size <= UNASKED_BYTES and not bench.activity:
         view.download = exports.prepare(bench)
     data = view.download.data if view.download else None
-    about = (
-        f"{text.size(len(data) if data else size)}, "
-        f"with {text.share(bench.summary.compute_low)} of its compute in {bench.plan.dtype}."
-    )
+    part = f"{text.share(bench.summary.compute_low)} of its compute" if bench.plan.computes_low else "its weights"
+    about = f"{text.size(len(data) if data else size)}, with {part} in {' or '.join(bench.plan.low_types)}."
     too_large = size > exports.DOWNLOAD_LIMIT and " Too large for a download: save it to a path, below."
     zipped = view.download and view.download.name.endswith(".zip") and " A zip, with its external data."
     text.show(tag("h4", "Model"), quiet(about, too_large, zipped))

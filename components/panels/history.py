@@ -14,7 +14,7 @@ from ..work.bench import Bench
 from ..work.records import Run
 
 CURRENT = 0  # Runs are numbered from 1.
-ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from auto-tune"}
+ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from auto-tune", "mend": " · from Fix it"}
 
 
 def _label(bench: Bench, run: Run) -> str:
@@ -80,7 +80,11 @@ def _scatters(bench: Bench, shown: Run) -> None:
         with columns[0]:
             text.show(
                 tag("h5", "Error against latency"),
-                quiet("Measured" if latest.on_gpu else "Measured on the CPU, which says nothing about a GPU"),
+                quiet(
+                    "Measured"
+                    if latest.on_gpu or latest.on_target
+                    else "Measured on the CPU, which says nothing about a GPU"
+                ),
             )
             places = {run.number: latency.mixed.median for run, latency in timed if latency.device == latest.device}
             _scatter(bench, places, f"median ms on {speed.place(latest)}", shown.number, "by_latency")

@@ -170,11 +170,17 @@ def choose(bench: Bench) -> None:
 
 
 def interface(bench: Bench) -> None:
-    ports = [("in", port) for port in bench.model.inputs] + [("out", port) for port in bench.model.outputs]
-    rows: list[list[object]] = [
-        [role, tag("code", port.name), port.dtype, text.shape(port.shape)] for role, port in ports[:PORTS_LISTED]
-    ]
-    text.show(tag("h4", "The model's interface"), tag("div.scrolls", text.table(["", "name", "type", "shape"], rows)))
+    rows: list[list[object]] = []
+    for role, listed in (("in", bench.model.inputs), ("out", bench.model.outputs)):
+        ports = {port.name: port for port in listed}
+        for label, names in core.fold_names(ports).items():
+            kinds = {(ports[name].dtype, text.shape(ports[name].shape)) for name in names}
+            if len(kinds) == 1:
+                rows.append([role, tag("code", label), *kinds.pop()])
+            else:
+                rows += [[role, tag("code", name), ports[name].dtype, text.shape(ports[name].shape)] for name in names]
+    table = text.table(["", "name", "type", "shape"], rows[:PORTS_LISTED])
+    text.show(tag("h4", "The model's interface"), tag("div.scrolls", table))
 
 
 def holdout(bench: Bench) -> None:

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from typing import Literal
 
 import streamlit as st
 
@@ -13,9 +14,9 @@ from ..graph.selection import Selection
 from ..text import Html, count, quiet, tag
 from ..wording import in_app
 from ..work.bench import Bench
-from . import cast
+from . import cast, repairs
 
-VALUES_LISTED, REPAIRS_LISTED = 12, 3
+VALUES_LISTED = 12
 # By reason code, the most telling first.
 CAUSES = {
     "range_overflow": "Would overflow",
@@ -26,7 +27,8 @@ CAUSES = {
     "shape_arithmetic": "They decide a shape or an index",
     "integer_range": "Large whole numbers",
     "override": "Your overrides",
-    "tuned": "Kept by auto-tune",
+    "tuned": "Kept to meet the error bound",
+    "target": "The target computes in fp32",
     "no_kernel": "No CUDA kernel",
     "quantised": "Quantised inputs",
     "schema": "Not legal at this opset",
@@ -39,16 +41,20 @@ CAUSES = {
 STEPS = tag(
     "ol.steps",
     tag("li", tag("b", "Run"), " measures this plan against fp32."),
-    tag("li", "If it fails, ", tag("b", "Blame"), " names the nodes and the fix."),
+    tag("li", "If it fails, ", tag("b", "Fix it"), " mends it, and ", tag("b", "Blame"), " names the cause."),
     tag("li", tag("b", "Click a node"), " to see why it has its colour, and to override it. Shift-click adds more."),
 )
 
 
-def _gauge(peak: float, plan: core.Plan) -> Html:
-    """The peak on a log scale, with the low type's normal range marked in the middle 80%."""
+def _gauge(peak: float, scale: float, plan: core.Plan) -> Html:
+    """The peak, after any rescaling, on a log scale. The low type's normal range is the middle 80%."""
     low, high = math.log(plan.smallest), math.log(plan.limit)
     place = 0.0 if peak == 0 else min(max(0.1 + 0.8 * (math.log(peak) - low) / (high - low), 0.0), 1.0)
-    if peak > plan.limit:
+    if scale != 1:
+        words = tag(
+            "span", f"{text.number(peak / scale)} → {text.number(peak)}", title=f"Rescaled by {text.scale(scale)}"
+        )
+    elif peak > plan.limit:
         words = tag("span.bad", f"{text.number(peak)}: overflows")
     elif 0 < peak < plan.smallest:
         words = tag("span.bad", f"{text.number(peak)}: too small")
@@ -73,7 +79,7 @@ def _values(bench: Bench, node: core.Node) -> Html:
                         "div",
                         tag("code", text.tail(name, 42), title=name),
                         tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}"),
-                        is_float and peak is not None and _gauge(peak, plan),
+                        is_float and peak is not None and _gauge(peak * value.scale, value.scale, plan),
                     ),
                 )
             )
@@ -93,7 +99,7 @@ def _decision(bench: Bench, node: core.Node) -> Html:
     chips: list[object] = [text.chip("nothing to decide", palette.PALE)]
     reason = "It has no fp32 input or output."
     if decision:
-        precision = text.chip(decision.precision, palette.of_precision(decision.precision))
+        precision = text.chip(decision.precision, palette.of_precision(decision.precision, bench.plan.dtype))
         chips, reason = [text.chip(decision.colour, palette.INTENT[decision.colour]), "→", precision], decision.reason
     override = decision and bench.plan.overridden().get(node.id)
     return tag(
@@ -110,13 +116,28 @@ def _decision(bench: Bench, node: core.Node) -> Html:
 
 
 def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -> Html:
-    """The node's region, and the repairs that touch it."""
-    repairs = [repair for repair in plan.repairs if node.id in repair.nodes]
+    is_stored_low = not set(node.inputs).isdisjoint(plan.low_weights)
     return tag(
         "div.context",
         region and quiet(tag("b", f"Region: {region.kind}. "), region.explanation),
-        *(quiet(tag("b", "Repaired. "), repair.reason) for repair in repairs),
+        is_stored_low and quiet(f"Its weights are stored in {plan.dtype}, and widened as the model loads."),
     )
+
+
+def _other_type(plan: core.Plan, node: core.Node) -> None:
+    if node.id in plan.nodes and plan.computes_low:
+        other: Literal["fp16", "bf16"] = "bf16" if plan.dtype == "fp16" else "fp16"
+        refusal = plan.refusal(node.id, other)
+        gain = "fp32's range, with fewer digits" if other == "bf16" else "more digits, up to 65,504"
+        st.button(
+            f"Compute in {other}",
+            "other_type",
+            text.unmarked(in_app(refusal)) if refusal else f"For the selected nodes: {gain}.",
+            actions.colour,
+            ["always", other],
+            disabled=bool(refusal),
+            size="small",
+        )
 
 
 def _local_error(bench: Bench, node: core.Node) -> Html | None:
@@ -146,9 +167,11 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
         _stepper(bench, ids, focus)
     region = core.explain_region(bench.plan, node.id)
     text.show(_decision(bench, node), _context(bench.plan, node, region), _local_error(bench, node))
+    repairs.listed(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
     with st.container(horizontal=True, gap="xsmall"):
         st.button("Same node in every layer", "twins", None, actions.select_twins, shortcut="L", size="small")
         st.button("Same op type", "same_op", None, actions.select_matching, [f"op:{node.op_type}"], size="small")
+        _other_type(bench.plan, node)
         if region:
             st.button("Whole region", "region", None, actions.select, [Selection(region.nodes)], size="small")
         if body := outline.bodies.get(outline.index[focus]):
@@ -177,19 +200,13 @@ def _overview(bench: Bench) -> None:
     if bench.synthetic:
         text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
         st.button("Choose real inputs", "choose_inputs", None, actions.go, ["inputs"], size="small")
-    if plan.repairs:
-        text.show(tag("h5", "Repairs"))
-    for at, repair in enumerate(plan.repairs[:REPAIRS_LISTED]):
-        with st.container(horizontal=True, wrap=False):
-            text.show(quiet(repair.reason))
-            st.button("Show", f"repair_{at}", None, actions.select, [Selection(repair.nodes)], size="small")
-    if len(plan.repairs) > REPAIRS_LISTED:
-        text.show(quiet(f"And {len(plan.repairs) - REPAIRS_LISTED} more, which the locked plan lists."))
+    repairs.offer_freezing(plan)
+    repairs.overview(plan)
     groups: dict[str, list[str]] = defaultdict(list)
     for key, decision in plan.nodes.items():
         if decision.precision == "fp32" and decision.reason_code != "constant":
             groups["follow" if decision.colour == "follow" else decision.reason_code].append(key)
-    text.show(tag("h5", "What stays in fp32" if groups else f"Every node computes in {plan.dtype}"))
+    text.show(tag("h5", "What stays in fp32" if groups else f"Every node computes in {' or '.join(plan.low_types)}"))
     for code in (code for code in dict.fromkeys((*CAUSES, *groups)) if code in groups):
         ids = tuple(groups[code])
         with st.container(horizontal=True, wrap=False):

@@ -6,7 +6,7 @@ import streamlit as st
 import core
 
 from .. import actions, bound, palette, state, text
-from ..graph.colouring import peak_of
+from ..graph.colouring import peak_of, scales_of
 from ..graph.selection import Selection
 from ..work.bench import Bench
 from ..work.store import short_hash
@@ -25,6 +25,8 @@ def frame(bench: Bench) -> pd.DataFrame:
         "Precision": [decision.precision for _, decision in nodes],
         "Override": ["◆" * (node.id in overridden) for node, _ in nodes],
     }
+    if scales := scales_of(plan):
+        columns["Scale"] = [text.scale(scales[node.id]) if node.id in scales else "" for node, _ in nodes]
     if ranges:
         columns["Peak (synthetic)" if bench.synthetic else "Peak"] = [peak_of(ranges, node) for node, _ in nodes]
     if bench.blame and bench.is_current(bench.blame):
@@ -113,8 +115,15 @@ def render(bench: Bench) -> None:
                 "Node": st.column_config.TextColumn(width=min(380, 40 + 6 * max(map(len, ids), default=10))),
                 "Op": st.column_config.TextColumn(width=110),
                 "Colour": chips(options=list(palette.INTENT), color=[palette.BLUE, palette.SKY, CHIP_ORANGE], width=80),
-                "Precision": chips(options=["fp32", bench.plan.dtype], color=[CHIP_ORANGE, palette.BLUE], width=76),
+                "Precision": chips(
+                    options=["fp32", *bench.plan.low_types],
+                    color=[CHIP_ORANGE, palette.BLUE, palette.GREEN][: 1 + len(bench.plan.low_types)],
+                    width=76,
+                ),
                 "Override": st.column_config.TextColumn(width=70),
+                "Scale": st.column_config.TextColumn(
+                    width=60, help="Of the values that a rescaling passes through it."
+                ),
                 "Peak": number(
                     format="%.1e", help="The largest activation that it reads or writes, in fp32. Empty past 1e15."
                 ),

@@ -1,5 +1,7 @@
 """The plan's overrides, as a list that can be edited."""
 
+from typing import Any
+
 import streamlit as st
 
 import core
@@ -9,6 +11,9 @@ from ..paging import paged
 from ..text import count, quiet
 from ..wording import in_app
 from ..work.bench import Bench
+from ..work.mending import FORCED
+
+CHOICES = (*core.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
 
 
 def _replace(old: core.Override, *new: core.Override) -> None:
@@ -28,8 +33,14 @@ def _remove(old: core.Override) -> None:
     _replace(old)
 
 
-def _change(old: core.Override, selector: str, colour: core.Colour) -> None:
-    _replace(old, *([core.Override(selector, colour)] if selector.strip() else []))
+def _override(selector: str, choice: Any) -> core.Override:
+    return (
+        core.Override(selector, choice) if choice in core.COLOURS else core.Override(selector, "always", dtype=choice)
+    )
+
+
+def _change(old: core.Override, selector: str, choice: str) -> None:
+    _replace(old, *([_override(selector, choice)] if selector.strip() else []))
 
 
 def _add() -> None:
@@ -37,20 +48,19 @@ def _add() -> None:
     if not selector:
         state.tell("info", "Type a node id, a glob such as */norm/*, or op:TYPE first.")
         return
-    override = core.Override(selector, st.session_state["new_colour"])
+    override = _override(selector, st.session_state["new_colour"])
     actions.add_overrides("Override added.", override)
     if override in state.bench().plan.overrides:
         st.session_state["new_selector"] = ""
 
 
 def _force_low() -> None:
-    repairs = " Repairs are off; Settings turns them on again." * bool(state.bench().plan.repairs)
-    changes = {"repair": "off"} if repairs else {}
-    actions.edit(f"Every node set to always.{repairs}", overrides=(core.Override("*", "always"),), **changes)
+    repairs = " Repairs are off; Settings turns them on again." * (state.bench().plan.repair == "auto")
+    actions.edit(f"Every node set to always.{repairs}", overrides=(FORCED,), repair="off")
 
 
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
-    selector, colour = override.selector, override.colour
+    selector, colour = override.selector, override.dtype or override.colour
     with st.container(gap=None):
         with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
             bound.text_input(
@@ -63,7 +73,7 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
             bound.selectbox(
                 f"Colour {at + 1}",
                 f"colour_{at}",
-                {name: name for name in core.COLOURS},
+                {name: name for name in CHOICES},
                 colour,
                 lambda new: _change(override, selector, new),
                 label_visibility="collapsed",
@@ -82,7 +92,7 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
         text.show(
             quiet(
                 count(sum(key in plan.nodes for key in plan.select(override.selector)), "node"),
-                override.tuned and " · from auto-tune",
+                override.tuned and " · from a search",
                 override.note and f" · {override.note}",
             )
         )
@@ -94,14 +104,15 @@ def render(bench: Bench) -> None:
         st.text_input(
             "New selector", key="new_selector", placeholder="id, glob or op:TYPE", label_visibility="collapsed"
         )
-        st.selectbox("New colour", core.COLOURS, 2, key="new_colour", label_visibility="collapsed", width=96)
+        st.selectbox("New colour", CHOICES, 2, key="new_colour", label_visibility="collapsed", width=96)
         st.form_submit_button("Add", key="add_override", on_click=_add)
     with st.container(horizontal=True, gap="xsmall"):
         st.button(
             "Force every node low",
             "force_low",
-            "What a plain converter does. It replaces your overrides; Undo brings them back.",
+            "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back.",
             _force_low,
+            disabled=not plan.computes_low,
             size="small",
         )
         st.button(

@@ -10,6 +10,7 @@ from .. import actions, text
 from ..plots import base, error, speed
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
+from . import repairs
 
 CPU_CAVEAT = (
     "This says nothing about a GPU: onnxruntime's CPU provider widens fp16 back to fp32 to compute, "
@@ -33,6 +34,8 @@ def verdict(comparison: core.Comparison) -> Html:
     if failed:
         others = len(failed) > 1 and f" {count(len(failed) - 1, 'other output')} failed too."
         return text.note("bad", tag("b", "Fails. "), *_failure(*max(failed, key=lambda pair: pair[1].error)), others)
+    if comparison.failure:
+        return text.note("warn", tag("b", "Passes, but a part is wrong. "), comparison.failure)
     if comparison.passed:
         return text.note(
             "good", tag("b", "Passes. "), f"The worst error is {text.error(comparison.error)}, within the bound."
@@ -67,7 +70,7 @@ def speed_up(latency: core.Latency) -> Html:
         tag("b", f"{words} on {speed.place(latency)}"),
         quiet(
             f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}). ",
-            not latency.on_gpu and CPU_CAVEAT,
+            not latency.on_gpu and not latency.on_target and CPU_CAVEAT,
         ),
     )
 
@@ -95,11 +98,14 @@ def render(bench: Bench) -> None:
             st.button("Run again", "run_again", None, actions.run, type="primary", disabled=busy, size="medium")
         elif comparison.no_figure == "nothing compared":
             st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
-        elif comparison.passed is False:
-            st.button("Find the cause", "find_cause", None, actions.blame, type="primary", disabled=busy, size="medium")
+        elif repairs.is_wrong(comparison):
+            repairs.fix_button(bench)
+            st.button("Find the cause", "find_cause", None, actions.blame, disabled=busy, size="medium")
         else:
             st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
         st.button("All plots", "to_runs", None, actions.go, ["runs"], size="medium")
+    if current and repairs.is_wrong(comparison):
+        text.show(repairs.what_fixing_does(bench.plan))
     base.draw(
         error.per_output(comparison, most=6, name_length=20), "side_error", "Each output's error against its bound"
     )

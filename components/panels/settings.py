@@ -11,6 +11,7 @@ from .. import actions, bound, state, text, typed_bounds
 from ..text import tag
 from ..work import jobs
 from ..work.bench import Bench
+from . import ports
 
 OUTPUTS_LISTED = 100
 
@@ -58,7 +59,7 @@ def _devices(bench: Bench) -> None:
         found = search.result() if search.done() else ()
     except core.HalfwiseError as error:
         problem = str(error)
-    labels = {"auto": "auto: CUDA where it works, else emulation"}
+    labels = {"auto": "auto: CUDA where it works, else emulation" if bench.plan.computes_low else "auto: the CPU"}
     labels |= {device.name: f"{device.name}: {device.label}" for device in found if device.works}
     labels.setdefault(bench.work.device, bench.work.device + " (not available)" * search.done())
     bound.selectbox("Device", "device", labels, bench.work.device, lambda device: bench.configure(device=device))
@@ -80,22 +81,45 @@ def _plan_options(bench: Bench) -> None:
 
     plan, source = bench.plan, bench.model.opset
     with st.container(horizontal=True):
+        bound.segments(
+            "Target",
+            "target",
+            ["cuda", "cpu"],
+            plan.target,
+            editing("target", "Target changed."),
+            format_func=str.upper,
+            help="Where the model will run. For a CPU, every node computes in fp32 and only the weights go low.",
+        )
+        bound.segments(
+            "Weights of fp32 nodes",
+            "weights",
+            ["keep", "low"],
+            plan.weights if plan.computes_low else "low",
+            editing("weights", "Storage changed."),
+            format_func={"keep": "keep fp32", "low": "low"}.get,
+            disabled=not plan.computes_low,
+        )
+    with st.container(horizontal=True):
         bound.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, editing("dtype", "Low type changed."))
         bound.segments(
             "Inputs and outputs",
             "io",
             ["keep", "low"],
             plan.io,
-            editing("io", "Interface changed."),
+            lambda io: actions.edit("Interface changed.", io=io, io_by_port=()),
             format_func={"keep": "keep fp32", "low": "low"}.get,
         )
     bound.toggle(
-        "Repair masks and norms",
+        "Repairs",
         "repair",
         plan.repair == "auto",
         lambda on: actions.edit(f"Repairs turned {'on' if on else 'off'}.", repair="auto" if on else "off"),
-        help="Saturates a mask's huge sentinel so that attention can go low, and respells norms so that they fuse.",
+        help="Rescales what would overflow, saturates a mask's huge sentinel, and respells norms so that they fuse.",
+        disabled=not plan.computes_low,
     )
+    if plan.freeze or any(getattr(warning, "code", "") == "weights_as_inputs" for warning in plan.warnings):
+        about = "Makes constants of the weights that the model also lists as inputs."
+        bound.toggle("Freeze weights", "freeze", plan.freeze, editing("freeze", "Interface changed."), help=about)
     newer = sorted({*range(source + 1, defs.onnx_opset_version() + 1), *filter(None, [plan.opset])})
     opsets = {None: f"{source}, as in the model", **{opset: str(opset) for opset in newer}}
     about = "Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling."
@@ -116,3 +140,4 @@ def popover(bench: Bench) -> None:
                 bounds(bench, "settings")
             with st.container():
                 _devices(bench)
+                ports.render(bench.plan)

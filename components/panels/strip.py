@@ -35,6 +35,8 @@ def _error_cell(bench: Bench) -> Html:
 
 
 def _estimates(summary: core.Summary) -> list[Html]:
+    if summary.kernels is None:
+        return []
     shapes = ", ".join(dict.fromkeys(map(text.shape, summary.input_shapes.values()))) or "unknown shape"
     method = f"An estimate for one pass on CUDA after its fusions, on inputs of {shapes}. It is not measured."
     traffic, before = summary.traffic_bytes or 0, summary.fp32_traffic_bytes or 0
@@ -66,7 +68,13 @@ def _figures(bench: Bench) -> Html:
     return tag(
         "div.hw.strip",
         _cell(inputs + " · locked plan" * plan.replayed, bench.work.title, title=bench.work.model, kind="model"),
-        _cell(f"Compute in {plan.dtype}", text.share(summary.compute_low), title=f"Estimated from shapes. {heavy}"),
+        _cell(
+            f"Compute in {'/'.join(plan.low_types)}",
+            text.share(summary.compute_low),
+            title=f"Estimated from shapes. {heavy}",
+        )
+        if plan.computes_low
+        else _cell("For a CPU", f"{plan.dtype} weights", title="Every node computes in fp32."),
         _cell("Casts", f"{summary.casts:,}", title="The Cast nodes that the conversion adds. Some fuse away."),
         *_estimates(summary),
         _cell(

@@ -13,7 +13,7 @@ from .base import LogScale, figure, plain, verdict_colour
 
 def per_output(comparison: core.Comparison, most: int, name_length: int = 28) -> go.Figure:
     """The worst outputs, each against its bound."""
-    ranked = sorted(comparison.outputs.items(), key=lambda pair: (pair[1].passed is not False, -pair[1].error))[:most]
+    ranked = sorted(comparison.folded().items(), key=lambda pair: (pair[1].passed is not False, -pair[1].error))[:most]
     names, outputs = zip(*ranked) if ranked else ((), ())
     scale = LogScale(value for output in outputs for value in (output.error, output.bound, output.emulated_error))
     rows = list(range(len(ranked)))

@@ -92,7 +92,7 @@ class Bench:
     # Changes.
 
     def edit(self, **fields: Any) -> None:
-        """Change `dtype`, `io`, `opset`, `repair` or `overrides`. A replayed plan is resolved anew."""
+        """Change any of `Choice.options`. A replayed plan is resolved anew."""
         with self.changing():
             self._choose(self.work.choice.edited(**fields))
 

@@ -1,6 +1,7 @@
 """From "give these nodes this colour" to the shortest list of overrides that does it."""
 
 from collections.abc import Collection, Mapping
+from typing import Literal
 
 import core
 
@@ -10,12 +11,20 @@ def exact(node_id: str) -> str:
     return f"id:{node_id}" if node_id.startswith(("id:", "op:")) or set(node_id) & set("*?[") else node_id
 
 
-def _colours(plan: core.Plan) -> Mapping[str, core.Colour]:
-    return {node_id: override.colour for node_id, override in plan.overridden().items()}
+def _effects(plan: core.Plan) -> Mapping[str, core.Override]:
+    """What the winning override does to each node, as an override of that node alone."""
+    return {
+        key: core.Override(exact(key), override.colour, dtype=override.dtype, keep_weights=override.keep_weights)
+        for key, override in plan.overridden().items()
+    }
 
 
 def recoloured(
-    plan: core.Plan, nodes: Collection[str], colour: core.Colour | None, selector: str | None = None
+    plan: core.Plan,
+    nodes: Collection[str],
+    colour: core.Colour | None,
+    selector: str | None = None,
+    dtype: Literal["fp16", "bf16"] | None = None,
 ) -> tuple[core.Override, ...]:
     """The plan's overrides with `nodes` in `colour`, or with no override on them for None. Other nodes keep theirs.
 
@@ -33,19 +42,18 @@ def recoloured(
             else:
                 broken_up = True
 
-    in_order = [node_id for node_id in plan.nodes if node_id in chosen]
-    if colour and not selector:
-        return (*kept, *(core.Override(exact(node_id), colour) for node_id in in_order))
-    if colour and selector:
-        kept.append(core.Override(selector, colour))
-        wanted: Mapping[str, core.Colour] = dict.fromkeys(in_order, colour)
+    if colour:
+        wanted = {key: core.Override(exact(key), colour, dtype=dtype) for key in plan.nodes if key in chosen}
+        if not selector:
+            return (*kept, *wanted.values())
+        kept.append(core.Override(selector, colour, dtype=dtype))
     elif broken_up:
         # No override says "except", so a wider one is spelled out for the nodes that keep it.
-        wanted = {key: value for key, value in _colours(plan).items() if key in plan.nodes and key not in chosen}
+        wanted = {key: value for key, value in _effects(plan).items() if key in plan.nodes and key not in chosen}
     else:
         return tuple(kept)
-    got = _colours(plan.edit(overrides=tuple(kept)))
-    return (*kept, *(core.Override(exact(key), value) for key, value in wanted.items() if got.get(key) != value))
+    got = _effects(plan.edit(overrides=tuple(kept)))
+    return (*kept, *(override for key, override in wanted.items() if got.get(key) != override))
 
 
 def moved(before: core.Plan, after: core.Plan) -> list[str]:

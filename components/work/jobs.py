@@ -22,6 +22,7 @@ TITLES = {
     "compare": "Running",
     "blame": "Finding the cause",
     "tune": "Tuning",
+    "mend": "Fixing",
     "convert": "Exporting",
 }
 _log = logging.getLogger(__name__)
@@ -49,7 +50,7 @@ def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
     return worker().submit(core.Job(kind=kind, model=str(bench.model.path), **{**settings, **options}))
 
 
-def _start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome | None], **options: Any) -> core.Task:
+def start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome | None], **options: Any) -> core.Task:
     """`keep(result, plan, inputs key)` stores the result, and may say how it went."""
     if (timing := bench.timing) and kind != "convert":
         timing.cancel()
@@ -104,7 +105,7 @@ def measure_ranges(bench: Bench) -> None:
         words = f"The activation ranges on your inputs changed the precision of {nodes}."
         return Outcome("ranges", "good", words, moved) if moved else None
 
-    _start(bench, "ranges", keep)
+    start(bench, "ranges", keep)
 
 
 def ensure_ranges(bench: Bench) -> None:
@@ -144,7 +145,7 @@ def run(bench: Bench, *, profile: bool = False) -> None:
 
     # None means: on a GPU only.
     wish = True if profile else None if timed else False
-    _start(bench, "compare", keep, latency=wish, profile=wish)
+    start(bench, "compare", keep, latency=wish, profile=wish)
 
 
 def blame(bench: Bench) -> None:
@@ -153,7 +154,7 @@ def blame(bench: Bench) -> None:
         if not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs):
             bench.keep_run(plan, inputs, found.comparison, "blame")
 
-    _start(bench, "blame", keep)
+    start(bench, "blame", keep)
 
 
 def _cost(tuning: core.Tuning) -> float:
@@ -174,8 +175,8 @@ def tune(bench: Bench, budget: float | None) -> None:
         bench.keep_run(bench.revived(tuning.plan_json), inputs, tuning.comparison, "tune")
         return None
 
-    _start(bench, "tune", keep, holdout=bench.work.holdout and confined(bench.work.holdout), budget=budget)
+    start(bench, "tune", keep, holdout=bench.work.holdout and confined(bench.work.holdout), budget=budget)
 
 
 def convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **options: Any) -> core.Task:
-    return _start(bench, "convert", lambda export, *_: then(export), output=str(path), **options)
+    return start(bench, "convert", lambda export, *_: then(export), output=str(path), **options)

@@ -25,6 +25,11 @@ class Choice(BaseModel):
     opset: int | None = None
     overrides: tuple[core.Override, ...] = ()
     repair: Literal["auto", "off"] = "auto"
+    target: str = "cuda"
+    io_by_port: tuple[tuple[str, Literal["keep", "low"]], ...] = ()
+    weights: Literal["keep", "low"] = "keep"
+    freeze: bool = False
+    skip_repairs: tuple[str, ...] = ()
     locked: str | None = None  # The stored plan that is replayed, until the next edit.
     basis: str | None = None  # The stored plan that edits started from. Its op table and its evidence still apply.
     since: datetime | None = None  # When the first of those edits was made.
@@ -83,7 +88,7 @@ class Run(Measured):
     """runs/NUMBER.json."""
 
     number: int
-    origin: Literal["compare", "blame", "tune"]
+    origin: Literal["compare", "blame", "tune", "mend"]
     plan: str  # The name of its locked plan in plans/.
     digest: str
     dtype: str

@@ -54,6 +54,7 @@ export function mountChrome(send) {
     legend.replaceChildren(
       ...entries.filter(Boolean),
       make('span', { className: 'key' }, '◆ overridden'),
+      ...Object.values(args.scales).slice(0, 1).map((scale) => make('span', { className: 'key' }, make('b', {}, scale), 'rescaled')),
       make('span', { className: 'source', title: args.source }, args.source),
     );
   }
@@ -103,7 +104,7 @@ export function mountChrome(send) {
 
   function draw() {
     // Redrawing for nothing would swallow a click that is half made.
-    const key = JSON.stringify([args.shades, args.legend, args.source, args.excerpt, treeShown(), [...unfolded]]);
+    const key = JSON.stringify([args.shades, args.scales, args.legend, args.source, args.excerpt, treeShown(), [...unfolded]]);
     if (key === treeKey) return;
     treeKey = key;
     const counts = tally();

@@ -25,6 +25,21 @@ function send(kind, details = {}) {
   report();
 }
 
+// A label on the top edge of each node that a rescaling passes through.
+function paintScale(element, scale) {
+  if (scale === element.dataset.scale) return;
+  element.querySelector(':scope > .scale')?.remove();
+  delete element.dataset.scale;
+  if (!scale) return;
+  element.dataset.scale = scale;
+  const label = document.createElementNS('http://www.w3.org/2000/svg', 'text');
+  label.setAttribute('class', 'scale');
+  label.setAttribute('x', 8);
+  label.setAttribute('y', -3);
+  label.textContent = scale;
+  element.append(label);
+}
+
 function paint(element) {
   const node = Number(element.dataset.node);
   const added = node < 0; // By the conversion.
@@ -36,6 +51,7 @@ function paint(element) {
   if (element.dataset.shade !== shade.label) element.dataset.shade = shade.label;
   element.classList.toggle('added', added);
   element.classList.toggle('picked', added ? element.dataset.id === cast : selected.has(node));
+  paintScale(element, args.scales[node]);
   const overridden = !added && isOverridden(args.shades, node);
   if (overridden === element.classList.contains('overridden')) return;
   element.classList.toggle('overridden', overridden);
