@@ -76,6 +76,8 @@ def _react(bench: Bench) -> None:
         bench.outcome = None
     elif outcome.tone == "good" and outcome.kind in ("compare", "mend"):
         view.panel, view.run = "Result", None
+        if outcome.kind == "mend" and view.colouring == "Blame":  # It would still mark what has just been fixed.
+            view.colouring = "Intent"
     elif outcome.tone == "good" and outcome.kind == "blame":
         view.panel, view.colouring = "Blame", "Blame"
     elif outcome.kind == "tune":

@@ -80,6 +80,8 @@ def _header(bench: Bench, blame: core.Blame, current: bool) -> None:
             st.button("Blame again", "blame_again", None, actions.blame, disabled=busy, size="medium")
     elif not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
+    elif comparison.passed is not False and comparison.failure:
+        text.show(text.note("warn", f"{comparison.failure} This ranking goes by the whole; Fix it heeds that part."))
     elif comparison.passed is not False:
         text.show(text.note("good", "The plan needs no fix. These nodes add the most to its error."))
     elif len(fixes := needed(blame, bench.work.bounds)) > 1:

@@ -197,7 +197,7 @@ def _overview(bench: Bench) -> None:
         text.show(
             text.note("info", "Tick rows, or filter and press Select. The buttons above override them all at once.")
         )
-    if bench.synthetic:
+    if bench.synthetic and plan.computes_low:
         text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
         st.button("Choose real inputs", "choose_inputs", None, actions.go, ["inputs"], size="small")
     repairs.offer_freezing(plan)

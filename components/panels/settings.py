@@ -81,6 +81,16 @@ def _plan_options(bench: Bench) -> None:
 
     plan, source = bench.plan, bench.model.opset
     with st.container(horizontal=True):
+        bound.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, editing("dtype", "Low type changed."))
+        bound.segments(
+            "Inputs and outputs",
+            "io",
+            ["keep", "low"],
+            plan.io,
+            lambda io: actions.edit("Interface changed.", io=io, io_by_port=()),
+            format_func={"keep": "keep fp32", "low": "low"}.get,
+        )
+    with st.container(horizontal=True):
         bound.segments(
             "Target",
             "target",
@@ -98,16 +108,6 @@ def _plan_options(bench: Bench) -> None:
             editing("weights", "Storage changed."),
             format_func={"keep": "keep fp32", "low": "low"}.get,
             disabled=not plan.computes_low,
-        )
-    with st.container(horizontal=True):
-        bound.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, editing("dtype", "Low type changed."))
-        bound.segments(
-            "Inputs and outputs",
-            "io",
-            ["keep", "low"],
-            plan.io,
-            lambda io: actions.edit("Interface changed.", io=io, io_by_port=()),
-            format_func={"keep": "keep fp32", "low": "low"}.get,
         )
     bound.toggle(
         "Repairs",

@@ -29,6 +29,8 @@ def _error_cell(bench: Bench) -> Html:
         badge = {True: tag("span.chip.good", "✓ passes"), False: tag("span.chip.bad", "✕ fails"), None: Html()}[
             comparison.passed
         ]
+        if comparison.passed and comparison.failure:
+            badge = tag("span.chip.warn", "a row is wrong")
     return _cell(
         f"Error · {text.origin(comparison)}", value, badge, title=f"Run {run.number}: {comparison.source}", kind="error"
     )

@@ -73,7 +73,11 @@ def run(
                 warnings.append(
                     f"This model {broken} on these inputs. {mending.message} `halfwise blame` names the cause."
                 )
-        is_refused = bool(bounds and comparison and not comparison.passed)
+            elif mending.only_in_fp32 and not bounds:
+                warnings.append("Only an all-fp32 model was within 0.01, so that is what was written.")
+        is_refused = bool(bounds and comparison and (not comparison.passed or (mending and mending.only_in_fp32)))
+        if mending and mending.only_in_fp32 and is_refused:
+            comparison = mending.before
         if not is_refused:
             facts, notes = export(plan, comparison, output, save_plan, report, progress)
             warnings += notes
@@ -85,10 +89,10 @@ def run(
         return int(is_refused)
     if not is_refused:
         show_export(facts, plan)
-    if mending and mending.changes:
-        _show_changes(mending)
-    elif mending and is_refused:
+    if mending and is_refused:
         say(mending.message)
+    elif mending and mending.changes:
+        _show_changes(mending)
     if comparison:
         show_comparison(comparison)
     if comparison and is_refused:

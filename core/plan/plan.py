@@ -330,4 +330,4 @@ def low_nodes(plan: Plan) -> frozenset[int]:
 
 
 def lowers_something(plan: Plan) -> bool:
-    return bool(plan._assignment.low_nodes or plan._assignment.stored_low)
+    return bool(plan._assignment.low_nodes or plan.low_weights)

@@ -94,6 +94,7 @@ def mend(
         before=before,
         comparison=comparison,
         changes=changes,
+        only_in_fp32=not lowers_something(mended),
         evaluations=bench.evaluations + len(search.sensitivity.loads),
         stopped=stopped,
     )
@@ -167,6 +168,8 @@ def _message(old: Plan, new: Plan, before: Comparison, after: Comparison, stoppe
     size = scientific(after.error) if math.isfinite(after.error) else "not finite"
     text = f"{before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
+    if after.passed and not lowers_something(new):
+        text = f"{before.failure} Of the plans that were tried, only the one with everything in fp32 meets it."
     if not after.passed:
         text += f" That is about the closest plan, and still fails. {unmovable(new)}"
     if stopped != "finished":

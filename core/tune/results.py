@@ -59,6 +59,7 @@ class Mending(Record):
     before: Comparison  # Of the plan that was given.
     comparison: Comparison
     changes: tuple[Override, ...] = ()  # Those that the plan gained. Each one's note says why.
+    only_in_fp32: bool = False  # The changes leave no node and no weight low, so the plan gains nothing.
     evaluations: int
     stopped: Stop = "finished"
 

@@ -14,6 +14,6 @@ def run_guards(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
     guard_constants(holds, facts, ranges)
     if ranges:
         guard_activations(holds, facts, ranges)
-    guard_positions(holds, ranges)
+    guard_positions(holds, facts, ranges)
     guard_steep(holds, facts)
     guard_runtime(holds)

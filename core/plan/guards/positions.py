@@ -1,15 +1,16 @@
 """Float arithmetic on counts and positions, where being off by one part in a thousand is being wrong."""
 
-from ...model import walk
+from ...model.facts import Facts
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
 from ...model.shapes import proved_shapes
 from ...model.types import element_type
 from ...model.weights import numpy_type
 from ...targets.lowtype import figure
-from ...targets.op_table import MOVES, PRODUCTS
+from ...targets.op_table import PRODUCTS
 from ..legality import SETTINGS
 from .holds import Hold, Holds
+from .phases import guard_phases
 
 # Inputs that decide the shape of the result.
 _SHAPE_INPUTS = {
@@ -29,15 +30,11 @@ _SHAPE_INPUTS = {
 }
 # Inputs that hold coordinates, though the op's other inputs are data.
 _COORDINATES = {"NonMaxSuppression": 0, "RoiAlign": 1, "MaxRoiPool": 1, "GridSample": 1}
-_PERIODIC = ("Sin", "Cos", "Tan")
-_PROJECTIONS = ("MatMul", "Gemm", "Einsum")
-_KEEP_A_PHASE = MOVES | {"Add", "Sub", "Mul", "Div", "Neg", "Mod"}
 
 
-def guard_positions(holds: Holds, ranges: Ranges | None) -> None:
+def guard_positions(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
     _guard_shapes_and_indexes(holds)
-    _guard_counted_phases(holds)
-    _guard_projected_phases(holds)
+    guard_phases(holds, facts)
     _guard_wide_casts(holds, ranges)
 
 
@@ -88,61 +85,6 @@ def _guard_shapes_and_indexes(holds: Holds) -> None:
             for name in holds.upstream([start], lambda producer, _: producer.op not in PRODUCTS, seen):
                 if name not in graph.producer or graph.producer[name].op not in PRODUCTS:
                     holds.writer(name, hold)
-
-
-def _guard_counted_phases(holds: Holds) -> None:
-    """Position times frequency into Sin or Cos, as in rotary embeddings. A short sample would not show the harm."""
-    graph = holds.graph
-    counted = set(graph.constants)  # Values that owe nothing to a float input or to a learned table.
-    for node in graph.nodes:
-        floats = [name for name in holds.rounded_by(node) if name not in counted]
-        learned = node.op == "Gather" and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
-        legal = node.index not in holds.lowerings or not holds.lowerings[node.index].refusal
-        if not learned and node.reads == node.inputs and (not floats if legal else node.op == "Range"):
-            counted.update(node.outputs)
-    seen: set[str] = set()
-    for node in graph.nodes:
-        if node.op in ("Sin", "Cos") and node.inputs[0] in counted:
-            text = f"The phase '{node.inputs[0]}' grows with position, and {holds.low.name} would blur it."
-            hold = Hold("lost_precision", text)
-            holds.node(node, hold)
-            holds.path(node.inputs, lambda *_: True, seen, hold)
-
-
-def _guard_projected_phases(holds: Holds) -> None:
-    """A time or a coordinate that meets its frequencies in a product, as in a diffusion model's timestep embedding.
-
-    That is an outer product, or one of values that no layer has touched. Later layers give phases of a tame size.
-    """
-    graph = holds.graph
-    if not any(node.op in _PERIODIC for node in graph.nodes):
-        return
-    phases: set[str] = set()
-    layered: set[str] = set()  # Values that come from any other product.
-    for node in graph.nodes:
-        data = holds.rounded_by(node)
-        is_fresh, has_phase = layered.isdisjoint(data), not phases.isdisjoint(data)
-        starts = node.op in _PROJECTIONS and ((is_fresh and not has_phase) or _is_outer(graph, node))
-        if starts or (node.op in _KEEP_A_PHASE and is_fresh and has_phase):
-            phases.update(node.outputs)
-        elif node.op in PRODUCTS or has_phase or not is_fresh:
-            layered.update(node.outputs)
-    seen: set[str] = set()
-    for node in graph.nodes:
-        if node.op in _PERIODIC and node.inputs[0] in phases:
-            text = f"The phase '{node.inputs[0]}' of '{node.id}' may be many turns, and {holds.low.name} would blur it."
-            hold = Hold("lost_precision", text)
-            holds.node(node, hold)
-            holds.path(node.inputs, lambda _, name: name not in layered, seen, hold)
-
-
-def _is_outer(graph: Graph, node: Node) -> bool:
-    """Whether it sums over nothing."""
-    if node.op == "Einsum":
-        operands, arrow, result = walk.attribute(node.proto, "equation").decode().partition("->")
-        return bool(arrow) and set(filter(str.isalpha, operands)) <= set(result)
-    shape = graph.derived(proved_shapes).shapes.get(node.inputs[0], ())
-    return shape[-1:] == (1,) and not walk.attribute(node.proto, "transA")
 
 
 def _guard_wide_casts(holds: Holds, ranges: Ranges | None) -> None:
