@@ -168,6 +168,26 @@ def test_any_overrides_load_on_cuda_in_both_types(seed, build, census, on_cuda, 
         assert uncertain or barriers(onnx.load(tmp_path / "cuda.onnx")) == []
 
 
+@pytest.mark.parametrize("seed", range(SEEDS // 3))
+def test_both_low_types_in_one_plan_load_on_cuda_as_planned(seed, build, census, on_cuda, tmp_path):
+    proto, chance = random_model(seed, lambda drawn: census(build(drawn).path)["loads"])
+    model = build(proto)
+    chosen = [
+        core.Override(one.selector, "always", dtype=chance.choice(["fp16", "bf16"])) if chance.random() < 0.6 else one
+        for one in random_overrides(model, chance)
+    ]
+    plan = core.resolve(model, dtype=chance.choice(["fp16", "bf16"]), io_by_port={"x": "low"}, overrides=chosen)
+    on_cuda(plan)
+    mixed = onnx.load(tmp_path / "cuda.onnx")
+    types, nodes = all_types(mixed), {node.name: node for node in all_nodes(mixed.graph)}
+    assert (types["x"], types["y"]) == (CODES[plan.dtype], FLOAT)
+    for node_id, decision in plan.nodes.items():
+        floats = {types.get(name) for name in (*nodes[node_id].input, *nodes[node_id].output)} & set(CODES.values())
+        assert floats <= {CODES[decision.precision]} or nodes[node_id].op_type == "Constant", node_id
+    core.convert(core.parse_plan(model, plan.to_json()), tmp_path / "again.onnx")
+    assert onnx.load(tmp_path / "again.onnx") == mixed
+
+
 @pytest.mark.parametrize("seed", range(SEEDS))
 def test_any_overrides_keep_the_values(seed, build, export):
     """Emulated, which fuses nothing, and as the CPU provider fuses it."""

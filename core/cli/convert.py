@@ -34,7 +34,7 @@ def _mended(
 def _show_changes(result: Mending) -> None:
     say(f"Mended, in {result.evaluations} evaluations: {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
-    table(("now in fp32", "why"), [(change.selector.removeprefix("id:"), change.note) for change in shown])
+    table(("node", "why"), [(change.selector.removeprefix("id:"), change.note) for change in shown])
     if more := len(result.changes) - len(shown):
         say(f"  and {more:,} more, which --save-plan lists.")
 

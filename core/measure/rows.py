@@ -13,10 +13,9 @@ from ..targets.lowtype import LOW_TYPES
 from ..targets.op_table import MOVES
 
 _BLOCK = 1 << 18
-# Near zero, any error is a large share. So a row counts as no smaller than this share of the output's RMS,
+# Near zero, any error is a large share. So a row counts as no smaller than this share of the output's RMS.
 _LEAST_OF_RMS = 1 / 4
-# and one too short to have a size of its own as no smaller than this share of the output's peak.
-_SHORT, _LEAST_OF_PEAK = 8, 1 / 2
+_SHORT = 8  # A row with fewer elements has no size of its own, and is measured against the output's peak.
 
 
 class WorstRow(NamedTuple):
@@ -55,7 +54,7 @@ def worst_row(expected: np.ndarray, found: np.ndarray, *, counts_tiny: bool) -> 
 
     def errors(sums: np.ndarray, length: int) -> np.ndarray:
         size, error = np.sqrt(sums / length)
-        least = np.full_like(size, rms * _LEAST_OF_RMS if length >= _SHORT else peak * _LEAST_OF_PEAK)
+        least = np.full_like(size, rms * _LEAST_OF_RMS if length >= _SHORT else peak)
         if counts_tiny and length > 1:
             least[(size > 0) & (size < LOW_TYPES["fp16"].floor)] = 0
         return error / np.maximum(size, least)

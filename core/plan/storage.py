@@ -1,6 +1,7 @@
 """Which weights may be stored in the low type though fp32 nodes read them. The runtime widens them as it loads."""
 
 from collections.abc import Mapping
+from itertools import accumulate
 
 from ..model import wire
 from ..model.facts import Extent
@@ -10,15 +11,13 @@ from .rules import Rules
 
 # These guards hold a node for the size of its activations, or for its kernel. The others need its weights exact too.
 _NOT_ABOUT_WEIGHTS = ("range_overflow", "range_underflow", "no_kernel")
+_SPARED = 1 / 200  # Of the bytes. The smallest weights, such as norms' gains, give much of the error and little size.
 _VARIANCE = 4  # Of BatchNormalization's inputs.
 
 
 def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
-    """Those that fit, and that neither a guard nor an override in `chosen` needs exact.
-
-    A small constant would save less than its Cast takes.
-    """
-    graph, low, found = rules.graph, rules.low, set()
+    """Those that fit, and that neither a guard nor an override in `chosen` needs exact."""
+    graph, low, found = rules.graph, rules.low, dict[str, int]()
     exact = {index for index, hold in rules.holds.nodes.items() if hold.code not in _NOT_ABOUT_WEIGHTS}
     exact |= {index for index, override in chosen.items() if override.keep_weights}
 
@@ -38,5 +37,11 @@ def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
         divides = any(at is not None and node.inputs[at] == name for node, at in places)
         # A repair is left out of an export that gains nothing by it, so the weight must fit with it and without.
         if all(fits(facts.extents.get(name), divides) for facts in (rules.facts, rules.source_facts)):
-            found.add(name)
-    return frozenset(found)
+            found[name] = graph.weights.size_of(tensor)
+    spared = _SPARED * sum(found.values())
+    smallest_first = sorted(found, key=found.__getitem__)
+    return frozenset(
+        name
+        for name, total in zip(smallest_first, accumulate(map(found.__getitem__, smallest_first)))
+        if total > spared
+    )

@@ -13,7 +13,7 @@ from ..measure.ranges import measure_ranges
 from ..measure.results import Comparison
 from ..plan.converted import refuse_converted
 from ..plan.overrides import Override
-from ..plan.plan import Plan, lowers_something
+from ..plan.plan import Plan, low_nodes, lowers_something
 from ..plan.summary import summarise
 from ..progress import Progress
 from ..text import scientific
@@ -139,7 +139,8 @@ def _quick_guesses(search: Search) -> Iterator[Choice]:
             index for layer in layers[int(start * len(layers)) : int(end * len(layers))] for index in layer
         )
 
-    heavy = frozenset(index for index in space.free if space.rules.graph.nodes[index].heavy)
+    nodes, is_table = space.rules.graph.nodes, space.rules.wiring.is_embedding
+    heavy = frozenset(index for index in space.free if nodes[index].heavy or is_table(nodes[index]))
     harmless = search.harmless()
     guesses = [part(0, 1 / 2), part(1 / 2, 1), heavy, part(1 / 4, 1 / 2), part(1 / 2, 3 / 4), part(3 / 4, 7 / 8)]
     guesses.insert(0 if len(harmless) * 2 > len(space.free) else len(guesses), harmless)
@@ -151,7 +152,8 @@ def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tu
     harm, raised = harm_alone(search), space.free - choice
 
     def why(index: int) -> str:
-        return f"Measuring kept it in fp32: {harm.get(index, 'the plan was over its bound with it low')}"
+        kept = "it" if index in low_nodes(space.base) else "its weights"
+        return f"Measuring kept {kept} in fp32: {harm.get(index, 'the plan was over its bound with it low')}"
 
     whole = space.overrides(raised, why)
     follow = {index for index in raised if space.rules.defaults[index].colour == "follow"}
@@ -165,7 +167,7 @@ def _message(old: Plan, new: Plan, before: Comparison, after: Comparison, stoppe
     nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(f"{count:,} more {noun}{'s' * (count > 1)}" for count, noun in counts if count > 0)
-    size = scientific(after.error) if math.isfinite(after.error) else "not finite"
+    size = scientific(after.error, 2) if math.isfinite(after.error) else "not finite"
     text = f"{before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if after.passed and not lowers_something(new):
