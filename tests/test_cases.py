@@ -24,11 +24,15 @@ def plan_for(folder, **options):
     model = core.open_model(folder / "model.onnx")
     inputs = core.load_inputs(model, folder / "inputs.npz")
     numeric = json.loads((folder / "case.json").read_text())["kind"] == "numeric"
-    return core.resolve(model, ranges=core.measure_ranges(model, inputs) if numeric else None, **options), inputs
+    plan = core.resolve(model, ranges=core.measure_ranges(model, inputs) if numeric else None, **options)
+    if numeric and "io" not in options:  # As `halfwise convert --inputs` does.
+        mended = core.mend(plan, inputs, 5e-2 if options else None, device="cpu")
+        plan = core.parse_plan(model, mended.plan_json).edit()
+    return plan, inputs
 
 
 def test_all_cases_are_here():
-    assert len(FOLDERS) == 36 + 3
+    assert len(FOLDERS) == 36 + 10
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -81,17 +81,17 @@ def test_convert_is_never_silently_wrong(cli):
     assert "This model is broken on these inputs" in cli("convert", MODEL, "-o", "o.onnx", *DATA, "--always", "*").err
     phase = [CASES / "cumsum_phase" / "model.onnx", "-o", "o.onnx", "--inputs", CASES / "cumsum_phase" / "inputs.npz"]
     assert cli("convert", *phase).err == ""
-    assert "is large" in cli("convert", *phase, "--always", "op:Sin").err
+    assert "measures wrong" in cli("convert", *phase, "--always", "op:Sin").err
 
 
 def test_blame_lists_the_worst_first(cli):
-    worst = cli("blame", MODEL, *ON_CPU, "--always", "op:MatMul", "--json").json["nodes"][0]
+    worst = cli("blame", MODEL, *ON_CPU, "--always", "op:MatMul", "--repair", "off", "--json").json["nodes"][0]
     assert (worst["id"], worst["op_type"]) == ("/blocks.2/ffn/down/MatMul", "MatMul")
 
 
 def test_tune_writes_a_model_only_when_the_bound_is_met(cli, tmp_path):
     arguments = ["tune", MODEL, *ON_CPU, "-o", "o.onnx", "--save-plan", "p.json", "--max-error", "6e-4", "--json"]
-    assert cli(*arguments, "--always", "op:MatMul").status == 1
+    assert cli(*arguments, "--always", "op:MatMul", "--repair", "off").status == 1
     assert list(tmp_path.iterdir()) == []
     tuned = cli(*arguments, "--report", "r.html")
     measured = cli("compare", MODEL, *ON_CPU, "--mixed", "o.onnx", "--max-error", "6e-4", "--json")

@@ -13,7 +13,7 @@ HARMLESS = overrides(never="/head/MatMul")
 @pytest.fixture(scope="module")
 def guarded():
     model, inputs = sample_model("overflow_transformer")
-    return core.resolve(model, ranges=core.measure_ranges(model, inputs)), inputs
+    return core.resolve(model, ranges=core.measure_ranges(model, inputs), repair="off"), inputs
 
 
 @pytest.mark.parametrize("version", [1, 2])
@@ -41,19 +41,29 @@ def ranges(model, x):
     return core.measure_ranges(model, core.load_inputs(model, {"x": x}))
 
 
+def held(model):
+    return core.resolve(model, ranges=ranges(model, normal(4, 8, scale=1e5)), repair="off")
+
+
 @pytest.mark.parametrize("version", [1, 2])
 def test_only_other_real_inputs_replace_the_evidence(version, product):
     model = product(1)
-    plan = core.parse_plan(model, stored(core.resolve(model, ranges=ranges(model, normal(4, 8, scale=1e5))), version))
+    plan = core.parse_plan(model, stored(held(model), version))
     assert low(plan.edit(ranges=ranges(model, np.ones((0, 8))))) == set()
     assert low(core.parse_plan(model, core.tune(plan, None, 1e-2, device="cpu").plan_json).edit(io="keep")) == set()
     assert low(plan.edit(ranges=ranges(model, normal(4, 8)))) == {"y"}
 
 
 def test_a_plan_for_other_weights_keeps_its_guards_when_edited(product):
-    model = product(1)
-    text = core.resolve(model, ranges=ranges(model, normal(4, 8, scale=1e5))).to_json()
-    assert low(core.parse_plan(product(2), text).edit(io="keep")) == set()
+    assert low(core.parse_plan(product(2), held(product(1)).to_json()).edit(io="keep")) == set()
+
+
+def test_a_plan_for_other_weights_keeps_its_rescaling_when_edited(product):
+    model, other, loud = product(1), product(2), normal(4, 8, scale=1e5)
+    plan = core.resolve(model, ranges=ranges(model, loud))
+    edited = core.parse_plan(other, plan.to_json()).edit(io="keep")
+    assert low(edited) == {"y"} and edited.repairs == plan.repairs != () and edited.has_evidence
+    assert core.compare(edited, core.load_inputs(other, {"x": loud}), device="cpu").error < 1e-3
 
 
 def test_ranges_from_another_checkpoint_are_refused(product):

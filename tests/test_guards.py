@@ -166,7 +166,7 @@ def test_a_quantised_layer_keeps_its_pattern(build):
     [
         ("a = Mul(h, c) s = Mul(a, a) r = Sqrt(s) z = Div(r, c)", 400.0, "sr", "range_overflow", "fp16 holds 65,504"),
         ("a = Mul(h, c) s = Mul(a, c) r = Div(s, c) z = Div(r, c)", 1e-4, "sr", "range_underflow", "is at most"),
-        ("a = Mul(h, c) z = Sin(a)", 300.0, "az", "lost_precision", "is the phase"),
+        ("r = Relu(h) a = Mul(r, c) z = Sin(a)", 300.0, "az", "lost_precision", "is the phase"),
         ("a = Add(h, c) z = Sub(a, c)", 3000.0, "az", "lost_precision", "cancels to"),
         ("a = Add(h, c) z = LayerNormalization(a, ones)", 3000.0, "az", "lost_precision", "is never below"),
         ("a = Add(h, c) z = MatMul(a, centred)", 3000.0, "az", "lost_precision", "is never below"),
@@ -184,7 +184,7 @@ def test_a_quantised_layer_keeps_its_pattern(build):
 def test_ranges_hold_what_would_break(body, constant, held, code, words, build):
     model = build(chain(body), w=W, c=constant, c2=3.0, tiny=0.05, ones=np.ones(8, "f"), centred=W - W.mean(0))
     assert not error(core.resolve(model)) < 0.02
-    plan, _ = with_ranges(model, {"x": X})
+    plan, _ = with_ranges(model, {"x": X}, skip_repairs=["rescale"])
     for node in held:
         assert plan.nodes[node].reason_code == code and words in plan.nodes[node].reason
     assert "last" in low(plan)
@@ -260,7 +260,7 @@ def test_a_mask_that_fits_does_not_count_as_large_logits(build):
 
 def test_ranges_cover_every_sample(build):
     model = build(chain("z = Relu(h)"), w=W)
-    plan, _ = with_ranges(model, [{"x": X}, {"x": X * 1e5}, {"x": X}])
+    plan, _ = with_ranges(model, [{"x": X}, {"x": X * 1e5}, {"x": X}], repair="off")
     assert f"'x' reaches {np.abs(X * 1e5).max():,.0f}" in plan.nodes["first"].reason
     assert any("--io low makes 'x' fp16" in text for text in plan.edit(io="low").warnings)
 
@@ -275,3 +275,45 @@ def test_without_real_inputs_the_plan_says_that_no_range_was_checked(build):
     model = build(chain("z = Relu(h)"), w=W)
     assert any("No activation range was checked" in text for text in core.resolve(model).warnings)
     assert with_ranges(model, {"x": X})[0].warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("attributes", "words"),
+    [
+        ("alpha = 250000.0", "The alpha of 'g' is 250,000"),
+        ("alpha = 50000.0", "with alpha 50,000, can be near"),
+        ("alpha = 1e-9, beta = 0.0", "The alpha of 'g' is 1e-09"),
+        ("beta = 1e6", "The beta of 'g' is 1,000,000"),
+        ("alpha = 0.5, beta = 2.0", None),
+    ],
+)
+def test_gemms_factors_need_no_data(attributes, words, build):
+    body = f"h = MatMul(x, w) g = Gemm <{attributes}> (h, w, b) y = Relu(g)"
+    plan = core.resolve(build(f"g (float[4,8] x) => (float[4,8] y) {{ {body} }}", w=W, b=normal(8)))
+    assert low(plan) == ({"h"} if words else {"h", "g", "y"}) and (words or "") in plan.nodes["g"].reason
+    assert error(plan) < 5e-3
+    assert not words or not error(plan.override(*overrides(always="g"))) < 0.02
+
+
+@pytest.mark.parametrize(
+    ("body", "held"),
+    [
+        ('s = Mul(t, thousand) p = Einsum <equation = "ij,k->ik"> (s, row) y = Sin(p)', "p"),
+        ("s = Mul(t, thousand) m = Unsqueeze(row, first) p = MatMul(s, m) q = Add(p, row) y = Cos(q)", "p q"),
+        (
+            "a = MatMul(x, w) b = Sigmoid(a) c = MatMul(b, column) s = Mul(c, thousand) p = Gemm(s, flat) y = Sin(p)",
+            "p",
+        ),
+        ("p = MatMul(x, frequencies) y = Sin(p)", "p"),
+        ("p = MatMul(x, w) y = Sin(p)", ""),
+        ("a = MatMul(x, w) r = Relu(a) p = MatMul(r, frequencies) y = Sin(p)", ""),
+    ],
+    ids=["einsum", "outer MatMul", "learned time", "Fourier features", "tame", "a later layer"],
+)
+def test_a_phase_is_held_through_its_product_with_no_data(body, held, build):
+    given = {"w": W, "frequencies": W * 200, "row": normal(8), "flat": normal(1, 8), "column": normal(8, 1)}
+    text = f"g (float[4,8] x, float[4,1] t) => (float[4,8] y) {{ {body} }}"
+    plan = core.resolve(build(text, thousand=1000.0, first=np.int64([0]), **given))
+    assert all(plan.nodes[node].reason_code == "lost_precision" for node in held.split())
+    assert ("p" in low(plan)) == (not held)
+    assert all(node in low(plan) for node in "ac" if node in plan.nodes)

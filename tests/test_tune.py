@@ -77,7 +77,7 @@ def test_the_result_is_an_ordinary_verified_plan(transformer):
         and "/head/MatMul" in low(tuned)
         and "/blocks.0/attn/q/MatMul" not in low(tuned)
     )
-    assert tuned.nodes["/blocks.2/ffn/down/MatMul"].reason_code == "range_overflow"
+    assert [repair.kind for repair in tuned.repairs] == ["rescale"]
     changed = [decision for decision in tuned.nodes.values() if decision.reason_code == "tuned"]
     assert changed and all(decision.reason.startswith("The search") for decision in changed)
     assert low(tuned.edit(ranges=core.measure_ranges(plan.model, inputs))) == low(tuned)
@@ -109,7 +109,7 @@ def test_an_island_that_saves_nothing_is_left_in_fp32(build):
 
 def test_a_bound_that_the_users_overrides_rule_out(transformer):
     plan, inputs = transformer
-    result = core.tune(plan.override(*overrides(always="op:MatMul")), inputs, 1e-2, device="cpu")
+    result = core.tune(plan.edit(overrides=overrides(always="op:MatMul"), repair="off"), inputs, 1e-2, device="cpu")
     assert not result.met and "'op:MatMul'" in result.message and "'logits' is not finite" in result.message
 
 

@@ -26,8 +26,8 @@ def test_a_converted_file_is_no_source(options, cli, refused):
 
 
 def test_an_export_that_kept_heavy_nodes_in_fp32_is_no_source_either(cli, refused):
-    assert cli("convert", MODEL, "-o", "half.onnx", *DATA, "--json").json["heavy_low"] > 0
-    refused("already converted to fp16 as far as this plan goes", "compare", "half.onnx", *DATA)
+    assert cli("convert", MODEL, "-o", "half.onnx", *DATA, "--repair", "off", "--json").json["heavy_low"] > 0
+    refused("already converted to fp16 as far as this plan goes", "compare", "half.onnx", *DATA, "--repair", "off")
 
 
 def test_a_partly_converted_source_says_what_its_figures_compare(cli, tmp_path):

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 
+from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.model import Model, facts_of, graph_of
 from ..model.ranges import Ranges
 from ..repairs import masks, repaired_ranges, scaling_of, spelling
-from ..repairs.repair import REPAIR_KINDS, Repair
+from ..repairs.repair import REPAIR_KINDS, Repair, RepairError
 from ..repairs.rescale import find as rescaling
 from ..targets import find_target
 from ..targets.lowtype import low_type
@@ -52,6 +53,14 @@ def make_rules(
         found, unscaled = rescaling.find(graph, facts, repaired_ranges(graph, ranges, others), low)
     elif low.name == "fp16":  # A rescaling is exact whatever the weights, so a locked plan's still hold.
         kept = recorded.rescales
+        try:
+            scaling_of(graph, kept)
+        except RepairError as error:
+            cause = "The locked plan's rescaling does not fit the model at this opset: {why}."
+            remedy = "Keep the plan's opset, or make a new plan with {inputs}."
+            raise InputError(
+                Diagnostic("unfit_repair", cause, remedy, why=str(error), inputs=Option("inputs"))
+            ) from None
     names = {*REPAIR_KINDS, *(repair.name for repair in (*possible, *kept, *(one.repair for one in found)))}
     unknown = tuple(name for name in options.skip_repairs if name not in names)
     wanted = [rescale for rescale in found if options.allows(rescale.repair)]

@@ -3,12 +3,12 @@
 import math
 import time
 
-from ..errors import InputError
+from ..errors import HalfwiseError, InputError
 from ..progress import Progress
 
 
-class OutOfTime(Exception):
-    pass
+class OutOfTime(HalfwiseError):
+    """The search catches it. Like a cancel, it must pass through what words the runtime's own errors."""
 
 
 class Deadline:

@@ -10,6 +10,7 @@ from ..measure.ranges import Trace, probed_graph, trace
 from ..measure.runner import RunFailed
 from ..model.ranges import Ranges
 from ..plan.plan import Plan, assignment_of, rules_of
+from ..repairs.repair import RepairError
 from ..rewrite.mix import mix
 from .results import NodeError
 
@@ -24,7 +25,7 @@ def trace_mixed(
         rules = rules_of(plan.edit(opset=graph.opsets[""], overrides=()))
     try:
         return trace(graph, mix(rules, assignment, repairs=repairs).proto, samples, sketches)
-    except RunFailed:
+    except (RunFailed, RepairError):  # The upgrade for the probes may have replaced a node that a repair names.
         return Trace()
 
 

@@ -42,6 +42,7 @@ def mend(
 
     A change keeps a node in fp32. The user's overrides, and a replayed plan, are never changed. After `budget`
     seconds (300 by default), or on `progress.cancel()`, the best plan that passed so far is the result.
+    Cancelling raises `Cancelled` while that is only the plan with everything in fp32.
     """
     progress, model = progress or Progress(), plan.model
     deadline = Deadline(DEFAULT_BUDGET if budget is None else budget)
@@ -106,6 +107,8 @@ def _run(search: Search, deadline: Deadline) -> Stop:
         search.run()
         deadline.armed = False
     except Cancelled:
+        if not any(trial.choice for trial in search.passing()):
+            raise
         return "cancelled"
     except OutOfTime:
         deadline.armed = False

@@ -205,7 +205,7 @@ def test_a_link_cannot_name_another_folder():
 
 
 def is_guarded(bench):
-    return bench.plan.nodes["/blocks.2/ffn/down/MatMul"].reason_code == "range_overflow"
+    return any("/blocks.2/ffn/down/MatMul" in repair.nodes for repair in bench.plan.repairs)
 
 
 def use(bench, spec):
@@ -236,8 +236,8 @@ def test_an_edit_keeps_a_loaded_plans_guards_until_other_real_inputs_come(versio
     wild = core.measure_ranges(bench.model, core.load_inputs(bench.model, tmp_path / "wild.npz"))
     use(bench, core.InputSpec(path=str(tmp_path / "tame.npz")))
     use(bench, core.InputSpec())
-    bench.replay(stored(core.resolve(bench.model, ranges=wild), version))
-    bench.edit(overrides=NEVER)
+    bench.replay(stored(core.resolve(bench.model, ranges=wild, repair="off"), version))
+    bench.edit(overrides=NEVER, repair="off")
     restart()
     bench = opening.open_path(layered)
     assert not bench.plan.replayed and not lowers()

@@ -141,9 +141,9 @@ class _Finder:
         subject = "The residual stream" if sums > 1 else f"'{worst}'"
         size = "reaches" if exponents[worst] < 0 else "is at most"
         statistics = (node for node in nodes if node.index in self.structure.statistics)
-        epsilons = {name for node in statistics for name in node.inputs}
-        weights = sum(source not in epsilons for source, _ in edits.constants.values())
-        counts = {"weight": weights, "norm epsilon": len(edits.constants) - weights + len(edits.epsilons)}
+        sources = {source for source, _ in edits.constants.values()}
+        epsilons = [name for node in statistics for name in node.inputs if name in sources]
+        counts = {"weight": len(sources.difference(epsilons)), "norm epsilon": len(epsilons) + len(edits.epsilons)}
         changed = " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
         muls = len(edits.muls)
         added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"

@@ -60,9 +60,10 @@ def scaling(graph: Graph, rescales: tuple[Repair, ...]) -> Scaling:
         if not is_activation or not graph.is_fp32(name) or abs(exponent) > MOST_EXPONENT:
             raise RepairError(f"'{name}' is no fp32 activation, or its exponent is out of range")
     wanted: dict[tuple[str, int], int] = {}
-    for node in (graph.nodes[graph.index_of[node]] for repair in rescales for node in repair.nodes):
-        if node.index not in known:
-            raise RepairError(f"no scale passes through '{node.id}'")
+    for node_id in (node_id for repair in rescales for node_id in repair.nodes):
+        if graph.index_of.get(node_id) not in known:
+            raise RepairError(f"no scale passes through '{node_id}'")
+        node = graph.nodes[graph.index_of[node_id]]
         law = known[node.index]
         found.carried[node.id] = law.slots
         wanted |= {(node.id, slot): by for slot, by in constant_exponents(graph, node, law, found.exponents).items()}
