@@ -146,13 +146,72 @@ def gpt2(folder: Path) -> None:
     export(folder, model, samples, ["logits"], {0: "batch", 1: "sequence"}, use_cache=False)
 
 
-def flan_t5_small_encoder(folder: Path) -> None:
+def flan_t5_small_encoder(folder: Path, repo: str = "google/flan-t5-small") -> None:
     from transformers import T5EncoderModel
 
-    repo = "google/flan-t5-small"
     samples = tokenise(repo, ["input_ids", "attention_mask"], prefix="translate English to German: ")
     model = T5EncoderModel.from_pretrained(repo, attn_implementation="eager")
     export(folder, model, samples, ["last_hidden_state"], {0: "batch", 1: "sequence"})
+
+
+def flan_t5_base_encoder(folder: Path) -> None:
+    flan_t5_small_encoder(folder, "google/flan-t5-base")
+
+
+def smollm(folder: Path) -> None:
+    """A chat model with a KV cache, named as optimum names it. The samples are a prefill and a decode step."""
+    import onnxruntime
+    import torch
+    from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
+
+    repo = "HuggingFaceTB/SmolLM2-135M-Instruct"
+    model = AutoModelForCausalLM.from_pretrained(repo, dtype=torch.float32, attn_implementation="eager").eval()
+    slots = [f"{layer}.{kind}" for layer in range(model.config.num_hidden_layers) for kind in ("key", "value")]
+    pasts, presents = ([f"{stem}.{slot}" for slot in slots] for stem in ("past_key_values", "present"))
+
+    class Step(torch.nn.Module):
+        def __init__(self) -> None:
+            super().__init__()
+            self.model, self.lm_head = model.model, model.lm_head
+
+        def forward(self, ids: Any, attention_mask: Any, positions: Any, *past: Any) -> tuple[Any, ...]:
+            cache = DynamicCache(config=model.config)
+            for layer, keys, values in zip(cache.layers, past[::2], past[1::2]):
+                layer.lazy_initialization(keys, values)
+                layer.keys, layer.values = keys, values
+            total, new = attention_mask.shape[1], ids.shape[1]
+            causal = torch.arange(total)[None] <= (torch.arange(new) + total - new)[:, None]
+            seen = causal[None, None] & (attention_mask[:, None, None, :] > 0)
+            mask = torch.where(seen, torch.tensor(0.0), torch.tensor(torch.finfo(torch.float32).min))
+            hidden = self.model(input_ids=ids, attention_mask=mask, position_ids=positions, past_key_values=cache)[0]
+            return self.lm_head(hidden), *(kept for layer in cache.layers for kept in (layer.keys, layer.values))
+
+    axes = {name: {0: "batch", 1: "new"} for name in ("input_ids", "position_ids", "logits")}
+    axes |= {"attention_mask": {0: "batch", 1: "total"}}
+    axes |= {name: {0: "batch", 2: "past"} for name in pasts} | {name: {0: "batch", 2: "total"} for name in presents}
+    example = torch.ones(1, 3).long(), torch.ones(1, 5).long(), torch.arange(2, 5)[None]
+    with torch.no_grad():
+        torch.onnx.export(
+            Step(),
+            (*example, *(torch.zeros(1, 3, 2, 64) for _ in slots)),
+            str(folder / "model.onnx"),
+            input_names=["input_ids", "attention_mask", "position_ids", *pasts],
+            output_names=["logits", *presents],
+            dynamic_axes=axes,
+            opset_version=OPSET,
+            dynamo=False,
+        )
+
+    def step(ids: np.ndarray, cache: list[np.ndarray]) -> Sample:
+        past = cache[0].shape[2]
+        total = past + ids.shape[1]
+        feeds = {"input_ids": ids, "attention_mask": np.ones((1, total), np.int64)}
+        return feeds | {"position_ids": np.arange(past, total)[None]} | dict(zip(pasts, cache))
+
+    tokenizer, empty = AutoTokenizer.from_pretrained(repo), [np.zeros((1, 3, 0, 64), np.float32)] * len(slots)
+    first, second = (step(tokenizer(texts[0], return_tensors="np").input_ids, empty) for texts in TEXTS)
+    logits, *cache = onnxruntime.InferenceSession(folder / "model.onnx").run(None, second)
+    save_samples(folder, [first, step(logits[:, -1:].argmax(-1), cache)])
 
 
 def piper(folder: Path) -> None:
@@ -160,9 +219,8 @@ def piper(folder: Path) -> None:
     save_samples(folder, [piper_inputs(texts[0]) for texts in TEXTS])
 
 
-MODELS: dict[str, Callable[[Path], None]] = {
-    build.__name__: build for build in (minilm, resnet50, gpt2, flan_t5_small_encoder, piper)
-}
+FOR_PEERS: tuple[Callable[[Path], None], ...] = (minilm, resnet50, gpt2, flan_t5_small_encoder, piper)
+MODELS = {build.__name__: build for build in (*FOR_PEERS, flan_t5_base_encoder, smollm)}
 
 
 def main() -> None:

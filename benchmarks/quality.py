@@ -34,10 +34,12 @@ def bf16(work: Path) -> Rows:
 
 def blame(work: Path) -> Rows:
     for selector, shown in (("op:Pow", 1), ("op:MatMul", 2)):
-        found, seconds = call("blame", "flan_t5_small_encoder", work, "--always", selector, "--device", "cpu")
+        found, seconds = call(
+            "blame", "flan_t5_small_encoder", work, "--always", selector, "--repair", "off", "--device", "cpu"
+        )
         first = ", ".join(f"`{node['id']}`" for node in found["nodes"][:shown])
         yield [
-            f"flan_t5_small_encoder: `blame --always {selector}`",
+            f"flan_t5_small_encoder: `blame --always {selector} --repair off`",
             f"first: {first}",
             str(found["evaluations"]),
             seconds,

@@ -122,8 +122,8 @@ def test_no_override_lowers_a_node_for_a_cpu(cli, refused):
 
 def test_only_weights_that_fit_are_stored_low(build):
     body = """a = MatMul(x, w) b = MatMul(a, w) c = MatMul(x, huge) d = MatMul(x, tiny) e = Div(x, divisor)
-        m = MatMul(x, counts) l = ReduceMax <axes = [0], keepdims = 0> (m) n = Cast <to = 7> (m) k = ConstantOfShape(n)
-        dims = Shape(k) y = Sum(b, c, d, e)"""
+        m = MatMul(x, counts) l = ReduceMax <axes = [0], keepdims = 0> (m) n = Cast <to = 7> (l)
+        k = ConstantOfShape(n) dims = Shape(k) y = Sum(b, c, d, e)"""
     given = {"huge": W * 1e6, "tiny": W / 1e6, "divisor": np.where(normal(32, 32) > 2, 1e-9, 1).astype("f")}
     model = build(f"g (float[32,32] x) => (float[32,32] y, int64[N] dims) {{ {body} }}", w=W, counts=W + 1, **given)
     plan = core.resolve(model, weights="low", overrides=overrides(never="b"))

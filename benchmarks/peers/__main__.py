@@ -9,7 +9,7 @@ import datetime
 import sys
 from pathlib import Path
 
-from ..make_models import MODELS
+from ..make_models import FOR_PEERS
 from .machine import describe_machine
 from .models import build_missing, run_model
 from .report import markdown
@@ -19,6 +19,8 @@ from .traps import run_traps
 
 TRAPS = "traps"
 DEFAULT_WORK = Path(__file__).resolve().parents[1] / "work"
+
+MODELS = [build.__name__ for build in FOR_PEERS]
 
 
 def parse_arguments() -> argparse.Namespace:

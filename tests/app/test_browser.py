@@ -210,6 +210,28 @@ def test_overflow_is_blamed_fixed_and_exported(tab, tmp_path):
     assert "<b>Passes</b>" in report and culprit in report
 
 
+def test_force_low_fail_one_button_and_every_heavy_node_is_low(tab_alone, tmp_path):
+    tab, culprit = tab_alone, "/blocks.2/ffn/down/MatMul"
+    tab.open().click("sample_overflow_transformer")
+    tab.drawn()
+    expect(tab.node(culprit)).to_have_attribute("data-scale", "1/32")
+    expect(tab.side).to_contain_text("The residual stream reaches 317,775, so it runs at 1/32")
+    tab.idle()
+    tab.panel("Overrides")
+    tab.click("force_low")
+    expect(tab.graph.locator("[data-scale]")).to_have_count(0)
+    tab.click("run")
+    expect(tab.strip).to_contain_text("fails")
+
+    tab.click("mend")
+    expect(tab.strip).to_contain_text("passes")
+    expect(tab.notice).to_contain_text("25 of 25 heavy nodes low")
+    expect(tab.node(culprit)).to_have_attribute("data-scale", "1/32")
+    tab.click("to_export")
+    model = tab.download("download_model", tmp_path)
+    assert weight_type(model, culprit) == onnx.TensorProto.FLOAT16
+
+
 def test_tune_pick_a_point_and_export(tab, server, tmp_path):
     tab.open().click("sample_multi_head")
     tab.drawn()

@@ -7,6 +7,7 @@ import threading
 import time
 
 import numpy as np
+import onnx
 import pytest
 from streamlit.runtime.pages_manager import PagesManager
 from streamlit.runtime.scriptrunner import RerunData, get_script_run_ctx
@@ -167,6 +168,54 @@ def test_repairs_can_be_turned_off_and_stay_off(restart):
     bench.edit(repair="off")
     restart()
     assert opening.open_path(path).plan.repairs == ()
+
+
+def test_one_repair_is_turned_off_and_on(overflowing):
+    app = App("graph", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
+    assert app.bench.summary.heavy_low == 25
+    assert app.click("repair_off_0").bench.summary.heavy_low == 24 and "Off: rescale:" in app.words
+    assert app.click("repair_on_0").bench.summary.heavy_low == 25
+
+
+def test_a_ruined_row_is_no_plain_pass_and_one_button_mends_it(restart):
+    case = ROOT / "tests" / "more_cases" / "one_bad_row_of_many"
+    app = App("graph", case / "model.onnx", "--inputs", case / "inputs.npz").settle()
+    app.bench.edit(overrides=(core.Override("MatMul_0", "always"),))
+    assert "a row is wrong" in app.click("run").settle().words and "[700, :] of it is 21% off" in app.words
+    assert "With 1 more node in fp32" in app.click("mend").settle().words and "✓ passes" in app.words
+    assert [override.selector for override in app.bench.plan.overrides] == ["MatMul_0", "id:trap/MatMul_1"]
+    assert "a row is wrong" in app.click("undo").words and "✓ passes" in app.click("redo").words
+    restart()
+    assert opening.open_path(case / "model.onnx").current_run().origin == "mend"
+
+
+def test_a_node_is_given_the_other_low_type_from_the_inspector_and_from_blame(overflowing):
+    app, culprit = App("graph", overflowing / "model.onnx"), "/blocks.2/ffn/down/MatMul"
+    app.type("search", culprit).click("other_type")
+    assert app.bench.plan.nodes[culprit].precision == "bf16" and "Compute in fp16/bf16" in app.words
+    assert COLOURINGS["Precision"](app.bench).shades[culprit] == 1
+    assert app.visit("nodes").visit("graph").click("reset").bench.plan.overrides == ()
+    app.bench.edit(repair="off", overrides=(core.Override("op:MatMul", "always"),))
+    opening.use_inputs(app.bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    jobs.blame(app.run().settle().bench)
+    assert "With all repairs on" in app.settle().words
+    assert app.click("other_fix_1").bench.plan.nodes[culprit].precision == "bf16"
+
+
+def test_weights_that_are_listed_as_inputs_are_frozen_in_one_step_and_every_page_takes_a_cpu_plan(layered, restart):
+    proto = onnx.load(layered)
+    for tensor in proto.graph.initializer:
+        proto.graph.input.append(onnx.helper.make_tensor_value_info(tensor.name, tensor.data_type, tensor.dims))
+    onnx.save(proto, layered)
+    app = App("graph", layered)
+    assert app.bench.summary.casts == 3 and app.click("freeze_weights").bench.summary.casts == 2
+    app.bench.edit(target="cpu", io_by_port=(("x", "low"),))
+    assert "For a CPU" in app.click("run").settle().words and "Passes" in app.words
+    for page in ("nodes", "runs", "tune", "export"):
+        assert "For a CPU" in app.visit(page).settle().words
+    restart()
+    plan = opening.open_path(layered).plan
+    assert (plan.freeze, plan.target, plan.ports["x"]) == (True, "cpu", "fp16")
 
 
 def test_a_remedy_names_the_workbenchs_controls_and_leaves_a_nodes_name_alone(build):
