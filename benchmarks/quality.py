@@ -27,7 +27,7 @@ def bf16(work: Path) -> Rows:
         yield [
             f"{name}: `convert --dtype bf16 --opset 22`",
             f"{made['heavy_low']}/{made['heavy']} heavy low, {errors}",
-            "1",
+            str(made["mending"]["evaluations"]),
             seconds,
         ]
 

@@ -12,7 +12,7 @@ from tests.cuda_stub import Census
 
 from .common import Rows, halfwise, process, real_model, run
 from .peers.models import TOKENS
-from .peers.tools import SCRIPTS, TOKEN_MODELS
+from .peers.tools import SCRIPTS
 
 
 def row(name: str, work: Path, *options: str, by_peer: bool = False) -> list[str]:
@@ -30,7 +30,7 @@ def row(name: str, work: Path, *options: str, by_peer: bool = False) -> list[str
         unseen = "--inputs", path.with_name("inputs_holdout.npz"), "--device", "cpu", "--json"
         timed = ["--latency"] * ("cpu" in options)
         measured = json.loads(halfwise("compare", path, "--mixed", out, *unseen, *timed).stdout)
-        counted = census(out, TOKENS if name in TOKEN_MODELS or "t5" in name else None)
+        counted = census(out, TOKENS if name.startswith(("minilm", "flan_t5")) else None)
         size = out.stat().st_size / path.stat().st_size
     work_left = f"{counted['nodes']:,} nodes"
     if "kernels" in counted:

@@ -122,6 +122,6 @@ def test_the_mended_plan_is_the_one_that_is_saved(cli, tmp_path):
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "o.onnx").read_bytes()
 
 
-def test_a_wrong_budget_is_refused(refused):
+def test_a_wrong_budget_is_refused_and_a_needless_one_is_named(refused, cli):
     refused("not a time budget", "convert", *ON_BAD_ROW, "-o", "o.onnx", "--budget", "0")
-    refused("needs --inputs", "convert", BAD_ROW / "model.onnx", "-o", "o.onnx", "--budget", "5")
+    assert "--budget has no effect" in cli("convert", BAD_ROW / "model.onnx", "-o", "o.onnx", "--budget", "5").err

@@ -2,7 +2,7 @@
 
 import math
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import Bounds, Comparison, InputError, Inputs, Mending, Plan, Progress, open_model
 from .files import check_files, export
@@ -14,21 +14,39 @@ from .views import comparison_json, show_advice, show_comparison, show_export
 _CHANGES_SHOWN = 10
 
 
-def _on_synthetic(plan: Plan, inputs: Inputs, bounds: Bounds, progress: Progress) -> tuple[Comparison, list[str]]:
+class _Measured(NamedTuple):
+    plan: Plan
+    comparison: Comparison | None = None
+    mending: Mending | None = None
+    warnings: tuple[str, ...] = ()
+
+
+def _on_synthetic(plan: Plan, inputs: Inputs, bounds: Bounds, progress: Progress) -> _Measured:
     """Made-up inputs can fail a plan, but are no reason to change one."""
     from .. import compare
 
     comparison = compare(plan, inputs, device="cpu", max_error=bounds, progress=progress)
-    return comparison, ["The bound was checked on synthetic inputs alone. Gate on real ones, with --inputs."]
+    caveat = "The bound was checked on synthetic inputs alone. Gate on real ones, with --inputs."
+    return _Measured(plan, comparison, None, (*comparison.notes, caveat))
 
 
-def _mended(
-    plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | None, progress: Progress
-) -> tuple[Plan, Mending]:
+def _mended(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | None, progress: Progress) -> _Measured:
+    """With `bounds`, the comparison is the gate's. Without, what would fail the gate is a warning."""
     from .. import mend, parse_plan
 
     result = mend(plan, inputs, bounds, device="cpu", budget=budget, progress=progress)
-    return parse_plan(plan.model, result.plan_json) if result.changes else plan, result
+    comparison, warnings = result.comparison, list(result.comparison.notes)
+    if bounds:
+        if result.only_in_fp32:  # The source in another file is no conversion, and must not pass for one.
+            return _Measured(plan, result.before, result, result.before.notes)
+    elif result.met:
+        comparison = comparison.judged(Bounds())
+        warnings += [f"The export is all fp32. {result.message}"] * result.only_in_fp32
+    else:
+        broken = "is broken" if comparison.error == math.inf else "measures wrong"
+        warnings.append(f"This model {broken} on these inputs. {result.message} `halfwise blame` names the cause.")
+    mended = parse_plan(plan.model, result.plan_json) if result.changes else plan
+    return _Measured(mended, comparison, result, tuple(warnings))
 
 
 def _show_changes(result: Mending) -> None:
@@ -53,31 +71,22 @@ def run(
     bounds = Bounds.parse(max_error) if max_error else None
     if bounds and not bounds.given:
         raise InputError("--max-error only ignores outputs here, so it checks nothing. Add a number, such as 1e-3.")
-    if budget is not None and not inputs_path:
-        raise InputError("--budget is for mending a plan that measures wrong, which needs --inputs. Give them.")
-    model, comparison, mending, facts = open_model(path), None, None, dict[str, Any]()
+    model, facts = open_model(path), dict[str, Any]()
     inputs = inputs_for(model, InputOptions(inputs_path)) if inputs_path or bounds else None
     check_files(model, [inputs], options.file, output, save_plan, report)
     with progress_bar() as progress:
         plan, warnings = plan_for(model, options, inputs, progress)
         is_converted = any(getattr(warning, "code", "") == "already_converted" for warning in warnings)
+        outcome = _Measured(plan)
         if inputs and bounds and inputs.synthetic:
-            comparison, found = _on_synthetic(plan, inputs, bounds, progress)
-            warnings += [*comparison.notes, *found]
+            outcome = _on_synthetic(plan, inputs, bounds, progress)
         elif inputs and (bounds or not is_converted):
-            plan, mending = _mended(plan, inputs, bounds, budget, progress)
-            comparison = mending.comparison if bounds or not mending.met else mending.comparison.judged(Bounds())
-            warnings += comparison.notes
-            if not mending.met and not bounds:
-                broken = "is broken" if comparison.error == math.inf else "measures wrong"
-                warnings.append(
-                    f"This model {broken} on these inputs. {mending.message} `halfwise blame` names the cause."
-                )
-            elif mending.only_in_fp32 and not bounds:
-                warnings.append("Only an all-fp32 model was within 0.01, so that is what was written.")
-        is_refused = bool(bounds and comparison and (not comparison.passed or (mending and mending.only_in_fp32)))
-        if mending and mending.only_in_fp32 and is_refused:
-            comparison = mending.before
+            outcome = _mended(plan, inputs, bounds, budget, progress)
+        plan, comparison, mending, found = outcome
+        warnings += found
+        if budget is not None and not inputs_path:
+            warnings.append("--budget has no effect: it is for mending, which needs --inputs.")
+        is_refused = bool(bounds and comparison and not comparison.passed)
         if not is_refused:
             facts, notes = export(plan, comparison, output, save_plan, report, progress)
             warnings += notes

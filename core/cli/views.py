@@ -46,8 +46,10 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
         f"{estimate['kernels']:,} kernels (fp32: {estimate['fp32_kernels']:,}) and {_size(estimate['traffic_bytes'])} "
         f"of memory traffic (fp32: {_size(estimate['fp32_traffic_bytes'])})."
     )
-    for repair in plan.repairs:
+    for repair in plan.repairs[:_SHOWN]:
         say(f"Repaired: {repair.reason} To leave it: --skip-repair {shlex.quote(repair.name)}")
+    if plan.repairs[_SHOWN:]:
+        say(f"And {len(plan.repairs) - _SHOWN:,} more repairs, which --save-plan lists.")
     held = defaultdict(list)
     for node, decision in plan.nodes.items():
         if decision.colour == "never":

@@ -64,7 +64,7 @@ def make_rules(
     names = {*REPAIR_KINDS, *(repair.name for repair in (*possible, *kept, *(one.repair for one in found)))}
     unknown = tuple(name for name in options.skip_repairs if name not in names)
     wanted = [rescale for rescale in found if options.allows(rescale.repair)]
-    unscaled |= {name: "that repair is off" for rescale in found if rescale not in wanted for name in rescale.mends}
+    unscaled |= {name: "that repair is off" for one in found if not options.allows(one.repair) for name in one.mends}
     while True:
         made = (*filter(options.allows, kept), *(rescale.repair for rescale in wanted), *others)
         rules = rules_with(Repairs(made, unsaturated, unscaled, unknown))
@@ -75,7 +75,7 @@ def make_rules(
 
 def _frees_a_node(rules: Rules, rescale: rescaling.Rescale) -> bool:
     """Other guards may hold its nodes in fp32 whatever their range. An added Mul pays only for a heavy node."""
-    graph, twins = rules.graph, scaling_of(rules.source, rules.repairs).twins
+    graph, twins = rules.graph, rules.scaling.twins
     names = [twins.get(name, name) for name in rescale.mends]
     near = (node for name in names for node in (graph.producer.get(name), *graph.readers.get(name, ())) if node)
     return any(

@@ -62,6 +62,8 @@ class Rules:
         self.source_facts, self.ranges, self.recorded = facts, ranges, recorded
         self.found, self.repairs = repairs, repairs.made
         self.graph: Graph = source.derived(repaired, self.repairs)
+        # With some of the repairs. A search meets too many such graphs to keep them all.
+        self._partly_repaired = functools.lru_cache(4)(functools.partial(repaired, source))
         self.scaling = scaling_of(source, self.repairs)
         # The Muls that rescalings add. They are always fp32, and no plan lists them.
         self.added = frozenset(self.graph.index_of[mul.name] for mul in self.scaling.muls.values())
@@ -173,6 +175,9 @@ class Rules:
             if (low if repair.kind == "respell_norm" else any(index_of[node] in low for node in repair.nodes))
         )
 
+    def graph_with(self, repairs: tuple[Repair, ...]) -> Graph:
+        return self.graph if repairs == self.repairs else self._partly_repaired(repairs)
+
     def bar(self, index: int) -> str | None:
         """Why no override can lower the node."""
         lowering = self.lowerings.get(index)
@@ -209,7 +214,10 @@ class Rules:
             verdicts |= along
             given.update(along.keys() - obeyed.keys() if is_second else ())
         verdicts |= chosen
-        seconds = self._seconds(given, verdicts, obeyed.keys())
+        seconds: set[int] = set()
+        if given:
+            wishes = {index: override.colour for index, override in obeyed.items()}
+            seconds = spread(self.second.settler.following, self.second.defaults, wishes, given)
         yielding = {index for index, verdict in verdicts.items() if self._yields(index, verdict)} - seconds
         colours: dict[int, Colour] = {index: verdict.colour for index, verdict in verdicts.items()}
         # To the others, a node in the second type is like one in fp32: it takes a Cast to reach it.
@@ -237,18 +245,6 @@ class Rules:
             if index not in self.added:
                 decisions[node.id] = Decision(colour, precision, reason, code)
         return decisions
-
-    def _seconds(self, given: set[int], verdicts: Mapping[int, Verdict], overridden: Collection[int]) -> set[int]:
-        """The nodes in the second low type: those `given` it, their followers, and their own Constants."""
-        if not given:
-            return set()
-        second, chosen = self.second, {index: verdicts[index].colour for index in overridden}
-        found = spread(second.settler.following, second.defaults, chosen, given) - second.wiring.constants.keys()
-        readers = second.wiring.readers
-        only_theirs = (
-            index for index in second.wiring.constants if readers[index] and found.issuperset(readers[index])
-        )
-        return found | {index for index in only_theirs if chosen.get(index) != "never"}
 
     def _yields(self, index: int, verdict: Verdict) -> bool:
         op = self.graph.nodes[index].op

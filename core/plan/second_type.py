@@ -10,7 +10,7 @@ from .follow import Following
 def spread(
     following: Following, defaults: Mapping[int, Verdict], chosen: Mapping[int, Colour], given: Collection[int]
 ) -> set[int]:
-    """The nodes `given` that type, with the followers that get all their inputs from them.
+    """The nodes `given` that type, the followers that get all their inputs from them, and their own Constants.
 
     `following` and `defaults` are the second type's, so its own guards and kernels decide who may follow.
     `chosen` are the colours that overrides give.
@@ -23,4 +23,8 @@ def spread(
         if follows and (wiring.feeds[index] or index in wiring.sources):
             colours[index] = "follow"
     colours |= dict.fromkeys(given, "always")
-    return {end for end in following.follow(colours, (), set()) if isinstance(end, int)}
+    found = {
+        end for end in following.follow(colours, (), set()) if isinstance(end, int) and end not in wiring.constants
+    }
+    theirs = (index for index in wiring.constants if wiring.readers[index] and found.issuperset(wiring.readers[index]))
+    return found | {index for index in theirs if chosen.get(index) != "never"}

@@ -20,7 +20,7 @@ from ..model.graph import Graph, Node
 from ..model.weights import narrow
 from ..plan.assignment import Assignment
 from ..plan.rules import Rules
-from ..repairs import repaired, scaling_of
+from ..repairs import scaling_of
 from ..repairs.repair import Repair
 from ..targets.lowtype import CODES, Precision
 
@@ -35,7 +35,7 @@ def mix(
 ) -> Mixed:
     """With `shapes`, values are annotated as in an export. `repairs` default to those that the assignment gains by."""
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
-    graph = rules.source.derived(repaired, repairs)
+    graph = rules.graph_with(repairs)
     annotated = rules.source.derived(annotations if shapes else of_custom_ops)
     twins = {
         twin: annotated[name] for name, twin in scaling_of(rules.source, repairs).twins.items() if name in annotated

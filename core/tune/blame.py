@@ -94,7 +94,8 @@ def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str,
         possible = rules_of(plan.edit(repair="auto", skip_repairs=(), overrides=(), ranges=ranges)).repairs
         useful = (repair for repair in possible if repair.kind == "rescale" and not broken.isdisjoint(repair.nodes))
         texts += [f"With all repairs on, a plan made on these inputs is rescaled: {repair.reason}" for repair in useful]
-    return tuple(texts)
+    rest = len(texts) - _REFINED
+    return tuple(texts if rest <= 1 else [*texts[:_REFINED], f"And {rest:,} more rescalings."])
 
 
 def _worst(errors: Errors) -> float:

@@ -14,9 +14,9 @@ from ...targets.op_table import MOVES, PRODUCTS
 from .. import masks
 from ..repair import Repair, scale_text
 from .harm import Harm
-from .laws import ends
-from .scaling import scaling
-from .stretches import Structure, connected
+from .laws import EPSILONS, ends
+from .scaling import constant_exponents
+from .stretches import Links, Structure
 from .system import Form
 
 _HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second where the first would cost the small values their digits.
@@ -79,14 +79,19 @@ class _Finder:
         """Stretches that share a weight are one repair, since what each does to that weight may cancel."""
         graph, exponents = self.graph, self._exponents(freed)
         scaled = {*exponents}
-        links = [scaled.intersection(ends(graph.nodes[index])) for index in self.structure.carriers(scaled)]
-        shared = {name for index in self.structure.carriers(scaled) for name in graph.nodes[index].inputs}
+        carriers = [graph.nodes[index] for index in self.structure.carriers(scaled)]
+        links = [scaled.intersection(ends(node)) for node in carriers]
+        shared = {name for node in carriers for name in node.inputs}
         for weight in filter(self.structure.is_shared, shared & graph.constants.keys()):
             links.append({name for node in graph.readers[weight] for name in ends(node) if name in scaled})
-        found = []
-        for values in connected(links, (name for name in self.unfit if name in scaled)):
-            own = {name: exponents[name] for name in (*graph.inputs, *graph.producer) if name in values}
-            nodes, mends = self.structure.carriers(values), [name for name in self.unfit if self._fits(name, own)]
+        found, unfit = [], set(self.unfit)
+        place = {name: at for at, name in enumerate((*graph.inputs, *graph.producer))}
+        for values in Links(links).around(name for name in self.unfit if name in scaled):
+            own = {name: exponents[name] for name in sorted(values, key=place.__getitem__)}
+            nodes, mends = (
+                self.structure.carriers(values),
+                [name for name in own if name in unfit and self._fits(name, own)],
+            )
             if objection := self.harm.to_weights(nodes, own):
                 self.objections |= dict.fromkeys(mends, objection)
             elif mends:
@@ -132,24 +137,31 @@ class _Finder:
             yield math.floor(-math.log2(top) / step) * step
 
     def _described(self, indexes: list[int], exponents: dict[str, int], mends: list[str]) -> Rescale:
-        graph, nodes = self.graph, [self.graph.nodes[index] for index in indexes]
-        draft = Repair("rescale", tuple(node.id for node in nodes), "", exponents=tuple(exponents.items()))
-        edits = scaling(graph, (draft,))
+        structure, nodes = self.structure, [self.graph.nodes[index] for index in indexes]
+        weights, epsilons = dict[str, None](), list[str]()
+        for node in nodes:
+            scaled = constant_exponents(self.graph, node, structure.laws[node.index], exponents)
+            names = [ends(node)[slot] for slot, exponent in scaled.items() if exponent]
+            if node.index in structure.statistics:
+                epsilons += names
+            else:
+                weights |= dict.fromkeys(names)
+        fused = sum(node.op in EPSILONS and node.inputs[0] in exponents for node in nodes)
+        counts = {"weight": len(weights), "norm epsilon": len(epsilons) + fused}
+        changed = " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+        muls = len(structure.pinned.intersection(exponents))
+        added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"
+
         worst = max(mends, key=self.peaks.__getitem__)
-        (stretch,) = self.structure.alike([worst])
+        (stretch,) = structure.alike([worst])
         sums = sum(node.op in ("Add", "Sum") and stretch.issuperset(node.inputs) for node in nodes)
         subject = "The residual stream" if sums > 1 else f"'{worst}'"
         size = "reaches" if exponents[worst] < 0 else "is at most"
-        statistics = (node for node in nodes if node.index in self.structure.statistics)
-        sources = {source for source, _ in edits.constants.values()}
-        epsilons = [name for node in statistics for name in node.inputs if name in sources]
-        counts = {"weight": len(sources.difference(epsilons)), "norm epsilon": len(epsilons) + len(edits.epsilons)}
-        changed = " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
-        muls = len(edits.muls)
-        added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"
         reason = (
             f"{subject} {size} {figure(self.peaks[worst])}, so it runs at {scale_text(exponents[worst])}. "
             f"That is exact: the scale goes into {changed or 'no weight'}, and {added}."
         )
-        constants = tuple(dict.fromkeys(source for source, _ in edits.constants.values()))
-        return Rescale(Repair("rescale", draft.nodes, reason, constants, None, draft.exponents), tuple(mends), muls > 0)
+        ids, constants = tuple(node.id for node in nodes), tuple(weights | dict.fromkeys(epsilons))
+        return Rescale(
+            Repair("rescale", ids, reason, constants, None, tuple(exponents.items())), tuple(mends), muls > 0
+        )

@@ -1,5 +1,6 @@
 """Which values must be scaled together, from the graph's structure alone."""
 
+import functools
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Set
 
@@ -64,13 +65,17 @@ class Structure:
 
     def alike(self, names: Iterable[str]) -> list[set[str]]:
         """For each of `names`, the activations that sums and data movement give the same scale."""
+        return self._equal.around(names)
+
+    @functools.cached_property
+    def _equal(self) -> "Links":
         pairs = (
             [ends(self.graph.nodes[index])[slot] for slot in equation]
             for index, law in self.laws.items()
             for equation in law.equations
             if sorted(equation.values()) == [-1, 1]
         )
-        return connected([pair for pair in pairs if self.graph.constants.keys().isdisjoint(pair)], names)
+        return Links(pair for pair in pairs if not any(name in self.graph.constants for name in pair))
 
     def carriers(self, names: Collection[str]) -> list[int]:
         """The nodes that take or give one of these values scaled, in graph order."""
@@ -82,20 +87,25 @@ class Structure:
         )
 
 
-def connected(links: Iterable[Collection[str]], starts: Iterable[str]) -> list[set[str]]:
-    """The connected sets that hold any of `starts`. Each link joins all its names."""
-    links_of = defaultdict(list)
-    for link in links:
-        for name in link:
-            links_of[name].append(link)
-    found, seen = [], set()
-    for start in starts:
-        if start not in seen:
-            seen.add(start)
-            members = [start]
-            for name in members:
-                fresh = {other for link in links_of[name] for other in link} - seen
-                seen |= fresh
-                members += fresh
-            found.append(set(members))
-    return found
+class Links:
+    """Each link joins all its names."""
+
+    def __init__(self, links: Iterable[Collection[str]]) -> None:
+        self._of: dict[str, list[Collection[str]]] = defaultdict(list)
+        for link in links:
+            for name in link:
+                self._of[name].append(link)
+
+    def around(self, starts: Iterable[str]) -> list[set[str]]:
+        """The connected sets that hold any of `starts`."""
+        found, seen = [], set()
+        for start in starts:
+            if start not in seen:
+                seen.add(start)
+                members = [start]
+                for name in members:
+                    fresh = {other for link in self._of[name] for other in link} - seen
+                    seen |= fresh
+                    members += fresh
+                found.append(set(members))
+        return found
