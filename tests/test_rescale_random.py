@@ -25,6 +25,8 @@ LAYERS = [
     "{o} = Div({a}, million)",
     '{o} = Einsum <equation = "ij,jk,k->ik"> ({a}, {b}, gain)',
     "{o} = Clip({a}, half, million)",
+    "{o} = LayerNormalization({a}, gain, bias)",
+    "{o} = Tanh({a})",
     "{o} = PRelu({a}, gain)",
     "{o} = LpNormalization({a})",
     "{o} = CumSum({a}, zero)",
@@ -59,7 +61,9 @@ class Loud(Writer):
 def drawn(seed):
     writer = Loud(seed)
     text, last, other = writer.block(["x", "y"], writer.random.randint(4, 12), 0)
-    outputs = ", ".join(f"float[4,4] {name}" for name in dict.fromkeys([last, other]))
+    # A deep graph can saturate a fault away, so each layer in turn also stands right before an output.
+    text += "\nu = MatMul(x, w1)\n" + LAYERS[seed % len(LAYERS)].format(o="v", a="u", b="y") + "\nz = MatMul(v, w2)"
+    outputs = ", ".join(f"float[4,4] {name}" for name in dict.fromkeys([last, other, "z"]))
     graph = f"g (float[4,4] x, float[4,4] y, bool flag, float[4] keep) => ({outputs}) {{ {text} }}"
     return parse(graph, 17, **writer.weights), writer.random
 
@@ -80,7 +84,7 @@ def test_any_solution_of_the_laws_is_exact(seed, build):
     activations = [name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name)]
     activations = [name for name in activations if name not in graph.constants]
     system = structure.solved({name for name in activations if chance.random() < 0.5})
-    shifts = {free: chance.choice([-4, 0, 4]) for name in activations for free in system.form(name)}
+    shifts = {free: chance.choice([-4, 4, 8]) for name in activations for free in system.form(name)}
     exponents = {name: sum(shifts[free] * by for free, by in system.form(name).items()) for name in activations}
     scaled = {name: int(exponent) for name, exponent in exponents.items() if exponent}
     nodes = tuple(graph.nodes[index].id for index in structure.carriers(scaled))

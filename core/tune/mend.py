@@ -1,7 +1,6 @@
 """Measures a plan and, where it is over its bound, makes the fewest changes that meet it."""
 
 import math
-from collections.abc import Iterator
 
 from ..errors import Cancelled
 from ..measure.bench import Bench, Candidate
@@ -132,8 +131,8 @@ def _with_margin(search: Search, best: Trial) -> Trial:
     return best
 
 
-def _quick_guesses(search: Search) -> Iterator[Choice]:
-    """For a search that ran out of time with nothing but fp32: a few plans that still lower much, the most first."""
+def _quick_guesses(search: Search) -> list[Choice]:
+    """For a search that ran out of time with nothing but fp32: a few plans that still lower much, the cheapest first."""
     space = search.space
     layers = make_groups(space.rules.wiring, space.free)
 
@@ -144,10 +143,13 @@ def _quick_guesses(search: Search) -> Iterator[Choice]:
 
     nodes, is_table = space.rules.graph.nodes, space.rules.wiring.is_embedding
     heavy = frozenset(index for index in space.free if nodes[index].heavy or is_table(nodes[index]))
-    harmless = search.harmless()
     guesses = [part(0, 1 / 2), part(1 / 2, 1), heavy, part(1 / 4, 1 / 2), part(1 / 2, 3 / 4), part(3 / 4, 7 / 8)]
-    guesses.insert(0 if len(harmless) * 2 > len(space.free) else len(guesses), harmless)
-    return filter(None, guesses)
+
+    def cost(choice: Choice) -> tuple[float, int]:
+        summary = summarise(space.plan(choice, lambda _: ""))
+        return summary.cost if summary.nodes_low else math.inf, summary.size_bytes
+
+    return sorted(filter(None, (*guesses, search.harmless())), key=cost)
 
 
 def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
