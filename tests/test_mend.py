@@ -125,3 +125,18 @@ def test_the_mended_plan_is_the_one_that_is_saved(cli, tmp_path):
 def test_a_wrong_budget_is_refused_and_a_needless_one_is_named(refused, cli):
     refused("not a time budget", "convert", *ON_BAD_ROW, "-o", "o.onnx", "--budget", "0")
     assert "--budget has no effect" in cli("convert", BAD_ROW / "model.onnx", "-o", "o.onnx", "--budget", "5").err
+
+
+def test_a_culprit_in_a_branch_that_one_sample_takes_is_found(build):
+    text = """g (float[6,3] x, float[3,2] pose, bool flag) => (float[6,2] y) {
+        h = MatMul(x, w)
+        y = If (flag) <then_branch = a () => (float[6,2] p) { p = MatMul(x, pose) },
+                       else_branch = b () => (float[6,2] q) { q = MatMul(h, pose) }> }"""
+    far = np.hstack([2000 + normal(6, 2), np.ones((6, 1), "f")])
+    samples = [
+        {"x": normal(6, 3), "pose": normal(3, 2), "flag": np.array(False)},
+        {"x": far, "pose": np.float32([[1, 0], [0, 1], [-2000.3, -2000.3]]), "flag": np.array(True)},
+    ]
+    plan, inputs = with_ranges(build(text, w=normal(3, 3)), samples)
+    result = core.mend(plan, inputs, device="cpu")
+    assert result.met and heavy_in_fp32(core.parse_plan(plan.model, result.plan_json)) - heavy_in_fp32(plan) == {"p"}

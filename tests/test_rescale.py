@@ -10,7 +10,7 @@ from onnx import numpy_helper
 import core
 from core.model.model import graph_of
 from core.repairs import repaired
-from tests.helpers import SAMPLES, all_nodes, low, normal, overrides, sample_model, session, with_ranges
+from tests.helpers import SAMPLES, all_nodes, low, normal, overrides, parse, sample_model, session, with_ranges
 from tests.patterns import NORMS, spelt, weights
 
 X, W = normal(6, 32), normal(32, 32, scale=32**-0.5)
@@ -238,3 +238,13 @@ def test_forcing_every_node_low_shows_the_overflow_unless_repairs_are_asked_for(
     assert cli(*command, "--always", "*").status == 1
     assert cli(*command, "--always", "*", "--repair", "auto").status == 0
     assert cli(*command, "--always", "op:MatMul", "--skip-repair", "rescale").status == 1
+
+
+def test_an_old_model_is_rescaled_exported_and_blamed(build, export):
+    """IR version 3 must list every constant as an input, and probes need a later opset than it has."""
+    proto = parse(graph("h = MatMul(x, loud) y = Relu(h)"), 9, loud=LOUD)
+    proto.ir_version = 3
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("loud", onnx.TensorProto.FLOAT, LOUD.shape))
+    plan = check(build(proto), {"x": X}, export, muls=1)
+    found = core.blame(plan, core.load_inputs(plan.model, {"x": X}), device="cpu")
+    assert 1e-4 < found.node_errors["h"].error < 1e-3

@@ -132,7 +132,7 @@ def _with_margin(search: Search, best: Trial) -> Trial:
 
 
 def _quick_guesses(search: Search) -> list[Choice]:
-    """For a search that ran out of time with nothing but fp32: a few plans that still lower much, the cheapest first."""
+    """For a search that ran out of time with nothing but fp32: a few plans that lower much, the cheapest first."""
     space = search.space
     layers = make_groups(space.rules.wiring, space.free)
 
@@ -173,7 +173,7 @@ def _message(old: Plan, new: Plan, before: Comparison, after: Comparison, stoppe
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(f"{count:,} more {noun}{'s' * (count > 1)}" for count, noun in counts if count > 0)
     size = scientific(after.error, 2) if math.isfinite(after.error) else "not finite"
-    text = f"{before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
+    text = f"Before: {before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if after.passed and not lowers_something(new):
         text = f"{before.failure} Of the plans that were tried, only the one with everything in fp32 meets it."

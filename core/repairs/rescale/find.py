@@ -20,6 +20,7 @@ from .stretches import Links, Structure
 from .system import Form
 
 _HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second where the first would cost the small values their digits.
+_MUL_FROM = 7  # The first opset whose Mul broadcasts a scalar by itself.
 _KEEP_A_SQUARE = MOVES | {"Add", "Sum", "Sqrt", "ReduceSum", "ReduceMean", "Reciprocal", "Div", "Max", "Clip"}
 
 
@@ -46,7 +47,8 @@ def find(graph: Graph, facts: Facts, ranges: Ranges, low: LowType) -> tuple[list
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.mends for rescale in found))
     # A Mul and its Casts are worth their cost only to a heavy node.
-    if freed := set().union(*finder.structure.alike(name for name in unfit if name in left and _is_heavy(graph, name))):
+    freed = set().union(*finder.structure.alike(name for name in unfit if name in left and _is_heavy(graph, name)))
+    if freed and graph.opsets.get("", 0) >= _MUL_FROM:
         wider = finder.rescales(freed)
         taken = {node for rescale in wider for node in rescale.repair.nodes}
         found = wider + [rescale for rescale in found if taken.isdisjoint(rescale.repair.nodes)]
