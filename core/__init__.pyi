@@ -66,6 +66,11 @@ from .plan.replay import parse_plan as parse_plan
 from .plan.rules import Decision as Decision
 from .plan.summary import Summary as Summary
 from .plan.summary import summarise as summarise
+from .plan.transfer import transfer_plan as transfer_plan
+from .plan.transfer.results import Carried as Carried
+from .plan.transfer.results import Change as Change
+from .plan.transfer.results import Dropped as Dropped
+from .plan.transfer.results import Transfer as Transfer
 from .progress import Progress as Progress
 from .repairs.repair import Repair as Repair
 from .report.examples import render_example as render_example

@@ -15,7 +15,10 @@ def _listing(
     rules: Rules, code: str, lead: str, items: Sequence[tuple[int, str]], noun: str = "nodes"
 ) -> Iterator[Diagnostic]:
     for index, reason in items[:_LISTED]:
-        yield Diagnostic(code, "{lead} '{node}': {reason}", lead=lead, node=rules.graph.nodes[index].id, reason=reason)
+        node = rules.graph.nodes[index].id
+        yield Diagnostic(
+            code, "{lead} {named}: {reason}", lead=lead, node=node, named=rules.mention(index), reason=reason
+        )
     if len(items) > _LISTED:
         yield Diagnostic(code, "{lead} {more:,} more {noun}.", lead=lead, more=len(items) - _LISTED, noun=noun)
 

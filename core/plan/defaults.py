@@ -63,7 +63,7 @@ def _of_region(
     spoken = [index for index in region.members if index not in open_members]
     held = next((index for index in spoken if verdicts[index].colour == "never"), None)
     if held is not None:
-        lead = f"Its {region.kind} is decided as one, and '{graph.nodes[held].id}' stays fp32:"
+        lead = f"Its {region.kind} is decided as one, and {holds.mention(graph.nodes[held])} stays fp32:"
         verdict = Verdict("never", verdicts[held].code, f"{lead} {verdicts[held].reason}")
     elif _is_better_in_fp32(holds, region):
         verdict = Verdict(

@@ -7,7 +7,6 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
-from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..repairs.repair import RepairKind
 from ..targets.lowtype import DType, Precision
@@ -15,13 +14,13 @@ from ..targets.op_table import Colour
 from ..version import __version__
 from .options import IO, RepairMode
 from .plan import Plan, rules_of
+from .structure import Place, describe
 
 FORMAT = 2
-_SCOPES = "pkg.torch.onnx.name_scopes"  # Where torch's default exporter keeps a node's modules.
 
 
 class OverrideEntry(BaseModel):
-    selector: str = Field(description="A node id, a glob over ids, op:TYPE, or id: before an exact id.")
+    selector: str = Field(description="A node id, a glob over ids, scope:GLOB, op:TYPE, or id: before an exact id.")
     colour: Colour
     note: str = Field("", description="Why.")
     tuned: bool = Field(False, description="Made by the search, not by the user.")
@@ -64,15 +63,6 @@ class Evidence(BaseModel):
     values: dict[str, Measurement]
 
 
-class Place(BaseModel):
-    """Where a node stands, for finding it in another export of the model."""
-
-    op: str
-    inputs: list[str] = Field(description="For each: node:ID, constant:NAME[SHAPE], input:NAME, or empty.")
-    parent: str | None = Field(None, description="The node whose subgraph it is in.")
-    scopes: str | None = Field(None, description="Its modules, as the exporter's metadata gives them.")
-
-
 class PlanFile(BaseModel):
     """A locked Halfwise plan. Format 1 has none of the keys from `target` on."""
 
@@ -98,7 +88,7 @@ class PlanFile(BaseModel):
     ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
     op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")
     evidence: Evidence | None = Field(None, description="What real inputs showed. An edit's guards use it.")
-    structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes` that is no Constant.")
+    structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes`.")
 
 
 _MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max", "non_finite": "non_finite"}
@@ -121,20 +111,6 @@ def _measurements(ranges: Ranges) -> dict[str, dict[str, Any]]:
         for name, value in getattr(ranges, field).items():
             found.setdefault(name, {})[key] = value
     return found
-
-
-def _structure(graph: Graph) -> dict[str, dict[str, Any]]:
-    def origin(name: str) -> str:
-        if name in graph.constants:
-            return f"constant:{name}{list(graph.constants[name].dims)}"
-        return f"node:{graph.producer[name].id}" if name in graph.producer else name and f"input:{name}"
-
-    def place(node: Node) -> dict[str, Any]:
-        scopes = next((entry.value for entry in node.proto.metadata_props if entry.key == _SCOPES), None)
-        known = {"parent": node.parent, "scopes": scopes}
-        return {"op": node.op, "inputs": list(map(origin, node.inputs))} | {key: v for key, v in known.items() if v}
-
-    return {node.id: place(node) for node in graph.nodes if node.op != "Constant"}
 
 
 def _text(value: Any) -> str:
@@ -176,7 +152,7 @@ def serialise(plan: Plan, version: int) -> str:
         if ranges and ranges.are_evidence:
             evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
         chosen = {key: getattr(plan, key) for key in ("skip_repairs", "freeze", "weights", "io_by_port")}
-        places = rules.source.derived(_structure)
+        places = rules.source.derived(describe)
         fields |= {
             "target": _text(plan.target),
             "repair": _text(plan.repair),
@@ -188,6 +164,6 @@ def serialise(plan: Plan, version: int) -> str:
             **({"low_weights": _block(list(plan.low_weights))} if plan.low_weights else {}),
             "nodes": nodes,
             "evidence": evidence,
-            "structure": _block({node: places[node] for node in plan.nodes if node in places}),
+            "structure": _block({node: places[node] for node in plan.nodes}),
         }
     return "{\n" + ",\n".join(f'  "{key}": {value}' for key, value in fields.items()) + "\n}\n"

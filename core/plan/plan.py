@@ -11,9 +11,11 @@ from typing import Any
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.files import write_text
-from ..model.graph import Node
+from ..model.graph import Graph, Node
 from ..model.model import Model, dtype_name, graph_of, sparse_of
 from ..model.ranges import Ranges
+from ..model.scopes import Scope, find_scopes, where
+from ..model.scopes.twins import Twins
 from ..model.shapes import Shape, proved_shapes
 from ..paths import StrPath
 from ..repairs import scaling_of
@@ -27,9 +29,10 @@ from .converted import already_converted
 from .guards.recorded import Recorded
 from .legality import CAST_FROM
 from .options import IO, Options, PortChoices, RepairMode
-from .overrides import Override, match, winners
+from .overrides import Override, winners
 from .repairing import make_rules
 from .rules import Decision, Rules
+from .selectors import catalogue
 from .storage import low_weights
 
 _SAME: Any = object()
@@ -203,12 +206,26 @@ class Plan:
     def select(self, selector: str) -> tuple[str, ...]:
         """The ids that `selector` matches."""
         graph = self._rules.source
-        return tuple(graph.nodes[index].id for index in match(graph, selector)[1])
+        return tuple(graph.nodes[index].id for index in graph.derived(catalogue).match(selector)[1])
 
     def overridden(self) -> Mapping[str, Override]:
         """The override that wins on each node that has one."""
         graph = self._rules.source
-        return {graph.nodes[index].id: override for index, override in winners(graph, self.overrides).items()}
+        found = winners(graph.derived(catalogue), self.overrides)
+        return {graph.nodes[index].id: override for index, override in found.items()}
+
+    @property
+    def scopes(self) -> Mapping[str, tuple[str, ...]]:
+        """By id, the modules around each node, outermost first: ("encoder", "encoder.layer.3")."""
+        return self._rules.source.derived(_scopes_by_id)
+
+    def where(self, node_id: str) -> str:
+        """The node's innermost scope, to show beside its id. Empty if it has none, or if the id already says it."""
+        return where(self._rules.source, node_of(self, node_id))
+
+    def twins(self, node_id: str) -> tuple[str, ...]:
+        """The ids of the same node in every layer, its own among them."""
+        return tuple(twin.id for twin in self._rules.source.derived(Twins).of(node_of(self, node_id)))
 
     def diff(self, other: "Plan") -> dict[str, tuple[Decision | None, Decision | None]]:
         """The nodes whose colour or precision differ: this plan's decision, then the other's."""
@@ -233,9 +250,7 @@ class Plan:
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
         """Why no override can give the node this low type, or the plan's. None if one can."""
         rules = self._rules.in_type(dtype and low_type(dtype).name)
-        if node_id not in rules.source.index_of:
-            raise InputError(f"The model has no node '{node_id}'. Take an id from `Plan.graph_nodes`.")
-        return rules.bar(rules.graph.index_of[node_id])
+        return rules.bar(rules.graph.index_of[node_of(self, node_id).id])
 
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""
@@ -309,6 +324,17 @@ def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
     elif "fp16" in map(assignment.type_of, assignment.low_nodes) and not plan.replayed and not rules.has_ranges:
         warnings.append(cautions.about_missing_ranges(rules))
     return replace(plan, warnings=tuple(warnings))
+
+
+def _scopes_by_id(graph: Graph) -> Mapping[str, Scope]:
+    return MappingProxyType(dict(zip(graph.index_of, graph.derived(find_scopes))))
+
+
+def node_of(plan: Plan, node_id: str) -> Node:
+    graph = plan._rules.source
+    if node_id not in graph.index_of:
+        raise InputError(f"The model has no node '{node_id}'. Take an id from `Plan.graph_nodes`.")
+    return graph.nodes[graph.index_of[node_id]]
 
 
 def rules_of(plan: Plan) -> Rules:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ..model.facts import Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
+from ..model.scopes import mention
 from ..model.shapes import Sizes, typical_sizes
 from ..regions import find_regions
 from ..regions.region import Region
@@ -25,6 +26,7 @@ from .guards.runtime import no_kernel
 from .overrides import Override, winners
 from .rounding import Rounding
 from .second_type import spread
+from .selectors import catalogue
 from .settle import Settler
 from .wiring import Wiring
 
@@ -72,7 +74,7 @@ class Rules:
         self.wiring: Wiring = self.graph.derived(Wiring, target, low, frozenset())
         self.lowerings = self.wiring.lowerings
         may_overflow = frozenset(name for region in self.regions for name in region.may_overflow)
-        self.holds = Holds(self.graph, target, low, self.lowerings, may_overflow, repairs.unscaled)
+        self.holds = Holds(self.graph, source, target, low, self.lowerings, may_overflow, repairs.unscaled)
         for node, reason in repairs.unsaturated.items():
             self.holds.node(self.graph.nodes[self.graph.index_of[node]], Hold("constant_overflow", reason))
         for index in self.added:
@@ -100,9 +102,13 @@ class Rules:
         node = self.graph.nodes[index]
         return node if index in self.added else self.source.nodes[self.source.index_of[node.id]]
 
+    def mention(self, index: int) -> str:
+        """The node as messages name it, with its scope."""
+        return mention(self.source, self.graph.nodes[index])
+
     def winners(self, overrides: Sequence[Override]) -> dict[int, Override]:
         """The override that wins on each node that has one."""
-        found = winners(self.source, overrides).items()
+        found = winners(self.source.derived(catalogue), overrides).items()
         return {self.graph.index_of[self.source.nodes[index].id]: override for index, override in found}
 
     @functools.cached_property
@@ -203,6 +209,7 @@ class Rules:
             index: override
             for index, override in self.winners(overrides).items()
             if index in self.defaults and not self.in_type(override.dtype).bar(index)
+            if not self._is_outdated(index, override)
         }
         chosen = {
             index: Verdict(override.colour, "tuned" if override.tuned else "override", _reason(override))
@@ -248,6 +255,14 @@ class Rules:
                 decisions[node.id] = Decision(colour, precision, reason, code)
         return decisions
 
+    def _is_outdated(self, index: int, override: Override) -> bool:
+        """The search lowers only what no guard objects to. With other weights or inputs, a guard may object now."""
+        if not override.tuned or override.colour == "never":
+            return False
+        region = self.region_of.get(index)
+        together = region.members if region and index in region.members else (index,)
+        return any(other in self.holds.nodes for other in together)
+
     def _yields(self, index: int, verdict: Verdict) -> bool:
         op = self.graph.nodes[index].op
         return op in self.target.tame and verdict[:2] == ("never", "op_table") and self.target.op_table[op] == "never"
@@ -262,7 +277,7 @@ class Rules:
             return {}
         (((colour, _), leader),) = decided.items()
         says = obeyed[leader].dtype or colour
-        reason = f"Its {region.kind} is decided as one, and an override makes '{self.graph.nodes[leader].id}' {says}."
+        reason = f"Its {region.kind} is decided as one, and an override makes {self.mention(leader)} {says}."
         followers = (index for index in region.members if defaults[index].code == "region")
         return dict.fromkeys(followers, Verdict(colour, "region", reason))
 

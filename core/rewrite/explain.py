@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
-from ..errors import InputError
 from ..plan.fusion import fused_nodes, obstacle, swallowed_casts
 from ..plan.overrides import Override
-from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
+from ..plan.plan import Plan, assignment_of, low_nodes, node_of, rules_of
 from ..plan.wiring import End
 from ..record import Record
 from ..targets.op_table import Colour
@@ -40,9 +39,7 @@ class CastInfo(Record):
 def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
     """The region that a node belongs to, if any."""
     rules, assignment = rules_of(plan), assignment_of(plan)
-    if node_id not in rules.source.index_of:
-        raise InputError(f"The model has no node '{node_id}'. Take an id from `Plan.graph_nodes`.")
-    region = rules.region_of.get(rules.graph.index_of[node_id])
+    region = rules.region_of.get(rules.graph.index_of[node_of(plan, node_id).id])
     if region is None or not plan.computes_low:
         return None
     fused, label = fused_nodes(assignment, region), rules.target.label
@@ -105,7 +102,7 @@ def _named(plan: Plan, ends: list[End], port: str) -> str:
     def name(end: End) -> str:
         if end is None:
             return "an op that has no low form for it"
-        return f"'{rules_of(plan).graph.nodes[end].id}'" if isinstance(end, int) else f"the model's {port}"
+        return rules_of(plan).mention(end) if isinstance(end, int) else f"the model's {port}"
 
     more = f" and {len(ends) - _LISTED} more" if len(ends) > _LISTED else ""
     return ", ".join(map(name, ends[:_LISTED])) + more

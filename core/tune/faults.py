@@ -81,7 +81,9 @@ def first_non_finite(rules: Rules, ranges: Ranges, mixed: Trace, low: Collection
         if not members:
             return None
         output = next(name for name in node.outputs if name in new)
-        text = f"{mixed.non_finite[output]} first appears in '{output}', from {node.op_type} '{node.id}'."
+        text = (
+            f"{mixed.non_finite[output]} first appears in '{output}', from {node.op_type} {rules.mention(node.index)}."
+        )
         if node.op in DIVISORS and (name := node.inputs[DIVISORS[node.op]]) in ranges.least:
             text += f" Its input '{name}' is as small as {figure(ranges.least[name])} in fp32, which rounding spoils."
         else:

@@ -69,12 +69,12 @@ class _PrecisionGuard:
             self.scores.update(node.outputs)
         if not node.inputs:
             return
-        largest = max(node.inputs, key=self.peak)
+        largest, named = max(node.inputs, key=self.peak), self.holds.mention
         peak, result = self.peak(largest), self.peak(node.outputs[0])
         if node.op in ("Sin", "Cos", "Tan") and peak > _PHASE:
-            self.hold(node, largest, _PHASE, f"is the phase of '{node.id}'")
+            self.hold(node, largest, _PHASE, f"is the phase of {named(node)}")
         elif node.op in ("Softmax", "LogSoftmax") and self.peak(unmasked := self.unmasked(largest)) > LARGE_LOGIT:
-            self.hold(node, unmasked, LARGE_LOGIT, f"goes into '{node.id}', which needs its differences")
+            self.hold(node, unmasked, LARGE_LOGIT, f"goes into {named(node)}, which needs its differences")
         elif node.op == "Softmax" and self.is_wholly_masked(node.inputs[0]):
             text = (
                 f"A row of '{node.inputs[0]}' is wholly masked, and {self.low.name} would lose its scores in the mask."
@@ -83,11 +83,11 @@ class _PrecisionGuard:
             self.holds.node(node, hold)
             self.holds.path(node.inputs, self.has_masked_scores, self.seen, hold)
         elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
-            self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in '{node.id}'")
+            self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in {named(node)}")
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
-            self.hold(node, largest, self.low.whole / 8, f"goes into '{node.id}', which needs it exact")
+            self.hold(node, largest, self.low.whole / 8, f"goes into {named(node)}, which needs it exact")
         elif node.op in NEEDS_SPREAD and (offset := self.offset_input(node)):
-            clause = f"is never below {figure(self.least[offset])}, so '{node.id}' needs its small differences"
+            clause = f"is never below {figure(self.least[offset])}, so {named(node)} needs its small differences"
             self.hold(node, offset, self.peak(offset) / 2, clause)
 
     def has_masked_scores(self, producer: Node, name: str) -> bool:

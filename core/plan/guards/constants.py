@@ -65,7 +65,7 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
         if met:
             holds.node(node, causes[met[0]])
         _guard_small_elements(holds, facts, node, sizes)
-        if node.op in _WITH_FACTORS and (found := _unfit_factor(node, sizes, low, ranges)):
+        if node.op in _WITH_FACTORS and (found := _unfit_factor(holds, node, sizes, ranges)):
             hold, size = found
             holds.node(node, hold)
             if size is not None:
@@ -95,9 +95,10 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
 
 
 def _unfit_factor(
-    node: Node, sizes: dict[str, float], low: LowType, ranges: Ranges | None
+    holds: Holds, node: Node, sizes: dict[str, float], ranges: Ranges | None
 ) -> tuple[Hold, float | None] | None:
     """Gemm's alpha and beta, which a GPU's kernel takes in the low type. With an estimate of an unfit result."""
+    low = holds.low
     factors = {name: abs(walk.attribute(node.proto, name, 1.0)) for name in ("alpha", "beta")}
     peaks = [sizes.get(name, 1.0) for name in node.inputs if name]
     if len(peaks) < 3:
@@ -109,13 +110,13 @@ def _unfit_factor(
     spoilt = None if ranges and node.outputs[0] in ranges.peaks else unfit(size, low)  # Else the range guard decides.
     for name, factor in factors.items():
         if fault := unfit(factor, low):
-            text = f"The {name} of '{node.id}' is {figure(factor)}; {against_limit(fault, low)}."
+            text = f"The {name} of {holds.mention(node)} is {figure(factor)}; {against_limit(fault, low)}."
             return Hold(f"constant_{fault}", text), size if spoilt else None
     if not spoilt:
         return None
     given = " and ".join(f"{name} {figure(factor)}" for name, factor in factors.items() if factor != 1)
-    text = f"The result of '{node.id}', with {given}, can be near {figure(size)}; {against_limit(spoilt, low)}."
-    return Hold(f"constant_{spoilt}", text), size
+    text = f"The result of {holds.mention(node)}, with {given}, can be near {figure(size)};"
+    return Hold(f"constant_{spoilt}", f"{text} {against_limit(spoilt, low)}."), size
 
 
 def _passed_on(hold: Hold) -> Hold:

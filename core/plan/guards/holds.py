@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from ...model.graph import Graph, Node
+from ...model.scopes import mention
 from ...targets.lowtype import LowType
 from ...targets.op_table import SHAPE_READERS
 from ...targets.target import Target
@@ -19,6 +20,7 @@ class Hold(NamedTuple):
 @dataclass
 class Holds:
     graph: Graph
+    source: Graph  # Without repairs.
     target: Target
     low: LowType
     lowerings: dict[int, Lowering]
@@ -26,6 +28,9 @@ class Holds:
     unscaled: Mapping[str, str]  # For an unfit value, a clause that says what harm a rescaling would do.
     nodes: dict[int, Hold] = field(default_factory=dict)
     values: dict[str, Hold] = field(default_factory=dict)  # Those that must not be stored in the low type.
+
+    def mention(self, node: Node) -> str:
+        return mention(self.source, node)
 
     def node(self, node: Node, hold: Hold) -> None:
         if node.index in self.lowerings and node.op != "Constant":

@@ -66,7 +66,8 @@ def _guard_projected_phases(holds: Holds, facts: Facts) -> None:
     seen: set[str] = set()
     for node in graph.nodes:
         if node.op in _PERIODIC and node.inputs[0] in phases and gains[node.inputs[0]] > _HIGH_FREQUENCY:
-            text = f"The phase '{node.inputs[0]}' of '{node.id}' may be many turns, and {holds.low.name} would blur it."
+            text = f"The phase '{node.inputs[0]}' of {holds.mention(node)} may be many turns,"
+            text += f" and {holds.low.name} would blur it."
             hold = Hold("lost_precision", text)
             holds.node(node, hold)
             holds.path(node.inputs, lambda _, name: name not in layered, seen, hold)

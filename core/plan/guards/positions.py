@@ -58,7 +58,9 @@ def guard_shapes_and_indexes(holds: Holds) -> None:
     graph = holds.graph
     seen: set[str] = set()
     for start, user in _shape_makers(graph).items():
-        hold = Hold("shape_arithmetic", f"Its result goes into '{start}', which sets the shape of '{user.id}'.")
+        hold = Hold(
+            "shape_arithmetic", f"Its result goes into '{start}', which sets the shape of {holds.mention(user)}."
+        )
         holds.path([start], lambda *_: True, seen, hold)
 
     for node in graph.nodes:
@@ -73,7 +75,7 @@ def guard_shapes_and_indexes(holds: Holds) -> None:
         elif node.op in SETTINGS and (schema := graph.schema(node)):
             starts = [name for at, name in enumerate(node.inputs) if schema.input(at).name in SETTINGS[node.op]]
         for start in starts:
-            hold = Hold("shape_arithmetic", f"Its result goes into '{start}', which '{node.id}' needs exact.")
+            hold = Hold("shape_arithmetic", f"Its result goes into '{start}', which {holds.mention(node)} needs exact.")
             for name in holds.upstream([start], lambda producer, _: producer.op not in PRODUCTS, seen):
                 if name not in graph.producer or graph.producer[name].op not in PRODUCTS:
                     holds.writer(name, hold)

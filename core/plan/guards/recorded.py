@@ -6,7 +6,7 @@ from typing import NamedTuple
 from ...repairs.repair import Repair
 from .holds import Hold, Holds
 
-_FROM_RANGES = ("range_overflow", "range_underflow", "lost_precision")
+FROM_RANGES = ("range_overflow", "range_underflow", "lost_precision")
 
 
 class Recorded(NamedTuple):
@@ -18,7 +18,7 @@ class Recorded(NamedTuple):
 
     @classmethod
     def of(cls, low: str, fp32_nodes: Mapping[str, Hold], repairs: Iterable[Repair]) -> "Recorded":
-        holds = {node: hold for node, hold in fp32_nodes.items() if hold.code in _FROM_RANGES}
+        holds = {node: hold for node, hold in fp32_nodes.items() if hold.code in FROM_RANGES}
         return cls(low, holds, tuple(repair for repair in repairs if repair.kind == "rescale"))
 
 

@@ -34,7 +34,8 @@ def _guard_arguments(holds: Holds, facts: Facts) -> None:
     for node in graph.nodes:
         exponent = facts.extents.get(node.inputs[1]) if node.op == "Pow" else None
         if (node.op in _POLES or (exponent and exponent.peak > _EXPONENT)) and not is_layer(node.inputs[0]):
-            text = f"Its result goes into '{node.inputs[0]}', whose rounding {node.op} '{node.id}' would magnify."
+            named = f"{node.op} {holds.mention(node)}"
+            text = f"Its result goes into '{node.inputs[0]}', whose rounding {named} would magnify."
             holds.path(node.inputs[:1], enters, seen, Hold("lost_precision", text))
 
 
@@ -67,7 +68,8 @@ def _guard_saturated(holds: Holds) -> None:
         at = 0 if node.op in RANKINGS else DIVISORS.get(node.op)
         if at is not None and (origin := origins.get(start := node.inputs[at])):
             use = "ranks" if node.op in RANKINGS else "needs the smallest digits of"
-            text = f"'{node.id}' {use} '{start}', and {holds.low.name} flattens the ends of {origin.op} '{origin.id}'."
+            text = f"{holds.mention(node)} {use} '{start}',"
+            text += f" and {holds.low.name} flattens the ends of {origin.op} {holds.mention(origin)}."
             hold = Hold("lost_precision", text)
             holds.node(node, hold)
             holds.path([start], lambda source, name: source.op not in SATURATING and name in origins, seen, hold)

@@ -1,0 +1,96 @@
+"""The module that each node belongs to, such as encoder.layer.3.attention.
+
+An exporter's metadata or names give it. A node that they say nothing of takes the scope that its neighbours share.
+In a model whose names say nothing at all, the repeated blocks are found by structure.
+"""
+
+from ..graph import Graph, Node
+from .blocks import repeated_blocks
+from .names import Scope, from_metadata, from_name, from_paddle, from_weights
+
+__all__ = ["Scope", "find_scopes", "from_name", "mention", "where"]
+
+
+def find_scopes(graph: Graph) -> tuple[Scope, ...]:
+    """By node index. Call it through `graph.derived`."""
+    scopes = [from_metadata(node) for node in graph.nodes]
+    for node in graph.nodes:
+        if scopes[node.index] is None:
+            scopes[node.index] = from_name(node.id) or None
+    work = [node for node in graph.nodes if node.op != "Constant"]
+    if 2 * sum(scopes[node.index] is not None for node in work) >= len(work) and any(scopes):
+        return _filled(graph, scopes)
+    weighted = [node for node in work if any(len(dims) > 1 or max(dims, default=1) > 4 for dims in _dims(graph, node))]
+    for node in weighted:
+        scopes[node.index] = scopes[node.index] or from_weights(graph, node) or None
+    if 2 * sum(bool(scopes[node.index]) for node in weighted) >= len(weighted) and any(scopes):
+        return _filled(graph, _with_their_biases(graph, scopes))
+    blocks = repeated_blocks(graph)
+    return tuple(
+        (*([f"block.{blocks[node.index]}"] if node.index in blocks else ()), *from_paddle(node))
+        or scopes[node.index]
+        or ()
+        for node in graph.nodes
+    )
+
+
+def where(graph: Graph, node: Node) -> str:
+    """The node's innermost scope, unless its id already says that."""
+    if from_name(node.id) or node.id not in graph.index_of:
+        return ""
+    return "".join(graph.derived(find_scopes)[graph.index_of[node.id]][-1:])
+
+
+def mention(graph: Graph, node: Node) -> str:
+    """A node as messages name it: 'node_MatMul_63' (encoder.layer.0.attention.q_proj)."""
+    scope = where(graph, node)
+    return f"'{node.id}' ({scope})" if scope else f"'{node.id}'"
+
+
+def _dims(graph: Graph, node: Node) -> list[list[int]]:
+    return [list(graph.constants[name].dims) for name in node.inputs if name in graph.constants and graph.is_fp32(name)]
+
+
+def _with_their_biases(graph: Graph, scopes: list[Scope | None]) -> list[Scope | None]:
+    """torch gives a Linear's transposed weight a number for a name, but its bias keeps the module's."""
+    for node in graph.nodes:
+        if node.heavy and not scopes[node.index] and _dims(graph, node):
+            readers = graph.readers.get(node.outputs[0], ())
+            if len(readers) == 1 and readers[0].op == "Add":
+                scopes[node.index] = scopes[readers[0].index]
+    return scopes
+
+
+def _shared(first: Scope, *others: Scope) -> Scope:
+    depth = 0
+    while depth < len(first) and all(other[depth : depth + 1] == first[depth : depth + 1] for other in others):
+        depth += 1
+    return first[:depth]
+
+
+def _filled(graph: Graph, known: list[Scope | None]) -> tuple[Scope, ...]:
+    """A node of no known scope lies in the one that holds the nearest known nodes both before and after it."""
+    before: dict[int, int] = {}  # By node, the index of that nearest known node.
+    after: dict[int, int] = {}
+
+    def nearest(neighbours: list[Node], found: dict[int, int]) -> list[int]:
+        indexes = (other.index if known[other.index] is not None else found.get(other.index) for other in neighbours)
+        return [index for index in indexes if index is not None]
+
+    unknown = [node for node in graph.nodes if known[node.index] is None]
+    for node in unknown:
+        if near := nearest([graph.producer[name] for name in node.inputs if name in graph.producer], before):
+            before[node.index] = max(near)
+    scopes = [scope or () for scope in known]
+    for node in reversed(unknown):
+        readers = [reader for name in node.outputs if name for reader in graph.readers.get(name, ())]
+        if near := nearest(readers, after):
+            after[node.index] = min(near)
+        if node.op == "Constant" and readers:
+            scopes[node.index] = _shared(*(scopes[reader.index] for reader in readers))
+        elif near and node.index in before:
+            scopes[node.index] = _shared(scopes[before[node.index]], scopes[after[node.index]])
+    for node in unknown:
+        if node.parent is not None and not scopes[node.index]:
+            scopes[node.index] = scopes[graph.index_of[node.parent]]
+    return tuple(scopes)

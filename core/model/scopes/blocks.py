@@ -1,0 +1,137 @@
+"""Finds a model's repeated blocks by structure alone, whatever its nodes are called and however they are ordered.
+
+A node's *level* is the number of layers (MatMuls, convolutions and the like) on the longest path up to it. Each level
+is described by its largest layer, and a stretch of levels that repeats is a run of blocks. A block may start at any
+level of the period, so it starts where the fewest skip connections cross.
+"""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+
+from ..graph import Graph, Node
+
+_LAYER = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|RNN|Einsum")
+_LONGEST_PERIOD = 64  # Levels.
+_SHORTEST_RUN = 4  # Levels. Two or three MatMuls in a row are one attention, and no stack.
+_MOST_PERIODS = 8  # In one block. Layers that all look alike have a period of one, yet may be grouped by their skips.
+
+
+def repeated_blocks(graph: Graph) -> dict[int, int]:
+    """For each node inside a block, the block's number."""
+    levels = _Levels(graph)
+    spans = sorted(span for run in _runs(levels.kinds) for span in levels.cut(*run))
+    block_at = {level: number for number, (start, end) in enumerate(spans) for level in range(start, end)}
+    openers = levels.openers({level for span in spans for level in span})
+    blocks: dict[int, int] = {}
+    for node in levels.nodes:
+        level = levels.of[node.index] + (node.index in openers)
+        if level in block_at:
+            blocks[node.index] = block_at[level]
+    for node in reversed(levels.nodes):  # Constants, and what is computed beside the layers, go with their readers.
+        read_at = levels.read_at(node) or [0]
+        is_skipped_over = min(read_at) <= 1 < max(read_at) and node.op != "Constant"  # It is the first block's input.
+        if not levels.of[node.index] and not is_skipped_over:
+            near = {blocks.get(reader.index) for reader in levels.readers[node.index]}
+            if len(near) == 1 and (block := near.pop()) is not None:
+                blocks[node.index] = block
+    for node in graph.nodes:
+        if node.parent is not None and graph.index_of[node.parent] in blocks:
+            blocks[node.index] = blocks[graph.index_of[node.parent]]
+    return blocks
+
+
+def _runs(kinds: np.ndarray) -> Iterator[tuple[int, int, int]]:
+    """The start, end and period of each stretch that repeats. Those that repeat the most come first, and win."""
+    found = []
+    for period in range(1, min(_LONGEST_PERIOD, len(kinds) // 2) + 1):
+        edges = np.flatnonzero(np.diff(np.r_[0, kinds[period:] == kinds[:-period], 0])).reshape(-1, 2)
+        long_enough = edges[edges[:, 1] - edges[:, 0] >= period]
+        found += [(start - end, start, end + period, period) for start, end in long_enough.tolist()]
+    free = np.ones(len(kinds), bool)
+    for _, start, end, period in sorted(found):
+        for first, last in np.flatnonzero(np.diff(np.r_[0, free[start:end], 0])).reshape(-1, 2).tolist():
+            if last - first >= max(2 * period, _SHORTEST_RUN):
+                free[start + first : start + last] = False
+                yield start + first, start + last, period
+
+
+class _Levels:
+    """Of the main graph. Level 0 is all that no layer comes before."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.graph, self.nodes = graph, [node for node in graph.nodes if node.parent is None]
+        self.of: dict[int, int] = {}
+        self.writers: dict[int, list[Node]] = {}
+        self.readers: dict[int, list[Node]] = defaultdict(list)
+        self.members: dict[int, list[Node]] = defaultdict(list)
+        self.layers = {node.index for node in self.nodes if _LAYER.search(node.op_type)}
+        largest: dict[int, tuple[int, str, tuple[int, ...]]] = {0: (0, "", ())}
+        for node in self.nodes:
+            self.writers[node.index] = [graph.producer[name] for name in node.inputs if name in graph.producer]
+            for writer in self.writers[node.index]:
+                self.readers[writer.index].append(node)
+            is_layer = node.index in self.layers
+            level = max((self.of[writer.index] for writer in self.writers[node.index]), default=0) + is_layer
+            self.of[node.index] = level
+            if is_layer:
+                weights = (tuple(graph.constants[name].dims) for name in node.inputs if name in graph.constants)
+                dims = max(weights, key=math.prod, default=())
+                largest[level] = max(largest.get(level, largest[0]), (math.prod(dims), node.op, dims))
+            self.members[level].append(node)
+        self.shapes = [largest[level][2] for level in range(len(largest))]
+        # Widths change from stage to stage, so a kind holds only the op, the weight's rank and a kernel's size.
+        numbers: dict[object, int] = {}
+        kinds = ((largest[level][1], len(dims), dims[2:]) for level, dims in enumerate(self.shapes))
+        self.kinds = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds])
+        crossings = np.zeros(len(largest) + 1, int)
+        for node in self.nodes:
+            level, last = self.of[node.index], max(self.read_at(node), default=0)
+            if last > level + 1 and graph.is_fp32(node.outputs[0]) and node.op != "Constant":
+                crossings[level + 2] += 1
+                crossings[last + 1] -= 1
+        self.skips = np.cumsum(crossings)  # By level, the values that pass by the level before it, and are read later.
+
+    def read_at(self, node: Node) -> list[int]:
+        return [self.of[reader.index] for reader in self.readers[node.index]]
+
+    def cut(self, start: int, end: int, period: int) -> list[tuple[int, int]]:
+        """A run's blocks, each as its first level and the one after its last."""
+
+        def cost(spans: list[tuple[int, int]]) -> tuple[float, int, int]:
+            inner = [self.skips[first] for first, _ in spans[1:]]
+            shapes = {tuple(self.shapes[first:last]) for first, last in spans}
+            return sum(inner) / len(inner), spans[0][1] - spans[0][0], len(shapes) - len(spans)
+
+        choices = (
+            [(first, first + size) for first in range(start + shift, end - size + 1, size)]
+            for size in range(period, _MOST_PERIODS * period + 1, period)
+            for shift in range(min(size, _LONGEST_PERIOD))
+        )
+        return min((spans for spans in choices if len(spans) > 1), key=cost)
+
+    def openers(self, starts: set[int]) -> set[int]:
+        """The light nodes that open a block, such as a pre-norm, and so belong to the level after their own.
+
+        The block before ends with the last node through which all of its result passes.
+        """
+        found: set[int] = set()
+        for level in (start - 1 for start in starts if start > 1):
+            nodes, waiting, last = self.members[level], dict[int, int](), 0
+            layers_left = sum(node.index in self.layers for node in nodes)
+            for at, node in enumerate(nodes):
+                for writer in self.writers[node.index]:
+                    if writer.index in waiting:
+                        waiting[writer.index] -= 1
+                        if not waiting[writer.index]:
+                            del waiting[writer.index]
+                if self.readers[node.index] and self.graph.is_fp32(node.outputs[0]):
+                    waiting[node.index] = len(self.readers[node.index])
+                layers_left -= node.index in self.layers
+                if not layers_left and len(waiting) <= 1 and (node.index in waiting or not waiting):
+                    last = at
+            found.update(node.index for node in nodes[last + 1 :] if node.index not in self.layers)
+        return found

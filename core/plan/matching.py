@@ -1,0 +1,227 @@
+"""Pairs the nodes of two exports of one model, and leaves unpaired whatever could be paired in two ways.
+
+1. The pairs so far cut both graphs into *gaps*. Unpaired nodes of one label in one gap form a class.
+2. A class with as many nodes in both graphs is *solid*. In any other, a node was added or removed, so it is looked
+   through as if it were not there. What is left is then the same graph twice.
+3. Each solid node gets a hash of all that leads to it, and one of all that it leads to. Two nodes are paired if both
+   hashes agree, and no third node has them.
+
+The new pairs make smaller gaps, in which more classes are solid, so this repeats. It starts with the layers alone,
+since they seldom move. Names only split classes further, and only if they agree with the pairs that structure gave.
+"""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Mapping, Sequence
+
+from .structure import Structure
+
+Key = Callable[[Structure, int], Hashable]  # What two nodes must share to be of one class. None keeps a node out.
+Frontier = tuple[int, frozenset[object]]  # The farthest marked nodes that one is reached from: their depth and hashes.
+
+_NOTHING: Frontier = 0, frozenset()
+_AGREEMENT, _COVERAGE = 0.8, 0.5  # Names are trusted if this share of those paired agree, and this share of all.
+
+
+def _label(graph: Structure, index: int) -> Hashable:
+    return graph.labels[index]
+
+
+def _layer(graph: Structure, index: int) -> Hashable:
+    return graph.labels[index] if graph.labels[index].is_layer else None
+
+
+def _resized(graph: Structure, index: int) -> Hashable:
+    """For a head with more classes, or a larger vocabulary."""
+    op, shapes = graph.labels[index]
+    return (op, tuple(map(len, shapes))) if any(shapes) else None
+
+
+def _id(graph: Structure, index: int) -> Hashable:
+    return graph.ids[index]
+
+
+def _exact_names(graph: Structure, index: int) -> Hashable:
+    return graph.module(index), graph.names[index]
+
+
+def _lasting_names(graph: Structure, index: int) -> Hashable:
+    """Without the counters that exporters hand out in order, as in dense_3 and val_64: one more layer shifts those."""
+    names = (graph.module(index), *graph.names[index])
+    return tuple(re.sub(r"_\d+" if "." in name or "/" in name else r"\d+", "", name) for name in names)
+
+
+class Matching:
+    """`pairs` maps ids of `old` to ids of `new`. With `by_id`, ids count among the names: a converter keeps them."""
+
+    def __init__(self, old: Structure, new: Structure, *, by_id: bool = False) -> None:
+        self.old, self.new = old, new
+        self._pairs: dict[int, int] = {}
+        self._gaps: list[dict[int, Hashable]] | None = None  # In each graph, that of each unpaired node.
+        self._fruitless: object = None  # The classes that were last tried in vain. Most names split none of them.
+        self._grow(_layer, _label)
+        same_weights = {name for names in old.names for name in names} == {n for names in new.names for n in names}
+        hints = [_id] * by_id + [_exact_names] * same_weights + [_lasting_names]
+        trusted = next((hint for hint in hints if self._grow_by(hint)), None)
+        self._grow(_resized, _label)
+        if trusted:
+            self._drop_contradicted(trusted)
+        self.pairs = {old.ids[ours]: new.ids[theirs] for ours, theirs in self._pairs.items()}
+        self.pairs |= self._constants()
+
+    def undecided(self) -> list[tuple[list[str], list[str]]]:
+        """The unpaired old nodes in groups, each with the new nodes that they might be."""
+        ours, theirs = self._classes(_label)
+        return [
+            ([self.old.ids[index] for index in members], [self.new.ids[index] for index in theirs.get(name, ())])
+            for name, members in ours.items()
+        ]
+
+    def _marks(self) -> tuple[dict[int, int], dict[int, int]]:
+        """In each graph, the paired nodes with a number that both have."""
+        return {ours: ours for ours in self._pairs}, {theirs: ours for ours, theirs in self._pairs.items()}
+
+    def _classes(self, key: Key) -> list[dict[Hashable, list[int]]]:
+        if self._gaps is None:
+            self._gaps = [_gaps(graph, paired) for graph, paired in zip((self.old, self.new), self._marks())]
+        found: list[dict[Hashable, list[int]]] = [defaultdict(list), defaultdict(list)]
+        for graph, gaps, classes in zip((self.old, self.new), self._gaps, found):
+            for index, gap in gaps.items():
+                if (own := key(graph, index)) is not None:
+                    classes[own, gap].append(index)
+        return found
+
+    def _set(self, pairs: dict[int, int]) -> None:
+        if pairs != self._pairs:
+            self._pairs, self._gaps = pairs, None
+
+    def _round(self, key: Key) -> bool:
+        """Whether it found a pair."""
+        classes = self._classes(key)
+        solid = [name for name, members in classes[0].items() if len(members) == len(classes[1].get(name, ()))]
+        state = len(self._pairs), [own[name] for name in solid for own in classes]
+        if not solid or state == self._fruitless:
+            return False
+        places: list[dict[Hashable, list[int]]] = []
+        for graph, paired, own in zip((self.old, self.new), self._marks(), classes):
+            kinds = {index: number for number, name in enumerate(solid) for index in own[name]}
+            before, after = _upstream(graph, paired, kinds), _downstream(graph, paired, kinds)
+            places.append(defaultdict(list))
+            for index in kinds:
+                places[-1][before[index][1], after[index][1]].append(index)
+        ours, theirs = places
+        found = {ours[at][0]: theirs[at][0] for at in ours if len(ours[at]) == len(theirs.get(at, ())) == 1}
+        self._set(self._pairs | found)
+        self._fruitless = None if found else state
+        return bool(found)
+
+    def _grow(self, *keys: Key) -> None:
+        while len(self._pairs) < min(len(self.old.ids), len(self.new.ids)) and any(map(self._round, keys)):
+            pass
+
+    def _agreement(self, hint: Key) -> list[float]:
+        """For each name among the paired old nodes, the share of them whose partner has it too."""
+        votes = defaultdict(list)
+        for ours, theirs in self._pairs.items():
+            name = hint(self.old, ours)
+            votes[name].append(name == hint(self.new, theirs))
+        return [sum(some) / len(some) for some in votes.values()]
+
+    def _grow_by(self, hint: Key) -> bool:
+        """Whether these names can be trusted. If so, they have been used."""
+
+        def named(key: Key) -> Key:
+            return lambda graph, index: (own := key(graph, index)) and (own, hint(graph, index))
+
+        before, shares = self._pairs, self._agreement(hint)
+        if sum(shares) < _AGREEMENT * len(shares):
+            return False
+        self._grow(named(_layer), named(_label), _layer, _label)
+        names = {hint(self.old, index) for index in range(len(self.old.ids))}
+        if sum(self._agreement(hint)) >= _COVERAGE * len(names):
+            return True
+        self._set(before)
+        return False
+
+    def _drop_contradicted(self, hint: Key) -> None:
+        """Structure says one node and trusted names say another, as when two branches of a Concat changed places."""
+
+        def name(graph: Structure, index: int) -> Hashable:
+            return graph.labels[index], hint(graph, index)
+
+        differing = [pair for pair in self._pairs.items() if hint(self.old, pair[0]) != hint(self.new, pair[1])]
+        spare = {*range(len(self.new.ids))}.difference(self._pairs.values()).union(pair[1] for pair in differing)
+        elsewhere = {name(self.new, index) for index in spare}
+        doubtful = {ours for ours, _ in differing if name(self.old, ours) in elsewhere}
+        self._set({ours: theirs for ours, theirs in self._pairs.items() if ours not in doubtful})
+
+    def _constants(self) -> dict[str, str]:
+        """A Constant goes where all its readers lead, unless another goes there too."""
+        votes = defaultdict(set)
+        for ours, theirs in self._pairs.items():
+            if len(self.old.constants[ours]) == len(self.new.constants[theirs]):
+                for name, other in zip(self.old.constants[ours], self.new.constants[theirs]):
+                    votes[name].add(other)
+        wanted = Counter(other for others in votes.values() for other in others)
+        writer = {place.writes: node for node, place in self.new.places.items() if place.writes}
+        return {
+            node: writer[other]
+            for node, place in self.old.places.items()
+            if place.writes and len(votes[place.writes]) == 1
+            for other in votes[place.writes]
+            if wanted[other] == 1 and other in writer
+        }
+
+
+def _gaps(graph: Structure, paired: Mapping[int, int]) -> dict[int, Hashable]:
+    """For each unpaired node, the paired ones that it lies between."""
+    between = enumerate(zip(_upstream(graph, paired, {}), _downstream(graph, paired, {})))
+    return {index: (before[1], after[1]) for index, (before, after) in between if index not in paired}
+
+
+def _farthest(frontiers: Sequence[Frontier]) -> Frontier:
+    """Only the farthest count, so that a skip connection, or a node on one, changes nothing."""
+    best = frontiers[0] if frontiers else _NOTHING
+    for other in frontiers[1:]:
+        if other[0] >= best[0]:
+            best = other if other[0] > best[0] else (best[0], best[1] | other[1])
+    return best
+
+
+def _upstream(graph: Structure, paired: Mapping[int, int], solid: Mapping[int, int]) -> list[Frontier]:
+    """A paired or a solid node is its own frontier. Any other has that of its inputs."""
+    found: list[Frontier] = []
+    for index, writers in enumerate(graph.writers):
+        frontier = _farthest([found[writer] for _, writer in writers])
+        if index in paired:
+            frontier = frontier[0] + 1, frozenset([("pair", paired[index])])
+        elif index in solid:
+            inputs = frozenset((port, found[writer][1]) for port, writer in writers if found[writer][0])
+            frontier = frontier[0] + 1, frozenset([hash((solid[index], inputs))])
+        found.append(frontier)
+    return found
+
+
+def _downstream(graph: Structure, paired: Mapping[int, int], solid: Mapping[int, int]) -> list[Frontier]:
+    """The same from the other end. The port through which a marked node is entered tells a query from a key."""
+    found: list[Frontier] = [_NOTHING] * len(graph.ids)
+
+    def entered(port: int, reader: int) -> Frontier:
+        depth, marks = found[reader]
+        return (depth, frozenset([(port, *marks)])) if reader in paired or reader in solid else (depth, marks)
+
+    for index in reversed(range(len(graph.ids))):
+        depth, marks = found[index] = _farthest([entered(*edge) for edge in graph.readers[index]])
+        if index in paired or index in solid:
+            own = ("pair", paired[index]) if index in paired else hash((solid[index], marks))
+            found[index] = depth + 1, frozenset([own])
+    return found
+
+
+def likeness(old: Structure, new: Structure) -> tuple[float, float]:
+    """The share of layers that the two have in common, by op and shape, and that of the smaller one's nodes."""
+    ours, theirs = Counter(old.labels), Counter(new.labels)
+    layers = [sum(count for label, count in some.items() if label.is_layer) for some in (ours & theirs, ours, theirs)]
+    common, sizes = (ours & theirs).total(), (len(old.ids), len(new.ids))
+    of_layers = layers[0] / max(layers) if any(layers) else common / max(*sizes, 1)
+    return of_layers, common / max(min(sizes), 1)

@@ -1,0 +1,57 @@
+"""Rewrites a plan's overrides for the nodes that they have become."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...model.scopes import from_name
+from ..overrides import Override, winners
+from ..plan import Plan, rules_of
+from ..selectors import BY_ID, BY_OP, catalogue
+from .pairing import Pairing
+from .results import Carried, Dropped
+
+_CANDIDATES_NAMED = 3
+
+
+def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[list[Carried], list[Dropped]]:
+    """A wide selector stays as it is where it still means the same nodes. Else those nodes are named one by one."""
+    old, new, pairs = pairing.old, rules_of(base).source.derived(catalogue), pairing.pairs
+    matched = {override: old.find(override.selector) for override in overrides}
+    winner = winners(old, [override for override in overrides if matched[override][1]])
+    paired = set(pairs.values())
+    carried, dropped = [], []
+    for override in dict.fromkeys(reversed(overrides)):
+        selector, (strength, indexes) = override.selector, matched[override]
+        wanted = {pairs[node] for index in indexes if (node := old.ids[index]) in pairs}
+        found = {node for index in new.find(selector)[1] if (node := new.ids[index]) in base.nodes}
+        # A module's new nodes belong to it. What a glob over numbered ids newly matches is an accident.
+        takes_new_nodes = selector.startswith("scope:") or "/" in selector
+        is_the_same = wanted and wanted == (found & paired if takes_new_nodes else found)
+        if found and (strength == BY_OP or selector == "*" or (strength != BY_ID and is_the_same)):
+            carried.append(Carried(old=override, new=(override,)))
+            continue
+        nodes = [old.ids[index] for index in indexes if winner[index] == override]
+        if moved := [replace(override, selector=_exact(pairs[node], selector)) for node in nodes if node in pairs]:
+            carried.append(Carried(old=override, new=tuple(moved)))
+        lost = [node for node in nodes if node not in pairs]
+        dropped += reversed([_dropped(override, node, pairing) for node in lost])
+        if not indexes:
+            reason = f"The override '{selector}' matches no node with something to decide."
+            dropped.append(Dropped(subject=selector, why="gone", reason=reason))
+    return carried[::-1], dropped[::-1]
+
+
+def _exact(node: str, selector: str) -> str:
+    """A selector for this node alone, spelt as the old one was."""
+    return f"id:{node}" if selector.startswith("id:") or node.startswith(("id:", "op:")) else node
+
+
+def _dropped(override: Override, node: str, pairing: Pairing) -> Dropped:
+    scope = "" if from_name(node) else "".join(pairing.old.scopes[pairing.old.index_of[node]][-1:])
+    subject = f"`{override.dtype or override.colour}` on '{node}'" + f" ({scope})" * bool(scope)
+    if not (rivals := pairing.rivals.get(node)):
+        return Dropped(subject=node, why="gone", reason=f"{subject} is dropped: the model has no such node any more.")
+    named = " or ".join(f"'{other}'" for other in rivals[:_CANDIDATES_NAMED])
+    more = f", or {len(rivals) - _CANDIDATES_NAMED:,} more" * (len(rivals) > _CANDIDATES_NAMED)
+    reason = f"{subject} is dropped as ambiguous: it may be {named}{more}, but the graph around it has changed."
+    return Dropped(subject=node, why="ambiguous", reason=reason, candidates=tuple(rivals))

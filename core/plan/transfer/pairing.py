@@ -1,0 +1,109 @@
+"""Which of a model's nodes each node of a locked plan has become."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+from ...diagnostics import Diagnostic, Option
+from ...errors import InputError
+from ...model.scopes import from_name
+from ..file import PlanFile
+from ..matching import Matching, likeness
+from ..overrides import Override, winners
+from ..plan import Plan, rules_of
+from ..selectors import Catalogue
+from ..structure import Structure
+
+# Two models are exports of one if they share this much of their layers, and this much of their nodes.
+_LAYERS, _NODES = 0.5, 0.6
+_NEARLY_ALL = 0.9
+
+
+class Pairing(NamedTuple):
+    old: Catalogue  # The nodes that the plan lists.
+    pairs: Mapping[str, str]  # From their ids to the model's.
+    rivals: Mapping[str, list[str]] = {}  # For an unpaired node, the ids that it may have now.
+
+
+def pair_nodes(file: PlanFile, overrides: Sequence[Override], base: Plan) -> Pairing:
+    """`base` is a plan of the new model, with the options of `file`. An unrelated model is refused."""
+    graph = rules_of(base).source
+    if file.fingerprint == base.model.fingerprint and file.opset == base.opset:
+        same = {node: node for node in file.nodes if node in base.nodes}
+        return Pairing(_catalogue(Structure(file.structure) if file.structure else Structure.of(graph, same)), same)
+    if not file.structure:
+        return _by_module(file, base)
+    old, new = Structure(file.structure), Structure.of(graph, base.nodes)
+    layers, nodes = likeness(old, new)
+    # A text encoder and an image encoder of one width have the same layers, but one is fed floats and the other not.
+    kinds = [{name in ports for name in side.inputs} for side, ports in ((old, file.ports), (new, base.ports))]
+    is_fed_otherwise = all(kinds) and kinds[0].isdisjoint(kinds[1]) and nodes < _NEARLY_ALL
+    if layers < _LAYERS or nodes < _NODES or is_fed_otherwise:
+        raise InputError(
+            Diagnostic(
+                "unrelated_model",
+                "{file} is no export of the model that the plan was made for: they share {layers:.0%} of their layers"
+                " and {nodes:.0%} of their nodes{inputs}.",
+                "Check both files, or make a new plan.",
+                file=base.model.path.name,
+                layers=layers,
+                nodes=nodes,
+                inputs=", and take other kinds of input" * is_fed_otherwise,
+            )
+        )
+    return _by_structure(Matching(old, new), overrides)
+
+
+def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
+    """Nothing tells apart copies that compute the very same, such as three Shapes of one value.
+
+    They go by their ids where no id has changed. Where all of them have one override, or none, any order will do.
+    """
+    old, pairs, rivals = _catalogue(matching.old), dict(matching.pairs), {}
+    winner = winners(old, [override for override in overrides if old.find(override.selector)[1]])
+    effects = {old.ids[index]: replace(override, selector="") for index, override in winner.items()}
+    ids_stay = all(ours == theirs for ours, theirs in pairs.items())
+    for ours, theirs in matching.undecided():
+        sides = ((matching.old, ours), (matching.new, theirs))
+        are_copies = len(ours) == len(theirs) > 1 and all(side.are_copies(ids) for side, ids in sides)
+        if are_copies and ids_stay and set(ours) == set(theirs):
+            pairs |= zip(ours, ours)
+        elif are_copies and len(set(map(effects.get, ours))) == 1:
+            pairs |= zip(ours, theirs)
+        else:
+            rivals |= dict.fromkeys(ours, theirs)
+    return Pairing(old, pairs, rivals)
+
+
+def _catalogue(old: Structure) -> Catalogue:
+    ids = list(old.places)
+    return Catalogue(ids, [place.op for place in old.places.values()], lambda: list(map(old.scope, ids)))
+
+
+def _modules(ids: Iterable[str]) -> dict[str, set[str]]:
+    found = defaultdict(set)
+    for node in ids:
+        if "/" in node and (scope := from_name(node)):
+            found[scope[-1]].add(node)
+    return found
+
+
+def _by_module(file: PlanFile, base: Plan) -> Pairing:
+    """Format 1 has only ids. One that names its module is matched if that module still has the very same nodes."""
+    ours, theirs = _modules(file.nodes), _modules(base.nodes)
+    pairs = {node: node for module, ids in ours.items() if ids == theirs.get(module) for node in ids}
+    if len(pairs) < _LAYERS * len(file.nodes):
+        raise InputError(
+            Diagnostic(
+                "no_structure",
+                "The plan does not describe its graph, and its ids alone cannot be trusted in {file}.",
+                "With the model that it was made for, save it again: {transfer} upgrades it. Then carry that over.",
+                file=base.model.path.name,
+                transfer=Option("transfer"),
+            )
+        )
+    graph, ids = rules_of(base).source, list(file.nodes)
+    ops = [graph.nodes[graph.index_of[node]].op if node in pairs else "" for node in ids]
+    rivals = {node: [node] for node in ids if node not in pairs and node in base.nodes}
+    return Pairing(Catalogue(ids, ops, lambda: list(map(from_name, ids))), pairs, rivals)
