@@ -21,8 +21,8 @@ _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can 
 
 
 @contextmanager
-def _reported(done: str, targets: tuple[str, ...] | None = None) -> Iterator[Bench]:
-    """Change the plan, then say how far the change reached."""
+def reported(done: str, targets: tuple[str, ...] | None = None, *, quietly: bool = False) -> Iterator[Bench]:
+    """Change the plan, then say how far the change reached. With `quietly`, its new warnings go unsaid."""
     bench = state.bench()
     with bench.changing():
         before = bench.plan
@@ -42,7 +42,7 @@ def _reported(done: str, targets: tuple[str, ...] | None = None) -> Iterator[Ben
     fresh = [warning for warning in fresh if not safer or getattr(warning, "code", "") in _ABOUT_SPEED]
     if before.replayed and not after.replayed:
         words.append("The locked plan was resolved anew from its overrides.")
-    elif fresh:
+    elif fresh and not quietly:
         tone = "warn"
         words.append(in_app(fresh[0]))
     state.tell(tone, " ".join(words), tuple(moved))
@@ -59,40 +59,40 @@ def colour(wanted: core.Colour | None, dtype: Literal["fp16", "bf16"] | None = N
         )
         return
     done = f"{count(len(ids), 'node')} set to {dtype or wanted}." if wanted else f"{count(len(ids), 'node')} reset."
-    with _reported(done, ids) as bench:
+    with reported(done, ids) as bench:
         bench.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
 
 
 @action
 def add_overrides(done: str, *overrides: core.Override) -> None:
     plan = state.bench().plan
-    with _reported(done, tuple(key for override in overrides for key in plan.select(override.selector))) as bench:
+    with reported(done, tuple(key for override in overrides for key in plan.select(override.selector))) as bench:
         bench.edit(overrides=bench.plan.override(*overrides).overrides)
 
 
 @action
 def edit(done: str, **fields: Any) -> None:
-    with _reported(done) as bench:
+    with reported(done) as bench:
         bench.edit(**fields)
 
 
 @action
 def restore(done: str, text: str | bytes) -> None:
-    with _reported(done) as bench:
+    with reported(done) as bench:
         bench.restore(text)
 
 
 @action
 def undo() -> None:
     if state.bench().past:
-        with _reported("Undone.") as bench:
+        with reported("Undone.") as bench:
             bench.undo()
 
 
 @action
 def redo() -> None:
     if state.bench().future:
-        with _reported("Redone.") as bench:
+        with reported("Redone.") as bench:
             bench.redo()
 
 

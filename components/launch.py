@@ -8,7 +8,7 @@ import streamlit as st
 import core
 
 from .wording import in_app
-from .work import opening
+from .work import carrying, mixed, opening
 from .work.access import Access, server_arguments
 from .work.activity import Outcome
 from .work.bench import Bench
@@ -30,9 +30,16 @@ def permits(path: str) -> bool:
 
 
 @st.cache_resource(show_spinner=False)
-def _apply_once(key: str, _bench: Bench, plan: Path | None, inputs: Path | None) -> None:
+def _apply_once(
+    key: str, _bench: Bench, plan: Path | None, inputs: Path | None, transfer: bool, file: Path | None
+) -> None:
     """Once a server, so that a reload does not undo what the user did since."""
-    opening.start_from(_bench, plan, inputs)
+    opening.start_from(_bench, None if transfer else plan, inputs)
+    if plan and transfer:
+        carrying.offer(_bench, plan, plan.name)
+        carrying.accept(_bench)
+    if file:
+        mixed.attach(_bench, file)
 
 
 def named_bench() -> Bench | None:
@@ -42,7 +49,7 @@ def named_bench() -> Bench | None:
         return None
     bench = opening.open_path(named.model)
     try:
-        _apply_once(str(bench.store.folder), bench, named.plan, named.inputs)
+        _apply_once(str(bench.store.folder), bench, named.plan, named.inputs, named.transfer, named.mixed)
     except core.InputError as error:
         bench.outcome = Outcome("open", "bad", in_app(error))
     return bench

@@ -14,7 +14,7 @@ from . import actions, launch, navigation, state, text
 from .graph import viewer
 from .graph.cache import graph_key, is_big
 from .graph.selection import Selection
-from .panels import devices, strip
+from .panels import devices, mixed_file, strip
 from .work import jobs, opening, store
 from .work.bench import Bench
 
@@ -63,6 +63,12 @@ def _attach(bench: Bench) -> None:
     if view.graph != graph_key(bench):
         view.graph, view.selection = graph_key(bench), Selection()
         view.focus = view.reveal = view.excerpt = None
+        if bench.work.mixed and not bench.runs:
+            mixed_file.show_file()
+    if view.colouring == "File" and not bench.work.mixed:
+        view.colouring = "Intent"
+    if bench.carrying and bench.carrying.transfer is not session.offered:
+        session.offered, view.panel = bench.carrying.transfer, "Transfer"
 
 
 def _react(bench: Bench) -> None:
@@ -82,6 +88,8 @@ def _react(bench: Bench) -> None:
             view.colouring = "Intent"
     elif outcome.tone == "good" and outcome.kind == "blame":
         view.panel, view.colouring = "Blame", "Blame"
+    elif outcome.kind == "file":
+        mixed_file.show_file()
     elif outcome.kind == "tune":
         view.point = None
 

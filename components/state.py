@@ -62,6 +62,7 @@ class Session:
     goto: str | None = None  # The page that a callback asked for, until the tab is there.
     notice: Notice | None = None
     seen: Outcome | None = None
+    offered: core.Transfer | None = None  # The last one that this tab was turned to.
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
     generations: Counter[str] = field(default_factory=Counter)  # How often each bound widget was replaced.
     # Each click starts a run at once, beside the one before. An action holds this, and the next run waits for it.

@@ -51,6 +51,11 @@ def chip(label: str, fill: str) -> Html:
     return tag("span.chip", label, style=f"background:{fill};color:{Shade(label, fill).ink}")
 
 
+def node_name(node_id: str, scope: str) -> Html:
+    """The scope leads, where there is one to add: an id such as node_MatMul_307 says little."""
+    return tag("div", bool(scope) and tag("code.scope", scope), tag("code.id", node_id))
+
+
 def table(head: list[str], rows: list[list[object]]) -> Html:
     lines = [tag("tr", *(tag("td", cell) for cell in row)) for row in rows]
     return tag("table", tag("tr", *(tag("th", cell) for cell in head)), *lines)

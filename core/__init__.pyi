@@ -57,6 +57,11 @@ from .model.model import open_model as open_model
 from .model.outputs import check_outputs as check_outputs
 from .model.ranges import Ranges as Ranges
 from .model.read import data_locations as data_locations
+from .plan.foreign.mixed_file import MixedFile as MixedFile
+from .plan.foreign.mixed_file import RoundTrip as RoundTrip
+from .plan.foreign.mixed_file import open_mixed as open_mixed
+from .plan.foreign.node_lists import NodeLists as NodeLists
+from .plan.foreign.node_lists import node_lists as node_lists
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value
@@ -64,6 +69,7 @@ from .plan.plan import resolve as resolve
 from .plan.replay import load_plan as load_plan
 from .plan.replay import parse_plan as parse_plan
 from .plan.rules import Decision as Decision
+from .plan.shorten import shorten as shorten
 from .plan.summary import Summary as Summary
 from .plan.summary import summarise as summarise
 from .plan.transfer import transfer_plan as transfer_plan
@@ -89,6 +95,7 @@ from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import OP_TABLE as OP_TABLE
 from .targets.op_table import Colour as Colour
 from .tune.blame import blame as blame
+from .tune.blame_file import blame_file as blame_file
 from .tune.mend import mend as mend
 from .tune.results import Blame as Blame
 from .tune.results import FrontierPoint as FrontierPoint

@@ -9,3 +9,4 @@ with shell.page("export") as bench:
     export.downloads(bench)
     export.to_path(bench)
     export.command(bench)
+    export.node_lists(bench)

@@ -13,4 +13,5 @@ with shell.page("graph") as bench, st.container(horizontal=True, wrap=False, key
         toolbar.render(bench)
         viewer.render(bench, COLOURINGS[state.session().view.colouring](bench))
     with st.container(key="side"):
-        side.render(bench, ("Node", "Result", "Blame", "Overrides"))
+        extra = ["Transfer"] * bool(bench.carrying) + ["File"] * bool(bench.work.mixed)
+        side.render(bench, ("Node", "Result", "Blame", "Overrides", *extra))

@@ -1,10 +1,10 @@
-"""The data that the model is measured on, and a locked plan to start from."""
+"""The data that the model is measured on, and a locked plan or a converted file to start from."""
 
 import streamlit as st
 
 import core
 from components import shell
-from components.panels import inputs
+from components.panels import inputs, mixed_file
 
 with shell.page("inputs") as bench:
     needs = core.input_needs(bench.model)
@@ -16,3 +16,4 @@ with shell.page("inputs") as bench:
         inputs.interface(bench)
         inputs.holdout(bench, needs)
         inputs.locked_plan()
+        mixed_file.chooser()

@@ -14,7 +14,7 @@ import core
 from tests.helpers import ROOT, sample_model
 
 # Users get these from a function and never build them, so their constructors are no part of the promise.
-GIVEN = {"Model", "Plan", "Inputs", "Node", "Task"}
+GIVEN = {"Model", "Plan", "Inputs", "Node", "Task", "MixedFile", "Transfer"}
 # The fields of a Node that are for the library's own use.
 INTERNAL = {"Node.index", "Node.op", "Node.reads", "Node.writes", "Node.proto"}
 

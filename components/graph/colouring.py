@@ -9,6 +9,7 @@ import core
 from .. import palette
 from ..palette import HEAT, PALE, Shade
 from ..text import number, place_of
+from ..work import mixed
 from ..work.bench import Bench
 
 ADDED = Shade("added Cast", "#f3e8ff")
@@ -135,12 +136,35 @@ def time(bench: Bench) -> Colouring:
     return Colouring(legend, shades, f"{_stale(bench.is_current(run))}Mixed model on {place}")
 
 
+def converted_file(bench: Bench) -> Colouring:
+    """As another converter's file computes, with the faults that were found in it."""
+    try:
+        file = mixed.file_of(bench)
+    except core.InputError:  # The File tab says why.
+        return Colouring((Shade("no figure", PALE),), {}, "The converted file cannot be read")
+    types = (*sorted({*file.precisions.values()} - {"fp32"}), "fp32")
+    legend = (
+        *(Shade(name, palette.of_precision(name, file.dtype)) for name in types),
+        Shade("fp32, then rounded", palette.PURPLE, always=False),
+        Shade("at fault", HEAT[0], always=False),
+        Shade("fused, or no float", PALE, always=False),
+    )
+    shades = {key: types.index(precision) for key, precision in file.precisions.items()}
+    rounded = (trip.writer for trip in file.round_trips if trip.writer)
+    shades |= {file.matches[key]: len(types) for key in rounded if key in file.matches}
+    found = mixed.blame_of(bench)
+    faults = (suspect for suspect in (found.nodes if found else ()) if suspect.kind != "rounding")
+    shades |= {key: len(types) + 1 for suspect in faults for key in suspect.in_source[:1]}
+    return Colouring(legend, shades, f"As {file.path.name} computes")
+
+
 COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
     "Intent": intent,
     "Precision": precision,
     "Blame": blame,
     "Headroom": headroom,
     "Time": time,
+    "File": converted_file,
 }
 
 

@@ -58,7 +58,7 @@ class Outline:
         }
         self.hidden = set() if shapes else self._shape_arithmetic(skeleton)
         self.drawn = [at for at in range(len(self.nodes)) if at not in self.hidden and at not in self.inside]
-        self.scopes = scope_tree(self.nodes, self.drawn)
+        self.scopes = scope_tree(list(plan.scopes.values()), self.drawn)
 
     def _shape_arithmetic(self, skeleton: onnx.ModelProto) -> set[int]:
         """Nodes that compute whole numbers from shapes and constants alone."""
@@ -106,9 +106,8 @@ class Outline:
         return Excerpt(0, max(0, min(start, len(self.drawn) - PART)))
 
     def path(self, scope: int) -> str:
-        labels: list[str] = []
-        while (parent := self.scopes[scope].parent) is not None:
-            if self.scopes[scope].selector or not labels:
-                labels.append(self.scopes[scope].label)
-            scope = parent
-        return "/".join(reversed(labels))
+        """A scope's name. A part of a long list goes after that of the scope around it."""
+        own, at = self.scopes[scope], scope
+        while not self.scopes[at].name and (parent := self.scopes[at].parent) is not None:
+            at = parent
+        return own.name or ", ".join(filter(None, (self.scopes[at].name, own.label if scope else None)))

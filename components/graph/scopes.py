@@ -1,10 +1,8 @@
-"""The tree of name scopes, such as /encoder/block.3/attention, that leads through a big graph."""
+"""The tree of scopes, such as encoder.block.3.attention, that leads through a big graph."""
 
 import glob
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-
-import core
 
 PART = 240  # Nodes. Netron draws this many in about a second.
 FAN = 60  # A scope with more children than this groups them.
@@ -14,48 +12,49 @@ FAN = 60  # A scope with more children than this groups them.
 class Scope:
     label: str
     parent: int | None
-    selector: str | None  # The glob of its ids, where one exists.
+    name: str | None  # None for the root, and for a part of a list that is too long.
     own: list[int] = field(default_factory=list)  # Its nodes that are in none of its children.
     nodes: list[int] = field(default_factory=list)  # All of them, in graph order.
+
+    @property
+    def selector(self) -> str | None:
+        return self.name and selector_of(self.name)
 
 
 @dataclass
 class _Branch:
     label: str
-    prefix: str | None = None
+    name: str | None = None
     own: list[int] = field(default_factory=list)
     children: dict[str, "_Branch"] = field(default_factory=dict)
 
 
-def prefixes(node_id: str) -> list[str]:
-    """The scopes around an id, outermost first, each with its separator."""
-    separator = "/" if "/" in node_id else "."
-    return [node_id[: at + 1] for at, letter in enumerate(node_id) if letter == separator and at > 0]
+def selector_of(scope: str) -> str:
+    return f"scope:{glob.escape(scope)}"
 
 
-def glob_of(prefix: str) -> str:
-    # A leading bracket keeps "id:" and "op:" from being read as a selector's kind.
-    return f"[{prefix[0]}]{glob.escape(prefix[1:])}*" if prefix[:3] in ("id:", "op:") else f"{glob.escape(prefix)}*"
-
-
-def _grow(nodes: Sequence[core.Node], drawn: Sequence[int]) -> _Branch:
+def _grow(paths: Sequence[tuple[str, ...]], drawn: Sequence[int]) -> _Branch:
     root = _Branch("All nodes")
     for index in drawn:
         branch = root
-        for prefix in prefixes(nodes[index].id)[:32]:
-            if prefix not in branch.children:
-                label = prefix[len(branch.prefix or "") : -1].lstrip("/") or prefix
-                branch.children[prefix] = _Branch(label, prefix)
-            branch = branch.children[prefix]
+        for name in paths[index]:
+            if name not in branch.children:
+                branch.children[name] = _Branch(_below(name, branch.name), name)
+            branch = branch.children[name]
         branch.own.append(index)
     return root
 
 
+def _below(name: str, outer: str | None) -> str:
+    """A scope's label, without what the scope around it already says."""
+    return name[len(outer) + 1 :] if outer and name.startswith((f"{outer}.", f"{outer}_")) else name
+
+
 def _tidy(branch: _Branch) -> _Branch:
     """Join chains of only children, and cut what is too long to scan into parts."""
-    while branch.prefix and not branch.own and len(branch.children) == 1:
+    while branch.name and not branch.own and len(branch.children) == 1:
         (child,) = branch.children.values()
-        branch = _Branch(f"{branch.label}/{child.label}", child.prefix, child.own, child.children)
+        branch = _Branch(f"{branch.label}.{child.label}", child.name, child.own, child.children)
     children = [_tidy(child) for child in branch.children.values()]
     own = branch.own
     if len(own) > PART:
@@ -73,17 +72,17 @@ def _tidy(branch: _Branch) -> _Branch:
             )
             for group in groups
         ]
-    return _Branch(branch.label, branch.prefix, own, {str(at): child for at, child in enumerate(children)})
+    return _Branch(branch.label, branch.name, own, {str(at): child for at, child in enumerate(children)})
 
 
-def scope_tree(nodes: Sequence[core.Node], drawn: Sequence[int]) -> list[Scope]:
-    """Every scope, each after its parent. The first is the whole model."""
+def scope_tree(paths: Sequence[tuple[str, ...]], drawn: Sequence[int]) -> list[Scope]:
+    """Every scope, each after its parent. The first is the whole model. `paths` has each node's scopes."""
     scopes: list[Scope] = []
-    pending: list[tuple[_Branch, int | None]] = [(_tidy(_grow(nodes, drawn)), None)]
+    pending: list[tuple[_Branch, int | None]] = [(_tidy(_grow(paths, drawn)), None)]
     while pending:
         branch, parent = pending.pop()
         pending += [(child, len(scopes)) for child in reversed(branch.children.values())]
-        scopes.append(Scope(branch.label, parent, glob_of(branch.prefix) if branch.prefix else None, branch.own))
+        scopes.append(Scope(branch.label, parent, branch.name, branch.own))
     for scope in reversed(scopes):
         scope.nodes = sorted(scope.nodes + scope.own)
         if scope.parent is not None:

@@ -1,11 +1,12 @@
 """The ways to choose nodes besides clicking them."""
 
-import re
+import fnmatch
 from dataclasses import dataclass
 
 import core
 
 from .outline import Outline
+from .scopes import selector_of
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ def matching(plan: core.Plan, selector: str) -> Selection:
 
 
 def search(plan: core.Plan, query: str) -> Selection:
-    """An id, an op type, a selector, or else any part of an id or of an output's name."""
+    """An id, an op type, a scope, a selector, or else any part of an id, of a scope or of an output's name."""
     query = query.strip()
     if any(node.id == query for node in plan.graph_nodes):
         return Selection((query,))
@@ -29,46 +30,20 @@ def search(plan: core.Plan, query: str) -> Selection:
     for op_type in {node.op_type for node in plan.graph_nodes}:
         if op_type.casefold() == folded:
             return matching(plan, f"op:{op_type}")
-    if not query.startswith(("op:", "id:")):
-        found = [node.id for node in plan.graph_nodes if folded in node.id.casefold()]
+    if any(query in scope for scope in plan.scopes.values()):
+        return matching(plan, selector_of(query))
+    if not query.startswith(("op:", "id:", "scope:")):
+        found = [key for key, scope in plan.scopes.items() if folded in " ".join((key, *scope[-1:])).casefold()]
         found = found or [
             node.id for node in plan.graph_nodes if any(folded in name.casefold() for name in node.outputs)
         ]
         if found:
             return Selection(tuple([key for key in found if key in plan.nodes] or found))
+        if not fnmatch.filter(plan.scopes, query) and any(
+            fnmatch.filter(scope, query) for scope in plan.scopes.values()
+        ):
+            return matching(plan, f"scope:{query}")
     return matching(plan, query)
-
-
-def _by_name(outline: Outline, node: core.Node) -> list[str]:
-    """Let the number that counts the layers vary, and those before it, which count stages."""
-    cut = max(node.id.rfind("/"), 0) or max(node.id.rfind("."), 0)
-    parts = re.split(r"(\d+)", node.id[:cut])
-    peers = [other.id for other in outline.nodes if other.op_type == node.op_type]
-
-    def varying(free: range) -> list[str]:
-        pattern = "".join(r"\d+" if at in free else re.escape(part) for at, part in enumerate(parts))
-        return list(filter(re.compile(pattern + re.escape(node.id[cut:])).fullmatch, peers))
-
-    counter = max(range(1, len(parts), 2), key=lambda at: len(varying(range(at, at + 1))), default=None)
-    return [] if counter is None else varying(range(1, counter + 1, 2))
-
-
-def _by_role(outline: Outline, plan: core.Plan, node: core.Node) -> list[str]:
-    """For names that say nothing: the same op between the same ops, on weights of the same shapes."""
-
-    def role(other: core.Node) -> object:
-        sources = [
-            outline.nodes[outline.producer[name]].op_type
-            if name in outline.producer
-            else name and plan.value(name).shape
-            for name in other.inputs
-        ]
-        return sources, sorted(
-            outline.nodes[at].op_type for name in other.outputs for at in outline.readers.get(name, ())
-        )
-
-    wanted = role(node)
-    return [other.id for other in outline.nodes if other.op_type == node.op_type and role(other) == wanted]
 
 
 def twins(outline: Outline, plan: core.Plan, ids: tuple[str, ...]) -> Selection:
@@ -76,7 +51,5 @@ def twins(outline: Outline, plan: core.Plan, ids: tuple[str, ...]) -> Selection:
     found: set[str] = set()
     for key in ids[:200]:
         if key not in found:
-            node = outline.nodes[outline.index[key]]
-            named = _by_name(outline, node)
-            found.update(named if len(named) > 1 else _by_role(outline, plan, node))
+            found.update(plan.twins(key))
     return Selection((*ids, *sorted(found.difference(ids), key=outline.index.__getitem__)))

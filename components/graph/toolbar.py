@@ -58,21 +58,20 @@ def _pickers(bench: Bench) -> None:
     named = [(at, scope) for at, scope in enumerate(outline.scopes) if scope.selector]
     widest = {at for at, _ in sorted(named, key=lambda pair: -len(pair[1].nodes))[:SCOPES_LISTED]}
     by_scope = {scope.selector: outline.path(at) for at, scope in named if at in widest}
-    for label, key, options in (("By op type", "by_op", by_op), ("By name scope", "by_scope", by_scope)):
+    for label, key, options in (("By op type", "by_op", by_op), ("By scope", "by_scope", by_scope)):
         st.selectbox(label, options, None, options.__getitem__, key, on_change=_pick, args=[key], width=380)
 
 
 def render(bench: Bench) -> None:
     view = state.session().view
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="toolbar"):
-        bound.segments(
-            "Colour by", "colouring", list(COLOURINGS), view.colouring, _colour_by, label_visibility="collapsed"
-        )
+        names = [name for name in COLOURINGS if name != "File" or bench.work.mixed]
+        bound.segments("Colour by", "colouring", names, view.colouring, _colour_by, label_visibility="collapsed")
         st.text_input(
             "Search nodes",
             key="search",
             type="search",
-            placeholder="Name, op type or glob",
+            placeholder="Name, scope or op",
             on_change=_search,
             label_visibility="collapsed",
         )

@@ -38,7 +38,7 @@ def needed(blame: core.Blame, bounds: core.Bounds) -> tuple[core.Suspect, ...]:
     return tuple(suspect for suspect in blame.nodes if suspect.kind != "rounding")
 
 
-def _card(rank: int, suspect: core.Suspect) -> Html:
+def card(rank: int, suspect: core.Suspect) -> Html:
     shares = sorted(suspect.shares.items(), key=lambda pair: -pair[1])
     if suspect.kind in KINDS:
         badge = tag("span.chip.bad", KINDS[suspect.kind])
@@ -64,7 +64,7 @@ def _card(rank: int, suspect: core.Suspect) -> Html:
             badge,
             len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
         ),
-        tag("code.id", suspect.id),
+        text.node_name(suspect.id, suspect.scope),
         tag("p", _unbroken(suspect)),
         quiet(by_output and f"{by_output}. ", outlook),
     )
@@ -112,7 +112,7 @@ def render(bench: Bench) -> None:
     for at, suspect, cards in paged(blame.nodes, "blame_page"):
         rank, done = at + 1, applied.issuperset(suspect.fix)
         with cards.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
-            text.show(_card(rank, suspect))
+            text.show(card(rank, suspect))
             with st.container(horizontal=True, gap="xsmall"):
                 st.button("Show in graph", f"show_{rank}", None, _show, [suspect], size="small")
                 if suspect.fix:

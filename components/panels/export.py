@@ -13,6 +13,7 @@ from ..work.bench import Bench
 from . import repairs, result
 
 UNASKED_BYTES = 400e6  # A smaller model is converted as soon as the page opens.
+CONVERTERS: dict[str, Any] = {"AutoCast": "autocast", "onnxruntime": "onnxruntime"}
 
 
 def standing(bench: Bench) -> None:
@@ -110,6 +111,23 @@ def to_path(bench: Bench) -> None:
         )
         st.checkbox("Replace existing files", key="replace")
         st.form_submit_button("Save", key="save_to_path", on_click=_save, disabled=bool(bench.activity))
+
+
+def node_lists(bench: Bench) -> None:
+    box = st.expander("Node lists for another converter", key="lists", on_change="rerun")
+    if not box.open:
+        return
+    with box:
+        label = st.segmented_control("Converter", list(CONVERTERS), default="AutoCast", required=True, key="converter")
+        try:
+            lists = core.node_lists(bench.plan, CONVERTERS[label])
+        except core.InputError as error:
+            text.show(text.note("warn", state.explain(error)))
+            return
+        name = f"{exports.stem(bench)}.{CONVERTERS[label]}.json"
+        text.show(*(text.note("warn", words) for words in lists.warnings))
+        st.code(f"{lists.function}(MODEL, **json.load(open({name!r})))", "python", wrap_lines=True)
+        _download("Download the lists", lists.to_json(), name, "download_lists", mime="application/json")
 
 
 def command(bench: Bench) -> None:

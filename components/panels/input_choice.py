@@ -12,7 +12,7 @@ from .. import bound, launch, state
 from ..state import action
 from ..text import count
 from ..work import opening
-from ..work.sources import keep_inputs
+from ..work.sources import Files, keep_inputs
 
 TENSOR_FILES = (".npz", ".npy", ".pb", ".json")
 
@@ -42,13 +42,20 @@ def change(**fields: Any) -> None:
     use(state.bench().offered.model_copy(update=fields))
 
 
-def uploader(label: str, name: str, suffixes: Sequence[str], take: Callable[[Path], None], **options: Any) -> None:
+def uploader(
+    label: str,
+    name: str,
+    suffixes: Sequence[str] | None,
+    take: Callable[[Path], None],
+    store: Callable[[Files], Path] = keep_inputs,
+    **options: Any,
+) -> None:
     """It empties after each upload, so that a file that was refused does not spoil the next."""
     key = bound.key_for(name, lambda files: not files)
 
     @action
     def keep() -> None:
         if files := {file.name: file.getbuffer() for file in st.session_state[key]}:
-            take(keep_inputs(files))
+            take(store(files))
 
     st.file_uploader(label, suffixes, True, key, on_change=keep, **options)

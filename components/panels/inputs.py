@@ -9,7 +9,7 @@ import core
 from .. import actions, launch, state, text
 from ..state import action
 from ..text import quiet, tag
-from ..work import opening
+from ..work import carrying, opening
 from ..work.bench import Bench
 from ..work.sources import is_upload, keep_inputs
 from . import input_choice, preparation, synthetic
@@ -47,7 +47,10 @@ def _set_holdout(remove: bool = False) -> None:
 @action
 def _load_plan() -> None:
     if file := st.session_state["upload_plan"]:
-        replay(state.bench(), core.parse_plan(state.bench().model, file.getvalue()))
+        if plan := carrying.replay_or_offer(state.bench(), file.getvalue(), file.name):
+            replay(state.bench(), plan)
+        else:
+            state.session().goto = "graph"
 
 
 def _suffixes(needs: core.Needs) -> tuple[str, ...]:
@@ -182,7 +185,7 @@ def holdout(bench: Bench, needs: core.Needs) -> None:
 def locked_plan() -> None:
     text.show(tag("h4", "An existing plan"))
     st.file_uploader(
-        "A locked plan of this model. Undo brings the current one back.",
+        "A locked plan of this model, or of an earlier export of it. Undo brings the current one back.",
         ["json"],
         key="upload_plan",
         on_change=_load_plan,

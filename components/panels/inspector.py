@@ -10,6 +10,7 @@ import core
 
 from .. import actions, palette, state, text
 from ..graph.cache import outline_of
+from ..graph.scopes import selector_of
 from ..graph.selection import Selection
 from ..text import Html, count, quiet, tag
 from ..wording import in_app
@@ -111,7 +112,7 @@ def _decision(bench: Bench, node: core.Node) -> Html:
             *chips,
             override and tag("span.dim", "◆ overridden", title=override.selector),
         ),
-        tag("code.id", node.id),
+        text.node_name(node.id, bench.plan.where(node.id)),
         tag("p.reason", in_app(reason)),
     )
 
@@ -172,6 +173,9 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         st.button("Same node in every layer", "twins", None, actions.select_twins, shortcut="L", size="small")
         st.button("Same op type", "same_op", None, actions.select_matching, [f"op:{node.op_type}"], size="small")
+        for scope in bench.plan.scopes[node.id][-1:]:
+            about = text.unmarked(scope)
+            st.button("Whole scope", "same_scope", about, actions.select_matching, [selector_of(scope)], size="small")
         _other_type(bench.plan, node)
         if region:
             st.button("Whole region", "region", None, actions.select, [Selection(region.nodes)], size="small")

@@ -20,11 +20,14 @@ def frame(bench: Bench) -> pd.DataFrame:
     nodes = [(node, plan.nodes[node.id]) for node in plan.graph_nodes if node.id in plan.nodes]
     columns: dict[str, list[object]] = {
         "Node": [node.id for node, _ in nodes],
+        "Scope": [plan.where(node.id) for node, _ in nodes],
         "Op": [node.op_type for node, _ in nodes],
         "Colour": [decision.colour for _, decision in nodes],
         "Precision": [decision.precision for _, decision in nodes],
         "Override": ["◆" * (node.id in overridden) for node, _ in nodes],
     }
+    if not any(columns["Scope"]):  # The ids say it all.
+        del columns["Scope"]
     if scales := scales_of(plan):
         columns["Scale"] = [text.scale(scales[node.id]) if node.id in scales else "" for node, _ in nodes]
     if ranges:
@@ -41,8 +44,9 @@ def frame(bench: Bench) -> pd.DataFrame:
 def filtered(table: pd.DataFrame, query: str, wanted: list[str]) -> pd.DataFrame:
     """Filters of one kind add up; filters of different kinds narrow."""
     if query:
-        found = [table[column].str.contains(query, case=False, regex=False) for column in ("Node", "Op", "Reason")]
-        table = table[found[0] | found[1] | found[2]]
+        texts = table.filter(["Node", "Scope", "Op", "Reason"])
+        found = [texts[name].str.contains(query, case=False, regex=False) for name in texts]
+        table = table[pd.concat(found, axis=1).any(axis=1)]
     if colours := set(wanted) & set(core.COLOURS):
         table = table[table["Colour"].isin(colours)]
     if ("low" in wanted) != ("fp32" in wanted):
@@ -68,7 +72,7 @@ def render(bench: Bench) -> None:
             "Filter",
             key="filter",
             type="search",
-            placeholder="Filter by name, op or reason",
+            placeholder="Filter by name, scope, op or reason",
             live=True,
             label_visibility="collapsed",
             persist_state="session",
@@ -113,6 +117,7 @@ def render(bench: Bench) -> None:
             lazy=False,
             column_config={
                 "Node": st.column_config.TextColumn(width=min(380, 40 + 6 * max(map(len, ids), default=10))),
+                "Scope": st.column_config.TextColumn(width=240),
                 "Op": st.column_config.TextColumn(width=110),
                 "Colour": chips(options=list(palette.INTENT), color=[palette.BLUE, palette.SKY, CHIP_ORANGE], width=80),
                 "Precision": chips(

@@ -46,7 +46,7 @@ def _change(old: core.Override, selector: str, choice: str) -> None:
 def _add() -> None:
     selector = st.session_state["new_selector"].strip()
     if not selector:
-        state.tell("info", "Type a node id, a glob such as */norm/*, or op:TYPE first.")
+        state.tell("info", "Type a node id, a glob such as */norm/*, scope:NAME or op:TYPE first.")
         return
     override = _override(selector, st.session_state["new_colour"])
     actions.add_overrides("Override added.", override)
@@ -102,7 +102,7 @@ def render(bench: Bench) -> None:
     plan = bench.plan
     with st.form("new_override", border=False), st.container(horizontal=True, wrap=False, gap="xsmall"):
         st.text_input(
-            "New selector", key="new_selector", placeholder="id, glob or op:TYPE", label_visibility="collapsed"
+            "New selector", key="new_selector", placeholder="id, glob, scope: or op:", label_visibility="collapsed"
         )
         st.selectbox("New colour", CHOICES, 2, key="new_colour", label_visibility="collapsed", width=96)
         st.form_submit_button("Add", key="add_override", on_click=_add)
@@ -128,7 +128,7 @@ def render(bench: Bench) -> None:
     for at, override, rows in paged(plan.overrides, "override_page"):
         with rows:
             _row(plan, at, override)
-    precedence = "An id beats a glob, and a glob beats op:TYPE. Of two alike, the later wins."
+    precedence = "An id beats a glob or a scope, and those beat op:TYPE. Of two alike, the later wins."
     text.show(quiet(precedence if plan.overrides else "No overrides yet."))
     warnings(plan)
 

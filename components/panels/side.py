@@ -8,9 +8,16 @@ import core
 
 from .. import actions, bound, state
 from ..work.bench import Bench
-from . import blame, inspector, overrides, result
+from . import blame, inspector, mixed_file, overrides, result, transfer
 
-PANELS = {"Node": inspector.render, "Result": result.render, "Blame": blame.render, "Overrides": overrides.render}
+PANELS = {
+    "Node": inspector.render,
+    "Result": result.render,
+    "Blame": blame.render,
+    "Overrides": overrides.render,
+    "Transfer": transfer.render,
+    "File": mixed_file.render,
+}
 
 
 def _buttons(bench: Bench) -> None:

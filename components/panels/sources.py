@@ -11,8 +11,9 @@ from .. import launch, shell, state, text
 from ..state import slow_action
 from ..text import count, quiet, tag
 from ..wording import in_app
-from ..work import opening, sources, store
+from ..work import mixed, opening, sources, store
 from ..work.bench import Bench
+from . import mixed_file
 
 RECENT_LISTED = 6
 _REPLAYED = "The locked plan is replayed as recorded, until you edit it."
@@ -46,6 +47,19 @@ def _open_path() -> None:
     _start(_open(access.path(typed["open_model"])), plan, inputs, _REPLAYED if plan else "")
 
 
+@slow_action
+def _open_pair() -> None:
+    access, typed = launch.access(), st.session_state
+    inputs = access.path(typed["pair_inputs"]) if typed["pair_inputs"].strip() else None
+    access.require_inputs(core.InputSpec(path=str(inputs) if inputs else None))
+    converted = access.path(typed["pair_mixed"])
+    bench = _open(access.path(typed["pair_model"]))
+    with st.spinner("Reading the converted file…"):
+        mixed.attach(bench, converted)
+    _start(bench, None, inputs, "")
+    mixed_file.show_file()
+
+
 def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *warnings: str) -> None:
     """Inputs that only lack a processor wait on the Inputs page, where one can be named."""
     try:
@@ -58,7 +72,7 @@ def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *war
         state.session().goto = "inputs"
         state.tell("warn", in_app(error))
     else:
-        _tell(done, (*notes, *warnings))
+        _tell("" if plan and not bench.plan.replayed else done, (*notes, *warnings))
         _enter(bench)
 
 
@@ -122,7 +136,7 @@ def samples() -> None:
 
 def own_model() -> None:
     text.show(tag("h4", "Your own model"))
-    path, upload, hub = st.tabs(["Path", "Upload", "Hugging Face"])
+    path, upload, hub, pair = st.tabs(["Path", "Upload", "Hugging Face", "Check a conversion"])
     with path, st.form("by_path", border=False):
         root = launch.access().root
         if root:
@@ -144,6 +158,13 @@ def own_model() -> None:
             st.text_input("Repository", key="repo", placeholder="Xenova/all-MiniLM-L6-v2")
             st.text_input("File", "onnx/model.onnx", key="repo_file")
         st.form_submit_button("Download and open", key="open_hub", on_click=_open_hub, type="primary")
+    with pair, st.form("by_pair", border=False):
+        text.show(quiet("For an fp16 or bf16 file from another tool: see how it computes, and what is wrong with it."))
+        with st.container(horizontal=True):
+            st.text_input("The fp32 original", key="pair_model", placeholder="model.onnx")
+            st.text_input("The converted file", key="pair_mixed", placeholder="model.fp16.onnx")
+        st.text_input("Inputs (optional)", key="pair_inputs", placeholder="text, photos, audio or tensors")
+        st.form_submit_button("Open both", key="open_pair", on_click=_open_pair, type="primary")
 
 
 def recent_work() -> None:

@@ -18,13 +18,17 @@ from . import settings, strip
 STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": " You stopped it."}
 
 
+def _can_resume(bench: Bench) -> bool:
+    return any(override.tuned for override in bench.plan.overrides)
+
+
 @action
 def _start() -> None:
     bench = state.bench()
     typed_bounds.settle()
     if not bench.work.bounds.given:
         raise core.InputError("The search needs an error bound. Type one, such as 0.001.")
-    jobs.tune(bench, st.session_state["budget"])
+    jobs.tune(bench, st.session_state["budget"], warm_start=_can_resume(bench) and st.session_state["warm_start"])
 
 
 def controls(bench: Bench) -> None:
@@ -39,6 +43,9 @@ def controls(bench: Bench) -> None:
         st.number_input(
             "Time budget, seconds", 1, None, None, 30, key="budget", placeholder="no limit", persist_state="session"
         )
+        if _can_resume(bench):
+            about = "Keeps this plan if it still meets the bound, and else moves more of it to fp32. That is quick."
+            st.checkbox("Start from the earlier search's plan", bool(bench.carrying), "warm_start", about)
         st.button(
             "Start the search", "tune", None, _start, type="primary", disabled=bool(bench.activity), width="stretch"
         )

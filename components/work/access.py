@@ -13,10 +13,11 @@ from .store import entries_under
 
 
 def server_arguments() -> argparse.Namespace:
-    """`streamlit run app.py -- [MODEL] [--inputs F] [--plan F] [--root FOLDER]`, with absolute paths."""
+    """`streamlit run app.py -- [MODEL] [--inputs F] …`, with the options of `halfwise ui` and absolute paths."""
     parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-    for name in ("model", "--inputs", "--plan"):
+    for name in ("model", "--inputs", "--plan", "--mixed"):
         parser.add_argument(name, nargs="?" if name == "model" else None, type=lambda path: Path(os.path.abspath(path)))
+    parser.add_argument("--transfer", action="store_true")
     parser.add_argument("--root", type=lambda path: Path(os.path.realpath(path)))
     try:
         return parser.parse_known_args(sys.argv[1:])[0]
@@ -27,7 +28,9 @@ def server_arguments() -> argparse.Namespace:
 def is_the_servers(path: str) -> bool:
     """A file that the operator named, a sample, an upload or a download. These need no permission."""
     named, ours = server_arguments(), (SAMPLES, uploads_folder(), hub_folder())
-    return Path(path) in (named.model, named.inputs) or any(map(Path(os.path.realpath(path)).is_relative_to, ours))
+    return Path(path) in (named.model, named.inputs, named.mixed) or any(
+        map(Path(os.path.realpath(path)).is_relative_to, ours)
+    )
 
 
 def confined(spec: core.InputSpec) -> core.InputSpec:

@@ -17,6 +17,15 @@ class Activity:
     has_ended: bool = False  # So that run may take its place.
 
 
+@dataclass(frozen=True)
+class Carrying:
+    """A plan of another export, on its way to this one."""
+
+    transfer: core.Transfer
+    source: str  # What the user knows that plan as.
+    is_taken: bool  # Until then it is only offered.
+
+
 @dataclass(frozen=True, eq=False)
 class Outcome:
     """How a job ended, or anything else that happened while no page was looking."""

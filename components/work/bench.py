@@ -8,12 +8,13 @@ from typing import Any
 
 import core
 
-from .activity import Activity, Outcome
+from .activity import Activity, Carrying, Outcome
 from .planner import Planner
-from .records import Choice, Run, Saved, SavedBlame, SavedRanges, SavedTuning, Work, now
-from .store import Store, judging_key, samples_key, short_hash
+from .records import Choice, Run, Saved, SavedBlame, SavedFileBlame, SavedRanges, SavedTuning, Work, now
+from .store import Store, judging_key, samples_key, short_hash, write_whole
 
 UNDO_DEPTH = 200
+ORIGIN = "origin.json"
 
 
 class Bench:
@@ -37,6 +38,10 @@ class Bench:
         self.future: list[Choice] = []
         self.blame = store.read("blame.json", SavedBlame)
         self.tuning = store.read("tuning.json", SavedTuning)
+        self.file_blame = store.read("file_blame.json", SavedFileBlame)
+        self.mixed: tuple[str, core.MixedFile] | None = None  # `work.mixed` once it was read, with its `file_key`.
+        self.carrying: Carrying | None = None
+        self._described: core.Plan | None = None  # The one in origin.json.
         self._planner = Planner(store)
         self._summarising = threading.Lock()
         self.summarised: tuple[core.Plan, core.Summary] | None = None
@@ -118,6 +123,12 @@ class Bench:
             else:
                 self._choose(self.work.choice.like(plan))
 
+    def take(self, plan: core.Plan) -> None:
+        """Start anew from the options, the overrides and the op table of a plan that is no replay."""
+        with self.changing():
+            basis = self.store.keep_plan(plan.to_json())
+            self._choose(Choice().like(plan).model_copy(update={"basis": basis, "since": now()}))
+
     def undo(self) -> bool:
         return self._travel(self.past, self.future)
 
@@ -135,10 +146,15 @@ class Bench:
             name = self._planner.take(ranges)
             self._take(self.work)
             self._save(name, ranges)
+            self._describe()
 
     def keep_blame(self, blame: SavedBlame) -> None:
         self.blame = blame
         self._save("blame.json", blame)
+
+    def keep_file_blame(self, blame: SavedFileBlame) -> None:
+        self.file_blame = blame
+        self._save("file_blame.json", blame)
 
     def keep_tuning(self, tuning: SavedTuning) -> None:
         self.tuning = tuning
@@ -214,6 +230,14 @@ class Bench:
         self.work = self.work.model_copy(update={"time": now()})
         self._save("work.json", self.work)
         self._stamp = self.store.stamp("work.json")
+        self._describe()
+
+    def _describe(self) -> None:
+        """Keep the plan whole, since its description of the graph lets overrides follow the file to a new export."""
+        if self.plan.overrides and self.plan is not self._described:
+            plan = self._described = self.plan
+            with self._saving():
+                write_whole(self.store.folder / ORIGIN, (plan.edit() if plan.replayed else plan).to_json().encode())
 
     def _resolve(self, choice: Choice) -> core.Plan:
         return self._planner.plan(self.model, choice, self.samples)

@@ -8,7 +8,7 @@ import core
 
 def exact(node_id: str) -> str:
     """A selector for this node alone, whatever its id looks like."""
-    return f"id:{node_id}" if node_id.startswith(("id:", "op:")) or set(node_id) & set("*?[") else node_id
+    return f"id:{node_id}" if node_id.startswith(("id:", "op:", "scope:")) or set(node_id) & set("*?[") else node_id
 
 
 def _effects(plan: core.Plan) -> Mapping[str, core.Override]:

@@ -194,7 +194,7 @@ def _cost(tuning: core.Tuning) -> float:
     return min((point.cost for point in tuning.frontier if point.passed), default=math.inf)
 
 
-def tune(bench: Bench, budget: float | None) -> None:
+def tune(bench: Bench, budget: float | None, *, warm_start: bool = False) -> None:
     bounds = bench.work.bounds
 
     def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
@@ -209,7 +209,7 @@ def tune(bench: Bench, budget: float | None) -> None:
         return None
 
     holdout = bench.work.holdout and confined(bench.work.inputs.for_samples(bench.work.holdout.path))
-    start(bench, "tune", keep, holdout=holdout, budget=budget)
+    start(bench, "tune", keep, holdout=holdout, budget=budget, warm_start=warm_start)
 
 
 def convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **options: Any) -> core.Task:

@@ -17,7 +17,9 @@ def is_forced(plan: core.Plan) -> bool:
 def start(bench: Bench) -> None:
     given = bench.plan
     if forced := is_forced(given):
-        given = given.edit(overrides=[other for other in given.overrides if other != FORCED], repair="auto")
+        others = [other for other in given.overrides if other != FORCED]
+        skipped = [name for name in given.skip_repairs if name != "rescale"]  # As an adopted file has it.
+        given = given.edit(overrides=others, repair="auto", skip_repairs=skipped)
 
     def keep(result: core.Mending, before: core.Plan, inputs: str) -> Outcome:
         if not result.changes and not result.met and not forced:

@@ -2,12 +2,13 @@
 
 import functools
 import threading
+from dataclasses import replace
 from pathlib import Path
 
 import core
 
 from ..wording import in_app
-from . import jobs
+from . import carrying, jobs
 from .access import confined
 from .activity import Outcome
 from .bench import Bench
@@ -33,29 +34,23 @@ def _title(model: core.Model) -> str:
     return repository + f" · {stem}" * (stem != "model") if repository else model.name
 
 
-def _inherited(model: core.Model, work: Work) -> tuple[Work, Outcome | None]:
-    """A file that was exported again keeps the overrides and settings of the one that it replaced, if they fit."""
-    before = next((saved for _, saved in recent() if saved.model == work.model), None)
-    if before is None:
-        return work, None
-    choice = Choice(**before.choice.options)
+def _inherited(model: core.Model, before: Work) -> Work:
+    """A file that was exported again keeps the settings of the one that it replaced, and its inputs if they fit."""
+    bounds = before.bounds.fitted([port.name for port in model.outputs])
+    work = before.model_copy(update={"choice": Choice(), "bounds": bounds, "mixed": None})
     try:
-        core.resolve(model, **choice.options)
         if not before.inputs.function:  # Whether this server may run it is not known here.
             core.preview_inputs(model, confined(before.inputs))
     except core.InputError:
-        return work, Outcome(
-            "open", "warn", "The file has changed, and the earlier work does not fit it. This is a new start."
-        )
-    bounds = before.bounds.fitted([port.name for port in model.outputs])
-    work = before.model_copy(update={"choice": choice, "bounds": bounds})
-    return work, Outcome("open", "info", "The file has changed. Your overrides were carried over; its runs start anew.")
+        return work.model_copy(update={"inputs": core.InputSpec(), "holdout": None})
+    return work
 
 
 def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
-    work, outcome = Work(model=str(path), title=_title(model)), None
+    work, outcome, earlier = Work(model=str(path), title=_title(model)), None, None
     if store.stamp("work.json") is None:
-        work, outcome = _inherited(model, work)
+        earlier = next((found for found in recent() if found[1].model == work.model), None)
+        work = _inherited(model, earlier[1]) if earlier else work
     elif store.read("work.json", Work) is None:
         kept = store.set_aside("work.json")
         outcome = Outcome(
@@ -69,6 +64,10 @@ def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
         kept = store.set_aside("work.json")
         bench = Bench(model, store, work)
         outcome = Outcome("open", "warn", f"The saved plan no longer loads, and is now {kept}. {in_app(error)}")
+    if earlier:
+        outcome = carrying.from_earlier_file(bench, *earlier)
+        if work.inputs != earlier[1].inputs:
+            outcome = replace(outcome, tone="warn", message=f"{outcome.message} The earlier inputs do not fit it.")
     converted = [warning for warning in bench.plan.warnings if getattr(warning, "code", "") == "already_converted"]
     bench.outcome = outcome or (Outcome("open", "warn", in_app(converted[0])) if converted else None)
     return bench
@@ -161,8 +160,11 @@ def spec_for(bench: Bench, path: Path | None) -> core.InputSpec:
 
 
 def start_from(bench: Bench, plan_path: Path | None, inputs_path: Path | None) -> tuple[str, ...]:
-    """Take a locked plan and inputs together: if either is refused, nothing changes. Returns what to tell of them."""
-    plan = core.load_plan(bench.model, plan_path) if plan_path else None
+    """Take a locked plan and inputs together: if either is refused, nothing changes. Returns what to tell of them.
+
+    A plan of another export is left in `bench.carrying`, for the user to accept.
+    """
+    plan = carrying.replay_or_offer(bench, plan_path, plan_path.name) if plan_path else None
     notes = use_inputs(bench, spec_for(bench, inputs_path)).notes if inputs_path else ()
     if plan:
         bench.replay(plan.to_json())

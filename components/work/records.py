@@ -72,6 +72,7 @@ class Work(Saved):
     bounds: core.Bounds = core.Bounds(default=DEFAULT_BOUND)
     device: str = "auto"
     latency: bool = True
+    mixed: str | None = None  # The path of another converter's file, which is looked into beside the plan.
 
 
 class Measured(Saved):
@@ -101,6 +102,13 @@ class SavedBlame(Measured):
     """blame.json: the latest."""
 
     digest: str
+    blame: core.Blame
+
+
+class SavedFileBlame(Measured):
+    """file_blame.json: the latest of another converter's file."""
+
+    file: str  # A hash of that file's path, size and time.
     blame: core.Blame
 
 

@@ -40,6 +40,11 @@ def _chosen(spec: core.InputSpec, *fields: str) -> list[tuple[str, object]]:
     return sorted(spec.model_dump(include=set(fields), exclude_defaults=True).items())
 
 
+def file_key(path: str) -> str:
+    """Changes when the file does."""
+    return short_hash(repr(_stamps(path)))
+
+
 def samples_key(spec: core.InputSpec) -> str:
     """Changes when what the model is fed does, files included."""
     source = spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, _stamps(spec.file)

@@ -1,46 +1,41 @@
 """halfwise blame"""
 
 import shlex
+from collections.abc import Sequence
 from pathlib import Path
 
-from .. import blame, open_model
+from .. import Blame, InputError, Override, Plan, Suspect, blame, blame_file, open_mixed, open_model, shorten
+from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, plan_for
+from .transfer import show_transfer, transfer_json
 from .views import comparison_json, error_text, show_comparison
 
 _SHOWN, _EXPLAINED = 10, 3
+_MOST_FLAGS = 6
 
 
-def run(path: Path, options: PlanOptions, data: InputOptions, device: str, as_json: bool) -> int:
-    model = open_model(path)
-    inputs = inputs_for(model, data)
-    with progress_bar() as progress:
-        plan, warnings = plan_for(model, options, inputs, progress)
-        result = blame(plan, inputs, device=device, progress=progress)
-    warn(warnings)
-    warn(result.comparison.notes + result.notes, "note")
-    if as_json:
-        print_json(
-            comparison_json(result.comparison)
-            | result.model_dump(exclude={"comparison", "notes"})
-            | {"warnings": warnings}
-        )
-        return 0
-    show_comparison(result.comparison)
-    for text in result.rescalings:
-        say(text)
-    if not result.nodes:
-        say(f"No node is in {plan.dtype}, so none is to blame.")
-        return 0
+def _urgent(result: Blame) -> Sequence[Suspect]:
+    """The faults that do more harm than any rounding, or else the worst cause."""
+    noise = max((item.error_alone for item in result.nodes if item.kind == "rounding"), default=0)
+    return [item for item in result.nodes if item.kind != "rounding" and item.error_alone >= noise] or result.nodes[:1]
+
+
+def _flags(overrides: Sequence[Override]) -> str:
+    return " ".join(f"--{item.dtype or item.colour} {shlex.quote(item.selector)}" for item in overrides)
+
+
+def _show_causes(result: Blame) -> None:
     shown = result.nodes[:_SHOWN]
     say(f"The worst {len(shown)} of {len(result.nodes)} causes, from {result.evaluations} evaluations:")
     table(
-        ("node", "op", "cause", "share", "error alone", "predicted after fixing down to here"),
+        ("node", "op", "scope", "cause", "share", "error alone", "predicted after fixing down to here"),
         [
             (
                 item.id,
                 item.op_type,
+                item.scope,
                 item.kind,
                 f"{max(item.shares.values()):.0%}",
                 error_text(item.error_alone),
@@ -49,13 +44,69 @@ def run(path: Path, options: PlanOptions, data: InputOptions, device: str, as_js
             for item in shown
         ],
     )
-    noise = max((item.error_alone for item in result.nodes if item.kind == "rounding"), default=0)
-    urgent = [item for item in result.nodes if item.kind != "rounding" and item.error_alone >= noise] or shown[:1]
-    for item in urgent[:_EXPLAINED]:
+    for item in _urgent(result)[:_EXPLAINED]:
         say(f"{item.id}: {item.explanation}")
-    say("To fix, add: " + " ".join(f"--never {shlex.quote(fix.selector)}" for item in urgent for fix in item.fix))
+    if trips := result.round_trips:
+        say(f"Needless round trips between fp32 nodes: {len(trips):,}, '{trips[0].down}' first. --json lists all.")
+
+
+def _show_fix(plan: Plan, result: Blame, fix: Sequence[Override], *, of_a_file: bool) -> None:
+    urgent = _urgent(result)
+    if {item.id for item in urgent} & {trip.down for trip in result.round_trips}:
+        say("No node list removes those Casts. Halfwise's export of the same precisions has none of them.")
+    if len(fix) > _MOST_FLAGS:
+        say(f"The fix takes {len(fix):,} overrides, too many for a command line.")
+    elif fix:
+        say(f"To fix, {'keep these in fp32' if of_a_file else 'add'}: {_flags(fix)}")
     if all(item.other_type_fix for item in urgent):
-        fixes = [fix for item in urgent for fix in item.other_type_fix]
-        flags = " ".join(f"--{fix.dtype} {shlex.quote(fix.selector)}" for fix in fixes)
-        say(f"Or, to keep them in 16 bits: {flags}")
+        other = shorten(plan, [override for item in urgent for override in item.other_type_fix])
+        if len(other) <= _MOST_FLAGS:
+            say(f"Or, to keep them in 16 bits: {_flags(other)}")
+
+
+def run(
+    path: Path,
+    options: PlanOptions,
+    mixed: Path | None,
+    data: InputOptions,
+    device: str,
+    save_plan: Path | None,
+    as_json: bool,
+) -> int:
+    if mixed and not options.only_target:
+        raise InputError("--mixed blames a finished file, which has no plan. Leave out the plan options but --target.")
+    model, planned = open_model(path), None
+    inputs = inputs_for(model, data)
+    check_files(model, [inputs], options.file, save_plan=save_plan, mixed=mixed)
+    with progress_bar() as progress:
+        if mixed:
+            result = blame_file(model, mixed, inputs, device=device, target=options.target, progress=progress)
+            plan = open_mixed(model, mixed).adopt(target=result.comparison.target or "cuda")
+        else:
+            planned = plan_for(model, options, inputs, progress)
+            plan, result = planned.plan, blame(planned.plan, inputs, device=device, progress=progress)
+    fix = shorten(plan, [override for item in _urgent(result) for override in item.fix])
+    if save_plan:
+        plan.override(*fix).save(save_plan)
+    warnings = planned.warnings if planned else []
+    warn(warnings)
+    warn(result.comparison.notes + result.notes, "note")
+    if as_json:
+        details = result.model_dump(exclude={"comparison", "notes"}) | {"fix": list(map(vars, fix))}
+        print_json(comparison_json(result.comparison) | details | transfer_json(planned) | {"warnings": warnings})
+        return 0
+    show_transfer(planned)
+    show_comparison(result.comparison)
+    for text in result.rescalings:
+        say(text)
+    if result.nodes:
+        _show_causes(result)
+        _show_fix(plan, result, fix, of_a_file=bool(mixed))
+    else:
+        say(f"No node is in {plan.dtype}, so none is to blame.")
+    subject = "the file's precisions as a plan, with the fix" if mixed else "the plan with the fix"
+    if save_plan:
+        say(f"Wrote {save_plan}: {subject}. `halfwise convert --plan` takes it; give that --inputs, to measure it.")
+    elif mixed or len(fix) > _MOST_FLAGS:
+        say(f"--save-plan F writes {subject}.")
     return 0

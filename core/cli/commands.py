@@ -1,7 +1,7 @@
 """The commands and their options. Each imports its work only when it runs, which keeps --help quick."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 from typer import Argument, Exit, Option, Typer
 
@@ -36,6 +36,8 @@ def ui(
     model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An fp32 ONNX model to open.")] = None,
     inputs: Annotated[Path | None, Option(metavar="F", help="Real inputs, as for the other commands.")] = None,
     plan: Annotated[Path | None, Option(metavar="F", help="A locked plan to start from.")] = None,
+    transfer: Annotated[bool, Option("--transfer", help=o.TRANSFER)] = False,
+    mixed: Annotated[Path | None, Option(metavar="OTHER.onnx", help="A converted file to look into.")] = None,
     port: Annotated[
         int | None, Option(metavar="N", min=1, max=65535, help="[default: the first free one from 8501]")
     ] = None,
@@ -46,7 +48,7 @@ def ui(
     """Open the workbench in a browser."""
     from .ui import run
 
-    return run(model, inputs, plan, port, host, root, browser)
+    return run(model, inputs, plan, transfer, mixed, port, host, root, browser)
 
 
 @app.command()
@@ -76,7 +78,7 @@ def compare(
     model: o.ModelPath,
     options: o.PlanOptions,
     data: o.InputOptions,
-    mixed: Annotated[Path | None, Option(metavar="OTHER.onnx", help="Measure this file in place of a plan.")] = None,
+    mixed: o.Mixed = None,
     device: o.Device = "auto",
     max_error: o.MaxError = None,
     metric: o.Metric = None,
@@ -99,13 +101,15 @@ def blame(
     model: o.ModelPath,
     options: o.PlanOptions,
     data: o.InputOptions,
+    mixed: o.Mixed = None,
     device: o.Device = "auto",
+    save_plan: Annotated[Path | None, Option(metavar="F", help="Write the plan with the fix in it.")] = None,
     as_json: o.Json = False,
 ) -> int:
     """Name the nodes that cause the error."""
     from .blame import run
 
-    return run(model, options, data, device, as_json)
+    return run(model, options, mixed, data, device, save_plan, as_json)
 
 
 @app.command()
@@ -143,6 +147,24 @@ def inputs(
     from .inputs import run
 
     return run(model, data, source, output, as_json)
+
+
+@app.command()
+@o.with_groups
+def lists(
+    model: o.ModelPath,
+    converter: Annotated[
+        Literal["onnxruntime", "autocast"], Option("--for", help="The converter that will read them.")
+    ],
+    output: Annotated[Path, Option("-o", "--output", metavar="F.json", help="Where to write its arguments.")],
+    options: o.PlanOptions,
+    data: o.RealInputOptions,
+    as_json: o.Json = False,
+) -> int:
+    """Write a plan as the node lists that another converter takes."""
+    from .lists import run
+
+    return run(model, options, data, converter, output, as_json)
 
 
 @app.command()

@@ -1,6 +1,5 @@
 """halfwise compare"""
 
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +8,7 @@ from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, warn
 from .setup import inputs_for, metric_for, plan_for
+from .transfer import show_transfer, transfer_json
 from .views import comparison_json, show_advice, show_comparison
 
 
@@ -25,12 +25,12 @@ def run(
     report: Path | None,
     as_json: bool,
 ) -> int:
-    if mixed and (options.file or replace(options, target=None).decides or report):
+    if mixed and (not options.only_target or report):
         raise InputError(
             "--mixed measures a finished file, which has no plan. Leave out --report and the plan options but --target."
         )
     bounds, model = Bounds.parse(max_error), open_model(path)
-    inputs, warnings = inputs_for(model, data), list[str]()
+    inputs, planned = inputs_for(model, data), None
     check_files(model, [inputs], options.file, report=report)
     with progress_bar() as progress:
         shared: dict[str, Any] = {
@@ -44,15 +44,17 @@ def run(
         if mixed:
             result = compare_file(model, mixed, inputs, target=options.target, **shared)
         else:
-            plan, warnings = plan_for(model, options, inputs, progress)
-            result = compare(plan, inputs, **shared)
+            planned = plan_for(model, options, inputs, progress)
+            result = compare(planned.plan, inputs, **shared)
             if report:
-                write_text(report, render_report(plan, result))
+                write_text(report, render_report(planned.plan, result))
+    warnings = planned.warnings if planned else []
     warn(warnings)
     warn(result.notes, "note")
     if as_json:
-        print_json(comparison_json(result) | {"warnings": warnings})
+        print_json(comparison_json(result) | transfer_json(planned) | {"warnings": warnings})
     else:
+        show_transfer(planned)
         show_comparison(result)
         show_advice(result, has_plan=not mixed)
     return int(bounds.given and not result.passed)

@@ -9,7 +9,8 @@ from .files import check_files, export
 from .options import PlanOptions, RealInputOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, plan_for
-from .views import comparison_json, show_advice, show_comparison, show_export
+from .transfer import show_transfer, transfer_json
+from .views import comparison_json, named, show_advice, show_comparison, show_export
 
 _CHANGES_SHOWN = 10
 
@@ -49,10 +50,10 @@ def _mended(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | N
     return _Measured(mended, comparison, result, tuple(warnings))
 
 
-def _show_changes(result: Mending) -> None:
+def _show_changes(result: Mending, plan: Plan) -> None:
     say(f"Mended, in {result.evaluations} evaluations: {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
-    table(("node", "why"), [(change.selector.removeprefix("id:"), change.note) for change in shown])
+    table(("node", "why"), [(named(plan, change.selector.removeprefix("id:")), change.note) for change in shown])
     if more := len(result.changes) - len(shown):
         say(f"  and {more:,} more, which --save-plan lists.")
 
@@ -77,7 +78,8 @@ def run(
     inputs = inputs_for(model, data) if data.path or bounds else None
     check_files(model, [inputs], options.file, output, save_plan, report)
     with progress_bar() as progress:
-        plan, warnings = plan_for(model, options, inputs, progress)
+        planned = plan_for(model, options, inputs, progress)
+        plan, warnings = planned.plan, planned.warnings
         is_converted = any(getattr(warning, "code", "") == "already_converted" for warning in warnings)
         outcome = _Measured(plan)
         if inputs and bounds and inputs.synthetic:
@@ -96,14 +98,16 @@ def run(
     if as_json:
         measured = comparison and comparison_json(comparison)
         mended = mending and mending.model_dump(exclude={"plan_json", "before", "comparison"})
-        print_json({"output": None} | facts | {"comparison": measured, "mending": mended, "warnings": warnings})
+        rest = {"comparison": measured, "mending": mended, "warnings": warnings}
+        print_json({"output": None} | facts | transfer_json(planned._replace(plan=plan)) | rest)
         return int(is_refused)
+    show_transfer(planned._replace(plan=plan))
     if not is_refused:
         show_export(facts, plan)
     if mending and is_refused:
         say(mending.message)
     elif mending and mending.changes:
-        _show_changes(mending)
+        _show_changes(mending, plan)
     if comparison:
         show_comparison(comparison)
     if comparison and is_refused:

@@ -3,14 +3,16 @@
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, is_dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-_SELECTOR = "A node id, a glob over ids, or op:TYPE. May be repeated."
+_SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
 _BOUND = "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=0. May be repeated."
+TRANSFER = "Carry the options and overrides of --plan to this export of its model."
+TRANSFER_NEEDS_PLAN = "--transfer carries a locked plan over to this model. Name that plan with --plan."
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An fp32 ONNX model.")]
 Output = Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write the mixed model.")]
@@ -23,6 +25,9 @@ RequiredMaxError = Annotated[list[str], Option(metavar="E", help=_BOUND)]
 Budget = Annotated[float | None, Option(metavar="SECONDS", help="Then take the best plan so far.")]
 SavePlan = Annotated[Path | None, Option(metavar="F", help="Write the locked plan.")]
 Report = Annotated[Path | None, Option(metavar="F", help="Write a self-contained HTML report.")]
+Mixed = Annotated[
+    Path | None, Option(metavar="OTHER.onnx", help="A file that any tool converted from MODEL, in place of a plan.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -33,6 +38,7 @@ class PlanOptions:
     file: Annotated[
         Path | None, Option("--plan", metavar="F", help="Replay a locked plan. With another plan option, resolve anew.")
     ] = None
+    transfer: Annotated[bool, Option("--transfer", help=TRANSFER)] = False
     dtype: Annotated[Literal["fp16", "bf16"] | None, Option(help="The low type.  [default: fp16]")] = None
     io: Annotated[
         list[str] | None,
@@ -64,6 +70,11 @@ class PlanOptions:
     def decides(self) -> bool:
         """Whether any option but --plan was given."""
         return any(value for name, value in vars(self).items() if name != "file") or self.opset is not None
+
+    @property
+    def only_target(self) -> bool:
+        """Whether --target is all that was given, if that."""
+        return replace(self, target=None) == PlanOptions()
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """From options to inputs and a plan."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from .. import (
     InputError,
@@ -11,13 +11,15 @@ from .. import (
     Plan,
     Preprocessing,
     Progress,
+    Transfer,
     load_function,
     load_inputs,
     load_plan,
     measure_ranges,
     resolve,
+    transfer_plan,
 )
-from .options import InputOptions, PlanOptions, RealInputOptions
+from .options import TRANSFER_NEEDS_PLAN, InputOptions, PlanOptions, RealInputOptions
 
 
 def inputs_for(model: Model, options: RealInputOptions) -> Inputs:
@@ -86,17 +88,26 @@ def _chosen(options: PlanOptions, locked: Plan | None) -> dict[str, Any]:
     return {name: value for name, value in chosen.items() if value is not None}
 
 
-def plan_for(model: Model, options: PlanOptions, inputs: Inputs | None, progress: Progress) -> tuple[Plan, list[str]]:
-    """The plan, and what to tell the user about it.
+class Planned(NamedTuple):
+    plan: Plan
+    warnings: list[str]  # The plan's own, after those about where it came from.
+    transfer: Transfer | None
 
-    Synthetic inputs give the guards nothing, so the plan that is measured is the one that `convert` writes.
-    """
-    locked, notes = load_plan(model, options.file) if options.file else None, []
-    if locked and not options.decides:
-        return locked, list(locked.warnings)
-    if locked:
+
+def plan_for(model: Model, options: PlanOptions, inputs: Inputs | None, progress: Progress) -> Planned:
+    """Synthetic inputs give the guards nothing, so the plan that is measured is the one that `convert` writes."""
+    locked, transfer, notes = None, None, []
+    if options.transfer:
+        if not options.file:
+            raise InputError(TRANSFER_NEEDS_PLAN)
+        transfer = transfer_plan(model, options.file)
+        locked = transfer.plan
+    elif options.file:
+        locked = load_plan(model, options.file)
+        if not options.decides:
+            return Planned(locked, list(locked.warnings), None)
         notes = [f"With another plan option, {options.file} is not replayed: its overrides are resolved anew."]
     plan = locked.edit(**_chosen(options, locked)) if locked else resolve(model, **_chosen(options, None))
     if inputs and not inputs.synthetic:  # Only now, so that a mistyped selector costs no run.
         plan = plan.edit(ranges=measure_ranges(model, inputs, progress))
-    return plan, notes + list(plan.warnings)
+    return Planned(plan, [*(transfer.warnings(plan) if transfer else notes), *plan.warnings], transfer)

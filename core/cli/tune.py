@@ -12,6 +12,7 @@ from .files import check_files, export
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, metric_for, plan_for
+from .transfer import show_transfer, transfer_json
 from .views import comparison_json, error_text, show_comparison, show_export
 
 
@@ -54,15 +55,16 @@ def run(
     holdout = load_inputs(model, inputs.spec.for_samples(str(holdout_path))) if holdout_path else None
     check_files(model, [inputs, holdout], options.file, output, save_plan, report)
     with progress_bar() as progress, _ctrl_c_cancels(progress):
-        start, said = plan_for(model, options, None, progress)  # The search measures the ranges itself.
-        result = tune(
-            start, inputs, bounds, holdout=holdout, device=device, budget=budget, metric=own, progress=progress
-        )
+        planned = plan_for(model, options, None, progress)  # The search measures the ranges itself.
+        start, transfer = planned.plan, planned.transfer
+        shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
+        result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
     if result.stopped == "cancelled" and result.stopped_short and output.expanduser().exists():
         warn([f"The search was stopped before it had verified a plan, so {output} stays as it was."])
         raise KeyboardInterrupt
     plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
-    warnings = [text for text in said if text not in start.warnings] + list(result.warnings)
+    said = transfer.warnings(plan) if transfer else (text for text in planned.warnings if text not in start.warnings)
+    warnings, planned = [*said, *result.warnings], planned._replace(plan=plan)
     if start.replayed:
         warnings.append(f"The search starts from the overrides in {options.file}, not from its precisions.")
     if result.met:
@@ -75,10 +77,12 @@ def run(
             exclude={"plan_json": True, "comparison": True, "frontier": {"__all__": {"plan_json"}}}
         )
         unseen = result.holdout and comparison_json(result.holdout)
-        print_json(comparison_json(result.comparison) | details | facts | {"holdout": unseen, "warnings": warnings})
+        rest = {"holdout": unseen, "warnings": warnings}
+        print_json(comparison_json(result.comparison) | details | facts | transfer_json(planned) | rest)
         return int(not result.met)
 
-    say(f"{result.message} It took {result.evaluations} evaluations.")
+    show_transfer(planned)
+    say(f"{result.message} It took {result.evaluations} evaluation{'s' * (result.evaluations > 1)}.")
     show_comparison(result.comparison)
     if result.holdout:
         show_comparison(result.holdout, "on the holdout")

@@ -7,7 +7,8 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import InputError, load_plan, open_model, preview_inputs
+from .. import InputError, load_plan, open_mixed, open_model, preview_inputs, transfer_plan
+from .options import TRANSFER_NEEDS_PLAN
 
 APP = Path(__file__).parents[2] / "app.py"
 _FIRST_PORT = 8501
@@ -38,6 +39,8 @@ def run(
     model: Path | None,
     inputs: Path | None,
     plan: Path | None,
+    transfer: bool,
+    mixed: Path | None,
     port: int | None,
     host: str,
     root: Path | None,
@@ -50,6 +53,8 @@ def run(
         )
     if root and not os.path.isdir(root):
         raise InputError(f"--root {root} is not a folder. Name one that exists.")
+    if transfer and not plan:
+        raise InputError(TRANSFER_NEEDS_PLAN)
     if model:
         opened = open_model(model)
         if inputs:
@@ -59,9 +64,11 @@ def run(
                 if getattr(error.message, "code", "") != "no_processor":  # The Inputs page asks for one.
                     raise
         if plan:
-            load_plan(opened, plan)
-    elif inputs or plan:
-        raise InputError("--inputs and --plan belong to a model. Name the MODEL too.")
+            (transfer_plan if transfer else load_plan)(opened, plan)
+        if mixed:
+            open_mixed(opened, mixed)
+    elif inputs or plan or mixed:
+        raise InputError("--inputs, --plan and --mixed belong to a model. Name the MODEL too.")
 
     has_screen = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
     # The other settings are in .streamlit/config.toml, beside the app. These hold whatever the environment says.
@@ -74,8 +81,9 @@ def run(
     if _is_loopback(host):  # Against a web page that points its own name at this machine.
         settings += [f"--server.allowedHosts={name}" for name in dict.fromkeys((host, "localhost", "127.0.0.1"))]
     arguments = [str(model.absolute())] if model else []
-    for flag, path in (("--inputs", inputs), ("--plan", plan), ("--root", root)):
+    for flag, path in (("--inputs", inputs), ("--plan", plan), ("--mixed", mixed), ("--root", root)):
         arguments += [flag, str(path.absolute())] if path else []
+    arguments += ["--transfer"] * transfer
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP), *settings, "--", *arguments]
     if sys.platform != "win32":  # Signals then reach the server itself.
         os.execv(sys.executable, command)

@@ -20,6 +20,11 @@ def _size(count: int) -> str:
     return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"
 
 
+def named(plan: Plan, node: str) -> str:
+    scope = plan.where(node)
+    return f"{node} ({scope})" if scope else node
+
+
 def show_export(facts: dict[str, Any], plan: Plan) -> None:
     size = facts["size_bytes"]
     beside = f" and {facts['data']}" if facts["data"] else ""
@@ -56,7 +61,7 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
             held[decision.reason_code].append((node, decision.reason))
     if held:
         say("Kept in fp32 (--save-plan has every node's reason):")
-        rows = [(code, f"{len(nodes):,}", ": ".join(nodes[0])) for code, nodes in held.items()]
+        rows = [(code, f"{len(nodes):,}", f"{named(plan, nodes[0][0])}: {nodes[0][1]}") for code, nodes in held.items()]
         table(("why", "nodes", "the first of them"), rows)
 
 
@@ -145,8 +150,9 @@ def show_advice(result: Comparison, *, has_plan: bool) -> None:
         and all(output.error > (output.bound or 0) and not output.words for output in failed)
     ):
         say(f"A bound of {result.error * 1.01:.2e} would pass.")
-    if has_plan and not all(output.nothing_compared for output in failed):
-        say("`halfwise blame` names the cause, and `halfwise tune` finds a plan.")
+    if not all(output.nothing_compared for output in failed):
+        blame = "halfwise blame" if has_plan else "halfwise blame --mixed"
+        say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")
 
 
 def speedup_text(latency: Latency) -> str:

@@ -25,6 +25,7 @@ from ..progress import Progress
 from ..record import Record
 from ..rewrite.export import Export, convert
 from ..tune.blame import blame
+from ..tune.blame_file import blame_file
 from ..tune.mend import mend
 from ..tune.results import Blame, Mending, Tuning
 from ..tune.tune import tune
@@ -58,6 +59,8 @@ class Job(Record):
     save_plan: str = ""  # A path, for convert to write the plan to as well.
     replace: bool = True
     example: int = 0  # The number of the one to show.
+    mixed: str = ""  # A path, for blame to look into that file in place of the plan, whose target it takes.
+    warm_start: bool = False
 
 
 def anchored(job: Job) -> Job:
@@ -73,7 +76,7 @@ def anchored(job: Job) -> Job:
         return absolute(spec, "path", "root", "labels", *["processor"] * bool(is_folder))
 
     specs = {field: whole(spec) for field in ("inputs", "holdout") if (spec := getattr(job, field))}
-    return absolute(job, "model", "output", "save_plan").model_copy(update=specs)
+    return absolute(job, "model", "output", "save_plan", "mixed").model_copy(update=specs)
 
 
 @functools.cache
@@ -117,9 +120,11 @@ def run_job(job: Job, progress: Progress) -> Any:
         return compare(plan, inputs, max_error=job.max_error, latency=job.latency, profile=job.profile, **shared)
     if job.kind == "example":
         return show_example(plan, inputs, job.example, **shared)
+    if job.kind == "blame" and job.mixed:
+        return blame_file(model, job.mixed, inputs, target=plan.target, **shared)
     if job.kind == "blame":
         return blame(plan, inputs, **shared)
     if job.kind == "mend":  # The text makes it a replay, which `mend` would leave as it is.
         return mend(plan.edit(), inputs, job.max_error, budget=job.budget, **shared)
     holdout = load_inputs(model, job.holdout) if job.holdout else None
-    return tune(plan, inputs, job.max_error, holdout=holdout, budget=job.budget, **shared)
+    return tune(plan, inputs, job.max_error, holdout=holdout, budget=job.budget, warm_start=job.warm_start, **shared)

@@ -5,9 +5,10 @@ from collections.abc import Iterator, Mapping
 
 from ..errors import DeviceError, InputError
 from ..model.graph import Graph
-from ..model.model import Model, graph_of, open_model
+from ..model.model import Model, graph_of
 from ..paths import StrPath
 from ..plan.converted import earlier_conversion, refuse_converted
+from ..plan.foreign.mixed_file import declared_precisions, open_converted
 from ..plan.plan import Plan, lowers_something, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
@@ -20,7 +21,7 @@ from .devices import Venue, choose, choose_for, environment_of, require_low_type
 from .devices.backend import Backend
 from .inputs import Inputs
 from .inputs.load import load_inputs
-from .profile import declared_precisions, deviations, model_profile
+from .profile import deviations, model_profile
 from .results import Comparison, OutputError, Profile
 from .timing import measure_latency
 
@@ -77,14 +78,7 @@ def compare_file(
     target: str | None = None,
 ) -> Comparison:
     """As `compare`, for a converted file, whichever tool made it. `target` is that of a named device, or cuda."""
-    other = open_model(mixed)
-    for side, ours, theirs in (("inputs", model.inputs, other.inputs), ("outputs", model.outputs, other.outputs)):
-        expected, found = sorted(port.name for port in ours), sorted(port.name for port in theirs)
-        if expected != found:
-            raise InputError(
-                f"{other.path} has the {side} {found}, but {model.path.name} has {expected}. "
-                "Give a file that was converted from this model."
-            )
+    other = open_converted(model, mixed)
     if uses_bf16(graph_of(other)):
         require_low_types(device, ("bf16",))
         require_low_type(find_target(target or "cuda"), "bf16")

@@ -7,20 +7,18 @@ rounded too. It starts from the converted model, so what is measured is what is 
 
 from collections import ChainMap
 
-import numpy as np
 import onnx
-from onnx import GraphProto, NodeProto, TensorProto, TypeProto, numpy_helper
+from onnx import GraphProto, NodeProto, TensorProto
 
 from ..model import walk
 from ..model.hoist import weights_as_inputs
 from ..model.schemas import find_schema
-from ..model.types import FP32, TYPE_ATTRIBUTES, element_type, infer_types
+from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, infer_types, widen_tensor, widen_type
 from ..targets.op_table import RESHAPES, SELECTS
 from ..targets.target import Target
 from . import insides
 from .insides.builder import Builder
 
-_LOW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
 
 
@@ -49,25 +47,13 @@ def _forget_shapes(top: GraphProto) -> None:
                 dim.ClearField("dim_param")
 
 
-def _widen_type(declared: TypeProto) -> None:
-    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
-        declared = getattr(declared, kind).elem_type
-    if kind == "tensor_type" and declared.tensor_type.elem_type in _LOW:
-        declared.tensor_type.elem_type = TensorProto.FLOAT
-
-
-def _widen_tensor(tensor: TensorProto) -> None:
-    if tensor.data_type in _LOW:
-        tensor.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(tensor).astype(np.float32), tensor.name))
-
-
 class _Widener:
     def __init__(
         self, model: onnx.ModelProto, types: dict[str, str], weights: dict[str, TensorProto], target: Target
     ) -> None:
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.names = walk.Names.of(model.graph)
-        self.low = {name: code for name, spelt in types.items() if (code := element_type(spelt)) in _LOW}
+        self.low = {name: code for name, spelt in types.items() if (code := element_type(spelt)) in LOW_CODES}
         self.weights, self.types, self.target = weights, types, target
 
     def _cast(self, nodes: list[NodeProto], source: str, code: int, target: str = "") -> str:
@@ -87,13 +73,13 @@ class _Widener:
 
         for value in (*graph.input, *graph.output, *graph.value_info):
             if value.name not in self.weights:
-                _widen_type(value.type)
+                widen_type(value.type)
         for value in graph.input if is_main else ():
             if value.name in self.low and value.name not in self.weights:
                 rounded = self._cast(nodes, value.name, self.low[value.name])
                 wide[value.name] = self._cast(nodes, rounded, TensorProto.FLOAT)
         for tensor in graph.initializer:
-            _widen_tensor(tensor)
+            widen_tensor(tensor)
         for node in graph.node:
             before = list(node.input)
             node.input[:] = [read(name) for name in before]
@@ -115,7 +101,7 @@ class _Widener:
         for value in graph.output:  # Outputs are fetched by position.
             if read(value.name) != value.name:
                 value.name = wide[value.name]
-                _widen_type(value.type)
+                widen_type(value.type)
         walk.replace(graph.node, nodes)
 
     def _opened(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
@@ -136,11 +122,11 @@ class _Widener:
 
     def _widen_attributes(self, node: NodeProto, wide: ChainMap[str, str]) -> None:
         for held in node.attribute:
-            if held.name in TYPE_ATTRIBUTES and held.i in _LOW:
+            if held.name in TYPE_ATTRIBUTES and held.i in LOW_CODES:
                 held.i = TensorProto.FLOAT
             elif held.type == held.TENSOR:
-                _widen_tensor(held.t)
+                widen_tensor(held.t)
             elif held.type == held.TYPE_PROTO:
-                _widen_type(held.tp)
+                widen_type(held.tp)
         for body in walk.bodies(node):
             self.widen(body, wide)

@@ -49,16 +49,6 @@ def _totals(items: Iterable[tuple[str, float]]) -> dict[str, float]:
     return dict(sorted(totals.items(), key=lambda item: -item[1]))
 
 
-def declared_precisions(graph: Graph) -> dict[str, str]:
-    """For a file that came without a plan: the type of each node's first float result, or else input."""
-    found = {}
-    for node in graph.nodes:
-        kinds = (graph.types.get(name, "")[len("tensor(") : -1] for name in node.outputs + node.inputs)
-        if precision := next((_FLOATS[kind] for kind in kinds if kind in _FLOATS), None):
-            found[node.id] = precision
-    return found
-
-
 def deviations(graph: Graph, recording: Recording, planned: Mapping[str, str], backend: Backend) -> list[Deviation]:
     """`planned` gives each float node's precision. Integer shape arithmetic runs on the CPU by design."""
     found = []

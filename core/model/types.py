@@ -28,6 +28,21 @@ def element_type(spelt: str | None) -> int:
 
 FP32 = "tensor(float)"
 TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")  # Each names the type of a result.
+LOW_CODES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
+
+
+def widen_type(declared: onnx.TypeProto) -> None:
+    """From a low type to fp32, in place."""
+    while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
+        declared = getattr(declared, kind).elem_type
+    if kind == "tensor_type" and declared.tensor_type.elem_type in LOW_CODES:
+        declared.tensor_type.elem_type = TensorProto.FLOAT
+
+
+def widen_tensor(tensor: TensorProto) -> None:
+    """The same for a tensor that holds its own data."""
+    if tensor.data_type in LOW_CODES:
+        tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("float32"), tensor.name))
 
 
 def spell(declared: TypeProto) -> str | None:

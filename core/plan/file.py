@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from ..model.graph import Graph
 from ..model.ranges import Ranges
 from ..repairs.repair import RepairKind
 from ..targets.lowtype import DType, Precision
@@ -113,8 +114,7 @@ def _measurements(ranges: Ranges) -> dict[str, dict[str, Any]]:
     return found
 
 
-def _text(value: Any) -> str:
-    return json.dumps(value, ensure_ascii=False)
+_text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def _block(items: list[Any] | Mapping[str, Any]) -> str:
@@ -124,6 +124,11 @@ def _block(items: list[Any] | Mapping[str, Any]) -> str:
     else:
         lines, brackets = list(map(_text, items)), "[]"
     return brackets[0] + ",".join(f"\n    {line}" for line in lines) + ("\n  " if lines else "") + brackets[1]
+
+
+def _structure(graph: Graph, nodes: tuple[str, ...]) -> str:
+    places = graph.derived(describe)
+    return _block({node: places[node] for node in nodes})
 
 
 def serialise(plan: Plan, version: int) -> str:
@@ -152,7 +157,6 @@ def serialise(plan: Plan, version: int) -> str:
         if ranges and ranges.are_evidence:
             evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
         chosen = {key: getattr(plan, key) for key in ("skip_repairs", "freeze", "weights", "io_by_port")}
-        places = rules.source.derived(describe)
         fields |= {
             "target": _text(plan.target),
             "repair": _text(plan.repair),
@@ -164,6 +168,6 @@ def serialise(plan: Plan, version: int) -> str:
             **({"low_weights": _block(list(plan.low_weights))} if plan.low_weights else {}),
             "nodes": nodes,
             "evidence": evidence,
-            "structure": _block({node: places[node] for node in plan.nodes}),
+            "structure": rules.source.derived(_structure, tuple(plan.nodes)),
         }
     return "{\n" + ",\n".join(f'  "{key}": {value}' for key, value in fields.items()) + "\n}\n"

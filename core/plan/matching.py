@@ -52,7 +52,7 @@ def _lasting_names(graph: Structure, index: int) -> Hashable:
 
 
 class Matching:
-    """`pairs` maps ids of `old` to ids of `new`. With `by_id`, ids count among the names: a converter keeps them."""
+    """`pairs` maps ids of `old` to ids of `new`. A converter keeps most ids, so `by_id` goes by them if they fit."""
 
     def __init__(self, old: Structure, new: Structure, *, by_id: bool = False) -> None:
         self.old, self.new = old, new
@@ -60,14 +60,19 @@ class Matching:
         self._gaps: list[dict[int, Hashable]] | None = None  # In each graph, that of each unpaired node.
         self._fruitless: object = None  # The classes that were last tried in vain. Most names split none of them.
         self._grow(_layer, _label)
+        if by_id and self._agrees(_id):
+            namesakes = ((ours, new.index_of.get(node)) for ours, node in enumerate(old.ids))
+            self._set({at: to for at, to in namesakes if to is not None and old.labels[at].op == new.labels[to].op})
+            self._grow(_layer, _label)
         same_weights = {name for names in old.names for name in names} == {n for names in new.names for n in names}
-        hints = [_id] * by_id + [_exact_names] * same_weights + [_lasting_names]
+        hints = [_exact_names] * same_weights + [_lasting_names]
         trusted = next((hint for hint in hints if self._grow_by(hint)), None)
         self._grow(_resized, _label)
         if trusted:
             self._drop_contradicted(trusted)
         self.pairs = {old.ids[ours]: new.ids[theirs] for ours, theirs in self._pairs.items()}
-        self.pairs |= self._constants()
+        self.origins = self._origins()  # For each constant of `new`, by name, the one of `old` that it stands for.
+        self.pairs |= self._constant_nodes()
 
     def undecided(self) -> list[tuple[list[str], list[str]]]:
         """The unpaired old nodes in groups, each with the new nodes that they might be."""
@@ -127,15 +132,19 @@ class Matching:
             votes[name].append(name == hint(self.new, theirs))
         return [sum(some) / len(some) for some in votes.values()]
 
+    def _agrees(self, hint: Key) -> bool:
+        shares = self._agreement(hint)
+        return sum(shares) >= _AGREEMENT * len(shares)
+
     def _grow_by(self, hint: Key) -> bool:
         """Whether these names can be trusted. If so, they have been used."""
 
         def named(key: Key) -> Key:
             return lambda graph, index: (own := key(graph, index)) and (own, hint(graph, index))
 
-        before, shares = self._pairs, self._agreement(hint)
-        if sum(shares) < _AGREEMENT * len(shares):
+        if not self._agrees(hint):
             return False
+        before = self._pairs
         self._grow(named(_layer), named(_label), _layer, _label)
         names = {hint(self.old, index) for index in range(len(self.old.ids))}
         if sum(self._agreement(hint)) >= _COVERAGE * len(names):
@@ -155,21 +164,25 @@ class Matching:
         doubtful = {ours for ours, _ in differing if name(self.old, ours) in elsewhere}
         self._set({ours: theirs for ours, theirs in self._pairs.items() if ours not in doubtful})
 
-    def _constants(self) -> dict[str, str]:
-        """A Constant goes where all its readers lead, unless another goes there too."""
+    def _origins(self) -> dict[str, str]:
+        """Only where all the constant's paired readers agree."""
         votes = defaultdict(set)
         for ours, theirs in self._pairs.items():
             if len(self.old.constants[ours]) == len(self.new.constants[theirs]):
-                for name, other in zip(self.old.constants[ours], self.new.constants[theirs]):
-                    votes[name].add(other)
-        wanted = Counter(other for others in votes.values() for other in others)
-        writer = {place.writes: node for node, place in self.new.places.items() if place.writes}
+                for origin, name in zip(self.old.constants[ours], self.new.constants[theirs]):
+                    votes[name].add(origin)
+        return {name: origins.pop() for name, origins in votes.items() if len(origins) == 1}
+
+    def _constant_nodes(self) -> dict[str, str]:
+        ours, theirs = (
+            {place.writes: node for node, place in graph.places.items() if place.writes}
+            for graph in (self.old, self.new)
+        )
+        copies = Counter(self.origins.values())
         return {
-            node: writer[other]
-            for node, place in self.old.places.items()
-            if place.writes and len(votes[place.writes]) == 1
-            for other in votes[place.writes]
-            if wanted[other] == 1 and other in writer
+            ours[origin]: theirs[name]
+            for name, origin in self.origins.items()
+            if copies[origin] == 1 and origin in ours and name in theirs
         }
 
 

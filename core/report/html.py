@@ -45,7 +45,7 @@ CAUSES = {
 class Cause:
     title: str
     ops: list[tuple[str, int]]
-    nodes: list[tuple[str, str]]  # Each id with its reason.
+    nodes: list[tuple[str, str, str]]  # Each id with its scope, unless the id says that, and its reason.
 
 
 def _causes(plan: Plan) -> list[Cause]:
@@ -64,7 +64,7 @@ def _causes(plan: Plan) -> list[Cause]:
         Cause(
             CAUSES.get(code, "Other reasons").format(low=plan.dtype),
             Counter(node.op_type for node in grouped[code]).most_common(),
-            [(node.id, plan.nodes[node.id].reason) for node in grouped[code]],
+            [(node.id, plan.where(node.id), plan.nodes[node.id].reason) for node in grouped[code]],
         )
         for code in dict.fromkeys((*CAUSES, *grouped))
         if code in grouped

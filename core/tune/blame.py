@@ -18,6 +18,7 @@ from ..measure.inputs.load import load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.results import OutputError
 from ..model.ranges import Ranges
+from ..model.scopes import where
 from ..plan.assignment import Assignment
 from ..plan.converted import refuse_converted
 from ..plan.overrides import Override
@@ -66,6 +67,7 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
     # A NaN that it takes several groups to make is still theirs.
     sizes = [math.inf if item.kind == "non_finite" else _worst(found) for item, found in zip(findings, alone)]
     order = sorted(range(len(findings)), key=lambda at: (-sizes[at], findings[at].kind == "rounding"))
+    order = _what_happens_first(plan, inputs, findings, order)
     for at in [at for at in order if findings[at].kind == "rounding"][:_REFINED]:
         _lead_with_cause(
             plan, quick, findings[at], sizes[at], progress.part(0.9, 0.9, "Looking inside the worst groups")
@@ -89,6 +91,26 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
         notes=tuple(notes),
         rescalings=_rescalings(plan, ranges, faults),
     )
+
+
+def _what_happens_first(plan: Plan, inputs: Inputs, findings: list[Finding], order: list[int]) -> list[int]:
+    """One overflow can keep another from happening, as when a norm gives zeros and the residual stream stays small.
+
+    The worst fault that does happen then leads, since it is what the user sees.
+    """
+    faults = [at for at in order if findings[at].kind != "rounding"]
+    if len(faults) < 2 or not findings[order[0]].overflowing:
+        return order
+    samples = (sample for number, sample in enumerate(inputs) if number not in inputs.empty)
+    seen = trace_mixed(plan, low_nodes(plan), samples).non_finite
+    hidden = [at for at in faults if findings[at].overflowing and findings[at].overflowing not in seen]
+    first = next((at for at in order if at not in hidden), None)
+    if not seen or first not in faults:
+        return order
+    for at in hidden:
+        findings[at].is_hidden = True
+        findings[at].explanation += " Another fault hides this one, until that is fixed."
+    return sorted(order, key=lambda at: at != first)
 
 
 def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str, ...]:
@@ -142,19 +164,25 @@ def _lead_with_cause(plan: Plan, bench: Bench, finding: Finding, error: float, p
     finding.members.sort(key=lambda index: index != nodes[0])
 
 
+def share_of(squares: list[float], at: int) -> float:
+    """Of a sum of squared errors. Where some are infinite, those share it all."""
+    broken = squares.count(math.inf)
+    return (squares[at] == math.inf) / broken if broken else squares[at] / (sum(squares) or 1)
+
+
 def _suspects(
     plan: Plan, findings: list[Finding], alone: list[Errors], repaired: Errors, ranges: Ranges
 ) -> tuple[Suspect, ...]:
     rules = rules_of(plan)
     squares = {name: [errors[name].error ** 2 for errors in alone] for name in repaired}
+    present = {
+        name: [0.0 if item.is_hidden else square for square, item in zip(values, findings)]
+        for name, values in squares.items()
+    }
     scales = {}  # Makes the rounding groups together predict what was measured for them together.
     for name, error in repaired.items():
         predicted = sum(square for square, item in zip(squares[name], findings) if item.kind == "rounding")
         scales[name] = error.error**2 / predicted if 0 < predicted < math.inf and error.error < math.inf else 1.0
-
-    def share(values: list[float], at: int) -> float:
-        broken = values.count(math.inf)
-        return (values[at] == math.inf) / broken if broken else values[at] / (sum(values) or 1)
 
     def left_after(name: str, at: int) -> float:
         later = zip(squares[name][at + 1 :], findings[at + 1 :])
@@ -182,11 +210,12 @@ def _suspects(
             Suspect(
                 id=leader.id,
                 op_type=leader.op_type,
+                scope=where(rules.source, leader),
                 kind=kind,
                 explanation=text,
                 members=tuple(rules.graph.nodes[index].id for index in finding.members),
                 error_alone=_worst(errors),
-                shares={name: share(values, at) for name, values in squares.items()},
+                shares={name: share_of(values, at) for name, values in present.items()},
                 fix=_fix(plan, finding.members, kind),
                 other_type_fix=_other_type_fix(plan, finding.members, kind, ranges),
                 expected_error=max(left_after(name, at) for name in squares),

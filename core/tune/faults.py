@@ -24,6 +24,8 @@ class Finding:
     members: list[int]  # The cause first.
     kind: Kind = "rounding"
     explanation: str = ""
+    overflowing: str = ""  # The cause's own result, where that becomes Inf.
+    is_hidden: bool = False  # It will happen only once another fault is fixed.
 
 
 def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[Finding]:
@@ -57,7 +59,8 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
             text = f"Its {role} '{name}' {verb} {figure(peak(name))} and {fate}; {against_limit(kind, typed.low)}."
             if exponent := rules.scaling.exponents.get(name):
                 text += f" That is with a rescaling to {scale_text(exponent)}."
-            finding_of[index] = Finding([index], kind, text)
+            result = next((name for name in written if peak(name) > typed.low.limit), "")
+            finding_of[index] = Finding([index], kind, text, result)
             findings.append(finding_of[index])
         elif inside := overflow_inside(typed.holds, node, ranges):
             findings.append(Finding([index], "overflow", inside))

@@ -2,6 +2,7 @@
 
 from ..measure.bench import Bench
 from ..measure.bounds import Bounds
+from ..measure.candidate import Candidate
 from ..measure.compare import judged
 from ..measure.results import Comparison
 from ..progress import Progress
@@ -21,10 +22,15 @@ class Holdout:
         self.space, self.bench, self.bounds = space, bench, bounds
         self.results: dict[Choice, Comparison] = {}
 
+    def measure(self, candidate: Candidate) -> Comparison | None:
+        """None where there is no holdout."""
+        if self.bench is None:
+            return None
+        return judged(self.bench, self.bench.errors(candidate, Progress(), forgiving=True), self.bounds, [])
+
     def check(self, choice: Choice) -> Comparison | None:
-        if self.bench and choice not in self.results:
-            errors = self.bench.errors(self.space.candidate(choice), Progress(), forgiving=True)
-            self.results[choice] = judged(self.bench, errors, self.bounds, [])
+        if choice not in self.results and self.bench and (result := self.measure(self.space.candidate(choice))):
+            self.results[choice] = result
         return self.results.get(choice)
 
     def accepts(self, trial: Trial) -> bool:

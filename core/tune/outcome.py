@@ -10,7 +10,7 @@ from ..plan.plan import Plan
 from ..plan.summary import summarise
 from ..text import scientific
 from .holdout import Holdout
-from .results import FrontierPoint, Stop
+from .results import FrontierPoint, Stop, Tuning
 from .search import Search, Trial
 from .space import Choice
 
@@ -68,6 +68,28 @@ def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[
             )
         )
     return tuple(points)
+
+
+def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, cautions: tuple[str, ...]) -> Tuning:
+    """The result of a warm start that needed no search."""
+    summary, text = summarise(plan), plan.to_json()
+    point = FrontierPoint(
+        error=comparison.error, cost=summary.cost, heavy_low=summary.heavy_low, passed=True, plan_json=text
+    )
+    return Tuning(
+        met=True,
+        message=f"The plan still holds, with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}, "
+        "so no search was needed.",
+        plan_json=text,
+        comparison=comparison,
+        holdout=holdout,
+        frontier=(point,),
+        self_error={},
+        evaluations=1 + (holdout is not None),
+        stopped="finished",
+        warnings=(*plan.warnings, *cautions),
+        cautions=cautions,
+    )
 
 
 class Ending(NamedTuple):

@@ -3,6 +3,7 @@
 from typing import Literal
 
 from ..measure.results import Comparison
+from ..plan.foreign.mixed_file import RoundTrip
 from ..plan.overrides import Override
 from ..record import Record
 
@@ -23,6 +24,8 @@ class Suspect(Record):
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
     # Another fix, which keeps the nodes low in the other type. Empty where that has no kernel, or would not help.
     other_type_fix: tuple[Override, ...] = ()
+    scope: str = ""  # Its module, unless `id` already says that.
+    in_source: tuple[str, ...] = ()  # From `blame_file`: the original's nodes that it is, or that a Cast lies between.
 
 
 class NodeError(Record):
@@ -40,6 +43,7 @@ class Blame(Record):
     evaluations: int
     notes: tuple[str, ...] = ()
     rescalings: tuple[str, ...] = ()  # For people: those that the plan holds, and those that would repair its faults.
+    round_trips: tuple[RoundTrip, ...] = ()  # From `blame_file`: all of them, harmless ones too.
 
 
 class FrontierPoint(Record):

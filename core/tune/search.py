@@ -36,14 +36,24 @@ class Trial:
 
 
 class Search:
-    def __init__(self, space: Space, bench: Bench, bounds: Bounds, progress: Progress, *, rows: bool = False) -> None:
-        """With `rows`, a ruined row fails a plan too."""
+    def __init__(
+        self,
+        space: Space,
+        bench: Bench,
+        bounds: Bounds,
+        progress: Progress,
+        *,
+        rows: bool = False,
+        within: Choice | None = None,
+    ) -> None:
+        """With `rows`, a ruined row fails a plan too. With `within`, it starts there, and lowers no other node."""
         self.space, self.bench, self.bounds, self.progress, self.rows = space, bench, bounds, progress, rows
         self.trials: dict[Choice, Trial] = {}
         self._fraction = 0.08
-        self._small = len(space.free) <= _SMALL
-        self._widest = min(map(space.without_islands, (space.free, space.start)), key=space.cost)
-        self._universe = space.free if self._small else self._widest
+        free, start = (space.free, space.start) if within is None else (within, within)
+        self._small = len(free) <= _SMALL
+        self._widest = min(map(space.without_islands, dict.fromkeys((free, start))), key=space.cost)
+        self._universe = free if self._small else self._widest
         self._parts: dict[Group, list[Group]] = {}
         # A verdict, or a metric of the user's, is often too coarse to rank by, so the outputs' own errors do that.
         self._predicts = not bounds.aims and (bench.metric is None or bounds.bound(METRIC) is None)

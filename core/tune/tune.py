@@ -16,11 +16,11 @@ from ..measure.inputs.load import load_inputs
 from ..measure.ranges import measure_ranges
 from ..measure.timing import measure_latency
 from ..plan.converted import refuse_converted
-from ..plan.plan import Plan, lowers_something
+from ..plan.plan import Plan, low_nodes, lowers_something
 from ..progress import Progress
 from .deadline import Deadline, OutOfTime
 from .holdout import Holdout
-from .outcome import Ending, as_plan, frontier, verdict
+from .outcome import Ending, as_plan, frontier, still_holds, verdict
 from .results import Stop, Tuning
 from .search import Search, Trial
 from .space import Choice, Space
@@ -44,11 +44,13 @@ def tune(
     budget: float | None = None,
     metric: Metric | None = None,
     progress: Progress | None = None,
+    warm_start: bool = False,
 ) -> Tuning:
     """The user's overrides in `plan` are fixed, and guards hold. Without `inputs` they are synthetic.
 
     After `budget` seconds, or on `progress.cancel()`, the best plan verified so far is the result.
-    `metric` is as in `compare`.
+    `metric` is as in `compare`. With `warm_start`, an earlier search's overrides are tried first: `plan` is the result
+    if it still meets the bounds, and else the search keeps more of it in fp32.
     """
     deadline = Deadline(budget)
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
@@ -70,14 +72,23 @@ def tune(
     space = Space(base, well_sampled=ranges.are_evidence and real >= _ENOUGH_SAMPLES)
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
-    self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
     unseen = Holdout(space, bench.on_inputs(holdout, metric) if holdout else None, bounds)
+    cautions = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
+    earlier = plan.edit(ranges=ranges) if warm_start else None
+    if earlier and lowers_something(earlier):
+        step = progress.part(0.04, 0.04, "Verifying the plan as it is")
+        comparison = measure_plan(earlier, inputs, device, bounds, metric=metric, progress=step)
+        checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
+        if comparison.passed and (checked is None or checked.passed):
+            return still_holds(earlier, comparison, checked, cautions)
+    self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
 
-    search = Search(space, bench, bounds, deadline.watching(progress))
+    start = space.free & low_nodes(earlier) if earlier and lowers_something(earlier) else None
+    search = Search(space, bench, bounds, deadline.watching(progress), within=start)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     stopped: Stop = "finished"
     try:
-        search.evaluate(space.start, "Measuring the plan as it is")
+        search.evaluate(space.start if start is None else start, "Measuring the plan as it is")
         deadline.armed = True
         if search.passing() and space.free:
             search.run()
@@ -107,8 +118,7 @@ def tune(
     stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
     any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
     ending = Ending(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
-    cautions = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
-    verifications = len({*rejected, best.choice})
+    verifications = len({*rejected, best.choice}) + (start is not None)
     return Tuning(
         met=met,
         message=verdict(result, comparison, checked, bounds, ending),

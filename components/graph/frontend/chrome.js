@@ -63,7 +63,7 @@ export function mountChrome(send) {
     const button = (label, title, onclick, disabled = false) => make('button', { title, onclick, disabled }, label);
     const toggle = () => { treeWanted = !treeShown(); draw(); };
     const { excerpt } = args;
-    bar.replaceChildren(button(treeShown() ? '◂ Scopes' : 'Scopes ▸', 'The model by name scope', toggle));
+    bar.replaceChildren(button(treeShown() ? '◂ Scopes' : 'Scopes ▸', 'The model by scope', toggle));
     if (!excerpt) return;
     bar.append(
       make('span', { title: excerpt.label }, excerpt.label),

@@ -19,7 +19,7 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
     matched = {override: old.find(override.selector) for override in overrides}
     winner = winners(old, [override for override in overrides if matched[override][1]])
     paired = set(pairs.values())
-    carried, dropped = [], []
+    carried, dropped = list[Carried](), list[Dropped]()
     for override in dict.fromkeys(reversed(overrides)):
         selector, (strength, indexes) = override.selector, matched[override]
         wanted = {pairs[node] for index in indexes if (node := old.ids[index]) in pairs}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...diagnostics import Diagnostic, Option
+from ...diagnostics import Diagnostic
 from ...errors import InputError
 from ...model.scopes import from_name
 from ..file import PlanFile
@@ -60,7 +60,7 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
 
     They go by their ids where no id has changed. Where all of them have one override, or none, any order will do.
     """
-    old, pairs, rivals = _catalogue(matching.old), dict(matching.pairs), {}
+    old, pairs, rivals = _catalogue(matching.old), dict(matching.pairs), dict[str, list[str]]()
     winner = winners(old, [override for override in overrides if old.find(override.selector)[1]])
     effects = {old.ids[index]: replace(override, selector="") for index, override in winner.items()}
     ids_stay = all(ours == theirs for ours, theirs in pairs.items())
@@ -98,9 +98,9 @@ def _by_module(file: PlanFile, base: Plan) -> Pairing:
             Diagnostic(
                 "no_structure",
                 "The plan does not describe its graph, and its ids alone cannot be trusted in {file}.",
-                "With the model that it was made for, save it again: {transfer} upgrades it. Then carry that over.",
+                "Upgrade it on the model that it was made for, with halfwise convert OLD.onnx -o OUT.onnx --plan F "
+                "--transfer --save-plan NEW.json. Then carry that over.",
                 file=base.model.path.name,
-                transfer=Option("transfer"),
             )
         )
     graph, ids = rules_of(base).source, list(file.nodes)

@@ -61,7 +61,11 @@ class Transfer:
         """What was lost on the way to `plan`, or else to the carried one."""
         reasons = [item.reason for item in self.dropped[:_DROPPED_NAMED]]
         reasons += [f"And {more:,} more are dropped." for more in [len(self.dropped) - len(reasons)] if more]
-        return (*reasons, *(() if (plan or self.plan).has_evidence else self._without_inputs))
+        return (*reasons, *self.cautions(plan))
+
+    def cautions(self, plan: Plan | None = None) -> tuple[str, ...]:
+        """Those of the warnings that are not about something dropped."""
+        return () if (plan or self.plan).has_evidence else self._without_inputs
 
     def changes(self, plan: Plan | None = None) -> tuple[Change, ...]:
         """How `plan`, or else the carried one, differs from the old plan. Ranges and edits change the answer."""

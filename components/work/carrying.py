@@ -1,0 +1,73 @@
+"""Brings a plan over from another export of the model: a locked plan's file, or the work on a file that has changed."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import core
+
+from ..wording import in_app
+from .activity import Carrying, Outcome
+from .bench import ORIGIN, Bench
+from .records import Work
+from .store import Store
+
+
+def replay_or_offer(bench: Bench, plan: Path | bytes, name: str) -> core.Plan | None:
+    """The replay of a locked plan. One of another export is offered as a transfer instead, and gives None."""
+    try:
+        return core.load_plan(bench.model, plan) if isinstance(plan, Path) else core.parse_plan(bench.model, plan)
+    except core.InputError as error:
+        if getattr(error.message, "code", "") != "other_graph":
+            raise
+    offer(bench, plan, name)
+    return None
+
+
+def offer(bench: Bench, plan: Path | bytes, name: str) -> None:
+    bench.carrying = Carrying(core.transfer_plan(bench.model, plan), name, is_taken=False)
+
+
+def accept(bench: Bench) -> None:
+    if bench.carrying:
+        bench.take(bench.carrying.transfer.plan)
+        bench.carrying = replace(bench.carrying, is_taken=True)
+
+
+def from_earlier_file(bench: Bench, earlier: Store, work: Work) -> Outcome:
+    """For a new file at the path of `work`. Undo gives the plan without what was carried."""
+    options = work.choice.options | {"overrides": ()}
+    try:
+        if not work.choice.overrides:
+            bench.edit(**options)
+            return Outcome("open", "info", "The file has changed. Its settings were carried over; its runs start anew.")
+        described = _description(earlier, work)
+        if described is None:
+            return _without_description(bench, work)
+        transfer = core.transfer_plan(bench.model, described, overrides=work.choice.overrides)
+    except core.InputError as error:
+        return Outcome("open", "warn", f"The file has changed, and the earlier plan does not fit it. {in_app(error)}")
+    bench.carrying = Carrying(transfer, "the file that was here before", is_taken=False)
+    accept(bench)
+    lost = f", but for {len(transfer.dropped):,} that no longer fit" * bool(transfer.dropped)
+    words = f"The file has changed. Your overrides were carried over{lost}; its runs start anew."
+    return Outcome("open", "warn" if lost else "info", words)
+
+
+def _description(earlier: Store, work: Work) -> bytes | None:
+    """Work that an earlier release saved has no origin.json, but may have the plan that it replays, or a run's."""
+    if (earlier.folder / ORIGIN).is_file():
+        return (earlier.folder / ORIGIN).read_bytes()
+    runs = filter(None, map(earlier.read_run, reversed(earlier.run_numbers())))
+    name = work.choice.locked or work.choice.basis or next((run.plan for run in runs), None)
+    return earlier.plan_text(name) if name else None
+
+
+def _without_description(bench: Bench, work: Work) -> Outcome:
+    """Only what names no node can be trusted then."""
+    ops = {f"op:{node.op_type}" for node in bench.plan.graph_nodes}
+    kept = tuple(override for override in work.choice.overrides if override.selector in {"*", *ops})
+    bench.edit(**work.choice.options | {"overrides": kept})
+    lost = [override.selector for override in work.choice.overrides if override not in kept]
+    words = "The file has changed. Your settings and overrides were carried over"
+    words += f", but for {len(lost):,} whose ids may name other nodes now: {', '.join(lost[:5])}" * bool(lost)
+    return Outcome("open", "warn" if lost else "info", f"{words}.")

@@ -1,0 +1,84 @@
+"""Says with a few selectors what a long list of ids says."""
+
+import glob
+import re
+from collections.abc import Collection, Iterable, Iterator
+from dataclasses import replace
+
+from .overrides import Override
+from .plan import Plan, rules_of
+from .selectors import BY_ID, Catalogue, catalogue
+
+FEW = 4  # This many are left as they are.
+_SPARE = 2  # A fix may keep this many more light nodes in fp32 for each one that it needs.
+
+
+def shorten(plan: Plan, overrides: Iterable[Override]) -> tuple[Override, ...]:
+    """Fewer overrides that do as much, added to `plan`, as these overrides of single nodes.
+
+    A `never` may take more light nodes along, such as the rest of a norm or the same norm in other layers, but never
+    a heavy one.
+    """
+    overrides = tuple(dict.fromkeys(overrides))
+    if len(overrides) <= FEW:
+        return overrides
+    nodes, found = rules_of(plan).source.derived(catalogue), list[Override]()
+    alike: dict[tuple[object, ...], list[Override]] = {}
+    for override in overrides:
+        alike.setdefault((override.colour, override.dtype, override.keep_weights), []).append(override)
+    for first, *others in alike.values():
+        wanted = {nodes.ids[index] for one in (first, *others) for index in nodes.match(one.selector)[1]}
+        is_never = first.colour == "never"
+        settled = [node for node, decision in plan.nodes.items() if is_never and decision.precision == "fp32"]
+        found += [replace(first, selector=one) for one in cover(plan, wanted, settled, _SPARE * is_never)]
+    return tuple(found)
+
+
+def cover(plan: Plan, wanted: Collection[str], harmless: Collection[str] = (), spare: int = 0) -> list[str]:
+    """Selectors that win on all of `wanted` when added to `plan`, chosen greedily.
+
+    They may match `harmless` nodes too, and up to `spare` other light nodes for each wanted one.
+    """
+    graph = rules_of(plan).source
+    nodes = graph.derived(catalogue)
+    left = {graph.index_of[node] for node in wanted}
+    free = left.union(map(graph.index_of.__getitem__, harmless))
+    strengths = {override: nodes.match(override.selector)[0] for override in plan.overrides}
+    to_beat = {graph.index_of[node]: strengths[override] for node, override in plan.overridden().items()}
+    options: dict[str, tuple[set[int], int]] = {}  # The wanted nodes that each wins on, and its number of others.
+    for selector in dict.fromkeys(one for index in sorted(left) for one in _wider(nodes, index)):
+        strength, matched = nodes.find(selector)
+        won = [index for index in matched if to_beat.get(index, -1) <= strength < BY_ID]
+        others = [node for index in won if index not in free and (node := graph.nodes[index]).id in plan.nodes]
+        others = [node for node in others if node.op != "Constant"]  # Those go by their readers.
+        if not any(node.heavy for node in others):
+            options[selector] = left.intersection(won), len(others)
+    chosen = []
+    while left:
+        gains = ((len(own & left), others, selector) for selector, (own, others) in options.items())
+        useful = {name: (gain, -others) for gain, others, name in gains if gain > 1 and others <= spare * gain}
+        if not useful:
+            break
+        options = {selector: options[selector] for selector in useful}
+        chosen.append(max(useful, key=useful.__getitem__))
+        left -= options[chosen[-1]][0]
+    return chosen + [f"id:{nodes.ids[index]}" for index in sorted(left)]
+
+
+def _wider(nodes: Catalogue, index: int) -> Iterator[str]:
+    """Selectors that match this node and others like it, the plainest first."""
+
+    def in_any_layer(name: str) -> str:
+        return re.sub(r"\d+", "*", glob.escape(name))
+
+    node, scope = nodes.ids[index], nodes.scopes[index]
+    yield f"op:{nodes.ops[index]}"
+    for name in reversed(scope):
+        yield f"scope:{glob.escape(name)}"
+        yield f"scope:{in_any_layer(name)}"
+    for name in scope[-1:]:
+        yield f"scope:*{in_any_layer(name.rpartition('.')[2])}"
+    module, slash, leaf = node.rpartition("/")
+    if slash:
+        yield f"{in_any_layer(module)}/{glob.escape(leaf)}"
+        yield f"*/{glob.escape(leaf)}"

@@ -1,0 +1,191 @@
+"""Names the nodes and the Casts at fault in a file that any tool converted."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+
+import onnx
+from onnx import numpy_helper
+
+from ..measure.bench import Bench
+from ..measure.candidate import Candidate
+from ..measure.compare import compare_file
+from ..measure.devices import choose
+from ..measure.inputs import Inputs
+from ..measure.inputs.load import load_inputs
+from ..measure.results import Comparison
+from ..model import walk
+from ..model.model import Model, graph_of
+from ..model.scopes import mention, where
+from ..paths import StrPath
+from ..plan.foreign.mixed_file import MixedFile, RoundTrip, open_mixed
+from ..plan.foreign.widen import Clamped, widen
+from ..plan.overrides import Override
+from ..plan.plan import resolve
+from ..progress import Progress
+from ..targets.lowtype import figure
+from ..text import scientific
+from .blame import blame, share_of
+from .results import Blame, Suspect
+
+_MOST_CLAMPS = 8  # Kinds of clamped constant that are measured.
+_HARMLESS = 1e-5  # A clamped constant that gives less error than this by itself is not named.
+_UNEXPLAINED = 3  # The causes account for the file's error unless it is this many times theirs.
+
+
+def blame_file(
+    model: Model,
+    mixed: StrPath,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "auto",
+    target: str | None = None,
+    progress: Progress | None = None,
+) -> Blame:
+    """As `blame`, for a file that was converted from `model`. `target` is as in `compare_file`.
+
+    A suspect's `id` and `members` are the file's. Its `in_source` and its `fix` have the ids of `model`, so the fix is
+    for the plan of `open_mixed(model, mixed).adopt()`.
+    """
+    progress, inputs = progress or Progress(), inputs or load_inputs(model)
+    file, part = open_mixed(model, mixed), progress.part(0, 0.1)
+    comparison = compare_file(
+        model, mixed, inputs, device=device, target=target, latency=False, profile=False, progress=part
+    )
+    backend, on, _ = choose(device, target).for_searching
+    plan, clamped = widen(file, on.name)
+    found = blame(plan, inputs, device=device, progress=progress.part(0.1, 0.95))
+    bench = Bench(model, inputs, backend, on)
+    clamps = list(_clamps(file, clamped, bench, progress.part(0.95, 0.95, "Measuring the clamped constants")))
+    suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison)
+    explained = math.hypot(found.comparison.error, *(suspect.error_alone for suspect in clamps))
+    return Blame(
+        comparison=comparison,
+        nodes=suspects,
+        node_errors={file.matches[node]: error for node, error in found.node_errors.items() if node in file.matches},
+        evaluations=1 + found.evaluations + bench.evaluations,
+        notes=(*_unexplained(comparison, explained), *found.notes),
+        rescalings=found.rescalings,
+        round_trips=file.round_trips,
+    )
+
+
+def _unexplained(comparison: Comparison, explained: float) -> Iterator[str]:
+    if comparison.error > _UNEXPLAINED * explained and comparison.error > _HARMLESS:
+        size = scientific(comparison.error) if math.isfinite(comparison.error) else "not finite"
+        yield (
+            f"The file's error is {size}, and its precisions explain only {scientific(explained)}. So it differs from "
+            "the original in more than precision: check that it was converted from these very weights."
+        )
+
+
+def _fix(nodes: tuple[str, ...], note: str) -> tuple[Override, ...]:
+    return tuple(Override(f"id:{node}", "never", note) for node in nodes)
+
+
+def _translated(file: MixedFile, suspect: Suspect) -> Suspect:
+    """With the original's ids for what is shown and fixed there, and a word on a Cast that serves nothing."""
+    graph, own = graph_of(file.model), tuple(file.matches[node] for node in suspect.members if node in file.matches)
+    trips = [trip for trip in file.round_trips if trip.down == suspect.id]
+    around = (end for trip in trips for end in (trip.writer or "", *trip.readers))
+    ends = [file.matches[end] for end in around if end in file.matches]
+    shown = tuple(dict.fromkeys((*ends, *own)))
+    changed = {
+        "in_source": shown,
+        "scope": where(graph, graph.nodes[graph.index_of[shown[0]]]) if shown else "",
+        "explanation": f"{_needless(file, trips[0])} {suspect.explanation}" if trips else suspect.explanation,
+        "fix": _fix(own, suspect.fix[0].note),
+        "other_type_fix": (),
+    }
+    return suspect.model_copy(update=changed)
+
+
+def _needless(file: MixedFile, trip: RoundTrip) -> str:
+    graph = graph_of(file.model)
+
+    def named(node: str) -> str:
+        return mention(graph, graph.nodes[graph.index_of[file.matches[node]]]) if node in file.matches else f"'{node}'"
+
+    writer = named(trip.writer) if trip.writer else "the model's input"
+    reader = named(trip.readers[0]) if trip.readers else "the model's output"
+    return (
+        f"A needless round trip through {trip.precision}, between {writer} and {reader}, which are both fp32. "
+        f"Remove this Cast and '{trip.up}'; Halfwise's exports have no such pair."
+    )
+
+
+def _clamps(file: MixedFile, clamped: list[Clamped], bench: Bench, progress: Progress) -> Iterator[Suspect]:
+    """Each is measured in the original, with nothing else changed. Those of one value go together."""
+    graph, alike = graph_of(file.model), defaultdict(list)
+    in_file = {node: theirs for theirs, node in file.matches.items()}
+    for constant in clamped:
+        alike[constant.peak].append(constant)
+    for group in list(alike.values())[:_MOST_CLAMPS]:
+        errors = bench.added_errors(_with_constants(file.model, group), progress)
+        readers = [node for one in group for node in graph.readers.get(one.name, ()) if node.id in in_file]
+        if (worst := max(error.error for error in errors.values())) > _HARMLESS and readers:
+            first, ids = group[0], tuple(dict.fromkeys(node.id for node in readers))
+            is_large = first.peak > first.low.limit
+            yield Suspect(
+                id=in_file[ids[0]],
+                op_type=readers[0].op_type,
+                scope=where(graph, readers[0]),
+                kind="overflow" if is_large else "underflow",
+                explanation=f"Its constant '{first.name}' is {figure(first.peak)} in the original, which "
+                f"{first.low.name} cannot hold. The converter has stored it as {figure(first.stored_peak)}.",
+                members=tuple(in_file[node] for node in ids),
+                in_source=ids,
+                error_alone=worst,
+                shares={name: error.error**2 for name, error in errors.items()},  # `_merged` makes shares of these.
+                fix=_fix(_carriers(file.model, ids), "blamed for a clamped constant"),
+                expected_error=math.inf,
+            )
+
+
+def _carriers(model: Model, readers: tuple[str, ...]) -> tuple[str, ...]:
+    """The readers of a constant that does not fit, and the nodes after them that a guard holds for it."""
+    plan, graph, found = resolve(model, repair="off"), graph_of(model), list(readers)
+    for node in found:
+        after = (
+            reader.id for name in graph.nodes[graph.index_of[node]].outputs for reader in graph.readers.get(name, ())
+        )
+        found += [
+            other
+            for other in dict.fromkeys(after)
+            if other not in found and other in plan.nodes and plan.nodes[other].reason_code.startswith("constant_")
+        ]
+    return tuple(found)
+
+
+def _with_constants(model: Model, constants: list[Clamped]) -> Candidate:
+    graph, stored = graph_of(model), {constant.name: constant.values for constant in constants}
+
+    def proto(_: bool) -> onnx.ModelProto:
+        copy = walk.copy_of(graph.proto)
+        for name, tensor in walk.tensors(copy.graph):
+            if name in stored:
+                tensor.CopyFrom(numpy_helper.from_array(stored[name], tensor.name))
+        return copy
+
+    return Candidate(proto, graph.weights, model.weights_hash)
+
+
+def _merged(suspects: list[Suspect], clamps: list[Suspect], measured: Comparison) -> tuple[Suspect, ...]:
+    """One ranking. `measured` is of the file without its clamps, and errors add in quadrature."""
+    if not clamps:
+        return tuple(suspects)
+
+    def squares(suspect: Suspect) -> Mapping[str, float]:
+        if suspect in clamps:
+            return suspect.shares
+        return {name: share and share * measured.outputs[name].error ** 2 for name, share in suspect.shares.items()}
+
+    ranked = sorted((*clamps, *suspects), key=lambda suspect: -suspect.error_alone)
+    columns = {name: [squares(suspect)[name] for suspect in ranked] for name in clamps[0].shares}
+    merged, rest = [], measured.error
+    for at, suspect in enumerate(ranked):
+        rest = rest if suspect in clamps else suspect.expected_error
+        later = (other.error_alone for other in ranked[at + 1 :] if other in clamps)
+        shares = {name: share_of(column, at) for name, column in columns.items()}
+        merged.append(suspect.model_copy(update={"shares": shares, "expected_error": math.hypot(rest, *later)}))
+    return tuple(merged)
