@@ -6,8 +6,9 @@
 3. Each solid node gets a hash of all that leads to it, and one of all that it leads to. Two nodes are paired if both
    hashes agree, and no third node has them.
 
-The new pairs make smaller gaps, in which more classes are solid, so this repeats. It starts with the layers alone,
-since they seldom move. Names only split classes further, and only if they agree with the pairs that structure gave.
+The new pairs make smaller gaps, in which more classes are solid, so this repeats. An op that was removed in one place
+and added in another spoils the hashes of its gap; then only the nodes with weights count, or only the layers.
+Names only split classes further, and only if they agree with the structure.
 """
 
 import re
@@ -25,6 +26,11 @@ _AGREEMENT, _COVERAGE = 0.8, 0.5  # Names are trusted if this share of those pai
 
 def _label(graph: Structure, index: int) -> Hashable:
     return graph.labels[index]
+
+
+def _weighted(graph: Structure, index: int) -> Hashable:
+    label = graph.labels[index]
+    return label if label.is_layer or any(label.shapes) else None
 
 
 def _layer(graph: Structure, index: int) -> Hashable:
@@ -46,9 +52,12 @@ def _exact_names(graph: Structure, index: int) -> Hashable:
 
 
 def _lasting_names(graph: Structure, index: int) -> Hashable:
-    """Without the counters that exporters hand out in order, as in dense_3 and val_64: one more layer shifts those."""
-    names = (graph.module(index), *graph.names[index])
-    return tuple(re.sub(r"_\d+" if "." in name or "/" in name else r"\d+", "", name) for name in names)
+    """Without the counters that exporters hand out in order, as in model/dense_3: one more layer shifts those.
+
+    A weight's name that is only such a counter, as val_64 is, says nothing.
+    """
+    weights = (name for name in graph.names[index] if re.search(r"[./]", name) or not re.search(r"\d", name))
+    return tuple(re.sub(r"_\d+", "", name) for name in (graph.module(index), *weights))
 
 
 class Matching:
@@ -58,16 +67,16 @@ class Matching:
         self.old, self.new = old, new
         self._pairs: dict[int, int] = {}
         self._gaps: list[dict[int, Hashable]] | None = None  # In each graph, that of each unpaired node.
-        self._fruitless: object = None  # The classes that were last tried in vain. Most names split none of them.
-        self._grow(_layer, _label)
+        self._fruitless: list[object] = []  # The classes that were tried since the last pair. Few keys give others.
+        self._grow()
         if by_id and self._agrees(_id):
             namesakes = ((ours, new.index_of.get(node)) for ours, node in enumerate(old.ids))
             self._set({at: to for at, to in namesakes if to is not None and old.labels[at].op == new.labels[to].op})
-            self._grow(_layer, _label)
+            self._grow()
         same_weights = {name for names in old.names for name in names} == {n for names in new.names for n in names}
-        hints = [_exact_names] * same_weights + [_lasting_names]
-        trusted = next((hint for hint in hints if self._grow_by(hint)), None)
-        self._grow(_resized, _label)
+        trusted = next(filter(self._grow_by, [_exact_names] * same_weights + [_lasting_names]), None)
+        while self._round(_resized):
+            self._grow()
         if trusted:
             self._drop_contradicted(trusted)
         self.pairs = {old.ids[ours]: new.ids[theirs] for ours, theirs in self._pairs.items()}
@@ -98,31 +107,40 @@ class Matching:
 
     def _set(self, pairs: dict[int, int]) -> None:
         if pairs != self._pairs:
-            self._pairs, self._gaps = pairs, None
+            self._pairs, self._gaps, self._fruitless = pairs, None, []
 
-    def _round(self, key: Key) -> bool:
+    def _round(self, key: Key, *, sees_all: bool = True) -> bool:
         """Whether it found a pair."""
         classes = self._classes(key)
         solid = [name for name, members in classes[0].items() if len(members) == len(classes[1].get(name, ()))]
-        state = len(self._pairs), [own[name] for name in solid for own in classes]
-        if not solid or state == self._fruitless:
+        state = [own[name] for name in solid for own in classes]
+        if not solid or state in self._fruitless:
             return False
+        self._fruitless.append(state)
         places: list[dict[Hashable, list[int]]] = []
+        doubtful: list[set[int]] = []
         for graph, paired, own in zip((self.old, self.new), self._marks(), classes):
             kinds = {index: number for number, name in enumerate(solid) for index in own[name]}
             before, after = _upstream(graph, paired, kinds), _downstream(graph, paired, kinds)
+            doubtful.append(set() if sees_all else _chained(graph, kinds))
             places.append(defaultdict(list))
             for index in kinds:
                 places[-1][before[index][1], after[index][1]].append(index)
         ours, theirs = places
-        found = {ours[at][0]: theirs[at][0] for at in ours if len(ours[at]) == len(theirs.get(at, ())) == 1}
+        unique = ((ours[at][0], theirs[at][0]) for at in ours if len(ours[at]) == len(theirs.get(at, ())) == 1)
+        found = {old: new for old, new in unique if old not in doubtful[0] and new not in doubtful[1]}
         self._set(self._pairs | found)
-        self._fruitless = None if found else state
         return bool(found)
 
-    def _grow(self, *keys: Key) -> None:
-        while len(self._pairs) < min(len(self.old.ids), len(self.new.ids)) and any(map(self._round, keys)):
-            pass
+    def _grow(self, hint: Key | None = None) -> None:
+        def named(key: Key, hint: Key) -> Key:
+            return lambda graph, index: (own := key(graph, index)) and (own, hint(graph, index))
+
+        plain: list[tuple[Key, bool]] = [(_label, True), (_weighted, False), (_layer, False)]
+        keys = [(named(key, hint), sees_all) for key, sees_all in plain] + plain if hint else plain
+        while len(self._pairs) < min(len(self.old.ids), len(self.new.ids)):
+            if not any(self._round(key, sees_all=sees_all) for key, sees_all in keys):
+                break
 
     def _agreement(self, hint: Key) -> list[float]:
         """For each name among the paired old nodes, the share of them whose partner has it too."""
@@ -137,17 +155,18 @@ class Matching:
         return sum(shares) >= _AGREEMENT * len(shares)
 
     def _grow_by(self, hint: Key) -> bool:
-        """Whether these names can be trusted. If so, they have been used."""
+        """Whether these names can be trusted. If so, they have been used.
 
-        def named(key: Key) -> Key:
-            return lambda graph, index: (own := key(graph, index)) and (own, hint(graph, index))
-
-        if not self._agrees(hint):
+        Names that contradict the pairs so far get a start of their own, and win if they explain more nodes.
+        """
+        ours, theirs = ({hint(graph, index) for index in range(len(graph.ids))} for graph in (self.old, self.new))
+        if len(ours & theirs) < _COVERAGE * len(ours):
             return False
-        before = self._pairs
-        self._grow(named(_layer), named(_label), _layer, _label)
-        names = {hint(self.old, index) for index in range(len(self.old.ids))}
-        if sum(self._agreement(hint)) >= _COVERAGE * len(names):
+        before, agrees = self._pairs, self._agrees(hint)
+        self._set(before if agrees else {})
+        self._grow(hint)
+        needed = _COVERAGE if agrees else _AGREEMENT
+        if sum(self._agreement(hint)) >= needed * len(ours) and (agrees or len(self._pairs) > len(before)):
             return True
         self._set(before)
         return False
@@ -190,6 +209,21 @@ def _gaps(graph: Structure, paired: Mapping[int, int]) -> dict[int, Hashable]:
     """For each unpaired node, the paired ones that it lies between."""
     between = enumerate(zip(_upstream(graph, paired, {}), _downstream(graph, paired, {})))
     return {index: (before[1], after[1]) for index, (before, after) in between if index not in paired}
+
+
+def _chained(graph: Structure, kinds: Mapping[int, int]) -> set[int]:
+    """The solid nodes that follow or precede one of their own class.
+
+    If one of such a chain was removed and another added, it looks the same, and only the nodes between would tell.
+    """
+    found: set[int] = set()
+    nearest: list[Frontier] = []
+    for index, writers in enumerate(graph.writers):
+        depth, before = _farthest([nearest[writer] for _, writer in writers])
+        if index in kinds and (alike := [other for other in kinds.keys() & before if kinds[other] == kinds[index]]):
+            found.update(alike, [index])
+        nearest.append((depth + 1, frozenset([index])) if index in kinds else (depth, before))
+    return found
 
 
 def _farthest(frontiers: Sequence[Frontier]) -> Frontier:

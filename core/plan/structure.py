@@ -68,7 +68,7 @@ class Structure:
         self.index_of = {node: index for index, node in enumerate(self.ids)}
         self.labels: list[Label] = []
         self.constants: list[list[str]] = []  # Of each node, by name.
-        self.names: list[tuple[str, ...]] = []  # Of each node's weights, and of the model's inputs that it reads.
+        self.names: list[tuple[str, ...]] = []  # Of each node's weights.
         self.writers: list[list[tuple[int, int]]] = [[] for _ in self.ids]  # Each with the port that it feeds.
         self.readers: list[list[tuple[int, int]]] = [[] for _ in self.ids]
         self.inputs: set[str] = set()
@@ -94,11 +94,10 @@ class Structure:
             label, weights = Label(place.op, ()), []
         else:
             label = Label(place.op, tuple(sorted(dims)))
-        fed = [origin[6:] for origin in origins if origin.startswith("input:")]
-        self.inputs.update(fed)
+        self.inputs.update(origin[6:] for origin in origins if origin.startswith("input:"))
         self.labels.append(label)
         self.constants.append([one[1] for one in found])
-        self.names.append(tuple(sorted(weights + fed)))
+        self.names.append(tuple(sorted(weights)))
         edges = [(port * (place.op not in _COMMUTATIVE), origin) for port, origin in enumerate(place.inputs)]
         for port, origin in (*edges, (_IN_BODY, f"node:{place.parent}" if place.parent else "")):
             if origin.startswith("node:") and (writer := self.index_of.get(origin[5:])) is not None:

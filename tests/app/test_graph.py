@@ -43,7 +43,7 @@ def test_an_excerpt_turns_cut_edges_into_inputs_and_outputs(layered):
     graph = drawn(plan, outline, Excerpt(scope))
     assert len(graph.node) == 4
     assert ([value.name for value in graph.input], [value.name for value in graph.output]) == (["y0"], ["y1"])
-    assert outline.scopes[scope].selector == "/net/layer.1/*"
+    assert outline.scopes[scope].selector == "scope:net.layer.1"
 
 
 @pytest.mark.parametrize("named", [True, False])

@@ -308,7 +308,7 @@ def test_a_converted_file_is_named_on_opening_and_never_passes(layered, tmp_path
     app = App("graph", half)
     assert "already converted to fp16" in app.words
     app.click("run").settle()
-    assert "--mixed half.onnx" in app.words and not app.bench.runs
+    assert "Check a conversion" in app.words and not app.bench.runs
 
 
 def test_an_empty_batch_is_no_pass_in_the_app(layered, tmp_path):

@@ -1,0 +1,111 @@
+"""What comes from elsewhere: a plan of another export, a file that has changed, and another converter's file."""
+
+import shutil
+
+import onnx
+import pytest
+from onnxruntime.transformers.float16 import convert_float_to_float16
+
+import core
+from components.graph import colouring, selection
+from components.panels import node_table
+from components.work import opening
+from components.work.bench import ORIGIN
+from tests import exports
+from tests.app.headless import App
+
+pytestmark = pytest.mark.usefixtures("headless")
+KEY = "encoder.layer.2.attention.k/MatMul"
+
+
+def saved(path, proto):
+    onnx.save(proto, path)
+    return path
+
+
+def overridden(plan):
+    return sorted(map(exports.roles(plan).get, plan.overridden()))
+
+
+@pytest.fixture
+def earlier(tmp_path):
+    """The work on a first export, with one override by id."""
+    bench = opening.open_path(saved(tmp_path / "model.onnx", exports.transformer()))
+    bench.edit(overrides=(core.Override(exports.ids(bench.plan)[KEY], "never"),), target="webgpu")
+    return bench
+
+
+def test_search_and_the_table_know_scopes(earlier):
+    plan, scope = earlier.plan, "encoder.layer.2.attention.k"
+    assert selection.search(plan, scope) == selection.Selection(plan.select(f"scope:{scope}"), f"scope:{scope}")
+    assert len(selection.search(plan, "MLP.UP").ids) == len(selection.search(plan, "*.mlp.up").ids) == 8
+    assert node_table.filtered(node_table.frame(earlier), scope, [])["Op"].tolist() == ["MatMul", "Add"]
+
+
+def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_taken(earlier, tmp_path):
+    earlier.plan.save(tmp_path / "plan.json")
+    app = App("open")
+    app.widget("text_input", "open_plan").set_value(str(tmp_path / "plan.json"))
+    app.submit("open_path", "open_model", saved(tmp_path / "new.onnx", exports.transformer(in_front=["Neg"] * 2)))
+    assert (
+        "Made for another export" in app.words and f"{earlier.plan.overrides[0].selector} → node_MatMul_" in app.words
+    )
+    assert "replayed" not in app.words and app.bench.plan.overrides == ()
+    app.click("carry")
+    assert (overridden(app.bench.plan), app.bench.plan.target) == ([KEY], "webgpu")
+    assert "New → fp" in app.words
+    app.click("undo")
+    assert (app.bench.plan.overrides, app.bench.plan.target) == ((), "cuda")
+
+
+def test_a_file_that_changed_keeps_each_override_on_its_own_node(earlier, restart):
+    restart()
+    app = App("graph", saved(earlier.model.path, exports.transformer(seed=1, in_front=["Neg"] * 2)))
+    assert (overridden(app.bench.plan), app.bench.plan.target) == ([KEY], "webgpu")
+    assert app.session.view.panel == "Transfer" and "1 override carried, 0 dropped" in app.words
+    assert [change.before for change in app.bench.carrying.transfer.changes(app.bench.plan)] == [None, None]
+    restart()
+    assert overridden(opening.open_path(earlier.model.path).plan) == [KEY]
+
+
+def test_work_that_does_not_describe_its_graph_carries_no_id(earlier):
+    earlier.edit(overrides=(*earlier.plan.overrides, core.Override("op:Softmax", "never")))
+    (earlier.store.folder / ORIGIN).unlink()  # As the first release saved it.
+    changed = opening.open_path(saved(earlier.model.path, exports.transformer(in_front=["Neg"] * 2)))
+    assert [override.selector for override in changed.plan.overrides] == ["op:Softmax"]
+    assert earlier.plan.overrides[0].selector in changed.outcome.message
+
+
+def test_an_unrelated_file_at_a_known_path_starts_anew(earlier, overflowing):
+    changed = opening.open_path(shutil.copy(overflowing / "model.onnx", earlier.model.path))
+    assert changed.plan.overrides == () and "no export of the model" in changed.outcome.message
+
+
+def test_another_converters_file_is_coloured_blamed_and_adopted(overflowing, tmp_path, restart):
+    source = overflowing / "model.onnx"
+    theirs = convert_float_to_float16(onnx.load(source), keep_io_types=True, op_block_list=["Pow", "ReduceMean"])
+    app = App("open")
+    app.widget("text_input", "pair_model").set_value(str(source))
+    app.widget("text_input", "pair_inputs").set_value(str(overflowing / "inputs.npz"))
+    assert "holds nothing in fp16" in app.submit("open_pair", "pair_mixed", source).words
+    app.submit("open_pair", "pair_mixed", saved(tmp_path / "theirs.onnx", theirs)).settle()
+    assert app.session.view.colouring == "File" and "needless round trips" in app.words
+
+    app.click("blame_file").settle()
+    assert "Fails." in app.words and not app.bench.runs
+    drawn = colouring.converted_file(app.bench)
+    shown = [drawn.legend[drawn.shades[node]].label for node in ("/head/MatMul", "/blocks.2/ffn/down/MatMul")]
+    assert shown == ["fp16", "at fault"]
+    app.click("adopt").click("run").settle()
+    assert app.bench.verdict(app.bench.current_run()).passed is False
+    app.click("mend").settle()
+    assert app.bench.verdict(app.bench.current_run()).passed and app.bench.summary.heavy_low == 25
+    app.panel("File").click("adopt_fixed").click("run").settle()
+    assert app.bench.verdict(app.bench.current_run()).passed
+
+    restart()
+    app = App("graph", source).panel("File")
+    assert "Fails." in app.words
+    (tmp_path / "theirs.onnx").unlink()
+    assert "does not exist" in app.run().words
+    assert app.click("close_file").bench.work.mixed is None
