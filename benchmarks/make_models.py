@@ -219,8 +219,31 @@ def piper(folder: Path) -> None:
     save_samples(folder, [piper_inputs(texts[0]) for texts in TEXTS])
 
 
+def dinov2(folder: Path, retrained: bool = False) -> None:
+    """From torch's default exporter, which numbers the nodes and keeps their scopes in metadata."""
+    import torch
+    from transformers import AutoModel
+
+    model, samples = AutoModel.from_pretrained("facebook/dinov2-small").eval(), photos(112, 112)
+    if retrained:
+        torch.manual_seed(0)
+        with torch.no_grad():
+            for weight in model.parameters():
+                weight.mul_(1 + 0.01 * torch.randn_like(weight))
+        model.register_forward_pre_hook(lambda _, given: (given[0].clamp(-10, 10) * 1.001 + 0.001,))
+    example = (torch.from_numpy(samples[0]["pixel_values"]),)
+    names = {"input_names": ["pixel_values"], "output_names": ["last_hidden_state", "pooler_output"]}
+    torch.onnx.export(model, example, folder / "model.onnx", verbose=False, **names)
+    save_samples(folder, samples)
+
+
+def dinov2_retrained(folder: Path) -> None:
+    """Other weights, and three more ops in front, which shifts the exporter's numbers."""
+    dinov2(folder, retrained=True)
+
+
 FOR_PEERS: tuple[Callable[[Path], None], ...] = (minilm, resnet50, gpt2, flan_t5_small_encoder, piper)
-MODELS = {build.__name__: build for build in (*FOR_PEERS, flan_t5_base_encoder, smollm)}
+MODELS = {build.__name__: build for build in (*FOR_PEERS, flan_t5_base_encoder, smollm, dinov2, dinov2_retrained)}
 
 
 def main() -> None:

@@ -56,6 +56,8 @@ def _attach(bench: Bench) -> None:
             "The saved inputs lie outside the folder that this server uses, or are code, which it does not run. "
             "Choose others on the Inputs page.",
         )
+    if bench.work.mixed and not launch.permits(bench.work.mixed):
+        bench.configure(mixed=None)
     jobs.ensure_ranges(bench)
     if st.query_params.get("work") != bench.store.key:
         st.query_params["work"] = bench.store.key

@@ -21,6 +21,7 @@ class Colouring:
     shades: Mapping[str, int]
     source: str
     missing: bool = False  # It needs a measurement that has not been made.
+    of_plan: bool = True  # Else the plan's overrides and rescalings are not marked.
 
 
 def _bin(value: float, floors: Iterable[float]) -> int:
@@ -145,7 +146,7 @@ def converted_file(bench: Bench) -> Colouring:
     types = (*sorted({*file.precisions.values()} - {"fp32"}), "fp32")
     legend = (
         *(Shade(name, palette.of_precision(name, file.dtype)) for name in types),
-        Shade("fp32, then rounded", palette.PURPLE, always=False),
+        Shade("fp32, then rounded", palette.SKY, always=False),
         Shade("at fault", HEAT[0], always=False),
         Shade("fused, or no float", PALE, always=False),
     )
@@ -153,9 +154,9 @@ def converted_file(bench: Bench) -> Colouring:
     rounded = (trip.writer for trip in file.round_trips if trip.writer)
     shades |= {file.matches[key]: len(types) for key in rounded if key in file.matches}
     found = mixed.blame_of(bench)
-    faults = (suspect for suspect in (found.nodes if found else ()) if suspect.kind != "rounding")
+    faults = (suspect for suspect in (found.urgent if found else ()) if suspect.kind != "rounding")
     shades |= {key: len(types) + 1 for suspect in faults for key in suspect.in_source[:1]}
-    return Colouring(legend, shades, f"As {file.path.name} computes")
+    return Colouring(legend, shades, f"As {file.path.name} computes", of_plan=False)
 
 
 COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
@@ -170,7 +171,7 @@ COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
 
 def letters(colouring: Colouring, plan: core.Plan) -> str:
     """One letter for each of the plan's graph nodes: `a` is the first shade, and a capital marks an override."""
-    overridden, decided, rest = plan.overridden(), plan.nodes, len(colouring.legend) - 1
+    overridden, decided, rest = plan.overridden() if colouring.of_plan else {}, plan.nodes, len(colouring.legend) - 1
     return "".join(
         chr((65 if node.id in overridden and node.id in decided else 97) + colouring.shades.get(node.id, rest))
         for node in plan.graph_nodes

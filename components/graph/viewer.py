@@ -115,7 +115,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
     model = drawing_of(bench, view.shapes, view.converted, view.excerpt)
     drawing_key, outline_key = hashlib.sha256(model).hexdigest(), f"{graph_key(bench)} {view.shapes}"
     held = st.session_state.get(KEY) or {}
-    scopes = None
+    scopes, scales = None, scales_of(bench.plan) if colouring.of_plan else {}
     if held.get("outline") != outline_key:
         scopes = [{"label": scope.label, "parent": scope.parent, "own": scope.own} for scope in outline.scopes]
 
@@ -135,7 +135,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
         added=_shade(ADDED),
         source=colouring.source,
         shades=letters(colouring, bench.plan),
-        scales={outline.index[key]: text.scale(scale) for key, scale in scales_of(bench.plan).items()},
+        scales={outline.index[key]: text.scale(scale) for key, scale in scales.items()},
         selected=[outline.index[key] for key in view.selection.ids if key in outline.index],
         cast=view.cast,
         reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,

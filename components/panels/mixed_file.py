@@ -111,4 +111,5 @@ def render(bench: Bench) -> None:
         st.button("Adopt as it is", "adopt", about, _adopt, [()], size="medium")
         st.button("Close", "close_file", None, _close, size="medium")
     if found:
+        text.show(*map(quiet, found.rescalings))
         _causes(found)

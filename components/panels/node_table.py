@@ -116,7 +116,9 @@ def render(bench: Bench) -> None:
             placeholder="",
             lazy=False,
             column_config={
-                "Node": st.column_config.TextColumn(width=min(380, 40 + 6 * max(map(len, ids), default=10))),
+                "Node": st.column_config.TextColumn(
+                    width=min(190 if "Scope" in table else 380, 40 + 6 * max(map(len, ids), default=10))
+                ),
                 "Scope": st.column_config.TextColumn(width=240),
                 "Op": st.column_config.TextColumn(width=110),
                 "Colour": chips(options=list(palette.INTENT), color=[palette.BLUE, palette.SKY, CHIP_ORANGE], width=80),

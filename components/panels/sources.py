@@ -72,7 +72,7 @@ def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *war
         state.session().goto = "inputs"
         state.tell("warn", in_app(error))
     else:
-        _tell("" if plan and not bench.plan.replayed else done, (*notes, *warnings))
+        _tell("" if plan and bench.carrying else done, (*notes, *warnings))
         _enter(bench)
 
 

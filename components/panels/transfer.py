@@ -25,26 +25,22 @@ def _close() -> None:
     state.bench().carrying = None
 
 
-def _header(offer: Carrying) -> None:
+def _header(offer: Carrying, is_taken: bool) -> None:
     transfer = offer.transfer
-    lead: tuple[str, ...]
-    if offer.is_taken:
-        lead = tag("b", "Carried over "), "from ", offer.source, ". Undo takes it back."
-    else:
-        lead = (
-            tag("b", "Made for another export. "),
-            offer.source,
-            " does not fit as it is, but it can be carried over.",
-        )
+    lead = tag("b", "Carried over: " if is_taken else "Made for another export: ")
+    outlook = "Undo takes it back." if is_taken else "It does not fit as it is, but it can be carried over."
     counts = (
         f"{count(len(transfer.carried), 'override')} carried, {len(transfer.dropped):,} dropped. "
         f"{count(len(transfer.matches), 'node')} matched by structure, {len(transfer.new_nodes):,} new."
     )
-    text.show(text.note("warn" if transfer.dropped or not offer.is_taken else "good", *lead), quiet(counts))
+    text.show(
+        text.note("warn" if transfer.dropped or not is_taken else "good", lead, f"{offer.source}. {outlook}"),
+        quiet(counts),
+    )
     with st.container(horizontal=True, gap="xsmall"):
-        if not offer.is_taken:
+        if not is_taken:
             st.button("Carry it over", "carry", None, _accept, type="primary", size="medium")
-        st.button("Close" if offer.is_taken else "No, leave it", "close_transfer", None, _close, size="medium")
+        st.button("Close" if is_taken else "No, leave it", "close_transfer", None, _close, size="medium")
 
 
 def _row(key: str, nodes: tuple[str, ...], *words: object) -> None:
@@ -70,11 +66,11 @@ def _carried(plan: core.Plan, at: int, item: core.Carried) -> None:
 def render(bench: Bench) -> None:
     if not (offer := bench.carrying):
         return
-    transfer = offer.transfer
-    is_live = offer.is_taken and (bench.plan.opset, bench.plan.freeze) == (transfer.plan.opset, transfer.plan.freeze)
+    transfer, is_taken = offer.transfer, carrying.is_taken(bench)
+    is_live = is_taken and (bench.plan.opset, bench.plan.freeze) == (transfer.plan.opset, transfer.plan.freeze)
     plan = bench.plan if is_live else transfer.plan
-    _header(offer)
-    if offer.is_taken:
+    _header(offer, is_taken)
+    if is_taken:
         text.show(*(text.note("warn", in_app(words)) for words in transfer.cautions(plan)))
     if transfer.dropped:
         text.show(tag("h5", "Dropped"))

@@ -23,7 +23,7 @@ class Carrying:
 
     transfer: core.Transfer
     source: str  # What the user knows that plan as.
-    is_taken: bool  # Until then it is only offered.
+    basis: str | None = None  # The name of its stored plan, once it was taken.
 
 
 @dataclass(frozen=True, eq=False)

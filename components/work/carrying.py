@@ -15,22 +15,29 @@ from .store import Store
 def replay_or_offer(bench: Bench, plan: Path | bytes, name: str) -> core.Plan | None:
     """The replay of a locked plan. One of another export is offered as a transfer instead, and gives None."""
     try:
-        return core.load_plan(bench.model, plan) if isinstance(plan, Path) else core.parse_plan(bench.model, plan)
+        locked = core.load_plan(bench.model, plan) if isinstance(plan, Path) else core.parse_plan(bench.model, plan)
     except core.InputError as error:
         if getattr(error.message, "code", "") != "other_graph":
             raise
-    offer(bench, plan, name)
-    return None
+        offer(bench, plan, name)
+        return None
+    bench.carrying = None
+    return locked
 
 
 def offer(bench: Bench, plan: Path | bytes, name: str) -> None:
-    bench.carrying = Carrying(core.transfer_plan(bench.model, plan), name, is_taken=False)
+    bench.carrying = Carrying(core.transfer_plan(bench.model, plan), name)
 
 
 def accept(bench: Bench) -> None:
     if bench.carrying:
         bench.take(bench.carrying.transfer.plan)
-        bench.carrying = replace(bench.carrying, is_taken=True)
+        bench.carrying = replace(bench.carrying, basis=bench.work.choice.basis)
+
+
+def is_taken(bench: Bench) -> bool:
+    """Before that, and after an Undo, it is only offered."""
+    return bool(bench.carrying and bench.carrying.basis and bench.carrying.basis == bench.work.choice.basis)
 
 
 def from_earlier_file(bench: Bench, earlier: Store, work: Work) -> Outcome:
@@ -46,7 +53,7 @@ def from_earlier_file(bench: Bench, earlier: Store, work: Work) -> Outcome:
         transfer = core.transfer_plan(bench.model, described, overrides=work.choice.overrides)
     except core.InputError as error:
         return Outcome("open", "warn", f"The file has changed, and the earlier plan does not fit it. {in_app(error)}")
-    bench.carrying = Carrying(transfer, "the file that was here before", is_taken=False)
+    bench.carrying = Carrying(transfer, "the plan of the file that was here before")
     accept(bench)
     lost = f", but for {len(transfer.dropped):,} that no longer fit" * bool(transfer.dropped)
     words = f"The file has changed. Your overrides were carried over{lost}; its runs start anew."

@@ -4,7 +4,7 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from .. import Blame, InputError, Override, Plan, Suspect, blame, blame_file, open_mixed, open_model, shorten
+from .. import Blame, InputError, Override, Plan, blame, blame_file, open_mixed, open_model, shorten
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
@@ -14,12 +14,6 @@ from .views import comparison_json, error_text, show_comparison
 
 _SHOWN, _EXPLAINED = 10, 3
 _MOST_FLAGS = 6
-
-
-def _urgent(result: Blame) -> Sequence[Suspect]:
-    """The faults that do more harm than any rounding, or else the worst cause."""
-    noise = max((item.error_alone for item in result.nodes if item.kind == "rounding"), default=0)
-    return [item for item in result.nodes if item.kind != "rounding" and item.error_alone >= noise] or result.nodes[:1]
 
 
 def _flags(overrides: Sequence[Override]) -> str:
@@ -44,14 +38,14 @@ def _show_causes(result: Blame) -> None:
             for item in shown
         ],
     )
-    for item in _urgent(result)[:_EXPLAINED]:
+    for item in result.urgent[:_EXPLAINED]:
         say(f"{item.id}: {item.explanation}")
     if trips := result.round_trips:
         say(f"Needless round trips between fp32 nodes: {len(trips):,}, '{trips[0].down}' first. --json lists all.")
 
 
 def _show_fix(plan: Plan, result: Blame, fix: Sequence[Override], *, of_a_file: bool) -> None:
-    urgent = _urgent(result)
+    urgent = result.urgent
     if {item.id for item in urgent} & {trip.down for trip in result.round_trips}:
         say("No node list removes those Casts. Halfwise's export of the same precisions has none of them.")
     if len(fix) > _MOST_FLAGS:
@@ -85,7 +79,7 @@ def run(
         else:
             planned = plan_for(model, options, inputs, progress)
             plan, result = planned.plan, blame(planned.plan, inputs, device=device, progress=progress)
-    fix = shorten(plan, [override for item in _urgent(result) for override in item.fix])
+    fix = shorten(plan, [override for item in result.urgent for override in item.fix])
     if save_plan:
         plan.override(*fix).save(save_plan)
     warnings = planned.warnings if planned else []

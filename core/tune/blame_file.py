@@ -75,7 +75,7 @@ def _unexplained(comparison: Comparison, explained: float) -> Iterator[str]:
         size = scientific(comparison.error) if math.isfinite(comparison.error) else "not finite"
         yield (
             f"The file's error is {size}, and its precisions explain only {scientific(explained)}. So it differs from "
-            "the original in more than precision: check that it was converted from these very weights."
+            "the original in more than precision: it has other weights, or its converter changed the tiniest ones."
         )
 
 

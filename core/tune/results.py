@@ -45,6 +45,13 @@ class Blame(Record):
     rescalings: tuple[str, ...] = ()  # For people: those that the plan holds, and those that would repair its faults.
     round_trips: tuple[RoundTrip, ...] = ()  # From `blame_file`: all of them, harmless ones too.
 
+    @property
+    def urgent(self) -> tuple[Suspect, ...]:
+        """The faults that do more harm than any rounding, or else the worst cause."""
+        noise = max((item.error_alone for item in self.nodes if item.kind == "rounding"), default=0)
+        faults = tuple(item for item in self.nodes if item.kind != "rounding" and item.error_alone >= noise)
+        return faults or self.nodes[:1]
+
 
 class FrontierPoint(Record):
     """A plan that was really evaluated, and that no other beat in both error and cost."""

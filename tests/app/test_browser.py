@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 from components.graph.scopes import PART
 from components.panels.strip import POLL_SECONDS
-from tests import toys
+from tests import exports, toys
 from tests.app import models
 from tests.app.driver import ROOT, Server, Tab, chromium
 from tests.helpers import minilm, normal, parse, sentences
@@ -463,6 +463,30 @@ def test_a_big_graph_is_entered_through_its_scopes(tab, tmp_path):
     expect(tab.graph.locator('[data-shade="never"]')).to_have_count(4)
     tab.fill("search", "/net/layer.499/Tanh")
     expect(tab.node("/net/layer.499/Tanh")).to_be_in_viewport()
+
+
+def test_a_plan_is_carried_to_an_export_whose_layers_are_in_its_metadata(tab, tmp_path):
+    for name, in_front in (("old", []), ("new", ["Neg"] * 3)):
+        onnx.save(exports.transformer(layers=12, in_front=in_front), tmp_path / f"{name}.onnx")
+    open_path(tab, tmp_path / "old.onnx")
+    expect(tab.graph.locator("#tree .name", has_text=re.compile(r"^layer\.\d+$"))).to_have_count(12)
+    tab.fill("search", "node_MatMul_3")
+    expect(tab.side.locator("code.scope")).to_have_text("encoder.layer.0.attention.k")
+    tab.click("twins")
+    expect(tab.side).to_contain_text("12 nodes selected")
+    tab.click("set_never")
+    expect(tab.graph.locator('[data-shade="never"]')).to_have_count(12)
+    tab.visit("Export")
+    expect(tab.key("download_model")).to_be_visible()
+    plan = tab.download("download_plan", tmp_path)
+
+    open_path(tab, tmp_path / "new.onnx")
+    tab.visit("Inputs")
+    tab.key("upload_plan").locator("input").set_input_files(plan)
+    expect(tab.side).to_contain_text("12 overrides carried, 0 dropped")
+    tab.click("carry")
+    expect(tab.node("node_MatMul_6")).to_have_attribute("data-shade", "never")
+    expect(tab.graph.locator('[data-shade="never"]')).to_have_count(12)
 
 
 def test_a_subgraph_is_entered_and_edited(tab):

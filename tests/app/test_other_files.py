@@ -55,7 +55,7 @@ def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_tak
     assert (overridden(app.bench.plan), app.bench.plan.target) == ([KEY], "webgpu")
     assert "New → fp" in app.words
     app.click("undo")
-    assert (app.bench.plan.overrides, app.bench.plan.target) == ((), "cuda")
+    assert (app.bench.plan.overrides, app.bench.plan.target) == ((), "cuda") and "Made for another export" in app.words
 
 
 def test_a_file_that_changed_keeps_each_override_on_its_own_node(earlier, restart):

@@ -104,7 +104,7 @@ class _Lists:
             holds = filter(None, map(self.rules.holds.values.get, rounded))
             if unsafe := [hold for hold in holds if hold.code.endswith("overflow")]:
                 text += f" {len(unsafe):,} of them do not fit, so its file is likely to be wrong. {unsafe[0].reason}"
-            cautions.append(f"{text} `halfwise blame --mixed` shows what those Casts do.")
+            cautions.append(text)
         if inside := [node for node in self.kept if node.parent is not None]:
             cautions.append(
                 f"{label} puts a blocked node's Casts outside its subgraph, which may not load: {self._some(inside)}."

@@ -31,7 +31,8 @@ def pair_nodes(file: PlanFile, overrides: Sequence[Override], base: Plan) -> Pai
     graph = rules_of(base).source
     if file.fingerprint == base.model.fingerprint and file.opset == base.opset:
         same = {node: node for node in file.nodes if node in base.nodes}
-        return Pairing(_catalogue(Structure(file.structure) if file.structure else Structure.of(graph, same)), same)
+        is_described = file.structure.keys() >= same.keys()
+        return Pairing(_catalogue(Structure(file.structure) if is_described else Structure.of(graph, same)), same)
     if not file.structure:
         return _by_module(file, base)
     old, new = Structure(file.structure), Structure.of(graph, base.nodes)
