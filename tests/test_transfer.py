@@ -129,6 +129,7 @@ def test_one_more_layer_is_told_by_its_scope_and_else_not_guessed(build):
     old = marked(build(exports.transformer()))
     transfer = core.transfer_plan(build(exports.transformer(layers=5)), old)
     assert (transfer.dropped, misplaced(transfer)) == ((), {})
+    assert "told apart by their names" in transfer.warnings()[0]
     nameless = core.transfer_plan(build(exports.renumbered(exports.transformer(layers=5), random.Random(0))), old)
     assert {item.old.note for item in nameless.carried} == {"head/MatMul", "head/Add"}
 

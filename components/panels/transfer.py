@@ -28,7 +28,7 @@ def _close() -> None:
 def _header(offer: Carrying, is_taken: bool) -> None:
     transfer = offer.transfer
     lead = tag("b", "Carried over: " if is_taken else "Made for another export: ")
-    outlook = "Undo takes it back." if is_taken else "It does not fit as it is, but it can be carried over."
+    outlook = "Undo takes it back." if is_taken else "Carrying it over keeps its overrides, and decides the rest anew."
     counts = (
         f"{count(len(transfer.carried), 'override')} carried, {len(transfer.dropped):,} dropped. "
         f"{count(len(transfer.matches), 'node')} matched by structure, {len(transfer.new_nodes):,} new."
@@ -70,8 +70,7 @@ def render(bench: Bench) -> None:
     is_live = is_taken and (bench.plan.opset, bench.plan.freeze) == (transfer.plan.opset, transfer.plan.freeze)
     plan = bench.plan if is_live else transfer.plan
     _header(offer, is_taken)
-    if is_taken:
-        text.show(*(text.note("warn", in_app(words)) for words in transfer.cautions(plan)))
+    text.show(*(text.note("warn", in_app(words)) for words in transfer.cautions(bench.plan)))
     if transfer.dropped:
         text.show(tag("h5", "Dropped"))
     for at, lost, rows in paged(transfer.dropped, "dropped_page"):

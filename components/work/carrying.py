@@ -13,7 +13,7 @@ from .store import Store
 
 
 def replay_or_offer(bench: Bench, plan: Path | bytes, name: str) -> core.Plan | None:
-    """The replay of a locked plan. One of another export is offered as a transfer instead, and gives None."""
+    """The replay of a locked plan, or None for another graph's. A plan of any other export is offered as a transfer."""
     try:
         locked = core.load_plan(bench.model, plan) if isinstance(plan, Path) else core.parse_plan(bench.model, plan)
     except core.InputError as error:
@@ -22,6 +22,8 @@ def replay_or_offer(bench: Bench, plan: Path | bytes, name: str) -> core.Plan | 
         offer(bench, plan, name)
         return None
     bench.carrying = None
+    if any(getattr(warning, "code", "") == "other_weights" for warning in locked.warnings):
+        offer(bench, plan, name)
     return locked
 
 

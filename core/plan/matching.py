@@ -74,8 +74,11 @@ class Matching:
             self._set({at: to for at, to in namesakes if to is not None and old.labels[at].op == new.labels[to].op})
             self._grow()
         same_weights = {name for names in old.names for name in names} == {n for names in new.names for n in names}
+        by_structure = set(self._pairs)
         trusted = next(filter(self._grow_by, [_exact_names] * same_weights + [_lasting_names]), None)
-        while self._round(_resized):
+        # Whether any layer is paired that only names could tell from its like.
+        self.leans_on_names = any(old.labels[index].is_layer for index in self._pairs.keys() - by_structure)
+        while self._round(_resized, sees_all=False):
             self._grow()
         if trusted:
             self._drop_contradicted(trusted)

@@ -58,6 +58,22 @@ def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_tak
     assert (app.bench.plan.overrides, app.bench.plan.target) == ((), "cuda") and "Made for another export" in app.words
 
 
+def test_a_plan_of_other_weights_is_replayed_and_offered(earlier, tmp_path):
+    earlier.plan.save(tmp_path / "plan.json")
+    app = App("graph", saved(tmp_path / "new.onnx", exports.transformer(seed=1)), "--plan", tmp_path / "plan.json")
+    assert app.bench.plan.replayed and "Made for another export" in app.words
+    assert not app.click("carry").bench.plan.replayed and overridden(app.bench.plan) == [KEY]
+
+
+def test_the_command_line_names_a_plan_to_carry_and_a_converted_file(earlier, tmp_path):
+    earlier.plan.save(tmp_path / "plan.json")
+    new = saved(tmp_path / "new.onnx", exports.transformer(in_front=["Neg"]))
+    theirs = saved(tmp_path / "theirs.onnx", convert_float_to_float16(onnx.load(new), keep_io_types=True))
+    app = App("graph", new, "--plan", tmp_path / "plan.json", "--transfer", "--mixed", theirs)
+    assert overridden(app.bench.plan) == [KEY] and "Carried over: plan.json" in app.words
+    assert "theirs.onnx" in app.panel("File").words
+
+
 def test_a_file_that_changed_keeps_each_override_on_its_own_node(earlier, restart):
     restart()
     app = App("graph", saved(earlier.model.path, exports.transformer(seed=1, in_front=["Neg"] * 2)))

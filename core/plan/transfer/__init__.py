@@ -51,6 +51,7 @@ def transfer_plan(
         (*dropped, *lost),
         pairing.pairs,
         tuple(node for node in undecided if node not in paired),
+        pairing.cautions,
         tuple(notes),
         {node: entry.precision for node, entry in file.nodes.items()},
     )

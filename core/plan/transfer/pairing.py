@@ -24,6 +24,7 @@ class Pairing(NamedTuple):
     old: Catalogue  # The nodes that the plan lists.
     pairs: Mapping[str, str]  # From their ids to the model's.
     rivals: Mapping[str, list[str]] = {}  # For an unpaired node, the ids that it may have now.
+    cautions: tuple[str, ...] = ()
 
 
 def pair_nodes(file: PlanFile, overrides: Sequence[Override], base: Plan) -> Pairing:
@@ -74,7 +75,12 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
             pairs |= zip(ours, theirs)
         else:
             rivals |= dict.fromkeys(ours, theirs)
-    return Pairing(old, pairs, rivals)
+    before, now = (sum(label.is_layer for label in side.labels) for side in (matching.old, matching.new))
+    caution = (
+        f"The model has {now:,} heavy nodes where the plan's had {before:,}, so like layers were told apart by their "
+        "names. If layers were renumbered, check the overrides."
+    )
+    return Pairing(old, pairs, rivals, (caution,) * (matching.leans_on_names and before != now))
 
 
 def _catalogue(old: Structure) -> Catalogue:

@@ -46,6 +46,7 @@ class Transfer:
     dropped: tuple[Dropped, ...]
     matches: Mapping[str, str]  # From the old plan's ids to the model's.
     new_nodes: tuple[str, ...]  # Those with something to decide that no old node was matched to, but no Constants.
+    _about_matches: tuple[str, ...] = field(repr=False)
     _without_inputs: tuple[str, ...] = field(repr=False)  # What to say of a plan that has no evidence.
     _precisions: Mapping[str, str] = field(repr=False)  # By old id.
 
@@ -65,7 +66,7 @@ class Transfer:
 
     def cautions(self, plan: Plan | None = None) -> tuple[str, ...]:
         """Those of the warnings that are not about something dropped."""
-        return () if (plan or self.plan).has_evidence else self._without_inputs
+        return self._about_matches + (() if (plan or self.plan).has_evidence else self._without_inputs)
 
     def changes(self, plan: Plan | None = None) -> tuple[Change, ...]:
         """How `plan`, or else the carried one, differs from the old plan. Ranges and edits change the answer."""
