@@ -46,6 +46,21 @@ def test_one_overflow_does_not_hide_the_next(build):
     assert result.nodes[0].id == "two"  # Tanh makes the other harmless.
 
 
+def test_past_the_limit_on_faults_the_mildest_are_measured_as_one(build):
+    steps = [
+        f"[f{at}] p{at} = Sum(t{at}, c, {'large' if at == 69 else 'c'}) t{at + 1} = Tanh(p{at})" for at in range(70)
+    ]
+    body = f"m = Mul(h, zero) t0 = Add(m, two) {' '.join(steps)} z = Identity(t70)"
+    plan = core.resolve(build(layers(body), w=W, c=4e4, large=6e4, zero=0.0, two=2.0), overrides=overrides(always="*"))
+    faults = [
+        suspect
+        for suspect in core.blame(plan, core.load_inputs(plan.model, {"x": X})).nodes
+        if suspect.kind == "overflow"
+    ]
+    assert len(faults) == 64 and ("f69", "t70") in [suspect.members for suspect in faults]
+    assert sum("together with 6 more faults" in suspect.explanation for suspect in faults) == 1
+
+
 def test_underflow(build):
     body = "a = Mul(h, c) [tiny] b = Mul(a, c) d = Div(b, c) z = Div(d, c)"
     result, after = blamed(build(layers(body), w=W, c=1e-4), {"x": X})

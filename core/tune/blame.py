@@ -48,10 +48,7 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
     comparison, worst = judged(bench, errors, Bounds(), list(fallback)), inputs[bench.worst_sample]
     reordered = bench.reordered
 
-    faults = range_faults(rules, ranges, assignment_of(plan))
-    for extra in faults[_MOST_FAULTS:]:
-        faults[_MOST_FAULTS - 1].members += extra.members
-    faults = faults[:_MOST_FAULTS]
+    faults = _few_enough(range_faults(rules, ranges, assignment_of(plan)), ranges)
     rest, repaired = _repair(plan, bench, ranges, faults, errors, progress.part(0.1, 0.15))
     findings = faults + [Finding(group) for group in make_groups(assignment_of(plan).wiring, rest)]
 
@@ -91,6 +88,17 @@ def blame(plan: Plan, inputs: Inputs | None = None, *, device: str = "auto", pro
         notes=tuple(notes),
         rescalings=_rescalings(plan, ranges, faults),
     )
+
+
+def _few_enough(faults: list[Finding], ranges: Ranges) -> list[Finding]:
+    """Past the limit, those that overflow by the least are measured as one."""
+    if len(faults) <= _MOST_FAULTS:
+        return faults
+    faults = sorted(faults, key=lambda fault: -(ranges.peak(fault.overflowing) or math.inf))
+    last, *rest = faults[_MOST_FAULTS - 1 :]
+    members = [index for fault in (last, *rest) for index in fault.members]
+    text = f"{last.explanation} It is measured together with {len(rest):,} more faults."
+    return [*faults[: _MOST_FAULTS - 1], Finding(members, last.kind, text)]
 
 
 def _what_happens_first(plan: Plan, inputs: Inputs, findings: list[Finding], order: list[int]) -> list[int]:

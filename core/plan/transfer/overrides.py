@@ -50,7 +50,9 @@ def _dropped(override: Override, node: str, pairing: Pairing) -> Dropped:
     scope = "" if from_name(node) else "".join(pairing.old.scopes[pairing.old.index_of[node]][-1:])
     subject = f"`{override.dtype or override.colour}` on '{node}'" + f" ({scope})" * bool(scope)
     if not (rivals := pairing.rivals.get(node)):
-        return Dropped(subject=node, why="gone", reason=f"{subject} is dropped: the model has no such node any more.")
+        return Dropped(
+            subject=node, why="gone", reason=f"{subject} is dropped: this export has no such node in its place."
+        )
     named = " or ".join(f"'{other}'" for other in rivals[:_CANDIDATES_NAMED])
     more = f", or {len(rivals) - _CANDIDATES_NAMED:,} more" * (len(rivals) > _CANDIDATES_NAMED)
     reason = f"{subject} is dropped as ambiguous: it may be {named}{more}, but the graph around it has changed."
