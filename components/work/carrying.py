@@ -44,15 +44,9 @@ def is_taken(bench: Bench) -> bool:
 
 def from_earlier_file(bench: Bench, earlier: Store, work: Work) -> Outcome:
     """For a new file at the path of `work`. Undo gives the plan without what was carried."""
-    options = work.choice.options | {"overrides": ()}
     try:
-        if not work.choice.overrides:
-            bench.edit(**options)
-            return Outcome("open", "info", "The file has changed. Its settings were carried over; its runs start anew.")
-        described = _description(earlier, work)
-        if described is None:
+        if not work.choice.overrides or not (transfer := _transfer_of(bench, earlier, work)):
             return _without_description(bench, work)
-        transfer = core.transfer_plan(bench.model, described, overrides=work.choice.overrides)
     except core.InputError as error:
         return Outcome("open", "warn", f"The file has changed, and the earlier plan does not fit it. {in_app(error)}")
     bench.carrying = Carrying(transfer, "the plan of the file that was here before")
@@ -62,13 +56,21 @@ def from_earlier_file(bench: Bench, earlier: Store, work: Work) -> Outcome:
     return Outcome("open", "warn" if lost else "info", words)
 
 
-def _description(earlier: Store, work: Work) -> bytes | None:
-    """Work that an earlier release saved has no origin.json, but may have the plan that it replays, or a run's."""
+def _transfer_of(bench: Bench, earlier: Store, work: Work) -> core.Transfer | None:
+    """None if nothing describes the earlier graph. Work with no origin.json may have a run's plan that does."""
+    choice = work.choice
     if (earlier.folder / ORIGIN).is_file():
-        return (earlier.folder / ORIGIN).read_bytes()
+        return core.transfer_plan(bench.model, (earlier.folder / ORIGIN).read_bytes(), overrides=choice.overrides)
     runs = filter(None, map(earlier.read_run, reversed(earlier.run_numbers())))
-    name = work.choice.locked or work.choice.basis or next((run.plan for run in runs), None)
-    return earlier.plan_text(name) if name else None
+    if not (name := choice.locked or choice.basis or next((run.plan for run in runs), None)):
+        return None
+    try:
+        transfer = core.transfer_plan(bench.model, earlier.plan_text(name), overrides=choice.overrides)
+    except core.InputError as error:
+        if getattr(error.message, "code", "") == "no_structure":
+            return None
+        raise
+    return replace(transfer, plan=transfer.plan.edit(**choice.options | {"overrides": transfer.plan.overrides}))
 
 
 def _without_description(bench: Bench, work: Work) -> Outcome:

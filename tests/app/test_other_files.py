@@ -13,6 +13,7 @@ from components.work import opening
 from components.work.bench import ORIGIN
 from tests import exports
 from tests.app.headless import App
+from tests.helpers import stored
 
 pytestmark = pytest.mark.usefixtures("headless")
 KEY = "encoder.layer.2.attention.k/MatMul"
@@ -84,12 +85,24 @@ def test_a_file_that_changed_keeps_each_override_on_its_own_node(earlier, restar
     assert overridden(opening.open_path(earlier.model.path).plan) == [KEY]
 
 
-def test_work_that_does_not_describe_its_graph_carries_no_id(earlier):
+@pytest.mark.parametrize("was_edited_from_a_plan", [False, True])
+def test_work_that_does_not_describe_its_graph_carries_no_id(earlier, was_edited_from_a_plan):
+    if was_edited_from_a_plan:
+        earlier.replay(stored(earlier.plan, 1))
     earlier.edit(overrides=(*earlier.plan.overrides, core.Override("op:Softmax", "never")))
     (earlier.store.folder / ORIGIN).unlink()  # As the first release saved it.
     changed = opening.open_path(saved(earlier.model.path, exports.transformer(in_front=["Neg"] * 2)))
     assert [override.selector for override in changed.plan.overrides] == ["op:Softmax"]
     assert earlier.plan.overrides[0].selector in changed.outcome.message
+
+
+def test_the_first_releases_work_is_carried_by_the_modules_in_its_ids(tmp_path):
+    bench = opening.open_path(saved(tmp_path / "model.onnx", exports.transformer("path")))
+    bench.replay(stored(bench.plan, 1))
+    bench.edit(overrides=(core.Override(exports.ids(bench.plan)[KEY], "never"),), io="low")
+    (bench.store.folder / ORIGIN).unlink()
+    changed = opening.open_path(saved(bench.model.path, exports.transformer("path", in_front=["Neg"])))
+    assert (overridden(changed.plan), changed.plan.io) == ([KEY], "low")
 
 
 def test_an_unrelated_file_at_a_known_path_starts_anew(earlier, overflowing):
