@@ -70,7 +70,8 @@ def _transfer_of(bench: Bench, earlier: Store, work: Work) -> core.Transfer | No
         if getattr(error.message, "code", "") == "no_structure":
             return None
         raise
-    return replace(transfer, plan=transfer.plan.edit(**choice.options | {"overrides": transfer.plan.overrides}))
+    options = choice.edited(overrides=transfer.plan.overrides).options  # They may have changed since that run.
+    return replace(transfer, plan=transfer.plan.edit(**options))
 
 
 def _without_description(bench: Bench, work: Work) -> Outcome:
