@@ -70,12 +70,12 @@ def run(
     if mixed and not options.only_target:
         raise InputError("--mixed blames a finished file, which has no plan. Leave out the plan options but --target.")
     model, planned = open_model(path), None
-    inputs = inputs_for(model, data)
-    check_files(model, [inputs], options.file, save_plan=save_plan, mixed=mixed)
+    inputs, file = inputs_for(model, data), open_mixed(model, mixed) if mixed else None
+    check_files(model, [inputs], options.file, save_plan=save_plan, mixed=file)
     with progress_bar() as progress:
-        if mixed:
-            result = blame_file(model, mixed, inputs, device=device, target=options.target, progress=progress)
-            plan = open_mixed(model, mixed).adopt(target=result.comparison.target or "cuda")
+        if file:
+            result = blame_file(model, file, inputs, device=device, target=options.target, progress=progress)
+            plan = file.adopt(target=result.comparison.target or "cuda")
         else:
             planned = plan_for(model, options, inputs, progress)
             plan, result = planned.plan, blame(planned.plan, inputs, device=device, progress=progress)

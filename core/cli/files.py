@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import Comparison, InputError, Inputs, Model, Plan, Progress, check_outputs, convert, open_model, summarise
+from .. import Comparison, InputError, Inputs, MixedFile, Model, Plan, Progress, check_outputs, convert, summarise
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
@@ -16,15 +16,12 @@ def check_files(
     output: Path | None = None,
     save_plan: Path | None = None,
     report: Path | None = None,
-    mixed: Path | None = None,
+    mixed: MixedFile | None = None,
 ) -> None:
     """All that a command reads and writes, before any work. Only --save-plan may replace the plan that was read."""
     samples = [file for some in inputs if some for file in some.files]
     texts = [path for path in (save_plan, report) if path]
-    if mixed and texts:
-        other = open_model(mixed)
-        samples += [other.path, *other.data_files]
-    check_outputs(model, output, texts, reads=samples)
+    check_outputs(model, output, texts, reads=[*samples, *(mixed.files if mixed else ())])
     if plan:
         check_outputs(model, output, [report] if report else [], reads=[plan])
     folders = [some for some in inputs if some and some.spec.path and Path(some.spec.path).expanduser().is_dir()]

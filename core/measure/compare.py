@@ -79,6 +79,21 @@ def compare_file(
 ) -> Comparison:
     """As `compare`, for a converted file, whichever tool made it. `target` is that of a named device, or cuda."""
     other = open_converted(model, mixed)
+    return measure_file(model, other, inputs, device, target, max_error, latency, profile, metric, progress)
+
+
+def measure_file(
+    model: Model,
+    other: Model,
+    inputs: Inputs | None,
+    device: str,
+    target: str | None,
+    max_error: MaxError = None,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
     if uses_bf16(graph_of(other)):
         require_low_types(device, ("bf16",))
         require_low_type(find_target(target or "cuda"), "bf16")

@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 from ..measure.bench import Bench
 from ..measure.candidate import Candidate
-from ..measure.compare import compare_file
+from ..measure.compare import measure_file
 from ..measure.devices import choose
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
@@ -35,7 +35,7 @@ _UNEXPLAINED = 3  # The causes account for the file's error unless it is this ma
 
 def blame_file(
     model: Model,
-    mixed: StrPath,
+    mixed: StrPath | MixedFile,
     inputs: Inputs | None = None,
     *,
     device: str = "auto",
@@ -44,13 +44,15 @@ def blame_file(
 ) -> Blame:
     """As `blame`, for a file that was converted from `model`. `target` is as in `compare_file`.
 
+    `mixed` is the file's path, or what `open_mixed` gave for it.
+
     A suspect's `id` and `members` are the file's. Its `in_source` and its `fix` have the ids of `model`, so the fix is
     for the plan of `open_mixed(model, mixed).adopt()`.
     """
     progress, inputs = progress or Progress(), inputs or load_inputs(model)
-    file, part = open_mixed(model, mixed), progress.part(0, 0.1)
-    comparison = compare_file(
-        model, mixed, inputs, device=device, target=target, latency=False, profile=False, progress=part
+    file, part = mixed if isinstance(mixed, MixedFile) else open_mixed(model, mixed), progress.part(0, 0.1)
+    comparison = measure_file(
+        model, file._converted, inputs, device, target, latency=False, profile=False, progress=part
     )
     backend, on, _ = choose(device, target).for_searching
     plan, clamped = widen(file, on.name)

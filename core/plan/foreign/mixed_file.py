@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 from ...errors import InputError
@@ -86,6 +87,11 @@ class MixedFile:
 
     def __repr__(self) -> str:
         return f"MixedFile({str(self.path)!r})"
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        """The file, and its external data."""
+        return self.path, *self._converted.data_files
 
     def adopt(self, *, ranges: Ranges | None = None, target: str = "cuda") -> Plan:
         """A plan of the original in which each node has the file's precision, and nothing is rescaled.
