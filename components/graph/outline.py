@@ -40,7 +40,6 @@ class Outline:
     def __init__(self, plan: core.Plan, skeleton: onnx.ModelProto, *, shapes: bool) -> None:
         self.nodes = plan.graph_nodes
         self.index = {node.id: at for at, node in enumerate(self.nodes)}
-        self.producer = {name: at for at, node in enumerate(self.nodes) for name in node.outputs if name}
         self.readers: dict[str, list[int]] = defaultdict(list)
         self.bodies: dict[int, list[int]] = defaultdict(list)
         for at, node in enumerate(self.nodes):

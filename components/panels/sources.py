@@ -39,20 +39,28 @@ def _open_sample(folder: Path) -> None:
     _enter(bench)
 
 
+def _optional_path(key: str) -> Path | None:
+    typed = st.session_state[key]
+    return launch.access().path(typed) if typed.strip() else None
+
+
+def _optional_inputs(key: str) -> Path | None:
+    inputs = _optional_path(key)
+    launch.access().require_inputs(core.InputSpec(path=str(inputs) if inputs else None))
+    return inputs
+
+
 @slow_action
 def _open_path() -> None:
     access, typed = launch.access(), st.session_state
-    inputs, plan = (access.path(typed[key]) if typed[key].strip() else None for key in ("open_inputs", "open_plan"))
-    access.require_inputs(core.InputSpec(path=str(inputs) if inputs else None))
+    inputs, plan = _optional_inputs("open_inputs"), _optional_path("open_plan")
     _start(_open(access.path(typed["open_model"])), plan, inputs, _REPLAYED if plan else "")
 
 
 @slow_action
 def _open_pair() -> None:
     access, typed = launch.access(), st.session_state
-    inputs = access.path(typed["pair_inputs"]) if typed["pair_inputs"].strip() else None
-    access.require_inputs(core.InputSpec(path=str(inputs) if inputs else None))
-    converted = access.path(typed["pair_mixed"])
+    inputs, converted = _optional_inputs("pair_inputs"), access.path(typed["pair_mixed"])
     bench = _open(access.path(typed["pair_model"]))
     with st.spinner("Reading the converted file…"):
         mixed.attach(bench, converted)

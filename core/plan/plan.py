@@ -221,7 +221,7 @@ class Plan:
 
     def where(self, node_id: str) -> str:
         """The node's innermost scope, to show beside its id. Empty if it has none, or if the id already says it."""
-        return where(self._rules.source, node_of(self, node_id))
+        return where(self._rules.source, node_of(self, node_id).id)
 
     def twins(self, node_id: str) -> tuple[str, ...]:
         """The ids of the same node in every layer, its own among them."""

@@ -104,7 +104,7 @@ class Rules:
 
     def mention(self, index: int) -> str:
         """The node as messages name it, with its scope."""
-        return mention(self.source, self.graph.nodes[index])
+        return mention(self.source, self.graph.nodes[index].id)
 
     def winners(self, overrides: Sequence[Override]) -> dict[int, Override]:
         """The override that wins on each node that has one."""

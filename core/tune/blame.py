@@ -218,7 +218,7 @@ def _suspects(
             Suspect(
                 id=leader.id,
                 op_type=leader.op_type,
-                scope=where(rules.source, leader),
+                scope=where(rules.source, leader.id),
                 kind=kind,
                 explanation=text,
                 members=tuple(rules.graph.nodes[index].id for index in finding.members),

@@ -94,7 +94,7 @@ def _translated(file: MixedFile, suspect: Suspect) -> Suspect:
     shown = tuple(dict.fromkeys((*ends, *own)))
     changed = {
         "in_source": shown,
-        "scope": where(graph, graph.nodes[graph.index_of[shown[0]]]) if shown else "",
+        "scope": where(graph, shown[0]) if shown else "",
         "explanation": f"{_needless(file, trips[0])} {suspect.explanation}" if trips else suspect.explanation,
         "fix": _fix(own, suspect.fix[0].note),
         "other_type_fix": (),
@@ -106,7 +106,7 @@ def _needless(file: MixedFile, trip: RoundTrip) -> str:
     graph = graph_of(file.model)
 
     def named(node: str) -> str:
-        return mention(graph, graph.nodes[graph.index_of[file.matches[node]]]) if node in file.matches else f"'{node}'"
+        return mention(graph, file.matches[node]) if node in file.matches else f"'{node}'"
 
     writer = named(trip.writer) if trip.writer else "the model's input"
     reader = named(trip.readers[0]) if trip.readers else "the model's output"
@@ -131,7 +131,7 @@ def _clamps(file: MixedFile, clamped: list[Clamped], bench: Bench, progress: Pro
             yield Suspect(
                 id=in_file[ids[0]],
                 op_type=readers[0].op_type,
-                scope=where(graph, readers[0]),
+                scope=where(graph, ids[0]),
                 kind="overflow" if is_large else "underflow",
                 explanation=f"Its constant '{first.name}' is {figure(first.peak)} in the original, which "
                 f"{first.low.name} cannot hold. The converter has stored it as {figure(first.stored_peak)}.",

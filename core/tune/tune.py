@@ -74,8 +74,9 @@ def tune(
         refuse_converted(model, lowers_more=lowers_something(base))
     unseen = Holdout(space, bench.on_inputs(holdout, metric) if holdout else None, bounds)
     cautions = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
-    earlier = plan.edit(ranges=ranges) if warm_start else None
-    if earlier and lowers_something(earlier):
+    start: Choice | None = None  # Of a warm search.
+    if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
+        start = space.free & low_nodes(earlier)
         step = progress.part(0.04, 0.04, "Verifying the plan as it is")
         comparison = measure_plan(earlier, inputs, device, bounds, metric=metric, progress=step)
         checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
@@ -83,7 +84,6 @@ def tune(
             return still_holds(earlier, comparison, checked, cautions)
     self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
 
-    start = space.free & low_nodes(earlier) if earlier and lowers_something(earlier) else None
     search = Search(space, bench, bounds, deadline.watching(progress), within=start)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     stopped: Stop = "finished"

@@ -34,17 +34,17 @@ def find_scopes(graph: Graph) -> tuple[Scope, ...]:
     )
 
 
-def where(graph: Graph, node: Node) -> str:
+def where(graph: Graph, node_id: str) -> str:
     """The node's innermost scope, unless its id already says that."""
-    if from_name(node.id) or node.id not in graph.index_of:
+    if from_name(node_id) or node_id not in graph.index_of:
         return ""
-    return "".join(graph.derived(find_scopes)[graph.index_of[node.id]][-1:])
+    return "".join(graph.derived(find_scopes)[graph.index_of[node_id]][-1:])
 
 
-def mention(graph: Graph, node: Node) -> str:
+def mention(graph: Graph, node_id: str) -> str:
     """A node as messages name it: 'node_MatMul_63' (encoder.layer.0.attention.q_proj)."""
-    scope = where(graph, node)
-    return f"'{node.id}' ({scope})" if scope else f"'{node.id}'"
+    scope = where(graph, node_id)
+    return f"'{node_id}' ({scope})" if scope else f"'{node_id}'"
 
 
 def _dims(graph: Graph, node: Node) -> list[list[int]]:

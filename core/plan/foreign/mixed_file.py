@@ -8,7 +8,6 @@ from typing import Any
 from ...errors import InputError
 from ...model.graph import Graph, Node
 from ...model.model import Model, graph_of, open_model
-from ...model.ranges import Ranges
 from ...paths import StrPath
 from ...record import Record
 from ...targets import find_target
@@ -93,7 +92,7 @@ class MixedFile:
         """The file, and its external data."""
         return self.path, *self._converted.data_files
 
-    def adopt(self, *, ranges: Ranges | None = None, target: str = "cuda") -> Plan:
+    def adopt(self, *, target: str = "cuda") -> Plan:
         """A plan of the original in which each node has the file's precision, and nothing is rescaled.
 
         It has no round trips, and an unmatched node goes by its own colour.
@@ -108,7 +107,6 @@ class MixedFile:
             opset=self._converted.opset if self.dtype == "bf16" and self._converted.opset > self.model.opset else None,
             io="low" if is_all_low else "keep",
             io_by_port=[] if is_all_low else [(port, "low") for port in low],
-            ranges=ranges,
             target=computing(target),
             skip_repairs=["rescale"],
         )

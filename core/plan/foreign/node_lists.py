@@ -10,6 +10,7 @@ from ...errors import InputError
 from ...model import walk
 from ...model.graph import Node
 from ...model.read import read_proto
+from ...model.scopes import mention
 from ...record import Record
 from ..plan import Plan, assignment_of, rules_of
 
@@ -68,7 +69,7 @@ class _Lists:
         self.nameless = [node for node in rest if names[node.id] != 1]
 
     def _some(self, nodes: list[Node]) -> str:
-        first = self.rules.mention(self.rules.graph.index_of[nodes[0].id])
+        first = mention(self.rules.source, nodes[0].id)
         return first if len(nodes) == 1 else f"{len(nodes):,} nodes, {first} first"
 
     def cautions(self) -> Iterator[str]:

@@ -4,7 +4,6 @@ Every node stays, the converter's Casts too: a Cast down becomes a low node, whi
 that was only rounded gets its fp32 values back from the original, so that its rounding counts against its node.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -96,4 +95,4 @@ def _share(tensor: TensorProto, weights: Weights, other: TensorProto, others: We
     tensor.CopyFrom(other)
     tensor.name = name
     if (key := wire.key_of(other)) is not None:
-        wire.refer(tensor, weights.add(replace(others.sources[key])))
+        wire.refer(tensor, weights.add(others.sources[key]))

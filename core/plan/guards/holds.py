@@ -30,7 +30,7 @@ class Holds:
     values: dict[str, Hold] = field(default_factory=dict)  # Those that must not be stored in the low type.
 
     def mention(self, node: Node) -> str:
-        return mention(self.source, node)
+        return mention(self.source, node.id)
 
     def node(self, node: Node, hold: Hold) -> None:
         if node.index in self.lowerings and node.op != "Constant":

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...model.scopes import from_name
-from ..overrides import Override, winners
+from ..overrides import Override
 from ..plan import Plan, rules_of
 from ..selectors import BY_ID, BY_OP, catalogue
-from .pairing import Pairing
+from .pairing import Pairing, old_winners
 from .results import Carried, Dropped
 
 _CANDIDATES_NAMED = 3
@@ -16,12 +16,11 @@ _CANDIDATES_NAMED = 3
 def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[list[Carried], list[Dropped]]:
     """A wide selector stays as it is where it still means the same nodes. Else those nodes are named one by one."""
     old, new, pairs = pairing.old, rules_of(base).source.derived(catalogue), pairing.pairs
-    matched = {override: old.find(override.selector) for override in overrides}
-    winner = winners(old, [override for override in overrides if matched[override][1]])
+    winner = old_winners(old, overrides)
     paired = set(pairs.values())
     carried, dropped = list[Carried](), list[Dropped]()
     for override in dict.fromkeys(reversed(overrides)):
-        selector, (strength, indexes) = override.selector, matched[override]
+        selector, (strength, indexes) = override.selector, old.find(override.selector)
         wanted = {pairs[node] for index in indexes if (node := old.ids[index]) in pairs}
         found = {node for index in new.find(selector)[1] if (node := new.ids[index]) in base.nodes}
         # A module's new nodes belong to it. What a glob over numbered ids newly matches is an accident.

@@ -63,7 +63,7 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
     They go by their ids where no id has changed. Where all of them have one override, or none, any order will do.
     """
     old, pairs, rivals = _catalogue(matching.old), dict(matching.pairs), dict[str, list[str]]()
-    winner = winners(old, [override for override in overrides if old.find(override.selector)[1]])
+    winner = old_winners(old, overrides)
     effects = {old.ids[index]: replace(override, selector="") for index, override in winner.items()}
     ids_stay = all(ours == theirs for ours, theirs in pairs.items())
     for ours, theirs in matching.undecided():
@@ -81,6 +81,11 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
         "names. If layers were renumbered, check the overrides."
     )
     return Pairing(old, pairs, rivals, (caution,) * (matching.leans_on_names and before != now))
+
+
+def old_winners(old: Catalogue, overrides: Sequence[Override]) -> dict[int, Override]:
+    """A plan lists only the nodes with something to decide, so here an override may match none."""
+    return winners(old, [override for override in overrides if old.find(override.selector)[1]])
 
 
 def _catalogue(old: Structure) -> Catalogue:

@@ -61,7 +61,8 @@ class Transfer:
     def warnings(self, plan: Plan | None = None) -> tuple[str, ...]:
         """What was lost on the way to `plan`, or else to the carried one."""
         reasons = [item.reason for item in self.dropped[:_DROPPED_NAMED]]
-        reasons += [f"And {more:,} more are dropped." for more in [len(self.dropped) - len(reasons)] if more]
+        if more := len(self.dropped) - len(reasons):
+            reasons.append(f"And {more:,} more are dropped.")
         return (*reasons, *self.cautions(plan))
 
     def cautions(self, plan: Plan | None = None) -> tuple[str, ...]:
