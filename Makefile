@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SAMPLE := sample_models/overflow_transformer
 # CUDA and cuDNN come from pip where there is a driver to use them.
-EXTRAS := dev,data$(shell nvidia-smi >/dev/null 2>&1 && echo ,cuda)
+EXTRAS := dev,data,cluster$(shell nvidia-smi >/dev/null 2>&1 && echo ,cuda)
 INSTALLED := $(VENV)/.installed-$(EXTRAS)
 STUB := $(VENV)/cuda_stub
 # The stub libraries stand in for CUDA under onnxruntime-gpu, and are built with gcc on x86-64 Linux.

@@ -5,8 +5,8 @@
 Writes OUTPUT_FOLDER/NAME/model.onnx, inputs.npz and inputs_holdout.npz (a second,
 different sample for checking that a precision choice generalises). No name means all.
 
-Needs torch, transformers, onnx, onnxscript, sentencepiece and scikit-image; minilm needs no torch, and piper needs
-piper-tts, whose bundled espeak-ng gives the phonemes. `python -m benchmarks.peers` installs them and runs this.
+Needs torch, transformers, onnx, onnxscript, sentencepiece and scikit-image; minilm needs no torch, and piper and kokoro
+need piper-tts, whose bundled espeak-ng gives the phonemes. `python -m benchmarks.peers` installs them and runs this.
 """
 
 import argparse
@@ -219,6 +219,16 @@ def piper(folder: Path) -> None:
     save_samples(folder, [piper_inputs(texts[0]) for texts in TEXTS])
 
 
+def kokoro(folder: Path) -> None:
+    """Its voices are files of their own, so the style vector here is made up. That is enough for timing a search."""
+    repo = "onnx-community/Kokoro-82M-v1.0-ONNX"
+    download(folder, repo, "onnx/model.onnx")
+    table = json.loads(Path(hf_hub_download(repo, "tokenizer.json")).read_text())["model"]["vocab"]
+    voice = {"style": np.random.default_rng(0).normal(0, 0.1, (1, 256)).astype("f"), "speed": np.ones(1, "f")}
+    spoken = ([table[symbol] for symbol in phonemes(texts[-1]) if symbol in table] for texts in TEXTS)
+    save_samples(folder, [{"input_ids": np.array([[0, *ids, 0]], np.int64), **voice} for ids in spoken])
+
+
 def dinov2(folder: Path, retrained: bool = False) -> None:
     """From torch's default exporter, which numbers the nodes and keeps their scopes in metadata."""
     import torch
@@ -243,7 +253,8 @@ def dinov2_retrained(folder: Path) -> None:
 
 
 FOR_PEERS: tuple[Callable[[Path], None], ...] = (minilm, resnet50, gpt2, flan_t5_small_encoder, piper)
-MODELS = {build.__name__: build for build in (*FOR_PEERS, flan_t5_base_encoder, smollm, dinov2, dinov2_retrained)}
+OTHERS = flan_t5_base_encoder, smollm, dinov2, dinov2_retrained, kokoro
+MODELS: dict[str, Callable[..., None]] = {build.__name__: build for build in (*FOR_PEERS, *OTHERS)}
 
 
 def main() -> None:

@@ -1,4 +1,5 @@
 # The public API: a promise. tests/test_api.py pins it.
+from .cache import cache_folder as cache_folder
 from .diagnostics import Diagnostic as Diagnostic
 from .diagnostics import Option as Option
 from .errors import Cancelled as Cancelled
@@ -20,8 +21,6 @@ from .measure.compare import CPU_LATENCY as CPU_LATENCY
 from .measure.compare import compare as compare
 from .measure.compare import compare_file as compare_file
 from .measure.devices import device_caveat as device_caveat
-from .measure.devices import environment as environment
-from .measure.devices import list_devices as list_devices
 from .measure.examples import Preview as Preview
 from .measure.examples import preview_inputs as preview_inputs
 from .measure.examples import show_example as show_example
@@ -38,6 +37,7 @@ from .measure.inputs.recording import save_inputs as save_inputs
 from .measure.inputs.spec import InputSpec as InputSpec
 from .measure.inputs.spec import Preprocessing as Preprocessing
 from .measure.ranges import measure_ranges as measure_ranges
+from .measure.resources import Resources as Resources
 from .measure.results import Comparison as Comparison
 from .measure.results import Deviation as Deviation
 from .measure.results import Device as Device
@@ -48,6 +48,8 @@ from .measure.results import OutputError as OutputError
 from .measure.results import Profile as Profile
 from .measure.results import Timing as Timing
 from .measure.session import Session as Session
+from .measure.venues import environment as environment
+from .measure.venues import list_devices as list_devices
 from .model.files import check_target as check_target
 from .model.files import write_text as write_text
 from .model.graph import Node as Node

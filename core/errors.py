@@ -1,5 +1,7 @@
 """The errors that Halfwise raises on purpose. Each message names the cause and the remedy."""
 
+from .diagnostics import Diagnostic, Option
+
 
 class HalfwiseError(Exception):
     """Base class. The message is plain text, fit to show to a user."""
@@ -21,7 +23,8 @@ class DeviceError(HalfwiseError):
     def unforeseen(cls, error: Exception) -> "DeviceError":
         """For a front end that must show any error as one message."""
         if isinstance(error, MemoryError):
-            return cls("Out of memory. Use a smaller batch or shorter inputs, or a machine with more memory.")
+            remedy = "Give a lower {memory}, free some memory, or use a machine with more."
+            return cls(Diagnostic("out_of_memory", "Out of memory.", remedy, memory=Option("memory")))
         cause = " ".join(str(error).split())[:500]
         return cls(f"Halfwise met an unexpected {type(error).__name__}: {cause}. Please report it, with the model.")
 

@@ -11,6 +11,13 @@ def scientific(value: float, digits: int = 1) -> str:
     return f"{value:.{digits}e}".replace("e-0", "e-")
 
 
+def byte_size(amount: float) -> str:
+    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
+        if amount >= scale * 0.9995:
+            return f"{amount / scale:.3g} {unit}"
+    return f"{amount:.0f} B"
+
+
 def decode_json(data: str | bytes, subject: str, remedy: str) -> Any:
     """In UTF-8, UTF-16 or UTF-32, with a byte-order mark or without."""
 

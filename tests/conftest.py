@@ -1,6 +1,7 @@
 import contextlib
 import itertools
 import json
+import uuid
 from typing import NamedTuple
 
 import onnx
@@ -11,6 +12,22 @@ from core.cli import main
 from tests import cuda_stub, helpers, software_vulkan
 
 software_vulkan.activate()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _shared_cache(tmp_path_factory):
+    """For the fixtures that outlive a test."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HALFWISE_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def cache(tmp_path_factory, monkeypatch, _shared_cache):
+    """No test resumes another's search. The folder is made on first use."""
+    folder = tmp_path_factory.getbasetemp() / f"cache-{uuid.uuid4().hex}"
+    monkeypatch.setenv("HALFWISE_CACHE_DIR", str(folder))
+    return folder
 
 
 @pytest.fixture

@@ -46,7 +46,7 @@ def test_auto_falls_back_with_one_line(cli):
 @gpu_wheel
 @pytest.mark.parametrize(("kind", "provider"), [("cuda", CUDA), ("tensorrt", TENSORRT)])
 def test_a_provider_that_is_listed_but_does_not_load_is_caught_quietly(kind, provider, capfd, tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HALFWISE_CACHE_DIR", str(tmp_path / "halfwise"))
     assert provider in runtime.ort().get_available_providers()
     cause = devices.session_problem(Backend(kind))
     assert ("missing" in cause and "pip install" in cause) or "No NVIDIA driver" in cause
@@ -89,7 +89,7 @@ def test_the_runtimes_log_is_explained(log, words):
 
 
 def test_tensorrt_may_lower_nothing_itself_and_has_a_cache_for_each_model(tmp_path, monkeypatch):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HALFWISE_CACHE_DIR", str(tmp_path / "halfwise"))
     first, second = (Backend("tensorrt", 1).providers(tf32=False, engine_key=key) for key in "ab")
     (_, options), fallback, cpu = first
     assert not any(options[f"trt_{name}_enable"] for name in ("fp16", "bf16", "int8"))
@@ -183,7 +183,7 @@ def test_a_failure_of_cudnn_is_the_devices(census):
 
 
 def test_tensorrt_takes_the_rtx_plugin_where_it_is_installed(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setenv("HALFWISE_CACHE_DIR", str(tmp_path / "halfwise"))
     (tmp_path / f"{plugins.TENSORRT_RTX.module}.py").touch()
     monkeypatch.syspath_prepend(tmp_path)
     backend = cuda.find_backend("tensorrt", 0)
@@ -206,12 +206,11 @@ def test_engines_that_are_timed_are_built_for_the_same_shapes():
         assert (batch(candidate, Backend("tensorrt")), batch(candidate, Backend("cuda"))) == (len(values), 0)
 
 
-def test_the_engine_cache_drops_what_was_used_longest_ago(monkeypatch, tmp_path):
-    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
-    monkeypatch.setattr(engines, "CACHE_BYTES", 350)
+def test_the_engine_cache_drops_what_was_used_longest_ago(monkeypatch):
+    monkeypatch.setattr(engines, "CACHE_BYTES", 25_000)
     for age, key in enumerate("abcd"):
         folder = engines.engine_folder(key)
-        (folder / "engine").write_bytes(bytes(100))
+        (folder / "engine").write_bytes(bytes(10_000))
         os.utime(folder, (age, age))
     engines.engine_folder("a")
     assert sorted(path.name for path in folder.parent.iterdir()) == ["a", "c", "d"]

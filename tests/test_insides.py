@@ -6,6 +6,7 @@ import pytest
 import core
 from core.measure.emulate import emulate
 from core.measure.insides import Builder, round_inside
+from core.model.types import infer_types
 from core.model import walk
 from core.model.types import infer_types
 from core.targets import CUDA
@@ -299,5 +300,5 @@ def test_a_run_says_where_it_cannot_see_inside(build):
 
 def test_an_fp32_model_is_left_closed():
     proto = parse(graph_text(ATTENTIONS["onnx"][1], {"x": X, "k": K}), 23)
-    emulate(proto, CUDA)
+    emulate(proto, CUDA, infer_types(proto.graph, {"": 23}))
     assert [node.op_type for node in proto.graph.node] == ["Attention"]

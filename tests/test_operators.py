@@ -11,11 +11,9 @@ import pytest
 from onnx.backend.test.case.node import collect_testcases
 
 import core
-from core.measure.emulate import emulate
-from core.measure.runner import cpu_runner
+from core.measure.candidate import Candidate
 from core.model.model import graph_of
 from core.model.shapes import proved_shapes
-from core.targets import CUDA
 from tests.helpers import FLOAT, session
 
 REWRITTEN = ("Dropout", "Range")  # The runtime removes the one, and expands the other in fp16, before placing it.
@@ -52,13 +50,8 @@ def check(case, dtype, folder):
     onnx.checker.check_model(folder / "mixed.onnx", full_check=True)
     if dtype == "fp16":
         session(folder / "mixed.onnx")
-    mixed = graph_of(core.open_model(folder / "mixed.onnx"))
-    runner = cpu_runner(mixed.proto, emulate(mixed.proto, CUDA), mixed.weights)
-    feeds = feeds_of(case)
-    if all(isinstance(value, np.ndarray) for value in feeds.values()):
-        assert len(runner(feeds)) == len(case.model.graph.output)
-    else:
-        assert len(runner.session.run(None, feeds)) == len(case.model.graph.output)
+    with Candidate.of_model(core.open_model(folder / "mixed.onnx")).running() as run:
+        assert len(run(feeds_of(case))) == len(case.model.graph.output)
     return any(decision.precision == dtype for decision in plan.nodes.values())
 
 

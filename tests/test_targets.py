@@ -103,17 +103,17 @@ def test_tensorrts_table_names_only_real_ops():
 @pytest.mark.parametrize("work", ["tune", "mend", "blame"])
 def test_a_candidate_that_fails_to_load_costs_one_candidate(work, monkeypatch):
     model, inputs = sample_model("digits_cnn")
-    plan, real, refused = core.resolve(model, overrides=overrides(never="op:Gemm")), candidate.cpu_runner, []
+    plan, real, refused = core.resolve(model, overrides=overrides(never="op:Gemm")), candidate.Emulation, []
     start = core.compare(plan, inputs, device="cpu").error
 
-    def load(proto, *others):
+    def load(model, proto, *others):
         """Refuses the fourth model after the reference, for real: one of its nodes gets an unknown op."""
         refused.append(len(refused) == 3)
         if refused[-1]:
             proto.graph.node[-1].op_type = "Unknown"
-        return real(proto, *others)
+        return real(model, proto, *others)
 
-    monkeypatch.setattr(candidate, "cpu_runner", load)
+    monkeypatch.setattr(candidate, "Emulation", load)
     if work == "blame":
         assert any("could not be run" in one.explanation for one in core.blame(plan, inputs, device="cpu").nodes)
     else:

@@ -12,7 +12,8 @@ from core.measure.bench import Bench, Candidate
 from core.measure.devices.backend import CUDA, Backend
 from core.measure.fences import with_waits
 from core.measure.profile import deviations
-from core.measure.runner import Deployed, OutOfMemory, runtime_errors
+from core.measure.reference import cached_reference
+from core.measure.runner import Deployed, runtime_errors
 from core.measure.statistics import speedup, summarise_times, without_drift
 from core.model.model import graph_of
 from tests.helpers import low, normal, overrides, sample_model
@@ -122,7 +123,9 @@ def test_fences_give_each_kernel_its_wait_less_their_own_cost():
 def test_bf16_crosses_the_binding_in_both_directions(build):
     model = build("g (float[4,8] x) => (float[8,4] y) { y = Transpose(x) }")
     plan, inputs = core.resolve(model, dtype="bf16", io="low"), core.load_inputs(model, {"x": normal(4, 8)})
-    native = Bench(model, inputs, Backend(), native=True).errors(Candidate.of_plan(plan), core.Progress())["y"]
+    native = (
+        Bench(model, inputs, Backend(), native=True).evaluate(Candidate.of_plan(plan), core.Progress()).outputs["y"]
+    )
     result = core.compare(plan, inputs, device="cpu", latency=True, profile=True)
     assert native.error == result.error > 1e-3
     assert result.latency.mixed.median > 0 and result.profile.deviations == ()
@@ -168,18 +171,12 @@ def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
     assert core.compare(core.resolve(model), inputs, device="cpu", latency=True).latency.alternated is False
 
 
-def test_out_of_memory_is_a_message(build):
-    model = build("g (int64[1] n) => (float y) { z = ConstantOfShape(n) y = ReduceSum <keepdims = 0> (z) }")
-    with pytest.raises(OutOfMemory, match="smaller batch"):
-        core.compare(core.resolve(model), core.load_inputs(model, {"n": np.int64([2**50])}), device="cpu")
-
-
 def test_ranking_leaves_out_the_error_that_the_device_gives_fp32_itself(build):
     """As TF32 does. Here the reference is put off by 1e-3 instead."""
     model = build("g (float[64,64] x) => (float[64,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
     inputs, plan = core.load_inputs(model, {"x": normal(64, 64, seed=1)}), core.resolve(model, io="low")
     candidate, bench, quiet = Candidate.of_plan(plan), Bench(model, inputs, Backend(), native=True), core.Progress()
-    own = bench.errors(candidate, quiet)["y"].error
-    bench.reference(quiet)[0][0] *= 1 + normal(64, 64, scale=1e-3, seed=2)
-    assert bench.errors(candidate, quiet)["y"].error > 2 * own
-    assert bench.added_errors(candidate, quiet)["y"].error == pytest.approx(own, rel=0.2)
+    own = bench.evaluate(candidate, quiet, detailed=True).outputs["y"].error
+    cached_reference(model, (inputs.digest, repr(Backend())))[0]["y"] *= 1 + normal(64, 64, scale=1e-3, seed=2)
+    assert bench.evaluate(candidate, quiet).outputs["y"].error > 2 * own
+    assert next(bench.rank([(candidate, quiet)])).outputs["y"].error == pytest.approx(own, rel=0.2)

@@ -43,7 +43,7 @@ def test_the_search_is_close_to_exhaustive_search(build):
         choices = [frozenset(some) for count in range(9) for some in itertools.combinations(space.free, count)]
         (name,) = bench.names
         points = [
-            (bench.errors(Candidate.of_plan(plan, choice), core.Progress())[name].error, space.cost(choice))
+            (bench.evaluate(Candidate.of_plan(plan, choice), core.Progress()).outputs[name].error, space.cost(choice))
             for choice in choices
         ]
         for share in (0.5, 0.7, 0.9):
@@ -162,7 +162,7 @@ def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
         times = iter(
             real.model_copy(update={"speedup": value, "interval": (value - 0.1, value + 0.1)}) for value in recorded
         )
-        monkeypatch.setitem(fastest.__globals__, "measure_latency", lambda *_, times=times: next(times))
+        monkeypatch.setattr("core.measure.speed.measure_latency", lambda *_, times=times: next(times))
         assert fastest(space, bench, Backend(), finalists) is finalists[winner]
 
 
@@ -205,12 +205,12 @@ def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transforme
     verification = sys.modules["core.measure.compare"]
     judged = verification.judged
 
-    def harsher(bench, errors, *rest):
+    def harsher(bench, found, *rest):
         worse = {
             name: item.model_copy(update={"error": item.error * 1.01 * 6e-4 / first.comparison.error})
-            for name, item in errors.items()
+            for name, item in found.outputs.items()
         }
-        return judged(bench, worse, *rest)
+        return judged(bench, found.model_copy(update={"outputs": worse}), *rest)
 
     monkeypatch.setattr(verification, "judged", harsher)
     result = core.tune(plan, inputs, 6e-4, device="cpu")

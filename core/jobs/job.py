@@ -11,12 +11,12 @@ from ..errors import InputError
 from ..measure.answers.records import Example
 from ..measure.bounds import Bounds
 from ..measure.compare import compare
-from ..measure.devices import list_devices
 from ..measure.examples import show_example
 from ..measure.inputs.load import load_inputs
 from ..measure.inputs.spec import InputSpec
 from ..measure.ranges import measure_ranges
 from ..measure.results import Comparison, Device
+from ..measure.venues import list_devices
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
 from ..paths import stamp

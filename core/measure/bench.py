@@ -2,38 +2,55 @@
 
 import contextlib
 import copy
-import functools
 import math
-from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any
+import pickle
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 
 from ..diagnostics import Diagnostic, Option
-from ..errors import DeviceError, InputError
+from ..errors import InputError
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..plan.converted import refuse_converted
 from ..progress import Progress
+from ..record import Record
 from ..targets import CUDA, Target
-from .answers.generation import Decoded, compared, decode_all
+from . import journal
 from .answers.judge import SHOWN, Judge
-from .answers.matching import Matched, match_rows, selections
+from .answers.names import Names
 from .answers.records import Answers, Generation
 from .bounds import AIMS, METRIC
-from .candidate import Candidate, Outputs, Running
-from .devices import reference_backend
+from .candidate import Candidate
+from .devices import environment_of, reference_backend
 from .devices.backend import Backend
 from .inputs import Inputs, one_sample
-from .inputs.decoding import find_decoder
-from .metrics import Tally, looks_like_logits
-from .ranges import unfit_inputs
-from .reference import Reference, cached_reference
+from .inputs.shares import Share
+from .judging import Judging, Metric
+from .pool import Call, Done, pool
 from .results import OutputError
-from .rows import is_linear
-from .runner import OutOfMemory, RunFailed, runtime_errors
+from .runs import Setup
+from .tallies import Tallies
 
-# The fp32 outputs and the mixed ones, a dict for each sample → an error, where lower is better.
-Metric = Callable[[Sequence[Outputs], Sequence[Outputs]], float]
+
+class Evaluation(Record):
+    """One candidate against fp32, on every sample."""
+
+    outputs: dict[str, OutputError]
+    worst_samples: dict[str, int]  # By output, where its largest error was.
+    failure: str = ""  # Why it did not run to its end.
+    unseen: dict[str, int] = {}  # By op, the low nodes whose inside emulation did not see.
+    nan_in_fp32: tuple[str, ...] = ()  # Outputs.
+    reordered: bool = False  # Whether rows after a TopK or an NMS changed places.
+    answers: Answers | None = None  # These two: where it was measured in detail, or there are aims.
+    generation: tuple[Generation, ...] = ()
+    workers: tuple[str, ...] = ()
+
+
+@dataclass
+class Count:
+    evaluations: int = 0
+    reused: int = 0  # Those of them that an earlier run had finished.
 
 
 class Bench:
@@ -54,140 +71,143 @@ class Bench:
         self.native = backend.computes_low if native is None else native
         self.graph: Graph = graph_of(model)
         self.names = [port.name for port in model.outputs]
-        self.evaluations = 0
         self.aims: frozenset[str] = frozenset()  # The verdicts that have a bound, such as (labels).
-        # Of the last candidate:
-        self.failure = ""  # Why it did not run to its end.
-        self.unseen: Counter[str] = Counter()  # By op, the low nodes whose inside emulation did not see.
-        self.worst_sample = inputs.first  # Where its largest error was.
-        self.nan_in_fp32: list[str] = []  # Outputs.
-        self.answers: Answers | None = None  # These two: where it was measured in detail, or there are aims.
-        self.generation: tuple[Generation, ...] = ()
-        self.reordered = False  # Whether rows after a TopK or an NMS changed places.
-
-    def _running(
-        self, candidate: Candidate, backend: Backend | None, tf32: bool = True
-    ) -> contextlib.AbstractContextManager[Running]:
-        """Without a `backend`, emulated."""
-        return candidate.on_device(backend, tf32=tf32) if backend else candidate.emulated(self.target)
-
-    def running(self, candidate: Candidate) -> contextlib.AbstractContextManager[Running]:
-        return self._running(candidate, self.backend if self.native else None)
+        self.count = Count()  # Shared with the benches that are made from this one.
+        self.environment: dict[str, str] = pool().ask(environment_of, backend)
+        full_fp32: Backend = pool().ask(reference_backend, backend)
+        is_emulated = not self.native or (backend.computes_low and not full_fp32.computes_low)
+        self._reference_backend = None if is_emulated else full_fp32
+        self._kept: set[str] = set()  # The keys of the evaluations that this run has made itself.
+        self._floors: dict[str, Evaluation] = {}  # By the inputs' digest.
 
     def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Bench":
-        return Bench(self.model, inputs, self.backend, self.target, native=self.native, metric=metric)
+        """Without aims."""
+        other = copy.copy(self)
+        other.inputs, other.metric, other.aims = inputs, metric, frozenset()
+        return other
 
-    def on_worst_sample(self) -> "Bench":
-        """For ranking many candidates, which needs no more than the sample that the last one did worst on."""
-        return self.on_inputs(one_sample(self.inputs, self.worst_sample))
+    def on_sample(self, number: int) -> "Bench":
+        """For ranking many candidates, which needs no more than the sample that one of them did worst on."""
+        return self.on_inputs(one_sample(self.inputs, number))
 
-    @functools.cached_property
-    def _reference_backend(self) -> Backend | None:
-        backend = reference_backend(self.backend)
-        return None if not self.native or (self.backend.computes_low and not backend.computes_low) else backend
+    def setup(self, *, native: bool = False, forgiving: bool = False) -> Setup:
+        backend = self.backend if native or self.native else None
+        return Setup(self.model, self.target, backend, self._reference_backend, forgiving)
 
-    def reference(self, progress: Progress) -> Reference:
-        return self._reference(self._reference_backend, progress)
-
-    def _reference(self, backend: Backend | None, progress: Progress) -> Reference:
-        def compute() -> Iterator[list[Any]]:
-            with self._running(Candidate.of_model(self.model), backend, tf32=False) as run:
-                for number, sample in enumerate(self.inputs):
-                    progress.step(
-                        number / len(self.inputs), f"Running fp32 on sample {number + 1} of {len(self.inputs)}"
-                    )
-                    outputs = {} if number in self.inputs.empty else run(sample)
-                    yield [outputs.get(name) for name in self.names]
-
-        try:
-            with runtime_errors("keep the fp32 outputs"):
-                return cached_reference(self.model, (self.inputs.digest, repr(backend)), compute)
-        except RunFailed as error:
-            if backend is None:
-                raise unfit_inputs(error, synthetic=self.inputs.synthetic) from None
-            self._reference(None, progress)  # If the CPU fails too, the inputs are at fault.
-            raise _device_fault(backend, error) from None
-
-    def errors(
+    def evaluate(
         self,
         candidate: Candidate,
         progress: Progress,
         *,
         native: bool = False,
         forgiving: bool = False,
+        plots: bool = False,
         detailed: bool = False,
-    ) -> dict[str, OutputError]:
+    ) -> Evaluation:
         """With `native`, the candidate runs for real and optimised even where the reference is emulated.
 
         With `forgiving`, a candidate that does not load, or that the device fails on, counts as broken. A search
-        then loses only that one. With `detailed`, it also gets its `answers`, with examples, and its `generation`.
+        then loses only that one. With `detailed`, it also gets its `plots`, its `answers` with examples, and its
+        `generation`. That is what users are shown, and it is always measured anew. So is a metric of the user's, which
+        may depend on anything.
         """
-        reference, backend = self.reference(progress), self.backend if native or self.native else None
-        ranked = {
-            name for selection in self.graph.derived(selections) if selection.is_direct for name in selection.outputs
-        }
-        tallies = {
-            name: Tally(looks_like_logits(self.graph, name) and name not in ranked, is_linear(self.graph, name))
-            for name in self.names
-        }
-        judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self.aims else None
-        matched = judge.counts.matched if judge else Matched()
-        generates = judge and self.inputs.spec.generate and (detailed or "(text)" in self.aims)
-        decoded = self._decoded_in_fp32(reference, judge, progress.part(0, 0.4)) if judge and generates else []
-        expected_runs, found_runs = [], []
-        self.evaluations, self.failure, number = self.evaluations + 1, "", self.inputs.first
-        try:
-            with self._running(candidate, backend) as run:
-                self.unseen = run.unseen
-                if judge and decoded:
-                    texts = self._decode(run, judge, progress.part(0.4, 0.9), () if detailed else decoded)
-                    judge.generations = {
-                        ours.example: compared(ours, theirs, judge.names) for ours, theirs in zip(decoded, texts)
-                    }
-                    progress = progress.part(0.9, 1)
-                for number, sample in enumerate(self.inputs):
-                    progress.step(
-                        number / len(self.inputs),
-                        f"Running the mixed model on sample {number + 1} of {len(self.inputs)}",
-                    )
-                    if number in self.inputs.empty:
-                        continue
-                    expected, as_given = dict(zip(self.names, reference[number])), run(sample)
-                    found = match_rows(self.graph, expected, as_given, self.inputs.rows[number] or 1, matched)
-                    if judge:
-                        judge.add(number, sample, expected, found)
-                    before = max(tally.harm for tally in tallies.values())
-                    for name, tally in tallies.items():
-                        tally.add(expected[name], found[name])
-                    if max(tally.harm for tally in tallies.values()) > before:
-                        self.worst_sample = number
-                    if self.metric:
-                        expected_runs.append(copy.deepcopy(expected))  # A metric may work in place.
-                        found_runs.append(copy.deepcopy(as_given) if judge else as_given)
-        except RunFailed as error:  # If fp32 runs, rounding has changed a shape or an index.
-            if self.native:
-                self._require_fp32(number)
-            self.failure = f"The mixed model fails where fp32 does not. {error}"
-        except DeviceError as error:
-            if not forgiving or isinstance(error, OutOfMemory):
-                raise
-            self.failure = f"The mixed model could not be run. {error}"
-        for tally in tallies.values() if self.failure else ():
-            tally.fail()
-        self.nan_in_fp32 = [name for name, tally in tallies.items() if tally.fp32_has_nan]
-        self.reordered = bool(matched.moved)
-        self._keep_answers(None if self.failure else judge)
-        errors = {name: tally.result() for name, tally in tallies.items()}
-        if self.metric:
-            usable = found_runs and not any(error.shape_changed for error in errors.values())
-            value = float(self.metric(expected_runs, found_runs)) if usable else math.inf
-            errors[METRIC] = OutputError(error=math.inf if math.isnan(value) else value, metric="custom")
-        return errors
+        setup = self.setup(native=native, forgiving=forgiving)
+        candidate, key = self._prepared(setup, candidate, plots)
+        is_kept = not detailed and not self.metric
+        if is_kept and (known := self._recall(key, progress)):
+            return known
+        parts = 1 if setup.must_stay_whole else pool().size(setup.backend)
+        if detailed or self.aims or self.metric:
+            evaluation, may_recover = self._judged(setup, candidate, progress, parts, plots or detailed, detailed)
+        else:
+            tallies, workers = Tallies(self.model, plots=plots), set[str]()
+            shares = Share.of(self.inputs).parts(parts)
+            calls = (Call((setup, candidate, share, plots), share.part_of(progress)) for share in shares)
+            with contextlib.closing(pool().stream(Setup.tallies, calls, setup.backend)) as stream:
+                for later, worker in stream:
+                    tallies.merge(later)
+                    workers.add(worker)
+                    if tallies.failure:
+                        break
+            evaluation, may_recover = self._evaluation(tallies, workers), tallies.may_recover
+        return self._finished(evaluation, key if is_kept and not may_recover else None)
 
-    def _keep_answers(self, judge: Judge | None) -> None:
-        self.answers = judge.answers() if judge else None
-        self.generation = tuple(judge.generations.values()) if judge else ()
-        found = [item.name for item in self.answers.agreements] if self.answers else self.aims
+    def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
+        """Each one's evaluation in turn, while workers are at the next ones. It heeds no aims and no metric.
+
+        Errors are less, in quadrature, the error that the device gives fp32 itself, as TF32 does.
+        """
+        plain, keys = self.on_inputs(self.inputs), deque[str]()
+        setup, share = self.setup(forgiving=True), Share.of(self.inputs)
+        if self.native and self.inputs.digest not in self._floors:
+            self._floors[self.inputs.digest] = plain.evaluate(Candidate.of_model(self.model), Progress())
+
+        def calls() -> Iterator[Call | Done]:
+            for candidate, progress in candidates:
+                candidate, key = plain._prepared(setup, candidate, False)
+                keys.append(key)
+                known = self._recall(key, progress)
+                yield Done(known) if known else Call((setup, candidate, share, False), progress)
+
+        for found, worker in pool().stream(Setup.tallies, calls(), setup.backend):
+            key = keys.popleft()
+            if isinstance(found, Tallies):
+                found = self._finished(self._evaluation(found, [worker]), None if found.may_recover else key)
+            yield _beyond(found, self._floors.get(self.inputs.digest))
+
+    def _prepared(self, setup: Setup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
+        """The candidate as a worker takes it, and the key of its evaluation."""
+        data, inputs = candidate.serialised(bool(setup.backend)), self.inputs
+        models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
+        place = self.target.name, setup.backend, setup.reference_backend, self.environment
+        judging = _judging_key(inputs, self.aims) if self.aims else b""
+        key = journal.key_of(data, models, place, inputs.digest, inputs.rows, plots, judging)
+        return Candidate.of_bytes(candidate.model, data), key
+
+    def _recall(self, key: str, progress: Progress) -> Evaluation | None:
+        if known := journal.recall(key, Evaluation):
+            progress.step(0, "Taking the result of an earlier run")
+            self.count.evaluations += 1
+            self.count.reused += key not in self._kept
+        return known
+
+    def _finished(self, evaluation: Evaluation, key: str | None) -> Evaluation:
+        self.count.evaluations += 1
+        if key:
+            journal.keep(key, evaluation)
+            self._kept.add(key)
+        return evaluation
+
+    def _evaluation(self, tallies: Tallies, workers: Iterable[str]) -> Evaluation:
+        return Evaluation(
+            outputs={name: tally.result() for name, tally in tallies.outputs.items()},
+            worst_samples=dict.fromkeys(tallies.outputs, self.inputs.first) | tallies.worst_samples,
+            failure=tallies.failure,
+            unseen=dict(tallies.unseen.most_common()),
+            nan_in_fp32=tuple(name for name, tally in tallies.outputs.items() if tally.fp32_has_nan),
+            reordered=bool(tallies.matched.moved),
+            workers=tuple(sorted(filter(None, workers))),
+        )
+
+    def _judged(
+        self, setup: Setup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
+    ) -> tuple[Evaluation, bool]:
+        """Also returns `Broken.may_recover`."""
+        judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self.aims else None
+        judging = Judging(setup, self.inputs, judge, self.metric, parts)
+        texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.aims)
+        tallies = judging.tally(candidate, progress, plots=plots, texts=texts, whole=detailed)
+        evaluation, more = self._evaluation(tallies, judging.workers), dict[str, object]()
+        if judge and not tallies.failure:
+            more = {"answers": self._answers(judge), "generation": tuple(judge.generations.values())}
+        if self.metric:
+            usable = not any(error.shape_changed for error in evaluation.outputs.values())
+            more["outputs"] = evaluation.outputs | {METRIC: judging.metric_error(usable=usable)}
+        return evaluation.model_copy(update=more), tallies.may_recover
+
+    def _answers(self, judge: Judge) -> Answers:
+        answers = judge.answers()
+        found = [item.name for item in answers.agreements]
         for aim in sorted(self.aims.difference(found)):
             cause = "There is no {aim} to bound here. " + AIMS[aim]
             options = {name: Option(name) for name in ("generate", "labels")}
@@ -195,57 +215,31 @@ class Bench:
             raise InputError(
                 Diagnostic("no_aim", cause, remedy, aim=aim, found=", ".join(dict.fromkeys(found)), **options)
             )
-
-    def _decode(
-        self, run: Running, judge: Judge, progress: Progress, until_unlike: Sequence[Decoded] = ()
-    ) -> list[Decoded]:
-        decoder = find_decoder(self.model)
-        assert decoder, "`load_inputs` refuses to generate without one"
-        return list(decode_all(decoder, run, self.inputs, judge.names, progress, until_unlike))
-
-    def _decoded_in_fp32(self, reference: Reference, judge: Judge, progress: Progress) -> list[Decoded]:
-        key = self.inputs.spec.generate, self.inputs.spec.processor, tuple(item.name for item in self.inputs.origins)
-        if key not in reference.decoded:
-            try:
-                with self._running(Candidate.of_model(self.model), self._reference_backend, tf32=False) as run:
-                    reference.decoded[key] = self._decode(run, judge, progress)
-            except RunFailed as error:
-                raise InputError(f"The fp32 model fails while it generates. {error} Generate fewer tokens.") from None
-        if not reference.decoded[key]:
-            raise InputError(
-                "There is no prompt to generate from: every sample is a decode step. Give a prefill, or text."
-            )
-        return reference.decoded[key]
-
-    def _require_fp32(self, number: int) -> None:
-        """The reference may have run elsewhere, so it does not show that this device can run the model at all."""
-        try:
-            with self._running(Candidate.of_model(self.model), self.backend) as run:
-                run(self.inputs[number])
-        except RunFailed as error:
-            raise _device_fault(self.backend, error) from None
-
-    def added_errors(self, candidate: Candidate, progress: Progress) -> dict[str, OutputError]:
-        """For ranking: less, in quadrature, the error that the device gives fp32 itself, as TF32 does."""
-        floor, errors = self._floor, self.errors(candidate, progress, forgiving=True)
-
-        def beyond(total: float | None, own: float | None) -> float | None:
-            return math.sqrt(max(total**2 - own**2, 0)) if total and own and math.isfinite(own) else total
-
-        return errors | {
-            name: errors[name].model_copy(
-                update={key: beyond(getattr(errors[name], key), getattr(own, key)) for key in ("error", "worst_row")}
-            )
-            for name, own in floor.items()
-        }
-
-    @functools.cached_property
-    def _floor(self) -> dict[str, OutputError]:
-        return self.errors(Candidate.of_model(self.model), Progress()) if self.native else {}
+        return answers
 
 
-def _device_fault(backend: Backend, error: RunFailed) -> DeviceError:
-    cause = "The model fails on {label} even in fp32, and runs on the CPU, so the fault is the device's. {why}"
-    remedy = "Check it with `halfwise doctor`, or use {cpu} to emulate the error."
-    words = {"label": backend.label, "why": str(error), "cpu": Option("device", "cpu")}
-    return DeviceError(Diagnostic("device_fault", cause, remedy, **words))
+def _graph_key(graph: Graph) -> str:
+    return journal.key_of(graph.proto.SerializeToString(deterministic=True))
+
+
+def _judging_key(inputs: Inputs, aims: frozenset[str]) -> bytes:
+    """All that verdicts depend on, beside the outputs."""
+    spec, names = inputs.spec, [origin.name for origin in inputs.origins]
+    endings = sorted(Names(inputs.processor).endings) if spec.generate else ()
+    settings = sorted(aims), spec.generate, spec.kinds, names, inputs.processor.settings("config.json"), endings
+    return ascii(settings).encode() + pickle.dumps(inputs.labels)
+
+
+def _beyond(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
+    def less(total: float | None, own: float | None) -> float | None:
+        return math.sqrt(max(total**2 - own**2, 0)) if total and own and math.isfinite(own) else total
+
+    if floor is None:
+        return evaluation
+    outputs = {
+        name: error.model_copy(
+            update={key: less(getattr(error, key), getattr(floor.outputs[name], key)) for key in ("error", "worst_row")}
+        )
+        for name, error in evaluation.outputs.items()
+    }
+    return evaluation.model_copy(update={"outputs": outputs})

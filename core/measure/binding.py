@@ -1,6 +1,7 @@
 """Feeds a session and fetches from it, bf16 included, which numpy and the runtime do not share."""
 
 import ctypes
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -22,13 +23,23 @@ def ort_value(values: np.ndarray) -> Any:
     return runtime.ort().OrtValue.ortvalue_from_numpy_with_onnx_type(values.view(f"u{values.itemsize}"), code)
 
 
+def weight_value(data: np.ndarray, tensor: TensorProto) -> Any:
+    """From a tensor's raw bytes."""
+    dtype, shape = numpy_type(tensor.data_type), list(tensor.dims)
+    if data.size == dtype.itemsize * math.prod(shape):
+        return ort_value(data.view(dtype).reshape(shape))
+    packed = runtime.ort().OrtValue.ortvalue_from_shape_and_type(shape, tensor.data_type)  # As int4 is.
+    ctypes.memmove(packed.data_ptr(), data.ctypes.data, min(data.size, packed.tensor_size_in_bytes()))
+    return packed
+
+
 def feeds_for(session: Any, sample: Sample) -> dict[str, Any]:
     """`sample`, with each float input cast to the type that this model declares."""
     feeds: dict[str, Any] = {}
     for port in (*session.get_inputs(), *session.get_overridable_initializers()):
         if port.name in sample:
             values, code = sample[port.name], element_type(port.type)
-            if is_float(values.dtype) and code and values.dtype != numpy_type(code):
+            if code and is_float(values.dtype) and values.dtype != numpy_type(code):
                 values = narrow(values, code)
             feeds[port.name] = ort_value(values) if port.type == _BF16 else values
     return feeds

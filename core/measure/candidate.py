@@ -1,8 +1,9 @@
 """A model to measure, and the two ways to run it: emulated, or as a real file on a device."""
 
 import contextlib
+import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,45 +11,58 @@ import onnx
 
 from ..model import walk
 from ..model.model import Model, graph_of
-from ..model.weights import Weights
 from ..plan.assignment import Assignment
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..rewrite.export import build
 from ..rewrite.mix import mix
 from ..targets import CUDA, Target
-from . import insides
+from . import binding
 from .devices.backend import Backend
-from .emulate import emulate
 from .inputs.fit import Sample
-from .runner import Deployed, Runner, cpu_runner
+from .limits import limits
+from .runner import Deployed, RunFailed, runtime_errors
+from .segments import Emulation, Pass
+from .shortage import remedies, require_room
 
 Outputs = dict[str, Any]
 
 
-@dataclass
-class Running:
-    """A loaded candidate. Called with a sample, it gives the outputs by name."""
+class OnDevice:
+    """A session with the interface of an `Emulation`."""
 
-    runner: Runner
-    names: list[str]
-    unseen: Counter[str]  # By op, the low nodes whose inside emulation does not see.
+    def __init__(self, session: Any) -> None:
+        self.session, self.providers = session, session.get_providers()
+        self.unseen: Counter[str] = Counter()
+        self.sample: Sample = {}
 
     def __call__(self, sample: Sample) -> Outputs:
-        return dict(zip(self.names, self.runner(sample)))
+        self.sample = sample
+        with runtime_errors("run the model", RunFailed):
+            outputs = binding.run(self.session, binding.feeds_for(self.session, sample))
+        return {port.name: value for port, value in zip(self.session.get_outputs(), outputs)}
+
+    def over(self, samples: Iterable[tuple[Sample, bytes]]) -> Iterator[Pass]:
+        return (Pass(sample, values=self(sample)) for sample, _ in samples)
+
+    def close(self) -> None:
+        """Frees the device before the next model loads."""
+        del self.session
+
+
+def _parsed(data: bytes, _: bool) -> onnx.ModelProto:
+    return onnx.ModelProto.FromString(data)
 
 
 @dataclass(frozen=True)
 class Candidate:
-    """`proto(for_device)` gives a fresh weightless copy."""
+    """`proto(for_device)` gives a fresh weightless copy, whose references are to the weights of `model`."""
 
     proto: Callable[[bool], onnx.ModelProto]
-    weights: Weights
-    weights_hash: str
+    model: Model
 
     @classmethod
     def of_model(cls, model: Model) -> "Candidate":
-        graph = graph_of(model)
-        return cls(lambda _: walk.copy_of(graph.proto), graph.weights, model.weights_hash)
+        return cls(lambda _: walk.copy_of(graph_of(model).proto), model)
 
     @classmethod
     def of_plan(cls, plan: Plan, low: Collection[int] | None = None, *, alone: bool = False) -> "Candidate":
@@ -62,23 +76,38 @@ class Candidate:
         def proto(for_device: bool) -> onnx.ModelProto:
             return build(rules, assignment).proto if for_device else mix(rules, assignment).proto
 
-        return cls(proto, rules.graph.weights, plan.model.weights_hash)
+        return cls(proto, plan.model)
 
-    def deploy(self) -> Deployed:
-        return Deployed(self.proto(True), self.weights, self.weights_hash)
+    @classmethod
+    def of_bytes(cls, model: Model, data: bytes) -> "Candidate":
+        """This kind can be sent to a worker."""
+        return cls(functools.partial(_parsed, data), model)
+
+    def serialised(self, for_device: bool) -> bytes:
+        return self.proto(for_device).SerializeToString(deterministic=True)
+
+    def portable(self, for_device: bool) -> "Candidate":
+        return Candidate.of_bytes(self.model, self.serialised(for_device))
+
+    def deploy(self, only: Sample | None = None) -> Deployed:
+        return Deployed(self.proto(True), graph_of(self.model).weights, self.model.weights_hash, only)
 
     def deploy_for_timing(self, sample: Sample, backend: Backend) -> Deployed:
         """An engine is tuned for the shapes that it is built for, so two that are timed must get the same."""
-        return Deployed(self.proto(True), self.weights, self.weights_hash, sample if backend.builds_engines else None)
+        return self.deploy(sample if backend.builds_engines else None)
 
     @contextlib.contextmanager
-    def emulated(self, target: Target = CUDA) -> Iterator[Running]:
-        proto = self.proto(False)
-        names, unseen = [value.name for value in proto.graph.output], insides.unseen(proto)
-        with contextlib.closing(cpu_runner(proto, emulate(proto, target), self.weights)) as runner:
-            yield Running(runner, names, unseen)
-
-    @contextlib.contextmanager
-    def on_device(self, backend: Backend, *, tf32: bool = True) -> Iterator[Running]:
-        with self.deploy() as file, contextlib.closing(Runner(file.open(backend, tf32=tf32))) as runner:
-            yield Running(runner, [port.name for port in runner.session.get_outputs()], Counter())
+    def running(
+        self, backend: Backend | None = None, target: Target = CUDA, *, tf32: bool = True
+    ) -> Iterator[Emulation | OnDevice]:
+        """Without a `backend`, `target` is emulated."""
+        run: Emulation | OnDevice | None = None
+        with remedies(self.model, backend, lambda: run.sample if run else {}), contextlib.ExitStack() as stack:
+            if backend:
+                require_room(self.model, backend)
+                file = stack.enter_context(self.deploy())
+                run = OnDevice(file.open(backend, tf32=tf32, threads=limits().threads))
+                stack.callback(run.close)
+            else:
+                run = Emulation(self.model, self.proto(False), target)
+            yield run

@@ -13,17 +13,18 @@ from ..plan.plan import Plan, lowers_something, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from ..targets import find_target, require_low_type
-from . import profiler
-from .bench import Bench, Metric
+from .bench import Bench, Evaluation
 from .bounds import METRIC, Bounds, MaxError, checked_bounds, on_the_metric
 from .candidate import Candidate
-from .devices import Venue, choose, choose_for, environment_of, require_low_types
+from .devices import Venue, require_low_types
 from .devices.backend import Backend
 from .inputs import Inputs
 from .inputs.load import load_inputs
+from .judging import Metric
 from .profile import deviations, model_profile
-from .results import Comparison, OutputError, Profile
-from .timing import measure_latency
+from .results import Comparison, Latency, Profile
+from .speed import measure_speed
+from .venues import choose, choose_for
 
 CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
 _WEBGPU_LATENCY = "WebGPU's times include fetching the outputs, because nothing else waits for its work to end."
@@ -115,16 +116,6 @@ def _vet(other: Model) -> list[str]:
     return [f"{other.path.name} does not load in onnxruntime on the CPU: {unloadable}."] if unloadable else []
 
 
-def _require_cpu_load(mixed: Candidate) -> None:
-    graph = Graph(mixed.proto(True), mixed.weights)
-    if cause := load_problem(checkable(graph)):
-        raise DeviceError(
-            "the CPU provider cannot run bf16 models."
-            if uses_bf16(graph)
-            else f"the CPU provider cannot load the mixed model: {cause}."
-        )
-
-
 def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
     """The bench is also told which verdicts to measure."""
     bounds = checked_bounds(max_error, bench.names + [METRIC] * bool(bench.metric))
@@ -132,48 +123,48 @@ def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
     return on_the_metric(bounds) if bench.metric else bounds
 
 
-def judged(
-    bench: Bench, errors: Mapping[str, OutputError], bounds: Bounds, notes: list[str], *, rows: bool = False
-) -> Comparison:
+def judged(bench: Bench, found: Evaluation, bounds: Bounds, notes: list[str], *, rows: bool = False) -> Comparison:
     backend, earlier = bench.backend, bench.graph.derived(earlier_conversion)
-    about_data = earlier.caveat, *bench.inputs.notes, *_gaps(bench, errors)
+    about_data = earlier.caveat, *bench.inputs.notes, *_gaps(found)
     return Comparison(
         device=backend.kind,
         source=f"measured on {backend.label}" if bench.native else "emulated on the CPU",
         emulated=not bench.native,
         synthetic=bench.inputs.synthetic,
         samples=len(bench.inputs),
-        outputs=dict(errors),
+        outputs=dict(found.outputs),
         error=math.inf,
         passed=None,
-        environment=environment_of(backend),
-        notes=tuple(filter(None, (*notes, *_blind_spots(bench), *about_data, bench.failure))),
+        environment=bench.environment,
+        notes=tuple(filter(None, (*notes, *_blind_spots(bench, found), *about_data, found.failure))),
         target=bench.target.name,
         software=backend.software,
         reference="the partly converted source" if earlier.caveat else "fp32",
-        answers=bench.answers,
-        generation=bench.generation,
+        answers=found.answers,
+        generation=found.generation,
+        workers=found.workers,
     ).judged(bounds, rows=rows)
 
 
-def _blind_spots(bench: Bench) -> Iterator[str]:
+def _blind_spots(bench: Bench, found: Evaluation) -> Iterator[str]:
     """Notes on what emulation misses."""
     if bench.native:
         return
     yield bench.target.caveat
-    if bench.unseen:
-        nodes = ", ".join(f"{count} {op}" for op, count in bench.unseen.most_common())
+    if found.unseen:
+        nodes = ", ".join(f"{count} {op}" for op, count in found.unseen.items())
         yield f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
 
 
-def _gaps(bench: Bench, errors: Mapping[str, OutputError]) -> Iterator[str]:
+def _gaps(found: Evaluation) -> Iterator[str]:
     """Notes on what could not be compared."""
+    errors = found.outputs
     for kind in ("empty", "not_finite"):
         if names := [name for name, error in errors.items() if error.nothing_compared == kind]:
             others = f" and {len(names) - 1:,} more outputs" * (len(names) > 1)
             why = f"in fp32 it is {errors[names[0]].blank} on every sample"
             yield f"Nothing was compared in '{names[0]}'{others}: {why}. Use other inputs."
-    for name in bench.nan_in_fp32:
+    for name in found.nan_in_fp32:
         if not errors[name].nothing_compared:
             yield f"fp32 itself gives NaN in '{name}'. The error leaves those elements out."
 
@@ -196,52 +187,45 @@ class _Run:
     def measure(
         self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
     ) -> Comparison:
-        bench, backend, progress = self.bench, self.backend, self.progress
-        bench.reference(progress.part(0, 0.2))
-        errors = bench.errors(mixed, progress.part(0.2, 0.5), detailed=True)
+        bench, backend = self.bench, self.backend
+        found = bench.evaluate(mixed, self.progress.part(0, 0.5), detailed=True)
         if bench.native:
-            errors = self._beside_emulation(mixed, errors)
+            found = self._beside_emulation(mixed, found)
         latency, profile = (backend.on_gpu if wish is None else wish for wish in (latency, profile))
         extras: dict[str, object] = {}
-        if (latency or profile) and not bench.failure and bench.inputs.distinct:  # Empty batches take no time.
-            sample = bench.inputs[bench.inputs.first]
+        if (latency or profile) and not found.failure and bench.inputs.distinct:  # Empty batches take no time.
+            progress = self.progress.part(0.6, 1)
+            speeds = measure_speed(
+                bench.model, [mixed], bench.inputs, backend, progress, latency=latency, profile=profile
+            )
             try:
-                if not backend.computes_low:
-                    _require_cpu_load(mixed)
-                fp32 = Candidate.of_model(bench.model)
-                with (
-                    fp32.deploy_for_timing(sample, backend) as ours,
-                    mixed.deploy_for_timing(sample, backend) as theirs,
-                ):
-                    if latency:
-                        times = measure_latency(ours, theirs, sample, backend, progress.part(0.6, 0.9))
-                        extras["latency"] = times.model_copy(update={"on_target": self.on_target})
+                for speed in speeds:
+                    if isinstance(speed, Latency):
+                        extras["latency"] = speed.model_copy(update={"on_target": self.on_target})
                         self.notes += [CPU_LATENCY] * (not backend.computes_low and not self.on_target)
                         self.notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
-                    if profile:
-                        progress.step(0.9, f"Profiling on {backend.label}")
-                        before, after = (profiler.record(model, sample, backend) for model in (ours, theirs))
+                    else:
                         extras["profile"] = Profile(
                             device=backend.label,
                             on_gpu=backend.on_gpu,
-                            fp32=model_profile(graph, before),
-                            mixed=model_profile(graph, after),
-                            deviations=tuple(deviations(graph, after, planned, backend)),
+                            fp32=model_profile(graph, speed[0]),
+                            mixed=model_profile(graph, speed[1]),
+                            deviations=tuple(deviations(graph, speed[1], planned, backend)),
                         )
             except DeviceError as error:  # The error was measured, and is worth having without the times.
                 missing = "No profile" if "latency" in extras or not latency else "No latency"
                 self.notes.append(f"{missing}: {error}")
-        return judged(bench, errors, self.bounds, self.notes).model_copy(update=extras)
+        return judged(bench, found, self.bounds, self.notes).model_copy(update=extras)
 
-    def _beside_emulation(self, mixed: Candidate, errors: dict[str, OutputError]) -> dict[str, OutputError]:
+    def _beside_emulation(self, mixed: Candidate, found: Evaluation) -> Evaluation:
+        bench = Bench(self.bench.model, self.bench.inputs, Backend(), self.bench.target, native=False)
         try:
-            emulated = Bench(self.bench.model, self.bench.inputs, Backend(), self.bench.target, native=False).errors(
-                mixed, self.progress.part(0.5, 0.6)
-            )
+            emulated = bench.evaluate(mixed, self.progress.part(0.5, 0.6)).outputs
         except DeviceError as error:
             self.notes.append(f"No emulated error to set beside the measured one: {error}")
-            return errors
-        return {
+            return found
+        outputs = {
             name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error
-            for name, error in errors.items()
+            for name, error in found.outputs.items()
         }
+        return found.model_copy(update={"outputs": outputs})

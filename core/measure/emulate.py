@@ -13,7 +13,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 from ..model import walk
 from ..model.hoist import weights_as_inputs
 from ..model.schemas import find_schema
-from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, infer_types, widen_tensor, widen_type
+from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, widen_tensor, widen_type
 from ..targets.op_table import RESHAPES, SELECTS
 from ..targets.target import Target
 from . import insides
@@ -22,9 +22,11 @@ from .insides.builder import Builder
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
 
 
-def emulate(model: onnx.ModelProto, target: Target) -> dict[str, TensorProto]:
-    """Widen `model` in place, keeping its values' names. Returns the weights to feed, still in their own types."""
-    types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
+def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> dict[str, TensorProto]:
+    """Widen `model` in place, keeping its values' names. Returns the weights to feed, still in their own types.
+
+    `types` are from `infer_types`.
+    """
     _forget_shapes(model.graph)
     weights = weights_as_inputs(model)
     for opset in model.opset_import:

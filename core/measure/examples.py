@@ -4,7 +4,7 @@ import itertools
 from typing import Any
 
 from ..errors import InputError
-from ..model.model import Model
+from ..model.model import Model, graph_of
 from ..plan.plan import Plan
 from ..progress import Progress
 from ..record import Record
@@ -13,13 +13,15 @@ from .answers.matching import Matched, match_rows
 from .answers.records import Example, Side
 from .bench import Bench
 from .candidate import Candidate
-from .devices import choose_for
 from .folding import fold_names
 from .inputs import Inputs, one_sample
 from .inputs.fit import show_shape
 from .inputs.load import Loading, Source
 from .inputs.roles import batch_size
-from .runner import RunFailed
+from .inputs.shares import Share
+from .pool import Call, pool
+from .runs import Broken, Setup
+from .venues import choose_for
 
 PREVIEWED = 4
 
@@ -67,12 +69,13 @@ def show_example(
         raise InputError(f"There is no example {number}. The inputs have {inputs.examples:,}, counted from 0.")
     at = next(at for at, end in enumerate(ends) if end > number)
     venue, sample, batch = choose_for(plan, device), inputs[at], inputs.rows[at]
-    bench = Bench(plan.model, one_sample(inputs, at), venue.backend, venue.target)
-    expected = dict(zip(bench.names, bench.reference(progress or Progress())[0]))
+    setup = Bench(plan.model, inputs, venue.backend, venue.target).setup()
+    arguments = setup, Candidate.of_plan(plan).portable(bool(setup.backend)), Share.of(one_sample(inputs, at))
     try:
-        with bench.running(Candidate.of_plan(plan)) as run:
-            found = match_rows(bench.graph, expected, run(sample), batch, Matched())
-    except RunFailed as error:
-        raise InputError(f"The mixed model fails on this example, so there is nothing to show. {error}") from None
+        (done,) = pool().stream(Setup.pairs, [Call(arguments, progress or Progress())], setup.backend)
+    except Broken as error:
+        raise InputError(f"There is nothing to show of this example. {error.message}") from None
+    expected = done.value.expected
+    found = match_rows(graph_of(plan.model), expected, done.value.found, batch, Matched())
     judge = Judge(plan.model, inputs)
     return judge.example(number, at, *list(judge.rows(at, sample, expected, found))[number - ends[at] + batch])

@@ -44,8 +44,8 @@ def _flatten(value: Any) -> tuple[np.ndarray, Any]:
 class Tally:
     """Error, cosine and SNR are those of the worst sample; the other figures cover all samples."""
 
-    def __init__(self, is_logits: bool, is_linear: bool = False) -> None:
-        self._is_logits, self._is_linear = is_logits, is_linear
+    def __init__(self, is_logits: bool, is_linear: bool = False, *, plots: bool = True) -> None:
+        self._is_logits, self._is_linear, self._plots = is_logits, is_linear, plots
         self._row: WorstRow | None = None
         self._worst: dict[str, Any] = {"error": -1.0, "metric": "relative_l2"}
         self._max_abs: float | None = None
@@ -97,6 +97,21 @@ class Tally:
             self._agreeing += int(np.sum((ours.argmax(-1) == theirs.argmax(-1)) & ~np.isnan(theirs).any(-1)))
             self._rows += len(ours)
 
+    def merge(self, later: "Tally") -> None:
+        """As if its samples had been added."""
+        if later._shape_changed or later.error > self.error:
+            self._worst = later._worst
+        self._row = max(filter(None, (self._row, later._row)), default=None)
+        self._max_abs = max((one for one in (self._max_abs, later._max_abs) if one is not None), default=None)
+        self._peak = max((one for one in (self._peak, later._peak) if one is not None), default=None)
+        self._non_finite += later._non_finite
+        self._agreeing += later._agreeing
+        self._rows += later._rows
+        self._shape_changed |= later._shape_changed
+        self._has_elements |= later._has_elements
+        self._compared |= later._compared
+        self.fp32_has_nan |= later.fp32_has_nan
+
     def _floats(self, expected: np.ndarray, found: np.ndarray) -> dict[str, Any]:
         signal = noise = power = shared = largest = 0.0
         count = wrong = worst_at = 0
@@ -116,16 +131,17 @@ class Tally:
         self._non_finite += wrong
         self._compared |= bool(count or wrong)
         self._max_abs = math.inf if wrong else max(self._max_abs or 0.0, largest)
-        picks = np.linspace(0, expected.size - 1, min(expected.size, _PLOTTED)).astype(np.int64)
-        if expected.size > _PLOTTED:
-            picks = np.sort(np.random.default_rng(0).integers(0, expected.size, _PLOTTED))
-            picks[0] = worst_at
         figures: dict[str, Any] = {
             "error": math.inf if wrong else math.sqrt(noise / (signal or count or 1)),
             "metric": "relative_l2" if signal or wrong else "absolute_rms",
-            "reference_values": tuple(expected[picks].astype(float).tolist()),
-            "mixed_values": tuple(found[picks].astype(float).tolist()),
         }
+        if self._plots:
+            picks = np.arange(min(expected.size, _PLOTTED))
+            if expected.size > _PLOTTED:
+                picks = np.sort(np.random.default_rng(0).integers(0, expected.size, _PLOTTED))
+                picks[0] = worst_at
+            figures["reference_values"] = tuple(expected[picks].astype(float).tolist())
+            figures["mixed_values"] = tuple(found[picks].astype(float).tolist())
         if signal and not wrong:
             figures["cosine"] = min(1.0, shared / math.sqrt(signal) / math.sqrt(power)) if power else 0.0
             figures["snr_db"] = 10 * math.log10(signal / noise) if noise else math.inf

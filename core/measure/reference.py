@@ -9,6 +9,8 @@ import numpy as np
 
 from ..model.model import Model
 from ..scratch import Scratch
+from .limits import limits
+from .segments.held import SHARE
 
 _MEMORY_BYTES = 1 << 28  # Past this, outputs wait on disk, so memory does not grow with the number of samples.
 _KEPT = 4  # References for each model: inputs and a holdout, on a GPU and emulated.
@@ -27,7 +29,7 @@ class ArrayStore:
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub":
             return value
         self._bytes += value.nbytes
-        if self._bytes <= _MEMORY_BYTES or not value.size:
+        if self._bytes <= min(_MEMORY_BYTES, limits().memory * SHARE / 2) or not value.size:
             return value.copy()  # The runtime's array would keep its whole arena alive.
         self._folder = self._folder or Scratch()
         file = self._folder.path / f"{self._bytes}.npy"
@@ -44,18 +46,28 @@ class ArrayStore:
 
 
 class Reference:
-    def __init__(self, runs: Iterable[list[Any]]) -> None:
+    """By the sample's number."""
+
+    def __init__(self) -> None:
         self._store = ArrayStore()
-        self._runs = [list(map(self._store.keep, outputs)) for outputs in runs]
+        self._runs: dict[int, dict[str, Any]] = {}
         self.decoded: dict[object, list[Any]] = {}  # What fp32 generates from these inputs, by how it was asked.
 
-    def __getitem__(self, index: int) -> list[Any]:
-        return list(map(self._store.fetch, self._runs[index]))
+    def add(self, runs: Iterable[tuple[int, dict[str, Any]]]) -> None:
+        """All of them, or none if one fails."""
+        keep = self._store.keep
+        self._runs |= {at: {name: keep(value) for name, value in outputs.items()} for at, outputs in runs}
+
+    def __contains__(self, number: int) -> bool:
+        return number in self._runs
+
+    def __getitem__(self, number: int) -> dict[str, Any]:
+        return {name: self._store.fetch(kept) for name, kept in self._runs[number].items()}
 
 
-def cached_reference(model: Model, key: tuple[str, ...], compute: Callable[[], Iterable[list[Any]]]) -> Reference:
+def cached_reference(model: Model, key: tuple[str, ...]) -> Reference:
     known = _CACHE.setdefault(model, {})
-    known[key] = known.pop(key) if key in known else Reference(compute())
+    known[key] = known.pop(key) if key in known else Reference()
     for old in list(known)[:-_KEPT]:
         del known[old]
     return known[key]

@@ -1,6 +1,7 @@
 """What a measurement returns."""
 
 import math
+from collections.abc import Sequence
 from typing import Literal
 
 from ..record import Record
@@ -21,6 +22,12 @@ def _row_bound(bound: float) -> float:
 
 def _place(device: str) -> str:
     return "the CPU" if device == "CPU" else device
+
+
+def _of_workers(names: Sequence[str]) -> str:
+    if len(names) > 3:
+        return f" of {len(names)} workers"
+    return f" of worker{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
 
 
 class Device(Record):
@@ -104,11 +111,12 @@ class Latency(Record):
     verdict: Literal["faster", "slower", "no difference"]
     alternated: bool  # False where the two did not fit together and ran one after the other.
     on_target: bool = False  # The plan is made for this CPU, so its times are the ones that count.
+    worker: str = ""  # The one that timed both models. Empty for the process that asked.
 
     @property
     def place(self) -> str:
         """`device`, to follow "on"."""
-        return _place(self.device)
+        return _place(self.device) + _of_workers([self.worker] if self.worker else [])
 
 
 class KernelTime(Record):
@@ -175,6 +183,7 @@ class Comparison(Record):
     software: bool = False  # Measured on a software adapter, and so not on a GPU.
     answers: Answers | None = None  # In the user's terms. None where the mixed model did not run to its end.
     generation: tuple[Generation, ...] = ()
+    workers: tuple[str, ...] = ()  # Those that ran it, all on the device that `source` names. Empty for this process.
 
     @property
     def extent(self) -> str:
@@ -196,9 +205,9 @@ class Comparison(Record):
 
     @property
     def origin(self) -> str:
-        """For people: `source`, and for an emulated run the target that was emulated."""
-        is_named = self.emulated and self.target not in (None, "cpu")
-        return f"{self.source} for {TARGET_LABELS[self.target or '']}" if is_named else self.source
+        """For people: `source`, its workers, and for an emulated run the target that was emulated."""
+        is_named, source = self.emulated and self.target not in (None, "cpu"), self.source + _of_workers(self.workers)
+        return f"{source} for {TARGET_LABELS[self.target or '']}" if is_named else source
 
     @property
     def no_figure(self) -> str | None:

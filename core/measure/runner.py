@@ -1,25 +1,21 @@
-"""Runs a weightless model over samples: emulated on the CPU, or as a real file on a device."""
+"""Puts a weightless model on a device as a real file, and words what the runtime raises."""
 
 import contextlib
-import math
 import re
-import weakref
 import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import onnx
 import xxhash
-from onnx import TensorProto
 
 from .. import runtime
 from ..errors import DeviceError, HalfwiseError
-from ..model import walk, wire
+from ..model import walk
 from ..model.save import write_external
-from ..model.weights import Weights, numpy_type
+from ..model.weights import Weights
 from ..scratch import Scratch
 from ..targets.op_table import RANDOM
-from . import binding
 from .devices.backend import Backend
 from .inputs.fit import Sample
 
@@ -27,11 +23,12 @@ _GPU_FAULT = re.compile(
     r"CUDA (failure|error)|\b(cuDNN|CUDNN|cuBLAS|CUBLAS)[ _]|libcudnn|cudnn64"
     r"|TensorRT ?(RTX )?EP|WebGPU (device|validation)"
 )
-_LOADED: weakref.WeakKeyDictionary[Weights, dict[tuple[int | None, int], Any]] = weakref.WeakKeyDictionary()
 
 
 class OutOfMemory(DeviceError):
-    """On the device or on the host."""
+    """On the device or on the host. `shortage.py` words it anew where the model and the sample are known."""
+
+    doing = "run the model"
 
 
 class RunFailed(DeviceError):
@@ -48,9 +45,9 @@ def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterato
         raise
     except Exception as error:  # The runtime's errors share no base class.
         if runtime.out_of_memory(error):
-            raise OutOfMemory(
-                f"Out of memory while trying to {doing}. Use a smaller batch or shorter inputs, or free the device."
-            ) from None
+            shortage = OutOfMemory(f"Out of memory while trying to {doing}. Free some, or use a machine with more.")
+            shortage.doing = doing
+            raise shortage from None
         cause = f"onnxruntime could not {doing}: {runtime.brief(error)}."
         if _GPU_FAULT.search(str(error)):  # Not the fault of the inputs or of the plan.
             raise DeviceError(f"{cause} Check the GPU with `halfwise doctor`.") from None
@@ -68,43 +65,6 @@ def seed_random_ops(model: onnx.ModelProto) -> bool:
         if walk.attribute(node, "seed") is None:
             walk.set_attribute(node, "seed", float(zlib.crc32(node.name.encode()) % 1_000_003))
     return bool(nodes)
-
-
-def _weight_feeds(model: onnx.ModelProto, hoisted: dict[str, TensorProto], weights: Weights) -> dict[str, Any]:
-    """Each weight is read once for as long as its model lives, which makes a new session cost almost nothing."""
-    feeds, loaded = {}, _LOADED.setdefault(weights, {})
-    for name, tensor in hoisted.items():
-        key, dtype = (wire.key_of(tensor), tensor.data_type), numpy_type(tensor.data_type)
-        if key not in loaded:
-            data = weights.raw(tensor)
-            if data.size != dtype.itemsize * math.prod(tensor.dims):  # Packed, as int4 is: numpy cannot hold it.
-                wire.without_data(tensor).raw_data = data.tobytes()
-                model.graph.initializer.append(tensor)
-                continue
-            loaded[key] = binding.ort_value(data.view(dtype).reshape(tuple(tensor.dims)))
-        feeds[name] = loaded[key]
-    return feeds
-
-
-class Runner:
-    def __init__(self, session: Any, weights: dict[str, Any] | None = None) -> None:
-        self.session, self._weights = session, weights or {}
-
-    def __call__(self, sample: Sample) -> list[Any]:
-        with runtime_errors("run the model", RunFailed):
-            return binding.run(self.session, self._weights | binding.feeds_for(self.session, sample))
-
-    def close(self) -> None:
-        """Frees the device before the next model loads."""
-        del self.session
-
-
-def cpu_runner(model: onnx.ModelProto, hoisted: dict[str, TensorProto], weights: Weights) -> Runner:
-    """For a model from `emulate`. Unoptimised, so that every node runs as it is written."""
-    seed_random_ops(model)
-    with runtime_errors("load the model"):
-        feeds = _weight_feeds(model, hoisted, weights)
-        return Runner(runtime.new_session(model.SerializeToString(), runtime.session_options(optimise=False)), feeds)
 
 
 class Deployed:
@@ -137,9 +97,10 @@ class Deployed:
     def __exit__(self, *_: object) -> None:
         self._folder.remove()
 
-    def open(self, backend: Backend, *, tf32: bool = True) -> Any:
-        """TF32 is on where models are deployed."""
+    def open(self, backend: Backend, *, tf32: bool = True, threads: int = 0) -> Any:
+        """TF32 is on where models are deployed. By default the runtime chooses the threads."""
         options = runtime.session_options(optimise=True)
+        options.intra_op_num_threads = threads
         # Idle threads of one session would otherwise spin through the other's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with runtime_errors(f"load the model on {backend.label}"):

@@ -9,12 +9,12 @@ from onnx import TensorProto
 
 from ..errors import InputError
 from ..model.graph import Graph
-from ..model.model import port_of
+from ..model.model import graph_of, port_of
 from ..model.types import element_type
 from ..model.weights import narrow
 from ..plan.plan import Plan
 from .candidate import Candidate
-from .devices import choose_for
+from .devices import choose, require_low_types
 
 _LOW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
@@ -35,17 +35,16 @@ class Session:
     """
 
     def __init__(self, plan: Plan, device: str = "cpu") -> None:
-        candidate, (backend, target, _) = Candidate.of_plan(plan), choose_for(plan, device)
-        graph = Graph(candidate.proto(False), candidate.weights)
+        require_low_types(device, plan.low_types)
+        candidate, (backend, target, _) = Candidate.of_plan(plan), choose(device, plan.target)
+        graph = Graph(candidate.proto(False), graph_of(plan.model).weights)
         self._inputs, self._outputs = (
             [NodeArg(value.name, graph.types[value.name], list(port_of(graph, value).shape or ())) for value in values]
             for values in (graph.proto.graph.input, graph.proto.graph.output)
         )
         self._required = [port.name for port in plan.model.inputs if not port.dtype.startswith("optional")]
         self._defaults, self._open = graph.defaults, contextlib.ExitStack()
-        self._run = self._open.enter_context(
-            candidate.on_device(backend) if backend.computes_low else candidate.emulated(target)
-        )
+        self._run = self._open.enter_context(candidate.running(backend if backend.computes_low else None, target))
 
     def get_inputs(self) -> list[NodeArg]:
         return [port for port in self._inputs if port.name not in self._defaults]
@@ -54,7 +53,7 @@ class Session:
         return list(self._outputs)
 
     def get_providers(self) -> list[str]:
-        return self._run.runner.session.get_providers()
+        return list(self._run.providers)
 
     def run(
         self, output_names: Sequence[str] | None, input_feed: Mapping[str, Any], run_options: Any = None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
@@ -40,8 +40,6 @@ class Source:
     offset: int
     length: int
     data_type: int = TensorProto.UNDEFINED
-    bound: float | None = None  # Larger magnitudes are saturated as they are read.
-    exponent: int = 0  # And all are then multiplied by this power of two.
 
 
 @dataclass(eq=False)
@@ -50,7 +48,11 @@ class Weights:
 
     sources: list[Source] = field(default_factory=list)
     _stamps: dict[Path, object] = field(default_factory=dict)
-    _edited: dict[tuple[int, float | None, int], int] = field(default_factory=dict)
+
+    @property
+    def size(self) -> int:
+        """In bytes, as they are stored."""
+        return sum(source.length for source in self.sources)
 
     def add(self, source: Source) -> int:
         if source.path not in self._stamps:
@@ -67,18 +69,12 @@ class Weights:
         self._edit(tensor, None, exponent)
 
     def _edit(self, tensor: TensorProto, bound: float | None, exponent: int) -> None:
-        """A reference stays one, so its data still streams."""
-        key = wire.key_of(tensor)
-        if key is None:
+        """A reference stays one, so its data still streams. It carries the edit, which is made as it is read."""
+        if wire.key_of(tensor) is None:
             tensor.raw_data = _edited(numpy_helper.to_array(tensor), bound, exponent).tobytes()
             tensor.ClearField("float_data")
-            return
-        if (key, bound, exponent) not in self._edited:
-            source = self.sources[key]
-            self._edited[key, bound, exponent] = self.add(
-                replace(source, bound=bound or source.bound, exponent=exponent)
-            )
-        wire.refer(tensor, self._edited[key, bound, exponent])
+        else:
+            wire.set_edit(tensor, bound or wire.edit_of(tensor)[0], exponent)
 
     def size_of(self, tensor: TensorProto) -> int:
         """Bytes of data, in the type that `tensor` declares."""
@@ -93,10 +89,10 @@ class Weights:
         if key is None:
             yield np.frombuffer(_inline_bytes(tensor), np.uint8)
             return
-        source = self.sources[key]
+        source, (bound, exponent) = self.sources[key], wire.edit_of(tensor)
         for block in self.read(source):
-            if source.bound is not None or source.exponent:
-                block = _edited(block.view(np.float32), source.bound, source.exponent).view(np.uint8)
+            if bound is not None or exponent:
+                block = _edited(block.view(np.float32), bound, exponent).view(np.uint8)
             same = source.data_type == tensor.data_type
             yield block if same else narrow(block.view(numpy_type(source.data_type)), tensor.data_type).view(np.uint8)
 

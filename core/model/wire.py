@@ -43,6 +43,20 @@ def key_of(tensor: onnx.TensorProto) -> int | None:
     return None
 
 
+def set_edit(reference: onnx.TensorProto, bound: float | None, exponent: int) -> None:
+    """Magnitudes over `bound` are to be saturated, and all are then to be multiplied by 2 ** `exponent`."""
+    del reference.external_data[1:]
+    reference.external_data.add(key="bound", value="" if bound is None else repr(float(bound)))
+    reference.external_data.add(key="exponent", value=str(exponent))
+
+
+def edit_of(reference: onnx.TensorProto) -> tuple[float | None, int]:
+    if len(reference.external_data) == 1:
+        return None, 0
+    _, bound, exponent = (entry.value for entry in reference.external_data)
+    return float(bound) if bound else None, int(exponent)
+
+
 def without_data(tensor: onnx.TensorProto) -> onnx.TensorProto:
     """Clear the location of `tensor`'s data, in place."""
     tensor.ClearField("external_data")

@@ -24,13 +24,6 @@ def percent(value: float) -> str:
     return "0%" if value == 0 else "<0.001%" if value < 1e-5 else f"{value * 100:.2g}%"
 
 
-def size(amount: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if amount >= scale * 0.9995:
-            return f"{amount / scale:.3g} {unit}"
-    return f"{amount:.0f} B"
-
-
 def count(amount: int, noun: str) -> str:
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
 

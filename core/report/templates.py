@@ -5,6 +5,7 @@ from pathlib import Path
 
 import jinja2
 
+from ..text import byte_size
 from . import figures
 
 
@@ -17,6 +18,7 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in ("error", "number", "percent", "size", "count", "log_place"):
+    for function in ("error", "number", "percent", "count", "log_place"):
         environment.filters[function] = getattr(figures, function)
+    environment.filters["size"] = byte_size
     return environment.get_template(name)

@@ -55,6 +55,9 @@ class _Rewriter:
         self.names = walk.Names(self.graph.derived(_all_names))
         self.added: dict[str, tuple[str, Precision]] = {}
         self.forms: dict[str, dict[Precision, str]] = {}  # Each value's name in each type that it is needed in.
+        # The values that anything low reads or writes. All others, and the nodes between them, stay as they are.
+        low = (self.graph.nodes[index] for index in assignment.low_nodes)
+        self.touched = assignment.stored_low.union(assignment.low_ports, *(node.reads + node.writes for node in low))
         self.origins: dict[str, tuple[str, Precision]] = {}  # The reverse.
 
     def declare(self, name: str, types: tuple[Precision, ...]) -> dict[Precision, str]:
@@ -96,7 +99,7 @@ class _Rewriter:
         for tensor in list(graph.initializer):
             if tensor.name in fed and is_fp32(tensor.name):
                 self._store(tensor, boundary(tensor.name))
-            elif is_fp32(tensor.name):
+            elif tensor.name in self.touched and is_fp32(tensor.name):
                 forms, casts = self.stored(tensor.name)
                 (precision, name), *others = forms.items()
                 nodes += casts
@@ -107,17 +110,18 @@ class _Rewriter:
                 self._store(tensor, precision).name = name
         for proto in graph.node:
             node = self.graph.nodes[self.graph.index_of[proto.name]]
-            if node.index not in self.wiring.lowerings and node.reads == node.inputs:
+            may_change = node.index in self.wiring.lowerings and not self.touched.isdisjoint(node.inputs + node.outputs)
+            if not may_change and node.reads == node.inputs:
                 nodes.append(proto)
             elif node.index in self.wiring.constants:
                 nodes += self._constant(proto)
             else:
                 nodes += self._node(proto, node)
-        written = dict.fromkeys(name for proto in nodes for name in proto.output)
+        written = dict.fromkeys(name for proto in nodes for name in proto.output) if owner or self.annotated else {}
         for value in graph.output:
             if is_fp32(value.name):
                 precision = boundary(value.name)
-                name = self.forms[value.name][precision]
+                name = self.forms[value.name][precision] if value.name in self.forms else value.name
                 if owner and name not in written and name not in fed:  # A body must write what it returns.
                     value.name = self.names.fresh(f"{name}_returned")
                     nodes.append(onnx.helper.make_node("Identity", [name], [value.name], self.names.fresh(value.name)))

@@ -2,18 +2,20 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
+import numpy as np
 import onnx
 from onnx import numpy_helper
 
 from ..measure.bench import Bench
+from ..measure.bounds import MaxError, checked_bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import measure_file
-from ..measure.devices import choose
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
 from ..measure.results import Comparison
+from ..measure.venues import choose
 from ..model import walk
 from ..model.model import Model, graph_of
 from ..model.scopes import mention, where
@@ -25,8 +27,11 @@ from ..plan.plan import resolve
 from ..progress import Progress
 from ..targets.lowtype import figure
 from ..text import scientific
-from .blame import blame, share_of
+from .blame import blame_until
+from .deadline import Deadline
 from .results import Blame, Suspect
+from .suspects import shares_of, sums_after
+from .weighing import Weighing
 
 _MOST_CLAMPS = 8  # Kinds of clamped constant that are measured.
 _HARMLESS = 1e-5  # A clamped constant that gives less error than this by itself is not named.
@@ -41,6 +46,8 @@ def blame_file(
     device: str = "auto",
     target: str | None = None,
     progress: Progress | None = None,
+    max_error: MaxError = None,
+    budget: float | None = None,
 ) -> Blame:
     """As `blame`, for a file that was converted from `model`. `target` is as in `compare_file`.
 
@@ -49,23 +56,27 @@ def blame_file(
     A suspect's `id` and `members` are the file's. Its `in_source` and its `fix` have the ids of `model`, so the fix is
     for the plan of `open_mixed(model, mixed).adopt()`.
     """
+    deadline = Deadline(budget)
     progress, inputs = progress or Progress(), inputs or load_inputs(model)
     file, part = mixed if isinstance(mixed, MixedFile) else open_mixed(model, mixed), progress.part(0, 0.1)
     comparison = measure_file(
-        model, file._converted, inputs, device, target, latency=False, profile=False, progress=part
+        model, file._converted, inputs, device, target, max_error, latency=False, profile=False, progress=part
     )
-    backend, on, _ = choose(device, target).for_searching
+    backend, on, _ = choose(device, target, searching=True)
     plan, clamped = widen(file, on.name)
-    found = blame(plan, inputs, device=device, progress=progress.part(0.1, 0.95))
+    found = blame_until(deadline, plan, inputs, device, max_error, progress.part(0.1, 0.95))
     bench = Bench(model, inputs, backend, on)
-    clamps = list(_clamps(file, clamped, bench, progress.part(0.95, 0.95, "Measuring the clamped constants")))
-    suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison)
+    weighing = Weighing(bench.names, checked_bounds(max_error, bench.names))
+    clamps = list(_clamps(file, clamped, bench, weighing, progress.part(0.95, 0.95, "Measuring the clamped constants")))
+    suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison, weighing)
     explained = math.hypot(found.comparison.error, *(suspect.error_alone for suspect in clamps))
     return Blame(
         comparison=comparison,
         nodes=suspects,
         node_errors={file.matches[node]: error for node, error in found.node_errors.items() if node in file.matches},
-        evaluations=1 + found.evaluations + bench.evaluations,
+        evaluations=1 + found.evaluations + bench.count.evaluations,
+        reused=found.reused + bench.count.reused,
+        stopped=found.stopped,
         notes=(*_unexplained(comparison, explained), *found.notes),
         rescalings=found.rescalings,
         round_trips=file.round_trips,
@@ -116,16 +127,19 @@ def _needless(file: MixedFile, trip: RoundTrip) -> str:
     )
 
 
-def _clamps(file: MixedFile, clamped: list[Clamped], bench: Bench, progress: Progress) -> Iterator[Suspect]:
+def _clamps(
+    file: MixedFile, clamped: list[Clamped], bench: Bench, weighing: Weighing, progress: Progress
+) -> Iterator[Suspect]:
     """Each is measured in the original, with nothing else changed. Those of one value go together."""
     graph, alike = graph_of(file.model), defaultdict(list)
     in_file = {node: theirs for theirs, node in file.matches.items()}
     for constant in clamped:
         alike[constant.peak].append(constant)
-    for group in list(alike.values())[:_MOST_CLAMPS]:
-        errors = bench.added_errors(_with_constants(file.model, group), progress)
+    groups = list(alike.values())[:_MOST_CLAMPS]
+    for group, found in zip(groups, bench.rank((_with_constants(file.model, group), progress) for group in groups)):
+        errors, output = found.outputs, weighing.worst(found.outputs)
         readers = [node for one in group for node in graph.readers.get(one.name, ()) if node.id in in_file]
-        if (worst := max(error.error for error in errors.values())) > _HARMLESS and readers:
+        if errors[output].error > _HARMLESS and readers:
             first, ids = group[0], tuple(dict.fromkeys(node.id for node in readers))
             is_large = first.peak > first.low.limit
             yield Suspect(
@@ -137,8 +151,9 @@ def _clamps(file: MixedFile, clamped: list[Clamped], bench: Bench, progress: Pro
                 f"{first.low.name} cannot hold. The converter has stored it as {figure(first.stored_peak)}.",
                 members=tuple(in_file[node] for node in ids),
                 in_source=ids,
-                error_alone=worst,
-                shares={name: error.error**2 for name, error in errors.items()},  # `_merged` makes shares of these.
+                output=output,
+                error_alone=errors[output].error,
+                shares={name: errors[name].error ** 2 for name in weighing.names},  # `_merged` makes shares of these.
                 fix=_fix(_carriers(file.model, ids), "blamed for a clamped constant"),
                 expected_error=math.inf,
             )
@@ -169,25 +184,28 @@ def _with_constants(model: Model, constants: list[Clamped]) -> Candidate:
                 tensor.CopyFrom(numpy_helper.from_array(stored[name], tensor.name))
         return copy
 
-    return Candidate(proto, graph.weights, model.weights_hash)
+    return Candidate(proto, model)
 
 
-def _merged(suspects: list[Suspect], clamps: list[Suspect], measured: Comparison) -> tuple[Suspect, ...]:
+def _merged(
+    suspects: list[Suspect], clamps: list[Suspect], measured: Comparison, weighing: Weighing
+) -> tuple[Suspect, ...]:
     """One ranking. `measured` is of the file without its clamps, and errors add in quadrature."""
     if not clamps:
         return tuple(suspects)
 
-    def squares(suspect: Suspect) -> Mapping[str, float]:
-        if suspect in clamps:
-            return suspect.shares
-        return {name: share and share * measured.outputs[name].error ** 2 for name, share in suspect.shares.items()}
-
-    ranked = sorted((*clamps, *suspects), key=lambda suspect: -suspect.error_alone)
-    columns = {name: [squares(suspect)[name] for suspect in ranked] for name in clamps[0].shares}
-    merged, rest = [], measured.error
-    for at, suspect in enumerate(ranked):
-        rest = rest if suspect in clamps else suspect.expected_error
-        later = (other.error_alone for other in ranked[at + 1 :] if other in clamps)
-        shares = {name: share_of(column, at) for name, column in columns.items()}
-        merged.append(suspect.model_copy(update={"shares": shares, "expected_error": math.hypot(rest, *later)}))
+    names = weighing.names
+    total = {name: measured.outputs[name].error for name in names}
+    ranked = sorted((*clamps, *suspects), key=lambda suspect: -weighing.times(suspect.output, suspect.error_alone))
+    clamped = np.array([[item.shares[name] if item in clamps else 0.0 for name in names] for item in ranked])
+    rounded = [
+        [0 if item in clamps else item.shares[name] and item.shares[name] * total[name] ** 2 for name in names]
+        for item in ranked
+    ]
+    merged, rest = [], total
+    for suspect, shares, later in zip(ranked, shares_of(clamped + rounded).tolist(), sums_after(clamped).tolist()):
+        rest = rest if suspect in clamps else suspect.expected_errors
+        left = {name: math.sqrt(rest[name] ** 2 + square) for name, square in zip(names, later)}
+        changed = {"shares": dict(zip(names, shares)), "expected_errors": left, "expected_error": max(left.values())}
+        merged.append(suspect.model_copy(update=changed))
     return tuple(merged)

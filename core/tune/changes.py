@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection
 
-from ..measure.bench import Candidate
+from ..measure.candidate import Candidate
 from ..plan.assignment import Assignment
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, rules_of

@@ -1,22 +1,23 @@
 """Follows a plan's values through the graph, by emulation."""
 
 import math
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 
 import numpy as np
 
-from ..measure.inputs.fit import Sample
-from ..measure.ranges import Trace, probed_graph, trace
+from ..measure.inputs import Inputs
 from ..measure.runner import RunFailed
+from ..measure.trace import Trace, probed_graph, trace
 from ..model.ranges import Ranges
 from ..plan.plan import Plan, assignment_of, rules_of
+from ..progress import Progress
 from ..repairs.repair import RepairError
 from ..rewrite.mix import mix
 from .results import NodeError
 
 
 def trace_mixed(
-    plan: Plan, low: Collection[int], samples: Iterable[Sample], sketches: Collection[str] = (), *, widen: bool = False
+    plan: Plan, low: Collection[int], inputs: Inputs, sketches: Collection[str] = (), *, widen: bool = False
 ) -> Trace:
     """Empty if the mixed model does not run to its end. With `widen`, it has the same repairs but is all fp32."""
     rules, graph = rules_of(plan), probed_graph(plan.model, plan.opset, freeze=plan.freeze)
@@ -24,19 +25,20 @@ def trace_mixed(
     if graph is not rules.source:
         rules = rules_of(plan.edit(opset=graph.opsets[""], overrides=()))
     try:
-        return trace(graph, mix(rules, assignment, repairs=repairs).proto, rules.target, samples, sketches)
+        proto = mix(rules, assignment, repairs=repairs).proto
+        return trace(plan.model, graph, proto, rules.target, inputs, Progress(), sketches)
     except (RunFailed, RepairError):  # The upgrade for the probes may have replaced a node that a repair names.
         return Trace()
 
 
-def node_errors(plan: Plan, low: Collection[int], sample: Sample, ranges: Ranges) -> dict[str, NodeError]:
+def node_errors(plan: Plan, low: Collection[int], sample: Inputs, ranges: Ranges) -> dict[str, NodeError]:
     graph, harmless = rules_of(plan).source, rules_of(plan).holds.may_overflow
     watched = {
         node.id: name
         for node in graph.nodes
         if node.parent is None and node.op != "Constant" and (name := next(filter(graph.is_fp32, node.outputs), ""))
     }
-    ours, theirs = (trace_mixed(plan, low, [sample], set(watched.values()), widen=wide) for wide in (True, False))
+    ours, theirs = (trace_mixed(plan, low, sample, set(watched.values()), widen=wide) for wide in (True, False))
     errors: dict[str, float] = {}
     found = {}
     for node_id, name in watched.items():

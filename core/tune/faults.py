@@ -1,10 +1,11 @@
 """Finds where a plan breaks a value, as opposed to the nodes that only pass the damage on."""
 
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
-from ..measure.ranges import Trace
+from ..measure.results import OutputError
+from ..measure.trace import Trace
 from ..model.ranges import Ranges
 from ..plan.assignment import Assignment
 from ..plan.guards.constants import DIVISORS, against_limit, unfit
@@ -19,13 +20,26 @@ from ..targets.op_table import PRODUCTS
 Kind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
 
 
-@dataclass
+@dataclass(eq=False)
 class Finding:
     members: list[int]  # The cause first.
     kind: Kind = "rounding"
     explanation: str = ""
     overflowing: str = ""  # The cause's own result, where that becomes Inf.
     is_hidden: bool = False  # It will happen only once another fault is fixed.
+    layers: list[list[int]] = field(default_factory=list)  # Of rounding: the groups that it can be split into.
+    errors: Mapping[str, OutputError] = field(default_factory=dict)  # With it alone low, once that is measured.
+
+
+def joined(findings: list[Finding]) -> Finding:
+    """Several faults, or several stretches of layers, to be measured as one."""
+    first, *rest = findings
+    members, layers = (
+        [index for item in findings for index in item.members],
+        [one for item in findings for one in item.layers],
+    )
+    text = "" if layers else f"{first.explanation} It is measured together with {len(rest):,} more faults."
+    return Finding(members, first.kind, text, layers=layers) if rest else first
 
 
 def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[Finding]:
@@ -67,13 +81,15 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
     return findings
 
 
-def first_non_finite(rules: Rules, ranges: Ranges, mixed: Trace, low: Collection[int]) -> Finding | None:
+def first_non_finite(
+    rules: Rules, ranges: Ranges, mixed: Trace, low: Collection[int], among: Collection[int]
+) -> Finding | None:
     """For a NaN or an Inf that rounding makes out of values in range, such as a division by a difference."""
     graph = rules.graph
     new = {name for name, kind in mixed.non_finite.items() if ranges.non_finite.get(name) not in (kind, "NaN")}
     new -= rules.holds.may_overflow
     for node in graph.nodes:
-        if node.reads != node.inputs or new.isdisjoint(node.outputs):
+        if node.index not in among or node.reads != node.inputs or new.isdisjoint(node.outputs):
             continue
         members, queue = [], [node.index]
         for index in queue:  # The nearest low nodes, back to the products before them.

@@ -26,7 +26,9 @@ class Holdout:
         """None where there is no holdout."""
         if self.bench is None:
             return None
-        return judged(self.bench, self.bench.errors(candidate, Progress(), forgiving=True), self.bounds, [])
+        return judged(
+            self.bench, self.bench.evaluate(candidate, Progress(), forgiving=True, plots=True), self.bounds, []
+        )
 
     def check(self, choice: Choice) -> Comparison | None:
         if choice not in self.results and self.bench and (result := self.measure(self.space.candidate(choice))):

@@ -7,10 +7,10 @@ from ..measure.bench import Bench
 from ..measure.bounds import Bounds, MaxError
 from ..measure.candidate import Candidate
 from ..measure.compare import bounds_for, judged
-from ..measure.devices import choose_for
 from ..measure.inputs import Inputs
 from ..measure.ranges import measure_ranges
 from ..measure.results import Comparison
+from ..measure.venues import choose_for
 from ..plan.converted import refuse_converted
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes, lowers_something
@@ -47,19 +47,19 @@ def mend(
     progress, model = progress or Progress(), plan.model
     deadline = Deadline(DEFAULT_BUDGET if budget is None else budget)
     refuse_converted(model, lowers_more=lowers_something(plan))
-    backend, target, notes = choose_for(plan, device).for_searching
+    backend, target, notes = choose_for(plan, device, searching=True)
     bench = Bench(model, inputs, backend, target)
     bounds = bounds_for(bench, max_error)
     if not plan.replayed and not inputs.synthetic and not (plan.ranges and plan.ranges.are_evidence):
         plan = plan.edit(ranges=measure_ranges(model, inputs, progress.part(0, 0.04)))
-    errors = bench.errors(Candidate.of_plan(plan), progress.part(0.04, 0.08), detailed=True)
+    found = bench.evaluate(Candidate.of_plan(plan), progress.part(0.04, 0.08), detailed=True)
     if not bounds.given:  # Nobody asked for a verdict on an output that fp32 itself leaves blank.
-        blank = {name: None for name, error in errors.items() if error.nothing_compared}
+        blank = {name: None for name, error in found.outputs.items() if error.nothing_compared}
         bounds = Bounds(default=DEFAULT_BOUND, outputs=blank | bounds.outputs)
-    before = judged(bench, errors, bounds, list(notes), rows=True)
+    before = judged(bench, found, bounds, list(notes), rows=True)
 
-    def unchanged(message: str, evaluations: int = 1) -> Mending:
-        result = {"plan_json": plan.to_json(), "before": before, "comparison": before, "evaluations": evaluations}
+    def unchanged(message: str) -> Mending:
+        result = {"plan_json": plan.to_json(), "before": before, "comparison": before, **vars(bench.count)}
         return Mending.model_validate({"met": before.passed is not False, "message": message, **result})
 
     if before.passed is not False:
@@ -69,24 +69,23 @@ def mend(
     if not bench.inputs.distinct or before.no_figure == "nothing compared":
         return unchanged(f"{before.failure} No plan can change that.")
 
-    space, worst_sample = Changes(plan), bench.worst_sample
+    space = Changes(plan)
     search = Search(space, bench, bounds, deadline.watching(progress), rows=True)
-    search.trials[space.start] = Trial(space.start, before, space.cost(space.start))
+    search.trials[space.start] = Trial(space.start, before, space.cost(space.start), found.worst_samples)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     if not floor.comparison.passed:
         least, start = (math.sqrt(search.load(one).max()) for one in (floor.comparison, before))
         if not least * _NEAR_THE_FLOOR < start:
-            return unchanged(f"{before.failure} {unmovable(plan)}", bench.evaluations)
+            return unchanged(f"{before.failure} {unmovable(plan)}")
         search = search.loosened(least * _NEAR_THE_FLOOR)
-    bench.worst_sample = worst_sample
     stopped = _run(search, deadline)
 
     best = next(iter(search.passing()), floor)
     if stopped == "finished":
         best = _with_margin(search, best)
     mended, changes = _explained(search, space, best.choice)
-    errors = bench.errors(space.candidate(best.choice), Progress(), forgiving=True, detailed=True)
-    comparison = judged(bench, errors, bounds, list(notes), rows=True)
+    found = bench.evaluate(space.candidate(best.choice), Progress(), forgiving=True, detailed=True)
+    comparison = judged(bench, found, bounds, list(notes), rows=True)
     return Mending(
         met=bool(comparison.passed),
         message=_message(plan, mended, before, comparison, stopped),
@@ -95,7 +94,8 @@ def mend(
         comparison=comparison,
         changes=changes,
         only_in_fp32=not lowers_something(mended),
-        evaluations=bench.evaluations + len(search.sensitivity.loads),
+        evaluations=bench.count.evaluations,
+        reused=bench.count.reused,
         stopped=stopped,
     )
 

@@ -1,7 +1,10 @@
 """What blame and tune return."""
 
+import itertools
+import math
 from typing import Literal
 
+from ..measure.bounds import Bounds
 from ..measure.results import Comparison
 from ..plan.foreign.mixed_file import RoundTrip
 from ..plan.overrides import Override
@@ -18,14 +21,23 @@ class Suspect(Record):
     kind: Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
     explanation: str
     members: tuple[str, ...]
-    error_alone: float  # Measured with only this group low: the worst output.
-    shares: dict[str, float]  # Of each output's squared error, 0 to 1.
+    error_alone: float  # Of `output`, measured with only this group low.
+    shares: dict[str, float]  # Of each output's squared error, 0 to 1. Ignored outputs have none.
     fix: tuple[Override, ...]  # Add these to the plan: `plan.override(*suspect.fix)`.
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
     # Another fix, which keeps the nodes low in the other type. Empty where that has no kernel, or would not help.
     other_type_fix: tuple[Override, ...] = ()
     scope: str = ""  # Its module, unless `id` already says that.
     in_source: tuple[str, ...] = ()  # From `blame_file`: the original's nodes that it is, or that a Cast lies between.
+    output: str = ""  # That it harms most, for its bound. A ranking that an earlier release stored names none.
+    expected_errors: dict[str, float] = {}  # By output. `expected_error` is the largest.
+    layers: int = 1  # More for a stretch of layers that holds too little of the error to be split.
+
+    @property
+    def share(self) -> tuple[str, float]:
+        """The output that it harms most, and its share of that one's error."""
+        name = self.output or max(self.shares, key=self.shares.__getitem__)
+        return name, self.shares[name]
 
 
 class NodeError(Record):
@@ -44,13 +56,23 @@ class Blame(Record):
     notes: tuple[str, ...] = ()
     rescalings: tuple[str, ...] = ()  # For people: those that the plan holds, and those that would repair its faults.
     round_trips: tuple[RoundTrip, ...] = ()  # From `blame_file`: all of them, harmless ones too.
+    reused: int = 0  # Of the evaluations, those that an earlier run had finished.
+    stopped: Stop = "finished"
 
     @property
     def urgent(self) -> tuple[Suspect, ...]:
         """The faults that do more harm than any rounding, or else the worst cause."""
-        noise = max((item.error_alone for item in self.nodes if item.kind == "rounding"), default=0)
-        faults = tuple(item for item in self.nodes if item.kind != "rounding" and item.error_alone >= noise)
-        return faults or self.nodes[:1]
+        return tuple(itertools.takewhile(lambda item: item.kind != "rounding", self.nodes)) or self.nodes[:1]
+
+    def needed(self, bounds: Bounds) -> tuple[Suspect, ...]:
+        """The shortest head of the ranking whose fixes are predicted to meet the bounds; else every fault."""
+        limits = {name: bounds.bound(name) for name in self.comparison.outputs if not bounds.ignores(name)}
+        for at, suspect in enumerate(self.nodes):
+            expected = suspect.expected_errors or dict.fromkeys(suspect.shares, suspect.expected_error)
+            errors = ((error, limits[name]) for name, error in expected.items() if name in limits)
+            if all(error < math.inf and (limit is None or error <= limit) for error, limit in errors):
+                return self.nodes[: at + 1]
+        return tuple(suspect for suspect in self.nodes if suspect.kind != "rounding")
 
 
 class FrontierPoint(Record):
@@ -73,6 +95,7 @@ class Mending(Record):
     only_in_fp32: bool = False  # The changes leave no node and no weight low, so the plan gains nothing.
     evaluations: int
     stopped: Stop = "finished"
+    reused: int = 0  # Of the evaluations, those that an earlier run had finished.
 
 
 class Tuning(Record):
@@ -88,3 +111,4 @@ class Tuning(Record):
     warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured, and then the cautions.
     cautions: tuple[str, ...] = ()  # About how little the search had to go on.
     stopped_short: bool = False  # It was stopped before it had verified any plan that lowers something of its choice.
+    reused: int = 0  # Of the evaluations, those that an earlier run had finished.

@@ -6,8 +6,8 @@ real evaluations find the first point on it that passes, and then try to win som
 """
 
 import itertools
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -33,6 +33,7 @@ class Trial:
     choice: Choice
     comparison: Comparison
     cost: float
+    worst_samples: Mapping[str, int] = field(default_factory=dict)  # By output.
 
 
 class Search:
@@ -60,7 +61,7 @@ class Search:
         watched = [name for name in bench.names if not bounds.ignores(name)] or bench.names
         limits = {name: bounds.bound(name) if self._predicts else bounds.bound(name) or 1e-3 for name in watched}
         guides = {name: max(limit, 1e-12) for name, limit in limits.items() if limit is not None}
-        self.sensitivity = Sensitivity(space, guides, list(filter(bounds.ignores, bench.names)), rows)
+        self.sensitivity = Sensitivity(space, guides, watched, rows)
 
     def loosened(self, times: float) -> "Search":
         """A search whose bounds are that many times wider, with the trials so far."""
@@ -87,9 +88,9 @@ class Search:
 
     def evaluate(self, choice: Choice, message: str = "Verifying a plan") -> Trial:
         if choice not in self.trials:
-            errors = self.bench.errors(self.space.candidate(choice), self._step(message), forgiving=True)
-            comparison = judged(self.bench, errors, self.bounds, [], rows=self.rows)
-            self.trials[choice] = Trial(choice, comparison, self.space.cost(choice))
+            found = self.bench.evaluate(self.space.candidate(choice), self._step(message), forgiving=True)
+            comparison = judged(self.bench, found, self.bounds, [], rows=self.rows)
+            self.trials[choice] = Trial(choice, comparison, self.space.cost(choice), found.worst_samples)
         return self.trials[choice]
 
     def passing(self) -> list[Trial]:
@@ -110,7 +111,9 @@ class Search:
 
         if passes(self._widest) and not self._small:
             return
-        order = self._refined_order(self.bench.on_worst_sample(), limit, passes)
+        widest = self.trials[self._widest]
+        worst = self.sensitivity.worst(widest.comparison.outputs)
+        order = self._refined_order(self.bench.on_sample(widest.worst_samples[worst]), limit, passes)
         count = self._first_passing(order, limit, passes)
         self._win_back(order, set(order[:count]), limit, passes)
 
@@ -130,9 +133,8 @@ class Search:
         layers = [[index] for index in sorted(self._universe)] if self._small else make_groups(wiring, self._universe)
         groups, first = self._stretches(list(map(tuple, layers)), _STRETCHES), True
         while True:
-            for group in groups:
-                if group not in sensitivity.loads:
-                    sensitivity.measure(quick, group, self._step(f"Measuring group {len(sensitivity.loads) + 1}"))
+            new = [group for group in groups if group not in sensitivity.loads]
+            sensitivity.measure(quick, new, lambda number: self._step(f"Measuring group {number}"))
             order = sensitivity.order(groups)
             predictions = self._predictions(order)
             if not self._predicts and first:  # Only evaluations can tell which load the metric stands.

@@ -1,7 +1,7 @@
 """What each group adds to the error, and the order in which raising groups to fp32 pays best."""
 
 import math
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
@@ -17,8 +17,8 @@ BROKEN = 1e12  # Stands for an infinite load, so that sums and ratios stay numbe
 class Sensitivity:
     """A *load* is (error / bound) squared, for each guiding output. Small errors add in quadrature, so loads add."""
 
-    def __init__(self, space: Space, guides: Mapping[str, float], ignored: Collection[str], rows: bool) -> None:
-        self.space, self.guides, self.ignored, self.rows = space, guides, ignored, rows
+    def __init__(self, space: Space, guides: Mapping[str, float], watched: Sequence[str], rows: bool) -> None:
+        self.space, self.guides, self.watched, self.rows = space, guides, watched, rows
         self.loads: dict[Group, np.ndarray] = {}
         self.errors: dict[Group, OutputError] = {}  # Of each group, low by itself: the output that it harms most.
 
@@ -26,12 +26,19 @@ class Sensitivity:
         times = [errors[name].over(bound, rows=self.rows) for name, bound in self.guides.items()]
         return np.minimum(times, math.sqrt(BROKEN)) ** 2
 
-    def measure(self, bench: Bench, group: Group, progress: Progress) -> None:
-        errors = bench.added_errors(self.space.alone(group), progress)
-        broken = [error for name, error in errors.items() if error.error == math.inf and name not in self.ignored]
-        self.loads[group] = np.full(len(self.guides), BROKEN) if broken else self.load(errors)
-        name, bound = list(self.guides.items())[self.loads[group].argmax()]
-        self.errors[group] = broken[0] if broken else errors[name].model_copy(update={"bound": bound})
+    def worst(self, errors: Mapping[str, OutputError]) -> str:
+        """An output that is broken, or else the one with the largest load."""
+        broken = (name for name in self.watched if errors[name].error == math.inf)
+        return next(broken, None) or list(self.guides)[self.load(errors).argmax()]
+
+    def measure(self, bench: Bench, groups: Sequence[Group], step: Callable[[int], Progress]) -> None:
+        """`step` gives the progress of the group with that number."""
+        candidates = ((self.space.alone(group), step(at)) for at, group in enumerate(groups, len(self.loads) + 1))
+        for group, found in zip(groups, bench.rank(candidates), strict=True):
+            worst = found.outputs[name := self.worst(found.outputs)]
+            is_broken = worst.error == math.inf
+            self.loads[group] = np.full(len(self.guides), BROKEN) if is_broken else self.load(found.outputs)
+            self.errors[group] = worst if is_broken else worst.model_copy(update={"bound": self.guides[name]})
 
     def order(self, groups: Sequence[Group]) -> list[Group]:
         """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""

@@ -5,16 +5,19 @@ from collections.abc import Iterator
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import Cancelled, DeviceError, InputError
-from ..measure.bench import Bench, Metric
+from ..measure.bench import Bench
 from ..measure.bounds import MaxError
 from ..measure.candidate import Candidate
 from ..measure.compare import bounds_for, measure_plan
-from ..measure.devices import choose_for
 from ..measure.devices.backend import Backend
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
+from ..measure.judging import Metric
 from ..measure.ranges import measure_ranges
-from ..measure.timing import measure_latency
+from ..measure.results import Latency
+from ..measure.shortage import TooLarge
+from ..measure.speed import measure_speed
+from ..measure.venues import choose_for
 from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, low_nodes, lowers_something
 from ..progress import Progress
@@ -54,8 +57,8 @@ def tune(
     """
     deadline = Deadline(budget)
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
-    venue = choose_for(plan, device)
-    backend, bench = venue.backend, Bench(model, inputs, *venue.for_searching[:2], metric=metric)
+    backend = choose_for(plan, device).backend
+    bench = Bench(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
     bounds = bounds_for(bench, max_error)
     if not bounds.given:
         raise InputError(
@@ -127,7 +130,8 @@ def tune(
         holdout=checked,
         frontier=frontier(search, best, unseen, rejected),
         self_error=self_error,
-        evaluations=1 + bench.evaluations + len(search.sensitivity.loads) + len(unseen.results) + verifications,
+        evaluations=bench.count.evaluations + verifications,
+        reused=bench.count.reused,
         stopped=stopped,
         warnings=(*result.warnings, *cautions),
         cautions=cautions,
@@ -152,21 +156,24 @@ def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend 
 
 
 def _self_error(bench: Bench, progress: Progress) -> dict[str, float]:
-    errors = bench.on_inputs(bench.inputs, bench.metric).errors(Candidate.of_model(bench.model), progress, native=True)
-    return {name: error.error for name, error in errors.items()}
+    """Empty for a model over the memory limit, since the runtime optimises only a whole one."""
+    try:
+        found = bench.on_inputs(bench.inputs, bench.metric).evaluate(
+            Candidate.of_model(bench.model), progress, native=True
+        )
+    except TooLarge:
+        return {}
+    return {name: error.error for name, error in found.outputs.items()}
 
 
 def fastest(space: Space, bench: Bench, backend: Backend, finalists: list[Trial]) -> Trial:
     """The cheapest, unless another is measured to be faster beyond the cheapest one's confidence interval."""
     if len(finalists) == 1:
         return finalists[0]
-    sample = bench.inputs[bench.inputs.first]
+    candidates = [space.candidate(trial.choice) for trial in finalists]
     try:
-        with Candidate.of_model(bench.model).deploy_for_timing(sample, backend) as fp32:
-            times = []
-            for trial in finalists:
-                with space.candidate(trial.choice).deploy_for_timing(sample, backend) as mixed:
-                    times.append(measure_latency(fp32, mixed, sample, backend, Progress()))
+        found = measure_speed(bench.model, candidates, bench.inputs, backend, Progress())
+        times = [latency for latency in found if isinstance(latency, Latency)]
     except DeviceError:  # The final comparison meets the same fault, and reports it.
         return finalists[0]
     quickest = max(range(len(times)), key=lambda at: times[at].speedup)

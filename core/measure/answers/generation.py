@@ -9,10 +9,23 @@ import numpy as np
 from ...progress import Progress
 from ..inputs import Inputs
 from ..inputs.decoding import Decoder, Run
+from ..inputs.fit import Sample
 from .names import BROKEN, Names
 from .records import Generation
 
 _RIVALS = 256  # The tokens of each step whose probability is kept. The rest count as 0.
+
+
+class Prompt(NamedTuple):
+    """All that generating one text needs, so that a worker can do it with no tokenizer."""
+
+    example: int
+    examples: int
+    text: str
+    start: tuple[Sample, list[int]]  # From `Decoder.prompt`.
+    most_tokens: int
+    endings: frozenset[int]
+    expected: list[int] | None  # The text ends where it parts from these tokens.
 
 
 class Decoded(NamedTuple):
@@ -28,28 +41,32 @@ def softmax(logits: np.ndarray) -> np.ndarray:
     return grown / grown.sum()
 
 
-def decode_all(
-    decoder: Decoder, run: Run, inputs: Inputs, names: Names, progress: Progress, until_unlike: Sequence[Decoded] = ()
-) -> Iterator[Decoded]:
+def prompts_of(
+    decoder: Decoder, inputs: Inputs, names: Names, until_unlike: Sequence[Decoded] = ()
+) -> Iterator[Prompt]:
     """With `until_unlike`, each text stops at its first token that differs from those, which is all a search needs."""
     numbers, others = itertools.count(), {other.example: other.tokens for other in until_unlike}
     for at, origin in enumerate(inputs.origins):
         sample = inputs[at] if inputs.rows[at] else {}
         for row, example in zip(range(inputs.rows[at]), numbers):
-            if (prompt := decoder.prompt(sample, row)) is None:
-                continue
-            decoded = Decoded(example, origin.name or names.text(prompt[1]), [], [])
-            for step in itertools.islice(decoder.steps(run, *prompt), inputs.spec.generate):
-                progress.step(example / inputs.examples, f"Generating text {example + 1} of {inputs.examples}")
-                odds = softmax(step.logits)
-                token = int(step.logits.argmax()) if np.isfinite(odds).all() else BROKEN
-                likeliest = np.argpartition(-odds, min(_RIVALS, len(odds)) - 1)[:_RIVALS]
-                decoded.tokens.append(token)
-                decoded.odds.append(dict(zip(likeliest.tolist(), np.nan_to_num(odds[likeliest]).tolist())))
-                has_parted = example in others and decoded.tokens != others[example][: len(decoded.tokens)]
-                if token == BROKEN or token in names.endings or has_parted:
-                    break
-            yield decoded
+            if (start := decoder.prompt(sample, row)) is not None:
+                text, ending = origin.name or names.text(start[1]), (inputs.spec.generate, names.endings)
+                yield Prompt(example, inputs.examples, text, start, *ending, others.get(example))
+
+
+def decode(decoder: Decoder, run: Run, prompt: Prompt, progress: Progress) -> Decoded:
+    decoded = Decoded(prompt.example, prompt.text, [], [])
+    for step in itertools.islice(decoder.steps(run, *prompt.start), prompt.most_tokens):
+        progress.step(0, f"Generating text {prompt.example + 1} of {prompt.examples}")
+        odds = softmax(step.logits)
+        token = int(step.logits.argmax()) if np.isfinite(odds).all() else BROKEN
+        likeliest = np.argpartition(-odds, min(_RIVALS, len(odds)) - 1)[:_RIVALS]
+        decoded.tokens.append(token)
+        decoded.odds.append(dict(zip(likeliest.tolist(), np.nan_to_num(odds[likeliest]).tolist())))
+        has_parted = prompt.expected is not None and decoded.tokens != prompt.expected[: len(decoded.tokens)]
+        if token == BROKEN or token in prompt.endings or has_parted:
+            break
+    return decoded
 
 
 def compared(fp32: Decoded, mixed: Decoded, names: Names) -> Generation:

@@ -10,7 +10,6 @@ import onnx
 
 from ...diagnostics import Diagnostic, Option
 from ...errors import DeviceError, InputError
-from ...plan.plan import Plan
 from ...targets import Target, find_target, require_low_type
 from ...version import __version__
 from ..results import Device
@@ -52,7 +51,7 @@ def reference_backend(backend: Backend) -> Backend:
 
 
 def list_devices() -> tuple[Device, ...]:
-    """The CPU, then CUDA and TensorRT on each GPU, then WebGPU. Those that do not work are listed with the cause."""
+    """This machine's."""
     driver = find_driver()
     indexes = range(len(driver.gpus) if driver and driver.gpus else 1)
     nvidia = [cuda.find_backend(kind, index) for index in indexes for kind in ("cuda", "tensorrt")]
@@ -95,9 +94,9 @@ def choose(device: str, target: str | None = None) -> Venue:
     return Venue(backend, find_target(backend.kind), tuple(filter(None, notes)))
 
 
-def choose_for(plan: Plan, device: str) -> Venue:
-    require_low_types(device, plan.low_types)
-    return choose(device, plan.target)
+def is_here(backend: Backend) -> bool:
+    """Whether this machine has that device, with the same GPU, and it works."""
+    return _find_backend(backend.name) == backend and problem(backend) is None
 
 
 def require_low_types(device: str, types: tuple[str, ...]) -> None:
@@ -153,11 +152,6 @@ def session_problem(backend: Backend) -> str | None:
         cuda.USE_RTX if backend.kind == "tensorrt" and not backend.rtx else "Update its driver, or use another device."
     )
     return found and f"It does not obey a model's types, so it cannot verify a plan: {found}. {remedy}"
-
-
-def environment(device: str = "cpu") -> dict[str, str]:
-    """The versions in use; for a GPU also its name, and for NVIDIA's its driver and how TF32 is set."""
-    return environment_of(choose(device).backend)
 
 
 def environment_of(backend: Backend) -> dict[str, str]:

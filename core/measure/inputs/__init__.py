@@ -49,14 +49,14 @@ class Inputs:
         self.origins: list[Origin] = []
         self.rows: list[int] = []  # By sample, how many examples it holds.
         self.labels: Labels | None = None
-        self._digests: list[bytes] = []
+        self.digests: list[bytes] = []
         empty = []
         for number, origin in enumerate(origins):
             if number == MAX_SAMPLES:
                 raise InputError(f"There are more than {MAX_SAMPLES:,} samples, which is the limit. Use fewer.")
             sample = origin.load()
             self.origins.append(origin)
-            self._digests.append(_digest(sample))
+            self.digests.append(_digest(sample))
             sizes = [values.size for values in sample.values() if values.ndim]
             if is_empty := bool(sizes) and not any(sizes):
                 empty.append(number)
@@ -70,16 +70,16 @@ class Inputs:
 
     def _count(self) -> None:
         self.first = next((number for number in range(len(self)) if number not in self.empty), 0)  # Is not empty.
-        self.distinct = len({digest for at, digest in enumerate(self._digests) if at not in self.empty})
+        self.distinct = len({digest for at, digest in enumerate(self.digests) if at not in self.empty})
         self.examples = sum(self.rows)
-        self.digest = xxhash.xxh3_128_hexdigest(b"".join(self._digests))  # Of names, dtypes, shapes and values.
+        self.digest = xxhash.xxh3_128_hexdigest(b"".join(self.digests))  # Of names, dtypes, shapes and values.
 
     def __len__(self) -> int:
         return len(self.origins)
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         sample = self.origins[index].load()
-        if _digest(sample) != self._digests[index]:
+        if _digest(sample) != self.digests[index]:
             raise InputError(f"The inputs {self.spec.path} have changed since they were loaded. Load them again.")
         return sample
 
@@ -99,7 +99,7 @@ def one_sample(inputs: Inputs, index: int) -> Inputs:
     if len(inputs) == 1:
         return inputs
     one, start = copy.copy(inputs), sum(inputs.rows[:index])
-    one.origins, one.rows, one._digests = [inputs.origins[index]], [inputs.rows[index]], [inputs._digests[index]]
+    one.origins, one.rows, one.digests = [inputs.origins[index]], [inputs.rows[index]], [inputs.digests[index]]
     one.empty, one.notes = frozenset({0} if index in inputs.empty else ()), ()
     one.labels = inputs.labels and inputs.labels[start : start + inputs.rows[index]]
     one._count()

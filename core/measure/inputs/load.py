@@ -157,7 +157,7 @@ class Loading:
         with contextlib.ExitStack() as stack:
             run = None
             if decoder and decoder.has_cache and self.may_run:
-                run = stack.enter_context(Candidate.of_model(model).emulated())
+                run = stack.enter_context(Candidate.of_model(model).running())
             for name, made in items:
                 samples = [fit(model, made, f"what the processor made of '{name[:40]}'", self.notes)]
                 if run and decoder and (prompt := decoder.prompt(samples[0], 0)):

@@ -33,7 +33,7 @@ def accepted_generator(model: Model, shapes: str, ranges: str) -> Generator:
     known = graph_of(model).derived(_found_before)
     if (shapes, ranges) not in known:
         known[shapes, ranges] = {}
-        with contextlib.suppress(DeviceError), Candidate.of_model(model).emulated() as run:
+        with contextlib.suppress(DeviceError), Candidate.of_model(model).running() as run:
             known[shapes, ranges] = _search(model, shapes, ranges, run)
     return Generator(model, shapes, ranges, known[shapes, ranges])
 

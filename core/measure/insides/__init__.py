@@ -64,7 +64,7 @@ def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Inside]]:
     return found
 
 
-def unseen(model: onnx.ModelProto) -> Counter[str]:
+def unseen(model: onnx.ModelProto, types: Mapping[str, str]) -> Counter[str]:
     """By op, the low nodes of a mixed model that hold values inside which emulation cannot round."""
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     closed = [
@@ -74,5 +74,4 @@ def unseen(model: onnx.ModelProto) -> Counter[str]:
         if (op_of(node) in _FUSED or (node.domain and op_of(node) not in OP_TABLE))
         and not can_open(node, opsets.get("", 0))
     ]
-    types = infer_types(model.graph, opsets) if closed else {}
     return Counter(op_of(node) for node in closed if not _LOW.isdisjoint(map(types.get, (*node.input, *node.output))))

@@ -1,0 +1,64 @@
+"""The samples that one call runs, in this process or on a worker."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+from ...progress import Progress
+from . import Inputs
+from .fit import Sample
+
+
+@dataclass(frozen=True)
+class Loader:
+    """Reads one sample. On its way to a worker it is replaced by one that reads the worker's copy."""
+
+    inputs: Inputs
+    number: int
+
+    def __call__(self) -> Sample:
+        return self.inputs[self.number]
+
+
+class Numbered(NamedTuple):
+    number: int
+    digest: bytes
+    rows: int
+    load: Callable[[], Sample]
+
+
+@dataclass(frozen=True)
+class Share:
+    """Some of the samples of one `Inputs`, none of them an empty batch."""
+
+    samples: tuple[Numbered, ...]
+    digest: str  # These three: of all the inputs.
+    total: int
+    synthetic: bool
+
+    @classmethod
+    def of(cls, inputs: Inputs) -> "Share":
+        numbers = (number for number in range(len(inputs)) if number not in inputs.empty)
+        samples = tuple(Numbered(at, inputs.digests[at], inputs.rows[at], Loader(inputs, at)) for at in numbers)
+        return cls(samples, inputs.digest, len(inputs), inputs.synthetic)
+
+    @property
+    def first(self) -> int:
+        return self.samples[0].number if self.samples else 0
+
+    def only(self, start: int, end: int) -> "Share":
+        return replace(self, samples=self.samples[start:end])
+
+    def parts(self, count: int) -> list["Share"]:
+        """At most `count`, in order."""
+        size = -(-len(self.samples) // count) or 1
+        return [self.only(at, at + size) for at in range(0, len(self.samples) or 1, size)]
+
+    def part_of(self, progress: Progress) -> Progress:
+        """The stretch of `progress` that these samples take."""
+        return progress.part(self.first / self.total, (self.first + len(self.samples)) / self.total)
+
+    def read(self, progress: Progress, doing: str) -> Iterator[tuple[Sample, bytes]]:
+        for at, one in enumerate(self.samples):
+            progress.step(at / len(self.samples), f"{doing} on sample {one.number + 1} of {self.total}")
+            yield one.load(), one.digest

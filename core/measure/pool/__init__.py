@@ -1,0 +1,67 @@
+"""Where measurements run: in this process, or on the workers of `spread.py`."""
+
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextvars import ContextVar
+from typing import Any, NamedTuple
+
+from ...errors import HalfwiseError
+from ...progress import Progress
+from ..devices.backend import Backend
+
+# A generator at the top of a module, which takes a call's arguments and then its progress.
+Work = Callable[..., Iterator[Any]]
+
+
+class Call(NamedTuple):
+    arguments: tuple[Any, ...]
+    progress: Progress
+
+
+class Done(NamedTuple):
+    """One thing that a call yielded."""
+
+    value: Any
+    worker: str = ""  # Empty for this process.
+
+
+Stream = Generator[Done, None, None]
+
+
+class Pool:
+    """This process alone."""
+
+    sends_work = False
+    one_gpu_each = False  # Whether each worker was given one of this machine's GPUs.
+
+    def size(self, backend: Backend | None = None) -> int:
+        """How many calls can run at once on `backend`."""
+        return 1
+
+    def stream(self, work: Work, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
+        """All that the calls yield, in their order. What is already `Done` keeps its place among them."""
+        for call in calls:
+            if isinstance(call, Done):
+                yield call
+            else:
+                yield from map(Done, work(*call.arguments, call.progress))
+
+    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Done]:
+        """Each worker's answer, or the `HalfwiseError` that it raised."""
+        try:
+            return [Done(question(*arguments))]
+        except HalfwiseError as error:
+            return [Done(error)]
+
+    def ask(self, question: Callable[[Backend], Any], backend: Backend) -> Any:
+        """Of a worker that has `backend`."""
+        return question(backend)
+
+    def close(self) -> None:
+        """Ends the workers and the connection that it made."""
+
+
+POOL: ContextVar[Pool] = ContextVar("pool", default=Pool())  # noqa: B039
+
+
+def pool() -> Pool:
+    return POOL.get()

@@ -1,0 +1,76 @@
+"""What runs in a Dask worker's process. Arguments and results are plain data, so a scheduler needs no Halfwise."""
+
+import threading
+from collections.abc import Iterable
+from typing import Any
+
+from ...cache import make_room
+from ...errors import DeviceError, HalfwiseError
+from ...progress import Progress
+from ..journal import software
+from ..limits import LIMITS
+from .parcels import pack, received, unpack
+
+CACHE_BYTES = 64_000_000_000
+_one_at_a_time = threading.Lock()  # Two calls would share the device, and spoil each other's times.
+_running: dict[str, Progress] = {}
+
+
+def versions() -> dict[str, str]:
+    return software()
+
+
+def lacking(keys: list[str]) -> list[str]:
+    """Of `keys`, those that must be sent. Makes room if there are any."""
+    absent = [key for key in keys if not received(key).is_file()]
+    if absent:
+        received().mkdir(0o700, parents=True, exist_ok=True)
+        make_room(received(), CACHE_BYTES, keep=set(keys))
+    return absent
+
+
+def receive(sender: str, blocks: Iterable[tuple[str, bytes | None]]) -> None:
+    """Each block is appended to the draft of its key, and None completes it."""
+    for key, block in blocks:
+        draft = received(key).with_name(sender)
+        draft.parent.mkdir(parents=True, exist_ok=True)
+        with draft.open("ab") as stream:
+            stream.write(block or b"")
+        if block is None and received(key).is_file():  # Another was quicker, and its copy may be open.
+            draft.unlink()
+        elif block is None:
+            draft.replace(received(key))
+
+
+def _caught(error: Exception) -> HalfwiseError:
+    return error if isinstance(error, HalfwiseError) else DeviceError.unforeseen(error)
+
+
+def answer(data: bytes) -> bytes:
+    try:
+        question, arguments = unpack(data)
+        return pack(question(*arguments)).data
+    except Exception as error:
+        return pack(_caught(error)).data
+
+
+def run(name: str, limits: bytes, data: bytes) -> bytes:
+    """Gives all that the work yielded, and the error that ended it, if one did."""
+    values: list[Any] = []
+    progress = _running[name] = Progress()
+    try:
+        with _one_at_a_time:
+            progress.step(0, "")
+            LIMITS.set(unpack(limits))
+            work, arguments = unpack(data)
+            values.extend(work(*arguments, progress))
+        return pack((values, None)).data
+    except Exception as error:
+        return pack((values, _caught(error))).data
+    finally:
+        del _running[name]
+
+
+def cancel(name: str) -> None:
+    if progress := _running.get(name):
+        progress.cancel()

@@ -1,0 +1,239 @@
+"""Spreads calls over Dask workers, and gives their results in order.
+
+Each call is pinned to a worker that has its device and has been sent its data. If that worker dies, the call goes to
+another. A call's result does not depend on where it ran, so neither does a search's.
+"""
+
+import concurrent.futures
+import contextlib
+import itertools
+import logging
+import secrets
+import time
+from collections import deque
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+from ...errors import DeviceError, HalfwiseError
+from ...progress import Progress
+from ..devices import is_here
+from ..devices.backend import Backend
+from ..limits import limits
+from . import Call, Done, Pool, Stream, Work
+from .link import Link, Lost, Member, connect
+from .parcels import Missing, Parcel, pack, unpack
+
+_AT_ONCE = 2  # Calls for each worker, so that it never waits for its next.
+_AHEAD = 4  # Calls for each worker that may be made before the oldest one's result is in.
+_TRIES = 3
+_POLL_SECONDS, _ROLL_CALL_SECONDS = 0.2, 1.0
+
+
+@dataclass(eq=False)
+class _Job:
+    parcel: Parcel
+    progress: Progress
+    tries: int = 0
+    member: Member | None = None  # These three: while it runs.
+    task: Any = None
+    reply: "concurrent.futures.Future[bytes] | None" = None
+    result: tuple[list[Done], HalfwiseError | None] | None = None
+
+
+class Cluster(Pool):
+    """It connects when it is first needed."""
+
+    sends_work, same_disk = True, False
+    patience = 20.0  # Seconds to wait for a worker, where there is none.
+
+    def __init__(self, scheduler: Any) -> None:
+        """`scheduler` is an address, or a client, which stays open."""
+        self._scheduler, self._open = scheduler, contextlib.ExitStack()
+        self._link: Link | None = None
+        self._roll_called = 0.0
+
+    def _connect(self) -> Link:
+        if not isinstance(self._scheduler, str):
+            return Link(self._scheduler)
+        self._quieten()
+        return Link(self._closing(connect(self._scheduler)))
+
+    def _quieten(self) -> None:
+        """Dask logs tracebacks for what is reported here in one message."""
+        for logger in map(logging.getLogger, ("distributed", "tornado.application")):
+            self._open.callback(logger.setLevel, logger.level)
+            logger.setLevel(logging.CRITICAL + 1)
+
+    def _closing(self, client: Any) -> Any:
+        self._open.callback(client.close)
+        return client
+
+    @property
+    def link(self) -> Link:
+        self._link = self._link or self._connect()
+        return self._link
+
+    def close(self) -> None:
+        self._link = None
+        with contextlib.suppress(OSError, TimeoutError):  # The scheduler may be gone.
+            self._open.close()
+
+    def _present(self) -> list[Member]:
+        if time.monotonic() - self._roll_called > _ROLL_CALL_SECONDS or not self.link.members:
+            self.link.refresh()
+            self._roll_called = time.monotonic()
+        return list(self.link.members.values())
+
+    def _answer(self, member: Member, question: Callable[..., Any], *arguments: Any) -> Any:
+        if (question, arguments) not in member.answers:
+            member.answers[question, arguments] = unpack(
+                self.link.call(member, "answer", pack((question, arguments)).data)
+            )
+        return member.answers[question, arguments]
+
+    def _fitting(self, backend: Backend | None, progress: Progress) -> list[Member]:
+        """At least one. Workers may still be starting, or starting again."""
+        end, has_waited = time.monotonic() + self.patience, False
+        while True:
+            present, fitting = self._present(), []
+            for member in present:
+                with contextlib.suppress(Lost):
+                    needs_device = backend and backend.computes_low
+                    if not member.problem and (not needs_device or self._answer(member, is_here, backend) is True):
+                        fitting.append(member)
+            if fitting:
+                return fitting
+            if present and all(member.problem for member in present):
+                first = present[0]
+                raise DeviceError(f"No worker at {self.link.address} fits. Take {first.name}: {first.problem}")
+            if has_waited and time.monotonic() > end:
+                raise self._no_worker(backend if present else None)
+            progress.step(0, "Waiting for a worker")
+            time.sleep(_POLL_SECONDS)
+            has_waited = True
+
+    def _no_worker(self, backend: Backend | None) -> DeviceError:
+        address, which = self.link.address, f" with {backend.label}" if backend else ""
+        return DeviceError(f"The scheduler at {address} has no worker{which}. Start one: `dask worker {address}`.")
+
+    def size(self, backend: Backend | None = None) -> int:
+        return len(self._fitting(backend, Progress()))
+
+    def _answers(self, backend: Backend | None, question: Callable[..., Any], *arguments: Any) -> Iterable[Done]:
+        """At least one."""
+        for _ in range(_TRIES):
+            has_answered = False
+            for member in self._fitting(backend, Progress()):
+                with contextlib.suppress(Lost):
+                    yield Done(self._answer(member, question, *arguments), member.name)
+                    has_answered = True
+            if has_answered:
+                return
+            self._roll_called = 0
+        raise DeviceError(f"The scheduler at {self.link.address} cannot reach its workers. Check their ports.")
+
+    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Done]:
+        return list(self._answers(None, question, *arguments))
+
+    def ask(self, question: Callable[[Backend], Any], backend: Backend) -> Any:
+        if isinstance(found := next(iter(self._answers(backend, question, backend))).value, HalfwiseError):
+            raise found
+        return found
+
+    def stream(self, work: Work, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
+        calls, jobs, workers = iter(calls), deque[_Job](), 1
+        try:
+            while True:
+                for call in itertools.islice(calls, max(_AHEAD * workers - len(jobs), 0)):
+                    jobs.append(self._job(work, call))
+                    workers = self._dispatch(jobs, backend) or workers
+                if not jobs:
+                    return
+                if jobs[0].result is None:
+                    self._wait(jobs)
+                    workers = self._dispatch(jobs, backend) or workers
+                else:
+                    values, error = jobs.popleft().result  # type: ignore[misc]
+                    yield from values
+                    if error:
+                        raise error
+        finally:
+            self._cancel([job for job in jobs if job.member])
+
+    def _job(self, work: Work, call: Call | Done) -> _Job:
+        if isinstance(call, Done):
+            return _Job(Parcel(b"", {}), Progress(), result=([call], None))
+        return _Job(pack((work, call.arguments), same_disk=self.same_disk), call.progress)
+
+    def _dispatch(self, jobs: deque[_Job], backend: Backend | None) -> int:
+        """Collects what has ended, and starts what can. Returns the number of workers, or 0 if none was needed."""
+        for job in jobs:
+            if job.reply and job.reply.done():
+                self._collect(job)
+        if not (open_jobs := [job for job in jobs if job.result is None]):
+            return 0
+        fitting = self._fitting(backend, open_jobs[0].progress)
+        for job in open_jobs:
+            if job.member and job.member not in fitting:
+                self._again(job)
+        for job in open_jobs:
+            loads = {member: sum(other.member is member for other in open_jobs) for member in fitting}
+            member = min(loads, key=loads.__getitem__)
+            if not job.member and not job.result and loads[member] < _AT_ONCE:
+                self._start(job, member)
+        return len(fitting)
+
+    def _start(self, job: _Job, member: Member) -> None:
+        own = limits()
+        granted = own._replace(given_threads=own.threads, sharers=max(own.sharers, self.link.sharers(member)))
+        try:
+            self.link.supply(member, job.parcel.needs, job.progress)
+        except Lost:
+            self._again(job)
+            return
+        name = f"halfwise-{secrets.token_hex(12)}"
+        job.member, (job.task, job.reply) = member, self.link.submit(member, name, pack(granted).data, job.parcel.data)
+
+    def _collect(self, job: _Job) -> None:
+        assert job.reply and job.member
+        if job.reply.cancelled() or job.reply.exception():
+            self._again(job)
+            return
+        (values, error), member = unpack(job.reply.result()), job.member
+        if isinstance(error, Missing):
+            member.has.clear()
+            self._again(job, error)
+        else:
+            job.result = [Done(value, member.name) for value in values], error
+            job.member = job.task = job.reply = None
+
+    def _again(self, job: _Job, error: HalfwiseError | None = None) -> None:
+        if job.reply:
+            job.reply.cancel()
+        job.member = job.task = job.reply = None
+        job.tries, self._roll_called = job.tries + 1, 0
+        if job.tries == _TRIES:
+            died = (
+                f"{_TRIES} workers in turn died on one evaluation, as happens when memory runs out or the runtime "
+                "crashes. See their logs. Finished evaluations are kept."
+            )
+            job.result = [], error or DeviceError(died)
+
+    def _wait(self, jobs: deque[_Job]) -> None:
+        running = [job for job in jobs if job.member]
+        names = sorted({job.member.name for job in running if job.member})
+        jobs[0].progress.step(0, f"Running on {len(names)} workers" if len(names) != 1 else f"Running on {names[0]}")
+        replies = [job.reply for job in running if job.reply]
+        if replies:
+            concurrent.futures.wait(replies, _POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
+        else:  # Until the scheduler knows of a worker's death.
+            time.sleep(_POLL_SECONDS)
+
+    def _cancel(self, jobs: list[_Job]) -> None:
+        for job in jobs:
+            assert job.member and job.reply
+            job.reply.cancel()
+            with contextlib.suppress(Lost, DeviceError):
+                self.link.call(job.member, "cancel", job.task.key)
+            job.task = None

@@ -1,0 +1,147 @@
+"""Runs fp32 and a candidate over some samples. This is the part of an evaluation that a worker can do."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..diagnostics import Diagnostic, Option
+from ..errors import DeviceError
+from ..model.model import Model, graph_of
+from ..progress import Progress
+from ..targets import Target
+from ..targets.op_table import RANDOM
+from .answers.generation import Decoded, Prompt, decode
+from .candidate import Candidate, OnDevice, Outputs
+from .devices.backend import Backend
+from .inputs.decoding import Run, find_decoder
+from .inputs.shares import Share
+from .ranges import unfit_inputs
+from .reference import Reference, cached_reference
+from .runner import OutOfMemory, RunFailed, runtime_errors
+from .segments import Emulation
+from .tallies import Tallies
+
+
+class Broken(DeviceError):
+    """A candidate did not run to its end, and that counts against the candidate."""
+
+    def __init__(self, failure: str, number: int, may_recover: bool = False) -> None:
+        """`number` is the sample's. With `may_recover` the device is at fault, and another try may do better."""
+        super().__init__(failure, number, may_recover)
+
+
+class Pair(NamedTuple):
+    number: int  # Of the sample.
+    expected: Outputs
+    found: Outputs
+    unseen: Counter[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where a backend is None, `target` is emulated. The methods that are generators are `pool.Work`."""
+
+    model: Model
+    target: Target
+    backend: Backend | None
+    reference_backend: Backend | None
+    forgiving: bool = False  # A candidate that does not load, or that the device fails on, is `Broken` too.
+
+    @property
+    def must_stay_whole(self) -> bool:
+        """On a device, what a random op draws depends on the runs before. So all samples must share one session."""
+        return self.backend is not None and any(node.op_type in RANDOM for node in graph_of(self.model).nodes)
+
+    def _reference(self, backend: Backend | None, share: Share, progress: Progress) -> Reference:
+        """With the fp32 outputs of `share` in it."""
+        reference = cached_reference(self.model, (share.digest, repr(backend)))
+        if all(one.number in reference for one in share.samples):
+            return reference
+        try:
+            with (
+                Candidate.of_model(self.model).running(backend, self.target, tf32=False) as run,
+                runtime_errors("keep the fp32 outputs"),
+            ):
+                passes = run.over(share.read(progress, "Running fp32"))
+                reference.add((one.number, done.values) for one, done in zip(share.samples, passes))
+        except RunFailed as error:
+            if backend is None:
+                raise unfit_inputs(error, synthetic=share.synthetic) from None
+            self._reference(None, share, progress)  # If the CPU fails too, the inputs are at fault.
+            raise _device_fault(backend, error) from None
+        return reference
+
+    @contextlib.contextmanager
+    def _running(self, candidate: Candidate, failed_on: Callable[[], Share]) -> Iterator[Emulation | OnDevice]:
+        try:
+            with candidate.running(self.backend, self.target) as run:
+                yield run
+        except RunFailed as error:  # If fp32 runs, rounding has changed a shape or an index.
+            failure = f"The mixed model fails where fp32 does not. {error}"
+        except DeviceError as error:
+            if not self.forgiving or isinstance(error, OutOfMemory):
+                raise
+            raise Broken(f"The mixed model could not be run. {error}", failed_on().first, True) from None
+        else:
+            return
+        self._require_fp32(failed_on())
+        raise Broken(failure, failed_on().first)
+
+    def pairs(self, candidate: Candidate, share: Share, progress: Progress) -> Iterator[Pair]:
+        reference, done = self._reference(self.reference_backend, share, progress.part(0, 0.4)), 0
+        with self._running(candidate, lambda: share.only(done, done + 1)) as run:
+            passes = run.over(share.read(progress.part(0.4, 1), "Running the mixed model"))
+            for one, found in zip(share.samples, passes):
+                yield Pair(one.number, reference[one.number], found.values, run.unseen)
+                done += 1
+
+    def _require_fp32(self, share: Share) -> None:
+        """The reference may have run elsewhere, so it does not show that this device can run the model at all."""
+        if self.backend:
+            try:
+                with Candidate.of_model(self.model).running(self.backend) as run:
+                    run(share.samples[0].load())
+            except RunFailed as error:
+                raise _device_fault(self.backend, error) from None
+
+    def tallies(self, candidate: Candidate, share: Share, plots: bool, progress: Progress) -> Iterator[Tallies]:
+        """One, for all of `share`. No output has to travel."""
+        tallies = Tallies(self.model, plots=plots)
+        try:
+            for one, pair in zip(share.samples, self.pairs(candidate, share, progress), strict=True):
+                tallies.add(self.model, pair.number, one.rows, pair.expected, pair.found)
+                tallies.unseen = pair.unseen
+        except Broken as error:
+            tallies.fail(*error.args)
+        yield tallies
+
+    def texts(
+        self, candidate: Candidate | None, first: Share, prompts: list[Prompt], progress: Progress
+    ) -> Iterator[Decoded]:
+        """Without a `candidate`, fp32's. After a failure, the `first` sample shows whether more than it is at fault."""
+        decoder = find_decoder(self.model)
+        assert decoder, "`load_inputs` refuses to generate without one"
+
+        def decoded(run: Run) -> Iterator[Decoded]:
+            for at, prompt in enumerate(prompts):
+                yield decode(decoder, run, prompt, progress.part(at / len(prompts), (at + 1) / len(prompts)))
+
+        if candidate:
+            with self._running(candidate, lambda: first) as run:
+                yield from decoded(run)
+            return
+        try:
+            with Candidate.of_model(self.model).running(self.reference_backend, self.target, tf32=False) as run:
+                yield from decoded(run)
+        except RunFailed:
+            self._reference(self.reference_backend, first, progress)
+            raise
+
+
+def _device_fault(backend: Backend, error: RunFailed) -> DeviceError:
+    cause = "The model fails on {label} even in fp32, and runs on the CPU, so the fault is the device's. {why}"
+    remedy = "Check it with `halfwise doctor`, or use {cpu} to emulate the error."
+    words = {"label": backend.label, "why": str(error), "cpu": Option("device", "cpu")}
+    return DeviceError(Diagnostic("device_fault", cause, remedy, **words))

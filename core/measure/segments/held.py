@@ -1,0 +1,92 @@
+"""What stays in memory from one candidate to the next: weights, segments, and the values that cross cuts."""
+
+import contextlib
+import threading
+import weakref
+from collections.abc import Hashable, Mapping
+from typing import Any
+
+import numpy as np
+from cachetools import LRUCache
+from onnx import TensorProto
+
+from ...model import wire
+from ...model.weights import Weights
+from .. import binding
+from ..limits import Limits, limits
+from .segment import Segment
+
+# Shares of the memory limit. One segment's weights take a `SHARE`, as the held values do, and the samples in hand.
+SHARE, _WEIGHTS_SHARE = 1 / 8, 0.4
+_MOST_VALUE_BYTES = 1 << 28
+_MOST_THREADS, _MOST_SEGMENTS = 768, 192  # Each segment's session has threads of its own.
+
+_lock = threading.RLock()
+_held: weakref.WeakKeyDictionary[Weights, "Held"] = weakref.WeakKeyDictionary()
+Values = dict[str, np.ndarray]
+
+
+def size_of(values: Mapping[str, Any]) -> int:
+    return sum(getattr(array, "nbytes", 0) for array in values.values())
+
+
+class Held:
+    """For one model, and for as long as that lives."""
+
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.weight_bytes = limits, 0
+        self.value_room = min(int(limits.memory * SHARE), _MOST_VALUE_BYTES)
+        self._weights: dict[Hashable, Any] = {}
+        self._segments: LRUCache[Hashable, Segment] = LRUCache(min(_MOST_THREADS // limits.threads, _MOST_SEGMENTS))
+        self._values: LRUCache[Hashable, Values] = LRUCache(self.value_room, lambda values: size_of(values) + 1024)
+
+    def segment(self, key: Hashable) -> Segment | None:
+        with _lock:
+            return self._segments.get(key)
+
+    def keep_segment(self, key: Hashable, segment: Segment) -> None:
+        with _lock:
+            self._segments[key] = segment
+
+    def values(self, key: Hashable) -> Values | None:
+        with _lock:
+            return self._values.get(key)
+
+    def keep_values(self, key: Hashable, values: Values) -> None:
+        with _lock, contextlib.suppress(ValueError):  # They alone are more than there is room for.
+            self._values[key] = values
+
+    def has_room_for(self, size: int) -> bool:
+        return size <= self.limits.memory * _WEIGHTS_SHARE
+
+    def weight(self, weights: Weights, tensor: TensorProto) -> Any:
+        """As a session takes it. The first to be read stay, and the rest are read again for each use.
+
+        Every run reads the weights in the same order, so dropping the oldest would drop each just before its next use.
+        """
+        key = wire.key_of(tensor), wire.edit_of(tensor), tensor.data_type
+        if (value := self._weights.get(key)) is None:
+            data = weights.raw(tensor)
+            value = binding.weight_value(data, tensor)
+            with _lock:
+                if self._make_room(data.size):
+                    self._weights[key], self.weight_bytes = value, self.weight_bytes + data.size
+        return value
+
+    def _make_room(self, size: int) -> bool:
+        for other in list(_held.values()):
+            if other is not self and not self.has_room_for(size + sum(one.weight_bytes for one in _held.values())):
+                other._weights, other.weight_bytes = {}, 0
+        return self.has_room_for(size + self.weight_bytes)
+
+
+def held_for(weights: Weights) -> Held:
+    """Other models give up their segments and values, so that all together stay within the limit."""
+    with _lock:
+        if weights not in _held or _held[weights].limits != limits():
+            _held[weights] = Held(limits())
+        for other in _held.values():
+            if other is not _held[weights]:
+                other._segments.clear()
+                other._values.clear()
+        return _held[weights]

@@ -1,0 +1,81 @@
+"""One piece of a model, emulated and ready to run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from ... import runtime
+from ...errors import DeviceError
+from ...model import walk
+from ...model.types import infer_types
+from ...targets.target import Target
+from .. import binding, insides
+from ..emulate import emulate
+from ..inputs.fit import Sample
+from ..probes import Probe
+from ..runner import OutOfMemory, RunFailed, runtime_errors, seed_random_ops
+
+# Adds probes to an emulated model, given the names of its weights.
+Prober = Callable[[onnx.ModelProto, set[str]], list[list[Probe]]]
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Segment:
+    """It holds no weights: `weights` has references to those that a run must be fed."""
+
+    def __init__(self, model: onnx.ModelProto, target: Target, threads: int, prober: Prober | None) -> None:
+        types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
+        self.gives = [value.name for value in model.graph.output]
+        self.types = {name: types[name] for name in self.gives if name in types}
+        self.unseen = insides.unseen(model, types)
+        self.weights = emulate(model, target, types)
+        self.probes = prober(model, set(self.weights)) if prober else []
+        self.is_random = seed_random_ops(model)
+        self._model, self._threads = model, threads
+        self._needs_shapes = False
+        self._open: tuple[Shapes, Any] | None = None  # A session, and the shapes that it was told.
+
+    def reseed(self) -> None:
+        """The next run draws the same numbers as the first."""
+        if self.is_random:
+            self._open = None
+
+    def run(self, sample: Sample, taken: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
+        """The values that it `gives`, and then a sequence for each list of `probes`.
+
+        A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them. Only
+        then are they declared: it takes a session for each shape, and a branch that is not taken may not allow them.
+        """
+        shapes = {name: values.shape for name, values in taken.items()}
+        try:
+            return self._run(shapes if self._needs_shapes else {}, sample, {**weights, **taken})
+        except DeviceError as error:
+            if self._needs_shapes or not shapes or isinstance(error, OutOfMemory):
+                raise
+            first = error
+        try:
+            results = self._run(shapes, sample, {**weights, **taken})
+        except DeviceError as error:  # Shapes that do not fit together now fail the load, where they failed the run.
+            raise (error if isinstance(error, RunFailed) else first) from None
+        self._needs_shapes = True
+        return results
+
+    def _run(self, shapes: Shapes, sample: Sample, feeds: Mapping[str, Any]) -> list[Any]:
+        opened = self._open
+        if opened is None or opened[0] != shapes:
+            opened = self._open = shapes, self._session(shapes)
+        with runtime_errors("run the model", RunFailed):
+            return opened[1].run(None, {**feeds, **binding.feeds_for(opened[1], sample)})
+
+    def _session(self, shapes: Shapes) -> Any:
+        """Unoptimised, so that every node runs as it is written."""
+        model, options = walk.copy_of(self._model), runtime.session_options(optimise=False)
+        for value in model.graph.input:
+            if value.name in shapes:
+                value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name]))
+        options.intra_op_num_threads = self._threads
+        options.enable_cpu_mem_arena = False  # Each session's arena would keep the most that it ever held.
+        with runtime_errors("load the model"):
+            return runtime.new_session(model.SerializeToString(), options)

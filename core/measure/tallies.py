@@ -1,0 +1,54 @@
+"""The error of every output over some samples. Those of consecutive samples add up to what one pass would give."""
+
+from collections import Counter
+
+from ..model.graph import Graph
+from ..model.model import Model, graph_of
+from .answers.matching import Matched, match_rows, selections
+from .candidate import Outputs
+from .metrics import Tally, looks_like_logits
+from .rows import is_linear
+
+
+def _kinds(graph: Graph) -> dict[str, tuple[bool, bool]]:
+    ranked = {name for selection in graph.derived(selections) if selection.is_direct for name in selection.outputs}
+    return {
+        name: (looks_like_logits(graph, name) and name not in ranked, is_linear(graph, name)) for name in graph.outputs
+    }
+
+
+class Tallies:
+    def __init__(self, model: Model, *, plots: bool, matched: Matched | None = None) -> None:
+        kinds = graph_of(model).derived(_kinds)
+        self.outputs = {name: Tally(*kind, plots=plots) for name, kind in kinds.items()}
+        self.matched = matched or Matched()
+        self.worst_samples: dict[str, int] = {}  # By output.
+        self.unseen: Counter[str] = Counter()
+        self.failure, self.may_recover = "", False  # As in `Broken`.
+
+    def add(self, model: Model, number: int, rows: int, expected: Outputs, given: Outputs) -> Outputs:
+        """Returns `given`, with the rows that a TopK or an NMS chose in fp32's order."""
+        found = match_rows(graph_of(model), expected, given, rows or 1, self.matched)
+        for name, tally in self.outputs.items():
+            before = tally.harm
+            tally.add(expected[name], found[name])
+            if tally.harm > before:
+                self.worst_samples[name] = number
+        return found
+
+    def fail(self, failure: str, number: int, may_recover: bool) -> None:
+        """The candidate did not get through that sample."""
+        self.failure, self.may_recover = failure, may_recover
+        self.worst_samples = dict.fromkeys(self.outputs, number)
+        for tally in self.outputs.values():
+            tally.fail()
+
+    def merge(self, later: "Tallies") -> None:
+        for name, tally in self.outputs.items():
+            if later.outputs[name].harm > tally.harm:
+                self.worst_samples[name] = later.worst_samples[name]
+            tally.merge(later.outputs[name])
+        self.matched.moved += later.matched.moved
+        self.unseen |= later.unseen
+        if later.failure:
+            self.failure, self.may_recover, self.worst_samples = later.failure, later.may_recover, later.worst_samples
