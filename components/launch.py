@@ -1,6 +1,5 @@
 """What the server was started with: the files to open, and those that visitors may use."""
 
-import ipaddress
 from pathlib import Path
 
 import streamlit as st
@@ -9,20 +8,9 @@ import core
 
 from .wording import in_app
 from .work import carrying, mixed, opening
-from .work.access import Access, server_arguments
+from .work.access import access, server_arguments
 from .work.activity import Outcome
 from .work.bench import Bench
-
-
-def _is_loopback(address: str | None) -> bool:
-    try:
-        return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
-    except ValueError:
-        return False
-
-
-def access() -> Access:
-    return Access(server_arguments().root, exposed=not _is_loopback(st.get_option("server.address")))
 
 
 def permits(path: str) -> bool:

@@ -127,6 +127,10 @@ def ago(time: datetime) -> str:
     return "just now"
 
 
+def evaluations(result: core.Blame | core.Tuning) -> str:
+    return count(result.evaluations, "evaluation") + f", {result.reused:,} from an earlier run" * bool(result.reused)
+
+
 def place_of(comparison: core.Comparison) -> str:
     """Of a run that was not emulated."""
     return f"on {'software ' * comparison.software}{core.TARGET_LABELS[comparison.device]}"

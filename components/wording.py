@@ -25,6 +25,9 @@ _CONTROLS = {
     "sample-rate": "the sample rate",
     "labels": "the labels on the Inputs page",
     "generate": "'Tokens to generate'",
+    "memory": "memory limit (in Settings)",
+    "jobs": "'Local workers'",
+    "cluster": "'Dask cluster' (in Settings)",
     "save-plan": "the Export page",
 }
 

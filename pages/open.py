@@ -3,7 +3,7 @@
 import streamlit as st
 
 from components import shell
-from components.panels import sources
+from components.panels import sources, storage
 
 with shell.frame("open"):
     sources.welcome()
@@ -13,3 +13,4 @@ with shell.frame("open"):
         sources.own_model()
     with recent:
         sources.recent_work()
+        storage.render()

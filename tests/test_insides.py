@@ -6,7 +6,6 @@ import pytest
 import core
 from core.measure.emulate import emulate
 from core.measure.insides import Builder, round_inside
-from core.model.types import infer_types
 from core.model import walk
 from core.model.types import infer_types
 from core.targets import CUDA

@@ -66,7 +66,7 @@ def blame(bench: Bench) -> Colouring:
     for suspect in reversed(found.nodes):
         if suspect.kind != "rounding":
             shades[suspect.id] = 0
-        elif max(suspect.shares.values(), default=0) >= 0.1:
+        elif suspect.share[1] >= 0.1:
             shades[suspect.id] = 1
     place = "Emulated" if found.comparison.emulated else f"Ranked {place_of(found.comparison)}; own errors emulated"
     inputs = ", synthetic inputs" if found.comparison.synthetic else ""

@@ -78,8 +78,8 @@ def _reveal(blame: core.Blame) -> None:
 
 def _depth(bench: Bench, run: Run) -> None:
     saved, heading = bench.blame, tag("h5", "Error along the depth of the graph")
-    if saved and (saved.digest, saved.inputs) == (run.digest, run.inputs):
-        text.show(heading, quiet("Emulated, on the first sample. Click a point to see its node in the graph."))
+    if saved and (saved.digest, saved.inputs) == (run.digest, run.inputs) and saved.blame.stopped == "finished":
+        text.show(heading, quiet("Emulated, on the worst sample. Click a point to see its node in the graph."))
         base.draw(
             error.depth(saved.blame),
             "depth",

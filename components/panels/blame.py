@@ -29,29 +29,22 @@ def _apply(*suspects: core.Suspect) -> None:
     actions.add_overrides(done, *(override for suspect in suspects for override in suspect.fix))
 
 
-def needed(blame: core.Blame, bounds: core.Bounds) -> tuple[core.Suspect, ...]:
-    """The shortest head of the ranking that is predicted to meet the bounds; else every outright failure."""
-    limits = [output.bound for output in blame.comparison.judged(bounds).outputs.values() if output.bound is not None]
-    for at, suspect in enumerate(blame.nodes):
-        if math.isfinite(suspect.expected_error) and suspect.expected_error <= min(limits, default=math.inf):
-            return blame.nodes[: at + 1]
-    return tuple(suspect for suspect in blame.nodes if suspect.kind != "rounding")
+def _extent(suspect: core.Suspect) -> str:
+    return count(suspect.layers, "layer") if suspect.layers > 1 else count(len(suspect.members), "node")
 
 
-def card(rank: int, suspect: core.Suspect) -> Html:
-    shares = sorted(suspect.shares.items(), key=lambda pair: -pair[1])
+def card(rank: int, blame: core.Blame) -> Html:
+    suspect, has_outputs = blame.nodes[rank - 1], len(blame.comparison.outputs) > 1
+    shares, (output, share) = sorted(suspect.shares.items(), key=lambda pair: -pair[1]), suspect.share
     if suspect.kind in KINDS:
         badge = tag("span.chip.bad", KINDS[suspect.kind])
-    elif shares and shares[0][1] > 0:
-        badge = tag("span.chip.warn", f"{text.share(shares[0][1])} of the error")
+    elif share > 0:
+        whose = text.tail(output, 20) if has_outputs else "the error"
+        badge = tag("span.chip.warn", f"{text.share(share)} of {whose}", title=f"Of the error in {output}")
     else:
         badge = tag("span.chip.plain", "rounding")
-    by_output = (
-        len(shares) > 1
-        and suspect.kind == "rounding"
-        and shares[0][1] > 0
-        and ", ".join(f"{text.share(part)} of {name}" for name, part in shares[:4])
-    )
+    others = [f"{text.share(part)} of {name}" for name, part in shares if name != output and part >= 0.005]
+    by_output = suspect.kind == "rounding" and ", ".join(others[:3])
     fixes = "this fix" if rank == 1 else "the fixes down to here"
     outlook = f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."
     if not math.isfinite(suspect.expected_error):
@@ -62,18 +55,20 @@ def card(rank: int, suspect: core.Suspect) -> Html:
             "div.heading",
             tag("b", f"{rank}. {suspect.op_type}"),
             badge,
-            len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
+            len(suspect.members) > 1 and tag("span.dim", _extent(suspect)),
         ),
         text.node_name(suspect.id, suspect.scope),
         tag("p", _unbroken(suspect)),
-        quiet(by_output and f"{by_output}. ", outlook),
+        quiet((by_output and f"Also {by_output}. ") or None, outlook),
     )
 
 
 def _header(bench: Bench, blame: core.Blame, current: bool) -> None:
     busy, comparison = bool(bench.activity), blame.comparison.judged(bench.work.bounds)
     if not current:
-        text.show(text.note("warn", tag("b", "Stale. "), "The plan or the inputs changed since this ranking."))
+        text.show(
+            text.note("warn", tag("b", "Stale. "), "The plan, the inputs or the bounds changed since this ranking.")
+        )
         with st.container(horizontal=True, gap="xsmall"):
             if bench.current_run() is None:
                 st.button("Run again", "blame_run", None, actions.run, type="primary", disabled=busy, size="medium")
@@ -84,7 +79,7 @@ def _header(bench: Bench, blame: core.Blame, current: bool) -> None:
         text.show(text.note("warn", f"{comparison.failure} This ranking goes by the whole; Fix it heeds that part."))
     elif comparison.passed is not False:
         text.show(text.note("good", "The plan needs no fix. These nodes add the most to its error."))
-    elif len(fixes := needed(blame, bench.work.bounds)) > 1:
+    elif len(fixes := blame.needed(bench.work.bounds)) > 1:
         text.show(
             text.note(
                 "bad",
@@ -105,14 +100,14 @@ def render(bench: Bench) -> None:
         )
         st.button("Find the cause", "first_blame", None, actions.blame, type="primary", disabled=bool(bench.activity))
         return
-    blame, current = bench.blame.blame, bench.is_current(bench.blame)
+    blame, current = bench.blame.blame, bench.is_current(bench.blame) and bench.blame.is_for(bench.work.bounds)
     _header(bench, blame, current)
     text.show(*(text.note("info", words) for words in blame.rescalings))
     applied = set(bench.plan.overrides)
     for at, suspect, cards in paged(blame.nodes, "blame_page"):
         rank, done = at + 1, applied.issuperset(suspect.fix)
         with cards.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
-            text.show(card(rank, suspect))
+            text.show(card(rank, blame))
             with st.container(horizontal=True, gap="xsmall"):
                 st.button("Show in graph", f"show_{rank}", None, _show, [suspect], size="small")
                 if suspect.fix:
@@ -135,4 +130,4 @@ def render(bench: Bench) -> None:
                     )
     place = "by emulation" if blame.comparison.emulated else text.place_of(blame.comparison)
     inputs = ", on synthetic inputs" * blame.comparison.synthetic
-    text.show(quiet(f"Ranked {place}{inputs}, in {count(blame.evaluations, 'evaluation')}."), *map(quiet, blame.notes))
+    text.show(quiet(f"Ranked {place}{inputs}, in {text.evaluations(blame)}."), *map(quiet, blame.notes))

@@ -25,7 +25,7 @@ def _found() -> tuple[tuple[core.Device, ...], str | None]:
     try:
         return jobs.device_search().result(), None
     except core.HalfwiseError as error:
-        return (), str(error)
+        return (), state.explain(error)
 
 
 def chooser(bench: Bench) -> None:

@@ -12,7 +12,7 @@ from .. import bound, launch, state
 from ..state import action
 from ..text import count
 from ..work import opening
-from ..work.sources import Files, keep_inputs
+from ..work.sources import Files, keep_inputs, removed_if_refused
 
 TENSOR_FILES = (".npz", ".npy", ".pb", ".json")
 
@@ -54,6 +54,7 @@ def uploader(
     key = bound.key_for(name, lambda files: not files)
 
     @action
+    @removed_if_refused()
     def keep() -> None:
         if files := {file.name: file.getbuffer() for file in st.session_state[key]}:
             take(store(files))

@@ -11,7 +11,7 @@ from ..state import action
 from ..text import quiet, tag
 from ..work import carrying, opening
 from ..work.bench import Bench
-from ..work.sources import is_upload, keep_inputs
+from ..work.sources import is_upload, keep_inputs, removed_if_refused
 from . import input_choice, preparation, synthetic
 from .sources import replay
 from .synthetic import PORTS_LISTED
@@ -31,6 +31,7 @@ def _use_path() -> None:
 
 
 @action
+@removed_if_refused()
 def _use_text(key: str) -> None:
     if not st.session_state[key].strip():
         raise core.InputError("Type a text first, one to a line.")

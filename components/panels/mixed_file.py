@@ -75,7 +75,7 @@ def _summary(file: core.MixedFile) -> text.Html:
 def _causes(found: core.Blame) -> None:
     for at, suspect, cards in paged(found.nodes, "file_page"):
         with cards.container(border=True, gap="xsmall", key=f"suspect_file_{at + 1}"):
-            text.show(blame.card(at + 1, suspect))
+            text.show(blame.card(at + 1, found))
             if suspect.in_source:
                 chosen = [Selection(suspect.in_source)]
                 st.button(
@@ -92,7 +92,7 @@ def render(bench: Bench) -> None:
         return
     found, busy = mixed.blame_of(bench), bool(bench.activity)
     comparison = found and found.comparison.judged(bench.work.bounds)
-    fixes = blame.needed(found, bench.work.bounds) if found and comparison and comparison.passed is False else None
+    fixes = found.needed(bench.work.bounds) if found and comparison and comparison.passed is False else None
     text.show(_summary(file))
     if found and comparison:
         text.show(result.verdict(comparison), result.provenance(comparison), *map(quiet, found.notes))

@@ -10,7 +10,7 @@ import core
 from .. import actions, bound, state, text, typed_bounds
 from ..text import quiet, tag
 from ..work.bench import Bench
-from . import devices, ports
+from . import devices, ports, workers
 
 OUTPUTS_LISTED, FOLDED_FROM = 100, 4
 VERDICTS = {
@@ -129,7 +129,7 @@ def popover(bench: Bench) -> None:
     text.show(
         tag(
             "div.settled",
-            tag("div", f"device {work.device}"),
+            tag("div", f"device {work.device}{workers.place()}"),
             tag("div", limit),
         )
     )
@@ -142,4 +142,5 @@ def popover(bench: Bench) -> None:
                 bounds(bench, "settings")
             with st.container():
                 devices.chooser(bench)
+                workers.settings(bench)
                 ports.render(bench.plan)

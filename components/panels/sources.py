@@ -96,6 +96,7 @@ def _tell(done: str, warnings: Sequence[str]) -> None:
 
 
 @slow_action
+@sources.removed_if_refused()
 def _open_upload() -> None:
     files = {file.name: file.getbuffer() for file in st.session_state["upload_model"]}
     bench = _open(sources.keep_model(files))

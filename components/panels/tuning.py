@@ -111,7 +111,7 @@ def _outcome(bench: Bench, saved: SavedTuning) -> None:
         quiet(
             f"Error {text.worst(tuning.comparison)}, {text.origin(tuning.comparison)}.",
             holdout,
-            f" {count(tuning.evaluations, 'evaluation')}.{STOPPED[tuning.stopped]}",
+            f" {text.evaluations(tuning)}.{STOPPED[tuning.stopped]}",
             noise > 0 and f" fp32 differs from itself by {text.error(noise)} when the runtime optimises it.",
         ),
     )

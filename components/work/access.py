@@ -1,10 +1,13 @@
 """Which files a visitor may name."""
 
 import argparse
+import ipaddress
 import os
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+
+import streamlit as st
 
 import core
 
@@ -18,6 +21,9 @@ def server_arguments() -> argparse.Namespace:
     for name in ("model", "--inputs", "--plan", "--mixed"):
         parser.add_argument(name, nargs="?" if name == "model" else None, type=lambda path: Path(os.path.abspath(path)))
     parser.add_argument("--transfer", action="store_true")
+    parser.add_argument("--jobs", type=int)
+    parser.add_argument("--cluster")
+    parser.add_argument("--memory")
     parser.add_argument("--root", type=lambda path: Path(os.path.realpath(path)))
     try:
         return parser.parse_known_args(sys.argv[1:])[0]
@@ -98,3 +104,15 @@ class Access:
 
     def _within(self, path: Path) -> bool:
         return self.root is not None and Path(os.path.realpath(path)).is_relative_to(self.root)
+
+
+def _is_loopback(address: str | None) -> bool:
+    try:
+        return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
+    except ValueError:
+        return False
+
+
+def access() -> Access:
+    """This server's."""
+    return Access(server_arguments().root, exposed=not _is_loopback(st.get_option("server.address")))

@@ -46,6 +46,7 @@ class Bench:
         self._summarising = threading.Lock()
         self.summarised: tuple[core.Plan, core.Summary] | None = None
         self._runs: dict[int, Run | None] = {}
+        self._listed: set[int] = set()  # The runs that were on disk at the last look.
         self._stamp = store.stamp("work.json")
         self._take(store.read("work.json", Work) or work)
         self.refresh()
@@ -197,10 +198,10 @@ class Bench:
                 self._take(self.store.read("work.json", Work) or self.work)
             elif self._keys() != (self.samples, self.inputs):
                 self._take(self.work)
-            new = {
-                number: self.store.read_run(number) for number in self.store.run_numbers() if number not in self._runs
-            }
-            self._runs = {**self._runs, **new}
+            listed = set(self.store.run_numbers())
+            new = {number: self.store.read_run(number) for number in listed - self._runs.keys()}
+            deleted, self._listed = self._listed - listed, listed
+            self._runs = {number: run for number, run in self._runs.items() if number not in deleted} | new
 
     @contextmanager
     def changing(self) -> Iterator[None]:

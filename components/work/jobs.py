@@ -11,7 +11,7 @@ from typing import Any
 import core
 
 from ..wording import in_app
-from . import edits
+from . import edits, resources
 from .access import Access, confined, server_arguments
 from .activity import Activity, Outcome
 from .bench import Bench
@@ -41,7 +41,7 @@ def worker() -> core.Worker:
 @functools.cache
 def device_search() -> core.Task:
     """Started once a server; `device_search.cache_clear()` looks again."""
-    return worker().submit(core.Job(kind="devices"))
+    return worker().submit(core.Job(kind="devices", **resources.current().options))
 
 
 def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
@@ -49,7 +49,7 @@ def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
     for path in filter(None, (str(bench.model.path), work.inputs.labels, work.inputs.processor)):
         Access(server_arguments().root).require(path)  # It may have become a link since it was chosen.
     settings = {"device": work.device, "max_error": work.bounds, "plan": bench.plan.to_json()}
-    settings["inputs"] = confined(work.inputs)
+    settings |= {"inputs": confined(work.inputs), **resources.current().options}
     return worker().submit(core.Job(kind=kind, model=str(bench.model.path), **{**settings, **options}))
 
 
@@ -182,12 +182,14 @@ def fetch_example(bench: Bench, run: Run, number: int) -> None:
 
 
 def blame(bench: Bench) -> None:
+    bounds = bench.work.bounds
+
     def keep(found: core.Blame, plan: core.Plan, inputs: str) -> None:
-        bench.keep_blame(SavedBlame(inputs=inputs, digest=plan.digest, blame=found))
+        bench.keep_blame(SavedBlame(inputs=inputs, digest=plan.digest, blame=found, bounds=bounds))
         if not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs):
             bench.keep_run(plan, inputs, found.comparison, "blame")
 
-    start(bench, "blame", keep)
+    start(bench, "blame", keep, budget=bench.work.blame_budget)
 
 
 def _cost(tuning: core.Tuning) -> float:

@@ -29,20 +29,22 @@ def file_of(bench: Bench) -> core.MixedFile:
 
 
 def blame_of(bench: Bench) -> core.Blame | None:
-    """If it is of this very file, on these inputs."""
+    """If it is of this very file, on these inputs, and weighs the outputs as the bounds do."""
     saved, path = bench.file_blame, bench.work.mixed
-    return saved.blame if saved and path and (saved.file, saved.inputs) == (file_key(path), bench.inputs) else None
+    if not saved or not path or not saved.is_for(bench.work.bounds):
+        return None
+    return saved.blame if (saved.file, saved.inputs) == (file_key(path), bench.inputs) else None
 
 
 def start_blame(bench: Bench) -> None:
     path = str(file_of(bench).path)
-    key = file_key(path)
+    key, bounds = file_key(path), bench.work.bounds
 
     def keep(found: core.Blame, _: core.Plan, inputs: str) -> Outcome:
-        bench.keep_file_blame(SavedFileBlame(inputs=inputs, file=key, blame=found))
+        bench.keep_file_blame(SavedFileBlame(inputs=inputs, file=key, blame=found, bounds=bounds))
         return Outcome("file", "good")
 
-    jobs.start(bench, "blame", keep, mixed=path)
+    jobs.start(bench, "blame", keep, mixed=path, budget=bench.work.blame_budget)
 
 
 def adopt(bench: Bench, fix: list[core.Override]) -> None:

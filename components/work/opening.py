@@ -118,6 +118,19 @@ def find(key: str) -> Bench | None:
     return bench if bench and stamp == _stamp(bench.model) else None
 
 
+def benches() -> list[Bench]:
+    with _lock:
+        return [bench for _, bench in _open.values()]
+
+
+def close(folder: Path) -> None:
+    """For work that is about to be deleted."""
+    with _lock:
+        _, bench = _open.pop(folder, (None, None))
+    if bench and bench.timing:
+        bench.timing.cancel()
+
+
 def lacks_processor(error: core.InputError) -> bool:
     return getattr(error.message, "code", "") in ("no_processor", "no_image")
 

@@ -1,6 +1,7 @@
 """The saved-work format. docs/workbench.md describes it, and every later version must read format 1."""
 
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
@@ -73,6 +74,25 @@ class Work(Saved):
     device: str = "auto"
     latency: bool = True
     mixed: str | None = None  # The path of another converter's file, which is looked into beside the plan.
+    blame_budget: float | None = None  # Seconds.
+
+    def uses(self, folder: Path) -> bool:
+        """Whether it names a file in `folder`."""
+        specs = filter(None, (self.inputs, self.holdout))
+        paths = [self.model, self.mixed, *(path for spec in specs for path in (spec.path, spec.labels, spec.processor))]
+        return any(Path(path).is_relative_to(folder) for path in paths if path)
+
+
+class SavedResources(Saved):
+    """resources.json, beside the folders of all work: the arguments of `core.Resources`."""
+
+    jobs: int = 1
+    cluster: str = ""
+    memory: str = ""
+
+    @property
+    def options(self) -> dict[str, Any]:
+        return {"jobs": self.jobs, "cluster": self.cluster, "memory": self.memory}
 
 
 class Measured(Saved):
@@ -98,18 +118,25 @@ class Run(Measured):
     comparison: core.Comparison
 
 
-class SavedBlame(Measured):
+class Ranked(Measured):
+    blame: core.Blame
+    bounds: core.Bounds | None = None  # That weighed its outputs. An earlier release heeded none.
+
+    def is_for(self, bounds: core.Bounds) -> bool:
+        """One bound for all outputs weighs them alike, whatever it is."""
+        return self.bounds in (None, bounds) or not (bounds.outputs or (self.bounds and self.bounds.outputs))
+
+
+class SavedBlame(Ranked):
     """blame.json: the latest."""
 
     digest: str
-    blame: core.Blame
 
 
-class SavedFileBlame(Measured):
+class SavedFileBlame(Ranked):
     """file_blame.json: the latest of another converter's file."""
 
     file: str  # A hash of that file's path, size and time.
-    blame: core.Blame
 
 
 class SavedTuning(Measured):

@@ -6,16 +6,19 @@ import hashlib
 import json
 import os
 import re
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterator, Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import core
 
-from .store import data_folder, write_whole
+from .store import data_folder, recent, write_whole
 
 SAMPLES = Path(__file__).resolve().parents[2] / "sample_models"
 Files = Mapping[str, bytes | memoryview]
+_arrived: ContextVar[list[Path]] = ContextVar("arrived")
 
 
 @dataclass(frozen=True)
@@ -49,11 +52,28 @@ def _keep(files: Files) -> tuple[Path, list[Path]]:
         digest.update(name.encode(errors="replace"))
         digest.update(files[name])
     folder = uploads_folder() / digest.hexdigest()[:16]
+    if not folder.exists():
+        _arrived.get([]).append(folder)
     paths = [folder / _safe_name(name) for name in files]
     for path, data in zip(paths, files.values()):
         if not path.exists():
             write_whole(path, data)
     return folder, paths
+
+
+@contextlib.contextmanager
+def removed_if_refused() -> Iterator[None]:
+    """An error inside it removes what was newly uploaded there, unless some saved work has taken that up."""
+    token = _arrived.set(folders := list[Path]())
+    try:
+        yield
+    except Exception:
+        for folder in folders:
+            if not any(work.uses(folder) for _, work in recent()):
+                shutil.rmtree(folder, ignore_errors=True)
+        raise
+    finally:
+        _arrived.reset(token)
 
 
 def keep_model(files: Files) -> Path:

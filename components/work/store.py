@@ -139,6 +139,11 @@ class Store:
     def read_run(self, number: int) -> Run | None:
         return self.read(f"runs/{number}.json", Run)
 
+    def delete_run(self, number: int, with_plan: str | None) -> None:
+        (self.folder / "runs" / f"{number}.json").unlink(missing_ok=True)
+        if with_plan and _KEY.fullmatch(with_plan):
+            (self.folder / "plans" / f"{with_plan}.json").unlink(missing_ok=True)
+
 
 def recent() -> list[tuple[Store, Work]]:
     """All saved work that this version can read, the latest first."""

@@ -3,14 +3,15 @@
 import shlex
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
-from .. import Blame, InputError, Override, Plan, blame, blame_file, open_mixed, open_model, shorten
+from .. import Blame, Bounds, InputError, Override, Plan, Suspect, blame, blame_file, open_mixed, open_model, shorten
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, plan_for
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, error_text, show_comparison
+from .views import comparison_json, error_text, evaluations_text, show_comparison
 
 _SHOWN, _EXPLAINED = 10, 3
 _MOST_FLAGS = 6
@@ -22,7 +23,7 @@ def _flags(overrides: Sequence[Override]) -> str:
 
 def _show_causes(result: Blame) -> None:
     shown = result.nodes[:_SHOWN]
-    say(f"The worst {len(shown)} of {len(result.nodes)} causes, from {result.evaluations} evaluations:")
+    say(f"The worst {len(shown)} of {len(result.nodes)} causes, from {evaluations_text(result)}:")
     table(
         ("node", "op", "scope", "cause", "share", "error alone", "predicted after fixing down to here"),
         [
@@ -30,8 +31,8 @@ def _show_causes(result: Blame) -> None:
                 item.id,
                 item.op_type,
                 item.scope,
-                item.kind,
-                f"{max(item.shares.values()):.0%}",
+                item.kind + f" in {item.layers} layers" * (item.layers > 1),
+                f"{item.share[1]:.0%}" + f" of {item.share[0]}" * (len(result.comparison.outputs) > 1),
                 error_text(item.error_alone),
                 error_text(item.expected_error),
             )
@@ -44,8 +45,9 @@ def _show_causes(result: Blame) -> None:
         say(f"Needless round trips between fp32 nodes: {len(trips):,}, '{trips[0].down}' first. --json lists all.")
 
 
-def _show_fix(plan: Plan, result: Blame, fix: Sequence[Override], *, of_a_file: bool) -> None:
-    urgent = result.urgent
+def _show_fix(
+    plan: Plan, result: Blame, urgent: Sequence[Suspect], fix: Sequence[Override], *, of_a_file: bool
+) -> None:
     if {item.id for item in urgent} & {trip.down for trip in result.round_trips}:
         say("No node list removes those Casts. Halfwise's export of the same precisions has none of them.")
     if len(fix) > _MOST_FLAGS:
@@ -64,22 +66,27 @@ def run(
     mixed: Path | None,
     data: InputOptions,
     device: str,
+    max_error: list[str],
+    budget: float | None,
     save_plan: Path | None,
     as_json: bool,
 ) -> int:
     if mixed and not options.only_target:
         raise InputError("--mixed blames a finished file, which has no plan. Leave out the plan options but --target.")
-    model, planned = open_model(path), None
+    bounds, model, planned = Bounds.parse(max_error), open_model(path), None
     inputs, file = inputs_for(model, data), open_mixed(model, mixed) if mixed else None
     check_files(model, [inputs], options.file, save_plan=save_plan, mixed=file)
     with progress_bar() as progress:
+        shared: dict[str, Any] = {"device": device, "max_error": bounds, "budget": budget, "progress": progress}
         if file:
-            result = blame_file(model, file, inputs, device=device, target=options.target, progress=progress)
+            result = blame_file(model, file, inputs, target=options.target, **shared)
             plan = file.adopt(target=result.comparison.target or "cuda")
         else:
             planned = plan_for(model, options, inputs, progress)
-            plan, result = planned.plan, blame(planned.plan, inputs, device=device, progress=progress)
-    fix = shorten(plan, [override for item in result.urgent for override in item.fix])
+            plan, result = planned.plan, blame(planned.plan, inputs, **shared)
+    has_failed = bounds.given and result.comparison.passed is False
+    causes = (has_failed and result.needed(bounds)) or result.urgent
+    fix = shorten(plan, [override for item in causes for override in item.fix])
     if save_plan:
         plan.override(*fix).save(save_plan)
     warnings = planned.warnings if planned else []
@@ -95,9 +102,9 @@ def run(
         say(text)
     if result.nodes:
         _show_causes(result)
-        _show_fix(plan, result, fix, of_a_file=bool(mixed))
+        _show_fix(plan, result, causes, fix, of_a_file=bool(mixed))
     else:
-        say(f"No node is in {plan.dtype}, so none is to blame.")
+        say(f"No node{' before these outputs' * bool(bounds.outputs)} is in {plan.dtype}, so none is to blame.")
     subject = "the file's precisions as a plan, with the fix" if mixed else "the plan with the fix"
     if save_plan:
         say(f"Wrote {save_plan}: {subject}. `halfwise convert --plan` takes it; give that --inputs, to measure it.")

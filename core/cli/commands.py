@@ -44,14 +44,18 @@ def ui(
     host: Annotated[str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, give --root.")] = "127.0.0.1",
     root: Annotated[Path | None, Option(metavar="FOLDER", help="Confine the paths typed in the app to this.")] = None,
     browser: Annotated[bool, Option(help="Open a browser, if there is a screen.")] = True,
+    jobs: o.Jobs = 1,
+    cluster: o.Cluster = None,
+    memory: o.Memory = None,
 ) -> int:
     """Open the workbench in a browser."""
     from .ui import run
 
-    return run(model, inputs, plan, transfer, mixed, port, host, root, browser)
+    return run(model, inputs, plan, transfer, mixed, port, host, root, browser, jobs, cluster, memory)
 
 
 @app.command()
+@o.with_resources
 @o.with_groups
 def convert(
     model: o.ModelPath,
@@ -73,6 +77,7 @@ def convert(
 
 
 @app.command()
+@o.with_resources
 @o.with_groups
 def compare(
     model: o.ModelPath,
@@ -96,6 +101,7 @@ def compare(
 
 
 @app.command()
+@o.with_resources
 @o.with_groups
 def blame(
     model: o.ModelPath,
@@ -103,16 +109,19 @@ def blame(
     data: o.InputOptions,
     mixed: o.Mixed = None,
     device: o.Device = "auto",
+    max_error: o.MaxError = None,
+    budget: Annotated[float | None, Option(metavar="SECONDS", help="Then take the ranking so far.")] = None,
     save_plan: Annotated[Path | None, Option(metavar="F", help="Write the plan with the fix in it.")] = None,
     as_json: o.Json = False,
 ) -> int:
     """Name the nodes that cause the error."""
     from .blame import run
 
-    return run(model, options, mixed, data, device, save_plan, as_json)
+    return run(model, options, mixed, data, device, max_error or [], budget, save_plan, as_json)
 
 
 @app.command()
+@o.with_resources
 @o.with_groups
 def tune(
     model: o.ModelPath,
@@ -135,6 +144,7 @@ def tune(
 
 
 @app.command()
+@o.with_resources
 @o.with_groups
 def inputs(
     model: o.ModelPath,
@@ -150,6 +160,7 @@ def inputs(
 
 
 @app.command()
+@o.with_resources
 @o.with_groups
 def lists(
     model: o.ModelPath,
@@ -168,6 +179,7 @@ def lists(
 
 
 @app.command()
+@o.with_resources
 def doctor(as_json: o.Json = False) -> int:
     """List versions and devices, and try the samples on each."""
     from .doctor import run

@@ -10,7 +10,7 @@ from .options import PlanOptions, RealInputOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, plan_for
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, named, show_advice, show_comparison, show_export
+from .views import comparison_json, evaluations_text, named, show_advice, show_comparison, show_export
 
 _CHANGES_SHOWN = 10
 
@@ -51,7 +51,7 @@ def _mended(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | N
 
 
 def _show_changes(result: Mending, plan: Plan) -> None:
-    say(f"Mended, in {result.evaluations} evaluations: {result.message}")
+    say(f"Mended, in {evaluations_text(result)}: {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
     table(("node", "why"), [(named(plan, change.selector.removeprefix("id:")), change.note) for change in shown])
     if more := len(result.changes) - len(shown):

@@ -28,6 +28,14 @@ Report = Annotated[Path | None, Option(metavar="F", help="Write a self-contained
 Mixed = Annotated[
     Path | None, Option(metavar="OTHER.onnx", help="A file that any tool converted from MODEL, in place of a plan.")
 ]
+Jobs = Annotated[int, Option(metavar="N", help="Start N workers here, one to a GPU where there are several.")]
+Cluster = Annotated[
+    str | None, Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler that you trust.")
+]
+Memory = Annotated[
+    str | None,
+    Option(metavar="SIZE", help="Such as 8GB. A larger model runs in segments.  [default: half of the free]"),
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -133,6 +141,25 @@ def with_groups(command: Callable[..., int]) -> Callable[..., int]:
     listed = [
         one for name, parameter in own.items() for one in (fields[name].values() if name in groups else [parameter])
     ]
+    return _with_options(run, listed)
+
+
+def with_resources(command: Callable[..., int]) -> Callable[..., int]:
+    """Adds the options that say where the command's measurements run."""
+
+    def run(jobs: Jobs = 1, cluster: Cluster = None, memory: Memory = None, **given: Any) -> int:
+        if (jobs, cluster, memory) == (1, None, None):  # A plain convert then imports nothing that measures.
+            return command(**given)
+        from .. import Resources
+
+        with Resources(jobs=jobs, cluster=cluster, memory=memory):
+            return command(**given)
+
+    *added, _ = inspect.signature(run).parameters.values()
+    return _with_options(functools.wraps(command)(run), [*inspect.signature(command).parameters.values(), *added])
+
+
+def _with_options(run: Callable[..., int], listed: list[inspect.Parameter]) -> Callable[..., int]:
     run.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in listed])  # type: ignore[attr-defined]
     run.__annotations__ = {one.name: one.annotation for one in listed}
     return run

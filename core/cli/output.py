@@ -67,7 +67,8 @@ def progress_bar() -> Iterator[Progress]:
             nonlocal last
             if time.monotonic() - last > _QUIET_SECONDS:
                 last = time.monotonic()
-                print(f"{fraction:4.0%} {plain(message)}", file=sys.stderr)
+                with contextlib.suppress(OSError):  # The work is worth more than a log that nobody reads now.
+                    print(f"{fraction:4.0%} {plain(message)}", file=sys.stderr)
 
         yield Progress(log)
         return

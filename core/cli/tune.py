@@ -1,9 +1,5 @@
 """halfwise tune"""
 
-import contextlib
-import signal
-import threading
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,28 +8,9 @@ from .files import check_files, export
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, metric_for, plan_for
+from .signals import Stopping
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, error_text, show_comparison, show_export
-
-
-@contextlib.contextmanager
-def _ctrl_c_cancels(progress: Progress) -> Iterator[None]:
-    """The first Ctrl-C ends the search with its best plan; a second ends the command."""
-
-    def cancel(*_: object) -> None:
-        progress.cancel()
-        signal.signal(signal.SIGINT, signal.default_int_handler)
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    before = signal.signal(signal.SIGINT, cancel)
-    try:
-        yield
-    except Cancelled:
-        raise KeyboardInterrupt from None
-    finally:
-        signal.signal(signal.SIGINT, before)
+from .views import comparison_json, error_text, evaluations_text, show_comparison, show_export
 
 
 def run(
@@ -54,22 +31,23 @@ def run(
     inputs, own = inputs_for(model, data), metric_for(metric)
     holdout = load_inputs(model, inputs.spec.for_samples(str(holdout_path))) if holdout_path else None
     check_files(model, [inputs, holdout], options.file, output, save_plan, report)
-    with progress_bar() as progress, _ctrl_c_cancels(progress):
-        planned = plan_for(model, options, None, progress)  # The search measures the ranges itself.
-        start, transfer = planned.plan, planned.transfer
-        shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
-        result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
-    if result.stopped == "cancelled" and result.stopped_short and output.expanduser().exists():
-        warn([f"The search was stopped before it had verified a plan, so {output} stays as it was."])
-        raise KeyboardInterrupt
-    plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
-    said = transfer.warnings(plan) if transfer else (text for text in planned.warnings if text not in start.warnings)
-    warnings, planned = [*said, *result.warnings], planned._replace(plan=plan)
-    if start.replayed:
-        warnings.append(f"The search starts from the overrides in {options.file}, not from its precisions.")
-    if result.met:
-        facts, notes = export(plan, result.comparison, output, save_plan, report, Progress())
-        warnings += notes
+    with Stopping() as stopping:
+        with progress_bar() as progress, stopping.searching(progress):
+            planned = plan_for(model, options, None, progress)  # The search measures the ranges itself.
+            start, transfer = planned.plan, planned.transfer
+            shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
+            result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
+        if result.stopped == "cancelled" and result.stopped_short and output.expanduser().exists():
+            warn([f"The search was stopped before it had verified a plan, so {output} stays as it was."])
+            raise Cancelled
+        plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
+        said = transfer.warnings(plan) if transfer else (one for one in planned.warnings if one not in start.warnings)
+        warnings, planned = [*said, *result.warnings], planned._replace(plan=plan)
+        if start.replayed:
+            warnings.append(f"The search starts from the overrides in {options.file}, not from its precisions.")
+        if result.met:
+            facts, notes = export(plan, result.comparison, output, save_plan, report, Progress())
+            warnings += notes
     warn(warnings)
     warn(result.comparison.notes, "note")
     if as_json:
@@ -82,7 +60,9 @@ def run(
         return int(not result.met)
 
     show_transfer(planned)
-    say(f"{result.message} It took {result.evaluations} evaluation{'s' * (result.evaluations > 1)}.")
+    say(f"{result.message} It took {evaluations_text(result)}.")
+    if result.stopped != "finished":
+        say("The same command goes on from here: finished evaluations are kept.")
     show_comparison(result.comparison)
     if result.holdout:
         show_comparison(result.holdout, "on the holdout")

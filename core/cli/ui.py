@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import InputError, load_plan, open_mixed, open_model, preview_inputs, transfer_plan
+from .. import InputError, Resources, load_plan, open_mixed, open_model, preview_inputs, transfer_plan
 from .options import TRANSFER_NEEDS_PLAN
 
 APP = Path(__file__).parents[2] / "app.py"
@@ -45,7 +45,11 @@ def run(
     host: str,
     root: Path | None,
     browser: bool,
+    jobs: int,
+    cluster: str | None,
+    memory: str | None,
 ) -> int:
+    Resources(jobs=jobs, cluster=cluster, memory=memory)
     if not _is_loopback(host) and root is None:
         raise InputError(
             f"On {host}, anyone who reaches the app could read and write this user's files. Name the one folder "
@@ -84,6 +88,8 @@ def run(
     for flag, path in (("--inputs", inputs), ("--plan", plan), ("--mixed", mixed), ("--root", root)):
         arguments += [flag, str(path.absolute())] if path else []
     arguments += ["--transfer"] * transfer
+    resources = {"jobs": jobs > 1 and jobs, "cluster": cluster, "memory": memory}
+    arguments += [f"--{name}={value}" for name, value in resources.items() if value]
     command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP), *settings, "--", *arguments]
     if sys.platform != "win32":  # Signals then reach the server itself.
         os.execv(sys.executable, command)

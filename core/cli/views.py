@@ -5,7 +5,7 @@ import shlex
 from collections import defaultdict
 from typing import Any
 
-from .. import Comparison, Latency, OutputError, Plan, Profile, fold_names
+from .. import Blame, Comparison, Latency, Mending, OutputError, Plan, Profile, Tuning, fold_names
 from .output import say, table
 
 _SHOWN = 8
@@ -23,6 +23,11 @@ def _size(count: int) -> str:
 def named(plan: Plan, node: str) -> str:
     scope = plan.where(node)
     return f"{node} ({scope})" if scope else node
+
+
+def evaluations_text(result: Blame | Mending | Tuning) -> str:
+    reused = f", {result.reused:,} of them from an earlier run" * bool(result.reused)
+    return f"{result.evaluations:,} evaluation{'s' * (result.evaluations != 1)}{reused}"
 
 
 def show_export(facts: dict[str, Any], plan: Plan) -> None:

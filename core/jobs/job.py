@@ -15,6 +15,7 @@ from ..measure.examples import show_example
 from ..measure.inputs.load import load_inputs
 from ..measure.inputs.spec import InputSpec
 from ..measure.ranges import measure_ranges
+from ..measure.resources import Resources
 from ..measure.results import Comparison, Device
 from ..measure.venues import list_devices
 from ..model.model import Model, open_model
@@ -61,6 +62,9 @@ class Job(Record):
     example: int = 0  # The number of the one to show.
     mixed: str = ""  # A path, for blame to look into that file in place of the plan, whose target it takes.
     warm_start: bool = False
+    jobs: int = 1  # These three: as in `Resources`, which stay open for the next job that has the same.
+    cluster: str = ""
+    memory: str = ""
 
 
 def anchored(job: Job) -> Job:
@@ -101,7 +105,18 @@ def _model(path: str) -> Model:
     return _opened.setdefault(_stamp(model.path, *model.data_files), model)
 
 
+_resources: dict[tuple[object, ...], Resources] = {}
+
+
+def _use_resources(job: Job) -> None:
+    if (key := (job.jobs, job.cluster, job.memory)) not in _resources:
+        while _resources:
+            _resources.popitem()[1].__exit__()
+        _resources[key] = Resources(jobs=job.jobs, cluster=job.cluster, memory=job.memory).__enter__()
+
+
 def run_job(job: Job, progress: Progress) -> Any:
+    _use_resources(job)
     if job.kind == "devices":
         return list_devices()
     progress.step(0, "Reading the model")
@@ -121,9 +136,11 @@ def run_job(job: Job, progress: Progress) -> Any:
     if job.kind == "example":
         return show_example(plan, inputs, job.example, **shared)
     if job.kind == "blame" and job.mixed:
-        return blame_file(model, job.mixed, inputs, target=plan.target, **shared)
+        return blame_file(
+            model, job.mixed, inputs, target=plan.target, max_error=job.max_error, budget=job.budget, **shared
+        )
     if job.kind == "blame":
-        return blame(plan, inputs, **shared)
+        return blame(plan, inputs, max_error=job.max_error, budget=job.budget, **shared)
     if job.kind == "mend":  # The text makes it a replay, which `mend` would leave as it is.
         return mend(plan.edit(), inputs, job.max_error, budget=job.budget, **shared)
     holdout = load_inputs(model, job.holdout) if job.holdout else None

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from .. import errors
-from ..diagnostics import from_json
+from ..diagnostics import Diagnostic, Option, from_json
 from ..process import module_command
 from ..scratch import sweep
 from .job import Job, anchored, result_type
@@ -156,6 +156,7 @@ class Worker:
         if task._cancelled:
             return errors.Cancelled(_CANCELLED)
         cause = "was killed, as happens when memory runs out" if status == -9 else f"crashed with status {status}"
+        remedy = "Only this run is lost: run it again" + ", with a lower {memory} if it happens twice" * (status == -9)
         return errors.DeviceError(
-            f"The worker process {cause}. Only this run is lost: run it again, with smaller inputs if it happens twice."
+            Diagnostic("worker_died", f"The worker process {cause}.", f"{remedy}.", memory=Option("memory"))
         )

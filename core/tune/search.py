@@ -23,6 +23,7 @@ from .space import Choice, Space
 _SMALL = 16  # With no more free nodes than this, each is a group, and groups are swapped too.
 _STRETCHES, _PARTS = 16, 3
 _LARGE_SHARE = 0.15  # Of the load.
+_NOTABLE = 2  # A layer with this many times the mean load is split into its leader and the light nodes after it.
 _OPTIMISM = 1.3  # A prediction this far over the bound is still worth a try.
 
 
@@ -132,9 +133,9 @@ class Search:
         sensitivity, wiring = self.sensitivity, self.space.rules.wiring
         layers = [[index] for index in sorted(self._universe)] if self._small else make_groups(wiring, self._universe)
         groups, first = self._stretches(list(map(tuple, layers)), _STRETCHES), True
+        single = set(map(tuple, layers))
+        self._measure(quick, groups)
         while True:
-            new = [group for group in groups if group not in sensitivity.loads]
-            sensitivity.measure(quick, new, lambda number: self._step(f"Measuring group {number}"))
             order = sensitivity.order(groups)
             predictions = self._predictions(order)
             if not self._predicts and first:  # Only evaluations can tell which load the metric stands.
@@ -142,14 +143,25 @@ class Search:
             count = max(1, int(np.sum(predictions > limit)))
             if first:  # Something worth having, should the time run out from here on.
                 passes(self._choice(order[: count + 1]))
-            large = [group for group in order if sensitivity.loads[group].max() > _LARGE_SHARE * predictions[0]]
-            whole = {group for group in order[:count] + large if group in self._parts}
+            sizes = {group: sensitivity.loads[group].max() for group in groups}
+            large = {group for group in groups if sizes[group] > _LARGE_SHARE * predictions[0]}
+            notable = _NOTABLE * predictions[0] / len(layers)
+            needed = {group for group in order[:count] if group not in single or sizes[group] > notable}
+            whole = [group for group in groups if group in self._parts and (group in needed or group in large)]
             if not whole:
                 return order
-            groups, first = (
-                [part for group in groups for part in (self._parts[group] if group in whole else [group])],
-                False,
-            )
+            # Where the error is spread out, the first part has what the others leave of the whole.
+            parts = [part for group in whole for part in self._parts[group][group not in large :]]
+            self._measure(quick, parts)
+            for group in whole:
+                sensitivity.infer(group, self._parts[group])
+            groups = [part for group in groups for part in (self._parts[group] if group in whole else [group])]
+            self._measure(quick, groups)
+            first = False
+
+    def _measure(self, quick: Bench, groups: list[Group]) -> None:
+        new = [group for group in groups if group not in self.sensitivity.loads]
+        self.sensitivity.measure(quick, new, lambda number: self._step(f"Measuring group {number}"))
 
     def _predictions(self, order: list[Group]) -> np.ndarray:
         return self.sensitivity.predictions(order, self.load(self.trials[frozenset()].comparison))

@@ -11,6 +11,7 @@ from ..progress import Progress
 from .space import Space
 
 Group = tuple[int, ...]
+_LEAST_INFERRED = 0.1  # Of the load of the whole.
 BROKEN = 1e12  # Stands for an infinite load, so that sums and ratios stay numbers.
 
 
@@ -39,6 +40,12 @@ class Sensitivity:
             is_broken = worst.error == math.inf
             self.loads[group] = np.full(len(self.guides), BROKEN) if is_broken else self.load(found.outputs)
             self.errors[group] = worst if is_broken else worst.model_copy(update={"bound": self.guides[name]})
+
+    def infer(self, whole: Group, parts: Sequence[Group]) -> None:
+        """Gives the first part the load that the others leave, unless that is too little to tell from noise."""
+        left = self.loads[whole] - sum(self.loads[part] for part in parts[1:])
+        if parts[0] not in self.loads and left.max() > _LEAST_INFERRED * self.loads[whole].max():
+            self.loads[parts[0]] = np.maximum(left, 0)
 
     def order(self, groups: Sequence[Group]) -> list[Group]:
         """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...diagnostics import Diagnostic, Option
 from ...errors import DeviceError, HalfwiseError, InputError
 from ...progress import Progress
 from ...text import byte_size
@@ -41,9 +42,12 @@ def connect(address: str, security: Any = None) -> Any:
         remedy = "Write it as tcp://HOST:8786, or as tls://HOST:8786 with Dask's TLS settings."
         raise InputError(f"The cluster's address '{address}' cannot be used: {error}. {remedy}") from None
     except Exception:
+        cause = "No Dask scheduler answers at {address}."
+        remedy = (
+            "Check that `dask scheduler` runs there and that its port is open to this machine, or leave out {option}."
+        )
         raise DeviceError(
-            f"No Dask scheduler answers at {address}. Check the address, that `dask scheduler` runs there, and that "
-            "its port can be reached from here."
+            Diagnostic("no_scheduler", cause, remedy, address=address, option=Option("cluster"))
         ) from None
 
 

@@ -45,8 +45,8 @@ class Segment:
     def run(self, sample: Sample, taken: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
         """The values that it `gives`, and then a sequence for each list of `probes`.
 
-        A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them. Only
-        then are they declared: it takes a session for each shape, and a branch that is not taken may not allow them.
+        A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them.
+        Only then are they declared: each shape takes a session, and a branch that is not taken may not allow it.
         """
         shapes = {name: values.shape for name, values in taken.items()}
         try:

@@ -1,0 +1,35 @@
+"""Where the server's jobs run. That is one setting for all models, since it describes the machines at hand."""
+
+import core
+
+from .access import access, server_arguments
+from .records import SavedResources
+from .store import data_folder, write_whole
+
+FILE = "resources.json"
+
+
+def _named() -> SavedResources | None:
+    """What the server's command line gives, if anything."""
+    given = {name: value for name in ("jobs", "cluster", "memory") if (value := getattr(server_arguments(), name))}
+    return SavedResources(**given) if given else None
+
+
+def are_fixed() -> bool:
+    """A shared server heeds its operator alone, since a scheduler gets the models and can run code here."""
+    return bool(_named()) or access().is_shared
+
+
+def current() -> SavedResources:
+    if are_fixed():
+        return _named() or SavedResources()
+    try:
+        return SavedResources.model_validate_json((data_folder() / FILE).read_bytes())
+    except (OSError, ValueError):
+        return SavedResources()
+
+
+def choose(jobs: int, cluster: str, memory: str) -> None:
+    chosen = SavedResources(jobs=jobs, cluster=cluster.strip(), memory=memory.strip())
+    core.Resources(**chosen.options)
+    write_whole(data_folder() / FILE, chosen.model_dump_json().encode())
