@@ -13,9 +13,9 @@ from .peers.tools import HALFWISE_SCRIPT
 Rows = Iterator[Sequence[str]]
 
 
-def process(*command: str | Path) -> Finished:
+def process(*command: str | Path, timeout: int = 900) -> Finished:
     """A Python script in a process of its own, with its time and its peak memory."""
-    (finished,) = run_all(Path(sys.executable), [command], timeout=900)
+    (finished,) = run_all(Path(sys.executable), [command], timeout=timeout)
     if finished.failure:
         raise RuntimeError(f"{command}: {finished.failure} {finished.stdout[:300]}")
     return finished

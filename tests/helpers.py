@@ -119,3 +119,26 @@ def working(name):
 def sample_model(name):
     model = core.open_model(SAMPLES / name / "model.onnx")
     return model, core.load_inputs(model, SAMPLES / name / "inputs.npz")
+
+
+def chain(layers, width=32, *, heads=0, culprit=None):
+    """Text and weights of residual layers. The last `heads` are outputs too. Layer `culprit` loses most digits."""
+    lines, weights = [], {"offset": 3000.0}
+    for at in range(layers):
+        weights[f"w{at}"] = normal(width, width, scale=0.5 / width**0.5, seed=at)
+        spoilt = f"[spoil] u{at} = Add(m{at}, offset) s{at} = Sub(u{at}, offset)" if at == culprit else ""
+        lines.append(f"m{at} = MatMul(v{at}, w{at}) {spoilt} t{at} = Tanh({'s' if spoilt else 'm'}{at})")
+        lines.append(f"v{at + 1} = Add(v{at}, t{at})")
+    outputs = ", ".join(f"float[N,{width}] v{at}" for at in range(layers - heads, layers + 1))
+    return parse(f"g (float[N,{width}] v0) => ({outputs}) {{ {' '.join(lines)} }}", **weights)
+
+
+def without_workers(result):
+    """All of a result but who computed it, and what was on disk already."""
+
+    def without(item):
+        if isinstance(item, dict):
+            return {key: without(inner) for key, inner in item.items() if key not in ("workers", "reused")}
+        return list(map(without, item)) if isinstance(item, list) else item
+
+    return without(json.loads(result.model_dump_json(), parse_constant=str))

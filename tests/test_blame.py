@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import core
-from tests.helpers import CASES, normal, overrides, sample_model
+from tests.helpers import CASES, chain, normal, overrides, sample_model
 
 W, X = normal(8, 8, scale=0.3), normal(4, 8)
 
@@ -99,3 +99,66 @@ def test_inside_a_loop_and_at_an_old_opset(case, cause):
     result, _ = blamed(model, CASES / case / "inputs.npz")
     assert result.nodes[0].id.startswith(cause)
     assert result.node_errors
+
+
+def deep(build, layers, **options):
+    model = build(chain(layers, **options))
+    return core.resolve(model, overrides=overrides(always="*")), core.load_inputs(model, {"v0": normal(4, 32)})
+
+
+def test_only_the_stretch_that_holds_the_error_is_split(build):
+    result = core.blame(*deep(build, 200, culprit=137), device="cpu")
+    first = result.nodes[0]
+    assert first.id in ("spoil", "s137") and first.layers == 1 and first.share[1] > 0.5
+    assert result.evaluations < 50 and sum(item.layers for item in result.nodes) >= 200
+    assert sum(item.shares["v200"] for item in result.nodes) == pytest.approx(1)
+    assert f"in the next {result.nodes[1].layers - 1} layers" in result.nodes[1].explanation
+
+
+def test_a_budget_gives_a_coarser_ranking_that_still_covers_every_node(build, cli):
+    plan, inputs = deep(build, 40, culprit=20)
+    whole, rushed = (core.blame(plan, inputs, device="cpu", budget=budget) for budget in (None, 1e-9))
+    assert (whole.stopped, rushed.stopped, rushed.evaluations) == ("finished", "budget", 2)
+    assert {node for item in rushed.nodes for node in item.members} == set(plan.nodes)
+    assert rushed.nodes[0].error_alone == whole.comparison.error and "time ran out" in rushed.notes[0]
+    assert cli("blame", plan.model.path, "--budget", "1e-9", "--json").json["stopped"] == "budget"
+
+
+@pytest.fixture
+def two_heads(build):
+    """`rough` loses digits, and `broken` overflows."""
+    text = """g (float[4,8] x) => (float[4,8] fine, float[4,8] rough, float[4,8] broken) {
+        fine = MatMul(x, w) h = MatMul(x, v) a = Add(h, c) rough = Sub(a, c) b = Mul(x, c) broken = Mul(b, c) }"""
+    model = build(text, w=W, v=normal(8, 8, seed=1), c=500.0)
+    return core.resolve(model, overrides=overrides(always="*"), repair="off"), core.load_inputs(model, {"x": X})
+
+
+@pytest.mark.parametrize(
+    ("bounds", "output", "counted"),
+    [
+        (None, "broken", {"fine", "rough", "broken"}),
+        ({"broken": None}, "rough", {"fine", "rough"}),
+        ({"broken": None, "rough": 1, "fine": 1e-4}, "fine", {"fine", "rough"}),
+        ({"broken": None, "rough": None}, "fine", {"fine"}),
+    ],
+)
+def test_the_ranking_heeds_bounds_and_ignored_outputs(bounds, output, counted, two_heads):
+    result = core.blame(*two_heads, device="cpu", max_error=bounds)
+    assert result.nodes[0].share == (output, pytest.approx(1)) and output in result.nodes[0].members
+    assert {item.output for item in result.nodes} == counted == result.nodes[0].shares.keys()
+
+
+def test_the_fixes_that_are_needed_go_by_each_outputs_own_bound(two_heads):
+    plan, inputs = two_heads
+    bounds = core.Bounds(outputs={"broken": 1e-2, "rough": 1, "fine": 1e-4})
+    needed = core.blame(plan, inputs, device="cpu", max_error=bounds).needed(bounds)
+    assert [item.output for item in needed] == ["broken", "fine"]
+    fixed = plan.override(*(override for item in needed for override in item.fix))
+    assert core.compare(fixed, inputs, device="cpu", max_error=bounds).passed
+
+
+def test_the_table_names_the_output_of_each_share(two_heads, cli, tmp_path):
+    np.savez(tmp_path / "x.npz", x=X)
+    arguments = "blame", two_heads[0].model.path, "--inputs", "x.npz", "--always", "*", "--max-error", "broken=ignore"
+    table = cli(*arguments).out.partition("causes")[2]
+    assert "100% of rough" in table and "100% of fine" in table and "broken" not in table

@@ -22,6 +22,7 @@ class Finished:
     peak_bytes: int
     stdout: str
     stderr: str
+    cpu_seconds: float = 0.0
 
     @property
     def failure(self) -> str | None:

@@ -1,6 +1,7 @@
 """Where measurements run, and how much memory they may take."""
 
 import contextlib
+import re
 from typing import Any
 
 import pydantic
@@ -59,8 +60,7 @@ def _bytes(memory: int | str | None) -> int:
     text = str(memory).strip()
     spelt = f"{text}B" if text[-1:].lower() in tuple("kmgt") else text
     with contextlib.suppress(pydantic.ValidationError):
-        if (
-            size := pydantic.TypeAdapter(pydantic.ByteSize).validate_python(spelt)
-        ) >= _LEAST_MEMORY and "," not in text:
+        size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(spelt)
+        if size >= _LEAST_MEMORY and re.fullmatch(r"[\d.]+ *[A-Za-z]*", text):  # pydantic skips what follows a size.
             return int(size)
     raise InputError(f"'{text}' is not an amount of memory. Give at least 1MB, with its unit, such as 8GB or 1.5GiB.")

@@ -33,14 +33,17 @@ class Mixed(NamedTuple):
 def mix(
     rules: Rules, assignment: Assignment, *, shapes: bool = False, repairs: tuple[Repair, ...] | None = None
 ) -> Mixed:
-    """With `shapes`, values are annotated as in an export. `repairs` default to those that the assignment gains by."""
+    """With `shapes`, it is for an export: values are annotated, and the nodes keep their metadata.
+
+    `repairs` default to those that the assignment gains by.
+    """
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
     graph = rules.graph_with(repairs)
     annotated = rules.source.derived(annotations if shapes else of_custom_ops)
     twins = {
         twin: annotated[name] for name, twin in scaling_of(rules.source, repairs).twins.items() if name in annotated
     }
-    model = walk.copy_of(graph.proto)
+    model = walk.copy_of(graph.proto if shapes else graph.derived(_without_metadata))
     rewriter = _Rewriter(assignment.on(graph), ChainMap(twins, annotated))
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
@@ -183,6 +186,16 @@ class _Rewriter:
                 tensor.ClearField("float_data")
             tensor.data_type = CODES[precision]
         return tensor
+
+
+def _without_metadata(graph: Graph) -> onnx.ModelProto:
+    """torch's stack traces are most of a weightless graph, which a search copies, hashes and sends many times."""
+    model = walk.copy_of(graph.proto)
+    for inner in walk.graphs(model.graph):
+        for item in (*inner.node, *inner.initializer, *inner.input, *inner.output):
+            item.ClearField("metadata_props")
+            item.ClearField("doc_string")
+    return model
 
 
 def _all_names(graph: Graph) -> frozenset[str]:

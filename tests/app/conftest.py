@@ -4,8 +4,7 @@ import sys
 import pytest
 from streamlit.runtime.pages_manager import PagesManager
 
-from components import launch
-from components.work import jobs, opening
+from components.work import access, jobs, opening
 from tests.app import driver, models
 
 
@@ -26,7 +25,7 @@ def _close_worker():
 @pytest.fixture
 def headless(monkeypatch):
     """As a server on loopback after its first request. AppTest would run each file of pages/ without app.py."""
-    monkeypatch.setattr(launch, "_is_loopback", lambda _: True)
+    monkeypatch.setattr(access, "_is_loopback", lambda _: True)
     monkeypatch.setattr(PagesManager, "is_pages_directory_enabled", False)
 
 

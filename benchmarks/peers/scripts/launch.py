@@ -40,6 +40,7 @@ def run(job: dict[str, Any], timeout: int, fresh: bool) -> dict[str, float]:
     return {
         "status": os.waitstatus_to_exitcode(status),
         "seconds": time.perf_counter() - start,
+        "cpu_seconds": usage.ru_utime + usage.ru_stime,
         "peak_bytes": usage.ru_maxrss * MAXRSS_UNIT,
     }
 

@@ -53,7 +53,7 @@ class LocalWorkers(Cluster):
 
         self._quieten()
         security, folder = distributed().Security.temporary(), self._open.enter_context(Scratch())
-        with dask.config.set(_NO_PAGES):
+        with dask.config.set({**_NO_PAGES, "temporary-directory": str(folder)}):
             cluster = distributed().LocalCluster(
                 n_workers=0,
                 host=_HOST,
@@ -157,8 +157,8 @@ def main() -> None:
     async def serve() -> None:
         import dask
 
-        dask.config.set(_NO_PAGES)
-        options = {"host": _HOST, "dashboard_address": _HTTP, "dashboard": False, "local_directory": folder}
+        dask.config.set({**_NO_PAGES, "temporary-directory": folder})
+        options = {"host": _HOST, "dashboard_address": _HTTP, "dashboard": False}
         async with distributed().Worker(
             address, name=name, security=security, nthreads=1, memory_limit=0, **options
         ) as worker:

@@ -40,6 +40,13 @@ class _Job:
     reply: "concurrent.futures.Future[bytes] | None" = None
     result: tuple[list[Done], HalfwiseError | None] | None = None
 
+    def release(self) -> None:
+        """The scheduler then forgets its task."""
+        if self.reply:
+            self.reply.cancel()
+            self.task.release()
+        self.member = self.task = self.reply = None
+
 
 class Cluster(Pool):
     """It connects when it is first needed."""
@@ -154,12 +161,13 @@ class Cluster(Pool):
                     self._wait(jobs)
                     workers = self._dispatch(jobs, backend) or workers
                 else:
-                    values, error = jobs.popleft().result  # type: ignore[misc]
+                    values, error = jobs[0].result
+                    jobs.popleft().progress.step(0, self._running_on(jobs))
                     yield from values
                     if error:
                         raise error
         finally:
-            self._cancel([job for job in jobs if job.member])
+            self._cancel(jobs)
 
     def _job(self, work: Work, call: Call | Done) -> _Job:
         if isinstance(call, Done):
@@ -206,12 +214,10 @@ class Cluster(Pool):
             self._again(job, error)
         else:
             job.result = [Done(value, member.name) for value in values], error
-            job.member = job.task = job.reply = None
+            job.release()
 
     def _again(self, job: _Job, error: HalfwiseError | None = None) -> None:
-        if job.reply:
-            job.reply.cancel()
-        job.member = job.task = job.reply = None
+        job.release()
         job.tries, self._roll_called = job.tries + 1, 0
         if job.tries == _TRIES:
             died = (
@@ -220,20 +226,22 @@ class Cluster(Pool):
             )
             job.result = [], error or DeviceError(died)
 
+    def _running_on(self, jobs: deque[_Job]) -> str:
+        names = {job.member.name for job in jobs if job.member}
+        return f"Running on worker {min(names)}" if len(names) == 1 else "Running on the workers"
+
     def _wait(self, jobs: deque[_Job]) -> None:
-        running = [job for job in jobs if job.member]
-        names = sorted({job.member.name for job in running if job.member})
-        jobs[0].progress.step(0, f"Running on {len(names)} workers" if len(names) != 1 else f"Running on {names[0]}")
-        replies = [job.reply for job in running if job.reply]
+        jobs[0].progress.step(0, self._running_on(jobs))
+        replies = [job.reply for job in jobs if job.reply]
         if replies:
             concurrent.futures.wait(replies, _POLL_SECONDS, concurrent.futures.FIRST_COMPLETED)
         else:  # Until the scheduler knows of a worker's death.
             time.sleep(_POLL_SECONDS)
 
-    def _cancel(self, jobs: list[_Job]) -> None:
+    def _cancel(self, jobs: deque[_Job]) -> None:
         for job in jobs:
-            assert job.member and job.reply
-            job.reply.cancel()
-            with contextlib.suppress(Lost, DeviceError):
-                self.link.call(job.member, "cancel", job.task.key)
-            job.task = None
+            if member := job.member:
+                name = job.task.key
+                job.release()
+                with contextlib.suppress(Lost, DeviceError):
+                    self.link.call(member, "cancel", name)

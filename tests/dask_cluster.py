@@ -1,0 +1,67 @@
+"""A real Dask scheduler and workers on loopback, started as a user starts them. They share no cache with anyone."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+
+import distributed
+import psutil
+
+PATIENCE = 120
+
+
+def waited_for(condition):
+    end = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < end, "The cluster never got there."
+        time.sleep(0.05)
+    return found
+
+
+class DaskCluster:
+    def __init__(self, folder):
+        self.folder, self.processes = folder, {}
+        file = folder / "scheduler.json"
+        self._start("scheduler", "scheduler", "--port", "0", "--scheduler-file", file)
+        self.address = json.loads(waited_for(lambda: file.exists() and file.read_text()))["address"]
+        self.client = distributed.Client(self.address, set_as_default=False)
+
+    def _start(self, name, *arguments):
+        home = self.folder / name
+        home.mkdir(exist_ok=True)
+        variables = os.environ | {"HALFWISE_CACHE_DIR": str(home), "DASK_TEMPORARY_DIRECTORY": str(home)}
+        local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
+        with (home / "log").open("w") as log:
+            command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
+            self.processes[name] = subprocess.Popen(command, cwd=home, env=variables, stdout=log, stderr=log)
+
+    def ensure(self, *names):
+        """Starts those of these workers that do not run, and waits until the scheduler has just them."""
+        for name in names:
+            if name not in self.processes:
+                self._start(name, "worker", self.address, "--name", name, "--nthreads", "1", "--no-nanny")
+        waited_for(lambda: {one["name"] for one in self.client.scheduler_info()["workers"].values()} == set(names))
+        return self
+
+    def kill(self, name):
+        process = self.processes.pop(name)
+        process.kill()
+        process.wait()
+
+    def received(self, name):
+        """By key, the size and the inode of each thing that this worker was sent."""
+        files = self.folder.glob(f"{name}/received/*/*")
+        return {file.parent.name: (file.stat().st_size, file.stat().st_ino) for file in files}
+
+    def close(self):
+        self.client.close()
+        for name in list(self.processes):
+            self.kill(name)
+
+
+def local_workers():
+    """Those that `--jobs` has started from this process."""
+    children = psutil.Process().children()
+    return [one for one in children if one.status() != psutil.STATUS_ZOMBIE and "pool.local" in " ".join(one.cmdline())]
