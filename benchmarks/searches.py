@@ -70,7 +70,8 @@ def memory(work: Path) -> Rows:
 def _first_release(folder: Path) -> Path:
     """A script that runs its command line."""
     archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "core"], cwd=ROOT)
-    tarfile.open(fileobj=io.BytesIO(archive)).extractall(folder, filter="data")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
     script = folder / "first.py"
     script.write_text(f"import sys; sys.path.insert(0, {str(folder)!r}); from core.cli import main; sys.exit(main())")
     process(script, "--version")
@@ -129,7 +130,7 @@ def resume(work: Path) -> Rows:
         finished = len(list(folder.glob("evaluations/*.json"))) - 1  # One holds the ranges.
         again = json.loads(halfwise(*tuning(path, folder)).stdout)
     repeated = again["evaluations"] - again["reused"] - (total - finished)
-    yield row("`tune`, dinov2, killed half-way and run again", "repeated", repeated, ("finished", finished))
+    yield row("`tune`, dinov2, killed half-way: repeated", "evaluations", repeated, ("finished", finished))
 
 
 def workers(work: Path) -> Rows:

@@ -110,7 +110,7 @@ def test_only_the_stretch_that_holds_the_error_is_split(build):
     result = core.blame(*deep(build, 200, culprit=137), device="cpu")
     first = result.nodes[0]
     assert first.id in ("spoil", "s137") and first.layers == 1 and first.share[1] > 0.5
-    assert result.evaluations < 50 and sum(item.layers for item in result.nodes) >= 200
+    assert result.evaluations < 70 and sum(item.layers for item in result.nodes) >= 200
     assert sum(item.shares["v200"] for item in result.nodes) == pytest.approx(1)
     assert f"in the next {result.nodes[1].layers - 1} layers" in result.nodes[1].explanation
 

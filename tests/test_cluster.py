@@ -237,7 +237,7 @@ local.LocalWorkers._wait_for_all = lambda self: report(self.link)
 os.environ["CUDA_VISIBLE_DEVICES"] = "5,2"
 """
     arguments = command("compare", task[0].model.path, "--jobs", 3, prelude=prelude)
-    printed = subprocess.run(arguments, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, timeout=120)
+    printed = subprocess.run(arguments, capture_output=True, text=True, timeout=120)
     # Their standard error is that pipe, so it has closed only because they have ended.
     assert [pair.partition(":")[2] for pair in printed.stdout.split()] == ["5", "2", "5"]
 

@@ -67,7 +67,8 @@ def test_any_graph_and_any_plan_give_the_figures_of_a_whole_run(seed, build, who
 def test_inputs_with_defaults_packed_weights_and_outputs_from_anywhere(build, whole_and_cut):
     text = """g (float[4,64] x, float[64,64] w, float[2] unread) => (float[4,64] x, float[4,64] a, float[64,64] k,
         float[4,64] y, float[64,64] v) {
-        a = MatMul(x, w) k = DequantizeLinear(q, step) b = MatMul(a, k) c = Tanh(b) d = MatMul(c, w) y = MatMul(d, v) }"""
+        a = MatMul(x, w) k = DequantizeLinear(q, step) b = MatMul(a, k) c = Tanh(b)
+        d = MatMul(c, w) y = MatMul(d, v) }"""
     proto = parse(text, 21, w=normal(64, 64, scale=0.1), v=normal(64, 64, scale=0.1, seed=1), step=0.02)
     packed = np.random.default_rng(0).integers(0, 256, 2048, np.uint8).tobytes()
     proto.graph.initializer.append(onnx.helper.make_tensor("q", onnx.TensorProto.INT4, [64, 64], packed, raw=True))

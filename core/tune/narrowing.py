@@ -14,7 +14,8 @@ from .groups import at_most
 from .weighing import Weighing
 
 _FEW_LAYERS = 32  # With no more than this, each is measured.
-_STRETCHES, _PARTS, _MOST_EVALUATIONS = 16, 4, 96
+_STRETCHES, _PARTS = 16, 4
+_MOST_EVALUATIONS, _MORE_FOR_THE_WORST = 64, 20
 # A stretch is split if it has this share of the error, or the smaller one and a place among the worst few.
 _LARGE_SHARE, _SMALL_SHARE, WORST_FEW = 0.05, 0.01, 3
 
@@ -81,15 +82,15 @@ class Narrowing:
                     finding.explanation = found.failure
 
     def _worth_splitting(self, findings: list[Finding], evaluations: int) -> list[Finding]:
-        """The worst first, for as long as the evaluations last. A stretch that breaks an output always is."""
+        """The worst first, for as long as the evaluations last."""
         weighing, chosen = self.weighing, []
         sums = (sum(weighing.times(name, item.errors[name].error) ** 2 for item in findings) for name in weighing.names)
         total = max(sums)
         for place, finding in enumerate(sorted(findings, key=self.size, reverse=True)):
             load, parts = self.size(finding) ** 2, min(len(finding.layers), _PARTS)
             least = total * (_SMALL_SHARE if place < WORST_FEW else _LARGE_SHARE)
-            is_broken = load == math.inf and place < WORST_FEW
-            if parts > 1 and load >= least and load > 0 and (parts <= evaluations or is_broken):
+            spare = evaluations + _MORE_FOR_THE_WORST * (place < WORST_FEW)
+            if parts > 1 and load >= least and load > 0 and parts <= spare:
                 chosen.append(finding)
                 evaluations -= parts
         return chosen
