@@ -1,9 +1,13 @@
 """What the speed and quality benchmarks share."""
 
 import argparse
+import contextlib
+import os
 import sys
+import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from unittest import mock
 
 from .peers.machine import describe_machine
 from .peers.models import build_missing
@@ -13,8 +17,15 @@ from .peers.tools import HALFWISE_SCRIPT
 Rows = Iterator[Sequence[str]]
 
 
+@contextlib.contextmanager
+def fresh(work: Path) -> Iterator[Path]:
+    """An empty folder, which is also this process's cache: nothing is resumed from an earlier run."""
+    with tempfile.TemporaryDirectory(dir=work) as folder, mock.patch.dict(os.environ, HALFWISE_CACHE_DIR=folder):
+        yield Path(folder)
+
+
 def process(*command: str | Path, timeout: int = 900) -> Finished:
-    """A Python script in a process of its own, with its time and its peak memory."""
+    """A Python script in a process of its own, with an empty cache. Gives its time and its peak memory."""
     (finished,) = run_all(Path(sys.executable), [command], timeout=timeout)
     if finished.failure:
         raise RuntimeError(f"{command}: {finished.failure} {finished.stdout[:300]}")
@@ -40,5 +51,6 @@ def run(description: str | None, header: Sequence[str], parts: Mapping[str, Call
     print("; ".join(f"{key}: {value}" for key, value in describe_machine().items()), end="\n\n")
     print("|", " | ".join(header), "|\n|" + "---|" * len(header))
     for name in arguments.only:
-        for row in parts[name](arguments.work.resolve()):
-            print("|", " | ".join(row), "|", flush=True)
+        with fresh(arguments.work.resolve()):
+            for row in parts[name](arguments.work.resolve()):
+                print("|", " | ".join(row), "|", flush=True)

@@ -3,14 +3,11 @@
 The first release is taken from git. The large model needs 6 GB of disk.
 """
 
-import contextlib
 import io
 import json
-import os
 import subprocess
 import sys
 import tarfile
-import tempfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -24,19 +21,12 @@ import core
 from core.measure.pool.spread import Cluster
 from tests.helpers import ROOT, chain, normal
 
-from .common import Rows, halfwise, process, real_model, run
+from .common import Rows, fresh, halfwise, process, real_model, run
 from .peers.processes import Finished
 from .peers.tools import HALFWISE_SCRIPT
 from .speed import layers, row
 
 FIRST_RELEASE = "f1b4890"
-
-
-@contextlib.contextmanager
-def fresh(work: Path) -> Iterator[Path]:
-    """A folder, which is the cache's too."""
-    with tempfile.TemporaryDirectory(dir=work) as folder, mock.patch.dict(os.environ, HALFWISE_CACHE_DIR=folder):
-        yield Path(folder)
 
 
 def tuning(path: Path, folder: Path) -> list[str | Path]:
@@ -61,8 +51,7 @@ def memory(work: Path) -> Rows:
         np.savez(inputs, v0=normal(4, 4096))
         commands: dict[str, list[Any]] = {"compare": ["--device", "cpu"], "convert": ["-o", folder / "o.onnx"]}
         for name, own in commands.items():
-            with fresh(work):
-                done = halfwise(name, path, "--inputs", inputs, *own, "--memory", "1GB")
+            done = halfwise(name, path, "--inputs", inputs, *own, "--memory", "1GB")
             what = f"`{name} --inputs --memory 1GB`, 3.2 GB, peak memory ({done.seconds:.0f} s)"
             yield row(what, "GB", done.peak_bytes / 1e9, ("the limit", 1))
 
@@ -128,13 +117,13 @@ def resume(work: Path) -> Rows:
         search.kill()
         search.wait()
         finished = len(list(folder.glob("evaluations/*.json"))) - 1  # One holds the ranges.
-        again = json.loads(halfwise(*tuning(path, folder)).stdout)
+        again = json.loads(subprocess.check_output([HALFWISE_SCRIPT, *tuning(path, folder)], stderr=subprocess.DEVNULL))
     repeated = again["evaluations"] - again["reused"] - (total - finished)
     yield row("`tune`, dinov2, killed half-way: repeated", "evaluations", repeated, ("finished", finished))
 
 
 def workers(work: Path) -> Rows:
-    """The serial share is that of the two workers' run in which fewer than two evaluations were open."""
+    """The serial part is the time in which the workers have nothing to do."""
     real, parallel = Cluster.stream, [0.0]
 
     def timed(*arguments: Any) -> Iterator[Any]:

@@ -35,6 +35,12 @@ _ONE_SAMPLE = Diagnostic(
     "The search had one sample and no holdout, so its plan may hold on that sample alone.",
     "Give samples of each kind that the model will meet, such as a prefill and a decode step, and a holdout.",
 )
+_NOT_WHOLE = Diagnostic(
+    "not_whole",
+    "The model is too large to load whole, so how far fp32 differs from itself once it is optimised was not measured.",
+    "A higher {memory} allows that.",
+    memory=Option("memory"),
+)
 
 
 def tune(
@@ -76,7 +82,7 @@ def tune(
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
     unseen = Holdout(space, bench.on_inputs(holdout, metric) if holdout else None, bounds)
-    cautions = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
+    cautions: tuple[str, ...] = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
     start: Choice | None = None  # Of a warm search.
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
         start = space.free & low_nodes(earlier)
@@ -86,6 +92,7 @@ def tune(
         if comparison.passed and (checked is None or checked.passed):
             return still_holds(earlier, comparison, checked, cautions)
     self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
+    cautions += () if self_error else (_NOT_WHOLE,)
 
     search = Search(space, bench, bounds, deadline.watching(progress), within=start)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")

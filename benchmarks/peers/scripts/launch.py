@@ -22,6 +22,7 @@ MAXRSS_UNIT = 1 if sys.platform == "darwin" else 1024
 def become(job: dict[str, Any], timeout: int, fresh: bool) -> NoReturn:
     for descriptor, path in ((1, job["stdout"]), (2, job["stderr"])):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_TRUNC, 0o644), descriptor)
+    os.environ["HALFWISE_CACHE_DIR"] = f"{job['stdout']}.cache"  # No run may resume the one before.
     signal.alarm(timeout)  # It survives exec, and ends the process.
     if fresh:
         os.execv(sys.executable, [sys.executable, "-P", *job["argv"]])
