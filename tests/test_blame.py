@@ -112,7 +112,8 @@ def test_only_the_stretch_that_holds_the_error_is_split(build):
     assert first.id in ("spoil", "s137") and first.layers == 1 and first.share[1] > 0.5
     assert result.evaluations < 70 and sum(item.layers for item in result.nodes) >= 200
     assert sum(item.shares["v200"] for item in result.nodes) == pytest.approx(1)
-    assert f"in the next {result.nodes[1].layers - 1} layers" in result.nodes[1].explanation
+    longest = max(result.nodes, key=lambda item: item.layers)
+    assert longest.layers >= 12 and f"in a stretch of {len(longest.members)} nodes" in longest.explanation
 
 
 def test_a_budget_gives_a_coarser_ranking_that_still_covers_every_node(build, cli):

@@ -12,8 +12,12 @@ import psutil
 import pytest
 
 import core
+from core.measure import venues
+from core.measure.devices import Venue
+from core.measure.devices.backend import Backend
 from core.measure.devices.nvidia import Driver
-from core.measure.pool import link, local, parcels, spread
+from core.measure.pool import Done, Pool, link, local, parcels, spread
+from core.targets import CUDA
 from tests import toys
 from tests.dask_cluster import DaskCluster, local_workers, waited_for
 from tests.helpers import chain, command, normal, overrides, sample_model, without_workers
@@ -134,6 +138,26 @@ def test_the_figures_name_the_workers_device_and_one_worker_times_both_models(bu
     assert result.source == f"measured on {webgpu.label}" and result.workers and not result.emulated
     assert result.latency.place in (f"{webgpu.label} of worker one", f"{webgpu.label} of worker two")
     assert result.error == core.compare(plan, inputs, device="webgpu").error
+
+
+def test_of_unlike_workers_the_commonest_gpu_is_taken(monkeypatch):
+    gpus = [Backend(), Backend(), Backend(), Backend("cuda", 0, "A"), Backend("cuda", 0, "B"), Backend("cuda", 0, "A")]
+    answers = [Done(Venue(backend, CUDA), "w") for backend in gpus] + [Done(core.DeviceError("Broken."), "w")]
+    monkeypatch.setattr(Pool, "ask_all", lambda *_: answers)
+    assert venues.choose("auto").backend.gpu == "A"
+
+
+def test_a_worker_without_the_device_gets_none_of_its_work(build, cluster, webgpu, monkeypatch):
+    monkeypatch.setenv("VK_DRIVER_FILES", "none")
+    monkeypatch.setenv("VK_ICD_FILENAMES", "none")
+    model = build(chain(2))
+    plan, inputs = core.resolve(model, target="webgpu"), core.load_inputs(model, SAMPLES)
+    try:
+        with core.Resources(cluster=cluster.ensure("one", "two", "bare").address):
+            assert core.compare(plan, inputs, device="webgpu").workers == ("one", "two")
+            assert core.compare(plan, inputs, device="cpu").workers == ("bare", "one", "two")
+    finally:
+        cluster.kill("bare")
 
 
 def test_a_copy_that_a_worker_loses_is_sent_again(task, cluster):

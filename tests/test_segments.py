@@ -158,7 +158,7 @@ def test_what_needs_the_whole_model_is_left_out_over_the_limit(build):
     with core.Resources(memory="2MB"):
         result, tuned = core.compare(plan, inputs, device="cpu", latency=True), core.tune(plan, inputs, 1, device="cpu")
     assert result.latency is None and "needs about 8.39 MB, and the memory limit is 2 MB" in result.notes[0]
-    assert tuned.met and tuned.self_error == {} and tuned.cautions[-1].code == "not_whole"
+    assert tuned.met and tuned.self_error == {} and "too large to load whole" in tuned.cautions[-1]
 
 
 @pytest.mark.parametrize(

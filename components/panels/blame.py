@@ -29,10 +29,6 @@ def _apply(*suspects: core.Suspect) -> None:
     actions.add_overrides(done, *(override for suspect in suspects for override in suspect.fix))
 
 
-def _extent(suspect: core.Suspect) -> str:
-    return count(suspect.layers, "layer") if suspect.layers > 1 else count(len(suspect.members), "node")
-
-
 def card(rank: int, blame: core.Blame) -> Html:
     suspect, has_outputs = blame.nodes[rank - 1], len(blame.comparison.outputs) > 1
     shares, (output, share) = sorted(suspect.shares.items(), key=lambda pair: -pair[1]), suspect.share
@@ -55,7 +51,7 @@ def card(rank: int, blame: core.Blame) -> Html:
             "div.heading",
             tag("b", f"{rank}. {suspect.op_type}"),
             badge,
-            len(suspect.members) > 1 and tag("span.dim", _extent(suspect)),
+            len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
         ),
         text.node_name(suspect.id, suspect.scope),
         tag("p", _unbroken(suspect)),

@@ -6,7 +6,7 @@ import core
 
 from .. import actions, bound, state, text
 from ..text import tag
-from ..work import jobs
+from ..work import jobs, resources
 from ..work.bench import Bench
 
 _SOFTWARE = "It computes real fp16 on the CPU, slowly, and gives no GPU latency."
@@ -62,10 +62,11 @@ def offer_webgpu(bench: Bench) -> None:
     webgpu = working.get("webgpu")
     if not webgpu or bench.work.device != "auto" or not plan.computes_low or "bf16" in plan.low_types:
         return
+    where = "The cluster" if resources.current().cluster else "This machine"
     if plan.target == "webgpu" and webgpu.software:
-        lead, about = "This machine has a software adapter for WebGPU. ", _SOFTWARE
+        lead, about = f"{where} has a software adapter for WebGPU. ", _SOFTWARE
     elif plan.target not in working and not webgpu.software:
-        lead = f"This machine can run it for real, on {webgpu.label}. "
+        lead = f"{where} can run it for real, on {webgpu.label}. "
         about = core.device_caveat("webgpu", plan.target) or ""
     else:
         return

@@ -141,6 +141,7 @@ def popover(bench: Bench) -> None:
                 _plan_options(bench)
                 bounds(bench, "settings")
             with st.container():
-                devices.chooser(bench)
+                with st.container():  # What is in here comes and goes, and the expander below stays as it is.
+                    devices.chooser(bench)
                 workers.settings(bench)
                 ports.render(bench.plan)

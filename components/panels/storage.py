@@ -50,7 +50,7 @@ def _row(item: Stored) -> None:
             st.button("Delete its old runs", f"delete_runs_{key}", None, _delete_old_runs, [item], size="medium")
             text.show(quiet("The plan and the latest run stay."))
         label = "Delete all of it" if runs > 1 else "Delete it"
-        st.button(label, f"delete_{key}", None, _delete, [item], type="primary", size="medium")
+        st.button(label, f"delete_{key}", None, _delete, [item], size="medium")
         text.show(quiet(_loss(item)))
 
 

@@ -20,7 +20,7 @@ def _apply() -> None:
     typed = st.session_state
     resources.choose(typed["resources_jobs"], typed["resources_cluster"], typed["resources_memory"])
     jobs.device_search.cache_clear()
-    state.tell("good", "From the next run on, all models use these workers and this memory limit.")
+    state.tell("info", "Saved, for all models. Settings shows under Device what can be reached.")
 
 
 def settings(bench: Bench) -> None:

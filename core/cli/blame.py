@@ -31,7 +31,7 @@ def _show_causes(result: Blame) -> None:
                 item.id,
                 item.op_type,
                 item.scope,
-                item.kind + f" in {item.layers} layers" * (item.layers > 1),
+                item.kind + f" in {len(item.members):,} nodes" * (item.layers > 1),
                 f"{item.share[1]:.0%}" + f" of {item.share[0]}" * (len(result.comparison.outputs) > 1),
                 error_text(item.error_alone),
                 error_text(item.expected_error),

@@ -29,7 +29,7 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
     data = proto.SerializeToString(deterministic=True)
     key = journal.key_of("ranges", data, model.fingerprint, model.weights_hash, inputs.digest, inputs.synthetic)
     if known := journal.recall(key, Ranges):
-        progress.step(0, "Taking the ranges of an earlier run")
+        progress.step(0, "Reading the ranges")
         return known
     try:
         found = trace(model, graph, proto, CPU, inputs, progress, inside=insides.expose(proto))

@@ -55,7 +55,8 @@ def list_devices() -> tuple[Device, ...]:
             raise answer.value
         for device in answer.value:
             if device.name not in found or (device.works and not found[device.name].works):
-                found[device.name] = device
+                problem = device.problem and f"On worker {answer.worker}: " * bool(answer.worker) + device.problem
+                found[device.name] = device.model_copy(update={"problem": problem})
     return tuple(found.values())
 
 

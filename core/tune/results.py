@@ -31,7 +31,7 @@ class Suspect(Record):
     in_source: tuple[str, ...] = ()  # From `blame_file`: the original's nodes that it is, or that a Cast lies between.
     output: str = ""  # That it harms most, for its bound. A ranking that an earlier release stored names none.
     expected_errors: dict[str, float] = {}  # By output. `expected_error` is the largest.
-    layers: int = 1  # More for a stretch of layers that holds too little of the error to be split.
+    layers: int = 1  # Heavy nodes, each with the light ones after it. More than one in a stretch that was not split.
 
     @property
     def share(self) -> tuple[str, float]:

@@ -74,11 +74,7 @@ def _explained(plan: Plan, finding: Finding, output: str) -> tuple[Kind, str]:
     rules, error = rules_of(plan), finding.errors[output].error
     company = f", with {len(finding.members) - 1} nodes next to it," if len(finding.members) > 2 else ""
     if len(finding.layers) > 1:
-        company = (
-            f" and in the next {len(finding.layers) - 1:,} layers"
-            if len(finding.layers) > 2
-            else " and in the next layer"
-        )
+        company = f", in a stretch of {len(finding.members):,} nodes,"
     kind: Kind = "rounding"
     if any(error.shape_changed for error in finding.errors.values()):
         kind, text = "shape", f"Rounding here{company} changes the shape of an output."

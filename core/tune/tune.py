@@ -38,8 +38,7 @@ _ONE_SAMPLE = Diagnostic(
 _NOT_WHOLE = Diagnostic(
     "not_whole",
     "The model is too large to load whole, so how far fp32 differs from itself once it is optimised was not measured.",
-    "A higher {memory} allows that.",
-    memory=Option("memory"),
+    "A higher memory limit allows that.",
 )
 
 

@@ -1,5 +1,6 @@
 """What runs in a Dask worker's process. Arguments and results are plain data, so a scheduler needs no Halfwise."""
 
+import itertools
 import threading
 from collections.abc import Iterable
 from typing import Any
@@ -12,6 +13,8 @@ from ..limits import LIMITS
 from .parcels import pack, received, unpack
 
 CACHE_BYTES = 64_000_000_000
+_BETWEEN_CHECKS = 50
+_deliveries = itertools.count()
 _one_at_a_time = threading.Lock()  # Two calls would share the device, and spoil each other's times.
 _running: dict[str, Progress] = {}
 
@@ -21,9 +24,9 @@ def versions() -> dict[str, str]:
 
 
 def lacking(keys: list[str]) -> list[str]:
-    """Of `keys`, those that must be sent. Makes room if there are any."""
+    """Of `keys`, those that must be sent. Makes room for a model, and now and then for samples."""
     absent = [key for key in keys if not received(key).is_file()]
-    if absent:
+    if absent and (any(key.endswith("-weights") for key in absent) or next(_deliveries) % _BETWEEN_CHECKS == 0):
         received().mkdir(0o700, parents=True, exist_ok=True)
         make_room(received(), CACHE_BYTES, keep=set(keys))
     return absent
