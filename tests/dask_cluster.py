@@ -32,6 +32,8 @@ class DaskCluster:
         home = self.folder / name
         home.mkdir(exist_ok=True)
         variables = os.environ | {"HALFWISE_CACHE_DIR": str(home), "DASK_TEMPORARY_DIRECTORY": str(home)}
+        if name == "scheduler":  # It tries a dead worker for this long.
+            variables["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "5s"
         local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
         with (home / "log").open("w") as log:
             command = [sys.executable, "-m", "dask", *map(str, arguments), *local]

@@ -95,6 +95,14 @@ def test_a_worker_that_is_killed_costs_only_its_evaluations(task, cluster, cache
     assert shared.comparison.workers == ("two",)
 
 
+def test_a_worker_that_is_gone_before_its_scheduler_knows_is_passed_over(task, cluster, monkeypatch):
+    with core.Resources(cluster=cluster.address):
+        core.environment()
+        cluster.kill("one")
+        monkeypatch.setattr(link.Link, "refresh", lambda self: None)
+        assert core.compare(*task, device="cpu").workers == ("two",)
+
+
 def test_ranges_blame_and_a_rescaled_plan(alone_and_spread):
     def measured():
         model, inputs = sample_model("overflow_transformer")
@@ -245,7 +253,7 @@ def test_local_workers_give_the_same_plan_and_one_that_dies_is_replaced(task, ca
         shared = core.tune(*task, BOUND, device="cpu", progress=once_at("Measuring group 14 ", kill_one))
         assert len(local_workers()) == 2 and seen[0] not in local_workers()
     assert without_workers(shared) == without_workers(alone) and not local_workers()
-    assert not (cache / "received").exists() or not any("weights" in one.name for one in (cache / "received").iterdir())
+    assert not (cache / "received").exists()
 
 
 def test_local_workers_get_a_gpu_each_and_end_with_a_parent_that_is_killed(task):
@@ -266,6 +274,8 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "5,2"
     assert [pair.partition(":")[2] for pair in printed.stdout.split()] == ["5", "2", "5"]
 
 
-def test_one_gpu_cannot_be_named_for_workers_that_have_one_each(task, refused, monkeypatch):
+def test_workers_with_a_gpu_each_choose_the_device_and_none_can_be_named(task, cli, refused, monkeypatch):
     monkeypatch.setattr(local, "find_driver", lambda: Driver("999", 13, ("A", "B")))
     refused("CUDA_VISIBLE_DEVICES", "compare", task[0].model.path, "--jobs", 2, "--device", "cuda:1")
+    found = cli("compare", task[0].model.path, "--jobs", 2, "--samples", 4, "--device", "cpu", "--json").json
+    assert found["workers"] == ["local-1", "local-2"]

@@ -26,6 +26,10 @@ class Resources:
         if not 1 <= jobs <= _MOST_JOBS:
             raise InputError(f"{jobs} is no number of workers. Give 1 to {_MOST_JOBS}.")
         cluster = cluster.strip() or None if isinstance(cluster, str) else cluster
+        if not isinstance(cluster, str | None) and (not hasattr(cluster, "submit") or cluster.asynchronous):
+            raise InputError(
+                "`cluster` must be a scheduler's address, or a distributed.Client that is not asynchronous."
+            )
         if jobs > 1 and cluster is not None:
             cause = "{jobs} starts workers on this machine, and {cluster} uses a scheduler's."
             options = {name: Option(name) for name in ("jobs", "cluster")}

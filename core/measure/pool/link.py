@@ -3,8 +3,10 @@
 import asyncio
 import concurrent.futures
 import contextlib
+import math
 import secrets
 import sys
+import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
@@ -75,6 +77,7 @@ class Member:
     name: str
     host: str
     problem: str = ""  # Why it cannot be used.
+    lost_at: float = -math.inf  # When it last failed to answer, which may be long before its scheduler gives it up.
     has: set[str] = field(default_factory=set)  # The keys of what it has received.
     answers: dict[object, Any] = field(default_factory=dict)
 
@@ -142,6 +145,7 @@ class Link:
         reply = replies.get(member.address)
         is_disk_error = isinstance(reply, OSError) and reply.errno and not isinstance(reply, ConnectionError)
         if isinstance(reply, OSError | TimeoutError) and not is_disk_error:
+            member.lost_at = time.monotonic()
             raise Lost
         if isinstance(reply, Exception):
             raise DeviceError(f"Worker {member.name} reports {type(reply).__name__}: {reply}.")

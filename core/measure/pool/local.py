@@ -1,35 +1,24 @@
 """Workers on this machine, behind a scheduler of their own. They end with the process that started them."""
 
-import asyncio
 import contextlib
 import itertools
-import logging
 import os
 import pickle
-import signal
 import subprocess
-import sys
-import threading
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import psutil
-
 from ...errors import DeviceError
 from ...process import module_command
-from ...scratch import Scratch, remove_all
+from ...scratch import Scratch
 from ..devices.backend import Backend
 from ..devices.nvidia import find_driver
 from ..limits import usable_processors
 from . import Call, Done, Pool, Stream, Work
 from .link import Link, Member, connect, distributed
+from .local_worker import LOOPBACK, NO_PAGES
 from .spread import Cluster
-
-# Whoever can reach a scheduler can run code on its workers. So it takes loopback alone, with a certificate that only
-# these processes have. Dask always listens for HTTP too, and is given nothing to serve there.
-_HOST, _HTTP = "127.0.0.1", "127.0.0.1:0"
-_NO_PAGES = {f"distributed.{server}.http.routes": list[str]() for server in ("scheduler", "worker")}
 
 
 class LocalWorkers(Cluster):
@@ -45,6 +34,7 @@ class LocalWorkers(Cluster):
         self._gpus = visible.split(",")[:gpus] if visible else list(map(str, range(gpus)))
         self.one_gpu_each = gpus > 1
         self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._has_started = False
         self._joined: set[str] = set()
         self._start_worker: Callable[[int], subprocess.Popen[bytes]]
 
@@ -53,15 +43,14 @@ class LocalWorkers(Cluster):
 
         self._quieten()
         security, folder = distributed().Security.temporary(), self._open.enter_context(Scratch())
-        with dask.config.set({**_NO_PAGES, "temporary-directory": str(folder)}):
+        with dask.config.set({**NO_PAGES, "temporary-directory": str(folder)}):
             cluster = distributed().LocalCluster(
                 n_workers=0,
-                host=_HOST,
                 protocol="tls://",
                 security=security,
-                dashboard_address=_HTTP,
                 scheduler_kwargs={"dashboard": False},
                 silence_logs=False,
+                **LOOPBACK,
             )
         self._open.callback(cluster.close)
         self._open.callback(self._stop_workers)
@@ -76,7 +65,7 @@ class LocalWorkers(Cluster):
                 variables["CUDA_VISIBLE_DEVICES"] = self._gpus[number % len(self._gpus)]
             # In a session of its own, Ctrl-C and a hang-up leave it to verify the best plan so far.
             process = subprocess.Popen(
-                module_command("measure.pool.local"),
+                module_command("measure.pool.local_worker"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 env=variables,
@@ -116,13 +105,14 @@ class LocalWorkers(Cluster):
         return present
 
     def size(self, backend: Backend | None = None) -> int:
-        return super().size(backend) if self.one_gpu_each else self._count
+        return super().size(backend) if self.one_gpu_each and backend else self._count
 
     def _wait_for_all(self) -> None:
-        """Their GPUs may differ, and which is chosen must not depend on who started first."""
+        """At the start, so that neither the choice of a GPU nor the first calls go to whoever was quickest."""
         end = time.monotonic() + self.patience
-        while len(self._present()) < self._count and time.monotonic() < end:
+        while not self._has_started and len(self._present()) < self._count and time.monotonic() < end:
             time.sleep(0.1)
+        self._has_started = True
 
     def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Done]:
         if not self.one_gpu_each:
@@ -140,31 +130,5 @@ class LocalWorkers(Cluster):
         first = list(itertools.islice(calls, 2))
         if len(first) < 2 and not (backend and backend.on_gpu):
             return Pool.stream(self, work, first)
+        self._wait_for_all()
         return super().stream(work, itertools.chain(first, calls), backend)
-
-
-def main() -> None:
-    address, security, name, processors, folder = pickle.load(sys.stdin.buffer)
-    if processors:
-        psutil.Process().cpu_affinity(processors)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A job scheduler sends it to every process, and then waits.
-
-    def end_with_parent() -> None:
-        sys.stdin.buffer.read()
-        remove_all()
-        os._exit(0)
-
-    async def serve() -> None:
-        import dask
-
-        dask.config.set({**_NO_PAGES, "temporary-directory": folder})
-        options = {"host": _HOST, "dashboard_address": _HTTP, "dashboard": False}
-        async with distributed().Worker(
-            address, name=name, security=security, nthreads=1, memory_limit=0, **options
-        ) as worker:
-            await worker.finished()
-
-    threading.Thread(target=end_with_parent, daemon=True).start()
-    logging.disable(logging.CRITICAL)
-    asyncio.run(serve())
-    end_with_parent()

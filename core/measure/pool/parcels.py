@@ -23,6 +23,7 @@ from ..inputs.shares import Loader
 Content = Callable[[], Iterable[bytes]]
 _ROOT = __name__.removesuffix(".measure.pool.parcels")  # `core` or `halfwise.core`.
 _models: LRUCache[str, Model] = LRUCache(3)  # On a worker. Blaming a converted file takes that many.
+_elsewhere: Path | None = None
 
 
 class Missing(DeviceError):
@@ -36,8 +37,14 @@ class Parcel(NamedTuple):
 
 def received(key: str = "") -> Path:
     """A worker's copy, or the folder of all. Each has a folder of its own, whose time says when it was last used."""
-    folder = cache_folder() / "received"
+    folder = _elsewhere or cache_folder() / "received"
     return folder / key / "data" if key else folder
+
+
+def receive_into(folder: Path) -> None:
+    """For a worker that will not be there for the next command, so that the cache would gain nothing."""
+    global _elsewhere
+    _elsewhere = folder
 
 
 def pack(value: Any, *, same_disk: bool = False) -> Parcel:

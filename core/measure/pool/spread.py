@@ -28,6 +28,7 @@ _AT_ONCE = 2  # Calls for each worker, so that it never waits for its next.
 _AHEAD = 4  # Calls for each worker that may be made before the oldest one's result is in.
 _TRIES = 3
 _POLL_SECONDS, _ROLL_CALL_SECONDS = 0.2, 1.0
+_LEFT_ALONE_SECONDS = 60  # A worker that did not answer gets no work for this long.
 
 
 @dataclass(eq=False)
@@ -104,7 +105,7 @@ class Cluster(Pool):
         end, has_waited = time.monotonic() + self.patience, False
         while True:
             present, fitting = self._present(), []
-            for member in present:
+            for member in (one for one in present if time.monotonic() - one.lost_at > _LEFT_ALONE_SECONDS):
                 with contextlib.suppress(Lost):
                     needs_device = backend and backend.computes_low
                     if not member.problem and (not needs_device or self._answer(member, is_here, backend) is True):
@@ -188,20 +189,21 @@ class Cluster(Pool):
         for job in open_jobs:
             loads = {member: sum(other.member is member for other in open_jobs) for member in fitting}
             member = min(loads, key=loads.__getitem__)
-            if not job.member and not job.result and loads[member] < _AT_ONCE:
-                self._start(job, member)
+            if not job.member and not job.result and loads[member] < _AT_ONCE and not self._start(job, member):
+                break
         return len(fitting)
 
-    def _start(self, job: _Job, member: Member) -> None:
+    def _start(self, job: _Job, member: Member) -> bool:
+        """False if the worker did not answer."""
         own = limits()
         granted = own._replace(given_threads=own.threads, sharers=max(own.sharers, self.link.sharers(member)))
         try:
             self.link.supply(member, job.parcel.needs, job.progress)
         except Lost:
-            self._again(job)
-            return
+            return False
         name = f"halfwise-{secrets.token_hex(12)}"
         job.member, (job.task, job.reply) = member, self.link.submit(member, name, pack(granted).data, job.parcel.data)
+        return True
 
     def _collect(self, job: _Job) -> None:
         assert job.reply and job.member
