@@ -6,6 +6,7 @@ real evaluations find the first point on it that passes, and then try to win som
 """
 
 import itertools
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -23,7 +24,7 @@ from .space import Choice, Space
 _SMALL = 16  # With no more free nodes than this, each is a group, and groups are swapped too.
 _STRETCHES, _PARTS = 16, 3
 _LARGE_SHARE = 0.15  # Of the load.
-_NOTABLE = 2  # A layer with this many times the mean load is split into its leader and the light nodes after it.
+_NOTABLE = 4  # A layer with this many times the mean load is looked into by itself.
 _OPTIMISM = 1.3  # A prediction this far over the bound is still worth a try.
 
 
@@ -126,7 +127,8 @@ class Search:
             if len(some) > 1:
                 self._parts[stretch] = self._stretches(some, _PARTS)
             elif len(stretch) > 1:
-                self._parts[stretch] = [stretch[:1], stretch[1:]]
+                # The first may be inferred. A leader rounds its own result, so that belongs to its measured load.
+                self._parts[stretch] = [stretch[1:], stretch[:1]]
         return stretches
 
     def _refined_order(self, quick: Bench, limit: float, passes: Callable[[Choice], bool]) -> list[Group]:
@@ -145,19 +147,30 @@ class Search:
                 passes(self._choice(order[: count + 1]))
             sizes = {group: sensitivity.loads[group].max() for group in groups}
             large = {group for group in groups if sizes[group] > _LARGE_SHARE * predictions[0]}
-            notable = _NOTABLE * predictions[0] / len(layers)
-            needed = {group for group in order[:count] if group not in single or sizes[group] > notable}
-            whole = [group for group in groups if group in self._parts and (group in needed or group in large)]
+            needed = large.union(order[:count])
+            whole = [group for group in groups if group in self._parts and group in needed]
             if not whole:
                 return order
+            notable = _NOTABLE * predictions[0] / len(layers)
+            ordinary = [group for group in whole if group in single and group not in large and sizes[group] <= notable]
+            self._split_alike(quick, ordinary)
             # Where the error is spread out, the first part has what the others leave of the whole.
-            parts = [part for group in whole for part in self._parts[group][group not in large :]]
-            self._measure(quick, parts)
+            self._measure(quick, [part for group in whole for part in self._parts[group][group not in large :]])
             for group in whole:
                 sensitivity.infer(group, self._parts[group])
             groups = [part for group in groups for part in (self._parts[group] if group in whole else [group])]
             self._measure(quick, groups)
             first = False
+
+    def _split_alike(self, quick: Bench, layers: list[Group]) -> None:
+        """The leaders of all layers that have the same ops are measured together."""
+        nodes, kinds = self.space.rules.graph.nodes, defaultdict(list)
+        for layer in layers:
+            kinds[tuple(nodes[index].op for index in layer)].append(layer)
+        together = {kind: tuple(layer[0] for layer in alike) for kind, alike in kinds.items()}
+        self._measure(quick, list(together.values()))
+        for kind, alike in kinds.items():
+            self.sensitivity.apportion(together[kind], alike)
 
     def _measure(self, quick: Bench, groups: list[Group]) -> None:
         new = [group for group in groups if group not in self.sensitivity.loads]

@@ -47,6 +47,14 @@ class Sensitivity:
         if parts[0] not in self.loads and left.max() > _LEAST_INFERRED * self.loads[whole].max():
             self.loads[parts[0]] = np.maximum(left, 0)
 
+    def apportion(self, leaders: Group, layers: Sequence[Group]) -> None:
+        """Splits each layer's load between its leader and its light nodes, as that of all of them together is split."""
+        total = sum(self.loads[layer] for layer in layers)
+        share = np.minimum(self.loads[leaders] / np.maximum(total, 1e-30), 1 - _LEAST_INFERRED)
+        for layer in layers:
+            self.loads.setdefault(layer[:1], share * self.loads[layer])
+            self.loads.setdefault(layer[1:], (1 - share) * self.loads[layer])
+
     def order(self, groups: Sequence[Group]) -> list[Group]:
         """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""
         space, left, order = self.space, list(groups), []
