@@ -222,3 +222,12 @@ def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transforme
 def test_a_search_that_stops_with_nothing_says_so(transformer):
     result = core.tune(*transformer, 5e-4, device="cpu", budget=1e-6)
     assert "before it had verified any plan" in result.message and result.stopped_short
+
+
+def test_a_remembered_price_is_that_of_the_types_around_it_now(transformer):
+    space, chance = Space(transformer[0]), random.Random(0)
+    groups = [tuple(sorted(space.free)[at : at + 3]) for at in range(0, len(space.free), 3)]
+    for _ in range(20):
+        assignment = space.assignment(frozenset(chance.sample(sorted(space.free), len(space.free) // 2)))
+        for group in groups:
+            assert space.change(assignment, group) == pytest.approx(space.costs._change(assignment, group))

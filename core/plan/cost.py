@@ -5,7 +5,7 @@ It ranks plans, and is never shown as a latency. The unit of cost is one byte mo
 
 import functools
 import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ..model import walk
@@ -15,10 +15,11 @@ from ..model.types import element_type
 from ..model.weights import numpy_type
 from ..regions.region import Region
 from ..regions.view import View
+from ..targets.lowtype import Precision
 from ..targets.op_table import LOOKUPS, PRODUCTS
 from .assignment import Assignment
 from .fusion import fused_nodes, norm_input, swallowed_casts, swallows_casts
-from .wiring import Wiring
+from .wiring import End, Wiring
 
 _CAST_BYTES = 4 + 2
 _STORED_PER_MOVED = 16  # An embedding table is hardly read, but its size in memory and on disk counts for something.
@@ -54,6 +55,22 @@ def _launching(graph: Graph) -> frozenset[int]:
     return frozenset(found)
 
 
+class _Reading(dict[End, Precision]):
+    """An assignment's types. It holds those that were asked for."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._type_of = assignment.type_of
+
+    def __missing__(self, end: End) -> Precision:
+        return self.setdefault(end, self._type_of(end))
+
+    def __contains__(self, end: object) -> bool:
+        return True
+
+    def get(self, end: End, default: object = None) -> Precision:
+        return self[end]
+
+
 class Costs:
     def __init__(self, wiring: Wiring, regions: Sequence[Region], sizes: Sizes) -> None:
         graph = self._graph = wiring.graph
@@ -69,6 +86,7 @@ class Costs:
             for name in region.input_names:
                 self._norms_on.setdefault(name, []).append(region)
         self._plain = sorted(self._launching - self._region_of.keys())
+        self._changes: dict[Hashable, tuple[dict[End, Precision], float]] = {}
         self._kernel = functools.cache(self._kernel_work)
         self.fp32 = self.work(Assignment(wiring, {}))
         average = (self.fp32.traffic + self.fp32.rest) / (self.fp32.kernels or 1)
@@ -82,7 +100,19 @@ class Costs:
         return self._work(assignment, self._plain, self._regions, assignment.casts)
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
-        """What it would add to the price, with fp32's as 1, if each of `nodes` changed sides."""
+        """What it would add to the price, with fp32's as 1, if each of `nodes` changed sides.
+
+        A search asks that of the same nodes again and again. The answer stands while the types that it read do.
+        """
+        key = tuple(nodes), assignment.wiring, assignment.stored_low
+        read, found = self._changes.get(key, (None, 0.0))
+        if read is None or any(assignment.type_of(end) != precision for end, precision in read.items()):
+            read = _Reading(assignment)
+            found = self._change(Assignment(assignment.wiring, read, assignment.stored_low), nodes)
+            self._changes[key] = dict(read), found
+        return found
+
+    def _change(self, assignment: Assignment, nodes: Collection[int]) -> float:
         values = {name for index in nodes for name in self._graph.nodes[index].reads + self._graph.nodes[index].writes}
         regions = {self._region_of[index] for index in nodes if index in self._region_of}
         regions.update(region for name in values for region in self._norms_on.get(name, ()))
