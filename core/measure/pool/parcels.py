@@ -16,13 +16,15 @@ from ...errors import DeviceError
 from ...model.graph import Graph
 from ...model.model import Model, graph_of
 from ...model.weights import Source, Weights
+from ...paths import stamp
 from ...targets import Target, find_target
 from ..inputs.fit import Sample
 from ..inputs.shares import Loader
 
 Content = Callable[[], Iterable[bytes]]
 _ROOT = __name__.removesuffix(".measure.pool.parcels")  # `core` or `halfwise.core`.
-_models: LRUCache[str, Model] = LRUCache(3)  # On a worker. Blaming a converted file takes that many.
+# On a worker, each with the stamp of its weights. Blaming a converted file takes three.
+_models: LRUCache[str, tuple[object, Model]] = LRUCache(3)
 _elsewhere: Path | None = None
 
 
@@ -105,19 +107,17 @@ class _Unpacker(pickle.Unpickler):
             return find_target(key)
         if kind == "sample":
             return functools.partial(_sample, _in_use(key))
-        if key not in _models:
-            _models[key] = _model(key)
-        for source in graph_of(_models[key]).weights.sources[:1]:
-            if source.path == received(weights := f"{key}-weights"):
-                _in_use(weights, forget=key)
-        return _models[key]
+        copy = stamp(received(f"{key}-weights"))
+        if key not in _models or _models[key][0] != copy:  # It may have been deleted, and sent again.
+            _models[key] = copy, _model(key)
+        if copy:
+            _in_use(f"{key}-weights")
+        return _models[key][1]
 
 
-def _in_use(key: str, forget: str = "") -> Path:
-    """`forget` is the key of a model that cannot do without it."""
+def _in_use(key: str) -> Path:
     file = received(key)
     if not file.is_file():
-        _models.pop(forget, None)
         raise Missing(
             f"A worker cannot keep its copy of the model and the inputs in {received()}. Free some space there."
         )
