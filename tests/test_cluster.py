@@ -176,6 +176,17 @@ def test_a_copy_that_a_worker_loses_is_sent_again(task, cluster):
         assert without_workers(core.compare(*task, device="cpu")) == without_workers(first)
 
 
+def test_a_copy_that_is_deleted_between_two_commands_is_opened_anew(task, cluster, alone_and_spread):
+    plan, inputs = task
+    with core.Resources(cluster=cluster.address):
+        core.compare(plan, inputs, device="cpu")
+    for name in ("one", "two"):
+        shutil.rmtree(cluster.folder / name / "received")
+    other = plan.edit(dtype="bf16")  # A worker must read the weights again for it.
+    alone, spread_out = alone_and_spread(lambda: core.compare(other, inputs, device="cpu"))
+    assert spread_out.workers and without_workers(spread_out) == without_workers(alone)
+
+
 def test_cancelling_gives_the_best_plan_and_leaves_no_task(task, cluster):
     with core.Resources(cluster=cluster.client):
         progress = once_at("Measuring group 20 ", lambda: progress.cancel())
