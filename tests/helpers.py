@@ -93,8 +93,17 @@ def stored(plan, version):
 
 
 def command(*arguments, prelude=""):
-    """`halfwise` in a process of its own, after the Python code `prelude`."""
-    script = f"import sys; sys.path.insert(0, {str(ROOT)!r})\n{prelude}\nfrom core.cli import main; sys.exit(main())"
+    """`halfwise` in a process of its own, after the Python code `prelude`.
+
+    It starts as from a terminal: `nohup pytest &` would otherwise hand down SIGHUP and SIGINT as ignored.
+    """
+    script = f"""import signal, sys
+sys.path.insert(0, {str(ROOT)!r})
+signal.signal(signal.SIGHUP, signal.SIG_DFL)
+signal.signal(signal.SIGINT, signal.default_int_handler)
+{prelude}
+from core.cli import main
+sys.exit(main())"""
     return [sys.executable, "-c", script, *map(str, arguments)]
 
 
