@@ -19,7 +19,7 @@ from typing import Any
 from filelock import BaseFileLock, FileLock
 
 _PREFIX = ".halfwise-"
-_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _live: dict[Path, BaseFileLock] = {}  # By folder.
 _busy = threading.RLock()  # Held while files change places. The process does not end of its own accord meanwhile.
 if hasattr(os, "register_at_fork"):
@@ -65,7 +65,7 @@ def undisturbed(folder: Path) -> Iterator[None]:
     lock = FileLock(folder.absolute() / f"{_PREFIX}turn.lock").acquire().lock
     caught: list[int] = []
     on_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in (signal.SIGINT, *_ENDINGS) if on_main and signal.getsignal(number) is not None]
+    numbers = [number for number in (signal.SIGINT, *ENDINGS) if on_main and signal.getsignal(number) is not None]
     handlers = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
     try:
         with _busy:
@@ -98,7 +98,7 @@ def _remove(folder: Path) -> None:
 def _handle_endings(old: object, new: Any) -> None:
     """A program that handles these signals itself keeps its handlers."""
     if threading.current_thread() is threading.main_thread():
-        for number in _ENDINGS:
+        for number in ENDINGS:
             if signal.getsignal(number) is old:
                 signal.signal(number, new)
 

@@ -9,8 +9,7 @@ from collections.abc import Callable, Iterator
 from typer import Exit
 
 from .. import Cancelled, Progress
-
-_ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+from ..scratch import ENDINGS
 
 
 @contextlib.contextmanager
@@ -34,7 +33,7 @@ class Stopping:
         self._caught, self._progress, self._open = 0, Progress(), contextlib.ExitStack()
 
     def __enter__(self) -> "Stopping":
-        heeded = [number for number in _ENDINGS if signal.getsignal(number) is not signal.SIG_IGN]
+        heeded = [number for number in ENDINGS if signal.getsignal(number) is not signal.SIG_IGN]
         self._terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
         self._open.enter_context(_handling(heeded, self._end))
         return self

@@ -25,12 +25,12 @@ def unfit_inputs(error: RunFailed, *, synthetic: bool) -> InputError:
 def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
     """Run fp32 on the CPU over every sample, for the guards: `resolve(model, ranges=...)`."""
     progress, graph = progress or Progress(), probed_graph(model)
-    proto = walk.copy_of(graph.proto)
-    data = proto.SerializeToString(deterministic=True)
+    data = graph.proto.SerializeToString(deterministic=True)
     key = journal.key_of("ranges", data, model.fingerprint, model.weights_hash, inputs.digest, inputs.synthetic)
     if known := journal.recall(key, Ranges):
         progress.step(0, "Reading the ranges")
         return known
+    proto = walk.copy_of(graph.proto)
     try:
         found = trace(model, graph, proto, CPU, inputs, progress, inside=insides.expose(proto))
     except RunFailed as error:

@@ -58,10 +58,10 @@ class _Rewriter:
         self.names = walk.Names(self.graph.derived(_all_names))
         self.added: dict[str, tuple[str, Precision]] = {}
         self.forms: dict[str, dict[Precision, str]] = {}  # Each value's name in each type that it is needed in.
+        self.origins: dict[str, tuple[str, Precision]] = {}  # The reverse.
         # The values that anything low reads or writes. All others, and the nodes between them, stay as they are.
         low = (self.graph.nodes[index] for index in assignment.low_nodes)
         self.touched = assignment.stored_low.union(assignment.low_ports, *(node.reads + node.writes for node in low))
-        self.origins: dict[str, tuple[str, Precision]] = {}  # The reverse.
 
     def declare(self, name: str, types: tuple[Precision, ...]) -> dict[Precision, str]:
         """Name each form of a value. The first is the one that is written."""

@@ -65,7 +65,7 @@ def blame_until(
     counting = weighing.nodes(rules.graph)
     faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
     faults = _few_enough(faults, ranges)
-    rest, repaired = _repair(plan, bench, weighing, ranges, faults, whole, progress.part(0.1, 0.15))
+    rest, repaired = _repair(plan, bench, weighing, counting, ranges, faults, whole, progress.part(0.1, 0.15))
     quick = bench.on_sample(repaired.worst_samples[weighing.worst(repaired.outputs)])
     narrowing = Narrowing(plan, bench, quick, weighing, deadline, progress.part(0.15, 0.95))
     findings = narrowing.run(faults, make_groups(assignment_of(plan).wiring, rest & counting))
@@ -148,13 +148,14 @@ def _repair(
     plan: Plan,
     bench: Bench,
     weighing: Weighing,
+    counting: set[int],
     ranges: Ranges,
     faults: list[Finding],
     found: Evaluation,
     progress: Progress,
 ) -> tuple[set[int], Evaluation]:
     """Take faults out, adding each that comes to light, until no NaN is left. Returns the rest and its evaluation."""
-    rest, counting = set(low_nodes(plan)), weighing.nodes(rules_of(plan).graph)
+    rest = set(low_nodes(plan))
     for _ in range(_MOST_REPAIRS):
         if removed := rest.intersection(index for fault in faults for index in fault.members):
             rest -= removed

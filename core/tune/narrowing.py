@@ -48,12 +48,12 @@ class Narrowing:
         try:
             self._measure(findings)
             while wholes := self._worth_splitting(findings, _MOST_EVALUATIONS + len(faults) - self._measured):
-                parts = {id(whole): _stretches(whole.layers, _PARTS) for whole in wholes}
+                parts = {whole: _stretches(whole.layers, _PARTS) for whole in wholes}
                 try:
                     self._measure(list(itertools.chain(*parts.values())))
                 finally:
-                    done = {key: some for key, some in parts.items() if all(part.errors for part in some)}
-                    findings = [part for whole in findings for part in done.get(id(whole), [whole])]
+                    done = {whole: some for whole, some in parts.items() if all(part.errors for part in some)}
+                    findings = [part for whole in findings for part in done.get(whole, [whole])]
             rounding = sorted((item for item in findings if item.kind == "rounding"), key=self.size, reverse=True)
             for finding in rounding[:WORST_FEW]:
                 self._lead_with_cause(finding)
