@@ -51,6 +51,7 @@ from .measure.session import Session as Session
 from .measure.venues import environment as environment
 from .measure.venues import list_devices as list_devices
 from .model.files import check_target as check_target
+from .model.files import write_bytes as write_bytes
 from .model.files import write_text as write_text
 from .model.graph import Node as Node
 from .model.model import Model as Model
@@ -64,6 +65,8 @@ from .plan.foreign.mixed_file import RoundTrip as RoundTrip
 from .plan.foreign.mixed_file import open_mixed as open_mixed
 from .plan.foreign.node_lists import NodeLists as NodeLists
 from .plan.foreign.node_lists import node_lists as node_lists
+from .plan.groups import Fp32Group as Fp32Group
+from .plan.groups import fp32_groups as fp32_groups
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value
@@ -96,6 +99,12 @@ from .targets import TARGET_LABELS as TARGET_LABELS
 from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import OP_TABLE as OP_TABLE
 from .targets.op_table import Colour as Colour
+from .text import format_bound as format_bound
+from .text import format_count as format_count
+from .text import format_error as format_error
+from .text import format_number as format_number
+from .text import format_share as format_share
+from .text import format_size as format_size
 from .tune.blame import blame as blame
 from .tune.blame_file import blame_file as blame_file
 from .tune.mend import mend as mend

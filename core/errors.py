@@ -11,6 +11,11 @@ class HalfwiseError(Exception):
         """A `Diagnostic` where the remedy names an option."""
         return self.args[0] if self.args and isinstance(self.args[0], str) else str(self)
 
+    @property
+    def code(self) -> str:
+        """That of its `Diagnostic`, for programs. Empty for a plain message."""
+        return self.message.code if isinstance(self.message, Diagnostic) else ""
+
 
 class InputError(HalfwiseError):
     """A file, an option or a selector is wrong. Exit status 2."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError
 from ..model.model import Model, graph_of
-from ..text import byte_size
+from ..text import format_size
 from .devices.backend import Backend
 from .inputs.fit import Sample
 from .inputs.roles import batch_size
@@ -24,7 +24,7 @@ def require_room(model: Model, backend: Backend) -> None:
     """The CPU provider packs a copy of each weight as it loads."""
     size, limit = graph_of(model).weights.size, limits().memory
     if not backend.computes_low and 2 * size > limit:
-        need = f"which needs about {byte_size(2 * size)}, and the memory limit is {byte_size(limit)}"
+        need = f"which needs about {format_size(2 * size)}, and the memory limit is {format_size(limit)}"
         raise TooLarge(f"the CPU provider would have to load the whole model, {need}.")
 
 
@@ -51,8 +51,8 @@ def remedies(model: Model, backend: Backend | None, sample: Callable[[], Sample]
                 cpu=Option("device", "cpu"),
                 memory=Option("memory"),
                 label=backend.label if backend else "",
-                size=byte_size(size),
-                limit=byte_size(limits().memory),
+                size=format_size(size),
+                limit=format_size(limits().memory),
             ),
         )
         raise

@@ -98,6 +98,16 @@ def encoded(text: str) -> bytes:
     return text.encode(errors="backslashreplace")
 
 
+def write_bytes(path: Path, data: bytes | memoryview) -> None:
+    """Write a file and its folders. After a kill or a power cut, it is the old one or the new one, whole."""
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+    with atomic(path) as (stream,):
+        stream.write(data)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
 def write_text(path: StrPath, text: str, sources: Iterable[Path] = ()) -> None:
     """Write UTF-8, whole or not at all, and never over one of `sources`."""
     target = as_path(path)

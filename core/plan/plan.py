@@ -173,6 +173,10 @@ class Plan:
         parts += [departure for departure in departures.items() if departure[1]]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
 
+    def warning(self, code: str) -> Diagnostic | None:
+        """The first of its warnings with this code."""
+        return next((one for one in self.warnings if isinstance(one, Diagnostic) and one.code == code), None)
+
     def override(self, *overrides: Override) -> "Plan":
         """Add overrides. Each replaces an earlier one with the same selector."""
         selectors = {override.selector for override in overrides}

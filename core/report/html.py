@@ -1,13 +1,12 @@
 """A plan and its run as one page: no script, no outside file, and every name escaped."""
 
 import math
-from collections import Counter, defaultdict
-from dataclasses import dataclass
 from datetime import UTC, datetime
 
 from ..measure.folding import fold_names
 from ..measure.results import Comparison
 from ..model.files import encoded
+from ..plan.groups import fp32_groups
 from ..plan.plan import Plan
 from ..plan.summary import summarise
 from ..targets import TARGET_LABELS
@@ -17,58 +16,6 @@ from .templates import template
 
 EXAMPLES_SHOWN = 3
 NODES_LISTED = 40  # For each cause.
-CAUSES = {
-    "override": "Kept by the engineer's choice",
-    "tuned": "Kept by the search, to meet the error bound",
-    "range_overflow": "Values too large for {low}",
-    "range_underflow": "Values too small for {low}",
-    "lost_precision": "Values that {low} would round too coarsely",
-    "long_sum": "Sums too long for the target to hold in {low}",
-    "constant_overflow": "Constants too large for {low}",
-    "constant_underflow": "Constants too small for {low}",
-    "shape_arithmetic": "Arithmetic that decides a shape or an index",
-    "integer_range": "Whole numbers that {low} cannot hold exactly",
-    "target": "The CPU computes in fp32",
-    "no_kernel": "No GPU kernel for {low}",
-    "quantised": "Quantised operators, which run on integers",
-    "schema": "ONNX does not allow {low} for the operator",
-    "unknown_type": "Values of unknown type",
-    "unlisted_op": "Operators that Halfwise has no rule for",
-    "region": "Parts of norms and other operations that the GPU runs as one kernel",
-    "op_table": "Operators that are sensitive to rounding",
-    "constant": "Constants that fp32 nodes read",
-    "follow": "Their inputs arrive in fp32, so converting them would only add casts",
-}
-
-
-@dataclass(frozen=True)
-class Cause:
-    title: str
-    ops: list[tuple[str, int]]
-    nodes: list[tuple[str, str, str]]  # Each id with its scope, unless the id says that, and its reason.
-
-
-def _causes(plan: Plan) -> list[Cause]:
-    grouped = defaultdict(list)
-    for node in plan.graph_nodes:
-        decision = plan.nodes.get(node.id)
-        if decision and decision.precision == "fp32":
-            follows = decision.colour == "follow" and decision.reason_code in (
-                "op_table",
-                "region",
-                "override",
-                "tuned",
-            )
-            grouped["follow" if follows else decision.reason_code].append(node)
-    return [
-        Cause(
-            CAUSES.get(code, "Other reasons").format(low=plan.dtype),
-            Counter(node.op_type for node in grouped[code]).most_common(),
-            [(node.id, plan.where(node.id), plan.nodes[node.id].reason) for node in grouped[code]],
-        )
-        for code in dict.fromkeys((*CAUSES, *grouped))
-        if code in grouped
-    ]
 
 
 def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
@@ -122,7 +69,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
         summary=summarise(plan),
         run=comparison,
         verdict=_verdict(comparison),
-        causes=_causes(plan),
+        causes=fp32_groups(plan),
         low_ports=fold_names(port for port, precision in plan.ports.items() if precision != "fp32"),
         types=" or ".join(plan.low_types),
         listed=NODES_LISTED,

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 
-from ..text import byte_size
+from ..text import format_size
 from . import figures
 
 
@@ -20,5 +20,5 @@ def template(name: str) -> jinja2.Template:
     )
     for function in ("error", "number", "percent", "count", "log_place"):
         environment.filters[function] = getattr(figures, function)
-    environment.filters["size"] = byte_size
+    environment.filters["size"] = format_size
     return environment.get_template(name)

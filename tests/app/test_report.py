@@ -63,7 +63,7 @@ def test_a_pass_on_synthetic_inputs_is_qualified(plan):
 
 def test_it_says_what_stayed_in_fp32_and_why(plan):
     found = words(plan)
-    assert "Kept by the engineer's choice: 4 nodes (4 Tanh)" in found
+    assert "Kept by an override: 4 nodes (4 Tanh)" in found
     assert plan.nodes["/net/layer.2/Tanh"].reason in found
 
 

@@ -16,7 +16,7 @@ from typing import Any
 from ...diagnostics import Diagnostic, Option
 from ...errors import DeviceError, HalfwiseError, InputError
 from ...progress import Progress
-from ...text import byte_size
+from ...text import format_size
 from ..journal import software
 from .parcels import Content
 
@@ -159,7 +159,7 @@ class Link:
                 for block in needs[key]():
                     message.append((key, block))
                     if (size := size + len(block)) >= _MESSAGE_BYTES:
-                        progress.step(0, f"Sending the model and the inputs to {member.name}: {byte_size(sent)}")
+                        progress.step(0, f"Sending the model and the inputs to {member.name}: {format_size(sent)}")
                         self.call(member, "receive", sender, message)
                         message, size, sent = [], 0, sent + size
                 message.append((key, None))
