@@ -2,8 +2,10 @@
 
 import re
 import shlex
+import shutil
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 from typer.main import get_command
@@ -12,21 +14,45 @@ import core
 from core.cli.commands import app
 from tests.helpers import ROOT, SAMPLES
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# Their commands name model.onnx and its inputs, for which the overflow sample stands in.
+ON_THE_SAMPLE = ["convert", "measuring", "fixing", "blame", "overrides", "tune", "speed", "plan-format", "architecture"]
 
 
 def blocks(page):
     return re.findall(r"^```(\w+)\n(.*?)^```", (ROOT / page).read_text(), re.MULTILINE | re.DOTALL)
 
 
+def prose(page):
+    return re.sub(r"^```.*?^```", "", page.read_text(), flags=re.MULTILINE | re.DOTALL)
+
+
+def anchors(page):
+    """As GitHub makes them from the headings: one that repeats gets a number."""
+    headings = re.findall(r"^#+ +(.+?) *$", prose(page), re.MULTILINE)
+    slugs = Counter(re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings)
+    return {f"{slug}-{number}" if number else slug for slug, count in slugs.items() for number in range(count)}
+
+
+def links(page):
+    """Each link within the project: as it is written, its file and its anchor."""
+    for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
+        file, _, anchor = link.partition("#")
+        yield link, (page.parent / file).resolve() if file else page, anchor
+
+
 def masked(text):
     return " ".join(re.sub(r"\d[\d,]*", "0", text).split())
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/walkthrough.md", "docs/verdicts.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", *(f"docs/{name}.md" for name in ("walkthrough", "verdicts", *ON_THE_SAMPLE))]
+)
 def test_commands(page, cli, tmp_path, monkeypatch):
     """`make` is tried dry. `pip install` and a real `halfwise ui` are in test_packaging.py."""
     (tmp_path / "sample_models").symlink_to(SAMPLES)
+    if (ROOT / page).stem in ON_THE_SAMPLE:
+        shutil.copytree(SAMPLES / "overflow_transformer", tmp_path, dirs_exist_ok=True)
     served = []
     monkeypatch.setattr("os.execv", lambda _, command: served.append(command) or sys.exit(0))
     printed, ran = "", 0
@@ -76,8 +102,11 @@ def test_every_option_is_in_the_manual():
             assert not names or any(name in text for name in names)
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text())
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-    assert page.name == "README.md" or f"docs/{page.name}" in PAGES[0].read_text()
+    assert [link for link, file, _ in links(page) if not file.exists()] == []
+    assert [link for link, file, anchor in links(page) if anchor and anchor not in anchors(file)] == []
+
+
+def test_the_readme_lists_every_page():
+    assert {page.resolve() for page in PAGES[1:]} <= {file for _, file, _ in links(PAGES[0])}
