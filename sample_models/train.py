@@ -33,7 +33,7 @@ class Recipe:
     steps: int
     input_name: str
     output_names: tuple[str, ...]
-    classes: str = ""  # One character for each, where their numbers would not say what they are.
+    classes: str = ""  # One character per class, where the class index is not a useful label.
 
 
 RECIPES = {

@@ -17,7 +17,7 @@ Types = dict[str, frozenset[str]]
 
 
 def merged(kernels: list[Types]) -> list[Types]:
-    """Kernels that differ in one type constraint alone, as one entry."""
+    """Merge kernels that differ in only one type constraint."""
     kept: list[Types] = []
     for types in sorted(kernels, key=lambda types: sorted((name, sorted(each)) for name, each in types.items())):
         for other in kept:

@@ -22,7 +22,7 @@ from tools.cuda_kernels import DOMAINS, merged
 
 ELEMENTS = ("float", "float16", "int64", "int32", "bool", "uint8", "int8", "uint32", "double")
 OLDEST = 7  # onnxruntime loads no older opset.
-# Values for required attributes. They need only pass type inference: a kernel is chosen before it is made.
+# Values for required attributes. They need only pass type inference, since a kernel is chosen before it is constructed.
 ATTRIBUTES: dict[int, Any] = {
     AttributeProto.INT: 1,
     AttributeProto.INTS: [1, 1],
@@ -98,7 +98,7 @@ def is_taken(model: bytes) -> bool:
 
 
 def kernels_of(schema: Any) -> list[dict[str, str]]:
-    """Each constraint's tensor types. Empty too where no valid node was made, as for Loop and the sequence ops."""
+    """The supported types of each constraint. Also empty if no valid test node could be built, as for Loop."""
     taken = [bound for bound in bindings(schema) if is_taken(one_node(schema, bound))]
     kernels = [{name: frozenset([element]) for name, element in bound.items()} for bound in taken]
     return [{name: " ".join(sorted(types[name])) for name in sorted(types)} for types in merged(merged(kernels))]

@@ -1,1 +1,1 @@
-"""Opening, normalising and saving a model, without holding its weights."""
+"""Opening, normalising and saving a model. Large weights are streamed from disk; `wire.py` lists the exceptions."""

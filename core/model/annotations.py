@@ -14,13 +14,13 @@ def _stored(graph: Graph) -> dict[str, ValueInfoProto]:
 
 
 def of_custom_ops(graph: Graph) -> dict[str, ValueInfoProto]:
-    """What an op with no schema returns, only the source can say. These annotations are kept as they are."""
+    """The source's `value_info` for the outputs of ops with no schema. It cannot be inferred, so it is kept."""
     custom = {name for node in graph.nodes if not graph.schema(node) for name in node.outputs}
     return {name: value for name, value in _stored(graph).items() if name in custom}
 
 
 def annotations(graph: Graph) -> dict[str, ValueInfoProto]:
-    """Each activation's type and proved shape, with the notes and the names of axes that the source gives it."""
+    """Each activation's type and proved shape, keeping the source's doc strings, metadata and axis names."""
     shapes, stored, found = graph.derived(proved_shapes).shapes, _stored(graph), {}
     for name in (*graph.inputs, *graph.producer):
         code = element_type(graph.types.get(name))

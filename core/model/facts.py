@@ -1,4 +1,4 @@
-"""One pass over the weights gives their hash, and all that guards need to know about them."""
+"""Scans the weights once, for their hash and for the magnitudes that guards and repairs need."""
 
 from dataclasses import dataclass
 
@@ -9,16 +9,16 @@ from onnx import TensorProto
 from . import walk, wire
 from .graph import Graph
 
-SENTINEL = 2.0**15 - 16  # Half of fp16's range. A mask that is larger cannot safely be added to anything there.
+SENTINEL = 2.0**15 - 16  # Half of fp16's range. A larger mask value may overflow when it is added to something.
 _MOST_LEVELS = 4
-_SMALL_BYTES = 1 << 18  # Divisors and floors are small; only they need their smallest element.
+_SMALL_BYTES = 1 << 18  # The smallest element matters only for divisors and epsilons, which are small tensors.
 
 
 @dataclass(frozen=True, slots=True)
 class Extent:
     peak: float  # The largest finite magnitude.
     least: float  # The smallest magnitude above zero; infinite where there is none, or the tensor is large.
-    # Only of a tensor whose peak suggests a mask: its distinct finite values, or None if there are many.
+    # The distinct finite values, if the peak suggests a mask and there are only a few. Otherwise None.
     levels: frozenset[float] | None = None
     has_both_signs: bool = False
 
@@ -30,7 +30,7 @@ class Facts:
 
 
 def scan_weights(graph: Graph, known: Facts | None = None) -> Facts:
-    """With `known`, the facts of the graph that this one was upgraded from, no weight is read again."""
+    """`known` are the facts of the graph that this one was derived from. With them, no large weight is read again."""
     digest, extents = xxhash.xxh3_128(), {}
     for name, tensor in sorted(walk.tensors(graph.proto.graph), key=lambda item: item[0]):
         is_float = tensor.data_type == TensorProto.FLOAT

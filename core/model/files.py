@@ -1,4 +1,4 @@
-"""Writes files whole or not at all, and never over what the work needs."""
+"""Atomic writes that never overwrite a file which the work reads."""
 
 import contextlib
 import errno
@@ -29,7 +29,7 @@ def check_target(path: Path, sources: Iterable[Path]) -> None:
 
 
 def check_place(path: Path, sources: Iterable[Path]) -> None:
-    """As `check_target`, whatever the file holds."""
+    """Like `check_target`, but a copy of a source may be overwritten."""
     if as_path(path).is_dir():
         raise InputError(f"{path} is a folder. Name a file to write.")
     if not path.parent.is_dir():
@@ -63,9 +63,9 @@ def _writing(path: Path) -> Iterator[None]:
 
 @contextlib.contextmanager
 def atomic(*paths: Path, replace: bool = True) -> Iterator[list[BinaryIO]]:
-    """Streams to drafts, which take the places of `paths` together, once all of them are complete.
+    """Streams to temporary files, which replace `paths` together once all of them are complete.
 
-    The first path is the one that readers open, and the others belong to it.
+    The first path is the main file, such as a model. The others depend on it, as its external data does.
     """
     with _writing(paths[0]), contextlib.ExitStack() as scratch:
         drafts = [scratch.enter_context(Scratch(path.parent)) / "new.part" for path in paths]
@@ -78,7 +78,7 @@ def atomic(*paths: Path, replace: bool = True) -> Iterator[list[BinaryIO]]:
 
 
 def _swap(paths: Sequence[Path], drafts: Sequence[Path]) -> None:
-    """The old first file leaves first and the new one comes last, so even a kill never leaves a mixed set."""
+    """Remove the old main file first and add the new one last, so that a kill never mixes old and new files."""
     moves = [(path, draft.with_name("old.part")) for path, draft in zip(paths, drafts) if os.path.lexists(path)]
     moves = [*(moves if len(paths) > 1 else ()), *reversed(list(zip(drafts, paths)))]
     started = 0
@@ -99,7 +99,7 @@ def encoded(text: str) -> bytes:
 
 
 def write_bytes(path: Path, data: bytes | memoryview) -> None:
-    """Write a file and its folders. After a kill or a power cut, it is the old one or the new one, whole."""
+    """Write a file, creating its folders. A kill or a power cut leaves either the old file or the new one."""
     with _writing(path):
         path.parent.mkdir(parents=True, exist_ok=True)
     with atomic(path) as (stream,):
@@ -109,7 +109,7 @@ def write_bytes(path: Path, data: bytes | memoryview) -> None:
 
 
 def write_text(path: StrPath, text: str, sources: Iterable[Path] = ()) -> None:
-    """Write UTF-8, whole or not at all, and never over one of `sources`."""
+    """Write UTF-8 atomically, and never over one of `sources`."""
     target = as_path(path)
     check_target(target, sources)
     with atomic(target) as (stream,):

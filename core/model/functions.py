@@ -7,7 +7,7 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 
 from . import limits, walk
 
-BODY = "halfwise.body"  # A call holds its copy under this attribute until the names are settled.
+BODY = "halfwise.body"  # The attribute in which a call keeps its copy of the body until it is inlined.
 Key = tuple[str, str, str]
 
 
@@ -16,7 +16,7 @@ def _callee(node: NodeProto) -> Key:
 
 
 def attach_bodies(model: onnx.ModelProto) -> None:
-    """Attach the copies and drop the functions. Refuses a model past the limits before it copies anything."""
+    """Attach a body to each call, and drop the functions. The size limits are checked before anything is copied."""
     functions = {(function.domain, function.name, function.overload): function for function in model.functions}
     limits.check_nodes(_count(model.graph.node, functions, {}, 0))
     if not functions:
@@ -60,7 +60,7 @@ def _instantiate(function: FunctionProto, call: NodeProto) -> GraphProto:
     names, seen = walk.Names.of(body), set(function.input)
     for name in function.output:
         returned = name
-        if name in seen:  # An argument returned as it is, or one value returned twice.
+        if name in seen:  # The function returns one of its inputs, or the same value twice.
             returned = names.fresh(name)
             body.node.add(op_type="Identity", input=[name], output=[returned])
         seen.add(name)

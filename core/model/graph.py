@@ -1,4 +1,4 @@
-"""An index over a normalised, weightless model: its nodes, edges, types and constants."""
+"""An index over a normalised model: its nodes, edges, types and constants. Large weights are references."""
 
 import hashlib
 import json
@@ -22,7 +22,7 @@ CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Node:
-    """`inputs` and `outputs` are value names, empty where omitted. `parent` is the enclosing node's id."""
+    """`inputs` and `outputs` are value names, empty where omitted. `parent` is the id of the enclosing If or Loop."""
 
     id: str
     op_type: str
@@ -32,22 +32,22 @@ class Node:
     parent: str | None
     heavy: bool  # A MatMul, a Gemm or a convolution.
     index: int = field(repr=False)
-    op: str = field(repr=False)  # With its domain in front, if it has one.
-    # As `inputs` and `outputs`, and for control flow also what its bodies return and what they receive.
+    op: str = field(repr=False)  # `op_type`, prefixed with its domain if it has one.
+    # `inputs` followed by the outputs of the node's subgraphs, and `outputs` followed by their inputs.
     reads: tuple[str, ...] = field(repr=False)
     writes: tuple[str, ...] = field(repr=False)
     proto: NodeProto = field(repr=False)
 
 
 class Graph:
-    """Read-only. Nodes are in topological order, with a body's nodes right after the node that holds it."""
+    """Read-only. Nodes are in topological order, with a subgraph's nodes right after the node that owns it."""
 
     def __init__(self, proto: onnx.ModelProto, weights: Weights) -> None:
         self.proto, self.weights = proto, weights
         self.opsets = {opset.domain: opset.version for opset in proto.opset_import}
         self.types = infer_types(proto.graph, self.opsets)
         self.nodes: list[Node] = []
-        self.constants: dict[str, TensorProto] = {}  # Initializers that no feed can replace, and Constants.
+        self.constants: dict[str, TensorProto] = {}  # Constant nodes, and initializers that are not also inputs.
         self._index(proto.graph, None)
         self.index_of = {node.id: node.index for node in self.nodes}
         self.producer = {name: node for node in self.nodes for name in node.writes if name}
@@ -58,7 +58,7 @@ class Graph:
         self.readers: dict[str, list[Node]] = dict(readers)
         self.inputs = dict.fromkeys(value.name for value in proto.graph.input)
         self.outputs = dict.fromkeys(value.name for value in proto.graph.output)
-        # The inputs that need not be fed. Old exporters list every weight so.
+        # Inputs with an initializer as their default. Old exporters list every weight this way.
         self.defaults = frozenset(tensor.name for tensor in proto.graph.initializer if tensor.name in self.inputs)
         self._derived: dict[Hashable, Any] = {}
 
@@ -93,7 +93,7 @@ class Graph:
         return self.types.get(name) == FP32
 
     def sources(self, name: str) -> list[str]:
-        """The values that `name` is computed from. Through control flow, only those that become it."""
+        """The values that `name` is computed from. For If, Loop and Scan, only those that are passed on as `name`."""
         node = self.producer.get(name)
         if node is None or node.op not in CONTROL_FLOW:
             return list(node.reads) if node else []
@@ -113,7 +113,7 @@ class Graph:
 
 
 def fingerprint(graph: Graph) -> str:
-    """Of the structure alone: not of the weights' values or storage, or of metadata. Plans store it."""
+    """A hash of the graph's structure, ignoring weight values, storage and metadata. Plans store it."""
 
     def described(held: onnx.AttributeProto) -> list[Any]:
         if held.type == held.TENSOR:

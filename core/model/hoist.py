@@ -1,4 +1,4 @@
-"""Turns references into graph inputs, so that any ONNX tool can take a weightless model."""
+"""Turns weight references into graph inputs, so that ONNX tools can process the model without its weights."""
 
 import onnx
 from onnx import TensorProto
@@ -24,7 +24,7 @@ def weights_as_inputs(model: onnx.ModelProto) -> dict[str, TensorProto]:
             tensor.name = name
             hoisted[name] = tensor
             for value in graph.output:
-                if value.name == name and graph is not model.graph:  # A body cannot return an outer value.
+                if value.name == name and graph is not model.graph:  # A subgraph cannot return an outer value.
                     value.name = walk.Names.of(model.graph).fresh(f"{name}_returned")
                     graph.node.add(op_type="Identity", input=[name], output=[value.name])
     declared = {value.name for value in model.graph.input}

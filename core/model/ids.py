@@ -18,7 +18,7 @@ def assign_ids(top: GraphProto) -> None:
     queue: list[tuple[GraphProto, str, set[str], str]] = [(top, "", set(), "")]
     for graph, parent, in_siblings, label in queue:
         named = list(zip(graph.node, _local_names(graph)))
-        # A node's own name goes before another's output of the same name.
+        # If one node's name equals another's output name, the named node keeps it.
         for node, (name, _) in sorted(named, key=lambda item: not item[1][1]):
             if parent and everywhere[name] > 1:
                 name = f"{parent}/{label}/{name}" if name in in_siblings else f"{parent}/{name}"
@@ -35,7 +35,7 @@ def _graphs_of(item: AttributeProto) -> list[GraphProto]:
 
 
 def _local_names(graph: GraphProto) -> list[tuple[str, bool]]:
-    """For each node: its id if `graph` stood alone, and whether that is its own name."""
+    """For each node: its id if `graph` were the only graph, and whether that id is the node's own name."""
     counts = Counter(node.name for node in graph.node)
     return [
         (node.name, True) if node.name and counts[node.name] == 1 else (walk.first_output(node), False)

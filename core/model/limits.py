@@ -1,8 +1,8 @@
-"""Limits, well above real use, past which a model is refused before any work is done on it."""
+"""Size limits, far above those of real models. A model that exceeds one is refused before any work is done."""
 
 from ..errors import InputError
 
-MAX_NODES = 1_000_000  # With subgraphs, and with local functions inlined.
+MAX_NODES = 1_000_000  # Including subgraphs and inlined local functions.
 MAX_NESTING = 28  # Subgraphs and function calls inside each other. Protobuf itself stops at about 32.
 
 

@@ -21,7 +21,7 @@ from .weights import numpy_type
 
 @dataclass(frozen=True)
 class Port:
-    """An input or an output. `dtype` is numpy's name, or ONNX's spelling for what is not a tensor."""
+    """A graph input or output. `dtype` is numpy's name, or the ONNX type string for anything but a tensor."""
 
     name: str
     dtype: str
@@ -37,7 +37,7 @@ def port_of(graph: Graph, value: ValueInfoProto) -> Port:
 
 
 class Model:
-    """A model file, from `open_model`. Its weights stay on disk."""
+    """A model file, from `open_model`. Large weights are read from disk on demand, so its files must not change."""
 
     def __init__(self, path: Path, graph: Graph, data_files: tuple[Path, ...], sparse: Sparse) -> None:
         self.path, self.data_files = path, data_files
@@ -56,7 +56,7 @@ class Model:
 
     @property
     def name(self) -> str:
-        """For people: its repository, its file or its folder, whichever says most."""
+        """A display name: its repository, its file or its folder, whichever is the most informative."""
         return model_name(self.path)
 
     def __repr__(self) -> str:
@@ -64,7 +64,7 @@ class Model:
 
 
 def open_model(path: StrPath) -> Model:
-    """Read the graph and check its weights' files. Raises `InputError` for anything but a whole ONNX model."""
+    """Read the graph and check its external data. Raises `InputError` unless it is a complete ONNX model."""
     file = as_path(path).absolute()
     proto, weights = read_proto(file)
     try:
@@ -78,7 +78,7 @@ def open_model(path: StrPath) -> Model:
 
 
 def graph_of(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:
-    """With `freeze`, the weights that are also listed as inputs are constants."""
+    """The graph, upgraded to `opset`. With `freeze`, initializers that are also graph inputs become constants."""
     graph = model._graph
     if opset is not None and opset != model.opset:
         from .opset import upgraded

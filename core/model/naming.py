@@ -1,4 +1,4 @@
-"""Where a model file comes from, and what people call it. Most are named model.onnx."""
+"""A display name for a model, and where its config may be. Most model files are just named model.onnx."""
 
 import json
 import re
@@ -9,7 +9,7 @@ _NO_NAME = re.compile(r"onnx|models?|fp32|exports?|outputs?|uploads|snapshots|tm
 
 
 def cached_repository(path: Path) -> str | None:
-    """For a file in Hugging Face's cache: owner/name."""
+    """The repository, as owner/name, of a file in the Hugging Face cache."""
     found = next(filter(None, map(_CACHED.fullmatch, path.parts)), None)
     return f"{found[1]}/{found[2]}" if found and "snapshots" in path.parts else None
 
@@ -20,7 +20,7 @@ def homes(path: Path) -> list[Path]:
 
 
 def model_name(path: Path) -> str:
-    """Its card's title, its repository, or the nearest name in its path that says anything."""
+    """The title in its sample.json, its repository, or else the nearest informative name in its path."""
     part = f" · {path.stem}" * (path.stem != "model")
     if title := _field(path.with_name("sample.json"), "title"):
         return title + part

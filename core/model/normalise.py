@@ -32,7 +32,7 @@ def normalise(model: onnx.ModelProto) -> Sparse:
     for graph in walk.graphs(model.graph):
         _refuse_repeats(graph)
         _densify(graph, sparse)
-    if model.ir_version < 4:  # Its weights are listed as inputs, yet are constants.
+    if model.ir_version < 4:  # Before IR version 4, initializers are listed as inputs but are constants.
         weights = {tensor.name for tensor in model.graph.initializer}
         walk.replace(model.graph.input, [value for value in model.graph.input if value.name not in weights])
     assign_ids(model.graph)
@@ -42,7 +42,7 @@ def normalise(model: onnx.ModelProto) -> Sparse:
 
 
 def _refuse_repeats(graph: GraphProto) -> None:
-    """ONNX forbids these, and tools differ in which of the two they take."""
+    """Reject duplicate attributes. ONNX forbids them, and tools disagree on which one counts."""
     for node in graph.node:
         given = [held.name for held in node.attribute]
         if len(given) > 1 and (len(set(given)) < len(given) or (node.op_type == "Constant" and not node.domain)):
@@ -88,7 +88,7 @@ def _dense(sparse: onnx.SparseTensorProto, name: str, found: Sparse) -> onnx.Ten
 
 
 def _rename(graph: GraphProto, outer: ChainMap[str, str], names: walk.Names, bound: dict[str, str]) -> None:
-    """Make value names unique, and put each call's body in its place. `bound` maps a body's names to its call's."""
+    """Make value names unique, and inline function calls. `bound` maps a function body's names to its caller's."""
     local = {"": "", **bound}
     written = [name for node in graph.node for name in node.output if name]
     declared = dict.fromkeys(value.name for value in (*graph.input, *graph.initializer))
@@ -135,7 +135,7 @@ def _rename(graph: GraphProto, outer: ChainMap[str, str], names: walk.Names, bou
 
 
 def _sort(graph: GraphProto) -> set[str]:
-    """Sort, keeping the stored order where it is valid. Returns the names that `graph` reads."""
+    """Sort topologically, keeping the stored order if it is valid. Returns the names that `graph` reads."""
     nodes = list(graph.node)
     reads = [set(node.input).union(*map(_sort, walk.bodies(node))) for node in nodes]
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}

@@ -25,7 +25,7 @@ def upgraded(graph: Graph, opset: int) -> Graph:
             "Export the model at that opset, or keep the model's own."
         ) from None
 
-    # The converter drops metadata and rewrites the interface, so only its nodes and constants are taken.
+    # The converter drops metadata and rewrites the graph's inputs and outputs, so take only its nodes and initializers.
     result = walk.copy_of(graph.proto)
     walk.replace(result.graph.node, converted.node)
     walk.replace(result.graph.initializer, [*converted.initializer, *hoisted.values()])

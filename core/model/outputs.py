@@ -1,4 +1,4 @@
-"""One check of all the files that a piece of work reads and writes."""
+"""Checks a command's output paths against its inputs and against each other."""
 
 import contextlib
 from collections.abc import Callable, Iterable
@@ -13,7 +13,7 @@ from .save import MAX_INLINE_BYTES, total_size
 
 
 def data_path(export: Path) -> Path:
-    """Where an export's weights go, if they are not inside it."""
+    """The export's external data file, if it needs one."""
     return export.with_name(export.name + ".data")
 
 
@@ -25,10 +25,10 @@ def check_outputs(
     reads: Iterable[StrPath] = (),
     replace: bool = True,
 ) -> None:
-    """Refuse, before any work, to write `export`, its data file or `others` where that would lose a file or fail.
+    """Check that `export`, its data file and `others` can be written without failing or destroying a file.
 
-    None of them may be one of the model's files or of `reads`, a copy of one, or another of them. Without `replace`,
-    none may exist: that is checked last, so it is only reported where replacing would be allowed.
+    None of them may be one of the model's files or of `reads`, a copy of one, or another of the outputs. Without
+    `replace`, none may exist. That is checked last, so that `replace` is suggested only where it would help.
     """
     check_writes(model, export, others, reads, replace, check_target)
 
@@ -58,13 +58,16 @@ def check_writes(
 
 
 def _may_be_split(model: Model) -> bool:
-    """A constant that both types read is stored twice, so an export can be larger than its source."""
+    """Whether the export may need external data.
+
+    It can outgrow its source, as a constant may be stored in two types.
+    """
     graph = graph_of(model)
     return bool(model.data_files) or total_size(graph.proto, graph.weights) * 2 > MAX_INLINE_BYTES
 
 
 def _check_data_path(export: Path, sources: list[Path]) -> None:
-    """The data file may replace that of the model which `export` replaces, but not another model's."""
+    """The data file may overwrite that of the model which `export` replaces, but not another model's."""
     data = data_path(export)
     check_place(data, sources)
     if not data.exists():

@@ -1,4 +1,4 @@
-"""What an fp32 run showed of the activations."""
+"""The ranges of the activations, measured on an fp32 run."""
 
 from ..record import Record
 
@@ -7,23 +7,23 @@ class Ranges(Record):
     """From `measure_ranges`. Keys are value names, of subgraphs too; a branch that never ran has none."""
 
     fingerprint: str
-    samples: int  # Without empty batches.
+    samples: int  # Not counting empty batches.
     synthetic: bool
     peaks: dict[str, float]  # The largest finite magnitude, over all samples.
     least: dict[str, float]  # The smallest magnitude above zero, where a guard needs it.
     non_finite: dict[str, str]  # "NaN" or "Inf", for the values that hold one.
     shapes: dict[str, tuple[int, ...]]  # On the first sample, in the main graph.
-    # For each input of a Softmax, the lowest of its rows' maxima. A wholly masked row shows as a huge negative one.
+    # For each Softmax input, the lowest row maximum. It is hugely negative if a row is fully masked.
     lowest_row_max: dict[str, float] = {}
-    # Where a rescaling needs it: along the last axis, the smallest of the rows' peaks that is above zero.
+    # Where rescaling needs it: the smallest non-zero row peak, with rows along the last axis.
     quietest_row: dict[str, float] = {}
-    weights_hash: str | None = None  # Of the model that ran. Ranges that an earlier release stored have none.
-    # By a fused op's first output, the peak of each value inside it: scores, squares, state and the like.
+    weights_hash: str | None = None  # Of the model that ran. None in ranges saved by an older release.
+    # Keyed by a fused op's first output: the peaks of its intermediate values, such as attention scores.
     insides: dict[str, dict[str, float]] = {}
 
     @property
     def are_evidence(self) -> bool:
-        """Whether they come from real data, and so say what the model will meet."""
+        """Whether they were measured on real inputs. Synthetic ones say little about the ranges in production."""
         return not self.synthetic and self.samples > 0
 
     def peak(self, name: str) -> float | None:

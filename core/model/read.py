@@ -1,4 +1,4 @@
-"""Reads a model file into a weightless proto, or says why it is not a model."""
+"""Reads a model file, leaving its large weights on disk, or says why it is not a model."""
 
 import codecs
 import math
@@ -18,7 +18,7 @@ _EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli exp
 _LFS = b"version https://git-lfs"
 _FETCH = "is a Git LFS pointer, not the data itself. Run `git lfs pull`, or download the file."
 _DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
-# How each of onnx's text formats begins, by the name that `onnx.load` knows it by.
+# How each of onnx's text formats begins, keyed by its `format` argument to `onnx.load`.
 _TEXT_FORMATS = {
     "onnxtxt": ("ONNX's textual syntax", rb"<\s*(ir_version|opset_import|producer_name)\s*:"),
     "textproto": ("protobuf's text format", rb"(ir_version|producer_name|opset_import|graph)\s*[:{]"),
@@ -97,7 +97,7 @@ def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[
         if tensor.data_location == TensorProto.EXTERNAL and (key is None or key >= inline_count):
             key = weights.add(_external_source(name, tensor, path, files))
             wire.refer(tensor, key)
-        # As the runtime reads a tensor: external data comes before raw data, and that before the typed fields.
+        # As in onnxruntime, external data takes precedence over `raw_data`, and that over the typed fields.
         for field in _DATA_FIELDS if key is not None else _DATA_FIELDS[1:] if tensor.HasField("raw_data") else ():
             tensor.ClearField(field)
         if key is not None:
@@ -126,7 +126,7 @@ def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[st
     if not offset.isdecimal() or not (length is None or length.isdecimal()):
         raise InputError(f"The tensor '{name}' has a bad offset or length in {file}. Export the model again.")
     size = file.stat().st_size
-    if length is None:  # The rest of the file, as far as the shape needs it.
+    if length is None:  # Take what the shape needs, up to the end of the file.
         needed = math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
         length = str(min(needed, max(size - int(offset), 0)))
     if int(offset) + int(length) > size:

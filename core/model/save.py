@@ -1,4 +1,4 @@
-"""Streams a weightless model and its weights to disk."""
+"""Writes a model, streaming in the data of its weight references (see `wire.py`)."""
 
 from collections.abc import Callable
 from typing import BinaryIO
@@ -9,7 +9,7 @@ from . import walk, wire
 from .weights import Weights
 
 MAX_INLINE_BYTES = 2**31 - 2**20  # Protobuf's limit, less a margin.
-_ALIGNMENT, _ALIGNED_FROM = 1 << 16, 1 << 22  # A runtime can map a large weight that starts on a page.
+_ALIGNMENT, _ALIGNED_FROM = 1 << 16, 1 << 22  # Runtimes can mmap a large weight that is page-aligned.
 
 
 def total_size(model: onnx.ModelProto, weights: Weights) -> int:
@@ -18,7 +18,7 @@ def total_size(model: onnx.ModelProto, weights: Weights) -> int:
 
 
 def write_inline(model: onnx.ModelProto, weights: Weights, stream: BinaryIO, step: Callable[[int], None]) -> None:
-    """`step` hears how many bytes are written so far."""
+    """`step` is called with the number of bytes written so far."""
     for piece in wire.splice(model.SerializeToString(deterministic=True), weights.size_of):
         if isinstance(piece, bytes):
             stream.write(piece)
@@ -30,7 +30,7 @@ def write_inline(model: onnx.ModelProto, weights: Weights, stream: BinaryIO, ste
 def write_external(
     model: onnx.ModelProto, weights: Weights, stream: BinaryIO, step: Callable[[int], None], data: BinaryIO, name: str
 ) -> None:
-    """Weights go to `data`, which the model will know by `name`."""
+    """Weights are written to `data`, and the model refers to that file as `name`."""
     model = walk.copy_of(model)
     for _, tensor in walk.tensors(model.graph):
         if wire.key_of(tensor) is not None:

@@ -1,4 +1,4 @@
-"""Op schemas from onnx and, for the ops that only it defines, from onnxruntime."""
+"""Op schemas from onnx, and from onnxruntime for its contrib ops."""
 
 import functools
 from collections import defaultdict
@@ -25,7 +25,7 @@ class Schema:
     outputs: tuple[Formal, ...]
     least_inputs: int
     has_function: bool
-    native: onnx.defs.OpSchema | None  # None for an op of onnxruntime's.
+    native: onnx.defs.OpSchema | None  # None for an op that only onnxruntime defines.
 
     def input(self, position: int) -> Formal:
         return _at(self.inputs, position)

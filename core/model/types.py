@@ -1,7 +1,7 @@
-"""Element types, inferred from the op schemas. A type is spelt as schemas spell it: `seq(tensor(float))`.
+"""Element types, inferred from the op schemas and written as ONNX type strings, such as `seq(tensor(float))`.
 
-Types decide what is legal, so they do not wait for shape inference or fail with it. A stored annotation
-counts only where no schema can tell.
+This is independent of shape inference, so it works where that fails. The model's `value_info` is used only for values
+whose type no schema gives.
 """
 
 import functools
@@ -27,12 +27,12 @@ def element_type(spelt: str | None) -> int:
 
 
 FP32 = "tensor(float)"
-TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")  # Each names the type of a result.
+TYPE_ATTRIBUTES = ("to", "dtype", "output_datatype", "output_dtype")  # Attributes that set an output's type.
 LOW_CODES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 def widen_type(declared: onnx.TypeProto) -> None:
-    """From a low type to fp32, in place."""
+    """Change a declared fp16 or bf16 type to fp32, in place."""
     while (kind := declared.WhichOneof("value")) in ("sequence_type", "optional_type"):
         declared = getattr(declared, kind).elem_type
     if kind == "tensor_type" and declared.tensor_type.elem_type in LOW_CODES:
@@ -40,7 +40,7 @@ def widen_type(declared: onnx.TypeProto) -> None:
 
 
 def widen_tensor(tensor: TensorProto) -> None:
-    """The same for a tensor that holds its own data."""
+    """Convert an inline fp16 or bf16 tensor to fp32, in place."""
     if tensor.data_type in LOW_CODES:
         tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(tensor).astype("float32"), tensor.name))
 
@@ -65,7 +65,7 @@ def type_proto(spelt: str | None) -> TypeProto:
 
 
 def output_types(node: NodeProto, schema: Schema, inputs: Sequence[str | None]) -> list[str | None]:
-    """What the schema makes of `inputs`, for a node without subgraphs."""
+    """The output types for these input types, for a node without subgraphs."""
     if node.op_type == "Constant" and node.attribute and node.attribute[0].name == "value":
         return [tensor_type(node.attribute[0].t.data_type)]
     if node.op_type == "Cast" and isinstance(target := walk.attribute(node, "to"), int):

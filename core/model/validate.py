@@ -1,4 +1,4 @@
-"""Refuses, on opening, a graph too malformed to reason about."""
+"""Rejects a malformed graph when the model is opened."""
 
 from onnx import numpy_helper
 from onnx.defs import OpSchema

@@ -54,7 +54,7 @@ def set_attribute(node: NodeProto, name: str, value: Any) -> None:
 
 
 def replace(field: Any, items: Iterable[Any]) -> None:
-    """Make `items` the content of a repeated field. They may be its own elements."""
+    """Replace the contents of a repeated field. `items` may be the field's own elements."""
     kept = list(items)
     del field[:]
     field.extend(kept)
@@ -67,7 +67,7 @@ def copy_of(model: onnx.ModelProto) -> onnx.ModelProto:
 
 
 class Names:
-    """Hands out names that nothing else has."""
+    """Generates unique names."""
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self._taken = set(taken)

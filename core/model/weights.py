@@ -1,4 +1,4 @@
-"""Reads weights from their files, a block at a time, in the type that a reference declares."""
+"""Streams weights from their files in blocks, converting each to the type that its reference declares."""
 
 import math
 from collections.abc import Iterator
@@ -21,13 +21,13 @@ def numpy_type(data_type: int) -> np.dtype:
 
 
 def narrow(values: np.ndarray, data_type: int) -> np.ndarray:
-    """Round to nearest even. What does not fit becomes infinite: guards see to it that this was asked for."""
+    """Round to nearest even. Values out of range become infinite: preventing that is the guards' job."""
     with np.errstate(over="ignore", invalid="ignore"):
         return values.astype(numpy_type(data_type))
 
 
 def _edited(values: np.ndarray, bound: float | None, exponent: int) -> np.ndarray:
-    """Saturated, and times a power of two. Infinities stay, since every float type holds them."""
+    """Clip to ±`bound`, then multiply by 2 ** `exponent`. Infinities are kept, since every float type has them."""
     if bound is not None:
         values = np.where(np.isfinite(values), np.clip(values, -bound, bound), values).astype(values.dtype)
     with np.errstate(over="ignore", under="ignore"):
@@ -44,7 +44,7 @@ class Source:
 
 @dataclass(eq=False)
 class Weights:
-    """The places of a model's weights, by the number that references carry."""
+    """Where each weight's bytes are on disk, indexed by the number in its reference."""
 
     sources: list[Source] = field(default_factory=list)
     _stamps: dict[Path, object] = field(default_factory=dict)
@@ -69,7 +69,7 @@ class Weights:
         self._edit(tensor, None, exponent)
 
     def _edit(self, tensor: TensorProto, bound: float | None, exponent: int) -> None:
-        """A reference stays one, so its data still streams. It carries the edit, which is made as it is read."""
+        """Edit an inline tensor now. A reference only records the edit, which is applied as its data is read."""
         if wire.key_of(tensor) is None:
             tensor.raw_data = _edited(numpy_helper.to_array(tensor), bound, exponent).tobytes()
             tensor.ClearField("float_data")
@@ -84,7 +84,7 @@ class Weights:
         return math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
 
     def blocks(self, tensor: TensorProto) -> Iterator[np.ndarray]:
-        """The raw data as byte arrays. Each is valid until the next is asked for."""
+        """The raw data as byte arrays. They share a buffer, so each is valid only until the next is read."""
         key = wire.key_of(tensor)
         if key is None:
             yield np.frombuffer(_inline_bytes(tensor), np.uint8)

@@ -1,8 +1,11 @@
 """Takes weights out of, and splices them into, protobuf's wire format.
 
-Parsing a model copies every weight, and serialising it copies them twice more. Walking the framing
-instead lets an inline weight stay in its file, like an external one, until it is streamed to the export.
-A weight is then a *reference*: an external tensor whose location is `MARK` and a number.
+Parsing a model copies every weight, and serialising it copies them twice more. Walking the wire format instead lets an
+inline weight stay in its file, like an external one, until it is streamed to the export. The weight is then a
+*reference*: an external tensor whose location is `MARK` and a number. A *weightless* model has such references.
+
+Some tensors are still held in memory: those up to `INLINE_BYTES`, inline ones whose data is in neither `raw_data` nor
+packed `float_data` (such as `int32_data`, `double_data` or strings), sparse ones, and a Constant's `value_floats`.
 """
 
 import io
@@ -44,7 +47,7 @@ def key_of(tensor: onnx.TensorProto) -> int | None:
 
 
 def set_edit(reference: onnx.TensorProto, bound: float | None, exponent: int) -> None:
-    """Magnitudes over `bound` are to be saturated, and all are then to be multiplied by 2 ** `exponent`."""
+    """Record that the data is to be clipped to ±`bound`, and then multiplied by 2 ** `exponent`."""
     del reference.external_data[1:]
     reference.external_data.add(key="bound", value="" if bound is None else repr(float(bound)))
     reference.external_data.add(key="exponent", value=str(exponent))
@@ -89,7 +92,7 @@ def _read_varint(stream: BinaryIO) -> int:
 
 
 def _fields(stream: BinaryIO, start: int, end: int) -> Iterator[tuple[int, int, int, int]]:
-    """For each length-delimited field: its number, and where it, its payload and the next field start."""
+    """For each length-delimited field: its number, and the offsets of its tag, its payload and its end."""
     while start < end:
         stream.seek(start)
         number, wire_type = divmod(_read_varint(stream), 8)
@@ -106,7 +109,7 @@ def _fields(stream: BinaryIO, start: int, end: int) -> Iterator[tuple[int, int, 
 
 
 def strip(stream: BinaryIO, size: int, register: Callable[[int, int], int]) -> bytes:
-    """A serialised model with references for its large tensors. `register(offset, length)` numbers each."""
+    """Serialise with references in place of large tensors. `register(offset, length)` returns each one's number."""
 
     def read(start: int, end: int) -> bytes:
         stream.seek(start)
@@ -119,7 +122,7 @@ def strip(stream: BinaryIO, size: int, register: Callable[[int, int], int]) -> b
             return read(start, end)
         _, begin, payload, after = data[0]
         header = onnx.TensorProto.FromString(read(start, begin) + read(after, end))
-        if header.data_location != header.EXTERNAL:  # Else the runtime ignores the data that is inline.
+        if header.data_location != header.EXTERNAL:  # onnxruntime ignores an external tensor's inline data.
             refer(header, register(payload, after - payload))
         return header.SerializeToString()
 
@@ -131,7 +134,7 @@ def strip(stream: BinaryIO, size: int, register: Callable[[int, int], int]) -> b
         parts, copied = [], start
         fields = list(_fields(stream, start, end))
         if kind == "attribute" and sum(field[0] == _ATTRIBUTE_TENSOR for field in fields) > 1:
-            return read(start, end)  # Protobuf merges the two into one tensor, which references could not follow.
+            return read(start, end)  # Protobuf merges repeats of this field into one tensor, so parse it as it is.
         for number, begin, payload, after in fields:
             if after - payload > INLINE_BYTES and number in _LEADS_TO[kind]:
                 inner = message(_LEADS_TO[kind][number], payload, after, depth + 1)

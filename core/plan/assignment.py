@@ -1,4 +1,4 @@
-"""The type of every node, port and constant, and the Casts that follow from them.
+"""The type of every node, port (graph input or output) and constant, and the Casts that follow from them.
 
 Cost, summary and rewrite all read their Casts here, so they cannot disagree.
 """
@@ -15,7 +15,7 @@ from .wiring import End, Wiring
 
 @dataclass(frozen=True, eq=False)
 class Assignment:
-    """Any choice of legal nodes is a valid model."""
+    """Lowering any subset of the nodes that can legally go low gives a valid model."""
 
     wiring: Wiring
     types: Mapping[End, Precision]  # Whatever it leaves out is fp32.
@@ -23,7 +23,7 @@ class Assignment:
 
     @classmethod
     def lowering(cls, wiring: Wiring, ends: Iterable[End], stored_low: frozenset[str] = frozenset()) -> "Assignment":
-        """These nodes and ports in the low type, or in the second where the wiring says so."""
+        """An assignment with `ends` in the low type, or in the other low type for those in `wiring.seconds`."""
         first, second = wiring.low.name, other_type(wiring.low).name
         return cls(wiring, {end: second if end in wiring.seconds else first for end in ends}, stored_low)
 
@@ -42,13 +42,13 @@ class Assignment:
         return frozenset(end for end in self.types if isinstance(end, str) and self.is_low(end))
 
     def flipped(self, nodes: Iterable[int]) -> "Assignment":
-        """With each of `nodes` on the other side. It shares this one's data, and so is quick to make."""
+        """With each of `nodes` switched between fp32 and low. It overlays this assignment, so it is cheap to make."""
         other: dict[End, Precision] = {index: "fp32" if self.is_low(index) else self.wiring.low.name for index in nodes}
         changes, *rest = self.types.maps if isinstance(self.types, ChainMap) else ({}, self.types)
         return Assignment(self.wiring, ChainMap({**changes, **other}, *rest), self.stored_low)  # type: ignore[arg-type]
 
     def on(self, graph: Graph) -> "Assignment":
-        """For the same model with other repairs, or at another opset. Nodes go by their ids."""
+        """This assignment for the same model with other repairs or at another opset. Nodes are matched by id."""
         own, target, low = self.wiring.graph, self.wiring.target, self.wiring.low
         if graph is own:
             return self
@@ -72,7 +72,7 @@ class Assignment:
         return tuple(sorted(set(map(self.type_of, self.wiring.takers.get(name, ()))), reverse=True))
 
     def stored(self, name: str) -> tuple[Precision, ...]:
-        """The types that the file holds a constant in: each that it is read in, unless it is stored low."""
+        """The types that a constant is stored in: each type that it is read in, unless it is in `stored_low`."""
         taken = self.taken(name) or ("fp32",)
         if name not in self.stored_low or taken[0] != "fp32":
             return taken

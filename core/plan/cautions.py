@@ -1,4 +1,4 @@
-"""What the user should know before trusting a plan."""
+"""A plan's warnings."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -36,7 +36,7 @@ def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Ass
 
 
 def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Assignment) -> Iterator[Diagnostic]:
-    """The fusions that the user's overrides cost, and the regions that they take along to keep one."""
+    """Warn of fusions that the user's overrides break, and of regions that change type as a whole to stay fused."""
     users = [index for index, override in chosen.items() if not override.tuned and index in rules.lowerings]
     if not users:
         return

@@ -1,4 +1,4 @@
-"""A source that is already in a low type, wholly or in part. It is no fp32 reference to measure against."""
+"""Detects a source model that is already in a low type, wholly or in part, and so is not an fp32 reference."""
 
 from typing import NamedTuple
 
@@ -15,13 +15,13 @@ _LOW: dict[int, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16
 
 
 class Conversion(NamedTuple):
-    low: str = ""  # The type that it went to.
+    low: str = ""  # The low type that it was converted to.
     whole: bool = False  # Nothing worth lowering is left.
-    caveat: str = ""  # For every figure that is measured against this source.
+    caveat: str = ""  # A warning for every error that is measured against this source.
 
 
 def earlier_conversion(graph: Graph) -> Conversion:
-    """Converters leave a few delicate ops in fp32, so the heavy nodes decide whether one was whole."""
+    """Converters leave a few sensitive ops in fp32, so a conversion counts as whole if all heavy nodes are low."""
     low = {name: _LOW[code] for name, spelt in graph.types.items() if (code := element_type(spelt)) in _LOW}
     if not low:
         return Conversion()
@@ -47,7 +47,7 @@ def earlier_conversion(graph: Graph) -> Conversion:
 
 
 def already_converted(model: Model, *, lowers_more: bool = True) -> Diagnostic | None:
-    """Why measuring would only compare the file with itself, if it would."""
+    """The message to give if measuring would only compare the file with itself."""
     earlier = graph_of(model).derived(earlier_conversion)
     if not earlier.whole and (lowers_more or not earlier.low):
         return None

@@ -22,9 +22,11 @@ from .fusion import fused_nodes, norm_input, swallowed_casts, swallows_casts
 from .wiring import End, Wiring
 
 _CAST_BYTES = 4 + 2
-_STORED_PER_MOVED = 16  # An embedding table is hardly read, but its size in memory and on disk counts for something.
-_TIE_BREAK = 1 << 16  # Far less than a launch. Where little else tells two plans apart, more MatMuls low wins.
-# A small model on small inputs would be all launches. It is taken to be run in batches, so that they are this share.
+# Little of an embedding table is read, but its size matters: this many stored bytes cost as much as one byte moved.
+_STORED_PER_MOVED = 16
+_TIE_BREAK = 1 << 16  # Far less than a launch. Between otherwise equal plans, it favours more low MatMuls.
+# Launches would dominate a small model on small inputs. Assume that it is batched, so that they cost at most this
+# share.
 _MOST_FOR_LAUNCHES = 0.25
 _NO_KERNEL = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", *CONTROL_FLOW}
 _FILLS = ("Range", "ConstantOfShape", "Expand", "Tile")  # They make a large tensor out of a few numbers.
@@ -43,7 +45,7 @@ def _total(parts: Iterable[Work]) -> Work:
 def _launching(graph: Graph) -> frozenset[int]:
     """The nodes that would be GPU kernels if nothing were fused."""
     view, found = graph.derived(View), set()
-    on_host: set[str] = set()  # The runtime does arithmetic on shapes on the CPU.
+    on_host: set[str] = set()  # The runtime does shape arithmetic on the CPU.
     for node in view.nodes:
         inputs = [name for name in view.inputs(node) if name and name not in view.constant]
         if node.op in ("Shape", "Size") or (on_host.issuperset(inputs) and node.op not in _FILLS and inputs):
@@ -56,7 +58,7 @@ def _launching(graph: Graph) -> frozenset[int]:
 
 
 class _Reading(dict[End, Precision]):
-    """An assignment's types. It holds those that were asked for."""
+    """A view of an assignment's types that records which of them were read."""
 
     def __init__(self, assignment: Assignment) -> None:
         self._type_of = assignment.type_of
@@ -96,13 +98,13 @@ class Costs:
         return work.kernels * self.launch + work.traffic + work.rest
 
     def work(self, assignment: Assignment) -> Work:
-        """Of one pass. Each branch and each loop's body counts once."""
+        """The work of one inference. Each If branch and each loop body counts once."""
         return self._work(assignment, self._plain, self._regions, assignment.casts)
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
-        """What it would add to the price, with fp32's as 1, if each of `nodes` changed sides.
+        """The change in cost, relative to fp32's, if each of `nodes` switched between fp32 and low.
 
-        A search asks that of the same nodes again and again. The answer stands while the types that it read do.
+        A search asks this of the same nodes many times, so the answer is cached until a type that it read changes.
         """
         key = tuple(nodes), assignment.wiring, assignment.stored_low
         read, found = self._changes.get(key, (None, 0.0))
@@ -128,13 +130,13 @@ class Costs:
         return (self.price(after) - self.price(before)) / (self.price(self.fp32) or 1)
 
     def saving(self, index: int) -> float:
-        """Of one node by going low, Casts and fusions aside."""
+        """The cost that one node saves by going low, ignoring Casts and fusions."""
         if index not in self._launching:
             return 0
         return self.price(self._kernel((index,), False)) - self.price(self._kernel((index,), True))
 
     def cast(self, name: str) -> Work:
-        """The runtime casts a constant once, as it loads."""
+        """The work of casting a value. A constant's Cast is free, since the runtime folds it on loading."""
         return Work() if self._view.name(name) in self._view.constant else Work(1, _CAST_BYTES * self._elements(name))
 
     def _work(
@@ -156,7 +158,7 @@ class Costs:
         return _total(parts)
 
     def _kernel_work(self, indexes: tuple[int, ...], low: bool) -> Work:
-        """Of these nodes as one kernel, which keeps to itself the values that pass between them."""
+        """The work of these nodes as one fused kernel, whose intermediate values cause no memory traffic."""
         graph, target = self._graph, self._wiring.target
         nodes = [graph.nodes[index] for index in indexes if index in self._launching]
         read = [name for node in nodes for name in self._view.inputs(node) if name]
@@ -180,7 +182,7 @@ class Costs:
         return math.prod(self._shapes.get(name, ())) if name else 0
 
     def _guess_shapes(self, node: Node) -> None:
-        """Where inference gave up, a result is as large as the largest activation that went in, or as a weight says."""
+        """Guess the output shapes that inference did not give, from the largest input and the node's weight."""
         graph = self._graph
         for output in node.outputs:
             if output in self._shapes:

@@ -1,4 +1,4 @@
-"""Each node's colour before overrides: by legality, then guards, then its region, then the op table."""
+"""Each node's colour before overrides. In order of precedence: legality, guards, its region, the op table."""
 
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
@@ -11,7 +11,7 @@ from .guards.holds import Holds
 class Verdict(NamedTuple):
     colour: Colour
     code: str
-    reason: str  # A follower's gets a clause added, once it is known which way it went.
+    reason: str  # For a `follow` node, a clause is appended once its precision is known.
 
 
 def default_verdicts(
@@ -25,7 +25,7 @@ def default_verdicts(
     for region in regions:
         if verdicts.keys() >= set(region.own):
             if any(name in rescaled for index in region.statistics for name in holds.graph.nodes[index].inputs):
-                # Its epsilon may now be tiny. That is of Halfwise's own making, and no reason to give the user.
+                # Rescaling may have made the norm's epsilon tiny. That is not the model's doing, so don't report it.
                 tiny = (index for index in region.statistics if verdicts[index].code == "constant_underflow")
                 verdicts |= {index: _of_table(holds, table, index) for index in tiny}
             verdicts |= _of_region(holds, table, region, verdicts)
@@ -50,7 +50,7 @@ def _of_region(
     graph, target, low = holds.graph, holds.target, holds.low.name
 
     def is_builtin(index: int) -> bool:
-        """Whether nothing but the target's own op table has spoken for the node."""
+        """Whether the node's colour comes from the target's built-in op table."""
         op = graph.nodes[index].op
         return verdicts[index].code == "op_table" and table[op] == target.op_table.get(op)
 
@@ -75,7 +75,7 @@ def _of_region(
 
 
 def _is_better_in_fp32(holds: Holds, region: Region) -> bool:
-    """Whether one fp32 kernel between two Casts beats the region's nodes as low kernels of their own."""
+    """Whether one fused fp32 kernel between two Casts is cheaper than running the region unfused in the low type."""
     target = holds.target
     fused_in = target.fusions[region.kernel] if region.kernel else ()
     if holds.low.name in fused_in or "fp32" not in fused_in or len(region.members) <= 3:

@@ -118,7 +118,7 @@ _text = json.JSONEncoder(ensure_ascii=False).encode
 
 
 def _block(items: list[Any] | Mapping[str, Any]) -> str:
-    """One line for each item."""
+    """A JSON array or object with one item per line."""
     if isinstance(items, Mapping):
         lines, brackets = [f"{_text(key)}: {_text(value)}" for key, value in items.items()], "{}"
     else:

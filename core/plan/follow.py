@@ -1,10 +1,11 @@
-"""From colours to precisions, first step: which `follow` nodes go low by what they are given.
+"""From colours to precisions, first step: the *follow rule*, which lowers `follow` nodes whose inputs are low.
 
-All of them start low, and fall back to fp32 until these hold, which settles loops as well:
+All `follow` nodes start low, and fall back to fp32 until nothing changes, which handles loops too:
 - a node falls back if one of its float activations arrives in fp32;
-- a *source*, fed by nothing but constants and other sources, falls back if a reader wants fp32;
+- a *source*, fed only by constants and other sources, falls back if a consumer needs fp32;
 - the members of a region fall back together.
-Last, a node that only moves data goes low if all its readers did, which moves a Cast and adds none.
+
+Last, a node that only moves data goes low if all its consumers are low, which moves a Cast and adds none.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -16,12 +17,12 @@ from .wiring import End, Wiring
 
 
 class Following:
-    """The wiring as the follow rule sees it: a fused norm's scale is fed by the norm's input."""
+    """The wiring as the follow rule sees it: a fused norm's scale Mul counts as reading the norm's input."""
 
     def __init__(self, wiring: Wiring, regions: Sequence[Region]) -> None:
         self.wiring = wiring
         self.feeds, self.readers = dict(wiring.feeds), dict(wiring.readers)
-        self.unit: dict[int, tuple[int, ...]] = {}  # For each member of a region, all of them.
+        self.unit: dict[int, tuple[int, ...]] = {}  # Maps each member of a region to all its members.
         for region in regions:
             members = tuple(index for index in region.members if index in wiring.lowerings)
             self.unit |= dict.fromkeys(members, members)
@@ -36,7 +37,7 @@ class Following:
                     self.readers[writer] = [*others, *members]
 
     def objection(self, index: int, low: set[End], pinned: set[str]) -> str | None:
-        """Why a follower does not go low by itself."""
+        """Why a `follow` node does not go low by the follow rule, or None if it does."""
         wiring = self.wiring
         for name, writer in self.feeds[index]:
             if writer not in low:
@@ -67,6 +68,6 @@ class Following:
             moves = node.op in MOVES and node.op not in SELECTS and index not in self.unit
             if index not in low and moves and readers and low.issuperset(readers):
                 cast = [name for name, writer in self.feeds[index] if writer not in low]
-                if len(cast) <= 1 and pinned.isdisjoint(node.reads):  # Its Cast replaces that of its readers.
+                if len(cast) <= 1 and pinned.isdisjoint(node.reads):  # Its input's Cast replaces its output's.
                     low.add(index)
         return low

@@ -11,7 +11,7 @@ def swallows_casts(region: Region) -> bool:
 
 
 def norm_input(assignment: Assignment, region: Region) -> Precision:
-    """The type that a fused norm reads: that before its first Cast, if nothing else needs this Cast."""
+    """The type that a fused norm reads: its first Cast's input type, unless another node uses that Cast too."""
     if assignment.is_low(region.statistics[0]):
         return assignment.type_of(region.statistics[0])
     written, takers = assignment.written(region.input), assignment.wiring.takers
@@ -63,7 +63,7 @@ def fused_nodes(assignment: Assignment, region: Region) -> tuple[int, ...]:
 
 
 def swallowed_casts(assignment: Assignment, region: Region) -> list[str]:
-    """The values whose Casts vanish into the region's kernel."""
+    """The values whose Casts are fused into the region's kernel."""
     if not swallows_casts(region) or obstacle(assignment, region) or assignment.is_low(region.statistics[0]):
         return []
     reads, scale = norm_input(assignment, region), assignment.type_of(region.members[0])

@@ -6,7 +6,7 @@ from ..model.graph import Node
 from ..record import Record
 from .plan import Plan
 
-# By reason code, the most telling first.
+# By reason code, the most informative first.
 TITLES = {
     "range_overflow": "Values too large for {low}",
     "range_underflow": "Values too small for {low}",
@@ -29,7 +29,7 @@ TITLES = {
     "follow": "Followers whose inputs arrive in fp32",
     "constant": "Constants that fp32 nodes read",
 }
-# With the colour follow, these codes say where the colour came from. The inputs are what keeps such a node in fp32.
+# For a `follow` node, these codes explain only its colour. What keeps it in fp32 is its inputs.
 _ABOUT_THE_COLOUR = ("op_table", "region", "override", "tuned")
 
 
@@ -43,7 +43,7 @@ class Fp32Group(Record):
 
 
 def fp32_groups(plan: Plan) -> tuple[Fp32Group, ...]:
-    """Every fp32 node of the plan is in one group. The most telling group comes first."""
+    """Every fp32 node of the plan is in one group. The most informative group comes first."""
     grouped: dict[str, list[Node]] = defaultdict(list)
     for node in plan.graph_nodes:
         decision = plan.nodes.get(node.id)

@@ -1,7 +1,7 @@
 """What lowering a node means, and whether its schema allows it.
 
-A node goes low by type constraint: each one that is bound to fp32 and admits the low type changes, on
-all the inputs and outputs that share it. The others stay, as Resize's scales do.
+A node is lowered by type constraint: each constraint that is bound to fp32 and allows the low type changes, on all the
+inputs and outputs that share it. The others stay fp32, as Resize's scales do.
 """
 
 from dataclasses import dataclass, replace
@@ -16,10 +16,10 @@ from ..targets.kernels import Placement
 from ..targets.lowtype import LowType
 from ..targets.target import Target
 
-# Inputs that the schema would let go low, but that are positions or settings, not data.
+# Inputs that the schema would let go low, but that hold indexes or parameters rather than data.
 SETTINGS = {"Resize": ("roi", "scales"), "Upsample": ("scales",), "OneHot": ("indices", "depth"), "Dropout": ("ratio",)}
 CAST_FROM = {"fp16": 6, "bf16": 13}  # The first opset with a usable Cast to each low type.
-# Ops whose schemas allow more than can be done.
+# Ops that cannot go low although their schemas allow it.
 _FIXED = {
     "BitCast": "BitCast reinterprets bits, so its types are fixed.",
     "MelWeightMatrix": "onnxruntime does not load a MelWeightMatrix of a low type.",
@@ -28,21 +28,24 @@ _FIXED = {
 
 @dataclass(frozen=True, slots=True)
 class Lowering:
-    """`reads` and `writes` are the positions, in the node's fields of those names, that change type."""
+    """How a node goes low.
+
+    `reads` and `writes` are the positions in `Node.reads` and `Node.writes` that change type.
+    """
 
     reads: tuple[int, ...] = ()
     writes: tuple[int, ...] = ()
-    type_attribute: str | None = None  # Names the output's type, and must change with it.
+    type_attribute: str | None = None  # The attribute that sets the output's type, and must change with it.
     refusal: tuple[str, str] | None = None  # The reason's code and text, where the node cannot go low.
-    placement: Placement = "gpu"  # Of the low form.
-    better_opset: int | None = None  # The first that has the schema and the kernel which this one lacks.
+    placement: Placement = "gpu"  # Where the lowered node runs.
+    better_opset: int | None = None  # The first later opset at which the node can go low on the GPU.
 
 
 _UNCHANGED = Lowering()
 
 
 def lowerings(graph: Graph, target: Target, low: LowType) -> dict[int, Lowering]:
-    """For each node that has something to decide."""
+    """The lowering of each node that has an fp32 input or output, by index."""
     found: dict[int, Lowering] = {}
     alike: dict[tuple[object, ...], Lowering] = {}
     for node in graph.nodes:

@@ -1,14 +1,16 @@
-"""Pairs the nodes of two exports of one model, and leaves unpaired whatever could be paired in two ways.
+"""Pairs the nodes of two exports of one model. A node that could be paired in two ways stays unpaired.
 
-1. The pairs so far cut both graphs into *gaps*. Unpaired nodes of one label in one gap form a class.
-2. A class with as many nodes in both graphs is *solid*. In any other, a node was added or removed, so it is looked
-   through as if it were not there. What is left is then the same graph twice.
-3. Each solid node gets a hash of all that leads to it, and one of all that it leads to. Two nodes are paired if both
-   hashes agree, and no third node has them.
+1. An unpaired node's *gap* is the nearest paired nodes before and after it. Unpaired nodes with the same `Label` and
+   the same gap form a *class*.
+2. A class is *solid* if it has the same size in both graphs. In any other class a node was added or removed, so its
+   nodes are skipped as if they were no-ops. That leaves the same graph on both sides.
+3. Each solid node gets a hash of everything upstream, and one of everything downstream. Two nodes are paired if both
+   hashes agree and no third node has them.
 
-The new pairs make smaller gaps, in which more classes are solid, so this repeats. An op that was removed in one place
-and added in another spoils the hashes of its gap; then only the nodes with weights count, or only the layers.
-Names only split classes further, and only if they agree with the structure.
+New pairs make smaller gaps, in which more classes are solid, so this repeats. An op that was removed in one place and
+added in another spoils the hashes in its gap. Matching then retries with only the nodes that have weights, and then
+with only the *layers*: MatMul, Conv and the like. Names only split classes further, and only if they agree with the
+structure.
 """
 
 import re
@@ -17,11 +19,12 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from .structure import Structure
 
-Key = Callable[[Structure, int], Hashable]  # What two nodes must share to be of one class. None keeps a node out.
-Frontier = tuple[int, frozenset[object]]  # The farthest marked nodes that one is reached from: their depth and hashes.
+Key = Callable[[Structure, int], Hashable]  # What two nodes must share to be in one class. None excludes a node.
+Frontier = tuple[int, frozenset[object]]  # The deepest paired or solid nodes on the paths to a node: depth and hashes.
 
 _NOTHING: Frontier = 0, frozenset()
-_AGREEMENT, _COVERAGE = 0.8, 0.5  # Names are trusted if this share of those paired agree, and this share of all.
+# Names are trusted if they agree on the first share of the paired nodes, and cover the second share of all names.
+_AGREEMENT, _COVERAGE = 0.8, 0.5
 
 
 def _label(graph: Structure, index: int) -> Hashable:
@@ -38,7 +41,7 @@ def _layer(graph: Structure, index: int) -> Hashable:
 
 
 def _resized(graph: Structure, index: int) -> Hashable:
-    """For a head with more classes, or a larger vocabulary."""
+    """A key that ignores the lengths of axes, to match a head with more classes or a larger vocabulary."""
     op, shapes = graph.labels[index]
     return (op, tuple(map(len, shapes))) if any(shapes) else None
 
@@ -52,22 +55,26 @@ def _exact_names(graph: Structure, index: int) -> Hashable:
 
 
 def _lasting_names(graph: Structure, index: int) -> Hashable:
-    """Without the counters that exporters hand out in order, as in model/dense_3: one more layer shifts those.
+    """Names without exporters' running counters, as in model/dense_3, which shift when a layer is added.
 
-    A weight's name that is only such a counter, as val_64 is, says nothing.
+    A weight name that is only such a counter, such as val_64, is ignored.
     """
     weights = (name for name in graph.names[index] if re.search(r"[./]", name) or not re.search(r"\d", name))
     return tuple(re.sub(r"_\d+", "", name) for name in (graph.module(index), *weights))
 
 
 class Matching:
-    """`pairs` maps ids of `old` to ids of `new`. A converter keeps most ids, so `by_id` goes by them if they fit."""
+    """`pairs` maps ids of `old` to ids of `new`.
+
+    With `by_id`, equal ids are paired if they mostly agree with the structure. That suits a converter, which keeps most
+    ids.
+    """
 
     def __init__(self, old: Structure, new: Structure, *, by_id: bool = False) -> None:
         self.old, self.new = old, new
         self._pairs: dict[int, int] = {}
-        self._gaps: list[dict[int, Hashable]] | None = None  # In each graph, that of each unpaired node.
-        self._fruitless: list[object] = []  # The classes that were tried since the last pair. Few keys give others.
+        self._gaps: list[dict[int, Hashable]] | None = None  # For each graph, the gap of each unpaired node.
+        self._fruitless: list[object] = []  # The classes tried since the last new pair. Most keys give the same ones.
         self._grow()
         if by_id and self._agrees(_id):
             namesakes = ((ours, new.index_of.get(node)) for ours, node in enumerate(old.ids))
@@ -76,14 +83,14 @@ class Matching:
         same_weights = {name for names in old.names for name in names} == {n for names in new.names for n in names}
         by_structure = set(self._pairs)
         trusted = next(filter(self._grow_by, [_exact_names] * same_weights + [_lasting_names]), None)
-        # Whether any layer is paired that only names could tell from its like.
+        # Whether names were needed to tell any layer from others like it.
         self.leans_on_names = any(old.labels[index].is_layer for index in self._pairs.keys() - by_structure)
         while self._round(_resized, sees_all=False):
             self._grow()
         if trusted:
             self._drop_contradicted(trusted)
         self.pairs = {old.ids[ours]: new.ids[theirs] for ours, theirs in self._pairs.items()}
-        self.origins = self._origins()  # For each constant of `new`, by name, the one of `old` that it stands for.
+        self.origins = self._origins()  # Maps each constant's name in `new` to its name in `old`.
         self.pairs |= self._constant_nodes()
 
     def undecided(self) -> list[tuple[list[str], list[str]]]:
@@ -95,7 +102,7 @@ class Matching:
         ]
 
     def _marks(self) -> tuple[dict[int, int], dict[int, int]]:
-        """In each graph, the paired nodes with a number that both have."""
+        """For each graph, its paired nodes, each with a number that its partner shares."""
         return {ours: ours for ours in self._pairs}, {theirs: ours for ours, theirs in self._pairs.items()}
 
     def _classes(self, key: Key) -> list[dict[Hashable, list[int]]]:
@@ -113,7 +120,7 @@ class Matching:
             self._pairs, self._gaps, self._fruitless = pairs, None, []
 
     def _round(self, key: Key, *, sees_all: bool = True) -> bool:
-        """Whether it found a pair."""
+        """One pass of steps 1 to 3. Returns whether it found a new pair."""
         classes = self._classes(key)
         solid = [name for name, members in classes[0].items() if len(members) == len(classes[1].get(name, ()))]
         state = [own[name] for name in solid for own in classes]
@@ -158,9 +165,10 @@ class Matching:
         return sum(shares) >= _AGREEMENT * len(shares)
 
     def _grow_by(self, hint: Key) -> bool:
-        """Whether these names can be trusted. If so, they have been used.
+        """Pair more nodes with these names as a hint, if they can be trusted. Returns whether they can.
 
-        Names that contradict the pairs so far get a start of their own, and win if they explain more nodes.
+        If they contradict the pairs so far, matching restarts with them, and that result is kept if it pairs more
+        nodes.
         """
         ours, theirs = ({hint(graph, index) for index in range(len(graph.ids))} for graph in (self.old, self.new))
         if len(ours & theirs) < _COVERAGE * len(ours):
@@ -175,7 +183,7 @@ class Matching:
         return False
 
     def _drop_contradicted(self, hint: Key) -> None:
-        """Structure says one node and trusted names say another, as when two branches of a Concat changed places."""
+        """Unpair nodes on which structure and trusted names disagree, as when a Concat's inputs were swapped."""
 
         def name(graph: Structure, index: int) -> Hashable:
             return graph.labels[index], hint(graph, index)
@@ -187,7 +195,7 @@ class Matching:
         self._set({ours: theirs for ours, theirs in self._pairs.items() if ours not in doubtful})
 
     def _origins(self) -> dict[str, str]:
-        """Only where all the constant's paired readers agree."""
+        """Match the constants on which all their paired consumers agree."""
         votes = defaultdict(set)
         for ours, theirs in self._pairs.items():
             if len(self.old.constants[ours]) == len(self.new.constants[theirs]):
@@ -215,9 +223,10 @@ def _gaps(graph: Structure, paired: Mapping[int, int]) -> dict[int, Hashable]:
 
 
 def _chained(graph: Structure, kinds: Mapping[int, int]) -> set[int]:
-    """The solid nodes that follow or precede one of their own class.
+    """The solid nodes that directly follow or precede a node of their own class.
 
-    If one of such a chain was removed and another added, it looks the same, and only the nodes between would tell.
+    If one node of such a chain was removed and another added, the chain looks the same. Only the skipped nodes in
+    between would show the change.
     """
     found: set[int] = set()
     nearest: list[Frontier] = []
@@ -230,7 +239,7 @@ def _chained(graph: Structure, kinds: Mapping[int, int]) -> set[int]:
 
 
 def _farthest(frontiers: Sequence[Frontier]) -> Frontier:
-    """Only the farthest count, so that a skip connection, or a node on one, changes nothing."""
+    """Merge the deepest frontiers and drop the rest, so that a skip connection, or a node on one, has no effect."""
     best = frontiers[0] if frontiers else _NOTHING
     for other in frontiers[1:]:
         if other[0] >= best[0]:
@@ -239,7 +248,7 @@ def _farthest(frontiers: Sequence[Frontier]) -> Frontier:
 
 
 def _upstream(graph: Structure, paired: Mapping[int, int], solid: Mapping[int, int]) -> list[Frontier]:
-    """A paired or a solid node is its own frontier. Any other has that of its inputs."""
+    """Each node's upstream frontier. A paired or solid node starts a new one, and any other inherits its inputs'."""
     found: list[Frontier] = []
     for index, writers in enumerate(graph.writers):
         frontier = _farthest([found[writer] for _, writer in writers])
@@ -253,7 +262,7 @@ def _upstream(graph: Structure, paired: Mapping[int, int], solid: Mapping[int, i
 
 
 def _downstream(graph: Structure, paired: Mapping[int, int], solid: Mapping[int, int]) -> list[Frontier]:
-    """The same from the other end. The port through which a marked node is entered tells a query from a key."""
+    """Each node's downstream frontier. It includes the consumer's input position, which tells a query from a key."""
     found: list[Frontier] = [_NOTHING] * len(graph.ids)
 
     def entered(port: int, reader: int) -> Frontier:
@@ -269,7 +278,7 @@ def _downstream(graph: Structure, paired: Mapping[int, int], solid: Mapping[int,
 
 
 def likeness(old: Structure, new: Structure) -> tuple[float, float]:
-    """The share of layers that the two have in common, by op and shape, and that of the smaller one's nodes."""
+    """How alike two graphs are: the share of layers in common, by op and shape, and of the smaller graph's nodes."""
     ours, theirs = Counter(old.labels), Counter(new.labels)
     layers = [sum(count for label, count in some.items() if label.is_layer) for some in (ours & theirs, ours, theirs)]
     common, sizes = (ours & theirs).total(), (len(old.ids), len(new.ids))

@@ -1,4 +1,4 @@
-"""Which nodes to move to the other type so that Casts cost the least. It is a minimum cut, and solved exactly."""
+"""Chooses which nodes switch type so that Casts cost the least. This is a minimum cut, solved exactly by max flow."""
 
 from collections import defaultdict, deque
 from collections.abc import Hashable, Iterable, Mapping
@@ -8,16 +8,16 @@ _UNCUTTABLE = 1 << 80
 
 
 class Net(NamedTuple):
-    """Ends that cost `price` unless all are on one side, as a value's writer and readers cost a Cast."""
+    """A hyperedge that costs `price` unless all its ends have one type, such as a value that would need a Cast."""
 
     price: int
     free: frozenset[int]  # The ends that may move.
-    has_moved: bool  # Whether one of the fixed ends is on the other side already.
-    has_stayed: bool  # Whether one is on this side.
+    has_moved: bool  # Whether a fixed end already has the type that the free ends would move to.
+    has_stayed: bool  # Whether a fixed end has the free ends' current type.
 
 
 def cheapest_move(nets: Iterable[Net], penalties: Mapping[int, int]) -> set[int]:
-    """The smallest set of ends whose moving makes the nets' prices and the movers' `penalties` least."""
+    """The smallest set of ends to move that minimises the price of the cut nets plus the movers' `penalties`."""
     room: dict[Hashable, dict[Hashable, int]] = defaultdict(dict)  # The residual graph.
     supply: dict[Hashable, int] = {}  # The price that is saved if this vertex moves.
     demand: dict[Hashable, int] = dict(penalties.items())  # The price that is paid if it does.
@@ -29,7 +29,8 @@ def cheapest_move(nets: Iterable[Net], penalties: Mapping[int, int]) -> set[int]
     for number, net in enumerate(nets):
         if not net.free or (net.has_moved and net.has_stayed):
             continue
-        some, every = ("some", number), ("every", number)  # They move if some end does, and only if every end does.
+        # Helper vertices: `some` moves if any end does, and `every` only if all do.
+        some, every = ("some", number), ("every", number)
         for end in net.free:
             if not net.has_moved:
                 link(end, some, _UNCUTTABLE)
@@ -42,7 +43,7 @@ def cheapest_move(nets: Iterable[Net], penalties: Mapping[int, int]) -> set[int]
         else:
             link(some, every, net.price)
 
-    moved: set[Hashable] = set()  # What a search reaches without meeting a demand can never lead to one again.
+    moved: set[Hashable] = set()  # Vertices with no residual path to a demand. They can never get one later.
     for start, left in supply.items():
         while left and start not in moved:
             came_from, sink = _nearest_demand(room, demand, moved, start)

@@ -18,7 +18,7 @@ PortChoices = Mapping[str, IO] | Iterable[tuple[str, IO]]
 
 @dataclass(frozen=True)
 class Options:
-    """`resolve` describes each."""
+    """The arguments of `resolve`, which describes them."""
 
     dtype: DType
     io: IO
@@ -50,7 +50,7 @@ class Options:
 
     @property
     def for_rules(self) -> tuple[object, ...]:
-        """Those that guards and repairs depend on."""
+        """The options that guards and repairs depend on."""
         return self.dtype, self.opset, self.target, self.repair, self.freeze, self.skip_repairs
 
     @property
@@ -61,7 +61,10 @@ class Options:
         return repair.kind not in self.skip_repairs and repair.name not in self.skip_repairs
 
     def low_ports(self, ports: Collection[str]) -> frozenset[str]:
-        """Of these fp32 inputs and outputs. A name beats a glob, and of two alike the later wins."""
+        """Which of these fp32 inputs and outputs go low.
+
+        A name takes precedence over a glob, and the later wins a tie.
+        """
         chosen = dict.fromkeys(ports, self.io)
         for glob, choice in sorted(self.io_by_port, key=lambda pair: pair[0] in ports):
             matched = [glob] if glob in ports else [port for port in ports if fnmatchcase(port, glob)]

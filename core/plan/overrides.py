@@ -30,7 +30,10 @@ class Override:
 
 
 def winners(nodes: Catalogue, overrides: Sequence[Override]) -> dict[int, Override]:
-    """Each matched node's override. Ids beat globs and scopes, those beat `op:`, and of two alike the later wins."""
+    """Each matched node's override.
+
+    Ids take precedence over globs and scopes, and those over `op:`. The later wins a tie.
+    """
     best: dict[int, tuple[int, Override]] = {}
     for override in overrides:
         strength, found = nodes.match(override.selector)

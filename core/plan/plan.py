@@ -52,7 +52,10 @@ class Value:
 
 @dataclass(frozen=True, repr=False)
 class Plan:
-    """From `resolve`, `load_plan` or `parse_plan`. `nodes` has each node with something to decide, by id."""
+    """From `resolve`, `load_plan` or `parse_plan`.
+
+    `nodes` has a decision for each node with an fp32 input or output.
+    """
 
     model: Model = field(compare=False)
     overrides: tuple[Override, ...]
@@ -105,7 +108,7 @@ class Plan:
 
     @property
     def has_evidence(self) -> bool:
-        """Whether real inputs have informed it: through their ranges, or what a locked plan did about them."""
+        """Whether it is based on real inputs: their ranges, or the decisions that a locked plan drew from them."""
         return self._rules.has_ranges or self._rules.inherited > 0 or bool(self._rules.recorded.rescales)
 
     @property
@@ -134,7 +137,7 @@ class Plan:
 
     @functools.cached_property
     def repairs(self) -> tuple[Repair, ...]:
-        """Those that the export holds."""
+        """The repairs that the export includes."""
         return self._rules.repairs_for(low_nodes(self))
 
     @functools.cached_property
@@ -153,7 +156,7 @@ class Plan:
 
     @functools.cached_property
     def graph_nodes(self) -> tuple[Node, ...]:
-        """Every node, also those with nothing to decide and those in subgraphs."""
+        """Every node, including those with no fp32 input or output and those in subgraphs."""
         return tuple(self._rules.source.nodes)
 
     @functools.cached_property
@@ -162,7 +165,8 @@ class Plan:
         low = [node for node, decision in self.nodes.items() if decision.precision != "fp32"]
         parts: list[Any] = [self.model.fingerprint, self.model.weights_hash, self.dtype, self.io, self.opset, low]
         parts += [[one.kind, one.nodes, one.constants, one.bound, *one.exponents] for one in self.repairs]
-        # Saved runs are known by their digest, so the rest counts only where it departs from the above.
+        # Saved runs are keyed by digest, so existing digests must not change: hash these only where they are not the
+        # default.
         departures = {
             "types": [node for node in low if self.nodes[node].precision != self.dtype],
             "ports": [port for port, precision in self.ports.items() if (precision == "fp32") != (self.io == "keep")],
@@ -197,7 +201,10 @@ class Plan:
         freeze: bool = _SAME,
         skip_repairs: Iterable[str] = _SAME,
     ) -> "Plan":
-        """Resolve anew, with these fields replaced. Ranges from synthetic inputs do not replace those of real ones."""
+        """Resolve again with these fields replaced.
+
+        Ranges from synthetic inputs do not replace those from real ones.
+        """
         given: Any = dtype, io, opset, target, repair, io_by_port, weights, freeze, skip_repairs
         options = Options(*(old if new is _SAME else new for old, new in zip(astuple(self._options), given)))
         rules = self._rules
@@ -213,7 +220,7 @@ class Plan:
         return tuple(graph.nodes[index].id for index in graph.derived(catalogue).match(selector)[1])
 
     def overridden(self) -> Mapping[str, Override]:
-        """The override that wins on each node that has one."""
+        """The override that takes precedence on each node that has one."""
         graph = self._rules.source
         found = winners(graph.derived(catalogue), self.overrides)
         return {graph.nodes[index].id: override for index, override in found.items()}
@@ -228,7 +235,7 @@ class Plan:
         return where(self._rules.source, node_of(self, node_id).id)
 
     def twins(self, node_id: str) -> tuple[str, ...]:
-        """The ids of the same node in every layer, its own among them."""
+        """The ids of the node's counterparts in every layer, including its own."""
         return tuple(twin.id for twin in self._rules.source.derived(Twins).of(node_of(self, node_id)))
 
     def diff(self, other: "Plan") -> dict[str, tuple[Decision | None, Decision | None]]:
@@ -252,7 +259,7 @@ class Plan:
         return Value(name, dtype, shape, False, peak, 2.0 ** self._exponents.get(name, 0))
 
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
-        """Why no override can give the node this low type, or the plan's. None if one can."""
+        """Why no override can lower the node to `dtype`, which defaults to the plan's. None if one can."""
         rules = self._rules.in_type(dtype and low_type(dtype).name)
         return rules.bar(rules.graph.index_of[node_of(self, node_id).id])
 
@@ -346,7 +353,7 @@ def rules_of(plan: Plan) -> Rules:
 
 
 def assignment_of(plan: Plan, low: Iterable[int] | None = None, *, alone: bool = False) -> Assignment:
-    """With `low`, those nodes are low in place of the plan's. With `alone`, no port and no other weight is."""
+    """The plan's assignment. `low` replaces its low nodes, and `alone` then drops its low ports and low weights."""
     own = plan._assignment
     if low is None:
         return own

@@ -1,4 +1,4 @@
-"""Reads a locked plan's file, or says why it is none."""
+"""Reads and validates a locked plan's file."""
 
 from pydantic import ValidationError
 

@@ -25,7 +25,7 @@ def make_rules(
     recorded: Recorded,
     replayed: tuple[Repair, ...] | None = None,
 ) -> Rules:
-    """Without a `table`, the target's own. With `replayed`, exactly those repairs are made."""
+    """`table` defaults to the target's op table. With `replayed`, exactly those repairs are made."""
     if ranges and ranges.fingerprint != model.fingerprint:
         raise InputError("These ranges were measured on another graph. Measure them on this model.")
     if ranges and ranges.weights_hash not in (None, model.weights_hash):
@@ -51,7 +51,7 @@ def make_rules(
     found, unscaled, kept = list[rescaling.Rescale](), dict[str, str](), tuple[Repair, ...]()
     if low.name == "fp16" and ranges and ranges.are_evidence:  # bf16 has fp32's range.
         found, unscaled = rescaling.find(graph, facts, repaired_ranges(graph, ranges, others), low)
-    elif low.name == "fp16":  # A rescaling is exact whatever the weights, so a locked plan's still hold.
+    elif low.name == "fp16":  # A rescaling is exact for any weights, so a locked plan's are still valid.
         kept = recorded.rescales
         try:
             scaling_of(graph, kept)
@@ -74,7 +74,7 @@ def make_rules(
 
 
 def _frees_a_node(rules: Rules, rescale: rescaling.Rescale) -> bool:
-    """Other guards may hold its nodes in fp32 whatever their range. An added Mul pays only for a heavy node."""
+    """Whether the rescaling lets any node go low, given the other guards. If it adds Muls, only a heavy node counts."""
     graph, twins = rules.graph, rules.scaling.twins
     names = [twins.get(name, name) for name in rescale.mends]
     near = (node for name in names for node in (graph.producer.get(name), *graph.readers.get(name, ())) if node)

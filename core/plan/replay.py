@@ -27,7 +27,7 @@ def load_plan(model: Model, path: StrPath) -> Plan:
 
 
 def parse_plan(model: Model, text: str | bytes) -> Plan:
-    """Replay a locked plan: every node gets the precision that it records, and nothing is decided anew."""
+    """Replay a locked plan: every node gets its recorded precision, and nothing is decided again."""
     return replay(model, parse_file(text))
 
 
@@ -101,7 +101,7 @@ def _check_nodes(rules: Rules, file: PlanFile) -> None:
                     plan=Option("plan"),
                 )
             )
-        # Format 1 let an override lower a node that has no kernel. Such a plan replays as it was, with a warning.
+        # Format 1 let an override lower a node that has no kernel. Such a plan still replays, with a warning.
         tolerated = file.format == 1 and index in rules.lowerings and not rules.lowerings[index].refusal
         if entry.precision != "fp32" and not tolerated and (cause := rules.in_type(entry.precision).bar(index)):
             text = "The plan gives '{node}' {precision}, which cannot be: {why}"

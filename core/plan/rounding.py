@@ -1,7 +1,7 @@
-"""What may be rounded to save a Cast, beyond what the follow rule rounds anyway.
+"""Which extra values may be rounded to save a Cast, beyond those that the follow rule rounds.
 
-A `never` node is often in fp32 because its result can be huge, as Exp's can. Moving a Cast in front of that result's
-readers would undo this, so such a value is *wild*: it is rounded only if real inputs show that it fits with ease.
+A `never` node is often in fp32 because its output can be huge, as Exp's can. Lowering that output's consumers would
+round it after all. Such a value is *wild*: it is rounded only if real inputs show that it fits with a wide margin.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -54,12 +54,16 @@ class Rounding:
         if node.op in DELICATE and node.op not in ("IsNaN", "IsInf"):
             return False
         if node.op in self._wiring.target.tame and not self._wild.isdisjoint(node.outputs):
-            # Of unknown size, only a mean is sure to fit, and only where all its readers round it anyway.
+            # With an unknown range only a mean is sure to fit. Lower it only if all its consumers round it anyway.
             return node.op == "ReduceMean" and not fresh and low.issuperset(self._wiring.readers[node.index])
         return self._wild.isdisjoint(fresh)
 
     def near_low_work(self, candidates: set[int], low: set[End], following: Following) -> set[int]:
-        """Without data, arithmetic that nothing low has gone into stays in fp32: it may remove an input's offset."""
+        """The candidates that may go low.
+
+        Without measured ranges, arithmetic with no low node upstream stays fp32. It may be subtracting a large offset
+        from an input, which needs full precision.
+        """
         if self._measured:
             return candidates
         kept: set[int] = set()

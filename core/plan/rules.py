@@ -1,4 +1,4 @@
-"""All of a resolution that overrides do not change, and the decisions that it gives with any overrides."""
+"""The part of resolving a plan that does not depend on overrides, and the decisions for any given overrides."""
 
 import functools
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -43,7 +43,7 @@ class Repairs(NamedTuple):
     unsaturated: Mapping[str, str] = {}  # By a Softmax's id, why its mask is left alone.
     unscaled: Mapping[str, str] = {}  # By value, why it is not rescaled.
     unknown: tuple[str, ...] = ()  # Names that the user turned off, and that no repair has.
-    replayed: bool = False  # They are a locked plan's, so an edit must look for its own.
+    replayed: bool = False  # They come from a locked plan, so an edit must search for repairs again.
 
 
 class Rules:
@@ -64,7 +64,7 @@ class Rules:
         self.source_facts, self.ranges, self.recorded = facts, ranges, recorded
         self.found, self.repairs = repairs, repairs.made
         self.graph: Graph = source.derived(repaired, self.repairs)
-        # With some of the repairs. A search meets too many such graphs to keep them all.
+        # Graphs with a subset of the repairs. A search makes too many to cache them all.
         self._partly_repaired = functools.lru_cache(4)(functools.partial(repaired, source))
         self.scaling = scaling_of(source, self.repairs)
         # The Muls that rescalings add. They are always fp32, and no plan lists them.
@@ -85,12 +85,12 @@ class Rules:
         unaided = len(self.holds.nodes)
         if not self.has_ranges:
             guard_recorded(self.holds, recorded)
-        self.inherited = len(self.holds.nodes) - unaided  # How many nodes only the record keeps in fp32.
+        self.inherited = len(self.holds.nodes) - unaided  # Nodes kept in fp32 only because a locked plan kept them so.
         self.defaults = default_verdicts(self.holds, table, self.regions, self.scaling.constants.keys())
 
     @functools.cached_property
     def second(self) -> "Rules":
-        """For the same graph in the other low type."""
+        """The rules for the same graph in the other low type."""
         low, facts = other_type(self.low), self.source_facts
         return Rules(self.source, self.target, low, facts, self.ranges, self.table, self.found, self.recorded)
 
@@ -98,7 +98,7 @@ class Rules:
         return self if precision in (None, "fp32", self.low.name) else self.second
 
     def original(self, index: int) -> Node:
-        """The node as the source has it, if it has it."""
+        """The node as it is in the source model, or the node itself if a repair added it."""
         node = self.graph.nodes[index]
         return node if index in self.added else self.source.nodes[self.source.index_of[node.id]]
 
@@ -107,7 +107,7 @@ class Rules:
         return mention(self.source, self.graph.nodes[index].id)
 
     def winners(self, overrides: Sequence[Override]) -> dict[int, Override]:
-        """The override that wins on each node that has one."""
+        """The override that takes precedence on each node that has one."""
         found = winners(self.source.derived(catalogue), overrides).items()
         return {self.graph.index_of[self.source.nodes[index].id]: override for index, override in found}
 
@@ -129,13 +129,13 @@ class Rules:
 
     @functools.cached_property
     def fp32_work(self) -> Work:
-        """Of an export with nothing low, which has annotations and no repair."""
+        """The work of an all-fp32 export, which has proved shapes but no repairs."""
         respelt = any(repair.kind == "respell_norm" for repair in self.repairs)
         return self._unrepaired_work(bare=False) if respelt or self.added else self.costs.fp32
 
     @functools.cached_property
     def source_work(self) -> Work:
-        """Of the source model, in which the runtime may fuse less for want of shapes."""
+        """The work of the source model, in which the runtime may fuse less because it knows fewer shapes."""
         return self._unrepaired_work(bare=True)
 
     def _unrepaired_work(self, *, bare: bool) -> Work:
@@ -146,7 +146,7 @@ class Rules:
         return self.costs.work(assignment) if assignment.low_nodes or assignment.casts else self.fp32_work
 
     def cost(self, assignment: Assignment) -> float:
-        """With fp32 as 1."""
+        """The estimated cost, relative to an all-fp32 export."""
         baseline = self.costs.price(self.fp32_work)
         return self.costs.price(self.work(assignment)) / baseline if baseline else 1.0
 
@@ -173,7 +173,7 @@ class Rules:
         return Assignment.lowering(wiring, [*types, *ports], stored_low)
 
     def repairs_for(self, low: Collection[int]) -> tuple[Repair, ...]:
-        """Those that these low nodes gain by. With none low, the export is the source."""
+        """The repairs that benefit these low nodes. With no low node there are none."""
         index_of = self.graph.index_of
         return tuple(
             repair
@@ -185,7 +185,7 @@ class Rules:
         return self.graph if repairs == self.repairs else self._partly_repaired(repairs)
 
     def bar(self, index: int) -> str | None:
-        """Why no override can lower the node."""
+        """Why no override can lower the node, or None if one can."""
         lowering = self.lowerings.get(index)
         if lowering is None:
             return "It has no fp32 input or output."
@@ -193,7 +193,7 @@ class Rules:
             return self.defaults[index].reason
         if self.low.name not in self.target.low_types:
             return f"{self.target.label} has no {self.low.name}."
-        if lowering.placement == "nowhere" and self.low.name == "bf16":  # The runtime widens only fp16 for the CPU.
+        if lowering.placement == "nowhere" and self.low.name == "bf16":  # The CPU fallback casts up fp16, but not bf16.
             return no_kernel(self.holds, self.graph.nodes[index])
         return lowering.refusal and lowering.refusal[1]
 
@@ -229,7 +229,7 @@ class Rules:
             seconds = spread(self.second.settler.following, self.second.defaults, wishes, given)
         yielding = {index for index, verdict in verdicts.items() if self._yields(index, verdict)} - seconds
         colours: dict[int, Colour] = {index: verdict.colour for index, verdict in verdicts.items()}
-        # To the others, a node in the second type is like one in fp32: it takes a Cast to reach it.
+        # To its neighbours, a node in the other low type is like an fp32 node: it needs a Cast.
         colours |= dict.fromkeys(seconds - self.wiring.constants.keys(), "never")
         assignment, why = self.settler.settle(colours, low_ports, yielding)
 
@@ -256,7 +256,7 @@ class Rules:
         return decisions
 
     def _is_outdated(self, index: int, override: Override) -> bool:
-        """The search lowers only what no guard objects to. With other weights or inputs, a guard may object now."""
+        """Whether the search lowered a node that a guard now objects to, as can happen with new weights or inputs."""
         if not override.tuned or override.colour == "never":
             return False
         region = self.region_of.get(index)
@@ -270,7 +270,7 @@ class Rules:
     def _taken_along(
         self, region: Region, obeyed: Mapping[int, Override], defaults: Mapping[int, Verdict]
     ) -> dict[int, Verdict]:
-        """A region's followers go with an override on one of its members, so that it still fuses."""
+        """Extend an override on one member of a region to the other members, so that the region still fuses."""
         members = (index for index in region.members if index in obeyed and obeyed[index].colour != "follow")
         decided = {(obeyed[index].colour, obeyed[index].dtype or self.low.name): index for index in members}
         if len(decided) != 1:

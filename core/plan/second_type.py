@@ -1,4 +1,4 @@
-"""Nodes that compute in the other low type than their plan's: bf16 in an fp16 plan, or the reverse."""
+"""Nodes in the *second* type, the low type that is not their plan's: bf16 in an fp16 plan, or the reverse."""
 
 from collections.abc import Collection, Mapping
 
@@ -10,16 +10,16 @@ from .follow import Following
 def spread(
     following: Following, defaults: Mapping[int, Verdict], chosen: Mapping[int, Colour], given: Collection[int]
 ) -> set[int]:
-    """The nodes `given` that type, the followers that get all their inputs from them, and their own Constants.
+    """The nodes in the second type: those `given` it, `follow` nodes fed only by them, and their own Constants.
 
-    `following` and `defaults` are the second type's, so its own guards and kernels decide who may follow.
-    `chosen` are the colours that overrides give.
+    `following` and `defaults` are the second type's, so its guards and kernels decide which nodes may follow. `chosen`
+    are the colours that overrides give.
     """
     wiring = following.wiring
     colours: dict[int, Colour] = dict.fromkeys(defaults, "never")
     for index, verdict in defaults.items():
         follows = verdict.colour == "follow" == chosen.get(index, "follow") and index not in wiring.constants
-        # With no input to follow, an embedding would take any low type.
+        # An embedding has no float input to follow, and would otherwise always take the second type.
         if follows and (wiring.feeds[index] or index in wiring.sources):
             colours[index] = "follow"
     colours |= dict.fromkeys(given, "always")

@@ -13,14 +13,14 @@ from ..model.graph import Graph
 from ..model.scopes import Scope, find_scopes
 from ..model.scopes.names import of_path
 
-BY_OP, BY_GLOB, BY_ID = range(3)  # A selector's strength. A scope ranks with globs.
+BY_OP, BY_GLOB, BY_ID = range(3)  # A selector's strength, lowest precedence first. A scope ranks as a glob.
 
 
 class Catalogue:
-    """A graph's nodes as selectors see them. A locked plan's description of its graph gives one too."""
+    """The ids, ops and scopes that selectors match against, from a graph or from a locked plan's description of one."""
 
     def __init__(self, ids: Sequence[str], ops: Sequence[str], scopes: Callable[[], Sequence[Scope]]) -> None:
-        """`ops` have their domain in front. `scopes` is called only if a selector needs it."""
+        """`ops` include their domain. `scopes` is called only if a selector needs it."""
         self.ids, self.ops, self._scopes = ids, ops, scopes
         self.index_of = {node: index for index, node in enumerate(ids)}
 
@@ -59,7 +59,7 @@ class Catalogue:
     def _in_scopes(self, pattern: str) -> list[int]:
         if pattern in self.by_scope:
             return self.by_scope[pattern]
-        dotted = "".join(of_path(pattern)[-1:]) if "/" in pattern else pattern  # As copied from an id.
+        dotted = "".join(of_path(pattern)[-1:]) if "/" in pattern else pattern  # Accept a path copied from an id.
         return sorted({index for name in _globbed(self.by_scope, dotted) for index in self.by_scope[name]})
 
     def _suggestion(self, selector: str) -> str:
@@ -79,7 +79,7 @@ class Catalogue:
 
 
 def catalogue(graph: Graph) -> Catalogue:
-    """Call it through `graph.derived`."""
+    """The graph's catalogue. Call it through `graph.derived`, which caches it."""
     return Catalogue(list(graph.index_of), [node.op for node in graph.nodes], lambda: graph.derived(find_scopes))
 
 
@@ -93,7 +93,7 @@ def _nearest(wanted: str, names: Sequence[str]) -> list[str]:
 
 
 def _globbed(names: Collection[str], pattern: str) -> list[str]:
-    """Brackets that occur in a name, as in `block[0]/MatMul`, stand for themselves. Others are a set of characters."""
+    """The names that match. Brackets are literal if a name has them, as `block[0]/MatMul` does, and else a glob set."""
 
     def as_meant(brackets: re.Match[str]) -> str:
         is_literal = brackets[0] not in ("[[]", "[*]", "[?]") and any(brackets[0] in name for name in names)

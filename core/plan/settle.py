@@ -1,8 +1,8 @@
 """From colours to precisions, second step: moving the Casts to where they cost the least.
 
-The follow rule lets one fp32 value, such as a rotary table, pull all that comes after it into fp32. So followers
-then change sides wherever that makes the Casts cheaper, counting their launches, their bytes and the fusions that
-they would stop. Where it is no cheaper, the follow rule stands.
+The follow rule (`follow.py`) lets one fp32 value, such as a rotary table, pull everything after it into fp32. So
+`follow` nodes then switch type wherever that makes the Casts cheaper, counting kernel launches, bytes moved and the
+fusions that a Cast would prevent. Elsewhere the follow rule's result stands.
 """
 
 import heapq
@@ -30,13 +30,13 @@ class Settler:
         # The norms whose fused kernel must get its input and its scale in one type.
         self._strict_norms = dict.fromkeys(region for region in norms if not may_mix(fp32, region))
         edges = {name: wiring.ends(name) for name in wiring.takers if name not in wiring.graph.constants}
-        for region in norms:  # Their Casts vanish, so what counts is the scale's type beside the input's.
+        for region in norms:  # A norm's Casts are fused away, so only a mismatch of input and scale has a cost.
             if region.input_names and region.input in edges:
                 others = [end for end in edges[region.input] if end not in region.statistics]
                 edges[region.input] = [*others, region.members[0]] if region in self._strict_norms else others
             if region.input_names or region not in self._strict_norms:
                 edges.pop(region.normalised, None)
-        # Even a Cast that is free at run time is worth a byte, so that the file holds no more than it needs.
+        # Even a Cast that is free at run time costs one byte, so that the file gets no needless ones.
         self._nets = [
             (costs.cast(name) if costs.cast(name).kernels else Work(0, 1), ends) for name, ends in edges.items()
         ]
@@ -47,7 +47,7 @@ class Settler:
                 self._nets_of.setdefault(end, []).append(number)
 
     def _bonds(self, region: Region) -> Iterable[tuple[Work, list[End]]]:
-        """Pairs that lose a fusion if their types differ, and about what that adds."""
+        """Pairs of nodes that lose a fusion if their types differ, each with the approximate cost of that."""
         graph, target = self.wiring.graph, self.wiring.target
         if region.kernel is None:
             return
@@ -61,7 +61,10 @@ class Settler:
     def settle(
         self, colours: Mapping[int, Colour], low_ports: Collection[str], yielding: Collection[int] = ()
     ) -> tuple[Assignment, dict[int, str]]:
-        """The types, and for each follower a clause that says why. `yielding` are `never` nodes that may go low."""
+        """The assignment, and a clause that explains each `follow` node.
+
+        `yielding` are `never` nodes that may go low.
+        """
         wiring = self.wiring
         pinned = {constant for index, constant in wiring.constants.items() if colours[index] == "never"}
         low = self.following.follow(colours, low_ports, pinned)
@@ -69,7 +72,7 @@ class Settler:
 
         candidates = {index for index in (followers | set(yielding)) - low if self._may_lower(index, low, pinned)}
         candidates = self.rounding.near_low_work(candidates, low, self.following)
-        # A yielding node goes low only to save a Cast, and not to make one smaller.
+        # A yielding node goes low only to remove a Cast, not to move it to a smaller tensor.
         penalties = {index: self._input_traffic(index) for index in candidates - followers}
         low |= self._move(candidates, low, penalties)
         candidates = {index for index in followers & low if not wiring.is_embedding(wiring.graph.nodes[index])}
@@ -87,9 +90,9 @@ class Settler:
         return Assignment.lowering(wiring, low), why
 
     def _within_reach(self, candidates: set[int], low: set[End]) -> dict[int, int]:
-        """The candidates that could be worth raising, each with what it would lose by that.
+        """The candidates that may be worth moving back to fp32, each with the saving that it would give up.
 
-        Raising pays only along a path from a Cast, and only while the path loses less than all Casts cost together.
+        That pays only along a path from a Cast, and only while the path gives up less than all the Casts cost together.
         """
         split = [(work, ends) for work, ends in self._nets if not low.issuperset(ends) and not low.isdisjoint(ends)]
         budget, found = sum(work.traffic for work, _ in split), dict[int, int]()
@@ -112,7 +115,7 @@ class Settler:
         return found
 
     def _match_norms(self, low: set[End], free: set[int]) -> dict[int, str]:
-        """Gives each norm's scale the type of its input, whatever that costs, since it would not load otherwise.
+        """Give each fused norm's scale the type of its input at any cost, since the model would not load otherwise.
 
         Edits `low`, and returns why each node changed.
         """
@@ -121,7 +124,7 @@ class Settler:
             reads = norm_input(current, region)
             mismatched = all(current.type_of(index) != reads for index in region.members)
             changed = list(region.members) if mismatched and free.issuperset(region.members) else []
-            # The norm may read a mere copy of a value that is cast anyway. In fp32, the copy shares that Cast.
+            # The norm may read a no-op copy of a value that is cast anyway. In fp32, the copy shares that Cast.
             copy = self.wiring.writer.get(region.input) if region.input in region.input_names[1:] else None
             if reads == "fp32" and isinstance(copy, int) and copy in low and copy in free:
                 changed.append(copy)
@@ -144,7 +147,10 @@ class Settler:
         return int(sum(self.costs.cast(name).traffic for name, _ in self.wiring.feeds[index]))
 
     def _move(self, candidates: set[int], low: set[End], penalties: Mapping[int, int], *, up: bool = False) -> set[int]:
-        """Which of `candidates` change sides. A region's members do so together, and go by their first."""
+        """Which of `candidates` go low, or with `up` to fp32.
+
+        A region's members move together, as one vertex of the cut.
+        """
         units = self.following.unit
         lead: dict[End, int] = {
             index: units.get(index, (index,))[0] for index in candidates if candidates.issuperset(units.get(index, ()))
@@ -152,7 +158,7 @@ class Settler:
         nets = []
         for number in sorted({number for index in lead for number in self._nets_of.get(index, ())}):
             work, ends = self._nets[number]
-            # Work goes back to fp32 only to move fewer bytes, and never just to save a launch.
+            # Nodes go back to fp32 only to move fewer bytes, never just to save a launch.
             price = math.ceil(work.traffic if up else self.costs.price(work))
             sides = {(end in low) != up for end in ends if end not in lead}
             nets.append(Net(price, frozenset(lead[end] for end in ends if end in lead), True in sides, False in sides))

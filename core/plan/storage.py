@@ -1,4 +1,4 @@
-"""Which weights may be stored in the low type though fp32 nodes read them. The runtime widens them as it loads."""
+"""Which weights may be stored in the low type though fp32 nodes read them. The runtime casts them up on loading."""
 
 from collections.abc import Mapping
 from itertools import accumulate
@@ -9,14 +9,16 @@ from .guards.constants import DIVISORS
 from .overrides import Override
 from .rules import Rules
 
-# These guards hold a node for the size of its activations, or for its kernel. The others need its weights exact too.
+# These guards object only to a node's activations or its kernel. All others need its weights exact too.
 _NOT_ABOUT_WEIGHTS = ("range_overflow", "range_underflow", "no_kernel")
-_SPARED = 1 / 200  # Of the bytes. The smallest weights, such as norms' gains, give much of the error and little size.
-_VARIANCE = 4  # Of BatchNormalization's inputs.
+# The share of weight bytes left in fp32. The smallest weights, such as norm gains, cause much of the error and save
+# little.
+_SPARED = 1 / 200
+_VARIANCE = 4  # The position of BatchNormalization's variance input.
 
 
 def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
-    """Those that fit, and that neither a guard nor an override in `chosen` needs exact."""
+    """The weights that fit the low type, and that neither a guard nor an override in `chosen` needs exact."""
     graph, low, found = rules.graph, rules.low, dict[str, int]()
     exact = {index for index, hold in rules.holds.nodes.items() if hold.code not in _NOT_ABOUT_WEIGHTS}
     exact |= {index for index, override in chosen.items() if override.keep_weights}
@@ -35,7 +37,7 @@ def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
             continue
         places = ((node, _VARIANCE if node.op == "BatchNormalization" else DIVISORS.get(node.op)) for node in readers)
         divides = any(at is not None and node.inputs[at] == name for node, at in places)
-        # A repair is left out of an export that gains nothing by it, so the weight must fit with it and without.
+        # An export omits any repair that it does not benefit from, so the weight must fit with and without repairs.
         if all(fits(facts.extents.get(name), divides) for facts in (rules.facts, rules.source_facts)):
             found[name] = graph.weights.size_of(tensor)
     spared = _SPARED * sum(found.values())

@@ -16,7 +16,7 @@ from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS
 _COMMUTATIVE = frozenset({"Add", "Mul", "Sum", "Mean", "Max", "Min", "Equal"})
 _BY_STRUCTURE = re.compile(r"block\.\d+")
 _CONSTANT = re.compile(r"constant:(.*)\[([\d, ]*)]", re.DOTALL)
-_IN_BODY = -1  # The port of the edge from an If, a Loop or a Scan to each node inside it.
+_IN_BODY = -1  # The input position given to the edge from an If, a Loop or a Scan to each node inside it.
 
 
 class Place(BaseModel):
@@ -49,10 +49,10 @@ def describe(graph: Graph) -> dict[str, dict[str, Any]]:
 
 
 class Label(NamedTuple):
-    """What a node is, wherever it stands. It is the same whatever the weights' names and values are."""
+    """What identifies a node apart from its position. It ignores the names and values of weights."""
 
     op: str
-    shapes: tuple[tuple[int, ...], ...]  # Of its constants, without axes of length 1, and in any order of axes.
+    shapes: tuple[tuple[int, ...], ...]  # Of its constants, with axes sorted and those of length 1 dropped.
 
     @property
     def is_layer(self) -> bool:
@@ -60,19 +60,19 @@ class Label(NamedTuple):
 
 
 class Structure:
-    """The described nodes but the Constants, by position in a topological order."""
+    """The described nodes except Constants, indexed in topological order."""
 
     def __init__(self, places: Mapping[str, Place]) -> None:
         self.places = places
         self.ids = _in_order({node: place for node, place in places.items() if place.op != "Constant"})
         self.index_of = {node: index for index, node in enumerate(self.ids)}
         self.labels: list[Label] = []
-        self.constants: list[list[str]] = []  # Of each node, by name.
-        self.names: list[tuple[str, ...]] = []  # Of each node's weights.
-        self.writers: list[list[tuple[int, int]]] = [[] for _ in self.ids]  # Each with the port that it feeds.
+        self.constants: list[list[str]] = []  # The names of each node's constants.
+        self.names: list[tuple[str, ...]] = []  # The names of each node's weights, sorted.
+        self.writers: list[list[tuple[int, int]]] = [[] for _ in self.ids]  # Pairs of input position and producer.
         self.readers: list[list[tuple[int, int]]] = [[] for _ in self.ids]
         self.inputs: set[str] = set()
-        # torch ties weights that happen to be equal with an Identity, and converters put a Cast after a weight.
+        # Look through the Identity with which torch shares equal weights, and the Cast that converters put after one.
         self._passed_on: dict[str, str] = {}
         for index, node in enumerate(self.ids):
             self._add(index, places[node])
@@ -88,9 +88,10 @@ class Structure:
             self._passed_on[f"node:{self.ids[index]}"] = origins[0]
         dims = [tuple(sorted(size for size in map(int, re.findall(r"\d+", one[2])) if size != 1)) for one in found]
         weights = [one[1] for one, shape in zip(found, dims) if math.prod(shape) > 1]
-        if place.op in PRODUCTS:  # Exporters write a Linear as a Gemm or a MatMul, and a bias inside a layer or after.
+        if place.op in PRODUCTS:  # A Linear may be exported as Gemm or MatMul, with its bias inside or apart.
             label = Label("MatMul" if place.op == "Gemm" else place.op, tuple(sorted(dims, key=math.prod)[-1:]))
-        elif place.op in MOVES and place.op not in LOOKUPS:  # Their constants are shapes, which may be computed too.
+        # Their constants are shapes, which another export may compute.
+        elif place.op in MOVES and place.op not in LOOKUPS:
             label, weights = Label(place.op, ()), []
         else:
             label = Label(place.op, tuple(sorted(dims)))
@@ -118,7 +119,7 @@ class Structure:
 
 
 def _in_order(places: Mapping[str, Place]) -> list[str]:
-    """A tool that sorts a JSON file's keys loses the graph's order."""
+    """Sort topologically, since a tool that sorts a JSON file's keys loses the graph's order."""
     needs = {
         node: [*(origin[5:] for origin in place.inputs if origin.startswith("node:")), *filter(None, [place.parent])]
         for node, place in places.items()

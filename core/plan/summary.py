@@ -14,8 +14,8 @@ class Summary(Record):
     heavy_low: int  # Of the fp32 model's MatMul, Gemm and convolution nodes.
     heavy: int
     nodes_low: int
-    nodes: int  # Those with something to decide.
-    casts: int  # That the conversion adds to the file. The runtime fuses some away.
+    nodes: int  # Those with an fp32 input or output.
+    casts: int  # Casts that the conversion adds to the file. The runtime fuses some away.
     size_bytes: int  # Of the export, estimated.
     source_bytes: int
     cost: float  # Estimated from kernels, bytes moved and arithmetic; an all-fp32 export is 1.
@@ -23,12 +23,12 @@ class Summary(Record):
     # None for the CPU, where the work is the source's, and in older saved runs.
     kernels: int | None = None
     fp32_kernels: int | None = None
-    traffic_bytes: int | None = None  # That the kernels read and write.
+    traffic_bytes: int | None = None  # The bytes that the kernels read and write.
     fp32_traffic_bytes: int | None = None
     input_shapes: dict[str, tuple[int, ...]] = {}  # Of the first sample, or typical ones.
 
 
-_CAST_NODE_BYTES = 40  # Without its three names.
+_CAST_NODE_BYTES = 40  # Not counting its node, input and output names.
 
 
 def summarise(plan: Plan) -> Summary:
@@ -47,7 +47,7 @@ def summarise(plan: Plan) -> Summary:
     )
     for name, half in graph.derived(_half_sizes).items():
         stored = (assignment.written(name),) if name in graph.inputs else assignment.stored(name)
-        if name not in unmade:  # A copy of a weight, for a repair that the export does not hold.
+        if name not in unmade:  # Skip the weight copies of repairs that the export leaves out.
             size += sum(2 * half if precision == "fp32" else half for precision in stored)
     work, floats = rules.work(assignment), [operations[index] for index in operations if index in rules.lowerings]
     summary = Summary(
@@ -79,12 +79,12 @@ def _half_sizes(graph: Graph) -> dict[str, int]:
 
 
 def _annotation_sizes(graph: Graph) -> dict[str, int]:
-    """Of the annotations that the export has. An input or an output has none, but its Cast's other end does."""
+    """The bytes of each value's `value_info`. A graph input or output has none, but the other end of its Cast does."""
     return {name: value.ByteSize() + 2 for name, value in graph.derived(annotations).items()}
 
 
 def _bare_size(graph: Graph) -> int:
-    """Without annotations, less what `_annotation_sizes` counts for ports."""
+    """The model's size without `value_info`, minus what `_annotation_sizes` counts for graph inputs and outputs."""
     inner = list(walk.graphs(graph.proto.graph))
     old = sum(value.ByteSize() + 2 for body in inner for value in body.value_info)
     ports = {value.name for body in inner for value in (*body.input, *body.output)}

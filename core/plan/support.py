@@ -1,4 +1,4 @@
-"""Warnings of the nodes that a target does not take, and of the opset that would lower more."""
+"""Warnings about nodes that a target does not support, and about an opset that would let more nodes go low."""
 
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -19,7 +19,7 @@ def _tally(nodes: Iterable[Node]) -> str:
 
 
 def _off_the_gpu(graph: Graph, target: Target, opset: int) -> tuple[Node, ...]:
-    """The float nodes that have no GPU kernel at `opset` even in fp32. Those that fold at load time do not count."""
+    """The float nodes with no GPU kernel at `opset`, even in fp32. Nodes that are constant-folded do not count."""
     view, found = graph.derived(View), []
     alike: dict[tuple[object, ...], bool] = {}
     for node in view.nodes:
@@ -34,7 +34,7 @@ def _off_the_gpu(graph: Graph, target: Target, opset: int) -> tuple[Node, ...]:
 
 
 def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> Iterator[Diagnostic]:
-    """Nodes that leave the GPU, and the opset that would lower more, with what it would cost."""
+    """Warn of nodes that fall back to the CPU, and of an opset that would lower more nodes, with its drawbacks."""
     if rules.target is tensorrt.TENSORRT:
         yield from _about_tensorrt(rules, assignment)
     elif rules.target.computes_low:
@@ -44,7 +44,7 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
 
 
 def _about_tensorrt(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
-    """An engine needs every node, so integer arithmetic counts too, as does what onnxruntime would fold."""
+    """An engine must support every node, so this includes integer ops and nodes that onnxruntime would fold."""
     graph, refused = rules.graph, dict[str, list[Node]]()
     for node in graph.nodes:
         if form := _refused_form(rules, assignment, node):
@@ -72,7 +72,7 @@ def _about_tensorrt(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic
 
 
 def _refused_form(rules: Rules, assignment: Assignment, node: Node) -> str | None:
-    """The op, with the attribute or the type that TensorRT does not take it with."""
+    """If TensorRT does not support the node: its op, with the attribute or the type that is the cause."""
     if node.op not in tensorrt.TYPES:
         return node.op
     if cause := rules.target.declines(node.proto):

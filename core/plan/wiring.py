@@ -1,4 +1,4 @@
-"""The fp32 edges of a graph: who writes each value and who takes it."""
+"""The fp32 edges of a graph: each value's producer (its *writer*) and consumers (its *takers*)."""
 
 from ..model import wire
 from ..model.graph import Graph, Node
@@ -7,14 +7,14 @@ from ..targets.op_table import LOOKUPS, SHAPE_READERS
 from ..targets.target import Target
 from .legality import Lowering, lowerings
 
-# One end of an edge: a node's index, the name of the model's input or output, or None for one that is always fp32.
+# One end of an edge: a node's index, the name of a graph input or output, or None for an end that is always fp32.
 End = int | str | None
 _OTHER_FLOATS = ("tensor(float16)", "tensor(bfloat16)", "tensor(double)")
 
 
 class Wiring:
     def __init__(self, graph: Graph, target: Target, low: LowType, seconds: frozenset[int] = frozenset()) -> None:
-        """The nodes in `seconds` take the other low type, whose schemas and kernels may differ."""
+        """The nodes in `seconds` use the other low type, such as bf16 in an fp16 plan, which has its own kernels."""
         self.graph, self.target, self.low, self.seconds = graph, target, low, seconds
         self.lowerings: dict[int, Lowering] = graph.derived(lowerings, target, low)
         if seconds:
@@ -39,8 +39,8 @@ class Wiring:
             names = dict.fromkeys(node.reads[at] for at in lowering.reads)
             self.feeds[index] = [(name, self.writer.get(name)) for name in names if name not in graph.constants]
             self.readers[index] = [taker for at in lowering.writes for taker in self.takers.get(node.writes[at], ())]
-        self.sources: set[int] = set()  # Fed by nothing but constants and other sources.
-        self.widenings: set[int] = set()  # The model's own Casts up to fp32, which its author put there on purpose.
+        self.sources: set[int] = set()  # Nodes whose float inputs come only from constants and other such nodes.
+        self.widenings: set[int] = set()  # The model's own Casts to fp32, which are taken to be deliberate.
         for index, feeds in self.feeds.items():
             node = graph.nodes[index]
             if node.op in ("Cast", "CastLike") and graph.types.get(node.inputs[0]) in _OTHER_FLOATS:

@@ -1,6 +1,7 @@
-"""Regions: groups of nodes that stand for one operation, and that the runtime fuses into one kernel.
+"""Regions: groups of nodes that implement one operation, and that the runtime can fuse into one kernel.
 
-Each pattern has a file. All are found by structure, on the graph as the runtime sees it after its first clean-up.
+Each pattern has a file. Patterns match on structure and proved shapes, not names, after no-ops and duplicates are
+removed as the runtime removes them.
 """
 
 from ..model.graph import Graph
@@ -9,12 +10,15 @@ from . import gelu, matmul, norm, silu, softmax
 from .region import Region
 from .view import View
 
-# In the order in which the runtime fuses, for a neighbour that two regions could take in.
+# In the runtime's fusion order, which decides who gets a neighbour that two regions could absorb.
 _PATTERNS = (matmul.find_gemms, norm.find, gelu.find, silu.find, softmax.find, matmul.find_scaled)
 
 
 def find_regions(graph: Graph, bare: bool = False) -> tuple[Region, ...]:
-    """No node is in two of them. With `bare`, those of the model as it is, which lacks an export's annotations."""
+    """The regions, which never overlap.
+
+    With `bare`, using only the shapes that the runtime knows in the source model.
+    """
     view, regions = graph.derived(View).knowing(runtime_shapes) if bare else graph.derived(View), []
     taken: set[int] = set()
     for find in _PATTERNS:

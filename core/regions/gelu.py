@@ -1,10 +1,10 @@
-"""GELU, written out as simple ops.
+"""GELU, decomposed into elementary ops.
 
     exact:   x/2 · (1 + erf(x / √2))
     by tanh: x/2 · (1 + tanh(√(2/π) · (x + 0.044715 x³)))
 
-It fuses only with all its nodes in one type. That form is right unfused too: x³ overflows fp16 from 41 on, but
-tanh is ±1 long before, and is ±1 for an infinity as well.
+It fuses only with all its nodes in one type. All-fp16 is safe unfused too: x³ overflows from 41 on, but tanh has
+saturated to ±1 long before, and is ±1 at infinity as well.
 """
 
 import math
@@ -14,7 +14,7 @@ from ..model.graph import Node
 from .region import Region
 from .view import View, is_close
 
-_LONGEST_ARGUMENT = 7  # Nodes from x to erf or tanh.
+_LONGEST_ARGUMENT = 7  # The most nodes between x and the Erf or Tanh.
 
 
 def find(view: View) -> Iterator[Region]:

@@ -1,9 +1,9 @@
-"""A MatMul with the nodes that its kernel takes in.
+"""A MatMul with the neighbours that its kernel absorbs.
 
     scaled: a · MatMul(b · A, c · B), where A and B may come with their last two axes swapped
     Gemm:   MatMul(A, B) + bias, for matrices or for fixed shapes
 
-These fuse while they have the MatMul's type. The MatMul never gives up its own type for their sake.
+The neighbours fuse if they have the MatMul's type. The MatMul's type is never changed to match theirs.
 """
 
 from collections.abc import Iterator
@@ -42,7 +42,7 @@ def _before(view: View, matmul: Node, name: str) -> tuple[int, ...]:
     if scale and (scaled := view.with_scalar(scale)):
         return (scale.index,) if scaled[0] not in view.constant else ()
     swap = view.previous(matmul, name, "Transpose")
-    # Two Transposes in a row become one, which is then no plain swap.
+    # The runtime merges consecutive Transposes, and the result no longer just swaps the last two axes.
     if not swap or name in view.constant or view.writer(view.inputs(swap)[0], "Transpose"):
         return ()
     order = walk.attribute(swap.proto, "perm", [])

@@ -1,12 +1,12 @@
-"""LayerNorm and RMSNorm, written out as simple ops.
+"""LayerNorm and RMSNorm, decomposed into elementary ops.
 
     RMSNorm(x)   = x / sqrt(mean(x²) + epsilon) · scale
     LayerNorm(x) = RMSNorm(x - mean(x)) + bias
 
-Squares overflow fp16 from 256 on, so the statistics never go low. The low form is `x Cast [statistics] Cast Mul Add`.
-The runtime fuses all of that, Casts included, into one kernel that is fp32 inside, and a runtime that does not fuse
-it computes the same. The fused kernel reads whatever lies before the first Cast, provided that only the norm reads
-that Cast, and it must get its scale in the same type.
+x² overflows fp16 from 256 on, so the *statistics* (the nodes before the scale) stay fp32, and the low form is `x Cast
+[statistics] Cast Mul Add`. onnxruntime fuses all of that, Casts included, into one kernel that computes in fp32
+internally, and a runtime that does not fuse it computes the same. The fused kernel reads the first Cast's input
+directly, provided that only the norm uses that Cast, and then needs its scale in the same type as that input.
 """
 
 from collections.abc import Iterator
@@ -21,14 +21,14 @@ LAYER_NORM, RMS_NORM = "LayerNormalization", "SimplifiedLayerNormalization"
 
 @dataclass(frozen=True)
 class Norm:
-    """One match. Each node is None where this spelling has no such step."""
+    """One matched norm. A field is None where this form of the norm has no such step."""
 
     data: str
-    centre: tuple[Node, ...]  # The mean and the Sub, and in a model that is already mixed any Cast after them.
+    centre: tuple[Node, ...]  # The ReduceMean, the Sub and, in an already mixed model, a Cast after them.
     square: Node
-    spread: tuple[Node, ...]  # From the mean of the squares to its root.
+    spread: tuple[Node, ...]  # From the ReduceMean of the squares to the square root.
     invert: Node | None  # 1 / root.
-    apply: tuple[Node, ...]  # What divides by the root.
+    apply: tuple[Node, ...]  # The nodes that divide by the root.
     scale: Node | None
     bias: Node | None
     cast: Node | None  # Between `apply` and `scale`, in a model that is already mixed.
@@ -88,7 +88,7 @@ def _affine(view: View, before: Node | None, op: str) -> Node | None:
 
 
 def _folded_into_gain(view: View, gain: Node, data: str, mean: Node) -> tuple[Node, ...] | None:
-    """TensorFlow's spelling: x · gain + (bias - mean · gain). Its two terms cancel, so all of it is statistics."""
+    """TensorFlow's form: x · gain + (bias - mean · gain). Its two terms cancel, so all of it counts as statistics."""
     uses = {view.other(node, gain.outputs[0]): node for node in view.readers(gain.outputs[0]) if node.op == "Mul"}
     scaled, shift = uses.get(data), uses.get(mean.outputs[0])
     offset = view.next(shift, "Sub")
@@ -101,7 +101,7 @@ def _folded_into_gain(view: View, gain: Node, data: str, mean: Node) -> tuple[No
 
 
 def kernel_of(view: View, norm: Norm, *, respelt: bool = False) -> str | None:
-    """What the runtime fuses the norm into. With `respelt`, once its square is a Pow and its Reciprocal a Div."""
+    """The kernel that the runtime fuses the norm into. With `respelt`, after the `respell_norm` repair."""
     spelling = [node.op for node in norm.spread]
     known = respelt or (norm.square.op == "Pow" and (norm.invert is None or norm.invert.op == "Div"))
     if not known or spelling != ["ReduceMean", "Add", "Sqrt"] or not norm.scale:
@@ -113,11 +113,11 @@ def kernel_of(view: View, norm: Norm, *, respelt: bool = False) -> str | None:
         shift = view.other(norm.bias, norm.scale.outputs[0])
         if view.shape(shift) == view.shape(factor) and view.is_private(norm.centre[1].outputs[0], norm.statistics):
             return LAYER_NORM
-    return RMS_NORM  # Of a LayerNorm that misses the above, it still takes the part after the Sub.
+    return RMS_NORM  # If a LayerNorm does not fuse whole, the part after its Sub still fuses as an RMSNorm.
 
 
 def _residual(view: View, data: str, readers: tuple[Node, ...]) -> tuple[tuple[int, ...], ...]:
-    """The residual Add that SkipLayerNormalization takes in, and the bias before that."""
+    """The residual Add, and the bias Add before it, that SkipLayerNormalization absorbs."""
     add = view.writer(data, "Add")
     shapes = {view.shape(name) for name in view.inputs(add)} if add else set()
     if not add or len(shapes) != 1 or len(shapes.pop() or ()) != 3 or not view.is_private(data, readers):

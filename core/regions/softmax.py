@@ -1,7 +1,7 @@
 """Masked Softmax: softmax(scores + mask), or softmax(where(keep, scores, sentinel)).
 
-The scores are the largest tensor in attention, so a Cast between the mask and the Softmax is the dearest one
-there is. The Add fuses if the mask is repeated over only the leading or only the trailing axes before the last.
+The scores are the largest tensor in attention, so a Cast between the mask and the Softmax is especially costly. The Add
+fuses if the mask has the scores' last axis, and is broadcast over only the leading or only the trailing other axes.
 """
 
 from collections.abc import Iterator

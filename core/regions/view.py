@@ -1,4 +1,4 @@
-"""A graph as the runtime's fusions see it: without the nodes that do nothing, and with duplicates merged."""
+"""A graph as the runtime's fusion passes see it: no-ops removed, and duplicate nodes and constants merged."""
 
 import copy
 import math
@@ -22,14 +22,14 @@ def _proved(graph: Graph) -> Shapes:
 
 
 class View:
-    """Each value goes by the name of the first that equals it."""
+    """Values that are known to be equal share one canonical name: that of the first of them."""
 
     def __init__(self, graph: Graph, early: bool = False) -> None:
-        """With `early`, as it is for the first fusions, before the runtime has turned each CastLike into a Cast."""
+        """With `early`, the graph as the first fusion passes see it, before CastLike is turned into Cast."""
         self.graph, self._early = graph, early
         self._shapes: Callable[[Graph], Shapes] = _proved
-        self.nodes: list[Node] = []  # Those that are left, Constants aside.
-        self.constant: set[str] = set(graph.constants)  # Also what the runtime computes from constants as it loads.
+        self.nodes: list[Node] = []  # The remaining nodes, except Constants.
+        self.constant: set[str] = set(graph.constants)  # Including the results of constant folding.
         self._same: dict[str, str] = {}
         self._twins: dict[int, list[int]] = defaultdict(list)
         self._readers: dict[str, list[Node]] = defaultdict(list)
@@ -92,11 +92,11 @@ class View:
         return self._same.get(value, value)
 
     def names(self, value: str) -> tuple[str, ...]:
-        """Every name that stands for the value."""
+        """All aliases of the value."""
         return self._aliases.get(value, (value,))
 
     def is_local(self, name: str, node: Node) -> bool:
-        """Whether the value is defined in the graph that `node` is in, and not in one around it."""
+        """Whether the value is defined in the same graph as `node`, not in an enclosing one."""
         writer = self.graph.producer.get(name)
         return node.parent == (writer and (writer.parent if name in writer.outputs else writer.id))
 
@@ -114,7 +114,7 @@ class View:
         return self.graph.derived(self._shapes).get(name)
 
     def knowing(self, shapes: Callable[[Graph], Shapes]) -> "View":
-        """With these shapes in place of the proved ones."""
+        """A copy of the view that uses these shapes instead of the proved ones."""
         view = copy.copy(self)
         view._shapes = shapes
         return view
@@ -128,18 +128,18 @@ class View:
         return self._readers.get(name, [])
 
     def is_private(self, name: str, nodes: Iterable[Node]) -> bool:
-        """Whether nothing but `nodes` needs the value."""
+        """Whether `nodes` are the value's only consumers, and it is not a graph output."""
         return name not in self._returned and set(self.readers(name)) <= set(nodes)
 
     def next(self, node: Node | None, *ops: str) -> Node | None:
-        """The one node that needs the result of `node`, if it is one of `ops` and in the same graph."""
+        """The only consumer of the node's output, if it is one of `ops` and in the same graph."""
         readers = self.readers(node.outputs[0]) if node else []
         if node is None or len(readers) != 1 or node.outputs[0] in self._returned:
             return None
         return readers[0] if readers[0].op in ops and readers[0].parent == node.parent else None
 
     def previous(self, node: Node, name: str, *ops: str) -> Node | None:
-        """The writer of `name`, if it is one of `ops` and nothing but `node` needs its result."""
+        """The producer of `name`, if it is one of `ops` and `node` is its only consumer."""
         writer = self.writer(name, *ops)
         return writer if self.next(writer, node.op) is node else None
 
@@ -149,7 +149,7 @@ class View:
         return second if first == name else first
 
     def with_scalar(self, node: Node | None) -> tuple[str, float] | None:
-        """Of an Add, a Mul or a Div by a constant number: the other input, and the number."""
+        """For an Add, a Mul or a Div with a scalar constant: the other input, and the scalar."""
         inputs = self.inputs(node) if node else ()
         for at in (1, 0)[: len(inputs) - bool(node and node.op == "Div")]:
             if (number := self.scalar(inputs[at])) is not None:
@@ -157,13 +157,13 @@ class View:
         return None
 
     def bias_before(self, name: str, readers: Iterable[Node]) -> Node | None:
-        """The Add of a vector that writes `name` for `readers` alone."""
+        """The bias Add that produces `name`, if `readers` are its only consumers."""
         add = self.writer(name, "Add")
         vectors = [given for given in self.inputs(add) if len(self.shape(given) or ()) == 1] if add else []
         return add if len(vectors) == 1 and self.is_private(name, readers) else None
 
     def indexes(self, *nodes: Node | None) -> tuple[int, ...]:
-        """Of `nodes`, of their duplicates, and of the nodes between them that do nothing."""
+        """The indexes of `nodes`, of their duplicates, and of the no-ops between them."""
         found = {index for node in nodes if node for index in (node.index, *self._twins.get(node.index, ()))}
         written = {name for node in nodes if node for name in node.outputs}
         names = [name for index in found for name in self.graph.nodes[index].inputs]

@@ -1,6 +1,6 @@
-"""Repairs: edits that keep what a model means, and let more of it run fast in a low type.
+"""Repairs: edits that preserve what a model computes, and let more of it run fast in a low type.
 
-Node ids and value names hold across a repair. Only a rescaling adds nodes, and none removes any.
+Node ids and value names stay the same. Only a rescaling adds nodes, and no repair removes any.
 """
 
 from dataclasses import replace
@@ -41,7 +41,7 @@ def repaired_facts(graph: Graph, facts: Facts, repairs: tuple[Repair, ...]) -> F
 
 
 def repaired_ranges(graph: Graph, ranges: Ranges, repairs: tuple[Repair, ...]) -> Ranges:
-    """What a run of the repaired graph would show, as far as guards care."""
+    """The ranges that a run of the repaired graph would give, as far as guards need them."""
     for repair in repairs:
         if repair.kind == "saturate_mask":
             ranges = masks.ranges_after(graph, ranges, repair)

@@ -1,10 +1,10 @@
-"""Saturates the sentinel of an attention mask, such as -3.4e38, to a value that the low type holds.
+"""Clips an attention mask's *sentinel*, the huge negative fill value such as -3.4e38, to fit the low type.
 
-Softmax gives a masked score exactly 0 either way, so this is exact for any row with one score left. It is done only
+Softmax gives a masked score exactly 0 either way, so this is exact for any row with an unmasked score. It is done only
 where every use of the sentinel ends in a Softmax, and the bound leaves room for masks that are added together.
 
-A wholly masked row stays finite but may differ: fp32 loses its scores in the sentinel and attends evenly, while a
-smaller sentinel lets them through. So where real inputs hold such a row, the mask is left as it is.
+A fully masked row stays finite but may differ: in fp32 the sentinel absorbs the scores and attention is uniform, while
+a smaller sentinel lets them through. So if real inputs have such a row, the mask is left as it is.
 """
 
 import math
@@ -24,16 +24,16 @@ from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
 from .repair import Repair, RepairError
 from .spans import Span, Spans, joined, product, total
 
-_SHARE = 30000 / 65504  # Of the low type's range, for all the masks on one score. The rest is for the score.
-_MARGIN = 100  # exp(-100) is nothing beside 1.
+_SHARE = 30000 / 65504  # The share of the low type's range for all masks on one score. The rest is for the score.
+_MARGIN = 100  # exp(-100) is negligible beside 1.
 _LEAST_FACTOR = 1 / 32  # A sentinel that is scaled down further may no longer mask.
 _COMPARES = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
-# Fused attention, and the position of the mask that it adds to its scores.
+# Fused attention ops, each with the position of its additive mask input.
 _ATTENTION_BIAS = {"Attention": 3, "com.microsoft.Attention": 5, "com.microsoft.MultiHeadAttention": 5}
 
 
 def masked_input(graph: Graph, node: Node) -> tuple[str, int] | None:
-    """The fp32 value through which `node` may take a mask, and the axis along which its rows lie."""
+    """The fp32 input through which `node` may receive a mask, and the Softmax axis."""
     at = 0 if node.op == "Softmax" else _ATTENTION_BIAS.get(node.op, len(node.inputs))
     if at >= len(node.inputs) or not graph.is_fp32(node.inputs[at]):
         return None
@@ -41,7 +41,7 @@ def masked_input(graph: Graph, node: Node) -> tuple[str, int] | None:
 
 
 def from_products(graph: Graph) -> frozenset[str]:
-    """The values whose contents depend on a learned layer or table. A mask's own do not."""
+    """The values that depend on a MatMul, a Conv or an embedding table. A mask does not."""
     found: set[str] = set()
     for node in graph.nodes:
         table = node.op in LOOKUPS and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
@@ -52,24 +52,24 @@ def from_products(graph: Graph) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class _Carrier:
-    """A value with sentinels in it."""
+    """A value that contains sentinels."""
 
     sentinels: frozenset[str]
-    span: Span  # How many sentinels an element may hold, with their sign. Two masks added together give (-2, 0).
-    factor: float = 1.0  # The least that they have been scaled by.
-    beside: frozenset[str] = frozenset()  # Other values that Where or its like has put beside them.
+    span: Span  # The range of an element, in units of the sentinel. Two masks added together give (-2, 0).
+    factor: float = 1.0  # The smallest factor that the sentinels have been multiplied by.
+    beside: frozenset[str] = frozenset()  # Other values that Where, Concat or the like has merged with them.
     added: frozenset[str] = frozenset()  # Other values that have been added to them.
 
 
 @dataclass
 class _Mask:
-    """Sentinels that meet, and so must be saturated together or not at all."""
+    """Sentinels that flow into the same node, and so must be saturated together or not at all."""
 
     sentinels: set[str]
     nodes: list[Node] = field(default_factory=list)
     ends: list[tuple[Node, str, _Carrier]] = field(default_factory=list)
     depth: float = 1  # The most sentinels that are summed in one element.
-    escapes: bool = False  # Its size matters to something else than a Softmax.
+    escapes: bool = False  # Something other than a Softmax depends on the sentinel's magnitude.
 
 
 class _Tracer:
@@ -120,7 +120,7 @@ class _Tracer:
             mask.escapes = True
 
     def _carry(self, node: Node, names: list[str], carried: list[_Carrier]) -> _Carrier | None:
-        """What `node` makes of its sentinels, or None if it does more than move, add or select them."""
+        """The sentinels in the node's output, or None if it does more than move, add, scale or select them."""
         if not self.graph.is_fp32(node.outputs[0]):
             return None
         spans = [self.carriers[name].span if name in self.carriers else (0.0, 0.0) for name in names]
@@ -149,7 +149,7 @@ class _Tracer:
         return None
 
     def _scaled(self, node: Node, carrier: _Carrier, span: Span, other: str) -> _Carrier | None:
-        """By a constant, or by something that is 0 or 1."""
+        """Sentinels multiplied or divided by a constant, or multiplied by a value that is 0 or 1."""
         factor = self.spans.of(other)
         if factor is None or (
             node.op == "Div" and (other != node.inputs[1] or factor[0] != factor[1] or not factor[0])
@@ -166,7 +166,7 @@ class _Tracer:
         return replace(carrier, span=product(span, factor), factor=carrier.factor * least)
 
     def _only_asks_where(self, node: Node, names: list[str], carried: list[_Carrier]) -> bool:
-        """A test for zero, or for the sentinel itself, gives the same answer after saturation."""
+        """Whether `node` only tests for zero or for the sentinel itself, which saturation does not affect."""
         if node.op == "Cast":
             return self.graph.types.get(node.outputs[0]) == "tensor(bool)"
         plain = all(max(map(abs, one.span)) == one.factor == 1 and not one.added for one in carried)
@@ -175,13 +175,13 @@ class _Tracer:
 
 
 def masked_scores(graph: Graph, facts: Facts) -> frozenset[str]:
-    """The values that take a sentinel to a Softmax. They are huge on purpose."""
+    """The values that carry a sentinel to a Softmax. They are huge on purpose."""
     tracer = _Tracer(graph, facts, None)
     return frozenset(name for name, one in tracer.carriers.items() if any(tracer.masks[s].ends for s in one.sentinels))
 
 
 def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tuple[list[Repair], dict[str, str]]:
-    """The repairs, and by id, why each Softmax whose mask the inputs rule out is left alone."""
+    """The repairs, and by Softmax id, why the measured ranges rule out saturating its mask."""
     repairs, declined = [], dict[str, str]()
     for mask in {id(mask): mask for mask in _Tracer(graph, facts, ranges).masks.values()}.values():
         sizes = {facts.extents[name].peak for name in mask.sentinels}
@@ -211,7 +211,7 @@ def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tup
 def _objection(
     graph: Graph, facts: Facts, ranges: Ranges, end: tuple[Node, str, _Carrier], bound: float, sizes: set[float]
 ) -> str | None:
-    """What the inputs show against saturating the mask of one Softmax."""
+    """Why the measured ranges rule out saturating the mask of one Softmax, if they do."""
     node, name, carrier = end
 
     def peak(names: Iterable[str]) -> float:
@@ -224,7 +224,8 @@ def _objection(
         if row - (peak(carrier.added) - masked) > _MARGIN and peak(carrier.beside) < masked:
             return None
         return f"The scores in '{name}' are so large that a saturated mask would not hide them."
-    # The row is unchanged if its scores are replaced, or are lost in the sentinel even by fp32 arithmetic.
+    # A fully masked row is unchanged if the mask replaces its scores, or the saturated sentinel absorbs them even in
+    # fp32.
     added = peak(carrier.added) if node.op == "Softmax" else SENTINEL
     if len(sizes) == 1 and added < masked / 2**25 and peak(carrier.beside) < masked / 2:
         return None
@@ -241,7 +242,7 @@ def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
 
 
 def ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:
-    """The bound leaves room for what is added to the sentinels, so it may stand for each value that holds them."""
+    """The ranges after saturation. The bound leaves a margin, so it can serve as the peak of each masked value."""
     bound = repair.bound or math.inf
     names = {name for node in repair.nodes for name in graph.nodes[graph.index_of[node]].inputs}
     written = {name for node in repair.nodes for name in graph.nodes[graph.index_of[node]].outputs}

@@ -1,4 +1,4 @@
-"""A repair as the plan records it: all that replay needs, with no data."""
+"""A repair as the plan records it: enough to replay it without input data."""
 
 from dataclasses import dataclass
 from typing import Literal, get_args
@@ -8,7 +8,7 @@ REPAIR_KINDS: tuple[RepairKind, ...] = get_args(RepairKind)
 
 
 class RepairError(Exception):
-    """A recorded repair does not fit the graph. The message is a clause."""
+    """A recorded repair does not fit the graph. The message is a clause, for the caller to put in a sentence."""
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,7 @@ class Repair:
 
     @property
     def name(self) -> str:
-        """Tells it from a plan's other repairs, as in `skip_repairs`."""
+        """Identifies it among a plan's repairs, as in `skip_repairs`."""
         subjects = [name for name, _ in self.exponents] or self.constants
         return f"{self.kind}:{subjects[0]}" if subjects else self.kind
 

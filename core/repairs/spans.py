@@ -1,4 +1,4 @@
-"""Bounds on the values that switch a mask on and off, such as `1 - attention_mask`."""
+"""Interval bounds on the values that switch a mask on and off, such as `1 - attention_mask`."""
 
 import math
 
@@ -34,7 +34,10 @@ def _span_of(tensor: TensorProto) -> Span | None:
 
 
 class Spans:
-    """A model's input is taken to hold 0 and 1, as an attention mask does. Real inputs can refute that."""
+    """Graph inputs are assumed to lie in [0, 1], as an attention mask does.
+
+    Callers check that against measured ranges.
+    """
 
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self.graph, self.facts = graph, facts
@@ -51,7 +54,7 @@ class Spans:
         if graph.types.get(name) == "tensor(bool)" or name in graph.inputs:
             return 0, 1
         if (tensor := graph.constants.get(name)) is not None:
-            if wire.key_of(tensor) is not None:  # A large one, such as a triangle of ones.
+            if wire.key_of(tensor) is not None:  # A large constant, such as a causal mask of ones.
                 extent = self.facts.extents.get(name)
                 return joined(*((level, level) for level in extent.levels)) if extent and extent.levels else None
             return _span_of(tensor)

@@ -1,9 +1,10 @@
-"""Respells a norm so that the runtime recognises it. Each edit gives the same values, bit for bit.
+"""Rewrites a decomposed norm into the form that the runtime fuses. Each edit gives the same values, bit for bit.
 
     Reciprocal(root) → Div(1, root)
     Mul(x, x)        → Pow(x, 2)
 
-Unfused, a norm's fp32 statistics cost two Casts and six kernels. torch's default exporter writes RMSNorm so.
+Unfused, a norm's fp32 statistics cost two Casts and six kernels. torch's default exporter writes RMSNorm in a form that
+needs this.
 """
 
 import numpy as np

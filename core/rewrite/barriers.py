@@ -22,7 +22,7 @@ _PASSED_THROUGH = ("Cast", "Identity", "Dropout", "Transpose")
 
 
 def known_faults(graph: Graph, target: Target) -> set[Edge]:
-    """The edges of an annotated mixed graph that need a barrier."""
+    """The edges that need a barrier, in a mixed graph that has its `value_info`."""
     if _LOW.keys().isdisjoint(graph.types.values()):
         return set()
     ops, edges = {node.op for node in graph.nodes}, set(_batch_transposes(graph))
@@ -33,9 +33,9 @@ def known_faults(graph: Graph, target: Target) -> set[Edge]:
 
 
 def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
-    """A fused norm swallows the Casts around its statistics, and does not load if its input and scale then differ.
+    """A fused norm absorbs the Casts around its statistics, and fails to load if its input and scale types then differ.
 
-    The default plan avoids that, so this takes an override.
+    The default plan avoids that, so only an override can cause it.
     """
     graph = view.graph
     for found in norm.matches(view):
@@ -53,7 +53,7 @@ def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
             one == FP32 or _LOW.get(one or "") in target.mixed_fusions.get(kernel, ()) for one in types
         ):
             continue
-        # Behind the first Cast, the barrier leaves the norm its fusion. Otherwise it must cut the scale off.
+        # A barrier after the first Cast keeps the norm fused. Otherwise it must separate the scale from the norm.
         keeps_fusion = graph.types.get(data) == graph.types.get(found.scale.outputs[0])
         value = data if keeps_fusion else found.apply[0].outputs[0]
         for index in view.indexes(*view.readers(value)):
@@ -64,8 +64,8 @@ def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
 def _batch_transposes(graph: Graph) -> Iterator[Edge]:
     """The runtime tries to fold a Transpose of the first axis into a MatMul, and swaps it with any Cast between them.
 
-    Where the MatMul's inputs differ in rank it then gives up half-way, and fails or crashes. The Cast may be one
-    that the CPU provider adds for itself.
+    If the MatMul's inputs differ in rank, it aborts half-way through, and then fails or crashes. The Cast may be one
+    that the CPU provider inserts itself.
     """
     for node in graph.nodes:
         for name in node.inputs if node.op == "MatMul" else ():

@@ -1,4 +1,4 @@
-"""Checks a model on its weightless graph: ONNX's checker, and a load in onnxruntime as users will load it."""
+"""Checks a model without its large weights: ONNX's checker, and a load in onnxruntime with default options."""
 
 from collections.abc import Iterator
 
@@ -11,7 +11,7 @@ from ..model.hoist import weights_as_inputs
 from ..model.types import infer_types, tensor_type, type_proto
 from .loader import try_load
 
-# The runtime's fusions look at scales and biases, so the check keeps those as the constants they are.
+# The runtime's fusions inspect scales and biases, so vectors stay initializers, up to these sizes each and in total.
 _VECTOR_BYTES, _ALL_VECTORS_BYTES = 1 << 16, 1 << 26
 _WHOLE_NODES, _SLICE_NODES, _OVERLAP_NODES = 8000, 1000, 100  # The overlap is longer than any fused pattern.
 
@@ -41,7 +41,7 @@ def load_problem(model: bytes, *, cpu_layouts: bool = True) -> str | None:
 
 
 def _slices(data: bytes) -> Iterator[bytes]:
-    """The whole model, or overlapping runs of its nodes: the runtime's time to load grows with their square."""
+    """The whole model, or overlapping slices of a large one, since load time is quadratic in the number of nodes."""
     model = onnx.ModelProto.FromString(data)
     if len(model.graph.node) <= _WHOLE_NODES:
         yield data
@@ -78,5 +78,5 @@ def _slices(data: bytes) -> Iterator[bytes]:
 
 
 def uses_bf16(graph: Graph) -> bool:
-    """The CPU provider has almost no bf16 arithmetic, so it cannot vouch for such a model."""
+    """The CPU provider has almost no bf16 kernels, so it cannot load-test such a model."""
     return tensor_type(onnx.TensorProto.BFLOAT16) in graph.types.values()

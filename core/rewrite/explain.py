@@ -1,4 +1,4 @@
-"""Says what the runtime will make of a node, and why an added Cast is there."""
+"""Explains how the runtime will fuse a node, and why an added Cast is there."""
 
 from collections.abc import Iterator
 
@@ -17,7 +17,7 @@ class RegionInfo(Record):
     """Nodes that stand for one operation, such as a LayerNorm."""
 
     kind: str
-    nodes: tuple[str, ...]  # With the neighbours that its kernel can take in.
+    nodes: tuple[str, ...]  # Including the neighbours that its kernel can absorb.
     fused: tuple[str, ...]  # Those that the target is expected to run as one kernel under this plan.
     explanation: str
 
@@ -32,8 +32,8 @@ class CastInfo(Record):
     readers: tuple[str, ...]  # The nodes that need it.
     reason: str
     free: bool  # The target is expected to fuse it away, or to fold it as it loads.
-    fix: tuple[Override, ...]  # Add these to the plan, and it is gone. Empty where no override would do.
-    remedy: str  # What they do, and at what price.
+    fix: tuple[Override, ...]  # Overrides that remove the Cast. Empty if none would.
+    remedy: str  # What `fix` does, and what it costs.
 
 
 def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
@@ -109,7 +109,7 @@ def _named(plan: Plan, ends: list[End], port: str) -> str:
 
 
 def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Override, ...]]:
-    """Giving the writer its readers' type, or the reverse."""
+    """Candidate fixes: give the producer its consumers' type, or the reverse."""
     rules, assignment = rules_of(plan), assignment_of(plan)
     for moved, staying in (([writer], takers), (takers, [writer])):
         nodes, pinned = (
@@ -119,13 +119,13 @@ def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Overrid
             precision = assignment.type_of(staying[0])
             colour: Colour = "never" if precision == "fp32" else "always"
             dtype = None if precision == "fp32" or precision == plan.dtype else precision
-            # The side that stays is pinned only if it has to be: a follower may change with the other.
+            # Override the other side only if that is needed, as when a `follow` node would change along.
             for some in (nodes, nodes + pinned):
                 yield tuple(Override(f"id:{rules.graph.nodes[index].id}", colour, dtype=dtype) for index in some)
 
 
 def _removal(plan: Plan, value: str, writer: End, takers: list[End]) -> tuple[tuple[Override, ...], str] | None:
-    """Of the overrides that really remove the Cast: the cheapest that defies no guard, or failing that any."""
+    """The cheapest overrides that remove the Cast, preferring those that no guard objects to, with a description."""
     rules = rules_of(plan)
     options: list[tuple[bool, float, int, tuple[Override, ...], Plan, list[int]]] = []
     for fix in dict.fromkeys(_edits(plan, writer, takers)):

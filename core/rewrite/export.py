@@ -30,14 +30,14 @@ from .mix import mix
 
 class Export(Record):
     path: str
-    data_path: str | None  # Beside the model, where the source has external data or the export passes 2 GB.
+    data_path: str | None  # The external data file, if the source has one or the export exceeds 2 GB.
     size_bytes: int
-    casts: int = 0  # That the conversion added.
+    casts: int = 0  # Casts that the conversion added.
     notes: tuple[str, ...] = ()  # Checks that could not be made.
 
 
 def build(rules: Rules, assignment: Assignment) -> Graph:
-    """The weightless model that is exported, and that runs on a device. Its types are those of the plan."""
+    """The graph that is exported, and that runs on a device, with its types checked against the assignment."""
     graph = Graph(mix(rules, assignment, shapes=True).proto, rules.graph.weights)
     for index in assignment.wiring.lowerings.keys() - rules.added:
         before, lowering = rules.graph.nodes[index], assignment.wiring.lowerings[index]
@@ -60,14 +60,15 @@ def convert(
     beside: Mapping[str, str] | Mapping[Path, str] | None = None,
     replace: bool = True,
 ) -> Export:
-    """Write the plan's model, checked and atomically. The source's files are never overwritten.
+    """Check the plan's model and write it atomically. The source's files are never overwritten.
 
-    `beside` has texts by path, such as the plan and a report, which appear together with the model or not at all.
-    Without `replace`, no existing file is touched.
+    `beside` maps paths to texts, such as the plan and a report, which are written together with the model or not at
+    all. Without `replace`, no existing file is touched.
     """
     progress, model, target = progress or Progress(), plan.model, as_path(path)
     texts = {as_path(file): text for file, text in (beside or {}).items()}
-    # With nothing to lower, the export may equal the source, and may then replace a copy of it. Only the draft tells.
+    # With nothing to lower, the export may equal the source, and may then replace a copy of it. That is checked after
+    # writing.
     may_equal = not lowers_something(plan)
     check_writes(model, target, beside or (), (), replace, check_place if may_equal else check_target)
     progress.step(0, "Checking the mixed model")
@@ -98,9 +99,9 @@ def convert(
 
 
 def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
-    """The graph to write, and notes. A fault that the conversion caused is fixed or refused.
+    """The graph to write, and notes. A failure that the conversion caused is fixed or raised.
 
-    One that the source has too is noted, unless it is beyond use.
+    One that the source has too becomes a note, unless the source fails both the checker and the load.
     """
     mixed, is_bf16 = checkable(graph), uses_bf16(graph)
     invalid, unloadable = checker_problem(mixed), None if is_bf16 else load_problem(mixed)
@@ -135,13 +136,13 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
 
 
 def _loadable(graph: Graph) -> Graph | None:
-    """For a fault of the runtime's optimiser that `known_faults` does not foresee: the few barriers that avoid it."""
+    """Work around an optimiser bug that `known_faults` misses, by bisecting for a minimal set of barriers."""
 
     def barred(groups: list[list[Edge]]) -> Graph:
         return with_barriers(graph, {edge for group in groups for edge in group})
 
     def fewest(kept: list[list[Edge]], groups: list[list[Edge]]) -> list[list[Edge]]:
-        """Of `groups`, which suffice together with `kept`, those that are needed."""
+        """A minimal subset of `groups` that makes the model load, given that `kept + groups` does."""
         if not load_problem(checkable(barred(kept))):
             return []
         if len(groups) == 1:

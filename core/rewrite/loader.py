@@ -20,7 +20,7 @@ _process: subprocess.Popen[bytes] | None = None
 
 
 def start_loader() -> None:
-    """Lets the process import the runtime while the caller is still busy."""
+    """Start the helper early, so that it imports onnxruntime while the caller is still busy."""
     global _process
     with _lock:
         if _process is None or _process.poll() is not None:
@@ -33,7 +33,7 @@ def start_loader() -> None:
 
 
 def try_load(model: bytes, *, cpu_layouts: bool = True) -> str | None:
-    """Why `model` does not load with default optimisation, or without that last stage which only a CPU has."""
+    """Why `model` does not load, or None. Without `cpu_layouts`, the CPU-only layout optimisations are skipped."""
     with _lock:
         start_loader()
         assert _process and _process.stdin and _process.stdout
@@ -45,7 +45,7 @@ def try_load(model: bytes, *, cpu_layouts: bool = True) -> str | None:
         except BrokenPipeError:
             pass
         finally:
-            if not reply:  # After an interrupt too, or its late reply would answer the next question.
+            if not reply:  # Also after an interrupt, or its late reply would be read for the next model.
                 _stop()
         return json.loads(reply) if reply else CRASHED
 

@@ -1,9 +1,9 @@
-"""Rewrites a weightless graph so that each node computes in the type that an assignment gives it.
+"""Rewrites a graph so that each node computes in the type that an assignment gives it.
 
-- A value keeps its name in the type that it is written in, and has one Cast to each other type that is read, right
-  after its writer. The model's outputs keep their names in the interface's type instead.
-- A constant is stored in each type that is read, and is never cast at run time. One that is stored low for an fp32
-  node has a Cast, which the runtime folds as it loads.
+- A value keeps its name in the type that it is produced in, and gets one Cast, right after its producer, for each other
+  type that it is read in. A graph output instead keeps its name in the type that the model returns.
+- A constant is stored in each type that it is read in, and is never cast at run time. One that is stored low for an
+  fp32 node has a Cast, which the runtime folds on loading.
 """
 
 from collections import ChainMap
@@ -33,9 +33,9 @@ class Mixed(NamedTuple):
 def mix(
     rules: Rules, assignment: Assignment, *, shapes: bool = False, repairs: tuple[Repair, ...] | None = None
 ) -> Mixed:
-    """With `shapes`, it is for an export: values are annotated, and the nodes keep their metadata.
+    """The mixed model. With `shapes`, as for an export, it has `value_info` and the nodes keep their metadata.
 
-    `repairs` default to those that the assignment gains by.
+    `repairs` default to those that benefit the assignment's low nodes.
     """
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
     graph = rules.graph_with(repairs)
@@ -58,20 +58,20 @@ class _Rewriter:
         self.names = walk.Names(self.graph.derived(_all_names))
         self.added: dict[str, tuple[str, Precision]] = {}
         self.forms: dict[str, dict[Precision, str]] = {}  # Each value's name in each type that it is needed in.
-        self.origins: dict[str, tuple[str, Precision]] = {}  # The reverse.
-        # The values that anything low reads or writes. All others, and the nodes between them, stay as they are.
+        self.origins: dict[str, tuple[str, Precision]] = {}  # The inverse of `forms`.
+        # The values that a low node or port reads or writes. Nodes that use none of them are left unchanged.
         low = (self.graph.nodes[index] for index in assignment.low_nodes)
         self.touched = assignment.stored_low.union(assignment.low_ports, *(node.reads + node.writes for node in low))
 
     def declare(self, name: str, types: tuple[Precision, ...]) -> dict[Precision, str]:
-        """Name each form of a value. The first is the one that is written."""
+        """Name the value's tensor in each of `types`. The first type is the one that it is produced in."""
         keeps = self.assignment.type_of(name) if name in self.graph.outputs else types[0]
         self.forms[name] = {one: name if one == keeps else self.names.fresh(f"{name}_{one}") for one in types}
         self.origins.update((form, (name, one)) for one, form in self.forms[name].items())
         return self.forms[name]
 
     def stored(self, name: str) -> tuple[dict[Precision, str], list[NodeProto]]:
-        """The forms that the file holds of a constant, and its Casts."""
+        """A constant's name in each type that it is stored in, and its Casts."""
         types = self.assignment.stored(name)
         casts = self.casts(name, types)
         return {precision: self.forms[name][precision] for precision in types}, casts
@@ -125,7 +125,7 @@ class _Rewriter:
             if is_fp32(value.name):
                 precision = boundary(value.name)
                 name = self.forms[value.name][precision] if value.name in self.forms else value.name
-                if owner and name not in written and name not in fed:  # A body must write what it returns.
+                if owner and name not in written and name not in fed:  # A subgraph must produce its outputs.
                     value.name = self.names.fresh(f"{name}_returned")
                     nodes.append(onnx.helper.make_node("Identity", [name], [value.name], self.names.fresh(value.name)))
                 else:
@@ -189,7 +189,7 @@ class _Rewriter:
 
 
 def _without_metadata(graph: Graph) -> onnx.ModelProto:
-    """torch's stack traces are most of a weightless graph, which a search copies, hashes and sends many times."""
+    """Drop metadata. torch's stack traces are most of a weightless graph, which a search copies and hashes often."""
     model = walk.copy_of(graph.proto)
     for inner in walk.graphs(model.graph):
         for item in (*inner.node, *inner.initializer, *inner.input, *inner.output):

@@ -11,7 +11,7 @@ from .tensorrt import TENSORRT
 from .webgpu import WEBGPU
 
 TARGETS = {target.name: target for target in (CUDA, TENSORRT, WEBGPU, CPU)}
-# Each target's name, as `target=` takes it, and its name for people.
+# Each target's display name, keyed by the name that `target=` takes.
 TARGET_LABELS = MappingProxyType({name: target.label for name, target in TARGETS.items()})
 
 

@@ -1,8 +1,8 @@
-"""onnxruntime's CPU provider. It would widen a low node to compute it, so only the file's size can be gained."""
+"""onnxruntime's CPU provider. It computes low nodes in fp32 anyway, so the only gain is a smaller file."""
 
 from dataclasses import replace
 
 from .cuda import CUDA
 
-# With every node in fp32, no fusion and no cost decides anything, and no estimate is given.
+# Every node stays fp32, so the fusions and costs inherited from CUDA decide nothing, and no estimate is shown.
 CPU = replace(CUDA, name="cpu", label="CPU", kernels=None, declines=lambda _: None, insides={})

@@ -1,4 +1,4 @@
-"""onnxruntime's CUDA provider. tests/test_cuda.py holds each of these facts against the real one."""
+"""onnxruntime's CUDA provider. tests/test_cuda.py checks these facts against the real provider."""
 
 from onnx import NodeProto, TensorProto
 
@@ -26,7 +26,7 @@ def _declines(node: NodeProto) -> str | None:
 
 
 def _declines_recurrence(node: NodeProto) -> str | None:
-    """cuDNN has only the textbook cells."""
+    """cuDNN implements only the standard RNN, GRU and LSTM cells."""
     for name in ("clip", "activation_alpha", "activation_beta"):
         if attribute(node, name) is not None:
             return name
@@ -50,7 +50,7 @@ CUDA = Target(
         "LayerNormalization": _ALL,
         "SimplifiedLayerNormalization": _ALL,
         "Gelu": _NOT_BF16,
-        "BiasGelu": _ALL,  # Of a Gelu op.
+        "BiasGelu": _ALL,  # From an Add and a Gelu node.
         "FastGelu": _NOT_BF16,
         "SiLU": _ALL,
         "QuickGelu": _NOT_BF16,
@@ -64,8 +64,9 @@ CUDA = Target(
     launch_bytes=1.5e6,
     fp32_operations=30,
     low_operations=150,
-    # From onnxruntime's source, since the stub computes nothing. Which attention kernel runs depends on the GPU, and
-    # the unfused one stores its scores. The norms' squares are in fp32 only in releases from mid-2026 on.
+    # Read from onnxruntime's source, since the tests' stub CUDA libraries compute nothing. The attention kernel depends
+    # on the GPU, and the unfused one stores its scores in the low type. The norms compute their squares in fp32 only in
+    # releases from mid-2026 on.
     insides={
         **dict.fromkeys((insides.ATTENTION, insides.MULTI_HEAD), ("scores",)),
         insides.PROJECTING_ATTENTION: ("projections", "scores"),

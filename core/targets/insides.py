@@ -1,4 +1,4 @@
-"""The values inside fused ops. No edge of the graph carries them, and yet a kernel may store them in the low type."""
+"""Intermediate values of fused ops. They are not tensors of the graph, but a kernel may store them in the low type."""
 
 from typing import Literal
 

@@ -1,4 +1,4 @@
-"""Where a target runs a node."""
+"""Whether a target runs a node on the GPU, falls back to the CPU, or has no kernel for it."""
 
 import functools
 import json
@@ -9,14 +9,17 @@ from typing import Any, Literal, Protocol
 from ..model.schemas import Schema
 
 Placement = Literal["gpu", "cpu", "nowhere"]
-_NEED_NO_KERNEL = ("Constant", "CastLike")  # The one becomes an initializer, and the other a Cast.
+_NEED_NO_KERNEL = ("Constant", "CastLike")  # Constant becomes an initializer, and CastLike a Cast.
 
 
 class Kernels(Protocol):
     def placement(
         self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
     ) -> Placement:
-        """For a node whose inputs and outputs have these types. `declined`: its attributes rule the GPU out."""
+        """Where a node with these input and output types runs.
+
+        `declined` means that its attributes rule out the GPU.
+        """
 
 
 @functools.cache
@@ -41,15 +44,15 @@ class Registry:
                         bound.setdefault(key, spelt[7:-1])
         if op in _NEED_NO_KERNEL or (not declined and self._matches("gpu", op, schema.since, bound)):
             return "gpu"
-        # The runtime widens fp16 for a CPU kernel that lacks it. It does not do that for bf16.
+        # onnxruntime casts fp16 to fp32 for a CPU kernel that lacks fp16. It does not do that for bf16.
         widened = {key: "float" if element == "float16" else element for key, element in bound.items()}
         if any(self._matches("cpu", op, schema.since, types) for types in (bound, widened)):
             return "cpu"
-        # Failing both, it expands a function into simpler ops, of which many have no bf16 kernel either.
+        # With no kernel, it expands the op's function body, but many of the resulting ops lack bf16 kernels too.
         return "gpu" if schema.has_function and "bfloat16" not in bound.values() else "nowhere"
 
     def _matches(self, device: str, op: str, version: int, bound: dict[str, str]) -> bool:
-        """A kernel with no last version serves only its first: a later version of the op may mean something else."""
+        """A kernel with an open version range matches only its first version, as later ones may change the op."""
         return any(
             first <= version <= (last or first)
             and all(bound[name] in allowed.split() for name, allowed in types.items() if name in bound)

@@ -12,13 +12,13 @@ from ..errors import InputError
 
 DType = Literal["fp16", "bf16"]
 Precision = Literal["fp32", "fp16", "bf16"]
-HEADROOM = 2  # Other inputs give other peaks, so a measured value must fit this many times.
+HEADROOM = 2  # Unseen inputs may give larger values, so a measured peak times this must still fit.
 
 
 @dataclass(frozen=True)
 class LowType:
     name: DType
-    code: int  # ONNX's.
+    code: int  # Its `TensorProto.DataType`.
     element: str  # As schemas and the kernel table spell it.
     limit: float  # The largest finite value.
     smallest: float  # The smallest normal value.
@@ -30,11 +30,11 @@ class LowType:
 
     @property
     def floor(self) -> float:
-        """Below this a subnormal value has lost three bits or more, and soon is zero."""
+        """Below this, a subnormal value has lost at least three bits of precision."""
         return self.smallest / 8
 
     def step(self, value: float) -> float:
-        """The distance between neighbouring values of this magnitude."""
+        """The spacing of representable values (one ulp) at this magnitude."""
         return 2.0 ** math.frexp(value)[1] / self.whole
 
 

@@ -1,7 +1,7 @@
-"""Policy: each op's colour when no override or guard speaks, and the families that guards reason about.
+"""Each op's default colour, and the families of ops that guards and repairs refer to.
 
-Every Cast is a pass over memory on a GPU, so `never` is kept for ops that do harm in a low type. Ops whose
-kernels accumulate in fp32 and return values of a tame size, such as Softmax and LayerNormalization, follow.
+Every Cast is a pass over memory on a GPU, so `never` is kept for ops that are unsafe in a low type. Ops that accumulate
+in fp32 and have bounded outputs, such as Softmax and LayerNormalization, are `follow`.
 """
 
 from collections.abc import Mapping
@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 Colour = Literal["always", "follow", "never"]
 COLOURS: tuple[Colour, ...] = get_args(Colour)
-Group = tuple[Colour, str, frozenset[str]]  # Ops, with their colour and why.
+Group = tuple[Colour, str, frozenset[str]]  # A colour, the reason for it, and the ops that have it.
 
 
 def ops(onnx: str, microsoft: str = "") -> frozenset[str]:
@@ -40,7 +40,7 @@ NORMS = ops(
     SimplifiedLayerNormalization""",
     "BiasSoftmax",
 )
-# The size of the result does not depend on the size of the input.
+# The output's magnitude does not grow with the input's.
 BOUNDED = NORMS | ops("Sigmoid HardSigmoid Tanh Softsign Erf Sign Sin Cos Atan Hardmax")
 SATURATING = ops("Softmax Sigmoid Tanh Softsign Erf", "BiasSoftmax")  # Many inputs give nearly the same result.
 CENTRING = ops("BatchNormalization InstanceNormalization LayerNormalization GroupNormalization")
@@ -64,12 +64,12 @@ REDUCTIONS = ops(
     LogCumSumExp LpNormalization LpPool GlobalLpPool LRN MeanVarianceNormalization DFT STFT NegativeLogLikelihoodLoss
     SoftmaxCrossEntropyLoss"""
 )
-# `never` only for want of data. The search may lower them once their ranges are known; a sum grows with its input's
-# length, which the samples may not cover, so of the reductions only the mean.
+# `never` only while their ranges are unknown, so the search may lower them once those are measured. ReduceMean is the
+# only reduction here, since a sum grows with its input's length and the samples may all be short.
 SAFE_WITH_DATA = _STEEP | {"ReduceMean"}
-# `never` ops that compute in fp32 inside and do not magnify. Between low nodes, fp32 would only add two Casts.
+# `never` ops that compute in fp32 internally and do not amplify error. Between low nodes, fp32 only adds two Casts.
 TAME = ops("ReduceMean ReduceSum Softplus Mish LogSoftmax")
-# Followers that need their input's last digits, so a Cast is never moved in front of them to save another.
+# `follow` ops that are sensitive to rounding of their input, so they are never lowered just to save a Cast.
 DELICATE = COMPARISONS | ops("Sin Cos Floor Ceil Round Sign")
 
 GROUPS: tuple[Group, ...] = (

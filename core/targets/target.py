@@ -1,4 +1,4 @@
-"""What Halfwise knows of a place where models run. It is data, so every machine decides alike."""
+"""The description of a runtime. It is static data, so plans do not depend on the machine that makes them."""
 
 import functools
 from collections.abc import Callable, Mapping
@@ -15,31 +15,32 @@ from .op_table import SAFE_WITH_DATA, TAME, Colour, Group
 
 @dataclass(frozen=True, eq=False)
 class Target:
-    name: str  # As `--target` and the plan spell it. Its own device has the same name.
+    name: str  # As in the target option and the plan file. The device that runs it has the same name.
     label: str
     kernels: Kernels | None  # None where all arithmetic is in fp32.
-    # For a node that has a kernel and is still not taken, the attribute or input that is the cause.
+    # For a node that the provider rejects despite having a kernel: the attribute or input that causes it.
     declines: Callable[[NodeProto], str | None]
-    groups: tuple[Group, ...]  # The op table. Of two groups that list an op, the later counts.
-    fusions: Mapping[str, tuple[str, ...]]  # Each kernel that the runtime fuses nodes into, and in which precisions.
-    mixed_fusions: Mapping[str, tuple[str, ...]]  # Norms whose input and scale may be one in fp32 and one in these.
-    no_cast_before: frozenset[str]  # Fusions that a Cast on their input stops.
-    # Costs are in bytes moved: what a launch is worth, and how many operations take as long as one byte.
+    groups: tuple[Group, ...]  # The op table. If two groups list an op, the later takes precedence.
+    fusions: Mapping[str, tuple[str, ...]]  # Each fused kernel, and the precisions in which it is fused.
+    # Fused norms that accept one of input and scale in fp32, and the other in one of these types.
+    mixed_fusions: Mapping[str, tuple[str, ...]]
+    no_cast_before: frozenset[str]  # Fusions that a Cast on their input prevents.
+    # Costs are in bytes moved: the cost of one kernel launch, and the operations that take as long as moving one byte.
     launch_bytes: float
     fp32_operations: float
     low_operations: float
-    # By op, what its low kernel holds in the low type inside. Where there are several kernels, the worst counts.
+    # By op, the intermediate values that its kernel stores in the low type, in the worst of its implementations.
     insides: Mapping[str, tuple[Inside, ...]]
-    no_neighbours: frozenset[str] = frozenset()  # Fusions that take in their own nodes alone.
+    no_neighbours: frozenset[str] = frozenset()  # Fusions that do not absorb a region's `neighbours`.
     low_types: tuple[DType, ...] = ("fp16", "bf16")
-    low_sums: frozenset[str] = frozenset()  # Ops whose sums are not safe in the low type, whatever their neighbours.
+    low_sums: frozenset[str] = frozenset()  # Ops that may accumulate in the low type, and so stay fp32.
     longest_sums: Mapping[str, int] = field(default_factory=dict)  # By op, the most terms that its low kernel may sum.
-    blur_small_values: frozenset[str] = frozenset()  # Ops whose low kernels lose their result's digits near zero.
-    caveat: str = ""  # What emulation misses of this target.
+    blur_small_values: frozenset[str] = frozenset()  # Ops whose low kernels are inaccurate near zero.
+    caveat: str = ""  # A warning about how emulation differs from this target.
 
     @property
     def computes_low(self) -> bool:
-        """Otherwise the low type only stores weights."""
+        """False if the low type is used only to store weights."""
         return self.kernels is not None
 
     @functools.cached_property
@@ -55,6 +56,6 @@ class Target:
         return SAFE_WITH_DATA - self.low_sums
 
     def table_reason(self, op: str, colour: Colour) -> str:
-        """A clause, without its full stop."""
+        """Why the op table gives `op` this colour, without a full stop."""
         whys = (why for given, why, ops in reversed(self.groups) if given == colour and op in ops)
         return f"{op} {why}" if (why := next(whys, None)) else f"The op table makes {op} {colour}"

@@ -1,6 +1,6 @@
-"""TensorRT, strongly typed. What it takes is from NVIDIA's operator table for TensorRT 11.0.
+"""TensorRT with strongly typed networks. Op support is from NVIDIA's operator table for TensorRT 11.0.
 
-That is docs/operators.md in github.com/onnx/onnx-tensorrt. None of this has been held against a real engine.
+That is docs/operators.md in github.com/onnx/onnx-tensorrt. None of this has been tested against a real engine.
 """
 
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ OPSETS = range(9, 25)
 _HALF = "float float16"
 _FLOATS = f"{_HALF} bfloat16"
 _NUMBERS = f"{_FLOATS} int32 int64"
-# The types of an op's data → the ops. An op that is not here is not supported.
+# Supported data types → ops. An op that is not listed is not supported.
 _TABLE = {
     "float": "STFT",
     _HALF: """BlackmanWindow DeformConv GridSample HammingWindow HannWindow Mish NonMaxSuppression NonZero RoiAlign""",
@@ -42,7 +42,7 @@ _TABLE = {
     "int8 int4 float8e4m3fn float4e2m1": "DequantizeLinear",
 }
 TYPES = {op: frozenset(types.split()) for types, listed in _TABLE.items() for op in ops(listed)}
-# Where the data is not the first input. The inputs of these are shapes, indexes or conditions.
+# Ops whose output gives their data type, because their first input is a shape, an index or a condition.
 _BY_RESULT = ops(
     """BlackmanWindow Constant ConstantOfShape EyeLike HammingWindow HannWindow If Loop OneHot RandomNormal
     RandomNormalLike RandomUniform RandomUniformLike Scan Where"""
@@ -68,7 +68,7 @@ class _Table:
     def placement(
         self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
     ) -> Placement:
-        """What TensorRT does not take, onnxruntime gives to its other providers."""
+        """onnxruntime runs the nodes that TensorRT does not support on its other providers."""
         if op in TYPES and not declined and not refused_type(op, inputs, outputs):
             return "gpu"
         assert CUDA.kernels
@@ -76,7 +76,7 @@ class _Table:
 
 
 def refused_type(op: str, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> str | None:
-    """The type that keeps TensorRT from taking an op that it knows. It takes double, and computes it in fp32."""
+    """The element type, if any, that TensorRT does not support for this op. It accepts double, computed as fp32."""
     data = outputs if op in _BY_RESULT else [*inputs[:1], *outputs] if op in _ON_BOTH_SIDES else inputs[:1]
     elements = (spelt.removeprefix("tensor(").removesuffix(")") for spelt in data if spelt and op in TYPES)
     # The table's note on quantised types: a constant may have one, for DequantizeLinear to read.
@@ -108,10 +108,10 @@ TENSORRT = replace(
     kernels=_Table(),
     declines=_declines,
     groups=(*GROUPS, ("always", "is compute-bound, so it gains the most", PRODUCTS)),
-    # It compiles neighbouring nodes of one type into one kernel, whatever their pattern. Only these are counted.
+    # TensorRT fuses adjacent nodes of one type whatever their pattern, but only the known patterns are counted.
     fusions=dict.fromkeys(CUDA.fusions, ("fp32", "fp16", "bf16")),
     mixed_fusions={},
     no_cast_before=frozenset(),
-    low_sums=REDUCTIONS,  # Nothing promises that an engine sums in a wider type than a layer's own.
+    low_sums=REDUCTIONS,  # An engine may accumulate in the layer's own type.
     caveat="Emulation sums in fp32. TensorRT chooses its kernels by their speed, and may sum in the low type.",
 )

@@ -1,7 +1,7 @@
-"""The module that each node belongs to, such as encoder.layer.3.attention.
+"""Finds each node's *scope*: the module that it belongs to, such as encoder.layer.3.attention.
 
-An exporter's metadata or names give it. A node that they say nothing of takes the scope that its neighbours share.
-In a model whose names say nothing at all, the repeated blocks are found by structure.
+It comes from the exporter's metadata or names. A node with neither takes the scope that its neighbours share. If no
+name in the model is informative, repeated blocks are found from the graph's structure.
 """
 
 from ..graph import Graph, Node
@@ -12,7 +12,7 @@ __all__ = ["Scope", "find_scopes", "from_name", "mention", "where"]
 
 
 def find_scopes(graph: Graph) -> tuple[Scope, ...]:
-    """By node index. Call it through `graph.derived`."""
+    """Each node's scope, by node index. Call it through `graph.derived`, which caches it."""
     scopes = [from_metadata(node) for node in graph.nodes]
     for node in graph.nodes:
         if scopes[node.index] is None:
@@ -52,7 +52,10 @@ def _dims(graph: Graph, node: Node) -> list[list[int]]:
 
 
 def _with_their_biases(graph: Graph, scopes: list[Scope | None]) -> list[Scope | None]:
-    """torch gives a Linear's transposed weight a number for a name, but its bias keeps the module's."""
+    """Give a MatMul the scope of its bias Add.
+
+    torch numbers a Linear's transposed weight, but keeps the bias's name.
+    """
     for node in graph.nodes:
         if node.heavy and not scopes[node.index] and _dims(graph, node):
             readers = graph.readers.get(node.outputs[0], ())
@@ -69,7 +72,7 @@ def _shared(first: Scope, *others: Scope) -> Scope:
 
 
 def _filled(graph: Graph, known: list[Scope | None]) -> tuple[Scope, ...]:
-    """A node of no known scope lies in the one that holds the nearest known nodes both before and after it."""
+    """Give each node of unknown scope the scope shared by the nearest known nodes before and after it."""
     before: dict[int, int] = {}  # By node, the index of that nearest known node.
     after: dict[int, int] = {}
 

@@ -15,9 +15,10 @@ import numpy as np
 from ..graph import Graph, Node
 
 _LAYER = re.compile(r"MatMul|Gemm|Conv|Attention|LSTM|GRU|RNN|Einsum")
-_LONGEST_PERIOD = 64  # Levels.
-_SHORTEST_RUN = 4  # Levels. Two or three MatMuls in a row are one attention, and no stack.
-_MOST_PERIODS = 8  # In one block. Layers that all look alike have a period of one, yet may be grouped by their skips.
+_LONGEST_PERIOD = 64  # In levels.
+_SHORTEST_RUN = 4  # In levels. Two or three MatMuls in a row are one attention block, not a stack of layers.
+# Per block. Identical layers have a period of one, but skip connections may group several into a block.
+_MOST_PERIODS = 8
 
 
 def repeated_blocks(graph: Graph) -> dict[int, int]:
@@ -31,7 +32,7 @@ def repeated_blocks(graph: Graph) -> dict[int, int]:
         level = levels.of[node.index] + (node.index in openers)
         if level in block_at:
             blocks[node.index] = block_at[level]
-    for node in reversed(levels.nodes):  # Constants, and what is computed beside the layers, go with their readers.
+    for node in reversed(levels.nodes):  # Level-0 nodes, such as Constants and masks, join their consumers' block.
         read_at = levels.read_at(node) or [0]
         is_skipped_over = min(read_at) <= 1 < max(read_at) and node.op != "Constant"  # It is the first block's input.
         if not levels.of[node.index] and not is_skipped_over:
@@ -45,7 +46,7 @@ def repeated_blocks(graph: Graph) -> dict[int, int]:
 
 
 def _runs(kinds: np.ndarray) -> Iterator[tuple[int, int, int]]:
-    """The start, end and period of each stretch that repeats. Those that repeat the most come first, and win."""
+    """The start, end and period of each repeating run of levels. Where runs overlap, the longer repeat wins."""
     found = []
     for period in range(1, min(_LONGEST_PERIOD, len(kinds) // 2) + 1):
         edges = np.flatnonzero(np.diff(np.r_[0, kinds[period:] == kinds[:-period], 0])).reshape(-1, 2)
@@ -60,7 +61,7 @@ def _runs(kinds: np.ndarray) -> Iterator[tuple[int, int, int]]:
 
 
 class _Levels:
-    """Of the main graph. Level 0 is all that no layer comes before."""
+    """The levels of the main graph. Level 0 has the nodes with no layer upstream."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.nodes = graph, [node for node in graph.nodes if node.parent is None]
@@ -83,7 +84,7 @@ class _Levels:
                 largest[level] = max(largest.get(level, largest[0]), (math.prod(dims), node.op, dims))
             self.members[level].append(node)
         self.shapes = [largest[level][2] for level in range(len(largest))]
-        # Widths change from stage to stage, so a kind holds only the op, the weight's rank and a kernel's size.
+        # Widths change from stage to stage, so levels are compared only by op, weight rank and kernel size.
         numbers: dict[object, int] = {}
         kinds = ((largest[level][1], len(dims), dims[2:]) for level, dims in enumerate(self.shapes))
         self.kinds = np.array([numbers.setdefault(kind, len(numbers)) for kind in kinds])
@@ -93,13 +94,13 @@ class _Levels:
             if last > level + 1 and graph.is_fp32(node.outputs[0]) and node.op != "Constant":
                 crossings[level + 2] += 1
                 crossings[last + 1] -= 1
-        self.skips = np.cumsum(crossings)  # By level, the values that pass by the level before it, and are read later.
+        self.skips = np.cumsum(crossings)  # By level: how many skip connections bypass the level before it.
 
     def read_at(self, node: Node) -> list[int]:
         return [self.of[reader.index] for reader in self.readers[node.index]]
 
     def cut(self, start: int, end: int, period: int) -> list[tuple[int, int]]:
-        """A run's blocks, each as its first level and the one after its last."""
+        """Split a run into blocks, each a half-open range of levels."""
 
         def cost(spans: list[tuple[int, int]]) -> tuple[float, int, int]:
             inner = [self.skips[first] for first, _ in spans[1:]]
@@ -114,9 +115,9 @@ class _Levels:
         return min((spans for spans in choices if len(spans) > 1), key=cost)
 
     def openers(self, starts: set[int]) -> set[int]:
-        """The light nodes that open a block, such as a pre-norm, and so belong to the level after their own.
+        """The non-layer nodes that start a block, such as a pre-norm, and so count towards the next level.
 
-        The block before ends with the last node through which all of its result passes.
+        The previous block ends at the last node through which all of its output passes.
         """
         found: set[int] = set()
         for level in (start - 1 for start in starts if start > 1):

@@ -20,14 +20,14 @@ _TORCH_WEIGHT = re.compile(r"([A-Za-z_0-9.]+)\.(weight|bias|gamma|beta|weight_[g
 
 
 def from_metadata(node: Node) -> Scope | None:
-    """torch's default exporter. A node of the outermost module has the scope (), and one with no record None."""
+    """The scope that torch's default exporter records: () in the root module, and None if there is no record."""
     text = next((entry.value for entry in node.proto.metadata_props if entry.key == _TORCH_METADATA), None)
     return None if text is None else _torch_modules(text)
 
 
 @functools.lru_cache(64)
 def _torch_modules(text: str) -> Scope | None:
-    """The text is a Python list: the empty name of the model, its modules, and last the op."""
+    """`text` is a Python list: an empty name for the model, then the module names, then the op."""
     try:
         names = ast.literal_eval(text)
     except (ValueError, SyntaxError, MemoryError, RecursionError, TypeError):
@@ -38,7 +38,7 @@ def _torch_modules(text: str) -> Scope | None:
 
 
 def from_name(node_id: str) -> Scope:
-    """A path, as TorchScript, tf2onnx and Keras write it, or a dotted name such as encoder.layer.0.matmul."""
+    """The scope in a node name: a path, as TorchScript, tf2onnx and Keras write, or a dotted name."""
     if "/" in node_id:
         # TensorFlow Lite joins the names of the ops that it has fused with semicolons.
         path = next(name for name in node_id.split(";") if "/" in name)
@@ -51,7 +51,10 @@ def from_name(node_id: str) -> Scope:
 
 @functools.lru_cache(1024)
 def of_path(path: str) -> Scope:
-    """/encoder/layer.3 is encoder.layer.3. TorchScript repeats a container's name, so /layer1/layer1.0 is layer1.0."""
+    """/encoder/layer.3 becomes encoder.layer.3.
+
+    TorchScript repeats a container's name: /layer1/layer1.0 is layer1.0.
+    """
     names: list[str] = []
     last = ""
     for part in path.split("/")[: _DEEPEST + 1]:
@@ -65,7 +68,7 @@ def of_path(path: str) -> Scope:
 
 
 def _of_module(name: str) -> Scope:
-    """A number stays with the list that it counts: encoder.layer.3 lies in encoder."""
+    """Split a dotted name. An index stays with its list, so the parent of encoder.layer.3 is encoder."""
     parts = re.split(r"\.(?!\d+(?:\.|$))", name)[:_DEEPEST]
     return tuple(itertools.accumulate(parts, "{}.{}".format))
 

@@ -1,4 +1,4 @@
-"""Finds the same node in every layer: a query's MatMul gives the other queries', and no key's."""
+"""Finds a node's counterparts in the other layers: for a query projection, the other query projections."""
 
 import functools
 import re
@@ -8,16 +8,16 @@ from collections.abc import Sequence
 from ..graph import Graph, Node
 from . import find_scopes
 
-_RADIUS = 10  # How far around two nodes the graph is compared.
+_RADIUS = 10  # How many edges away from two nodes their neighbourhoods are compared.
 _NUMBER = re.compile(r"\d+")
 
 
 class Twins:
-    """Make it through `graph.derived`."""
+    """Create it with `graph.derived(Twins)`, which caches it."""
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.scopes = graph, graph.derived(find_scopes)
-        self.members: dict[str, list[Node]] = defaultdict(list)  # Of each scope, with those below it.
+        self.members: dict[str, list[Node]] = defaultdict(list)  # Of each scope, including nested scopes.
         self.families: dict[str, dict[str, None]] = defaultdict(dict)  # Scopes that differ only in their numbers.
         for node, scope in zip(graph.nodes, self.scopes):
             for name in scope:
@@ -28,7 +28,7 @@ class Twins:
         self._is_stack = functools.cache(self._repeats)
 
     def of(self, node: Node) -> list[Node]:
-        """In graph order, with `node` itself."""
+        """The node's counterparts and the node itself, in graph order."""
         layer = self._layer(node)
         if layer is None:
             return [node]
@@ -40,7 +40,7 @@ class Twins:
         return sorted(found, key=lambda twin: twin.index)
 
     def _layer(self, node: Node) -> str | None:
-        """The innermost numbered scope around the node that is one of a stack, or else that has any siblings."""
+        """The layer that the node is in: its innermost numbered scope that repeats, or failing that has siblings."""
         scope = self.scopes[node.index]
         numbered = [
             name
@@ -51,9 +51,9 @@ class Twins:
         return next(stacks, next((name for name in numbered if name.startswith("block.")), (*numbered, None)[0]))
 
     def _repeats(self, family: str, stem: str) -> bool:
-        """Whether two of these siblings are built alike, of more than one heavy node.
+        """Whether two sibling scopes have the same heavy nodes, and more than one.
 
-        T5's block.3.layer.0 and block.3.layer.1 are not: one is attention, and the other an MLP.
+        T5's block.3.layer.0 and block.3.layer.1 do not: one is attention, and the other an MLP.
         """
         builds = [
             sorted(self._below(node, name) for node in self.members[name] if node.heavy)
@@ -64,17 +64,17 @@ class Twins:
         return len(set(deep)) < len(deep)
 
     def _below(self, node: Node, layer: str) -> str:
-        """The rest of the node's scope, past `layer`."""
+        """The node's scope relative to `layer`."""
         innermost = self.scopes[node.index][-1]
         return innermost[len(layer) :] if innermost.startswith(layer) else ""
 
     def _alike(self, node: Node, layer: str, other: str) -> list[Node]:
-        """The nodes of the layer `other` that have the op of `node`, and its place below the layer."""
+        """The nodes in the layer `other` with the same op and the same relative scope as `node`."""
         below = self._below(node, layer)
         return [one for one in self.members[other] if one.op == node.op and self._below(one, other) == below]
 
     def _counterpart(self, node: Node, own: Sequence[Node], candidates: Sequence[Node]) -> list[Node]:
-        """The candidate whose surroundings are the most like the node's, unless it is more like another of `own`."""
+        """The candidate whose neighbourhood best matches the node's, unless it matches another node in `own` better."""
         if len(own) == len(candidates) == 1:
             return list(candidates)
         best = self._closest(node, candidates)
@@ -103,5 +103,5 @@ class Twins:
 
 
 def _stem(name: str) -> str:
-    """Without its last number. Siblings have the same."""
+    """The name with its last number masked, which sibling scopes share."""
     return re.sub(r"\d+(?=\D*$)", "#", name)

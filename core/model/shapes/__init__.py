@@ -1,7 +1,10 @@
-"""Shapes: proved ones for the export's annotations, and typical ones for estimates.
+"""Two kinds of shapes: *proved* ones, which hold in every run, and *typical* ones, which are estimates.
 
-The runtime trusts an annotation: it fuses nodes and shares buffers on its word. So inference here never guesses.
-Two axes get the same symbol only where the graph makes them equal, and anything else gets a symbol of its own.
+Proved shapes go into the export's `value_info`, and regions and some guards depend on them. Typical shapes drive the
+cost model, and so the placement of Casts, and the guard on long sums.
+
+onnxruntime trusts `value_info` when it fuses nodes and shares buffers, so proving never guesses. Two axes get the same
+symbol only where the graph makes them equal, and any other axis gets a symbol of its own.
 """
 
 import contextlib
@@ -21,7 +24,7 @@ from .infer import Inference
 Shape = tuple[int | str | None, ...]
 Shapes = Mapping[str, tuple[int | str, ...]]
 Sizes = Mapping[str, tuple[int, ...]]
-_DATA_DEPENDENT = 64  # Stands in for a length that only a run can tell.
+_DATA_DEPENDENT = 64  # The length assumed for a data-dependent axis.
 
 
 def declared_shape(value: ValueInfoProto) -> Shape | None:
@@ -39,7 +42,7 @@ def _declared(top: GraphProto) -> dict[str, Shape]:
 
 
 def typical_length(dim: int | str | None, axis: int, rank: int) -> int:
-    """Of an input's axis. If it is dynamic: a batch of one, an empty cache, a short text or a usual image."""
+    """The length of an input's axis. A dynamic one is guessed: batch 1, an empty KV cache, 64 tokens, 3x224x224."""
     if isinstance(dim, int):
         return dim
     name = (dim or "").lower()
@@ -55,8 +58,8 @@ class ProvedShapes:
     """The shape of each value whose rank is known. Axes with the same name have the same length in every run."""
 
     shapes: dict[str, tuple[int | str, ...]]
-    made_up: frozenset[str]  # The names that only tell axes apart, and mean nothing to a reader.
-    integers: dict[str, tuple[int, ...]]  # The contents of the short integer values that are the same in every run.
+    made_up: frozenset[str]  # Symbols that inference generated, and that mean nothing to a reader.
+    integers: dict[str, tuple[int, ...]]  # The contents of short integer tensors that never vary.
 
     def for_display(self, name: str) -> Shape | None:
         shape = self.shapes.get(name)
@@ -71,7 +74,7 @@ def proved_shapes(graph: Graph) -> ProvedShapes:
     declared = _declared(graph.proto.graph)
     taken = {dim for shape in declared.values() for dim in shape if isinstance(dim, str)}
     equal: dict[str, str] = {}
-    for _ in range(2):  # The first pass finds which input axes meet, and the second uses that from the start.
+    for _ in range(2):  # The first pass finds the input axes that are equal, and the second starts from that.
         symbols = Symbols(taken, equal)
         inputs = {
             name: tuple(dim if isinstance(dim, int) and dim > 0 else symbols.input_axis(dim) for dim in declared[name])
@@ -94,7 +97,7 @@ def proved_shapes(graph: Graph) -> ProvedShapes:
 
 
 def _source_names(found: Mapping[str, Dims], declared: Mapping[str, Shape], symbols: Symbols) -> dict[Size, str]:
-    """The source's own name for a length, wherever it uses that name for no other length."""
+    """The source model's name for each length, unless it uses that name for another length too."""
     meanings: dict[str, set[int | Size]] = defaultdict(set)
     for name, shape in declared.items():
         if len(found.get(name, ())) == len(shape):
@@ -110,12 +113,12 @@ def _source_names(found: Mapping[str, Dims], declared: Mapping[str, Shape], symb
 
 
 def stated_shapes(graph: Graph) -> Shapes:
-    """What the model itself says. In an export, those are the proved shapes."""
+    """The shapes that the model declares. In an export, those are the proved shapes."""
     return _stated(graph, graph.proto.graph)
 
 
 def runtime_shapes(graph: Graph) -> Shapes:
-    """What the runtime can tell by itself, from the model's own annotations and ONNX's inference."""
+    """The shapes that onnxruntime knows without help: the model's `value_info` plus ONNX's shape inference."""
     model = walk.copy_of(graph.proto)
     weights_as_inputs(model)
     with contextlib.suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
@@ -126,14 +129,14 @@ def runtime_shapes(graph: Graph) -> Shapes:
 def _stated(graph: Graph, top: GraphProto) -> Shapes:
     found: dict[str, tuple[int | str, ...]] = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()}
     for name, shape in _declared(top).items():
-        # ONNX makes up names for axes that it cannot tell. The runtime does not, so no two of those are equal.
+        # ONNX generates `unk__` names for unknown axes. onnxruntime does not, so it treats them all as different.
         vague = [dim is None or str(dim).startswith("unk__") for dim in shape]
         found[name] = tuple(f"{name}:{at}" if vague[at] else dim or 0 for at, dim in enumerate(shape))
     return found
 
 
 def typical_sizes(graph: Graph, given: tuple[tuple[str, tuple[int, ...]], ...] = ()) -> Sizes:
-    """Every value's shape for inputs of the `given` shapes, and of typical ones otherwise. For estimates only."""
+    """Each value's estimated shape, for inputs of the `given` shapes and typical ones for the other inputs."""
     lengths: dict[str, int] = {}
     inputs: dict[str, Dims] = {}
     for value in graph.proto.graph.input:

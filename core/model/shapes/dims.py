@@ -30,7 +30,7 @@ class Size:
 
     @property
     def symbol(self) -> str | None:
-        """Its name, if it is one symbol and nothing more."""
+        """The symbol's name, if the polynomial is a single symbol."""
         term, factor = self.terms[0]
         return term[0] if len(self.terms) == len(term) == factor == 1 else None
 
@@ -56,10 +56,10 @@ def never_negative(dim: Dim) -> bool:
 
 
 class Symbols:
-    """Makes the symbols of one inference, and does the arithmetic that may need a new one."""
+    """Creates the symbols of one inference run, and does the arithmetic that may need a new symbol."""
 
     def __init__(self, taken: Collection[str] = (), equal: Mapping[str, str] = {}) -> None:
-        """`equal` is the `met` of an earlier inference of the same graph."""
+        """`taken` are names to avoid. `equal` is the `met` attribute of an earlier run on the same graph."""
         self._names, self._equal = Names(taken), equal
         self._declared: dict[str, str] = {}  # For each input axis, the name that the model gives it.
         self._derived: dict[tuple[Hashable, ...], Size] = {}
@@ -136,9 +136,11 @@ class Symbols:
             return first
         if first == 1:
             return second
-        if isinstance(first, int) or isinstance(second, int):  # The symbol must be that number, or 1.
+        # Broadcasting requires the symbol to be that number, or 1.
+        if isinstance(first, int) or isinstance(second, int):
             return first if isinstance(first, int) else second
-        # Either may be 1 and the other not, so the result is a length of its own, known by all that went into it.
+        # Either may be 1 at run time, so the result is a new symbol, identified by the set of lengths that were
+        # broadcast.
         parts = self._parts(first, "broadcast") | self._parts(second, "broadcast")
         parts -= {part for part in parts if not parts.isdisjoint(self._parts(part, "least") - {part})}
         self._note_meeting(parts)

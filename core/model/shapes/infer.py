@@ -14,7 +14,7 @@ from .dims import Dim, Dims, Size, Symbols
 from .rules import LONGEST_TRACKED, RULES, Tensor, Unknown
 
 _WHOLE = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
-_DEEPEST_GUESS = 3  # A loop's body is inferred up to three times, which multiplies with nesting.
+_DEEPEST_GUESS = 3  # A loop body is inferred up to three times, so loops nested this deep get only one pass.
 _NOTHING = Tensor(None)
 
 
@@ -52,11 +52,11 @@ class Inference:
         return [self.known.get(value.name, _NOTHING).dims for value in body.output]
 
     def _plain(self, node: Node, inputs: list[Tensor | None]) -> list[Tensor]:
-        if (rule := RULES.get(node.op)) and self.graph.opsets.get("", 7) >= 7:  # Before that, broadcasting differed.
+        if (rule := RULES.get(node.op)) and self.graph.opsets.get("", 7) >= 7:  # Older opsets broadcast differently.
             try:
                 found = rule(self.symbols, node.proto, *inputs)
                 return found if isinstance(found, list) else [found]
-            except (Unknown, IndexError, TypeError, ValueError):  # The last three: a node that could never run.
+            except (Unknown, IndexError, TypeError, ValueError):  # The built-in errors come from malformed nodes.
                 pass
         return [Tensor(self._completed(dims)) for dims in self._ask_onnx(node, inputs)]
 
@@ -64,7 +64,7 @@ class Inference:
         return None if dims is None else tuple(self.symbols.unknown() if dim is None else dim for dim in dims)
 
     def _ask_onnx(self, node: Node, inputs: list[Tensor | None]) -> list[Sequence[Dim | None] | None]:
-        """The runtime makes the same inference as it loads, so this adds no claim that it would not make itself."""
+        """ONNX's inference for one node. onnxruntime runs the same on loading, so the result is safe to annotate."""
         schema = self.graph.schema(node)
         given = {name: tensor for name, tensor in zip(node.inputs, inputs) if tensor}
         if not schema or not schema.native or not self.graph.types.keys() >= given.keys():
@@ -96,7 +96,7 @@ class Inference:
         return onnx.helper.make_tensor_type_proto(code, [dim if isinstance(dim, int) else dim.text for dim in dims])
 
     def _data(self, name: str, tensor: Tensor) -> TensorProto | None:
-        """The contents of an input that may be a setting, such as Resize's scales."""
+        """The data of a small constant input that ONNX's inference may need, such as Resize's scales."""
         if (stored := self.graph.constants.get(name)) is not None:
             small = wire.key_of(stored) is None and math.prod(stored.dims) <= LONGEST_TRACKED
             return stored if small and stored.data_type != stored.STRING else None
@@ -117,7 +117,7 @@ class Inference:
         axes = walk.attribute(node.proto, "scan_input_axes") or [0] * len(shapes)
         for value, dims, axis in zip(body.input[last:], shapes[last:], axes):
             self.known[value.name] = Tensor(dims[: axis % len(dims)] + dims[axis % len(dims) + 1 :] if dims else None)
-        # Assume that the state keeps its shape, and give up each axis that a turn is not proved to keep.
+        # Assume that the loop-carried state keeps its shape, then drop each axis that an iteration may change.
         state = shapes[first:last]
         for attempt in range(0 if depth < _DEEPEST_GUESS else 2, 3):
             state = state if attempt < 2 else [None] * len(state)
@@ -136,7 +136,7 @@ class Inference:
 
 
 def _agreed(first: Sequence[Dim | None] | None, second: Sequence[Dim | None] | None) -> list[Dim | None] | None:
-    """None for each axis on which two shapes differ, or in place of the whole if their ranks do."""
+    """The axes on which two shapes agree, with None for the others. None if their ranks differ."""
     if first is None or second is None or len(first) != len(second):
         return None
     return [ours if ours == theirs else None for ours, theirs in zip(first, second)]

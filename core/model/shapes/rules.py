@@ -54,7 +54,7 @@ def _numbers(values: Sequence[Dim | None] | None) -> list[int]:
 
 
 def _elements(vector: Tensor) -> tuple[Dim | None, ...]:
-    """Of a vector whose length is known, even if nothing else is."""
+    """The elements of a vector, with None for each unknown one. Its length must be known."""
     if vector.values is not None:
         return vector.values
     (length,) = _numbers(vector.dims)
@@ -67,7 +67,7 @@ def _tensor(dims: Sequence[Dim], values: Sequence[Dim | None] | None) -> Tensor:
 
 
 def _setting(node: NodeProto, name: str, given: Tensor | None) -> Sequence[Dim | None] | None:
-    """A list that older opsets hold in an attribute, and newer ones take as an input."""
+    """A list of integers that is an attribute in older opsets and an input in newer ones."""
     return _elements(given) if given else attribute(node, name)
 
 
@@ -234,7 +234,7 @@ def _steps(symbols: Symbols, first: Dim, end: Dim, step: Dim | None) -> Dim:
 
 
 def _position(symbols: Symbols, index: Dim | None, length: Dim) -> Dim:
-    """Where a Slice's start or end falls, once it is counted from the back and clamped."""
+    """A Slice's start or end as an index from the front, clamped to the axis."""
     if isinstance(index, int) and index < 0:
         return 0 if index <= -_TO_THE_END else symbols.at_least_zero(symbols.add(length, index))
     if index is None or not never_negative(index):

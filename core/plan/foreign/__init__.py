@@ -1,1 +1,1 @@
-"""Between a plan and other converters: reading their files, and writing the node lists that they take."""
+"""Working with other converters: reading their files, and writing the node lists that they take."""

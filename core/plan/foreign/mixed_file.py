@@ -1,4 +1,4 @@
-"""A file that any tool converted, read beside its fp32 original."""
+"""A mixed-precision file from any converter, matched against its fp32 original."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping
@@ -34,7 +34,7 @@ class RoundTrip(Record):
 
     down: str  # The two Casts.
     up: str
-    precision: str  # That it passes through.
+    precision: str  # The low type in between.
     writer: str | None  # None for an input of the model.
     readers: tuple[str, ...]  # Empty for an output of the model.
 
@@ -53,7 +53,7 @@ def open_converted(model: Model, path: StrPath) -> Model:
 
 
 def declared_precisions(graph: Graph) -> dict[str, Precision]:
-    """For a file that came without a plan: the type of each node's first float result, or else input."""
+    """Each node's precision in a file with no plan: the type of its first float output, or else input."""
     found = {}
     for node in graph.nodes:
         types = (_PRECISIONS.get(graph.types.get(name)) for name in node.outputs + node.inputs)
@@ -80,7 +80,7 @@ class MixedFile:
         self.precisions: Mapping[str, Precision] = {
             node: self._declared[self._matching.pairs[node]] for node in ours if node in self._matching.pairs
         }
-        # As a rule, the converter has fused these.
+        # Usually these are nodes that the converter fused.
         self.unmatched = tuple(node for node in self._matching.old.ids if node not in self.precisions)
         self.round_trips = tuple(_round_trips(graph))
 
@@ -93,9 +93,9 @@ class MixedFile:
         return self.path, *self._converted.data_files
 
     def adopt(self, *, target: str = "cuda") -> Plan:
-        """A plan of the original in which each node has the file's precision, and nothing is rescaled.
+        """A plan for the original in which each node has the file's precision, and nothing is rescaled.
 
-        It has no round trips, and an unmatched node goes by its own colour.
+        It has no round trips, and an unmatched node gets its default colour.
         """
         types = {port.name: port.dtype for port in (*self._converted.inputs, *self._converted.outputs)}
         ports = [port.name for port in (*self.model.inputs, *self.model.outputs) if port.dtype == "float32"]
@@ -120,12 +120,12 @@ class MixedFile:
 
 
 def computing(target: str) -> str:
-    """A plan for the CPU has no low node, so the default target stands in for it."""
+    """`target`, or CUDA in place of the CPU target, whose plans cannot have low nodes."""
     return target if find_target(target).computes_low else "cuda"
 
 
 def with_precisions(plan: Plan, wanted: Mapping[str, Precision]) -> Plan:
-    """Every node low, and then a few overrides for those that are not. Constants go by their readers."""
+    """Force every node low, then add a few overrides for the exceptions. Constants follow their consumers."""
     forced = plan.edit(overrides=[Override("*", "always")] * bool(plan.nodes))
     decided = [node.id for node in plan.graph_nodes if node.id in plan.nodes and node.op != "Constant"]
     overrides = list(forced.overrides)

@@ -1,4 +1,4 @@
-"""A plan as the arguments of another converter, with what that converter will do otherwise."""
+"""A plan as the arguments of another converter, with warnings where that converter will depart from the plan."""
 
 import json
 import re
@@ -30,7 +30,7 @@ class NodeLists(Record):
 
     function: str
     arguments: dict[str, Any]
-    warnings: tuple[str, ...]  # Where its result will not be the plan's.
+    warnings: tuple[str, ...]  # How its result will differ from the plan.
 
     def to_json(self) -> str:
         """The arguments alone."""
@@ -38,7 +38,7 @@ class NodeLists(Record):
 
 
 def node_lists(plan: Plan, converter: Converter) -> NodeLists:
-    """The lists are those of `plan` without the repairs that the converter has no match for."""
+    """The converter's arguments for `plan`, resolved without the repairs that the converter cannot make."""
     if converter not in get_args(Converter):
         raise InputError(f"'{converter}' is not a converter that takes node lists. Use onnxruntime or autocast.")
     label = _LABELS[converter]
@@ -57,7 +57,7 @@ class _Lists:
         self.unmade = [kind for kind in _UNMATCHED_REPAIRS[converter] if any(one.kind == kind for one in given.repairs)]
         self.plan = given.edit(skip_repairs=(*given.skip_repairs, *self.unmade)) if self.unmade else given
         self.rules = rules_of(self.plan)
-        # Ids are names only where the file has that name once. The rest cannot be listed.
+        # An id is the node's name only if that name is unique in the file. Other nodes cannot be listed.
         raw = read_proto(given.model.path)[0].graph
         names = Counter(node.name for graph in walk.graphs(raw) for node in graph.node)
         decided = [node for node in self.plan.graph_nodes if node.id in self.plan.nodes]
@@ -92,7 +92,7 @@ class _Lists:
             yield "The plan has no ranges to say what its rescalings protected, so these lists will overflow there."
 
     def for_onnxruntime(self) -> tuple[dict[str, Any], list[str]]:
-        """From its float16.py, as of 1.32."""
+        """Arguments and warnings, based on onnxruntime 1.32's float16.py."""
         ports, label, cautions = self.plan.ports, self.label, []
         kept_ports = [port for port, precision in ports.items() if precision == "fp32"]
         arguments = {
@@ -115,7 +115,10 @@ class _Lists:
         return arguments, cautions
 
     def _rounded_by_onnxruntime(self) -> Iterator[str]:
-        """What the plan keeps in fp32 for an fp32 reader. Only a weight that no low node reads is spared."""
+        """The values that the plan keeps in fp32, but that this converter rounds to fp16.
+
+        It spares only initializers that no low node reads.
+        """
         assignment, graph = assignment_of(self.plan), self.rules.graph
         for name in assignment.wiring.takers:
             taken = assignment.taken(name)
@@ -124,7 +127,7 @@ class _Lists:
                 yield name
 
     def for_autocast(self) -> tuple[dict[str, Any], list[str]]:
-        """From ModelOpt 0.49. Its own rules on ranges are turned off, so that the plan alone decides."""
+        """Arguments and warnings, based on ModelOpt 0.49. Its range checks are turned off, so only the plan decides."""
         label, cautions = self.label, []
         statistics = {self.rules.graph.nodes[index].id for region in self.rules.regions for index in region.statistics}
         types = set(self.plan.ports.values())
@@ -133,7 +136,7 @@ class _Lists:
             "keep_io_types": "fp32" in types or not types,
             "op_types_to_exclude": self.ops,
             "nodes_to_exclude": [f"^{re.escape(name)}$" for name in self.names],
-            # It would keep a norm's statistics in fp32 by itself.
+            # AutoCast would otherwise keep a norm's statistics in fp32.
             "nodes_to_include": [f"^{re.escape(node.id)}$" for node in self.low if node.id in statistics],
             "data_max": None,
             "init_max": None,

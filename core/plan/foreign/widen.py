@@ -1,7 +1,7 @@
-"""Turns a converted file into an fp32 model and a plan that computes as the file does, so that it can be blamed.
+"""Turns a converted file into an fp32 model plus a plan that computes the same, so that blame can run on it.
 
-Every node stays, the converter's Casts too: a Cast down becomes a low node, which rounds its value as it did. A weight
-that was only rounded gets its fp32 values back from the original, so that its rounding counts against its node.
+Every node stays, including the converter's Casts: a down-Cast becomes a low node, which rounds its value as before. A
+weight that was only rounded gets its fp32 values back from the original, so that its rounding is blamed on its node.
 """
 
 from typing import NamedTuple
@@ -21,11 +21,11 @@ from ..options import IO
 from ..plan import Plan, resolve
 from .mixed_file import MixedFile, computing, with_precisions
 
-_SMALLEST = 2.0**-24  # Of fp16. Converters raise what is smaller to this, so that it does not become zero.
+_SMALLEST = 2.0**-24  # fp16's smallest subnormal. Converters raise smaller values to it, to keep them above zero.
 
 
 class Clamped(NamedTuple):
-    """A constant that does not fit the low type, and that the converter has stored as something that does."""
+    """A constant that is out of the low type's range, and that the converter has clamped."""
 
     name: str  # In the original.
     low: LowType
@@ -66,10 +66,10 @@ def widen(file: MixedFile, target: str) -> Widened:
         for held in (held for node in inner.node for held in node.attribute):
             if held.name in TYPE_ATTRIBUTES and held.i in LOW_CODES:
                 held.i = TensorProto.FLOAT
-    # Under the original's path, where the files of its tokenizer and its labels are looked for.
+    # Use the original's path, since its tokenizer and labels are looked up beside it.
     model = Model(file.model.path, Graph(proto, weights), (), {})
     wanted = dict(file._declared)
-    for node in graph.nodes:  # A weight that is stored low and cast up is rounded all the same.
+    for node in graph.nodes:  # A weight that is stored low and cast up is still rounded.
         if node.op == "Cast" and node.inputs[0] in graph.constants and node.id in wanted:
             wanted[node.id] = file.dtype if graph.constants[node.inputs[0]].data_type in LOW_CODES else wanted[node.id]
     ports = (*file._converted.inputs, *file._converted.outputs)
@@ -83,7 +83,7 @@ def _values(weights: Weights, tensor: TensorProto) -> np.ndarray:
 
 
 def _is_rounded(exact: np.ndarray, stored: np.ndarray, low: LowType) -> bool:
-    """Tiny elements among ordinary ones may have been raised too, which changes nothing that matters."""
+    """Whether `stored` is just `exact` rounded. Tiny elements may be clamped if the tensor as a whole is in range."""
     rounded = narrow(exact, low.code).astype(np.float32)
     slack = 2 * _SMALLEST * (finite_peak(exact) >= low.smallest)
     return bool(np.allclose(stored, rounded, rtol=2 / low.whole, atol=slack, equal_nan=True))

@@ -1,4 +1,4 @@
-"""Guards keep a node in fp32 where the low type would do harm. Of two that speak, the first gives the reason."""
+"""Guards keep a node in fp32 where the low type would be unsafe. If several apply, the first gives the reason."""
 
 from collections.abc import Callable
 

@@ -1,4 +1,4 @@
-"""What the fp32 run showed: values out of range, and values in range that lose what matters."""
+"""Guards on measured activations: values out of range, and values in range that need more precision."""
 
 import math
 import sys
@@ -11,12 +11,12 @@ from ...targets.op_table import CENTRING, COMPARISONS, MOVES, PRODUCTS
 from .constants import DIVISORS, against_limit, unfit
 from .holds import Hold, Holds
 
-# Rounding moves a value by a share of its size. Past these, fp16 costs the result about 1% or more.
+# Rounding error is proportional to a value's magnitude. Past these thresholds, fp16 causes about 1% error or more.
 _PHASE = 16  # Radians into Sin, Cos or Tan.
-LARGE_LOGIT = 256  # Into Softmax. Most rows lie far below the peak, and the largest of a row often wins anyway.
+LARGE_LOGIT = 256  # Into Softmax. It is lenient: most rows lie far below the peak, and one logit often dominates.
 _CANCELLATION = 32  # How many times larger the terms of a sum are than the sum.
 _OFFSET = 16  # How many times larger a tensor's values are than their spread.
-NEEDS_SPREAD = CENTRING | COMPARISONS | PRODUCTS  # Ops that may take a common offset away.
+NEEDS_SPREAD = CENTRING | COMPARISONS | PRODUCTS  # Ops that may cancel a common offset in their input.
 _ADDITIVE = MOVES | {"Add", "Sub", "Sum"}
 _KEEP_SMALL = _ADDITIVE | {"Abs", "Max", "Clip", "Mul", "Sqrt"}  # A tiny result of these has a tiny input.
 
@@ -50,7 +50,7 @@ def _guard_range(holds: Holds, ranges: Ranges) -> None:
 
 
 class _PrecisionGuard:
-    """Ops that need a value's small digits however large it is."""
+    """Guards ops that are sensitive to absolute error, which grows with their input's magnitude."""
 
     def __init__(self, holds: Holds, facts: Facts, ranges: Ranges) -> None:
         self.holds, self.graph, self.low, self.least = holds, holds.graph, holds.low, ranges.least
@@ -58,7 +58,7 @@ class _PrecisionGuard:
             name: facts.extents[name].peak for name in self.graph.constants.keys() & facts.extents
         }
         self.rows = ranges.lowest_row_max
-        self.scores: set[str] = set()  # Values that come from a product, as a mask does not.
+        self.scores: set[str] = set()  # Values downstream of a MatMul or Conv: attention scores, as opposed to masks.
         self.seen: set[str] = set()
 
     def peak(self, name: str) -> float:
@@ -94,12 +94,18 @@ class _PrecisionGuard:
         return producer.op not in PRODUCTS and name in self.scores and self.peak(name) > LARGE_LOGIT
 
     def is_wholly_masked(self, name: str) -> bool:
-        """By a finite mask that is added. One that is infinite, or that replaces the scores, leaves none to lose."""
+        """Whether a finite additive mask covers a whole row.
+
+        With -inf or Where, there are no scores left to round away.
+        """
         writer = self.graph.producer.get(name)
         return -sys.float_info.max < self.rows.get(name, 0) < -LARGE_LOGIT and not (writer and writer.op == "Where")
 
     def offset_input(self, node: Node) -> str | None:
-        """An input whose values all lie close together, far from zero. A product must also be seen to cancel."""
+        """An input whose values all lie close together, far from zero.
+
+        For MatMul and Conv, only if the output cancels.
+        """
         if node.op in PRODUCTS:
             terms = math.prod(map(self.peak, node.inputs[:2]))
             if not 0 < self.peak(node.outputs[0]) * _CANCELLATION < terms:
@@ -116,7 +122,11 @@ class _PrecisionGuard:
         return name
 
     def hold(self, node: Node, cause: str, large: float, clause: str) -> None:
-        """Back to the nearest product: a sum inherits the rounding of its large terms, and the rest that of all."""
+        """Keep `node` in fp32, and the path to its inputs above `large`, back to the nearest MatMul or Conv.
+
+        At a sum or a data movement, only inputs above `large` are followed, since they dominate the rounding error. At
+        any other op, all inputs are.
+        """
 
         def enters(producer: Node, name: str) -> bool:
             return producer.op not in PRODUCTS and (producer.op not in _ADDITIVE or self.peak(name) > large)

@@ -1,4 +1,4 @@
-"""Constants that overflow or vanish in the low type, and the values that they make as unfit as themselves.
+"""Constants that overflow or underflow in the low type, and the values that they push out of range in turn.
 
 Nothing is clamped here. A mask's sentinel that `repairs/masks.py` has not saturated stays in fp32 up to its Softmax.
 """
@@ -13,15 +13,16 @@ from ...targets.lowtype import LowType, figure
 from ...targets.op_table import BOUNDED, LOOKUPS, MOVES, PRODUCTS
 from .holds import Hold, Holds, contents
 
-# Inputs where a value near zero is a harmless offset.
+# Bias inputs, where underflow to zero is harmless.
 _OFFSETS = {"Conv": (2,), "ConvTranspose": (2,), "Gemm": (2,), "LayerNormalization": (2,), "BatchNormalization": (2, 3)}
 # Inputs where one element that turns to zero gives Inf or NaN.
 DIVISORS = {"Div": 1, "Mod": 1, "Log": 0, "Reciprocal": 0}
 _CLAMPS = ("Min", "Max", "Clip")
-_FORGETS = BOUNDED | {"Log", "Exp", "LogSoftmax", "LSTM", "GRU", "RNN"}  # The size of their inputs.
+# Their output's magnitude cannot be estimated from their input's.
+_FORGETS = BOUNDED | {"Log", "Exp", "LogSoftmax", "LSTM", "GRU", "RNN"}
 _MULTIPLIES = PRODUCTS | {"Mul"}
 _WITH_FACTORS = ("Gemm", "com.microsoft.FusedGemm", "com.microsoft.FusedMatMul")
-_TERMS = 16  # A layer's result can be this many times its largest weight, on inputs of an ordinary size.
+_TERMS = 16  # A Gemm's output is assumed to reach this many times its largest weight.
 
 
 def unfit(peak: float, low: LowType) -> str | None:
@@ -36,11 +37,11 @@ def against_limit(fault: str, low: LowType) -> str:
 
 
 def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
-    """One pass in graph order. It carries an estimate of magnitude, taking an ordinary activation for 1."""
+    """Propagate a rough estimate of magnitude through the graph, assuming 1 for an ordinary activation."""
     graph, low = holds.graph, holds.low
     sizes = {name: extent.peak for name, extent in facts.extents.items()}
     causes: dict[str, Hold] = {}
-    guessed: set[str] = set()  # Sizes that rest on an activation. They are carried on only while they are unfit.
+    guessed: set[str] = set()  # Estimates that involve an activation. They propagate only while out of range.
     for node in graph.nodes:
         if node.op == "Pad" and (fill := abs(walk.attribute(node.proto, "value", 0.0))) > low.limit:
             sizes[node.outputs[0]] = fill
@@ -87,7 +88,7 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
                 text = f"'{output}', computed from constants, is near {figure(size)}; {against_limit(fault, low)}."
                 causes[output] = _passed_on(causes[met[0]]) if met else Hold(f"constant_{fault}", text)
                 holds.writer(output, causes[output])
-    # A Loop or an If comes before the body that feeds it.
+    # A Loop or an If is visited before its subgraphs, so check their outputs afterwards.
     for node in graph.nodes:
         for name in node.reads[len(node.inputs) :]:
             if name in causes:
@@ -97,7 +98,10 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
 def _unfit_factor(
     holds: Holds, node: Node, sizes: dict[str, float], ranges: Ranges | None
 ) -> tuple[Hold, float | None] | None:
-    """Gemm's alpha and beta, which a GPU's kernel takes in the low type. With an estimate of an unfit result."""
+    """Check Gemm's alpha and beta, which GPU kernels take in the low type.
+
+    Returns the hold, and the output's estimated magnitude if that is out of range too.
+    """
     low = holds.low
     factors = {name: abs(walk.attribute(node.proto, name, 1.0)) for name in ("alpha", "beta")}
     peaks = [sizes.get(name, 1.0) for name in node.inputs if name]
@@ -107,7 +111,8 @@ def _unfit_factor(
         return None
     product = factors["alpha"] * peaks[0] * peaks[1] * (_TERMS if factors["alpha"] > 1 else 1)
     size = max(product, factors.get("beta", 0) * peaks[-1])
-    spoilt = None if ranges and node.outputs[0] in ranges.peaks else unfit(size, low)  # Else the range guard decides.
+    # A measured output is left to the range guard.
+    spoilt = None if ranges and node.outputs[0] in ranges.peaks else unfit(size, low)
     for name, factor in factors.items():
         if fault := unfit(factor, low):
             text = f"The {name} of {holds.mention(node)} is {figure(factor)}; {against_limit(fault, low)}."
@@ -133,7 +138,7 @@ def _estimate(graph: Graph, node: Node, inputs: list[str], sizes: dict[str, floa
     peaks = [sizes.get(name, 1.0) for name in inputs]
     if node.op in _FORGETS or node.op_type.endswith(("Attention", "Normalization", "GroupNorm")):
         return None
-    if node.op in _CLAMPS:  # A far bound is there to be rarely met.
+    if node.op in _CLAMPS:  # A huge bound is rarely reached, so it says nothing about the output.
         free = [peak for name, peak in zip(inputs, peaks) if name not in graph.constants]
         return max(free or peaks)
     if node.op in _MULTIPLIES or node.op == "Div":
@@ -155,7 +160,7 @@ def _is_raw_input(graph: Graph, name: str) -> bool:
 
 
 def _guard_small_elements(holds: Holds, facts: Facts, node: Node, sizes: dict[str, float]) -> None:
-    """A divisor with one tiny element, and the way from an epsilon to the division or the Log that it protects."""
+    """Guard a divisor with a tiny element, and the path from a tiny epsilon to the division or Log that it protects."""
     graph, low = holds.graph, holds.low
     at = DIVISORS.get(node.op)
     if node.op == "BatchNormalization" and walk.attribute(node.proto, "epsilon", 1e-5) < low.floor:

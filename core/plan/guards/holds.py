@@ -1,4 +1,4 @@
-"""The record that guards write to."""
+"""Where guards record their results. To *hold* a node or a value is to keep it in fp32, with a reason."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -24,8 +24,8 @@ class Holds:
     target: Target
     low: LowType
     lowerings: dict[int, Lowering]
-    may_overflow: frozenset[str]  # Values inside regions, in which infinity gives the right result.
-    unscaled: Mapping[str, str]  # For an unfit value, a clause that says what harm a rescaling would do.
+    may_overflow: frozenset[str]  # Values inside regions whose overflow does not change the result.
+    unscaled: Mapping[str, str]  # For an out-of-range value, a clause that says why it is not rescaled.
     nodes: dict[int, Hold] = field(default_factory=dict)
     values: dict[str, Hold] = field(default_factory=dict)  # Those that must not be stored in the low type.
 
@@ -54,12 +54,12 @@ class Holds:
             self.writer(name, hold)
 
     def rounded_by(self, node: Node) -> list[str]:
-        """The values whose contents `node` takes in the low type, if it goes low."""
+        """The inputs that are rounded if `node` goes low. Inputs that only give a shape do not count."""
         lowering = self.lowerings.get(node.index)
         return [node.reads[at] for at in lowering.reads if at != SHAPE_READERS.get(node.op)] if lowering else []
 
     def upstream(self, starts: Iterable[str], enters: Callable[[Node, str], bool], seen: set[str]) -> list[str]:
-        """The fp32 activations that `starts` are computed from, as far back as `enters(producer, input)` allows."""
+        """`starts` and the fp32 activations that they come from, as far back as `enters(producer, input)` is true."""
         graph, found, stack = self.graph, [], list(starts)
         while stack:
             name = stack.pop()
@@ -73,5 +73,5 @@ class Holds:
 
 
 def contents(graph: Graph, node: Node, output: str) -> list[str]:
-    """The values whose contents, and not just whose shapes, go into `output`."""
+    """The values that `output` is computed from, except those that only give a shape."""
     return [name for at, name in enumerate(graph.sources(output)) if name and at != SHAPE_READERS.get(node.op)]

@@ -1,4 +1,4 @@
-"""What the fp32 run showed of the values inside fused ops."""
+"""Guards on the measured intermediate values of fused ops, such as attention scores."""
 
 from ...model import walk
 from ...model.graph import Node
@@ -9,7 +9,7 @@ from .activations import LARGE_LOGIT
 from .constants import against_limit
 from .holds import Hold, Holds
 
-_STATE_STEP = 1 / 4  # A cell's state changes by less than 1 a step, so coarser steps than this stall it.
+_STATE_STEP = 1 / 4  # An LSTM's cell state changes by less than 1 per step, so a coarser spacing stalls it.
 
 
 def guard_insides(holds: Holds, ranges: Ranges) -> None:
@@ -18,14 +18,14 @@ def guard_insides(holds: Holds, ranges: Ranges) -> None:
         peaks = ranges.insides.get(walk.first_output(node.proto), {})
         if text := overflow_inside(holds, node, ranges, HEADROOM):
             holds.node(node, Hold("range_overflow", text))
-        elif peaks.get("logits", 0) > LARGE_LOGIT:  # Even a kernel with fp32 scores gets its queries rounded.
+        elif peaks.get("logits", 0) > LARGE_LOGIT:  # Even with fp32 scores, the queries and keys are rounded.
             holds.node(node, _too_coarse(holds, "logits", peaks["logits"]))
         elif node.op == "LSTM" and node.op in holds.target.insides and low.step(peaks.get("state", 0)) >= _STATE_STEP:
             holds.node(node, _too_coarse(holds, "state", peaks["state"]))
 
 
 def overflow_inside(holds: Holds, node: Node, ranges: Ranges, headroom: float = 1) -> str | None:
-    """A sentence on the first value that the target's low kernel holds inside, and that does not fit."""
+    """A message about the first intermediate value that would overflow in the target's low kernel."""
     peaks, low = ranges.insides.get(walk.first_output(node.proto), {}), holds.low
     for inside in holds.target.insides.get(node.op, ()):
         if (peak := peaks.get(inside, 0)) * headroom > low.limit:

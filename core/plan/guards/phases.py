@@ -1,4 +1,4 @@
-"""Phases into Sin and Cos that run to many turns. Rounding moves a value by a share of its size, and so by radians."""
+"""Large phases into Sin, Cos and Tan. Rounding error grows with the phase, and can amount to whole radians."""
 
 import math
 
@@ -24,7 +24,7 @@ def guard_phases(holds: Holds, facts: Facts) -> None:
 def _guard_counted_phases(holds: Holds) -> None:
     """Position times frequency into Sin or Cos, as in rotary embeddings. A short sample would not show the harm."""
     graph = holds.graph
-    counted = set(graph.constants)  # Values that owe nothing to a float input or to a learned table.
+    counted = set(graph.constants)  # Values that depend on no float input and no embedding table.
     for node in graph.nodes:
         floats = [name for name in holds.rounded_by(node) if name not in counted]
         learned = node.op == "Gather" and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
@@ -41,15 +41,15 @@ def _guard_counted_phases(holds: Holds) -> None:
 
 
 def _guard_projected_phases(holds: Holds, facts: Facts) -> None:
-    """A time or a coordinate that meets its frequencies in a product, which would round both.
+    """A time or a coordinate that a MatMul multiplies by frequencies. Lowering that MatMul would round both.
 
-    An outer product is taken for that, as in a diffusion model's timestep embedding. So is a first layer whose
-    constants amount to high frequencies, as in Fourier features. Any other layer gives a phase of a tame size.
+    Two forms are recognised: an outer product, as in a diffusion model's timestep embedding, and a first layer whose
+    constants amount to high frequencies, as in Fourier features. Any other layer is assumed to give small phases.
     """
     graph = holds.graph
-    gains = {name: extent.peak for name, extent in facts.extents.items()}  # An input counts as 1.
+    gains = {name: extent.peak for name, extent in facts.extents.items()}  # Estimated magnitudes, with 1 for an input.
     phases: set[str] = set()
-    layered: set[str] = set()  # Values that come from any other product.
+    layered: set[str] = set()  # Values downstream of any other MatMul or Conv.
     for node in graph.nodes:
         data = holds.rounded_by(node)
         sizes, is_fresh, has_phase = [gains.get(name, 1.0) for name in data], layered.isdisjoint(data), phases & {*data}
@@ -58,7 +58,7 @@ def _guard_projected_phases(holds: Holds, facts: Facts) -> None:
             gains[node.outputs[0]] = math.inf
         elif is_fresh and data and (node.op in _CARRY or (node.op in _PROJECTIONS and not has_phase)):
             phases.update(node.outputs if has_phase or node.op in _PROJECTIONS else ())
-            if node.op in ("Add", "Sub"):  # A constant offset does not magnify the product's rounding.
+            if node.op in ("Add", "Sub"):  # A constant offset does not amplify the MatMul's rounding error.
                 sizes = [size for name, size in zip(data, sizes) if name not in graph.constants] or sizes
             gains.update(dict.fromkeys(node.outputs, _gain(node, sizes)))
         elif node.op in PRODUCTS or has_phase or not is_fresh:
@@ -80,7 +80,7 @@ def _gain(node: Node, sizes: list[float]) -> float:
 
 
 def _is_outer(graph: Graph, node: Node) -> bool:
-    """Whether it sums over nothing."""
+    """Whether the node is an outer product: it contracts no axis, or one of length 1."""
     if node.op == "Einsum":
         operands, arrow, result = walk.attribute(node.proto, "equation").decode().partition("->")
         axes = [letter for letter in operands if letter.isalpha()]

@@ -1,4 +1,4 @@
-"""Float arithmetic on counts and positions, where being off by one part in a thousand is being wrong."""
+"""Float arithmetic on shapes, indexes and coordinates, where even a small rounding error gives a wrong answer."""
 
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
@@ -36,7 +36,7 @@ def _kind(graph: Graph, name: str) -> str:
 
 
 def _shape_makers(graph: Graph) -> dict[str, Node]:
-    """Each value that a shape depends on directly or through integer arithmetic, with the node that gets the shape."""
+    """Each value that sets a shape, directly or through integer arithmetic, with the node that takes the shape."""
     found: dict[str, Node] = {}
     for user in graph.nodes:
         stack = [user.inputs[at] for at in _SHAPE_INPUTS.get(user.op, ()) if at < len(user.inputs)]
@@ -53,8 +53,11 @@ def _shape_makers(graph: Graph) -> dict[str, Node]:
 
 
 def guard_shapes_and_indexes(holds: Holds) -> None:
-    """A wrong shape breaks the model, so all that feeds one is held, learned layers too. An index that is off
-    by one is a local error, so its path is held back to the nearest layer: a detector's backbone can go low."""
+    """Keep in fp32 the float arithmetic that decides a shape or an index.
+
+    A wrong shape breaks the model, so everything upstream of one is kept, learned layers too. An index that is off by
+    one is a local error, so its path is kept only back to the nearest MatMul or Conv: a detector's backbone can go low.
+    """
     graph = holds.graph
     seen: set[str] = set()
     for start, user in _shape_makers(graph).items():
@@ -90,7 +93,7 @@ def guard_wide_casts(holds: Holds, ranges: Ranges | None) -> None:
         if not code or _kind(graph, node.inputs[0]) not in ("i", "u") or numpy_type(code).itemsize == 1:
             continue
         peak = ranges.peak(node.outputs[0]) if ranges else None
-        if fixed := graph.derived(proved_shapes).integers.get(node.inputs[0]):  # Such as the size of a head.
+        if fixed := graph.derived(proved_shapes).integers.get(node.inputs[0]):  # A static size, such as a head's.
             peak = max(map(abs, fixed))
         if peak is None or peak * 2 > low.whole:
             size = "has no known range" if peak is None else f"reaches {figure(peak)}"

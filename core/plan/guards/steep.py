@@ -1,4 +1,4 @@
-"""Ops that magnify the rounding of their argument. Keeping such an op in fp32 is no use if its argument was rounded."""
+"""Ops that amplify their input's rounding error. Keeping such an op in fp32 is no use if its input was rounded."""
 
 from ...model.facts import Facts
 from ...model.graph import Graph, Node
@@ -6,9 +6,9 @@ from ...targets.op_table import ELEMENTWISE, MOVES, POOLS, PRODUCTS, RANKINGS, S
 from .constants import DIVISORS
 from .holds import Hold, Holds
 
-# Without bound near 0 or 1, which is where a low type rounds a probability to.
+# Ops whose slope is unbounded near 0 or 1, to which a low type rounds extreme probabilities.
 _POLES = {"Log", "Log1p", "Atanh", "Acos", "Asin", "Acosh"}
-_EXPONENT = 16  # A power multiplies its base's rounding by its exponent.
+_EXPONENT = 16  # Pow multiplies its base's relative error by the exponent. Larger exponents are guarded.
 _CARRIES = ELEMENTWISE | MOVES | POOLS
 
 
@@ -18,7 +18,10 @@ def guard_steep(holds: Holds, facts: Facts) -> None:
 
 
 def _guard_arguments(holds: Holds, facts: Facts) -> None:
-    """Back to the nearest layer, and through one that sums energies: a mel filter bank spans all of fp32's range."""
+    """Keep a steep op's input in fp32, back to the nearest MatMul or Conv.
+
+    If that one sums squares, as a mel filter bank does, it is kept too, since its values span all of fp32's range.
+    """
     graph, energies = holds.graph, _energies(holds.graph)
     seen: set[str] = set()
 
@@ -54,7 +57,7 @@ def _energies(graph: Graph) -> set[str]:
 
 
 def _guard_saturated(holds: Holds) -> None:
-    """A low type rounds the ends of a Sigmoid or a Softmax to 0 and 1, so ranks tie and `1 - p` divides by zero."""
+    """A low type rounds extreme Sigmoid or Softmax outputs to 0 and 1, so ranks tie and dividing by `1 - p` fails."""
     graph = holds.graph
     origins: dict[str, Node] = {}  # Each value that is a saturating op's result, rearranged or rescaled.
     seen: set[str] = set()

@@ -1,4 +1,4 @@
-"""For a target whose kernels compute in the low type inside: long sums, and curves that are flat near zero."""
+"""Guards for targets whose kernels compute in the low type internally: long sums, and activations near zero."""
 
 import math
 
@@ -11,11 +11,11 @@ from ...targets.lowtype import HEADROOM, figure
 from .holds import Hold, Holds
 
 _MEANS = ("AveragePool", "GlobalAveragePool")
-_SMALL = 0.1  # Below this peak, `1 - exp(x)` in fp16 costs a curve about 1% of its result.
+_SMALL = 0.1  # Below this peak, computing `1 - exp(x)` in fp16 gives an activation function about 1% error.
 
 
 def guard_sums(holds: Holds, facts: Facts, ranges: Ranges | None, sizes: Sizes) -> None:
-    """`sizes` are the shapes on real inputs where there are any, and else on typical ones."""
+    """`sizes` are the shapes on the first sample if ranges were measured, and otherwise typical ones."""
     graph, target = holds.graph, holds.target
     for node in graph.nodes:
         if node.op not in target.longest_sums or node.index not in holds.lowerings:
@@ -25,7 +25,7 @@ def guard_sums(holds: Holds, facts: Facts, ranges: Ranges | None, sizes: Sizes) 
         else:
             terms, most = _terms(graph, node, sizes), target.longest_sums[node.op]
             if node.op != "Softmax" and not _cancels(node, facts):
-                most //= 2  # The sum grows with every term, so it soon outgrows them.
+                most //= 2  # Terms of one sign make the sum grow, so that later terms are rounded away sooner.
             clause = "sums an unknown number of terms" if terms is None else f"sums {terms:,} terms" * (terms > most)
         if clause:
             holds.node(node, Hold("long_sum", f"It {clause}, and {target.label} holds that sum in {holds.low.name}."))
@@ -33,7 +33,7 @@ def guard_sums(holds: Holds, facts: Facts, ranges: Ranges | None, sizes: Sizes) 
 
 def guard_small_values(holds: Holds, ranges: Ranges) -> None:
     for node in holds.graph.nodes:
-        # Inside a GELU, the curve's result is added to 1, so its small digits do not count.
+        # Inside a GELU the output is added to 1, so its error near zero does not matter.
         is_blurred = node.op in holds.target.blur_small_values and node.inputs[0] not in holds.may_overflow
         if is_blurred and 0 < (peak := ranges.peak(node.inputs[0]) or 0) < _SMALL:
             text = f"'{node.inputs[0]}' is at most {figure(peak)}, where {holds.target.label}'s {holds.low.name}"
@@ -46,7 +46,7 @@ def _cancels(node: Node, facts: Facts) -> bool:
 
 
 def _unsafe_mean(holds: Holds, node: Node, ranges: Ranges | None) -> str:
-    """A mean's sum, and its count of terms, must fit. Inputs of another size would change both."""
+    """Why an average pool is unsafe, or "". Both its sum and its number of terms must be known to fit."""
     window = walk.attribute(node.proto, "kernel_shape")
     window = window or holds.graph.derived(proved_shapes).shapes.get(node.inputs[0], ())[2:]
     if not window or not all(isinstance(length, int) for length in window):

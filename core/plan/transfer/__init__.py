@@ -21,15 +21,15 @@ from .results import Dropped, Transfer
 def transfer_plan(
     model: Model, plan: Plan | StrPath | bytes, *, overrides: Iterable[Override] | None = None
 ) -> Transfer:
-    """`plan` is a plan of an earlier export: itself, its file's path, or that file's bytes.
+    """`plan` belongs to an earlier export, and is a `Plan`, its file's path, or that file's bytes.
 
-    Nodes are matched by structure. Guards and repairs are decided anew, so give the result the new ranges with
-    `Plan.edit`. `overrides` stand in for the plan's own, and name nodes of the earlier export.
+    Nodes are matched by structure. Guards and repairs are decided again, so give the result the new ranges with
+    `Plan.edit`. `overrides` replace the plan's own, and name nodes of the earlier export.
     """
     plan = plan.to_json().encode() if isinstance(plan, Plan) else plan
     file = parse_file(plan) if isinstance(plan, bytes) else read_file(plan)
     own = [Override(**vars(entry)) for entry in file.overrides] if overrides is None else list(overrides)
-    if (file.fingerprint, file.weights_hash) == (model.fingerprint, model.weights_hash):  # Its evidence still holds.
+    if (file.fingerprint, file.weights_hash) == (model.fingerprint, model.weights_hash):  # Its ranges still apply.
         base, lost, notes = replay(model, file).edit(overrides=()), list[Dropped](), list[str]()
     else:
         base, lost = _with_options(model, file)
@@ -58,7 +58,7 @@ def transfer_plan(
 
 
 def _with_options(model: Model, file: PlanFile) -> tuple[Plan, list[Dropped]]:
-    """A plan of `model` with those of the file's options that fit it, and the others."""
+    """A plan for `model` with the file's options, and the options that had to be dropped."""
     ports = [port.name for port in (*model.inputs, *model.outputs) if port.dtype == "float32"]
     kept = [pair for pair in file.io_by_port if any(port == pair[0] or fnmatchcase(port, pair[0]) for port in ports)]
     lost = [

@@ -1,4 +1,4 @@
-"""Rewrites a plan's overrides for the nodes that they have become."""
+"""Rewrites a plan's overrides for the matching nodes of the new export."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -14,7 +14,7 @@ _CANDIDATES_NAMED = 3
 
 
 def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[list[Carried], list[Dropped]]:
-    """A wide selector stays as it is where it still means the same nodes. Else those nodes are named one by one."""
+    """A glob or a scope is kept if it still matches the same nodes. Otherwise those nodes are listed by id."""
     old, new, pairs = pairing.old, rules_of(base).source.derived(catalogue), pairing.pairs
     winner = old_winners(old, overrides)
     paired = set(pairs.values())
@@ -23,7 +23,7 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
         selector, (strength, indexes) = override.selector, old.find(override.selector)
         wanted = {pairs[node] for index in indexes if (node := old.ids[index]) in pairs}
         found = {node for index in new.find(selector)[1] if (node := new.ids[index]) in base.nodes}
-        # A module's new nodes belong to it. What a glob over numbered ids newly matches is an accident.
+        # New nodes in a module belong to it, but new matches of a glob over numbered ids are accidental.
         takes_new_nodes = selector.startswith("scope:") or "/" in selector
         is_the_same = wanted and wanted == (found & paired if takes_new_nodes else found)
         if found and (strength == BY_OP or selector == "*" or (strength != BY_ID and is_the_same)):

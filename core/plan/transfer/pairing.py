@@ -1,4 +1,4 @@
-"""Which of a model's nodes each node of a locked plan has become."""
+"""Matches the nodes of a locked plan to those of a new export."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,7 +15,7 @@ from ..plan import Plan, rules_of
 from ..selectors import Catalogue
 from ..structure import Structure
 
-# Two models are exports of one if they share this much of their layers, and this much of their nodes.
+# Two models count as exports of the same one if they have these shares of their layers and nodes in common.
 _LAYERS, _NODES = 0.5, 0.6
 _NEARLY_ALL = 0.9
 
@@ -23,7 +23,7 @@ _NEARLY_ALL = 0.9
 class Pairing(NamedTuple):
     old: Catalogue  # The nodes that the plan lists.
     pairs: Mapping[str, str]  # From their ids to the model's.
-    rivals: Mapping[str, list[str]] = {}  # For an unpaired node, the ids that it may have now.
+    rivals: Mapping[str, list[str]] = {}  # For an unpaired node, its candidates in the new model.
     cautions: tuple[str, ...] = ()
 
 
@@ -38,7 +38,7 @@ def pair_nodes(file: PlanFile, overrides: Sequence[Override], base: Plan) -> Pai
         return _by_module(file, base)
     old, new = Structure(file.structure), Structure.of(graph, base.nodes)
     layers, nodes = likeness(old, new)
-    # A text encoder and an image encoder of one width have the same layers, but one is fed floats and the other not.
+    # A text encoder and an image encoder of one width have the same layers, but only one takes float inputs.
     kinds = [{name in ports for name in side.inputs} for side, ports in ((old, file.ports), (new, base.ports))]
     is_fed_otherwise = all(kinds) and kinds[0].isdisjoint(kinds[1]) and nodes < _NEARLY_ALL
     if layers < _LAYERS or nodes < _NODES or is_fed_otherwise:
@@ -58,9 +58,9 @@ def pair_nodes(file: PlanFile, overrides: Sequence[Override], base: Plan) -> Pai
 
 
 def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
-    """Nothing tells apart copies that compute the very same, such as three Shapes of one value.
+    """Complete the matching for duplicate nodes, such as three Shapes of one value, which structure cannot tell apart.
 
-    They go by their ids where no id has changed. Where all of them have one override, or none, any order will do.
+    They are paired by id if no id has changed. If they all have the same override, or none, any pairing will do.
     """
     old, pairs, rivals = _catalogue(matching.old), dict(matching.pairs), dict[str, list[str]]()
     winner = old_winners(old, overrides)
@@ -84,7 +84,7 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
 
 
 def old_winners(old: Catalogue, overrides: Sequence[Override]) -> dict[int, Override]:
-    """A plan lists only the nodes with something to decide, so here an override may match none."""
+    """Like `winners`, but an override may match nothing, since a plan lists only nodes with fp32 inputs or outputs."""
     return winners(old, [override for override in overrides if old.find(override.selector)[1]])
 
 
@@ -102,7 +102,7 @@ def _modules(ids: Iterable[str]) -> dict[str, set[str]]:
 
 
 def _by_module(file: PlanFile, base: Plan) -> Pairing:
-    """Format 1 has only ids. One that names its module is matched if that module still has the very same nodes."""
+    """Match a format 1 plan, which has only ids. A node is matched if its module has exactly the same ids as before."""
     ours, theirs = _modules(file.nodes), _modules(base.nodes)
     pairs = {node: node for module, ids in ours.items() if ids == theirs.get(module) for node in ids}
     if len(pairs) < _LAYERS * len(file.nodes):

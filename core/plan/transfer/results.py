@@ -15,7 +15,7 @@ class Carried(Record):
     """One of the old plan's overrides, and what stands for it in the new plan."""
 
     old: Override
-    new: tuple[Override, ...]  # Several where a glob or a scope no longer names the same nodes, and is spelt out.
+    new: tuple[Override, ...]  # Several if a glob or a scope no longer matches the same nodes, and is expanded to ids.
 
 
 class Dropped(Record):
@@ -45,9 +45,9 @@ class Transfer:
     carried: tuple[Carried, ...]
     dropped: tuple[Dropped, ...]
     matches: Mapping[str, str]  # From the old plan's ids to the model's.
-    new_nodes: tuple[str, ...]  # Those with something to decide that no old node was matched to, but no Constants.
+    new_nodes: tuple[str, ...]  # Nodes of the new plan that no old node was matched to, except Constants.
     _about_matches: tuple[str, ...] = field(repr=False)
-    _without_inputs: tuple[str, ...] = field(repr=False)  # What to say of a plan that has no evidence.
+    _without_inputs: tuple[str, ...] = field(repr=False)  # Warnings that apply until the plan gets real inputs.
     _precisions: Mapping[str, str] = field(repr=False)  # By old id.
 
     @property
@@ -59,14 +59,14 @@ class Transfer:
         )
 
     def warnings(self, plan: Plan | None = None) -> tuple[str, ...]:
-        """What was lost on the way to `plan`, or else to the carried one."""
+        """All warnings about the transfer. `plan` is a later edit of the carried plan, and defaults to it."""
         reasons = [item.reason for item in self.dropped[:_DROPPED_NAMED]]
         if more := len(self.dropped) - len(reasons):
             reasons.append(f"And {more:,} more are dropped.")
         return (*reasons, *self.cautions(plan))
 
     def cautions(self, plan: Plan | None = None) -> tuple[str, ...]:
-        """Those of the warnings that are not about something dropped."""
+        """The warnings, except those about dropped items."""
         return self._about_matches + (() if (plan or self.plan).has_evidence else self._without_inputs)
 
     def changes(self, plan: Plan | None = None) -> tuple[Change, ...]:

@@ -19,19 +19,19 @@ from .scaling import constant_exponents
 from .stretches import Links, Structure
 from .system import Form
 
-_HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second where the first would cost the small values their digits.
+_HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second is used if the first would make small values underflow.
 _MUL_FROM = 7  # The first opset whose Mul broadcasts a scalar by itself.
 _KEEP_A_SQUARE = MOVES | {"Add", "Sum", "Sqrt", "ReduceSum", "ReduceMean", "Reciprocal", "Div", "Max", "Clip"}
 
 
 class Rescale(NamedTuple):
     repair: Repair
-    mends: tuple[str, ...]  # The values that did not fit.
+    mends: tuple[str, ...]  # The out-of-range values that it brings into range.
     adds_muls: bool
 
 
 def find(graph: Graph, facts: Facts, ranges: Ranges, low: LowType) -> tuple[list[Rescale], dict[str, str]]:
-    """The repairs, which share no node; and for unfit values that are left, why, as a clause."""
+    """The repairs, which share no node, and for values that remain out of range, a clause that says why."""
     unfit = [name for name, peak in ranges.peaks.items() if peak * HEADROOM > low.limit or 0 < peak < low.smallest]
     squares = graph.derived(_squares) if unfit else frozenset()
     if not (unfit := [name for name in unfit if name not in squares and graph.is_fp32(name)]):
@@ -46,7 +46,7 @@ def find(graph: Graph, facts: Facts, ranges: Ranges, low: LowType) -> tuple[list
     finder = _Finder(Structure(graph, sentinels), Harm(graph, facts, ranges, low, in_fp32), unfit)
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.mends for rescale in found))
-    # A Mul and its Casts are worth their cost only to a heavy node.
+    # An added Mul and its Casts pay off only if they let a MatMul, a Conv or the like go low.
     freed = set().union(*finder.structure.alike(name for name in unfit if name in left and _is_heavy(graph, name)))
     if freed and graph.opsets.get("", 0) >= _MUL_FROM:
         wider = finder.rescales(freed)
@@ -61,7 +61,7 @@ def _is_heavy(graph: Graph, name: str) -> bool:
 
 
 def _squares(graph: Graph) -> frozenset[str]:
-    """Squares that only go into statistics, with their sums and roots. They are cheap to leave in fp32."""
+    """Squares, with their sums and roots, that no MatMul or Conv touches. They are cheap to leave in fp32."""
     found: set[str] = set()
     for node in graph.nodes:
         data = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
@@ -78,7 +78,7 @@ class _Finder:
         self.objections: dict[str, str] = {}
 
     def rescales(self, freed: Set[str]) -> list[Rescale]:
-        """Stretches that share a weight are one repair, since what each does to that weight may cancel."""
+        """Stretches that share a weight form one repair, since their scalings of that weight may cancel."""
         graph, exponents = self.graph, self._exponents(freed)
         scaled = {*exponents}
         carriers = [graph.nodes[index] for index in self.structure.carriers(scaled)]
@@ -129,10 +129,13 @@ class _Finder:
         return objection
 
     def _shifts(self, stretch: Form, exponents: Mapping[str, int], is_large: bool) -> Iterator[int]:
-        """Large values go down no further than they must. Small ones go up to about 1, if all of them are small."""
+        """Exponents to try.
+
+        Large values are scaled down just enough to fit. A stretch of only tiny ones goes up to about 1.
+        """
         peers = (name for name, times in stretch.items() if times == 1 and name not in self.harm.in_fp32)
         top = max(self.peaks.get(name, 0) * 2.0 ** exponents.get(name, 0) for name in peers)
-        step = math.lcm(*(times.denominator for times in stretch.values()))  # A root needs an even one.
+        step = math.lcm(*(times.denominator for times in stretch.values()))  # A square root needs an even exponent.
         if is_large:
             yield from (math.floor(math.log2(self.low.limit / room / top) / step) * step for room in _HEADROOMS)
         elif top < math.sqrt(self.low.smallest):

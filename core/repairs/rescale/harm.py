@@ -1,4 +1,4 @@
-"""What a scale would do to the values that fitted the low type without it. Each objection is a clause."""
+"""Checks whether a scale would push other values or weights out of range. An objection is a clause for a message."""
 
 from collections.abc import Mapping
 
@@ -9,16 +9,16 @@ from ...targets.lowtype import HEADROOM, LowType, figure
 from .laws import EPSILONS, ends, laws
 from .scaling import MOST_EXPONENT, constant_exponents
 
-# A row or a weight whose peak is this many smallest normal values is rounded about as finely as any other.
+# A row or a weight keeps about full precision while its peak is at least this many times the smallest normal value.
 _QUIET = 4
-# An op such as Tanh needs small values to a fixed step. At this exponent, fp16's subnormal step stands for 2.4e-4.
+# Ops such as Tanh need a small absolute error. At this exponent, fp16's subnormal spacing is 2.4e-4 in true units.
 _LEAST_INTO_A_FUNCTION = -12
 _FP32_RANGE = 1e-30, 1e36
 _NORMALISE_ROWS = {"ReduceMean", "ReduceL2", "ReduceSumSquare", "Pow", "LpNormalization", *EPSILONS}
 
 
 def rows_that_count(graph: Graph) -> set[str]:
-    """The values in which a quiet row matters as much as a loud one, so that its size is worth measuring."""
+    """The values in which a row of small numbers matters as much as any other, so that row peaks must be measured."""
     readers = (node for node in graph.nodes if node.op in _NORMALISE_ROWS or node.op in ("MatMul", "Gemm"))
     squared = (node for node in graph.nodes if node.op == "Mul" and len(set(node.inputs)) == 1)
     return {*graph.outputs, *(node.inputs[0] for node in (*readers, *squared))}
@@ -48,7 +48,7 @@ class Harm:
         readers = [self.laws.get(node.index) for node in graph.readers.get(name, ())]
         if None in readers and exponent < _LEAST_INTO_A_FUNCTION:
             return f"the small values in '{name}' would lose their digits"
-        # A small term of a sum may sink, as long as the sum does not.
+        # A small term of a sum may underflow, as long as the sum itself does not.
         is_used = name in graph.outputs or any(not law or law.factors or law.free for law in readers)
         quietest = ranges.quietest_row.get(name, peak)
         if is_used and quietest and quietest * 2.0**exponent < _QUIET * low.smallest:

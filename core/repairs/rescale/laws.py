@@ -1,4 +1,4 @@
-"""How a power of two passes through each op. An op with no law needs its values as they are."""
+"""Each op's *law*: how a scale on its inputs passes to its outputs. An op with no law needs unscaled values."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -8,8 +8,8 @@ from ...model.graph import CONTROL_FLOW, Graph, Node
 from ...regions.view import View
 from ...targets.op_table import MOVES, POOLS, SHAPE_READERS
 
-# A *slot* is a position in a node's `reads + writes`. An equation gives slots a coefficient each, and demands that
-# the sum of coefficient times exponent is zero.
+# A *slot* is a position in a node's `reads + writes`. An equation maps slots to coefficients, and requires that the sum
+# of coefficient times exponent is zero.
 Equation = Mapping[int, int]
 
 # f(2x, 2y, …) = 2 f(x, y, …), over all the op's float inputs.
@@ -17,14 +17,14 @@ _HOMOGENEOUS = (MOVES | POOLS) - {"Resize", "Upsample", "Dropout", "CastLike", "
     *("Add", "Sub", "Sum", "Mean", "Min", "Max", "Clip", "Abs", "Neg", "Relu", "LeakyRelu", "TopK", "CumSum"),
     *("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "com.microsoft.BiasAdd"),
 }
-# The same over the first input alone. The others are settings, slopes or positions.
+# Homogeneous in the first input only. The others are parameters, slopes or coordinates.
 _FIRST_INPUT = {"Resize", "Upsample", "Dropout", "CastLike", "PRelu", "GridSample"}
-# Its result does not depend on the scale of its first input.
+# The output does not depend on the scale of the first input.
 _INVARIANT = {"ArgMax", "ArgMin", "Sign", "IsNaN", "IsInf", "NonZero", "LpNormalization", "Hardmax"}
 _ORDERINGS = {"Greater", "GreaterOrEqual", "Less", "LessOrEqual"}
 _BILINEAR = {"Mul", "MatMul", "Gemm", "Conv", "ConvTranspose", "com.microsoft.FusedMatMul"}
 _POWERS = {2.0: (2, 1), 0.5: (1, 2), -0.5: (-1, 2), -1.0: (-1, 1)}  # As a numerator and a denominator.
-# The norms that are one node, each with its default epsilon.
+# The single-node norms, each with its default epsilon.
 EPSILONS = dict.fromkeys(
     (
         *("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "InstanceNormalization"),
@@ -37,17 +37,19 @@ EPSILONS = dict.fromkeys(
 @dataclass(frozen=True)
 class Law:
     equations: tuple[Equation, ...] = ()
-    free: tuple[int, ...] = ()  # Slots that take any exponent. A norm's epsilon is scaled by the square of the first.
-    factors: tuple[int, ...] = ()  # Slots that are multiplied, so that their small digits count as much as any.
+    # Slots that accept any exponent. A norm's epsilon is then scaled by its input's scale squared.
+    free: tuple[int, ...] = ()
+    # Slots that are multiplied, so their relative precision matters however small they are.
+    factors: tuple[int, ...] = ()
 
     @property
     def slots(self) -> set[int]:
-        """Every other slot needs its true value."""
+        """The slots that may be scaled. All others need their true values."""
         return {*self.free, *(slot for equation in self.equations for slot in equation)}
 
 
 def laws(graph: Graph) -> dict[int, Law]:
-    """By node index."""
+    """The law of each node that has one, by node index."""
     found = ((node.index, _law(graph, node)) for node in graph.nodes if any(map(graph.is_fp32, ends(node))))
     return {index: law for index, law in found if law}
 
@@ -97,7 +99,7 @@ def _fill(node: Node) -> bytes:
 
 
 def _mixes_in_a_number(node: Node) -> bool:
-    """Whether an attribute brings a value of its own into the result, or makes the op a product."""
+    """Whether an attribute holds a value that reaches the output, such as Pad's, or makes a Scatter multiply."""
     numbers = any(walk.attribute(node.proto, name) for name in ("value", "min", "max", "extrapolation_value"))
     return numbers or walk.attribute(node.proto, "reduction") == b"mul"
 
@@ -112,7 +114,7 @@ def _power(graph: Graph, node: Node) -> float:
 
 
 def _of_norm(node: Node, floats: list[int]) -> Law | None:
-    """Its input may have any scale, and its gain and bias give the result one of its own."""
+    """A norm accepts its input at any scale. The scale of its gain and bias sets that of its output."""
     result, is_skip = len(node.reads), node.op_type.startswith("Skip")
     total = result + 3 if is_skip else None  # A skip norm also returns the sum that it normalises.
     if any(slot > result and slot != total for slot in floats) or walk.attribute(node.proto, "training_mode"):
@@ -124,20 +126,20 @@ def _of_norm(node: Node, floats: list[int]) -> Law | None:
     equations = _alike((slot for slot in affine if slot in floats and slot < result), result)
     if is_skip:
         equations += _alike((slot for slot in floats if slot not in (*affine, result)), 0)
-    if node.op == "BatchNormalization":  # Its mean and its variance are given.
+    if node.op == "BatchNormalization":  # Its mean and variance are inputs, and must scale with the data.
         equations += ({3: 1, 0: -1}, {4: 1, 0: -2})
     return Law(equations, free=(0,), factors=tuple(affine[:1]))
 
 
 def _of_control_flow(graph: Graph, node: Node, floats: list[int]) -> Law | None:
-    """A result has the scale of what the bodies return for it, and a state keeps its scale from turn to turn."""
+    """An output has the scale of the matching subgraph outputs, and loop state keeps its scale across iterations."""
     values, first_result = ends(node), len(node.reads)
     if any(name in graph.constants for name in node.reads[len(node.inputs) :]):
         return None
     equations: list[Equation] = []
     for slot in (slot for slot in floats if slot >= first_result):
         sources = graph.sources(values[slot])
-        # One constant may start several states, and could not then be scaled for each.
+        # A constant that initialises several loop states cannot be scaled separately for each.
         if any(node.reads.count(name) > 1 for name in sources if name in graph.constants):
             return None
         equations += _alike((at for at, name in enumerate(node.reads) if name in sources), slot)

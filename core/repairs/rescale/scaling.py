@@ -1,4 +1,4 @@
-"""From recorded exponents to the edits that make the graph run at them. Nothing here needs data."""
+"""Turns recorded exponents into graph edits. Nothing here needs input data."""
 
 import math
 from collections import defaultdict
@@ -35,9 +35,10 @@ def constant_exponents(graph: Graph, node: Node, law: Law, exponents: Mapping[st
 
 @dataclass
 class Scaling:
-    """A scaled value keeps its name, unless something needs its true value too.
+    """The edits for a set of rescalings.
 
-    It then has a *twin*: the name stays with the true value, the twin is the scaled one, and a Mul joins the two.
+    A scaled value keeps its name, unless something needs its true value too. It then gets a *twin*: the true value
+    keeps the name, the twin is the scaled one, and a Mul converts between the two.
     """
 
     exponents: dict[str, int]
@@ -45,7 +46,7 @@ class Scaling:
     twins: dict[str, str] = field(default_factory=dict)
     muls: dict[str, NodeProto] = field(default_factory=dict)  # By the value that has a twin.
     factors: dict[str, float] = field(default_factory=dict)  # The Muls' constants.
-    constants: dict[str, tuple[str, int]] = field(default_factory=dict)  # Each scaled one's source and exponent.
+    constants: dict[str, tuple[str, int]] = field(default_factory=dict)  # Scaled constant → its source and exponent.
     copies: dict[tuple[str, int], str] = field(default_factory=dict)  # By node id and slot: the copy that it reads.
     epsilons: dict[str, float] = field(default_factory=dict)  # By node id.
 
@@ -81,7 +82,7 @@ def _slots(name: str, nodes: Iterable[Node]) -> Iterator[tuple[Node, int]]:
 
 
 def _scale_constants(graph: Graph, found: Scaling, wanted: Mapping[tuple[str, int], int], names: walk.Names) -> None:
-    """In place where all its readers agree. Otherwise each other scale gets a copy."""
+    """Scale a constant in place if all its consumers need the same scale. Each further scale gets a copy."""
     changed = (graph.nodes[graph.index_of[node]].reads[slot] for (node, slot), exponent in wanted.items() if exponent)
     for name in dict.fromkeys(changed):
         uses: dict[int, list[tuple[str, int]]] = defaultdict(list)
@@ -170,7 +171,7 @@ def ranges_after(graph: Graph, ranges: Ranges, found: Scaling) -> Ranges:
     update = {name: scaled(getattr(ranges, name)) for name in ("peaks", "least", "quietest_row")}
     insides = dict(ranges.insides)
     for node in graph.nodes if insides else ():
-        # No other fused op lets a scale in.
+        # Of the ops with measured intermediate values, only the skip norms accept a scaled input.
         if node.op in SKIP_NORMS and node.id in found.carried and (peaks := insides.get(node.outputs[0])):
             factor = 2.0 ** found.exponents.get(node.inputs[0], 0)
             insides[node.outputs[0]] = {"sum": peaks["sum"] * factor, "squares": peaks["squares"] * factor**2}

@@ -1,4 +1,4 @@
-"""Which values must be scaled together, from the graph's structure alone."""
+"""Finds the *stretches*: sets of values that must be scaled together. It needs no measured ranges."""
 
 import functools
 from collections import defaultdict
@@ -11,18 +11,22 @@ from ...targets.op_table import DELICATE
 from .laws import Law, ends, laws
 from .system import System
 
-# These need their input to a fixed step however large it is, so rounding it would be wrong at any scale.
+# These are sensitive to their input's absolute error, which rescaling does not reduce.
 _NEED_EXACT = DELICATE | {"Softmax", "LogSoftmax", "Cast", "CastLike", "Exp", "Mod"}
 
 
 class Structure:
-    """A value is *pinned* where the model's interface or an op with no law needs it unscaled. A Mul can free it."""
+    """The constraints on a graph's exponents.
+
+    A value is *pinned* if it must keep its true scale, as a graph input or output or for an op with no law. Inserting a
+    Mul *frees* it. A *fixed* value is never scaled.
+    """
 
     def __init__(self, graph: Graph, fixed: Set[str]) -> None:
-        """No Mul frees the values in `fixed`."""
+        """The values in `fixed` must not be scaled, even with a Mul."""
         self.graph, regions = graph, graph.derived(find_regions)
         self.statistics = {index for region in regions for index in region.statistics}
-        # The runtime knows a GELU by its constants, so no scale may enter one.
+        # The runtime recognises patterns such as GELU by their constants, so nothing inside one may be scaled.
         whole = [region.members for region in regions if not region.statistics and len(region.members) > 1]
         closed = {index for members in whole for index in members}
         self.laws: dict[int, Law] = {index: law for index, law in graph.derived(laws).items() if index not in closed}
@@ -40,7 +44,7 @@ class Structure:
                         self.fixed.add(name)
 
     def solved(self, freed: Set[str]) -> System:
-        """Only the values in `freed` may get a Mul, and only their nodes a copy of a shared weight."""
+        """The solved equations. Only values in `freed` may get a Mul, and only their nodes may copy a shared weight."""
         system = System()
         for name in sorted(self.fixed | (self.pinned - freed)):
             system.require_zero([(name, 1)])
@@ -56,15 +60,18 @@ class Structure:
         return system
 
     def is_shared(self, name: str) -> bool:
-        """Whether a copy would be needed to scale it for one reader, and would add to the file's size."""
+        """Whether it is a large weight with several consumers, so that scaling it for one of them needs a copy."""
         return len(self.graph.readers[name]) > 1 and wire.key_of(self.graph.constants[name]) is not None
 
     def _absorbs(self, node: Node, law: Law, slot: int) -> bool:
-        """The 1 in a norm's `1 / root` must stay 1, or the norm would no longer fuse."""
+        """Whether the constant in `slot` may be scaled.
+
+        The 1 in a norm's `1 / root` may not, or the norm won't fuse.
+        """
         return ends(node)[slot] not in self.fixed and not (node.index in self.statistics and slot in law.factors)
 
     def alike(self, names: Iterable[str]) -> list[set[str]]:
-        """For each of `names`, the activations that sums and data movement give the same scale."""
+        """The sets of activations around `names` that must share a scale, being linked by sums or data movement."""
         return self._equal.around(names)
 
     @functools.cached_property
@@ -78,7 +85,7 @@ class Structure:
         return Links(pair for pair in pairs if not any(name in self.graph.constants for name in pair))
 
     def carriers(self, names: Collection[str]) -> list[int]:
-        """The nodes that take or give one of these values scaled, in graph order."""
+        """The nodes that consume or produce one of these values in scaled form, in graph order."""
         graph = self.graph
         near = {node for name in names for node in (graph.producer.get(name), *graph.readers.get(name, ())) if node}
         lawful = (node for node in near if node.index in self.laws)
@@ -88,7 +95,7 @@ class Structure:
 
 
 class Links:
-    """Each link joins all its names."""
+    """Connected components over names. Each link connects all the names in it."""
 
     def __init__(self, links: Iterable[Collection[str]]) -> None:
         self._of: dict[str, list[Collection[str]]] = defaultdict(list)

@@ -1,14 +1,14 @@
-"""Homogeneous linear equations over named unknowns, solved as they come."""
+"""Homogeneous linear equations over named unknowns, solved by incremental Gaussian elimination."""
 
 from collections import defaultdict
 from collections.abc import Iterable
 from fractions import Fraction
 
-Form = dict[str, Fraction]  # A sum of free unknowns, each with its coefficient.
+Form = dict[str, Fraction]  # A linear combination: each free unknown's coefficient.
 
 
 class System:
-    """Every unknown is kept as a form over those that are still free. Any values of these solve all equations."""
+    """Each unknown is a linear combination of the free ones, so any values for those satisfy all the equations."""
 
     def __init__(self) -> None:
         self._forms: dict[str, Form] = {}
@@ -29,7 +29,7 @@ class System:
         return {name: self._forms[name][free] for name in sorted(self._dependants[free], key=self._age.__getitem__)}
 
     def require_zero(self, terms: Iterable[tuple[str, int]]) -> None:
-        """Eliminates the youngest unknown in the sum, on which the fewest others depend."""
+        """Add the equation `sum(terms) = 0`. It eliminates the newest unknown, on which the fewest others depend."""
         total: Form = {}
         for name, coefficient in terms:
             _add(total, self.form(name), Fraction(coefficient))
