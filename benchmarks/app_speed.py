@@ -23,7 +23,7 @@ from tests.app import models
 from tests.app.driver import Server, Tab, chromium
 
 OVERRIDES = 15
-TYPING_SECONDS = 4  # What a user takes over a path. The server starts its worker meanwhile.
+TYPING_SECONDS = 4  # The time that a user takes to type a path. The server starts its worker meanwhile.
 _DRAWN = "() => document.querySelector('iframe')?.contentDocument?.documentElement?.dataset.state === 'ready'"
 _TIMED_KEY = """(node, [key, shade]) => new Promise((resolve) => {
   const start = performance.now();

@@ -5,6 +5,8 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import core
+
 from .common import Rows, halfwise, real_model, run
 
 
@@ -12,6 +14,10 @@ def call(command: str, name: str, work: Path, *more: str | Path) -> tuple[dict[s
     path = real_model(name, work)
     finished = halfwise(command, path, "--inputs", path.with_name("inputs.npz"), "--json", *more)
     return json.loads(finished.stdout), f"{finished.seconds:.0f} s"
+
+
+def both_errors(seen: dict[str, Any], holdout: dict[str, Any]) -> str:
+    return f"error {core.format_error(seen['worst_error'])}, on the holdout {core.format_error(holdout['worst_error'])}"
 
 
 def bf16(work: Path) -> Rows:
@@ -23,7 +29,7 @@ def bf16(work: Path) -> Rows:
             measured = json.loads(
                 halfwise("compare", path, "--mixed", out, "--inputs", holdout, "--device", "cpu", "--json").stdout
             )
-        errors = f"error {made['comparison']['worst_error']:.1e}, on the holdout {measured['worst_error']:.1e}"
+        errors = both_errors(made["comparison"], measured)
         yield [
             f"{name}: `convert --dtype bf16 --opset 22`",
             f"{made['heavy_low']}/{made['heavy']} heavy low, {errors}",
@@ -63,7 +69,7 @@ def tune(work: Path) -> Rows:
                 "-o",
                 Path(folder, "o.onnx"),
             )
-        errors = f"error {found['worst_error']:.1e}, on the holdout {found['holdout']['worst_error']:.1e}"
+        errors = both_errors(found, found["holdout"])
         yield [
             f"{name}: `tune --max-error {bound} --holdout`",
             f"{found['heavy_low']}/{found['heavy']} heavy low, {errors}",

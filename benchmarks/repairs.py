@@ -1,4 +1,4 @@
-"""What rescaling, types by port, the CPU target and mending achieve on real models. Needs `make stub`.
+"""What rescaling, types by port, the CPU target and fixing achieve on real models. Needs `make stub`.
 
 Error is emulated, on a sample that the conversion did not see. Nodes, kernels and MB are counts, and not times.
 """
@@ -8,6 +8,7 @@ import json
 import tempfile
 from pathlib import Path
 
+import core
 from tests.cuda_stub import Census
 
 from .common import Rows, halfwise, process, real_model, run
@@ -39,7 +40,7 @@ def row(name: str, work: Path, *options: str, by_peer: bool = False) -> list[str
         least, most = times["interval"]
         work_left = f"CPU speed-up {times['speedup']:.2f} ({least:.2f} to {most:.2f})"
     how = "onnxruntime's converter" if by_peer else f"`{' '.join(options)}`" if options else "default"
-    error = "NaN" if measured["worst_error"] is None else f"{measured['worst_error']:.1e}"
+    error = "NaN" if measured["worst_error"] is None else core.format_error(measured["worst_error"])
     return [name, how, heavy, f"{size:.1%}", error, work_left]
 
 

@@ -16,7 +16,7 @@ from .peers.tools import SCRIPTS
 
 
 def _carry(what: str, old: Path, new: Path, *, by_scope: bool = False) -> list[str]:
-    """An override on every node that is no Shape. A node is known by its `doc_string`, or by its scope and op."""
+    """Overrides every node but Shape, and transfers the plan. Nodes are checked by `doc_string`, or scope and op."""
 
     def identities(plan: core.Plan) -> dict[str, str]:
         nodes = (node for node in plan.graph_nodes if node.id in plan.nodes and node.op_type != "Shape")
@@ -78,7 +78,7 @@ def blaming(work: Path) -> Rows:
         seconds = time.perf_counter() - start
         after = json.loads(halfwise("compare", path, "--plan", fixed, *given).stdout)["worst_error"]
     result = f"first: `{found['nodes'][0]['id']}`. {len(found['fix'])} selectors take the error from "
-    result += f"{found['worst_error']:.1f} to {after:.1e}"
+    result += f"{found['worst_error']:.1f} to {core.format_error(after)}"
     yield ["`blame --mixed` on onnxruntime's flan_t5_small_encoder", result, f"{seconds:.0f} s"]
 
 

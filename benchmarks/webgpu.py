@@ -20,7 +20,13 @@ TOKENS = 32
 def row(name: str, plan: core.Plan, inputs: core.Inputs) -> list[str]:
     result = core.compare(plan, inputs, device="webgpu", latency=False, profile=False)
     emulated, summary = max(one.emulated_error or 0 for one in result.outputs.values()), core.summarise(plan)
-    return [name, plan.target, f"{summary.heavy_low}/{summary.heavy}", f"{emulated:.1e}", f"{result.error:.1e}"]
+    return [
+        name,
+        plan.target,
+        f"{summary.heavy_low}/{summary.heavy}",
+        core.format_error(emulated),
+        core.format_error(result.error),
+    ]
 
 
 def models(work: Path) -> Rows:

@@ -4,6 +4,8 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 
+import core
+
 from .models import MOST_RUNS, NO_MORE_RUNS_AFTER_SECONDS, TOKENS, ModelResult
 from .results import Results, breakage, worst_error
 from .tools import BASELINE
@@ -88,7 +90,7 @@ def _columns(results: Results) -> list[Column]:
         Column("ratio", lambda row: results.ratio(row, "seconds"), lambda _, ratio: f"{ratio:.2f}×"),
         Column("peak memory", lambda row: row.peak_bytes, lambda _, size: f"{size / 1e6:,.0f} MB"),
         Column("ratio", lambda row: results.ratio(row, "peak_bytes"), lambda _, ratio: f"{ratio:.2f}×"),
-        Column("error", worst_error, lambda _, error: f"{error:.1e}", absence=breakage),
+        Column("error", worst_error, lambda _, error: core.format_error(error), absence=breakage),
         Column("heavy low", lambda row: row.heavy_low, lambda row, low: f"{low}/{row.heavy_nodes}", best=max),
         *(_counted(title, key) for title, key in CENSUS.items()),
         Column("file", lambda row: row.file_bytes, lambda row, n: f"{n / 1e6:.0f} MB ({n / row.source_bytes:.0%})"),

@@ -32,7 +32,7 @@ class Tool:
     data_modes: tuple[bool, ...]
     """One row on each real model for each entry: whether the tool is given the model's inputs."""
     only: tuple[str, ...] = ()
-    """The real models that it knows, if it does not take any model."""
+    """The only real models that it supports. Empty if it takes any."""
 
     @property
     def takes_data(self) -> bool:

@@ -18,7 +18,7 @@ def with_onnxruntime(source: str, target: str, inputs: str | None) -> None:
 
 
 def _optimised(source: str) -> Any:
-    """By onnxruntime's transformer optimizer, which must be told the architecture. Its own fusions only."""
+    """The model after onnxruntime's transformer optimizer, with its fusions only. It must be told the architecture."""
     from onnxruntime.transformers.optimizer import optimize_model
 
     architecture = {"minilm": "bert", "gpt2": "gpt2", "flan_t5_small_encoder": "t5"}[Path(source).parent.name]
