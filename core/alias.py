@@ -1,6 +1,7 @@
-"""Makes a second name of this package give the very modules of the first.
+"""Makes `core` and `halfwise.core` resolve to the same module objects.
 
-Users import `halfwise.core`, and the app imports `core`. Loaded twice, a class would not equal itself.
+Users import `halfwise.core`, and the app imports `core`. If both were loaded, each class would exist twice and
+`isinstance` would fail between them.
 """
 
 import importlib
@@ -21,12 +22,12 @@ class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return importlib.machinery.ModuleSpec(name, self) if name.startswith(f"{self.alias}.") else None
 
     def exec_module(self, module: ModuleType) -> None:
-        """An import returns whatever it finds in `sys.modules` afterwards."""
+        """Swaps in the real module: an import returns whatever is in `sys.modules` after this call."""
         sys.modules[module.__name__] = importlib.import_module(self.real + module.__name__.removeprefix(self.alias))
 
 
 def share_modules(name: str) -> None:
-    """Called as the package loads under `name`. If it is loaded under its other name, that one takes its place."""
+    """Called while the package loads as `name`. If it is already loaded under its other name, that is reused."""
     for other in _NAMES:
         file = getattr(sys.modules.get(other), "__file__", None)
         if other != name and file and Path(file).parent.samefile(Path(__file__).parent):

@@ -1,4 +1,4 @@
-"""The folders in which Halfwise keeps what it can make again. Each has a size limit."""
+"""The cache: folders of data that Halfwise can recompute. Each has a size limit."""
 
 import contextlib
 import os
@@ -6,7 +6,7 @@ import shutil
 from collections.abc import Collection
 from pathlib import Path
 
-_BLOCK_BYTES = 4096  # What a file takes on disk at the least.
+_BLOCK_BYTES = 4096  # The least disk space that a file takes.
 
 
 def cache_folder() -> Path:
@@ -18,7 +18,7 @@ def cache_folder() -> Path:
 
 
 def make_room(folder: Path, limit: int, keep: Collection[str] = ()) -> None:
-    """Removes the files and folders in `folder` that were touched longest ago, but none that `keep` names."""
+    """Shrinks `folder` to `limit` bytes, removing the least recently used entries first, but none in `keep`."""
     found = []
     for entry in folder.iterdir():
         with contextlib.suppress(OSError):  # Another process may be making room too.

@@ -40,6 +40,17 @@ class Diagnostic(str):
         return _fill(self.cause, self.remedy, self.arguments, say)
 
 
+def without_flags(message: str) -> str:
+    """For a message that is stored as plain text, such as a note: its options in words that suit any front end."""
+
+    def say(option: Option) -> str:
+        if option.value is not None:
+            return f"the {option.name} {option.value}"
+        return "memory limit" if option.name == "memory" else f"the {option.name} setting"
+
+    return message.worded(say) if isinstance(message, Diagnostic) else message
+
+
 def _fill(cause: str, remedy: str, arguments: dict[str, Any], say: Callable[[Option], str]) -> str:
     def text(value: Any) -> Any:
         return (
@@ -50,7 +61,7 @@ def _fill(cause: str, remedy: str, arguments: dict[str, Any], say: Callable[[Opt
 
 
 def to_json(value: Any) -> Any:
-    """A message or one of its arguments, for another process."""
+    """A message, or one of its arguments, as JSON data that `from_json` restores in another process."""
     if isinstance(value, Diagnostic):
         arguments = {name: to_json(argument) for name, argument in value.arguments.items()}
         return {"code": value.code, "cause": value.cause, "remedy": value.remedy, **arguments}

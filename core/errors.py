@@ -8,12 +8,12 @@ class HalfwiseError(Exception):
 
     @property
     def message(self) -> str:
-        """A `Diagnostic` where the remedy names an option."""
+        """The message as it was given: a `Diagnostic` if its remedy names an option, and else plain text."""
         return self.args[0] if self.args and isinstance(self.args[0], str) else str(self)
 
     @property
     def code(self) -> str:
-        """That of its `Diagnostic`, for programs. Empty for a plain message."""
+        """The code of its `Diagnostic`, for programs to test. Empty for a plain message."""
         return self.message.code if isinstance(self.message, Diagnostic) else ""
 
 
@@ -26,7 +26,7 @@ class DeviceError(HalfwiseError):
 
     @classmethod
     def unforeseen(cls, error: Exception) -> "DeviceError":
-        """For a front end that must show any error as one message."""
+        """Wraps an unexpected exception, for a front end that must show every error as one message."""
         if isinstance(error, MemoryError):
             remedy = "Give a lower {memory}, free some memory, or use a machine with more."
             return cls(Diagnostic("out_of_memory", "Out of memory.", remedy, memory=Option("memory")))

@@ -9,7 +9,7 @@ StrPath = str | os.PathLike[str]
 
 
 def as_path(given: StrPath) -> Path:
-    """With `~` expanded. Refuses a path that the system cannot look up: an over-long name, or a loop of links."""
+    """The path with `~` expanded. Refuses one that the system cannot look up, such as a loop of links."""
     path = Path(os.path.expanduser(given))
     try:
         path.stat()
@@ -22,12 +22,12 @@ def as_path(given: StrPath) -> Path:
 
 
 def real(path: Path) -> Path:
-    """As `Path.resolve`, which raises on a loop of links."""
+    """Like `Path.resolve`, but does not raise on a loop of links."""
     return Path(os.path.realpath(path))
 
 
 def stamp(path: Path) -> tuple[int, int, int] | None:
-    """Changes when the file is written or replaced. None for one that is missing."""
+    """A value that changes whenever the file is written or replaced. None if the file is missing."""
     try:
         status = path.stat()
     except OSError:

@@ -5,6 +5,8 @@ from collections.abc import Callable
 
 from .errors import Cancelled
 
+CANCELLED = "Cancelled before there was a result."
+
 
 class Progress:
     """Passes `(fraction done, plain-text message)` to `on_update`, and carries a request to stop."""
@@ -20,10 +22,10 @@ class Progress:
     def step(self, fraction: float, message: str) -> None:
         """Called by the work between steps. Raises `Cancelled` once `cancel` was called."""
         if self._stop.is_set():
-            raise Cancelled("Cancelled before there was a result.")
+            raise Cancelled(CANCELLED)
         if self._on_update:
             self._on_update(min(max(fraction, 0.0), 1.0), message)
 
     def part(self, start: float, end: float, message: str | None = None) -> "Progress":
-        """For a stage that takes from `start` to `end` of the whole. `message` replaces the stage's own."""
+        """The progress of a stage that spans `start` to `end` of this one. `message` replaces the stage's own."""
         return Progress(lambda fraction, text: self.step(start + fraction * (end - start), message or text))

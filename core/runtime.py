@@ -1,4 +1,4 @@
-"""Sessions of onnxruntime that stay quiet and never fall back, and its errors in few words."""
+"""Creates onnxruntime sessions that neither log nor fall back to another provider, and shortens its errors."""
 
 import functools
 import os
@@ -34,7 +34,7 @@ def session_options(*, optimise: bool) -> Any:
 
 
 def new_session(model: bytes | str, options: Any, providers: Sequence[Any] | None = (CPU,)) -> Any:
-    """Without `providers`, those that were added to `options`."""
+    """With `providers=None`, the session uses the providers that were added to `options`."""
     session = ort().InferenceSession(model, options, providers=providers and list(providers), enable_fallback=0)
     session.disable_fallback()
     return session

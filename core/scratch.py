@@ -1,7 +1,7 @@
 """Scratch folders that do not outlive their process.
 
-Each has a lock file beside it, which its process holds. A normal exit, Ctrl-C, SIGTERM and SIGHUP remove the folder.
-After a kill the lock is free, and that tells the next process to make scratch in the same place to remove it.
+Each has a lock file beside it, which its process holds. A normal exit, Ctrl-C, SIGTERM and SIGHUP remove the folder. A
+killed process leaves its folder behind with the lock free, so the next process that uses the same place removes it.
 """
 
 import contextlib
@@ -12,7 +12,7 @@ import signal
 import tempfile
 import threading
 import weakref
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -21,7 +21,7 @@ from filelock import BaseFileLock, FileLock
 _PREFIX = ".halfwise-"
 ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _live: dict[Path, BaseFileLock] = {}  # By folder.
-_busy = threading.RLock()  # Held while files change places. The process does not end of its own accord meanwhile.
+_busy = threading.RLock()  # Held while files are being renamed, so that `remove_all` waits for them.
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_live.clear)
 
@@ -53,7 +53,7 @@ def sweep(parent: Path | None = None) -> None:
 
 
 def remove_all() -> None:
-    """For a process that is about to end without unwinding."""
+    """Removes all of this process's scratch. Call it before an exit that skips clean-up, such as `os._exit`."""
     _busy.acquire()
     for folder in list(_live):
         _remove(folder)
@@ -61,25 +61,36 @@ def remove_all() -> None:
 
 @contextlib.contextmanager
 def undisturbed(folder: Path) -> Iterator[None]:
-    """For a few renames in `folder`. Other writers there wait their turn, and so do Ctrl-C, SIGTERM and SIGHUP."""
+    """Protects a few renames in `folder`: other writers there wait, and Ctrl-C, SIGTERM and SIGHUP are deferred."""
     lock = FileLock(folder.absolute() / f"{_PREFIX}turn.lock").acquire().lock
     caught: list[int] = []
-    on_main = threading.current_thread() is threading.main_thread()
-    numbers = [number for number in (signal.SIGINT, *ENDINGS) if on_main and signal.getsignal(number) is not None]
-    handlers = {number: signal.signal(number, lambda number, _: caught.append(number)) for number in numbers}
     try:
-        with _busy:
-            yield
+        with handling_signals([signal.SIGINT, *ENDINGS], lambda number, _: caught.append(number)):
+            try:
+                with _busy:
+                    yield
+            finally:
+                _discard(lock)
     finally:
-        _discard(lock)
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
         for raised in caught:
             signal.raise_signal(raised)
 
 
+@contextlib.contextmanager
+def handling_signals(numbers: Iterable[int], handler: Callable[[int, Any], object]) -> Iterator[None]:
+    """Installs `handler` for the block. Skipped off the main thread, and for a handler that Python cannot restore."""
+    on_main = threading.current_thread() is threading.main_thread()
+    replaceable = [number for number in numbers if on_main and signal.getsignal(number) is not None]
+    before = {number: signal.signal(number, handler) for number in replaceable}
+    try:
+        yield
+    finally:
+        for number, old in before.items():
+            signal.signal(number, old)
+
+
 def _discard(lock: BaseFileLock) -> None:
-    """The lock file goes last, and while it is held, so that no folder is ever without one."""
+    """Removes a folder and then its lock file, while holding the lock, so that no folder is left without one."""
     file = Path(lock.lock_file)
     shutil.rmtree(file.with_suffix(".part"), ignore_errors=True)
     with contextlib.suppress(OSError):
@@ -96,7 +107,7 @@ def _remove(folder: Path) -> None:
 
 
 def _handle_endings(old: object, new: Any) -> None:
-    """A program that handles these signals itself keeps its handlers."""
+    """Swaps the `old` handler of SIGTERM and SIGHUP for `new`. A host program's own handlers are left alone."""
     if threading.current_thread() is threading.main_thread():
         for number in ENDINGS:
             if signal.getsignal(number) is old:

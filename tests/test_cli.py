@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import core
+from core.cli.views import passing_bound
 from tests.helpers import CASES, ROOT, SAMPLES, normal
 
 MODEL = SAMPLES / "overflow_transformer" / "model.onnx"
@@ -31,6 +32,20 @@ def test_bounds_set_the_status(bounds, status, cli):
     outcome = cli("compare", MODEL, *ON_CPU, *(part for bound in bounds for part in ("--max-error", bound)))
     assert outcome.status == status
     assert ("would pass" in outcome.out) == bool(status)
+
+
+def test_an_error_just_over_its_bound_reads_as_over(cli):
+    bound = f"{cli('compare', MODEL, *ON_CPU, '--json').json['worst_error'] * 0.9999:.5e}"
+    printed = cli("compare", MODEL, *ON_CPU, "--max-error", bound).out
+    row = next(line.split() for line in printed.splitlines() if "FAIL: over" in line)
+    assert float(row[1]) > float(row[-1]) == float(bound)
+
+
+@pytest.mark.parametrize(
+    ("error", "bound", "text"), [(4.121e-4, None, "4.13e-4"), (5e-4, 5e-4, "5.0e-4"), (5.003e-4, 5.005e-4, "5.005e-4")]
+)
+def test_a_point_of_the_frontier_passes_the_error_that_is_printed_for_it(error, bound, text):
+    assert passing_bound(error, bound) == text
 
 
 def test_a_nan_fails_any_bound_and_is_null(cli):

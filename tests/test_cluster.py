@@ -57,7 +57,7 @@ def task(build):
 
 
 def once_at(start, action):
-    """A progress that calls `action` at the first message that begins so."""
+    """A `Progress` that calls `action` at the first message with that beginning."""
 
     def update(_, message):
         if message.startswith(start) and not progress.done:
@@ -281,7 +281,7 @@ os.environ["CUDA_VISIBLE_DEVICES"] = "5,2"
 """
     arguments = command("compare", task[0].model.path, "--jobs", 3, prelude=prelude)
     printed = subprocess.run(arguments, capture_output=True, text=True, timeout=120)
-    # Their standard error is that pipe, so it has closed only because they have ended.
+    # The workers share that pipe as their stderr, so its closing shows that they have ended.
     assert [pair.partition(":")[2] for pair in printed.stdout.split()] == ["5", "2", "5"]
 
 

@@ -124,7 +124,7 @@ import json, sys
 import core
 from core.measure import profiler
 from core.measure.devices.backend import Backend
-from core.measure.bench import Candidate
+from core.measure.candidate import Candidate
 from core.measure.binding import Bound, feeds_for
 from core.measure.profile import deviations, model_profile
 from core.model.model import graph_of

@@ -1,5 +1,6 @@
 """Choosing a device, and the failures of a machine without a GPU, against the real onnxruntime-gpu."""
 
+import functools
 import json
 import os
 import subprocess
@@ -11,8 +12,8 @@ import pytest
 
 import core
 from core import runtime
-from core.measure import devices
-from core.measure.bench import Candidate
+from core.measure import devices, venues
+from core.measure.candidate import Candidate
 from core.measure.devices import cuda, engines, plugins, probe, vulkan, webgpu
 from core.measure.devices.backend import CUDA, TENSORRT, Backend
 from core.measure.devices.nvidia import Driver, find_driver
@@ -114,6 +115,14 @@ def test_doctor_says_why_and_shows_no_gpu_figure(cli, monkeypatch):
     assert len(emulated) == 6 and report["devices"][3]["name"] == "webgpu"
     for row in emulated:
         assert row["error"] is row["speedup"] is row["problem"] is None and 0 < row["emulated_error"] < 2e-2
+
+
+def test_looking_again_finds_a_device_that_was_fixed(monkeypatch):
+    monkeypatch.setattr(devices, "problem", functools.cache(devices.problem.__wrapped__))
+    monkeypatch.setattr(devices, "session_problem", lambda _: None)
+    for problem in ("No driver.", None):
+        monkeypatch.setattr(cuda, "setup_problem", lambda *_, problem=problem: problem)
+        assert venues.probe_devices()[1].problem == problem
 
 
 def test_a_device_that_computes_fp16_in_fp32_cannot_verify(monkeypatch):
@@ -218,7 +227,7 @@ def test_the_engine_cache_drops_what_was_used_longest_ago(monkeypatch):
 
 @pytest.fixture
 def iris(monkeypatch):
-    """Vulkan is said to have a GPU."""
+    """With Vulkan mocked to report a GPU."""
     monkeypatch.setattr(webgpu, "find_adapters", lambda: (vulkan.Adapter("Iris", False),))
     with mock.patch.dict(os.environ):
         yield

@@ -15,7 +15,7 @@ pytestmark = pytest.mark.gpu
 
 @pytest.fixture(params=["webgpu", *(["cuda", "tensorrt"] if find_driver() else [])])
 def device(request):
-    """Its name is its target's too."""
+    """Each device that works here. Its target has the same name."""
     found = request.getfixturevalue("webgpu") if request.param == "webgpu" else working(request.param)
     return found.name
 

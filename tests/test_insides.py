@@ -103,7 +103,7 @@ def error(plan, inputs):
 
 
 def opened(proto, held):
-    """`proto` with its one node opened, and nothing rounded."""
+    """`proto` with its fused node replaced by the nodes that emulation uses, and nothing rounded."""
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     proto = walk.copy_of(proto)
     builder = Builder(proto.graph, walk.Names.of(proto.graph), opsets[""], infer_types(proto.graph, opsets))

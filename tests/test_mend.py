@@ -1,4 +1,4 @@
-"""The measured export: the worst row, and the fewest changes that meet a bound."""
+"""Fixing a plan that measures wrong: the worst row, and the fewest changes that meet a bound."""
 
 import json
 
@@ -36,7 +36,7 @@ def test_a_channel_that_vanishes_counts_where_a_layer_gives_it(ending, is_ruined
 
 def test_compare_reports_a_ruined_row_and_convert_heeds_it(cli):
     compared = cli("compare", *ON_BAD_ROW, "--device", "cpu", "--max-error", "1e-2")
-    assert compared.status == 0 and "within 0.01, but [700, :] is ruined" in compared.out
+    assert compared.status == 0 and "within 1.0e-2, but [700, :] is ruined" in compared.out
     converted = cli("convert", *ON_BAD_ROW, "-o", "o.onnx")
     assert converted.status == 0 and converted.err == ""
     assert "[700, :] of it is 21% off" in converted.out and "trap/MatMul_1  Measuring kept it" in converted.out

@@ -8,8 +8,9 @@ import pytest
 import core
 from core import runtime
 from core.measure import devices, profiler, timing
-from core.measure.bench import Bench, Candidate
+from core.measure.candidate import Candidate
 from core.measure.devices.backend import CUDA, Backend
+from core.measure.evaluator import Evaluator
 from core.measure.fences import with_waits
 from core.measure.profile import deviations
 from core.measure.reference import cached_reference
@@ -33,12 +34,12 @@ def recorded(seed, ratio):
 
 
 def test_a_model_against_itself_is_no_difference():
-    assert [speedup(*recorded(seed, 1))[2] for seed in range(40)].count("no difference") >= 39
+    assert [speedup(*without_drift(*recorded(seed, 1)))[2] for seed in range(40)].count("no difference") >= 39
 
 
 @pytest.mark.parametrize(("ratio", "verdict"), [(1.8, "faster"), (1.1, "faster"), (0.7, "slower")])
 def test_a_known_ratio_is_recovered(ratio, verdict):
-    results = [speedup(*recorded(seed, ratio)) for seed in range(40)]
+    results = [speedup(*without_drift(*recorded(seed, ratio))) for seed in range(40)]
     assert all(found == pytest.approx(ratio, rel=0.03) and said == verdict for found, _, said in results)
     assert sum(least <= ratio <= most for _, (least, most), _ in results) >= 35
 
@@ -73,7 +74,7 @@ def test_latency_profile_and_placement_on_the_cpu():
     assert sum(profile.mixed.by_op.values()) == pytest.approx(sum(kernel.ms for kernel in profile.mixed.kernels))
     assert set(profile.fp32.by_node) <= set(plan.nodes)
     assert len(profile.fp32.by_node) >= core.summarise(plan).heavy
-    # The CPU provider computes an fp16 layer in fp32: just the kind of thing that placement is there to tell.
+    # The CPU provider computes an fp16 layer in fp32, which the placement check must report.
     assert profile.deviations
     assert all(
         (item.kind, item.planned, item.actual) == ("type", "fp16", "fp32") and item.node_id in low(plan)
@@ -124,18 +125,45 @@ def test_bf16_crosses_the_binding_in_both_directions(build):
     model = build("g (float[4,8] x) => (float[8,4] y) { y = Transpose(x) }")
     plan, inputs = core.resolve(model, dtype="bf16", io="low"), core.load_inputs(model, {"x": normal(4, 8)})
     native = (
-        Bench(model, inputs, Backend(), native=True).evaluate(Candidate.of_plan(plan), core.Progress()).outputs["y"]
+        Evaluator(model, inputs, Backend(), native=True).evaluate(Candidate.of_plan(plan), core.Progress()).outputs["y"]
     )
     result = core.compare(plan, inputs, device="cpu", latency=True, profile=True)
     assert native.error == result.error > 1e-3
     assert result.latency.mixed.median > 0 and result.profile.deviations == ()
 
 
-def test_bf16_arithmetic_has_no_cpu_latency_and_says_so():
+@pytest.mark.parametrize(
+    ("asked", "lead"),
+    [(["latency"], "No latency"), (["profile"], "No profile"), (["latency", "profile"], "No latency and no profile")],
+)
+def test_bf16_arithmetic_has_no_cpu_latency_or_profile_and_says_so(asked, lead):
     model, inputs = sample_model("digits_cnn")
-    result = core.compare(core.resolve(model, dtype="bf16", opset=22), inputs, device="cpu", latency=True)
-    assert result.latency is None and "No latency: the CPU provider cannot run bf16 models." in result.notes
+    plan = core.resolve(model, dtype="bf16", opset=22)
+    result = core.compare(plan, inputs, device="cpu", **dict.fromkeys(asked, True))
+    assert result.latency is result.profile is None
+    assert f"{lead}: the CPU provider cannot run bf16 models. Measure on an NVIDIA GPU, or use fp16." in result.notes
+    assert result.speed_problem.startswith(lead) and result.speed_problem in result.notes
     assert 0 < result.error < 2e-2
+
+
+def test_empty_batches_are_not_timed_and_it_says_so(build):
+    model = build("g (float[N,8] x) => (float[N,8] y) { y = MatMul(x, w) }", w=normal(8, 8))
+    plan, inputs = core.resolve(model), core.load_inputs(model, {"x": normal(0, 8)})
+    note = "No latency: every sample is an empty batch. Use other inputs."
+    assert note in core.compare(plan, inputs, device="cpu", latency=True).notes
+    assert note not in core.compare(plan, inputs, device="cpu").notes
+
+
+def test_a_note_on_memory_holds_no_flag(monkeypatch):
+    """A note is plain text, so the workbench could not put its own controls in a flag's place."""
+
+    def exhausted(*_):
+        raise core.DeviceError.unforeseen(MemoryError())
+
+    monkeypatch.setattr("core.measure.speed.measure_latency", exhausted)
+    model, inputs = sample_model("digits_cnn")
+    notes = core.compare(core.resolve(model), inputs, device="cpu", latency=True).notes
+    assert notes[0].startswith("No latency: Out of memory. Give a lower memory limit,")
 
 
 def test_the_whole_gpu_comparison_with_the_cpu_standing_in(monkeypatch):
@@ -172,11 +200,15 @@ def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
 
 
 def test_ranking_leaves_out_the_error_that_the_device_gives_fp32_itself(build):
-    """As TF32 does. Here the reference is put off by 1e-3 instead."""
+    """TF32 gives fp32 such an error. Here the reference is perturbed by 1e-3 instead."""
     model = build("g (float[64,64] x) => (float[64,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
     inputs, plan = core.load_inputs(model, {"x": normal(64, 64, seed=1)}), core.resolve(model, io="low")
-    candidate, bench, quiet = Candidate.of_plan(plan), Bench(model, inputs, Backend(), native=True), core.Progress()
-    own = bench.evaluate(candidate, quiet, detailed=True).outputs["y"].error
+    candidate, evaluator, quiet = (
+        Candidate.of_plan(plan),
+        Evaluator(model, inputs, Backend(), native=True),
+        core.Progress(),
+    )
+    own = evaluator.evaluate(candidate, quiet, detailed=True).outputs["y"].error
     cached_reference(model, (inputs.digest, repr(Backend())))[0]["y"] *= 1 + normal(64, 64, scale=1e-3, seed=2)
-    assert bench.evaluate(candidate, quiet).outputs["y"].error > 2 * own
-    assert next(bench.rank([(candidate, quiet)])).outputs["y"].error == pytest.approx(own, rel=0.2)
+    assert evaluator.evaluate(candidate, quiet).outputs["y"].error > 2 * own
+    assert next(evaluator.rank([(candidate, quiet)])).outputs["y"].error == pytest.approx(own, rel=0.2)

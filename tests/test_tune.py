@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 import core
-from core.measure.bench import Bench, Candidate
+from core.measure.candidate import Candidate
 from core.measure.devices.backend import Backend
+from core.measure.evaluator import Evaluator
 from core.tune.search import Trial
 from core.tune.space import Space
 from core.tune.tune import fastest
@@ -38,12 +39,15 @@ def test_the_search_is_close_to_exhaustive_search(build):
     gaps = []
     for seed in range(6):
         plan, inputs = stack(build, seed, 4)
-        space, bench = Space(plan), Bench(plan.model, inputs, Backend())
+        space, evaluator = Space(plan), Evaluator(plan.model, inputs, Backend())
         assert len(space.free) == 8
         choices = [frozenset(some) for count in range(9) for some in itertools.combinations(space.free, count)]
-        (name,) = bench.names
+        (name,) = evaluator.names
         points = [
-            (bench.evaluate(Candidate.of_plan(plan, choice), core.Progress()).outputs[name].error, space.cost(choice))
+            (
+                evaluator.evaluate(Candidate.of_plan(plan, choice), core.Progress()).outputs[name].error,
+                space.cost(choice),
+            )
             for choice in choices
         ]
         for share in (0.5, 0.7, 0.9):
@@ -61,6 +65,16 @@ def test_evaluations_grow_no_faster_than_the_heavy_nodes(layers, build):
     plan, inputs = stack(build, 1, layers)
     result = core.tune(plan, inputs, core.compare(plan, inputs, device="cpu").error / 2, device="cpu")
     assert result.met and result.evaluations <= 20 + 3 * layers
+
+
+@pytest.mark.parametrize("layers", [12, 96])
+def test_progress_follows_the_evaluations(layers, build):
+    plan, inputs = stack(build, 1, layers)
+    seen, bound = [], core.compare(plan, inputs, device="cpu").error / 2
+    core.tune(plan, inputs, bound, device="cpu", progress=core.Progress(lambda fraction, _: seen.append(fraction)))
+    steps = list(dict.fromkeys(fraction for fraction in seen if fraction > 0.08))
+    assert steps == sorted(steps) and steps[-1] > 0.7
+    assert 0.35 < steps[len(steps) // 2] < 0.65
 
 
 def test_the_result_is_an_ordinary_verified_plan(transformer):
@@ -155,7 +169,7 @@ def test_a_metric_of_the_users(transformer):
 
 def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
     plan, inputs = stack(build, 0, 2)
-    space, bench = Space(plan), Bench(plan.model, inputs, Backend())
+    space, evaluator = Space(plan), Evaluator(plan.model, inputs, Backend())
     finalists = [Trial(choice, None, 0) for choice in (space.free, space.start - {0}, frozenset())]
     real = core.compare(plan, inputs, device="cpu", latency=True).latency
     for recorded, winner in (([1.5, 1.9, 1.0], 1), ([1.5, 1.55, 1.0], 0)):
@@ -163,7 +177,7 @@ def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
             real.model_copy(update={"speedup": value, "interval": (value - 0.1, value + 0.1)}) for value in recorded
         )
         monkeypatch.setattr("core.measure.speed.measure_latency", lambda *_, times=times: next(times))
-        assert fastest(space, bench, Backend(), finalists) is finalists[winner]
+        assert fastest(space, evaluator, Backend(), finalists) is finalists[winner]
 
 
 @pytest.fixture
@@ -205,12 +219,12 @@ def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transforme
     verification = sys.modules["core.measure.compare"]
     judged = verification.judged
 
-    def harsher(bench, found, *rest):
+    def harsher(evaluator, found, *rest):
         worse = {
             name: item.model_copy(update={"error": item.error * 1.01 * 6e-4 / first.comparison.error})
             for name, item in found.outputs.items()
         }
-        return judged(bench, found.model_copy(update={"outputs": worse}), *rest)
+        return judged(evaluator, found.model_copy(update={"outputs": worse}), *rest)
 
     monkeypatch.setattr(verification, "judged", harsher)
     result = core.tune(plan, inputs, 6e-4, device="cpu")

@@ -81,6 +81,14 @@ def test_cancel_reaches_a_running_job_and_a_waiting_one(worker):
     assert worker.submit(job("devices")).result(60)[0].works
 
 
+def test_a_second_look_at_the_devices_is_made_by_a_new_process(worker):
+    """The old one has cached its probes, and cannot load an onnxruntime that was installed since."""
+    first = worker.submit(job("devices")).result(60)
+    pid = worker.pid
+    assert worker.submit(job("devices")).result(60) == first
+    assert worker.pid not in (pid, None)
+
+
 def test_relative_paths_start_where_the_job_was_submitted(worker, tmp_path, monkeypatch):
     for name in ("digits_cnn", "multi_head"):
         monkeypatch.chdir(shutil.copytree(SAMPLES / name, tmp_path / name))

@@ -5,13 +5,27 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import Blame, Bounds, InputError, Override, Plan, Suspect, blame, blame_file, open_mixed, open_model, shorten
+from .. import (
+    Blame,
+    Bounds,
+    InputError,
+    Override,
+    Plan,
+    Suspect,
+    blame,
+    blame_file,
+    format_error,
+    format_share,
+    open_mixed,
+    open_model,
+    shorten,
+)
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, plan_for
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, error_text, evaluations_text, show_comparison
+from .views import comparison_json, evaluations_text, show_comparison
 
 _SHOWN, _EXPLAINED = 10, 3
 _MOST_FLAGS = 6
@@ -19,6 +33,14 @@ _MOST_FLAGS = 6
 
 def _flags(overrides: Sequence[Override]) -> str:
     return " ".join(f"--{item.dtype or item.colour} {shlex.quote(item.selector)}" for item in overrides)
+
+
+def _errors(item: Suspect, result: Blame) -> tuple[str, str]:
+    """The suspect's error alone, and the error predicted after its fix. Each is rounded to suit its output's bound."""
+    bounds = {name: output.bound for name, output in result.comparison.outputs.items()}
+    worst = max(item.expected_errors, key=item.expected_errors.__getitem__, default="")
+    alone = "shape changed" if item.kind == "shape" else format_error(item.error_alone, bounds.get(item.output))
+    return alone, format_error(item.expected_error, bounds.get(worst))
 
 
 def _show_causes(result: Blame) -> None:
@@ -32,9 +54,8 @@ def _show_causes(result: Blame) -> None:
                 item.op_type,
                 item.scope,
                 item.kind + f" in {len(item.members):,} nodes" * (item.layers > 1),
-                f"{item.share[1]:.0%}" + f" of {item.share[0]}" * (len(result.comparison.outputs) > 1),
-                error_text(item.error_alone),
-                error_text(item.expected_error),
+                format_share(item.share[1]) + f" of {item.share[0]}" * (len(result.comparison.outputs) > 1),
+                *_errors(item, result),
             )
             for item in shown
         ],

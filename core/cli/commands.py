@@ -63,14 +63,12 @@ def convert(
     options: o.PlanOptions,
     data: o.RealInputOptions,
     max_error: o.MaxError = None,
-    budget: Annotated[
-        float | None, Option(metavar="SECONDS", help="For mending a plan that measures wrong.  [default: 300]")
-    ] = None,
+    budget: o.FixBudget = None,
     save_plan: o.SavePlan = None,
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> int:
-    """Write the mixed-precision model. With --inputs it is measured, and mended if it is wrong."""
+    """Write the mixed-precision model. With --inputs it is measured, and fixed if it is wrong."""
     from .convert import run
 
     return run(model, options, data, max_error or [], budget, output, save_plan, report, as_json)
@@ -110,7 +108,7 @@ def blame(
     mixed: o.Mixed = None,
     device: o.Device = "auto",
     max_error: o.MaxError = None,
-    budget: Annotated[float | None, Option(metavar="SECONDS", help="Then take the ranking so far.")] = None,
+    budget: o.BlameBudget = None,
     save_plan: Annotated[Path | None, Option(metavar="F", help="Write the plan with the fix in it.")] = None,
     as_json: o.Json = False,
 ) -> int:
@@ -132,7 +130,7 @@ def tune(
     holdout: Annotated[Path | None, Option(metavar="F", help="Other inputs that the plan must pass too.")] = None,
     device: o.Device = "auto",
     metric: o.Metric = None,
-    budget: o.Budget = None,
+    budget: o.TuneBudget = None,
     save_plan: o.SavePlan = None,
     report: o.Report = None,
     as_json: o.Json = False,

@@ -23,7 +23,7 @@ class _Measured(NamedTuple):
 
 
 def _on_synthetic(plan: Plan, inputs: Inputs, bounds: Bounds, progress: Progress) -> _Measured:
-    """Made-up inputs can fail a plan, but are no reason to change one."""
+    """Only measures: synthetic inputs can fail a plan, but are no reason to change one."""
     from .. import compare
 
     comparison = compare(plan, inputs, device="cpu", max_error=bounds, progress=progress)
@@ -31,14 +31,14 @@ def _on_synthetic(plan: Plan, inputs: Inputs, bounds: Bounds, progress: Progress
     return _Measured(plan, comparison, None, (*comparison.notes, caveat))
 
 
-def _mended(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | None, progress: Progress) -> _Measured:
-    """With `bounds`, the comparison is the gate's. Without, what would fail the gate is a warning."""
+def _fixed(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | None, progress: Progress) -> _Measured:
+    """Measures and fixes the plan. With `bounds`, a failure refuses the export; without, it is a warning."""
     from .. import mend, parse_plan
 
     result = mend(plan, inputs, bounds, device="cpu", budget=budget, progress=progress)
     comparison, warnings = result.comparison, list(result.comparison.notes)
     if bounds:
-        if result.only_in_fp32:  # The source in another file is no conversion, and must not pass for one.
+        if result.only_in_fp32:  # An all-fp32 export is no conversion, so report the original plan's failure.
             return _Measured(plan, result.before, result, result.before.notes)
     elif result.met:
         comparison = comparison.judged(Bounds())
@@ -46,12 +46,12 @@ def _mended(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | N
     else:
         broken = "is broken" if comparison.error == math.inf else "measures wrong"
         warnings.append(f"This model {broken} on these inputs. {result.message} `halfwise blame` names the cause.")
-    mended = parse_plan(plan.model, result.plan_json) if result.changes else plan
-    return _Measured(mended, comparison, result, tuple(warnings))
+    fixed = parse_plan(plan.model, result.plan_json) if result.changes else plan
+    return _Measured(fixed, comparison, result, tuple(warnings))
 
 
 def _show_changes(result: Mending, plan: Plan) -> None:
-    say(f"Mended, in {evaluations_text(result)}: {result.message}")
+    say(f"Fixed, in {evaluations_text(result)}: {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
     table(("node", "why"), [(named(plan, change.selector.removeprefix("id:")), change.note) for change in shown])
     if more := len(result.changes) - len(shown):
@@ -80,16 +80,16 @@ def run(
     with progress_bar() as progress:
         planned = plan_for(model, options, inputs, progress)
         plan, warnings = planned.plan, planned.warnings
-        is_converted = any(getattr(warning, "code", "") == "already_converted" for warning in warnings)
+        is_converted = plan.warning("already_converted") is not None
         outcome = _Measured(plan)
         if inputs and bounds and inputs.synthetic:
             outcome = _on_synthetic(plan, inputs, bounds, progress)
         elif inputs and (bounds or not is_converted):
-            outcome = _mended(plan, inputs, bounds, budget, progress)
+            outcome = _fixed(plan, inputs, bounds, budget, progress)
         plan, comparison, mending, found = outcome
         warnings += found
         if budget is not None and not data.path:
-            warnings.append("--budget has no effect: it is for mending, which needs --inputs.")
+            warnings.append("--budget has no effect: it limits the search for a fix, which needs --inputs.")
         is_refused = bool(bounds and comparison and not comparison.passed)
         if not is_refused:
             facts, notes = export(plan, comparison, output, save_plan, report, progress)
@@ -97,8 +97,8 @@ def run(
     warn(warnings)
     if as_json:
         measured = comparison and comparison_json(comparison)
-        mended = mending and mending.model_dump(exclude={"plan_json", "before", "comparison"})
-        rest = {"comparison": measured, "mending": mended, "warnings": warnings}
+        fix = mending and mending.model_dump(exclude={"plan_json", "before", "comparison"})
+        rest = {"comparison": measured, "mending": fix, "warnings": warnings}
         print_json({"output": None} | facts | transfer_json(planned._replace(plan=plan)) | rest)
         return int(is_refused)
     show_transfer(planned._replace(plan=plan))

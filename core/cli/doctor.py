@@ -9,6 +9,7 @@ from .. import (
     Progress,
     compare,
     environment,
+    format_error,
     list_devices,
     load_inputs,
     measure_ranges,
@@ -16,7 +17,7 @@ from .. import (
     resolve,
 )
 from .output import print_json, progress_bar, say, table
-from .views import error_text, speedup_text
+from .views import speedup_text
 
 SAMPLES = Path(__file__).parents[2] / "sample_models"
 _BF16_OPSET = 22  # The first with a bf16 Conv.
@@ -76,7 +77,7 @@ def run(as_json: bool) -> int:
         [
             (
                 *(row[key] for key in ("device", "sample", "dtype")),
-                *("" if row[key] is None else error_text(row[key]) for key in ("error", "emulated_error")),
+                *("" if row[key] is None else format_error(row[key]) for key in ("error", "emulated_error")),
                 row["speedup_text"] or "",
                 row["problem"] or "",
             )

@@ -18,7 +18,7 @@ def check_files(
     report: Path | None = None,
     mixed: MixedFile | None = None,
 ) -> None:
-    """All that a command reads and writes, before any work. Only --save-plan may replace the plan that was read."""
+    """Checks all of a command's paths before any work. Only --save-plan may replace the plan that was read."""
     samples = [file for some in inputs if some for file in some.files]
     texts = [path for path in (save_plan, report) if path]
     check_outputs(model, output, texts, reads=[*samples, *(mixed.files if mixed else ())])
@@ -44,7 +44,7 @@ def export(
     report: Path | None,
     progress: Progress,
 ) -> tuple[dict[str, Any], list[str]]:
-    """Returns what the JSON and the summary say of the export, and its notes."""
+    """Writes the model, and the plan and the report if asked. Returns the facts to print, and the export's notes."""
     beside = {save_plan: plan.to_json()} if save_plan else {}
     if report:
         from .. import render_report

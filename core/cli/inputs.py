@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from .. import InputError, open_model, save_inputs
+from .. import InputError, format_count, open_model, save_inputs
 from .options import InputOptions
 from .output import print_json, say, warn
 from .setup import inputs_for
@@ -19,6 +19,6 @@ def run(path: Path, data: InputOptions, source: Path | None, output: Path, as_js
         facts = {"samples": len(inputs), "examples": inputs.examples, "synthetic": inputs.synthetic}
         print_json({"output": str(output), "files": list(map(str, files)), **facts, "notes": inputs.notes})
     else:
-        kind = f"{'synthetic ' * inputs.synthetic}sample{'s' * (len(files) != 1)}"
-        say(f"Wrote {len(files):,} {kind} to {output}. Give that folder as --inputs.")
+        written = format_count(len(files), "synthetic sample" if inputs.synthetic else "sample")
+        say(f"Wrote {written} to {output}. Give that folder as --inputs.")
     return 0

@@ -11,6 +11,18 @@ from typer import Argument, Option
 
 _SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
 _BOUND = "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=0. May be repeated."
+_FIX_BUDGET = (
+    "End the search for a fix after this long. The command takes longer: loading, the ranges, the first two "
+    "evaluations, up to seven fallback plans, the final check and the export are never cut short.  [default: 300]"
+)
+_BLAME_BUDGET = (
+    "Stop refining the ranking after this long. The command takes longer: loading, the ranges, the plan's own "
+    "evaluation, the search for overflows and a few last evaluations are never cut short."
+)
+_TUNE_BUDGET = (
+    "End the search after this long, with the best plan so far. The command takes longer: loading, the ranges, the "
+    "first three evaluations, the holdout, the final check and the export are never cut short."
+)
 TRANSFER = "Carry the options and overrides of --plan to this export of its model."
 TRANSFER_NEEDS_PLAN = "--transfer carries a locked plan over to this model. Name that plan with --plan."
 
@@ -22,7 +34,9 @@ Metric = Annotated[
 Device = Annotated[str, Option(metavar="D", help="auto, cuda, tensorrt, webgpu or cpu; cuda:1 is the second GPU.")]
 MaxError = Annotated[list[str] | None, Option(metavar="E", help=_BOUND)]
 RequiredMaxError = Annotated[list[str], Option(metavar="E", help=_BOUND)]
-Budget = Annotated[float | None, Option(metavar="SECONDS", help="Then take the best plan so far.")]
+FixBudget = Annotated[float | None, Option(metavar="SECONDS", help=_FIX_BUDGET)]
+BlameBudget = Annotated[float | None, Option(metavar="SECONDS", help=_BLAME_BUDGET)]
+TuneBudget = Annotated[float | None, Option(metavar="SECONDS", help=_TUNE_BUDGET)]
 SavePlan = Annotated[Path | None, Option(metavar="F", help="Write the locked plan.")]
 Report = Annotated[Path | None, Option(metavar="F", help="Write a self-contained HTML report.")]
 Mixed = Annotated[
@@ -63,7 +77,7 @@ class PlanOptions:
     freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
     repair: Annotated[
         Literal["auto", "off"] | None,
-        Option(help="Rescale what would overflow, saturate masks, and respell norms.  [default: auto]"),
+        Option(help="Rescale what would overflow, clamp mask constants, and rewrite norms.  [default: auto]"),
     ] = None
     skip_repair: Annotated[
         list[str] | None, Option(metavar="NAME", help="Leave out one repair, or one kind. May be repeated.")
@@ -81,7 +95,7 @@ class PlanOptions:
 
     @property
     def only_target(self) -> bool:
-        """Whether --target is all that was given, if that."""
+        """Whether no option other than --target was given."""
         return replace(self, target=None) == PlanOptions()
 
 
@@ -115,7 +129,7 @@ class RealInputOptions:
 
 @dataclass(frozen=True)
 class InputOptions(RealInputOptions):
-    """And those of the commands that can make inputs up."""
+    """Adds the options for synthetic inputs."""
 
     shapes: Annotated[
         list[str] | None, Option(metavar="SPEC", help="Of synthetic inputs: a:1x3x224x224 or a:[1,3,224,224].")

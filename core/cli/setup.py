@@ -56,7 +56,7 @@ def metric_for(named: str | None) -> Callable[..., float] | None:
 
 
 def _overrides(options: PlanOptions) -> list[Override]:
-    """Of two selectors alike the later wins, so `never` goes last."""
+    """Of two equally specific selectors the later takes precedence, so `never` goes last."""
     return [
         *(Override(selector, "always") for selector in options.always or ()),
         *(Override(selector, "always", dtype="fp16") for selector in options.fp16 or ()),
@@ -72,7 +72,7 @@ def _chosen(options: PlanOptions, locked: Plan | None) -> dict[str, Any]:
         raise InputError("--target cpu only stores weights low, so --weights keep would leave nothing to do. Drop one.")
     ports = [text.rpartition("=") for text in options.io or ()]
     skipped = list(options.skip_repair or ())
-    if "*" in (options.always or ()) and options.repair is None:  # It asks to see what overflows.
+    if "*" in (options.always or ()) and options.repair is None:  # `--always '*'` is for seeing what overflows.
         skipped.append("rescale")
     lists: dict[str, list[Any]] = {
         "overrides": _overrides(options),
@@ -95,7 +95,7 @@ class Planned(NamedTuple):
 
 
 def plan_for(model: Model, options: PlanOptions, inputs: Inputs | None, progress: Progress) -> Planned:
-    """Synthetic inputs give the guards nothing, so the plan that is measured is the one that `convert` writes."""
+    """Only real inputs give the guards ranges, so with synthetic ones the plan is what plain `convert` writes."""
     locked, transfer, notes = None, None, []
     if options.transfer:
         if not options.file:

@@ -3,30 +3,19 @@
 import contextlib
 import os
 import signal
-import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 
 from typer import Exit
 
 from .. import Cancelled, Progress
-from ..scratch import ENDINGS
-
-
-@contextlib.contextmanager
-def _handling(numbers: list[int], handler: Callable[..., None]) -> Iterator[None]:
-    on_main = threading.current_thread() is threading.main_thread()
-    before = {number: signal.signal(number, handler) for number in numbers if on_main}
-    try:
-        yield
-    finally:
-        for number, old in before.items():
-            signal.signal(number, old)
+from ..scratch import ENDINGS, handling_signals
 
 
 class Stopping:
     """Inside its `with`, SIGTERM and SIGHUP cancel the search, and leave the command to write what that found.
 
-    They often come twice, and nobody is there to mean it. Under nohup, SIGHUP stays ignored.
+    Unlike a second Ctrl-C, a repeat does not abort, because these signals are often delivered twice. Under nohup,
+    SIGHUP stays ignored.
     """
 
     def __init__(self) -> None:
@@ -35,7 +24,7 @@ class Stopping:
     def __enter__(self) -> "Stopping":
         heeded = [number for number in ENDINGS if signal.getsignal(number) is not signal.SIG_IGN]
         self._terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
-        self._open.enter_context(_handling(heeded, self._end))
+        self._open.enter_context(handling_signals(heeded, self._end))
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -46,7 +35,7 @@ class Stopping:
     def _end(self, number: int, _: object) -> None:
         self._caught = number
         self._progress.cancel()
-        for descriptor in self._terminals if number != signal.SIGTERM else ():  # Writing there would fail now.
+        for descriptor in self._terminals if number != signal.SIGTERM else ():  # The terminal is gone.
             os.dup2(os.open(os.devnull, os.O_WRONLY), descriptor)
 
     @contextlib.contextmanager
@@ -60,5 +49,5 @@ class Stopping:
         self._progress = progress
         if self._caught:
             progress.cancel()
-        with _handling([signal.SIGINT], interrupt):
+        with handling_signals([signal.SIGINT], interrupt):
             yield

@@ -9,7 +9,7 @@ _SHOWN = 10
 
 
 def show_transfer(planned: Planned | None) -> None:
-    """What was dropped is among the warnings."""
+    """Prints what was carried over and what changed. Dropped overrides are printed with the warnings."""
     if planned is None or planned.transfer is None:
         return
     plan, transfer = planned.plan, planned.transfer
@@ -32,7 +32,7 @@ def show_transfer(planned: Planned | None) -> None:
 
 
 def transfer_json(planned: Planned | None) -> dict[str, Any]:
-    """To add to a command's own keys."""
+    """The "transfer" key for a command's JSON. Empty without --transfer."""
     if planned is None or planned.transfer is None:
         return {}
     plan, transfer = planned.plan, planned.transfer

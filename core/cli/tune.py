@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from .. import Bounds, Cancelled, Progress, load_inputs, open_model, parse_plan, tune
+from .. import Bounds, Cancelled, Progress, format_share, load_inputs, open_model, parse_plan, tune
 from .files import check_files, export
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, metric_for, plan_for
 from .signals import Stopping
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, error_text, evaluations_text, show_comparison, show_export
+from .views import comparison_json, evaluations_text, passing_bound, show_comparison, show_export
 
 
 def run(
@@ -70,7 +70,12 @@ def run(
     table(
         ("error", "cost", "heavy low", ""),
         [
-            (error_text(point.error), f"{point.cost:.0%}", str(point.heavy_low), "passes" * point.passed)
+            (
+                passing_bound(point.error, bounds.default),
+                format_share(point.cost),
+                str(point.heavy_low),
+                "passes" * point.passed,
+            )
             for point in result.frontier
         ],
     )

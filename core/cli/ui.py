@@ -65,7 +65,7 @@ def run(
             try:
                 preview_inputs(opened, inputs)
             except InputError as error:
-                if getattr(error.message, "code", "") != "no_processor":  # The Inputs page asks for one.
+                if error.code != "no_processor":  # The Inputs page asks for one.
                     raise
         if plan:
             (transfer_plan if transfer else load_plan)(opened, plan)
@@ -82,7 +82,7 @@ def run(
         f"--server.headless={not (browser and has_screen)}",
         "--browser.gatherUsageStats=false",
     ]
-    if _is_loopback(host):  # Against a web page that points its own name at this machine.
+    if _is_loopback(host):  # Protects against DNS rebinding.
         settings += [f"--server.allowedHosts={name}" for name in dict.fromkeys((host, "localhost", "127.0.0.1"))]
     arguments = [str(model.absolute())] if model else []
     for flag, path in (("--inputs", inputs), ("--plan", plan), ("--mixed", mixed), ("--root", root)):

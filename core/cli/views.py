@@ -1,23 +1,44 @@
 """Results as a person reads them, and as JSON."""
 
+import decimal
 import math
 import shlex
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
-from .. import Blame, Comparison, Latency, Mending, OutputError, Plan, Profile, Tuning, fold_names
+from .. import (
+    Blame,
+    Comparison,
+    Latency,
+    Mending,
+    OutputError,
+    Plan,
+    Profile,
+    Tuning,
+    fold_names,
+    format_bound,
+    format_count,
+    format_error,
+    format_number,
+    format_share,
+    format_size,
+)
 from .output import say, table
 
 _SHOWN = 8
 _PLOT_DATA = {"reference_values", "mixed_values"}
 
 
-def error_text(error: float) -> str:
-    return f"{error:.2e}" if math.isfinite(error) else "broken"
+def passing_bound(error: float, bound: float | None = None) -> str:
+    """`error` rounded up to three digits, so that it passes when typed back as a bound.
 
-
-def _size(count: int) -> str:
-    return f"{count / 1e6:,.1f} MB" if count >= 1e5 else f"{count / 1e3:,.1f} kB"
+    If `error` is within `bound`, so is the result.
+    """
+    if not math.isfinite(error):
+        return format_error(error)
+    rounded = float(decimal.Context(3, decimal.ROUND_UP).create_decimal(repr(error)))
+    return format_bound(min(rounded, bound) if bound is not None and error <= bound else rounded)
 
 
 def named(plan: Plan, node: str) -> str:
@@ -27,15 +48,16 @@ def named(plan: Plan, node: str) -> str:
 
 def evaluations_text(result: Blame | Mending | Tuning) -> str:
     reused = f", {result.reused:,} of them from an earlier run" * bool(result.reused)
-    return f"{result.evaluations:,} evaluation{'s' * (result.evaluations != 1)}{reused}"
+    return format_count(result.evaluations, "evaluation") + reused
 
 
 def show_export(facts: dict[str, Any], plan: Plan) -> None:
     size = facts["size_bytes"]
     beside = f" and {facts['data']}" if facts["data"] else ""
-    say(f"Wrote {facts['output']}{beside}: {_size(size)}, {size / plan.model.size_bytes:.0%} of fp32.")
+    say(f"Wrote {facts['output']}{beside}: {format_size(size)}, {format_share(size / plan.model.size_bytes)} of fp32.")
     if plan.low_weights:
-        say(f"Stored in {plan.dtype} and widened as the model loads: {len(plan.low_weights):,} weights of fp32 nodes.")
+        weights = format_count(len(plan.low_weights), "weight")
+        say(f"Stored in {plan.dtype} and widened as the model loads: {weights} of fp32 nodes.")
     if len(set(plan.ports.values())) > 1:
         low = fold_names(port for port, precision in plan.ports.items() if precision != "fp32")
         say(f"Inputs and outputs in {plan.dtype}: {', '.join(low)}.")
@@ -53,13 +75,14 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
     )
     say(
         f"Estimated for {plan.target} after its fusions, not measured, on inputs of {shapes or 'unknown shape'}: "
-        f"{estimate['kernels']:,} kernels (fp32: {estimate['fp32_kernels']:,}) and {_size(estimate['traffic_bytes'])} "
-        f"of memory traffic (fp32: {_size(estimate['fp32_traffic_bytes'])})."
+        f"{estimate['kernels']:,} kernels (fp32: {estimate['fp32_kernels']:,}) and "
+        f"{format_size(estimate['traffic_bytes'])} of memory traffic "
+        f"(fp32: {format_size(estimate['fp32_traffic_bytes'])})."
     )
     for repair in plan.repairs[:_SHOWN]:
         say(f"Repaired: {repair.reason} To leave it: --skip-repair {shlex.quote(repair.name)}")
     if plan.repairs[_SHOWN:]:
-        say(f"And {len(plan.repairs) - _SHOWN:,} more repairs, which --save-plan lists.")
+        say(f"And {format_count(len(plan.repairs) - _SHOWN, 'more repair')}, which --save-plan lists.")
     held = defaultdict(list)
     for node, decision in plan.nodes.items():
         if decision.colour == "never":
@@ -77,17 +100,20 @@ def _verdict(output: OutputError) -> str:
         return "FAIL: nothing compared" if output.passed is False else "nothing compared"
     if output.non_finite:
         return "FAIL: NaN or Inf"
-    if output.bound is not None and output.error <= output.bound and output.has_ruined_row:
-        lead = f"within {output.bound:g}, but" if output.passed else "FAIL:"
+    if output.bound is None:
+        return ""
+    bound = format_bound(output.bound)
+    if output.error <= output.bound and output.has_ruined_row:
+        lead = f"within {bound}, but" if output.passed else "FAIL:"
         return f"{lead} {output.worst_row_at} is ruined"
-    if output.passed is False and output.bound is not None:
-        return f"FAIL: over {output.bound:g}"
-    return f"within {output.bound:g}" if output.passed else ""
+    if output.passed is False:
+        return f"FAIL: over {bound}"
+    return f"within {bound}" if output.passed else ""
 
 
 def show_comparison(result: Comparison, where: str = "") -> None:
-    def number(value: float | None, form: str) -> str:
-        return "" if value is None or not math.isfinite(value) else format(value, form)
+    def cell(value: float | None, form: Callable[..., str], *more: Any) -> str:
+        return "" if value is None or not math.isfinite(value) else form(value, *more)
 
     folded = result.folded()
     say(f"Error {where or 'against ' + result.reference}, {result.origin}, on {result.extent}:")
@@ -108,15 +134,15 @@ def show_comparison(result: Comparison, where: str = "") -> None:
         [
             (
                 name,
-                "" if output.nothing_compared else error_text(output.error),
-                "" if output.emulated_error is None else error_text(output.emulated_error),
-                number(output.worst_row, ".2e"),
+                "" if output.no_figure else format_error(output.error, output.bound),
+                "" if output.emulated_error is None else format_error(output.emulated_error, output.bound),
+                cell(output.worst_row, format_error, output.row_bound),
                 output.metric,
-                number(output.max_abs, ".3g"),
-                number(output.cosine, ".6f"),
-                number(output.snr_db, ".1f"),
+                cell(output.max_abs, format_number),
+                cell(output.cosine, format, ".6f"),
+                cell(output.snr_db, format, ".1f"),
                 f"{output.non_finite:,}",
-                number(output.top1_agreement, ".1%"),
+                cell(output.top1_agreement, format, ".1%"),
                 _verdict(output),
             )
             for name, output in folded.items()
@@ -143,7 +169,7 @@ def _show_answers(result: Comparison) -> None:
             for line in (f"fp32:  {text.fp32}", f"mixed: {text.mixed}", text.parting):
                 say(f"  {line}")
     if result.generation[_SHOWN:]:
-        say(f"And {len(result.generation) - _SHOWN:,} more prompts, which --json lists.")
+        say(f"And {format_count(len(result.generation) - _SHOWN, 'more prompt')}, which --json lists.")
 
 
 def show_advice(result: Comparison, *, has_plan: bool) -> None:
@@ -154,7 +180,7 @@ def show_advice(result: Comparison, *, has_plan: bool) -> None:
         and math.isfinite(result.error)
         and all(output.error > (output.bound or 0) and not output.words for output in failed)
     ):
-        say(f"A bound of {result.error * 1.01:.2e} would pass.")
+        say(f"A bound of {passing_bound(result.error * 1.01)} would pass.")
     if not all(output.nothing_compared for output in failed):
         blame = "halfwise blame" if has_plan else "halfwise blame --mixed"
         say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")
@@ -171,7 +197,7 @@ def _show_latency(latency: Latency, *, has_tf32: bool) -> None:
     table(
         ("model", "median", "p90", "p99", "with copies"),
         [
-            (name, *(f"{ms:.3f}" for ms in (times.median, times.p90, times.p99, times.end_to_end)))
+            (name, *map(format_number, (times.median, times.p90, times.p99, times.end_to_end)))
             for name, times in (
                 ("fp32 (TF32 on)" if has_tf32 else "fp32", latency.fp32),
                 ("mixed", latency.mixed),
@@ -183,9 +209,11 @@ def _show_latency(latency: Latency, *, has_tf32: bool) -> None:
 
 def _show_profile(profile: Profile) -> None:
     before, after = profile.fp32.by_op, profile.mixed.by_op
-    say(f"Time by op in ms, profiled on {profile.device}; Casts are {profile.mixed.cast_share:.0%} of mixed:")
+    say(f"Time by op in ms, profiled on {profile.device}; Casts are {format_share(profile.mixed.cast_share)} of mixed:")
     ops = sorted({*before, *after}, key=lambda op: -max(before.get(op, 0), after.get(op, 0)))[:_SHOWN]
-    table(("op", "fp32", "mixed"), [(op, f"{before.get(op, 0):.3f}", f"{after.get(op, 0):.3f}") for op in ops])
+    table(
+        ("op", "fp32", "mixed"), [(op, format_number(before.get(op, 0)), format_number(after.get(op, 0))) for op in ops]
+    )
     if profile.deviations:
         say(f"Not run as planned: {len(profile.deviations):,} (--json lists all).")
         table(
@@ -195,7 +223,7 @@ def _show_profile(profile: Profile) -> None:
 
 
 def comparison_json(result: Comparison) -> dict[str, Any]:
-    """`latency_ms` is a GPU's alone. A CPU's times, if they were asked for, are under `latency`."""
+    """The comparison as JSON data. `latency_ms` is set only for a GPU; a CPU's times are under `latency` alone."""
     data = result.model_dump(
         exclude={
             "outputs": {"__all__": _PLOT_DATA},

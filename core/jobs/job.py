@@ -17,7 +17,7 @@ from ..measure.inputs.spec import InputSpec
 from ..measure.ranges import measure_ranges
 from ..measure.resources import Resources
 from ..measure.results import Comparison, Device
-from ..measure.venues import list_devices
+from ..measure.venues import probe_devices
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
 from ..paths import stamp
@@ -60,9 +60,9 @@ class Job(Record):
     save_plan: str = ""  # A path, for convert to write the plan to as well.
     replace: bool = True
     example: int = 0  # The number of the one to show.
-    mixed: str = ""  # A path, for blame to look into that file in place of the plan, whose target it takes.
+    mixed: str = ""  # A converted file for blame to examine in place of the plan, which gives only the target.
     warm_start: bool = False
-    jobs: int = 1  # These three: as in `Resources`, which stay open for the next job that has the same.
+    jobs: int = 1  # This and the next two: as in `Resources`. Workers stay up for the next job with equal values.
     cluster: str = ""
     memory: str = ""
 
@@ -118,7 +118,7 @@ def _use_resources(job: Job) -> None:
 def run_job(job: Job, progress: Progress) -> Any:
     _use_resources(job)
     if job.kind == "devices":
-        return list_devices()
+        return probe_devices()
     progress.step(0, "Reading the model")
     model = _model(job.model)
     if job.kind == "ranges":
@@ -141,7 +141,7 @@ def run_job(job: Job, progress: Progress) -> Any:
         )
     if job.kind == "blame":
         return blame(plan, inputs, max_error=job.max_error, budget=job.budget, **shared)
-    if job.kind == "mend":  # The text makes it a replay, which `mend` would leave as it is.
+    if job.kind == "mend":  # A parsed plan is a replay, which `mend` never changes. `edit()` resolves it anew.
         return mend(plan.edit(), inputs, job.max_error, budget=job.budget, **shared)
     holdout = load_inputs(model, job.holdout) if job.holdout else None
     return tune(plan, inputs, job.max_error, holdout=holdout, budget=job.budget, warm_start=job.warm_start, **shared)

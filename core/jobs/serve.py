@@ -36,7 +36,7 @@ def main() -> None:
                 progress = Progress(lambda fraction, message: send(fraction=fraction, message=message))
                 jobs.put((Job.model_validate(json.loads(line)), progress))
         remove_all()
-        os._exit(0)  # The parent is gone, and nobody waits for the job in hand.
+        os._exit(0)  # The parent is gone, and nobody waits for the running job.
 
     threading.Thread(target=listen, daemon=True).start()
     while True:
@@ -48,4 +48,4 @@ def main() -> None:
             send(error=kind.__name__, message=to_json(error.message))
         except Exception as error:
             traceback.print_exc()
-            send(error="DeviceError", message=str(DeviceError.unforeseen(error)))
+            send(error="DeviceError", message=to_json(DeviceError.unforeseen(error).message))

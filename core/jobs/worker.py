@@ -14,6 +14,7 @@ from typing import Any
 from .. import errors
 from ..diagnostics import Diagnostic, Option, from_json
 from ..process import module_command
+from ..progress import CANCELLED
 from ..scratch import sweep
 from .job import Job, anchored, result_type
 from .serve import CANCEL
@@ -21,7 +22,6 @@ from .serve import CANCEL
 # A cancelled job stops at its next step. One that is stuck in the runtime is killed; a search gets longer,
 # because it still verifies its best plan.
 _GRACE_SECONDS, _TUNE_GRACE_SECONDS = 5, 120
-_CANCELLED = "Cancelled before there was a result."
 
 
 class Task:
@@ -56,6 +56,7 @@ class Worker:
         self._process: subprocess.Popen[str] | None = None
         self._output_folder: Path | None = None  # Of the latest job.
         self._current: Task | None = None
+        self._listed_devices: subprocess.Popen[str] | None = None  # The last process that ran a `devices` job.
         threading.Thread(target=self._dispatch, name="halfwise-worker", daemon=True).start()
 
     @property
@@ -82,7 +83,7 @@ class Worker:
                 return
             task._cancelled = True
             if task is not self._current:
-                task._future.set_exception(errors.Cancelled(_CANCELLED))
+                task._future.set_exception(errors.Cancelled(CANCELLED))
                 return
             self._send(CANCEL)
         timer = threading.Timer(
@@ -111,12 +112,16 @@ class Worker:
                 sweep(folder)
         self._process = None
 
-    def _start(self) -> subprocess.Popen[str]:
-        if self._process is None or self._process.poll() is not None:
+    def _start(self, job: Job) -> subprocess.Popen[str]:
+        """A repeated `devices` job gets a new process: only that can load a runtime or a driver installed since."""
+        is_stale = job.kind == "devices" and self._process is self._listed_devices
+        if self._process is None or self._process.poll() is not None or is_stale:
             self._stop()
             self._process = subprocess.Popen(
                 module_command("jobs.serve"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
             )
+        if job.kind == "devices":
+            self._listed_devices = self._process
         return self._process
 
     def _dispatch(self) -> None:
@@ -126,7 +131,7 @@ class Worker:
                 with self._lock:
                     if task.done():
                         continue
-                    process, self._current, task.message = self._start(), task, "Starting"
+                    process, self._current, task.message = self._start(task.job), task, "Starting"
                     self._output_folder = Path(task._sent.output).parent if task._sent.output else None
                     self._send(json.dumps(task._sent.model_dump()))
                 outcome = self._await(process, task)
@@ -154,7 +159,7 @@ class Worker:
         process.stdout.close()
         status = process.wait()
         if task._cancelled:
-            return errors.Cancelled(_CANCELLED)
+            return errors.Cancelled(CANCELLED)
         cause = "was killed, as happens when memory runs out" if status == -9 else f"crashed with status {status}"
         remedy = "Only this run is lost: run it again" + ", with a lower {memory} if it happens twice" * (status == -9)
         return errors.DeviceError(

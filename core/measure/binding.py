@@ -1,4 +1,4 @@
-"""Feeds a session and fetches from it, bf16 included, which numpy and the runtime do not share."""
+"""Passes inputs to a session and fetches its outputs, including bf16, which it cannot exchange with numpy."""
 
 import ctypes
 import math
@@ -18,17 +18,18 @@ _BF16 = "tensor(bfloat16)"
 
 
 def ort_value(values: np.ndarray) -> Any:
-    """Shares the array's memory."""
+    """An `OrtValue` that shares the array's memory."""
     code = helper.np_dtype_to_tensor_dtype(values.dtype)
     return runtime.ort().OrtValue.ortvalue_from_numpy_with_onnx_type(values.view(f"u{values.itemsize}"), code)
 
 
 def weight_value(data: np.ndarray, tensor: TensorProto) -> Any:
-    """From a tensor's raw bytes."""
+    """An `OrtValue` from a tensor's raw bytes."""
     dtype, shape = numpy_type(tensor.data_type), list(tensor.dims)
     if data.size == dtype.itemsize * math.prod(shape):
         return ort_value(data.view(dtype).reshape(shape))
-    packed = runtime.ort().OrtValue.ortvalue_from_shape_and_type(shape, tensor.data_type)  # As int4 is.
+    # A packed type, such as int4.
+    packed = runtime.ort().OrtValue.ortvalue_from_shape_and_type(shape, tensor.data_type)
     ctypes.memmove(packed.data_ptr(), data.ctypes.data, min(data.size, packed.tensor_size_in_bytes()))
     return packed
 
@@ -46,7 +47,7 @@ def feeds_for(session: Any, sample: Sample) -> dict[str, Any]:
 
 
 def run(session: Any, feeds: Mapping[str, Any]) -> list[Any]:
-    """The outputs, on the host."""
+    """Runs the session, and returns its outputs in host memory."""
     if all(port.type != _BF16 for port in session.get_outputs()):
         return session.run(None, dict(feeds))
     bound = Bound(session, feeds, Backend())
@@ -63,7 +64,7 @@ def _array(value: Any) -> np.ndarray:
 
 
 class Bound:
-    """A session with its inputs and outputs on the device, so that a run holds no copy from or to the host."""
+    """A session with IO binding: inputs and outputs stay on the device, so a timed run includes no copies."""
 
     def __init__(self, session: Any, feeds: Mapping[str, Any], backend: Backend) -> None:
         self.session, self.feeds, self.backend = session, feeds, backend
@@ -83,7 +84,7 @@ class Bound:
         self.binding.synchronize_inputs()
 
     def prepare(self, memory: tuple[str, int] | None = None) -> None:
-        """Before each run, because the last run's outputs stay bound, and the next may have other shapes."""
+        """Rebinds the outputs. Call it before each run, because the last run's outputs may have other shapes."""
         self.binding.clear_binding_outputs()
         for name, is_numeric in self._outputs:
             self.binding.bind_output(name, *((memory or self.backend.memory) if is_numeric else ("cpu", 0)))

@@ -9,8 +9,8 @@ from ..errors import InputError
 from ..record import Record
 from .folding import fold_names
 
-METRIC = "(metric)"  # The name under which a metric of the user's stands among the outputs.
-# The verdicts that a bound may name beside the outputs, each with what it needs.
+METRIC = "(metric)"  # The name under which a user's metric is listed among the outputs.
+# The verdicts (task-level measures) that can have a bound like an output, each with what it needs.
 AIMS = {
     "(text)": "It needs {generate}.",
     "(labels)": "It needs an output that gives classes or tokens.",
@@ -27,10 +27,10 @@ def _matches(pattern: str, name: str) -> bool:
 
 
 class Bounds(Record):
-    """`default` is for every output that `outputs` does not name. There, None leaves an output out.
+    """Error bounds. `default` applies to every output that `outputs` does not name.
 
-    A key of `outputs` is a name, a glob with * and ?, or a verdict such as (labels). A name takes precedence over a
-    glob, and a later glob over an earlier one.
+    A key of `outputs` is a name, a glob with * and ?, or a verdict such as (labels); the value None ignores that
+    output. A name takes precedence over a glob, and a later glob over an earlier one.
     """
 
     default: float | None = None
@@ -38,7 +38,7 @@ class Bounds(Record):
 
     @classmethod
     def parse(cls, texts: Iterable[str]) -> "Bounds":
-        """Each is a number for all outputs, NAME=E for one, or NAME=ignore."""
+        """Each text is a number for all outputs, NAME=E for one, or NAME=ignore."""
         default = None
         outputs: dict[str, float | None] = {}
         for text in texts:
@@ -93,7 +93,7 @@ class Bounds(Record):
         return key is not None and self.outputs[key] is None
 
     def fitted(self, names: Collection[str]) -> "Bounds":
-        """Without the keys that name none of these outputs."""
+        """A copy without the keys that match none of these outputs."""
         known = (
             key for key in self.outputs if key in AIMS or key in names or any(_matches(key, name) for name in names)
         )
@@ -101,7 +101,7 @@ class Bounds(Record):
 
 
 def on_the_metric(bounds: Bounds) -> Bounds:
-    """Where the user gives a metric, the default bound is for it alone."""
+    """Moves the default bound from the outputs to the user's metric."""
     return bounds if bounds.default is None else Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
 
 
@@ -111,7 +111,7 @@ MaxError = Bounds | float | Mapping[str, float | None] | None
 def checked_bounds(given: MaxError, names: Collection[str]) -> Bounds:
     if not isinstance(given, Bounds):
         given = Bounds(outputs=dict(given)) if isinstance(given, Mapping) else Bounds(default=given)
-    # A shell wants brackets quoted, so `labels` will do for (labels) where no output has that name.
+    # Brackets need quoting in a shell, so `labels` also means (labels), unless an output has that name.
     spelt = {key: f"({key})" if f"({key})" in AIMS and key not in names else key for key in given.outputs}
     given = Bounds(default=given.default, outputs={spelt[key]: bound for key, bound in given.outputs.items()})
     for key in given.outputs.keys() - given.fitted(names).outputs.keys():

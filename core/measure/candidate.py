@@ -55,7 +55,7 @@ def _parsed(data: bytes, _: bool) -> onnx.ModelProto:
 
 @dataclass(frozen=True)
 class Candidate:
-    """`proto(for_device)` gives a fresh weightless copy, whose references are to the weights of `model`."""
+    """`proto(for_device)` builds a fresh copy of the graph, whose weights are references into `model`'s files."""
 
     proto: Callable[[bool], onnx.ModelProto]
     model: Model
@@ -80,7 +80,7 @@ class Candidate:
 
     @classmethod
     def of_bytes(cls, model: Model, data: bytes) -> "Candidate":
-        """This kind can be sent to a worker."""
+        """From a serialised graph. Unlike other candidates, this one can be pickled for a worker."""
         return cls(functools.partial(_parsed, data), model)
 
     def serialised(self, for_device: bool) -> bytes:
@@ -93,14 +93,14 @@ class Candidate:
         return Deployed(self.proto(True), graph_of(self.model).weights, self.model.weights_hash, only)
 
     def deploy_for_timing(self, sample: Sample, backend: Backend) -> Deployed:
-        """An engine is tuned for the shapes that it is built for, so two that are timed must get the same."""
+        """Fixes the input shapes for TensorRT, which tunes an engine for them, so that both models get the same."""
         return self.deploy(sample if backend.builds_engines else None)
 
     @contextlib.contextmanager
     def running(
         self, backend: Backend | None = None, target: Target = CUDA, *, tf32: bool = True
     ) -> Iterator[Emulation | OnDevice]:
-        """Without a `backend`, `target` is emulated."""
+        """Gives a callable that runs the model on `backend`, or without one, emulates `target`."""
         run: Emulation | OnDevice | None = None
         with remedies(self.model, backend, lambda: run.sample if run else {}), contextlib.ExitStack() as stack:
             if backend:

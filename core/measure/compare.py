@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 
+from ..diagnostics import without_flags
 from ..errors import DeviceError, InputError
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
@@ -13,11 +14,12 @@ from ..plan.plan import Plan, lowers_something, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from ..targets import find_target, require_low_type
-from .bench import Bench, Evaluation
+from ..text import format_count, format_error
 from .bounds import METRIC, Bounds, MaxError, checked_bounds, on_the_metric
 from .candidate import Candidate
 from .devices import Venue, require_low_types
 from .devices.backend import Backend
+from .evaluator import Evaluation, Evaluator
 from .inputs import Inputs
 from .inputs.load import load_inputs
 from .judging import Metric
@@ -106,7 +108,7 @@ def measure_file(
 
 
 def _vet(other: Model) -> list[str]:
-    """Emulation widens every type, so by itself it would pass a file whose types do not agree."""
+    """Checks that the file is valid, and returns notes. Emulation would hide mismatched types, as it widens all."""
     graph = graph_of(other)
     data = checkable(graph)
     invalid = checker_problem(data)
@@ -116,28 +118,31 @@ def _vet(other: Model) -> list[str]:
     return [f"{other.path.name} does not load in onnxruntime on the CPU: {unloadable}."] if unloadable else []
 
 
-def bounds_for(bench: Bench, max_error: MaxError) -> Bounds:
-    """The bench is also told which verdicts to measure."""
-    bounds = checked_bounds(max_error, bench.names + [METRIC] * bool(bench.metric))
-    bench.aims = frozenset(bounds.aims)
-    return on_the_metric(bounds) if bench.metric else bounds
+def bounds_for(evaluator: Evaluator, max_error: MaxError) -> Bounds:
+    """Validates `max_error`, and tells `evaluator` which verdicts to measure."""
+    bounds = checked_bounds(max_error, evaluator.names + [METRIC] * bool(evaluator.metric))
+    evaluator.aims = frozenset(bounds.aims)
+    return on_the_metric(bounds) if evaluator.metric else bounds
 
 
-def judged(bench: Bench, found: Evaluation, bounds: Bounds, notes: list[str], *, rows: bool = False) -> Comparison:
-    backend, earlier = bench.backend, bench.graph.derived(earlier_conversion)
-    about_data = earlier.caveat, *bench.inputs.notes, *_gaps(found)
+def judged(
+    evaluator: Evaluator, found: Evaluation, bounds: Bounds, notes: list[str], *, rows: bool = False
+) -> Comparison:
+    """`found` as a `Comparison` that passes or fails by `bounds`. With `rows`, a ruined row fails it too."""
+    backend, earlier = evaluator.backend, evaluator.graph.derived(earlier_conversion)
+    about_data = earlier.caveat, *evaluator.inputs.notes, *_gaps(found)
     return Comparison(
         device=backend.kind,
-        source=f"measured on {backend.label}" if bench.native else "emulated on the CPU",
-        emulated=not bench.native,
-        synthetic=bench.inputs.synthetic,
-        samples=len(bench.inputs),
+        source=f"measured on {backend.label}" if evaluator.native else "emulated on the CPU",
+        emulated=not evaluator.native,
+        synthetic=evaluator.inputs.synthetic,
+        samples=len(evaluator.inputs),
         outputs=dict(found.outputs),
         error=math.inf,
         passed=None,
-        environment=bench.environment,
-        notes=tuple(filter(None, (*notes, *_blind_spots(bench, found), *about_data, found.failure))),
-        target=bench.target.name,
+        environment=evaluator.environment,
+        notes=tuple(filter(None, (*notes, *_blind_spots(evaluator, found), *about_data, found.failure))),
+        target=evaluator.target.name,
         software=backend.software,
         reference="the partly converted source" if earlier.caveat else "fp32",
         answers=found.answers,
@@ -146,11 +151,17 @@ def judged(bench: Bench, found: Evaluation, bounds: Bounds, notes: list[str], *,
     ).judged(bounds, rows=rows)
 
 
-def _blind_spots(bench: Bench, found: Evaluation) -> Iterator[str]:
+def format_worst_error(comparison: Comparison) -> str:
+    """`comparison.error`, with enough digits to read on the right side of its own output's bound."""
+    bounds = (output.bound for output in comparison.outputs.values() if output.error == comparison.error)
+    return format_error(comparison.error, next(bounds, None))
+
+
+def _blind_spots(evaluator: Evaluator, found: Evaluation) -> Iterator[str]:
     """Notes on what emulation misses."""
-    if bench.native:
+    if evaluator.native:
         return
-    yield bench.target.caveat
+    yield evaluator.target.caveat
     if found.unseen:
         nodes = ", ".join(f"{count} {op}" for op, count in found.unseen.items())
         yield f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
@@ -161,7 +172,7 @@ def _gaps(found: Evaluation) -> Iterator[str]:
     errors = found.outputs
     for kind in ("empty", "not_finite"):
         if names := [name for name, error in errors.items() if error.nothing_compared == kind]:
-            others = f" and {len(names) - 1:,} more outputs" * (len(names) > 1)
+            others = f" and {format_count(len(names) - 1, 'more output')}" * (len(names) > 1)
             why = f"in fp32 it is {errors[names[0]].blank} on every sample"
             yield f"Nothing was compared in '{names[0]}'{others}: {why}. Use other inputs."
     for name in found.nan_in_fp32:
@@ -181,48 +192,66 @@ class _Run:
     ) -> None:
         self.backend, self.on_target = venue.backend, venue.target.name == "cpu"
         self.notes, self.progress = list(venue.notes), progress or Progress()
-        self.bench = Bench(model, inputs or load_inputs(model), self.backend, venue.target, metric=metric)
-        self.bounds = bounds_for(self.bench, max_error)
+        self.evaluator = Evaluator(model, inputs or load_inputs(model), self.backend, venue.target, metric=metric)
+        self.bounds = bounds_for(self.evaluator, max_error)
 
     def measure(
         self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
     ) -> Comparison:
-        bench, backend = self.bench, self.backend
-        found = bench.evaluate(mixed, self.progress.part(0, 0.5), detailed=True)
-        if bench.native:
+        evaluator, backend = self.evaluator, self.backend
+        found = evaluator.evaluate(mixed, self.progress.part(0, 0.5), detailed=True)
+        if evaluator.native:
             found = self._beside_emulation(mixed, found)
-        latency, profile = (backend.on_gpu if wish is None else wish for wish in (latency, profile))
-        extras: dict[str, object] = {}
-        if (latency or profile) and not found.failure and bench.inputs.distinct:  # Empty batches take no time.
-            progress = self.progress.part(0.6, 1)
-            speeds = measure_speed(
-                bench.model, [mixed], bench.inputs, backend, progress, latency=latency, profile=profile
-            )
+        wishes = {"latency": latency, "profile": profile}
+        wanted = [kind for kind, wish in wishes.items() if (backend.on_gpu if wish is None else wish)]
+        speeds: dict[str, object] = {}
+        why = ""
+        if found.failure:
+            why = "the mixed model does not run to its end. Fix that first."
+        elif not evaluator.inputs.distinct:
+            why = "every sample is an empty batch. Use other inputs."
+        elif wanted:
             try:
-                for speed in speeds:
-                    if isinstance(speed, Latency):
-                        extras["latency"] = speed.model_copy(update={"on_target": self.on_target})
-                        self.notes += [CPU_LATENCY] * (not backend.computes_low and not self.on_target)
-                        self.notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
-                    else:
-                        extras["profile"] = Profile(
-                            device=backend.label,
-                            on_gpu=backend.on_gpu,
-                            fp32=model_profile(graph, speed[0]),
-                            mixed=model_profile(graph, speed[1]),
-                            deviations=tuple(deviations(graph, speed[1], planned, backend)),
-                        )
-            except DeviceError as error:  # The error was measured, and is worth having without the times.
-                missing = "No profile" if "latency" in extras or not latency else "No latency"
-                self.notes.append(f"{missing}: {error}")
-        return judged(bench, found, self.bounds, self.notes).model_copy(update=extras)
+                for kind, speed in self._speeds(mixed, graph, planned, wanted):
+                    speeds[kind] = speed
+            except DeviceError as error:  # The measured error is still worth returning without the times.
+                why = without_flags(error.message)
+        if missing := [kind for kind in wanted if kind not in speeds]:
+            speeds["speed_problem"] = problem = f"No {' and no '.join(missing)}: {why}"
+            self.notes.append(problem)
+        return judged(evaluator, found, self.bounds, self.notes).model_copy(update=speeds)
+
+    def _speeds(
+        self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], wanted: list[str]
+    ) -> Iterator[tuple[str, Latency | Profile]]:
+        """Yields each of the `wanted` fields of `Comparison`, "latency" and "profile", with its value."""
+        evaluator, backend, progress = self.evaluator, self.backend, self.progress.part(0.6, 1)
+        latency, profile = "latency" in wanted, "profile" in wanted
+        for speed in measure_speed(
+            evaluator.model, [mixed], evaluator.inputs, backend, progress, latency=latency, profile=profile
+        ):
+            if isinstance(speed, Latency):
+                self.notes += [CPU_LATENCY] * (not backend.computes_low and not self.on_target)
+                self.notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
+                yield "latency", speed.model_copy(update={"on_target": self.on_target})
+            else:
+                profiled = Profile(
+                    device=backend.label,
+                    on_gpu=backend.on_gpu,
+                    fp32=model_profile(graph, speed[0]),
+                    mixed=model_profile(graph, speed[1]),
+                    deviations=tuple(deviations(graph, speed[1], planned, backend)),
+                )
+                yield "profile", profiled
 
     def _beside_emulation(self, mixed: Candidate, found: Evaluation) -> Evaluation:
-        bench = Bench(self.bench.model, self.bench.inputs, Backend(), self.bench.target, native=False)
+        evaluator = Evaluator(
+            self.evaluator.model, self.evaluator.inputs, Backend(), self.evaluator.target, native=False
+        )
         try:
-            emulated = bench.evaluate(mixed, self.progress.part(0.5, 0.6)).outputs
+            emulated = evaluator.evaluate(mixed, self.progress.part(0.5, 0.6)).outputs
         except DeviceError as error:
-            self.notes.append(f"No emulated error to set beside the measured one: {error}")
+            self.notes.append(f"No emulated error to set beside the measured one: {without_flags(error.message)}")
             return found
         outputs = {
             name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error

@@ -1,7 +1,7 @@
 """Emulates low precision on the CPU, whose provider would compute an fp16 model in fp32 and hide its overflow.
 
-The model is widened to fp32, and each tensor that it declares low is rounded by a pair of Casts. That takes
-accumulation inside an op to be in fp32, as on tensor cores. What the target's fused kernels hold in the low type is
+The model is widened to fp32, and each tensor that it declares low is rounded by a pair of Casts. This assumes that ops
+accumulate in fp32, as tensor cores do. Intermediate values that the target's fused kernels store in the low type are
 rounded too. It starts from the converted model, so what is measured is what is exported, whichever tool exported it.
 """
 
@@ -30,7 +30,8 @@ def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> di
     _forget_shapes(model.graph)
     weights = weights_as_inputs(model)
     for opset in model.opset_import:
-        if (opset.domain, opset.version) == ("", 22):  # It only adds bf16 to 21, and the CPU lacks some of its ops.
+        # Opset 22 only adds bf16 to 21, and the CPU provider lacks some of its ops.
+        if (opset.domain, opset.version) == ("", 22):
             opset.version = 21
     if any(f"tensor({name})" in spelt for spelt in set(types.values()) for name in ("float16", "bfloat16")):
         _Widener(model, types, weights, target).widen(model.graph, ChainMap(), is_main=True)
@@ -64,7 +65,7 @@ class _Widener:
         return target
 
     def widen(self, graph: GraphProto, outer: ChainMap[str, str], is_main: bool = False) -> None:
-        wide = outer.new_child()  # Inputs of the main graph, as this scope reads them.
+        wide = outer.new_child()  # For each low input or weight, the name of its fp32 copy in this scope.
         nodes: list[NodeProto] = []
 
         def read(name: str) -> str:
@@ -115,7 +116,7 @@ class _Widener:
         return build.nodes
 
     def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
-        """The rare op that has no fp32 form runs as it is."""
+        """True for the rare op that has no fp32 form, and so must run in the low type."""
         schema = find_schema(node.domain, node.op_type, self.opsets.get(node.domain, 1))
         return node.op_type == "BitCast" or (
             schema is not None

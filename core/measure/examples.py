@@ -11,8 +11,8 @@ from ..record import Record
 from .answers.judge import Judge, row_of
 from .answers.matching import Matched, match_rows
 from .answers.records import Example, Side
-from .bench import Bench
 from .candidate import Candidate
+from .evaluator import Evaluator
 from .folding import fold_names
 from .inputs import Inputs, one_sample
 from .inputs.fit import show_shape
@@ -30,9 +30,10 @@ class Preview(Record):
     """Inputs at a glance."""
 
     samples: int
-    count: int  # Of examples.
+    count: int  # The number of examples. A sample may hold a batch of them.
     noun: str
-    shapes: dict[str, str]  # Of the first sample, by input. Numbered inputs of one shape share a `fold_names` label.
+    # The first sample's shapes, by input. Numbered inputs of one shape share a `fold_names` label.
+    shapes: dict[str, str]
     items: tuple[tuple[str, Side], ...]  # The first few examples, each with its name, as the model gets it.
     notes: tuple[str, ...]
 
@@ -69,7 +70,7 @@ def show_example(
         raise InputError(f"There is no example {number}. The inputs have {inputs.examples:,}, counted from 0.")
     at = next(at for at, end in enumerate(ends) if end > number)
     venue, sample, batch = choose_for(plan, device), inputs[at], inputs.rows[at]
-    setup = Bench(plan.model, inputs, venue.backend, venue.target).setup()
+    setup = Evaluator(plan.model, inputs, venue.backend, venue.target).setup()
     arguments = setup, Candidate.of_plan(plan).portable(bool(setup.backend)), Share.of(one_sample(inputs, at))
     try:
         (done,) = pool().stream(Setup.pairs, [Call(arguments, progress or Progress())], setup.backend)

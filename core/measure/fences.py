@@ -19,7 +19,10 @@ KERNEL = "_kernel_time"  # Ends the name of a kernel's event.
 
 
 def add_fences(model: ModelProto, kernels: Collection[str]) -> dict[str, tuple[str, bool]]:
-    """Behind each of these nodes of an optimised model. By each added node: its kernel, and whether it waits for it."""
+    """Adds two fences after each of the nodes `kernels` of an optimised model.
+
+    Returns, for each added node, the kernel that it follows and whether it is part of the first fence, which waits.
+    """
     names, added = walk.Names.of(model.graph), {}
     flat, start, end = constants = [names.fresh("fence") for _ in range(3)]
     model.graph.initializer.extend(
@@ -39,9 +42,10 @@ def add_fences(model: ModelProto, kernels: Collection[str]) -> dict[str, tuple[s
 
 
 def with_waits(events: list[Event], fences: dict[str, tuple[str, bool]]) -> list[Event]:
-    """The events without the fences, each kernel's lasting until its result was there."""
+    """The events without the fences. Each kernel's duration is extended by the time that its fence waited."""
     kept, latest = [], dict[str, Event]()
-    spent: dict[tuple[int, bool], float] = defaultdict(float)  # By a kernel's event, in its first and second fence.
+    # The time in fences, by the kernel's event and whether the fence waits.
+    spent: dict[tuple[int, bool], float] = defaultdict(float)
     for event in sorted(events, key=lambda event: event["ts"]):
         name = event["name"].removesuffix(KERNEL)
         if name in fences:

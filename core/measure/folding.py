@@ -1,4 +1,4 @@
-"""Folds the names of ports that differ only by a number, such as a KV cache's, so that each kind takes one row."""
+"""Groups input and output names that differ only by a number, such as a KV cache's, into one row of a table."""
 
 import re
 from collections import defaultdict
@@ -6,10 +6,10 @@ from collections.abc import Iterable
 
 
 def fold_names(names: Iterable[str]) -> dict[str, tuple[str, ...]]:
-    """Each group under a label, in the order given. That is `present.*.key` for several, and for one its name."""
+    """The groups by label, in the order given. The label is like `present.*.key` with a count, or a lone name."""
     groups: dict[tuple[str, ...], list[str]] = defaultdict(list)
     for name in names:
-        is_number = name.isdecimal()  # Old exporters number unrelated values so.
+        is_number = name.isdecimal()  # Old exporters name unrelated values with plain numbers.
         groups[(name,) if is_number else tuple(re.split(r"[0-9]+", name))].append(name)
     folded = {}
     for members in groups.values():

@@ -1,4 +1,4 @@
-"""Finished measurements, kept on disk by all that they depend on, so that a search goes on where it was."""
+"""A disk cache of finished measurements, keyed by all that they depend on. It lets a search resume."""
 
 import contextlib
 import functools
@@ -25,7 +25,7 @@ _writes = itertools.count()
 
 @functools.cache
 def software() -> dict[str, str]:
-    """What must be the same for two processes to compute the same. Two checkouts of one version may differ."""
+    """The versions that two processes must share to get equal results, with a hash of Halfwise's own source."""
     digest, root = xxhash.xxh3_64(), Path(__file__).parents[1]
     for file in sorted((*root.rglob("*.py"), *root.rglob("*.json")), key=Path.as_posix):
         digest.update(file.read_text(encoding="utf-8").encode())
@@ -34,7 +34,7 @@ def software() -> dict[str, str]:
 
 
 def key_of(*parts: object) -> str:
-    """Each part is bytes, or has a `repr` that says all about it."""
+    """Hashes `parts` with the software's versions. Each part is bytes, or has a `repr` that fully describes it."""
     digest = xxhash.xxh3_128()
     for part in (software(), limits().threads, *parts):
         digest.update(xxhash.xxh3_128_digest(part if isinstance(part, bytes) else ascii(part).encode()))
@@ -46,7 +46,7 @@ def _file(key: str) -> Path:
 
 
 def recall(key: str, kind: type[R]) -> R | None:
-    """A file that is damaged counts as missing."""
+    """The result that is stored under `key`. None if it is missing or damaged."""
     with contextlib.suppress(OSError, ValueError):
         found = kind.model_validate_json(_file(key).read_bytes())
         with contextlib.suppress(OSError):
@@ -56,7 +56,11 @@ def recall(key: str, kind: type[R]) -> R | None:
 
 
 def keep(key: str, result: Record) -> None:
-    """Where nothing can be written, the work goes on, and cannot be resumed."""
+    """Stores `result`. If the cache cannot be written, the work goes on but cannot be resumed.
+
+    It does not use `files.atomic`, which scans the folder for stale scratch on every write. With tens of thousands of
+    entries, that takes as long as a small evaluation.
+    """
     file = _file(key)
     with contextlib.suppress(OSError):
         file.parent.mkdir(0o700, parents=True, exist_ok=True)

@@ -23,22 +23,23 @@ from .runs import Broken, Setup
 from .segments.held import size_of
 from .tallies import Tallies
 
-# The fp32 outputs and the mixed ones, a dict for each sample → an error, where lower is better.
+# Takes the fp32 outputs and the mixed model's, each a dict per sample. Returns an error: lower is better.
 Metric = Callable[[Sequence[Outputs], Sequence[Outputs]], float]
-_CALL_BYTES = 1 << 26  # Of outputs that one call sends back.
+_CALL_BYTES = 1 << 26  # The most bytes of outputs that one call sends back.
 
 
 class Judging:
-    """Of one candidate, in at most `parts` calls at once."""
+    """Evaluates one candidate, with its samples split into about `parts` calls."""
 
     def __init__(self, setup: Setup, inputs: Inputs, judge: Judge | None, metric: Metric | None, parts: int) -> None:
         self.setup, self.inputs, self.judge, self.metric, self.parts = setup, inputs, judge, metric, parts
         self.workers: set[str] = set()
-        self._runs: tuple[list[Outputs], list[Outputs]] = [], []  # For the metric.
+        # All fp32 and mixed outputs, kept for the user's metric.
+        self._runs: tuple[list[Outputs], list[Outputs]] = [], []
         self._sample_bytes = 0
 
     def tally(self, candidate: Candidate, progress: Progress, *, plots: bool, texts: bool, whole: bool) -> Tallies:
-        """With `texts` both models generate, and unless those are wanted `whole`, only until they differ."""
+        """With `texts`, both models also generate text. Without `whole`, the mixed one stops where it differs."""
         setup, judge, share = self.setup, self.judge, Share.of(self.inputs)
         tallies = Tallies(setup.model, plots=plots, matched=judge.counts.matched if judge else None)
         try:
@@ -60,7 +61,7 @@ class Judging:
         return tallies
 
     def _calls(self, candidate: Candidate, share: Share, progress: Progress) -> Iterator[Call]:
-        """Outputs that travel go a few samples at a time, and one at a time until their size is known."""
+        """Workers send outputs back, so a call gets one sample until their size is known, then as many as fit."""
         done, most = 0, -(-len(share.samples) // self.parts)
         while done < len(share.samples):
             fitting = _CALL_BYTES // self._sample_bytes if self._sample_bytes else 1

@@ -17,19 +17,19 @@ def _nodes(model: ModelProto) -> list[NodeProto]:
 
 
 def _is_main(node: NodeProto, kernel: NodeProto) -> bool:
-    """A fused kernel's op is that of its main node with a word in front, except that a Gemm may be made of a MatMul."""
+    """Whether `node` is the main op of a fused kernel, as Conv is of FusedConv, or MatMul of Gemm."""
     return node.op_type in HEAVY if kernel.op_type.endswith(tuple(HEAVY)) else kernel.op_type.endswith(node.op_type)
 
 
 def nodes_of_kernels(given: ModelProto, optimised: ModelProto) -> dict[str, str]:
-    """By a kernel's name in `optimised`, the node of `given` that does most of its work: a FusedConv's Conv."""
+    """Maps each kernel in `optimised` to the node of `given` that does most of its work: a FusedConv's Conv."""
     nodes = {node.name: node for node in _nodes(given)}
     writers = {name: node for node in nodes.values() for name in node.output}
     added = [one for one in _nodes(optimised) if one.name not in nodes and one.op_type.startswith(_CONVERSIONS)]
     converted = {one.input[0]: one.output[0] for one in added}
 
     def last_node(kernel: NodeProto) -> NodeProto | None:
-        """By the value that it writes, which keeps its name once it is back in its own type and layout."""
+        """The node that wrote the kernel's output, whose name survives once added conversions are skipped."""
         value = walk.first_output(kernel)
         while value not in writers and value in converted:
             value = converted[value]
@@ -46,7 +46,7 @@ def nodes_of_kernels(given: ModelProto, optimised: ModelProto) -> dict[str, str]
     owners = {node.name: kernel for kernel, found in clues.items() for node in found if node}
 
     def taken_in(kernel: NodeProto, last: NodeProto) -> Iterator[NodeProto]:
-        """Back from `last`, nearest first, as far as the kernel's inputs or another kernel's nodes."""
+        """The nodes fused into `kernel`: from `last` backwards, up to its inputs or another kernel's nodes."""
         queue, seen = [last], {last.name}
         for node in queue:
             yield node
@@ -64,5 +64,5 @@ def nodes_of_kernels(given: ModelProto, optimised: ModelProto) -> dict[str, str]
             alike = (node for node in taken_in(kernel, start) if _is_main(node, kernel))
             found[kernel.name] = next(alike, start).name
         elif kernel.op_type == "Transpose" and (node := writers.get(kernel.output[0])) and node.op_type == "Transpose":
-            found[kernel.name] = node.name  # The model's own, merged with one of the runtime's.
+            found[kernel.name] = node.name  # The model's own Transpose, merged with an added one.
     return found

@@ -1,4 +1,4 @@
-"""How much memory and how many threads the work in hand may use."""
+"""How much memory and how many threads the current work may use."""
 
 import contextlib
 import functools
@@ -37,7 +37,7 @@ def limits() -> Limits:
 
 
 def usable_processors() -> list[int]:
-    """The logical ones that this process may run on. Empty where the system does not say."""
+    """The logical processors that this process may run on. Empty if the system does not say."""
     process = psutil.Process()
     return process.cpu_affinity() if hasattr(process, "cpu_affinity") else []
 
@@ -51,7 +51,7 @@ def _cores() -> int:
 
 @functools.cache
 def _free_memory() -> int:
-    """Before Halfwise held any. In a container, no more than its limit."""
+    """The free memory at the first call, before Halfwise caches anything. A container's limit caps it."""
     free = psutil.virtual_memory().available
     for name in _CGROUP_LIMITS:
         with contextlib.suppress(OSError, ValueError):

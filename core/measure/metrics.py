@@ -11,24 +11,19 @@ from ..model.graph import Graph
 from ..targets.op_table import RESHAPES
 from .inputs.fit import is_float
 from .results import ROW_FACTOR, RUINED, OutputError
-from .rows import WorstRow, worst_row
+from .rows import WorstRow, op_before, worst_row
 
 _PLOTTED = 1000
 _BLOCK = 1 << 18
 
 
 def looks_like_logits(graph: Graph, name: str) -> bool:
-    """By its name, or because it comes straight from a linear layer or a Softmax."""
+    """Guesses from the output's name, or else from whether it comes straight from a linear layer or a Softmax."""
     if re.search(r"logit|prob|score|class", name, re.IGNORECASE):
         return True
     if re.search(r"embed|hidden|feat|recon|present|box|pool", name, re.IGNORECASE):
         return False
-    while (node := graph.producer.get(name)) and (node.op in RESHAPES or node.op == "Add"):
-        activations = [item for item in node.inputs if graph.is_fp32(item) and item not in graph.constants]
-        if len(activations) != 1:
-            return False
-        name = activations[0]
-    return node is not None and node.op in ("MatMul", "Gemm", "Softmax", "LogSoftmax")
+    return op_before(graph, name, RESHAPES | {"Add"}) in ("MatMul", "Gemm", "Softmax", "LogSoftmax")
 
 
 def _flatten(value: Any) -> tuple[np.ndarray, Any]:
@@ -42,7 +37,7 @@ def _flatten(value: Any) -> tuple[np.ndarray, Any]:
 
 
 class Tally:
-    """Error, cosine and SNR are those of the worst sample; the other figures cover all samples."""
+    """Accumulates one output's error. Error, cosine and SNR are the worst sample's; the rest cover all samples."""
 
     def __init__(self, is_logits: bool, is_linear: bool = False, *, plots: bool = True) -> None:
         self._is_logits, self._is_linear, self._plots = is_logits, is_linear, plots
@@ -60,12 +55,12 @@ class Tally:
 
     @property
     def harm(self) -> float:
-        """For telling the worst sample. A row counts once it is ruined."""
+        """The score that picks the worst sample: the error, or the worst row's if that is over `RUINED`."""
         row = self._row.error if self._row and self._row.error > RUINED else 0.0
         return max(self.error, row / ROW_FACTOR) if row else self.error
 
     def fail(self) -> None:
-        """The mixed model gave no output, or one of another shape."""
+        """Records that the mixed model gave no output, or one of another shape."""
         self._shape_changed = True
         self._worst = {"error": math.inf, "metric": self._worst["metric"]}
 
@@ -98,7 +93,7 @@ class Tally:
             self._rows += len(ours)
 
     def merge(self, later: "Tally") -> None:
-        """As if its samples had been added."""
+        """Adds the tally of later samples, with the same result as adding those samples one by one."""
         if later._shape_changed or later.error > self.error:
             self._worst = later._worst
         self._row = max(filter(None, (self._row, later._row)), default=None)

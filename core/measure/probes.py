@@ -1,7 +1,7 @@
 """Appends nodes that reduce each activation to a few numbers inside the run, so that none is ever held.
 
-A probe in a Loop or a Scan leaves as one more scan output and is reduced again outside. In an If, the other
-branch returns a neutral value in its place.
+A probe inside a Loop or a Scan becomes an extra scan output, and is reduced again outside. In an If, the other branch
+returns a neutral value in its place.
 """
 
 from collections.abc import Collection, Mapping
@@ -14,17 +14,19 @@ from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 from ..model import walk
 
 MIN_OPSET = 11
-SKETCH = 2048  # At most this many elements of a tensor stand in for it.
+SKETCH = 2048  # A sketch is an evenly spaced subsample of a tensor, with at most this many elements.
 # How a statistic is reduced over iterations, and its value in a branch that did not run.
 _FOLDS = {"peak": ("ReduceMax", -1.0), "bad": ("ReduceSum", 0.0), "least": ("ReduceMin", np.inf)}
 _FOLDS["row"] = _FOLDS["quiet"] = _FOLDS["least"]
 
 
 class Probe(NamedTuple):
-    """peak: the largest finite magnitude. bad: 0, Inf or NaN, as the value holds neither, an Inf or a NaN.
-    least: the smallest magnitude above zero. row: the lowest of the maxima along one axis.
-    quiet: the smallest peak above zero of the rows along the last axis.
-    In the main graph only, shape and sketch: evenly spread elements."""
+    """One statistic of the activation `value`, which the graph computes as `output`.
+
+    The kinds are "peak", the largest finite magnitude; "bad", which is 0 if all is finite, and else Inf or NaN;
+    "least", the smallest non-zero magnitude; "row", the lowest of the maxima along one axis; and "quiet", the smallest
+    non-zero peak of a row along the last axis. The main graph also has "shape" and "sketch".
+    """
 
     kind: str
     value: str
@@ -41,7 +43,7 @@ def add_probes(
     rows: Mapping[str, int] = {},
     quiet: Collection[str] = (),
 ) -> list[list[Probe]]:
-    """Adds outputs after the model's own. Each is a sequence, with an element for each probe of one list."""
+    """Appends an output for each returned list of probes: a sequence with one element per probe."""
     prober = _Prober(model, rows, peaks, least, shapes, sketches, quiet)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
@@ -60,7 +62,8 @@ class _Prober:
         self.names = walk.Names.of(model.graph)
         self.top = model.graph
         self.infinity = self._constant(np.float32(np.inf))
-        self.zero = self._constant(np.zeros(1, np.float32))  # It gives a scalar the last axis that a row needs.
+        # Shape [1], so that broadcasting gives a scalar a last axis.
+        self.zero = self._constant(np.zeros(1, np.float32))
         self.integers = {n: self._constant(np.array([n], np.int64)) for n in (-1, 0, 1, 2, SKETCH, 2 * SKETCH, 2**62)}
 
     def _constant(self, value: np.ndarray | np.generic) -> str:

@@ -28,7 +28,7 @@ def model_profile(graph: Graph, recording: Recording) -> ModelProfile:
     kernels = []
     for name, found in by_name.items():
         op_type, provider = found[0]["args"]["op_name"], found[0]["args"]["provider"]
-        if op_type not in CONTROL_FLOW:  # Its time is that of the nodes inside it.
+        if op_type not in CONTROL_FLOW:  # Its time is already counted in the nodes inside it.
             ms = sum(event["dur"] for event in found) / runs / 1e3
             node = recording.nodes[name] if recording.nodes.get(name) in graph.index_of else None
             kernels.append(KernelTime(name=name, op_type=op_type, node_id=node, provider=provider, ms=ms))
@@ -50,7 +50,10 @@ def _totals(items: Iterable[tuple[str, float]]) -> dict[str, float]:
 
 
 def deviations(graph: Graph, recording: Recording, planned: Mapping[str, str], backend: Backend) -> list[Deviation]:
-    """`planned` gives each float node's precision. Integer shape arithmetic runs on the CPU by design."""
+    """The float nodes that ran on another provider, or in another precision than `planned` gives.
+
+    Integer shape arithmetic is left out, since it runs on the CPU by design.
+    """
     found = []
     for name, (event, *_) in _kernels(recording.events)[0].items():
         details = event["args"]

@@ -32,7 +32,7 @@ _OPTIMISED = "optimised.onnx"
 
 class Recording(NamedTuple):
     events: list[Event]
-    nodes: dict[str, str]  # By a kernel's name, that of the node which it stands for.
+    nodes: dict[str, str]  # For each kernel's name, the id of the node that it stands for.
 
 
 def record(model: Deployed, sample: Sample, backend: Backend) -> Recording:
@@ -55,7 +55,7 @@ def record(model: Deployed, sample: Sample, backend: Backend) -> Recording:
         cause = runtime.brief(done.stderr.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}")
         raise DeviceError(f"The profiler failed on {backend.label}: {cause}.")
     events = json.loads((folder / "events.json").read_text())
-    if backend.builds_engines:  # An engine is one kernel. What it leaves to other providers keeps its name.
+    if backend.builds_engines:  # A TensorRT engine is one kernel. Nodes left to other providers keep their names.
         return Recording(events, nodes_of_kernels(model.proto, model.proto))
     return Recording(events, nodes_of_kernels(model.proto, onnx.load(folder / _OPTIMISED, load_external_data=False)))
 

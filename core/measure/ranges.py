@@ -1,4 +1,4 @@
-"""Measures what the activations of a model reach."""
+"""Measures the ranges of a model's activations."""
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError

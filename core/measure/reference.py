@@ -12,8 +12,8 @@ from ..scratch import Scratch
 from .limits import limits
 from .segments.held import SHARE
 
-_MEMORY_BYTES = 1 << 28  # Past this, outputs wait on disk, so memory does not grow with the number of samples.
-_KEPT = 4  # References for each model: inputs and a holdout, on a GPU and emulated.
+_MEMORY_BYTES = 1 << 28  # Past this, outputs are stored on disk, so memory does not grow with the samples.
+_KEPT = 4  # References kept per model: for the inputs and the holdout, each on a GPU and emulated.
 _CACHE: weakref.WeakKeyDictionary[Model, dict[tuple[str, ...], "Reference"]] = weakref.WeakKeyDictionary()
 
 
@@ -25,7 +25,7 @@ class ArrayStore:
         self._bytes = 0
 
     def keep(self, value: Any) -> Any:
-        """Returns what `fetch` takes."""
+        """Stores `value`, and returns a handle for `fetch`."""
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub":
             return value
         self._bytes += value.nbytes
@@ -46,15 +46,15 @@ class ArrayStore:
 
 
 class Reference:
-    """By the sample's number."""
+    """The fp32 outputs, indexed by the sample's number."""
 
     def __init__(self) -> None:
         self._store = ArrayStore()
         self._runs: dict[int, dict[str, Any]] = {}
-        self.decoded: dict[object, list[Any]] = {}  # What fp32 generates from these inputs, by how it was asked.
+        self.decoded: dict[object, list[Any]] = {}  # The texts that fp32 generates, by the generation settings.
 
     def add(self, runs: Iterable[tuple[int, dict[str, Any]]]) -> None:
-        """All of them, or none if one fails."""
+        """Stores all of `runs`, or none if one of them raises."""
         keep = self._store.keep
         self._runs |= {at: {name: keep(value) for name, value in outputs.items()} for at, outputs in runs}
 

@@ -15,7 +15,7 @@ _LEAST_MEMORY, _MOST_JOBS = 1_000_000, 256
 
 
 class Resources:
-    """For all that is measured inside its `with` block, on this thread. The figures do not depend on it.
+    """Sets the workers and the memory limit inside its `with` block, on this thread. Results do not depend on them.
 
     `jobs` is the number of workers to start on this machine. `cluster` is the address of a Dask scheduler, or a
     `distributed.Client`, which stays open. `memory` is in bytes, or text such as "8GB": local workers share it, and on
@@ -49,7 +49,7 @@ class Resources:
         return Pool()
 
     def __enter__(self) -> "Resources":
-        processes = self.jobs + (self.jobs > 1)  # This one runs models too.
+        processes = self.jobs + (self.jobs > 1)  # The calling process runs models too.
         pool = self._open.enter_context(contextlib.closing(self._pool()))
         self._open.callback(POOL.reset, POOL.set(pool))
         limits = Limits(self.memory and self.memory // processes, sharers=processes)

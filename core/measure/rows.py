@@ -4,6 +4,7 @@ A row is a vector along the last axis, and a channel is one position of that axi
 in its rows.
 """
 
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -13,9 +14,9 @@ from ..targets.lowtype import LOW_TYPES
 from ..targets.op_table import MOVES
 
 _BLOCK = 1 << 18
-# Near zero, any error is a large share. So a row counts as no smaller than this share of the output's RMS.
+# Relative error blows up near zero, so a row's size counts as at least this share of the output's RMS.
 _LEAST_OF_RMS = 1 / 4
-_SHORT = 8  # A row with fewer elements has no size of its own, and is measured against the output's peak.
+_SHORT = 8  # A shorter row has no reliable size, so its error is relative to the output's peak.
 
 
 class WorstRow(NamedTuple):
@@ -23,23 +24,32 @@ class WorstRow(NamedTuple):
     place: str  # As numpy would index it: [3, 17, :] or [..., 5].
 
 
-def is_linear(graph: Graph, name: str) -> bool:
-    """Whether it comes straight from a layer. A tiny channel is then a quantity in small units, and not a zero."""
-    while (node := graph.producer.get(name)) and (node.op in MOVES or node.op in ("Add", "Mul", "Div")):
+def op_before(graph: Graph, name: str, through: Collection[str]) -> str | None:
+    """The op that produces `name`, looking back past the ops `through`. None if one of those joins two activations."""
+    while (node := graph.producer.get(name)) and node.op in through:
         activations = [item for item in node.inputs if graph.is_fp32(item) and item not in graph.constants]
         if len(activations) != 1:
-            return False
+            return None
         name = activations[0]
-    return node is not None and node.op in ("MatMul", "Gemm")
+    return node.op if node else None
+
+
+def is_linear(graph: Graph, name: str) -> bool:
+    """Whether an output comes straight from a linear layer, where a tiny channel is a real value in small units."""
+    return op_before(graph, name, MOVES | {"Add", "Mul", "Div"}) in ("MatMul", "Gemm")
 
 
 def worst_row(expected: np.ndarray, found: np.ndarray, *, counts_tiny: bool) -> WorstRow | None:
-    """Relative L2, over the finite elements. With `counts_tiny`, one that fp16 would flush goes by its own size."""
+    """The row or channel with the largest relative L2 error, over the finite elements.
+
+    With `counts_tiny`, one that is small enough to underflow in fp16 is measured against its own size, however small.
+    """
     if expected.size < 2:
         return None
     shape, width = expected.shape, expected.shape[-1]
     expected, found, step = expected.reshape(-1, width), found.reshape(-1, width), max(1, _BLOCK // width)
-    rows, channels, peak = np.zeros((2, len(expected))), np.zeros((2, width)), 0.0  # Each: signal, then noise.
+    # Sums of squares: signal, then noise.
+    rows, channels, peak = np.zeros((2, len(expected))), np.zeros((2, width)), 0.0
     for start in range(0, len(expected), step):
         ours, theirs = (values[start : start + step].astype(np.float64) for values in (expected, found))
         if not (finite := np.isfinite(ours) & np.isfinite(theirs)).all():

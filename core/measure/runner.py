@@ -1,4 +1,4 @@
-"""Puts a weightless model on a device as a real file, and words what the runtime raises."""
+"""Writes a model to a real file to run it on a device, and turns the runtime's errors into Halfwise's."""
 
 import contextlib
 import re
@@ -26,7 +26,7 @@ _GPU_FAULT = re.compile(
 
 
 class OutOfMemory(DeviceError):
-    """On the device or on the host. `shortage.py` words it anew where the model and the sample are known."""
+    """On the device or on the host. `shortage.remedies` adds advice that fits the model and the sample."""
 
     doing = "run the model"
 
@@ -59,7 +59,7 @@ def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterato
 
 
 def seed_random_ops(model: onnx.ModelProto) -> bool:
-    """So that each fresh session draws the same numbers. Says whether there were any."""
+    """Gives each random op a fixed seed, so that new sessions draw the same numbers. True if there are any."""
     nodes = [node for graph in walk.graphs(model.graph) for node in graph.node if node.op_type in RANDOM]
     for node in nodes:
         if walk.attribute(node, "seed") is None:
@@ -71,7 +71,7 @@ class Deployed:
     """A model written to a scratch folder as an export would be, to be opened as its user will open it."""
 
     def __init__(self, model: onnx.ModelProto, weights: Weights, weights_hash: str, only: Sample | None = None) -> None:
-        """With `only`, the model takes inputs of that sample's shapes alone."""
+        """With `only`, the input shapes are fixed to those of that sample."""
         model = walk.copy_of(model)
         for value in model.graph.input:
             if only and value.name in only:
@@ -98,7 +98,7 @@ class Deployed:
         self._folder.remove()
 
     def open(self, backend: Backend, *, tf32: bool = True, threads: int = 0) -> Any:
-        """TF32 is on where models are deployed. By default the runtime chooses the threads."""
+        """TF32 is on by default, as in deployment. With `threads=0` the runtime chooses their number."""
         options = runtime.session_options(optimise=True)
         options.intra_op_num_threads = threads
         # Idle threads of one session would otherwise spin through the other's turn.

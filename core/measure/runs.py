@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from ..diagnostics import Diagnostic, Option
+from ..diagnostics import Diagnostic, Option, without_flags
 from ..errors import DeviceError
 from ..model.model import Model, graph_of
 from ..progress import Progress
@@ -25,10 +25,10 @@ from .tallies import Tallies
 
 
 class Broken(DeviceError):
-    """A candidate did not run to its end, and that counts against the candidate."""
+    """A candidate failed to run. That is recorded as its result, and does not end the work."""
 
     def __init__(self, failure: str, number: int, may_recover: bool = False) -> None:
-        """`number` is the sample's. With `may_recover` the device is at fault, and another try may do better."""
+        """`number` is the sample's. `may_recover` says that the device may be at fault, so it is not cached."""
         super().__init__(failure, number, may_recover)
 
 
@@ -41,21 +41,24 @@ class Pair(NamedTuple):
 
 @dataclass(frozen=True)
 class Setup:
-    """Where a backend is None, `target` is emulated. The methods that are generators are `pool.Work`."""
+    """Where the candidate and fp32 run. For a backend of None, `target` is emulated.
+
+    The generator methods are `pool.Work`, so they can run on a worker.
+    """
 
     model: Model
     target: Target
     backend: Backend | None
     reference_backend: Backend | None
-    forgiving: bool = False  # A candidate that does not load, or that the device fails on, is `Broken` too.
+    forgiving: bool = False  # Raise `Broken` also if the candidate does not load, or the device fails on it.
 
     @property
     def must_stay_whole(self) -> bool:
-        """On a device, what a random op draws depends on the runs before. So all samples must share one session."""
+        """Whether all samples must share one session: on a device, a random op's draws depend on earlier runs."""
         return self.backend is not None and any(node.op_type in RANDOM for node in graph_of(self.model).nodes)
 
     def _reference(self, backend: Backend | None, share: Share, progress: Progress) -> Reference:
-        """With the fp32 outputs of `share` in it."""
+        """The cached fp32 outputs, after computing those of `share` if any is missing."""
         reference = cached_reference(self.model, (share.digest, repr(backend)))
         if all(one.number in reference for one in share.samples):
             return reference
@@ -83,7 +86,9 @@ class Setup:
         except DeviceError as error:
             if not self.forgiving or isinstance(error, OutOfMemory):
                 raise
-            raise Broken(f"The mixed model could not be run. {error}", failed_on().first, True) from None
+            raise Broken(
+                f"The mixed model could not be run. {without_flags(error.message)}", failed_on().first, True
+            ) from None
         else:
             return
         self._require_fp32(failed_on())
@@ -98,7 +103,7 @@ class Setup:
                 done += 1
 
     def _require_fp32(self, share: Share) -> None:
-        """The reference may have run elsewhere, so it does not show that this device can run the model at all."""
+        """Raises if this device cannot run even fp32. The reference does not show that, as it may run elsewhere."""
         if self.backend:
             try:
                 with Candidate.of_model(self.model).running(self.backend) as run:
@@ -107,7 +112,7 @@ class Setup:
                 raise _device_fault(self.backend, error) from None
 
     def tallies(self, candidate: Candidate, share: Share, plots: bool, progress: Progress) -> Iterator[Tallies]:
-        """One, for all of `share`. No output has to travel."""
+        """Yields a single `Tallies` for all of `share`, so that a worker need not send any output back."""
         tallies = Tallies(self.model, plots=plots)
         try:
             for one, pair in zip(share.samples, self.pairs(candidate, share, progress), strict=True):
@@ -120,7 +125,10 @@ class Setup:
     def texts(
         self, candidate: Candidate | None, first: Share, prompts: list[Prompt], progress: Progress
     ) -> Iterator[Decoded]:
-        """Without a `candidate`, fp32's. After a failure, the `first` sample shows whether more than it is at fault."""
+        """Yields the text that `candidate`, or else fp32, generates for each prompt.
+
+        After a failure, fp32 is run on the sample `first`, to tell whether the inputs or the device are at fault.
+        """
         decoder = find_decoder(self.model)
         assert decoder, "`load_inputs` refuses to generate without one"
 

@@ -5,18 +5,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from onnx import TensorProto
 
 from ..errors import InputError
 from ..model.graph import Graph
 from ..model.model import graph_of, port_of
-from ..model.types import element_type
+from ..model.types import LOW_CODES, element_type
 from ..model.weights import narrow
 from ..plan.plan import Plan
 from .candidate import Candidate
 from .devices import choose, require_low_types
-
-_LOW = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
 class NodeArg(NamedTuple):
@@ -30,7 +27,7 @@ class NodeArg(NamedTuple):
 class Session:
     """Runs `plan` where onnxruntime's `InferenceSession` would run its export, with the same inputs and outputs.
 
-    On the device `cpu` it computes by true emulation, so it overflows as a GPU does. onnxruntime's own CPU provider
+    On the device `cpu` it emulates the low precision, so it overflows as a GPU does. onnxruntime's own CPU provider
     would compute the export in fp32, and hide that.
     """
 
@@ -72,7 +69,9 @@ class Session:
         found = self._run({name: np.asarray(value) for name, value in arrays.items()})
         # Emulation holds a low output in fp32.
         return [
-            narrow(found[name], types[name]) if types[name] in _LOW and found[name].dtype == np.float32 else found[name]
+            narrow(found[name], types[name])
+            if types[name] in LOW_CODES and found[name].dtype == np.float32
+            else found[name]
             for name in output_names or types
         ]
 

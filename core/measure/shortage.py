@@ -1,4 +1,4 @@
-"""Says what would help when memory runs out, and nothing that would not."""
+"""Adds to an out-of-memory error only the advice that applies to this model and sample."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -13,19 +13,19 @@ from .inputs.roles import batch_size
 from .limits import limits
 from .runner import OutOfMemory
 
-_NOTABLE_BYTES = 1 << 26  # Of weights. Fewer are not what fills a memory.
+_NOTABLE_BYTES = 1 << 26  # Weights smaller than this are not the cause of running out of memory.
 
 
 class TooLarge(DeviceError):
-    """For the CPU provider, which cannot run a file a segment at a time."""
+    """The model is over the memory limit, and only emulation can run it a segment at a time."""
 
 
 def require_room(model: Model, backend: Backend) -> None:
-    """The CPU provider packs a copy of each weight as it loads."""
+    """Raises `TooLarge` if the CPU provider lacks room: it needs twice the weights' size, as it prepacks them."""
     size, limit = graph_of(model).weights.size, limits().memory
     if not backend.computes_low and 2 * size > limit:
         need = f"which needs about {format_size(2 * size)}, and the memory limit is {format_size(limit)}"
-        raise TooLarge(f"the CPU provider would have to load the whole model, {need}.")
+        raise TooLarge(f"the CPU provider would have to load the whole model, {need}. Raise that limit.")
 
 
 @contextlib.contextmanager
@@ -59,7 +59,7 @@ def remedies(model: Model, backend: Backend | None, sample: Callable[[], Sample]
 
 
 def _smaller_inputs(model: Model, sample: Sample) -> list[str]:
-    """Only along axes that the model leaves open, and that are longer than 1."""
+    """Advice to shrink the inputs, only for dynamic axes that are longer than 1."""
     open_axes = {
         axis
         for port in model.inputs

@@ -1,4 +1,4 @@
-"""Times and profiles candidates against fp32. Each is one call, so the models that it compares share a worker."""
+"""Times and profiles candidates against fp32, in one call, so that all of them run on the same worker."""
 
 from collections.abc import Iterator, Sequence
 
@@ -30,7 +30,7 @@ def measure_speed(
     latency: bool = True,
     profile: bool = False,
 ) -> Iterator[Latency | Recordings]:
-    """For each candidate in turn, what was asked for, on the first sample."""
+    """Yields each candidate's latency and then its profile, as far as they are asked for, on the first sample."""
     portable = [candidate.portable(True) for candidate in candidates]
     call = Call((model, portable, Share.of(inputs).samples[0], backend, latency, profile), progress)
     for found, worker in pool().stream(_measure, [call], backend):
@@ -67,7 +67,7 @@ def _require_cpu_load(mixed: Candidate) -> None:
     graph = Graph(mixed.proto(True), graph_of(mixed.model).weights)
     if cause := load_problem(checkable(graph)):
         raise DeviceError(
-            "the CPU provider cannot run bf16 models."
+            "the CPU provider cannot run bf16 models. Measure on an NVIDIA GPU, or use fp16."
             if uses_bf16(graph)
-            else f"the CPU provider cannot load the mixed model: {cause}."
+            else f"the CPU provider cannot load the mixed model: {cause}. Measure on a GPU."
         )

@@ -9,7 +9,7 @@ from .results import Timing
 
 Rounds = Sequence[Sequence[float]]
 _RESAMPLES = 4000
-# Two sessions of one model differ by this much from where their memory lies, however long they are timed.
+# Two sessions of the same model can differ by this much through memory placement alone.
 _NEGLIGIBLE = 0.02
 
 
@@ -25,8 +25,8 @@ def summarise_times(rounds: Rounds, end_to_end: Sequence[float]) -> Timing:
 def without_drift(fp32: Rounds, mixed: Rounds) -> tuple[list[list[float]], list[list[float]]]:
     """Both models' times, with each round scaled to the machine's pace in its median round.
 
-    A clock speed or a neighbour slows both alike for a while. Left in, that would put the two medians in different
-    rounds, and their ratio would not be the speed-up.
+    Throttling or another process slows both models alike for a while. Uncorrected, that would put the two medians in
+    different rounds, and their ratio would not be the speed-up.
     """
     paces = np.sqrt([np.median(ours) * np.median(theirs) for ours, theirs in zip(fp32, mixed, strict=True)])
     scales = np.median(paces) / paces
@@ -39,12 +39,11 @@ def without_drift(fp32: Rounds, mixed: Rounds) -> tuple[list[list[float]], list[
 def speedup(
     fp32: Rounds, mixed: Rounds
 ) -> tuple[float, tuple[float, float], Literal["faster", "slower", "no difference"]]:
-    """The ratio of the two medians without drift, with a 95% bootstrap interval.
+    """The ratio of the two medians, with a 95% bootstrap interval. It takes the rounds from `without_drift`.
 
-    Runs within a round share a clock speed and neighbours, so the interval is that of the ratios round by round.
-    It is widened to hold the ratio itself.
+    Runs within a round are correlated, so the bootstrap resamples the ratios of whole rounds. The interval is widened
+    to hold the ratio itself.
     """
-    fp32, mixed = without_drift(fp32, mixed)
     ratios = np.array([np.median(ours) / np.median(theirs) for ours, theirs in zip(fp32, mixed, strict=True)])
     resampled = np.random.default_rng(0).choice(ratios, (_RESAMPLES, len(ratios)))
     low, high = np.percentile(np.median(resampled, axis=1), [2.5, 97.5]).tolist()

@@ -1,4 +1,4 @@
-"""The error of every output over some samples. Those of consecutive samples add up to what one pass would give."""
+"""The error of every output over some samples. Tallies of consecutive samples merge exactly."""
 
 from collections import Counter
 
@@ -22,12 +22,12 @@ class Tallies:
         kinds = graph_of(model).derived(_kinds)
         self.outputs = {name: Tally(*kind, plots=plots) for name, kind in kinds.items()}
         self.matched = matched or Matched()
-        self.worst_samples: dict[str, int] = {}  # By output.
+        self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
         self.unseen: Counter[str] = Counter()
         self.failure, self.may_recover = "", False  # As in `Broken`.
 
     def add(self, model: Model, number: int, rows: int, expected: Outputs, given: Outputs) -> Outputs:
-        """Returns `given`, with the rows that a TopK or an NMS chose in fp32's order."""
+        """Adds one sample. Returns `given`, with the rows that a TopK or an NMS chose put in fp32's order."""
         found = match_rows(graph_of(model), expected, given, rows or 1, self.matched)
         for name, tally in self.outputs.items():
             before = tally.harm
@@ -37,7 +37,7 @@ class Tallies:
         return found
 
     def fail(self, failure: str, number: int, may_recover: bool) -> None:
-        """The candidate did not get through that sample."""
+        """Records that the candidate failed on the sample `number`."""
         self.failure, self.may_recover = failure, may_recover
         self.worst_samples = dict.fromkeys(self.outputs, number)
         for tally in self.outputs.values():

@@ -43,7 +43,7 @@ def _run_for(bound: Bound, seconds: float, least: int) -> list[float]:
 def _take(
     models: list[Deployed], sample: Sample, backend: Backend, progress: Progress, rounds: int = 0
 ) -> list[_Times]:
-    """Load all of `models` together and give them turns."""
+    """Loads all of `models` together, and times them in alternating rounds."""
     seconds = _GPU_SECONDS if backend.on_gpu else _CPU_SECONDS
     with runtime_errors(f"time the model on {backend.label}"):
         progress.step(0, f"Warming up on {backend.label}")
@@ -62,9 +62,8 @@ def _take(
 
 def measure_latency(fp32: Deployed, mixed: Deployed, sample: Sample, backend: Backend, progress: Progress) -> Latency:
     times = None
-    with contextlib.suppress(
-        OutOfMemory
-    ):  # The retry must wait until the traceback, which holds the sessions, is gone.
+    # Retry outside the handler, because the traceback keeps both sessions in memory.
+    with contextlib.suppress(OutOfMemory):
         times = _take([fp32, mixed], sample, backend, progress)
     alternated = times is not None
     if times is None:

@@ -1,4 +1,4 @@
-"""Watches every activation of an emulated run."""
+"""Collects statistics of every activation in an emulated run."""
 
 import math
 import sys
@@ -34,11 +34,11 @@ class Trace:
     quietest_row: dict[str, float] = field(default_factory=dict)
     insides: dict[str, dict[str, float]] = field(default_factory=dict)
     non_finite: dict[str, str] = field(default_factory=dict)
-    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # These two: on the first sample.
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # This and `sketches`: first sample only.
     sketches: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add(self, kind: str, name: str, value: Any) -> None:
-        """What a `Probe` of that kind gave."""
+        """Records the result of a `Probe` of that kind."""
         if kind == "peak" and value >= 0:
             self.peaks[name] = max(self.peaks.get(name, 0.0), float(value))
         elif kind in ("least", "quiet") and math.isfinite(value):
@@ -75,7 +75,7 @@ class _Watched:
     quiet: Collection[str]
 
     def probe(self, model: onnx.ModelProto, weights: set[str]) -> list[list[Probe]]:
-        weights = weights & self.shapes  # Inputs with a default.
+        weights = weights & self.shapes  # Weights that are also graph inputs.
         peaks, shapes = (self.peaks - weights, self.shapes - weights) if weights else (self.peaks, self.shapes)
         return add_probes(
             model, peaks, least=self.least, shapes=shapes, sketches=self.sketches, rows=self.rows, quiet=self.quiet
@@ -104,7 +104,9 @@ def trace(
     watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
     least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
     least |= {name for node in graph.nodes if node.op in NEEDS_SPREAD for name in node.inputs}
-    learned = graph.derived(from_products)  # Anything else may be the 0 or 1 that a mask's sentinel is multiplied by.
+    # Activations that derive from a MatMul or a Conv. Any other may be the 0 or 1 that multiplies a mask's large
+    # negative constant.
+    learned = graph.derived(from_products)
     least |= {name for node in graph.nodes if node.op == "Mul" for name in node.inputs if name not in learned}
     rows = dict(filter(None, (masked_input(graph, node) for node in graph.nodes)))
     quiet = rows_that_count(graph)

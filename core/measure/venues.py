@@ -17,9 +17,9 @@ def _choose_here(device: str, target: str | None, searching: bool) -> Venue:
 
 
 def choose(device: str, target: str | None = None, *, searching: bool = False) -> Venue:
-    """As `devices.choose`, and with `searching` its `for_searching`.
+    """`devices.choose` across the workers. With `searching`, it gives the `Venue.for_searching`.
 
-    Figures from unlike devices cannot be compared. So where workers differ, the commonest GPU is taken.
+    Results from different GPUs cannot be compared, so if the workers differ, the most common GPU is taken.
     """
     if pool().one_gpu_each and device.partition(":")[2].strip("0"):
         cause = "With {jobs}, each worker has a GPU of its own, so {device} cannot be kept to."
@@ -58,6 +58,12 @@ def list_devices() -> tuple[Device, ...]:
                 problem = device.problem and f"On worker {answer.worker}: " * bool(answer.worker) + device.problem
                 found[device.name] = device.model_copy(update={"problem": problem})
     return tuple(found.values())
+
+
+def probe_devices() -> tuple[Device, ...]:
+    """As `list_devices`, but every worker tries its devices again, since a user may have fixed one."""
+    pool().ask_all(devices.forget_probes)
+    return list_devices()
 
 
 def environment(device: str = "cpu") -> dict[str, str]:

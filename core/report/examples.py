@@ -9,7 +9,7 @@ from .templates import template
 
 
 def _texts(generation: Generation) -> View:
-    """All that follows the first different token is marked, since it no longer continues the same text."""
+    """Both generated texts, with everything from the first difference on marked as different."""
     characters = list(zip(generation.shared, generation.fp32, generation.mixed))
     shared = next((at for at, three in enumerate(characters) if len(set(three)) > 1), len(characters))
     ours, theirs = (
@@ -19,7 +19,7 @@ def _texts(generation: Generation) -> View:
 
 
 def context_of(example: Example, comparison: Comparison) -> dict[str, Any]:
-    """With what only the whole comparison knows of it: its name, its generated text and its neighbours."""
+    """The template's data for `example`, with its name, generated text and neighbours from `comparison`."""
     scores = comparison.answers.scores if comparison.answers else ()
     score = next((score for score in scores if score.number == example.number), None)
     generated = [_texts(item) for item in comparison.generation if item.example == example.number]

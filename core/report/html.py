@@ -3,6 +3,7 @@
 import math
 from datetime import UTC, datetime
 
+from ..measure.compare import format_worst_error
 from ..measure.folding import fold_names
 from ..measure.results import Comparison
 from ..model.files import encoded
@@ -10,7 +11,7 @@ from ..plan.groups import fp32_groups
 from ..plan.plan import Plan
 from ..plan.summary import summarise
 from ..targets import TARGET_LABELS
-from . import figures
+from ..text import format_bound, format_error, format_share
 from .examples import context_of
 from .templates import template
 
@@ -34,12 +35,13 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
         elif not math.isfinite(output.error):
             fault = "holds NaN or Inf that the original model does not give"
         elif output.error <= (output.bound or 0):
-            fault = f"is {figures.percent(output.worst_row or 0)} off in {output.worst_row_at}"
+            fault = f"is {format_share(output.worst_row or 0)} off in {output.worst_row_at}"
         else:
-            fault = f"is off by {figures.error(output.error)}, and its bound is {figures.error(output.bound)}"
+            fault = f"is off by {format_error(output.error, output.bound)}"
+            fault += "" if output.bound is None else f", and its bound is {format_bound(output.bound)}"
         return "bad", "Fails: not fit to deploy", f"The output {name} {fault}."
     reference = "the original model" if comparison.reference == "fp32" else comparison.reference
-    worst = f"The worst output's error against {reference} is {figures.error(comparison.error)}"
+    worst = f"The worst output's error against {reference} is {format_worst_error(comparison)}"
     if any(output.has_ruined_row for output in comparison.outputs.values()):
         return "warn", "Passes as a whole, but a part is wrong", f"The output {comparison.failure}"
     if comparison.passed is None:
@@ -69,6 +71,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
         summary=summarise(plan),
         run=comparison,
         verdict=_verdict(comparison),
+        worst_error=comparison and format_worst_error(comparison),
         causes=fp32_groups(plan),
         low_ports=fold_names(port for port, precision in plan.ports.items() if precision != "fp32"),
         types=" or ".join(plan.low_types),

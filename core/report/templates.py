@@ -1,12 +1,18 @@
 """The HTML templates beside this file. They escape everything that they are given."""
 
 import functools
+import math
 from pathlib import Path
 
 import jinja2
 
-from ..text import format_size
-from . import figures
+from ..text import format_bound, format_count, format_error, format_number, format_share, format_size
+
+
+def _log_place(error: float) -> str:
+    """Where an error lies on a logarithmic bar from 1e-7 to 1, as a CSS length."""
+    place = 1.0 if not error < 1 else 0.0 if error <= 1e-7 else (math.log10(error) + 7) / 7
+    return f"{place:.1%}"
 
 
 @functools.cache
@@ -18,7 +24,13 @@ def template(name: str) -> jinja2.Template:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    for function in ("error", "number", "percent", "count", "log_place"):
-        environment.filters[function] = getattr(figures, function)
-    environment.filters["size"] = format_size
+    environment.filters.update(
+        error=format_error,
+        bound=format_bound,
+        number=format_number,
+        percent=format_share,
+        count=format_count,
+        size=format_size,
+        log_place=_log_place,
+    )
     return environment.get_template(name)

@@ -1,16 +1,17 @@
 """Names the nodes that cause a plan's error.
 
-Faults are found first and set aside. Then stretches of layers are lowered alone and measured, and split where the error
-is. Small errors add in quadrature, which gives each one's share and predicts the error without it.
+First it finds the *faults*: overflows, underflows and new NaNs. With those in fp32, it measures rounding: each
+*stretch* of consecutive layers is put in the low type alone, and those with much error are split further. Small errors
+add in quadrature, which gives each cause's share and predicts the error without it.
 """
 
 import math
 
 from ..measure.answers.matching import nodes_after_selections
-from ..measure.bench import Bench, Evaluation
 from ..measure.bounds import MaxError
 from ..measure.candidate import Candidate
 from ..measure.compare import bounds_for, judged
+from ..measure.evaluator import Evaluation, Evaluator
 from ..measure.inputs import Inputs, one_sample
 from ..measure.inputs.load import load_inputs
 from ..measure.ranges import measure_ranges
@@ -42,8 +43,11 @@ def blame(
 ) -> Blame:
     """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are synthetic.
 
-    With `max_error`, an error counts by how many times its output's bound it is, and ignored outputs do not count.
-    After `budget` seconds, the ranking stays as coarse as it is by then.
+    With `max_error`, each error is weighed relative to its output's bound, and ignored outputs do not count.
+
+    `budget` seconds after the call, the ranking is refined no further. The call can take longer: the ranges, the plan's
+    own evaluation and the search for overflows always finish, and what is still unmeasured then takes up to two more
+    evaluations. If the ranking ends in time, the pass for `node_errors` follows in full.
     """
     return blame_until(
         Deadline(budget), plan, inputs or load_inputs(plan.model), device, max_error, progress or Progress()
@@ -55,19 +59,19 @@ def blame_until(
 ) -> Blame:
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
     backend, target, fallback = choose_for(plan, device, searching=True)
-    bench, rules, low = Bench(plan.model, inputs, backend, target), rules_of(plan), low_nodes(plan)
-    bounds = bounds_for(bench, max_error)
-    weighing = Weighing(bench.names, bounds)
+    evaluator, rules, low = Evaluator(plan.model, inputs, backend, target), rules_of(plan), low_nodes(plan)
+    bounds = bounds_for(evaluator, max_error)
+    weighing = Weighing(evaluator.names, bounds)
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
-    whole = bench.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
-    comparison, bench = judged(bench, whole, bounds, list(fallback)), bench.on_inputs(inputs)
+    whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
+    comparison, evaluator = judged(evaluator, whole, bounds, list(fallback)), evaluator.on_inputs(inputs)
 
     counting = weighing.nodes(rules.graph)
     faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
     faults = _few_enough(faults, ranges)
-    rest, repaired = _repair(plan, bench, weighing, counting, ranges, faults, whole, progress.part(0.1, 0.15))
-    quick = bench.on_sample(repaired.worst_samples[weighing.worst(repaired.outputs)])
-    narrowing = Narrowing(plan, bench, quick, weighing, deadline, progress.part(0.15, 0.95))
+    rest, repaired = _repair(plan, evaluator, weighing, counting, ranges, faults, whole, progress.part(0.1, 0.15))
+    quick = evaluator.on_sample(repaired.worst_samples[weighing.worst(repaired.outputs)])
+    narrowing = Narrowing(plan, evaluator, quick, weighing, deadline, progress.part(0.15, 0.95))
     findings = narrowing.run(faults, make_groups(assignment_of(plan).wiring, rest & counting))
     findings.sort(key=lambda item: (-narrowing.size(item), item.kind == "rounding"))
     findings = _what_happens_first(plan, inputs, findings)
@@ -95,8 +99,8 @@ def blame_until(
         comparison=comparison,
         nodes=make_suspects(plan, findings, weighing, repaired.outputs, ranges),
         node_errors=by_node,
-        evaluations=bench.count.evaluations,
-        reused=bench.count.reused,
+        evaluations=evaluator.count.evaluations,
+        reused=evaluator.count.reused,
         stopped="budget" if narrowing.ran_out else "finished",
         notes=tuple(notes),
         rescalings=_rescalings(plan, ranges, faults),
@@ -104,7 +108,7 @@ def blame_until(
 
 
 def _few_enough(faults: list[Finding], ranges: Ranges) -> list[Finding]:
-    """Past the limit, those that overflow by the least are measured as one."""
+    """Caps the number of faults, by joining those with the smallest overflows into one."""
     if len(faults) <= _MOST_FAULTS:
         return faults
     faults = sorted(faults, key=lambda fault: -(ranges.peak(fault.overflowing) or math.inf))
@@ -112,9 +116,9 @@ def _few_enough(faults: list[Finding], ranges: Ranges) -> list[Finding]:
 
 
 def _what_happens_first(plan: Plan, inputs: Inputs, findings: list[Finding]) -> list[Finding]:
-    """One overflow can keep another from happening, as when a norm gives zeros and the residual stream stays small.
+    """Moves the worst fault that really occurs to the front, since that is what the user sees.
 
-    The worst fault that does happen then leads, since it is what the user sees.
+    One overflow can prevent another, as when a norm gives zeros and so the residual stream stays small.
     """
     faults = [item for item in findings if item.kind != "rounding"]
     if len(faults) < 2 or not findings[0].overflowing:
@@ -131,7 +135,7 @@ def _what_happens_first(plan: Plan, inputs: Inputs, findings: list[Finding]) -> 
 
 
 def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str, ...]:
-    """What the plan rescales, and what it would rescale at its faults if it might."""
+    """Sentences on the plan's rescalings, and on those that would fix its faults if all repairs were on."""
     made = [repair for repair in plan.repairs if repair.kind == "rescale"]
     texts = [f"Rescaled: {repair.reason}" for repair in made]
     if faults and ranges.are_evidence and plan.computes_low:
@@ -146,7 +150,7 @@ def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str,
 
 def _repair(
     plan: Plan,
-    bench: Bench,
+    evaluator: Evaluator,
     weighing: Weighing,
     counting: set[int],
     ranges: Ranges,
@@ -154,15 +158,18 @@ def _repair(
     found: Evaluation,
     progress: Progress,
 ) -> tuple[set[int], Evaluation]:
-    """Take faults out, adding each that comes to light, until no NaN is left. Returns the rest and its evaluation."""
+    """Puts the faults in fp32 until no NaN is left, and appends to `faults` each new one that this uncovers.
+
+    Returns the nodes that are still low, and their evaluation.
+    """
     rest = set(low_nodes(plan))
     for _ in range(_MOST_REPAIRS):
         if removed := rest.intersection(index for fault in faults for index in fault.members):
             rest -= removed
-            found = bench.evaluate(Candidate.of_plan(plan, rest), progress, forgiving=True)
+            found = evaluator.evaluate(Candidate.of_plan(plan, rest), progress, forgiving=True)
         if not (broken := [name for name in weighing.names if found.outputs[name].non_finite]):
             break
-        mixed = trace_mixed(plan, rest, one_sample(bench.inputs, found.worst_samples[broken[0]]))
+        mixed = trace_mixed(plan, rest, one_sample(evaluator.inputs, found.worst_samples[broken[0]]))
         if not (fault := first_non_finite(rules_of(plan), ranges, mixed, rest, counting)):
             break
         faults.append(fault)

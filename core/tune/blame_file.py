@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from ..measure.bench import Bench
 from ..measure.bounds import MaxError, checked_bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import measure_file
+from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
 from ..measure.results import Comparison
@@ -25,17 +25,16 @@ from ..plan.foreign.widen import Clamped, widen
 from ..plan.overrides import Override
 from ..plan.plan import resolve
 from ..progress import Progress
-from ..targets.lowtype import figure
-from ..text import scientific
+from ..text import format_error, format_number
 from .blame import blame_until
 from .deadline import Deadline
 from .results import Blame, Suspect
 from .suspects import shares_of, sums_after
 from .weighing import Weighing
 
-_MOST_CLAMPS = 8  # Kinds of clamped constant that are measured.
+_MOST_CLAMPS = 8  # The most groups of clamped constants that are measured.
 _HARMLESS = 1e-5  # A clamped constant that gives less error than this by itself is not named.
-_UNEXPLAINED = 3  # The causes account for the file's error unless it is this many times theirs.
+_UNEXPLAINED = 3  # A file with over this many times its causes' error differs in more than precision.
 
 
 def blame_file(
@@ -51,7 +50,8 @@ def blame_file(
 ) -> Blame:
     """As `blame`, for a file that was converted from `model`. `target` is as in `compare_file`.
 
-    `mixed` is the file's path, or what `open_mixed` gave for it.
+    `mixed` is the file's path, or what `open_mixed` gave for it. `budget` does not cut short the file's own evaluation
+    either, nor those of the constants that its converter clamped.
 
     A suspect's `id` and `members` are the file's. Its `in_source` and its `fix` have the ids of `model`, so the fix is
     for the plan of `open_mixed(model, mixed).adopt()`.
@@ -65,17 +65,19 @@ def blame_file(
     backend, on, _ = choose(device, target, searching=True)
     plan, clamped = widen(file, on.name)
     found = blame_until(deadline, plan, inputs, device, max_error, progress.part(0.1, 0.95))
-    bench = Bench(model, inputs, backend, on)
-    weighing = Weighing(bench.names, checked_bounds(max_error, bench.names))
-    clamps = list(_clamps(file, clamped, bench, weighing, progress.part(0.95, 0.95, "Measuring the clamped constants")))
+    evaluator = Evaluator(model, inputs, backend, on)
+    weighing = Weighing(evaluator.names, checked_bounds(max_error, evaluator.names))
+    clamps = list(
+        _clamps(file, clamped, evaluator, weighing, progress.part(0.95, 0.95, "Measuring the clamped constants"))
+    )
     suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison, weighing)
     explained = math.hypot(found.comparison.error, *(suspect.error_alone for suspect in clamps))
     return Blame(
         comparison=comparison,
         nodes=suspects,
         node_errors={file.matches[node]: error for node, error in found.node_errors.items() if node in file.matches},
-        evaluations=1 + found.evaluations + bench.count.evaluations,
-        reused=found.reused + bench.count.reused,
+        evaluations=1 + found.evaluations + evaluator.count.evaluations,
+        reused=found.reused + evaluator.count.reused,
         stopped=found.stopped,
         notes=(*_unexplained(comparison, explained), *found.notes),
         rescalings=found.rescalings,
@@ -85,10 +87,10 @@ def blame_file(
 
 def _unexplained(comparison: Comparison, explained: float) -> Iterator[str]:
     if comparison.error > _UNEXPLAINED * explained and comparison.error > _HARMLESS:
-        size = scientific(comparison.error) if math.isfinite(comparison.error) else "not finite"
+        size = format_error(comparison.error) if math.isfinite(comparison.error) else "not finite"
         yield (
-            f"The file's error is {size}, and its precisions explain only {scientific(explained)}. So it differs from "
-            "the original in more than precision: it has other weights, or its converter changed the tiniest ones."
+            f"The file's error is {size}, and its precisions explain only {format_error(explained)}. So it differs "
+            "from the original in more than precision: it has other weights, or its converter changed the tiniest ones."
         )
 
 
@@ -97,7 +99,7 @@ def _fix(nodes: tuple[str, ...], note: str) -> tuple[Override, ...]:
 
 
 def _translated(file: MixedFile, suspect: Suspect) -> Suspect:
-    """With the original's ids for what is shown and fixed there, and a word on a Cast that serves nothing."""
+    """The suspect with the original's ids in `in_source` and `fix`, and a remark if it is a needless Cast."""
     graph, own = graph_of(file.model), tuple(file.matches[node] for node in suspect.members if node in file.matches)
     trips = [trip for trip in file.round_trips if trip.down == suspect.id]
     around = (end for trip in trips for end in (trip.writer or "", *trip.readers))
@@ -128,15 +130,18 @@ def _needless(file: MixedFile, trip: RoundTrip) -> str:
 
 
 def _clamps(
-    file: MixedFile, clamped: list[Clamped], bench: Bench, weighing: Weighing, progress: Progress
+    file: MixedFile, clamped: list[Clamped], evaluator: Evaluator, weighing: Weighing, progress: Progress
 ) -> Iterator[Suspect]:
-    """Each is measured in the original, with nothing else changed. Those of one value go together."""
+    """Suspects for the constants that the converter clamped, each measured alone in the original model.
+
+    Constants with the same peak are measured together.
+    """
     graph, alike = graph_of(file.model), defaultdict(list)
     in_file = {node: theirs for theirs, node in file.matches.items()}
     for constant in clamped:
         alike[constant.peak].append(constant)
     groups = list(alike.values())[:_MOST_CLAMPS]
-    for group, found in zip(groups, bench.rank((_with_constants(file.model, group), progress) for group in groups)):
+    for group, found in zip(groups, evaluator.rank((_with_constants(file.model, group), progress) for group in groups)):
         errors, output = found.outputs, weighing.worst(found.outputs)
         readers = [node for one in group for node in graph.readers.get(one.name, ()) if node.id in in_file]
         if errors[output].error > _HARMLESS and readers:
@@ -147,8 +152,8 @@ def _clamps(
                 op_type=readers[0].op_type,
                 scope=where(graph, ids[0]),
                 kind="overflow" if is_large else "underflow",
-                explanation=f"Its constant '{first.name}' is {figure(first.peak)} in the original, which "
-                f"{first.low.name} cannot hold. The converter has stored it as {figure(first.stored_peak)}.",
+                explanation=f"Its constant '{first.name}' is {format_number(first.peak)} in the original, which "
+                f"{first.low.name} cannot hold. The converter has stored it as {format_number(first.stored_peak)}.",
                 members=tuple(in_file[node] for node in ids),
                 in_source=ids,
                 output=output,
@@ -190,7 +195,7 @@ def _with_constants(model: Model, constants: list[Clamped]) -> Candidate:
 def _merged(
     suspects: list[Suspect], clamps: list[Suspect], measured: Comparison, weighing: Weighing
 ) -> tuple[Suspect, ...]:
-    """One ranking. `measured` is of the file without its clamps, and errors add in quadrature."""
+    """Merges both kinds of suspect into one ranking. `measured` is of the file without its clamped constants."""
     if not clamps:
         return tuple(suspects)
 

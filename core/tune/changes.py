@@ -1,25 +1,24 @@
-"""The changes that mending may make to a plan: each keeps one more node, and its weights, in fp32."""
+"""The changes that `mend` may make to fix a plan: each keeps one more node, and its weights, in fp32."""
 
 from collections.abc import Callable, Collection
 
 from ..measure.candidate import Candidate
 from ..plan.assignment import Assignment
 from ..plan.overrides import Override
-from ..plan.plan import Plan, assignment_of, rules_of
+from ..plan.plan import Plan
 from .space import Choice, Space
 
 
 class Changes(Space):
-    """A choice is the free nodes that stay as they are. Every change has a price, so the search makes the fewest."""
+    """A search space whose choices are the nodes left unchanged. Each change has a price, so few are made."""
 
     def __init__(self, base: Plan) -> None:
-        self.base, self.rules = base, rules_of(base)
-        self.costs, self._own = self.rules.costs, assignment_of(base)
+        super().__init__(base)
         graph, wiring = self.rules.graph, self._own.wiring
         users = {index for index, override in self.rules.winners(base.overrides).items() if not override.tuned}
         regions = (self.rules.region_of.get(index) for index in users)
         users |= {index for region in regions if region for index in region.members}
-        self._weights = {  # Of each fp32 node, those that are stored low.
+        self._weights = {  # For each fp32 node, its weights that are stored in the low type.
             index: weights
             for index in wiring.lowerings
             if not self._own.is_low(index) and (weights := self._own.stored_low.intersection(graph.nodes[index].reads))
@@ -34,7 +33,7 @@ class Changes(Space):
         return ((stored or self.costs.saving(index)) + self.costs.launch + 1) / (self.costs.price(self.costs.fp32) or 1)
 
     def assignment(self, choice: Choice) -> Assignment:
-        """Only for prices, which do not depend on what follows."""
+        """Used only for prices, which ignore the `follow` nodes, so those are not settled."""
         return Assignment.lowering(self._own.wiring, choice)
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:

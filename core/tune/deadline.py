@@ -8,11 +8,15 @@ from ..progress import Progress
 
 
 class OutOfTime(HalfwiseError):
-    """The search catches it. Like a cancel, it must pass through what words the runtime's own errors."""
+    """Ends a search. It is a `HalfwiseError` so that, like `Cancelled`, it passes through `runtime_errors`."""
 
 
 class Deadline:
-    """It counts from its making, and interrupts only while it is armed: some evaluations are needed for any result."""
+    """The clock starts on construction, but only work that runs while `armed` is set can be interrupted.
+
+    Some evaluations are needed for any result at all. The time is checked at each progress step, such as between
+    samples, so a running inference is never cut short.
+    """
 
     def __init__(self, budget: float | None) -> None:
         if budget is not None and not budget > 0:
@@ -20,7 +24,7 @@ class Deadline:
         self._end, self.armed = time.monotonic() + (budget or math.inf), False
 
     def watching(self, progress: Progress) -> Progress:
-        """Its steps raise `OutOfTime`."""
+        """Wraps `progress`, so that a step raises `OutOfTime` once the time is up."""
 
         def step(fraction: float, message: str) -> None:
             if self.armed and time.monotonic() > self._end:

@@ -19,7 +19,10 @@ from .results import NodeError
 def trace_mixed(
     plan: Plan, low: Collection[int], inputs: Inputs, sketches: Collection[str] = (), *, widen: bool = False
 ) -> Trace:
-    """Empty if the mixed model does not run to its end. With `widen`, it has the same repairs but is all fp32."""
+    """Traces `plan` with the nodes `low` in the low type. Empty if that model fails to run.
+
+    With `widen` it traces the fp32 counterpart, which has the same repairs.
+    """
     rules, graph = rules_of(plan), probed_graph(plan.model, plan.opset, freeze=plan.freeze)
     repairs, assignment = rules.repairs_for(low), assignment_of(plan, () if widen else low, alone=widen)
     if graph is not rules.source:

@@ -14,36 +14,40 @@ from ..plan.rules import Rules
 from ..plan.wiring import End
 from ..repairs import repaired_ranges
 from ..repairs.repair import scale_text
-from ..targets.lowtype import figure
 from ..targets.op_table import PRODUCTS
+from ..text import format_count, format_number
 
 Kind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
 
 
 @dataclass(eq=False)
 class Finding:
-    members: list[int]  # The cause first.
+    """A cause of error: a fault such as an overflow, or the rounding in some layers."""
+
+    members: list[int]  # Node indexes, the cause first.
     kind: Kind = "rounding"
     explanation: str = ""
-    overflowing: str = ""  # The cause's own result, where that becomes Inf.
+    overflowing: str = ""  # The cause's output, if that becomes Inf.
     is_hidden: bool = False  # It will happen only once another fault is fixed.
-    layers: list[list[int]] = field(default_factory=list)  # Of rounding: the groups that it can be split into.
-    errors: Mapping[str, OutputError] = field(default_factory=dict)  # With it alone low, once that is measured.
+    layers: list[list[int]] = field(default_factory=list)  # For rounding: the layers that it can be split into.
+    errors: Mapping[str, OutputError] = field(default_factory=dict)  # Measured with only its members low.
 
 
 def joined(findings: list[Finding]) -> Finding:
-    """Several faults, or several stretches of layers, to be measured as one."""
+    """Joins several faults, or several stretches of layers, to be measured as one."""
     first, *rest = findings
     members, layers = (
         [index for item in findings for index in item.members],
         [one for item in findings for one in item.layers],
     )
-    text = "" if layers else f"{first.explanation} It is measured together with {len(rest):,} more faults."
+    text = (
+        "" if layers else f"{first.explanation} It is measured together with {format_count(len(rest), 'more fault')}."
+    )
     return Finding(members, first.kind, text, layers=layers) if rest else first
 
 
 def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[Finding]:
-    """From fp32's ranges, so one overflow does not hide the next, and one that ends in zeros is found too.
+    """Finds overflows and underflows from fp32's ranges, so that none hides another or goes unseen as zeros.
 
     A finding is the node that first stores the value in the low type, with the low nodes that then carry it.
     """
@@ -70,7 +74,8 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
             role = "output" if not read else "constant" if name in graph.constants else "input"
             kind: Kind = "overflow" if peak(name) > typed.low.limit else "underflow"
             verb, fate = ("reaches", "becomes Inf") if kind == "overflow" else ("is at most", "sinks towards zero")
-            text = f"Its {role} '{name}' {verb} {figure(peak(name))} and {fate}; {against_limit(kind, typed.low)}."
+            size = format_number(peak(name))
+            text = f"Its {role} '{name}' {verb} {size} and {fate}; {against_limit(kind, typed.low)}."
             if exponent := rules.scaling.exponents.get(name):
                 text += f" That is with a rescaling to {scale_text(exponent)}."
             result = next((name for name in written if peak(name) > typed.low.limit), "")
@@ -84,7 +89,7 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
 def first_non_finite(
     rules: Rules, ranges: Ranges, mixed: Trace, low: Collection[int], among: Collection[int]
 ) -> Finding | None:
-    """For a NaN or an Inf that rounding makes out of values in range, such as a division by a difference."""
+    """Finds the first NaN or Inf that rounding makes from values in range, as in a division by a difference."""
     graph = rules.graph
     new = {name for name, kind in mixed.non_finite.items() if ranges.non_finite.get(name) not in (kind, "NaN")}
     new -= rules.holds.may_overflow
@@ -92,7 +97,7 @@ def first_non_finite(
         if node.index not in among or node.reads != node.inputs or new.isdisjoint(node.outputs):
             continue
         members, queue = [], [node.index]
-        for index in queue:  # The nearest low nodes, back to the products before them.
+        for index in queue:  # Collects the low nodes upstream, as far back as the nearest low MatMul or Conv.
             if index in low:
                 members.append(index)
             if index == node.index or index not in low or graph.nodes[index].op not in PRODUCTS:
@@ -104,9 +109,11 @@ def first_non_finite(
             f"{mixed.non_finite[output]} first appears in '{output}', from {node.op_type} {rules.mention(node.index)}."
         )
         if node.op in DIVISORS and (name := node.inputs[DIVISORS[node.op]]) in ranges.least:
-            text += f" Its input '{name}' is as small as {figure(ranges.least[name])} in fp32, which rounding spoils."
+            least = format_number(ranges.least[name])
+            text += f" Its input '{name}' is as small as {least} in fp32, which rounding spoils."
         else:
             name = max(node.inputs, key=lambda name: ranges.peak(name) or 0)
-            text += f" Its input '{name}' reaches {figure(ranges.peak(name) or 0)} in fp32, and is rounded before it."
+            peak = format_number(ranges.peak(name) or 0)
+            text += f" Its input '{name}' reaches {peak} in fp32, and is rounded before it."
         return Finding(members, "non_finite", text)
     return None

@@ -1,4 +1,4 @@
-"""Splits nodes into groups that are measured together, so that evaluations grow only with the heavy nodes."""
+"""Groups nodes into layers that are measured together, so that evaluations scale with the MatMuls and Convs."""
 
 from collections.abc import Collection
 
@@ -9,7 +9,7 @@ _FEWEST_LIGHT = 16
 
 
 def make_groups(wiring: Wiring, nodes: Collection[int]) -> list[list[int]]:
-    """Each product leads a group, and the light nodes after it join. The leader comes first; Constants are in none."""
+    """Each MatMul or Conv starts a group, as its *leader*, and the cheap ops after it join. Constants are in none."""
     graph, groups = wiring.graph, []
     group_of: dict[End, list[int]] = {}
     for index in sorted(set(nodes) - set(wiring.constants)):
@@ -26,7 +26,7 @@ def make_groups(wiring: Wiring, nodes: Collection[int]) -> list[list[int]]:
         if graph.nodes[group[0]].op not in PRODUCTS:
             readers = (group_of.get(reader) for index in group for reader in wiring.readers[index])
             host = next((other for other in readers if other and graph.nodes[other[0]].op in PRODUCTS), None)
-            if host and all(graph.nodes[index].op in MOVES for index in group):  # It rounds what the host would.
+            if host and all(graph.nodes[index].op in MOVES for index in group):  # It only moves the host's input.
                 host += group
             else:
                 light.append(group)

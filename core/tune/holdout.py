@@ -1,9 +1,9 @@
 """Inputs that the search does not learn from, and that its result must pass too."""
 
-from ..measure.bench import Bench
 from ..measure.bounds import Bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import judged
+from ..measure.evaluator import Evaluator
 from ..measure.results import Comparison
 from ..progress import Progress
 from .search import Trial
@@ -11,27 +11,27 @@ from .space import Choice, Space
 
 
 class Holdout:
-    def __init__(self, space: Space, bench: Bench | None, bounds: Bounds) -> None:
-        if bench and "(accuracy)" in bounds.aims and not bench.inputs.labels:
-            # Accuracy can fall by no more than the share of labels that change.
+    def __init__(self, space: Space, evaluator: Evaluator | None, bounds: Bounds) -> None:
+        if evaluator and "(accuracy)" in bounds.aims and not evaluator.inputs.labels:
+            # The holdout has no labels. Bound the share of predictions that change, which caps the accuracy lost.
             others = {name: bound for name, bound in bounds.outputs.items() if name != "(accuracy)"}
             limit = min(bound for name, bound in bounds.aims.items() if name in ("(accuracy)", "(labels)"))
             bounds = Bounds(default=bounds.default, outputs=others | {"(labels)": limit})
-        if bench:
-            bench.aims = frozenset(bounds.aims)
-        self.space, self.bench, self.bounds = space, bench, bounds
+        if evaluator:
+            evaluator.aims = frozenset(bounds.aims)
+        self.space, self.evaluator, self.bounds = space, evaluator, bounds
         self.results: dict[Choice, Comparison] = {}
 
     def measure(self, candidate: Candidate) -> Comparison | None:
-        """None where there is no holdout."""
-        if self.bench is None:
+        """The candidate's result on the holdout. None if there is no holdout."""
+        if self.evaluator is None:
             return None
         return judged(
-            self.bench, self.bench.evaluate(candidate, Progress(), forgiving=True, plots=True), self.bounds, []
+            self.evaluator, self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True), self.bounds, []
         )
 
     def check(self, choice: Choice) -> Comparison | None:
-        if choice not in self.results and self.bench and (result := self.measure(self.space.candidate(choice))):
+        if choice not in self.results and self.evaluator and (result := self.measure(self.space.candidate(choice))):
             self.results[choice] = result
         return self.results.get(choice)
 

@@ -1,12 +1,12 @@
-"""Measures a plan and, where it is over its bound, makes the fewest changes that meet it."""
+"""Fixes a plan that is over its error bound, by keeping as few more nodes as possible in fp32."""
 
 import math
 
 from ..errors import Cancelled
-from ..measure.bench import Bench
 from ..measure.bounds import Bounds, MaxError
 from ..measure.candidate import Candidate
-from ..measure.compare import bounds_for, judged
+from ..measure.compare import bounds_for, format_worst_error, judged
+from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
 from ..measure.ranges import measure_ranges
 from ..measure.results import Comparison
@@ -16,7 +16,7 @@ from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes, lowers_something
 from ..plan.summary import summarise
 from ..progress import Progress
-from ..text import scientific
+from ..text import format_count
 from .changes import Changes
 from .deadline import Deadline, OutOfTime
 from .groups import make_groups
@@ -26,7 +26,7 @@ from .search import Search, Trial
 from .space import Choice
 
 DEFAULT_BOUND, DEFAULT_BUDGET = 1e-2, 300.0
-_NEAR_THE_FLOOR = 1.5  # Where no plan meets the bound, one within this factor of the closest will do.
+_NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
 
 
 def mend(
@@ -38,39 +38,43 @@ def mend(
     budget: float | None = None,
     progress: Progress | None = None,
 ) -> Mending:
-    """The bound is 1e-2 unless `max_error` gives one, and a ruined row fails it too.
+    """Measure `plan`, and if it is over its bound, fix it by keeping more nodes in fp32.
 
-    A change keeps a node in fp32. The user's overrides, and a replayed plan, are never changed. After `budget`
-    seconds (300 by default), or on `progress.cancel()`, the best plan that passed so far is the result.
-    Cancelling raises `Cancelled` while that is only the plan with everything in fp32.
+    The bound is 1e-2 unless `max_error` gives one, and a ruined row fails it too. The user's overrides, and a replayed
+    plan, are never changed.
+
+    `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
+    has passed. The call can take longer: the ranges, the first two evaluations and the final one always finish. If only
+    the all-fp32 plan has passed by then, the budget's end still tries up to seven fallback plans, and cancelling raises
+    `Cancelled`.
     """
     progress, model = progress or Progress(), plan.model
     deadline = Deadline(DEFAULT_BUDGET if budget is None else budget)
     refuse_converted(model, lowers_more=lowers_something(plan))
     backend, target, notes = choose_for(plan, device, searching=True)
-    bench = Bench(model, inputs, backend, target)
-    bounds = bounds_for(bench, max_error)
+    evaluator = Evaluator(model, inputs, backend, target)
+    bounds = bounds_for(evaluator, max_error)
     if not plan.replayed and not inputs.synthetic and not (plan.ranges and plan.ranges.are_evidence):
         plan = plan.edit(ranges=measure_ranges(model, inputs, progress.part(0, 0.04)))
-    found = bench.evaluate(Candidate.of_plan(plan), progress.part(0.04, 0.08), detailed=True)
-    if not bounds.given:  # Nobody asked for a verdict on an output that fp32 itself leaves blank.
+    found = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.04, 0.08), detailed=True)
+    if not bounds.given:  # Without a bound from the user, ignore the outputs that are empty or all NaN even in fp32.
         blank = {name: None for name, error in found.outputs.items() if error.nothing_compared}
         bounds = Bounds(default=DEFAULT_BOUND, outputs=blank | bounds.outputs)
-    before = judged(bench, found, bounds, list(notes), rows=True)
+    before = judged(evaluator, found, bounds, list(notes), rows=True)
 
     def unchanged(message: str) -> Mending:
-        result = {"plan_json": plan.to_json(), "before": before, "comparison": before, **vars(bench.count)}
+        result = {"plan_json": plan.to_json(), "before": before, "comparison": before, **vars(evaluator.count)}
         return Mending.model_validate({"met": before.passed is not False, "message": message, **result})
 
     if before.passed is not False:
         return unchanged("The plan is within the bound as it is.")
     if plan.replayed:
         return unchanged(f"{before.failure} A locked plan is replayed as it is, so nothing was changed.")
-    if not bench.inputs.distinct or before.no_figure == "nothing compared":
+    if not evaluator.inputs.distinct or before.no_figure == "nothing compared":
         return unchanged(f"{before.failure} No plan can change that.")
 
     space = Changes(plan)
-    search = Search(space, bench, bounds, deadline.watching(progress), rows=True)
+    search = Search(space, evaluator, bounds, deadline.watching(progress), rows=True)
     search.trials[space.start] = Trial(space.start, before, space.cost(space.start), found.worst_samples)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     if not floor.comparison.passed:
@@ -83,19 +87,19 @@ def mend(
     best = next(iter(search.passing()), floor)
     if stopped == "finished":
         best = _with_margin(search, best)
-    mended, changes = _explained(search, space, best.choice)
-    found = bench.evaluate(space.candidate(best.choice), Progress(), forgiving=True, detailed=True)
-    comparison = judged(bench, found, bounds, list(notes), rows=True)
+    fixed, changes = _explained(search, space, best.choice)
+    found = evaluator.evaluate(space.candidate(best.choice), Progress(), forgiving=True, detailed=True)
+    comparison = judged(evaluator, found, bounds, list(notes), rows=True)
     return Mending(
         met=bool(comparison.passed),
-        message=_message(plan, mended, before, comparison, stopped),
-        plan_json=mended.to_json(),
+        message=_message(plan, fixed, before, comparison, stopped),
+        plan_json=fixed.to_json(),
         before=before,
         comparison=comparison,
         changes=changes,
-        only_in_fp32=not lowers_something(mended),
-        evaluations=bench.count.evaluations,
-        reused=bench.count.reused,
+        only_in_fp32=not lowers_something(fixed),
+        evaluations=evaluator.count.evaluations,
+        reused=evaluator.count.reused,
         stopped=stopped,
     )
 
@@ -118,7 +122,10 @@ def _run(search: Search, deadline: Deadline) -> Stop:
 
 
 def _with_margin(search: Search, best: Trial) -> Trial:
-    """A plan may pass with a second cause left in. A light node that makes half of the error is not worth that risk."""
+    """Also keeps in fp32 any group of cheap ops that makes most of the remaining error.
+
+    A plan may only just pass with such a second cause left in, and lowering cheap ops saves too little for that risk.
+    """
     loads, nodes = search.sensitivity.loads, search.space.rules.graph.nodes
     light = (group for group in loads if not any(nodes[index].heavy for index in group))
     for group in sorted(light, key=lambda group: (-loads[group].max(), len(group))):
@@ -132,7 +139,7 @@ def _with_margin(search: Search, best: Trial) -> Trial:
 
 
 def _quick_guesses(search: Search) -> list[Choice]:
-    """For a search that ran out of time with nothing but fp32: a few plans that lower much, the cheapest first."""
+    """Fallback plans for a search that ran out of time: a few that lower large parts, the cheapest first."""
     space = search.space
     layers = make_groups(space.rules.wiring, space.free)
 
@@ -153,7 +160,7 @@ def _quick_guesses(search: Search) -> list[Choice]:
 
 
 def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
-    """The plan, and the overrides that it gained. A follower that falls back by itself needs none."""
+    """The plan, and the overrides that it gained. A `follow` node that goes to fp32 by itself gets none."""
     harm, raised = harm_alone(search), space.free - choice
 
     def why(index: int) -> str:
@@ -171,8 +178,8 @@ def _message(old: Plan, new: Plan, before: Comparison, after: Comparison, stoppe
     was, now = summarise(old), summarise(new)
     nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
     counts = ((nodes, "node"), (weights, "weight"))
-    kept = " and ".join(f"{count:,} more {noun}{'s' * (count > 1)}" for count, noun in counts if count > 0)
-    size = scientific(after.error, 2) if math.isfinite(after.error) else "not finite"
+    kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
+    size = format_worst_error(after) if math.isfinite(after.error) else "not finite"
     text = f"Before: {before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if after.passed and not lowers_something(new):

@@ -4,8 +4,8 @@ import itertools
 import math
 from collections.abc import Sequence
 
-from ..measure.bench import Bench
 from ..measure.candidate import Candidate
+from ..measure.evaluator import Evaluator
 from ..plan.plan import Plan
 from ..progress import Progress
 from .deadline import Deadline, OutOfTime
@@ -16,7 +16,7 @@ from .weighing import Weighing
 _FEW_LAYERS = 32  # With no more than this, each is measured.
 _STRETCHES, _PARTS = 16, 4
 _MOST_EVALUATIONS, _MORE_FOR_THE_WORST = 64, 20
-# A stretch is split if it has this share of the error, or the smaller one and a place among the worst few.
+# A stretch is split if it has the large share of the error, or has the small share and is among the worst few.
 _LARGE_SHARE, _SMALL_SHARE, WORST_FEW = 0.05, 0.01, 3
 
 
@@ -27,22 +27,28 @@ def _stretches(layers: Sequence[list[int]], count: int) -> list[Finding]:
 
 
 class Narrowing:
-    """Faults are measured on `bench`, and rounding on `quick`, which has the worst sample alone."""
+    """Faults are measured on `evaluator`, and rounding on `quick`, which has the worst sample alone."""
 
     def __init__(
-        self, plan: Plan, bench: Bench, quick: Bench, weighing: Weighing, deadline: Deadline, progress: Progress
+        self,
+        plan: Plan,
+        evaluator: Evaluator,
+        quick: Evaluator,
+        weighing: Weighing,
+        deadline: Deadline,
+        progress: Progress,
     ) -> None:
-        self.plan, self.bench, self.quick, self.weighing = plan, bench, quick, weighing
+        self.plan, self.evaluator, self.quick, self.weighing = plan, evaluator, quick, weighing
         self.deadline, self.progress = deadline, deadline.watching(progress)
         self.ran_out = False
         self._measured = 0
 
     def size(self, finding: Finding) -> float:
-        """A NaN that it takes several groups to make is still theirs."""
+        """The finding's error relative to its bound. A cause of NaN is infinite, even if it gives none by itself."""
         return math.inf if finding.kind == "non_finite" else self.weighing.size(finding.errors)
 
     def run(self, faults: list[Finding], layers: list[list[int]]) -> list[Finding]:
-        """All are measured. When time runs out, those that are not yet are measured as one."""
+        """Returns the findings, all measured. If time runs out, the remaining faults and stretches are each joined."""
         findings = faults + _stretches(layers, len(layers) or 1 if len(layers) <= _FEW_LAYERS else _STRETCHES)
         self.deadline.armed = True
         try:
@@ -68,21 +74,21 @@ class Narrowing:
 
     def _step(self, message: str = "") -> Progress:
         self._measured += 1
-        fraction = self._measured / (self._measured + 2 * _STRETCHES)  # Their number is not known beforehand.
+        fraction = self._measured / (self._measured + 2 * _STRETCHES)  # The total is not known beforehand.
         return self.progress.part(fraction, fraction, message or f"Measuring group {self._measured}")
 
     def _measure(self, findings: list[Finding]) -> None:
         for is_rounding, group in itertools.groupby(findings, key=lambda item: item.kind == "rounding"):
             some = list(group)
             candidates = ((Candidate.of_plan(self.plan, item.members, alone=True), self._step()) for item in some)
-            results = (self.quick if is_rounding else self.bench).rank(candidates)
+            results = (self.quick if is_rounding else self.evaluator).rank(candidates)
             for finding, found in zip(some, results, strict=True):
                 finding.errors = {name: found.outputs[name] for name in self.weighing.names}
                 if is_rounding:
                     finding.explanation = found.failure
 
     def _worth_splitting(self, findings: list[Finding], evaluations: int) -> list[Finding]:
-        """The worst first, for as long as the evaluations last."""
+        """The stretches to split next, the worst first, as far as `evaluations` allows."""
         weighing, chosen = self.weighing, []
         sums = (sum(weighing.times(name, item.errors[name].error) ** 2 for item in findings) for name in weighing.names)
         total = max(sums)
@@ -96,7 +102,7 @@ class Narrowing:
         return chosen
 
     def _lead_with_cause(self, finding: Finding) -> None:
-        """Where the leader does not explain its layer's error, bisect for the node that does."""
+        """If a layer's first node does not explain its error, bisects for the node that does, and puts that first."""
 
         def explains(nodes: list[int]) -> bool:
             candidate = Candidate.of_plan(self.plan, nodes, alone=True)

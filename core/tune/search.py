@@ -1,8 +1,9 @@
 """Searches for the cheapest choice that meets the bounds.
 
-Stretches of the graph are lowered alone and measured. Those that would have to stay in fp32, or that hold
-much of the error, are split and measured again, down to single layers. The resulting order only proposes:
-real evaluations find the first point on it that passes, and then try to win some groups back.
+Each *stretch* of consecutive layers is put in the low type alone and measured. Those that would have to stay in fp32,
+or that hold much of the error, are split and measured again, down to single layers. That gives an order in which to
+*raise* groups to fp32. Real evaluations then find how many must be raised for the plan to pass, and try to lower some
+of them again. `Sensitivity` defines the *load*, which is the search's measure of error.
 """
 
 import itertools
@@ -12,19 +13,23 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..measure.bench import Bench
 from ..measure.bounds import METRIC, Bounds
-from ..measure.compare import judged
+from ..measure.compare import format_worst_error, judged
+from ..measure.evaluator import Evaluator
 from ..measure.results import Comparison
 from ..progress import Progress
+from ..text import format_share
 from .groups import make_groups
+from .pace import Pace
 from .sensitivity import BROKEN, Group, Sensitivity
 from .space import Choice, Space
+from .weighing import TIGHTEST, counted_outputs
 
-_SMALL = 16  # With no more free nodes than this, each is a group, and groups are swapped too.
+_SMALL = 16  # With at most this many free nodes, each is its own group, and swaps of groups are tried too.
 _STRETCHES, _PARTS = 16, 3
-_LARGE_SHARE = 0.15  # Of the load.
-_NOTABLE = 4  # A layer with this many times the mean load is looked into by itself.
+_LARGE_SHARE = 0.15  # A group with more than this share of the total load is always split.
+_NOTABLE = 4  # A layer with this many times the mean load is measured apart from similar layers.
+_LAST_STEPS = 10  # About this many evaluations follow the last round of splitting.
 _OPTIMISM = 1.3  # A prediction this far over the bound is still worth a try.
 
 
@@ -42,34 +47,35 @@ class Search:
     def __init__(
         self,
         space: Space,
-        bench: Bench,
+        evaluator: Evaluator,
         bounds: Bounds,
         progress: Progress,
         *,
         rows: bool = False,
         within: Choice | None = None,
     ) -> None:
-        """With `rows`, a ruined row fails a plan too. With `within`, it starts there, and lowers no other node."""
-        self.space, self.bench, self.bounds, self.progress, self.rows = space, bench, bounds, progress, rows
+        """With `rows`, a ruined row fails a plan too. With `within`, only those nodes may be low."""
+        self.space, self.evaluator, self.bounds, self.progress, self.rows = space, evaluator, bounds, progress, rows
         self.trials: dict[Choice, Trial] = {}
-        self._fraction = 0.08
+        self._pace = Pace(0.08, 0.95)
         free, start = (space.free, space.start) if within is None else (within, within)
         self._small = len(free) <= _SMALL
         self._widest = min(map(space.without_islands, dict.fromkeys((free, start))), key=space.cost)
         self._universe = free if self._small else self._widest
         self._parts: dict[Group, list[Group]] = {}
         # A verdict, or a metric of the user's, is often too coarse to rank by, so the outputs' own errors do that.
-        self._predicts = not bounds.aims and (bench.metric is None or bounds.bound(METRIC) is None)
-        watched = [name for name in bench.names if not bounds.ignores(name)] or bench.names
+        self._predicts = not bounds.aims and (evaluator.metric is None or bounds.bound(METRIC) is None)
+        watched = counted_outputs(evaluator.names, bounds)
         limits = {name: bounds.bound(name) if self._predicts else bounds.bound(name) or 1e-3 for name in watched}
-        guides = {name: max(limit, 1e-12) for name, limit in limits.items() if limit is not None}
+        guides = {name: max(limit, TIGHTEST) for name, limit in limits.items() if limit is not None}
         self.sensitivity = Sensitivity(space, guides, watched, rows)
 
     def loosened(self, times: float) -> "Search":
         """A search whose bounds are that many times wider, with the trials so far."""
         named = {name: bound and bound * times for name, bound in self.bounds.outputs.items()}
         bounds = Bounds(default=self.bounds.default and self.bounds.default * times, outputs=named)
-        search = Search(self.space, self.bench, bounds, self.progress, rows=self.rows)
+        search = Search(self.space, self.evaluator, bounds, self.progress, rows=self.rows)
+        search._pace = self._pace
         for choice, trial in self.trials.items():
             search.trials[choice] = replace(trial, comparison=trial.comparison.judged(bounds, rows=self.rows))
         return search
@@ -84,14 +90,15 @@ class Search:
 
     def _step(self, message: str) -> Progress:
         for best in self.passing()[:1]:
-            message += f" (best so far: error {best.comparison.error:.1e} at {best.cost:.0%} of fp32's cost)"
-        self._fraction += (0.95 - self._fraction) / 30  # The number of steps is not known beforehand.
-        return self.progress.part(self._fraction, self._fraction, message)
+            error, cost = format_worst_error(best.comparison), format_share(best.cost)
+            message += f" (best so far: error {error} at {cost} of fp32's cost)"
+        fraction = self._pace.step()
+        return self.progress.part(fraction, fraction, message)
 
     def evaluate(self, choice: Choice, message: str = "Verifying a plan") -> Trial:
         if choice not in self.trials:
-            found = self.bench.evaluate(self.space.candidate(choice), self._step(message), forgiving=True)
-            comparison = judged(self.bench, found, self.bounds, [], rows=self.rows)
+            found = self.evaluator.evaluate(self.space.candidate(choice), self._step(message), forgiving=True)
+            comparison = judged(self.evaluator, found, self.bounds, [], rows=self.rows)
             self.trials[choice] = Trial(choice, comparison, self.space.cost(choice), found.worst_samples)
         return self.trials[choice]
 
@@ -105,7 +112,7 @@ class Search:
         return self.sensitivity.load(comparison.outputs)
 
     def run(self, accepts: Callable[[Trial], bool] = lambda _: True, limit: float = 1.0) -> None:
-        """`accepts` may turn down a trial that passed; `limit` is the load at which it is expected to."""
+        """Fills `trials`. `accepts` may reject a trial that passed, and `limit` is the load expected to pass it."""
 
         def passes(choice: Choice) -> bool:
             trial = self.evaluate(choice)
@@ -115,7 +122,8 @@ class Search:
             return
         widest = self.trials[self._widest]
         worst = self.sensitivity.worst(widest.comparison.outputs)
-        order = self._refined_order(self.bench.on_sample(widest.worst_samples[worst]), limit, passes)
+        order = self._refined_order(self.evaluator.on_sample(widest.worst_samples[worst]), limit, passes)
+        self._pace.stage(0.3, steps=3)
         count = self._first_passing(order, limit, passes)
         self._win_back(order, set(order[:count]), limit, passes)
 
@@ -127,23 +135,29 @@ class Search:
             if len(some) > 1:
                 self._parts[stretch] = self._stretches(some, _PARTS)
             elif len(stretch) > 1:
-                # The first may be inferred. A leader rounds its own result, so that belongs to its measured load.
+                # Split into the cheap ops and the leader. The first part's load may be inferred from the rest, so the
+                # leader goes last and is always measured: rounding its output belongs to its own load.
                 self._parts[stretch] = [stretch[1:], stretch[:1]]
         return stretches
 
-    def _refined_order(self, quick: Bench, limit: float, passes: Callable[[Choice], bool]) -> list[Group]:
+    def _refined_order(self, quick: Evaluator, limit: float, passes: Callable[[Choice], bool]) -> list[Group]:
+        """Measures and splits groups until the costly ones cannot be split.
+
+        Returns the order in which to raise them.
+        """
         sensitivity, wiring = self.sensitivity, self.space.rules.wiring
         layers = [[index] for index in sorted(self._universe)] if self._small else make_groups(wiring, self._universe)
         groups, first = self._stretches(list(map(tuple, layers)), _STRETCHES), True
         single = set(map(tuple, layers))
+        self._expect_round(groups, len(groups))
         self._measure(quick, groups)
         while True:
             order = sensitivity.order(groups)
             predictions = self._predictions(order)
-            if not self._predicts and first:  # Only evaluations can tell which load the metric stands.
+            if not self._predicts and first:  # Only real evaluations can tell how much load the metric tolerates.
                 limit = predictions[self._first_passing(order, limit, passes)]
             count = max(1, int(np.sum(predictions > limit)))
-            if first:  # Something worth having, should the time run out from here on.
+            if first:  # Get one passing plan early, in case the time runs out.
                 passes(self._choice(order[: count + 1]))
             sizes = {group: sensitivity.loads[group].max() for group in groups}
             large = {group for group in groups if sizes[group] > _LARGE_SHARE * predictions[0]}
@@ -153,8 +167,9 @@ class Search:
                 return order
             notable = _NOTABLE * predictions[0] / len(layers)
             ordinary = [group for group in whole if group in single and group not in large and sizes[group] <= notable]
+            self._expect_round(whole, sum(len(self._parts[group]) - 1 for group in whole if group not in ordinary))
             self._split_alike(quick, ordinary)
-            # Where the error is spread out, the first part has what the others leave of the whole.
+            # Unless a group is large, skip its first part, whose load is inferred from the others.
             self._measure(quick, [part for group in whole for part in self._parts[group][group not in large :]])
             for group in whole:
                 sensitivity.infer(group, self._parts[group])
@@ -162,8 +177,17 @@ class Search:
             self._measure(quick, groups)
             first = False
 
-    def _split_alike(self, quick: Bench, layers: list[Group]) -> None:
-        """The leaders of all layers that have the same ops are measured together."""
+    def _expect_round(self, groups: list[Group], steps: int) -> None:
+        """Gives a round of measuring `groups` its share of the progress. Deeper groups leave more for later rounds."""
+        later = sum(map(self._depth, groups)) + _LAST_STEPS
+        self._pace.stage((steps + 1) / (steps + 1 + later), steps=steps + 1)
+
+    def _depth(self, group: Group) -> int:
+        """How many times `group` can be split."""
+        return 1 + self._depth(self._parts[group][0]) if group in self._parts else 0
+
+    def _split_alike(self, quick: Evaluator, layers: list[Group]) -> None:
+        """Splits layers into leader and cheap ops, with one evaluation for all layers that have the same ops."""
         nodes, kinds = self.space.rules.graph.nodes, defaultdict(list)
         for layer in layers:
             kinds[tuple(nodes[index].op for index in layer)].append(layer)
@@ -172,7 +196,7 @@ class Search:
         for kind, alike in kinds.items():
             self.sensitivity.apportion(together[kind], alike)
 
-    def _measure(self, quick: Bench, groups: list[Group]) -> None:
+    def _measure(self, quick: Evaluator, groups: list[Group]) -> None:
         new = [group for group in groups if group not in self.sensitivity.loads]
         self.sensitivity.measure(quick, new, lambda number: self._step(f"Measuring group {number}"))
 
@@ -183,7 +207,11 @@ class Search:
         return self.space.without_islands(self._universe.difference(*raised))
 
     def _first_passing(self, order: list[Group], limit: float, passes: Callable[[Choice], bool]) -> int:
-        """Each evaluation corrects the prediction that picks the next; later, every other step halves the span."""
+        """The fewest groups of `order` to raise for the plan to pass.
+
+        Each evaluation corrects the prediction that picks the next. From the fourth on, every other one bisects
+        instead.
+        """
         predictions, failing, passing, corrected = self._predictions(order), -1, len(order), limit
         for step in itertools.count():
             if passing - failing == 1:
@@ -200,9 +228,11 @@ class Search:
     def _win_back(
         self, groups: list[Group], raised: set[Group], limit: float, passes: Callable[[Choice], bool]
     ) -> None:
+        """Tries to lower some of the `raised` groups again, and keeps each change that still passes."""
         current = self.evaluate(self._choice(raised))
         seen, tries = {current.choice}, 3 * len(groups) if self._small else 4 + len(groups) // 8
         moves = self._hopeful_moves(groups, raised, current, limit)
+        self._pace.stage(0.8, steps=min(tries, len(moves)))
         while moves and len(seen) <= tries:
             moved = moves.pop()
             choice = self._choice(moved)
@@ -213,7 +243,7 @@ class Search:
                     moves = self._hopeful_moves(groups, moved, current, limit)
 
     def _hopeful_moves(self, groups: list[Group], raised: set[Group], current: Trial, limit: float) -> list[set[Group]]:
-        """Lower a raised group again, or swap it for another, where that may still pass. The most saved comes last."""
+        """The raised sets to try next, the cheapest last: each lowers or swaps a group, and is predicted to pass."""
         space, loads = self.space, self.sensitivity.loads
         inside = [group for group in groups if group in raised]
         moves: list[tuple[set[Group], set[Group]]] = [({group}, set()) for group in inside]

@@ -5,23 +5,27 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
-from ..measure.bench import Bench
+from ..measure.evaluator import Evaluator
 from ..measure.results import OutputError
 from ..progress import Progress
 from .space import Space
 
 Group = tuple[int, ...]
-_LEAST_INFERRED = 0.1  # Of the load of the whole.
+_LEAST_INFERRED = 0.1  # An inferred load below this share of the whole is noise, so the part is measured.
 BROKEN = 1e12  # Stands for an infinite load, so that sums and ratios stay numbers.
 
 
 class Sensitivity:
-    """A *load* is (error / bound) squared, for each guiding output. Small errors add in quadrature, so loads add."""
+    """The *load* of each group: (error / bound) squared, for each output in `guides`.
+
+    Small errors add in quadrature, so loads add, and a total over 1 fails the bound. `guides` has the bounds that steer
+    the search, and `watched` all the outputs that must not break.
+    """
 
     def __init__(self, space: Space, guides: Mapping[str, float], watched: Sequence[str], rows: bool) -> None:
         self.space, self.guides, self.watched, self.rows = space, guides, watched, rows
         self.loads: dict[Group, np.ndarray] = {}
-        self.errors: dict[Group, OutputError] = {}  # Of each group, low by itself: the output that it harms most.
+        self.errors: dict[Group, OutputError] = {}  # For each group, low by itself: the output that it harms most.
 
     def load(self, errors: Mapping[str, OutputError]) -> np.ndarray:
         times = [errors[name].over(bound, rows=self.rows) for name, bound in self.guides.items()]
@@ -32,10 +36,10 @@ class Sensitivity:
         broken = (name for name in self.watched if errors[name].error == math.inf)
         return next(broken, None) or list(self.guides)[self.load(errors).argmax()]
 
-    def measure(self, bench: Bench, groups: Sequence[Group], step: Callable[[int], Progress]) -> None:
+    def measure(self, evaluator: Evaluator, groups: Sequence[Group], step: Callable[[int], Progress]) -> None:
         """`step` gives the progress of the group with that number."""
         candidates = ((self.space.alone(group), step(at)) for at, group in enumerate(groups, len(self.loads) + 1))
-        for group, found in zip(groups, bench.rank(candidates), strict=True):
+        for group, found in zip(groups, evaluator.rank(candidates), strict=True):
             worst = found.outputs[name := self.worst(found.outputs)]
             is_broken = worst.error == math.inf
             self.loads[group] = np.full(len(self.guides), BROKEN) if is_broken else self.load(found.outputs)
@@ -48,7 +52,7 @@ class Sensitivity:
             self.loads[parts[0]] = np.maximum(left, 0)
 
     def apportion(self, leaders: Group, layers: Sequence[Group]) -> None:
-        """Splits each layer's load between its leader and its light nodes, as that of all of them together is split."""
+        """Splits each layer's load between its leader and its other nodes, in the ratio measured for all `leaders`."""
         total = sum(self.loads[layer] for layer in layers)
         share = np.minimum(self.loads[leaders] / np.maximum(total, 1e-30), 1 - _LEAST_INFERRED)
         for layer in layers:
@@ -56,7 +60,7 @@ class Sensitivity:
             self.loads.setdefault(layer[1:], (1 - share) * self.loads[layer])
 
     def order(self, groups: Sequence[Group]) -> list[Group]:
-        """Greedily by the load removed for the cost added, with the Casts that each step adds or removes."""
+        """The order in which to raise groups: greedily by load removed per cost added, with the cost of Casts."""
         space, left, order = self.space, list(groups), []
         assignment = space.assignment(frozenset().union(*groups))
         price = {group: space.change(assignment, group) for group in groups}

@@ -11,13 +11,13 @@ from ..plan.wiring import End
 from ..targets.op_table import Colour
 
 Choice = frozenset[int]  # The free nodes that go low.
-_RISK_PRICE = 0.05  # Of fp32's cost. For a smaller saving, an op that is `never` in the op table stays so.
+_RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `never` op of the op table is lowered.
 
 
 class Space:
-    """A node is free unless the schema, a guard or the user has decided it.
+    """The search space. A node is *free* to change unless its schema, a guard or the user has decided it.
 
-    With `well_sampled`, so are the ops that are `never` only for want of data, such as Exp and Pow.
+    With `well_sampled`, ops that are `never` only because their range is unknown, such as Exp and Pow, are free too.
     """
 
     def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
@@ -34,7 +34,7 @@ class Space:
             op = graph.nodes[index].op
             if index in fixed or op == "Constant" or index in self.rules.wiring.widenings:
                 return False
-            if code == "region":  # Never a norm's statistics, nor what an override has taken along.
+            if code == "region":  # Not a norm's statistics, nor a member whose colour an override changed.
                 return colour == "follow" and self._colours[index] == colour and (trusted or index in low)
             if code != "op_table":
                 return False
@@ -47,7 +47,7 @@ class Space:
         self._risky = {index for index in self.free - low if self.rules.defaults[index].colour == "never"}
 
     def assignment(self, choice: Choice) -> Assignment:
-        """With the user's `always`, and what follows."""
+        """The whole assignment for `choice`, with the user's `always` nodes and the `follow` nodes settled."""
         chosen: dict[int, Colour] = {index: "always" if index in choice else "never" for index in self.free}
         settled = self.rules.settler.settle(self._colours | chosen, self._own.low_ports)[0]
         return assignment_of(self.base, settled.low_nodes | self._own.wiring.seconds)
@@ -56,20 +56,21 @@ class Space:
         return Candidate.of_assignment(self.base, self.assignment(choice))
 
     def alone(self, group: Collection[int]) -> Candidate:
-        """With nothing else low."""
+        """A candidate with `group` low, and nothing else."""
         return Candidate.of_plan(self.base, group, alone=True)
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
-        """What it would add to the cost if each of `nodes` changed sides."""
+        """The change in cost if each of `nodes` switched between the low type and fp32."""
         return self.costs.change(assignment, nodes)
 
     def cost(self, choice: Choice) -> float:
         return self.rules.cost(self.assignment(choice))
 
     def without_islands(self, choice: Choice) -> Choice:
-        """Raise each connected run of low nodes, each region and each single node that costs more than it saves.
+        """Puts back in fp32 each connected run of low nodes, region or node that costs more than it saves.
 
-        Also raise the ops that are `never` in the op table, all together and each type alone, where they save little.
+        So it does with the ops that are `never` in the op table, all together and each type alone, where they save
+        little.
         """
         choice, nodes = self._paying(choice), self.rules.graph.nodes
         by_op = [
@@ -95,7 +96,7 @@ class Space:
         return [other for other in self.rules.settler.following.unit.get(index, [index]) if other in self.free]
 
     def _keeping_fusions(self, choice: Choice) -> Choice:
-        """Raises more, until each region is in one type, and each norm's scale has the type of its input."""
+        """Puts more nodes in fp32, until each region has one type, and each norm's scale has the type of its input."""
         kept = {index for index in choice if choice.issuperset(self._unit(index))}
         assignment = self.assignment(frozenset(kept))
         norms = [region for region in self.rules.regions if swallows_casts(region) and not may_mix(assignment, region)]
@@ -128,7 +129,7 @@ class Space:
         return islands
 
     def plan(self, choice: Choice, why: Callable[[int], str]) -> Plan:
-        """The base plan with few overrides: a node that would get there by following needs none."""
+        """The base plan with the overrides that give `choice`. A `follow` node that gets there anyway needs none."""
         plan, graph, wiring = self.base, self.rules.graph, self.rules.wiring
         pinned: set[int] = set()
         for attempt in range(len(self.free) + 1):

@@ -11,14 +11,14 @@ from ..plan.assignment import Assignment
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..targets.lowtype import DType
-from ..text import scientific
+from ..text import format_error
 from .faults import Finding, Kind, range_faults
 from .results import Suspect
 from .weighing import Errors, Weighing
 
 
 def shares_of(squares: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
-    """Of each column's sum of squared errors. Where some are infinite, those share it all."""
+    """Each squared error's share of its column's sum. In a column with infinite ones, those split it equally."""
     broken = np.isinf(squares)
     parts = np.where(broken.any(axis=0), broken, squares)
     return parts / np.where(parts.any(axis=0), parts.sum(axis=0), 1)
@@ -39,14 +39,14 @@ def make_suspects(
     squares = np.array([[item.errors[name].error for name in names] for item in findings]) ** 2
     shares = shares_of(np.where([[item.is_hidden] for item in findings], 0, squares))
     is_rounding = np.array([item.kind == "rounding" for item in findings])
-    for at, name in enumerate(names):  # Makes the rounding groups together predict what was measured for them together.
+    for at, name in enumerate(names):  # Scale the rounding errors, so that they add up to the measured total.
         predicted, measured = squares[is_rounding, at].sum(), repaired[name].error
         if 0 < predicted < math.inf and measured < math.inf:
             squares[is_rounding, at] *= measured**2 / predicted
     suspects = []
     for finding, share, left in zip(findings, shares.tolist(), np.sqrt(sums_after(squares)).tolist()):
         leader, output = rules.original(finding.members[0]), weighing.worst(finding.errors)
-        kind, text = _explained(plan, finding, output)
+        kind, text = _explained(plan, finding, output, weighing.bounds.get(output))
         suspects.append(
             Suspect(
                 id=leader.id,
@@ -68,7 +68,7 @@ def make_suspects(
     return tuple(suspects)
 
 
-def _explained(plan: Plan, finding: Finding, output: str) -> tuple[Kind, str]:
+def _explained(plan: Plan, finding: Finding, output: str, bound: float | None) -> tuple[Kind, str]:
     if finding.kind != "rounding":
         return finding.kind, finding.explanation
     rules, error = rules_of(plan), finding.errors[output].error
@@ -83,14 +83,14 @@ def _explained(plan: Plan, finding: Finding, output: str) -> tuple[Kind, str]:
     elif error == math.inf:
         kind, text = "non_finite", f"Rounding here{company} leads to NaN or Inf."
     else:
-        text = f"Rounding here{company} gives an error of {scientific(error)} by itself."
+        text = f"Rounding here{company} gives an error of {format_error(error, bound)} by itself."
     if hold := rules.holds.nodes.get(finding.members[0]):
         text += f" A guard would keep it in fp32: {hold.reason}"
     return kind, text
 
 
 def _fix(plan: Plan, members: list[int], kind: str) -> tuple[Override, ...]:
-    """`never` for each member that would not fall back by itself."""
+    """A `never` override for each member that would not follow the others into fp32 by itself."""
     rules, fix, group = rules_of(plan), [], set(members)
     for index in members:
         node = rules.graph.nodes[index]

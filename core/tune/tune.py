@@ -5,11 +5,11 @@ from collections.abc import Iterator
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import Cancelled, DeviceError, InputError
-from ..measure.bench import Bench
 from ..measure.bounds import MaxError
 from ..measure.candidate import Candidate
 from ..measure.compare import bounds_for, measure_plan
 from ..measure.devices.backend import Backend
+from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
 from ..measure.judging import Metric
@@ -29,7 +29,7 @@ from .search import Search, Trial
 from .space import Choice, Space
 
 _FINALISTS = 3
-_ENOUGH_SAMPLES = 8  # With the holdout's. Fewer say too little about an op that is `never` for want of data.
+_ENOUGH_SAMPLES = 8  # Including the holdout's. Fewer say too little about the range of an op such as Exp.
 _ONE_SAMPLE = Diagnostic(
     "one_sample",
     "The search had one sample and no holdout, so its plan may hold on that sample alone.",
@@ -54,17 +54,21 @@ def tune(
     progress: Progress | None = None,
     warm_start: bool = False,
 ) -> Tuning:
-    """The user's overrides in `plan` are fixed, and guards hold. Without `inputs` they are synthetic.
+    """Search for the cheapest plan within `max_error`. Without `inputs` they are synthetic.
 
-    After `budget` seconds, or on `progress.cancel()`, the best plan verified so far is the result.
-    `metric` is as in `compare`. With `warm_start`, an earlier search's overrides are tried first: `plan` is the result
-    if it still meets the bounds, and else the search keeps more of it in fp32.
+    The user's overrides in `plan` are kept, and guards hold. `metric` is as in `compare`. With `warm_start`, an earlier
+    search's overrides are tried first: `plan` is the result if it still meets the bounds, and else the search keeps
+    more of it in fp32.
+
+    `budget` seconds after the call, or on `progress.cancel()`, the search ends with the best plan so far. The call can
+    take longer, because the budget never cuts short the ranges, the first three evaluations (fp32 against itself, the
+    plan with the least low, and the plan as it is), a warm start's check, the holdout or the final verification.
     """
     deadline = Deadline(budget)
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
     backend = choose_for(plan, device).backend
-    bench = Bench(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
-    bounds = bounds_for(bench, max_error)
+    evaluator = Evaluator(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
+    bounds = bounds_for(evaluator, max_error)
     if not bounds.given:
         raise InputError(
             Diagnostic(
@@ -80,9 +84,9 @@ def tune(
     space = Space(base, well_sampled=ranges.are_evidence and real >= _ENOUGH_SAMPLES)
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
-    unseen = Holdout(space, bench.on_inputs(holdout, metric) if holdout else None, bounds)
+    unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, bounds)
     cautions: tuple[str, ...] = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
-    start: Choice | None = None  # Of a warm search.
+    start: Choice | None = None  # Set for a warm start: the nodes that the earlier plan has low.
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
         start = space.free & low_nodes(earlier)
         step = progress.part(0.04, 0.04, "Verifying the plan as it is")
@@ -90,10 +94,10 @@ def tune(
         checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
         if comparison.passed and (checked is None or checked.passed):
             return still_holds(earlier, comparison, checked, cautions)
-    self_error = _self_error(bench, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
+    self_error = _self_error(evaluator, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
     cautions += () if self_error else (_NOT_WHOLE,)
 
-    search = Search(space, bench, bounds, deadline.watching(progress), within=start)
+    search = Search(space, evaluator, bounds, deadline.watching(progress), within=start)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     stopped: Stop = "finished"
     try:
@@ -103,7 +107,7 @@ def tune(
             search.run()
             found = search.passing()[0]
             if (checked := unseen.check(found.choice)) and not checked.passed:
-                # The holdout is that much harder, so the inputs must do that much better.
+                # The holdout's load is this many times the inputs', so aim that much lower on the inputs.
                 harder = search.load(checked).max() / (search.load(found.comparison).max() or 1)
                 search.run(unseen.accepts, 1 / harder if 1 < harder < 100 else 1)
     except OutOfTime:
@@ -136,8 +140,8 @@ def tune(
         holdout=checked,
         frontier=frontier(search, best, unseen, rejected),
         self_error=self_error,
-        evaluations=bench.count.evaluations + verifications,
-        reused=bench.count.reused,
+        evaluations=evaluator.count.evaluations + verifications,
+        reused=evaluator.count.reused,
         stopped=stopped,
         warnings=(*result.warnings, *cautions),
         cautions=cautions,
@@ -150,7 +154,7 @@ def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend 
     accepted = filter(unseen.accepts, search.passing())
     best = list(itertools.islice(accepted, _FINALISTS if timed_on and timed_on.on_gpu else 1))
     if timed_on and best:
-        winner = fastest(search.space, search.bench, timed_on, best)
+        winner = fastest(search.space, search.evaluator, timed_on, best)
         best.sort(key=lambda trial: trial is not winner)
     yield from (trial for trial in best if trial is not floor or trial is best[0])
     if not best or best[0] is not floor:
@@ -161,24 +165,24 @@ def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend 
         yield floor
 
 
-def _self_error(bench: Bench, progress: Progress) -> dict[str, float]:
-    """Empty for a model over the memory limit, since the runtime optimises only a whole one."""
+def _self_error(evaluator: Evaluator, progress: Progress) -> dict[str, float]:
+    """How far optimised fp32 is from the reference, by output. Empty if the model is too large to load whole."""
     try:
-        found = bench.on_inputs(bench.inputs, bench.metric).evaluate(
-            Candidate.of_model(bench.model), progress, native=True
+        found = evaluator.on_inputs(evaluator.inputs, evaluator.metric).evaluate(
+            Candidate.of_model(evaluator.model), progress, native=True
         )
     except TooLarge:
         return {}
     return {name: error.error for name, error in found.outputs.items()}
 
 
-def fastest(space: Space, bench: Bench, backend: Backend, finalists: list[Trial]) -> Trial:
+def fastest(space: Space, evaluator: Evaluator, backend: Backend, finalists: list[Trial]) -> Trial:
     """The cheapest, unless another is measured to be faster beyond the cheapest one's confidence interval."""
     if len(finalists) == 1:
         return finalists[0]
     candidates = [space.candidate(trial.choice) for trial in finalists]
     try:
-        found = measure_speed(bench.model, candidates, bench.inputs, backend, Progress())
+        found = measure_speed(evaluator.model, candidates, evaluator.inputs, backend, Progress())
         times = [latency for latency in found if isinstance(latency, Latency)]
     except DeviceError:  # The final comparison meets the same fault, and reports it.
         return finalists[0]

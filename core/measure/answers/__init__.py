@@ -1,1 +1,1 @@
-"""What a model's outputs say, in its user's terms: the same text, the same label, the same neighbours."""
+"""Task-level verdicts: whether the mixed model gives the same text, the same label, the same neighbours."""

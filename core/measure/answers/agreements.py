@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ...text import format_count, format_share
 from .matching import Matched
 from .names import Names
 from .pairs import Pair
@@ -17,16 +18,12 @@ _MOST_NEIGHBOURS = 2000  # The examples among which nearest neighbours are sough
 _ORDER = ("(text)", "(labels)", "(accuracy)", "(rows)", "(boxes)", "(cosine)", "(neighbours)", "(audio)", "(image)")
 
 
-def _counted(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'s' * (amount != 1)}"
-
-
 def _share(name: str, output: str, same: int, total: int, words: str) -> Agreement:
     return Agreement(name=name, output=output, error=(total - same) / total, words=words, same=same, total=total)
 
 
 def at_least(value: float, digits: int) -> str:
-    """Rounded down, so that only the same reads as 1."""
+    """`value` rounded down, so that only an exact match reads as 1."""
     return f"{math.floor(value * 10**digits) / 10**digits:.{digits}f}"
 
 
@@ -44,14 +41,14 @@ class Counts:
     def __init__(self, names: Names, noun: str) -> None:
         self.names, self.noun = names, noun
         self.matched = Matched()
-        self._same: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, int))  # The same, and all.
-        self._right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # In fp32, in mixed, and all.
-        self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Both: by kind and output.
+        self._same: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, int))  # Counts: [same, total].
+        self._right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
+        self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
         self._directions: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self.neighbours: dict[int, tuple[int, int]] = {}  # By example: its nearest in fp32, and in the mixed model.
 
     def add(self, pairs: Sequence[Pair], truth: Any) -> bool:
-        """One example. Says whether an answer changed. `truth` is its label, or None."""
+        """Adds one example, and returns whether an answer changed. `truth` is its label, or None."""
         changed = False
         classifying = next((pair for pair in pairs if pair.kind in ("label", "tokens")), None)
         if truth is not None and classifying is not None:
@@ -84,8 +81,8 @@ class Counts:
             wanted = wanted.argmax(axis=0, keepdims=True)
         if wanted.size != ours.size:
             raise InputError(
-                f"An example has {_counted(wanted.size, 'label')}, and '{pair.output}' makes "
-                f"{_counted(ours.size, 'prediction')} for it. Give one label for each."
+                f"An example has {format_count(wanted.size, 'label')}, and '{pair.output}' makes "
+                f"{format_count(ours.size, 'prediction')} for it. Give one label for each."
             )
         if ours.dtype.kind != "O" and (wanted.size == 1 or wanted.dtype.kind not in "iu"):
             wanted = np.array([self.names.number(label, pair.classes) for label in wanted.tolist()])
@@ -101,17 +98,17 @@ class Counts:
     def _of_texts(self, generations: Sequence[Generation], logits: str) -> Iterator[Agreement]:
         if total := len(generations):
             same = sum(item.first_difference is None for item in generations)
-            yield _share("(text)", logits, same, total, f"the same text on {same:,} of {_counted(total, 'prompt')}")
+            yield _share("(text)", logits, same, total, f"the same text on {same:,} of {format_count(total, 'prompt')}")
 
     def _of_labels(self) -> Iterator[Agreement]:
         for (kind, output), counts in self._same.items():
             same, total = counts.tolist()
             if kind == "label":
                 yield _share(
-                    "(labels)", output, same, total, f"the same label on {same:,} of {_counted(total, self.noun)}"
+                    "(labels)", output, same, total, f"the same label on {same:,} of {format_count(total, self.noun)}"
                 )
             elif kind == "tokens" and total:
-                words = f"the same prediction at {same:,} of {_counted(total, 'position')}"
+                words = f"the same prediction at {same:,} of {format_count(total, 'position')}"
                 yield _share("(labels)", output, same, total, words)
         for output, counts in self._right.items():
             ours, theirs, total = counts.tolist()
@@ -126,14 +123,14 @@ class Counts:
         if matched.rows:
             noun = "detection" if any(kind == "boxes" for kind, _ in self._figures) else "ranked row"
             same = matched.rows - matched.lost
-            words = f"the same {same:,} of {_counted(matched.rows, noun)}"
+            words = f"the same {same:,} of {format_count(matched.rows, noun)}"
             words += f", {matched.moved:,} of them in another place" * bool(matched.moved)
-            words += f"; {_counted(matched.first_changed, 'list')} with another first" * bool(matched.first_changed)
+            words += f"; {format_count(matched.first_changed, 'list')} with another first" * bool(matched.first_changed)
             yield _share("(rows)", matched.outputs[0], same, matched.rows, words)
 
     def _of_figures(self) -> Iterator[Agreement]:
         for (kind, output), figures in self._figures.items():
-            every = f"all {_counted(len(figures), self.noun)}" if len(figures) > 1 else f"1 {self.noun}"
+            every = f"all {format_count(len(figures), self.noun)}" if len(figures) > 1 else f"1 {self.noun}"
             least, most = min(figures, default=0.0), max(figures, default=math.inf)
             if kind == "embedding":
                 words = f"a cosine of {at_least(least, 6)} or more on {every}"
@@ -142,13 +139,13 @@ class Counts:
                 words = f"every box overlaps fp32's by an IoU of {at_least(least, 3)} or more"
                 yield Agreement(name="(boxes)", output=output, error=1 - least, words=words)
             elif kind == "image":
-                off = f"no pixel off by more than {most * 100:.2g}% of the range" if most < 1 else "ruined pixels"
+                off = f"no pixel off by more than {format_share(most)} of the range" if most < 1 else "ruined pixels"
                 yield Agreement(
                     name="(image)", output=output, error=most, words=f"{off} on {every}" if most < 1 else off
                 )
             else:
                 same, total = self._same[kind, output].tolist()
-                words = f"the same length on {same:,} of {_counted(total, 'clip')}"
+                words = f"the same length on {same:,} of {format_count(total, 'clip')}"
                 words += f", and at worst {decibels(most)}" * bool(figures)
                 error = most if same == total else math.inf
                 yield Agreement(name="(audio)", output=output, error=error, words=words, same=same, total=total)
@@ -159,11 +156,11 @@ class Counts:
                 continue
             ours, theirs = (side @ side.T - 3 * np.eye(len(side)) for side in map(np.array, zip(*directions)))
             nearest, chosen = ours.argmax(axis=1), theirs.argmax(axis=1)
-            is_same = ours[np.arange(len(ours)), chosen] >= ours.max(axis=1) - 1e-12  # A duplicate is as near.
+            is_same = ours[np.arange(len(ours)), chosen] >= ours.max(axis=1) - 1e-12  # A tie counts as same.
             is_same &= [mixed.any() or not fp32.any() for fp32, mixed in directions]
             self.neighbours = self.neighbours or dict(
                 enumerate(zip(nearest.tolist(), np.where(is_same, nearest, chosen).tolist()))
             )
             same, total = int(is_same.sum()), len(directions)
-            words = f"the same nearest neighbour for {same:,} of {_counted(total, self.noun)}"
+            words = f"the same nearest neighbour for {same:,} of {format_count(total, self.noun)}"
             yield _share("(neighbours)", output, same, total, words)

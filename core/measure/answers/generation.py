@@ -1,4 +1,4 @@
-"""Decodes each prompt greedily with both models, and finds where the texts part."""
+"""Decodes each prompt greedily with both models, and finds where the texts diverge."""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -13,7 +13,7 @@ from ..inputs.fit import Sample
 from .names import BROKEN, Names
 from .records import Generation
 
-_RIVALS = 256  # The tokens of each step whose probability is kept. The rest count as 0.
+_RIVALS = 256  # How many of each step's likeliest tokens keep their probability. The rest count as 0.
 
 
 class Prompt(NamedTuple):
@@ -25,7 +25,7 @@ class Prompt(NamedTuple):
     start: tuple[Sample, list[int]]  # From `Decoder.prompt`.
     most_tokens: int
     endings: frozenset[int]
-    expected: list[int] | None  # The text ends where it parts from these tokens.
+    expected: list[int] | None  # Decoding stops at the first token that differs from these.
 
 
 class Decoded(NamedTuple):
@@ -44,7 +44,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def prompts_of(
     decoder: Decoder, inputs: Inputs, names: Names, until_unlike: Sequence[Decoded] = ()
 ) -> Iterator[Prompt]:
-    """With `until_unlike`, each text stops at its first token that differs from those, which is all a search needs."""
+    """Yields each example's prompt. With `until_unlike`, decoding will stop where it differs from those texts."""
     numbers, others = itertools.count(), {other.example: other.tokens for other in until_unlike}
     for at, origin in enumerate(inputs.origins):
         sample = inputs[at] if inputs.rows[at] else {}

@@ -26,7 +26,7 @@ SHOWN, _SCORED, _SHOWN_BYTES, _NAME_LENGTH = 8, 1000, 2_000_000, 200
 
 
 def row_of(arrays: Mapping[str, Any], row: int, batch: int) -> dict[str, np.ndarray]:
-    """One example of a batch. An array with no batch axis belongs to the example only if there is no other."""
+    """One example of a batch. Arrays without a batch axis are included only if the batch size is 1."""
     tensors = {name: values for name, values in arrays.items() if isinstance(values, np.ndarray)}
     split = {name: values[row, ...] for name, values in tensors.items() if values.shape[:1] == (batch,)}
     return tensors | split if batch == 1 else split
@@ -51,7 +51,7 @@ class Judge:
         self, at: int, sample: Sample, expected: Mapping[str, Any], found: Mapping[str, Any]
     ) -> Iterator[tuple[Sample, list[Pair]]]:
         """For each example of that sample, its inputs and its outputs."""
-        batch = max(self.inputs.rows[at], batch_size(self.model, sample))  # A fixed batch repeats a single photo.
+        batch = max(self.inputs.rows[at], batch_size(self.model, sample))  # A fixed batch is filled with copies.
         for row in range(self.inputs.rows[at]):
             fed = row_of(sample, row, batch)
             used, pairs = padding_mask(self.model, fed), []
@@ -62,7 +62,7 @@ class Judge:
                     or not isinstance(found[name], np.ndarray)
                 ):
                     continue
-                # An NMS that finds one box gives 1 x 4, and that 1 is no batch.
+                # An NMS that finds one box gives the shape [1, 4], whose 1 is not a batch axis.
                 has_batch = values.shape[:1] == found[name].shape[:1] == (batch,) and not (
                     name in self._ranked and batch == 1 and values.shape[1:] == (4,)
                 )

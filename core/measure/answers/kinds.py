@@ -10,7 +10,7 @@ from ..inputs.roles import channel_axis
 from ..inputs.spec import Kind
 from ..metrics import looks_like_logits
 
-_LEAST_SOUND, _LEAST_EMBEDDING = 4000, 8  # Elements.
+_LEAST_SOUND, _LEAST_EMBEDDING = 4000, 8  # The fewest elements of audio, and of an embedding.
 
 
 def guess_kind(graph: Graph, name: str, values: np.ndarray, *, is_ranked: bool) -> Kind:

@@ -1,7 +1,7 @@
 """Matches the rows that a TopK or an NMS chose, before they are compared.
 
-Two candidates whose scores tie within rounding may change places. That harms nothing, but compared place by place it
-looks like two ruined rows. So the mixed model's rows are put in fp32's order, in all outputs of that selection
+Two candidates whose scores tie within rounding may change places. That harms nothing, but compared position by position
+it looks like two wrong rows. So the mixed model's rows are put in fp32's order, in all outputs of that selection
 together. A row that fp32 did not choose has no counterpart, and still shows as error.
 """
 
@@ -18,31 +18,31 @@ from ...model.shapes import proved_shapes
 from ..inputs.fit import is_float
 
 _SELECTORS = ("TopK", "NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
-_WIDE = 4  # A row with this many numbers cannot be taken for another by chance.
+_WIDE = 4  # A row with at least this many numbers is unlikely to match another by chance.
 _MOST_ROWS, _MOST_COLUMNS = 4096, 256
-_SAME_ROW = 0.05  # The relative L2 error up to which a row is fp32's own.
+_SAME_ROW = 0.05  # Rows within this relative L2 error count as the same row.
 
 
 class Selection(NamedTuple):
     outputs: tuple[str, ...]
-    k: int | None  # A TopK's, where it is a constant.
-    is_direct: bool  # No layer lies between the selection and its outputs, as one does after a router's TopK.
+    k: int | None  # The k of a TopK, if it is a constant.
+    is_direct: bool  # No layer lies between the selection and its outputs. False for an MoE router's TopK.
 
 
 @dataclass
 class Matched:
-    """Over the samples so far."""
+    """Counts of matched rows, over the samples so far."""
 
     rows: int = 0
-    lost: int = 0  # Rows of either model that the other has not.
+    lost: int = 0  # Rows that only one of the two models has.
     moved: int = 0
-    first_changed: int = 0  # Lists that begin with another row.
+    first_changed: int = 0  # Lists whose first row changed.
     outputs: list[str] = field(default_factory=list)
-    faulty: set[int] = field(default_factory=set)  # In the last sample, the rows of its batch that lost something.
+    faulty: set[int] = field(default_factory=set)  # The examples of the last batch that lost a row.
 
 
 def selections(graph: Graph) -> tuple[Selection, ...]:
-    """The outputs that each selector is the last to decide."""
+    """Groups the model's outputs by the last TopK or NMS that they depend on."""
     if not any(node.op_type in _SELECTORS for node in graph.nodes):
         return ()
     groups: dict[Node, list[tuple[str, bool]]] = defaultdict(list)
@@ -66,7 +66,7 @@ def nodes_after_selections(graph: Graph) -> set[str]:
 
 
 def _selectors_before(graph: Graph, output: str) -> Iterator[tuple[Node, bool]]:
-    """Each with whether a path with no layer leads from it. Those paths come last."""
+    """The nearest TopK and NMS nodes before `output`, each with whether its path has no layer. Those come last."""
     stack, seen, found = [(output, True)], {(output, True)}, []
     while stack:
         name, is_direct = stack.pop()
@@ -113,7 +113,7 @@ def match_rows(
 
 
 def _as_rows(values: np.ndarray, axis: int) -> np.ndarray:
-    """As lists by rows by columns."""
+    """Reshaped to [lists, rows, columns]."""
     return values.reshape(math.prod(values.shape[:axis]), values.shape[axis], math.prod(values.shape[axis + 1 :]))
 
 
@@ -133,13 +133,13 @@ def _row_axes(selection: Selection, expected: dict[str, Any], found: dict[str, A
     widest, other = max(shapes.values(), key=lambda pair: (len(pair[0]), math.prod(pair[0])))
 
     def places(shape: tuple[int, ...]) -> list[int]:
-        """Its axes, with the batch last."""
+        """The axes of `shape`, with the batch axis last."""
         axes = list(range(len(shape)))
         return axes[1:] + axes[:1] if len(shape) > 1 and shape[0] == batch else axes
 
     row_axis = next((axis for axis in places(widest) if widest[axis] == selection.k), None)
     if row_axis is None and (selection.is_direct or selection.k is None):
-        # An NMS that keeps one box gives 1 x 4, whose last axis holds no rows.
+        # An NMS that keeps one box gives the shape [1, 4], whose last axis is not the row axis.
         fitting = [axis for axis in places(widest) if widest[axis] != 1 and (axis < len(widest) - 1 or selection.k)]
         changed = [axis for axis in range(len(widest)) if widest[axis] != other[axis]]
         row_axis = next(iter(changed + fitting), None if len(widest) > 1 else 0)
@@ -164,7 +164,7 @@ def _match_list(ours: list[np.ndarray], theirs: list[np.ndarray], tally: Matched
             same &= (mine[rows] == other[others]).all(axis=1)
         elif mine.size:
             first, second = _finite(mine[rows]), _finite(other[others])
-            least = np.sqrt((_finite(mine) ** 2).sum(axis=1).mean()) / 4  # Near zero, any error is a large share.
+            least = np.sqrt((_finite(mine) ** 2).sum(axis=1).mean()) / 4  # A floor for rows near zero.
             same &= np.linalg.norm(second - first, axis=1) <= _SAME_ROW * np.maximum(
                 np.linalg.norm(first, axis=1), least
             )
@@ -183,7 +183,7 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 
 def _pairs(ours: list[np.ndarray], theirs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """Row numbers in each, paired closest first. Each output counts alike, whatever its units."""
+    """The indexes of paired rows in `ours` and `theirs`, closest first. Each output is weighted equally."""
     count, other_count = len(ours[0]), len(theirs[0])
     if not 0 < count * other_count <= _MOST_ROWS**2:
         return np.arange(min(count, other_count)), np.arange(min(count, other_count))
@@ -198,7 +198,7 @@ def _pairs(ours: list[np.ndarray], theirs: list[np.ndarray]) -> tuple[np.ndarray
             distances += sum(first[:, [at]] != second[:, at] for at in range(first.shape[1])) / max(first.shape[1], 1)
     distances -= 1e-12 * np.eye(count, other_count)  # Among equal rows, each keeps its place.
     rows, others, pairs = np.arange(count), np.arange(other_count), []
-    while len(rows) and len(others):  # Each round pairs the rows that are each other's nearest. There always are some.
+    while len(rows) and len(others):  # Each round pairs mutual nearest rows, and there is always a pair.
         left = distances[np.ix_(rows, others)]
         nearest = left.argmin(axis=1)
         mutual = left.argmin(axis=0)[nearest] == np.arange(len(rows))

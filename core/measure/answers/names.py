@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from ...errors import InputError
 from ..inputs.media.processor import Processor
 
-BROKEN = -1  # Stands for the class or the token of logits that hold NaN.
+BROKEN = -1  # The class or token that is reported for logits that hold NaN.
 
 
 class Names:
@@ -19,7 +19,7 @@ class Names:
         self._spells = len(self._classes) > 2 and all(len(name) == 1 for name in self._classes.values())
 
     def _has_classes(self, count: int | None) -> bool:
-        """Whether the config's table is for an output with that many. A detector has one more, for no object."""
+        """Whether the config's id2label fits an output with `count` classes. A detector adds one for "no object"."""
         return bool(self._classes) and (count is None or count - 1 - max(self._classes) in (0, 1))
 
     def label(self, found: object, count: int | None = None) -> str:
@@ -31,12 +31,12 @@ class Names:
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
-        """ImageNet's names are lists, as in "tabby, tabby cat", and any one of them will do."""
+        """Class numbers by lower-case name. ImageNet's names are lists, as in "tabby, tabby cat", and each matches."""
         parts = {part.strip().lower(): key for key, name in self._classes.items() for part in name.split(",")}
         return parts | {name.lower(): key for key, name in self._classes.items()}
 
     def number(self, label: object, count: int | None) -> int:
-        """The class that a label of the user's names."""
+        """The class number for a label that the user gave as a name or a number."""
         number = self._numbers.get(label.lower()) if isinstance(label, str) else None
         try:
             value = float(label if number is None else number)  # type: ignore[arg-type]
@@ -51,7 +51,7 @@ class Names:
         return self._spells or self._processor.tokenizer_if_any is not None
 
     def text(self, tokens: Sequence[int], count: int | None = None, *, special: bool = False) -> str:
-        """`count` is the size of their vocabulary, where that may be a set of classes."""
+        """Decodes `tokens`. `count` is their vocabulary's size, which tells class labels from the tokenizer's ids."""
         runs = itertools.groupby(tokens, key=lambda token: token == BROKEN)
         return "".join(
             "\N{REPLACEMENT CHARACTER}" * len(list(run)) if bad else self._text(list(run), count, special)
@@ -64,7 +64,7 @@ class Names:
         tokenizer = self._processor.tokenizer_if_any
         if tokenizer is None or min(tokens) < 0 or (count and count < len(tokenizer) / 2):
             return " ".join(map(str, tokens))
-        is_ctc = "CTC" in type(tokenizer).__name__  # Its special token separates a letter from its double.
+        is_ctc = "CTC" in type(tokenizer).__name__  # CTC needs its blank token to keep double letters.
         return tokenizer.decode(tokens, skip_special_tokens=not special and not is_ctc)
 
     @functools.cached_property

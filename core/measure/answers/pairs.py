@@ -15,7 +15,7 @@ class Pair(NamedTuple):
     kind: Kind
     fp32: np.ndarray
     mixed: np.ndarray
-    used: np.ndarray | None = None  # Along the first axis: the positions that are no padding.
+    used: np.ndarray | None = None  # A mask of the first axis: True where a position is not padding.
 
     def unpadded(self) -> "Pair":
         if self.used is None or not self.fp32.shape[:1] == self.mixed.shape[:1] == self.used.shape:
@@ -24,14 +24,14 @@ class Pair(NamedTuple):
 
     @property
     def is_broken(self) -> bool:
-        """The mixed model has another shape, or NaN or Inf that fp32 has not."""
+        """Whether the mixed output has another shape, or a NaN or Inf where fp32 is finite."""
         if self.fp32.shape != self.mixed.shape:
             return True
         return is_float(self.fp32.dtype) and bool((np.isfinite(self.fp32) & ~np.isfinite(self.mixed)).any())
 
     @property
     def error(self) -> float:
-        """Relative L2, or for what is no float, the share that differs."""
+        """The relative L2 error, or for a non-float output, the share of elements that differ."""
         if self.is_broken or not self.fp32.size:
             return math.inf if self.is_broken else 0.0
         if not is_float(self.fp32.dtype):
@@ -42,7 +42,7 @@ class Pair(NamedTuple):
 
     @property
     def classes(self) -> int | None:
-        """How many there are to choose from. None where the model has chosen already."""
+        """The number of classes. None if the output already holds class ids rather than scores."""
         if not is_float(self.fp32.dtype):
             return None
         return max(self.fp32.size, 2) if self.kind == "label" or not self.fp32.ndim else self.fp32.shape[-1]
@@ -83,7 +83,7 @@ class Pair(NamedTuple):
 
     @property
     def largest_gap(self) -> float:
-        """As a share of fp32's range."""
+        """The largest absolute difference, as a share of the fp32 output's range."""
         if self.is_broken:
             return math.inf
         kept = np.isfinite(self.fp32)
@@ -91,7 +91,7 @@ class Pair(NamedTuple):
         return float(np.abs(theirs - ours).max() / (np.ptp(ours) or 1)) if ours.size else 0.0
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
-        """Boxes as two corners each. Where fp32's cannot be that, they are a centre and a size."""
+        """Both models' boxes as (x1, y1, x2, y2). If fp32's are not valid in that form, they are (cx, cy, w, h)."""
         ours, theirs = (side.reshape(-1, 4).astype(np.float64) for side in (self.fp32, self.mixed))
         if (ours[:, 2:] >= ours[:, :2]).all():
             return ours, theirs

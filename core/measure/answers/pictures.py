@@ -14,7 +14,7 @@ _NOT_FINITE = (255, 0, 255)
 
 
 def as_pixels(values: np.ndarray) -> np.ndarray:
-    """Height by width by 1 or 3. What has other channels is averaged over them, and a vector is folded."""
+    """Shaped [height, width, 1 or 3]. Other channel counts are averaged, and a vector is folded into a square."""
     values = np.asarray(values, np.float32)
     while values.ndim > 2 and len(values) == 1:
         values = values[0]

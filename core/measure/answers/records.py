@@ -11,11 +11,11 @@ class Agreement(Record):
 
     name: str  # What a bound calls it, such as (labels).
     output: str
-    error: float  # What that bound is on: the share that changed, the accuracy lost, or 1 less the cosine or IoU.
+    error: float  # What a bound applies to: the share that changed, the accuracy lost, or 1 - cosine or IoU.
     words: str  # For people: "the same label on 180 of 180 images".
-    same: int | None = None  # These two: where it is a count.
+    same: int | None = None  # `same` of `total`, if the agreement is a count.
     total: int | None = None
-    fp32: float | None = None  # These two: the accuracy of each model.
+    fp32: float | None = None  # This and `mixed`: each model's accuracy.
     mixed: float | None = None
 
     @property
@@ -32,13 +32,13 @@ class Generation(Record):
     first_difference: int | None  # The index of the first token that differs.
     example: int = 0
     shared: str = ""  # The text before that token.
-    tokens: tuple[str, str] | None = None  # That token, of fp32 and of the mixed model. "" is for NaN logits.
-    # What fp32 gives those two. Near each other, they were a tie that any rounding could tip.
+    tokens: tuple[str, str] | None = None  # The first differing token of fp32 and of mixed. "" means NaN logits.
+    # fp32's probabilities for those two tokens. If they are close, any rounding could have flipped the choice.
     probabilities: tuple[float, float] | None = None
 
     @property
     def parting(self) -> str:
-        """For people: where the texts part, and how close that was."""
+        """A sentence on where the texts diverge, and how close the choice was."""
         if self.first_difference is None or not self.tokens or not self.probabilities:
             return "The texts are the same."
         (ours, theirs), (best, other) = self.tokens, self.probabilities
@@ -55,7 +55,7 @@ class Side(Record):
 
     text: Spans = ()
     labels: tuple[tuple[str, float | None], ...] = ()  # The top ones, each with its probability.
-    png: str = ""  # These two: in base64.
+    png: str = ""  # This and `wav` are in base64.
     wav: str = ""
     caption: str = ""
 
@@ -90,7 +90,7 @@ class Example(Record):
 
 
 class Answers(Record):
-    count: int  # Of examples. A batch of 180 is 180, and a prompt with its decode steps is one.
+    count: int  # The number of examples. Each row of a batch is one, and so is a prompt with its decode steps.
     noun: str  # image, text, clip or example.
     kinds: dict[str, Kind]  # How each output was read. A KV cache is left out.
     agreements: tuple[Agreement, ...] = ()  # The most telling first.
@@ -99,6 +99,6 @@ class Answers(Record):
 
     @property
     def distinct(self) -> tuple[Agreement, ...]:
-        """The agreements, without those that say of another output just what an earlier one said."""
+        """The agreements, without those that repeat an earlier one's words for another output."""
         firsts = {item.words: item for item in reversed(self.agreements)}
         return tuple(item for item in self.agreements if firsts[item.words] is item)

@@ -1,4 +1,4 @@
-"""Makes one example fit to look at: what went in, and each output from both models."""
+"""Prepares one example for display: its input, and each output from both models."""
 
 import difflib
 import re
@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image
 
 from ...model.model import Model
+from ...text import format_number, format_share
 from ..inputs import Inputs, Origin
 from ..inputs.fit import Sample, is_float
 from ..inputs.roles import channel_axis, signal_input, token_input, with_role
@@ -53,7 +54,7 @@ class Viewer:
         return Example(number=number, given=given, views=tuple(self._view(pair.unpadded(), fed) for pair in telling))
 
     def given(self, origin: Origin, fed: Sample, *, as_tokens: bool = False) -> Side:
-        """`fed` is one example's inputs, without their batch axis. It is shown as the model gets it."""
+        """Shows one example's input as the model gets it. `fed` has no batch axis."""
         if (image := self._photo(fed, origin)) is not None:
             return Side(png=pictures.png(image))
         signal, tokens = signal_input(self.model), token_input(self.model)
@@ -75,7 +76,7 @@ class Viewer:
         return Side(text=((origin.name, False),) if origin.noun == "text" else ())
 
     def _photo(self, fed: Sample, origin: Origin | None = None) -> Image.Image | None:
-        """With the normalisation undone, where it is known."""
+        """The input image, if there is one, with its normalisation undone where that is known."""
         port = signal_input(self.model)
         values = fed.get(port.name) if port else None
         if (
@@ -157,9 +158,13 @@ class Viewer:
         with np.errstate(invalid="ignore"):
             gap = np.abs(theirs - ours).max(axis=-1, keepdims=True)
         largest = pictures.span_of(gap)[1]
-        difference = Side(png=pictures.png(pictures.picture(gap, (0, largest))), caption=f"White is {largest:.2g}")
+        difference = Side(
+            png=pictures.png(pictures.picture(gap, (0, largest))), caption=f"White is {format_number(largest)}"
+        )
         note = (
-            "NaN and Inf are magenta." if pair.is_broken else f"At most {pair.largest_gap * 100:.2g}% of the range off."
+            "NaN and Inf are magenta."
+            if pair.is_broken
+            else f"At most {format_share(pair.largest_gap)} of the range off."
         )
         return {"fp32": first, "mixed": second, "difference": difference, "note": note}
 

@@ -17,6 +17,7 @@ from . import cuda, webgpu
 from .backend import Backend
 from .nvidia import find_driver
 from .probe import Failure, try_out
+from .vulkan import find_adapters
 
 _SOFTWARE = (
     "A software adapter runs WebGPU's shaders on the CPU. Its error is that of real fp16, though a GPU may choose "
@@ -28,12 +29,12 @@ class Venue(NamedTuple):
     """Where a measurement is made."""
 
     backend: Backend
-    target: Target  # That the verdict holds for: the device's own, or the one that is emulated.
+    target: Target  # What the result is valid for: the device's own target, or the one that is emulated.
     notes: tuple[str, ...] = ()
 
     @property
     def for_searching(self) -> "Venue":
-        """A search tries many plans, and TensorRT would build an engine for each. CUDA or emulation stands in."""
+        """The venue for a search. TensorRT would build an engine for every plan, so CUDA or emulation replaces it."""
         if not self.backend.builds_engines:
             return self
         backend = reference_backend(self.backend)
@@ -51,7 +52,7 @@ def reference_backend(backend: Backend) -> Backend:
 
 
 def list_devices() -> tuple[Device, ...]:
-    """This machine's."""
+    """The devices of this machine."""
     driver = find_driver()
     indexes = range(len(driver.gpus) if driver and driver.gpus else 1)
     nvidia = [cuda.find_backend(kind, index) for index in indexes for kind in ("cuda", "tensorrt")]
@@ -68,6 +69,12 @@ def list_devices() -> tuple[Device, ...]:
     )
 
 
+def forget_probes() -> None:
+    """Clears what this process has cached about its drivers and devices."""
+    for cached in (problem, find_driver, find_adapters):
+        cached.cache_clear()
+
+
 def _find_backend(device: str) -> Backend:
     parsed = re.fullmatch(r"cpu|webgpu|(cuda|tensorrt)(?::(\d{1,4}))?", device)
     if not parsed:
@@ -80,7 +87,7 @@ def _find_backend(device: str) -> Backend:
 
 
 def choose(device: str, target: str | None = None) -> Venue:
-    """`auto` takes the target's own device where that is a working GPU, and else emulates. No other falls back."""
+    """`auto` takes the target's device if that is a working GPU, and else emulates. Only `auto` falls back."""
     wanted = find_target(target or "cuda")
     backend = _find_backend(wanted.name if device == "auto" else device)
     if device == "auto" and (cause := "It has only a software adapter." if backend.software else problem(backend)):
@@ -134,7 +141,7 @@ def device_caveat(device: str, target: str) -> str | None:
 
 @functools.cache
 def problem(backend: Backend) -> str | None:
-    """Why `backend` does not work, and how to mend it. The first sentence is the cause."""
+    """Why `backend` does not work, and how to fix it. The first sentence is the cause."""
     if backend.kind == "webgpu":
         return webgpu.setup_problem(backend) or session_problem(backend)
     if backend.computes_low:

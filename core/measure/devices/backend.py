@@ -1,4 +1,4 @@
-"""A device as sessions need it. Everything that runs on a device takes one of these, the CPU included."""
+"""A device and its execution provider. All code that opens a session takes one of these, also for the CPU."""
 
 import contextlib
 import functools
@@ -21,7 +21,7 @@ CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 
 @dataclass(frozen=True)
 class Backend:
-    kind: str = "cpu"  # cpu, cuda, tensorrt or webgpu: the name of the target that it is the device of.
+    kind: str = "cpu"  # cpu, cuda, tensorrt or webgpu. The matching target has the same name.
     index: int = 0
     gpu: str = ""
     software: bool = False  # A WebGPU adapter that runs its shaders on the CPU.
@@ -29,7 +29,7 @@ class Backend:
 
     @property
     def computes_low(self) -> bool:
-        """Whether a mixed model's error can be measured here. The CPU provider would hide it."""
+        """Whether it really computes in the low type. The CPU provider computes in fp32, which hides the error."""
         return self.kind != "cpu"
 
     @property
@@ -62,11 +62,11 @@ class Backend:
 
     @property
     def memory(self) -> tuple[str, int]:
-        """Where IO binding keeps outputs. A WebGPU run returns before its work is done, unless they come back."""
+        """Where IO binding puts outputs. WebGPU's go to the host, or a run would return before its work is done."""
         return ("cuda", self.index) if self.kind in ("cuda", "tensorrt") else ("cpu", 0)
 
     def providers(self, *, tf32: bool, engine_key: str) -> list[Any]:
-        """Of a backend that is no plugin."""
+        """The list of providers for a session, for a backend that is not a plugin."""
         chain: list[Any] = [runtime.CPU]
         if self.computes_low:
             chain.insert(0, (CUDA, {"device_id": self.index, "use_tf32": int(tf32)}))
@@ -86,7 +86,7 @@ class Backend:
         return {"enable_cuda_graph": "0"} | ({"nv_runtime_cache_path": str(cache)} if cache else {})
 
     def open(self, model: bytes | str, options: Any, *, tf32: bool = True, engine_key: str = "probe") -> Any:
-        """A session that really is on this device. A provider that fails to load only logs, and leaves the CPU."""
+        """Opens a session, and checks that it is on this device: the runtime silently falls back to the CPU."""
         if self.plugin:
             hardware = plugins.hardware_of(self.plugin)[self.index : self.index + 1]
             if not hardware:
@@ -105,7 +105,7 @@ class Backend:
 
 @contextlib.contextmanager
 def _quiet() -> Iterator[None]:
-    """WebGPU prints remarks on an adapter's limits straight to standard error."""
+    """Silences file descriptor 2, to which WebGPU prints remarks on an adapter's limits."""
     sys.stderr.flush()
     saved = os.dup(2)
     try:

@@ -20,7 +20,7 @@ USE_RTX = (
 
 
 def find_backend(kind: str, index: int) -> Backend:
-    """It opens no session."""
+    """Describes the backend without opening a session."""
     driver = find_driver()
     gpu = driver.gpus[index] if driver and index < len(driver.gpus) else ""
     return Backend(kind, index, gpu, rtx=kind == "tensorrt" and TENSORRT_RTX.is_installed)
@@ -63,7 +63,7 @@ def setup_problem(backend: Backend, driver: Driver | None, runtimes: dict[str, s
 
 
 def explain(backend: Backend, failure: Failure, needed: int) -> str:
-    """`needed` is the major version of CUDA that onnxruntime was built for."""
+    """Turns a failed probe into a cause and a remedy. `needed` is the CUDA major version of onnxruntime's build."""
     log = f"{failure.errors} {failure.warnings}"
     missing = re.search(r"(lib[\w-]+\.so[.\d]*): cannot open|depends on \"([\w.-]+\.dll)\"", log)
     library = (missing[1] or missing[2]) if missing else ""

@@ -1,4 +1,4 @@
-"""The cache of TensorRT's engines. Its own key for an engine ignores weights and types, so each model gets a folder."""
+"""The cache of TensorRT's engines. TensorRT's key ignores weights and types, so each model gets its own folder."""
 
 import contextlib
 from pathlib import Path
@@ -9,7 +9,7 @@ CACHE_BYTES = 8 << 30
 
 
 def engine_folder(key: str) -> Path | None:
-    """None where nothing can be written. Makes room first."""
+    """The cache folder for the model `key`, after evicting old ones. None if it cannot be created."""
     folder = cache_folder() / "tensorrt" / key
     with contextlib.suppress(OSError):
         folder.mkdir(parents=True, exist_ok=True)

@@ -18,15 +18,16 @@ from ... import runtime
 from ...process import module_command
 from .backend import Backend
 
-_WARNINGS = 2  # The runtime's level of logging.
+_WARNINGS = 2  # onnxruntime's log severity that includes warnings.
 _HEADER = '<ir_version: 8, opset_import: ["": 17]>'
-# A convolution needs cuDNN, and a product cuBLAS.
+# The Conv tests cuDNN, and the MatMul tests cuBLAS.
 _PLAIN = """probe (float[1,1,16,16] x, float[1,1,16,16] m) => (float[1,1,16,16] y) <float[1,1,1,1] w = {300.0}> {
     c = Conv(x, w)
     y = MatMul(c, m)
 }"""
-# `large` is 1,440,000 and both results are 22,500. Products must store what passes between them, whereas a compiler
-# could keep the values between elementwise ops in fp32 registers.
+# `large` is 1,440,000, which overflows fp16, and both exact results are 22,500. So `canary` must come out wrong, and
+# `island` right. It uses MatMuls because they store their results, whereas a compiler could keep the values between
+# elementwise ops in fp32 registers.
 _TYPED = """probe (float16[16,16] x, float16[16,16] m) => (float16[16,16] canary, float16[16,16] island) {
     large = MatMul(x, x)
     canary = MatMul(large, m)
@@ -37,11 +38,11 @@ _TYPED = """probe (float16[16,16] x, float16[16,16] m) => (float16[16,16] canary
     island = Cast <to = 10> (wide)
 }"""
 _COLOURS = re.compile(r"\x1b\[[\d;]*m|\0")
-_LINE = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+ \[(\w):[^\]]*\]")  # With its severity.
+_LINE = re.compile(r"\d{4}-\d\d-\d\d [\d:.]+ \[(\w):[^\]]*\]")  # A log line's start, with its severity.
 
 
 class Failure(NamedTuple):
-    """Of a session that did not run. `errors` lead with the likeliest cause; `warnings` are often harmless."""
+    """Why a session did not run. `errors` starts with the likeliest cause; `warnings` are often harmless."""
 
     errors: str
     warnings: str = ""
@@ -53,7 +54,7 @@ def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.
 
 
 def try_out(backend: Backend) -> Failure | str | None:
-    """None for a device that obeys. For one that runs and does not obey, a clause that says what it does."""
+    """Returns None if the device works, a `Failure` if it does not run, or a clause on how it ignores types."""
     done = subprocess.run(
         [*module_command("measure.devices.probe"), json.dumps(asdict(backend))],
         stdin=subprocess.DEVNULL,
@@ -79,7 +80,7 @@ def failure(raised: str, log: str) -> Failure:
 def disobedience(backend: Backend) -> str | None:
     ones = np.ones((16, 16), np.float16)
     canary, island = _run(backend, _TYPED, "probe-types", x=ones * 300, m=ones / 1024)
-    if np.allclose(canary, 22500, rtol=0.01):  # WebGPU leaves an overflow's result open, so any wrong one will do.
+    if np.allclose(canary, 22500, rtol=0.01):  # An overflow is undefined in WebGPU, so any wrong result counts.
         return "it computes fp16 nodes in fp32, and so hides their overflow"
     if not np.allclose(island, 22500, rtol=0.01):
         return "it computes fp32 nodes in fp16, and so overflows where the plan does not"

@@ -34,7 +34,7 @@ class _Properties(ctypes.Structure):
 
 @functools.cache
 def find_adapters() -> tuple[Adapter, ...] | None:
-    """The one that WebGPU takes comes first. None without a loader."""
+    """The Vulkan adapters, with the one that WebGPU takes first. None if there is no Vulkan loader."""
     done = subprocess.run([sys.executable, "-I", "-S", __file__], stdin=subprocess.DEVNULL, capture_output=True)
     found = [] if done.returncode else json.loads(done.stdout.splitlines()[-1])
     return None if found is None else tuple(Adapter(*adapter) for adapter in found)

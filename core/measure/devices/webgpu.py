@@ -12,12 +12,15 @@ from .vulkan import find_adapters
 
 
 def find_backend() -> Backend:
-    """It opens no session. The plugin takes the most powerful adapter, and cannot be asked for another."""
+    """Describes the backend without a session.
+
+    The plugin takes the most powerful adapter, and cannot be asked for another.
+    """
     if sys.platform == "linux":
         name, is_software = (find_adapters() or [("", False)])[0]
         if is_software:  # The plugin hides such an adapter otherwise. Halfwise names it, and `auto` never takes it.
             os.environ.setdefault("ORT_WEBGPU_EP_ALLOW_SOFTWARE_ADAPTER", "1")
-        elif name:  # If it did not support the GPU, it would take a software driver, and that would pass for the GPU.
+        elif name:  # Otherwise an unsupported GPU would silently be replaced by a software driver.
             os.environ.setdefault("VK_LOADER_DRIVERS_DISABLE", "*lvp*,*swiftshader*")
         return Backend("webgpu", gpu=name, software=is_software)
     hardware = [found.device for found in _hardware()]
@@ -31,7 +34,7 @@ def find_backend() -> Backend:
 def _hardware() -> tuple[Any, ...]:
     try:
         return plugins.hardware_of(plugins.WEBGPU)
-    except Exception:  # The probe meets the same error, and words it.
+    except Exception:  # The probe hits the same error, and reports it.
         return ()
 
 

@@ -24,9 +24,9 @@ class Origin:
     """How to read one sample, and what it was made from."""
 
     load: Callable[[], Sample]
-    name: str = ""  # The text, or the file's name. Tensors have none.
+    name: str = ""  # The text, or the file's name. Empty for tensors.
     noun: str = ""  # text, image or clip.
-    is_step: bool = False  # A decode step after the prompt before it, and so no example of its own.
+    is_step: bool = False  # A decode step of the preceding prompt, which does not count as an example.
 
 
 class Inputs:
@@ -69,7 +69,8 @@ class Inputs:
         self._count()
 
     def _count(self) -> None:
-        self.first = next((number for number in range(len(self)) if number not in self.empty), 0)  # Is not empty.
+        # The first non-empty one.
+        self.first = next((number for number in range(len(self)) if number not in self.empty), 0)
         self.distinct = len({digest for at, digest in enumerate(self.digests) if at not in self.empty})
         self.examples = sum(self.rows)
         self.digest = xxhash.xxh3_128_hexdigest(b"".join(self.digests))  # Of names, dtypes, shapes and values.

@@ -18,7 +18,7 @@ from .spec import split_function
 
 @contextlib.contextmanager
 def _running(named: str, file: Path) -> Iterator[None]:
-    """As Python runs a script: its folder is on the path. What it prints must not get into the JSON."""
+    """Runs user code with its folder on `sys.path`, as for a script. Its prints go to stderr, to keep JSON clean."""
     sys.path.insert(0, str(file.parent))
     try:
         with contextlib.redirect_stdout(sys.stderr):
@@ -44,7 +44,7 @@ def load_function(named: str) -> Callable[..., Any]:
     if not file.is_file() or spec is None:
         raise InputError(f"The file {file} does not exist. Check the path.")
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-    with _running(named, file):  # Not through the loader, whose bytecode cache misses an edit within the second.
+    with _running(named, file):  # Bypasses the bytecode cache, which misses an edit within the same second.
         exec(compile(file.read_bytes(), str(file), "exec"), vars(module))
     function = getattr(module, name, None)
     if not callable(function):

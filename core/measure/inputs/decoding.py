@@ -20,7 +20,7 @@ class Step(NamedTuple):
 
 
 class Decoder:
-    """From `find_decoder`."""
+    """Runs a language model step by step. Get one from `find_decoder`."""
 
     def __init__(self, model: Model, ids: str, logits: str) -> None:
         self.model, self.logits = model, logits
@@ -29,14 +29,14 @@ class Decoder:
         growing = [port for port in with_role(model, "cache") if not is_cross_attention(port.name)]
         self.presents = cache_outputs(model)
         length = self.ids.shape[-1] if self.ids.shape else None
-        self.window = length if isinstance(length, int) else None  # Where the model takes only that many tokens.
+        self.window = length if isinstance(length, int) else None  # The fixed sequence length, if it has one.
         grows = all(port.name in self.presents and cache_axes(port)[1] is not None for port in growing)
         self.has_cache = bool(growing) and grows and self.window in (None, 1)
 
     def prompt(self, sample: Sample, row: int) -> tuple[Sample, list[int]] | None:
-        """Of one example: the inputs that stay the same at each step, and its tokens without their padding.
+        """One example's inputs that stay the same at each step, and its tokens without padding.
 
-        None for a decode step, whose earlier tokens are not known.
+        None if the sample is a decode step, whose earlier tokens are not known.
         """
         if past_length(self.model, {name: values.shape for name, values in sample.items()}):
             return None
@@ -52,7 +52,7 @@ class Decoder:
         return (kept, tokens.tolist()) if len(tokens) else None
 
     def steps(self, run: Run, constant: Sample, prompt: list[int]) -> Iterator[Step]:
-        """The prefill, and then a step for each most likely token, without end."""
+        """Yields the prefill, and then greedy decode steps without end."""
         tokens, cache, done = list(prompt), Sample(), 0
         while True:
             new = tokens[done:][: self.window] if self.has_cache else tokens[-(self.window or len(tokens)) :]
@@ -60,7 +60,7 @@ class Decoder:
             outputs = run(feeds)
             if self.has_cache:
                 done += len(new)
-                # A merged decoder gives the encoder's part of the cache on its first step alone.
+                # A merged encoder-decoder export returns the cross-attention cache on its first step only.
                 presents = {past: outputs[present] for past, present in self.presents.items()}
                 cache |= {past: values for past, values in presents.items() if values.size}
                 if done < len(tokens):  # A model that takes one token at a time is still reading its prompt.
@@ -72,13 +72,13 @@ class Decoder:
 
     def _feeds(self, given: Sample, tokens: list[int]) -> Sample:
         ids = np.array([tokens], numpy_dtype(self.ids))
-        if self.window:  # Padding on the right cannot reach the tokens before it.
+        if self.window:  # With causal attention, padding on the right does not affect earlier tokens.
             ids = np.pad(ids, ((0, 0), (0, self.window - len(tokens))))
         return fill(self.model, to_fixed_batch(self.model, given | {self.ids.name: ids}))
 
 
 def find_decoder(model: Model) -> Decoder | None:
-    """For a model that takes tokens, and gives a score to each token of the same vocabulary."""
+    """A `Decoder` if the model takes tokens and returns logits over the same vocabulary, and else None."""
     ids = next(iter(with_role(model, "decoder_ids")), None) or token_input(model)
     if ids is None or len(ids.shape or (0, 0)) != 2:
         return None

@@ -27,7 +27,7 @@ def empty_cache(port: Port, batch: int) -> tuple[int, ...]:
 
 
 def fill(model: Model, given: Sample, *, start_token: int = 0, rate: int = SPEECH_RATE) -> Sample:
-    """`given`, with each missing input that it determines. A decoder beside an encoder begins with `start_token`."""
+    """`given`, plus each missing input that follows from it. A seq2seq decoder begins with `start_token`."""
     data = next((port for port in (token_input(model), signal_input(model)) if port and port.name in given), None)
     if data is None or not np.ndim(given[data.name]):
         return given
@@ -41,7 +41,7 @@ def fill(model: Model, given: Sample, *, start_token: int = 0, rate: int = SPEEC
         new = sample.setdefault(port.name, np.full((batch, 1), start_token, numpy_dtype(port))).shape[-1]
 
     def mask(port: Port) -> np.ndarray | None:
-        if len(port.shape or ()) == 3 and values.ndim == 4:  # Of an image's pixels.
+        if len(port.shape or ()) == 3 and values.ndim == 4:  # A pixel mask for an image.
             sides = zip((port.shape or ())[1:], values.shape[2:])
             return np.ones((batch, *(dim if isinstance(dim, int) else side for dim, side in sides)))
         if len(port.shape or (0, 0)) != 2:
@@ -83,7 +83,7 @@ def fill(model: Model, given: Sample, *, start_token: int = 0, rate: int = SPEEC
 
 
 def to_fixed_batch(model: Model, sample: Sample) -> Sample:
-    """One example, repeated for a model whose batch axis is fixed at more."""
+    """Repeats a single example to fill a fixed batch size."""
     shapes = {port.name: port.shape or () for port in model.inputs}
 
     def repeated(values: np.ndarray, wanted: tuple[int | str | None, ...]) -> np.ndarray:

@@ -13,7 +13,7 @@ from .fit import MAX_SAMPLE_BYTES, Sample
 from .media.feeding import SUFFIXES, Media, having, nouns_for
 from .readers import FORMS, read_json, read_numpy, read_tensors, reading, too_large
 
-# Words in the name of a file that holds what a model should give, and not what it takes.
+# Words that mark a file as holding expected outputs rather than inputs.
 _RESULTS = re.compile(r"y|outs?|outputs?|expected|labels?|targets?|refs?|references?|golden|gt|preds?|predictions?")
 _NOT_A_PROMPT = re.compile(r"(readme|license|vocab|merges|labels|requirements)\.(txt|csv)", re.IGNORECASE)
 
@@ -55,7 +55,7 @@ class Finder:
         return found
 
     def _admitted(self, path: Path) -> Path:
-        """Every file and folder passes through here just before it is opened."""
+        """Refuses a path outside `root`. Every file and folder is checked here just before it is opened."""
         if self.root and not real(path).is_relative_to(self.root):
             raise InputError(f"{path} leads outside {self.root}, and only files in there may be read. Copy it there.")
         return path
@@ -65,7 +65,7 @@ class Finder:
         return sorted((entry for entry in listed if not entry.name.startswith((".", "__"))), key=_natural)
 
     def _media_in(self, folder: Path) -> Media | None:
-        """Images and audio may lie in subfolders too, as they do with one for each class."""
+        """The folder's text, images or audio. Images and audio may be in subfolders, such as one for each class."""
         entries = self._listed(folder)
         own = [entry for entry in entries if not entry.is_dir()]
         if any(self._holds_tensors(file) for file in own if file.suffix.lower() == ".json"):
@@ -87,7 +87,7 @@ class Finder:
             return False
 
     def _in_folder(self, folder: Path, *, weak: bool = True) -> list[Entry]:
-        """Without `weak`, only the files that can hardly be anything but samples."""
+        """The folder's tensor files. Without `weak`, only those that are almost certainly samples."""
         entries = self._listed(folder)
 
         def ending(suffix: str) -> list[Path]:

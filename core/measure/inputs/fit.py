@@ -50,7 +50,7 @@ def _listed(names: Iterable[str]) -> str:
 
 
 def by_name(model: Model, sample: Sample) -> Sample:
-    """Arrays that were saved by position get the names of the model's inputs."""
+    """Renames arrays that were saved by position (arr_0, arr_1, …) after the model's inputs."""
     names = {f"arr_{at}": port.name for at, port in enumerate(model.inputs)} if len(sample) == len(model.inputs) else {}
     known = graph_of(model).inputs
     named = {name if name in known else names.get(name, name): values for name, values in sample.items()}

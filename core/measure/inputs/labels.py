@@ -1,4 +1,4 @@
-"""The right answers to the examples, for accuracy."""
+"""Reads the ground-truth labels of the examples, for accuracy."""
 
 from collections.abc import Sequence
 from pathlib import Path, PurePath
@@ -16,7 +16,7 @@ _COLUMNS = ("label", "labels", "class", "target", "category", "y")
 
 
 def read_labels(path: Path, names: Sequence[str], inputs_stem: str) -> Labels:
-    """`names` has one entry for each example: its file's name, or nothing."""
+    """One label per example. `names` has each example's file name, or "" if it has none."""
     if not path.is_file():
         raise InputError(f"The labels {path} do not exist. Check the path.")
     found = _read(path, inputs_stem)

@@ -1,4 +1,4 @@
-"""From what users bring, or from nothing, to `Inputs`."""
+"""Makes `Inputs` from the user's files, arrays or function, or generates synthetic ones."""
 
 import contextlib
 import copy
@@ -119,7 +119,8 @@ class Loading:
     def _from_entries(self, entries: Iterable[Entry]) -> Iterator[Origin]:
         """The entry that was read last stays in memory, because it may hold many samples."""
         model = self.model
-        # Saved tokens may be padded, which only their mask could tell. A decoder is fed one sequence at a time.
+        # Saved tokens may be padded, so their mask cannot be guessed. A model with a KV cache is the exception: it is
+        # fed one sequence at a time, without padding.
         masks = set() if with_role(model, "cache") else {port.name for port in with_role(model, "mask")}
 
         @functools.lru_cache(maxsize=1)

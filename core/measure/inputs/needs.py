@@ -1,4 +1,4 @@
-"""What a model can be fed, for a form to ask no more than that."""
+"""What kind of input a model takes, so that a form asks only for that."""
 
 from ...model.model import Model
 from ...model.naming import cached_repository
@@ -13,8 +13,8 @@ _LONG = 1000  # Audio has an axis of at least this length, or a dynamic one.
 
 class Needs(Record):
     noun: str | None  # What it most likely takes: text, image or clip. None for plain tensors.
-    suffixes: tuple[str, ...]  # Of such files.
-    has_processor: bool  # Whether one for that lies beside it.
+    suffixes: tuple[str, ...]  # The file suffixes of that kind.
+    has_processor: bool  # Whether a tokenizer or processor for it comes with the model.
     can_generate: bool
 
 
@@ -31,7 +31,7 @@ def input_needs(model: Model) -> Needs:
         and all(isinstance(dim, int) and dim < _LONG for dim in (port.shape or ())[1:])
         and len(port.shape or ()) > 1
     ):
-        noun = None  # A few features a row.
+        noun = None  # A few features per row: tabular data, not audio.
     return Needs(
         noun=noun,
         suffixes=SUFFIXES[noun] if noun else (),

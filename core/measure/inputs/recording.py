@@ -1,4 +1,4 @@
-"""Takes samples from the user's own pipeline, and freezes any samples as files."""
+"""Records samples from the user's own pipeline, and saves any samples as files."""
 
 import re
 from collections.abc import Mapping

@@ -26,7 +26,7 @@ CHANNELS = (1, 3, 4)
 
 
 def role(port: Port) -> str:
-    """`data` for what only the user can give. The others can be derived from that."""
+    """The input's role: "data" if only the user can supply it, and else one that can be derived, such as "mask"."""
     if "float" in port.dtype and len(port.shape or ()) >= 3 and _PAST.search(port.name):
         return "cache"
     found = next((name for name, pattern in _ROLES.items() if re.search(pattern, port.name, re.I)), "data")
@@ -44,13 +44,13 @@ def token_input(model: Model) -> Port | None:
 
 
 def signal_input(model: Model) -> Port | None:
-    """The one that would take an image or audio."""
+    """The input that would take an image or audio."""
     fitting = [port for port in with_role(model, "data") if "float" in port.dtype or port.dtype == "uint8"]
     return max(fitting, key=lambda port: len(port.shape or ()), default=None)
 
 
 def channel_axis(shape: tuple[int | str | None, ...]) -> int | None:
-    """Of an image, with or without its batch axis: -3 or -1."""
+    """The channel axis of an image's shape, with or without a batch axis: -3, -1, or None if it is no image."""
     if len(shape) in (3, 4):
         for axis, sides in ((-3, shape[-2:]), (-1, shape[-3:-1])):
             is_channels = shape[axis] in CHANNELS or "channel" in str(shape[axis]).lower()
@@ -65,7 +65,7 @@ def takes_images(model: Model) -> bool:
 
 
 def cache_axes(port: Port) -> tuple[int | None, int | None]:
-    """Of a KV cache: its batch axis and the axis that grows, each where it is dynamic."""
+    """A KV cache's batch axis and sequence axis. Each is None unless it is dynamic."""
     dynamic = {axis: str(dim).lower() for axis, dim in enumerate(port.shape or ()) if not isinstance(dim, int)}
     named = [axis for axis, name in dynamic.items() if re.search("past|seq|len|total", name)]
     others = [
@@ -76,7 +76,7 @@ def cache_axes(port: Port) -> tuple[int | None, int | None]:
 
 
 def is_cross_attention(name: str) -> bool:
-    """Its cache holds the encoder's keys and values, which do not grow."""
+    """Whether the name belongs to cross-attention, whose cache of the encoder's keys and values does not grow."""
     return bool(re.search("encoder|cross", name, re.I))
 
 
@@ -104,7 +104,7 @@ def batch_size(model: Model, sample: Sample) -> int:
 
 
 def table_rows(graph: Graph, name: str) -> int | None:
-    """The length of the smallest constant table that `name` indexes."""
+    """The number of rows of the smallest embedding table that the input `name` indexes."""
     found, stack, seen = [], [name], {name}
     while stack:
         value = stack.pop()

@@ -32,7 +32,7 @@ class Share:
     """Some of the samples of one `Inputs`, none of them an empty batch."""
 
     samples: tuple[Numbered, ...]
-    digest: str  # These three: of all the inputs.
+    digest: str  # This, `total` and `synthetic` describe all the inputs.
     total: int
     synthetic: bool
 
@@ -50,12 +50,12 @@ class Share:
         return replace(self, samples=self.samples[start:end])
 
     def parts(self, count: int) -> list["Share"]:
-        """At most `count`, in order."""
+        """Splits the samples into at most `count` consecutive shares."""
         size = -(-len(self.samples) // count) or 1
         return [self.only(at, at + size) for at in range(0, len(self.samples) or 1, size)]
 
     def part_of(self, progress: Progress) -> Progress:
-        """The stretch of `progress` that these samples take."""
+        """The part of `progress` that these samples take."""
         return progress.part(self.first / self.total, (self.first + len(self.samples)) / self.total)
 
     def read(self, progress: Progress, doing: str) -> Iterator[tuple[Sample, bytes]]:

@@ -20,13 +20,13 @@ from .decoding import Run
 from .synthetic import Axis, Generator
 
 _CUSTOMARY = (128, 256, 512, 1024, 384, 32, 16, 8, 1, 3000)
-_WAVEFORM = 16_000  # One second. Only for an input with no other long axis, since attention is quadratic.
+_WAVEFORM = 16_000  # One second of audio. Tried only if an input has a single long axis: attention is quadratic.
 _MOST_ELEMENTS, _SECONDS = 1 << 23, 60
 Lengths = dict[Axis, int]
 
 
 def accepted_generator(model: Model, shapes: str, ranges: str) -> Generator:
-    """Where no lengths are found, the typical ones stand, and measuring reports how the model fails on them."""
+    """A generator with lengths at which the model runs. If none are found, the typical ones are kept."""
     typical = Generator(model, shapes, ranges)
     if all(length <= 1 for length in typical.free.values()):
         return typical
@@ -74,7 +74,7 @@ def _search(model: Model, shapes: str, ranges: str, run: Run) -> Lengths:
 
 
 def _changes(generator: Generator, message: str) -> Iterator[Lengths]:
-    """Axes of one length together, such as an image's height and width, and then each alone."""
+    """Yields lengths to try: for axes of equal length together, such as height and width, and then for each."""
     free = generator.free
     axes = [axis for axis, length in free.items() if length > 1]
     together = [tuple(other for other in axes if free[other] == free[axis]) for axis in axes]
@@ -89,7 +89,7 @@ def _changes(generator: Generator, message: str) -> Iterator[Lengths]:
         for port in generator.ports
     )
     lengths = dict.fromkeys([*[_WAVEFORM] * is_waveform, *said, *strided, *_CUSTOMARY])
-    # An axis of 1, which a stride also makes of 2 to 4, broadcasts where it should not.
+    # Lengths up to 4 go last: a stride can shrink them to 1, which broadcasts and so hides a mismatch.
     for length in sorted(lengths, key=lambda length: length <= 4):
         for group in groups if length else ():
             if length != free[group[0]]:

@@ -29,11 +29,11 @@ def _numbers(text: str | None) -> list[float] | None:
 
 
 class Preprocessing(Record):
-    """For images and audio, where the model has no processor. Beside one, what is given here takes precedence."""
+    """Settings for images and audio. They replace a missing processor, and take precedence over an existing one."""
 
     size: tuple[int, int] | None = None  # Height and width.
     layout: Literal["nchw", "nhwc"] | None = None
-    mean: tuple[float, ...] | None = None  # These two: of pixels from 0 to 1, for all channels or for each.
+    mean: tuple[float, ...] | None = None  # This and `std`: for pixels from 0 to 1, one value or one per channel.
     std: tuple[float, ...] | None = None
     sample_rate: int | None = None  # Of audio that the model takes or gives.
 
@@ -80,6 +80,6 @@ class InputSpec(Record):
         return split_function(self.path or "")[1]
 
     def for_samples(self, path: str | None) -> "InputSpec":
-        """For other samples, such as a holdout, which are read and judged as these are. The labels do not fit them."""
+        """A spec for other samples, such as a holdout, with the same preprocessing and kinds but no labels."""
         kept = {name: getattr(self, name) for name in ("processor", "preprocessing", "generate", "kinds")}
         return InputSpec(path=path, **kept)

@@ -11,9 +11,10 @@ from .fit import Sample, fits
 
 @dataclass(frozen=True)
 class Split:
-    """`cuts` gives an array's axis and a sample's length along it, or None for an axis that only counts samples.
+    """How to cut arrays into `count` samples.
 
-    An array with no cut is the same for every sample.
+    `cuts` gives, for each array, the axis to cut and a sample's length along it. A length of None means that the
+    samples are stacked on that axis, which is dropped. An array with no cut is the same for every sample.
     """
 
     count: int = 1
@@ -44,7 +45,7 @@ def find_split(model: Model, arrays: Sample) -> Split:
     cuts = {name: cut for name, pair in misfits.items() if count and (cut := _cut(*pair, count))}
     if not cuts or len(cuts) < len(misfits):
         return Split()
-    # Beside a fixed batch axis, a free one of the same length is the batch too.
+    # If one input has a fixed batch axis, another's dynamic first axis of the same length is the batch too.
     batches = {length for axis, length in cuts.values() if length and not axis}
     for name, (wanted, shape) in shapes.items():
         if name not in cuts and shape and not isinstance(wanted[0], int) and shape[0] / count in batches:
@@ -62,7 +63,7 @@ def _count(wanted: Shape, shape: tuple[int, ...]) -> int:
 
 
 def _cut(wanted: Shape, shape: tuple[int, ...], count: int) -> tuple[int, int | None] | None:
-    """Once the count is known, the batch may be any axis, as it is the second in an LSTM's state."""
+    """The axis and length that cut `shape` into `count` samples. It may be any axis, as in an LSTM's state."""
     if shape[:1] == (count,) and fits(wanted, shape[1:]):
         return 0, None
     for axis, length in enumerate(shape):

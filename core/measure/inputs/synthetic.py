@@ -14,11 +14,14 @@ from .fit import MAX_SAMPLE_BYTES, Sample, check_shape, is_float, numpy_dtype
 from .roles import is_cross_attention, role, table_rows, token_input, with_role
 from .syntax import parse_ranges, parse_shapes
 
-Axis = str | tuple[str, int]  # Its name, or for one without, its input and its place.
+Axis = str | tuple[str, int]  # A dynamic axis: its name, or if it has none, its input and its index.
 
 
 class Generator:
-    """`free` has the length of each dynamic axis that the user left open. `lengths` replaces the typical ones."""
+    """Makes synthetic samples.
+
+    `free` has the length of each dynamic axis that `shapes` leaves open, which is taken from `lengths` or else guessed.
+    """
 
     def __init__(self, model: Model, shapes: str, ranges: str, lengths: Mapping[Axis, int] = {}) -> None:
         self.model, self.graph = model, graph_of(model)
@@ -96,7 +99,7 @@ class Generator:
         past = past_length(self.model, self.shapes)
         if role(port) in ("use_cache", "rate"):
             return np.full(shape, SPEECH_RATE if role(port) == "rate" else past > 0)
-        if "mask" in name or dtype.kind == "b" or name in ("speed", "length_scale"):  # These two multiply a duration.
+        if "mask" in name or dtype.kind == "b" or name in ("speed", "length_scale"):  # These two scale a duration.
             return np.ones(shape)
         if is_float(dtype):
             return random.random(shape, np.float32)
@@ -112,7 +115,7 @@ class Generator:
         return random.integers(0, 256, shape) if dtype == np.uint8 else np.ones(shape)
 
     def _sequence_length(self) -> int:
-        """That of the last dynamic axis of the first input with a batch, or else of its second axis."""
+        """A value for a length input: the last dynamic axis of the first batched input, or else its second axis."""
         port = next((port for port in self.ports if len(self.shapes[port.name]) > 1), None)
         if port is None:
             return 1

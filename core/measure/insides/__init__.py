@@ -1,7 +1,7 @@
-"""Opens fused ops, so that probes can watch the values inside them and emulation can round those values.
+"""Exposes the intermediate values of fused ops, so that probes can watch them and emulation can round them.
 
-Each kind of op has a file, and none of them computes an op anew: the real fp32 kernel still gives the result, with
-its own handling of masks, caches and activations.
+Each kind of op has a file, and none of them computes an op anew: the real fp32 kernel still gives the result, with its
+own handling of masks, caches and activations.
 """
 
 from collections import Counter
@@ -24,7 +24,8 @@ _OPENERS = (
     | dict.fromkeys((*insides.SKIP_NORMS, insides.EMBEDDING_NORM), norms)
     | dict.fromkeys(insides.RECURRENCES, recurrence)
 )
-# Without those that are one product, with at most a bias and an activation, or one curve: their result shows all.
+# The fused ops with intermediate values. A single MatMul or Conv with a bias and an activation, or a single activation,
+# is left out: any overflow in it shows in its output.
 _FUSED = (PRODUCTS | FUSED) - ops(
     "MatMul GroupedMatMul Gemm Conv ConvTranspose DeformConv Einsum",
     """FusedMatMul FusedGemm FusedConv NhwcConv TransposeMatMul GemmFastGelu MatMulNBits MatMulBnb4 Gelu BiasGelu
@@ -42,12 +43,15 @@ def can_open(node: NodeProto, opset: int) -> bool:
 
 
 def round_inside(build: Builder, node: NodeProto, held: Collection[Inside], low: int) -> None:
-    """Adds what stands for `node`, which has been widened to fp32, with the values `held` rounded to the type `low`."""
+    """Emits nodes that replace the widened `node`, with its intermediate values `held` rounded to the type `low`."""
     _OPENERS[op_of(node)].round_inside(build, node, held, low)
 
 
 def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Inside]]:
-    """Adds nodes that compute the values inside each fp32 fused op. Returns each one's op, by its first output."""
+    """Adds nodes that compute the intermediate values of each fp32 fused op.
+
+    Returns, for each new value, the first output of its op and which intermediate it is.
+    """
     found: dict[str, tuple[str, Inside]] = {}
     if not any(op_of(node) in _OPENERS for graph in walk.graphs(model.graph) for node in graph.node):
         return found
@@ -65,7 +69,7 @@ def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Inside]]:
 
 
 def unseen(model: onnx.ModelProto, types: Mapping[str, str]) -> Counter[str]:
-    """By op, the low nodes of a mixed model that hold values inside which emulation cannot round."""
+    """Counts, by op, the low fused nodes whose intermediate values emulation cannot round."""
     opsets = {opset.domain: opset.version for opset in model.opset_import}
     closed = [
         node

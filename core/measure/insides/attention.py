@@ -1,7 +1,7 @@
 """Fused attention: softmax(scale · Q Kᵀ + bias) V.
 
-The scores Q Kᵀ come from a second run of the op that asks for them. To round them, what rounding changes is added
-to the op's bias. A score that overflows thus becomes an infinite bias, and the Softmax gives NaN as on a GPU.
+The scores Q Kᵀ come from a second run of the op that asks for them. To round them, the rounding error is added to the
+op's bias. A score that overflows thus becomes an infinite bias, and the Softmax gives NaN as on a GPU.
 """
 
 import math
@@ -30,7 +30,7 @@ def can_open(node: NodeProto, opset: int) -> bool:
         is_special = attribute(node, "do_rotary") or attribute(node, "past_present_share_buffer")
     elif node.op_type == "GroupQueryAttention":  # A cache that is quantised or that rolls, or packed queries.
         is_special = any(node.input[12:14]) or any(node.input[16:]) or attribute(node, "sliding_window_cache")
-    else:  # A cache that is updated in place, or beams.
+    else:  # A cache that is updated in place, or beam search.
         is_special = any(node.input[8:])
     return opset >= 11 and not is_special
 
@@ -47,7 +47,7 @@ def round_inside(build: Builder, node: NodeProto, held: Collection[Inside], low:
     logits = exact
     if "projections" in held:
         stored = build.rounded(projections, low)
-        # The scores do not depend on the values, so an overflow among those is passed on as a NaN.
+        # The scores do not depend on V, so an overflow in V is passed on as a NaN.
         logits = build.op("Add", _logits(build, node, stored)[0], _nan_or_zero(build, stored))
     logits = build.op("Mul", build.rounded(build.op("Div", logits, scale), low), scale)
     change = build.op("Sub", _capped(build, node, logits), _capped(build, node, exact))

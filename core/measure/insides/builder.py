@@ -1,4 +1,4 @@
-"""Writes short runs of nodes."""
+"""A helper that builds short sequences of ONNX nodes."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -30,7 +30,7 @@ class Builder:
         return self.op("Constant", value=numpy_helper.from_array(np.array(values, np.int64)))
 
     def declare(self, value: str) -> str:
-        """As fp32, for a result whose type its op's schema leaves open."""
+        """Declares `value` as fp32, for an output whose type the op's schema leaves open."""
         self.graph.value_info.append(helper.make_tensor_value_info(value, TensorProto.FLOAT, None))
         return value
 
@@ -41,11 +41,11 @@ class Builder:
         return self.cast(self.cast(value, low))
 
     def length(self, value: str, axis: int) -> str:
-        """As a vector of one element."""
+        """The length of one axis of `value`, as a vector of one element."""
         return self.op("Gather", self.op("Shape", value), self.integers([axis]))
 
     def copy(self, node: NodeProto, inputs: Sequence[str], output: int, *, without: Sequence[str] = ()) -> str:
-        """One output of a node like `node` on other inputs, and `without` these attributes."""
+        """Adds a copy of `node` on other inputs and `without` these attributes. Returns its output number `output`."""
         outputs = [self.fresh() for _ in range(output + 1)]
         self.nodes.append(NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs))
         self.nodes[-1].attribute.extend(held for held in node.attribute if held.name not in without)

@@ -1,4 +1,4 @@
-"""LSTM, GRU and RNN, as a Loop that runs the op itself one step at a time, so that its state shows."""
+"""Unrolls LSTM, GRU and RNN into a Loop that runs the op one step at a time, which exposes its state."""
 
 from collections.abc import Collection
 from typing import NamedTuple
@@ -14,14 +14,14 @@ _BY_DIRECTION = (1, 2, 3, 5, 6, 7)  # Inputs whose first axis is the direction.
 
 
 class _Pass(NamedTuple):
-    """Over the sequence in one direction."""
+    """The results of one pass over the sequence, in one direction."""
 
     outputs: list[str]  # As the op's own: all hidden states, the last one, and an LSTM's last cell state.
     states: str  # Of every step: an LSTM's cell state, and else the hidden one.
 
 
 def can_open(node: NodeProto, opset: int) -> bool:
-    # With two directions, the activations' parameters come in one list, and only the activations say whose they are.
+    # With two directions, all alphas and betas share one list, which is not split by direction here.
     has_parameters = attribute(node, "activation_alpha") or attribute(node, "activation_beta")
     return opset >= 9 and not attribute(node, "layout") and not (has_parameters and len(_directions(node)) > 1)
 

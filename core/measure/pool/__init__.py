@@ -8,7 +8,7 @@ from ...errors import HalfwiseError
 from ...progress import Progress
 from ..devices.backend import Backend
 
-# A generator at the top of a module, which takes a call's arguments and then its progress.
+# A generator function that pickles by name. It takes a call's arguments, and then its progress.
 Work = Callable[..., Iterator[Any]]
 
 
@@ -28,7 +28,7 @@ Stream = Generator[Done, None, None]
 
 
 class Pool:
-    """This process alone."""
+    """The default pool, which runs everything in this process."""
 
     sends_work = False
     one_gpu_each = False  # Whether each worker was given one of this machine's GPUs.
@@ -38,7 +38,7 @@ class Pool:
         return 1
 
     def stream(self, work: Work, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
-        """All that the calls yield, in their order. What is already `Done` keeps its place among them."""
+        """Runs the calls, and yields their values in order. An item that is already `Done` is yielded in its place."""
         for call in calls:
             if isinstance(call, Done):
                 yield call
@@ -53,7 +53,7 @@ class Pool:
             return [Done(error)]
 
     def ask(self, question: Callable[[Backend], Any], backend: Backend) -> Any:
-        """Of a worker that has `backend`."""
+        """The answer of one worker that has `backend`."""
         return question(backend)
 
     def close(self) -> None:

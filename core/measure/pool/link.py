@@ -54,7 +54,10 @@ def connect(address: str, security: Any = None) -> Any:
 
 
 def _entries(module: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """For a task, and for `Client.run`. Nested functions are pickled whole, so only their worker imports Halfwise."""
+    """The entry points for a task and for `Client.run`.
+
+    Nested functions are pickled by value, so only the worker imports Halfwise, and the scheduler need not have it.
+    """
 
     def call(name: str, *arguments: Any) -> Any:
         import importlib
@@ -77,7 +80,7 @@ class Member:
     name: str
     host: str
     problem: str = ""  # Why it cannot be used.
-    lost_at: float = -math.inf  # When it last failed to answer, which may be long before its scheduler gives it up.
+    lost_at: float = -math.inf  # When it last failed to answer. The scheduler may list it for much longer.
     has: set[str] = field(default_factory=set)  # The keys of what it has received.
     answers: dict[object, Any] = field(default_factory=dict)
 
@@ -139,7 +142,7 @@ class Link:
         return ""
 
     def call(self, member: Member, name: str, *arguments: Any) -> Any:
-        """At once, beside the task that the worker may be at."""
+        """Calls a function of `remote.py` on the worker now, even while that is running a task."""
         with self._talking():
             replies = self.client.run(self._call_beside, name, *arguments, workers=[member.address], on_error="return")
         reply = replies.get(member.address)
@@ -168,7 +171,7 @@ class Link:
             member.has.update(unknown)
 
     def submit(self, member: Member, name: str, *data: bytes) -> tuple[Any, "concurrent.futures.Future[bytes]"]:
-        """Dask's future, which keeps the task alive, and one that does not block if its result is lost."""
+        """Starts a task. Returns Dask's future, which keeps it alive, and a plain future that can be polled safely."""
         with self._talking(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # A graph differs from one candidate to the next.
             task = self.client.submit(self._call, "run", name, *data, key=name, workers=[member.address])

@@ -63,7 +63,7 @@ class LocalWorkers(Cluster):
             variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
             if self.one_gpu_each:
                 variables["CUDA_VISIBLE_DEVICES"] = self._gpus[number % len(self._gpus)]
-            # In a session of its own, Ctrl-C and a hang-up leave it to verify the best plan so far.
+            # In its own session it gets no Ctrl-C or SIGHUP, so it can still verify a stopped search's best plan.
             process = subprocess.Popen(
                 module_command("measure.pool.local_worker"),
                 stdin=subprocess.PIPE,
@@ -108,7 +108,7 @@ class LocalWorkers(Cluster):
         return super().size(backend) if self.one_gpu_each and backend else self._count
 
     def _wait_for_all(self) -> None:
-        """At the start, so that neither the choice of a GPU nor the first calls go to whoever was quickest."""
+        """Waits for all workers to start, so that the choice of a GPU does not depend on which came up first."""
         end = time.monotonic() + self.patience
         while not self._has_started and len(self._present()) < self._count and time.monotonic() < end:
             time.sleep(0.1)
@@ -116,7 +116,7 @@ class LocalWorkers(Cluster):
 
     def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Done]:
         if not self.one_gpu_each:
-            _ = self.link  # They start while this process goes on.
+            _ = self.link  # Starts the workers in the background.
             return Pool.ask_all(self, question, *arguments)
         self._wait_for_all()
         return super().ask_all(question, *arguments)

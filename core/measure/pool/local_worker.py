@@ -17,8 +17,8 @@ from ...scratch import remove_all
 from . import parcels
 from .link import distributed
 
-# Whoever can reach a scheduler can run code on its workers. So they take loopback alone, with a certificate that only
-# these processes have. Dask always listens for HTTP too, and is given nothing to serve there.
+# Whoever can reach a scheduler can run code on its workers. So they listen on loopback only, with a certificate that
+# only these processes have. Dask always opens an HTTP port too, so it is given no routes.
 LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 NO_PAGES = {f"distributed.{server}.http.routes": list[str]() for server in ("scheduler", "worker")}
 
@@ -32,7 +32,8 @@ def main() -> None:
     address, security, name, processors, folder = pickle.load(sys.stdin.buffer)
     if processors:
         psutil.Process().cpu_affinity(processors)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)  # A batch system sends it to every process, and then waits.
+    # A batch system signals every process, and the parent still needs this one.
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     parcels.receive_into(Path(folder, "received"))
 
     def end_with_parent() -> None:

@@ -1,4 +1,4 @@
-"""Pickles a call for a worker. Models and samples stay out of it: they travel once, and a call names their content."""
+"""Pickles a call for a worker. Models and samples are sent separately, once, and a call refers to their hash."""
 
 import functools
 import io
@@ -23,7 +23,7 @@ from ..inputs.shares import Loader
 
 Content = Callable[[], Iterable[bytes]]
 _ROOT = __name__.removesuffix(".measure.pool.parcels")  # `core` or `halfwise.core`.
-# On a worker, each with the stamp of its weights. Blaming a converted file takes three.
+# A worker's open models, each with the `stamp` of its weights file. Blaming a converted file needs three.
 _models: LRUCache[str, tuple[object, Model]] = LRUCache(3)
 _elsewhere: Path | None = None
 
@@ -38,13 +38,13 @@ class Parcel(NamedTuple):
 
 
 def received(key: str = "") -> Path:
-    """A worker's copy, or the folder of all. Each has a folder of its own, whose time says when it was last used."""
+    """The path of a worker's copy of `key`, or the folder of all copies. A copy's folder is touched on each use."""
     folder = _elsewhere or cache_folder() / "received"
     return folder / key / "data" if key else folder
 
 
 def receive_into(folder: Path) -> None:
-    """For a worker that will not be there for the next command, so that the cache would gain nothing."""
+    """Stores copies in `folder` instead of the cache, for a worker that ends with the command."""
     global _elsewhere
     _elsewhere = folder
 
@@ -61,7 +61,7 @@ def unpack(data: bytes) -> Any:
 
 
 def _described(graph: Graph, weights_hash: str, same_disk: bool) -> tuple[str, bytes]:
-    """A graph with the places of its weights, and the key of that."""
+    """The hash and the pickle of a graph with the locations of its weights."""
     weights = graph.weights
     places = weights if same_disk else [(source.length, source.data_type) for source in weights.sources]
     data = pack((graph.proto, weights_hash, places)).data

@@ -33,13 +33,13 @@ def lacking(keys: list[str]) -> list[str]:
 
 
 def receive(sender: str, blocks: Iterable[tuple[str, bytes | None]]) -> None:
-    """Each block is appended to the draft of its key, and None completes it."""
+    """Appends each block to a temporary file for its key. A block of None completes that file."""
     for key, block in blocks:
         draft = received(key).with_name(sender)
         draft.parent.mkdir(parents=True, exist_ok=True)
         with draft.open("ab") as stream:
             stream.write(block or b"")
-        if block is None and received(key).is_file():  # Another was quicker, and its copy may be open.
+        if block is None and received(key).is_file():  # Another sender finished first, and its copy may be open.
             draft.unlink()
         elif block is None:
             draft.replace(received(key))
@@ -58,7 +58,7 @@ def answer(data: bytes) -> bytes:
 
 
 def run(name: str, limits: bytes, data: bytes) -> bytes:
-    """Gives all that the work yielded, and the error that ended it, if one did."""
+    """Runs one call. Returns all that it yielded, and the error that ended it, if any."""
     values: list[Any] = []
     progress = _running[name] = Progress()
     try:

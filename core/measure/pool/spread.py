@@ -24,8 +24,8 @@ from . import Call, Done, Pool, Stream, Work
 from .link import Link, Lost, Member, connect
 from .parcels import Missing, Parcel, pack, unpack
 
-_AT_ONCE = 2  # Calls for each worker, so that it never waits for its next.
-_AHEAD = 4  # Calls for each worker that may be made before the oldest one's result is in.
+_AT_ONCE = 2  # Calls sent to each worker at a time, so that it never waits for its next.
+_AHEAD = 4  # Calls per worker that may be queued before the oldest one's result is in.
 _TRIES = 3
 _POLL_SECONDS, _ROLL_CALL_SECONDS = 0.2, 1.0
 _LEFT_ALONE_SECONDS = 60  # A worker that did not answer gets no work for this long.
@@ -36,13 +36,13 @@ class _Job:
     parcel: Parcel
     progress: Progress
     tries: int = 0
-    member: Member | None = None  # These three: while it runs.
+    member: Member | None = None  # This, `task` and `reply` are set while it runs.
     task: Any = None
     reply: "concurrent.futures.Future[bytes] | None" = None
     result: tuple[list[Done], HalfwiseError | None] | None = None
 
     def release(self) -> None:
-        """The scheduler then forgets its task."""
+        """Detaches the job from its worker, so that the scheduler forgets its task."""
         if self.reply:
             self.reply.cancel()
             self.task.release()
@@ -50,7 +50,7 @@ class _Job:
 
 
 class Cluster(Pool):
-    """It connects when it is first needed."""
+    """The workers of a Dask scheduler. It connects on first use."""
 
     sends_work, same_disk = True, False
     patience = 20.0  # Seconds to wait for a worker, where there is none.
@@ -101,7 +101,7 @@ class Cluster(Pool):
         return member.answers[question, arguments]
 
     def _fitting(self, backend: Backend | None, progress: Progress) -> list[Member]:
-        """At least one. Workers may still be starting, or starting again."""
+        """The workers that can run on `backend`. It waits for at least one, since they may be starting."""
         end, has_waited = time.monotonic() + self.patience, False
         while True:
             present, fitting = self._present(), []
@@ -129,7 +129,7 @@ class Cluster(Pool):
         return len(self._fitting(backend, Progress()))
 
     def _answers(self, backend: Backend | None, question: Callable[..., Any], *arguments: Any) -> Iterable[Done]:
-        """At least one."""
+        """Yields the answer of each worker that can run on `backend`. Raises if none answers."""
         for _ in range(_TRIES):
             has_answered = False
             for member in self._fitting(backend, Progress()):

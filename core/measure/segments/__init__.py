@@ -1,7 +1,8 @@
-"""Emulates a model a segment at a time, with the figures of a whole run.
+"""Emulates a model one segment at a time, with the same results as running it whole.
 
 That bounds memory, since only one segment's weights must be loaded at once. It also makes a search quick: segments and
-the values between them are known by their content, so a candidate runs only from its first change.
+the values between them are cached by a hash of their content, so a candidate runs only from its first changed segment
+on.
 """
 
 import itertools
@@ -25,7 +26,7 @@ from .held import SHARE, held_for, size_of
 from .segment import Prober, Segment
 from .split import split
 
-_MOST_TOGETHER = 64  # Samples. More would save little reading, and show no progress for long.
+_MOST_TOGETHER = 64  # The most samples run together. More would save little, and delay progress updates.
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Pass:
     """One sample's way through the segments."""
 
     sample: Sample
-    digest: bytes | None = None  # Of the sample. Without one, no values are reused or kept.
+    digest: bytes | None = None  # The sample's hash. Without one, no values are cached or reused.
     values: dict[str, Any] = field(default_factory=dict)  # In the end, the model's outputs.
     probed: list[tuple[Probe, Any]] = field(default_factory=list)
     to_run: set[int] = field(default_factory=set)
@@ -41,7 +42,7 @@ class Pass:
 
 
 class Emulation:
-    """Of `proto`, which is `model`'s graph or a mixed form of it."""
+    """Runs `proto`, which is `model`'s graph or a mixed form of it."""
 
     def __init__(self, model: Model, proto: onnx.ModelProto, target: Target, prober: Prober | None = None) -> None:
         graph = graph_of(model)
@@ -52,7 +53,7 @@ class Emulation:
         self._takes = [piece.takes for piece in pieces]
         self._wanted = {number for number, piece in enumerate(pieces) if piece.outputs or prober}
         self._segments: list[Segment] = []
-        self._keys: list[bytes] = []  # Each stands for a segment with all that comes before its inputs.
+        self._keys: list[bytes] = []  # For each segment, a hash of it and of all the segments that it depends on.
         opsets, types = ascii([(one.domain, one.version) for one in proto.opset_import]), dict[str, str]()
         for piece in pieces:
             key = piece.digest(types) + f"{opsets} {target.name}".encode()
@@ -68,9 +69,9 @@ class Emulation:
         self._spent: list[list[str]] = [[] for _ in pieces]  # By segment, the values that no later one reads.
         for name in last_read.keys() - self._names:
             self._spent[last_read[name]].append(name)
-        self.providers, self.sample = [runtime.CPU], Sample()  # The sample is the last that ran.
-        self._room = self._held.value_room // 2  # One candidate must not push out all that others have in common.
-        # By op, the low nodes whose inside emulation does not see.
+        self.providers, self.sample = [runtime.CPU], Sample()  # `sample` is the last one that ran.
+        self._room = self._held.value_room // 2  # So that one candidate cannot evict all that the others share.
+        # By op, the count of low fused nodes whose internals are not emulated.
         self.unseen: Counter[str] = sum((segment.unseen for segment in self._segments), Counter())
 
     def __call__(self, sample: Sample) -> dict[str, Any]:
@@ -92,10 +93,10 @@ class Emulation:
             yield from block
 
     def _find_known(self, one: Pass) -> None:
-        """Works back from the outputs, as far as the segments whose values are held."""
+        """Finds the segments that must run, working back from the outputs until it reaches cached values."""
         needed = set(self._wanted)
         for number in reversed(range(len(self._segments))):
-            # Asking keeps them held, also where a later segment's values make them needless this time.
+            # The look-up also marks them as recently used, even if they are not needed this time.
             known = self._held.values((self._keys[number], one.digest)) if one.digest and not self._is_probed else None
             if number in needed and known is not None:
                 one.values |= known
@@ -111,7 +112,7 @@ class Emulation:
                 self._run_segment(number, segment, waiting)
             for one, name in itertools.product(block, self._spent[number]):
                 one.values.pop(name, None)
-        for one in block:  # A caller may change its outputs in place, and those of earlier segments may be held.
+        for one in block:  # Copy the outputs that may be cached, since a caller may change them in place.
             one.values = {
                 name: np.copy(one.values[name]) if self._may_be_held(one, name) else one.values[name]
                 for name in self._names

@@ -36,7 +36,7 @@ def find_cuts(graph: Graph, most_bytes: int) -> frozenset[str]:
 
 
 def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:
-    """For each fixed node, the cost of a cut before it."""
+    """For each node that does not float (see `Layout`), the cost of a cut before it."""
     place_of = {at: place for place, at in enumerate(fixed)}
     last_read: dict[str, int] = {}
     for at in reversed(range(len(layout.nodes))):
@@ -53,7 +53,7 @@ def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:
 
 
 def _weight_bytes(graph: Graph, layout: Layout, fixed: list[int]) -> list[float]:
-    """For each fixed node, the size of the weights that it and its floating nodes read."""
+    """For each node that does not float, the size of the weights that it reads, also through floating nodes."""
     sizes: dict[str, float] = {}
     for name, tensor in walk.tensors(graph.proto.graph):
         sizes[name] = graph.weights.size_of(tensor)

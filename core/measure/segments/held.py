@@ -16,7 +16,8 @@ from .. import binding
 from ..limits import Limits, limits
 from .segment import Segment
 
-# Shares of the memory limit. One segment's weights take a `SHARE`, as the held values do, and the samples in hand.
+# Shares of the memory limit. A `SHARE` each goes to one segment's weights, to the cached values and to the running
+# samples. `_WEIGHTS_SHARE` goes to the cached weights.
 SHARE, _WEIGHTS_SHARE = 1 / 8, 0.4
 _MOST_VALUE_BYTES = 1 << 28
 _MOST_THREADS, _MOST_SEGMENTS = 768, 192  # Each segment's session has threads of its own.
@@ -31,7 +32,7 @@ def size_of(values: Mapping[str, Any]) -> int:
 
 
 class Held:
-    """For one model, and for as long as that lives."""
+    """The caches of one model, which live as long as it does."""
 
     def __init__(self, limits: Limits) -> None:
         self.limits, self.weight_bytes = limits, 0
@@ -53,14 +54,14 @@ class Held:
             return self._values.get(key)
 
     def keep_values(self, key: Hashable, values: Values) -> None:
-        with _lock, contextlib.suppress(ValueError):  # They alone are more than there is room for.
+        with _lock, contextlib.suppress(ValueError):  # Raised if the values are larger than the whole cache.
             self._values[key] = values
 
     def has_room_for(self, size: int) -> bool:
         return size <= self.limits.memory * _WEIGHTS_SHARE
 
     def weight(self, weights: Weights, tensor: TensorProto) -> Any:
-        """As a session takes it. The first to be read stay, and the rest are read again for each use.
+        """The weight as an `OrtValue`. Weights are cached until the cache is full, and the rest are read on each use.
 
         Every run reads the weights in the same order, so dropping the oldest would drop each just before its next use.
         """
@@ -81,7 +82,7 @@ class Held:
 
 
 def held_for(weights: Weights) -> Held:
-    """Other models give up their segments and values, so that all together stay within the limit."""
+    """This model's caches. Other models' segments and values are evicted, to keep the total within the limit."""
     with _lock:
         if weights not in _held or _held[weights].limits != limits():
             _held[weights] = Held(limits())

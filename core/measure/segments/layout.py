@@ -15,7 +15,7 @@ class Layout:
 
     def __init__(self, graph: GraphProto) -> None:
         self.nodes = list(graph.node)
-        self.reads: list[list[str]] = []  # By node. With bodies, also all that those read.
+        self.reads: list[list[str]] = []  # For each node, its inputs and all that its subgraphs read.
         self.writes: list[list[str]] = []
         constants, could_float = {"", *(tensor.name for tensor in graph.initializer)}, []
         for at, node in enumerate(self.nodes):
@@ -32,7 +32,7 @@ class Layout:
 
 
 def _read_inside(node: NodeProto) -> list[str]:
-    """Names are unique across subgraphs, so a body's own values can stand among those that it captures."""
+    """Every name that the node's subgraphs read. Their local names are harmless here, since names are unique."""
     names: list[str] = []
     for body in walk.bodies(node):
         for graph in walk.graphs(body):

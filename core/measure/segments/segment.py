@@ -35,10 +35,10 @@ class Segment:
         self.is_random = seed_random_ops(model)
         self._model, self._threads = model, threads
         self._needs_shapes = False
-        self._open: tuple[Shapes, Any] | None = None  # A session, and the shapes that it was told.
+        self._open: tuple[Shapes, Any] | None = None  # A session, and the input shapes declared for it.
 
     def reseed(self) -> None:
-        """The next run draws the same numbers as the first."""
+        """Makes the next run draw the same random numbers as the first."""
         if self.is_random:
             self._open = None
 
@@ -46,7 +46,8 @@ class Segment:
         """The values that it `gives`, and then a sequence for each list of `probes`.
 
         A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them.
-        Only then are they declared: each shape takes a session, and a branch that is not taken may not allow it.
+        They are declared only after such a failure, because each set of shapes needs its own session, and an If branch
+        that is not taken may reject them.
         """
         shapes = {name: values.shape for name, values in taken.items()}
         try:
@@ -57,7 +58,7 @@ class Segment:
             first = error
         try:
             results = self._run(shapes, sample, {**weights, **taken})
-        except DeviceError as error:  # Shapes that do not fit together now fail the load, where they failed the run.
+        except DeviceError as error:  # With declared shapes a mismatch fails at load, so report the first error.
             raise (error if isinstance(error, RunFailed) else first) from None
         self._needs_shapes = True
         return results

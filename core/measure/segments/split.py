@@ -14,18 +14,18 @@ from .layout import Layout
 
 @dataclass
 class Piece:
-    """Its parts still belong to the whole model's proto."""
+    """The parts of one segment. They are not copies, but still belong to the whole model's proto."""
 
     nodes: list[NodeProto] = field(default_factory=list)
     initializers: list[TensorProto] = field(default_factory=list)
-    inputs: list[ValueInfoProto] = field(default_factory=list)  # Of the whole model.
-    outputs: list[ValueInfoProto] = field(default_factory=list)  # The same.
+    inputs: list[ValueInfoProto] = field(default_factory=list)  # The model's inputs that it reads.
+    outputs: list[ValueInfoProto] = field(default_factory=list)  # The model's outputs that it writes.
     value_info: list[ValueInfoProto] = field(default_factory=list)
-    takes: dict[str, int] = field(default_factory=dict)  # The values that cross into it, each with its piece.
-    passes: dict[str, None] = field(default_factory=dict)  # Those that cross out of it.
+    takes: dict[str, int] = field(default_factory=dict)  # Values from earlier pieces, each with its piece's number.
+    passes: dict[str, None] = field(default_factory=dict)  # Values that later pieces read.
 
     def digest(self, types: Mapping[str, str]) -> bytes:
-        """Equal for pieces that give the same model."""
+        """A hash that is equal for pieces that give the same model."""
         parts: tuple[Any, ...] = (*self.nodes, *self.initializers, *self.inputs, *self.outputs, *self.value_info)
         ends = ascii(([(name, types[name]) for name in self.takes], sorted(self.passes), len(self.inputs)))
         return xxhash.xxh3_128_digest(b"\0".join([ends.encode(), *(part.SerializeToString() for part in parts)]))

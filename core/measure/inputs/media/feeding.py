@@ -23,7 +23,7 @@ class Media(NamedTuple):
 
 
 def nouns_for(model: Model) -> list[str]:
-    """What the model could take, the likeliest first."""
+    """The kinds of media that the model could take, the likeliest first."""
     signals = (["image", "clip"] if takes_images(model) else ["clip", "image"]) if signal_input(model) else []
     text = ["text"] * bool(token_input(model))
     return signals + text if takes_images(model) else text + signals

@@ -1,4 +1,4 @@
-"""From an image file to a model's input, through its processor or by size, mean and deviation."""
+"""From an image file to a model's input, through its processor or by size, mean and standard deviation."""
 
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from ..roles import channel_axis, signal_input
 from ..spec import Preprocessing
 from .processor import Processor
 
-# Pillow cannot read the last two by itself. They are listed so that such a photo is named, and not passed over.
+# Pillow cannot read the last two. They are listed so that such a photo gives an error and is not skipped.
 SUFFIXES = (
     ".jpg",
     ".jpeg",
@@ -35,7 +35,7 @@ _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 def read_image(path: Path, mode: str) -> Image.Image:
-    """Upright, as a viewer shows it."""
+    """The image, rotated as its EXIF orientation says."""
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)
@@ -83,7 +83,7 @@ class ImageFeeder:
             notes.add("No mean or deviation was given, so pixels run from 0 to 1.")
 
     def _options(self, notes: set[str]) -> dict[str, Any]:
-        """What departs from the processor's own settings."""
+        """The arguments that override the processor's own settings."""
         own, options = self.processor, dict[str, Any]()
         for key, values in (("image_mean", self.chosen.mean), ("image_std", self.chosen.std)):
             if values:
@@ -94,7 +94,7 @@ class ImageFeeder:
         (height, width), edge = self.size, getattr(own.size, "shortest_edge", None)
         notes.add(f"The processor's size was changed to {height}x{width}, which the model takes.")
         exact = {"height": height, "width": width}
-        if getattr(own, "do_center_crop", False):  # The crop keeps its share of the picture.
+        if getattr(own, "do_center_crop", False):  # Scale the resize too, so the crop covers the same part.
             scale = max(height / own.crop_size.height, width / own.crop_size.width)
             size = {key: round(value * scale) for key, value in dict(own.size).items() if value}
             return options | {"size": size, "crop_size": exact}

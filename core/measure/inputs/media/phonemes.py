@@ -34,7 +34,7 @@ def _phonemes(text: str, language: str) -> str:
 
 
 def phoneme_inputs(name: str, voice: dict[str, Any], text: str) -> Sample:
-    """Both noise scales are 0, so that any two runs say it alike."""
+    """The voice's inputs for `text`. Both noise scales are 0, so that every run gives the same audio."""
     table = voice["phoneme_id_map"]
     if voice.get("phoneme_type", "espeak") != "text":
         text = _phonemes(text, str(voice.get("espeak", {}).get("voice", "en-us")))

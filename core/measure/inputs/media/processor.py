@@ -35,9 +35,9 @@ SIGNAL_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
 def needs(package: str) -> Any:
-    """A package of the `data` extra."""
+    """Imports a package of the `data` extra, or says how to install it."""
     if package == "transformers":
-        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # That torch is missing.
+        os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Hides the warning that torch is missing.
     try:
         return importlib.import_module(package)
     except (ImportError, OSError):
@@ -69,7 +69,7 @@ def download_processor(repository: str, folder: Path | None = None) -> Path:
 def _loaded(auto_class: str, folder: Path, stamps: object) -> Any:
     transformers = needs("transformers")
     transformers.logging.set_verbosity(logging.ERROR)
-    options = {"backend": "pil"} if auto_class == "AutoImageProcessor" else {}  # With or without torchvision alike.
+    options = {"backend": "pil"} if auto_class == "AutoImageProcessor" else {}  # Same with or without torchvision.
     try:
         return getattr(transformers, auto_class).from_pretrained(
             folder, trust_remote_code=False, local_files_only=True, **options
@@ -85,7 +85,7 @@ def _loaded(auto_class: str, folder: Path, stamps: object) -> Any:
 
 
 class Processor:
-    """From the folder or repository `named`, else from beside the model, else from the repository that it came from."""
+    """A model's companion files: from `named`, else from beside the model, else from its Hugging Face repository."""
 
     def __init__(self, model: Model, named: str | None = None) -> None:
         self._folders, self._repository = homes(model.path), cached_repository(model.path)
@@ -100,7 +100,7 @@ class Processor:
         self.voice = _json(voices[0] if len(voices) == 1 else own)  # A Piper voice's config.
 
     def home(self, files: tuple[str, ...], *, fetch: bool = False) -> Path | None:
-        """The folder that has one of `files`. With `fetch`, the model's repository is asked for what it has."""
+        """The folder that has one of `files`. With `fetch`, the model's repository is downloaded first."""
         if fetch and self._repository:
             repository, self._repository = self._repository, None
             try:
@@ -111,7 +111,7 @@ class Processor:
         return next((folder for folder in self._folders if any((folder / name).is_file() for name in files)), None)
 
     def settings(self, name: str) -> dict[str, Any]:
-        """A JSON file such as config.json, or nothing."""
+        """The content of a JSON file such as config.json. Empty if there is none."""
         folder = self.home((name,))
         return _json(folder / name) if folder else {}
 
@@ -120,7 +120,7 @@ class Processor:
         return next((value for name in files if (value := self.settings(name).get(key)) is not None), None)
 
     def load(self, auto_class: str, *, fetch: bool = True) -> Any:
-        """What that class of transformers makes of the files, or None where there are none."""
+        """Loads the files with that Auto class of transformers. None if there are no such files."""
         files = TOKENIZER_FILES if auto_class == "AutoTokenizer" else SIGNAL_FILES
         folder = self.home(files, fetch=fetch)
         if folder is None and self.named and fetch:
@@ -131,7 +131,7 @@ class Processor:
 
     @functools.cached_property
     def tokenizer_if_any(self) -> Any:
-        """For showing tokens as text, which can do without."""
+        """The tokenizer if it loads without a download, and else None. It is only for showing tokens as text."""
         try:
             return self.load("AutoTokenizer", fetch=False)
         except HalfwiseError:
@@ -139,7 +139,7 @@ class Processor:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    """A file of this name may be another tool's, so one that cannot be read counts as none."""
+    """The JSON object in `path`. Empty if it cannot be read, since a file of that name may be another tool's."""
     try:
         found = decode_json(path.read_bytes(), str(path), "")
     except (OSError, InputError):

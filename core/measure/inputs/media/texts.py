@@ -26,7 +26,7 @@ _TITLE_ROWS = 5  # A spreadsheet's header may stand this far down.
 
 
 class Prompt(NamedTuple):
-    text: str  # Of a chat, its last message.
+    text: str  # For a chat, its last message.
     pair: str | None = None
     messages: list[dict[str, Any]] | None = None
 
@@ -43,7 +43,7 @@ def _text(path: Path) -> str:
 
 
 def lines_of(path: Path) -> list[tuple[int, str]]:
-    """Those that are not blank, each with its number."""
+    """The lines that are not blank, each with its number."""
     return [(number, line) for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1) if line.strip()]
 
 
@@ -52,7 +52,7 @@ def csv_column(header: Sequence[str], names: Collection[str]) -> int | None:
 
 
 def csv_table(path: Path, names: Collection[str]) -> tuple[list[str], list[list[str]]]:
-    """The header, which is the row that has one of `names`, and the rows below it. Without one, all the rows."""
+    """The header (the row that holds one of `names`) and the rows below it. Without a header, [] and all rows."""
     text = re.sub(r"\Asep=.\r?\n", "", _text(path))
     tables = {}
     for delimiter in ",;\t|":

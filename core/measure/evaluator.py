@@ -37,12 +37,12 @@ class Evaluation(Record):
     """One candidate against fp32, on every sample."""
 
     outputs: dict[str, OutputError]
-    worst_samples: dict[str, int]  # By output, where its largest error was.
-    failure: str = ""  # Why it did not run to its end.
-    unseen: dict[str, int] = {}  # By op, the low nodes whose inside emulation did not see.
-    nan_in_fp32: tuple[str, ...] = ()  # Outputs.
+    worst_samples: dict[str, int]  # For each output, the number of the sample with its largest error.
+    failure: str = ""  # Why the candidate failed to run. Empty if it ran.
+    unseen: dict[str, int] = {}  # By op, the count of low fused nodes whose internals were not emulated.
+    nan_in_fp32: tuple[str, ...] = ()  # The outputs that hold NaN even in fp32.
     reordered: bool = False  # Whether rows after a TopK or an NMS changed places.
-    answers: Answers | None = None  # These two: where it was measured in detail, or there are aims.
+    answers: Answers | None = None  # This and `generation` are set only with `detailed`, or if a verdict has a bound.
     generation: tuple[Generation, ...] = ()
     workers: tuple[str, ...] = ()
 
@@ -50,11 +50,14 @@ class Evaluation(Record):
 @dataclass
 class Count:
     evaluations: int = 0
-    reused: int = 0  # Those of them that an earlier run had finished.
+    reused: int = 0  # How many of them were read from the journal of an earlier run.
 
 
-class Bench:
-    """With `native` the real model runs on the backend, as it does on a GPU; without, `target` is emulated."""
+class Evaluator:
+    """Evaluates candidates against fp32.
+
+    With `native` the real model runs on `backend`; without, `target` is emulated on the CPU.
+    """
 
     def __init__(
         self,
@@ -72,22 +75,22 @@ class Bench:
         self.graph: Graph = graph_of(model)
         self.names = [port.name for port in model.outputs]
         self.aims: frozenset[str] = frozenset()  # The verdicts that have a bound, such as (labels).
-        self.count = Count()  # Shared with the benches that are made from this one.
+        self.count = Count()  # Shared with the copies from `on_inputs` and `on_sample`.
         self.environment: dict[str, str] = pool().ask(environment_of, backend)
         full_fp32: Backend = pool().ask(reference_backend, backend)
         is_emulated = not self.native or (backend.computes_low and not full_fp32.computes_low)
         self._reference_backend = None if is_emulated else full_fp32
-        self._kept: set[str] = set()  # The keys of the evaluations that this run has made itself.
-        self._floors: dict[str, Evaluation] = {}  # By the inputs' digest.
+        self._kept: set[str] = set()  # The journal keys that this run wrote, which do not count as reused.
+        self._floors: dict[str, Evaluation] = {}  # The device's own error in fp32, by the inputs' digest.
 
-    def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Bench":
-        """Without aims."""
+    def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Evaluator":
+        """A copy for other inputs, which measures no verdicts."""
         other = copy.copy(self)
         other.inputs, other.metric, other.aims = inputs, metric, frozenset()
         return other
 
-    def on_sample(self, number: int) -> "Bench":
-        """For ranking many candidates, which needs no more than the sample that one of them did worst on."""
+    def on_sample(self, number: int) -> "Evaluator":
+        """A copy for one sample. Ranking many candidates needs only the sample that the plan did worst on."""
         return self.on_inputs(one_sample(self.inputs, number))
 
     def setup(self, *, native: bool = False, forgiving: bool = False) -> Setup:
@@ -104,12 +107,13 @@ class Bench:
         plots: bool = False,
         detailed: bool = False,
     ) -> Evaluation:
-        """With `native`, the candidate runs for real and optimised even where the reference is emulated.
+        """Runs `candidate` on every sample, or takes the result from the journal.
 
-        With `forgiving`, a candidate that does not load, or that the device fails on, counts as broken. A search
-        then loses only that one. With `detailed`, it also gets its `plots`, its `answers` with examples, and its
-        `generation`. That is what users are shown, and it is always measured anew. So is a metric of the user's, which
-        may depend on anything.
+        `native` runs the real, optimised model even if this evaluator emulates. `forgiving` reports a candidate that
+        fails to load or run as broken instead of raising, so that a search can go on. `detailed` adds what users are
+        shown: plot data, `answers` with examples, and `generation`.
+
+        The journal is skipped with `detailed`, and with a user's metric, which may depend on anything.
         """
         setup = self.setup(native=native, forgiving=forgiving)
         candidate, key = self._prepared(setup, candidate, plots)
@@ -133,9 +137,10 @@ class Bench:
         return self._finished(evaluation, key if is_kept and not may_recover else None)
 
     def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
-        """Each one's evaluation in turn, while workers are at the next ones. It heeds no aims and no metric.
+        """Yields each candidate's evaluation in order, while workers run the next ones.
 
-        Errors are less, in quadrature, the error that the device gives fp32 itself, as TF32 does.
+        Verdicts and the user's metric are not measured. The error that the device gives even fp32, as TF32 does, is
+        subtracted in quadrature.
         """
         plain, keys = self.on_inputs(self.inputs), deque[str]()
         setup, share = self.setup(forgiving=True), Share.of(self.inputs)
@@ -156,7 +161,7 @@ class Bench:
             yield _beyond(found, self._floors.get(self.inputs.digest))
 
     def _prepared(self, setup: Setup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
-        """The candidate as a worker takes it, and the key of its evaluation."""
+        """The candidate in a form that can be sent to a worker, and its evaluation's key in the journal."""
         data, inputs = candidate.serialised(bool(setup.backend)), self.inputs
         models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
         place = self.target.name, setup.backend, setup.reference_backend, self.environment
@@ -192,7 +197,7 @@ class Bench:
     def _judged(
         self, setup: Setup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
     ) -> tuple[Evaluation, bool]:
-        """Also returns `Broken.may_recover`."""
+        """Evaluates with verdicts, examples or a user's metric. Also returns `Broken.may_recover`."""
         judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self.aims else None
         judging = Judging(setup, self.inputs, judge, self.metric, parts)
         texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.aims)
@@ -223,7 +228,7 @@ def _graph_key(graph: Graph) -> str:
 
 
 def _judging_key(inputs: Inputs, aims: frozenset[str]) -> bytes:
-    """All that verdicts depend on, beside the outputs."""
+    """Everything besides the outputs that verdicts depend on, as part of a journal key."""
     spec, names = inputs.spec, [origin.name for origin in inputs.origins]
     endings = sorted(Names(inputs.processor).endings) if spec.generate else ()
     settings = sorted(aims), spec.generate, spec.kinds, names, inputs.processor.settings("config.json"), endings
@@ -231,6 +236,8 @@ def _judging_key(inputs: Inputs, aims: frozenset[str]) -> bytes:
 
 
 def _beyond(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
+    """`evaluation` with the errors of `floor` subtracted in quadrature."""
+
     def less(total: float | None, own: float | None) -> float | None:
         return math.sqrt(max(total**2 - own**2, 0)) if total and own and math.isfinite(own) else total
 
