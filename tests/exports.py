@@ -76,7 +76,7 @@ def ids(plan):
 
 
 def renumbered(model, chance, *, among_themselves=False):
-    """With meaningless names, or with its own names dealt out anew, and its nodes in any order."""
+    """With meaningless names, or with its own names shuffled, and its nodes in any order."""
     graph = model.graph
 
     def dealt(names, stem):

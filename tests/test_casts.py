@@ -1,4 +1,4 @@
-"""Casts stand where they cost the least, and each can say why it is there."""
+"""Casts are placed where they cost the least, and each can be explained."""
 
 import itertools
 import random

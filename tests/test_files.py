@@ -17,7 +17,7 @@ X = {"x": normal(4, 8)}
 
 
 def save_split(path, seed=0, location="weights.bin"):
-    """Two seeds give one graph with other weights, so a mixed pair would load."""
+    """Two seeds give the same graph with different weights, so a model would load with the wrong data file."""
     path.parent.mkdir(exist_ok=True)
     text = "g (float[4,8] x) => (float[4,800] y) { y = MatMul(x, w) }"
     onnx.save(parse(text, w=normal(8, 800, seed=seed)), path, save_as_external_data=True, location=location)
@@ -79,7 +79,7 @@ def test_one_check_covers_all_that_a_command_reads_and_writes(start, words, more
 
 def test_a_folder_that_cannot_be_written_is_refused_before_the_search(source, refused, tmp_path, monkeypatch):
     (tmp_path / "locked").mkdir(0o555)
-    folder = "/proc" if os.access(tmp_path / "locked", os.W_OK) else "locked"  # Rights do not bind root.
+    folder = "/proc" if os.access(tmp_path / "locked", os.W_OK) else "locked"  # Permissions do not apply to root.
     monkeypatch.setattr(core.Progress, "step", lambda *_: pytest.fail("The work has started."))
     refused("Cannot write", "tune", source, "--max-error", "1", "-o", f"{folder}/o.onnx")
 
@@ -135,7 +135,7 @@ def test_a_kill_leaves_no_mixed_pair_and_the_next_write_clears_up(at, source, ou
 
 
 def test_two_converts_to_one_path_take_turns(source, out, tmp_path):
-    """The first stops before its last rename until the second has drafted its files, or has ended."""
+    """The first pauses before its last rename until the second has written its temporary files, or has ended."""
     other = save_split(tmp_path / "other" / "m.onnx", 1)
     pausing = """
 import os, sys

@@ -86,7 +86,7 @@ def test_a_constant_that_the_converter_clamped(build, converted):
 
 
 def test_a_weights_rounding_counts_against_its_node(build, converted):
-    """Inputs that fp16 holds exactly, and weights whose small differences are all that the result has."""
+    """The inputs are exact in fp16, and the output depends only on small differences between weights."""
     weight = np.float32(1 + normal(64, 64, scale=1e-3))
     model = build("g (float[1,64] x) => (float[1,64] y) { [layer] y = MatMul(x, w) }", w=weight)
     inputs = core.load_inputs(model, {"x": np.float32([[1, -1] * 32])})
@@ -175,7 +175,7 @@ def test_autocasts_patterns_match_their_own_nodes_alone(build):
     lists = core.node_lists(core.resolve(build(text, w=W), overrides=overrides(never="a.(1) y")), "autocast")
     names = ("a.(1)", "a.(1)0", "ax1")
     assert [name for name in names for one in lists.arguments["nodes_to_exclude"] if re.match(one, name)] == ["a.(1)"]
-    assert lists.warnings == ("AutoCast goes by names, so it will lower what has none of its own: 'y'.",)
+    assert lists.warnings == ("AutoCast selects by name, so it will lower nodes with no unique name: 'y'.",)
 
 
 @pytest.mark.parametrize(("options", "words"), [({"dtype": "bf16"}, "only fp16"), ({"target": "cpu"}, "only stores")])

@@ -80,7 +80,7 @@ def test_scaling_a_raw_input_down_holds_only_the_scaling(build):
 
 def test_one_tiny_element_of_a_divisor(build):
     plan = core.resolve(build(chain("q = Div(h, d) z = Tanh(q)"), w=W, d=np.float32([1] * 7 + [1e-9])))
-    assert plan.nodes["q"].reason.startswith("The constant 'd' goes down to 1e-09")
+    assert plan.nodes["q"].reason.startswith("The constant 'd' goes down to 1e-9")
 
 
 def test_an_override_that_defies_a_guard_is_obeyed_with_a_warning(build):
@@ -282,7 +282,7 @@ def test_without_real_inputs_the_plan_says_that_no_range_was_checked(build):
     [
         ("alpha = 250000.0", "The alpha of 'g' is 250,000"),
         ("alpha = 50000.0", "with alpha 50,000, can be near"),
-        ("alpha = 1e-9, beta = 0.0", "The alpha of 'g' is 1e-09"),
+        ("alpha = 1e-9, beta = 0.0", "The alpha of 'g' is 1e-9"),
         ("beta = 1e6", "The beta of 'g' is 1,000,000"),
         ("alpha = 0.5, beta = 2.0", None),
     ],

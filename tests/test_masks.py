@@ -50,7 +50,7 @@ def test_with_inputs_that_hold_a_wholly_masked_row_it_is_close_to_fp32(name, dty
     plan, inputs = with_ranges(model, samples, dtype=dtype)
     assert core.compare(plan, inputs, device="cpu").error < bound
     assert low(plan) >= {"s", "y"}
-    # A fused Add and Softmax sums in fp32, where a small sentinel does not swallow the scores as emulation's does.
+    # A fused Add and Softmax sums in fp32, where a saturated sentinel does not absorb the scores as in emulation.
     assert (
         name == "filled"
         or dtype == "bf16"
@@ -105,7 +105,7 @@ def test_a_mask_that_nothing_low_meets_is_not_touched(attention, export):
 
 def test_the_plan_records_the_repair_and_the_option_turns_it_off(attention, cli, tmp_path):
     model = attention(MASKS["two added together"]).path
-    assert "saturated from 3.4e+38 to 15,000" in cli("convert", model, "-o", "a.onnx", "--save-plan", "p.json").out
+    assert "saturated from 3.4e38 to 15,000" in cli("convert", model, "-o", "a.onnx", "--save-plan", "p.json").out
     (repair,) = json.loads((tmp_path / "p.json").read_text())["repairs"]
     assert (repair["constants"], repair["bound"]) == (["lowest", "upper"], 15000)
     cli("convert", model, "-o", "b.onnx", "--plan", "p.json")

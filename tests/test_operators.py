@@ -16,7 +16,7 @@ from core.model.model import graph_of
 from core.model.shapes import proved_shapes
 from tests.helpers import FLOAT, session
 
-REWRITTEN = ("Dropout", "Range")  # The runtime removes the one, and expands the other in fp16, before placing it.
+REWRITTEN = ("Dropout", "Range")  # Before placement, the runtime removes Dropout and expands an fp16 Range.
 
 
 def feeds_of(case):
@@ -36,7 +36,7 @@ def runnable():
         if any(value.type.tensor_type.elem_type == FLOAT for value in case.model.graph.input):
             try:
                 session(case.model).run(None, feeds_of(case))
-            except Exception:  # Not ours to convert: the runtime lacks the op, the type or the opset.
+            except Exception:  # Skip it: the runtime lacks the op, the type or the opset.
                 continue
             found.append(case)
     return found
@@ -95,7 +95,7 @@ def test_no_proved_shape_is_wrong(runnable, tmp_path):
 def test_every_operator_loads_on_cuda_and_any_that_leaves_it_is_named(runnable, dtype, census, tmp_path):
     failures, on_cpu = {}, 0
     for case in runnable:
-        if len(case.model.graph.node) > 1:  # An op's function written out, which other cases cover op by op.
+        if len(case.model.graph.node) > 1:  # An op's expanded function body, which other cases cover op by op.
             continue
         source = copy.deepcopy(case.model)
         source.graph.node[0].name = "tested"

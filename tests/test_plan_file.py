@@ -63,6 +63,17 @@ def test_evidence_and_the_op_table_outlive_a_save_and_an_edit():
     assert replayed.edit().nodes == plan.nodes != core.resolve(model).nodes
 
 
+def test_a_reason_that_names_an_option_never_reaches_the_app_as_a_flag(build):
+    model = build(TEXT.replace("Relu", "Sign"), opset=11, w=normal(8, 8))
+    plan = core.resolve(model)
+    for one in (plan, core.parse_plan(model, plan.to_json())):
+        reason = one.nodes["act"].reason
+        assert "--opset 13" in reason and "--" not in reason.worded(lambda option: option.name)
+    casts = [core.explain_cast(plan, node.name) for node in core.skeleton(plan, converted=True).graph.node]
+    reasons = " ".join(cast.reason for cast in casts if cast)
+    assert "opset 13" in reasons and "--" not in reasons
+
+
 def test_the_structure_says_what_each_node_reads(plan):
     assert json.loads(plan.to_json())["structure"] == {
         "größe": {"op": "MatMul", "inputs": ["input:x", "constant:w[8, 8]"]},
@@ -122,7 +133,7 @@ def test_another_graph_is_refused(plan, build):
         ('"y": "fp32"', '"y": "fp16"', "does not agree"),
         ('"repairs": []', '"repairs": [{"kind": "respell_norm", "nodes": ["act"]}]', "neither a square"),
         ('"repairs": []', '"repairs": [{"kind": "respell_norm", "nodes": ["gone"]}]', "'gone'"),
-        ('"repairs": []', '"repairs": [{"kind": "saturate_mask", "nodes": [], "constants": ["h"]}]', "no fp32 const"),
+        ('"repairs": []', '"repairs": [{"kind": "saturate_mask", "nodes": [], "constants": ["h"]}]', "not an fp32"),
         ('"io": "keep"', '"io": "keep",', "line 4"),
         ('"io": "keep"', '"io": "keep", "io": "low"', "two different values"),
         ('"precision": "fp16"', '"precision": "half"', "größe → precision"),

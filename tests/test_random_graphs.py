@@ -111,7 +111,7 @@ SAMPLE = {
 
 
 def random_overrides(model, chance):
-    """Few as often as many, since one override inside a region tries other things than a dozen do."""
+    """As often a few as many, since one override inside a region exercises other code than a dozen do."""
     ids = list(core.resolve(model).nodes)
     count = chance.randint(0, len(ids) if chance.random() < 0.5 else min(3, len(ids)))
     return [core.Override(f"id:{node}", chance.choice(core.COLOURS)) for node in chance.sample(ids, count)]
@@ -163,7 +163,7 @@ def test_any_overrides_load_on_cuda_in_both_types(seed, build, census, on_cuda, 
     for dtype in ("fp16", "bf16"):
         on_cuda(core.resolve(model, dtype=dtype, io=io, overrides=chosen))
         on_cuda(core.resolve(model, dtype=dtype))
-        # The runtime takes a CastLike's second input for a use at first and not later, so either may come true.
+        # Only the runtime's early passes count a CastLike's second input as a use, so either outcome is possible.
         uncertain = any(node.op_type == "CastLike" for node in all_nodes(proto.graph))
         assert uncertain or barriers(onnx.load(tmp_path / "cuda.onnx")) == []
 
@@ -196,7 +196,7 @@ def test_any_overrides_keep_the_values(seed, build, export):
     inputs = core.load_inputs(model, SAMPLE)
     ranges, chosen = core.measure_ranges(model, inputs), random_overrides(model, chance)
     expected = session(proto, False).run(None, SAMPLE)
-    # Some random graphs magnify any rounding. How much shows in what a nudge of the inputs does to fp32.
+    # Some random graphs amplify any rounding. Measure how much by perturbing the fp32 model's inputs.
     nudged = [
         {**SAMPLE, **{name: SAMPLE[name] * (1 + normal(4, 4, scale=2**-11, seed=at)) for name in "xy"}}
         for at in range(4)

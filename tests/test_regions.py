@@ -11,7 +11,7 @@ from tests.helpers import barriers, low, normal, overrides, session, with_ranges
 from tests.patterns import ACTIVATIONS, MASKS, NORMS, spelt, weights
 
 X = normal(2, 8, 8)
-# What is left between the two MatMuls in fp16, for the spellings that fuse into one kernel.
+# The kernels left between the two MatMuls in fp16, for the forms that fuse into one.
 KERNELS = {
     **dict.fromkeys(["torch LayerNorm", "LayerNorm with two Subs", "LayerNorm squared by Mul"], "LayerNormalization"),
     **dict.fromkeys(["RMSNorm", "TorchScript RMSNorm", "torch.export RMSNorm"], "SimplifiedLayerNormalization"),

@@ -43,7 +43,7 @@ LAYERS = [
 
 
 class Loud(Writer):
-    """In place of half the plain ops, layers that are loud, or quiet, or that have a law of their own."""
+    """Replaces half the plain ops by layers with huge or tiny outputs, or with a scaling law of their own."""
 
     def __init__(self, seed):
         super().__init__(seed)
@@ -61,7 +61,7 @@ class Loud(Writer):
 def drawn(seed):
     writer = Loud(seed)
     text, last, other = writer.block(["x", "y"], writer.random.randint(4, 12), 0)
-    # A deep graph can saturate a fault away, so each layer in turn also stands right before an output.
+    # Later layers can saturate and hide an error, so each layer in turn is also put right before an output.
     text += "\nu = MatMul(x, w1)\n" + LAYERS[seed % len(LAYERS)].format(o="v", a="u", b="y") + "\nz = MatMul(v, w2)"
     outputs = ", ".join(f"float[4,4] {name}" for name in dict.fromkeys([last, other, "z"]))
     graph = f"g (float[4,4] x, float[4,4] y, bool flag, float[4] keep) => ({outputs}) {{ {text} }}"
@@ -106,7 +106,7 @@ def test_the_rescalings_that_plans_make_are_exact_and_export(build, tmp_path):
         core.convert(plan, tmp_path / "first.onnx")
         core.convert(core.parse_plan(core.open_model(model.path), plan.to_json()), tmp_path / "again.onnx")
         assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "first.onnx").read_bytes(), seed
-        # Random graphs magnify rounding too much for a bound, but a rescaling must not be what breaks one.
+        # Random graphs amplify rounding too much for a fixed bound, but rescaling must not be what breaks one.
         error, unrepaired = (
             core.compare(one, inputs, device="cpu").error for one in (plan, plan.edit(skip_repairs=["rescale"]))
         )

@@ -1,4 +1,4 @@
-"""A tensor that a file gives in two ways has the values that onnxruntime reads, or is refused."""
+"""A tensor whose data a file stores twice gets the values that onnxruntime would read, or is refused."""
 
 import numpy as np
 import onnx
@@ -63,4 +63,4 @@ def test_sparse_weights_become_dense_with_a_warning(build):
     proto = matmul(400)
     values, indexes = numpy_helper.from_array(np.float32([1, 2]), "w"), numpy_helper.from_array(np.int64([0, 9]))
     proto.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indexes, [8, 400]))
-    assert any("sparse ('w' first)" in text and "12,800 bytes" in text for text in core.resolve(build(proto)).warnings)
+    assert any("sparse ('w' first)" in text and "12.8 kB" in text for text in core.resolve(build(proto)).warnings)

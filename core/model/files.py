@@ -57,7 +57,7 @@ def _writing(path: Path) -> Iterator[None]:
         yield
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
-        remedy = "Free some space, or write to another disk." if full else "Check the path and its rights."
+        remedy = "Free some space, or write to another disk." if full else "Check the path and its permissions."
         raise InputError(f"Cannot write {path}: {error.strerror}. Nothing was written. {remedy}") from None
 
 

@@ -40,7 +40,9 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
     except FileNotFoundError:
         raise InputError(f"The model {path} does not exist. Check the path.") from None
     except OSError as error:
-        raise InputError(f"Cannot read the model {path}: {error.strerror}. Check the path and its rights.") from None
+        raise InputError(
+            f"Cannot read the model {path}: {error.strerror}. Check the path and its permissions."
+        ) from None
     except (ValueError, DecodeError) as error:
         cause = error if isinstance(error, ValueError) else "protobuf cannot parse it"
         raise InputError(

@@ -110,7 +110,9 @@ class Weights:
                         raise InputError(changed)
                     yield block
         except OSError as error:
-            raise InputError(f"Cannot read {source.path}: {error.strerror}. Restore it, or mend its rights.") from None
+            raise InputError(
+                f"Cannot read {source.path}: {error.strerror}. Restore it, or fix its permissions."
+            ) from None
 
     def raw(self, tensor: TensorProto) -> np.ndarray:
         """All the raw data, as one aligned byte array."""

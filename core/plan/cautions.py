@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ..diagnostics import Diagnostic, Option
+from ..text import format_count, format_size
 from .assignment import Assignment
 from .fusion import fused_nodes, obstacle
 from .overrides import Override
@@ -12,7 +13,7 @@ _LISTED = 3  # How many nodes a warning names.
 
 
 def _listing(
-    rules: Rules, code: str, lead: str, items: Sequence[tuple[int, str]], noun: str = "nodes"
+    rules: Rules, code: str, lead: str, items: Sequence[tuple[int, str]], noun: str = "node"
 ) -> Iterator[Diagnostic]:
     for index, reason in items[:_LISTED]:
         node = rules.graph.nodes[index].id
@@ -20,7 +21,7 @@ def _listing(
             code, "{lead} {named}: {reason}", lead=lead, node=node, named=rules.mention(index), reason=reason
         )
     if len(items) > _LISTED:
-        yield Diagnostic(code, "{lead} {more:,} more {noun}.", lead=lead, more=len(items) - _LISTED, noun=noun)
+        yield Diagnostic(code, "{lead} {more}.", lead=lead, more=format_count(len(items) - _LISTED, f"more {noun}"))
 
 
 def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Assignment) -> Iterator[Diagnostic]:
@@ -54,7 +55,7 @@ def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Ass
                 moved.append(
                     (inside[0], f"All {size} of its {region.kind}'s nodes go to {precision}, to keep their fusion.")
                 )
-    yield from _listing(rules, "fusion_broken", "An override breaks the fusion at", broken, "places")
+    yield from _listing(rules, "fusion_broken", "An override breaks the fusion at", broken, "place")
     yield from _listing(rules, "region_moved", "An override takes other nodes along with", moved)
 
 
@@ -97,19 +98,19 @@ def about_missing_ranges(rules: Rules) -> Diagnostic:
     cause = "No activation range was checked on real inputs, so an overflow would go unseen."
     remedy = "Give some with {inputs}."
     if rules.inherited:
-        remedy += " Until then, the {count:,} nodes that the locked plan kept in fp32 for their values stay so."
+        remedy += " Until then, the ranges that the locked plan once saw keep {nodes} in fp32."
     if any(repair.kind == "rescale" for repair in rules.repairs):
         remedy += " The locked plan's rescalings are kept, though other weights may need others."
-    return Diagnostic("no_ranges", cause, remedy, count=rules.inherited, inputs=Option("inputs"))
+    return Diagnostic("no_ranges", cause, remedy, nodes=format_count(rules.inherited, "node"), inputs=Option("inputs"))
 
 
 def about_sparse(dense_bytes: Mapping[str, int]) -> Iterator[Diagnostic]:
     if dense_bytes:
         text = "The source stores {count:,} of its weights as sparse ('{first}' first). The export stores them dense"
-        size = sum(dense_bytes.values())
+        size = format_size(sum(dense_bytes.values()))
         yield Diagnostic(
             "sparse_weights",
-            text + ", in up to {size:,} bytes, so it can be larger than the source.",
+            text + ", in up to {size}, so it can be larger than the source.",
             count=len(dense_bytes),
             first=next(iter(dense_bytes)),
             size=size,

@@ -2,16 +2,12 @@
 
 from typing import NamedTuple
 
-from onnx import TensorProto
-
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.graph import Graph, Node
 from ..model.model import Model, graph_of
-from ..model.types import element_type
+from ..targets.lowtype import LOW_NAMES
 from ..targets.op_table import MOVES, OP_TABLE
-
-_LOW: dict[int, str] = {TensorProto.FLOAT16: "fp16", TensorProto.BFLOAT16: "bf16"}
 
 
 class Conversion(NamedTuple):
@@ -22,12 +18,12 @@ class Conversion(NamedTuple):
 
 def earlier_conversion(graph: Graph) -> Conversion:
     """Converters leave a few sensitive ops in fp32, so a conversion counts as whole if all heavy nodes are low."""
-    low = {name: _LOW[code] for name, spelt in graph.types.items() if (code := element_type(spelt)) in _LOW}
+    low = {name: LOW_NAMES[spelt] for name, spelt in graph.types.items() if spelt in LOW_NAMES}
     if not low:
         return Conversion()
 
     def computes(node: Node) -> bool:
-        return node.op not in MOVES and node.op not in ("Cast", "CastLike", "Constant", "ConstantOfShape")
+        return node.op not in MOVES and node.op not in ("Constant", "ConstantOfShape")
 
     work = list(filter(computes, graph.nodes))
     done = [node for node in work if any(name in low for name in node.outputs)]

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence, Set
 from typing import NamedTuple
 
+from ..diagnostics import Diagnostic
 from ..regions.region import Region
 from ..targets.op_table import PRODUCTS, Colour
 from .guards.holds import Holds
@@ -64,7 +65,8 @@ def _of_region(
     held = next((index for index in spoken if verdicts[index].colour == "never"), None)
     if held is not None:
         lead = f"Its {region.kind} is decided as one, and {holds.mention(graph.nodes[held])} stays fp32:"
-        verdict = Verdict("never", verdicts[held].code, f"{lead} {verdicts[held].reason}")
+        _, code, why = verdicts[held]
+        verdict = Verdict("never", code, Diagnostic(code, "{lead} {why}", lead=lead, why=why))
     elif _is_better_in_fp32(holds, region):
         verdict = Verdict(
             "never", "region", f"{target.label} fuses this {region.kind} into one kernel in fp32, but not in {low}."

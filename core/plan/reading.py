@@ -28,7 +28,7 @@ def _not_a_plan(cause: str) -> Diagnostic:
 
 
 def parse_file(text: str | bytes, subject: str = "The plan") -> PlanFile:
-    remedy = "Mend it, or save the plan again."
+    remedy = "Fix it, or save the plan again."
     data = decode_json(text, subject, remedy)
     if not isinstance(data, dict) or "format" not in data:
         raise InputError(_not_a_plan(f'{subject} is not a Halfwise plan: it has no "format".'))

@@ -29,7 +29,7 @@ def make_rules(
     if ranges and ranges.fingerprint != model.fingerprint:
         raise InputError("These ranges were measured on another graph. Measure them on this model.")
     if ranges and ranges.weights_hash not in (None, model.weights_hash):
-        raise InputError("These ranges were measured with other weights, such as another checkpoint's. Measure anew.")
+        raise InputError("These ranges were measured with other weights, such as another checkpoint's. Measure again.")
     target, low = find_target(options.target), low_type(options.dtype)
     colours = dict(target.op_table if table is None else table)
     for op, colour in colours.items():
@@ -64,7 +64,7 @@ def make_rules(
     names = {*REPAIR_KINDS, *(repair.name for repair in (*possible, *kept, *(one.repair for one in found)))}
     unknown = tuple(name for name in options.skip_repairs if name not in names)
     wanted = [rescale for rescale in found if options.allows(rescale.repair)]
-    unscaled |= {name: "that repair is off" for one in found if not options.allows(one.repair) for name in one.mends}
+    unscaled |= {name: "that repair is off" for one in found if not options.allows(one.repair) for name in one.fixes}
     while True:
         made = (*filter(options.allows, kept), *(rescale.repair for rescale in wanted), *others)
         rules = rules_with(Repairs(made, unsaturated, unscaled, unknown))
@@ -76,7 +76,7 @@ def make_rules(
 def _frees_a_node(rules: Rules, rescale: rescaling.Rescale) -> bool:
     """Whether the rescaling lets any node go low, given the other guards. If it adds Muls, only a heavy node counts."""
     graph, twins = rules.graph, rules.scaling.twins
-    names = [twins.get(name, name) for name in rescale.mends]
+    names = [twins.get(name, name) for name in rescale.fixes]
     near = (node for name in names for node in (graph.producer.get(name), *graph.readers.get(name, ())) if node)
     return any(
         node.index in rules.defaults and rules.defaults[node.index].colour != "never"

@@ -51,14 +51,14 @@ def replay(model: Model, file: PlanFile) -> Plan:
     _check_values(rules, file, low_ports)
     ids = [rules.graph.nodes[index].id for index in rules.lowerings if index not in rules.added]
     absent = NodeEntry(colour="never", precision="fp32", reason="The plan does not list it.", reason_code="absent")
-    nodes = MappingProxyType({node: Decision(**vars(file.nodes.get(node, absent))) for node in ids})
+    nodes = MappingProxyType({node: _decision(rules, node, file.nodes.get(node, absent)) for node in ids})
     warnings = []
     if missing := [node for node in ids if node not in file.nodes]:
         text = "The plan leaves out {count:,} of the nodes, '{first}' first. They stay fp32."
         warnings.append(Diagnostic("nodes_absent", text, count=len(missing), first=missing[0]))
     if file.weights_hash != model.weights_hash:
         text = "The plan was made for other weights, whose ranges may differ."
-        remedy = "Measure it on real inputs, or let {transfer} decide its guards and repairs anew."
+        remedy = "Measure it on real inputs, or let {transfer} decide its guards and repairs again."
         warnings.append(Diagnostic("other_weights", text, remedy, transfer=Option("transfer")))
     overrides = tuple(Override(**vars(entry)) for entry in file.overrides)
     assignment = rules.assign(nodes, low_ports, frozenset(file.low_weights))
@@ -66,12 +66,19 @@ def replay(model: Model, file: PlanFile) -> Plan:
     return with_warnings(plan, warnings)
 
 
+def _decision(rules: Rules, node: str, entry: NodeEntry) -> Decision:
+    """The file holds reasons as plain text. Where the rules give the same text, take their `Diagnostic`."""
+    default = rules.defaults[rules.graph.index_of[node]].reason
+    reason = default if default == entry.reason else entry.reason
+    return Decision(entry.colour, entry.precision, reason, entry.reason_code)
+
+
 def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
     graph = graph_of(model, file.opset)
     for node in (*file.nodes, *(node for entry in file.repairs for node in entry.nodes)):
         if node not in graph.index_of:
             raise InputError(
-                f"The plan names a node '{node}' that the model does not have. Mend it, or make a new plan."
+                f"The plan names a node '{node}' that the model does not have. Fix it, or make a new plan."
             )
     same_weights = file.weights_hash == model.weights_hash  # Other weights give other ranges.
     ranges = ranges_from(file.evidence, file.fingerprint, file.weights_hash) if file.evidence and same_weights else None
@@ -114,7 +121,7 @@ def _check_values(rules: Rules, file: PlanFile, low_ports: frozenset[str]) -> No
     graph = rules.graph
     for name in file.low_weights:
         if name not in graph.constants or not graph.is_fp32(name) or name in graph.outputs:
-            raise InputError(f"The plan stores '{name}' low, which is no fp32 weight. Mend it, or make a new plan.")
+            raise InputError(f"The plan stores '{name}' low, which is not an fp32 weight. Fix it, or make a new plan.")
     for port, precision in file.ports.items():
         if port not in rules.wiring.ports or precision != (file.dtype if port in low_ports else "fp32"):
             raise InputError(

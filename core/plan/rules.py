@@ -78,7 +78,10 @@ class Rules:
         for node, reason in repairs.unsaturated.items():
             self.holds.node(self.graph.nodes[self.graph.index_of[node]], Hold("constant_overflow", reason))
         for index in self.added:
-            self.holds.node(self.graph.nodes[index], Hold("rescale", "A rescaling adds it, to meet the true values."))
+            self.holds.node(
+                self.graph.nodes[index],
+                Hold("rescale", "A rescaling adds it, to apply or undo a scale."),
+            )
         self._repaired_ranges = ranges and repaired_ranges(source, ranges, self.repairs)
         run_guards(self.holds, self.facts, self._repaired_ranges, lambda: self.sizes)
         self.has_ranges = ranges is not None and ranges.are_evidence
@@ -240,7 +243,7 @@ class Rules:
                 precision = self.second.low.name
                 if index not in given:
                     colour, code, reason = chosen.get(index) or self.second.defaults[index]
-                    reason = f"{reason.removesuffix('.')}, and the nodes that it goes by are in {precision}."
+                    reason = f"{reason.removesuffix('.')}, and the nodes that it follows are in {precision}."
             elif index in self.wiring.constants and colour != "never":
                 readers = f"which all take {name}" if precision != "fp32" else f"and not all of them take {name}"
                 code, reason = "constant", f"A constant is stored in its readers' type, {readers}."

@@ -83,6 +83,11 @@ def catalogue(graph: Graph) -> Catalogue:
     return Catalogue(list(graph.index_of), [node.op for node in graph.nodes], lambda: graph.derived(find_scopes))
 
 
+def exact_selector(node_id: str) -> str:
+    """The shortest selector for this node alone: its id, with `id:` in front only where it would be misread."""
+    return f"id:{node_id}" if node_id.startswith(("id:", "op:")) else node_id
+
+
 def _with_lists(scope: Scope) -> set[str]:
     return {name[: dot.start()] for name in scope for dot in re.finditer(r"\.|$", name)} - {""}
 

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator
 
 from ..diagnostics import Diagnostic, Option
 from ..model.graph import Graph, Node
+from ..model.types import FP32
 from ..regions.view import View
 from ..targets import tensorrt
 from ..targets.lowtype import LOW_TYPES
@@ -24,7 +25,7 @@ def _off_the_gpu(graph: Graph, target: Target, opset: int) -> tuple[Node, ...]:
     alike: dict[tuple[object, ...], bool] = {}
     for node in view.nodes:
         types = tuple(map(graph.types.get, node.inputs + node.outputs))
-        if "tensor(float)" in types and graph.schema(node) and node.outputs[0] not in view.constant:
+        if FP32 in types and graph.schema(node) and node.outputs[0] not in view.constant:
             key = node.op, types, target.declines(node.proto)
             if key not in alike:
                 version = graph.opsets.get(node.domain, 1) if node.domain else opset
@@ -117,7 +118,7 @@ def _about_low_kernels(rules: Rules, assignment: Assignment) -> Iterator[Diagnos
         graph.nodes[index] for index in sorted(low) if rules.in_type(assignment.type_of(index)).bar(index)
     ]:
         text = "The export will not load on {target}, which has no {low} kernel for {nodes}."
-        remedy = "Any edit to the plan resolves it anew, and keeps those in fp32."
+        remedy = "Any edit to the plan resolves it again, and keeps those in fp32."
         yield Diagnostic(
             "does_not_load", text, remedy, target=target.label, low=rules.low.name, nodes=_tally(unloadable)
         )
@@ -129,7 +130,7 @@ def _about_low_kernels(rules: Rules, assignment: Assignment) -> Iterator[Diagnos
     if wanted:
         advised, stranded = max(wanted.values()), graph.derived(_off_the_gpu, target, opset)
         sent = [node for node in graph.derived(_off_the_gpu, target, advised) if node not in stranded]
-        price = " That sends {sent} to the CPU, for want of a {target} kernel at that opset." if sent else ""
+        price = " That sends {sent} to the CPU, since {target} lacks the kernel at that opset." if sent else ""
         yield Diagnostic(
             "opset_too_low",
             "Opset {current} holds nodes in fp32 ({nodes}).",

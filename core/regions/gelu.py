@@ -12,7 +12,7 @@ from collections.abc import Iterator
 
 from ..model.graph import Node
 from .region import Region
-from .view import View, is_close
+from .view import View
 
 _LONGEST_ARGUMENT = 7  # The most nodes between x and the Erf or Tanh.
 
@@ -48,7 +48,7 @@ def _match(view: View, curve: Node) -> Region | None:
         not half
         or not powers
         or powers.keys() != wanted.keys()
-        or not all(is_close(powers[n], wanted[n]) for n in wanted)
+        or not all(math.isclose(powers[n], wanted[n], rel_tol=5e-3) for n in wanted)
     ):
         return None
     if not all(view.is_private(node.outputs[0], [*argument, curve]) for node in argument):
@@ -60,7 +60,7 @@ def _match(view: View, curve: Node) -> Region | None:
     else:
         kernel = "FastGelu" if ops in (["Add", "Mul", "Mul", "Pow"], ["Add", "Mul", "Mul", "Mul", "Mul"]) else None
     bias = view.bias_before(data, nodes)
-    steps = (view.graph.nodes[index] for index in view.indexes(*argument, curve) if index != curve.index)
+    steps = (view.graph.nodes[index] for index in view.indexes(*argument, curve))
     return Region(
         "GELU",
         kernel,

@@ -175,10 +175,6 @@ class View:
         return tuple(sorted(found))
 
 
-def is_close(number: float | None, wanted: float) -> bool:
-    return number is not None and math.isclose(number, wanted, rel_tol=5e-3)
-
-
 def reduces_last_axis(view: View, node: Node) -> bool:
     """Whether a ReduceMean works on the last axis alone."""
     axes = walk.attribute(node.proto, "axes") or [view.scalar(name) for name in view.inputs(node)[1:]]

@@ -19,8 +19,9 @@ from ..model.facts import SENTINEL, Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.weights import narrow
-from ..targets.lowtype import LowType, figure
+from ..targets.lowtype import LowType
 from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
+from ..text import format_number
 from .repair import Repair, RepairError
 from .spans import Span, Spans, joined, product, total
 
@@ -199,7 +200,7 @@ def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tup
             continue
         first = min(mask.sentinels)
         reason = (
-            f"The mask's sentinel '{first}' is saturated from {figure(max(sizes))} to {figure(bound)}, "
+            f"The mask's sentinel '{first}' is saturated from {format_number(max(sizes))} to {format_number(bound)}, "
             f"which {low.name} holds. Softmax still gives a masked score 0, and a wholly masked row stays finite, "
             "though it may differ."
         )
@@ -238,7 +239,7 @@ def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
         if tensor.data_type == tensor.FLOAT and bounds.get(name, 0) > 0:
             graph.weights.saturate(tensor, bounds.pop(name))
     if bounds:
-        raise RepairError(f"'{min(bounds)}' is no fp32 constant, or has no bound above 0")
+        raise RepairError(f"'{min(bounds)}' is not an fp32 constant, or has no bound above 0")
 
 
 def ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:

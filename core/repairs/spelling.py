@@ -24,7 +24,7 @@ def find(graph: Graph) -> list[Repair]:
         odd = [node for node in (found.square, found.invert) if node and node.op in ("Mul", "Reciprocal")]
         if odd and graph.is_fp32(found.square.outputs[0]) and norm.kernel_of(view, found, respelt=True):
             nodes += [graph.nodes[index].id for node in odd for index in view.indexes(node)]
-    reason = "Norms are spelt with Pow and Div in place of Mul and Reciprocal, which is exact, so that they fuse."
+    reason = "Norms are rewritten with Pow and Div in place of Mul and Reciprocal, which is exact, so that they fuse."
     return [Repair("respell_norm", tuple(nodes), reason)] if nodes else []
 
 

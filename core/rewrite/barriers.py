@@ -13,17 +13,16 @@ from ..model.shapes import stated_shapes
 from ..model.types import FP32
 from ..regions import norm
 from ..regions.view import View
-from ..targets.lowtype import LOW_TYPES
+from ..targets.lowtype import LOW_NAMES
 from ..targets.target import Target
 
 Edge = tuple[str, str]  # A value, and the id of a node that reads it.
-_LOW = {low.spelt: name for name, low in LOW_TYPES.items()}
 _PASSED_THROUGH = ("Cast", "Identity", "Dropout", "Transpose")
 
 
 def known_faults(graph: Graph, target: Target) -> set[Edge]:
     """The edges that need a barrier, in a mixed graph that has its `value_info`."""
-    if _LOW.keys().isdisjoint(graph.types.values()):
+    if LOW_NAMES.keys().isdisjoint(graph.types.values()):
         return set()
     ops, edges = {node.op for node in graph.nodes}, set(_batch_transposes(graph))
     if "ReduceMean" in ops:
@@ -50,7 +49,7 @@ def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
         )
         types = {graph.types.get(name) for name in (cast.inputs[0] if cast else data, found.scale.outputs[0])}
         if len(types) == 1 or all(
-            one == FP32 or _LOW.get(one or "") in target.mixed_fusions.get(kernel, ()) for one in types
+            one == FP32 or LOW_NAMES.get(one or "") in target.mixed_fusions.get(kernel, ()) for one in types
         ):
             continue
         # A barrier after the first Cast keeps the norm fused. Otherwise it must separate the scale from the norm.
@@ -74,7 +73,9 @@ def _batch_transposes(graph: Graph) -> Iterator[Edge]:
             for step in (step for step in chain if step.op == "Transpose"):
                 perm = walk.attribute(step.proto, "perm", [])
                 order = [perm[axis] for axis in order] if len(perm) == len(order) else perm
-            touches_low = any(graph.types.get(one) in _LOW for step in chain for one in (*step.inputs, *step.outputs))
+            touches_low = any(
+                graph.types.get(one) in LOW_NAMES for step in chain for one in (*step.inputs, *step.outputs)
+            )
             if len(order) > 2 and order[0] == 1 and touches_low:
                 shapes = graph.derived(stated_shapes)
                 if any(len(shapes.get(operand, ())) != len(order) for operand in node.inputs):
@@ -93,7 +94,7 @@ def low_edges(graph: Graph) -> list[list[Edge]]:
     for node in graph.nodes:
         for name in node.inputs:
             writer = graph.producer.get(name)
-            changed = graph.types.get(name) in _LOW or (writer and writer.op == "Cast" and graph.is_fp32(name))
+            changed = graph.types.get(name) in LOW_NAMES or (writer and writer.op == "Cast" and graph.is_fp32(name))
             if writer and changed and name not in graph.constants:
                 groups.setdefault((writer.op, node.op), []).append((name, node.id))
     return list(groups.values())

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator
 
+from ..diagnostics import without_flags
 from ..plan.fusion import fused_nodes, obstacle, swallowed_casts
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, node_of, rules_of
 from ..plan.wiring import End
 from ..record import Record
 from ..targets.op_table import Colour
+from ..text import format_count, format_share
 from .mix import mix
 
 _LISTED = 3
@@ -70,7 +72,7 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     if (odd := next((end for end in ends if assignment.type_of(end) != plan.dtype), None)) is not None:
         node = rules.original(odd)
         why = (rules.defaults[odd] if odd in rules.added else plan.nodes[node.id]).reason
-        reason += f" Why that {node.op_type} is {assignment.type_of(odd)}: {why}"
+        reason += f" Why that {node.op_type} is {assignment.type_of(odd)}: {without_flags(why)}"
 
     region = next((region for region in rules.regions if value in swallowed_casts(assignment, region)), None)
     free = bool(region) or not rules.costs.cast(value).kernels
@@ -104,8 +106,11 @@ def _named(plan: Plan, ends: list[End], port: str) -> str:
             return "an op that has no low form for it"
         return rules_of(plan).mention(end) if isinstance(end, int) else f"the model's {port}"
 
-    more = f" and {len(ends) - _LISTED} more" if len(ends) > _LISTED else ""
-    return ", ".join(map(name, ends[:_LISTED])) + more
+    return _listed(list(map(name, ends)))
+
+
+def _listed(items: list[str]) -> str:
+    return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else "")
 
 
 def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Override, ...]]:
@@ -140,11 +145,10 @@ def _removal(plan: Plan, value: str, writer: End, takers: list[End]) -> tuple[tu
     if not options:
         return None
     *_, fix, edited, risky = min(options)
-    parts = [f"{override.dtype or override.colour} on '{override.selector[3:]}'" for override in fix]
-    text = ", ".join(parts[:_LISTED]) + (f" and {len(parts) - _LISTED} more" if len(parts) > _LISTED else "")
+    text = _listed([f"{override.dtype or override.colour} on '{override.selector[3:]}'" for override in fix])
     before, after = (rules.work(assignment_of(one)) for one in (plan, edited))
     price = (
-        f"To remove it: {text}. By estimate that gives {after.kernels:,} kernels in place of {before.kernels:,}, "
-        f"and {after.traffic / (before.traffic or 1):.0%} of the memory traffic."
+        f"To remove it: {text}. By estimate that gives {format_count(after.kernels, 'kernel')} in place of "
+        f"{before.kernels:,}, and {format_share(after.traffic / (before.traffic or 1))} of the memory traffic."
     )
-    return fix, price + (f" It is a risk: {rules.defaults[risky[0]].reason}" if risky else "")
+    return fix, price + (f" It is a risk: {without_flags(rules.defaults[risky[0]].reason)}" if risky else "")

@@ -114,7 +114,7 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
     source = checkable(graph_of(plan.model))
     was_invalid, was_unloadable = checker_problem(source), load_problem(source)
     if was_invalid and was_unloadable:
-        raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Mend it, or export it again.")
+        raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Fix it, or export it again.")
     if invalid and not was_invalid:
         raise _refusal("The mixed model fails the ONNX checker", invalid, plan)
     if unloadable and not was_unloadable:

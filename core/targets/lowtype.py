@@ -47,6 +47,7 @@ LOW_TYPES = {
     "fp16": _describe("fp16", TensorProto.FLOAT16, np.float16),
     "bf16": _describe("bf16", TensorProto.BFLOAT16, ml_dtypes.bfloat16),
 }
+LOW_NAMES = {low.spelt: low.name for low in LOW_TYPES.values()}  # By ONNX type string.
 CODES = {"fp32": TensorProto.FLOAT} | {name: low.code for name, low in LOW_TYPES.items()}
 
 
@@ -58,8 +59,3 @@ def low_type(name: str) -> LowType:
 
 def other_type(low: LowType) -> LowType:
     return LOW_TYPES["bf16" if low.name == "fp16" else "fp16"]
-
-
-def figure(value: float) -> str:
-    """A magnitude as reasons print it: 204,452 or 3.4e+38."""
-    return f"{value:,.0f}" if 100 <= abs(value) < 1e9 else f"{value:.3g}"

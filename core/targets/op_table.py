@@ -80,7 +80,7 @@ GROUPS: tuple[Group, ...] = (
     ("follow", "does no arithmetic of its own", ops("Shape Size If Constant ConstantOfShape EyeLike OneHot")),
     ("never", "can turn moderate values into huge or tiny ones", _STEEP),
     ("never", "sums or multiplies many values, which can overflow or lose the small ones", REDUCTIONS),
-    ("never", "carries state whose rounding would build up turn by turn", ops("Loop Scan")),
+    ("never", "carries state whose rounding would build up with each iteration", ops("Loop Scan")),
     (
         "never",
         "works with positions, which need more digits than a low type has",

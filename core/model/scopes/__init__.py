@@ -8,7 +8,7 @@ from ..graph import Graph, Node
 from .blocks import repeated_blocks
 from .names import Scope, from_metadata, from_name, from_paddle, from_weights
 
-__all__ = ["Scope", "find_scopes", "from_name", "mention", "where"]
+__all__ = ["Scope", "find_scopes", "from_name", "mention", "where", "with_scope"]
 
 
 def find_scopes(graph: Graph) -> tuple[Scope, ...]:
@@ -43,8 +43,12 @@ def where(graph: Graph, node_id: str) -> str:
 
 def mention(graph: Graph, node_id: str) -> str:
     """A node as messages name it: 'node_MatMul_63' (encoder.layer.0.attention.q_proj)."""
-    scope = where(graph, node_id)
-    return f"'{node_id}' ({scope})" if scope else f"'{node_id}'"
+    return with_scope(f"'{node_id}'", where(graph, node_id))
+
+
+def with_scope(label: str, scope: str) -> str:
+    """A node's label, followed by its scope in brackets if it has one to show."""
+    return f"{label} ({scope})" if scope else label
 
 
 def _dims(graph: Graph, node: Node) -> list[list[int]]:

@@ -54,8 +54,7 @@ class Inference:
     def _plain(self, node: Node, inputs: list[Tensor | None]) -> list[Tensor]:
         if (rule := RULES.get(node.op)) and self.graph.opsets.get("", 7) >= 7:  # Older opsets broadcast differently.
             try:
-                found = rule(self.symbols, node.proto, *inputs)
-                return found if isinstance(found, list) else [found]
+                return [rule(self.symbols, node.proto, *inputs)]
             except (Unknown, IndexError, TypeError, ValueError):  # The built-in errors come from malformed nodes.
                 pass
         return [Tensor(self._completed(dims)) for dims in self._ask_onnx(node, inputs)]

@@ -31,7 +31,7 @@ class Tensor:
     values: tuple[Dim | None, ...] | None = None
 
 
-Rule = Callable[..., Tensor | list[Tensor]]
+Rule = Callable[..., Tensor]
 RULES: dict[str, Rule] = {}
 
 

@@ -8,10 +8,11 @@ from typing import Any
 from ...errors import InputError
 from ...model.graph import Graph, Node
 from ...model.model import Model, graph_of, open_model
+from ...model.types import FP32
 from ...paths import StrPath
 from ...record import Record
 from ...targets import find_target
-from ...targets.lowtype import DType, Precision
+from ...targets.lowtype import LOW_NAMES, DType, Precision
 from ..converted import refuse_converted
 from ..matching import Matching
 from ..overrides import Override
@@ -19,11 +20,7 @@ from ..plan import Plan, resolve, rules_of
 from ..shorten import cover
 from ..structure import Structure
 
-_PRECISIONS: dict[str | None, Precision] = {
-    "tensor(float)": "fp32",
-    "tensor(float16)": "fp16",
-    "tensor(bfloat16)": "bf16",
-}
+_PRECISIONS: dict[str, Precision] = {FP32: "fp32", **LOW_NAMES}
 
 
 class RoundTrip(Record):
@@ -56,7 +53,7 @@ def declared_precisions(graph: Graph) -> dict[str, Precision]:
     """Each node's precision in a file with no plan: the type of its first float output, or else input."""
     found = {}
     for node in graph.nodes:
-        types = (_PRECISIONS.get(graph.types.get(name)) for name in node.outputs + node.inputs)
+        types = (_PRECISIONS.get(graph.types.get(name, "")) for name in node.outputs + node.inputs)
         if precision := next(filter(None, types), None):
             found[node.id] = precision
     return found
@@ -70,7 +67,7 @@ class MixedFile:
         original, graph = graph_of(model), graph_of(converted)
         ours, self._declared = declared_precisions(original), declared_precisions(graph)
         counts = Counter(precision for precision in self._declared.values() if precision != "fp32")
-        stored = (_PRECISIONS.get(graph.types.get(name)) for name in graph.constants)
+        stored = (_PRECISIONS.get(graph.types.get(name, "")) for name in graph.constants)
         low: Any = max(counts, key=counts.__getitem__) if counts else min(filter(None, stored), default="fp32")
         if low == "fp32":
             raise InputError(f"{self.path.name} holds nothing in fp16 or bf16. Give the converted file.")
@@ -146,7 +143,7 @@ def open_mixed(model: Model, path: StrPath) -> MixedFile:
 
 def _round_trips(graph: Graph) -> Iterator[RoundTrip]:
     def cast_to(node: Node) -> Precision | None:
-        return _PRECISIONS.get(graph.types.get(node.outputs[0])) if node.op == "Cast" else None
+        return _PRECISIONS.get(graph.types.get(node.outputs[0], "")) if node.op == "Cast" else None
 
     for down in graph.nodes:
         if (precision := cast_to(down)) in ("fp16", "bf16") and graph.is_fp32(down.inputs[0]):

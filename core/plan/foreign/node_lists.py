@@ -12,6 +12,7 @@ from ...model.graph import Node
 from ...model.read import read_proto
 from ...model.scopes import mention
 from ...record import Record
+from ...text import format_count
 from ..plan import Plan, assignment_of, rules_of
 
 Converter = Literal["onnxruntime", "autocast"]
@@ -78,10 +79,10 @@ class _Lists:
             moved = sum(decision.precision != self.plan.nodes[node].precision for node, decision in given.nodes.items())
             yield (
                 f"{label} cannot make the plan's repairs ({', '.join(self.unmade)}), so the lists go without them, and "
-                f"{moved:,} nodes have another precision. Measure the file that it writes."
+                f"change the precision of {format_count(moved, 'node')}. Measure the file that it writes."
             )
         if self.nameless:
-            yield f"{label} goes by names, so it will lower what has none of its own: {self._some(self.nameless)}."
+            yield f"{label} selects by name, so it will lower nodes with no unique name: {self._some(self.nameless)}."
         if seconds := [node for node in self.kept if self.plan.nodes[node.id].precision != "fp32"]:
             yield f"{label} has one low type, so these are listed as fp32: {self._some(seconds)}."
         if given.low_weights:
@@ -101,7 +102,8 @@ class _Lists:
             "node_block_list": self.names,
         }
         if rounded := list(self._rounded_by_onnxruntime()):
-            text = f"{label} rounds every value to fp16, also between two fp32 nodes: {len(rounded):,} values here."
+            amount = format_count(len(rounded), "value")
+            text = f"{label} rounds every value to fp16, also between two fp32 nodes: {amount} here."
             holds = filter(None, map(self.rules.holds.values.get, rounded))
             if unsafe := [hold for hold in holds if hold.code.endswith("overflow")]:
                 text += f" {len(unsafe):,} of them do not fit, so its file is likely to be wrong. {unsafe[0].reason}"

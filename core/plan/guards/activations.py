@@ -6,9 +6,10 @@ import sys
 from ...model.facts import Facts
 from ...model.graph import Node
 from ...model.ranges import Ranges
-from ...targets.lowtype import HEADROOM, figure
+from ...targets.lowtype import HEADROOM
 from ...targets.op_table import CENTRING, COMPARISONS, MOVES, PRODUCTS
-from .constants import DIVISORS, against_limit, unfit
+from ...text import format_number
+from .constants import DIVISORS, against_headroom, against_limit, unfit
 from .holds import Hold, Holds
 
 # Rounding error is proportional to a value's magnitude. Past these thresholds, fp16 causes about 1% error or more.
@@ -35,15 +36,14 @@ def _guard_range(holds: Holds, ranges: Ranges) -> None:
             continue
         unscaled = f" It is not rescaled, because {holds.unscaled[name]}." if name in holds.unscaled else ""
         if peak * HEADROOM > low.limit:
-            margin = "" if peak > low.limit else ", too close for other inputs"
-            text = f"'{name}' reaches {figure(peak)}; {against_limit('overflow', low)}{margin}."
+            text = f"'{name}' reaches {format_number(peak)}; {against_headroom(peak, low)}."
             holds.value(name, Hold("range_overflow", text + unscaled))
         elif unfit(peak, low):
-            text = f"'{name}' is at most {figure(peak)}; {against_limit('underflow', low)}."
+            text = f"'{name}' is at most {format_number(peak)}; {against_limit('underflow', low)}."
             holds.value(name, Hold("range_underflow", text + unscaled))
     for node in graph.nodes:
         if node.op in DIVISORS and ranges.least.get(divisor := node.inputs[DIVISORS[node.op]], 1) < low.floor:
-            text = f"'{divisor}' goes into {node.op} as small as {figure(ranges.least[divisor])}"
+            text = f"'{divisor}' goes into {node.op} as small as {format_number(ranges.least[divisor])}"
             hold = Hold("range_underflow", f"{text}; {against_limit('underflow', low)}.")
             holds.node(node, hold)
             holds.path([divisor], lambda producer, _: producer.op in _KEEP_SMALL, set(), hold)
@@ -83,11 +83,11 @@ class _PrecisionGuard:
             self.holds.node(node, hold)
             self.holds.path(node.inputs, self.has_masked_scores, self.seen, hold)
         elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
-            self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {figure(result)} in {named(node)}")
+            self.hold(node, largest, result * _CANCELLATION / 2, f"cancels to {format_number(result)} in {named(node)}")
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
             self.hold(node, largest, self.low.whole / 8, f"goes into {named(node)}, which needs it exact")
         elif node.op in NEEDS_SPREAD and (offset := self.offset_input(node)):
-            clause = f"is never below {figure(self.least[offset])}, so {named(node)} needs its small differences"
+            clause = f"is never below {format_number(self.least[offset])}, so {named(node)} needs its small differences"
             self.hold(node, offset, self.peak(offset) / 2, clause)
 
     def has_masked_scores(self, producer: Node, name: str) -> bool:
@@ -132,8 +132,8 @@ class _PrecisionGuard:
             return producer.op not in PRODUCTS and (producer.op not in _ADDITIVE or self.peak(name) > large)
 
         peak = self.peak(cause)
-        step = figure(self.low.step(peak))
-        text = f"'{cause}' reaches {figure(peak)}, where {self.low.name} has steps of {step}, and {clause}."
+        step = format_number(self.low.step(peak))
+        text = f"'{cause}' reaches {format_number(peak)}, where {self.low.name} has steps of {step}, and {clause}."
         hold = Hold("lost_precision", text)
         self.holds.node(node, hold)
         self.holds.path([name for name in node.inputs if self.peak(name) > large], enters, self.seen, hold)

@@ -9,8 +9,9 @@ from ...model import walk
 from ...model.facts import Facts
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
-from ...targets.lowtype import LowType, figure
+from ...targets.lowtype import LowType
 from ...targets.op_table import BOUNDED, LOOKUPS, MOVES, PRODUCTS
+from ...text import format_number
 from .holds import Hold, Holds, contents
 
 # Bias inputs, where underflow to zero is harmless.
@@ -32,8 +33,13 @@ def unfit(peak: float, low: LowType) -> str | None:
 
 def against_limit(fault: str, low: LowType) -> str:
     if fault == "overflow":
-        return f"{low.name} holds {figure(low.limit)}"
-    return f"{low.name} loses digits below {figure(low.smallest)}"
+        return f"{low.name} holds {format_number(low.limit)}"
+    return f"{low.name} loses digits below {format_number(low.smallest)}"
+
+
+def against_headroom(peak: float, low: LowType) -> str:
+    """The clause for a measured peak that overflows, or that leaves too little headroom."""
+    return against_limit("overflow", low) + ("" if peak > low.limit else ", too close for other inputs")
 
 
 def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
@@ -48,7 +54,7 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
     for name, peak in sizes.items():
         if fault := unfit(peak, low):
             verb = "reaches" if fault == "overflow" else "is at most"
-            text = f"The constant '{name}' {verb} {figure(peak)}; {against_limit(fault, low)}."
+            text = f"The constant '{name}' {verb} {format_number(peak)}; {against_limit(fault, low)}."
             causes[name] = holds.values[name] = Hold(f"constant_{fault}", text)
             holds.writer(name, causes[name])
 
@@ -85,7 +91,9 @@ def guard_constants(holds: Holds, facts: Facts, ranges: Ranges | None) -> None:
             if not folded:
                 guessed.add(output)
             if fault := unfit(size, low):
-                text = f"'{output}', computed from constants, is near {figure(size)}; {against_limit(fault, low)}."
+                text = (
+                    f"'{output}', computed from constants, is near {format_number(size)}; {against_limit(fault, low)}."
+                )
                 causes[output] = _passed_on(causes[met[0]]) if met else Hold(f"constant_{fault}", text)
                 holds.writer(output, causes[output])
     # A Loop or an If is visited before its subgraphs, so check their outputs afterwards.
@@ -115,17 +123,17 @@ def _unfit_factor(
     spoilt = None if ranges and node.outputs[0] in ranges.peaks else unfit(size, low)
     for name, factor in factors.items():
         if fault := unfit(factor, low):
-            text = f"The {name} of {holds.mention(node)} is {figure(factor)}; {against_limit(fault, low)}."
+            text = f"The {name} of {holds.mention(node)} is {format_number(factor)}; {against_limit(fault, low)}."
             return Hold(f"constant_{fault}", text), size if spoilt else None
     if not spoilt:
         return None
-    given = " and ".join(f"{name} {figure(factor)}" for name, factor in factors.items() if factor != 1)
-    text = f"The result of {holds.mention(node)}, with {given}, can be near {figure(size)};"
+    given = " and ".join(f"{name} {format_number(factor)}" for name, factor in factors.items() if factor != 1)
+    text = f"The result of {holds.mention(node)}, with {given}, can be near {format_number(size)};"
     return Hold(f"constant_{spoilt}", f"{text} {against_limit(spoilt, low)}."), size
 
 
 def _passed_on(hold: Hold) -> Hold:
-    lead = "It is on the path of an unfit value: "
+    lead = "It is on the path of an out-of-range value: "
     return hold if hold.reason.startswith(lead) else Hold(hold.code, lead + hold.reason.replace("The ", "the ", 1))
 
 
@@ -166,14 +174,14 @@ def _guard_small_elements(holds: Holds, facts: Facts, node: Node, sizes: dict[st
     if node.op == "BatchNormalization" and walk.attribute(node.proto, "epsilon", 1e-5) < low.floor:
         at = 4  # The variance.
     if at is not None and (extent := facts.extents.get(node.inputs[at])) and extent.least < low.floor:
-        text = f"The constant '{node.inputs[at]}' goes down to {figure(extent.least)}"
+        text = f"The constant '{node.inputs[at]}' goes down to {format_number(extent.least)}"
         holds.node(node, Hold("constant_underflow", f"{text}; {against_limit('underflow', low)}."))
     if node.op not in ("Add", "Max", "Clip"):
         return
     floor = next((name for name in node.inputs if 0 < sizes.get(name, 0) < low.floor), None)
     if floor is None:
         return
-    text = f"It relies on the floor '{floor}' of {figure(sizes[floor])}; {against_limit('underflow', low)}."
+    text = f"It relies on the epsilon '{floor}' of {format_number(sizes[floor])}; {against_limit('underflow', low)}."
     stack, seen = [node.outputs[0]], set()
     while stack:
         for reader in graph.readers.get(stack.pop(), ()):

@@ -4,9 +4,10 @@ from ...model import walk
 from ...model.graph import Node
 from ...model.ranges import Ranges
 from ...targets.insides import WORDS, Inside
-from ...targets.lowtype import HEADROOM, figure
+from ...targets.lowtype import HEADROOM
+from ...text import format_number
 from .activations import LARGE_LOGIT
-from .constants import against_limit
+from .constants import against_headroom
 from .holds import Hold, Holds
 
 _STATE_STEP = 1 / 4  # An LSTM's cell state changes by less than 1 per step, so a coarser spacing stalls it.
@@ -29,14 +30,13 @@ def overflow_inside(holds: Holds, node: Node, ranges: Ranges, headroom: float = 
     peaks, low = ranges.insides.get(walk.first_output(node.proto), {}), holds.low
     for inside in holds.target.insides.get(node.op, ()):
         if (peak := peaks.get(inside, 0)) * headroom > low.limit:
-            margin = "" if peak > low.limit else ", too close for other inputs"
             return (
-                f"The {WORDS[inside]} inside it reach {figure(peak)}, and a {holds.target.label} kernel may store "
-                f"them in {low.name}; {against_limit('overflow', low)}{margin}."
+                f"The {WORDS[inside]} inside it reach {format_number(peak)}, and a {holds.target.label} kernel "
+                f"may store them in {low.name}; {against_headroom(peak, low)}."
             )
     return None
 
 
 def _too_coarse(holds: Holds, inside: Inside, peak: float) -> Hold:
-    text = f"The {WORDS[inside]} inside it reach {figure(peak)}, where {holds.low.name} has steps of"
-    return Hold("lost_precision", f"{text} {figure(holds.low.step(peak))}.")
+    text = f"The {WORDS[inside]} inside it reach {format_number(peak)}, where {holds.low.name} has steps of"
+    return Hold("lost_precision", f"{text} {format_number(holds.low.step(peak))}.")

@@ -5,8 +5,8 @@ from ...model.ranges import Ranges
 from ...model.shapes import proved_shapes
 from ...model.types import element_type
 from ...model.weights import numpy_type
-from ...targets.lowtype import figure
 from ...targets.op_table import PRODUCTS
+from ...text import format_number
 from ..legality import SETTINGS
 from .holds import Hold, Holds
 
@@ -96,6 +96,6 @@ def guard_wide_casts(holds: Holds, ranges: Ranges | None) -> None:
         if fixed := graph.derived(proved_shapes).integers.get(node.inputs[0]):  # A static size, such as a head's.
             peak = max(map(abs, fixed))
         if peak is None or peak * 2 > low.whole:
-            size = "has no known range" if peak is None else f"reaches {figure(peak)}"
+            size = "has no known range" if peak is None else f"reaches {format_number(peak)}"
             text = f"The integer '{node.inputs[0]}' {size}; {low.name} counts exactly only to {low.whole:,}."
             holds.node(node, Hold("integer_range", text))

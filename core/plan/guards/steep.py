@@ -70,9 +70,9 @@ def _guard_saturated(holds: Holds) -> None:
             origins.update(dict.fromkeys(node.outputs, known[0]))
         at = 0 if node.op in RANKINGS else DIVISORS.get(node.op)
         if at is not None and (origin := origins.get(start := node.inputs[at])):
-            use = "ranks" if node.op in RANKINGS else "needs the smallest digits of"
+            use = "ranks" if node.op in RANKINGS else "is sensitive to tiny values of"
             text = f"{holds.mention(node)} {use} '{start}',"
-            text += f" and {holds.low.name} flattens the ends of {origin.op} {holds.mention(origin)}."
+            text += f" and {holds.low.name} rounds off the extreme outputs of {origin.op} {holds.mention(origin)}."
             hold = Hold("lost_precision", text)
             holds.node(node, hold)
             holds.path([start], lambda source, name: source.op not in SATURATING and name in origins, seen, hold)

@@ -7,7 +7,8 @@ from ...model.facts import Facts
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
 from ...model.shapes import Sizes, proved_shapes
-from ...targets.lowtype import HEADROOM, figure
+from ...targets.lowtype import HEADROOM
+from ...text import format_number
 from .holds import Hold, Holds
 
 _MEANS = ("AveragePool", "GlobalAveragePool")
@@ -36,7 +37,7 @@ def guard_small_values(holds: Holds, ranges: Ranges) -> None:
         # Inside a GELU the output is added to 1, so its error near zero does not matter.
         is_blurred = node.op in holds.target.blur_small_values and node.inputs[0] not in holds.may_overflow
         if is_blurred and 0 < (peak := ranges.peak(node.inputs[0]) or 0) < _SMALL:
-            text = f"'{node.inputs[0]}' is at most {figure(peak)}, where {holds.target.label}'s {holds.low.name}"
+            text = f"'{node.inputs[0]}' is at most {format_number(peak)}, where {holds.target.label}'s {holds.low.name}"
             holds.node(node, Hold("lost_precision", f"{text} {node.op} loses its digits."))
 
 
@@ -54,7 +55,9 @@ def _unsafe_mean(holds: Holds, node: Node, ranges: Ranges | None) -> str:
     terms, mean = math.prod(map(int, window)), ranges.peak(node.outputs[0]) if ranges and ranges.are_evidence else None
     if mean is None:
         return f"sums {terms:,} terms" * (terms > holds.target.longest_sums[node.op])
-    return f"sums {terms:,} terms to {figure(terms * mean)}" * (terms * max(mean * HEADROOM, 1) > holds.low.limit)
+    return f"sums {terms:,} terms to {format_number(terms * mean)}" * (
+        terms * max(mean * HEADROOM, 1) > holds.low.limit
+    )
 
 
 def _terms(graph: Graph, node: Node, sizes: Sizes) -> int | None:

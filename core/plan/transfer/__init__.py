@@ -7,6 +7,7 @@ from ...diagnostics import Diagnostic, Option
 from ...model.model import Model
 from ...paths import StrPath
 from ...repairs.repair import REPAIR_KINDS
+from ...text import format_count
 from ..file import PlanFile
 from ..guards.recorded import FROM_RANGES
 from ..overrides import Override
@@ -78,10 +79,10 @@ def _about_evidence(file: PlanFile) -> Iterator[Diagnostic]:
     if rescales or (held and (file.evidence or file.format == 1)):
         yield Diagnostic(
             "evidence_left",
-            "The old plan needed real inputs to be safe: it rescaled {rescales:,} stretches, and kept {held:,} nodes "
-            "in fp32 for their values. Those are decided anew, and not without inputs.",
+            "The old plan needed real inputs to be safe: it made {rescales}, and kept {held} in fp32 because of "
+            "measured values. Deciding those again takes inputs.",
             "Give some with {inputs}.",
-            rescales=rescales,
-            held=held,
+            rescales=format_count(rescales, "rescaling"),
+            held=format_count(held, "node"),
             inputs=Option("inputs"),
         )

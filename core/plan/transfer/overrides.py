@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...model.scopes import from_name
+from ...model.scopes import from_name, with_scope
 from ..overrides import Override
 from ..plan import Plan, rules_of
-from ..selectors import BY_ID, BY_OP, catalogue
+from ..selectors import BY_ID, BY_OP, catalogue, exact_selector
 from .pairing import Pairing, old_winners
 from .results import Carried, Dropped
 
@@ -30,7 +30,7 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
             carried.append(Carried(old=override, new=(override,)))
             continue
         nodes = [old.ids[index] for index in indexes if winner[index] == override]
-        if moved := [replace(override, selector=_exact(pairs[node], selector)) for node in nodes if node in pairs]:
+        if moved := [replace(override, selector=_renamed(pairs[node], selector)) for node in nodes if node in pairs]:
             carried.append(Carried(old=override, new=tuple(moved)))
         lost = [node for node in nodes if node not in pairs]
         dropped += reversed([_dropped(override, node, pairing) for node in lost])
@@ -40,14 +40,14 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
     return carried[::-1], dropped[::-1]
 
 
-def _exact(node: str, selector: str) -> str:
-    """A selector for this node alone, spelt as the old one was."""
-    return f"id:{node}" if selector.startswith("id:") or node.startswith(("id:", "op:")) else node
+def _renamed(node: str, selector: str) -> str:
+    """A selector for this node alone, with `id:` in front if the old `selector` had it."""
+    return f"id:{node}" if selector.startswith("id:") else exact_selector(node)
 
 
 def _dropped(override: Override, node: str, pairing: Pairing) -> Dropped:
     scope = "" if from_name(node) else "".join(pairing.old.scopes[pairing.old.index_of[node]][-1:])
-    subject = f"`{override.dtype or override.colour}` on '{node}'" + f" ({scope})" * bool(scope)
+    subject = with_scope(f"`{override.dtype or override.colour}` on '{node}'", scope)
     if not (rivals := pairing.rivals.get(node)):
         return Dropped(
             subject=node, why="gone", reason=f"{subject} is dropped: this export has no such node in its place."

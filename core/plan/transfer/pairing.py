@@ -5,9 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from ...diagnostics import Diagnostic
+from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
 from ...model.scopes import from_name
+from ...text import format_count, format_share
 from ..file import PlanFile
 from ..matching import Matching, likeness
 from ..overrides import Override, winners
@@ -45,12 +46,12 @@ def pair_nodes(file: PlanFile, overrides: Sequence[Override], base: Plan) -> Pai
         raise InputError(
             Diagnostic(
                 "unrelated_model",
-                "{file} is no export of the model that the plan was made for: they share {layers:.0%} of their layers"
-                " and {nodes:.0%} of their nodes{inputs}.",
+                "{file} is no export of the model that the plan was made for: they share {layers} of their layers"
+                " and {nodes} of their nodes{inputs}.",
                 "Check both files, or make a new plan.",
                 file=base.model.path.name,
-                layers=layers,
-                nodes=nodes,
+                layers=format_share(layers),
+                nodes=format_share(nodes),
                 inputs=", and take other kinds of input" * is_fed_otherwise,
             )
         )
@@ -77,8 +78,8 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
             rivals |= dict.fromkeys(ours, theirs)
     before, now = (sum(label.is_layer for label in side.labels) for side in (matching.old, matching.new))
     caution = (
-        f"The model has {now:,} heavy nodes where the plan's had {before:,}, so like layers were told apart by their "
-        "names. If layers were renumbered, check the overrides."
+        f"The model has {format_count(now, 'heavy node')} where the plan's had {before:,}, so similar layers were told "
+        "apart by their names. If layers were renumbered, check the overrides."
     )
     return Pairing(old, pairs, rivals, (caution,) * (matching.leans_on_names and before != now))
 
@@ -110,9 +111,12 @@ def _by_module(file: PlanFile, base: Plan) -> Pairing:
             Diagnostic(
                 "no_structure",
                 "The plan does not describe its graph, and its ids alone cannot be trusted in {file}.",
-                "Upgrade it on the model that it was made for, with halfwise convert OLD.onnx -o OUT.onnx --plan F "
-                "--transfer --save-plan NEW.json. Then carry that over.",
+                "Upgrade it first: convert the model that it was made for, using {plan} with {transfer}, and save "
+                "the new plan with {save}. Then carry that one over.",
                 file=base.model.path.name,
+                plan=Option("plan"),
+                transfer=Option("transfer"),
+                save=Option("save-plan"),
             )
         )
     graph, ids = rules_of(base).source, list(file.nodes)

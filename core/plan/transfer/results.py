@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
+from ...diagnostics import without_flags
 from ...record import Record
 from ..overrides import Override
 from ..plan import Plan
@@ -73,7 +74,9 @@ class Transfer:
         """How `plan`, or else the carried one, differs from the old plan. Ranges and edits change the answer."""
         old_ids, new = {node: old for old, node in self.matches.items()}, set(self.new_nodes)
         return tuple(
-            Change(id=node, old_id=old_ids.get(node), before=before, after=now.precision, reason=now.reason)
+            Change(
+                id=node, old_id=old_ids.get(node), before=before, after=now.precision, reason=without_flags(now.reason)
+            )
             for node, now in (plan or self.plan).nodes.items()
             if (before := self._precisions.get(old_ids.get(node, ""))) not in (None, now.precision) or node in new
         )

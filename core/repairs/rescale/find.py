@@ -9,8 +9,9 @@ from ...model.graph import Graph
 from ...model.ranges import Ranges
 from ...regions import find_regions
 from ...regions.view import View
-from ...targets.lowtype import HEADROOM, LowType, figure
+from ...targets.lowtype import HEADROOM, LowType
 from ...targets.op_table import MOVES, PRODUCTS
+from ...text import format_count, format_number
 from .. import masks
 from ..repair import Repair, scale_text
 from .harm import Harm
@@ -26,7 +27,7 @@ _KEEP_A_SQUARE = MOVES | {"Add", "Sum", "Sqrt", "ReduceSum", "ReduceMean", "Reci
 
 class Rescale(NamedTuple):
     repair: Repair
-    mends: tuple[str, ...]  # The out-of-range values that it brings into range.
+    fixes: tuple[str, ...]  # The out-of-range values that it brings into range.
     adds_muls: bool
 
 
@@ -45,15 +46,15 @@ def find(graph: Graph, facts: Facts, ranges: Ranges, low: LowType) -> tuple[list
 
     finder = _Finder(Structure(graph, sentinels), Harm(graph, facts, ranges, low, in_fp32), unfit)
     found = finder.rescales(frozenset())
-    left = set(unfit).difference(*(rescale.mends for rescale in found))
+    left = set(unfit).difference(*(rescale.fixes for rescale in found))
     # An added Mul and its Casts pay off only if they let a MatMul, a Conv or the like go low.
     freed = set().union(*finder.structure.alike(name for name in unfit if name in left and _is_heavy(graph, name)))
     if freed and graph.opsets.get("", 0) >= _MUL_FROM:
         wider = finder.rescales(freed)
         taken = {node for rescale in wider for node in rescale.repair.nodes}
         found = wider + [rescale for rescale in found if taken.isdisjoint(rescale.repair.nodes)]
-    mended = {name for rescale in found for name in rescale.mends}
-    return found, {name: clause for name, clause in finder.objections.items() if name not in mended}
+    fixed = {name for rescale in found for name in rescale.fixes}
+    return found, {name: clause for name, clause in finder.objections.items() if name not in fixed}
 
 
 def _is_heavy(graph: Graph, name: str) -> bool:
@@ -90,14 +91,14 @@ class _Finder:
         place = {name: at for at, name in enumerate((*graph.inputs, *graph.producer))}
         for values in Links(links).around(name for name in self.unfit if name in scaled):
             own = {name: exponents[name] for name in sorted(values, key=place.__getitem__)}
-            nodes, mends = (
+            nodes, fixes = (
                 self.structure.carriers(values),
                 [name for name in own if name in unfit and self._fits(name, own)],
             )
             if objection := self.harm.to_weights(nodes, own):
-                self.objections |= dict.fromkeys(mends, objection)
-            elif mends:
-                found.append(self._described(nodes, own, mends))
+                self.objections |= dict.fromkeys(fixes, objection)
+            elif fixes:
+                found.append(self._described(nodes, own, fixes))
         return found
 
     def _fits(self, name: str, exponents: Mapping[str, int]) -> bool:
@@ -141,7 +142,7 @@ class _Finder:
         elif top < math.sqrt(self.low.smallest):
             yield math.floor(-math.log2(top) / step) * step
 
-    def _described(self, indexes: list[int], exponents: dict[str, int], mends: list[str]) -> Rescale:
+    def _described(self, indexes: list[int], exponents: dict[str, int], fixes: list[str]) -> Rescale:
         structure, nodes = self.structure, [self.graph.nodes[index] for index in indexes]
         weights, epsilons = dict[str, None](), list[str]()
         for node in nodes:
@@ -153,20 +154,20 @@ class _Finder:
                 weights |= dict.fromkeys(names)
         fused = sum(node.op in EPSILONS and node.inputs[0] in exponents for node in nodes)
         counts = {"weight": len(weights), "norm epsilon": len(epsilons) + fused}
-        changed = " and ".join(f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count)
+        changed = " and ".join(format_count(count, noun) for noun, count in counts.items() if count)
         muls = len(structure.pinned.intersection(exponents))
         added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"
 
-        worst = max(mends, key=self.peaks.__getitem__)
+        worst = max(fixes, key=self.peaks.__getitem__)
         (stretch,) = structure.alike([worst])
         sums = sum(node.op in ("Add", "Sum") and stretch.issuperset(node.inputs) for node in nodes)
         subject = "The residual stream" if sums > 1 else f"'{worst}'"
         size = "reaches" if exponents[worst] < 0 else "is at most"
         reason = (
-            f"{subject} {size} {figure(self.peaks[worst])}, so it runs at {scale_text(exponents[worst])}. "
+            f"{subject} {size} {format_number(self.peaks[worst])}, so it runs at {scale_text(exponents[worst])}. "
             f"That is exact: the scale goes into {changed or 'no weight'}, and {added}."
         )
         ids, constants = tuple(node.id for node in nodes), tuple(weights | dict.fromkeys(epsilons))
         return Rescale(
-            Repair("rescale", ids, reason, constants, None, tuple(exponents.items())), tuple(mends), muls > 0
+            Repair("rescale", ids, reason, constants, None, tuple(exponents.items())), tuple(fixes), muls > 0
         )

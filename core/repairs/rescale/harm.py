@@ -5,7 +5,8 @@ from collections.abc import Mapping
 from ...model.facts import Facts
 from ...model.graph import Graph
 from ...model.ranges import Ranges
-from ...targets.lowtype import HEADROOM, LowType, figure
+from ...targets.lowtype import HEADROOM, LowType
+from ...text import format_number
 from .laws import EPSILONS, ends, laws
 from .scaling import MOST_EXPONENT, constant_exponents
 
@@ -53,7 +54,7 @@ class Harm:
         quietest = ranges.quietest_row.get(name, peak)
         if is_used and quietest and quietest * 2.0**exponent < _QUIET * low.smallest:
             part = "a row of " * (quietest != peak)
-            return f"{part}'{name}' is at most {figure(quietest)}, and would lose its digits"
+            return f"{part}'{name}' is at most {format_number(quietest)}, and would lose its digits"
         return None
 
     def to_weights(self, nodes: list[int], exponents: Mapping[str, int]) -> str | None:

@@ -60,7 +60,7 @@ def scaling(graph: Graph, rescales: tuple[Repair, ...]) -> Scaling:
     for name, exponent in found.exponents.items():
         is_activation = (name in graph.producer or name in graph.inputs) and name not in graph.constants
         if not is_activation or not graph.is_fp32(name) or abs(exponent) > MOST_EXPONENT:
-            raise RepairError(f"'{name}' is no fp32 activation, or its exponent is out of range")
+            raise RepairError(f"'{name}' is not an fp32 activation, or its exponent is out of range")
     wanted: dict[tuple[str, int], int] = {}
     for node_id in (node_id for repair in rescales for node_id in repair.nodes):
         if graph.index_of.get(node_id) not in known:
