@@ -74,6 +74,7 @@ from .plan.plan import resolve as resolve
 from .plan.replay import load_plan as load_plan
 from .plan.replay import parse_plan as parse_plan
 from .plan.rules import Decision as Decision
+from .plan.selectors import exact_selector as exact_selector
 from .plan.shorten import shorten as shorten
 from .plan.summary import Summary as Summary
 from .plan.summary import summarise as summarise

@@ -8,11 +8,6 @@ from typing import Any
 from .errors import InputError
 
 
-def scientific(value: float, digits: int = 1) -> str:
-    """1.2e-3, without a zero in the exponent."""
-    return f"{value:.{digits}e}".replace("e-0", "e-")
-
-
 def _exponential(value: float, digits: int) -> str:
     """1.2e-3 or 3.4e38. An exponent of zero is left out."""
     mantissa, _, exponent = f"{value:.{digits}e}".partition("e")
@@ -65,7 +60,7 @@ def format_size(amount: float) -> str:
 
 
 def decode_json(data: str | bytes, subject: str, remedy: str) -> Any:
-    """In UTF-8, UTF-16 or UTF-32, with a byte-order mark or without."""
+    """Parses UTF-8, UTF-16 or UTF-32, with or without a byte-order mark. Errors name `subject` and `remedy`."""
 
     def unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         found: dict[str, Any] = {}

@@ -116,3 +116,13 @@ def test_the_summary_foretells_the_export(name, io, tmp_path):
 def test_brackets_that_occur_in_an_id_stand_for_themselves(selector, found, build):
     nodes = '["blk[0]/mm"] a = Relu(x) ["blk0/mm"] b = Relu(a) ["blk1/mm"] y = Relu(b)'
     assert list(core.resolve(build(f"g (float[2] x) => (float[2] y) {{ {nodes} }}")).select(selector)) == found
+
+
+def test_an_override_leaves_the_nodes_that_it_excludes_to_weaker_ones_and_to_the_rules(build):
+    model = build("g (float[2] x) => (float[2] y) { [a] h = Relu(x) [b] m = Relu(h) [c] y = Tanh(m) }")
+    wide = core.Override("*", "never", excluding=["a", "c"])
+    plan = core.resolve(model, overrides=[core.Override("op:Relu", "always"), wide])
+    assert {node: one.colour for node, one in plan.overridden().items()} == {"a": "always", "b": "never"}
+    assert core.parse_plan(model, plan.to_json()).overrides[1] == wide
+    with pytest.raises(core.InputError, match="list of node ids"):
+        core.Override("*", "never", excluding="a")

@@ -46,6 +46,15 @@ def test_and_though_every_name_is_dealt_out_at_random(build, among_themselves):
     assert (len(transfer.carried), misplaced(transfer)) == (len(old.nodes), {})
 
 
+def test_an_exception_from_a_wide_override_follows_its_node(build):
+    plan = core.resolve(build(exports.transformer("torch")))
+    node = plan.select("op:MatMul")[3]
+    old = plan.override(core.Override("op:MatMul", "never", excluding=[node]))
+    new = core.transfer_plan(build(exports.transformer("torch", in_front=["Tanh", "Neg"])), old).plan
+    (spared,) = set(new.select("op:MatMul")) - new.overridden().keys()
+    assert spared != node and exports.roles(new)[spared] == exports.roles(old)[node] and len(new.overrides) == 1
+
+
 def random_net(seed):
     """Full of nodes that look alike: repeated blocks, twin branches, and chains of one op."""
     chance, net, value = random.Random(seed), exports.Net(random.Random(seed).choice(["torch", "path", "bare"])), "x"

@@ -6,13 +6,14 @@ from typing import Literal
 
 from ..record import Record
 from ..targets import TARGET_LABELS, find_target
-from ..text import scientific
+from ..text import format_bound, format_count, format_error, format_share
 from .answers.records import Answers, Generation
 from .bounds import AIMS, METRIC, Bounds, on_the_metric
 from .folding import fold_names
 
 _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
-# The worst of many rows is several times the whole's error in any model. It is ruined past both of these.
+# In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
+# only when its error is over both ROW_FACTOR times the bound and RUINED.
 ROW_FACTOR, RUINED = 4, 4e-2
 
 
@@ -36,7 +37,7 @@ class Device(Record):
     name: str  # What `device=` takes: cpu, cuda, cuda:1, tensorrt, tensorrt:1, webgpu.
     label: str  # For people: the GPU's model and the provider.
     works: bool
-    problem: str | None = None  # Why it does not work, and the command that mends it.
+    problem: str | None = None  # Why it does not work, and the command that fixes it.
     driver: str | None = None
     software: bool = False  # A WebGPU adapter that runs on the CPU: real error, and no GPU latency.
 
@@ -75,8 +76,15 @@ class OutputError(Record):
         return self.row_bound is not None and (self.worst_row or 0) > self.row_bound
 
     def over(self, bound: float, *, rows: bool) -> float:
-        """How many times its bound the error is. With `rows`, or the worst row's, if that is more."""
+        """The error divided by `bound`. With `rows`, the same ratio for the worst row, if that is larger."""
         return max(self.error / bound, (self.worst_row or 0) / _row_bound(bound) if rows else 0)
+
+    @property
+    def times_bound(self) -> float | None:
+        """The error divided by its own bound, so that above 1 it fails. None for an output with no verdict."""
+        if self.passed is None:
+            return None
+        return self.error / self.bound if self.bound else 0.0 if self.passed else math.inf
 
     @property
     def no_figure(self) -> str | None:
@@ -163,6 +171,9 @@ class Profile(Record):
         return _place(self.device)
 
 
+Standing = Literal["fails", "ruined_row", "no_verdict", "synthetic", "emulation_only", "passes"]
+
+
 class Comparison(Record):
     """One run: a mixed model against fp32."""
 
@@ -184,12 +195,38 @@ class Comparison(Record):
     answers: Answers | None = None  # In the user's terms. None where the mixed model did not run to its end.
     generation: tuple[Generation, ...] = ()
     workers: tuple[str, ...] = ()  # Those that ran it, all on the device that `source` names. Empty for this process.
+    speed_problem: str | None = None  # Why a latency or a profile that was asked for is missing. Also among `notes`.
+
+    @property
+    def standing(self) -> Standing:
+        """`passed`, with the reason why a pass is not the last word, if there is one. Only "passes" has none."""
+        if self.passed is False:
+            return "fails"
+        if self.failure:
+            return "ruined_row"
+        if self.passed is None:
+            return "no_verdict"
+        return "synthetic" if self.synthetic else "emulation_only" if self.caveat else "passes"
+
+    @property
+    def deciding(self) -> tuple[str, OutputError] | None:
+        """The output that is furthest over its own bound, or else nearest to it. None if no output has a verdict.
+
+        With a bound for each output, this need not be the one whose `error` is the largest.
+        """
+        judged = (pair for pair in self.outputs.items() if pair[1].passed is not None)
+        return max(judged, key=lambda pair: (pair[1].times_bound, pair[1].error), default=None)
+
+    @property
+    def times_bound(self) -> float | None:
+        """That of the `deciding` output."""
+        return self.deciding[1].times_bound if self.deciding else None
 
     @property
     def extent(self) -> str:
         """For people: what it was measured on, such as "180 real images"."""
         count, noun = (self.answers.count, self.answers.noun) if self.answers else (self.samples, "sample")
-        return f"{count:,} {'synthetic' if self.synthetic else 'real'} {noun}{'s' * (count != 1)}"
+        return format_count(count, f"{'synthetic' if self.synthetic else 'real'} {noun}")
 
     @property
     def about_examples(self) -> str:
@@ -221,24 +258,24 @@ class Comparison(Record):
         failed = [pair for pair in self.outputs.items() if pair[1].passed is False or pair[1].has_ruined_row]
         if not failed:
             return None
-        name, output = max(failed, key=lambda pair: (pair[1].passed is False, pair[1].error))
+        name, output = max(failed, key=lambda pair: (pair[1].passed is False, pair[1].times_bound or 0, pair[1].error))
         if output.words:
-            return f"It gives {output.words}, and the bound on {name} is {output.bound:g}."
+            return f"It gives {output.words}, and the bound on {name} is {format_bound(output.bound or 0)}."
         if output.nothing_compared:
             return f"In fp32 itself, '{name}' is {output.blank}."
         if not math.isfinite(output.error) or output.bound is None:
             return f"'{name}' {'changes shape' if output.shape_changed else 'has NaN or Inf'}."
         if output.error > output.bound:
-            return f"'{name}' has an error of {scientific(output.error, 2)}, over the bound of {output.bound:g}."
-        return (
-            f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {output.worst_row:.0%} off."
-        )
+            error = format_error(output.error, output.bound)
+            return f"'{name}' has an error of {error}, over the bound of {format_bound(output.bound)}."
+        off = format_share(output.worst_row or 0)
+        return f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {off} off."
 
     def folded(self) -> dict[str, OutputError]:
         """For tables and plots: outputs that differ only by a number under one label, with the worst one's figures."""
 
-        def rank(output: OutputError) -> tuple[bool, bool, float]:
-            return output.passed is False, output.has_ruined_row, output.error
+        def rank(output: OutputError) -> tuple[bool, bool, float, float]:
+            return output.passed is False, output.has_ruined_row, output.times_bound or 0, output.error
 
         groups = fold_names(self.outputs).items()
         return {label: max(map(self.outputs.__getitem__, names), key=rank) for label, names in groups}

@@ -27,6 +27,7 @@ class OverrideEntry(BaseModel):
     tuned: bool = Field(False, description="Made by the search, not by the user.")
     dtype: DType | None = Field(None, description="With always: this low type, whatever the plan's is.")
     keep_weights: bool = Field(False, description="With never: the node's weights are not stored low.")
+    excluding: tuple[str, ...] = Field((), description="Ids of nodes that it leaves alone, though they match.")
 
 
 class NodeEntry(BaseModel):

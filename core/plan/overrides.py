@@ -19,8 +19,12 @@ class Override:
     tuned: bool = False  # Made by the search, which may replace it. A user's override is fixed.
     dtype: DType | None = None  # With `always`: this low type, whatever the plan's is.
     keep_weights: bool = False  # With `never`: its weights stay fp32 too, in a plan that stores weights low.
+    excluding: tuple[str, ...] = ()  # Ids of nodes that it leaves alone, though `selector` matches them.
 
     def __post_init__(self) -> None:
+        if isinstance(self.excluding, str):
+            raise InputError(f"`excluding` is a list of node ids. Write ['{self.excluding}'].")
+        object.__setattr__(self, "excluding", tuple(self.excluding))
         if self.dtype is not None and (low_type(self.dtype) and self.colour != "always"):
             raise InputError(f"Only an `always` override has a type. Make it always, or leave out {self.dtype}.")
         if self.keep_weights and self.colour != "never":
@@ -37,7 +41,8 @@ def winners(nodes: Catalogue, overrides: Sequence[Override]) -> dict[int, Overri
     best: dict[int, tuple[int, Override]] = {}
     for override in overrides:
         strength, found = nodes.match(override.selector)
+        left_out = set(map(nodes.index_of.get, override.excluding))
         for index in found:
-            if index not in best or best[index][0] <= strength:
+            if index not in left_out and (index not in best or best[index][0] <= strength):
                 best[index] = strength, override
     return {index: override for index, (_, override) in best.items()}

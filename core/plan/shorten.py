@@ -9,15 +9,15 @@ from .overrides import Override
 from .plan import Plan, rules_of
 from .selectors import BY_ID, Catalogue, catalogue
 
-FEW = 4  # This many are left as they are.
+FEW = 4  # Up to this many overrides are left as they are.
 _SPARE = 2  # A fix may keep this many more light nodes in fp32 for each one that it needs.
 
 
-def shorten(plan: Plan, overrides: Iterable[Override]) -> tuple[Override, ...]:
+def shorten(plan: Plan, overrides: Iterable[Override], *, exact: bool = False) -> tuple[Override, ...]:
     """Fewer overrides that do as much, added to `plan`, as these overrides of single nodes.
 
     A `never` may take more light nodes along, such as the rest of a norm or the same norm in other layers, but never
-    a heavy one.
+    a heavy one. With `exact`, no other node is matched.
     """
     overrides = tuple(dict.fromkeys(overrides))
     if len(overrides) <= FEW:
@@ -28,16 +28,20 @@ def shorten(plan: Plan, overrides: Iterable[Override]) -> tuple[Override, ...]:
         alike.setdefault((override.colour, override.dtype, override.keep_weights), []).append(override)
     for first, *others in alike.values():
         wanted = {nodes.ids[index] for one in (first, *others) for index in nodes.match(one.selector)[1]}
-        is_never = first.colour == "never"
-        settled = [node for node, decision in plan.nodes.items() if is_never and decision.precision == "fp32"]
-        found += [replace(first, selector=one) for one in cover(plan, wanted, settled, _SPARE * is_never)]
+        may_widen = first.colour == "never" and not exact
+        settled = [node for node, decision in plan.nodes.items() if may_widen and decision.precision == "fp32"]
+        selectors = cover(plan, wanted, settled, _SPARE * may_widen, with_constants=not exact)
+        found += [replace(first, selector=one) for one in selectors]
     return tuple(found)
 
 
-def cover(plan: Plan, wanted: Collection[str], harmless: Collection[str] = (), spare: int = 0) -> list[str]:
+def cover(
+    plan: Plan, wanted: Collection[str], harmless: Collection[str] = (), spare: int = 0, *, with_constants: bool = True
+) -> list[str]:
     """Selectors that win on all of `wanted` when added to `plan`, chosen greedily.
 
     They may match `harmless` nodes too, and up to `spare` other light nodes for each wanted one.
+    `with_constants` lets them match any Constant, since a Constant takes its readers' type anyway.
     """
     graph = rules_of(plan).source
     nodes = graph.derived(catalogue)
@@ -50,7 +54,7 @@ def cover(plan: Plan, wanted: Collection[str], harmless: Collection[str] = (), s
         strength, matched = nodes.find(selector)
         won = [index for index in matched if to_beat.get(index, -1) <= strength < BY_ID]
         others = [node for index in won if index not in free and (node := graph.nodes[index]).id in plan.nodes]
-        others = [node for node in others if node.op != "Constant"]  # Those go by their readers.
+        others = [node for node in others if not with_constants or node.op != "Constant"]
         if not any(node.heavy for node in others):
             options[selector] = left.intersection(won), len(others)
     chosen = []

@@ -3,6 +3,7 @@
 import math
 from datetime import UTC, datetime
 
+from ..diagnostics import without_flags
 from ..measure.compare import format_worst_error
 from ..measure.folding import fold_names
 from ..measure.results import Comparison
@@ -23,9 +24,8 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
     """A tone, a headline and a sentence."""
     if comparison is None:
         return "warn", "Not measured", "This plan has not been run, so nothing is known about its error or its speed."
-    failed = {name: output for name, output in comparison.outputs.items() if output.passed is False}
-    if comparison.passed is False:
-        name, output = max((failed or comparison.outputs).items(), key=lambda pair: pair[1].error)
+    standing, (name, output) = comparison.standing, comparison.deciding or next(iter(comparison.outputs.items()))
+    if standing == "fails":
         if output.nothing_compared:
             return "bad", "Not checked", f"Nothing was compared: the original model's output {name} is {output.blank}."
         if output.words:
@@ -42,15 +42,15 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
         return "bad", "Fails: not fit to deploy", f"The output {name} {fault}."
     reference = "the original model" if comparison.reference == "fp32" else comparison.reference
     worst = f"The worst output's error against {reference} is {format_worst_error(comparison)}"
-    if any(output.has_ruined_row for output in comparison.outputs.values()):
+    if standing == "ruined_row":
         return "warn", "Passes as a whole, but a part is wrong", f"The output {comparison.failure}"
-    if comparison.passed is None:
+    if standing == "no_verdict":
         return "info", "Measured, with no bound set", f"{worst}."
-    if comparison.synthetic:
+    if standing == "synthetic":
         return "warn", "Passes on synthetic inputs only", f"{worst}. Real data may still overflow."
-    if comparison.caveat:
+    if standing == "emulation_only":
         return "warn", "Passes in emulation only", f"{worst}. {comparison.caveat}"
-    return "good", "Passes", f"{worst}, within its bound, on {comparison.extent}."
+    return "good", "Passes", f"{worst}, and every bound is met, on {comparison.extent}."
 
 
 def render_report(plan: Plan, comparison: Comparison | None = None, name: str | None = None) -> str:
@@ -72,6 +72,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
         run=comparison,
         verdict=_verdict(comparison),
         worst_error=comparison and format_worst_error(comparison),
+        warnings=[without_flags(warning) for warning in plan.warnings[:NODES_LISTED]],
         causes=fp32_groups(plan),
         low_ports=fold_names(port for port, precision in plan.ports.items() if precision != "fp32"),
         types=" or ".join(plan.low_types),

@@ -8,7 +8,7 @@ from ..measure.bounds import Bounds
 from ..measure.results import Comparison
 from ..plan.plan import Plan
 from ..plan.summary import summarise
-from ..text import scientific
+from ..text import format_error, format_share
 from .holdout import Holdout
 from .results import FrontierPoint, Stop, Tuning
 from .search import Search, Trial
@@ -25,9 +25,9 @@ def harm_alone(search: Search) -> dict[int, str]:
         if math.isinf(output.error):
             harm = "breaks an output"
         elif search.rows and output.has_ruined_row and output.error <= (output.bound or 0):
-            harm = f"puts a row {output.worst_row:.0%} off"
+            harm = f"puts a row {format_share(output.worst_row or 0)} off"
         else:
-            harm = f"gives an error of {scientific(output.error)}"
+            harm = f"gives an error of {format_error(output.error)}"
         clauses |= dict.fromkeys(group, f"{subject} {harm}")
     return clauses
 
@@ -49,9 +49,14 @@ def as_plan(search: Search, choice: Choice) -> Plan:
 
 
 def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[Choice]) -> tuple[FrontierPoint, ...]:
+    """The plans that no other beat in both cost and error, where each output's error counts relative to its bound."""
+
+    def load(comparison: Comparison) -> float:
+        return comparison.times_bound or 0.0
+
     front: list[Trial] = []
-    for trial in sorted(search.trials.values(), key=lambda trial: (trial.cost, trial.comparison.error)):
-        if trial is best or trial.comparison.error < (front[-1].comparison.error if front else math.inf):
+    for trial in sorted(search.trials.values(), key=lambda trial: (trial.cost, load(trial.comparison))):
+        if trial is best or load(trial.comparison) < (load(front[-1].comparison) if front else math.inf):
             front.append(trial)
     stride = -(-len(front) // _FRONTIER) or 1
     points = []
@@ -65,6 +70,7 @@ def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[
                 passed=bool(trial.comparison.passed and (checked is None or checked.passed))
                 and trial.choice not in rejected,
                 plan_json=plan.to_json(),
+                times_bound=max(map(load, filter(None, (trial.comparison, checked)))),
             )
         )
     return tuple(points)
@@ -74,7 +80,12 @@ def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, 
     """The result of a warm start that needed no search."""
     summary, text = summarise(plan), plan.to_json()
     point = FrontierPoint(
-        error=comparison.error, cost=summary.cost, heavy_low=summary.heavy_low, passed=True, plan_json=text
+        error=comparison.error,
+        cost=summary.cost,
+        heavy_low=summary.heavy_low,
+        passed=True,
+        plan_json=text,
+        times_bound=max(one.times_bound or 0.0 for one in (comparison, holdout) if one),
     )
     return Tuning(
         met=True,
@@ -127,7 +138,7 @@ def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, boun
         text += " so it took part in the choice."
     for name, error in ending.self_error.items():
         if (bound := bounds.bound(name)) is not None and error > bound:
-            text += f" fp32 differs from itself by {scientific(error)} on '{name}' between sessions,"
+            text += f" fp32 differs from itself by {format_error(error, bound)} on '{name}' between sessions,"
             text += " which is more than the bound."
             text += " TF32, which is on as it is when deployed, does that." * ("tf32" in comparison.environment)
     if ending.stopped != "finished" and not (ending.stopped_short and not summary.nodes_low):
@@ -136,10 +147,10 @@ def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, boun
 
 
 def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None) -> str:
-    """`plan` is the one with the least in the low type, since no other is given up on before it was tried."""
+    """`plan` is the one with the least in the low type: the search gives up only once that one has failed."""
     failed, where = (comparison, "") if not comparison.passed or not holdout else (holdout, " on the holdout")
     failures = [(name, item) for name, item in failed.outputs.items() if item.passed is False]
-    name, output = max(failures, key=lambda pair: pair[1].error)
+    name, output = max(failures, key=lambda pair: (pair[1].times_bound, pair[1].error))
     if output.nothing_compared:
         return f"The bound cannot be checked: in fp32 itself, '{name}' is {output.blank}{where}. Use other inputs."
     size = (
@@ -149,7 +160,7 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
         if output.shape_changed
         else "is not finite"
         if math.isinf(output.error)
-        else f"has an error of {scientific(output.error, 2)}"
+        else f"has an error of {format_error(output.error, output.bound)}"
     )
     lead = "The bound cannot be met: with all that the search may change in fp32,"
     return f"{lead} '{name}' {size}{where}. {unmovable(plan)}"

@@ -21,7 +21,7 @@ class Suspect(Record):
     kind: Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
     explanation: str
     members: tuple[str, ...]
-    error_alone: float  # Of `output`, measured with only this group low.
+    error_alone: float  # The error of `output`, measured with only this group low.
     shares: dict[str, float]  # Of each output's squared error, 0 to 1. Ignored outputs have none.
     fix: tuple[Override, ...]  # Add these to the plan: `plan.override(*suspect.fix)`.
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
@@ -29,9 +29,9 @@ class Suspect(Record):
     other_type_fix: tuple[Override, ...] = ()
     scope: str = ""  # Its module, unless `id` already says that.
     in_source: tuple[str, ...] = ()  # From `blame_file`: the original's nodes that it is, or that a Cast lies between.
-    output: str = ""  # That it harms most, for its bound. A ranking that an earlier release stored names none.
+    output: str = ""  # The one that it harms most, relative to its bound. Empty in older saved rankings.
     expected_errors: dict[str, float] = {}  # By output. `expected_error` is the largest.
-    layers: int = 1  # Heavy nodes, each with the light ones after it. More than one in a stretch that was not split.
+    layers: int = 1  # How many heavy nodes the group spans. More than one where blame did not split a stretch.
 
     @property
     def share(self) -> tuple[str, float]:
@@ -64,15 +64,19 @@ class Blame(Record):
         """The faults that do more harm than any rounding, or else the worst cause."""
         return tuple(itertools.takewhile(lambda item: item.kind != "rounding", self.nodes)) or self.nodes[:1]
 
-    def needed(self, bounds: Bounds) -> tuple[Suspect, ...]:
-        """The shortest head of the ranking whose fixes are predicted to meet the bounds; else every fault."""
+    def sufficient(self, bounds: Bounds) -> tuple[Suspect, ...]:
+        """The fewest causes, from the top, whose fixes are predicted to meet the bounds on outputs. Else empty."""
         limits = {name: bounds.bound(name) for name in self.comparison.outputs if not bounds.ignores(name)}
         for at, suspect in enumerate(self.nodes):
             expected = suspect.expected_errors or dict.fromkeys(suspect.shares, suspect.expected_error)
             errors = ((error, limits[name]) for name, error in expected.items() if name in limits)
             if all(error < math.inf and (limit is None or error <= limit) for error, limit in errors):
                 return self.nodes[: at + 1]
-        return tuple(suspect for suspect in self.nodes if suspect.kind != "rounding")
+        return ()
+
+    def needed(self, bounds: Bounds) -> tuple[Suspect, ...]:
+        """The `sufficient` causes, or where no number of them is, every cause that is not mere rounding."""
+        return self.sufficient(bounds) or tuple(suspect for suspect in self.nodes if suspect.kind != "rounding")
 
 
 class FrontierPoint(Record):
@@ -83,6 +87,8 @@ class FrontierPoint(Record):
     heavy_low: int
     passed: bool
     plan_json: str  # For `parse_plan`.
+    # As `Comparison.times_bound`, and of the holdout where that was worse. None in a result that format 1 stored.
+    times_bound: float | None = None
 
 
 class Mending(Record):

@@ -25,25 +25,23 @@ def _items(text: str, names: Collection[str], example: str) -> dict[str, str]:
 
 
 def parse_shapes(text: str, names: Collection[str]) -> dict[str, tuple[int, ...]]:
-    example = "NAME:1x3x224x224 or NAME:[1,3,224,224]"
     shapes = {}
-    for name, value in _items(text, names, example).items():
+    for name, value in _items(text, names, "NAME:1x3x224x224 or NAME:[1,3,224,224]").items():
         lengths = [part for part in re.split(r"[xX×,\s]+", value.strip("[]()")) if part]
         if not all(part.isdecimal() and len(part) < 19 for part in lengths):
-            raise InputError(f"'{value}' is not a shape for '{name}'. Write it as {example}.")
+            raise InputError(f"'{value}' is not a shape for '{name}'. Write whole numbers, as in 1x3x224x224.")
         shapes[name] = tuple(map(int, lengths))
     return shapes
 
 
 def parse_ranges(text: str, names: Collection[str]) -> dict[str, tuple[float, float]]:
-    example = "NAME:[0,255] or NAME:0..255, the lower end first"
     ranges = {}
-    for name, value in _items(text, names, example).items():
+    for name, value in _items(text, names, "NAME:[0,255] or NAME:0..255").items():
         try:
             low, high = map(float, re.split(r",|\.\.", value.strip("[]()")))
         except ValueError:
             low = high = math.nan
         if not (math.isfinite(high - low) and low <= high):
-            raise InputError(f"'{value}' is not a range for '{name}'. Write it as {example}.")
+            raise InputError(f"'{value}' is not a range for '{name}'. Write the lower end first, as in 0..255.")
         ranges[name] = low, high
     return ranges

@@ -27,13 +27,17 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
         takes_new_nodes = selector.startswith("scope:") or "/" in selector
         is_the_same = wanted and wanted == (found & paired if takes_new_nodes else found)
         if found and (strength == BY_OP or selector == "*" or (strength != BY_ID and is_the_same)):
-            carried.append(Carried(old=override, new=(override,)))
+            excluding = tuple(pairs[node] for node in override.excluding if node in pairs)
+            carried.append(Carried(old=override, new=(replace(override, excluding=excluding),)))
+            unplaced = [node for node in override.excluding if node in old.index_of and node not in pairs]
+            dropped += reversed([_dropped(f"The exception from '{selector}' for", node, pairing) for node in unplaced])
             continue
-        nodes = [old.ids[index] for index in indexes if winner[index] == override]
-        if moved := [replace(override, selector=_renamed(pairs[node], selector)) for node in nodes if node in pairs]:
+        nodes = [old.ids[index] for index in indexes if winner.get(index) == override]
+        by_id = (_renamed(pairs[node], selector) for node in nodes if node in pairs)
+        if moved := [replace(override, selector=name, excluding=()) for name in by_id]:
             carried.append(Carried(old=override, new=tuple(moved)))
         lost = [node for node in nodes if node not in pairs]
-        dropped += reversed([_dropped(override, node, pairing) for node in lost])
+        dropped += reversed([_dropped(f"`{override.dtype or override.colour}` on", node, pairing) for node in lost])
         if not indexes:
             reason = f"The override '{selector}' matches no node with something to decide."
             dropped.append(Dropped(subject=selector, why="gone", reason=reason))
@@ -45,9 +49,9 @@ def _renamed(node: str, selector: str) -> str:
     return f"id:{node}" if selector.startswith("id:") else exact_selector(node)
 
 
-def _dropped(override: Override, node: str, pairing: Pairing) -> Dropped:
+def _dropped(what: str, node: str, pairing: Pairing) -> Dropped:
     scope = "" if from_name(node) else "".join(pairing.old.scopes[pairing.old.index_of[node]][-1:])
-    subject = with_scope(f"`{override.dtype or override.colour}` on '{node}'", scope)
+    subject = with_scope(f"{what} '{node}'", scope)
     if not (rivals := pairing.rivals.get(node)):
         return Dropped(
             subject=node, why="gone", reason=f"{subject} is dropped: this export has no such node in its place."
