@@ -10,19 +10,25 @@ import core
 from . import state, typed_bounds
 from .graph import selection
 from .graph.cache import outline_of
+from .graph.colouring import COLOURINGS
 from .graph.selection import Selection
 from .state import action
 from .text import count
 from .wording import in_app
-from .work import edits, jobs, mending
+from .work import edits, fixing, jobs
 from .work.bench import Bench
 
 _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
 
 
 @contextmanager
-def reported(done: str, targets: tuple[str, ...] | None = None, *, quietly: bool = False) -> Iterator[Bench]:
-    """Change the plan, then say how far the change reached. With `quietly`, its new warnings go unsaid."""
+def reported(
+    done: str, targets: tuple[str, ...] | None = None, *, quietly: bool = False, with_options: bool = False
+) -> Iterator[Bench]:
+    """Change the plan, then say how far the change reached.
+
+    With `quietly`, its new warnings go unsaid. With `with_options`, it names each option that changed.
+    """
     bench = state.bench()
     with bench.changing():
         before = bench.plan
@@ -36,16 +42,19 @@ def reported(done: str, targets: tuple[str, ...] | None = None, *, quietly: bool
         moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
         reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
     words = [done, reach]
+    if with_options and (options := edits.option_changes(before, after)):
+        words.insert(1, f"Changed: {', '.join(options)}.")
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
-    # Keeping more in fp32 only shortens the list of warnings, which brings others into view.
+    # A plan lists only its first few warnings. So after a safer edit, a "new" one may just have moved up the list.
     safer = changed and all(after.nodes[key].precision == "fp32" for key in changed)
-    fresh = [warning for warning in fresh if not safer or getattr(warning, "code", "") in _ABOUT_SPEED]
+    if safer:
+        fresh = [one for one in fresh if isinstance(one, core.Diagnostic) and one.code in _ABOUT_SPEED]
     if before.replayed and not after.replayed:
         words.append("The locked plan was resolved anew from its overrides.")
     elif fresh and not quietly:
         tone = "warn"
         words.append(in_app(fresh[0]))
-    state.tell(tone, " ".join(words), tuple(moved))
+    state.tell(tone, " ".join(words).strip(), tuple(moved))
 
 
 @action
@@ -59,6 +68,8 @@ def colour(wanted: core.Colour | None, dtype: Literal["fp16", "bf16"] | None = N
         )
         return
     done = f"{count(len(ids), 'node')} set to {dtype or wanted}." if wanted else f"{count(len(ids), 'node')} reset."
+    if len(ids) > 1 and chosen.selector:
+        done = f"{chosen.selector}: {done}"
     with reported(done, ids) as bench:
         bench.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
 
@@ -77,29 +88,37 @@ def edit(done: str, **fields: Any) -> None:
 
 
 @action
+def set_options(**fields: Any) -> None:
+    with reported("", with_options=True) as bench:
+        bench.edit(**fields)
+
+
+@action
 def restore(done: str, text: str | bytes) -> None:
-    with reported(done) as bench:
+    with reported(done, with_options=True) as bench:
         bench.restore(text)
 
 
 @action
 def undo() -> None:
     if state.bench().past:
-        with reported("Undone.") as bench:
+        with reported("Undone.", with_options=True) as bench:
             bench.undo()
 
 
 @action
 def redo() -> None:
     if state.bench().future:
-        with reported("Redone.") as bench:
+        with reported("Redone.", with_options=True) as bench:
             bench.redo()
 
 
 @action
 def run(profile: bool = False) -> None:
+    """While the graph is coloured by time, a run is profiled too, so that the colours are of the current plan."""
+    session = state.session()
     typed_bounds.settle()
-    jobs.run(state.bench(), profile=profile)
+    jobs.run(state.bench(), profile=profile or (session.page, session.view.colouring) == ("graph", "Time"))
 
 
 @action
@@ -113,14 +132,24 @@ def see_outputs() -> None:
 
 
 @action
-def mend() -> None:
+def fix() -> None:
     typed_bounds.settle()
-    mending.start(state.bench())
+    fixing.start(state.bench())
 
 
 @action
 def blame() -> None:
     jobs.blame(state.bench())
+
+
+@action
+def measure_colouring() -> None:
+    """Start the measurement that the graph's colouring lacks, if it lacks one."""
+    bench, name = state.bench(), state.session().view.colouring
+    if (needs := COLOURINGS[name](bench).needs) and not (bench.activity and bench.activity.includes(needs)):
+        begin = {"blame": jobs.blame, "ranges": jobs.measure_ranges, "profile": jobs.profile}[needs]
+        if not jobs.start_or_queue(bench, needs, begin):
+            state.tell("info", f"{name} is measured next, when the job under way has ended.")
 
 
 @action
@@ -155,6 +184,11 @@ def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node"
         reveal(
             next((key for key, at in places if at not in outline.hidden and at not in outline.inside), chosen.ids[0])
         )
+
+
+@action
+def show_cause(suspect: core.Suspect) -> None:
+    select(Selection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
 
 
 @action

@@ -27,6 +27,11 @@ def key_for(name: str, shows_it: Callable[[Any], bool]) -> str:
     return key()
 
 
+def renew(name: str) -> None:
+    """Replace the widget called `name` by a new, empty one."""
+    state.session().generations[name] += 1
+
+
 def _wiring(name: str, value: T, change: Callable[[T], object]) -> dict[str, Any]:
     key = key_for(name, lambda shown: shown == value)
     return {"key": key, "on_change": state.action(lambda: change(st.session_state[key]))}

@@ -6,6 +6,20 @@ if (!window.halfwiseKeys) {
     const typing = event.target.matches?.('textarea, input:not([type=checkbox], [type=radio])');
     if (typing && (event.ctrlKey || event.metaKey) && event.key.toLowerCase() === 'z') event.stopPropagation();
   }, true);
+  // After a search, the keys go to the graph, so that N overrides what was found and is not typed into the box.
+  addEventListener('keyup', (event) => {
+    if (event.key === 'Enter' && event.target.closest?.('.st-key-search')) document.querySelector('.st-key-viewer iframe')?.focus();
+  }, true);
+  // The page makes room for the bar at its bottom, so that no notice covers a control.
+  const sizes = new ResizeObserver(([{ target }]) => document.body.style.setProperty('--dock', `${target.offsetHeight}px`));
+  let dock;
+  const watch = () => {
+    if (dock?.isConnected || !(dock = document.querySelector('.st-key-bottom'))) return;
+    sizes.disconnect();
+    sizes.observe(dock);
+  };
+  new MutationObserver(watch).observe(document.body, { childList: true, subtree: true });
+  watch();
   // By the second click of a double-click, the next override's bin may have moved under the pointer.
   addEventListener('click', (event) => {
     if (event.detail > 1 && event.target.closest?.('[class*="st-key-remove_"]')) event.stopPropagation();

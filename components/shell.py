@@ -1,4 +1,4 @@
-"""What every page stands in: the theme, the model that the link names, the strip and the notice."""
+"""What every page stands in: the theme, the model that the link names, the strip, the next step and the notice."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,8 +13,9 @@ import core
 from . import actions, launch, navigation, state, text
 from .graph import viewer
 from .graph.cache import graph_key, is_big
+from .graph.colouring import COLOURINGS
 from .graph.selection import Selection
-from .panels import devices, mixed_file, strip
+from .panels import devices, mixed_file, next_step, strip, tour
 from .work import jobs, opening, store
 from .work.bench import Bench
 
@@ -29,7 +30,7 @@ def resume(key: str) -> Bench:
         raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
     if bench is None:
         with st.spinner("Reading the model…"):
-            bench = opening.open_path(Path(work.model))
+            bench = opening.open_path(Path(work.model), for_tour=store.Store(key).is_tour)
     return bench
 
 
@@ -67,7 +68,7 @@ def _attach(bench: Bench) -> None:
         view.focus = view.reveal = view.excerpt = None
         if bench.work.mixed and not bench.runs:
             mixed_file.show_file()
-    if view.colouring == "File" and not bench.work.mixed:
+    if view.colouring not in COLOURINGS or (view.colouring == "File" and not bench.work.mixed):
         view.colouring = "Intent"
     if bench.carrying and bench.carrying.transfer is not session.offered:
         session.offered, view.panel = bench.carrying.transfer, "Transfer"
@@ -80,20 +81,23 @@ def _react(bench: Bench) -> None:
     if outcome is None or outcome is session.seen:
         return
     session.seen = outcome
-    if outcome.message:
-        state.tell(outcome.tone, outcome.message, outcome.nodes)
     if outcome.kind == "open":
         bench.outcome = None
-    elif outcome.tone == "good" and outcome.kind in ("compare", "mend"):
+    elif outcome.kind in ("compare", "mend") and outcome.tone in ("good", "warn"):
         view.panel, view.run, view.example = "Result", None, None
-        if outcome.kind == "mend" and view.colouring == "Blame":  # It would still mark what has just been fixed.
+        if view.colouring == "Blame" and COLOURINGS["Blame"](bench).needs:  # The ranking is of an earlier plan.
             view.colouring = "Intent"
-    elif outcome.tone == "good" and outcome.kind == "blame":
-        view.panel, view.colouring = "Blame", "Blame"
+    elif outcome.tone == "good" and outcome.kind == "blame" and bench.blame:
+        view.panel, view.colouring = "Blame", view.colouring if view.keeps_colouring else "Blame"
+        if bench.is_current(bench.blame) and bench.blame.blame.nodes:
+            actions.show_cause(bench.blame.blame.nodes[0])
     elif outcome.kind == "file":
         mixed_file.show_file()
     elif outcome.kind == "tune":
         view.point = None
+    view.keeps_colouring = False
+    if outcome.message and (outcome.tone == "bad" or not bench.store.is_tour):  # The tour tells its own story.
+        state.tell(outcome.tone, outcome.message, outcome.nodes)
 
 
 def _notice() -> None:
@@ -140,7 +144,8 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     session = state.session()
     with session.turn:  # The last click's action may still be under way.
         pass
-    polled = wanted and session.page == name  # The tab shows this page's strip, which polls during a job.
+    # The tab may be polling this page: a strip does during a job, and the Open page does during a download.
+    polled = session.page == name and name != "start"
     if session.goto == name:
         session.page, session.goto = name, None  # The notice comes along.
     elif session.page != name:
@@ -160,8 +165,8 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
                 _attach(bench)
                 _react(bench)
     except Exception as error:
-        bench = session.bench = None
-        st.query_params.pop("work", None)
+        bench = None
+        session.close()
         if session.notice is None or session.notice.tone != "bad":  # The user's own mistake comes first.
             state.tell("bad", state.explain(error))
     if bench is None and wanted:
@@ -179,7 +184,11 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
     with bottom:
         st.html(f"<script>{(HERE / 'keys.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
         _notice()
-        # The search also starts the worker: ahead of the first run, but not in the first drawing's way.
+        if bench and wanted:
+            with _explained():
+                (tour if bench.store.is_tour else next_step).render(bench)
+                session.view.save(bench)
+        # Looking for devices also starts the worker. That waits for the first drawing, which it would slow down.
         if not drawing and not jobs.device_search().done() and bench:
             devices.rerun_when_found()
     if name == "open":

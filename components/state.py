@@ -18,6 +18,8 @@ from .wording import in_app
 from .work.activity import Outcome
 from .work.bench import Bench
 from .work.exports import Download
+from .work.hub import Fetch, Place
+from .work.records import SavedView
 
 P = ParamSpec("P")
 _log = logging.getLogger(__name__)
@@ -33,7 +35,7 @@ class Notice:
 
 @dataclass
 class View:
-    """Starts anew with each model."""
+    """How a tab looks at one model."""
 
     graph: str = ""  # The graph that the selection and the excerpt refer to.
     selection: Selection = field(default_factory=Selection)
@@ -42,16 +44,42 @@ class View:
     reveal: tuple[str, str] | None = None  # A node to scroll to, and a token that makes it happen once.
     excerpt: Excerpt | None = None
     colouring: str = "Intent"
+    keeps_colouring: bool = False  # It was chosen while blame ran, so blame's result does not replace it.
+    searched: str = ""  # The last query of the search box that was acted on.
     converted: bool = False
     shapes: bool = False
     panel: str = "Node"
     runs_tab: str = "Error"
+    sort: tuple[str, bool] | None = None  # The Nodes table's column, and whether it ascends. None is graph order.
+    editing: core.Override | None = None  # The override whose selector is open for editing.
+    last_edit: tuple[core.Override, core.Override] | None = None  # An override, and what it was just changed to.
+    tour_step: int = 0
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
     example: int | None = None  # The one that the Outputs page shows; None is the worst.
     download: Download | None = None
     point: int | None = None  # The chosen point of the frontier.
     unread_bounds: dict[str | None, str] = field(default_factory=dict)  # As typed, by output; None is for all.
     bound_fields: dict[str, tuple[str, str | None, str]] = field(default_factory=dict)  # Key, output, text when drawn.
+    saved: dict[str, Any] = field(default_factory=dict)  # `lasting`, as it is on disk.
+
+    @classmethod
+    def restored(cls, bench: Bench) -> "View":
+        fields = (bench.store.read("view.json", SavedView) or SavedView()).model_dump(exclude={"format", "time"})
+        view = cls(**fields, saved=fields)
+        view.excerpt = fields["excerpt"] and Excerpt(*fields["excerpt"])
+        return view
+
+    @property
+    def lasting(self) -> dict[str, Any]:
+        """What a reload brings back."""
+        excerpt = self.excerpt and (self.excerpt.scope, self.excerpt.start)
+        names = SavedView.model_fields.keys() - {"format", "time"}
+        return {name: getattr(self, name) for name in names} | {"excerpt": excerpt}
+
+    def save(self, bench: Bench) -> None:
+        if (fields := self.lasting) != self.saved:
+            self.saved = fields
+            bench.keep_view(SavedView(**fields))
 
 
 @dataclass
@@ -63,6 +91,8 @@ class Session:
     notice: Notice | None = None
     seen: Outcome | None = None
     offered: core.Transfer | None = None  # The last one that this tab was turned to.
+    hub_files: dict[Place, int] = field(default_factory=dict)  # The repository that the Open page lists, with sizes.
+    fetch: Fetch | None = None  # The download under way.
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
     generations: Counter[str] = field(default_factory=Counter)  # How often each bound widget was replaced.
     # Each click starts a run at once, beside the one before. An action holds this, and the next run waits for it.
@@ -70,14 +100,20 @@ class Session:
 
     def take(self, bench: Bench) -> None:
         if self.bench is None or self.bench.store.key != bench.store.key:
-            self.view = View()
+            self.view = View.restored(bench)
             # What ended before this tab came is old news, unless it is about the opening.
             self.seen = None if bench.outcome and bench.outcome.kind == "open" else bench.outcome
         self.bench = bench
 
+    def close(self) -> None:
+        """Leave the model, so that the address no longer names it."""
+        self.bench = None
+        st.query_params.pop("work", None)
+
 
 def session() -> Session:
-    """Looked up once a thread: at each look, Streamlit may end a run for a newer click, in the middle of an action."""
+    """This tab's. It is read from `st.session_state` only once a thread, since at each such read Streamlit may end
+    the script for a newer click, which would cut an action in half."""
     if not hasattr(_thread, "session"):
         _thread.session = st.session_state.setdefault("halfwise", Session())
     return _thread.session
@@ -99,7 +135,7 @@ def explain(error: Exception) -> str:
     if isinstance(error, core.HalfwiseError):
         return in_app(error)
     if isinstance(error, OSError):
-        return (
+        return in_app(
             f"{error.filename or 'A file'} cannot be used: {error.strerror or error}. "
             "Check the path, its permissions and the free space."
         )

@@ -15,6 +15,10 @@ import core
 from .palette import Shade
 from .work.records import now
 
+# The library's number formats, under names short enough for f-strings.
+count, error, number = core.format_count, core.format_error, core.format_number
+share, size = core.format_share, core.format_size
+
 
 class Html(str):
     """Markup that `tag` built. Any other string is escaped."""
@@ -66,35 +70,43 @@ def unmarked(words: str) -> str:
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", words)
 
 
-def count(amount: int, noun: str) -> str:
-    return f"{amount:,} {noun}{'' if amount == 1 else 's'}"
-
-
-def number(value: float | None) -> str:
-    if value is None or math.isnan(value):
-        return "–"
-    if 1000 <= abs(value) < 1e9:
-        return f"{value:,.0f}"
-    return f"{value:.3g}".replace("e-0", "e-").replace("e+0", "e").replace("e+", "e")
-
-
-def error(value: float | None) -> str:
-    if value is None:
-        return "–"
-    if not math.isfinite(value):
-        return "NaN/Inf"
-    if 0.1 <= value < 100:
-        return f"{value:.2f}"
-    return number(value) if value == 0 or value >= 100 else f"{value:.1e}".replace("e-0", "e-")
-
-
 def worst(comparison: core.Comparison) -> str:
-    return comparison.no_figure or error(comparison.error)
+    """The error that decides the run's verdict, or with no verdict the largest."""
+    if comparison.no_figure or not comparison.deciding:
+        return comparison.no_figure or error(comparison.error)
+    return error(comparison.deciding[1].error, comparison.deciding[1].bound)
 
 
-def share(value: float) -> str:
-    """Never rounds to all or to nothing."""
-    return ">99%" if 0.995 <= value < 1 else "<1%" if 0 < value < 0.005 else f"{value:.0%}"
+def against_bound(comparison: core.Comparison) -> str:
+    """What follows `worst`, as in "≤ 1.0e-2". It names the output where the outputs' bounds differ."""
+    name, output = comparison.deciding or ("", None)
+    if output is None or output.bound is None or not math.isfinite(output.error):
+        return ""
+    is_one_of_several = len({other.bound for other in comparison.outputs.values()}) > 1
+    return (
+        f"{'≤' if output.passed else '>'} {core.format_bound(output.bound)}"
+        + f" on {tail(name, 16)}" * is_one_of_several
+    )
+
+
+def verdict_chip(comparison: core.Comparison) -> Html:
+    """Green only for a pass with no reservation."""
+    tone, label, why = {
+        "passes": ("good", "✓ passes", ""),
+        "fails": ("bad", "✕ fails", comparison.failure),
+        "ruined_row": ("warn", "a row is wrong", comparison.failure),
+        "synthetic": ("warn", "passes so far", "On synthetic inputs only. Real data may still overflow."),
+        "emulation_only": ("warn", "passes so far", comparison.caveat),
+        "no_verdict": ("plain", "no verdict", "It has no bound, or did not measure all that has one."),
+    }[comparison.standing]
+    return tag(f"span.chip.{tone}", label, title=why or "")
+
+
+def times(ratio: float) -> str:
+    """An error as a multiple of its bound."""
+    if not math.isfinite(ratio):
+        return "NaN/Inf"
+    return ">1×" if number(ratio) == "1" and ratio > 1 else f"{number(ratio)}×"
 
 
 def scale(factor: float) -> str:
@@ -103,19 +115,12 @@ def scale(factor: float) -> str:
     return f"2^{exponent}" if abs(exponent) > 13 else f"1/{2**-exponent}" if exponent < 0 else f"×{2**exponent}"
 
 
-def size(amount: float) -> str:
-    for unit, scale in (("GB", 1e9), ("MB", 1e6), ("kB", 1e3)):
-        if amount >= scale * 0.9995:
-            return f"{amount / scale:.3g} {unit}"
-    return f"{amount:.0f} B"
-
-
 def shape(dims: tuple[int | str | None, ...] | None) -> str:
     return "shape unknown" if dims is None else " × ".join("?" if dim is None else str(dim) for dim in dims) or "scalar"
 
 
 def tail(name: str, length: int = 40) -> str:
-    """Ids differ at their ends."""
+    """Shortened at its start, since ids differ at their ends."""
     return name if len(name) <= length else f"…{name[1 - length :]}"
 
 
@@ -125,6 +130,11 @@ def ago(time: datetime) -> str:
         if seconds >= scale:
             return f"{count(int(seconds // scale), unit)} ago"
     return "just now"
+
+
+def progress(words: str, fraction: float) -> Html:
+    bar = tag("div.track", tag("div", style=f"width:{max(fraction, 0.03):.0%}"))
+    return tag("div.hw.progress", tag("small", words), bar, title=words, role="progressbar")
 
 
 def evaluations(result: core.Blame | core.Tuning) -> str:

@@ -11,10 +11,12 @@ from . import bound, state
 
 
 def field(label: str, name: str, output: str | None, **options: Any) -> None:
-    """`output` is a name, a glob or a verdict, or None for all outputs. Unreadable text stays, to be mended."""
+    """`output` is a name, a glob or a verdict, or None for all outputs. Unreadable text stays, to be corrected."""
     view, bounds = state.session().view, state.bench().work.bounds
     value = bounds.default if output is None else bounds.outputs.get(output)
-    shown = "ignore" if value is None and output in bounds.outputs else "" if value is None else f"{value:g}"
+    shown = (
+        "ignore" if value is None and output in bounds.outputs else "" if value is None else core.format_bound(value)
+    )
     shown = view.unread_bounds.get(output, shown)
     key = bound.text_input(label, name, shown, partial(_take, output), **options)
     view.bound_fields[name] = key, output, shown

@@ -2,6 +2,8 @@
 
 import core
 
+from .work.sources import as_named
+
 _CONTROLS = {
     "inputs": "the Inputs page",
     "shapes": "the shapes on the Inputs page",
@@ -40,4 +42,4 @@ def _control(option: core.Option) -> str:
 
 def in_app(message: str | core.HalfwiseError) -> str:
     text = message.message if isinstance(message, core.HalfwiseError) else message
-    return text.worded(_control) if isinstance(text, core.Diagnostic) else text
+    return as_named(text.worded(_control) if isinstance(text, core.Diagnostic) else text)

@@ -2,15 +2,15 @@
 
 import streamlit as st
 
-from components import shell
-from components.panels import sources, storage
+from components import shell, state
+from components.panels import recent, sources, storage
 
 with shell.frame("open"):
     sources.welcome()
     sources.samples()
-    own, recent = st.columns([3, 2], gap="medium")
+    own, saved = st.columns([3, 2], gap="medium")
     with own:
         sources.own_model()
-    with recent:
-        sources.recent_work()
+    with saved:
+        recent.render(state.slow_action(lambda key: sources.enter(shell.resume(key))))
         storage.render()

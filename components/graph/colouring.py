@@ -8,7 +8,7 @@ import core
 
 from .. import palette
 from ..palette import HEAT, PALE, Shade
-from ..text import number, place_of
+from ..text import number, origin
 from ..work import mixed
 from ..work.bench import Bench
 
@@ -20,7 +20,7 @@ class Colouring:
     legend: tuple[Shade, ...]  # The last is for nodes that `shades` leaves out.
     shades: Mapping[str, int]
     source: str
-    missing: bool = False  # It needs a measurement that has not been made.
+    needs: str | None = None  # The job that would measure it, if the current plan has no such measurement.
     of_plan: bool = True  # Else the plan's overrides and rescalings are not marked.
 
 
@@ -29,15 +29,27 @@ def _bin(value: float, floors: Iterable[float]) -> int:
     return sum(value < floor for floor in floors)
 
 
-def _stale(current: bool) -> str:
-    return "" if current else "Stale: "
+def _unmeasured(bench: Bench, needs: str, why: str) -> Colouring:
+    """Figures of another plan are never drawn on this one."""
+    is_coming = bench.activity and bench.activity.includes(needs)
+    return Colouring((Shade("no figure", PALE),), {}, "Measuring…" if is_coming else why, needs)
 
 
 def intent(bench: Bench) -> Colouring:
-    order = {colour: at for at, colour in enumerate(palette.INTENT)}
-    legend = (*(Shade(*entry) for entry in palette.INTENT.items()), Shade("nothing to decide", PALE, always=False))
-    shades = {key: order[decision.colour] for key, decision in bench.plan.nodes.items()}
-    return Colouring(legend, shades, f"always: {bench.plan.dtype} · follow: as its inputs · never: fp32")
+    """A follower shows which way it went."""
+    plan = bench.plan
+    legend = (
+        Shade("always", palette.BLUE),
+        Shade(f"follow → {'/'.join(plan.low_types)}", palette.SKY),
+        Shade("follow → fp32", palette.SAND),
+        Shade("never", palette.ORANGE),
+        Shade("nothing to decide", PALE, always=False),
+    )
+    shades = {
+        key: {"always": 0, "never": 3}.get(decision.colour, 1 + (decision.precision == "fp32"))
+        for key, decision in plan.nodes.items()
+    }
+    return Colouring(legend, shades, "")
 
 
 def precision(bench: Bench) -> Colouring:
@@ -51,26 +63,29 @@ def precision(bench: Bench) -> Colouring:
     return Colouring(legend, shades, "What each node computes in")
 
 
+def cause_shades(found: core.Blame) -> list[Shade]:
+    """One for each cause. They go by rank, so that no cause is darker than one that is listed above it."""
+    broken = sum(suspect.kind != "rounding" for suspect in found.urgent)
+    shades = [Shade("breaks the output", HEAT[0])] * broken
+    for fill, most in zip(HEAT[1:], (1, 2, 7, len(found.nodes))):
+        first, last = len(shades) + 1, min(len(shades) + most, len(found.nodes))
+        shades += [Shade(f"cause {first}" if first == last else f"causes {first}–{last}", fill)] * (last - first + 1)
+    return shades
+
+
 def blame(bench: Bench) -> Colouring:
-    labels = ("breaks the output", "≥ 10% of the error", "adds ≥ 1e-3", "≥ 1e-4", "less")
-    legend = (*map(Shade, labels, HEAT), Shade("no figure", PALE, always=False))
-    if bench.blame is None:
-        return Colouring(legend[-1:], {}, "Not measured: use the Blame tab", missing=True)
-    found = bench.blame.blame
-    # Downstream of a NaN every figure is NaN; those nodes are victims, and get no shade.
+    saved = bench.blame
+    if saved is None or not bench.is_current(saved) or not saved.is_for(bench.work.bounds):
+        return _unmeasured(bench, "blame", "The last ranking is stale" if saved else "Not measured yet")
+    found, low = saved.blame, {key for key, decision in bench.plan.nodes.items() if decision.precision != "fp32"}
+    ranked = cause_shades(found)
+    legend = (*dict.fromkeys(ranked), Shade("fp32, or not blamed", PALE))
     shades = {
-        key: 2 + _bin(error.local_error, (1e-3, 1e-4))
-        for key, error in found.node_errors.items()
-        if math.isfinite(error.local_error)
+        key: legend.index(shade)
+        for suspect, shade in reversed(list(zip(found.nodes, ranked)))
+        for key in low.intersection((suspect.id, *suspect.members))
     }
-    for suspect in reversed(found.nodes):
-        if suspect.kind != "rounding":
-            shades[suspect.id] = 0
-        elif suspect.share[1] >= 0.1:
-            shades[suspect.id] = 1
-    place = "Emulated" if found.comparison.emulated else f"Ranked {place_of(found.comparison)}; own errors emulated"
-    inputs = ", synthetic inputs" if found.comparison.synthetic else ""
-    return Colouring(legend, shades, f"{_stale(bench.is_current(bench.blame))}{place}{inputs}")
+    return Colouring(legend, shades, origin(found.comparison).replace("emulated", "Emulated", 1))
 
 
 def peak_of(ranges: core.Ranges, node: core.Node, exponents: Mapping[str, int] = {}) -> float | None:
@@ -103,7 +118,7 @@ def headroom(bench: Bench) -> Colouring:
         Shade("no figure", PALE, always=False),
     )
     if ranges is None:
-        return Colouring(legend[-1:], {}, "Ranges are not measured yet", missing=True)
+        return _unmeasured(bench, "ranges", "Not measured yet")
     floors = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
     shades, rescaled = {}, _exponents(plan)
     for node in plan.graph_nodes:
@@ -126,15 +141,15 @@ def time(bench: Bench) -> Colouring:
         Shade("fell to the CPU", palette.BLUE, always=False),
         Shade("inside another kernel", PALE, always=False),
     )
-    profiled = [run for run in bench.runs if run.comparison.profile]
-    run = next((run for run in reversed(profiled) if bench.is_current(run)), profiled[-1] if profiled else None)
-    if run is None or (profile := run.comparison.profile) is None:
-        return Colouring((Shade("no figure", PALE),), {}, "Not profiled yet", missing=True)
+    runs = [run.comparison for run in reversed(bench.runs) if bench.is_current(run)]
+    if (profile := next((run.profile for run in runs if run.profile), None)) is None:
+        problem = next((run.speed_problem for run in runs if run.speed_problem), None)
+        return _unmeasured(bench, "profile", problem or "This plan is not profiled yet")
     total = sum(profile.mixed.by_op.values()) or 1.0
     shades = {key: _bin(ms / total, (0.05, 0.01, 0.002)) for key, ms in profile.mixed.by_node.items()}
     shades |= {found.node_id: 4 for found in profile.deviations if profile.device != "CPU" and found.kind == "provider"}
     place = profile.place + ", not a GPU" * (not profile.on_gpu)
-    return Colouring(legend, shades, f"{_stale(bench.is_current(run))}Mixed model on {place}")
+    return Colouring(legend, shades, f"Mixed model on {place}")
 
 
 def converted_file(bench: Bench) -> Colouring:

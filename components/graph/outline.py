@@ -57,7 +57,11 @@ class Outline:
         }
         self.hidden = set() if shapes else self._shape_arithmetic(skeleton)
         self.drawn = [at for at in range(len(self.nodes)) if at not in self.hidden and at not in self.inside]
-        self.scopes = scope_tree(list(plan.scopes.values()), self.drawn)
+        # The legend and the tree also count every node of the plan that has no box of its own, as the table does.
+        self.counted = sorted({*self.drawn, *map(self.index.__getitem__, plan.nodes)})
+        self.scopes = scope_tree(list(plan.scopes.values()), self.counted)
+        for scope in self.scopes:
+            scope.drawn = sorted(set(map(self.stand_in, scope.nodes)) - self.hidden)
 
     def _shape_arithmetic(self, skeleton: onnx.ModelProto) -> set[int]:
         """Nodes that compute whole numbers from shapes and constants alone."""
@@ -89,15 +93,19 @@ class Outline:
     def shown(self, excerpt: Excerpt | None) -> list[int]:
         if excerpt is None:
             return self.drawn
-        nodes = self.scopes[excerpt.scope].nodes
+        nodes = self.scopes[excerpt.scope].drawn
         return nodes if self.is_whole(excerpt) else nodes[excerpt.start : excerpt.start + PART]
 
+    def has(self, excerpt: Excerpt) -> bool:
+        """Whether there is anything to draw there."""
+        return 0 <= excerpt.scope < len(self.scopes) and bool(self.shown(excerpt))
+
     def is_whole(self, excerpt: Excerpt) -> bool:
-        return excerpt.scope > 0 and len(self.scopes[excerpt.scope].nodes) <= 2 * PART
+        return excerpt.scope > 0 and len(self.scopes[excerpt.scope].drawn) <= 2 * PART
 
     def turned(self, excerpt: Excerpt, step: int) -> Excerpt:
         """The next or the previous part of a scope. Neighbouring parts overlap a little."""
-        last = max(0, len(self.scopes[excerpt.scope].nodes) - PART)
+        last = max(0, len(self.scopes[excerpt.scope].drawn) - PART)
         return Excerpt(excerpt.scope, min(max(0, excerpt.start + step * (PART - PART // 10)), last))
 
     def around(self, at: int) -> Excerpt:

@@ -15,6 +15,7 @@ class Scope:
     name: str | None  # None for the root, and for a part of a list that is too long.
     own: list[int] = field(default_factory=list)  # Its nodes that are in none of its children.
     nodes: list[int] = field(default_factory=list)  # All of them, in graph order.
+    drawn: list[int] = field(default_factory=list)  # The nodes that an excerpt of it draws.
 
     @property
     def selector(self) -> str | None:
@@ -33,9 +34,9 @@ def selector_of(scope: str) -> str:
     return f"scope:{glob.escape(scope)}"
 
 
-def _grow(paths: Sequence[tuple[str, ...]], drawn: Sequence[int]) -> _Branch:
+def _grow(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> _Branch:
     root = _Branch("All nodes")
-    for index in drawn:
+    for index in listed:
         branch = root
         for name in paths[index]:
             if name not in branch.children:
@@ -75,10 +76,10 @@ def _tidy(branch: _Branch) -> _Branch:
     return _Branch(branch.label, branch.name, own, {str(at): child for at, child in enumerate(children)})
 
 
-def scope_tree(paths: Sequence[tuple[str, ...]], drawn: Sequence[int]) -> list[Scope]:
+def scope_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> list[Scope]:
     """Every scope, each after its parent. The first is the whole model. `paths` has each node's scopes."""
     scopes: list[Scope] = []
-    pending: list[tuple[_Branch, int | None]] = [(_tidy(_grow(paths, drawn)), None)]
+    pending: list[tuple[_Branch, int | None]] = [(_tidy(_grow(paths, listed)), None)]
     while pending:
         branch, parent = pending.pop()
         pending += [(child, len(scopes)) for child in reversed(branch.children.values())]

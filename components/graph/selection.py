@@ -1,7 +1,8 @@
 """The ways to choose nodes besides clicking them."""
 
 import fnmatch
-from dataclasses import dataclass
+import glob
+from dataclasses import dataclass, field
 
 import core
 
@@ -13,6 +14,7 @@ from .scopes import selector_of
 class Selection:
     ids: tuple[str, ...] = ()
     selector: str | None = None  # One selector for just these nodes. An override then stays one line.
+    note: str = field(default="", compare=False)  # Why these, where the query named something else than nodes.
 
 
 def matching(plan: core.Plan, selector: str) -> Selection:
@@ -21,8 +23,25 @@ def matching(plan: core.Plan, selector: str) -> Selection:
     return Selection(tuple(key for key in found if key in plan.nodes) or found, selector)
 
 
+def _by_glob_if_exact(plan: core.Plan, found: list[str], pattern: str) -> Selection:
+    ids = tuple([key for key in found if key in plan.nodes] or found)
+    is_exact = len(ids) > 1 and fnmatch.filter(plan.scopes, pattern) == found
+    return Selection(ids, pattern if is_exact else None)
+
+
+def _around_values(plan: core.Plan, names: set[str]) -> Selection:
+    """A value stands for the node that writes it. An input or a weight has none, and stands for its readers."""
+    writers = {name: node.id for node in plan.graph_nodes for name in names.intersection(node.outputs)}
+    given = names - writers.keys()
+    readers = [node.id for node in plan.graph_nodes if not given.isdisjoint(node.inputs)]
+    ids = tuple(dict.fromkeys((*writers.values(), *readers)))
+    named = f"'{min(given)}'" + f" and {len(given) - 1:,} more" * (len(given) > 1) if given else ""
+    note = f"Selected what reads {named}. An input or a weight has no colour of its own." * bool(given)
+    return Selection(ids, note=note)
+
+
 def search(plan: core.Plan, query: str) -> Selection:
-    """An id, an op type, a scope, a selector, or else any part of an id, of a scope or of an output's name."""
+    """An id, an op type, a scope, a selector, or else any part of an id, of a scope or of a value's name."""
     query = query.strip()
     if any(node.id == query for node in plan.graph_nodes):
         return Selection((query,))
@@ -30,15 +49,17 @@ def search(plan: core.Plan, query: str) -> Selection:
     for op_type in {node.op_type for node in plan.graph_nodes}:
         if op_type.casefold() == folded:
             return matching(plan, f"op:{op_type}")
+    values = {name for node in plan.graph_nodes for name in (*node.inputs, *node.outputs) if name}
     if any(query in scope for scope in plan.scopes.values()):
         return matching(plan, selector_of(query))
     if not query.startswith(("op:", "id:", "scope:")):
         found = [key for key, scope in plan.scopes.items() if folded in " ".join((key, *scope[-1:])).casefold()]
-        found = found or [
-            node.id for node in plan.graph_nodes if any(folded in name.casefold() for name in node.outputs)
-        ]
+        if query in values or not found:
+            named = {query} & values or {name for name in values if folded in name.casefold()}
+            if named:
+                return _around_values(plan, named)
         if found:
-            return Selection(tuple([key for key in found if key in plan.nodes] or found))
+            return _by_glob_if_exact(plan, found, f"*{glob.escape(query)}*")
         if not fnmatch.filter(plan.scopes, query) and any(
             fnmatch.filter(scope, query) for scope in plan.scopes.values()
         ):

@@ -7,7 +7,6 @@ import streamlit as st
 
 from .. import actions, bound, state
 from ..state import action
-from ..work import jobs
 from ..work.bench import Bench
 from . import selection
 from .cache import outline_of
@@ -19,20 +18,24 @@ SCOPES_LISTED = 3000
 def _colour_by(name: str) -> None:
     """A colouring that lacks its measurement starts it."""
     bench, view = state.bench(), state.session().view
-    view.colouring = name
-    if COLOURINGS[view.colouring](bench).missing and not bench.activity:
-        if view.colouring == "Blame":
-            jobs.blame(bench)
-        elif view.colouring == "Headroom":
-            jobs.measure_ranges(bench)
-        else:
-            jobs.run(bench, profile=True)
+    view.colouring, view.keeps_colouring = name, bool(bench.activity) and name != "Blame"
+    actions.measure_colouring()
 
 
 @action
 def _search() -> None:
-    query = st.session_state["search"]
-    actions.select(selection.search(state.bench().plan, query) if query.strip() else selection.Selection())
+    view, query = state.session().view, st.session_state["search"]
+    view.searched = query
+    found = selection.search(state.bench().plan, query) if query.strip() else selection.Selection()
+    actions.select(found)
+    if found.note:
+        state.tell("info", found.note)
+
+
+def settle_search() -> None:
+    """A key in the graph can reach the server together with the search before it, and be handled first."""
+    if (query := st.session_state.get("search")) and query != state.session().view.searched:
+        _search()
 
 
 @action
@@ -71,7 +74,7 @@ def render(bench: Bench) -> None:
             "Search nodes",
             key="search",
             type="search",
-            placeholder="Name, scope or op",
+            placeholder="Find a node, op or weight",
             on_change=_search,
             label_visibility="collapsed",
         )

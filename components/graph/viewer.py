@@ -11,10 +11,11 @@ from streamlit.components.v1 import declare_component
 from .. import actions, state, text
 from ..palette import Shade
 from ..work.bench import Bench
+from . import toolbar
 from .cache import drawing_of, graph_key, outline_of
 from .colouring import ADDED, COLOURINGS, Colouring, letters, scales_of
 from .outline import Excerpt, Outline
-from .selection import Selection
+from .selection import Selection, matching
 
 KEY = "viewer"
 
@@ -26,6 +27,10 @@ def _handle(event: dict[str, Any]) -> None:
     def these(nodes: list[int]) -> Selection:
         return Selection(tuple(outline.nodes[at].id for at in nodes))
 
+    def in_scope(at: int) -> Selection:
+        scope = outline.scopes[at]
+        return matching(bench.plan, scope.selector) if scope.selector else these(scope.nodes)
+
     match event["kind"]:
         case "select":
             actions.select(these(event["nodes"]), scroll=False)
@@ -35,17 +40,16 @@ def _handle(event: dict[str, Any]) -> None:
         case "shade":
             colouring = COLOURINGS[view.colouring](bench)
             rest = len(colouring.legend) - 1
-            actions.select(
-                these(
-                    [at for at in outline.drawn if colouring.shades.get(outline.nodes[at].id, rest) == event["shade"]]
-                )
-            )
-        case "select_scope" if selector := outline.scopes[event["scope"]].selector:
-            actions.select_matching(selector)
+            shades = ((at, colouring.shades.get(outline.nodes[at].id, rest)) for at in outline.counted)
+            actions.select(these([at for at, shade in shades if shade == event["shade"]]))
         case "select_scope":
-            actions.select(these(outline.scopes[event["scope"]].nodes))
-        case "scope":
-            view.excerpt = None if event["scope"] == 0 and outline.fits else Excerpt(event["scope"])
+            actions.select(in_scope(event["scope"]))
+        case "scope":  # It selects the scope too, so that an override goes to what is highlighted.
+            scope = event["scope"]
+            actions.select(in_scope(scope) if scope else Selection(), scroll=False)
+            view.excerpt = None if scope == 0 and outline.fits else Excerpt(scope)
+        case "measure":
+            actions.measure_colouring()
         case "page" if view.excerpt:
             view.excerpt = outline.turned(view.excerpt, event["step"])
         case "whole":
@@ -69,6 +73,7 @@ def catch_up() -> None:
     """
     value, session = st.session_state.get(KEY) or {}, state.session()
     with session.turn:
+        toolbar.settle_search()
         for event in value.get("events", ()):
             frame, handled = session.acknowledged
             if value["frame"] == frame and event["number"] > handled:
@@ -93,12 +98,10 @@ def _shade(shade: Shade) -> dict[str, object]:
 
 
 def _excerpt_bar(outline: Outline, excerpt: Excerpt) -> dict[str, object]:
-    total, shown = len(outline.scopes[excerpt.scope].nodes), len(outline.shown(excerpt))
-    part = (
-        f"{total:,} nodes" if shown == total else f"nodes {excerpt.start + 1:,}–{excerpt.start + shown:,} of {total:,}"
-    )
+    total, shown = len(outline.scopes[excerpt.scope].drawn), len(outline.shown(excerpt))
+    part = f"boxes {excerpt.start + 1:,}–{excerpt.start + shown:,} of {total:,}" * (shown < total)
     return {
-        "label": f"{outline.path(excerpt.scope) or 'Excerpt'}: {part}",
+        "label": ": ".join(filter(None, (outline.path(excerpt.scope) or "Excerpt", part))),
         "scope": excerpt.scope,
         "earlier": excerpt.start > 0,
         "later": excerpt.start + shown < total,
@@ -106,12 +109,22 @@ def _excerpt_bar(outline: Outline, excerpt: Excerpt) -> dict[str, object]:
     }
 
 
+def _picked_scope(outline: Outline, chosen: Selection) -> int | None:
+    """The row of the tree that is highlighted: the scope whose nodes are the selection, if there is one."""
+    nodes = sorted(outline.index[key] for key in chosen.ids if key in outline.index)
+    rows = enumerate(outline.scopes if nodes else ())
+    return next(
+        (at for at, scope in rows if (chosen.selector and scope.selector == chosen.selector) or scope.nodes == nodes),
+        None,
+    )
+
+
 def render(bench: Bench, colouring: Colouring) -> None:
     """The model is sent only when the frame lacks it; a new colour costs one letter a node."""
     session = state.session()
     view, outline = session.view, outline_of(bench, session.view.shapes)
-    if view.excerpt is None and not outline.fits:
-        view.excerpt = Excerpt()
+    if view.excerpt is None or not outline.has(view.excerpt):
+        view.excerpt = None if outline.fits else Excerpt()
     model = drawing_of(bench, view.shapes, view.converted, view.excerpt)
     drawing_key, outline_key = hashlib.sha256(model).hexdigest(), f"{graph_key(bench)} {view.shapes}"
     held = st.session_state.get(KEY) or {}
@@ -134,9 +147,11 @@ def render(bench: Bench, colouring: Colouring) -> None:
         legend=[_shade(shade) for shade in colouring.legend],
         added=_shade(ADDED),
         source=colouring.source,
+        measurable=bool(colouring.needs) and not (bench.activity and bench.activity.includes(colouring.needs or "")),
         shades=letters(colouring, bench.plan),
         scales={outline.index[key]: text.scale(scale) for key, scale in scales.items()},
         selected=[outline.index[key] for key in view.selection.ids if key in outline.index],
+        picked_scope=_picked_scope(outline, view.selection),
         cast=view.cast,
         reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,
         acknowledged=session.acknowledged,

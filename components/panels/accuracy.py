@@ -11,7 +11,7 @@ from ..plots import base, error
 from ..text import quiet, tag
 from ..work.bench import Bench
 from ..work.records import Run
-from . import repairs, result
+from . import fixing, result
 
 OUTPUTS_PLOTTED = 16
 
@@ -21,7 +21,8 @@ def figures(comparison: core.Comparison) -> pd.DataFrame:
         {
             "Output": name,
             "Verdict": {True: "passes", False: "fails", None: "no verdict"}[output.passed],
-            "Error": output.no_figure or text.error(output.error),
+            "Error": output.no_figure or text.error(output.error, output.bound),
+            "Bound": None if output.bound is None else core.format_bound(output.bound),
             "Emulated error": None if output.emulated_error is None else text.error(output.emulated_error),
             "Worst row": None
             if output.worst_row is None
@@ -100,8 +101,8 @@ def render(bench: Bench, run: Run) -> None:
     with left:
         cut = len(comparison.folded()) > OUTPUTS_PLOTTED and f": the worst {OUTPUTS_PLOTTED}"
         text.show(result.verdict(comparison), result.provenance(comparison))
-        if bench.is_current(run) and repairs.is_wrong(comparison):
-            repairs.offer_fixing(bench)
+        if bench.is_current(run) and fixing.can_help(comparison):
+            fixing.offer(bench)
         text.show(tag("h5", "Error of each output", cut))
         base.draw(error.per_output(comparison, OUTPUTS_PLOTTED), "per_output", "Each output's error against its bound")
     with right:

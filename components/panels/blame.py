@@ -7,11 +7,14 @@ import streamlit as st
 import core
 
 from .. import actions, text
-from ..graph.selection import Selection
+from ..graph.colouring import cause_shades
 from ..paging import paged
+from ..palette import Shade
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
+from . import fixing
 
+FIRST_LISTED = 5  # For a plan that needs no fix.
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
 
 
@@ -20,16 +23,16 @@ def _unbroken(suspect: core.Suspect) -> str:
     return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
 
 
-def _show(suspect: core.Suspect) -> None:
-    actions.select(Selection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
-
-
 def _apply(*suspects: core.Suspect) -> None:
-    done = "Fix applied." if len(suspects) == 1 else f"{len(suspects)} fixes applied."
-    actions.add_overrides(done, *(override for suspect in suspects for override in suspect.fix))
+    fix = [override for suspect in suspects for override in suspect.fix]
+    done = (
+        f"{'Fix' if len(suspects) == 1 else f'{len(suspects)} fixes'} applied: {count(len(fix), 'node')} set to never."
+    )
+    actions.add_overrides(done, *fix)
 
 
-def card(rank: int, blame: core.Blame) -> Html:
+def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
+    """`shade` is the cause's colour in the graph."""
     suspect, has_outputs = blame.nodes[rank - 1], len(blame.comparison.outputs) > 1
     shares, (output, share) = sorted(suspect.shares.items(), key=lambda pair: -pair[1]), suspect.share
     if suspect.kind in KINDS:
@@ -49,6 +52,7 @@ def card(rank: int, blame: core.Blame) -> Html:
         "div.suspect",
         tag(
             "div.heading",
+            shade and tag("span.swatch", style=f"background:{shade.fill}"),
             tag("b", f"{rank}. {suspect.op_type}"),
             badge,
             len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
@@ -59,33 +63,66 @@ def card(rank: int, blame: core.Blame) -> Html:
     )
 
 
-def _header(bench: Bench, blame: core.Blame, current: bool) -> None:
-    busy, comparison = bool(bench.activity), blame.comparison.judged(bench.work.bounds)
-    if not current:
-        text.show(
-            text.note("warn", tag("b", "Stale. "), "The plan, the inputs or the bounds changed since this ranking.")
-        )
-        with st.container(horizontal=True, gap="xsmall"):
-            if bench.current_run() is None:
-                st.button("Run again", "blame_run", None, actions.run, type="primary", disabled=busy, size="medium")
-            st.button("Blame again", "blame_again", None, actions.blame, disabled=busy, size="medium")
-    elif not blame.nodes:
+def _stale(bench: Bench) -> None:
+    busy, run = bool(bench.activity), bench.current_run()
+    text.show(text.note("warn", tag("b", "Stale. "), "The plan, the inputs or the bounds changed since this ranking."))
+    with st.container(horizontal=True, gap="xsmall"):
+        if run is None:
+            st.button("Run again", "blame_run", None, actions.run, type="primary", disabled=busy, size="medium")
+        st.button("Find the cause again", "blame_again", None, actions.blame, disabled=busy, size="medium")
+
+
+def _advice(bench: Bench, blame: core.Blame) -> None:
+    """How many of the fixes it takes."""
+    comparison, enough = blame.comparison.judged(bench.work.bounds), blame.sufficient(bench.work.bounds)
+    fails_a_verdict = any(output.words and output.passed is False for output in comparison.outputs.values())
+    if not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
-    elif comparison.passed is not False and comparison.failure:
-        text.show(text.note("warn", f"{comparison.failure} This ranking goes by the whole; Fix it heeds that part."))
-    elif comparison.passed is not False:
+    elif not comparison.failure:
         text.show(text.note("good", "The plan needs no fix. These nodes add the most to its error."))
-    elif len(fixes := blame.needed(bench.work.bounds)) > 1:
+    elif comparison.passed is not False or fails_a_verdict:
         text.show(
             text.note(
-                "bad",
-                f"One fix is not enough. With the first {len(fixes)}, "
-                f"the predicted error is {text.error(fixes[-1].expected_error)}.",
+                "warn", f"{comparison.failure} This ranking goes by each output's whole error, so it may miss that."
             )
         )
-        st.button(
-            f"Apply the first {len(fixes)} fixes", "apply_all", None, _apply, fixes, type="primary", size="medium"
+        fixing.offer(bench)
+    elif not enough:
+        text.show(text.note("bad", "Even all of these fixes together are not predicted to meet the bound."))
+        fixing.offer(bench)
+    else:
+        lead = "The first fix is enough. " if len(enough) == 1 else f"It takes the first {len(enough)} fixes. "
+        text.show(
+            text.note(
+                "info", tag("b", lead), f"The error is then predicted to be {text.error(enough[-1].expected_error)}."
+            )
         )
+        if len(enough) > 1:
+            label = f"Apply them: keep {count(sum(len(suspect.members) for suspect in enough), 'node')} in fp32"
+            st.button(label, "apply_all", None, _apply, enough, type="primary", size="medium")
+
+
+def _buttons(plan: core.Plan, rank: int, suspect: core.Suspect, *, leads: bool) -> None:
+    applied, nodes = set(plan.overrides), count(len(suspect.members), "node")
+    with st.container(horizontal=True, gap="xsmall"):
+        st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
+        if suspect.fix:
+            done = applied.issuperset(suspect.fix)
+            st.button(
+                "Applied" if done else f"Keep {nodes} in fp32",
+                f"fix_{rank}",
+                None,
+                _apply,
+                [suspect],
+                type="primary" if leads else "secondary",
+                disabled=done,
+                size="small",
+            )
+        if other := suspect.other_type_fix:
+            done, dtype = applied.issuperset(other), other[0].dtype
+            arguments = [f"{count(len(other), 'node')} set to {dtype}.", *other]
+            label = f"In {dtype}" if done else f"Or use {dtype}"
+            st.button(label, f"other_fix_{rank}", None, actions.add_overrides, arguments, disabled=done, size="small")
 
 
 def render(bench: Bench) -> None:
@@ -96,34 +133,26 @@ def render(bench: Bench) -> None:
         )
         st.button("Find the cause", "first_blame", None, actions.blame, type="primary", disabled=bool(bench.activity))
         return
-    blame, current = bench.blame.blame, bench.is_current(bench.blame) and bench.blame.is_for(bench.work.bounds)
-    _header(bench, blame, current)
+    blame, bounds = bench.blame.blame, bench.work.bounds
+    current = bench.is_current(bench.blame) and bench.blame.is_for(bounds)
+    if current:
+        _advice(bench, blame)
+    else:
+        _stale(bench)
+    needed = len(blame.needed(bounds)) if blame.comparison.judged(bounds).passed is False else 0
+    shown, shades = needed or FIRST_LISTED, cause_shades(blame)
+
+    def cards(ranks: range, key: str) -> None:
+        for _, rank, rows in paged(ranks, key):
+            with rows.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
+                text.show(card(rank, blame, shades[rank - 1] if current else None))
+                _buttons(bench.plan, rank, blame.nodes[rank - 1], leads=current and rank == needed == 1)
+
+    cards(range(1, min(shown, len(blame.nodes)) + 1), "blame_page")
     text.show(*(text.note("info", words) for words in blame.rescalings))
-    applied = set(bench.plan.overrides)
-    for at, suspect, cards in paged(blame.nodes, "blame_page"):
-        rank, done = at + 1, applied.issuperset(suspect.fix)
-        with cards.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
-            text.show(card(rank, blame))
-            with st.container(horizontal=True, gap="xsmall"):
-                st.button("Show in graph", f"show_{rank}", None, _show, [suspect], size="small")
-                if suspect.fix:
-                    st.button(
-                        "Applied" if done else "Apply fix",
-                        f"fix_{rank}",
-                        None,
-                        _apply,
-                        [suspect],
-                        type="primary" if rank == 1 else "secondary",
-                        disabled=done,
-                        size="small",
-                    )
-                if other := suspect.other_type_fix:
-                    done = applied.issuperset(other)
-                    arguments = [f"They compute in {other[0].dtype} now.", *other]
-                    label = f"{'In' if done else 'Use'} {other[0].dtype}"
-                    st.button(
-                        label, f"other_fix_{rank}", None, actions.add_overrides, arguments, disabled=done, size="small"
-                    )
+    if rest := range(shown + 1, len(blame.nodes) + 1):
+        with st.expander(count(len(rest), "smaller cause"), key="smaller_causes"):
+            cards(rest, "smaller_page")
     place = "by emulation" if blame.comparison.emulated else text.place_of(blame.comparison)
     inputs = ", on synthetic inputs" * blame.comparison.synthetic
     text.show(quiet(f"Ranked {place}{inputs}, in {text.evaluations(blame)}."), *map(quiet, blame.notes))

@@ -8,9 +8,10 @@ import core
 
 from .. import actions, launch, state, text
 from ..text import quiet, tag
+from ..wording import in_app
 from ..work import exports
 from ..work.bench import Bench
-from . import repairs, result
+from . import fixing, result
 
 UNASKED_BYTES = 400e6  # A smaller model is converted as soon as the page opens.
 CONVERTERS: dict[str, Any] = {"AutoCast": "autocast", "onnxruntime": "onnxruntime"}
@@ -34,8 +35,8 @@ def standing(bench: Bench) -> None:
         "p", tag("b", "This plan failed its run."), " You can export it, but it is not fit to deploy."
     )
     text.show(result.verdict(comparison), failed, result.provenance(comparison))
-    if repairs.is_wrong(comparison):
-        repairs.offer_fixing(bench)
+    if fixing.can_help(comparison):
+        fixing.offer(bench)
 
 
 @state.action
@@ -50,7 +51,7 @@ def _download(label: str, data: str | bytes, name: str, key: str, **options: Any
 
 def _model(bench: Bench) -> None:
     view, size = state.session().view, bench.summary.size_bytes
-    if view.download and view.download.digest != bench.plan.digest:
+    if view.download and not view.download.is_of(bench):
         view.download = None
     if view.download is None and size <= UNASKED_BYTES and not bench.activity:
         view.download = exports.prepare(bench)
@@ -90,7 +91,7 @@ def downloads(bench: Bench) -> None:
         about = "One HTML file that reads offline: the verdict, size, speed, examples, and what stayed in fp32 and why."
         text.show(tag("h4", "Report"), quiet(about))
         st.space("stretch")
-        page = core.render_report(plan, bench.verdict(run) if run else None, bench.work.title)
+        page = core.render_report(plan, bench.verdict(run) if run else None, bench.work.label)
         _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
 
 
@@ -125,7 +126,7 @@ def node_lists(bench: Bench) -> None:
             text.show(text.note("warn", state.explain(error)))
             return
         name = f"{exports.stem(bench)}.{CONVERTERS[label]}.json"
-        text.show(*(text.note("warn", words) for words in lists.warnings))
+        text.show(*(text.note("warn", in_app(words)) for words in lists.warnings))
         st.code(f"{lists.function}(MODEL, **json.load(open({name!r})))", "python", wrap_lines=True)
         _download("Download the lists", lists.to_json(), name, "download_lists", mime="application/json")
 

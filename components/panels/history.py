@@ -10,15 +10,17 @@ from ..paging import paged
 from ..plots import base, tradeoff
 from ..state import action
 from ..text import count, quiet, tag
+from ..wording import in_app
+from ..work import edits
 from ..work.bench import Bench
 from ..work.records import Run
 
 CURRENT = 0  # Runs are numbered from 1.
-ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from auto-tune", "mend": " · from Fix it"}
+ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}
 
 
 def _label(bench: Bench, run: Run) -> str:
-    mark = " · the current plan" * bench.is_current(run)
+    mark = " · the current plan" if bench.is_current(run) else " · only proposed" * run.is_proposal
     return (
         f"Run {run.number} · {run.dtype} · error {text.worst(bench.verdict(run))} "
         f"· {count(run.overrides, 'override')}{mark}"
@@ -41,6 +43,7 @@ def _look_at(number: int | None) -> None:
 
 def choose_run(bench: Bench) -> Run | None:
     runs, default = {run.number: run for run in reversed(bench.runs)}, bench.shown_run()
+    default = default or next(iter(runs.values()), None)
     if default is None:
         return None
     run = runs.get(state.session().view.run or 0, default)
@@ -48,6 +51,7 @@ def choose_run(bench: Bench) -> Run | None:
     with st.container(horizontal=True, vertical_alignment="center"):
         bound.selectbox("Run", "shown_run", labels, run.number, _look_at, label_visibility="collapsed", width=480)
         if run.digest != bench.plan.digest:
+            st.html(tag("div.hw", tag("span.chip.warn", "not the current plan")), width="content")
             _restore_button(bench, run, "restore_shown", "Restore its plan")
         text.show(tag("span.dim", text.ago(run.time), run.inputs != bench.inputs and ", on other inputs"))
     return run
@@ -56,10 +60,10 @@ def choose_run(bench: Bench) -> Run | None:
 def _scatter(bench: Bench, places: dict[int, float], title: str, marked: int, key: str) -> None:
     verdicts = {run.number: bench.verdict(run) for run in bench.runs if run.number in places}
     points = [
-        tradeoff.Point(number, str(number), places[number], found.error, found.passed)
+        tradeoff.Point(number, str(number), places[number], found.error, found.times_bound, found.passed)
         for number, found in verdicts.items()
     ]
-    plot = tradeoff.scatter(points, title, bench.work.bounds.default, marked)
+    plot = tradeoff.scatter(points, title, marked)
     base.draw(
         plot,
         key,
@@ -70,10 +74,12 @@ def _scatter(bench: Bench, places: dict[int, float], title: str, marked: int, ke
 
 
 def _scatters(bench: Bench, shown: Run) -> None:
-    """Latencies share an axis only if one device measured them on the same inputs."""
-    timed = [
-        (run, run.comparison.latency) for run in bench.runs if run.comparison.latency and run.inputs == shown.inputs
-    ]
+    """Runs share a plot only if they had the same inputs, and latencies only if one device measured them."""
+    alike = [run for run in bench.runs if run.inputs == shown.inputs]
+    others = (
+        len(alike) < len(bench.runs) and f" Left out: {count(len(bench.runs) - len(alike), 'run')} on other inputs."
+    )
+    timed = [(run, run.comparison.latency) for run in alike if run.comparison.latency]
     latest = shown.comparison.latency or (timed[-1][1] if timed else None)
     columns = st.columns(2 if latest else 1, gap="medium")
     if latest:
@@ -89,25 +95,23 @@ def _scatters(bench: Bench, shown: Run) -> None:
             places = {run.number: latency.mixed.median for run, latency in timed if latency.device == latest.device}
             _scatter(bench, places, f"median ms on {latest.place}", shown.number, "by_latency")
     with columns[-1]:
-        text.show(tag("h5", "Error against cost"), quiet("An estimate from compute and bytes moved"))
-        _scatter(bench, {run.number: run.summary.cost for run in bench.runs}, tradeoff.COST, shown.number, "by_cost")
+        text.show(tag("h5", "Error against cost"), quiet("An estimate from compute and bytes moved.", others))
+        _scatter(bench, {run.number: run.summary.cost for run in alike}, tradeoff.COST, shown.number, "by_cost")
 
 
 def _list(bench: Bench) -> None:
     text.show(tag("h5", "Every run, with its plan"))
     for _, run, rows in paged(bench.runs[::-1], "run_page"):
         found, summary = bench.verdict(run), run.summary
-        chip = found.passed is not None and tag(
-            f"span.chip.{'good' if found.passed else 'bad'}", "passes" if found.passed else "fails"
-        )
+        figures = f"{text.worst(found)} {text.against_bound(found)}".strip() + f", {text.origin(found)}"
         details = (
             f"{text.share(summary.compute_low)} in {run.dtype} · "
-            f"{count(summary.casts, 'cast')} · {text.size(summary.size_bytes)}"
+            f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"
             f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
         )
         with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
             text.show(
-                tag("div.heading", tag("b", f"Run {run.number}"), chip, f"{text.worst(found)}, {text.origin(found)}"),
+                tag("div.heading", tag("b", f"Run {run.number}"), text.verdict_chip(found), figures),
                 quiet(details),
             )
             _restore_button(bench, run, f"restore_{run.number}")
@@ -117,7 +121,10 @@ def differences(first: core.Plan, second: core.Plan) -> pd.DataFrame:
     def words(decision: core.Decision | None) -> str:
         return f"{decision.colour} → {decision.precision}" if decision else "–"
 
-    rows = [(key, words(old), words(new), new.reason if new else "") for key, (old, new) in first.diff(second).items()]
+    rows = [
+        (key, words(old), words(new), in_app(new.reason) if new else "")
+        for key, (old, new) in first.diff(second).items()
+    ]
     return pd.DataFrame(rows, columns=["Node", "From", "To", "Why"])
 
 
@@ -130,14 +137,15 @@ def _diff(bench: Bench) -> None:
         chosen = [st.selectbox(label, names, at, names.__getitem__) for label, at in (("From", other), ("To", 0))]
     first, second = (bench.plan if number == CURRENT else bench.plan_of(runs[number]) for number in chosen)
     table = differences(first, second)
-    options = [
-        f" {label}: {getattr(first, field) or 'as in the model'} → {getattr(second, field) or 'as in the model'}."
-        for label, field in (("Low type", "dtype"), ("Inputs and outputs", "io"), ("Opset", "opset"))
-        if getattr(first, field) != getattr(second, field)
-    ]
+    options = [f" {words[0].upper()}{words[1:]}." for words in edits.option_changes(first, second)]
     text.show(tag("p", f"They differ in {count(len(table), 'node')}." if len(table) else "No node differs.", *options))
     if len(table):
-        st.dataframe(table, hide_index=True, row_height=28, alt="The nodes in which the two plans differ")
+        st.dataframe(
+            table.assign(Node=table["Node"].map(text.tail)),
+            hide_index=True,
+            row_height=28,
+            alt="The nodes in which the two plans differ",
+        )
 
 
 def render(bench: Bench, run: Run) -> None:

@@ -1,18 +1,19 @@
 """The Inputs page's parts."""
 
+import os
 from pathlib import Path
 
 import streamlit as st
 
 import core
 
-from .. import actions, launch, state, text
+from .. import actions, bound, launch, state, text
 from ..state import action
 from ..text import quiet, tag
 from ..work import carrying, opening
 from ..work.bench import Bench
-from ..work.sources import is_upload, keep_inputs, removed_if_refused
-from . import input_choice, preparation, synthetic
+from ..work.sources import as_named, is_upload, keep_inputs, removed_if_refused
+from . import input_choice, next_step, preparation, synthetic
 from .sources import replay
 from .synthetic import PORTS_LISTED
 
@@ -46,8 +47,8 @@ def _set_holdout(remove: bool = False) -> None:
 
 
 @action
-def _load_plan() -> None:
-    if file := st.session_state["upload_plan"]:
+def _load_plan(key: str) -> None:
+    if file := st.session_state[key]:
         if plan := carrying.replay_or_offer(state.bench(), file.getvalue(), file.name):
             replay(state.bench(), plan)
         else:
@@ -73,8 +74,7 @@ def _typed(bench: Bench) -> None:
 
 
 def _files(bench: Bench, needs: core.Needs) -> None:
-    beside = Path(bench.work.model).with_name("inputs.npz")
-    if bench.synthetic and beside.is_file() and launch.access().allows(str(beside)):
+    if bench.synthetic and (beside := next_step.inputs_beside(bench)):
         take = action(input_choice.use_samples)
         st.button("Use the inputs.npz beside the model", "use_beside", None, take, [beside], type="primary")
     text.show(
@@ -165,10 +165,13 @@ def interface(bench: Bench) -> None:
 
 def holdout(bench: Bench, needs: core.Needs) -> None:
     spec = bench.work.holdout
-    with st.expander("Holdout for auto-tune" + " (set)" * bool(spec)):
+    with st.expander("Holdout for the search" + " (set)" * bool(spec)):
         text.show(
             quiet("Samples that the search does not see, on which its result must hold too."),
-            spec and tag("code", text.tail(spec.path or "", 60)),
+            spec and tag("code", text.tail(as_named(spec.path or ""), 60)),
+            spec
+            and not os.path.exists(spec.file or "")
+            and text.note("bad", "It is gone. Remove it, or choose another."),
         )
         if spec:
             st.button("Remove", "remove_holdout", None, _set_holdout, [True], size="small")
@@ -184,10 +187,11 @@ def holdout(bench: Bench, needs: core.Needs) -> None:
 
 
 def locked_plan() -> None:
-    text.show(tag("h4", "An existing plan"))
-    st.file_uploader(
+    key = bound.key_for("upload_plan", lambda file: not file)  # It empties after each upload.
+    st.expander("Start from an existing plan").file_uploader(
         "A locked plan of this model, or of an earlier export of it. Undo brings the current one back.",
         ["json"],
-        key="upload_plan",
+        key=key,
         on_change=_load_plan,
+        args=[key],
     )

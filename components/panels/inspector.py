@@ -1,7 +1,7 @@
 """The selected node: its colour, precision, reason and values. With no selection, the plan as a whole."""
 
 import math
-from collections import Counter, defaultdict
+from collections import Counter
 from typing import Literal
 
 import streamlit as st
@@ -18,34 +18,6 @@ from ..work.bench import Bench
 from . import cast, devices, repairs
 
 VALUES_LISTED = 12
-# By reason code, the most telling first.
-CAUSES = {
-    "range_overflow": "Would overflow",
-    "range_underflow": "Would vanish",
-    "lost_precision": "Would lose precision",
-    "long_sum": "Long sums",
-    "constant_overflow": "Constants that are too large",
-    "constant_underflow": "Constants that are too small",
-    "shape_arithmetic": "They decide a shape or an index",
-    "integer_range": "Large whole numbers",
-    "override": "Your overrides",
-    "tuned": "Kept to meet the error bound",
-    "target": "The target computes in fp32",
-    "no_kernel": "The target has no kernel",
-    "quantised": "Quantised inputs",
-    "schema": "Not legal at this opset",
-    "unknown_type": "Unknown types",
-    "unlisted_op": "Ops with no rule",
-    "region": "Inside norms and other fused kernels",
-    "op_table": "Sensitive ops",
-    "follow": "They follow fp32 inputs",
-}
-STEPS = tag(
-    "ol.steps",
-    tag("li", tag("b", "Run"), " measures this plan against fp32."),
-    tag("li", "If it fails, ", tag("b", "Fix it"), " mends it, and ", tag("b", "Blame"), " names the cause."),
-    tag("li", tag("b", "Click a node"), " to see why it has its colour, and to override it. Shift-click adds more."),
-)
 
 
 def _gauge(peak: float, scale: float, plan: core.Plan) -> Html:
@@ -102,7 +74,8 @@ def _decision(bench: Bench, node: core.Node) -> Html:
     reason = "It has no fp32 input or output."
     if decision:
         precision = text.chip(decision.precision, palette.of_precision(decision.precision, bench.plan.dtype))
-        chips, reason = [text.chip(decision.colour, palette.INTENT[decision.colour]), "→", precision], decision.reason
+        fill = palette.of_intent(decision.colour, decision.precision)
+        chips, reason = [text.chip(decision.colour, fill), "→", precision], decision.reason
     override = decision and bench.plan.overridden().get(node.id)
     return tag(
         "div.inspector",
@@ -191,34 +164,39 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
         st.button("Measure activation ranges", "measure", None, actions.measure_ranges, size="small")
 
 
+def _offer_freezing(plan: core.Plan) -> None:
+    if warning := plan.warning("weights_as_inputs"):
+        amount = count(warning.arguments["count"], "weight")
+        text.show(
+            text.note("warn", f"The model lists {amount} as inputs too, so they stay fp32 and the file stays large.")
+        )
+        about = "Makes them constants. Nobody can feed them to the export."
+        st.button(
+            "Freeze them", "freeze_weights", about, actions.edit, ["Weights frozen."], {"freeze": True}, size="small"
+        )
+
+
 def _overview(bench: Bench) -> None:
     plan = bench.plan
     if not plan.nodes:
         text.show(text.note("warn", "This model has no fp32 node. If it is a converted one, open its fp32 original."))
         return
-    if state.session().page == "graph":
-        text.show(STEPS)
-    else:
-        text.show(
-            text.note("info", "Tick rows, or filter and press Select. The buttons above override them all at once.")
-        )
-    if bench.synthetic and plan.computes_low:
+    if bench.synthetic and plan.computes_low and not plan.has_evidence:
         text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
-        st.button("Choose real inputs", "choose_inputs", None, actions.go, ["inputs"], size="small")
     devices.offer_webgpu(bench)
-    repairs.offer_freezing(plan)
+    _offer_freezing(plan)
     repairs.overview(plan)
-    groups: dict[str, list[str]] = defaultdict(list)
-    for key, decision in plan.nodes.items():
-        if decision.precision == "fp32" and decision.reason_code != "constant":
-            groups["follow" if decision.colour == "follow" else decision.reason_code].append(key)
-    text.show(tag("h5", "What stays in fp32" if groups else f"Every node computes in {' or '.join(plan.low_types)}"))
-    for code in (code for code in dict.fromkeys((*CAUSES, *groups)) if code in groups):
-        ids = tuple(groups[code])
+    groups = core.fp32_groups(plan)
+    low = " or ".join(plan.low_types)
+    text.show(
+        tag("h5", "What stays in fp32" if groups else f"Every node computes in {low}"),
+        bool(groups) and quiet(f"{sum(len(group.nodes) for group in groups):,} of {count(len(plan.nodes), 'node')}."),
+    )
+    for group in groups:
         with st.container(horizontal=True, wrap=False):
-            title = tag("b", CAUSES.get(code, "Other reasons"))
-            text.show(title, tag("span.dim", f" · {count(len(ids), 'node')}"), quiet(in_app(plan.nodes[ids[0]].reason)))
-            st.button("Show", f"group_{code}", None, actions.select, [Selection(ids)], size="small")
+            ops = ", ".join(f"{amount:,} {op}" for op, amount in group.ops[:4]) + ", …" * (len(group.ops) > 4)
+            text.show(tag("b", group.title), quiet(f"{count(len(group.nodes), 'node')}: {ops}"))
+            st.button("Show", f"group_{group.code}", None, actions.select, [Selection(group.nodes)], size="small")
 
 
 def render(bench: Bench) -> None:

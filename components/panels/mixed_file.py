@@ -67,7 +67,7 @@ def _summary(file: core.MixedFile) -> text.Html:
     )
     return tag(
         "div",
-        tag("h5", file.path.name, title=str(file.path)),
+        tag("h5", file.path.name, title=sources.as_named(str(file.path))),
         quiet(f"Nodes: {tally}.", fused or None, trips or None, " The strip above is about your plan, not this file."),
     )
 
@@ -78,9 +78,7 @@ def _causes(found: core.Blame) -> None:
             text.show(blame.card(at + 1, found))
             if suspect.in_source:
                 chosen = [Selection(suspect.in_source)]
-                st.button(
-                    "Show in graph", f"file_show_{at + 1}", None, actions.select, chosen, {"panel": None}, size="small"
-                )
+                st.button("Show", f"file_show_{at + 1}", None, actions.select, chosen, {"panel": None}, size="small")
 
 
 def render(bench: Bench) -> None:

@@ -1,5 +1,7 @@
 """Every node with something to decide, in a table that sorts, filters and selects."""
 
+import contextlib
+
 import pandas as pd
 import streamlit as st
 
@@ -8,11 +10,14 @@ import core
 from .. import actions, bound, palette, state, text
 from ..graph.colouring import peak_of, scales_of
 from ..graph.selection import Selection
+from ..wording import in_app
 from ..work.bench import Bench
 from ..work.store import short_hash
 
 CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
 FILTERS = ("always", "follow", "never", "low", "fp32", "overridden")
+FIGURES = {"Peak": text.number, "Peak (synthetic)": text.number, "Own error (emulated)": text.error}
+TALL, COMPACT = 62, 28  # Pixels. The grid wraps text only in rows of over 4 rem.
 
 
 def frame(bench: Bench) -> pd.DataFrame:
@@ -37,15 +42,18 @@ def frame(bench: Bench) -> pd.DataFrame:
         columns["Own error (emulated)"] = [
             errors[node.id].local_error if node.id in errors else None for node, _ in nodes
         ]
-    columns["Reason"] = [decision.reason for _, decision in nodes]
+    columns["Reason"] = [in_app(decision.reason) for _, decision in nodes]
     return pd.DataFrame(columns).astype(dict.fromkeys(("Node", "Op", "Colour", "Precision", "Reason"), str))
 
 
-def filtered(table: pd.DataFrame, query: str, wanted: list[str]) -> pd.DataFrame:
-    """Filters of one kind add up; filters of different kinds narrow."""
+def filtered(plan: core.Plan, table: pd.DataFrame, query: str, wanted: list[str]) -> pd.DataFrame:
+    """`query` is a part of any text column, or a selector. Filters of one kind add up; different kinds narrow."""
     if query:
         texts = table.filter(["Node", "Scope", "Op", "Reason"])
         found = [texts[name].str.contains(query, case=False, regex=False) for name in texts]
+        for selector in (query, f"scope:{query}") if set(query) & set("*?[") else (query,):
+            with contextlib.suppress(core.InputError):  # It matches no node.
+                found.append(table["Node"].isin(plan.select(selector)))
         table = table[pd.concat(found, axis=1).any(axis=1)]
     if colours := set(wanted) & set(core.COLOURS):
         table = table[table["Colour"].isin(colours)]
@@ -61,83 +69,113 @@ def as_csv(table: pd.DataFrame) -> str:
     return table.assign(**inert).to_csv(index=False)
 
 
-def _select_rows(key: str, ids: list[str]) -> None:
-    actions.select(Selection(tuple(ids[row] for row in st.session_state[key]["selection"]["rows"])))
+def in_order(table: pd.DataFrame, sort: tuple[str, bool] | None) -> pd.DataFrame:
+    """Sorted here and not in the browser, which forgets its order whenever the rows change."""
+    if sort is None or sort[0] not in table:
+        return table
+    return table.sort_values(sort[0], ascending=sort[1], kind="stable", na_position="last")
+
+
+def for_display(table: pd.DataFrame, *, tall: bool) -> pd.DataFrame:
+    """All text, since the grid cannot format a number past 2**53. Reason comes before the columns that few need."""
+    names = table["Node"] if tall else table["Node"].map(lambda node: text.tail(node, 34))
+    names = table["Override"].replace("◆", "◆ ") + names
+    if tall and "Scope" in table:
+        names, table = names + "\n" + table["Scope"], table.drop(columns="Scope")
+    figures = {name: table[name].map(FIGURES[name], na_action="ignore") for name in FIGURES if name in table}
+    shown = table.assign(Node=names, **figures).drop(columns="Override")
+    first = [
+        name for name in ("Node", "Op", "Colour", "Precision", "Peak", "Peak (synthetic)", "Reason") if name in shown
+    ]
+    return shown[[*first, *(name for name in shown if name not in first)]]
+
+
+@state.action
+def _clicked(key: str, ids: list[str]) -> None:
+    """A click on a heading sorts by it: one way, the other way, and then in graph order again."""
+    picked, view = st.session_state[key]["selection"], state.session().view
+    if not picked["columns"]:
+        actions.select(Selection(tuple(ids[row] for row in picked["rows"])))
+        return
+    column = picked["columns"][0]
+    first = column, column not in FIGURES
+    view.sort = (column, not first[1]) if view.sort == first else None if view.sort == (column, not first[1]) else first
+
+
+def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
+    view, ids, types = state.session().view, table["Node"].tolist(), bench.plan.low_types
+    chosen = set(view.selection.ids)
+    rows = [row for row, node_id in enumerate(ids) if node_id in chosen]
+    # Rows are reported by position, so another list of rows is another widget.
+    key = bound.key_for(
+        f"table_{short_hash(repr(ids))}",
+        lambda shown: not shown["selection"]["columns"] and sorted(shown["selection"]["rows"]) == rows,
+    )
+
+    def heading(name: str) -> str:
+        return f"{name} {'↑' if view.sort[1] else '↓'}" if view.sort and view.sort[0] == name else name
+
+    widths = {"Node": 215, "Op": 92, "Reason": 350, "Scope": 240, "Scale": 60, "Peak": 78}
+    about = {"Peak": "The largest activation that it reads or writes, in fp32.", "Node": "◆ marks an override."}
+    config = {
+        name: st.column_config.TextColumn(heading(name), width=widths.get(name), help=about.get(name)) for name in table
+    }
+    for name, options, fills in (
+        ("Colour", list(palette.INTENT), [palette.BLUE, palette.SKY, CHIP_ORANGE]),
+        ("Precision", ["fp32", *types], [CHIP_ORANGE, palette.BLUE, palette.GREEN][: 1 + len(types)]),
+    ):
+        config[name] = st.column_config.MultiselectColumn(heading(name), options=options, color=fills, width=74)
+    st.dataframe(
+        for_display(table, tall=tall),
+        key=key,
+        on_select=lambda: _clicked(key, ids),
+        selection_mode=["multi-row", "single-column"],
+        selection_default={"selection": {"rows": rows}},
+        hide_index=True,
+        height="stretch",
+        row_height=TALL if tall else COMPACT,
+        placeholder="",
+        lazy=False,
+        column_config=config,
+        alt="The nodes of the plan",
+    )
 
 
 def render(bench: Bench) -> None:
-    whole = frame(bench)
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="toolbar"):
+    work = bench.store.key  # The filters belong to one model.
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall", key="toolbar"):
         query = st.text_input(
             "Filter",
-            key="filter",
+            key=f"filter--{work}",
             type="search",
-            placeholder="Filter by name, scope, op or reason",
+            placeholder="Text, glob, scope: or op:",
             live=True,
             label_visibility="collapsed",
             persist_state="session",
         )
         wanted = st.pills(
-            "Only", FILTERS, selection_mode="multi", key="only", label_visibility="collapsed", persist_state="session"
+            "Only",
+            FILTERS,
+            selection_mode="multi",
+            key=f"only--{work}",
+            label_visibility="collapsed",
+            persist_state="session",
         )
-        table = filtered(whole, query.strip(), wanted)
-        ids = table["Node"].tolist()
+        table = in_order(filtered(bench.plan, frame(bench), query.strip(), wanted), state.session().view.sort)
+        ids = tuple(table["Node"])
         st.button(
             f"Select {len(ids):,}",
             "select_listed",
             None,
             actions.select,
-            [Selection(tuple(ids))],
+            [Selection(ids)],
             disabled=not ids,
             size="medium",
         )
+        compact = st.toggle("Compact", key="compact", persist_state="session")
         st.download_button("CSV", as_csv(table), "nodes.csv", "text/csv", key="csv", on_click="ignore", size="medium")
-    chosen = set(state.session().view.selection.ids)
-    rows = [row for row, node_id in enumerate(ids) if node_id in chosen]
-    # Rows are reported by position, so another list of rows is another widget.
-    key = bound.key_for(f"table_{short_hash(repr(ids))}", lambda shown: sorted(shown["selection"]["rows"]) == rows)
-    number, chips = st.column_config.NumberColumn, st.column_config.MultiselectColumn
     with st.container(key="grid", height=600, border=False):
-        st.dataframe(
-            # The grid cannot format a number past 2**53.
-            table.assign(
-                **{
-                    name: table[name].astype(float).where(lambda peak: peak < 1e15)
-                    for name in table
-                    if name.startswith("Peak")
-                }
-            ),
-            key=key,
-            on_select=lambda: _select_rows(key, ids),
-            selection_default={"selection": {"rows": rows}},
-            hide_index=True,
-            height="stretch",
-            row_height=28,
-            placeholder="",
-            lazy=False,
-            column_config={
-                "Node": st.column_config.TextColumn(
-                    width=min(190 if "Scope" in table else 380, 40 + 6 * max(map(len, ids), default=10))
-                ),
-                "Scope": st.column_config.TextColumn(width=240),
-                "Op": st.column_config.TextColumn(width=110),
-                "Colour": chips(options=list(palette.INTENT), color=[palette.BLUE, palette.SKY, CHIP_ORANGE], width=80),
-                "Precision": chips(
-                    options=["fp32", *bench.plan.low_types],
-                    color=[CHIP_ORANGE, palette.BLUE, palette.GREEN][: 1 + len(bench.plan.low_types)],
-                    width=76,
-                ),
-                "Override": st.column_config.TextColumn(width=70),
-                "Scale": st.column_config.TextColumn(
-                    width=60, help="Of the values that a rescaling passes through it."
-                ),
-                "Peak": number(
-                    format="%.1e", help="The largest activation that it reads or writes, in fp32. Empty past 1e15."
-                ),
-                "Peak (synthetic)": number(format="%.1e"),
-                "Own error (emulated)": number(format="%.1e"),
-            },
-            alt="The nodes of the plan",
-        )
-    if not ids:
-        text.show(text.quiet("No node fits the filters."))
+        if ids:
+            _grid(bench, table, tall=not compact)
+        else:
+            text.show(text.tag("div.empty", "No node fits the filters."))

@@ -14,7 +14,7 @@ from ..text import quiet, tag
 from ..work import jobs, opening
 from ..work.bench import Bench
 from ..work.records import Run
-from . import preparation, repairs, result
+from . import fixing, preparation, result
 
 OUTPUTS_LISTED = 8
 _KINDS = {
@@ -84,8 +84,8 @@ def overview(bench: Bench, run: Run) -> None:
     text.show(result.staleness(bench, run), result.verdict(comparison), result.provenance(comparison))
     if not bench.is_current(run):
         st.button("Run again", "run_again", None, actions.run, type="primary", disabled=bool(bench.activity))
-    elif repairs.is_wrong(comparison):
-        repairs.fix_button(bench)
+    elif fixing.can_help(comparison):
+        fixing.button(bench)
     elif comparison.synthetic:
         st.button("Use your own inputs", "to_inputs", None, actions.go, ["inputs"], type="primary")
     if comparison.answers and comparison.answers.scores:

@@ -1,5 +1,7 @@
 """The plan's overrides, as a list that can be edited."""
 
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -7,19 +9,22 @@ import streamlit as st
 import core
 
 from .. import actions, bound, state, text
+from ..graph.selection import Selection
 from ..paging import paged
-from ..text import count, quiet
+from ..text import count, quiet, tag
 from ..wording import in_app
+from ..work import edits
 from ..work.bench import Bench
-from ..work.mending import FORCED
 
 CHOICES = (*core.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
 
 
-def _replace(old: core.Override, *new: core.Override) -> None:
+def _replace(done: str, old: core.Override, *new: core.Override) -> None:
     """By value, not by position: another tab may have changed the list."""
-    listed = [kept for override in state.bench().plan.overrides for kept in (new if override == old else (override,))]
-    actions.edit("Override changed." if new else "Override removed.", overrides=tuple(listed))
+    present = state.bench().plan.overrides
+    if old not in present:
+        raise core.InputError(f"The override '{old.selector}' has changed or gone meanwhile, so nothing was done.")
+    actions.edit(done, overrides=tuple(kept for one in present for kept in (new if one == old else (one,))))
 
 
 def _bin(at: int) -> str:
@@ -28,9 +33,15 @@ def _bin(at: int) -> str:
     return f"remove_{at}--{removals}" if removals else f"remove_{at}"
 
 
+@state.action
 def _remove(old: core.Override) -> None:
-    state.session().generations["remove"] += 1
-    _replace(old)
+    """A click on the bin first commits the selector that was being typed, so the row may be that one by now."""
+    view = state.session().view
+    if view.last_edit and view.last_edit[0] == old and old not in state.bench().plan.overrides:
+        old = view.last_edit[1]
+    bound.renew("remove")
+    view.editing = None
+    _replace(f"The override '{old.selector}' is removed.", old)
 
 
 def _override(selector: str, choice: Any) -> core.Override:
@@ -40,7 +51,31 @@ def _override(selector: str, choice: Any) -> core.Override:
 
 
 def _change(old: core.Override, selector: str, choice: str) -> None:
-    _replace(old, *([_override(selector, choice)] if selector.strip() else []))
+    view, selector = state.session().view, selector.strip()
+    if not selector:
+        return _remove(old)
+    new = replace(_override(selector, choice), excluding=old.excluding if selector == old.selector else ())
+    _replace(f"The override is now '{selector}': {choice}.", old, new)
+    if new in state.bench().plan.overrides:
+        view.editing, view.last_edit = None, (old, new)
+    return None
+
+
+def _rename(old: core.Override, selector: str) -> None:
+    if old in state.bench().plan.overrides:  # Else its bin was clicked, and handled first.
+        _change(old, selector, old.dtype or old.colour)
+
+
+@state.action
+def _open_for_editing(override: core.Override) -> None:
+    view = state.session().view
+    view.editing = None if view.editing == override else override
+
+
+@state.action
+def _select(override: core.Override) -> None:
+    nodes = tuple(edits.covered(state.bench().plan, override))
+    actions.select(Selection(nodes, None if override.excluding else override.selector), panel=None)
 
 
 def _add() -> None:
@@ -49,53 +84,46 @@ def _add() -> None:
         state.tell("info", "Type a node id, a glob such as */norm/*, scope:NAME or op:TYPE first.")
         return
     override = _override(selector, st.session_state["new_colour"])
-    actions.add_overrides("Override added.", override)
+    actions.add_overrides(f"The override '{selector}' is added.", override)
     if override in state.bench().plan.overrides:
         st.session_state["new_selector"] = ""
 
 
 def _force_low() -> None:
     repairs = " Repairs are off; Settings turns them on again." * (state.bench().plan.repair == "auto")
-    actions.edit(f"Every node set to always.{repairs}", overrides=(FORCED,), repair="off")
+    actions.edit(f"Every node set to always.{repairs}", overrides=(edits.FORCED,), repair="off")
 
 
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
     selector, colour = override.selector, override.dtype or override.colour
-    with st.container(gap=None):
-        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
-            bound.text_input(
-                f"Selector {at + 1}",
-                f"selector_{at}",
-                selector,
-                lambda new: _change(override, new, colour),
-                label_visibility="collapsed",
+    with st.container(border=True, gap="xsmall", key=f"override_row_{at}"):
+        if override == state.session().view.editing:
+            change = partial(_rename, override)
+            bound.text_input(f"Selector {at + 1}", f"selector_{at}", selector, change, label_visibility="collapsed")
+        else:  # A text field would cut off the end of an id, which is what tells it from the others.
+            left_out = ", ".join(override.excluding[:3]) + ", …" * (len(override.excluding) > 3)
+            text.show(
+                tag("code.scope", selector),
+                bool(left_out) and quiet(f"Except {count(len(override.excluding), 'node')}: ", tag("code", left_out)),
+                bool(override.note) and quiet(override.note),
             )
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="small"):
+            text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and " · from a search"))
             bound.selectbox(
                 f"Colour {at + 1}",
                 f"colour_{at}",
                 {name: name for name in CHOICES},
                 colour,
-                lambda new: _change(override, selector, new),
+                partial(_change, override, selector),
                 label_visibility="collapsed",
-                width=96,
+                width=104,
             )
-            st.button(
-                "",
-                f"find_{at}",
-                "Select its nodes",
-                actions.select_matching,
-                [override.selector],
-                type="tertiary",
-                icon=":material/my_location:",
-            )
-            st.button("", _bin(at), "Remove", _remove, [override], type="tertiary", icon=":material/delete:")
-        text.show(
-            quiet(
-                count(sum(key in plan.nodes for key in plan.select(override.selector)), "node"),
-                override.tuned and " · from a search",
-                override.note and f" · {override.note}",
-            )
-        )
+            for key, about, act, icon in (
+                (f"find_{at}", "Select its nodes", _select, "my_location"),
+                (f"edit_{at}", "Edit its selector", _open_for_editing, "edit"),
+                (_bin(at), "Remove", _remove, "delete"),
+            ):
+                st.button("", key, about, act, [override], type="tertiary", icon=f":material/{icon}:")
 
 
 def render(bench: Bench) -> None:
@@ -128,7 +156,7 @@ def render(bench: Bench) -> None:
     for at, override, rows in paged(plan.overrides, "override_page"):
         with rows:
             _row(plan, at, override)
-    precedence = "An id beats a glob or a scope, and those beat op:TYPE. Of two alike, the later wins."
+    precedence = "An id takes precedence over a glob or a scope, and those over op:TYPE. Of two alike, the later does."
     text.show(quiet(precedence if plan.overrides else "No overrides yet."))
     warnings(plan)
 

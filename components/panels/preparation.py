@@ -11,7 +11,7 @@ import core
 from .. import bound, launch, text
 from ..state import action
 from ..text import quiet, tag
-from ..work import sources
+from ..work import hub, sources
 from ..work.bench import Bench
 from . import input_choice
 
@@ -23,9 +23,9 @@ def _folder(typed: str) -> str | None:
     """A repository is fetched here, so that the library is only ever given a folder that this server may read."""
     access = launch.access()
     is_local = (access.root or not access.is_shared) and os.path.isdir(Path(access.root or "", typed))
-    if sources.is_repository(typed) and not is_local:
+    if hub.is_link(typed) or (hub.is_name(typed) and not is_local):
         with st.spinner("Fetching the processor…"):
-            return str(sources.download_processor(typed))
+            return str(hub.download_processor(hub.parse(typed).repo))
     return str(access.path(typed)) if typed else None
 
 

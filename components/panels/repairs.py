@@ -1,4 +1,4 @@
-"""A plan's repairs, each with its switch, and the button that mends a plan which measured wrong."""
+"""A plan's repairs, each with its switch."""
 
 import streamlit as st
 
@@ -7,8 +7,6 @@ import core
 from .. import actions, text
 from ..graph.selection import Selection
 from ..text import quiet, tag
-from ..work import mending
-from ..work.bench import Bench
 
 LISTED = 3
 _KINDS = {"rescale": "Rescaled. "}
@@ -40,38 +38,3 @@ def overview(plan: core.Plan) -> None:
         with st.container(horizontal=True, wrap=False, gap="xsmall"):
             text.show(quiet(tag("b", "Off: "), tag("code", text.tail(name), title=name)))
             st.button("Turn on", f"repair_on_{at}", None, _turn, [plan, name, True], size="small")
-
-
-def offer_freezing(plan: core.Plan) -> None:
-    found = (one for one in plan.warnings if isinstance(one, core.Diagnostic) and one.code == "weights_as_inputs")
-    if warning := next(found, None):
-        amount = text.count(warning.arguments["count"], "weight")
-        text.show(
-            text.note("warn", f"The model lists {amount} as inputs too, so they stay fp32 and the file stays large.")
-        )
-        about = "Makes them constants. Nobody can feed them to the export."
-        st.button(
-            "Freeze them", "freeze_weights", about, actions.edit, ["Weights frozen."], {"freeze": True}, size="small"
-        )
-
-
-def is_wrong(comparison: core.Comparison) -> bool:
-    """In a way that another plan could mend."""
-    return comparison.failure is not None and comparison.no_figure != "nothing compared"
-
-
-def fix_button(bench: Bench) -> None:
-    st.button("Fix it", "mend", None, actions.mend, type="primary", disabled=bool(bench.activity), size="medium")
-
-
-def what_fixing_does(plan: core.Plan) -> text.Html:
-    first = "resolves the locked plan anew, then " * plan.replayed
-    if mending.is_forced(plan):
-        first = "takes back “Force every node low” and turns the repairs on. It then "
-    return quiet(tag("b", "Fix it "), f"{first}keeps in fp32 the fewest nodes that meet the bound. Undo reverts it.")
-
-
-def offer_fixing(bench: Bench) -> None:
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        fix_button(bench)
-        text.show(what_fixing_does(bench.plan))

@@ -11,19 +11,16 @@ from ..plots import base, error, speed
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
 from ..work.records import Run
-from . import devices, repairs
+from . import devices, fixing
 
 AGREEMENTS_LISTED = 4
-CPU_CAVEAT = (
-    "This says nothing about a GPU: onnxruntime's CPU provider widens fp16 back to fp32 to compute, "
-    "so fp16 gains nothing there."
-)
-_NOT_A_GPU = "This is software on the CPU, and says nothing about a GPU."
+_ON_THE_CPU = "The CPU widens fp16 back to fp32 to compute, so any difference comes from Casts, fusions and noise."
 
 
 def _failure(name: str, output: core.OutputError) -> list[object]:
+    figure, bound = text.error(output.error, output.bound), core.format_bound(output.bound or 0)
     if output.words:
-        return [f"The bound on {name} is {output.bound:g}, and it is {text.error(output.error)}."]
+        return [f"The bound on {name} is {bound}, and it is {figure}."]
     if output.nothing_compared:
         return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {output.blank}. Use other inputs."]
     if output.shape_changed:
@@ -31,7 +28,7 @@ def _failure(name: str, output: core.OutputError) -> list[object]:
     if not math.isfinite(output.error):
         return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not."]
     meaning = f" ({output.error:.0%} off)" * (output.metric == "relative_l2" and output.error >= 0.1)
-    return [tag("code", name), f" has an error of {output.error:#.3g}{meaning}; its bound is {output.bound:g}."]
+    return [tag("code", name), f" has an error of {figure}{meaning}; its bound is {bound}."]
 
 
 def verdict(comparison: core.Comparison) -> Html:
@@ -47,25 +44,38 @@ def verdict(comparison: core.Comparison) -> Html:
 
 def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
     """A tone, and then the words."""
-    failed = [(name, output) for name, output in comparison.outputs.items() if output.passed is False]
-    if failed:
-        others = len(failed) > 1 and f" {count(len(failed) - 1, 'other output')} failed too."
-        return "bad", tag("b", "Fails. "), *_failure(*max(failed, key=lambda pair: pair[1].error)), others
-    if comparison.failure:
+    standing, (name, output) = comparison.standing, comparison.deciding or ("", None)
+    if standing == "ruined_row":
         return "warn", tag("b", "Passes, but a part is wrong. "), comparison.failure
-    worst = f"The worst error is {text.error(comparison.error)}"
-    bounded = [output for output in comparison.outputs.values() if output.bound is not None]
-    if not comparison.passed:
+    if standing == "no_verdict" or output is None:
+        remedy = "Run again to measure all that has a bound." if output else "Set a bound to get a verdict."
+        return "info", f"The worst error is {text.error(comparison.error)}. {remedy}"
+    if standing == "fails":
+        others = sum(other.passed is False for other in comparison.outputs.values()) - 1
         return (
-            "info",
-            f"{worst}. ",
-            "Run again to measure all that has a bound." if bounded else "Set a bound to get a verdict.",
+            "bad",
+            tag("b", "Fails. "),
+            *_failure(name, output),
+            others > 0 and f" {count(others, 'other output')} failed too.",
         )
-    is_within = any(not output.words and output.error == comparison.error for output in bounded)
-    worst += ", within the bound." if is_within else ". Every bound is met."
-    if comparison.caveat:
-        return "warn", tag("b", "Passes in emulation. "), f"{worst} ", comparison.caveat
-    return "good", tag("b", "Passes. "), worst
+    is_alone = sum(other.passed is not None for other in comparison.outputs.values()) == 1
+    figures = f"{text.worst(comparison)}, within {core.format_bound(output.bound or 0)}. "
+    within = (
+        ("The error is ", figures)
+        if is_alone and not output.words
+        else ("Nearest to its bound is ", tag("code", name), ": ", figures)
+    )
+    if standing == "synthetic":
+        return (
+            "warn",
+            tag("b", "Passes on synthetic inputs only. "),
+            *within,
+            "Real data may still overflow. ",
+            comparison.caveat,
+        )
+    if standing == "emulation_only":
+        return "warn", tag("b", "Passes in emulation. "), *within, comparison.caveat
+    return "good", tag("b", "Passes. "), *within
 
 
 def staleness(bench: Bench, run: Run) -> Html:
@@ -90,6 +100,15 @@ def environment(comparison: core.Comparison) -> Html:
 
 
 def speed_up(latency: core.Latency) -> Html:
+    """A speed-up is claimed only for a GPU, or for the CPU that the plan is made for."""
+    if not latency.on_gpu and not latency.on_target:
+        times = f"fp32 takes {text.number(latency.fp32.median)} ms and mixed {text.number(latency.mixed.median)} ms"
+        why = _ON_THE_CPU if latency.device == "CPU" else "It is software, which runs on the CPU."
+        return tag(
+            "div",
+            tag("b", "No GPU latency"),
+            quiet(f"On {latency.place}, {times}. That says nothing about a GPU. {why}"),
+        )
     low, high = latency.interval
     words = {
         "faster": f"{latency.speedup:.2f}× faster",
@@ -99,19 +118,16 @@ def speed_up(latency: core.Latency) -> Html:
     return tag(
         "div",
         tag("b", f"{words} on {latency.place}"),
-        quiet(
-            f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}). ",
-            not latency.on_gpu and not latency.on_target and (CPU_CAVEAT if latency.device == "CPU" else _NOT_A_GPU),
-        ),
+        quiet(f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f})."),
     )
 
 
 def invitation(bench: Bench) -> None:
-    if bench.activity and (bench.activity.kind == "compare" or bench.activity.then_run):
+    if bench.activity and bench.activity.includes("compare"):
         text.show(tag("h5", "The first run is under way"), quiet("Its result will appear here."))
         return
     text.show(
-        tag("h5", "Nothing has been run yet"),
+        tag("h5", "This plan has not been run yet"),
         quiet("A run measures each output's error against fp32, and times both models."),
     )
     st.button("Run this plan", "first_run", None, actions.run, type="primary", disabled=bool(bench.activity))
@@ -123,22 +139,29 @@ def render(bench: Bench) -> None:
     if run is None:
         return invitation(bench)
     comparison, current = bench.verdict(run), bench.is_current(run)
-    text.show(staleness(bench, run), verdict(comparison), provenance(comparison))
+    if not current:  # Its verdict and its plots would be read as the current plan's.
+        earlier = quiet(
+            f"Its error was {text.worst(comparison)}, {text.origin(comparison)}. The Runs page has the rest."
+        )
+        text.show(staleness(bench, run), earlier)
+        st.button(
+            "Run again", "run_again", None, actions.run, type="primary", disabled=bool(bench.activity), size="medium"
+        )
+        return None
+    text.show(verdict(comparison), provenance(comparison))
     with st.container(horizontal=True, gap="xsmall"):
         busy = bool(bench.activity)
-        if not current:
-            st.button("Run again", "run_again", None, actions.run, type="primary", disabled=busy, size="medium")
-        elif comparison.no_figure == "nothing compared":
+        if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
             st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
-        elif repairs.is_wrong(comparison):
-            repairs.fix_button(bench)
+        elif fixing.can_help(comparison):
+            fixing.button(bench)
             st.button("Find the cause", "find_cause", None, actions.blame, disabled=busy, size="medium")
         else:
             st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
         st.button("Outputs", "to_outputs", None, actions.go, ["outputs"], size="medium")
         st.button("All plots", "to_runs", None, actions.go, ["runs"], size="medium")
-    if current and repairs.is_wrong(comparison):
-        text.show(repairs.what_fixing_does(bench.plan))
+    if fixing.can_help(comparison):
+        text.show(fixing.explanation(bench.plan))
     devices.offer_webgpu(bench)
     base.draw(
         error.per_output(comparison, most=6, name_length=20), "side_error", "Each output's error against its bound"
@@ -149,6 +172,6 @@ def render(bench: Bench) -> None:
             speed.distributions(comparison.latency, 120), "side_latency", "Latency of the fp32 and the mixed model"
         )
     elif bench.timing:
-        text.show(tag("b", "Timing both models on the CPU…"), quiet("You need not wait for it."))
+        text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
     text.show(notes(comparison))
     return None

@@ -33,7 +33,7 @@ def bounds(bench: Bench, place: str) -> None:
         None,
         placeholder="none",
         help=(
-            "Relative L2 error against fp32 on the worst sample: 0.01 is 1%. "
+            "Relative L2 error against fp32 on the worst sample: 1e-2 is 1%. "
             "For an integer output, the share of elements that differ."
         ),
     )
@@ -72,36 +72,40 @@ def _row(shown: object, label: str, name: str, key: str, hint: str) -> None:
         typed_bounds.field(label, name, key, placeholder=hint, label_visibility="collapsed", width=130)
 
 
-def _plan_options(bench: Bench) -> None:
-    def editing(field: str, done: str) -> Callable[[object], None]:
-        return lambda value: actions.edit(done, **{field: value})
+def _editing(field: str) -> Callable[[object], None]:
+    return lambda value: actions.set_options(**{field: value})
 
-    plan, source = bench.plan, bench.model.opset
+
+def _main_options(plan: core.Plan) -> None:
     bound.segments(
         "Target",
         "target",
         list(core.TARGET_LABELS),
         plan.target,
-        editing("target", "Target changed."),
+        _editing("target"),
         format_func=core.TARGET_LABELS.get,
         help="Where the model will run. Each has its own kernels and guards. For a CPU, only the weights go low.",
     )
-    with st.container(horizontal=True):
-        bound.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, editing("dtype", "Low type changed."))
-        bound.segments(
-            "Inputs and outputs",
-            "io",
-            ["keep", "low"],
-            plan.io,
-            lambda io: actions.edit("Interface changed.", io=io, io_by_port=()),
-            format_func={"keep": "keep fp32", "low": "low"}.get,
-        )
+    about = "bf16 has fp32's range, so it does not overflow, but it has fewer digits than fp16."
+    bound.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, _editing("dtype"), help=about)
+
+
+def _rare_options(bench: Bench) -> None:
+    plan, source = bench.plan, bench.model.opset
+    bound.segments(
+        "Inputs and outputs",
+        "io",
+        ["keep", "low"],
+        plan.io,
+        lambda io: actions.set_options(io=io, io_by_port=()),
+        format_func={"keep": "keep fp32", "low": "low"}.get,
+    )
     bound.segments(
         "Weights of fp32 nodes",
         "weights",
         ["keep", "low"],
         plan.weights if plan.computes_low else "low",
-        editing("weights", "Storage changed."),
+        _editing("weights"),
         format_func={"keep": "keep fp32", "low": "low"}.get,
         disabled=not plan.computes_low,
     )
@@ -109,22 +113,23 @@ def _plan_options(bench: Bench) -> None:
         "Repairs",
         "repair",
         plan.repair == "auto",
-        lambda on: actions.edit(f"Repairs turned {'on' if on else 'off'}.", repair="auto" if on else "off"),
+        lambda on: actions.set_options(repair="auto" if on else "off"),
         help="Rescales what would overflow, saturates a mask's huge sentinel, and respells norms so that they fuse.",
         disabled=not plan.computes_low,
     )
-    if plan.freeze or any(getattr(warning, "code", "") == "weights_as_inputs" for warning in plan.warnings):
+    if plan.freeze or plan.warning("weights_as_inputs"):
         about = "Makes constants of the weights that the model also lists as inputs."
-        bound.toggle("Freeze weights", "freeze", plan.freeze, editing("freeze", "Interface changed."), help=about)
+        bound.toggle("Freeze weights", "freeze", plan.freeze, _editing("freeze"), help=about)
     newer = sorted({*range(source + 1, defs.onnx_opset_version() + 1), *filter(None, [plan.opset])})
     opsets = {None: f"{source}, as in the model", **{opset: str(opset) for opset in newer}}
     about = "Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling."
-    bound.selectbox("Opset", "opset", opsets, plan.opset, editing("opset", "Opset changed."), help=about)
+    bound.selectbox("Opset", "opset", opsets, plan.opset, _editing("opset"), help=about)
 
 
 def popover(bench: Bench) -> None:
     work = bench.work
-    limit = "no bound" if work.bounds.default is None else f"bound {work.bounds.default:g}"
+    limit = "no bound" if work.bounds.default is None else f"bound {core.format_bound(work.bounds.default)}"
+    limit = "bounds by output" if work.bounds.outputs else limit
     limit = "bound unreadable" if state.session().view.unread_bounds else limit
     text.show(
         tag(
@@ -138,10 +143,12 @@ def popover(bench: Bench) -> None:
     if box.open:
         with box, st.container(horizontal=True, width=700, gap="medium"):
             with st.container(width=320):
-                _plan_options(bench)
+                _main_options(bench.plan)
                 bounds(bench, "settings")
             with st.container():
                 with st.container():  # What is in here comes and goes, and the expander below stays as it is.
                     devices.chooser(bench)
-                workers.settings(bench)
+                with st.expander("Interface, weights, repairs and opset", key="rare_options"):
+                    _rare_options(bench)
                 ports.render(bench.plan)
+                workers.settings(bench)

@@ -107,17 +107,22 @@ def render(bench: Bench, run: Run) -> None:
     if comparison.latency:
         _latency(comparison.latency)
     elif bench.timing:
-        text.show(text.note("info", "Timing both models on the CPU…"))
+        text.show(text.note("info", "Timing both models…"))
     else:
         why = (
             " Emulation gives no latency."
             if comparison.emulated
             else " Software gives no GPU latency." * comparison.software
         )
-        text.show(text.note("info", f"This run was not timed.{why}"), *map(quiet, comparison.notes))
+        text.show(
+            text.note("info", f"This run was not timed.{why}"),
+            *(quiet(note) for note in comparison.notes if note != comparison.speed_problem),
+        )
     text.show(tag("h5", "Why is it not faster?"))
     if comparison.profile:
         _profile(comparison.profile)
+    elif comparison.speed_problem:
+        text.show(text.note("warn", comparison.speed_problem))
     elif bench.is_current(run):
         text.show(
             quiet(

@@ -7,6 +7,7 @@ from ..paging import paged
 from ..state import action
 from ..text import count, quiet, tag
 from ..work import storage
+from ..work.sources import as_named
 from ..work.storage import Stored
 from ..work.store import Store, short_hash
 
@@ -14,12 +15,11 @@ _KINDS = {"work": "saved work", "upload": "upload", "download": "from Hugging Fa
 
 
 @action
-def _delete(item: Stored) -> None:
+def delete(item: Stored) -> None:
     session = state.session()
     storage.delete(item)
     if session.bench and (session.bench.store.folder == item.folder or not session.bench.model.path.exists()):
-        session.bench = None
-        st.query_params.pop("work", None)
+        session.close()
     state.tell("good", f"Deleted: {item.title}. That freed {text.size(item.size)}.")
 
 
@@ -32,7 +32,7 @@ def _loss(item: Stored) -> str:
     if item.kind == "work":
         return "Its overrides, runs and plans go for good. The model's file stays."
     if item.used_by:
-        return f"The work on {item.used_by[0].title} needs it, and cannot go on until you bring it again."
+        return f"The work on {item.used_by[0].label} needs it, and cannot go on until you bring it again."
     return "It is made again when it is needed." if item.kind == "cache" else "No saved work needs it."
 
 
@@ -43,14 +43,16 @@ def _row(item: Stored) -> None:
     if item.kind == "work":
         details += [count(runs, "run"), text.ago(item.used_by[0].time)]
     elif item.used_by:
-        details.append(f"used by {', '.join(work.title for work in item.used_by[:3])}")
-    text.show(tag("b", item.title, title=item.used_by[0].model if item.used_by else ""), quiet(" · ".join(details)))
+        details.append(f"used by {', '.join(work.label for work in item.used_by[:3])}")
+    text.show(
+        tag("b", item.title, title=as_named(item.used_by[0].model) if item.used_by else ""), quiet(" · ".join(details))
+    )
     with st.popover("Delete…", key=f"deleting_{key}_{runs}"):
         if runs > 1:
             st.button("Delete its old runs", f"delete_runs_{key}", None, _delete_old_runs, [item], size="medium")
             text.show(quiet("The plan and the latest run stay."))
         label = "Delete all of it" if runs > 1 else "Delete it"
-        st.button(label, f"delete_{key}", None, _delete, [item], size="medium")
+        st.button(label, f"delete_{key}", None, delete, [item], size="medium")
         text.show(quiet(_loss(item)))
 
 

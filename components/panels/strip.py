@@ -8,7 +8,8 @@ from .. import actions, state, text
 from ..text import Html, tag
 from ..work import jobs
 from ..work.bench import Bench
-from . import settings
+from ..work.sources import as_named
+from . import next_step, settings
 
 POLL_SECONDS = 0.3
 
@@ -23,18 +24,21 @@ def _error_cell(bench: Bench) -> Html:
         return _cell("Error", tag("span.dim", "not run yet"), title="Run measures the plan against fp32.", kind="error")
     comparison = bench.verdict(run)
     if not bench.is_current(run):
-        value, badge = tag("span.dim", text.worst(comparison)), tag("span.chip.warn", "stale")
-    else:
-        value = tag("span", text.worst(comparison))
-        badge = {True: tag("span.chip.good", "✓ passes"), False: tag("span.chip.bad", "✕ fails"), None: Html()}[
-            comparison.passed
-        ]
-        if comparison.passed and comparison.failure:
-            badge = tag("span.chip.warn", "a row is wrong")
-        elif comparison.passed and comparison.caveat:
-            badge = tag("span.chip.warn", "passes so far", title=comparison.caveat)
+        title = f"Of run {run.number}. The plan or the inputs have changed since."
+        return _cell(
+            "Error of an earlier run",
+            tag("span.dim", text.worst(comparison)),
+            tag("span.chip.warn", "stale"),
+            title=title,
+            kind="error",
+        )
     return _cell(
-        f"Error · {text.origin(comparison)}", value, badge, title=f"Run {run.number}: {comparison.origin}", kind="error"
+        f"Error · {text.origin(comparison)}",
+        tag("span", text.worst(comparison)),
+        tag("span.dim.aside", text.against_bound(comparison)),
+        text.verdict_chip(comparison),
+        title=f"Run {run.number}: {comparison.origin}",
+        kind="error",
     )
 
 
@@ -65,7 +69,7 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
 
 def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
-    inputs = "Synthetic inputs" if bench.synthetic else "Real inputs"
+    inputs = "Synthetic inputs" if bench.synthetic else "Inputs missing" if bench.lacks_inputs else "Real inputs"
     inputs += f" · for {core.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
@@ -73,7 +77,9 @@ def _figures(bench: Bench) -> Html:
     )
     return tag(
         "div.hw.strip",
-        _cell(inputs + " · locked plan" * plan.replayed, bench.work.title, title=bench.work.model, kind="model"),
+        _cell(
+            inputs + " · locked plan" * plan.replayed, bench.work.label, title=as_named(bench.work.model), kind="model"
+        ),
         _cell(
             f"Compute in {'/'.join(plan.low_types)}",
             text.share(summary.compute_low),
@@ -98,13 +104,12 @@ def progress_bar(bench: Bench) -> Html:
     if activity is None:
         return Html()
     words = f"{'Stopping' if activity.stopping else jobs.TITLES[activity.kind]}… {activity.task.message}"
-    bar = tag("div.track", tag("div", style=f"width:{max(activity.task.fraction, 0.03):.0%}"))
-    return tag("div.hw.progress", tag("small", words), bar, title=words, role="progressbar")
+    return text.progress(words, activity.task.fraction)
 
 
 @st.fragment(run_every=POLL_SECONDS)
 def _activity(bench: Bench) -> None:
-    if bench.activity is None:
+    if bench.activity is None or bench.outcome not in (None, state.session().seen):
         st.rerun()
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="activity"):
         st.html(progress_bar(bench) or "<span></span>")
@@ -144,13 +149,20 @@ def render(bench: Bench) -> None:
             horizontal_alignment="right",
             vertical_alignment="center",
             wrap=False,
-            width=330,
+            width=330 if bench.activity else "content",
             key="controls",
         ):
             if bench.activity:
                 _activity(bench)
             else:
                 settings.popover(bench)
+                is_next = not bench.store.is_tour and next_step.of(bench).is_run
                 st.button(
-                    "Run", "run", None, actions.run, type="primary", icon=":material/play_arrow:", shortcut="Ctrl+Enter"
+                    "Run",
+                    "run",
+                    None,
+                    actions.run,
+                    type="primary" if is_next else "secondary",
+                    icon=":material/play_arrow:",
+                    shortcut="Ctrl+Enter",
                 )

@@ -22,7 +22,7 @@ def _use_synthetic(fields: dict[str, dict[str, str]]) -> None:
     typed = {kind: {name: st.session_state[key].strip() for name, key in keys.items()} for kind, keys in fields.items()}
     shapes, ranges = (
         ",".join(
-            f"{name}:[{','.join(re.split(separator, value.strip('[]() ')))}]"
+            f"{name}:[{','.join(re.split(separator, value.removeprefix(name + ':').strip('[]() ')))}]"
             for name, value in typed[kind].items()
             if value
         )

@@ -1,4 +1,4 @@
-"""Auto-tune: its settings, its progress, and the frontier that it found."""
+"""The search: its settings, its progress, and the frontier that it found."""
 
 from pathlib import Path
 
@@ -10,7 +10,7 @@ from .. import actions, bound, state, text, typed_bounds
 from ..plots import base, tradeoff
 from ..state import action
 from ..text import count, quiet, tag
-from ..work import jobs
+from ..work import edits, jobs, searching
 from ..work.bench import Bench
 from ..work.records import SavedTuning
 from . import settings, strip
@@ -23,18 +23,42 @@ def _can_resume(bench: Bench) -> bool:
 
 
 @action
-def _start() -> None:
+def _start(freeing: bool = False) -> None:
+    """With `freeing`, the overrides that keep nodes low are dropped first."""
     bench = state.bench()
     typed_bounds.settle()
     if not bench.work.bounds.given:
-        raise core.InputError("The search needs an error bound. Type one, such as 0.001.")
-    jobs.tune(bench, st.session_state["budget"], warm_start=_can_resume(bench) and st.session_state["warm_start"])
+        raise core.InputError("The search needs an error bound. Type one, such as 1e-3.")
+    if freeing:
+        plan, dropped = bench.plan, edits.forcing(bench.plan)
+        options = edits.unforced(plan) if edits.is_forced(plan) else {}
+        with actions.reported(f"{count(len(dropped), 'override')} dropped; Undo brings that back.", with_options=True):
+            bench.edit(**options | {"overrides": tuple(one for one in plan.overrides if one not in dropped)})
+    is_warm = _can_resume(bench) and st.session_state.get("warm_start", False)
+    searching.start(bench, st.session_state["budget"], warm_start=is_warm)
+
+
+def _offer_freeing(bench: Bench, key: str, verb: str) -> None:
+    label = f"Drop {'that override' if len(edits.forcing(bench.plan)) == 1 else 'those overrides'} and {verb}"
+    st.button(label, key, None, _start, [True], type="primary", disabled=bool(bench.activity))
+
+
+def _held_low(plan: core.Plan) -> text.Html:
+    forcing = edits.forcing(plan)
+    nodes = sum(override in forcing for key, override in plan.overridden().items() if key in plan.nodes)
+    named = ", ".join(text.tail(override.selector, 30) for override in forcing[:3]) + ", …" * (len(forcing) > 3)
+    return text.note(
+        "warn",
+        f"You hold {count(nodes, 'node')} low, by ",
+        tag("code", named),
+        ". The search cannot move those to fp32.",
+    )
 
 
 def controls(bench: Bench) -> None:
     with st.container(border=True):
         text.show(
-            tag("h4", "Auto-tune"),
+            tag("h4", "Search for the best plan"),
             quiet(
                 "Finds the plan that keeps the least work in fp32 within your bound, and verifies it on every sample."
             ),
@@ -46,14 +70,25 @@ def controls(bench: Bench) -> None:
         if _can_resume(bench):
             about = "Keeps this plan if it still meets the bound, and else moves more of it to fp32. That is quick."
             st.checkbox("Start from the earlier search's plan", bool(bench.carrying), "warm_start", about)
+        if forcing := edits.forcing(bench.plan):
+            text.show(_held_low(bench.plan))
+        if forced := edits.is_forced(bench.plan):
+            _offer_freeing(bench, "free_and_tune", "search")
         st.button(
-            "Start the search", "tune", None, _start, type="primary", disabled=bool(bench.activity), width="stretch"
+            "Search with it in place" if forced else "Start the search",
+            "tune",
+            None,
+            _start,
+            type="secondary" if forced or searching.waits_to_be_applied(bench) else "primary",
+            disabled=bool(bench.activity),
         )
-        fixed = sum(not override.tuned for override in bench.plan.overrides)
+        fixed = len(edits.users(bench.plan))
         holdout = bench.work.holdout
         text.show(
             bench.synthetic and text.note("warn", "The inputs are synthetic, so the result may not hold on real data."),
-            fixed > 0 and text.note("info", f"The search leaves your {count(fixed, 'override')} in place."),
+            fixed > 0
+            and not forcing
+            and text.note("info", f"The search leaves your {count(fixed, 'override')} in place."),
             quiet(
                 f"Holdout: {Path(holdout.path).name}."
                 if holdout and holdout.path
@@ -62,7 +97,7 @@ def controls(bench: Bench) -> None:
         )
         if fixed:
             st.button(
-                "Remove the overrides",
+                "Remove all overrides",
                 "untie",
                 None,
                 actions.edit,
@@ -82,12 +117,11 @@ def _progress(bench: Bench) -> None:
 
 @action
 def _apply(plan_json: str, done: str) -> None:
-    """A point is run at once, so that what gets exported has its own full measurement."""
+    """The plan is run at once, so that what gets exported has its own full measurement, with latency."""
     bench = state.bench()
     actions.restore(done, plan_json)
-    if bench.current_run() is None and not bench.activity:
-        typed_bounds.settle()
-        jobs.run(bench)
+    typed_bounds.settle()
+    jobs.run_next(bench)
 
 
 def _choose(at: int | None) -> None:
@@ -99,30 +133,60 @@ def _saves(tuning: core.Tuning) -> bool:
     return any(point.passed and point.cost < 1 for point in tuning.frontier)
 
 
-def _outcome(bench: Bench, saved: SavedTuning) -> None:
+def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     tuning = saved.tuning
     holdout = tuning.holdout and f" On the holdout: {text.worst(tuning.holdout)}."
+    figures = f"{text.worst(tuning.comparison)} {text.against_bound(tuning.comparison)}".strip()
     noise = max(tuning.self_error.values(), default=0.0)
     text.show(
-        (saved.inputs != bench.inputs or saved.bounds != bench.work.bounds)
-        and text.note("warn", "This search used other inputs or bounds than the current ones."),
-        text.note("bad" if not tuning.met else "good" if _saves(tuning) else "warn", tuning.message),
-        *(text.note("warn", caution) for caution in tuning.cautions),
+        bool(changes)
+        and text.note("warn", tag("b", "Stale. "), f"Changed since this search: {', '.join(changes)}. Search again."),
+        quiet(f"Then: {tuning.message}")
+        if changes
+        else text.note("bad" if not tuning.met else "good" if _saves(tuning) else "warn", tuning.message),
+        *(text.note("warn", caution) for caution in tuning.cautions if not changes),
         quiet(
-            f"Error {text.worst(tuning.comparison)}, {text.origin(tuning.comparison)}.",
+            f"Error {figures}, {text.origin(tuning.comparison)}.",
             holdout,
             f" {text.evaluations(tuning)}.{STOPPED[tuning.stopped]}",
             noise > 0 and f" fp32 differs from itself by {text.error(noise)} when the runtime optimises it.",
         ),
     )
-    best = next((run.digest for run in reversed(bench.runs) if run.origin == "tune"), None)
-    if best == bench.plan.digest:
-        st.button("It is the current plan: go to Export", "best_applied", None, actions.go, ["export"])
-    else:
-        label = "Apply the best plan" if tuning.met else "Apply the closest plan"
+    best = searching.best_plan(bench, saved)
+    if not tuning.met and not changes and edits.forcing(bench.plan):
+        _offer_freeing(bench, "free_and_tune_again", "search again")
+    elif best.digest != bench.plan.digest:
         st.button(
-            label, "apply_best", None, _apply, [tuning.plan_json, "The search's plan is applied."], type="primary"
+            f"Apply the {'best' if tuning.met else 'closest'} plan{_going_back(bench, best)}",
+            "apply_best",
+            None,
+            _apply,
+            [tuning.plan_json, "The search's plan is applied."],
+            type="primary" if tuning.met and not changes else "secondary",
         )
+    elif tuning.met and not changes:
+        st.button("It is the current plan: go to Export", "best_applied", None, actions.go, ["export"])
+
+
+def _going_back(bench: Bench, searched: core.Plan) -> str:
+    """For the label of a button that applies a stale search: what the user would lose by it."""
+    undone = edits.option_changes(bench.plan, searched)
+    undone += ["its overrides"] * (edits.users(bench.plan) != edits.users(searched))
+    return f", going back to what it had: {', '.join(undone)}" * bool(undone)
+
+
+def _times_bound(saved: SavedTuning, point: core.FrontierPoint) -> float | None:
+    """Older saved searches hold only the largest error, which says the same if there was one bound for all."""
+    if point.times_bound is None and saved.bounds.default and not saved.bounds.outputs:
+        return point.error / saved.bounds.default
+    return point.times_bound
+
+
+def _label(point: tradeoff.Point) -> str:
+    if point.times_bound is None:
+        return f"error {text.error(point.error)}" + " (fails)" * (not point.passed)
+    why = "" if point.passed else " (fails)" if point.times_bound > 1 else " (failed when verified)"
+    return f"{text.times(point.times_bound)} the bound{why}"
 
 
 def _frontier(bench: Bench, saved: SavedTuning) -> None:
@@ -130,13 +194,14 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
     if chosen is None or chosen >= len(frontier):
         chosen = next((at for at, point in enumerate(frontier) if point.passed), len(frontier) - 1)
     points = [
-        tradeoff.Point(at, str(at + 1), point.cost, point.error, point.passed) for at, point in enumerate(frontier)
+        tradeoff.Point(at, str(at + 1), point.cost, point.error, _times_bound(saved, point), point.passed)
+        for at, point in enumerate(frontier)
     ]
     text.show(
         tag("h5", "Or choose another trade-off"),
         quiet("Each point is a plan that was evaluated, and that none beat in both error and cost. Click one."),
     )
-    plot = tradeoff.scatter(points, tradeoff.COST, saved.bounds.default, chosen, joined=True)
+    plot = tradeoff.scatter(points, tradeoff.COST, chosen, joined=True)
     base.draw(
         plot,
         "frontier",
@@ -145,14 +210,14 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
         selection_mode="points",
     )
     labels = [
-        f"Point {at + 1} · error {text.error(point.error)}{'' if point.passed else ' (fails)'} · cost {point.cost:.3f}"
+        f"Point {at + 1} · {_label(points[at])} · cost {point.cost:.3f}"
         f" · {point.heavy_low} of {bench.summary.heavy} heavy nodes low"
         for at, point in enumerate(frontier)
     ]
     with st.container(horizontal=True):
         bound.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
         st.button(
-            "Apply this point",
+            f"Apply this point{_going_back(bench, searching.best_plan(bench, saved))}",
             "apply_point",
             None,
             _apply,
@@ -164,7 +229,7 @@ def result(bench: Bench) -> None:
     if bench.activity and bench.activity.kind == "tune":
         _progress(bench)
     elif bench.tuning:
-        _outcome(bench, bench.tuning)
+        _outcome(bench, bench.tuning, searching.changes_since(bench, bench.tuning))
         if bench.tuning.tuning.frontier:
             _frontier(bench, bench.tuning)
     else:

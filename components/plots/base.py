@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import plotly.graph_objects as go
@@ -33,8 +33,8 @@ def figure(height: int, x: str | None = None, y: str | None = None) -> go.Figure
         "font": {"family": '"Source Sans", sans-serif', "size": 12, "color": palette.INK},
         "showlegend": False,
         "legend": {"orientation": "h", "x": 0, "y": 1, "yanchor": "bottom"},
-        "xaxis": {**axis, "title": {"text": x, "standoff": 6}},
-        "yaxis": {**axis, "title": {"text": y, "standoff": 6}},
+        "xaxis": {**axis, "title": {"text": x, "standoff": 12}},
+        "yaxis": {**axis, "title": {"text": y, "standoff": 16}},
     }
     return go.Figure(layout=layout)
 
@@ -43,7 +43,7 @@ class LinearScale:
     """For values too close together for a log axis to tell apart."""
 
     def __init__(self, values: Iterable[float]) -> None:
-        self.top = 1.15 * max(values) or 1.0
+        self.top = 1.2 * max(values) or 1.0
 
     def place(self, value: float) -> float:
         return value
@@ -53,7 +53,7 @@ class LinearScale:
         return value / self.top
 
     def axis(self) -> dict[str, Any]:
-        return {"range": [-0.05 * self.top, self.top], "tickformat": ".1e", "labelalias": {"0.0e+0": "0"}}
+        return {"range": [0, self.top]}
 
 
 class LogScale:
@@ -72,10 +72,10 @@ class LogScale:
     def height(self, value: float) -> float:
         return (math.log10(self.place(value)) - self.low) / (self.high - self.low)
 
-    def axis(self, margin: float = 0.3) -> dict[str, Any]:
+    def axis(self, margin: float = 0.3, label: Callable[[float], str] | None = None) -> dict[str, Any]:
         step = math.ceil((self.high - self.low) / 6)
         powers = [*range(self.low, self.high - step + 1, step), self.high]
-        labels = ["1" if power == 0 else f"1e{power}" for power in powers]
+        labels = [label(10.0**power) if label else "1" if power == 0 else f"1e{power}" for power in powers]
         if self.has_zero:
             labels[0] = "0"
         if self.has_broken:

@@ -13,7 +13,8 @@ from .base import LogScale, figure, plain, verdict_colour
 
 def per_output(comparison: core.Comparison, most: int, name_length: int = 28) -> go.Figure:
     """The worst outputs, each against its bound."""
-    ranked = sorted(comparison.folded().items(), key=lambda pair: (pair[1].passed is not False, -pair[1].error))[:most]
+    ranked = sorted(comparison.folded().items(), key=lambda pair: (-(pair[1].times_bound or 0), -pair[1].error))[:most]
+    figures = [output.no_figure or text.error(output.error, output.bound) for _, output in ranked]
     names, outputs = zip(*ranked) if ranked else ((), ())
     scale = LogScale(value for output in outputs for value in (output.error, output.bound, output.emulated_error))
     rows = list(range(len(ranked)))
@@ -25,12 +26,7 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
         orientation="h",
         width=0.62,
         marker_color=[verdict_colour(output.passed) for output in outputs],
-        text=[output.no_figure or text.error(output.error) for output in outputs],
-        insidetextanchor="start",
-        hovertext=[
-            f"{plain(name)}<br>{output.metric}: {output.no_figure or text.error(output.error)}"
-            for name, output in ranked
-        ],
+        hovertext=[f"{plain(name)}<br>{output.metric}: {shown}" for (name, output), shown in zip(ranked, figures)],
         hoverinfo="text",
         showlegend=not comparison.emulated,
     )
@@ -61,10 +57,16 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
                 hovertext=[f"{label}: {text.error(value)}" for value in values],
                 hoverinfo="text",
             )
+    for row, shown in enumerate(figures):  # In the margin, where no bar and no mark can cover them.
+        plot.add_annotation(xref="paper", x=1, y=row, xanchor="left", text=shown, showarrow=False)
     plot.update_xaxes(scale.axis(), fixedrange=True)
     labels = [plain(name, name_length) for name in names]
     plot.update_yaxes(tickvals=rows, ticktext=labels, range=[len(rows) - 0.5, -1], showgrid=False, fixedrange=True)
-    return plot.update_layout(showlegend=not comparison.emulated, legend={"x": 1, "xanchor": "right"}, margin_r=28)
+    return plot.update_layout(
+        showlegend=not comparison.emulated,
+        legend={"x": 1, "xanchor": "right"},
+        margin_r=16 + 7 * max(map(len, figures), default=0),
+    )
 
 
 def finite_pairs(output: core.OutputError) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ from .. import palette, text
 from .base import LinearScale, LogScale, figure, plain, verdict_colour
 
 COST = "estimated cost (fp32 = 1)"
+_LABEL_WIDTH, _LABEL_HEIGHT = 0.025, 0.07  # As shares of the plot.
 
 
 class Point(NamedTuple):
@@ -17,53 +18,69 @@ class Point(NamedTuple):
     label: str
     x: float
     error: float
+    times_bound: float | None  # Of the output that is worst for its own bound.
     passed: bool | None
 
 
-def _labels(points: Sequence[Point], scale: LinearScale | LogScale, marked: int | None) -> list[str]:
-    """Of points that nearly coincide, only one is labelled."""
-    width = max(point.x for point in points) - min(point.x for point in points) or 1.0
-    cells: dict[tuple[int, int], Point] = {}
-    for point in sorted(points, key=lambda point: point.key != marked):
-        x, y = round(50 * point.x / width), round(16 * scale.height(point.error))
-        if not any((x + right, y + up) in cells for right in (-1, 0, 1) for up in (-1, 0, 1)):
-            cells[x, y] = point
-    return [point.label if point in cells.values() else "" for point in points]
+def _labels(points: Sequence[Point], spots: Sequence[tuple[float, float]], marked: int | None) -> list[str]:
+    """A label stands above its point, and only where it covers no other point or label. `spots` run from 0 to 1."""
+    taken, labels = list(spots), [""] * len(points)
+    for at in sorted(range(len(points)), key=lambda at: points[at].key != marked):
+        x, y = spots[at][0], spots[at][1] + _LABEL_HEIGHT
+        others = (spot for index, spot in enumerate(taken) if index != at)
+        if not any(abs(x - other[0]) < _LABEL_WIDTH and abs(y - other[1]) < _LABEL_HEIGHT * 0.95 for other in others):
+            labels[at] = points[at].label
+            taken.append((x, y))
+    return labels
 
 
-def scatter(
-    points: Sequence[Point], x_title: str, bound: float | None, marked: int | None, *, joined: bool = False
-) -> go.Figure:
-    errors = [point.error for point in points] + ([] if bound is None else [bound])
-    close = max(errors) <= 20 * min(filter(None, errors), default=0) < math.inf
-    scale = LinearScale(errors) if close else LogScale(errors)
-    plot = figure(290, plain(x_title), "worst output's error")
+def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined: bool = False) -> go.Figure:
+    """Error is plotted as a multiple of its own bound, so that what fails is above the line, whatever each output's
+    bound is. With no bound, it is plotted as it is."""
+    # A run that broke has a ratio, infinity, even with no bound.
+    finite = [point for point in points if math.isfinite(point.error)] or points
+    is_bounded = all(point.times_bound is not None for point in finite)
+    heights = [point.error if not is_bounded or point.times_bound is None else point.times_bound for point in points]
+    values = heights + [1.0] * is_bounded
+    close = is_bounded and max(values) <= 20 * min(filter(None, values)) < math.inf
+    scale = LinearScale(values) if close else LogScale(values)
+    least, most = min(point.x for point in points), max(point.x for point in points)
+    pad = 0.08 * (most - least) or 0.2 * most or 1.0
+    left, right = max(least - pad, 0.0), most + pad
+    spots = [((point.x - left) / (right - left), scale.height(height)) for point, height in zip(points, heights)]
+
+    plot = figure(290, plain(x_title), "error ÷ its bound" if is_bounded else "worst output's error")
     plot.add_scatter(
         x=[point.x for point in points],
-        y=[scale.place(point.error) for point in points],
+        y=list(map(scale.place, heights)),
         mode="lines+markers+text" if joined else "markers+text",
         line={"color": palette.PALE, "width": 2},
-        text=_labels(points, scale, marked),
-        textposition="top right",
+        text=_labels(points, spots, marked),
+        textposition="top center",
         cliponaxis=False,
         marker={
-            "size": 12,
+            "size": [15 if point.key == marked else 11 for point in points],
             "color": [verdict_colour(point.passed) for point in points],
             "symbol": ["x" if point.passed is False else "circle" for point in points],
+            "line": {"color": palette.PURPLE, "width": [3 * (point.key == marked) for point in points]},
+            "opacity": 1,
         },
         unselected={"marker": {"opacity": 1}, "textfont": {"color": palette.INK}},
         customdata=[[point.key] for point in points],
-        hovertext=[f"{point.label}: error {text.error(point.error)} at {point.x:.3g}" for point in points],
+        hovertext=[
+            f"{point.label}: {f'{text.times(height)} its bound, ' * is_bounded}largest error {text.error(point.error)}"
+            f", at {text.number(point.x)}"
+            for point, height in zip(points, heights)
+        ],
         hoverinfo="text",
     )
-    for point in (point for point in points if point.key == marked):
-        ring = {"symbol": "circle-open", "size": 21, "color": palette.PURPLE, "line": {"width": 2}}
-        plot.add_scatter(
-            x=[point.x], y=[scale.place(point.error)], marker=ring, hoverinfo="skip", unselected_marker_opacity=1
-        )
-    if bound is not None:
-        dashed = {"color": palette.INK, "width": 1, "dash": "dash"}
-        plot.add_hline(y=scale.place(bound), line=dashed)
-        words = {"text": f"bound {text.error(bound)}", "showarrow": False, "xanchor": "right", "yanchor": "bottom"}
-        plot.add_annotation(xref="paper", x=1, y=bound if close else math.log10(scale.place(bound)), **words)
-    return plot.update_yaxes(scale.axis()).update_xaxes(exponentformat="none")
+    if is_bounded:
+        plot.add_hline(y=1, line={"color": palette.INK, "width": 1, "dash": "dash"})
+        plot.add_annotation(xref="paper", x=1, y=int(close), text="bound", showarrow=False, xanchor="left")
+        plot.update_layout(margin_r=48)
+    y_axis = (
+        scale.axis(label=text.times if is_bounded else None)
+        if isinstance(scale, LogScale)
+        else scale.axis() | {"ticksuffix": "×"}
+    )
+    return plot.update_yaxes(y_axis).update_xaxes(exponentformat="none", range=[left, right]).update_layout(margin_t=20)

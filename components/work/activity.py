@@ -1,9 +1,17 @@
 """What the worker is doing for a bench, and how it ended."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import core
+
+
+class Queued(NamedTuple):
+    """A job that was asked for while another was under way."""
+
+    kind: str
+    start: Callable[[], object]
 
 
 @dataclass
@@ -13,8 +21,12 @@ class Activity:
     kind: str
     task: core.Task
     stopping: bool = False
-    then_run: bool = False  # A run was asked for meanwhile.
-    has_ended: bool = False  # So that run may take its place.
+    queued: Queued | None = None
+    has_ended: bool = False  # From then on, the queued job may take its place.
+
+    def includes(self, kind: str) -> bool:
+        """Whether it is such a job, or has one queued."""
+        return kind in (self.kind, self.queued and self.queued.kind)
 
 
 @dataclass(frozen=True)

@@ -10,8 +10,8 @@ import core
 
 from .activity import Activity, Carrying, Outcome
 from .planner import Planner
-from .records import Choice, Run, Saved, SavedBlame, SavedFileBlame, SavedRanges, SavedTuning, Work, now
-from .store import Store, judging_key, samples_key, short_hash, write_whole
+from .records import Choice, Run, Saved, SavedBlame, SavedFileBlame, SavedRanges, SavedTuning, SavedView, Work, now
+from .store import Store, judging_key, samples_key, short_hash
 
 UNDO_DEPTH = 200
 ORIGIN = "origin.json"
@@ -27,7 +27,7 @@ class Bench:
         self.model, self.store, self.work = model, store, work
         self.lock = threading.RLock()
         self.activity: Activity | None = None
-        self.timing: core.Task | None = None  # The latest run's, which keeps nothing else waiting.
+        self.timing: core.Task | None = None  # Times the latest run in the background. The next job cancels it.
         self.outcome: Outcome | None = None
         self.tried: str | None = None  # The samples whose ranges were last asked for.
         self.save_problem: str | None = None
@@ -77,6 +77,11 @@ class Bench:
         return self.work.inputs.path is None
 
     @property
+    def lacks_inputs(self) -> bool:
+        """Whether the file or folder of its real inputs is gone."""
+        return bool(self.work.inputs.file) and not os.path.exists(self.work.inputs.file or "")
+
+    @property
     def runs(self) -> list[Run]:
         """The oldest first."""
         return [run for _, run in sorted(self._runs.items()) if run]
@@ -89,8 +94,8 @@ class Bench:
         return next((run for run in reversed(self.runs) if self.is_current(run)), None)
 
     def shown_run(self) -> Run | None:
-        """The current run, or else the latest, which is stale."""
-        return self.current_run() or next(reversed(self.runs), None)
+        """The current run, or else the latest of a plan that the user had, which is stale."""
+        return self.current_run() or next((run for run in reversed(self.runs) if not run.is_proposal), None)
 
     def verdict(self, run: Run) -> core.Comparison:
         return run.comparison.judged(self.work.bounds)
@@ -99,7 +104,7 @@ class Bench:
         return core.parse_plan(self.model, self.store.plan_text(run.plan))
 
     def revived(self, text: str | bytes) -> core.Plan:
-        """A locked plan, live where its overrides still give the same model, else as a replay."""
+        """A locked plan as an editable one, if resolving its overrides still gives the same model. Else as a replay."""
         locked = core.parse_plan(self.model, text)
         live = self._resolve(self.work.choice.like(locked))
         return live if live.digest == locked.digest else locked
@@ -149,6 +154,9 @@ class Bench:
             self._save(name, ranges)
             self._describe()
 
+    def keep_view(self, view: SavedView) -> None:
+        self._save("view.json", view)
+
     def keep_blame(self, blame: SavedBlame) -> None:
         self.blame = blame
         self._save("blame.json", blame)
@@ -161,7 +169,9 @@ class Bench:
         self.tuning = tuning
         self._save("tuning.json", tuning)
 
-    def keep_run(self, plan: core.Plan, inputs: str, comparison: core.Comparison, origin: Any) -> Run:
+    def keep_run(
+        self, plan: core.Plan, inputs: str, comparison: core.Comparison, origin: Any, *, set_aside: bool = False
+    ) -> Run:
         text, summary = plan.to_json(), core.summarise(plan)
         with self.changing():
             run = Run(
@@ -174,6 +184,7 @@ class Bench:
                 overrides=len(plan.overrides),
                 summary=summary,
                 comparison=comparison,
+                set_aside=set_aside,
             )
             with self._saving():
                 self.store.keep_plan(text)
@@ -216,10 +227,11 @@ class Bench:
     def _saving(self) -> Iterator[None]:
         try:
             yield
-        except OSError as error:
+        except (OSError, core.InputError) as error:
+            cause = error.strerror if isinstance(error, OSError) else str(error)
             self.save_problem = (
-                f"Your work is not being saved: {self.store.folder} cannot be written ({error.strerror}). "
-                "It stays here until the server stops. Free some space, or download the plan on the Export page."
+                f"Your work is not being saved in {self.store.folder}. {str(cause).removesuffix('.')}. "
+                "It stays here until the server stops, and you can download the plan on the Export page."
             )
 
     def _save(self, name: str, record: Saved) -> None:
@@ -234,11 +246,12 @@ class Bench:
         self._describe()
 
     def _describe(self) -> None:
-        """Keep the plan whole, since its description of the graph lets overrides follow the file to a new export."""
+        """Save the locked plan too: its description of the graph lets overrides carry over if the file is replaced."""
         if self.plan.overrides and self.plan is not self._described:
             plan = self._described = self.plan
+            text = (plan.edit() if plan.replayed else plan).to_json()
             with self._saving():
-                write_whole(self.store.folder / ORIGIN, (plan.edit() if plan.replayed else plan).to_json().encode())
+                core.write_bytes(self.store.folder / ORIGIN, text.encode())
 
     def _resolve(self, choice: Choice) -> core.Plan:
         return self._planner.plan(self.model, choice, self.samples)
@@ -246,7 +259,7 @@ class Bench:
     def _keys(self) -> tuple[str, str]:
         """`samples` and `inputs`. Inputs that have gone missing keep their ranges, so that the plan stays as it was."""
         spec, measured = self.work.inputs, self._planner.real
-        samples = measured.inputs if measured and spec.file and not os.path.exists(spec.file) else samples_key(spec)
+        samples = measured.inputs if measured and self.lacks_inputs else samples_key(spec)
         return samples, samples + judging_key(spec)
 
     def _take(self, work: Work) -> None:

@@ -17,12 +17,12 @@ def replay_or_offer(bench: Bench, plan: Path | bytes, name: str) -> core.Plan | 
     try:
         locked = core.load_plan(bench.model, plan) if isinstance(plan, Path) else core.parse_plan(bench.model, plan)
     except core.InputError as error:
-        if getattr(error.message, "code", "") != "other_graph":
+        if error.code != "other_graph":
             raise
         offer(bench, plan, name)
         return None
     bench.carrying = None
-    if any(getattr(warning, "code", "") == "other_weights" for warning in locked.warnings):
+    if locked.warning("other_weights"):
         offer(bench, plan, name)
     return locked
 
@@ -38,7 +38,7 @@ def accept(bench: Bench) -> None:
 
 
 def is_taken(bench: Bench) -> bool:
-    """Before that, and after an Undo, it is only offered."""
+    """Whether the transfer is the basis of the current plan. After an Undo, it is only on offer again."""
     return bool(bench.carrying and bench.carrying.basis and bench.carrying.basis == bench.work.choice.basis)
 
 
@@ -67,7 +67,7 @@ def _transfer_of(bench: Bench, earlier: Store, work: Work) -> core.Transfer | No
     try:
         transfer = core.transfer_plan(bench.model, earlier.plan_text(name), overrides=choice.overrides)
     except core.InputError as error:
-        if getattr(error.message, "code", "") == "no_structure":
+        if error.code == "no_structure":
             return None
         raise
     options = choice.edited(overrides=transfer.plan.overrides).options  # They may have changed since that run.
@@ -75,7 +75,7 @@ def _transfer_of(bench: Bench, earlier: Store, work: Work) -> core.Transfer | No
 
 
 def _without_description(bench: Bench, work: Work) -> Outcome:
-    """Only what names no node can be trusted then."""
+    """With no description of the earlier graph, ids cannot be matched. So only `op:` overrides and `*` are kept."""
     ops = {f"op:{node.op_type}" for node in bench.plan.graph_nodes}
     kept = tuple(override for override in work.choice.overrides if override.selector in {"*", *ops})
     bench.edit(**work.choice.options | {"overrides": kept})

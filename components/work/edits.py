@@ -1,22 +1,29 @@
-"""From "give these nodes this colour" to the shortest list of overrides that does it."""
+"""Edits of a plan: from "give these nodes this colour" to a short list of overrides, and what an edit changed."""
 
-from collections.abc import Collection, Mapping
-from typing import Literal
+from collections.abc import Collection
+from dataclasses import replace
+from typing import Any, Literal
 
 import core
 
+FORCED = core.Override("*", "always")  # What "Force every node low" writes, to show what a plain converter does.
+_OPTIONS = {
+    "dtype": "low type",
+    "target": "target",
+    "opset": "opset",
+    "io": "inputs and outputs",
+    "io_by_port": "types by port",
+    "weights": "weights of fp32 nodes",
+    "repair": "repairs",
+    "skip_repairs": "repairs that are off",
+    "freeze": "frozen weights",
+}
 
-def exact(node_id: str) -> str:
-    """A selector for this node alone, whatever its id looks like."""
-    return f"id:{node_id}" if node_id.startswith(("id:", "op:", "scope:")) or set(node_id) & set("*?[") else node_id
 
-
-def _effects(plan: core.Plan) -> Mapping[str, core.Override]:
-    """What the winning override does to each node, as an override of that node alone."""
-    return {
-        key: core.Override(exact(key), override.colour, dtype=override.dtype, keep_weights=override.keep_weights)
-        for key, override in plan.overridden().items()
-    }
+def covered(plan: core.Plan, override: core.Override) -> list[str]:
+    """The nodes with something to decide that an override applies to, in graph order."""
+    left_out = set(override.excluding)
+    return [key for key in plan.select(override.selector) if key in plan.nodes and key not in left_out]
 
 
 def recoloured(
@@ -30,32 +37,68 @@ def recoloured(
 
     `selector`, if given, matches just those nodes. It is written in place of their ids.
     """
-    chosen = {node_id for node_id in nodes if node_id in plan.nodes}
-    kept, broken_up = [], False
+    chosen, kept = plan.nodes.keys() & nodes, []
     for override in plan.overrides:
-        matched = {node_id for node_id in plan.select(override.selector) if node_id in plan.nodes}
-        if matched.isdisjoint(chosen):
+        matched = covered(plan, override)
+        shared = [key for key in matched if key in chosen]
+        if not shared or (colour and len(shared) < len(matched)):
             kept.append(override)
-        elif not matched <= chosen:
-            if colour:
-                kept.append(override)
-            else:
-                broken_up = True
-
-    if colour:
-        wanted = {key: core.Override(exact(key), colour, dtype=dtype) for key in plan.nodes if key in chosen}
-        if not selector:
-            return (*kept, *wanted.values())
-        kept.append(core.Override(selector, colour, dtype=dtype))
-    elif broken_up:
-        # No override says "except", so a wider one is spelled out for the nodes that keep it.
-        wanted = {key: value for key, value in _effects(plan).items() if key in plan.nodes and key not in chosen}
-    else:
+        elif len(shared) < len(matched):
+            kept.append(replace(override, excluding=(*override.excluding, *shared)))
+    if not colour:
         return tuple(kept)
-    got = _effects(plan.edit(overrides=tuple(kept)))
-    return (*kept, *(override for key, override in wanted.items() if got.get(key) != override))
+    if selector:
+        kept.append(core.Override(selector, colour, dtype=dtype))
+    # A stronger override may still win on some nodes. Those, or with no selector all, get overrides of their own.
+    rest = plan.edit(overrides=kept)
+    has_it = {
+        key for key, one in rest.overridden().items() if (one.colour, one.dtype, one.tuned) == (colour, dtype, False)
+    }
+    own = [
+        core.Override(core.exact_selector(key), colour, dtype=dtype)
+        for key in plan.nodes
+        if key in chosen and key not in has_it
+    ]
+    return (*kept, *core.shorten(rest, own, exact=True))
+
+
+def users(plan: core.Plan) -> list[core.Override]:
+    """The overrides that no search made."""
+    return [override for override in plan.overrides if not override.tuned]
+
+
+def forcing(plan: core.Plan) -> list[core.Override]:
+    """The user's overrides that keep nodes low. Neither a fix nor a search may change those nodes."""
+    return [override for override in users(plan) if override.colour != "never"]
+
+
+def is_forced(plan: core.Plan) -> bool:
+    """Whether "Force every node low" is in effect, with or without nodes that were reset since."""
+    return any(replace(override, excluding=()) == FORCED for override in plan.overrides)
+
+
+def unforced(plan: core.Plan) -> dict[str, Any]:
+    """The options that take "Force every node low" back, and keep the other overrides."""
+    return {
+        "overrides": tuple(one for one in plan.overrides if replace(one, excluding=()) != FORCED),
+        "repair": "auto",
+        # A plan that was adopted from another converter's file has rescaling off.
+        "skip_repairs": tuple(name for name in plan.skip_repairs if name != "rescale"),
+    }
 
 
 def moved(before: core.Plan, after: core.Plan) -> list[str]:
     """The nodes that compute in another precision now."""
     return [key for key, (old, new) in before.diff(after).items() if old and new and old.precision != new.precision]
+
+
+def option_changes(before: core.Plan, after: core.Plan) -> list[str]:
+    """Each option that differs, as in "low type fp16 → bf16"."""
+
+    def words(value: object) -> str:
+        if isinstance(value, tuple):
+            return f"{len(value)} set" if value else "none"
+        return "the model's" if value is None else ("off", "on")[value] if isinstance(value, bool) else str(value)
+
+    pairs = ((label, getattr(before, name), getattr(after, name)) for name, label in _OPTIONS.items())
+    return [f"{label} {words(old)} → {words(new)}" for label, old, new in pairs if old != new]

@@ -8,22 +8,26 @@ from pathlib import Path
 
 import core
 
+from ..wording import in_app
 from . import jobs
 from .activity import Outcome
 from .bench import Bench
+from .sources import is_upload
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
 
 
 def stem(bench: Bench) -> str:
     """The export's name without an ending, safe in any shell and file system."""
-    name = re.sub(r"[^\w.-]+", "_", Path(bench.model.path).stem).lstrip("-.")
+    name = re.sub(r"[^\w.-]+", "_", bench.work.name or Path(bench.model.path).stem).lstrip("-.")
     return f"{name or 'model'}.{bench.plan.dtype}"
 
 
 def command(bench: Bench) -> str:
-    name = stem(bench)
-    return shlex.join(["halfwise", "convert", bench.work.model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"])
+    """An uploaded model goes by its own name, since the user does not know where the server keeps it."""
+    name, model = stem(bench), bench.work.model
+    model = f"./{Path(model).name}" if is_upload(model) else model
+    return shlex.join(["halfwise", "convert", model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"])
 
 
 @dataclass
@@ -31,13 +35,17 @@ class Download:
     """A converted model, ready for the browser. With external data it is two files, and comes as one zip."""
 
     digest: str
+    stem: str
     name: str = ""
     data: bytes | None = None  # Until the worker is done, or if it failed.
+
+    def is_of(self, bench: Bench) -> bool:
+        return (self.digest, self.stem) == (bench.plan.digest, stem(bench))
 
 
 def prepare(bench: Bench) -> Download:
     """Start converting the current plan."""
-    download, folder = Download(bench.plan.digest), core.Scratch()
+    download, folder = Download(bench.plan.digest, stem(bench)), core.Scratch()
 
     def then(export: core.Export) -> Outcome | None:
         path = Path(export.path)
@@ -47,7 +55,7 @@ def prepare(bench: Bench) -> Download:
                     archive.write(file, file.name)
             path = path.with_suffix(".zip")
         download.name, download.data = path.name, path.read_bytes()
-        return Outcome("convert", "warn", " ".join(export.notes)) if export.notes else None
+        return Outcome("convert", "warn", " ".join(map(in_app, export.notes))) if export.notes else None
 
     jobs.convert(bench, folder.path / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.remove())
     return download
@@ -66,6 +74,6 @@ def save(bench: Bench, path: Path, *, replace: bool) -> None:
     def then(export: core.Export) -> Outcome:
         data = f", its weights as {Path(export.data_path).name}" if export.data_path else ""
         words = f"Saved {export.path}{data}, and its plan as {plan_path.name}."
-        return Outcome("convert", "warn" if export.notes else "good", " ".join((words, *export.notes)))
+        return Outcome("convert", "warn" if export.notes else "good", " ".join((words, *map(in_app, export.notes))))
 
     jobs.convert(bench, path, then, save_plan=str(plan_path), replace=replace)

@@ -3,7 +3,6 @@
 import atexit
 import functools
 import logging
-import math
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,13 +12,14 @@ import core
 from ..wording import in_app
 from . import edits, resources
 from .access import Access, confined, server_arguments
-from .activity import Activity, Outcome
+from .activity import Activity, Outcome, Queued
 from .bench import Bench
-from .records import Run, SavedBlame, SavedRanges, SavedTuning
+from .records import Run, SavedBlame, SavedRanges
 
 TITLES = {
     "ranges": "Measuring ranges",
     "compare": "Running",
+    "profile": "Profiling",
     "blame": "Finding the cause",
     "tune": "Tuning",
     "mend": "Fixing",
@@ -54,14 +54,14 @@ def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
 
 
 def start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome | None], **options: Any) -> core.Task:
-    """`keep(result, plan, inputs key)` stores the result, and may say how it went."""
+    """`kind` is a key of `TITLES`. `keep(result, plan, inputs key)` stores the result, and may say how it went."""
     if (timing := bench.timing) and kind != "convert":
         timing.cancel()
     with bench.lock:
         if bench.activity and not bench.activity.has_ended:
             raise core.InputError(f"{TITLES[bench.activity.kind]} is under way. Wait for it, or cancel it.")
         plan, inputs = bench.plan, bench.inputs
-        task = _submit(bench, kind, **options)
+        task = _submit(bench, "compare" if kind == "profile" else kind, **options)
         bench.activity = Activity(kind, task)
 
     def finish(task: core.Task) -> None:
@@ -76,17 +76,27 @@ def start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome
             outcome = Outcome(kind, "bad", f"The result could not be kept ({error}). Try again.")
         with bench.lock:
             if (activity := bench.activity) and activity.task is task:
-                # Pages read `activity` without the lock, and stop polling at None. So there is no gap before the run.
+                # Pages read `activity` without the lock, and stop polling at None. So the queued job starts first.
                 bench.outcome, activity.has_ended = outcome, True
                 try:
-                    if activity.then_run and outcome.tone == "good":
-                        run(bench)
+                    if activity.queued and outcome.tone != "bad" and not activity.stopping:
+                        activity.queued.start()
                 finally:
                     if bench.activity is activity:
                         bench.activity = None
 
     task.on_done(finish)
     return task
+
+
+def start_or_queue(bench: Bench, kind: str, begin: Callable[[Bench], object]) -> bool:
+    """Start a job now, or else when the present one ends, in place of any that was queued. True if it has started."""
+    with bench.lock:
+        if activity := bench.activity:
+            activity.queued = Queued(kind, functools.partial(begin, bench))
+        else:
+            begin(bench)
+    return activity is None
 
 
 def cancel(bench: Bench) -> None:
@@ -111,9 +121,11 @@ def measure_ranges(bench: Bench) -> None:
             before = bench.plan
             bench.keep_ranges(SavedRanges(inputs=samples, ranges=ranges))
             moved = tuple(edits.moved(before, bench.plan))
-        nodes = f"{len(moved):,} node{'s' * (len(moved) > 1)}"
-        words = f"The activation ranges on your inputs changed the precision of {nodes}."
-        return Outcome("ranges", "good", words, moved) if moved else None
+            rescaled = [one for one in bench.plan.repairs if one.kind == "rescale" and one not in before.repairs]
+        effects = ["showed an overflow, which a rescaling now avoids"] * bool(rescaled)
+        effects += [f"changed the precision of {core.format_count(len(moved), 'node')}"] * bool(moved)
+        words = f"The activation ranges on your inputs {', and '.join(effects)}."
+        return Outcome("ranges", "good", words, moved) if effects else None
 
     with bench.lock:
         samples = bench.samples
@@ -128,14 +140,16 @@ def ensure_ranges(bench: Bench) -> None:
             measure_ranges(bench)
 
 
-def _time_later(bench: Bench, run: Run, plan: core.Plan) -> None:
-    """Timing on the CPU takes many times longer than the error, so it follows the run and yields to the next job."""
+def time_later(bench: Bench, run: Run, plan: core.Plan) -> None:
+    """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing."""
+    if not bench.work.latency or run.comparison.latency or run.comparison.software or run.inputs != bench.inputs:
+        return
     task = bench.timing = _submit(bench, "compare", plan=plan.to_json(), latency=True)
 
     def finish(task: core.Task) -> None:
         try:
             timed = task.result()
-            bench.amend_run(run, latency=timed.latency, notes=timed.notes)
+            bench.amend_run(run, latency=timed.latency, notes=timed.notes, speed_problem=timed.speed_problem)
         except core.Cancelled:
             pass
         except core.HalfwiseError as error:
@@ -147,27 +161,33 @@ def _time_later(bench: Bench, run: Run, plan: core.Plan) -> None:
     task.on_done(finish)
 
 
-def run(bench: Bench, *, profile: bool = False) -> None:
-    timed, device = bench.work.latency, bench.work.device
+def run(bench: Bench, *, profile: bool = False, kind: str = "compare") -> None:
+    """Timing on the CPU takes many times longer than the error, so it follows the run."""
+    device = bench.work.device
 
-    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> None:
+    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> Outcome:
         kept = bench.keep_run(plan, inputs, comparison, "compare")
-        if timed and not profile and comparison.emulated and (inputs, device) == (bench.inputs, bench.work.device):
-            _time_later(bench, kept, plan)
+        if profile and not comparison.profile:
+            return Outcome(kind, "warn", comparison.speed_problem or "The run could not be profiled.")
+        if comparison.emulated and device == bench.work.device:
+            time_later(bench, kept, plan)
+        return Outcome(kind, "good")
 
     # None means: on a GPU only.
-    wish = True if profile else None if timed else False
-    start(bench, "compare", keep, latency=wish, profile=wish)
+    wish = True if profile else None if bench.work.latency else False
+    start(bench, kind, keep, latency=wish, profile=wish)
+
+
+def profile(bench: Bench) -> None:
+    """A run for the sake of its profile alone."""
+    run(bench, profile=True, kind="profile")
 
 
 def run_next(bench: Bench) -> None:
-    """Run now, or else once the ranges of new inputs are in, since those may change the plan."""
+    """Run now, or else after the present job: the ranges of new inputs, for one, may change the plan."""
     with bench.lock:
-        activity = bench.activity
-        if activity and activity.kind == "ranges":
-            activity.then_run = True
-        elif not activity or activity.kind != "compare":
-            run(bench)
+        if not bench.activity or bench.activity.kind != "compare":
+            start_or_queue(bench, "compare", run)
 
 
 def fetch_example(bench: Bench, run: Run, number: int) -> None:
@@ -190,28 +210,6 @@ def blame(bench: Bench) -> None:
             bench.keep_run(plan, inputs, found.comparison, "blame")
 
     start(bench, "blame", keep, budget=bench.work.blame_budget)
-
-
-def _cost(tuning: core.Tuning) -> float:
-    return min((point.cost for point in tuning.frontier if point.passed), default=math.inf)
-
-
-def tune(bench: Bench, budget: float | None, *, warm_start: bool = False) -> None:
-    bounds = bench.work.bounds
-
-    def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
-        if tuning.stopped_short:
-            return Outcome("tune", "info", "The search stopped before it had verified a plan, so nothing has changed.")
-        earlier = bench.tuning
-        is_comparable = earlier and (earlier.inputs, earlier.bounds) == (inputs, bounds)
-        if earlier and is_comparable and tuning.stopped != "finished" and _cost(tuning) >= _cost(earlier.tuning):
-            return Outcome("tune", "info", "The search stopped with nothing better, so the earlier result stays.")
-        bench.keep_tuning(SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
-        bench.keep_run(bench.revived(tuning.plan_json), inputs, tuning.comparison, "tune")
-        return None
-
-    holdout = bench.work.holdout and confined(bench.work.inputs.for_samples(bench.work.holdout.path))
-    start(bench, "tune", keep, holdout=holdout, budget=budget, warm_start=warm_start)
 
 
 def convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **options: Any) -> core.Task:

@@ -1,6 +1,7 @@
 """Finding a model's bench: the one that is open, the saved one, or a new one."""
 
 import functools
+import shutil
 import threading
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +15,7 @@ from .activity import Outcome
 from .bench import Bench
 from .records import Choice, Work
 from .sources import repository_of, samples
-from .store import Store, recent, samples_key
+from .store import TOUR_KEY, Store, recent, samples_key
 
 OPEN_AT_ONCE = 6
 GENERATED = 40  # Tokens after each of a language model's prompts, until the user gives a number.
@@ -34,6 +35,11 @@ def _title(model: core.Model) -> str:
     return repository + f" · {stem}" * (stem != "model") if repository else model.name
 
 
+def _about(model: core.Model) -> str:
+    first, *others = core.fold_names(port.name for port in model.outputs)
+    return f"{core.format_size(model.size_bytes)}, gives {first}" + f" and {len(others):,} more" * bool(others)
+
+
 def _inherited(model: core.Model, before: Work) -> Work:
     """A file that was exported again keeps the settings of the one that it replaced, and its inputs if they fit."""
     bounds = before.bounds.fitted([port.name for port in model.outputs])
@@ -48,6 +54,8 @@ def _inherited(model: core.Model, before: Work) -> Work:
 
 def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
     work, outcome, earlier = Work(model=str(path), title=_title(model)), None, None
+    if store.is_tour:
+        return Bench(model, store, work)
     if store.stamp("work.json") is None:
         earlier = next((found for found in recent() if found[1].model == work.model), None)
         work = _inherited(model, earlier[1]) if earlier else work
@@ -68,33 +76,57 @@ def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
         outcome = carrying.from_earlier_file(bench, *earlier)
         if work.inputs != earlier[1].inputs:
             outcome = replace(outcome, tone="warn", message=f"{outcome.message} The earlier inputs do not fit it.")
-    converted = [warning for warning in bench.plan.warnings if getattr(warning, "code", "") == "already_converted"]
-    bench.outcome = outcome or (Outcome("open", "warn", in_app(converted[0])) if converted else None)
+    converted = bench.plan.warning("already_converted")
+    bench.outcome = outcome or (Outcome("open", "warn", in_app(converted)) if converted else None)
     return bench
 
 
-def open_path(path: Path) -> Bench:
+def open_path(path: Path, *, for_tour: bool = False) -> Bench:
     with _lock:
         for stamp, bench in list(_open.values()):
             if (
                 bench.work.model == str(path)
+                and bench.store.is_tour == for_tour
                 and stamp == _stamp(bench.model)
                 and bench.store.folder == Store(bench.store.key).folder
             ):
                 bench.configure()
                 return bench
         model = core.open_model(path)
-        store = Store.of(model)
+        store = Store(TOUR_KEY) if for_tour else Store.of(model)
         if store.folder in _open:  # The same content in another file: the tabs on it go along.
             _, bench = _open.pop(store.folder)
             bench.model = model
         else:
             bench = _new_bench(model, store, path)
-        bench.configure(model=str(path), title=_title(model))
+        bench.configure(model=str(path), title=_title(model), about=_about(model))
         _open[store.folder] = _stamp(model), bench
         for folder in [folder for folder, (_, old) in _open.items() if not old.activity][:-OPEN_AT_ONCE]:
             del _open[folder]
         return bench
+
+
+def open_sample(folder: Path, *, for_tour: bool = False) -> Bench:
+    """A shipped sample, with its inputs unless the user gave it others. The tour always starts from nothing."""
+    if for_tour:
+        close(Store(TOUR_KEY).folder)
+        shutil.rmtree(Store(TOUR_KEY).folder, ignore_errors=True)
+    bench = open_path(folder / "model.onnx", for_tour=for_tour)
+    if bench.synthetic:
+        use_inputs(bench, spec_for(bench, folder / "inputs.npz"))
+        use_holdout(bench, folder / "inputs_holdout.npz")
+    return bench
+
+
+def rename(store: Store, name: str) -> None:
+    """An empty name brings back the model's own title."""
+    with _lock:
+        _, bench = _open.get(store.folder, (None, None))
+    if bench:
+        bench.configure(name=name)
+    else:
+        with store.lock:
+            store.write("work.json", saved_work(store.key).model_copy(update={"name": name}))
 
 
 @functools.cache
@@ -127,12 +159,14 @@ def close(folder: Path) -> None:
     """For work that is about to be deleted."""
     with _lock:
         _, bench = _open.pop(folder, (None, None))
-    if bench and bench.timing:
-        bench.timing.cancel()
+    if bench:
+        jobs.abandon(bench)
+        if timing := bench.timing:
+            timing.cancel()
 
 
 def lacks_processor(error: core.InputError) -> bool:
-    return getattr(error.message, "code", "") in ("no_processor", "no_image")
+    return error.code in ("no_processor", "no_image")
 
 
 def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
@@ -154,14 +188,16 @@ def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
 def preview_of(bench: Bench) -> core.Preview:
     with bench.lock:
         key, spec, known = bench.inputs, bench.work.inputs, bench.preview
-    if known is None or known[0] != key:
+    if known is None or known[0] != key or bench.lacks_inputs:
         known = bench.preview = key, core.preview_inputs(bench.model, confined(spec))
     return known[1]
 
 
 def spec_for(bench: Bench, path: Path | None) -> core.InputSpec:
-    """Other samples, which are read as the present ones are. A shipped sample's inputs come with their labels, and
-    a language model continues its first prompts without being asked to."""
+    """The spec for the samples at `path`, with the processor and settings that are in use now.
+
+    A shipped sample's inputs come with their labels. A language model's first real prompts are also continued.
+    """
     present = bench.work.inputs
     if path is None or str(path) == present.path:
         return present if path else present.for_samples(None)

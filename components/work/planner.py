@@ -16,7 +16,9 @@ class Planner:
         self.real: SavedRanges | None = None
         self._other: SavedRanges | None = None
         self._basis: tuple[str, core.Plan] | None = None
-        self._latest: tuple[str | None, core.Plan] | None = None  # With its basis. An edit reuses what guards found.
+        self._latest: tuple[str | None, core.Plan] | None = (
+            None  # The last plan and its basis. Editing it is quicker than resolving anew.
+        )
         for name in (_REAL, _SYNTHETIC):
             if saved := store.read(name, SavedRanges):
                 self.take(saved)

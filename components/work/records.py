@@ -67,6 +67,8 @@ class Work(Saved):
 
     model: str
     title: str
+    name: str = ""  # The user's own title for it, if any.
+    about: str = ""  # The model's size and outputs, which tell apart models with one title.
     choice: Choice = Choice()
     inputs: core.InputSpec = core.InputSpec()
     holdout: core.InputSpec | None = None
@@ -75,6 +77,10 @@ class Work(Saved):
     latency: bool = True
     mixed: str | None = None  # The path of another converter's file, which is looked into beside the plan.
     blame_budget: float | None = None  # Seconds.
+
+    @property
+    def label(self) -> str:
+        return self.name or self.title
 
     def uses(self, folder: Path) -> bool:
         """Whether it names a file in `folder`."""
@@ -93,6 +99,17 @@ class SavedResources(Saved):
     @property
     def options(self) -> dict[str, Any]:
         return {"jobs": self.jobs, "cluster": self.cluster, "memory": self.memory}
+
+
+class SavedView(Saved):
+    """view.json: how the graph was last looked at, so that a reload shows the same."""
+
+    graph: str = ""  # The graph that `excerpt` refers to.
+    colouring: str = "Intent"
+    converted: bool = False
+    shapes: bool = False
+    excerpt: tuple[int, int] | None = None
+    tour_step: int = 0
 
 
 class Measured(Saved):
@@ -116,14 +133,22 @@ class Run(Measured):
     overrides: int
     summary: core.Summary
     comparison: core.Comparison
+    set_aside: bool = False  # A fix that was not applied, since the user had edited the plan meanwhile.
+
+    @property
+    def is_proposal(self) -> bool:
+        """Whether its plan was only offered. Such a run says nothing about the user's plan until it is applied."""
+        return self.origin == "tune" or self.set_aside
 
 
 class Ranked(Measured):
     blame: core.Blame
-    bounds: core.Bounds | None = None  # That weighed its outputs. An earlier release heeded none.
+    bounds: core.Bounds | None = (
+        None  # Those that weighed its outputs. None in older saved work, which weighed all alike.
+    )
 
     def is_for(self, bounds: core.Bounds) -> bool:
-        """One bound for all outputs weighs them alike, whatever it is."""
+        """Whether the ranking holds for these bounds. Any single bound for all outputs gives the same ranking."""
         return self.bounds in (None, bounds) or not (bounds.outputs or (self.bounds and self.bounds.outputs))
 
 

@@ -4,7 +4,7 @@ import core
 
 from .access import access, server_arguments
 from .records import SavedResources
-from .store import data_folder, write_whole
+from .store import data_folder
 
 FILE = "resources.json"
 
@@ -16,7 +16,7 @@ def _named() -> SavedResources | None:
 
 
 def are_fixed() -> bool:
-    """A shared server heeds its operator alone, since a scheduler gets the models and can run code here."""
+    """Visitors of a shared server cannot name a cluster, since its scheduler gets the models and can run code here."""
     return bool(_named()) or access().is_shared
 
 
@@ -32,4 +32,4 @@ def current() -> SavedResources:
 def choose(jobs: int, cluster: str, memory: str) -> None:
     chosen = SavedResources(jobs=jobs, cluster=cluster.strip(), memory=memory.strip())
     core.Resources(**chosen.options)
-    write_whole(data_folder() / FILE, chosen.model_dump_json().encode())
+    core.write_bytes(data_folder() / FILE, chosen.model_dump_json().encode())

@@ -1,4 +1,4 @@
-"""Where models and inputs come from: samples, uploads and Hugging Face."""
+"""Where models and inputs come from: samples and uploads, and where downloads are kept."""
 
 import contextlib
 import fnmatch
@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 
 import core
 
-from .store import data_folder, recent, write_whole
+from .store import data_folder, recent
 
 SAMPLES = Path(__file__).resolve().parents[2] / "sample_models"
 Files = Mapping[str, bytes | memoryview]
@@ -57,7 +57,7 @@ def _keep(files: Files) -> tuple[Path, list[Path]]:
     paths = [folder / _safe_name(name) for name in files]
     for path, data in zip(paths, files.values()):
         if not path.exists():
-            write_whole(path, data)
+            core.write_bytes(path, data)
     return folder, paths
 
 
@@ -129,54 +129,10 @@ def repository_of(folder: Path | str | None) -> str | None:
     return None
 
 
-def is_repository(name: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name))
-
-
-def download_processor(repo: str) -> Path:
-    return core.download_processor(repo, hub_folder() / repo)
-
-
-def download(repo: str, file: str) -> Path:
-    """Fetch a model, its external data and its processor. Hugging Face is the only outside host that the app asks."""
-    import huggingface_hub
-    from huggingface_hub import errors, utils
-
-    repo, file = repo.strip().strip("/"), file.strip().strip("/")
-    if not repo or not file or ".." in PurePosixPath(file.replace("\\", "/")).parts:
-        raise core.InputError(
-            "Name a repository, such as Xenova/all-MiniLM-L6-v2, and a file, such as onnx/model.onnx."
-        )
-
-    def fetch(name: str) -> Path:
-        try:
-            utils.validate_repo_id(repo)
-            # Real files, not the cache's links: external data must lie in the model's own folder.
-            return Path(huggingface_hub.hf_hub_download(repo, name, local_dir=hub_folder() / repo))
-        except errors.HFValidationError as error:
-            raise core.InputError(f"'{repo}' is not a repository name. Write it as owner/name.") from error
-        except errors.RemoteEntryNotFoundError as error:
-            raise core.InputError(
-                f"{repo} has no file {name}. Copy the path from the repository's Files tab."
-            ) from error
-        except errors.RepositoryNotFoundError as error:
-            raise core.InputError(
-                f"{repo} does not exist, or is private or gated. "
-                "Check the name, or set HF_TOKEN and start Halfwise again."
-            ) from error
-        except Exception as error:
-            cause = str(error).strip().partition("\n")[0]
-            raise core.InputError(
-                f"{name} could not be fetched from {repo} ({cause}). Check the names and the connection, "
-                "or download the file yourself and open it by its path."
-            ) from error
-
-    model = fetch(file)
-    for location in sorted(data_locations(model)):
-        fetch((PurePosixPath(file).parent / location).as_posix())
-    # The model opens without these, and the Inputs page says when one is missing.
-    with contextlib.suppress(core.InputError):
-        download_processor(repo)
-    with contextlib.suppress(core.InputError):
-        fetch(f"{file}.json")  # A Piper voice's config.
-    return model
+def as_named(words: str) -> str:
+    """A path or a message, with each upload and download under the name that the user knows it by."""
+    if "uploads" not in words and "hub" not in words:  # The Nodes table asks for every node's reason.
+        return words
+    uploads = re.escape(f"{uploads_folder()}{os.sep}") + "[0-9a-f]{16}"
+    words = re.sub(uploads + re.escape(os.sep), "", words)
+    return re.sub(uploads, "the upload", words).replace(f"{hub_folder()}{os.sep}", "")

@@ -37,6 +37,10 @@ def _size(folder: Path) -> int:
     return sum(file.lstat().st_size for file in _files(folder) if os.path.lexists(file))
 
 
+def of_work(store: Store, work: Work) -> Stored:
+    return Stored("work", work.label, store.folder, _size(store.folder), (work,))
+
+
 def listed() -> list[Stored]:
     """The largest first."""
     saved = recent()
@@ -44,7 +48,7 @@ def listed() -> list[Stored]:
     def stored(kind: Literal["upload", "download", "cache"], title: str, folder: Path) -> Stored:
         return Stored(kind, title, folder, _size(folder), tuple(work for _, work in saved if work.uses(folder)))
 
-    found = [Stored("work", work.title, store.folder, _size(store.folder), (work,)) for store, work in saved]
+    found = [of_work(store, work) for store, work in saved]
     for folder in uploads_folder().glob("*/"):
         first, *others = sorted(_files(folder), key=lambda file: file.suffix != ".onnx") or [folder]
         found.append(stored("upload", first.name + f" and {len(others):,} more" * bool(others), folder))
@@ -56,7 +60,7 @@ def listed() -> list[Stored]:
 def delete(item: Stored) -> None:
     for bench in opening.benches():
         if bench.activity and (bench.store.folder == item.folder or bench.work.uses(item.folder)):
-            raise core.InputError(f"{bench.work.title} is running on it. Wait for that, or cancel it.")
+            raise core.InputError(f"{bench.work.label} is running on it. Wait for that, or cancel it.")
     if item.kind == "work":
         opening.close(item.folder)
     if item.folder.exists():

@@ -18,6 +18,7 @@ from .records import FORMAT, Run, Saved, Work
 
 S = TypeVar("S", bound=Saved)
 _KEY = re.compile(r"[0-9a-f]{16}")
+TOUR_KEY = "0" * 16  # The guided tour has work of its own, and so never touches the user's work on its sample.
 
 
 def data_folder() -> Path:
@@ -36,7 +37,7 @@ def _stamps(path: str | None) -> list[tuple[str, int, int]]:
 
 
 def _chosen(spec: core.InputSpec, *fields: str) -> list[tuple[str, object]]:
-    """Those that are set. Saved runs hold the keys, so a spec with none must keep the key that format 1 gave it."""
+    """Only the fields that are set. Saved runs hold hashes of these, which a new unset field must not change."""
     return sorted(spec.model_dump(include=set(fields), exclude_defaults=True).items())
 
 
@@ -68,16 +69,6 @@ def entries_under(folder: Path) -> Iterator[Path]:
             yield from (Path(parent, name) for name in (*folders, *files))
 
 
-def write_whole(path: Path, data: bytes | memoryview) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with core.Scratch(path.parent) as scratch:
-        with (scratch / "new.part").open("wb") as file:
-            file.write(data)
-            file.flush()
-            os.fsync(file.fileno())
-        (scratch / "new.part").replace(path)
-
-
 class Store:
     """The folder of one model's work. Hold `lock` from reading a file to writing it back."""
 
@@ -87,6 +78,7 @@ class Store:
         self.key = key
         self.folder = data_folder() / "work" / key
         self.lock = FileLock(self.folder / ".lock")
+        self.is_tour = key == TOUR_KEY
 
     @classmethod
     def of(cls, model: core.Model) -> "Store":
@@ -108,7 +100,7 @@ class Store:
         )
 
     def write(self, name: str, record: Saved) -> None:
-        write_whole(self.folder / name, record.model_dump_json().encode())
+        core.write_bytes(self.folder / name, record.model_dump_json().encode())
 
     def stamp(self, name: str) -> tuple[int, int, int] | None:
         """Changes whenever the file is replaced."""
@@ -123,7 +115,7 @@ class Store:
 
     def keep_plan(self, text: str) -> str:
         name = short_hash(text)
-        write_whole(self.folder / "plans" / f"{name}.json", text.encode())
+        core.write_bytes(self.folder / "plans" / f"{name}.json", text.encode())
         return name
 
     def plan_text(self, name: str) -> bytes:
@@ -154,6 +146,6 @@ def recent() -> list[tuple[Store, Work]]:
             work = store.read(path.name, Work)
         except core.InputError:
             continue
-        if work:
+        if work and not store.is_tour:
             found.append((store, work))
     return sorted(found, key=lambda pair: pair[1].time, reverse=True)

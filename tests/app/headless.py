@@ -59,6 +59,8 @@ class App:
     @property
     def words(self):
         bodies = [
-            element.proto.body for element in self.test.get("html") if not element.proto.body.startswith("<style")
+            element.proto.body
+            for element in self.test.get("html")
+            if not element.proto.body.startswith(("<style", "<script"))
         ]
         return html.unescape(re.sub(r"<[^>]+>", "", " ".join(bodies)))

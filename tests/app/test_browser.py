@@ -117,7 +117,9 @@ def test_override_run_and_download(tab, tmp_path):
 @pytest.mark.hub
 def test_the_same_loop_on_minilm_from_hugging_face(tab, tmp_path):
     tab.open("open").panel("Hugging Face")
-    tab.fill("repo", "Xenova/all-MiniLM-L6-v2")
+    tab.fill("repo", "https://huggingface.co/Xenova/all-MiniLM-L6-v2")
+    expect(tab.key("page_open")).to_contain_text("onnx/model.onnx 90.4 MB")
+    tab.click("hub_file_0")
     tab.drawn()
     tab.idle()
     the_loop(tab, *(f"/encoder/layer.{layer}/intermediate/dense/MatMul" for layer in (0, 1)), tmp_path)
@@ -181,7 +183,7 @@ def test_minilm_with_an_override_leaves_the_workbench_with_fewer_kernels_than_fp
     tab.drawn()
     expect(tab.notice).to_contain_text("activation ranges on your inputs")
     tab.idle()
-    expect(tab.side).to_contain_text("is saturated from 3.4e+38")
+    expect(tab.side).to_contain_text("is saturated from 3.4e38")
     expect(tab.strip.locator(".kernels")).to_contain_text(re.compile(r"Kernels, est\.\s*12\d\s*vs 15\d"))
     expect(tab.strip.locator(".traffic")).to_contain_text("41%")
 
@@ -237,7 +239,6 @@ def test_overflow_is_blamed_fixed_and_exported(tab, tmp_path):
     tab.click("find_cause")
     culprit = tab.key("suspect_1").locator("code.id").inner_text()
     expect(tab.node(culprit)).to_have_attribute("data-shade", "breaks the output")
-    tab.click("show_1")
     expect(tab.node(culprit)).to_have_class(PICKED)
     expect(tab.node(culprit)).to_be_in_viewport()
     tab.click("apply_all" if tab.key("apply_all").count() else "fix_1")
@@ -279,7 +280,7 @@ def test_tune_pick_a_point_and_export(tab, server, tmp_path):
     tab.idle()
     tab.visit("Tune")
     tab.fill("tune_bound", "3e-4")
-    expect(tab.strip).to_contain_text("bound 0.0003")
+    expect(tab.strip).to_contain_text("bound 3.0e-4")
     tab.click("tune")
     expect(tab.key("apply_best")).to_contain_text("Apply the best plan")
     points = tab.key("frontier").locator(".trace").first.locator(".point")
@@ -372,7 +373,7 @@ def test_keys_that_arrive_together_take_effect_in_order(tab, tmp_path):
             for pressed in ("l", key):
                 tab.page.keyboard.press(pressed)
             tab.panel("Overrides" if key == "f" else "Result")
-        expect(tab.graph.locator(f'.picked.overridden[data-shade="{colour}"]')).to_have_count(7)
+        expect(tab.graph.locator(f'.picked.overridden[data-shade^="{colour}"]')).to_have_count(7)
 
 
 def test_hostile_names_stay_text(tab, tmp_path):
@@ -458,7 +459,7 @@ def test_a_big_graph_is_entered_through_its_scopes(tab, tmp_path):
     tab.graph.locator("#tree .name", has_text="layer.300 … layer.329").click()
     tab.graph.locator("#tree").get_by_text("layer.301", exact=True).click()
     expect(tab.graph.locator("[data-node]")).to_have_count(4)
-    tab.graph.locator(".scope.current .mix").click()
+    expect(tab.graph.locator(".scope.chosen")).to_contain_text("layer.301")
     tab.page.keyboard.press("n")
     expect(tab.graph.locator('[data-shade="never"]')).to_have_count(4)
     tab.fill("search", "/net/layer.499/Tanh")
@@ -482,6 +483,7 @@ def test_a_plan_is_carried_to_an_export_whose_layers_are_in_its_metadata(tab, tm
 
     open_path(tab, tmp_path / "new.onnx")
     tab.visit("Inputs")
+    tab.page.get_by_text("Start from an existing plan").click()
     tab.key("upload_plan").locator("input").set_input_files(plan)
     expect(tab.side).to_contain_text("12 overrides carried, 0 dropped")
     tab.click("carry")
@@ -519,9 +521,10 @@ def test_a_slow_layout_shows_progress_and_then_the_graph(tab, tmp_path):
 def test_a_double_click_on_a_bin_removes_one_override(link, tab, tmp_path):
     open_path(tab, models.layered(tmp_path / "model.onnx", 9 + (link == "slow")))
     tab.pick(MATMUL)
-    for key in ("l", "n"):
-        tab.page.keyboard.press(key)
-    overridden, count = tab.graph.locator(".overridden"), 9 + (link == "slow")
+    for node in ("/net/layer.0/dense/MatMul", "/net/layer.0/Tanh"):
+        tab.pick(node, shift=True)
+    tab.page.keyboard.press("n")
+    overridden, count = tab.graph.locator(".overridden"), 3
     expect(overridden).to_have_count(count)
     tab.panel("Overrides")
     tab.key("remove_0").locator("button:visible").first.hover()
@@ -552,7 +555,7 @@ def test_a_bound_that_is_typed_and_not_entered_holds_for_the_run(tab, tmp_path):
     expect(tab.strip).to_contain_text("not run yet")
     type_and_run("0,00001")
     expect(tab.strip).to_contain_text("fails")
-    expect(tab.strip).to_contain_text("bound 1e-05")
+    expect(tab.strip).to_contain_text("bound 1.0e-5")
 
 
 def test_inputs_that_are_uploaded_with_the_model_are_used(tab, tmp_path):
@@ -620,7 +623,7 @@ def test_the_whole_loop_on_webgpu(tab, webgpu, tmp_path):
 
     tab.click("settings")
     tab.key("target").get_by_text("WebGPU").click()
-    expect(tab.node(pool)).to_have_attribute("data-shade", "breaks the output")  # Blame's colours, now stale.
+    expect(tab.node(pool)).to_have_attribute("data-shade", "no figure")  # The ranking is of the plan before.
     expect(tab.strip).to_contain_text("stale")
     tab.page.keyboard.press("Escape")
     tab.idle()

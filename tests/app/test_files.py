@@ -7,7 +7,6 @@ import sys
 import tomllib
 import zipfile
 
-import huggingface_hub
 import numpy as np
 import onnx
 import pandas as pd
@@ -20,8 +19,6 @@ from components.work import exports, jobs, opening, sources
 from components.work.access import Access
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
-
-EXTERNAL = ROOT / "tests" / "cases" / "external_data"
 
 
 def downloaded(bench):
@@ -75,23 +72,6 @@ def test_an_upload_with_external_data_opens_and_downloads_as_a_zip(tmp_path):
 def test_two_uploaded_models_are_refused():
     with pytest.raises(core.InputError, match="exactly one"):
         sources.keep_model({"a.onnx": b"1", "b.onnx": b"2"})
-
-
-def test_a_hub_download_brings_the_external_data_and_needs_no_processor(monkeypatch):
-    def offline(*_, **__):
-        raise OSError("no connection")
-
-    def fetch(repo, name, local_dir):
-        (local_dir / name).parent.mkdir(parents=True, exist_ok=True)
-        (local_dir / name).write_bytes((EXTERNAL / name.removeprefix("onnx/")).read_bytes())
-        return local_dir / name
-
-    monkeypatch.setattr(huggingface_hub, "hf_hub_download", fetch)
-    monkeypatch.setattr(huggingface_hub, "snapshot_download", offline)
-    bench = opening.open_path(sources.download("owner/name", "onnx/model.onnx"))
-    assert (len(bench.model.data_files), bench.work.title) == (1, "owner/name")
-    with pytest.raises(core.InputError, match="owner/name"):
-        sources.download("../owner/name", "onnx/model.onnx")
 
 
 def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tmp_path):

@@ -50,7 +50,8 @@ def test_an_excerpt_turns_cut_edges_into_inputs_and_outputs(layered):
 def test_every_node_of_a_big_graph_can_be_reached(tmp_path, named):
     _, outline = outlined(models.layered(tmp_path / "big.onnx", 450, named=named))
     assert not outline.fits
-    assert sorted(at for scope in outline.scopes for at in scope.own) == outline.drawn == outline.scopes[0].nodes
+    assert sorted(at for scope in outline.scopes for at in scope.own) == outline.counted == outline.scopes[0].nodes
+    assert outline.scopes[0].drawn == outline.drawn
     assert max(len(scope.own) for scope in outline.scopes) <= PART
     assert max(sum(scope.parent == at for scope in outline.scopes) for at in range(len(outline.scopes))) <= FAN
     assert all(at in outline.shown(outline.around(at)) for at in outline.drawn[::97])
@@ -123,4 +124,4 @@ def test_letters_carry_the_shade_and_the_override(bench):
     letters = dict(
         zip((node.id for node in bench.plan.graph_nodes), colouring.letters(colouring.intent(bench), bench.plan))
     )
-    assert (letters["/net/layer.0/dense/MatMul"], letters[MATMUL]) == ("a", "C")
+    assert (letters["/net/layer.0/dense/MatMul"], letters[MATMUL]) == ("a", "D")

@@ -40,7 +40,7 @@ def test_search_and_the_table_know_scopes(earlier):
     plan, scope = earlier.plan, "encoder.layer.2.attention.k"
     assert selection.search(plan, scope) == selection.Selection(plan.select(f"scope:{scope}"), f"scope:{scope}")
     assert len(selection.search(plan, "MLP.UP").ids) == len(selection.search(plan, "*.mlp.up").ids) == 8
-    assert node_table.filtered(node_table.frame(earlier), scope, [])["Op"].tolist() == ["MatMul", "Add"]
+    assert node_table.filtered(plan, node_table.frame(earlier), scope, [])["Op"].tolist() == ["MatMul", "Add"]
 
 
 def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_taken(earlier, tmp_path):

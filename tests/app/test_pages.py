@@ -110,7 +110,7 @@ def test_one_repair_is_turned_off_and_on(overflowing):
     assert app.click("repair_on_0").bench.summary.heavy_low == 25
 
 
-def test_a_ruined_row_is_no_plain_pass_and_one_button_mends_it(restart):
+def test_a_ruined_row_is_no_plain_pass_and_one_button_fixes_it(restart):
     case = ROOT / "tests" / "more_cases" / "one_bad_row_of_many"
     app = App("graph", case / "model.onnx", "--inputs", case / "inputs.npz").settle()
     app.bench.edit(overrides=(core.Override("MatMul_0", "always"),))
@@ -187,7 +187,7 @@ def test_a_page_waits_for_the_action_before_it(layered):
 
 def test_the_override_list_is_edited_in_place(layered):
     app = App("nodes", layered).panel("Overrides").submit("add_override", "new_selector", "op:Tanh")
-    app.type("selector_0", "op:Tahn")
+    app.click("edit_0").type("selector_0", "op:Tahn")
     assert "matches no node" in app.words and app.widget("text_input", "selector_0").value == "op:Tanh"
     app.widget("selectbox", "colour_0").set_value("always")
     assert app.run().bench.plan.overrides == (core.Override("op:Tanh", "always"),)
@@ -240,9 +240,10 @@ def test_speed_says_where_it_was_measured(bench, gpu):
     assert ("Emulated error" in app.test.dataframe[0].value) == gpu
     app.session.view.runs_tab = "Speed"
     words = app.run().words
-    assert f"2.00× faster on {'Test GPU' if gpu else 'the CPU'}" in words
+    assert ("2.00× faster on Test GPU" in words) == ("interval 1.90 to 2.10" in words) == ("× faster" in words) == gpu
+    assert gpu or "On the CPU, fp32 takes 8 ms and mixed 4 ms" in words
     assert ("says nothing about a GPU" in words) != gpu
-    for phrase in ("interval 1.90 to 2.10", "end to end", "Casts take 25%", "1 node ran otherwise than planned"):
+    for phrase in ("end to end", "Casts take 25%", "1 node ran otherwise than planned"):
         assert phrase in words
     assert COLOURINGS["Time"](bench).shades == {MATMUL: 4 if gpu else 0}
 

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import core
-from components.work import jobs, opening, store
+from components.work import jobs, opening, searching, store
 from components.work.bench import Bench
 from components.work.records import Work
 from tests.app import models, results
@@ -258,7 +258,7 @@ def test_a_search_that_stops_early_leaves_a_finished_one(overflowing):
     use(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
     bench.configure(bounds=core.Bounds(default=5e-4))
     for budget in (None, 1e-6):
-        jobs.tune(bench, budget)
+        searching.start(bench, budget)
         wait_for(lambda: not bench.activity)
     assert bench.tuning.tuning.stopped == "finished" and len(bench.runs) == 1
     assert "nothing has changed" in bench.outcome.message

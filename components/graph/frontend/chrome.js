@@ -48,7 +48,7 @@ export function mountChrome(send) {
   function drawLegend(counts) {
     const entries = args.legend.map(({ label, fill, always }, shade) => (counts[shade] || always) && make(
       'button',
-      { title: 'Select these nodes', disabled: !counts[shade], onclick: () => send('shade', { shade }) },
+      { title: 'Select these nodes. The count includes Constants, which are drawn inside the nodes that read them.', disabled: !counts[shade], onclick: () => send('shade', { shade }) },
       make('i', { style: `background:${fill}` }), label, make('small', {}, counts[shade].toLocaleString('en')),
     ));
     legend.replaceChildren(
@@ -56,6 +56,7 @@ export function mountChrome(send) {
       make('span', { className: 'key' }, '◆ overridden'),
       ...Object.values(args.scales).slice(0, 1).map((scale) => make('span', { className: 'key' }, make('b', {}, scale), 'rescaled')),
       make('span', { className: 'source', title: args.source }, args.source),
+      ...(args.measurable ? [make('button', { className: 'measure', onclick: () => send('measure') }, 'Measure it')] : []),
     );
   }
 
@@ -66,7 +67,7 @@ export function mountChrome(send) {
     bar.replaceChildren(button(treeShown() ? '◂ Scopes' : 'Scopes ▸', 'The model by scope', toggle));
     if (!excerpt) return;
     bar.append(
-      make('span', { title: excerpt.label }, excerpt.label),
+      make('span', { title: excerpt.label }, make('bdi', {}, excerpt.label)),
       button('‹', 'Earlier nodes', () => send('page', { step: -1 }), !excerpt.earlier),
       button('›', 'Later nodes', () => send('page', { step: 1 }), !excerpt.later),
     );
@@ -75,16 +76,15 @@ export function mountChrome(send) {
 
   function row(at, depth, counts) {
     const { label } = scopes[at];
-    const total = counts[at].reduce((sum, count) => sum + count).toLocaleString('en');
     const fold = () => { if (!unfolded.delete(at)) unfolded.add(at); draw(); };
     const open = () => { unfolded.add(at); send('scope', { scope: at }); draw(); };
     const parts = args.legend.map(({ label }, shade) => counts[at][shade] && `${counts[at][shade]} ${label}`).filter(Boolean);
     return make(
-      'div', { className: `scope${at === args.excerpt?.scope ? ' current' : ''}`, style: `padding-left:${2 + depth * 10}px` },
+      'div', { className: `scope${at === args.excerpt?.scope ? ' current' : ''}${at === args.picked_scope ? ' chosen' : ''}`, style: `padding-left:${2 + depth * 10}px` },
       make('button', { className: 'fold', disabled: !children[at].length, onclick: fold, ariaLabel: 'Fold' }, unfolded.has(at) ? '▼' : '▶'),
-      make('button', { className: 'name', title: `Show ${label} (${total} nodes)`, onclick: open }, label),
+      make('button', { className: 'name', title: at ? `Draw and select ${label}` : 'Draw the whole model', onclick: open }, make('bdi', {}, label)),
       make(
-        'button', { className: 'mix', title: `Select all: ${parts.join(', ')}`, onclick: () => send('select_scope', { scope: at }) },
+        'button', { className: 'mix', title: `Select without redrawing: ${parts.join(', ')}`, onclick: () => send('select_scope', { scope: at }) },
         ...args.legend.map(({ fill }, shade) => counts[at][shade] && make('i', { style: `background:${fill};flex:${counts[at][shade]}` })).filter(Boolean),
       ),
     );
@@ -104,7 +104,7 @@ export function mountChrome(send) {
 
   function draw() {
     // Redrawing for nothing would swallow a click that is half made.
-    const key = JSON.stringify([args.shades, args.scales, args.legend, args.source, args.excerpt, treeShown(), [...unfolded]]);
+    const key = JSON.stringify([args.shades, args.scales, args.legend, args.source, args.measurable, args.excerpt, args.picked_scope, treeShown(), [...unfolded]]);
     if (key === treeKey) return;
     treeKey = key;
     const counts = tally();

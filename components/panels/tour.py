@@ -1,0 +1,153 @@
+"""A guided tour of the sample that overflows. Each step really runs, and its words quote what was measured."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import streamlit as st
+
+from .. import actions, state, text
+from ..graph.selection import Selection
+from ..text import count, tag
+from ..work import edits, fixing, jobs, opening
+from ..work.bench import Bench
+from ..work.sources import SAMPLES
+
+SAMPLE = SAMPLES / "overflow_transformer"
+
+
+class Stop(NamedTuple):
+    title: str
+    page: str
+    enter: Callable[[Bench], None]  # It sets up the plan whatever came before, so that Back works too.
+    words: Callable[[Bench], str | None]  # None while what they quote is not measured.
+
+
+def _plan(bench: Bench, *, forced: bool) -> None:
+    bench.edit(overrides=(edits.FORCED,) * forced, repair="off" if forced else "auto")
+
+
+def _run(bench: Bench, *, forced: bool) -> None:
+    _plan(bench, forced=forced)
+    if bench.current_run() is None:
+        jobs.run_next(bench)
+
+
+def _blame(bench: Bench) -> None:
+    _plan(bench, forced=True)
+    jobs.blame(bench)
+
+
+def _fix(bench: Bench) -> None:
+    _plan(bench, forced=True)
+    fixing.start(bench)
+
+
+def _about_the_model(bench: Bench) -> str:
+    return (
+        f"This small language model has {count(bench.summary.nodes, 'operation')} on 32-bit numbers (fp32). In 16 bits "
+        "(fp16) it is half the size, and a GPU has half as much to move. Blue operations go to fp16, and orange ones "
+        "stay in fp32. Click any of them to see why."
+    )
+
+
+def _about_the_failure(bench: Bench) -> str | None:
+    if not (run := bench.current_run()):
+        return None
+    return (
+        "Here every operation is in fp16, as a plain converter would leave it. It gives no warning, and the file "
+        f"loads. But run it as a GPU would round it, and the answers break: {bench.verdict(run).failure}"
+    )
+
+
+def _about_the_cause(bench: Bench) -> str | None:
+    if not bench.blame or not bench.is_current(bench.blame) or not bench.blame.blame.nodes:
+        return None
+    cause = bench.blame.blame.nodes[0]
+    return (
+        f"Halfwise traces the failure to one {cause.op_type}, in dark red with the operations that its result "
+        f"reaches. {cause.explanation}"
+    )
+
+
+def _about_the_fix(bench: Bench) -> str | None:
+    if not (run := bench.current_run()) or not bench.verdict(run).passed:
+        return None
+    error = run.comparison.error
+    rescaled = " ".join(repair.reason for repair in bench.plan.repairs if repair.kind == "rescale")
+    return (
+        f"One click on Fix it. {rescaled} So {run.summary.heavy_low} of the {run.summary.heavy} matrix "
+        f"multiplications stay in fp16, and the error is {text.error(error)}, or {text.share(error)}."
+    )
+
+
+def _about_the_answers(bench: Bench) -> str | None:
+    if not (run := bench.current_run()) or not (answers := run.comparison.answers):
+        return None
+    sentences = " ".join(item.sentence for item in answers.distinct)
+    return f"Halfwise also compares the answers themselves, and shows the worst example first. {sentences}"
+
+
+def _about_the_export(bench: Bench) -> str:
+    summary = bench.summary
+    return (
+        f"The model is {text.size(summary.size_bytes)}, down from {text.size(summary.source_bytes)}. The locked plan "
+        "rebuilds it byte for byte, and the report is one page for whoever signs it off."
+    )
+
+
+STOPS = (
+    Stop("The model", "graph", lambda bench: _plan(bench, forced=False), _about_the_model),
+    Stop("A plain conversion breaks it", "outputs", lambda bench: _run(bench, forced=True), _about_the_failure),
+    Stop("The cause", "graph", _blame, _about_the_cause),
+    Stop("The fix", "graph", _fix, _about_the_fix),
+    Stop("Are the answers the same?", "outputs", lambda bench: _run(bench, forced=False), _about_the_answers),
+    Stop("Take it away", "export", lambda bench: _run(bench, forced=False), _about_the_export),
+)
+
+
+@state.slow_action
+def start() -> None:
+    session = state.session()
+    bench = opening.open_sample(SAMPLE, for_tour=True)
+    bench.configure(latency=False)  # A toy's time says nothing.
+    session.close()
+    session.take(bench)
+    session.goto = STOPS[0].page
+
+
+@state.action
+def _turn_to(number: int) -> None:
+    view = state.session().view
+    STOPS[number].enter(state.bench())
+    view.tour_step, view.panel, view.example = number, "Node", None
+    view.colouring = view.colouring if number in (2, 3) else "Intent"
+    view.selection = Selection()
+    actions.go(STOPS[number].page)
+
+
+@state.action
+def _end() -> None:
+    state.session().close()
+    actions.go("open")
+
+
+def render(bench: Bench) -> None:
+    number = min(max(state.session().view.tour_step, 0), len(STOPS) - 1)
+    stop, busy, is_last = STOPS[number], bool(bench.activity), number == len(STOPS) - 1
+    words = None if busy and 0 < number < len(STOPS) - 1 else stop.words(bench)
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="tour"):
+        text.show(
+            tag("div.heading", tag("h4", stop.title), tag("span.dim", f"{number + 1} of {len(STOPS)}")),
+            tag(
+                "p",
+                words
+                or ("Measuring…" if busy else "The plan has changed since this step. Next goes on with the tour."),
+            ),
+        )
+        if not is_last:
+            st.button("End the tour", "tour_end", None, _end, type="tertiary")
+        st.button("Back", f"tour_back--{number}", None, _turn_to, [number - 1], disabled=busy or not number)
+        if is_last:
+            st.button("Open your own model", "tour_end", None, _end, type="primary")
+        else:
+            st.button("Next", f"tour_next--{number}", None, _turn_to, [number + 1], type="primary", disabled=busy)

@@ -1,0 +1,59 @@
+"""The search for the cheapest plan within the bounds, and whether its result still fits the work."""
+
+import functools
+import math
+
+import core
+
+from . import edits, jobs
+from .access import confined
+from .activity import Outcome
+from .bench import Bench
+from .records import SavedTuning
+
+
+@functools.lru_cache(maxsize=2)
+def _parsed(model: core.Model, plan_json: str) -> core.Plan:
+    return core.parse_plan(model, plan_json)
+
+
+def best_plan(bench: Bench, saved: SavedTuning) -> core.Plan:
+    return _parsed(bench.model, saved.tuning.plan_json)
+
+
+def changes_since(bench: Bench, saved: SavedTuning) -> list[str]:
+    """What the user has changed since this search, of all that it depended on. With none, it is current."""
+    searched = best_plan(bench, saved)
+    others = {"the inputs": saved.inputs != bench.inputs, "the bounds": saved.bounds != bench.work.bounds}
+    others["your overrides"] = edits.users(searched) != edits.users(bench.plan)
+    return [*edits.option_changes(searched, bench.plan), *(name for name, differs in others.items() if differs)]
+
+
+def waits_to_be_applied(bench: Bench) -> bool:
+    """Whether a current search has met its bounds, and the plan is none of those that it found."""
+    saved = bench.tuning
+    if not saved or not saved.tuning.met or changes_since(bench, saved):
+        return False
+    latest = bench.runs[-1] if bench.runs else None
+    return best_plan(bench, saved).digest != bench.plan.digest and bool(latest and latest.origin == "tune")
+
+
+def _cost(tuning: core.Tuning) -> float:
+    return min((point.cost for point in tuning.frontier if point.passed), default=math.inf)
+
+
+def start(bench: Bench, budget: float | None, *, warm_start: bool = False) -> None:
+    bounds = bench.work.bounds
+    rival = bench.tuning.tuning if bench.tuning and not changes_since(bench, bench.tuning) else None
+
+    def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
+        if tuning.stopped_short:
+            return Outcome("tune", "info", "The search stopped before it had verified a plan, so nothing has changed.")
+        if rival and tuning.stopped != "finished" and _cost(tuning) >= _cost(rival):
+            return Outcome("tune", "info", "The search stopped with nothing better, so the earlier result stays.")
+        bench.keep_tuning(SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
+        bench.keep_run(bench.revived(tuning.plan_json), inputs, tuning.comparison, "tune")
+        return None
+
+    holdout = bench.work.holdout and confined(bench.work.inputs.for_samples(bench.work.holdout.path))
+    jobs.start(bench, "tune", keep, holdout=holdout, budget=budget, warm_start=warm_start)
