@@ -146,6 +146,7 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
         pass
     # The tab may be polling this page: a strip does during a job, and the Open page does during a download.
     polled = session.page == name and name != "start"
+    session.awaits_fetch &= name == "open"
     if session.goto == name:
         session.page, session.goto = name, None  # The notice comes along.
     elif session.page != name:

@@ -93,6 +93,7 @@ class Session:
     offered: core.Transfer | None = None  # The last one that this tab was turned to.
     hub_files: dict[Place, int] = field(default_factory=dict)  # The repository that the Open page lists, with sizes.
     fetch: Fetch | None = None  # The download under way.
+    awaits_fetch: bool = False  # The user is watching it, so it is opened as soon as it ends.
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
     generations: Counter[str] = field(default_factory=Counter)  # How often each bound widget was replaced.
     # Each click starts a run at once, beside the one before. An action holds this, and the next run waits for it.

@@ -60,7 +60,7 @@ def precision(bench: Bench) -> Colouring:
         Shade("nothing to decide", PALE, False),
     )
     shades = {key: types.index(decision.precision) for key, decision in plan.nodes.items()}
-    return Colouring(legend, shades, "What each node computes in")
+    return Colouring(legend, shades, "")
 
 
 def cause_shades(found: core.Blame) -> list[Shade]:
@@ -69,7 +69,7 @@ def cause_shades(found: core.Blame) -> list[Shade]:
     shades = [Shade("breaks the output", HEAT[0])] * broken
     for fill, most in zip(HEAT[1:], (1, 2, 7, len(found.nodes))):
         first, last = len(shades) + 1, min(len(shades) + most, len(found.nodes))
-        shades += [Shade(f"cause {first}" if first == last else f"causes {first}–{last}", fill)] * (last - first + 1)
+        shades += [Shade(f"cause {first}" if first == last else f"#{first}–{last}", fill)] * (last - first + 1)
     return shades
 
 
@@ -79,7 +79,7 @@ def blame(bench: Bench) -> Colouring:
         return _unmeasured(bench, "blame", "The last ranking is stale" if saved else "Not measured yet")
     found, low = saved.blame, {key for key, decision in bench.plan.nodes.items() if decision.precision != "fp32"}
     ranked = cause_shades(found)
-    legend = (*dict.fromkeys(ranked), Shade("fp32, or not blamed", PALE))
+    legend = (*dict.fromkeys(ranked), Shade("fp32 or not blamed", PALE))
     shades = {
         key: legend.index(shade)
         for suspect, shade in reversed(list(zip(found.nodes, ranked)))
@@ -88,10 +88,25 @@ def blame(bench: Bench) -> Colouring:
     return Colouring(legend, shades, origin(found.comparison).replace("emulated", "Emulated", 1))
 
 
-def peak_of(ranges: core.Ranges, node: core.Node, exponents: Mapping[str, int] = {}) -> float | None:
-    """The largest activation that the node reads or writes, each times 2 to its exponent."""
-    peaks = ((ranges.peak(name), exponents.get(name, 0)) for name in (*node.inputs, *node.outputs))
-    return max((peak * 2.0**exponent for peak, exponent in peaks if peak is not None), default=None)
+def peak_of(
+    ranges: core.Ranges, node: core.Node, exponents: Mapping[str, int] = {}, ceilings: Mapping[str, float] = {}
+) -> float | None:
+    """The largest activation that the node reads or writes, each times 2 to its exponent and at most its ceiling."""
+    peaks = ((name, ranges.peak(name)) for name in (*node.inputs, *node.outputs))
+    repaired = (
+        min(peak * 2.0 ** exponents.get(name, 0), ceilings.get(name, math.inf))
+        for name, peak in peaks
+        if peak is not None
+    )
+    return max(repaired, default=None)
+
+
+def ceilings_of(plan: core.Plan) -> dict[str, float]:
+    """For each value that carries a mask's sentinel, the magnitude that a repair saturates the sentinel at."""
+    masks = [(repair, repair.bound) for repair in plan.repairs if repair.bound]
+    by_node = {node: bound for repair, bound in masks for node in repair.nodes}
+    found = {name: by_node[node.id] for node in plan.graph_nodes if node.id in by_node for name in node.outputs}
+    return found | {name: bound for repair, bound in masks for name in repair.constants}
 
 
 def _exponents(plan: core.Plan) -> dict[str, dict[str, int]]:
@@ -120,17 +135,19 @@ def headroom(bench: Bench) -> Colouring:
     if ranges is None:
         return _unmeasured(bench, "ranges", "Not measured yet")
     floors = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
-    shades, rescaled = {}, _exponents(plan)
+    shades, rescaled, ceilings = {}, _exponents(plan), ceilings_of(plan)
     for node in plan.graph_nodes:
         exponents = rescaled.get(node.id, {})
-        if node.id in plan.nodes and (peak := peak_of(ranges, node, exponents)) is not None:
+        if node.id in plan.nodes and (peak := peak_of(ranges, node, exponents, ceilings)) is not None:
             written = ranges.peak(node.outputs[0]) if node.outputs else None
             written = written and written * 2.0 ** exponents.get(node.outputs[0], 0)
             vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
             shades[node.id] = 4 if vanishes else _bin(peak, floors)
     inputs = "synthetic" if bench.synthetic else "your"
     return Colouring(
-        legend, shades, f"fp32 on {inputs} inputs{', rescaled' * bool(rescaled)}; limit {number(plan.limit)}"
+        legend,
+        shades,
+        f"fp32 on {inputs} inputs{', after repairs' * bool(rescaled or ceilings)}; limit {number(plan.limit)}",
     )
 
 

@@ -2,6 +2,7 @@
 
 import fnmatch
 import glob
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import core
@@ -17,14 +18,17 @@ class Selection:
     note: str = field(default="", compare=False)  # Why these, where the query named something else than nodes.
 
 
+def _worth_selecting(plan: core.Plan, found: Sequence[str]) -> tuple[str, ...]:
+    """Those with something to decide; the grey ones only if there are no others."""
+    return tuple(key for key in found if key in plan.nodes) or tuple(found)
+
+
 def matching(plan: core.Plan, selector: str) -> Selection:
-    """Of the nodes that match, those with something to decide; the grey ones if there are no others."""
-    found = plan.select(selector)
-    return Selection(tuple(key for key in found if key in plan.nodes) or found, selector)
+    return Selection(_worth_selecting(plan, plan.select(selector)), selector)
 
 
 def _by_glob_if_exact(plan: core.Plan, found: list[str], pattern: str) -> Selection:
-    ids = tuple([key for key in found if key in plan.nodes] or found)
+    ids = _worth_selecting(plan, found)
     is_exact = len(ids) > 1 and fnmatch.filter(plan.scopes, pattern) == found
     return Selection(ids, pattern if is_exact else None)
 
@@ -34,7 +38,7 @@ def _around_values(plan: core.Plan, names: set[str]) -> Selection:
     writers = {name: node.id for node in plan.graph_nodes for name in names.intersection(node.outputs)}
     given = names - writers.keys()
     readers = [node.id for node in plan.graph_nodes if not given.isdisjoint(node.inputs)]
-    ids = tuple(dict.fromkeys((*writers.values(), *readers)))
+    ids = _worth_selecting(plan, list(dict.fromkeys((*writers.values(), *readers))))
     named = f"'{min(given)}'" + f" and {len(given) - 1:,} more" * (len(given) > 1) if given else ""
     note = f"Selected what reads {named}. An input or a weight has no colour of its own." * bool(given)
     return Selection(ids, note=note)

@@ -1,12 +1,14 @@
 """The nodes that cause the error, the worst first, each with its fix."""
 
 import math
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import streamlit as st
 
 import core
 
-from .. import actions, text
+from .. import actions, state, text
 from ..graph.colouring import cause_shades
 from ..paging import paged
 from ..palette import Shade
@@ -23,12 +25,27 @@ def _unbroken(suspect: core.Suspect) -> str:
     return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
 
 
-def _apply(*suspects: core.Suspect) -> None:
+def _nodes_of(overrides: Iterable[core.Override]) -> list[str]:
+    """Blame names each node of a fix by its id."""
+    return [override.selector.removeprefix("id:") for override in overrides]
+
+
+def _is_applied(plan: core.Plan, fix: tuple[core.Override, ...]) -> bool:
+    winners = plan.overridden()
+    found = map(winners.get, _nodes_of(fix))
+    return all(one and (one.colour, one.dtype) == (fix[0].colour, fix[0].dtype) for one in found)
+
+
+@state.action
+def _apply(done: str, fix: list[core.Override]) -> None:
+    actions.add_overrides(done, *core.shorten(state.bench().plan, fix, exact=True))
+
+
+def _keep_in_fp32(label: str, key: str, suspects: Sequence[core.Suspect], **options: Any) -> None:
+    """A button for these causes' fixes. `label` has {} where their number of nodes goes."""
+    nodes = count(sum(len(suspect.members) for suspect in suspects), "node")
     fix = [override for suspect in suspects for override in suspect.fix]
-    done = (
-        f"{'Fix' if len(suspects) == 1 else f'{len(suspects)} fixes'} applied: {count(len(fix), 'node')} set to never."
-    )
-    actions.add_overrides(done, *fix)
+    st.button(label.format(nodes), key, None, _apply, [f"Fix applied: {nodes} kept in fp32.", fix], **options)
 
 
 def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
@@ -98,31 +115,27 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
             )
         )
         if len(enough) > 1:
-            label = f"Apply them: keep {count(sum(len(suspect.members) for suspect in enough), 'node')} in fp32"
-            st.button(label, "apply_all", None, _apply, enough, type="primary", size="medium")
+            _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, type="primary", size="medium")
 
 
 def _buttons(plan: core.Plan, rank: int, suspect: core.Suspect, *, leads: bool) -> None:
-    applied, nodes = set(plan.overrides), count(len(suspect.members), "node")
     with st.container(horizontal=True, gap="xsmall"):
         st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
         if suspect.fix:
-            done = applied.issuperset(suspect.fix)
-            st.button(
-                "Applied" if done else f"Keep {nodes} in fp32",
+            done, kind = _is_applied(plan, suspect.fix), "primary" if leads else "secondary"
+            _keep_in_fp32(
+                "Applied" if done else "Keep {} in fp32",
                 f"fix_{rank}",
-                None,
-                _apply,
                 [suspect],
-                type="primary" if leads else "secondary",
+                type=kind,
                 disabled=done,
                 size="small",
             )
         if other := suspect.other_type_fix:
-            done, dtype = applied.issuperset(other), other[0].dtype
-            arguments = [f"{count(len(other), 'node')} set to {dtype}.", *other]
+            done, dtype = _is_applied(plan, other), other[0].dtype
+            arguments = [f"{count(len(other), 'node')} set to {dtype}.", list(other)]
             label = f"In {dtype}" if done else f"Or use {dtype}"
-            st.button(label, f"other_fix_{rank}", None, actions.add_overrides, arguments, disabled=done, size="small")
+            st.button(label, f"other_fix_{rank}", None, _apply, arguments, disabled=done, size="small")
 
 
 def render(bench: Bench) -> None:

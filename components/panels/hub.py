@@ -15,7 +15,14 @@ from .strip import POLL_SECONDS
 
 @state.action
 def _download(place: hub.Place) -> None:
-    state.session().fetch = hub.Fetch(place)
+    session = state.session()
+    session.fetch, session.awaits_fetch = hub.Fetch(place), True
+
+
+@state.slow_action
+def _take(open_model: Callable[[Path], None], fetch: hub.Fetch) -> None:
+    state.session().fetch = None
+    open_model(fetch.path.result())
 
 
 @state.slow_action
@@ -43,7 +50,8 @@ def _cancel() -> None:
 
 @st.fragment(run_every=POLL_SECONDS)
 def _progress() -> None:
-    fetch = state.session().fetch
+    session = state.session()
+    fetch, session.awaits_fetch = session.fetch, True
     if fetch is None or fetch.path.done():
         st.rerun()
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
@@ -69,9 +77,9 @@ def _files(files: dict[hub.Place, int]) -> None:
 
 def render(open_model: Callable[[Path], None]) -> None:
     session = state.session()
-    if (fetch := session.fetch) and fetch.path.done():
-        state.slow_action(lambda: open_model(fetch.path.result()))()
-        session.fetch = None
+    fetch = session.fetch
+    if fetch and fetch.path.done() and session.awaits_fetch:
+        _take(open_model, fetch)
         if session.goto:
             st.rerun()
     with st.form("by_hub", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
@@ -79,8 +87,17 @@ def render(open_model: Callable[[Path], None]) -> None:
             "Repository, or a link to it or to one of its files", key="repo", placeholder="Xenova/all-MiniLM-L6-v2"
         )
         kind: Literal["primary", "secondary"] = "secondary" if session.hub_files else "primary"
-        st.form_submit_button("Look it up", key="open_hub", on_click=_look_up, type=kind, disabled=bool(session.fetch))
-    if session.fetch:
+        st.form_submit_button(
+            "Look it up",
+            key="open_hub",
+            on_click=_look_up,
+            type=kind,
+            disabled=bool(session.fetch and not session.fetch.path.done()),
+        )
+    if session.fetch and session.fetch.path.done():  # It ended while the user was on another page.
+        text.show(quiet("The download of ", tag("code", session.fetch.place.path), " has ended."))
+        st.button("Open it", "open_download", None, _take, [open_model, session.fetch], type="primary")
+    elif session.fetch:
         _progress()
     elif session.hub_files:
         _files(session.hub_files)

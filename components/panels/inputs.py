@@ -70,7 +70,13 @@ def _typed(bench: Bench) -> None:
             key=key,
             height=130,
         )
-        st.form_submit_button("Use these texts", key="use_text", on_click=_use_text, args=[key], type="primary")
+        st.form_submit_button(
+            "Use these texts",
+            key="use_text",
+            on_click=_use_text,
+            args=[key],
+            type="secondary" if is_typed else "primary",
+        )
 
 
 def _files(bench: Bench, needs: core.Needs) -> None:

@@ -10,6 +10,7 @@ import core
 
 from .. import actions, palette, state, text
 from ..graph.cache import outline_of
+from ..graph.colouring import ceilings_of
 from ..graph.scopes import selector_of
 from ..graph.selection import Selection
 from ..text import Html, count, quiet, tag
@@ -20,13 +21,15 @@ from . import cast, devices, repairs
 VALUES_LISTED = 12
 
 
-def _gauge(peak: float, scale: float, plan: core.Plan) -> Html:
-    """The peak, after any rescaling, on a log scale. The low type's normal range is the middle 80%."""
+def _gauge(before: float, scale: float, ceiling: float, plan: core.Plan) -> Html:
+    """A value's peak, after any repair, on a log scale. The low type's normal range is the middle 80%."""
+    peak = min(before * scale, ceiling)
     low, high = math.log(plan.smallest), math.log(plan.limit)
     place = 0.0 if peak == 0 else min(max(0.1 + 0.8 * (math.log(peak) - low) / (high - low), 0.0), 1.0)
-    if scale != 1:
+    if peak != before:
+        repair = f"Rescaled by {text.scale(scale)}" if scale != 1 else "A mask's sentinel, saturated"
         words = tag(
-            "span", f"{text.number(peak / scale)} → {text.number(peak)}", title=f"Rescaled by {text.scale(scale)}"
+            "span.bad" if peak > plan.limit else "span", f"{text.number(before)} → {text.number(peak)}", title=repair
         )
     elif peak > plan.limit:
         words = tag("span.bad", f"{text.number(peak)}: overflows")
@@ -38,7 +41,7 @@ def _gauge(peak: float, scale: float, plan: core.Plan) -> Html:
 
 
 def _values(bench: Bench, node: core.Node) -> Html:
-    plan, ranges, rows = bench.plan, bench.ranges, []
+    plan, ranges, ceilings, rows = bench.plan, bench.ranges, ceilings_of(bench.plan), []
     for role, names in (("in", node.inputs), ("out", node.outputs)):
         named = [name for name in names if name]
         for name in named[:VALUES_LISTED]:
@@ -53,7 +56,7 @@ def _values(bench: Bench, node: core.Node) -> Html:
                         "div",
                         tag("code", text.tail(name, 42), title=name),
                         tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}"),
-                        is_float and peak is not None and _gauge(peak * value.scale, value.scale, plan),
+                        is_float and peak is not None and _gauge(peak, value.scale, ceilings.get(name, math.inf), plan),
                     ),
                 )
             )
@@ -129,7 +132,7 @@ def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
     mix = ", ".join(f"{amount:,} in {precision}" for precision, amount in tally.most_common())
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall", key="stepper"):
-        text.show(tag("b", f"{len(ids):,} nodes selected"), tag("div.dim", mix))
+        text.show(mix or "None has an fp32 value.")
         st.button("", "previous", None, step, [ids[at - 1]], icon=":material/chevron_left:", size="small")
         st.text(f"{at + 1:,} / {len(ids):,}")
         st.button("", "next", None, step, [ids[(at + 1) % len(ids)]], icon=":material/chevron_right:", size="small")

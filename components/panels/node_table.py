@@ -81,7 +81,7 @@ def for_display(table: pd.DataFrame, *, tall: bool) -> pd.DataFrame:
     names = table["Node"] if tall else table["Node"].map(lambda node: text.tail(node, 34))
     names = table["Override"].replace("◆", "◆ ") + names
     if tall and "Scope" in table:
-        names, table = names + "\n" + table["Scope"], table.drop(columns="Scope")
+        names, table = names + table["Scope"].map(lambda scope: scope and f" ({scope})"), table.drop(columns="Scope")
     figures = {name: table[name].map(FIGURES[name], na_action="ignore") for name in FIGURES if name in table}
     shown = table.assign(Node=names, **figures).drop(columns="Override")
     first = [
@@ -116,7 +116,10 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
         return f"{name} {'↑' if view.sort[1] else '↓'}" if view.sort and view.sort[0] == name else name
 
     widths = {"Node": 215, "Op": 92, "Reason": 350, "Scope": 240, "Scale": 60, "Peak": 78}
-    about = {"Peak": "The largest activation that it reads or writes, in fp32.", "Node": "◆ marks an override."}
+    about = {
+        "Peak": "The largest activation that it reads or writes, in fp32 and before any repair.",
+        "Node": "◆ marks an override.",
+    }
     config = {
         name: st.column_config.TextColumn(heading(name), width=widths.get(name), help=about.get(name)) for name in table
     }

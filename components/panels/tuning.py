@@ -47,12 +47,12 @@ def _held_low(plan: core.Plan) -> text.Html:
     forcing = edits.forcing(plan)
     nodes = sum(override in forcing for key, override in plan.overridden().items() if key in plan.nodes)
     named = ", ".join(text.tail(override.selector, 30) for override in forcing[:3]) + ", …" * (len(forcing) > 3)
-    return text.note(
-        "warn",
-        f"You hold {count(nodes, 'node')} low, by ",
-        tag("code", named),
-        ". The search cannot move those to fp32.",
+    cause = (
+        ["“Force every node low” holds"]
+        if edits.is_forced(plan)
+        else ["Your overrides (", tag("code", named), ") hold"]
     )
+    return text.note("warn", *cause, f" {count(nodes, 'node')} low, and the search cannot move those to fp32.")
 
 
 def controls(bench: Bench) -> None:

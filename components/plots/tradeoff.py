@@ -22,16 +22,23 @@ class Point(NamedTuple):
     passed: bool | None
 
 
-def _labels(points: Sequence[Point], spots: Sequence[tuple[float, float]], marked: int | None) -> list[str]:
-    """A label stands above its point, and only where it covers no other point or label. `spots` run from 0 to 1."""
-    taken, labels = list(spots), [""] * len(points)
-    for at in sorted(range(len(points)), key=lambda at: points[at].key != marked):
-        x, y = spots[at][0], spots[at][1] + _LABEL_HEIGHT
-        others = (spot for index, spot in enumerate(taken) if index != at)
-        if not any(abs(x - other[0]) < _LABEL_WIDTH and abs(y - other[1]) < _LABEL_HEIGHT * 0.95 for other in others):
-            labels[at] = points[at].label
-            taken.append((x, y))
-    return labels
+def _label_sides(spots: Sequence[tuple[float, float]], first: int, line: float | None) -> list[str | None]:
+    """For each point, the side on which its label covers no other point or label, nor the bound's line, if one does.
+
+    `spots` and `line` are shares of the plot's width and height. The point at `first` chooses first.
+    """
+    taken = list(spots)
+    sides: list[str | None] = [None] * len(spots)
+    for at in sorted(range(len(spots)), key=lambda at: at != first):
+        for side, step in (("top center", _LABEL_HEIGHT), ("bottom center", -_LABEL_HEIGHT)):
+            x, y = spots[at][0], spots[at][1] + step
+            near = (other_y for other_x, other_y in taken if abs(x - other_x) < _LABEL_WIDTH)
+            is_on_the_line = line is not None and abs(y - line) < _LABEL_HEIGHT / 2
+            if y > 0 and not is_on_the_line and all(abs(y - other_y) > 0.95 * _LABEL_HEIGHT for other_y in near):
+                sides[at] = side
+                taken.append((x, y))
+                break
+    return sides
 
 
 def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined: bool = False) -> go.Figure:
@@ -48,6 +55,8 @@ def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined
     pad = 0.08 * (most - least) or 0.2 * most or 1.0
     left, right = max(least - pad, 0.0), most + pad
     spots = [((point.x - left) / (right - left), scale.height(height)) for point, height in zip(points, heights)]
+    first = next((at for at, point in enumerate(points) if point.key == marked), 0)
+    sides = _label_sides(spots, first, scale.height(1) if is_bounded else None)
 
     plot = figure(290, plain(x_title), "error ÷ its bound" if is_bounded else "worst output's error")
     plot.add_scatter(
@@ -55,8 +64,8 @@ def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined
         y=list(map(scale.place, heights)),
         mode="lines+markers+text" if joined else "markers+text",
         line={"color": palette.PALE, "width": 2},
-        text=_labels(points, spots, marked),
-        textposition="top center",
+        text=[point.label if side else "" for point, side in zip(points, sides)],
+        textposition=[side or "top center" for side in sides],
         cliponaxis=False,
         marker={
             "size": [15 if point.key == marked else 11 for point in points],

@@ -15,7 +15,7 @@ from components.graph.scopes import PART
 from components.panels.strip import POLL_SECONDS
 from tests import exports, toys
 from tests.app import models
-from tests.app.driver import ROOT, Server, Tab, chromium
+from tests.app.driver import ROOT, Server, Tab, chromium, wait_for
 from tests.helpers import minilm, normal, parse, sentences
 
 pytestmark = pytest.mark.browser
@@ -449,7 +449,7 @@ def test_uploads_settings_and_the_table(tab, tmp_path):
 
     tab.visit("Nodes")
     tab.idle()
-    tab.key("grid").locator(".dvn-scroller").click(position={"x": 16, "y": 78})  # The second row's box.
+    tab.key("grid").locator(".dvn-scroller").click(position={"x": 16, "y": 128})  # The second row's box.
     expect(tab.side).to_contain_text("2 nodes selected")
 
 
@@ -489,6 +489,90 @@ def test_a_plan_is_carried_to_an_export_whose_layers_are_in_its_metadata(tab, tm
     tab.click("carry")
     expect(tab.node("node_MatMul_6")).to_have_attribute("data-shade", "never")
     expect(tab.graph.locator('[data-shade="never"]')).to_have_count(12)
+
+
+def test_an_override_goes_to_the_scope_that_is_highlighted_and_a_reload_keeps_the_view(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 13))
+    tab.graph.locator("#tree .scope", has_text="layer.3").locator(".mix").click()
+    expect(tab.graph.locator(".scope.chosen")).to_contain_text("layer.3")
+    tab.graph.locator("#tree").get_by_text("layer.5", exact=True).click()
+    expect(tab.graph.locator(".scope.chosen")).to_contain_text("layer.5")
+    tab.click("set_never")
+    expect(tab.notice).to_contain_text("scope:net.layer.5: 5 nodes set to never")
+    top = tab.notice.bounding_box()["y"]
+    wait_for(lambda: (frame := tab.page.locator("iframe").bounding_box())["y"] + frame["height"] <= top)
+    tab.key("colouring").get_by_text("Precision").click()
+    expect(tab.graph.locator('[data-shade="fp32"]')).to_have_count(4)
+    tab.idle()
+    tab.page.reload()
+    expect(tab.graph.locator('[data-shade="fp32"]')).to_have_count(4)
+    expect(tab.graph.locator("[data-node]")).to_have_count(4)
+
+
+def test_a_key_straight_after_a_search_overrides_what_was_found(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 14))
+    tab.pick("/net/layer.0/Tanh")
+    tab.idle()
+    with tab.stalled():
+        tab.fill("search", "/dense/")
+        tab.page.keyboard.press("n")
+    expect(tab.notice).to_contain_text("*/dense/*: 14 nodes set to never")
+    expect(tab.key("search").locator("input")).to_have_value("/dense/")
+    tab.panel("Overrides")
+    tab.click("edit_0")
+    tab.key("selector_0").locator("input").fill("op:Tanh")
+    tab.click("remove_0")
+    expect(tab.side).to_contain_text("No overrides yet")
+
+
+def test_the_tables_order_outlasts_an_edit(tab, tmp_path):
+    open_path(tab, models.layered(tmp_path / "model.onnx", 15))
+    tab.visit("Nodes")
+    grid = tab.key("grid").locator(".dvn-scroller")
+    first_op = tab.key("grid").get_by_test_id("glide-cell-2-0")
+    expect(first_op).to_have_text("MatMul")
+    tab.idle()
+    grid.click(position={"x": 280, "y": 16})  # The heading of Op.
+    expect(first_op).to_have_text("Add")
+    tab.click("select_listed")
+    tab.click("set_never")
+    expect(tab.notice).to_contain_text("75 nodes set to never")
+    expect(tab.key("grid").get_by_test_id("glide-cell-1-0")).to_contain_text("◆ /net/layer.0/Add")
+
+
+def test_the_tour_breaks_and_fixes_the_sample_and_leaves_the_users_work_on_it_alone(tab_alone):
+    tab = tab_alone
+    tab.open().click("sample_overflow_transformer")
+    tab.drawn()
+    tab.idle()
+    tab.fill("search", "/head/MatMul")
+    tab.click("set_never")
+    expect(tab.notice).to_contain_text("1 node set to never")
+    tab.visit("Open")
+    tab.click("start_tour")
+    expect(tab.key("tour")).to_contain_text("127 operations")
+    for page, words in (
+        ("outputs", "'logits' has NaN or Inf"),
+        ("graph", "/blocks.2/ffn/down/MatMul"),
+        ("graph", "25 of the 25 matrix multiplications stay in fp16"),
+        ("outputs", "The same text on"),
+        ("export", "down from 696 kB"),
+    ):
+        tab.click("tour_next")
+        expect(tab.key("tour")).to_contain_text(words)
+        expect(tab.key(f"page_{page}")).to_be_attached()
+        tab.idle()
+    tab.click("tour_end")
+    expect(tab.key("page_open")).to_contain_text("1 override · 0 runs")
+
+
+def test_a_refused_upload_leaves_its_box(tab, tmp_path):
+    (tmp_path / "broken.onnx").write_text("no model")
+    tab.open("open").panel("Upload")
+    tab.key("upload_model").locator("input").set_input_files(tmp_path / "broken.onnx")
+    tab.click("open_upload")
+    expect(tab.notice).to_contain_text(re.compile(r"^broken\.onnx|[ ']broken\.onnx"))
+    expect(tab.key("upload_model")).not_to_contain_text("broken.onnx")
 
 
 def test_a_subgraph_is_entered_and_edited(tab):

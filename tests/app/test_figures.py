@@ -151,4 +151,16 @@ def test_cost_never_runs_below_zero_and_no_label_covers_a_point(costs):
     plot = tradeoff.scatter(points, "cost", marked=None)
     left, right = plot.layout.xaxis.range
     assert 0 <= left <= min(costs) and max(costs) < right
-    assert list(plot.data[0].text) == (["", "", "2", "3"] if len(costs) == 4 else [point.label for point in points])
+    labelled = [(side[0], label) for side, label in zip(plot.data[0].textposition, plot.data[0].text) if label]
+    stacked = [("b", "0"), ("t", "2"), ("t", "3")]  # The point between two others has room on neither side.
+    assert labelled == (stacked if len(costs) == 4 else [("t", point.label) for point in points])
+
+
+def test_a_saturated_sentinel_is_not_shown_as_an_overflow(tmp_path):
+    case = shutil.copytree(ROOT / "tests" / "cases" / "mask_finfo_min", tmp_path / "case")
+    np.savez(case / "inputs.npz", **{**np.load(case / "inputs.npz"), "keep": np.tri(4, dtype=np.float32)})
+    app = opened(case)
+    assert 0 not in COLOURINGS["Headroom"](app.bench).shades.values()
+    assert "3.4e38 → 30,000" in app.type("search", "op:Softmax").words and "overflows" not in app.words
+    app.bench.edit(repair="off")
+    assert 0 in COLOURINGS["Headroom"](app.bench).shades.values() and "3.4e38: overflows" in app.run().words

@@ -55,8 +55,6 @@ export function mountChrome(send) {
       ...entries.filter(Boolean),
       make('span', { className: 'key' }, '◆ overridden'),
       ...Object.values(args.scales).slice(0, 1).map((scale) => make('span', { className: 'key' }, make('b', {}, scale), 'rescaled')),
-      make('span', { className: 'source', title: args.source }, args.source),
-      ...(args.measurable ? [make('button', { className: 'measure', onclick: () => send('measure') }, 'Measure it')] : []),
     );
   }
 
@@ -65,13 +63,14 @@ export function mountChrome(send) {
     const toggle = () => { treeWanted = !treeShown(); draw(); };
     const { excerpt } = args;
     bar.replaceChildren(button(treeShown() ? '◂ Scopes' : 'Scopes ▸', 'The model by scope', toggle));
-    if (!excerpt) return;
-    bar.append(
+    if (excerpt) bar.append(
       make('span', { title: excerpt.label }, make('bdi', {}, excerpt.label)),
       button('‹', 'Earlier nodes', () => send('page', { step: -1 }), !excerpt.earlier),
       button('›', 'Later nodes', () => send('page', { step: 1 }), !excerpt.later),
     );
-    if (excerpt.whole) bar.append(button('Draw all', 'Draw the whole graph', () => send('whole')));
+    if (excerpt?.whole) bar.append(button('Draw all', 'Draw the whole graph', () => send('whole')));
+    if (args.source) bar.append(make('p', { className: 'source', title: args.source }, args.source));
+    if (args.measurable) bar.append(button('Measure it', 'Measure the current plan', () => send('measure')));
   }
 
   function row(at, depth, counts) {
