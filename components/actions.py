@@ -14,9 +14,9 @@ from .graph.colouring import COLOURINGS
 from .graph.selection import Selection
 from .state import action
 from .text import count
-from .wording import in_app
 from .work import edits, fixing, jobs
 from .work.bench import Bench
+from .work.wording import in_app
 
 _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
 

@@ -6,11 +6,11 @@ import streamlit as st
 
 import core
 
-from .wording import in_app
 from .work import carrying, mixed, opening
 from .work.access import access, server_arguments
 from .work.activity import Outcome
 from .work.bench import Bench
+from .work.wording import in_app
 
 
 def permits(path: str) -> bool:

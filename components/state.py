@@ -14,12 +14,12 @@ import core
 
 from .graph.outline import Excerpt
 from .graph.selection import Selection
-from .wording import in_app
 from .work.activity import Outcome
 from .work.bench import Bench
 from .work.exports import Download
 from .work.hub import Fetch, Place
 from .work.records import SavedView
+from .work.wording import in_app
 
 P = ParamSpec("P")
 _log = logging.getLogger(__name__)

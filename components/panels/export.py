@@ -8,9 +8,9 @@ import core
 
 from .. import actions, launch, state, text
 from ..text import quiet, tag
-from ..wording import in_app
 from ..work import exports
 from ..work.bench import Bench
+from ..work.wording import in_app
 from . import fixing, result
 
 UNASKED_BYTES = 400e6  # A smaller model is converted as soon as the page opens.

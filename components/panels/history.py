@@ -10,10 +10,10 @@ from ..paging import paged
 from ..plots import base, tradeoff
 from ..state import action
 from ..text import count, quiet, tag
-from ..wording import in_app
 from ..work import edits
 from ..work.bench import Bench
 from ..work.records import Run
+from ..work.wording import in_app
 
 CURRENT = 0  # Runs are numbered from 1.
 ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}

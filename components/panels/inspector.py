@@ -14,8 +14,8 @@ from ..graph.colouring import ceilings_of
 from ..graph.scopes import selector_of
 from ..graph.selection import Selection
 from ..text import Html, count, quiet, tag
-from ..wording import in_app
 from ..work.bench import Bench
+from ..work.wording import in_app
 from . import cast, devices, repairs
 
 VALUES_LISTED = 12

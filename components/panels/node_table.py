@@ -10,9 +10,9 @@ import core
 from .. import actions, bound, palette, state, text
 from ..graph.colouring import peak_of, scales_of
 from ..graph.selection import Selection
-from ..wording import in_app
 from ..work.bench import Bench
 from ..work.store import short_hash
+from ..work.wording import in_app
 
 CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
 FILTERS = ("always", "follow", "never", "low", "fp32", "overridden")

@@ -12,9 +12,9 @@ from .. import actions, bound, state, text
 from ..graph.selection import Selection
 from ..paging import paged
 from ..text import count, quiet, tag
-from ..wording import in_app
 from ..work import edits
 from ..work.bench import Bench
+from ..work.wording import in_app
 
 CHOICES = (*core.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
 

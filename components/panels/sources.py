@@ -10,10 +10,10 @@ import core
 from .. import bound, launch, state, text
 from ..state import slow_action
 from ..text import quiet, tag
-from ..wording import in_app
 from ..work import mixed, opening, sources
 from ..work.bench import Bench
 from ..work.hub import is_link
+from ..work.wording import in_app
 from . import hub, mixed_file, tour
 
 _REPLAYED = "The locked plan is replayed as recorded, until you edit it."

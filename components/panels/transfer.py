@@ -8,10 +8,10 @@ from .. import actions, state, text
 from ..graph.selection import Selection
 from ..paging import paged
 from ..text import count, quiet, tag
-from ..wording import in_app
 from ..work import carrying
 from ..work.activity import Carrying
 from ..work.bench import Bench
+from ..work.wording import in_app
 
 
 @state.action

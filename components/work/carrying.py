@@ -5,11 +5,11 @@ from pathlib import Path
 
 import core
 
-from ..wording import in_app
 from .activity import Carrying, Outcome
 from .bench import ORIGIN, Bench
 from .records import Work
 from .store import Store
+from .wording import in_app
 
 
 def replay_or_offer(bench: Bench, plan: Path | bytes, name: str) -> core.Plan | None:

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import core
 
-from ..wording import in_app
 from . import jobs
 from .activity import Outcome
 from .bench import Bench
 from .sources import is_upload
+from .wording import in_app
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
 

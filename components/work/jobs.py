@@ -9,12 +9,12 @@ from typing import Any
 
 import core
 
-from ..wording import in_app
 from . import edits, resources
 from .access import Access, confined, server_arguments
 from .activity import Activity, Outcome, Queued
 from .bench import Bench
 from .records import Run, SavedBlame, SavedRanges
+from .wording import in_app
 
 TITLES = {
     "ranges": "Measuring ranges",

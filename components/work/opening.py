@@ -8,7 +8,6 @@ from pathlib import Path
 
 import core
 
-from ..wording import in_app
 from . import carrying, jobs
 from .access import confined
 from .activity import Outcome
@@ -16,6 +15,7 @@ from .bench import Bench
 from .records import Choice, Work
 from .sources import repository_of, samples
 from .store import TOUR_KEY, Store, recent, samples_key
+from .wording import in_app
 
 OPEN_AT_ONCE = 6
 GENERATED = 40  # Tokens after each of a language model's prompts, until the user gives a number.

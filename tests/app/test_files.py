@@ -14,9 +14,9 @@ import pytest
 
 import core
 from components.panels.node_table import as_csv
-from components.wording import in_app
 from components.work import exports, jobs, opening, sources
 from components.work.access import Access
+from components.work.wording import in_app
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
 

@@ -10,8 +10,8 @@ import pytest
 from huggingface_hub import hf_api
 
 import core
-from components.wording import in_app
 from components.work import exports, hub, opening, sources, store
+from components.work.wording import in_app
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App

@@ -13,9 +13,9 @@ import core
 from components import launch, navigation
 from components.graph.colouring import COLOURINGS
 from components.panels import devices
-from components.wording import in_app
 from components.work import edits, jobs, opening
 from components.work.access import Access
+from components.work.wording import in_app
 from tests.app import models, results
 from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App

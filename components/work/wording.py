@@ -2,7 +2,7 @@
 
 import core
 
-from .work.sources import as_named
+from .sources import as_named
 
 _CONTROLS = {
     "inputs": "the Inputs page",
