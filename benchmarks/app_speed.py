@@ -56,7 +56,7 @@ def session(path: Path, data: Path) -> tuple[float, int, list[float]]:
         tab.page.wait_for_function(_DRAWN, polling=20)
         first = time.perf_counter() - start
 
-        node = tab.node(tab.graph.locator('[data-shade="follow"]').first.get_attribute("data-id") or "")
+        node = tab.node(tab.graph.locator('[data-shade^="follow"]').first.get_attribute("data-id") or "")
         node.locator(".node-item-type").first.click()
         expect(tab.side.locator(".inspector")).to_be_visible()
         times = []

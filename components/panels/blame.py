@@ -96,7 +96,8 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
     if not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:
-        text.show(text.note("good", "The plan needs no fix. These nodes add the most to its error."))
+        tone, where = ("warn", " on synthetic inputs") if comparison.synthetic else ("good", "")
+        text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
     elif comparison.passed is not False or fails_a_verdict:
         text.show(
             text.note(

@@ -14,6 +14,7 @@ from ..graph.colouring import ceilings_of
 from ..graph.scopes import selector_of
 from ..graph.selection import Selection
 from ..text import Html, count, quiet, tag
+from ..work import edits
 from ..work.bench import Bench
 from ..work.wording import in_app
 from . import cast, devices, repairs
@@ -188,6 +189,8 @@ def _overview(bench: Bench) -> None:
         text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
     devices.offer_webgpu(bench)
     _offer_freezing(plan)
+    if edits.lowers_nothing(plan):
+        text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))
     repairs.overview(plan)
     groups = core.fp32_groups(plan)
     low = " or ".join(plan.low_types)

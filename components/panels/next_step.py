@@ -8,8 +8,9 @@ from typing import NamedTuple
 import streamlit as st
 
 from .. import actions, launch, state, text
+from ..graph.selection import Selection
 from ..text import tag
-from ..work import carrying, mixed, searching
+from ..work import carrying, edits, mixed, searching
 from ..work.bench import Bench
 from . import input_choice
 
@@ -39,6 +40,12 @@ def _real_inputs(bench: Bench) -> Step:
     return _to("inputs", f"give it real inputs; {why}", "Choose inputs", f"type or upload real inputs; {why}")
 
 
+@state.action
+def _show_overview() -> None:
+    actions.select(Selection())
+    actions.go("graph", "Node")
+
+
 def _about_other_files(bench: Bench) -> Step | None:
     """While the user looks at a converted file or at a plan to carry over, that is the job in hand."""
     session = state.session()
@@ -64,6 +71,8 @@ def of(bench: Bench) -> Step:
         return step
     if searching.waits_to_be_applied(bench):
         return _to("tune", "the search has found a plan.", "See it", "apply the plan that the search found.")
+    if edits.lowers_nothing(bench.plan):
+        return Step(f"nothing is in {bench.plan.dtype}, so this plan gains nothing.", "See why", _show_overview)
     run = bench.current_run()
     comparison = run and bench.verdict(run)
     if comparison and comparison.no_figure == "nothing compared":

@@ -87,7 +87,12 @@ def _figures(bench: Bench) -> Html:
         )
         if plan.computes_low
         else _cell("For a CPU", f"{plan.dtype} weights", title="Every node computes in fp32."),
-        _cell("Casts", f"{summary.casts:,}", title="The Cast nodes that the conversion adds. Some fuse away."),
+        _cell(
+            "Casts",
+            f"{summary.casts:,}",
+            title="The Cast nodes that the conversion adds. Some fuse away.",
+            kind="casts",
+        ),
         *_estimates(summary, plan.target),
         _cell(
             "File size",

@@ -129,8 +129,9 @@ def _choose(at: int | None) -> None:
         state.session().view.point = at
 
 
-def _saves(tuning: core.Tuning) -> bool:
-    return any(point.passed and point.cost < 1 for point in tuning.frontier)
+def _is_good(tuning: core.Tuning) -> bool:
+    """Whether it passes with no reservation, and costs less than fp32."""
+    return tuning.comparison.standing == "passes" and any(point.passed and point.cost < 1 for point in tuning.frontier)
 
 
 def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
@@ -143,7 +144,7 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
         and text.note("warn", tag("b", "Stale. "), f"Changed since this search: {', '.join(changes)}. Search again."),
         quiet(f"Then: {tuning.message}")
         if changes
-        else text.note("bad" if not tuning.met else "good" if _saves(tuning) else "warn", tuning.message),
+        else text.note("bad" if not tuning.met else "good" if _is_good(tuning) else "warn", tuning.message),
         *(text.note("warn", caution) for caution in tuning.cautions if not changes),
         quiet(
             f"Error {figures}, {text.origin(tuning.comparison)}.",

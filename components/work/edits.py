@@ -87,6 +87,10 @@ def unforced(plan: core.Plan) -> dict[str, Any]:
     }
 
 
+def lowers_nothing(plan: core.Plan) -> bool:
+    return not plan.low_weights and all(decision.precision == "fp32" for decision in plan.nodes.values())
+
+
 def moved(before: core.Plan, after: core.Plan) -> list[str]:
     """The nodes that compute in another precision now."""
     return [key for key, (old, new) in before.diff(after).items() if old and new and old.precision != new.precision]

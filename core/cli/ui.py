@@ -65,7 +65,7 @@ def run(
             try:
                 preview_inputs(opened, inputs)
             except InputError as error:
-                if error.code != "no_processor":  # The Inputs page asks for one.
+                if error.code not in ("no_processor", "no_image"):  # The Inputs page asks for one.
                     raise
         if plan:
             (transfer_plan if transfer else load_plan)(opened, plan)

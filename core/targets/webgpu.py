@@ -49,7 +49,7 @@ WEBGPU = replace(
     },
     low_types=("fp16",),
     low_sums=REDUCTIONS | {"LogSoftmax"},
-    # docs/gpu.md has the errors that were measured at each length.
+    # docs/benchmarks.md has the errors that were measured at each length.
     longest_sums=dict.fromkeys(_PRODUCTS, 2048) | {"Softmax": 16384, "AveragePool": 256, "GlobalAveragePool": 256},
     blur_small_values=ops("Tanh Erf Elu Selu"),
     caveat="Emulation is too hopeful for WebGPU, whose kernels sum in fp16: its error is often several times this.",

@@ -6,6 +6,7 @@ import threading
 
 import huggingface_hub
 import numpy as np
+import onnx
 import pytest
 from huggingface_hub import hf_api
 
@@ -15,6 +16,7 @@ from components.work.wording import in_app
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App
+from tests.helpers import normal, parse
 
 pytestmark = pytest.mark.usefixtures("headless")
 EXTERNAL = ROOT / "tests" / "cases" / "external_data"
@@ -28,6 +30,16 @@ def test_the_next_step_leads_from_a_bare_model_to_its_export(overflowing):
     assert "Next: this plan fails" in app.click("run").settle().words
     assert "Next: this plan passes" in app.click("next--fix_it").settle().words
     assert "Next: download the model" in app.click("next--export").settle().words
+
+
+def test_a_plan_that_lowers_nothing_is_not_sent_to_the_export(tmp_path):
+    onnx.save(
+        parse("g (float[2,4] x) => (float[2,4] y) { y = MatMul(x, w) }", 11, w=normal(4, 4)), tmp_path / "old.onnx"
+    )
+    app = App("nodes", tmp_path / "old.onnx")
+    app.bench.edit(dtype="bf16")
+    assert "Next: nothing is in bf16" in app.run().words
+    assert "opset 13 (in Settings)" in app.click("next--see_why").words
 
 
 def test_recent_work_is_told_apart_paged_renamed_and_deleted(tmp_path, restart):
