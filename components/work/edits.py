@@ -47,19 +47,17 @@ def recoloured(
             kept.append(replace(override, excluding=(*override.excluding, *shared)))
     if not colour:
         return tuple(kept)
+    own = {key: core.Override(core.exact_selector(key), colour, dtype=dtype) for key in plan.nodes if key in chosen}
+    if len(own) == 1 and not selector:  # The commonest edit needs no plan in between.
+        return (*kept, *own.values())
     if selector:
         kept.append(core.Override(selector, colour, dtype=dtype))
     # A stronger override may still win on some nodes. Those, or with no selector all, get overrides of their own.
     rest = plan.edit(overrides=kept)
-    has_it = {
-        key for key, one in rest.overridden().items() if (one.colour, one.dtype, one.tuned) == (colour, dtype, False)
-    }
-    own = [
-        core.Override(core.exact_selector(key), colour, dtype=dtype)
-        for key in plan.nodes
-        if key in chosen and key not in has_it
-    ]
-    return (*kept, *core.shorten(rest, own, exact=True))
+    for key, winner in rest.overridden().items():
+        if (winner.colour, winner.dtype, winner.tuned) == (colour, dtype, False):
+            own.pop(key, None)
+    return (*kept, *core.shorten(rest, own.values(), exact=True))
 
 
 def users(plan: core.Plan) -> list[core.Override]:
