@@ -66,7 +66,9 @@ def _attach(bench: Bench) -> None:
     if view.graph != graph_key(bench):
         view.graph, view.selection = graph_key(bench), Selection()
         view.focus = view.reveal = view.excerpt = None
-        if bench.work.mixed and not bench.runs:
+    if view.mixed != bench.work.mixed:
+        view.mixed = bench.work.mixed
+        if view.mixed:
             mixed_file.show_file()
     if view.colouring not in COLOURINGS or (view.colouring == "File" and not bench.work.mixed):
         view.colouring = "Intent"

@@ -53,6 +53,7 @@ class View:
     sort: tuple[str, bool] | None = None  # The Nodes table's column, and whether it ascends. None is graph order.
     editing: core.Override | None = None  # The override whose selector is open for editing.
     last_edit: tuple[core.Override, core.Override] | None = None  # An override, and what it was just changed to.
+    mixed: str | None = None  # The converted file that this view was last turned to.
     tour_step: int = 0
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
     example: int | None = None  # The one that the Outputs page shows; None is the worst.
@@ -67,6 +68,7 @@ class View:
         fields = (bench.store.read("view.json", SavedView) or SavedView()).model_dump(exclude={"format", "time"})
         view = cls(**fields, saved=fields)
         view.excerpt = fields["excerpt"] and Excerpt(*fields["excerpt"])
+        view.panel = "File" if view.colouring == "File" else view.panel
         return view
 
     @property

@@ -10,6 +10,7 @@ from ..graph.selection import Selection
 from ..text import count, tag
 from ..work import edits, fixing, jobs, opening
 from ..work.bench import Bench
+from ..work.records import Choice
 from ..work.sources import SAMPLES
 
 SAMPLE = SAMPLES / "overflow_transformer"
@@ -23,7 +24,8 @@ class Stop(NamedTuple):
 
 
 def _plan(bench: Bench, *, forced: bool) -> None:
-    bench.edit(overrides=(edits.FORCED,) * forced, repair="off" if forced else "auto")
+    choice = Choice(overrides=(edits.FORCED,), repair="off") if forced else Choice()
+    bench.edit(**choice.options)
 
 
 def _run(bench: Bench, *, forced: bool) -> None:
@@ -51,7 +53,7 @@ def _about_the_model(bench: Bench) -> str:
 
 
 def _about_the_failure(bench: Bench) -> str | None:
-    if not (run := bench.current_run()):
+    if not (run := bench.current_run()) or not edits.is_forced(bench.plan) or not bench.verdict(run).failure:
         return None
     return (
         "Here every operation is in fp16, as a plain converter would leave it. It gives no warning, and the file "
@@ -70,10 +72,10 @@ def _about_the_cause(bench: Bench) -> str | None:
 
 
 def _about_the_fix(bench: Bench) -> str | None:
-    if not (run := bench.current_run()) or not bench.verdict(run).passed:
+    rescaled = " ".join(repair.reason for repair in bench.plan.repairs if repair.kind == "rescale")
+    if not rescaled or not (run := bench.current_run()) or not bench.verdict(run).passed:
         return None
     error = run.comparison.error
-    rescaled = " ".join(repair.reason for repair in bench.plan.repairs if repair.kind == "rescale")
     return (
         f"One click on Fix it. {rescaled} So {run.summary.heavy_low} of the {run.summary.heavy} matrix "
         f"multiplications stay in fp16, and the error is {text.error(error)}, or {text.share(error)}."

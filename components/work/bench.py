@@ -155,7 +155,8 @@ class Bench:
             self._describe()
 
     def keep_view(self, view: SavedView) -> None:
-        self._save("view.json", view)
+        with self._saving():  # That this small file was saved does not show that the work is.
+            self.store.write("view.json", view)
 
     def keep_blame(self, blame: SavedBlame) -> None:
         self.blame = blame

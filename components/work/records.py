@@ -109,6 +109,7 @@ class SavedView(Saved):
     converted: bool = False
     shapes: bool = False
     excerpt: tuple[int, int] | None = None
+    mixed: str | None = None  # The converted file that the view was last turned to.
     tour_step: int = 0
 
 

@@ -23,19 +23,21 @@ def best_plan(bench: Bench, saved: SavedTuning) -> core.Plan:
 
 def changes_since(bench: Bench, saved: SavedTuning) -> list[str]:
     """What the user has changed since this search, of all that it depended on. With none, it is current."""
-    searched = best_plan(bench, saved)
+    try:
+        searched = best_plan(bench, saved)
+    except core.InputError:  # That must not keep the user from searching again.
+        return ["its plan, which no longer loads"]
     others = {"the inputs": saved.inputs != bench.inputs, "the bounds": saved.bounds != bench.work.bounds}
     others["your overrides"] = edits.users(searched) != edits.users(bench.plan)
     return [*edits.option_changes(searched, bench.plan), *(name for name, differs in others.items() if differs)]
 
 
 def waits_to_be_applied(bench: Bench) -> bool:
-    """Whether a current search has met its bounds, and the plan is none of those that it found."""
-    saved = bench.tuning
-    if not saved or not saved.tuning.met or changes_since(bench, saved):
+    """Whether a current search has met its bounds, and the user has neither applied its plan nor run another since."""
+    saved, runs = bench.tuning, bench.runs
+    if not saved or not saved.tuning.met or not runs or runs[-1].origin != "tune":
         return False
-    latest = bench.runs[-1] if bench.runs else None
-    return best_plan(bench, saved).digest != bench.plan.digest and bool(latest and latest.origin == "tune")
+    return runs[-1].digest != bench.plan.digest and not changes_since(bench, saved)
 
 
 def _cost(tuning: core.Tuning) -> float:

@@ -4,6 +4,7 @@ import json
 import random
 
 import pytest
+import streamlit as st
 
 import core
 from components.graph import selection
@@ -91,6 +92,14 @@ def test_a_reload_brings_back_the_colouring_and_the_scope(layered, restart):
     restart()
     view = App("graph", layered).session.view
     assert (view.colouring, view.excerpt) == ("Precision", Excerpt(2))
+
+
+def test_a_converted_file_is_shown_though_the_model_was_looked_at_before(layered, tmp_path):
+    half = core.convert(App("graph", layered).bench.plan, tmp_path / "half.onnx").path
+    st.cache_resource.clear()  # A new server, which applies its command line.
+    for _ in ("at the start", "after a reload"):
+        view = App("graph", layered, "--mixed", half).session.view
+        assert (view.panel, view.colouring) == ("File", "File")
 
 
 def test_a_saved_view_that_no_longer_fits_is_passed_over(layered):
