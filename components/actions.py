@@ -146,7 +146,7 @@ def blame() -> None:
 def measure_colouring() -> None:
     """Start the measurement that the graph's colouring lacks, if it lacks one."""
     bench, name = state.bench(), state.session().view.colouring
-    if (needs := COLOURINGS[name](bench).needs) and not (bench.activity and bench.activity.includes(needs)):
+    if (needs := COLOURINGS[name](bench).needs) and not bench.awaits(needs):
         begin = {"blame": jobs.blame, "ranges": jobs.measure_ranges, "profile": jobs.profile}[needs]
         if not jobs.start_or_queue(bench, needs, begin):
             state.tell("info", f"{name} is measured next, when the job under way has ended.")

@@ -87,7 +87,7 @@ def _react(bench: Bench) -> None:
         bench.outcome = None
     elif outcome.kind in ("compare", "mend") and outcome.tone in ("good", "warn"):
         view.panel, view.run, view.example = "Result", None, None
-        if view.colouring == "Blame" and COLOURINGS["Blame"](bench).needs:  # The ranking is of an earlier plan.
+        if view.colouring == "Blame" and bench.current_blame() is None:  # The ranking is of an earlier plan.
             view.colouring = "Intent"
     elif outcome.tone == "good" and outcome.kind == "blame" and bench.blame:
         view.panel, view.colouring = "Blame", view.colouring if view.keeps_colouring else "Blame"

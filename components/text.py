@@ -89,6 +89,10 @@ def against_bound(comparison: core.Comparison) -> str:
     )
 
 
+def worst_with_bound(comparison: core.Comparison) -> str:
+    return f"{worst(comparison)} {against_bound(comparison)}".strip()
+
+
 def verdict_chip(comparison: core.Comparison) -> Html:
     """Green only for a pass with no reservation."""
     tone, label, why = {

@@ -31,8 +31,7 @@ def _bin(value: float, floors: Iterable[float]) -> int:
 
 def _unmeasured(bench: Bench, needs: str, why: str) -> Colouring:
     """Figures of another plan are never drawn on this one."""
-    is_coming = bench.activity and bench.activity.includes(needs)
-    return Colouring((Shade("no figure", PALE),), {}, "Measuring…" if is_coming else why, needs)
+    return Colouring((Shade("no figure", PALE),), {}, "Measuring…" if bench.awaits(needs) else why, needs)
 
 
 def intent(bench: Bench) -> Colouring:
@@ -74,10 +73,9 @@ def cause_shades(found: core.Blame) -> list[Shade]:
 
 
 def blame(bench: Bench) -> Colouring:
-    saved = bench.blame
-    if saved is None or not bench.is_current(saved) or not saved.is_for(bench.work.bounds):
-        return _unmeasured(bench, "blame", "The last ranking is stale" if saved else "Not measured yet")
-    found, low = saved.blame, {key for key, decision in bench.plan.nodes.items() if decision.precision != "fp32"}
+    if (found := bench.current_blame()) is None:
+        return _unmeasured(bench, "blame", "The last ranking is stale" if bench.blame else "Not measured yet")
+    low = {key for key, decision in bench.plan.nodes.items() if decision.precision != "fp32"}
     ranked = cause_shades(found)
     legend = (*dict.fromkeys(ranked), Shade("fp32 or not blamed", PALE))
     shades = {

@@ -53,11 +53,11 @@ def search(plan: core.Plan, query: str) -> Selection:
     for op_type in {node.op_type for node in plan.graph_nodes}:
         if op_type.casefold() == folded:
             return matching(plan, f"op:{op_type}")
-    values = {name for node in plan.graph_nodes for name in (*node.inputs, *node.outputs) if name}
     if any(query in scope for scope in plan.scopes.values()):
         return matching(plan, selector_of(query))
     if not query.startswith(("op:", "id:", "scope:")):
         found = [key for key, scope in plan.scopes.items() if folded in " ".join((key, *scope[-1:])).casefold()]
+        values = {name for node in plan.graph_nodes for name in (*node.inputs, *node.outputs) if name}
         if query in values or not found:
             named = {query} & values or {name for name in values if folded in name.casefold()}
             if named:

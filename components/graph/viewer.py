@@ -147,7 +147,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
         legend=[_shade(shade) for shade in colouring.legend],
         added=_shade(ADDED),
         source=colouring.source,
-        measurable=bool(colouring.needs) and not (bench.activity and bench.activity.includes(colouring.needs or "")),
+        measurable=colouring.needs is not None and not bench.awaits(colouring.needs),
         shades=letters(colouring, bench.plan),
         scales={outline.index[key]: text.scale(scale) for key, scale in scales.items()},
         selected=[outline.index[key] for key in view.selection.ids if key in outline.index],

@@ -1,7 +1,7 @@
 """The nodes that cause the error, the worst first, each with its fix."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import streamlit as st
@@ -25,14 +25,9 @@ def _unbroken(suspect: core.Suspect) -> str:
     return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
 
 
-def _nodes_of(overrides: Iterable[core.Override]) -> list[str]:
-    """Blame names each node of a fix by its id."""
-    return [override.selector.removeprefix("id:") for override in overrides]
-
-
-def _is_applied(plan: core.Plan, fix: tuple[core.Override, ...]) -> bool:
-    winners = plan.overridden()
-    found = map(winners.get, _nodes_of(fix))
+def _is_applied(winners: Mapping[str, core.Override], fix: tuple[core.Override, ...]) -> bool:
+    """`winners` is `Plan.overridden()`. Blame names each node of a fix by its id."""
+    found = (winners.get(override.selector.removeprefix("id:")) for override in fix)
     return all(one and (one.colour, one.dtype) == (fix[0].colour, fix[0].dtype) for one in found)
 
 
@@ -119,11 +114,11 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
             _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, type="primary", size="medium")
 
 
-def _buttons(plan: core.Plan, rank: int, suspect: core.Suspect, *, leads: bool) -> None:
+def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: core.Suspect, *, leads: bool) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
         if suspect.fix:
-            done, kind = _is_applied(plan, suspect.fix), "primary" if leads else "secondary"
+            done, kind = _is_applied(winners, suspect.fix), "primary" if leads else "secondary"
             _keep_in_fp32(
                 "Applied" if done else "Keep {} in fp32",
                 f"fix_{rank}",
@@ -133,7 +128,7 @@ def _buttons(plan: core.Plan, rank: int, suspect: core.Suspect, *, leads: bool) 
                 size="small",
             )
         if other := suspect.other_type_fix:
-            done, dtype = _is_applied(plan, other), other[0].dtype
+            done, dtype = _is_applied(winners, other), other[0].dtype
             arguments = [f"{count(len(other), 'node')} set to {dtype}.", list(other)]
             label = f"In {dtype}" if done else f"Or use {dtype}"
             st.button(label, f"other_fix_{rank}", None, _apply, arguments, disabled=done, size="small")
@@ -148,19 +143,19 @@ def render(bench: Bench) -> None:
         st.button("Find the cause", "first_blame", None, actions.blame, type="primary", disabled=bool(bench.activity))
         return
     blame, bounds = bench.blame.blame, bench.work.bounds
-    current = bench.is_current(bench.blame) and bench.blame.is_for(bounds)
+    current = bench.current_blame() is not None
     if current:
         _advice(bench, blame)
     else:
         _stale(bench)
     needed = len(blame.needed(bounds)) if blame.comparison.judged(bounds).passed is False else 0
-    shown, shades = needed or FIRST_LISTED, cause_shades(blame)
+    shown, shades, winners = needed or FIRST_LISTED, cause_shades(blame), bench.plan.overridden()
 
     def cards(ranks: range, key: str) -> None:
         for _, rank, rows in paged(ranks, key):
             with rows.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
                 text.show(card(rank, blame, shades[rank - 1] if current else None))
-                _buttons(bench.plan, rank, blame.nodes[rank - 1], leads=current and rank == needed == 1)
+                _buttons(winners, rank, blame.nodes[rank - 1], leads=current and rank == needed == 1)
 
     cards(range(1, min(shown, len(blame.nodes)) + 1), "blame_page")
     text.show(*(text.note("info", words) for words in blame.rescalings))

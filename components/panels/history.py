@@ -103,7 +103,7 @@ def _list(bench: Bench) -> None:
     text.show(tag("h5", "Every run, with its plan"))
     for _, run, rows in paged(bench.runs[::-1], "run_page"):
         found, summary = bench.verdict(run), run.summary
-        figures = f"{text.worst(found)} {text.against_bound(found)}".strip() + f", {text.origin(found)}"
+        figures = f"{text.worst_with_bound(found)}, {text.origin(found)}"
         details = (
             f"{text.share(summary.compute_low)} in {run.dtype} · "
             f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"

@@ -123,7 +123,7 @@ def speed_up(latency: core.Latency) -> Html:
 
 
 def invitation(bench: Bench) -> None:
-    if bench.activity and bench.activity.includes("compare"):
+    if bench.awaits("compare"):
         text.show(tag("h5", "The first run is under way"), quiet("Its result will appear here."))
         return
     text.show(

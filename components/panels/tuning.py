@@ -137,7 +137,6 @@ def _is_good(tuning: core.Tuning) -> bool:
 def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     tuning = saved.tuning
     holdout = tuning.holdout and f" On the holdout: {text.worst(tuning.holdout)}."
-    figures = f"{text.worst(tuning.comparison)} {text.against_bound(tuning.comparison)}".strip()
     noise = max(tuning.self_error.values(), default=0.0)
     text.show(
         bool(changes)
@@ -147,7 +146,7 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
         else text.note("bad" if not tuning.met else "good" if _is_good(tuning) else "warn", tuning.message),
         *(text.note("warn", caution) for caution in tuning.cautions if not changes),
         quiet(
-            f"Error {figures}, {text.origin(tuning.comparison)}.",
+            f"Error {text.worst_with_bound(tuning.comparison)}, {text.origin(tuning.comparison)}.",
             holdout,
             f" {text.evaluations(tuning)}.{STOPPED[tuning.stopped]}",
             noise > 0 and f" fp32 differs from itself by {text.error(noise)} when the runtime optimises it.",

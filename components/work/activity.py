@@ -24,10 +24,6 @@ class Activity:
     queued: Queued | None = None
     has_ended: bool = False  # From then on, the queued job may take its place.
 
-    def includes(self, kind: str) -> bool:
-        """Whether it is such a job, or has one queued."""
-        return kind in (self.kind, self.queued and self.queued.kind)
-
 
 @dataclass(frozen=True)
 class Carrying:

@@ -89,6 +89,16 @@ class Bench:
     def is_current(self, measured: Run | SavedBlame) -> bool:
         return measured.digest == self.plan.digest and measured.inputs == self.inputs
 
+    def awaits(self, kind: str) -> bool:
+        """Whether a job of this kind is under way or queued."""
+        activity = self.activity
+        return activity is not None and kind in (activity.kind, activity.queued and activity.queued.kind)
+
+    def current_blame(self) -> core.Blame | None:
+        """The ranking of this very plan, on these inputs and for these bounds."""
+        saved = self.blame
+        return saved.blame if saved and self.is_current(saved) and saved.is_for(self.work.bounds) else None
+
     def current_run(self) -> Run | None:
         """The latest run of this very plan on these inputs."""
         return next((run for run in reversed(self.runs) if self.is_current(run)), None)

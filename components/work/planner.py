@@ -16,9 +16,8 @@ class Planner:
         self.real: SavedRanges | None = None
         self._other: SavedRanges | None = None
         self._basis: tuple[str, core.Plan] | None = None
-        self._latest: tuple[str | None, core.Plan] | None = (
-            None  # The last plan and its basis. Editing it is quicker than resolving anew.
-        )
+        # The last plan and its basis. Editing it is quicker than resolving anew.
+        self._latest: tuple[str | None, core.Plan] | None = None
         for name in (_REAL, _SYNTHETIC):
             if saved := store.read(name, SavedRanges):
                 self.take(saved)

@@ -144,9 +144,8 @@ class Run(Measured):
 
 class Ranked(Measured):
     blame: core.Blame
-    bounds: core.Bounds | None = (
-        None  # Those that weighed its outputs. None in older saved work, which weighed all alike.
-    )
+    # Those that weighed its outputs. None in older saved work, which weighed all alike.
+    bounds: core.Bounds | None = None
 
     def is_for(self, bounds: core.Bounds) -> bool:
         """Whether the ranking holds for these bounds. Any single bound for all outputs gives the same ranking."""

@@ -83,7 +83,7 @@ export function mountChrome(send) {
       make('button', { className: 'fold', disabled: !children[at].length, onclick: fold, ariaLabel: 'Fold' }, unfolded.has(at) ? '▼' : '▶'),
       make('button', { className: 'name', title: at ? `Draw and select ${label}` : 'Draw the whole model', onclick: open }, make('bdi', {}, label)),
       make(
-        'button', { className: 'mix', title: `Select without redrawing: ${parts.join(', ')}`, onclick: () => send('select_scope', { scope: at }) },
+        'button', { className: 'mix', title: `Select all: ${parts.join(', ')}`, onclick: () => send('select_scope', { scope: at }) },
         ...args.legend.map(({ fill }, shade) => counts[at][shade] && make('i', { style: `background:${fill};flex:${counts[at][shade]}` })).filter(Boolean),
       ),
     );
