@@ -1,5 +1,6 @@
 """Creates onnxruntime sessions that neither log nor fall back to another provider, and shortens its errors."""
 
+import contextlib
 import functools
 import os
 import re
@@ -31,6 +32,23 @@ def session_options(*, optimise: bool) -> Any:
         options.enable_mem_pattern = False
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
     return options
+
+
+@functools.cache
+def _register_arena() -> None:
+    memory = ort().OrtMemoryInfo("Cpu", ort().OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort().OrtMemType.DEFAULT)
+    with contextlib.suppress(RuntimeError):  # The user's program has registered one, which serves as well.
+        ort().create_and_register_allocator(memory, None)
+
+
+def share_arena(options: Any) -> None:
+    """Makes the session allocate from the one CPU arena of this process.
+
+    An arena for each session would keep each one's peak. With none, the small results of probes split the blocks that
+    activations free, and malloc's heap grows to several times what is in use.
+    """
+    _register_arena()
+    options.add_session_config_entry("session.use_env_allocators", "1")
 
 
 def new_session(model: bytes | str, options: Any, providers: Sequence[Any] | None = (CPU,)) -> Any:

@@ -98,7 +98,7 @@ def test_a_real_model_over_the_limit_gives_the_same_figures(cache):
             return without_workers(ranges), without_workers(result), held.held_for(graph_of(model).weights).weight_bytes
 
     (*roomy, all_bytes), (*tight, few_bytes) = measured("4GB"), measured("20MB")
-    assert tight == roomy and few_bytes <= 8e6 and all_bytes > 130e6
+    assert tight == roomy and few_bytes <= 8e6 and 45e6 < all_bytes < 46e6  # The fp16 weights alone.
 
 
 def test_cuts_lie_where_one_value_crosses_and_keep_to_the_weights_allowed(build):

@@ -37,7 +37,8 @@ class Held:
     def __init__(self, limits: Limits) -> None:
         self.limits, self.weight_bytes = limits, 0
         self.value_room = min(int(limits.memory * SHARE), _MOST_VALUE_BYTES)
-        self._weights: dict[Hashable, Any] = {}
+        self._weights: dict[Hashable, tuple[Any, int]] = {}  # Each with its size in bytes.
+        self._replaced: set[Hashable] = set()  # Weights whose source form once made way for another form.
         self._segments: LRUCache[Hashable, Segment] = LRUCache(min(_MOST_THREADS // limits.threads, _MOST_SEGMENTS))
         self._values: LRUCache[Hashable, Values] = LRUCache(self.value_room, lambda values: size_of(values) + 1024)
 
@@ -64,14 +65,22 @@ class Held:
         """The weight as an `OrtValue`. Weights are cached until the cache is full, and the rest are read on each use.
 
         Every run reads the weights in the same order, so dropping the oldest would drop each just before its next use.
+        A single check runs fp32 and then the mixed model, and never needs both forms of a weight. So the first
+        converted form replaces the source's, and both are kept only if that is read again, as in a search.
         """
-        key = wire.key_of(tensor), wire.edit_of(tensor), tensor.data_type
-        if (value := self._weights.get(key)) is None:
-            data = weights.raw(tensor)
-            value = binding.weight_value(data, tensor)
-            with _lock:
-                if self._make_room(data.size):
-                    self._weights[key], self.weight_bytes = value, self.weight_bytes + data.size
+        number = wire.key_of(tensor)
+        key = number, wire.edit_of(tensor), tensor.data_type
+        if known := self._weights.get(key):
+            return known[0]
+        with _lock:
+            if (source := (number, (None, 0), TensorProto.FLOAT)) != key and number not in self._replaced:
+                self._replaced.add(number)
+                self.weight_bytes -= self._weights.pop(source, (None, 0))[1]
+        data = weights.raw(tensor)
+        value = binding.weight_value(data, tensor)
+        with _lock:
+            if self._make_room(data.size):
+                self._weights[key], self.weight_bytes = (value, data.size), self.weight_bytes + data.size
         return value
 
     def _make_room(self, size: int) -> bool:

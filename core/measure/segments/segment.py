@@ -77,6 +77,6 @@ class Segment:
             if value.name in shapes:
                 value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name]))
         options.intra_op_num_threads = self._threads
-        options.enable_cpu_mem_arena = False  # Each session's arena would keep the most that it ever held.
+        runtime.share_arena(options)
         with runtime_errors("load the model"):
             return runtime.new_session(model.SerializeToString(), options)
