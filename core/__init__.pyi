@@ -67,6 +67,7 @@ from .plan.foreign.node_lists import NodeLists as NodeLists
 from .plan.foreign.node_lists import node_lists as node_lists
 from .plan.groups import Fp32Group as Fp32Group
 from .plan.groups import fp32_groups as fp32_groups
+from .plan.options import Options as Options
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value

@@ -16,21 +16,9 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
-class Choice(BaseModel):
-    """What the user decided about a plan. With the model and its ranges, it gives the plan back."""
+class Choice(core.Options):
+    """A plan's options, and the stored plan that they came from. With the model and its ranges, they give the plan."""
 
-    model_config = ConfigDict(frozen=True)
-
-    dtype: Literal["fp16", "bf16"] = "fp16"
-    io: Literal["keep", "low"] = "keep"
-    opset: int | None = None
-    overrides: tuple[core.Override, ...] = ()
-    repair: Literal["auto", "off"] = "auto"
-    target: str = "cuda"
-    io_by_port: tuple[tuple[str, Literal["keep", "low"]], ...] = ()
-    weights: Literal["keep", "low"] = "keep"
-    freeze: bool = False
-    skip_repairs: tuple[str, ...] = ()
     locked: str | None = None  # The stored plan that is replayed, until the next edit.
     basis: str | None = None  # The stored plan that edits started from. Its op table and its evidence still apply.
     since: datetime | None = None  # When the first of those edits was made.
@@ -45,12 +33,12 @@ class Choice(BaseModel):
 
     def like(self, plan: core.Plan) -> "Choice":
         """With the options and overrides of `plan`."""
-        return self.edited(**{name: getattr(plan, name) for name in self.options})
+        return self.edited(**dict(plan.options))
 
     @property
     def options(self) -> dict[str, Any]:
         """For `resolve` and `Plan.edit`."""
-        return {name: value for name, value in self if name not in ("locked", "basis", "since")}
+        return {name: getattr(self, name) for name in core.Options.model_fields}
 
 
 class Saved(BaseModel):

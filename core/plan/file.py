@@ -13,7 +13,8 @@ from ..repairs.repair import RepairKind
 from ..targets.lowtype import DType, Precision
 from ..targets.op_table import Colour
 from ..version import __version__
-from .options import IO, RepairMode
+from .options import IO, Options, RepairMode
+from .overrides import Override
 from .plan import Plan, rules_of
 from .structure import Place, describe
 
@@ -92,6 +93,11 @@ class PlanFile(BaseModel):
     evidence: Evidence | None = Field(None, description="What real inputs showed. An edit's guards use it.")
     structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes`.")
 
+    @property
+    def options(self) -> Options:
+        recorded = {name: getattr(self, name) for name in Options.model_fields}
+        return Options().changed(**recorded | {"overrides": [Override(**vars(entry)) for entry in self.overrides]})
+
 
 _MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max", "non_finite": "non_finite"}
 _MEASURED |= {"shape": "shapes", "quietest_row": "quietest_row", "inside": "insides"}
@@ -157,7 +163,7 @@ def serialise(plan: Plan, version: int) -> str:
         evidence = "null"
         if ranges and ranges.are_evidence:
             evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
-        chosen = {key: getattr(plan, key) for key in ("skip_repairs", "freeze", "weights", "io_by_port")}
+        chosen = {key: getattr(plan.options, key) for key in ("skip_repairs", "freeze", "weights", "io_by_port")}
         fields |= {
             "target": _text(plan.target),
             "repair": _text(plan.repair),

@@ -1,52 +1,68 @@
-"""What the user chooses for a plan as a whole."""
+"""All that a user chooses about a plan."""
 
 import difflib
-from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
-from typing import Literal
+from typing import Any, Literal
+
+from pydantic import ValidationError, model_validator
 
 from ..errors import InputError
+from ..record import Record
 from ..repairs.repair import REPAIR_KINDS, Repair
 from ..targets import find_target, require_low_type
 from ..targets.lowtype import DType, low_type
+from .overrides import Override
 
 RepairMode = Literal["auto", "off"]
 IO = Literal["keep", "low"]
-PortChoices = Mapping[str, IO] | Iterable[tuple[str, IO]]
+_CHOICES = {
+    "dtype": "a low type. Use fp16 or bf16",
+    "io": "an I/O choice. Use keep or low",
+    "io_by_port": "an I/O choice. Use keep or low",
+    "weights": "a choice for weights. Use keep or low",
+    "repair": "a choice of repairs. Use auto or off",
+}
 
 
-@dataclass(frozen=True)
-class Options:
-    """The arguments of `resolve`, which describes them."""
+class Options(Record):
+    """Every option of a plan. `resolve`, `Plan.edit` and `convert` take these fields as keywords."""
 
-    dtype: DType
-    io: IO
-    opset: int | None
-    target: str
-    repair: RepairMode
-    io_by_port: tuple[tuple[str, IO], ...]
-    weights: IO
-    freeze: bool
-    skip_repairs: tuple[str, ...]
+    dtype: DType = "fp16"
+    io: IO = "keep"  # For the inputs and outputs that `io_by_port` does not match.
+    opset: int | None = None  # To upgrade the model to first.
+    overrides: tuple[Override, ...] = ()
+    repair: RepairMode = "auto"
+    target: str = "cuda"
+    io_by_port: tuple[tuple[str, IO], ...] = ()  # Names or globs of inputs and outputs. A dict will do.
+    weights: IO = "keep"  # With "low", the weights of fp32 nodes are stored low too. The target "cpu" implies it.
+    freeze: bool = False  # Make constants of the weights that the model also lists as inputs.
+    skip_repairs: tuple[str, ...] = ()  # Each by its `name` or its `kind`.
 
-    def __post_init__(self) -> None:
-        pairs = self.io_by_port.items() if isinstance(self.io_by_port, Mapping) else self.io_by_port
-        skipped = [self.skip_repairs] if isinstance(self.skip_repairs, str) else self.skip_repairs
-        object.__setattr__(self, "io_by_port", tuple((glob, choice) for glob, choice in pairs))
-        object.__setattr__(self, "skip_repairs", tuple(dict.fromkeys(skipped)))
+    @model_validator(mode="after")
+    def _check(self) -> "Options":
         require_low_type(find_target(self.target), low_type(self.dtype).name)
-        for choice in (self.io, *(choice for _, choice in self.io_by_port)):
-            if choice not in ("keep", "low"):
-                raise InputError(f"'{choice}' is not an I/O choice. Use keep or low.")
-        if self.weights not in ("keep", "low"):
-            raise InputError(f"'{self.weights}' is not a choice for weights. Use keep or low.")
-        if self.repair not in ("auto", "off"):
-            raise InputError(f"'{self.repair}' is not a choice of repairs. Use auto or off.")
         for name in self.skip_repairs:
             if name.partition(":")[0] not in REPAIR_KINDS:
                 kinds = ", ".join(REPAIR_KINDS)
                 raise InputError(f"'{name}' is not a repair. Give the name of one, or a kind: {kinds}.")
+        return self
+
+    def changed(self, **changes: Any) -> "Options":
+        """A copy with these fields replaced. A wrong value raises `InputError`."""
+        if unknown := changes.keys() - Options.model_fields.keys():
+            raise TypeError(f"'{min(unknown)}' is not a plan option. They are: {', '.join(Options.model_fields)}.")
+        fields = dict(self) | changes
+        ports, skipped = fields["io_by_port"], fields["skip_repairs"]
+        fields["io_by_port"] = tuple(ports.items() if isinstance(ports, Mapping) else ports)
+        fields["skip_repairs"] = tuple(dict.fromkeys([skipped] if isinstance(skipped, str) else skipped))
+        try:
+            return Options.model_validate(fields)
+        except ValidationError as error:
+            first = error.errors()[0]
+            name = str(first["loc"][0])
+            wanted = _CHOICES.get(name, f"a value for {name}. {first['msg']}")
+            raise InputError(f"'{first['input']}' is not {wanted}.") from None
 
     @property
     def for_rules(self) -> tuple[object, ...]:

@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 from collections.abc import Iterable, Mapping
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from types import MappingProxyType
 from typing import Any
 
@@ -28,7 +28,7 @@ from .assignment import Assignment
 from .converted import already_converted
 from .guards.recorded import Recorded
 from .legality import CAST_FROM
-from .options import IO, Options, PortChoices, RepairMode
+from .options import IO, Options, RepairMode
 from .overrides import Override, winners
 from .repairing import make_rules
 from .rules import Decision, Rules
@@ -58,11 +58,10 @@ class Plan:
     """
 
     model: Model = field(compare=False)
-    overrides: tuple[Override, ...]
+    options: Options
     nodes: Mapping[str, Decision] = field(hash=False)
     warnings: tuple[str, ...] = field(compare=False)
     replayed: bool = field(compare=False)
-    _options: Options
     _rules: Rules = field(compare=False)
     _assignment: Assignment = field(compare=False)
     _format: int | None = field(default=None, compare=False)  # Of the file that it replays.
@@ -71,36 +70,40 @@ class Plan:
         return f"Plan({self.model!r}, {self.dtype}, {len(low_nodes(self))} of {len(self.nodes)} nodes low)"
 
     @property
+    def overrides(self) -> tuple[Override, ...]:
+        return self.options.overrides
+
+    @property
     def dtype(self) -> DType:
-        return self._options.dtype
+        return self.options.dtype
 
     @property
     def io(self) -> IO:
-        return self._options.io
+        return self.options.io
 
     @property
     def opset(self) -> int | None:
-        return self._options.opset
+        return self.options.opset
 
     @property
     def repair(self) -> RepairMode:
-        return self._options.repair
+        return self.options.repair
 
     @property
     def io_by_port(self) -> tuple[tuple[str, IO], ...]:
-        return self._options.io_by_port
+        return self.options.io_by_port
 
     @property
     def weights(self) -> IO:
-        return self._options.weights
+        return self.options.weights
 
     @property
     def freeze(self) -> bool:
-        return self._options.freeze
+        return self.options.freeze
 
     @property
     def skip_repairs(self) -> tuple[str, ...]:
-        return self._options.skip_repairs
+        return self.options.skip_repairs
 
     @property
     def ranges(self) -> Ranges | None:
@@ -113,7 +116,7 @@ class Plan:
 
     @property
     def target(self) -> str:
-        return self._options.target
+        return self.options.target
 
     @property
     def computes_low(self) -> bool:
@@ -186,33 +189,17 @@ class Plan:
         selectors = {override.selector for override in overrides}
         return self.edit(overrides=(*(old for old in self.overrides if old.selector not in selectors), *overrides))
 
-    def edit(
-        self,
-        *,
-        dtype: DType = _SAME,
-        io: IO = _SAME,
-        opset: int | None = _SAME,
-        overrides: Iterable[Override] = _SAME,
-        ranges: Ranges | None = _SAME,
-        target: str = _SAME,
-        repair: RepairMode = _SAME,
-        io_by_port: PortChoices = _SAME,
-        weights: IO = _SAME,
-        freeze: bool = _SAME,
-        skip_repairs: Iterable[str] = _SAME,
-    ) -> "Plan":
-        """Resolve again with these fields replaced.
+    def edit(self, *, ranges: Ranges | None = _SAME, **changes: Any) -> "Plan":
+        """Resolve again, with other ranges or with other values for any fields of `Options`.
 
-        Ranges from synthetic inputs do not replace those from real ones.
+        Ranges from made-up inputs do not replace those from real ones.
         """
-        given: Any = dtype, io, opset, target, repair, io_by_port, weights, freeze, skip_repairs
-        options = Options(*(old if new is _SAME else new for old, new in zip(astuple(self._options), given)))
-        rules = self._rules
+        options, rules = self.options.changed(**changes), self._rules
         if ranges is _SAME or (ranges and rules.has_ranges and not ranges.are_evidence):
             ranges = self.ranges
-        if options.for_rules != self._options.for_rules or ranges is not self.ranges or rules.found.replayed:
+        if options.for_rules != self.options.for_rules or ranges is not self.ranges or rules.found.replayed:
             rules = make_rules(self.model, options, ranges, rules.table, rules.recorded)
-        return _decided(self.model, rules, options, self.overrides if overrides is _SAME else overrides)
+        return _decided(self.model, rules, options)
 
     def select(self, selector: str) -> tuple[str, ...]:
         """The ids that `selector` matches."""
@@ -274,35 +261,18 @@ class Plan:
 
 
 def resolve(
-    model: Model,
-    *,
-    dtype: DType = "fp16",
-    io: IO = "keep",
-    opset: int | None = None,
-    overrides: Iterable[Override] = (),
-    ranges: Ranges | None = None,
-    op_table: Mapping[str, Colour] | None = None,
-    target: str = "cuda",
-    repair: RepairMode = "auto",
-    io_by_port: PortChoices = (),
-    weights: IO = "keep",
-    freeze: bool = False,
-    skip_repairs: Iterable[str] = (),
+    model: Model, *, ranges: Ranges | None = None, op_table: Mapping[str, Colour] | None = None, **options: Any
 ) -> Plan:
-    """Decide every node. `op_table` replaces the built-in one; extend it with `{**OP_TABLE, "Softmax": "never"}`.
+    """Decide every node. `options` are fields of `Options`.
 
-    `io_by_port` maps names or globs of inputs and outputs to "keep" or "low", and `io` is for the rest.
-    With `weights="low"`, the weights of fp32 nodes are stored low too; the target "cpu" implies it.
-    `freeze` makes constants of the weights that the model also lists as inputs.
-    `skip_repairs` turns repairs off, each by its `name` or its `kind`.
+    `op_table` replaces the built-in one; extend it with `{**OP_TABLE, "Softmax": "never"}`.
     """
-    given: Any = dtype, io, opset, target, repair, io_by_port, weights, freeze, skip_repairs
-    options = Options(*given)
-    return _decided(model, make_rules(model, options, ranges, op_table, Recorded()), options, overrides)
+    chosen = Options().changed(**options)
+    return _decided(model, make_rules(model, chosen, ranges, op_table, Recorded()), chosen)
 
 
-def _decided(model: Model, rules: Rules, options: Options, overrides: Iterable[Override]) -> Plan:
-    overrides, low_ports = tuple(overrides), options.low_ports(rules.wiring.ports)
+def _decided(model: Model, rules: Rules, options: Options) -> Plan:
+    overrides, low_ports = options.overrides, options.low_ports(rules.wiring.ports)
     for override in overrides:
         require_low_type(rules.target, override.dtype or rules.low.name)
     low, needed = rules.low.name, CAST_FROM[rules.low.name]
@@ -315,7 +285,7 @@ def _decided(model: Model, rules: Rules, options: Options, overrides: Iterable[O
     nodes = MappingProxyType(rules.decide(overrides, low_ports))
     stored_low = low_weights(rules, rules.winners(overrides)) if options.stores_low else frozenset()
     assignment = rules.assign(nodes, low_ports, stored_low)
-    plan = Plan(model, overrides, nodes, (), False, options, rules, assignment)
+    plan = Plan(model, options, nodes, (), False, rules, assignment)
     return with_warnings(plan, cautions.about_overrides(rules, overrides, assignment))
 
 

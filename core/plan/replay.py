@@ -1,6 +1,5 @@
 """Gives every node the precision that a locked plan records."""
 
-from dataclasses import fields
 from types import MappingProxyType
 
 from ..diagnostics import Diagnostic, Option
@@ -12,7 +11,6 @@ from .file import NodeEntry, PlanFile, ranges_from
 from .guards.holds import Hold
 from .guards.recorded import Recorded
 from .options import Options
-from .overrides import Override
 from .plan import Plan, with_warnings
 from .reading import op_table_of, parse_file, read_file
 from .repairing import make_rules
@@ -44,7 +42,7 @@ def replay(model: Model, file: PlanFile) -> Plan:
         )
     if file.format == 1 and (later := [key for key in _AFTER_FORMAT_1 if getattr(file, key)]):
         raise InputError(f'A plan of format 1 has no {later[0]}. Set its "format" to 2, or take that out.')
-    options = Options(*(getattr(file, field.name) for field in fields(Options)))
+    options = file.options
     rules = _rules(model, file, options)
     low_ports = options.low_ports(rules.wiring.ports)
     _check_nodes(rules, file)
@@ -60,9 +58,8 @@ def replay(model: Model, file: PlanFile) -> Plan:
         text = "The plan was made for other weights, whose ranges may differ."
         remedy = "Measure it on real inputs, or let {transfer} decide its guards and repairs again."
         warnings.append(Diagnostic("other_weights", text, remedy, transfer=Option("transfer")))
-    overrides = tuple(Override(**vars(entry)) for entry in file.overrides)
     assignment = rules.assign(nodes, low_ports, frozenset(file.low_weights))
-    plan = Plan(model, overrides, nodes, (), True, options, rules, assignment, file.format)
+    plan = Plan(model, options, nodes, (), True, rules, assignment, file.format)
     return with_warnings(plan, warnings)
 
 

@@ -29,7 +29,7 @@ def transfer_plan(
     """
     plan = plan.to_json().encode() if isinstance(plan, Plan) else plan
     file = parse_file(plan) if isinstance(plan, bytes) else read_file(plan)
-    own = [Override(**vars(entry)) for entry in file.overrides] if overrides is None else list(overrides)
+    own = list(file.options.overrides if overrides is None else overrides)
     if (file.fingerprint, file.weights_hash) == (model.fingerprint, model.weights_hash):  # Its ranges still apply.
         base, lost, notes = replay(model, file).edit(overrides=()), list[Dropped](), list[str]()
     else:
@@ -67,10 +67,9 @@ def _with_options(model: Model, file: PlanFile) -> tuple[Plan, list[Dropped]]:
         for glob, choice in file.io_by_port
         if (glob, choice) not in kept
     ]
-    same = {name: getattr(file, name) for name in ("dtype", "io", "target", "repair", "weights", "freeze")}
     opset = file.opset if file.opset and file.opset >= model.opset else None  # The new export may be at a later one.
-    table = op_table_of(file)
-    return resolve(model, opset=opset, op_table=table, io_by_port=kept, skip_repairs=file.skip_repairs, **same), lost
+    options = file.options.changed(opset=opset, io_by_port=kept, overrides=())
+    return resolve(model, op_table=op_table_of(file), **dict(options)), lost
 
 
 def _about_evidence(file: PlanFile) -> Iterator[Diagnostic]:
