@@ -3,6 +3,7 @@ from .cache import cache_folder as cache_folder
 from .diagnostics import Diagnostic as Diagnostic
 from .diagnostics import Option as Option
 from .errors import Cancelled as Cancelled
+from .errors import CheckFailed as CheckFailed
 from .errors import DeviceError as DeviceError
 from .errors import HalfwiseError as HalfwiseError
 from .errors import InputError as InputError
@@ -17,10 +18,12 @@ from .measure.answers.records import Score as Score
 from .measure.answers.records import Side as Side
 from .measure.answers.records import View as View
 from .measure.bounds import Bounds as Bounds
+from .measure.bounds import default_bound as default_bound
 from .measure.compare import CPU_LATENCY as CPU_LATENCY
 from .measure.compare import compare as compare
 from .measure.compare import compare_file as compare_file
 from .measure.devices import device_caveat as device_caveat
+from .measure.devices import has_gpu as has_gpu
 from .measure.examples import Preview as Preview
 from .measure.examples import preview_inputs as preview_inputs
 from .measure.examples import show_example as show_example
@@ -60,6 +63,13 @@ from .model.model import open_model as open_model
 from .model.outputs import check_outputs as check_outputs
 from .model.ranges import Ranges as Ranges
 from .model.read import data_locations as data_locations
+from .pipeline.conversion import Conversion as Conversion
+from .pipeline.conversion import prepare as prepare
+from .pipeline.export import Export as Export
+from .pipeline.export import convert as convert
+from .pipeline.export import export as export
+from .pipeline.planning import Planned as Planned
+from .pipeline.planning import make_plan as make_plan
 from .plan.foreign.mixed_file import MixedFile as MixedFile
 from .plan.foreign.mixed_file import RoundTrip as RoundTrip
 from .plan.foreign.mixed_file import open_mixed as open_mixed
@@ -93,8 +103,6 @@ from .rewrite.explain import CastInfo as CastInfo
 from .rewrite.explain import RegionInfo as RegionInfo
 from .rewrite.explain import explain_cast as explain_cast
 from .rewrite.explain import explain_region as explain_region
-from .rewrite.export import Export as Export
-from .rewrite.export import convert as convert
 from .rewrite.skeleton import skeleton as skeleton
 from .scratch import Scratch as Scratch
 from .targets import TARGET_LABELS as TARGET_LABELS

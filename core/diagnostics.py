@@ -51,6 +51,13 @@ def without_flags(message: str) -> str:
     return message.worded(say) if isinstance(message, Diagnostic) else message
 
 
+def cause_of(message: str) -> str:
+    """A message without its remedy, for a caller that has another. In plain text, the remedy is the last sentence."""
+    if isinstance(message, Diagnostic):
+        return _fill(message.cause, "", message.arguments, as_flag)
+    return f"{message.rstrip('.').rpartition('. ')[0] or message.rstrip('.')}."
+
+
 def _fill(cause: str, remedy: str, arguments: dict[str, Any], say: Callable[[Option], str]) -> str:
     def text(value: Any) -> Any:
         return (

@@ -34,5 +34,9 @@ class DeviceError(HalfwiseError):
         return cls(f"Halfwise met an unexpected {type(error).__name__}: {cause}. Please report it, with the model.")
 
 
+class CheckFailed(HalfwiseError):
+    """The mixed model failed its check, or could not be run, so it was not written. Exit status 1."""
+
+
 class Cancelled(HalfwiseError):
     """The caller cancelled the work before it had a result."""

@@ -1,5 +1,6 @@
 """Text in and out: JSON as people save it, and figures as messages print them."""
 
+import decimal
 import json
 import math
 import re
@@ -28,6 +29,17 @@ def format_bound(bound: float) -> str:
     """A bound, in the format of errors, with all the digits that it was given."""
     texts = (_exponential(bound, digits) for digits in range(1, 17))
     return "0" if bound == 0 else next(text for text in texts if math.isclose(float(text), bound, rel_tol=1e-14))
+
+
+def passing_bound(error: float, bound: float | None = None) -> str:
+    """`error` rounded up to three digits, so that it passes when typed back as a bound.
+
+    If `error` is within `bound`, so is the result.
+    """
+    if not math.isfinite(error):
+        return format_error(error)
+    rounded = float(decimal.Context(3, decimal.ROUND_UP).create_decimal(repr(error)))
+    return format_bound(min(rounded, bound) if bound is not None and error <= bound else rounded)
 
 
 def format_number(value: float | None) -> str:

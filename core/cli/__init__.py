@@ -12,7 +12,7 @@ from .output import fail
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    """Returns the exit status: 0 done, 1 the bound was not met, 2 bad input, 3 the device or the runtime failed."""
+    """Returns the exit status: 0 done, 1 the model failed its check, 2 bad input, 3 the device or runtime failed."""
     arguments = list(sys.argv[1:] if arguments is None else arguments)
     gc.set_threshold(50_000)  # A large graph is many small objects that all stay alive.
     as_json = "--json" in arguments

@@ -103,14 +103,14 @@ def run(
             result = blame_file(model, file, inputs, target=options.target, **shared)
             plan = file.adopt(target=result.comparison.target or "cuda")
         else:
-            planned = plan_for(model, options, inputs, progress)
+            planned = plan_for(model, options).with_ranges(inputs, progress)
             plan, result = planned.plan, blame(planned.plan, inputs, **shared)
     has_failed = bounds.given and result.comparison.passed is False
     causes = (has_failed and result.needed(bounds)) or result.urgent
     fix = shorten(plan, [override for item in causes for override in item.fix])
     if save_plan:
         plan.override(*fix).save(save_plan)
-    warnings = planned.warnings if planned else []
+    warnings = planned.warnings if planned else ()
     warn(warnings)
     warn(result.comparison.notes + result.notes, "note")
     if as_json:

@@ -63,15 +63,16 @@ def convert(
     options: o.PlanOptions,
     data: o.RealInputOptions,
     max_error: o.MaxError = None,
+    unchecked: Annotated[bool, Option("--unchecked", help="Run nothing, and write the plan as it is.")] = False,
     budget: o.FixBudget = None,
     save_plan: o.SavePlan = None,
     report: o.Report = None,
     as_json: o.Json = False,
 ) -> int:
-    """Write the mixed-precision model. With --inputs it is measured, and fixed if it is wrong."""
+    """Write the mixed-precision model. It is run first, fixed if it is wrong, and not written if it stays so."""
     from .convert import run
 
-    return run(model, options, data, max_error or [], budget, output, save_plan, report, as_json)
+    return run(model, options, data, max_error or [], unchecked, budget, output, save_plan, report, as_json)
 
 
 @app.command()

@@ -44,11 +44,11 @@ def run(
         if mixed:
             result = compare_file(model, mixed, inputs, target=options.target, **shared)
         else:
-            planned = plan_for(model, options, inputs, progress)
+            planned = plan_for(model, options).with_ranges(inputs, progress)
             result = compare(planned.plan, inputs, **shared)
             if report:
                 write_text(report, render_report(planned.plan, result))
-    warnings = planned.warnings if planned else []
+    warnings = planned.warnings if planned else ()
     warn(warnings)
     warn(result.notes, "note")
     if as_json:

@@ -1,61 +1,88 @@
 """halfwise convert"""
 
-import math
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from .. import Bounds, Comparison, InputError, Inputs, Mending, Plan, Progress, open_model
-from .files import check_files, export
+from .. import (
+    Bounds,
+    Comparison,
+    Conversion,
+    Inputs,
+    Mending,
+    Plan,
+    check_outputs,
+    format_bound,
+    format_error,
+    has_gpu,
+    open_model,
+    prepare,
+)
+from .files import check_files, write_files
 from .options import PlanOptions, RealInputOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import inputs_for, plan_for
+from .setup import inputs_for, plan_for, spec_for
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, evaluations_text, named, show_advice, show_comparison, show_export
+from .views import (
+    comparison_json,
+    evaluations_text,
+    named,
+    show_agreements,
+    show_comparison,
+    show_generation,
+    show_plan,
+    show_written,
+)
 
-_CHANGES_SHOWN = 10
-
-
-class _Measured(NamedTuple):
-    plan: Plan
-    comparison: Comparison | None = None
-    mending: Mending | None = None
-    warnings: tuple[str, ...] = ()
-
-
-def _on_synthetic(plan: Plan, inputs: Inputs, bounds: Bounds, progress: Progress) -> _Measured:
-    """Only measures: synthetic inputs can fail a plan, but are no reason to change one."""
-    from .. import compare
-
-    comparison = compare(plan, inputs, device="cpu", max_error=bounds, progress=progress)
-    caveat = "The bound was checked on synthetic inputs alone. Gate on real ones, with --inputs."
-    return _Measured(plan, comparison, None, (*comparison.notes, caveat))
+_CHANGES_SHOWN = 5
+_NO_GPU = (
+    "No GPU was found here, and {dtype} does not speed up a CPU. This file is for CUDA; "
+    "--target cpu makes a smaller file for a CPU."
+)
 
 
-def _fixed(plan: Plan, inputs: Inputs, bounds: Bounds | None, budget: float | None, progress: Progress) -> _Measured:
-    """Measures and fixes the plan. With `bounds`, a failure refuses the export; without, it is a warning."""
-    from .. import mend, parse_plan
-
-    result = mend(plan, inputs, bounds, device="cpu", budget=budget, progress=progress)
-    comparison, warnings = result.comparison, list(result.comparison.notes)
-    if bounds:
-        if result.only_in_fp32:  # An all-fp32 export is no conversion, so report the original plan's failure.
-            return _Measured(plan, result.before, result, result.before.notes)
-    elif result.met:
-        comparison = comparison.judged(Bounds())
-        warnings += [f"The export is all fp32. {result.message}"] * result.only_in_fp32
-    else:
-        broken = "is broken" if comparison.error == math.inf else "measures wrong"
-        warnings.append(f"This model {broken} on these inputs. {result.message} `halfwise blame` names the cause.")
-    fixed = parse_plan(plan.model, result.plan_json) if result.changes else plan
-    return _Measured(fixed, comparison, result, tuple(warnings))
+def _passed(run: Comparison) -> str:
+    lead = f"Passed on {run.extent}, {run.origin}"
+    if run.deciding is None:
+        return f"{lead}: no output has a new NaN or Inf."
+    name, output = run.deciding
+    figures = f"{format_error(output.error, output.bound)}, within {format_bound(output.bound or 0)}"
+    return f"{lead}: the error of '{name}' is {figures}."
 
 
 def _show_changes(result: Mending, plan: Plan) -> None:
-    say(f"Fixed, in {evaluations_text(result)}: {result.message}")
+    say(f"Fixed, in {evaluations_text(result)}. {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
     table(("node", "why"), [(named(plan, change.selector.removeprefix("id:")), change.note) for change in shown])
     if more := len(result.changes) - len(shown):
         say(f"  and {more:,} more, which --save-plan lists.")
+
+
+def _show_refusal(conversion: Conversion) -> None:
+    run = conversion.comparison
+    say(f"Failed on {run.extent}, so nothing was written." if run else "Not run, so nothing was written.")
+    say(conversion.refusal or "")
+    if run:
+        is_own = any(output.passed is False for output in run.outputs.values())
+        show_comparison(run.model_copy(update={"on_built_in": None}) if is_own else run.on_built_in or run)
+        if run.no_figure != "nothing compared":
+            say("`halfwise blame`, with the same options, names the cause.")
+
+
+def _show_export(conversion: Conversion, facts: dict[str, Any], *, unchecked: bool) -> None:
+    run, plan = conversion.comparison, conversion.plan
+    if run:
+        say(_passed(run))
+        show_agreements(run)
+    else:
+        say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
+    show_written(facts, plan)
+    if run and run.synthetic:
+        say("Made-up inputs show gross faults only. Give your own with --inputs, to check the error that you will get.")
+    if run:
+        show_generation(run)
+    if conversion.mending and conversion.mending.changes:
+        _show_changes(conversion.mending, plan)
+    show_plan(facts, plan)
 
 
 def run(
@@ -63,54 +90,42 @@ def run(
     options: PlanOptions,
     data: RealInputOptions,
     max_error: list[str],
+    unchecked: bool,
     budget: float | None,
     output: Path,
     save_plan: Path | None,
     report: Path | None,
     as_json: bool,
 ) -> int:
-    bounds = Bounds.parse(max_error) if max_error else None
-    if bounds and not bounds.given:
-        raise InputError("--max-error only ignores outputs here, so it checks nothing. Add a number, such as 1e-3.")
-    if not data.path and not bounds and data != RealInputOptions():
-        raise InputError("These options describe inputs, and none were given. Add --inputs, or leave them out.")
-    model, facts = open_model(path), dict[str, Any]()
-    inputs = inputs_for(model, data) if data.path or bounds else None
+    bounds, model, facts = Bounds.parse(max_error), open_model(path), dict[str, Any]()
+    inputs: Inputs | None = inputs_for(model, data) if data.path and not unchecked else None
     check_files(model, [inputs], options.file, output, save_plan, report)
+    if data.path and unchecked:
+        check_outputs(model, output, filter(None, (save_plan, report)), reads=[data.path])
+    source = inputs or (None if data == RealInputOptions() else spec_for(model, data))
     with progress_bar() as progress:
-        planned = plan_for(model, options, inputs, progress)
-        plan, warnings = planned.plan, planned.warnings
-        is_converted = plan.warning("already_converted") is not None
-        outcome = _Measured(plan)
-        if inputs and bounds and inputs.synthetic:
-            outcome = _on_synthetic(plan, inputs, bounds, progress)
-        elif inputs and (bounds or not is_converted):
-            outcome = _fixed(plan, inputs, bounds, budget, progress)
-        plan, comparison, mending, found = outcome
-        warnings += found
-        if budget is not None and not data.path:
-            warnings.append("--budget has no effect: it limits the search for a fix, which needs --inputs.")
-        is_refused = bool(bounds and comparison and not comparison.passed)
-        if not is_refused:
-            facts, notes = export(plan, comparison, output, save_plan, report, progress)
+        planned = plan_for(model, options)
+        conversion = prepare(planned, source, bounds, unchecked=unchecked, budget=budget, progress=progress)
+        warnings = list(conversion.warnings)
+        if not conversion.refusal:
+            facts, notes = write_files(conversion, output, save_plan, report, progress)
             warnings += notes
-    warn(warnings)
+    plan, mending = conversion.plan, conversion.mending
     if as_json:
-        measured = comparison and comparison_json(comparison)
-        fix = mending and mending.model_dump(exclude={"plan_json", "before", "comparison"})
-        rest = {"comparison": measured, "mending": fix, "warnings": warnings}
-        print_json({"output": None} | facts | transfer_json(planned._replace(plan=plan)) | rest)
-        return int(is_refused)
-    show_transfer(planned._replace(plan=plan))
-    if not is_refused:
-        show_export(facts, plan)
-    if mending and is_refused:
-        say(mending.message)
-    elif mending and mending.changes:
-        _show_changes(mending, plan)
-    if comparison:
-        show_comparison(comparison)
-    if comparison and is_refused:
-        show_advice(comparison, has_plan=True)
-        say("The bound was not met, so nothing was written.")
-    return int(is_refused)
+        details = {
+            "comparison": conversion.comparison and comparison_json(conversion.comparison),
+            "mending": mending and mending.model_dump(exclude={"plan_json", "before", "comparison"}),
+            "refusal": conversion.refusal,
+            "warnings": warnings,
+        }
+        print_json({"output": None} | facts | transfer_json(conversion.planned) | details)
+    elif conversion.refusal:
+        _show_refusal(conversion)
+    else:
+        _show_export(conversion, facts, unchecked=unchecked)
+    if not as_json:
+        show_transfer(conversion.planned)
+        if facts and not options.target and not options.file and not has_gpu():
+            say(_NO_GPU.format(dtype=plan.dtype))
+    warn(warnings)
+    return int(bool(conversion.refusal))

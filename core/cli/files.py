@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import Comparison, InputError, Inputs, MixedFile, Model, Plan, Progress, check_outputs, convert, summarise
+from .. import Conversion, InputError, Inputs, MixedFile, Model, Progress, check_outputs, export, summarise
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
@@ -36,21 +36,21 @@ def check_files(
             raise InputError(f"{path} would lie among the samples, and be read as one next time. Choose another path.")
 
 
-def export(
-    plan: Plan,
-    comparison: Comparison | None,
+def write_files(
+    conversion: Conversion,
     output: Path,
     save_plan: Path | None,
     report: Path | None,
     progress: Progress,
 ) -> tuple[dict[str, Any], list[str]]:
     """Writes the model, and the plan and the report if asked. Returns the facts to print, and the export's notes."""
+    plan = conversion.plan
     beside = {save_plan: plan.to_json()} if save_plan else {}
     if report:
         from .. import render_report
 
-        beside[report] = render_report(plan, comparison)
-    written = convert(plan, output, progress, beside=beside)
+        beside[report] = render_report(plan, conversion.comparison)
+    written = export(conversion, output, progress, beside=beside)
     summary = summarise(plan)
     facts = {
         "output": written.path,

@@ -19,6 +19,6 @@ def run(path: Path, data: InputOptions, source: Path | None, output: Path, as_js
         facts = {"samples": len(inputs), "examples": inputs.examples, "synthetic": inputs.synthetic}
         print_json({"output": str(output), "files": list(map(str, files)), **facts, "notes": inputs.notes})
     else:
-        written = format_count(len(files), "synthetic sample" if inputs.synthetic else "sample")
+        written = format_count(len(files), f"{inputs.provenance} sample" if inputs.synthetic else "sample")
         say(f"Wrote {written} to {output}. Give that folder as --inputs.")
     return 0

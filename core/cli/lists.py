@@ -23,7 +23,7 @@ def run(
     inputs = inputs_for(model, data) if data.path else None
     check_files(model, [inputs], options.file, report=output)
     with progress_bar() as progress:
-        planned = plan_for(model, options, inputs, progress)
+        planned = plan_for(model, options).with_ranges(inputs, progress)
     lists = node_lists(planned.plan, converter)
     write_text(output, lists.to_json())
     warnings = [*planned.warnings, *lists.warnings]

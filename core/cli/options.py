@@ -89,11 +89,6 @@ class PlanOptions:
     never: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp32.")] = None
 
     @property
-    def decides(self) -> bool:
-        """Whether any option but --plan was given."""
-        return any(value for name, value in vars(self).items() if name != "file") or self.opset is not None
-
-    @property
     def only_target(self) -> bool:
         """Whether no option other than --target was given."""
         return replace(self, target=None) == PlanOptions()
@@ -129,7 +124,7 @@ class RealInputOptions:
 
 @dataclass(frozen=True)
 class InputOptions(RealInputOptions):
-    """Adds the options for synthetic inputs."""
+    """Adds the options that ask for synthetic inputs, in place of the built-in ones."""
 
     shapes: Annotated[
         list[str] | None, Option(metavar="SPEC", help="Of synthetic inputs: a:1x3x224x224 or a:[1,3,224,224].")

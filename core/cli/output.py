@@ -26,6 +26,8 @@ def say(text: str = "") -> None:
 
 
 def warn(messages: Iterable[str], label: str = "warning") -> None:
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()  # So that a log of both streams has them in order.
     for message in messages:
         print(f"{label}: {plain(message)}", file=sys.stderr)
 

@@ -1,33 +1,32 @@
 """From options to inputs and a plan."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 from .. import (
     InputError,
     Inputs,
+    InputSpec,
     Model,
     Override,
-    Plan,
+    Planned,
     Preprocessing,
-    Progress,
-    Transfer,
     load_function,
     load_inputs,
-    load_plan,
-    measure_ranges,
-    resolve,
-    transfer_plan,
+    make_plan,
 )
-from .options import TRANSFER_NEEDS_PLAN, InputOptions, PlanOptions, RealInputOptions
+from .options import InputOptions, PlanOptions, RealInputOptions
 
 
 def inputs_for(model: Model, options: RealInputOptions) -> Inputs:
+    return load_inputs(model, spec_for(model, options))
+
+
+def spec_for(model: Model, options: RealInputOptions) -> InputSpec:
     made_up = options if isinstance(options, InputOptions) else InputOptions()
     kinds = [text.rpartition("=") for text in options.kind or ()]
-    return load_inputs(
-        model,
-        options.path,
+    return InputSpec().changed(
+        path=options.path,
         shapes=",".join(made_up.shapes or ()),
         ranges=",".join(made_up.ranges or ()),
         seed=made_up.seed,
@@ -66,48 +65,15 @@ def _overrides(options: PlanOptions) -> list[Override]:
     ]
 
 
-def _chosen(options: PlanOptions, locked: Plan | None) -> dict[str, Any]:
-    """The arguments of `resolve` or `Plan.edit` that the options give. Lists add to the locked plan's."""
-    if options.target == "cpu" and options.weights == "keep":
-        raise InputError("--target cpu only stores weights low, so --weights keep would leave nothing to do. Drop one.")
+def plan_for(model: Model, options: PlanOptions) -> Planned:
     ports = [text.rpartition("=") for text in options.io or ()]
-    skipped = list(options.skip_repair or ())
-    if "*" in (options.always or ()) and options.repair is None:  # `--always '*'` is for seeing what overflows.
-        skipped.append("rescale")
-    lists: dict[str, list[Any]] = {
-        "overrides": _overrides(options),
-        "io_by_port": [(glob, choice) for glob, equals, choice in ports if equals],
-        "skip_repairs": skipped,
-    }
     chosen = {name: getattr(options, name) for name in ("dtype", "opset", "target", "weights", "repair")}
-    chosen["io"] = next((choice for _, equals, choice in reversed(ports) if not equals), None)
-    chosen["freeze"] = options.freeze or None
-    chosen |= {name: (*(getattr(locked, name) if locked else ()), *added) for name, added in lists.items()}
-    if options.repair == "auto":  # It turns on again what the locked plan left out.
-        chosen["skip_repairs"] = skipped
-    return {name: value for name, value in chosen.items() if value is not None}
-
-
-class Planned(NamedTuple):
-    plan: Plan
-    warnings: list[str]  # The plan's own, after those about where it came from.
-    transfer: Transfer | None
-
-
-def plan_for(model: Model, options: PlanOptions, inputs: Inputs | None, progress: Progress) -> Planned:
-    """Only real inputs give the guards ranges, so with synthetic ones the plan is what plain `convert` writes."""
-    locked, transfer, notes = None, None, []
-    if options.transfer:
-        if not options.file:
-            raise InputError(TRANSFER_NEEDS_PLAN)
-        transfer = transfer_plan(model, options.file)
-        locked = transfer.plan
-    elif options.file:
-        locked = load_plan(model, options.file)
-        if not options.decides:
-            return Planned(locked, list(locked.warnings), None)
-        notes = [f"With another plan option, {options.file} is not replayed: its overrides are resolved anew."]
-    plan = locked.edit(**_chosen(options, locked)) if locked else resolve(model, **_chosen(options, None))
-    if inputs and not inputs.synthetic:  # Only now, so that a mistyped selector costs no run.
-        plan = plan.edit(ranges=measure_ranges(model, inputs, progress))
-    return Planned(plan, [*(transfer.warnings(plan) if transfer else notes), *plan.warnings], transfer)
+    chosen |= {
+        "io": next((choice for _, equals, choice in reversed(ports) if not equals), None),
+        "io_by_port": [(glob, choice) for glob, equals, choice in ports if equals] or None,
+        "overrides": _overrides(options) or None,
+        "skip_repairs": options.skip_repair,
+        "freeze": options.freeze or None,
+    }
+    given = {name: value for name, value in chosen.items() if value is not None}
+    return make_plan(model, plan_file=options.file, transfer=options.transfer, **given)

@@ -2,8 +2,8 @@
 
 from typing import Any
 
+from .. import Planned
 from .output import say, table
-from .setup import Planned
 
 _SHOWN = 10
 

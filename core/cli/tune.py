@@ -3,14 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from .. import Bounds, Cancelled, Progress, format_share, load_inputs, open_model, parse_plan, tune
-from .files import check_files, export
+from .. import Bounds, Cancelled, Conversion, Progress, format_share, load_inputs, open_model, tune
+from ..text import passing_bound
+from .files import check_files, write_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
 from .setup import inputs_for, metric_for, plan_for
 from .signals import Stopping
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, evaluations_text, passing_bound, show_comparison, show_export
+from .views import comparison_json, evaluations_text, show_comparison, show_plan, show_written
 
 
 def run(
@@ -33,20 +34,19 @@ def run(
     check_files(model, [inputs, holdout], options.file, output, save_plan, report)
     with Stopping() as stopping:
         with progress_bar() as progress, stopping.searching(progress):
-            planned = plan_for(model, options, None, progress)  # The search measures the ranges itself.
-            start, transfer = planned.plan, planned.transfer
+            planned = plan_for(model, options)  # The search measures the ranges itself.
+            start = planned.plan
             shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
             result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
-        if result.stopped == "cancelled" and result.stopped_short and output.expanduser().exists():
-            warn([f"The search was stopped before it had verified a plan, so {output} stays as it was."])
+        if result.stopped == "cancelled" and result.stopped_short:
+            warn(["The search was stopped before it had verified a plan, so nothing was written."])
             raise Cancelled
-        plan, facts = parse_plan(model, result.plan_json), dict[str, Any]()
-        said = transfer.warnings(plan) if transfer else (one for one in planned.warnings if one not in start.warnings)
-        warnings, planned = [*said, *result.warnings], planned._replace(plan=plan)
+        plan, planned, facts = result.plan, planned.with_plan(result.plan), dict[str, Any]()
+        warnings = [*planned.warnings, *result.cautions]
         if start.replayed:
             warnings.append(f"The search starts from the overrides in {options.file}, not from its precisions.")
         if result.met:
-            facts, notes = export(plan, result.comparison, output, save_plan, report, Progress())
+            facts, notes = write_files(Conversion(planned, result.comparison), output, save_plan, report, Progress())
             warnings += notes
     warn(warnings)
     warn(result.comparison.notes, "note")
@@ -80,7 +80,8 @@ def run(
         ],
     )
     if result.met:
-        show_export(facts, plan)
+        show_written(facts, plan)
+        show_plan(facts, plan)
     else:
         say("No model was written.")
     return int(not result.met)

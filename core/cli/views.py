@@ -1,9 +1,7 @@
 """Results as a person reads them, and as JSON."""
 
-import decimal
 import math
 import shlex
-from collections import defaultdict
 from collections.abc import Callable
 from typing import Any
 
@@ -23,22 +21,13 @@ from .. import (
     format_number,
     format_share,
     format_size,
+    fp32_groups,
 )
+from ..text import passing_bound
 from .output import say, table
 
-_SHOWN = 8
+_SHOWN, _REASONS = 8, 4
 _PLOT_DATA = {"reference_values", "mixed_values"}
-
-
-def passing_bound(error: float, bound: float | None = None) -> str:
-    """`error` rounded up to three digits, so that it passes when typed back as a bound.
-
-    If `error` is within `bound`, so is the result.
-    """
-    if not math.isfinite(error):
-        return format_error(error)
-    rounded = float(decimal.Context(3, decimal.ROUND_UP).create_decimal(repr(error)))
-    return format_bound(min(rounded, bound) if bound is not None and error <= bound else rounded)
 
 
 def named(plan: Plan, node: str) -> str:
@@ -51,10 +40,13 @@ def evaluations_text(result: Blame | Mending | Tuning) -> str:
     return format_count(result.evaluations, "evaluation") + reused
 
 
-def show_export(facts: dict[str, Any], plan: Plan) -> None:
+def show_written(facts: dict[str, Any], plan: Plan) -> None:
     size = facts["size_bytes"]
     beside = f" and {facts['data']}" if facts["data"] else ""
     say(f"Wrote {facts['output']}{beside}: {format_size(size)}, {format_share(size / plan.model.size_bytes)} of fp32.")
+
+
+def show_plan(facts: dict[str, Any], plan: Plan) -> None:
     if plan.low_weights:
         weights = format_count(len(plan.low_weights), "weight")
         say(f"Stored in {plan.dtype} and widened as the model loads: {weights} of fp32 nodes.")
@@ -79,18 +71,24 @@ def show_export(facts: dict[str, Any], plan: Plan) -> None:
         f"{format_size(estimate['traffic_bytes'])} of memory traffic "
         f"(fp32: {format_size(estimate['fp32_traffic_bytes'])})."
     )
-    for repair in plan.repairs[:_SHOWN]:
+    _show_repairs(plan)
+    # Constants, followers and the insides of norms are fp32 in every good conversion.
+    groups = [group for group in fp32_groups(plan) if group.code not in ("constant", "follow", "region")]
+    for group in groups[:_REASONS]:
+        nodes = f"{format_count(len(group.nodes), 'node')} in fp32"
+        say(f"{group.title}: {nodes}, {'from ' * (len(group.nodes) > 1)}{named(plan, group.nodes[0])}.")
+    if groups:
+        say(f"{'There are more. ' * (len(groups) > _REASONS)}--save-plan and --report give every node's reason.")
+
+
+def _show_repairs(plan: Plan) -> None:
+    """Each rescaling by itself, since it answers an overflow. Of the routine repairs, the first of each kind."""
+    shown = [one for one in plan.repairs if one.kind == "rescale"][:_REASONS]
+    shown += {one.kind: one for one in reversed(plan.repairs) if one.kind != "rescale"}.values()
+    for repair in shown:
         say(f"Repaired: {repair.reason} To leave it: --skip-repair {shlex.quote(repair.name)}")
-    if plan.repairs[_SHOWN:]:
-        say(f"And {format_count(len(plan.repairs) - _SHOWN, 'more repair')}, which --save-plan lists.")
-    held = defaultdict(list)
-    for node, decision in plan.nodes.items():
-        if decision.colour == "never":
-            held[decision.reason_code].append((node, decision.reason))
-    if held:
-        say("Kept in fp32 (--save-plan has every node's reason):")
-        rows = [(code, f"{len(nodes):,}", f"{named(plan, nodes[0][0])}: {nodes[0][1]}") for code, nodes in held.items()]
-        table(("why", "nodes", "the first of them"), rows)
+    if more := len(plan.repairs) - len(shown):
+        say(f"And {format_count(more, 'more repair')}, which --save-plan lists.")
 
 
 def _verdict(output: OutputError) -> str:
@@ -150,17 +148,21 @@ def show_comparison(result: Comparison, where: str = "") -> None:
     )
     if len(folded) < len(result.outputs):
         say("Outputs that differ only by a number share a row, which shows the worst of them. --json has each.")
-    _show_answers(result)
+    show_agreements(result)
+    show_generation(result)
     if result.latency:
         _show_latency(result.latency, has_tf32="tf32" in result.environment)
     if result.profile:
         _show_profile(result.profile)
 
 
-def _show_answers(result: Comparison) -> None:
+def show_agreements(result: Comparison) -> None:
     agreements = result.answers.distinct if result.answers else ()
     for item in agreements[:_SHOWN]:
         say(f"{item.output}: {item.words}.")
+
+
+def show_generation(result: Comparison) -> None:
     for text in sorted(result.generation, key=lambda text: text.first_difference is None)[:_SHOWN]:
         say(f"Prompt: {text.prompt}")
         if text.first_difference is None:
@@ -231,6 +233,9 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
             "answers": {"examples"},
         }
     )
+    data["inputs"] = result.extent
+    if result.on_built_in:
+        data["on_built_in"] = comparison_json(result.on_built_in)
     times = result.latency if result.latency and result.latency.on_gpu else None
     data["worst_error"] = data.pop("error")  # At the top, "error" means that the command failed.
     return data | {"latency_ms": times and {"fp32": times.fp32.median, "mixed": times.mixed.median}}

@@ -10,6 +10,7 @@ from pydantic import TypeAdapter
 from ..errors import InputError
 from ..measure.answers.records import Example
 from ..measure.bounds import Bounds
+from ..measure.check import check
 from ..measure.compare import compare
 from ..measure.examples import show_example
 from ..measure.inputs.load import load_inputs
@@ -21,10 +22,12 @@ from ..measure.venues import probe_devices
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
 from ..paths import stamp
+from ..pipeline.export import Export, convert
+from ..plan.converted import refuse_converted
+from ..plan.plan import lowers_something
 from ..plan.replay import parse_plan
 from ..progress import Progress
 from ..record import Record
-from ..rewrite.export import Export, convert
 from ..tune.blame import blame
 from ..tune.blame_file import blame_file
 from ..tune.mend import mend
@@ -34,6 +37,7 @@ from ..tune.tune import tune
 _RESULTS: dict[str, Any] = {
     "ranges": Ranges,
     "compare": Comparison,
+    "check": Comparison,
     "blame": Blame,
     "tune": Tuning,
     "mend": Mending,
@@ -44,9 +48,13 @@ _RESULTS: dict[str, Any] = {
 
 
 class Job(Record):
-    """`kind` names the function to call; the other fields are its arguments."""
+    """`kind` names the function to call; the other fields are its arguments.
 
-    kind: Literal["ranges", "compare", "blame", "tune", "mend", "devices", "convert", "example"]
+    "check" is "compare" with the built-in inputs beside the given ones. "convert" replays its plan, so like the command
+    it runs nothing unless it has inputs or a bound.
+    """
+
+    kind: Literal["ranges", "compare", "check", "blame", "tune", "mend", "devices", "convert", "example"]
     model: str = ""  # A path.
     plan: str = ""  # From `Plan.to_json`.
     inputs: InputSpec = InputSpec()
@@ -128,11 +136,18 @@ def run_job(job: Job, progress: Progress) -> Any:
         if not job.output:
             raise InputError("There is no path to write the model to. Give one.")
         beside = {job.save_plan: job.plan} if job.save_plan else {}
-        return convert(plan, job.output, progress, beside=beside, replace=job.replace)
+        checks: dict[str, Any] = {
+            "inputs": None if job.inputs == InputSpec() else job.inputs,
+            "max_error": job.max_error,
+        }
+        return convert(plan, job.output, progress, beside=beside, replace=job.replace, **checks)
     inputs = load_inputs(model, job.inputs)
     shared: dict[str, Any] = {"device": job.device, "progress": progress}
     if job.kind == "compare":
         return compare(plan, inputs, max_error=job.max_error, latency=job.latency, profile=job.profile, **shared)
+    if job.kind == "check":
+        refuse_converted(model, lowers_more=lowers_something(plan))
+        return check(plan, inputs, job.max_error, latency=job.latency, profile=job.profile, **shared)
     if job.kind == "example":
         return show_example(plan, inputs, job.example, **shared)
     if job.kind == "blame" and job.mixed:

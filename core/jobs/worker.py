@@ -1,6 +1,7 @@
 """Runs jobs in one long-lived process, so that a crash in the runtime costs one job and not the caller's work."""
 
 import contextlib
+import functools
 import json
 import logging
 import queue
@@ -13,6 +14,8 @@ from typing import Any
 
 from .. import errors
 from ..diagnostics import Diagnostic, Option, from_json
+from ..model.model import open_model
+from ..plan.result import link_model
 from ..process import module_command
 from ..progress import CANCELLED
 from ..scratch import sweep
@@ -152,7 +155,9 @@ class Worker:
                 break
             reply = json.loads(line)
             if "result" in reply:
-                return result_type(task.job.kind).validate_json(reply["result"])
+                result = result_type(task.job.kind).validate_json(reply["result"])
+                link_model(result, functools.cache(functools.partial(open_model, task._sent.model)))
+                return result
             if "error" in reply:
                 return getattr(errors, reply["error"])(from_json(reply["message"]))
             task.fraction, task.message = reply["fraction"], reply["message"]

@@ -7,9 +7,11 @@ from collections.abc import Collection, Iterable, Mapping
 
 from ..errors import InputError
 from ..record import Record
+from ..targets.lowtype import low_type
 from .folding import fold_names
 
 METRIC = "(metric)"  # The name under which a user's metric is listed among the outputs.
+BUILT_IN = "(built-in)"  # The key of the bound on the built-in inputs.
 # The verdicts (task-level measures) that can have a bound like an output, each with what it needs.
 AIMS = {
     "(text)": "It needs {generate}.",
@@ -72,7 +74,8 @@ class Bounds(Record):
     @property
     def given(self) -> bool:
         """Whether any output has a bound."""
-        return any(bound is not None for bound in (self.default, *self.outputs.values()))
+        named = (bound for name, bound in self.outputs.items() if name != BUILT_IN)
+        return any(bound is not None for bound in (self.default, *named))
 
     @property
     def aims(self) -> dict[str, float]:
@@ -94,10 +97,26 @@ class Bounds(Record):
 
     def fitted(self, names: Collection[str]) -> "Bounds":
         """A copy without the keys that match none of these outputs."""
-        known = (
-            key for key in self.outputs if key in AIMS or key in names or any(_matches(key, name) for name in names)
-        )
+        words = {*AIMS, BUILT_IN, *names}
+        known = (key for key in self.outputs if key in words or any(_matches(key, name) for name in names))
         return Bounds(default=self.default, outputs={key: self.outputs[key] for key in known})
+
+    def for_built_in(self, gross: float) -> "Bounds":
+        """The bounds that hold on the built-in inputs: each output's own, but none tighter than `gross`.
+
+        The key (built-in) replaces `gross`. If it is ignored, only a NaN or Inf fails there.
+        """
+        least = self.outputs.get(BUILT_IN, gross)
+        named = {key: bound for key, bound in self.outputs.items() if key not in (*AIMS, METRIC, BUILT_IN)}
+        if least is None:
+            return Bounds(outputs={key: None for key, bound in named.items() if bound is None})
+        outputs = {key: None if bound is None else max(bound, least) for key, bound in named.items()}
+        return Bounds(default=None if self.default is None else max(self.default, least), outputs=outputs)
+
+
+def default_bound(dtype: str, *, synthetic: bool = False) -> float:
+    """The bound where the user gives none. Inputs that Halfwise made up are held only to a gross one."""
+    return low_type(dtype).gross_bound if synthetic else low_type(dtype).default_bound
 
 
 def on_the_metric(bounds: Bounds) -> Bounds:
@@ -112,7 +131,8 @@ def checked_bounds(given: MaxError, names: Collection[str]) -> Bounds:
     if not isinstance(given, Bounds):
         given = Bounds(outputs=dict(given)) if isinstance(given, Mapping) else Bounds(default=given)
     # Brackets need quoting in a shell, so `labels` also means (labels), unless an output has that name.
-    spelt = {key: f"({key})" if f"({key})" in AIMS and key not in names else key for key in given.outputs}
+    words = {*AIMS, BUILT_IN}
+    spelt = {key: f"({key})" if f"({key})" in words and key not in names else key for key in given.outputs}
     given = Bounds(default=given.default, outputs={spelt[key]: bound for key, bound in given.outputs.items()})
     for key in given.outputs.keys() - given.fitted(names).outputs.keys():
         raise InputError(

@@ -1,6 +1,7 @@
 """One run: a plan, or another converter's file, against fp32."""
 
 import math
+import textwrap
 from collections.abc import Iterator, Mapping
 
 from ..diagnostics import without_flags
@@ -24,7 +25,7 @@ from .inputs import Inputs
 from .inputs.load import load_inputs
 from .judging import Metric
 from .profile import deviations, model_profile
-from .results import Comparison, Latency, Profile
+from .results import Comparison, Latency, OutputError, Profile
 from .speed import measure_speed
 from .venues import choose, choose_for
 
@@ -43,7 +44,7 @@ def compare(
     metric: Metric | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
-    """Measure `plan`. Without `inputs` they are synthetic. `latency` and `profile` are on by default on a GPU only.
+    """Measure `plan`. The default `inputs` are the built-in ones. `latency` and `profile` default to on for a GPU.
 
     `metric(fp32, mixed)` gets two lists with a dict of outputs for each sample, and returns an error. It is
     reported as the output "(metric)", and a `max_error` that is one number then bounds it alone.
@@ -97,6 +98,7 @@ def measure_file(
     metric: Metric | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
+    refuse_converted(model)
     if uses_bf16(graph_of(other)):
         require_low_types(device, ("bf16",))
         require_low_type(find_target(target or "cuda"), "bf16")
@@ -137,7 +139,8 @@ def judged(
         emulated=not evaluator.native,
         synthetic=evaluator.inputs.synthetic,
         samples=len(evaluator.inputs),
-        outputs=dict(found.outputs),
+        built_in=evaluator.inputs.provenance == "built-in",
+        outputs=_with_worst_inputs(found, evaluator.inputs),
         error=math.inf,
         passed=None,
         environment=evaluator.environment,
@@ -149,6 +152,15 @@ def judged(
         generation=found.generation,
         workers=found.workers,
     ).judged(bounds, rows=rows)
+
+
+def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputError]:
+    """Nobody knows the built-in inputs by their numbers, so each output names its worst."""
+    outputs = dict(found.outputs)
+    for name, number in found.worst_samples.items() if inputs.provenance == "built-in" else ():
+        named = textwrap.shorten(inputs.origins[number].name, 60, placeholder="…")
+        outputs[name] = outputs[name].model_copy(update={"worst_input": named or None})
+    return outputs
 
 
 def format_worst_error(comparison: Comparison) -> str:

@@ -12,7 +12,6 @@ from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
-from ..plan.converted import refuse_converted
 from ..progress import Progress
 from ..record import Record
 from ..targets import CUDA, Target
@@ -69,7 +68,6 @@ class Evaluator:
         native: bool | None = None,
         metric: Metric | None = None,
     ) -> None:
-        refuse_converted(model)
         self.model, self.inputs, self.backend, self.target, self.metric = model, inputs, backend, target, metric
         self.native = backend.computes_low if native is None else native
         self.graph: Graph = graph_of(model)
@@ -124,7 +122,7 @@ class Evaluator:
         if detailed or self.aims or self.metric:
             evaluation, may_recover = self._judged(setup, candidate, progress, parts, plots or detailed, detailed)
         else:
-            tallies, workers = Tallies(self.model, plots=plots), set[str]()
+            tallies, workers = Tallies(self.model, self.inputs.provenance, plots=plots), set[str]()
             shares = Share.of(self.inputs).parts(parts)
             calls = (Call((setup, candidate, share, plots), share.part_of(progress)) for share in shares)
             with contextlib.closing(pool().stream(Setup.tallies, calls, setup.backend)) as stream:
@@ -166,7 +164,7 @@ class Evaluator:
         models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
         place = self.target.name, setup.backend, setup.reference_backend, self.environment
         judging = _judging_key(inputs, self.aims) if self.aims else b""
-        key = journal.key_of(data, models, place, inputs.digest, inputs.rows, plots, judging)
+        key = journal.key_of(data, models, place, inputs.digest, inputs.rows, inputs.provenance, plots, judging)
         return Candidate.of_bytes(candidate.model, data), key
 
     def _recall(self, key: str, progress: Progress) -> Evaluation | None:

@@ -5,6 +5,7 @@ from typing import Any
 
 from ..errors import InputError
 from ..model.model import Model, graph_of
+from ..plan.converted import refuse_converted
 from ..plan.plan import Plan
 from ..progress import Progress
 from ..record import Record
@@ -19,6 +20,7 @@ from .inputs.fit import show_shape
 from .inputs.load import Loading, Source
 from .inputs.roles import batch_size
 from .inputs.shares import Share
+from .inputs.spec import Provenance
 from .pool import Call, pool
 from .runs import Broken, Setup
 from .venues import choose_for
@@ -32,6 +34,7 @@ class Preview(Record):
     samples: int
     count: int  # The number of examples. A sample may hold a batch of them.
     noun: str
+    provenance: Provenance = "real"
     # The first sample's shapes, by input. Numbered inputs of one shape share a `fold_names` label.
     shapes: dict[str, str]
     items: tuple[tuple[str, Side], ...]  # The first few examples, each with its name, as the model gets it.
@@ -55,6 +58,7 @@ def preview_inputs(model: Model, source: Source = None, **options: Any) -> Previ
         samples=len(inputs),
         count=inputs.examples,
         noun=inputs.noun,
+        provenance=inputs.provenance,
         shapes=shapes,
         items=tuple(items),
         notes=inputs.notes,
@@ -65,6 +69,7 @@ def show_example(
     plan: Plan, inputs: Inputs, number: int, *, device: str = "auto", progress: Progress | None = None
 ) -> Example:
     """fp32 beside `plan` for one example, counted from 0. A comparison holds only a few of the worst."""
+    refuse_converted(plan.model)
     ends = list(itertools.accumulate(inputs.rows))
     if not 0 <= number < inputs.examples:
         raise InputError(f"There is no example {number}. The inputs have {inputs.examples:,}, counted from 0.")

@@ -41,7 +41,7 @@ class Judging:
     def tally(self, candidate: Candidate, progress: Progress, *, plots: bool, texts: bool, whole: bool) -> Tallies:
         """With `texts`, both models also generate text. Without `whole`, the mixed one stops where it differs."""
         setup, judge, share = self.setup, self.judge, Share.of(self.inputs)
-        tallies = Tallies(setup.model, plots=plots, matched=judge.counts.matched if judge else None)
+        tallies = Tallies(setup.model, share.provenance, plots=plots, matched=judge.counts.matched if judge else None)
         try:
             if judge and texts:
                 self._generate(judge, candidate, share, progress.part(0, 0.9), whole)
@@ -79,7 +79,7 @@ class Judging:
 
     def _generate(self, judge: Judge, candidate: Candidate, share: Share, progress: Progress, whole: bool) -> None:
         inputs, setup = self.inputs, self.setup
-        known = cached_reference(setup.model, (inputs.digest, repr(setup.reference_backend))).decoded
+        known = cached_reference(setup.model, inputs.digest, setup.reference_backend).decoded
         key = inputs.spec.generate, inputs.spec.processor, tuple(item.name for item in inputs.origins)
         if key not in known:
             try:

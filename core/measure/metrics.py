@@ -48,6 +48,7 @@ class Tally:
         self._non_finite = self._agreeing = self._rows = 0
         self._shape_changed = self._has_elements = self._compared = False
         self.fp32_has_nan = False
+        self.rms = 0.0  # Of the latest fp32 output.
 
     @property
     def error(self) -> float:
@@ -124,6 +125,7 @@ class Tally:
             signal, noise = signal + _dot(ours, ours), noise + _dot(gap, gap)
             power, shared = power + _dot(theirs, theirs), shared + _dot(ours, theirs)
         self._non_finite += wrong
+        self.rms = math.sqrt(signal / (count or 1))
         self._compared |= bool(count or wrong)
         self._max_abs = math.inf if wrong else max(self._max_abs or 0.0, largest)
         figures: dict[str, Any] = {

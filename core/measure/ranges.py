@@ -1,30 +1,45 @@
-"""Measures the ranges of a model's activations."""
+"""Measures the ranges of a model's activations, and decides when a plan gets new ones."""
 
-from ..diagnostics import Diagnostic, Option
-from ..errors import InputError
 from ..model import walk
 from ..model.model import Model
 from ..model.ranges import Ranges
+from ..plan.plan import Plan
 from ..progress import Progress
 from ..targets.cpu import CPU
+from ..targets.lowtype import HEADROOM, LOW_TYPES
 from . import insides, journal
-from .inputs import Inputs
-from .runner import RunFailed
+from .inputs import Inputs, built_in
+from .runner import RunFailed, unfit_inputs
 from .trace import probed_graph, trace
 
 
-def unfit_inputs(error: RunFailed, *, synthetic: bool) -> InputError:
-    remedy = (
-        "Give real ones with {inputs}, or set {shapes} and {ranges}." if synthetic else "Check their shapes and values."
-    )
-    cause = "The fp32 model fails on these synthetic inputs." if synthetic else "The fp32 model fails on these inputs."
-    options = {name: Option(name) for name in ("inputs", "shapes", "ranges")}
-    return InputError(Diagnostic("unfit_inputs", cause + " {why}", remedy, why=str(error), **options))
+def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
+    """`plan` with the ranges on `inputs`. A replay stays as it is, and made-up inputs do not displace real ranges."""
+    if plan.replayed:
+        return plan
+    if inputs.synthetic and plan.ranges and plan.ranges.are_evidence:
+        if plan.ranges.built_in_peaks is not None:
+            return plan
+        peaks = measure_ranges(plan.model, inputs, progress).built_in_peaks
+        return plan.edit(ranges=plan.ranges.model_copy(update={"built_in_peaks": peaks}))
+    ranges = measure_ranges(plan.model, inputs, progress)
+    return plan if ranges == plan.ranges else plan.edit(ranges=ranges)
 
 
 def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
-    """Run fp32 on the CPU over every sample, for the guards: `resolve(model, ranges=...)`."""
-    progress, graph = progress or Progress(), probed_graph(model)
+    """Run fp32 on the CPU over every sample, and over the built-in inputs: `resolve(model, ranges=...)`."""
+    progress = progress or Progress()
+    ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in.beside(model, inputs)
+    if extremes is None:
+        return ranges.model_copy(update={"built_in_peaks": {}})
+    step = progress.part(0.7, 1, "Measuring ranges on the built-in inputs")
+    peaks = (ranges if extremes is inputs else _measure(model, extremes, step)).peaks
+    large = {name: peak for name, peak in peaks.items() if peak * HEADROOM > LOW_TYPES["fp16"].limit}
+    return ranges.model_copy(update={"built_in_peaks": large})
+
+
+def _measure(model: Model, inputs: Inputs, progress: Progress) -> Ranges:
+    graph = probed_graph(model)
     data = graph.proto.SerializeToString(deterministic=True)
     key = journal.key_of("ranges", data, model.fingerprint, model.weights_hash, inputs.digest, inputs.synthetic)
     if known := journal.recall(key, Ranges):

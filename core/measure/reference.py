@@ -9,11 +9,12 @@ import numpy as np
 
 from ..model.model import Model
 from ..scratch import Scratch
+from .devices.backend import Backend
 from .limits import limits
 from .segments.held import SHARE
 
 _MEMORY_BYTES = 1 << 28  # Past this, outputs are stored on disk, so memory does not grow with the samples.
-_KEPT = 4  # References kept per model: for the inputs and the holdout, each on a GPU and emulated.
+_KEPT = 6  # References kept per model: for the inputs, the holdout and the built-in ones, on a GPU and emulated.
 _CACHE: weakref.WeakKeyDictionary[Model, dict[tuple[str, ...], "Reference"]] = weakref.WeakKeyDictionary()
 
 
@@ -65,8 +66,9 @@ class Reference:
         return {name: self._store.fetch(kept) for name, kept in self._runs[number].items()}
 
 
-def cached_reference(model: Model, key: tuple[str, ...]) -> Reference:
-    known = _CACHE.setdefault(model, {})
+def cached_reference(model: Model, inputs_digest: str, backend: Backend | None) -> Reference:
+    """Without a `backend`, the outputs are emulation's."""
+    known, key = _CACHE.setdefault(model, {}), (inputs_digest, repr(backend))
     known[key] = known.pop(key) if key in known else Reference()
     for old in list(known)[:-_KEPT]:
         del known[old]

@@ -10,6 +10,7 @@ from ..text import format_bound, format_count, format_error, format_share
 from .answers.records import Answers, Generation
 from .bounds import AIMS, METRIC, Bounds, on_the_metric
 from .folding import fold_names
+from .inputs.spec import Provenance
 
 _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
 # In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
@@ -65,6 +66,7 @@ class OutputError(Record):
     worst_row: float | None = None  # The relative L2 error of the worst row or channel, over all samples.
     worst_row_at: str | None = None  # As numpy would index it.
     words: str | None = None  # Of a verdict: "the same label on 178 of 180 images".
+    worst_input: str | None = None  # On the built-in inputs, the name of the one that it is worst on.
 
     @property
     def row_bound(self) -> float | None:
@@ -85,6 +87,11 @@ class OutputError(Record):
         if self.passed is None:
             return None
         return self.error / self.bound if self.bound else 0.0 if self.passed else math.inf
+
+    @property
+    def where(self) -> str:
+        """For people: the words that name `worst_input`, with a space before them. Empty for other inputs."""
+        return f" on the built-in input “{self.worst_input}”" if self.worst_input else ""
 
     @property
     def no_figure(self) -> str | None:
@@ -196,6 +203,22 @@ class Comparison(Record):
     generation: tuple[Generation, ...] = ()
     workers: tuple[str, ...] = ()  # Those that ran it, all on the device that `source` names. Empty for this process.
     speed_problem: str | None = None  # Why a latency or a profile that was asked for is missing. Also among `notes`.
+    built_in: bool = False  # The inputs are the built-in ones. They are `synthetic` too.
+    # Set by the check that an export must pass: the bound on the built-in inputs, and unless those are this run's own
+    # inputs, the run on them. If that fails, so does this one.
+    gross_bound: float | None = None
+    on_built_in: "Comparison | None" = None
+
+    @property
+    def is_check(self) -> bool:
+        """Whether the run covers all that an export must pass."""
+        return self.gross_bound is not None
+
+    @property
+    def _built_in_failure(self) -> "Comparison | None":
+        """The run on the built-in inputs, if it alone failed."""
+        own = any(output.passed is False for output in self.outputs.values())
+        return self.on_built_in if self.on_built_in and self.on_built_in.passed is False and not own else None
 
     @property
     def standing(self) -> Standing:
@@ -214,7 +237,7 @@ class Comparison(Record):
 
         With a bound for each output, this need not be the one whose `error` is the largest.
         """
-        judged = (pair for pair in self.outputs.items() if pair[1].passed is not None)
+        judged = (pair for pair in (self._built_in_failure or self).outputs.items() if pair[1].passed is not None)
         return max(judged, key=lambda pair: (pair[1].times_bound, pair[1].error), default=None)
 
     @property
@@ -224,9 +247,15 @@ class Comparison(Record):
 
     @property
     def extent(self) -> str:
-        """For people: what it was measured on, such as "180 real images"."""
-        count, noun = (self.answers.count, self.answers.noun) if self.answers else (self.samples, "sample")
-        return format_count(count, f"{'synthetic' if self.synthetic else 'real'} {noun}")
+        """For people: what it was measured on, such as "180 real images and 3 built-in inputs"."""
+        count, noun = self.samples, "input" if self.built_in else "sample"
+        count, noun = (self.answers.count, self.answers.noun) if self.answers else (count, noun)
+        own = format_count(count, f"{self.provenance} {noun}")
+        return f"{own} and {self.on_built_in.extent}" if self.on_built_in else own
+
+    @property
+    def provenance(self) -> Provenance:
+        return "built-in" if self.built_in else "synthetic" if self.synthetic else "real"
 
     @property
     def about_examples(self) -> str:
@@ -255,6 +284,8 @@ class Comparison(Record):
     @property
     def failure(self) -> str | None:
         """A sentence on the output that fails worst, or else on a ruined row."""
+        if self._built_in_failure:
+            return self._built_in_failure.failure
         failed = [pair for pair in self.outputs.items() if pair[1].passed is False or pair[1].has_ruined_row]
         if not failed:
             return None
@@ -264,10 +295,10 @@ class Comparison(Record):
         if output.nothing_compared:
             return f"In fp32 itself, '{name}' is {output.blank}."
         if not math.isfinite(output.error) or output.bound is None:
-            return f"'{name}' {'changes shape' if output.shape_changed else 'has NaN or Inf'}."
+            return f"'{name}' {'changes shape' if output.shape_changed else 'has NaN or Inf'}{output.where}."
         if output.error > output.bound:
             error = format_error(output.error, output.bound)
-            return f"'{name}' has an error of {error}, over the bound of {format_bound(output.bound)}."
+            return f"'{name}' has an error of {error}{output.where}, over the bound of {format_bound(output.bound)}."
         off = format_share(output.worst_row or 0)
         return f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {off} off."
 
@@ -308,14 +339,27 @@ class Comparison(Record):
                     passed = False
             outputs[name] = output.model_copy(update={"error": error, "bound": bound, "passed": passed})
         outputs |= self._aims(bounds)
+        on_built_in = self.on_built_in and self.on_built_in.for_gross_faults(bounds, self.gross_bound or 0)
         verdicts = [output.passed for output in outputs.values() if output.passed is not None]
+        verdicts += [False] * bool(on_built_in and on_built_in.passed is False)
         if has_metric:
             counted = [name for name in counted if name == METRIC or outputs[name].passed is not None]
         worst = max((outputs[name].error for name in counted), default=0.0)
         passed = all(verdicts) if verdicts else None
         if passed and bounds.aims.keys() - outputs.keys():  # This run did not measure all that is asked.
             passed = None
-        return self.model_copy(update={"outputs": outputs, "error": worst, "passed": passed})
+        return self.model_copy(
+            update={"outputs": outputs, "error": worst, "passed": passed, "on_built_in": on_built_in}
+        )
+
+    def ignoring_blanks(self, bounds: Bounds) -> Bounds:
+        """`bounds`, which also ignore each output that is empty or all NaN even in fp32."""
+        blank = {name: None for name, output in self.outputs.items() if output.nothing_compared}
+        return Bounds(default=bounds.default, outputs=bounds.outputs | blank)
+
+    def for_gross_faults(self, bounds: Bounds, gross: float) -> "Comparison":
+        """As `judged`, for inputs that Halfwise made up."""
+        return self.judged(self.ignoring_blanks(bounds.for_built_in(gross)))
 
     def _aims(self, bounds: Bounds) -> dict[str, OutputError]:
         """The verdicts that have a bound, as if they were outputs. Each is that of its worst output."""

@@ -10,7 +10,8 @@ import onnx
 import xxhash
 
 from .. import runtime
-from ..errors import DeviceError, HalfwiseError
+from ..diagnostics import Diagnostic, Option
+from ..errors import DeviceError, HalfwiseError, InputError
 from ..model import walk
 from ..model.save import write_external
 from ..model.weights import Weights
@@ -37,6 +38,15 @@ class RunFailed(DeviceError):
     detail = ""  # The runtime's whole message.
 
 
+def unfit_inputs(error: RunFailed, *, synthetic: bool) -> InputError:
+    remedy = (
+        "Give real ones with {inputs}, or set {shapes} and {ranges}." if synthetic else "Check their shapes and values."
+    )
+    cause = "The fp32 model fails on these made-up inputs." if synthetic else "The fp32 model fails on these inputs."
+    options = {name: Option(name) for name in ("inputs", "shapes", "ranges")}
+    return InputError(Diagnostic("unfit_inputs", cause + " {why}", remedy, why=str(error), **options))
+
+
 @contextlib.contextmanager
 def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterator[None]:
     try:
@@ -55,7 +65,8 @@ def runtime_errors(doing: str, kind: type[DeviceError] = DeviceError) -> Iterato
             failure = RunFailed(cause)
             failure.detail = str(error)
             raise failure from None
-        raise kind(f"{cause} Check that the model runs in onnxruntime here.") from None
+        code = "cannot_load" if doing == "load the model" else "runtime_failed"
+        raise kind(Diagnostic(code, "{why}", "Check that the model runs in onnxruntime here.", why=cause)) from None
 
 
 def seed_random_ops(model: onnx.ModelProto) -> bool:

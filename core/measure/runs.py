@@ -17,9 +17,9 @@ from .candidate import Candidate, OnDevice, Outputs
 from .devices.backend import Backend
 from .inputs.decoding import Run, find_decoder
 from .inputs.shares import Share
-from .ranges import unfit_inputs
+from .leniency import without_padding
 from .reference import Reference, cached_reference
-from .runner import OutOfMemory, RunFailed, runtime_errors
+from .runner import OutOfMemory, RunFailed, runtime_errors, unfit_inputs
 from .segments import Emulation
 from .tallies import Tallies
 
@@ -59,7 +59,7 @@ class Setup:
 
     def _reference(self, backend: Backend | None, share: Share, progress: Progress) -> Reference:
         """The cached fp32 outputs, after computing those of `share` if any is missing."""
-        reference = cached_reference(self.model, (share.digest, repr(backend)))
+        reference = cached_reference(self.model, share.digest, backend)
         if all(one.number in reference for one in share.samples):
             return reference
         try:
@@ -71,7 +71,7 @@ class Setup:
                 reference.add((one.number, done.values) for one, done in zip(share.samples, passes))
         except RunFailed as error:
             if backend is None:
-                raise unfit_inputs(error, synthetic=share.synthetic) from None
+                raise unfit_inputs(error, synthetic=share.provenance != "real") from None
             self._reference(None, share, progress)  # If the CPU fails too, the inputs are at fault.
             raise _device_fault(backend, error) from None
         return reference
@@ -99,7 +99,10 @@ class Setup:
         with self._running(candidate, lambda: share.only(done, done + 1)) as run:
             passes = run.over(share.read(progress.part(0.4, 1), "Running the mixed model"))
             for one, found in zip(share.samples, passes):
-                yield Pair(one.number, reference[one.number], found.values, run.unseen)
+                outputs = reference[one.number], found.values
+                if share.provenance == "built-in":
+                    outputs = without_padding(self.model, found.sample, *outputs)
+                yield Pair(one.number, *outputs, run.unseen)
                 done += 1
 
     def _require_fp32(self, share: Share) -> None:
@@ -113,7 +116,7 @@ class Setup:
 
     def tallies(self, candidate: Candidate, share: Share, plots: bool, progress: Progress) -> Iterator[Tallies]:
         """Yields a single `Tallies` for all of `share`, so that a worker need not send any output back."""
-        tallies = Tallies(self.model, plots=plots)
+        tallies = Tallies(self.model, share.provenance, plots=plots)
         try:
             for one, pair in zip(share.samples, self.pairs(candidate, share, progress), strict=True):
                 tallies.add(self.model, pair.number, one.rows, pair.expected, pair.found)

@@ -6,6 +6,8 @@ from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from .answers.matching import Matched, match_rows, selections
 from .candidate import Outputs
+from .inputs.spec import Provenance
+from .leniency import LenientTally, discrete_outputs
 from .metrics import Tally, looks_like_logits
 from .rows import is_linear
 
@@ -18,9 +20,12 @@ def _kinds(graph: Graph) -> dict[str, tuple[bool, bool]]:
 
 
 class Tallies:
-    def __init__(self, model: Model, *, plots: bool, matched: Matched | None = None) -> None:
+    def __init__(self, model: Model, provenance: Provenance, *, plots: bool, matched: Matched | None = None) -> None:
         kinds = graph_of(model).derived(_kinds)
         self.outputs = {name: Tally(*kind, plots=plots) for name, kind in kinds.items()}
+        if provenance == "built-in":
+            discrete = graph_of(model).derived(discrete_outputs)
+            self.outputs = {name: LenientTally(kind[0], name in discrete, plots=plots) for name, kind in kinds.items()}
         self.matched = matched or Matched()
         self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
         self.unseen: Counter[str] = Counter()

@@ -1,7 +1,7 @@
 """Checks a command's output paths against its inputs and against each other."""
 
 import contextlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import InputError
@@ -30,21 +30,10 @@ def check_outputs(
     None of them may be one of the model's files or of `reads`, a copy of one, or another of the outputs. Without
     `replace`, none may exist. That is checked last, so that `replace` is suggested only where it would help.
     """
-    check_writes(model, export, others, reads, replace, check_target)
-
-
-def check_writes(
-    model: Model,
-    export: StrPath | None,
-    others: Iterable[StrPath],
-    reads: Iterable[StrPath],
-    replace: bool,
-    check_export: Callable[[Path, Iterable[Path]], None],
-) -> None:
     sources = [model.path, *model.data_files, *map(as_path, reads)]
     written: list[Path] = []
     if export:
-        check_export(target := as_path(export), sources)
+        check_target(target := as_path(export), sources)
         written.append(target)
         if _may_be_split(model):
             _check_data_path(target, sources)

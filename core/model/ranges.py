@@ -20,11 +20,18 @@ class Ranges(Record):
     weights_hash: str | None = None  # Of the model that ran. None in ranges saved by an older release.
     # Keyed by a fused op's first output: the peaks of its intermediate values, such as attention scores.
     insides: dict[str, dict[str, float]] = {}
+    # The peaks on the built-in inputs, of only those values that come near fp16's limit. None if they were not run.
+    built_in_peaks: dict[str, float] | None = None
 
     @property
     def are_evidence(self) -> bool:
-        """Whether they were measured on real inputs. Synthetic ones say little about the ranges in production."""
+        """Whether they were measured on real inputs. Made-up ones can show an overflow, and nothing else."""
         return not self.synthetic and self.samples > 0
+
+    def with_built_in(self) -> "Ranges":
+        """A copy whose peaks also cover the built-in inputs."""
+        higher = {name: max(peak, self.peaks.get(name, 0)) for name, peak in (self.built_in_peaks or {}).items()}
+        return self.model_copy(update={"peaks": self.peaks | higher})
 
     def peak(self, name: str) -> float | None:
         return self.peaks.get(name)

@@ -95,7 +95,7 @@ def about_repairs(rules: Rules) -> Iterator[Diagnostic]:
 
 
 def about_missing_ranges(rules: Rules) -> Diagnostic:
-    cause = "No activation range was checked on real inputs, so an overflow would go unseen."
+    cause = "No activation range was checked, so an overflow would go unseen."
     remedy = "Give some with {inputs}."
     if rules.inherited:
         remedy += " Until then, the ranges that the locked plan once saw keep {nodes} in fp32."

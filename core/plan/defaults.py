@@ -55,9 +55,15 @@ def _of_region(
         op = graph.nodes[index].op
         return verdicts[index].code == "op_table" and table[op] == target.op_table.get(op)
 
+    def is_large_square(index: int) -> bool:
+        """Whether a guard found what a norm's statistics are fp32 for. That is no fault of the model's."""
+        op = graph.nodes[index].op
+        return verdicts[index].code == "range_overflow" and op in table and table[op] == target.op_table.get(op)
+
     fused = f", as they are inside the one kernel that {target.label} makes of it" if region.kernel else ""
     reason = f"It computes the statistics of a {region.kind}. Squares overflow easily, so they stay fp32{fused}."
-    found = {index: Verdict("never", "region", reason) for index in region.statistics if is_builtin(index)}
+    usual = (index for index in region.statistics if is_builtin(index) or is_large_square(index))
+    found = dict.fromkeys(usual, Verdict("never", "region", reason))
     if len(region.members) < 2 and not region.statistics:
         return found
     open_members = list(filter(is_builtin, region.members))

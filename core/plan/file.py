@@ -64,6 +64,9 @@ class Measurement(BaseModel):
 class Evidence(BaseModel):
     samples: int
     values: dict[str, Measurement]
+    built_in_peaks: dict[str, float] | None = Field(
+        None, description="The peaks on the built-in inputs, of the values that come near fp16's limit there."
+    )
 
 
 class PlanFile(BaseModel):
@@ -108,6 +111,7 @@ def ranges_from(evidence: Evidence, fingerprint: str, weights_hash: str) -> Rang
         field: {name: found for name, value in evidence.values.items() if (found := getattr(value, key)) is not None}
         for key, field in _MEASURED.items()
     }
+    columns["built_in_peaks"] = evidence.built_in_peaks
     return Ranges(
         fingerprint=fingerprint, weights_hash=weights_hash, samples=evidence.samples, synthetic=False, **columns
     )
@@ -162,7 +166,8 @@ def serialise(plan: Plan, version: int) -> str:
         changed = sorted(op for op in {*builtin, *rules.table} if builtin.get(op) != rules.table.get(op))
         evidence = "null"
         if ranges and ranges.are_evidence:
-            evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}}}'
+            peaks = "" if ranges.built_in_peaks is None else f', "built_in_peaks": {_block(ranges.built_in_peaks)}'
+            evidence = f'{{"samples": {ranges.samples}, "values": {_block(_measurements(ranges))}{peaks}}}'
         chosen = {key: getattr(plan.options, key) for key in ("skip_repairs", "freeze", "weights", "io_by_port")}
         fields |= {
             "target": _text(plan.target),

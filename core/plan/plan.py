@@ -111,7 +111,7 @@ class Plan:
 
     @property
     def has_evidence(self) -> bool:
-        """Whether it is based on real inputs: their ranges, or the decisions that a locked plan drew from them."""
+        """Whether it has ranges from real inputs, or decisions that a locked plan drew from measured ranges."""
         return self._rules.has_ranges or self._rules.inherited > 0 or bool(self._rules.recorded.rescales)
 
     @property
@@ -302,9 +302,14 @@ def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
     ]
     if not plan.nodes and not converted:
         warnings.append(Diagnostic("nothing_to_convert", "The model has no fp32 node, so there is nothing to convert."))
-    elif "fp16" in map(assignment.type_of, assignment.low_nodes) and not plan.replayed and not rules.has_ranges:
+    elif "fp16" in map(assignment.type_of, assignment.low_nodes) and not plan.replayed and not _was_run(rules):
         warnings.append(cautions.about_missing_ranges(rules))
     return replace(plan, warnings=tuple(warnings))
+
+
+def _was_run(rules: Rules) -> bool:
+    """Whether the guards have seen real inputs or the built-in ones."""
+    return rules.has_ranges or (rules.ranges is not None and rules.ranges.built_in_peaks is not None)
 
 
 def _scopes_by_id(graph: Graph) -> Mapping[str, Scope]:

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
+from ..model.graph import Graph
 from ..model.model import Model, facts_of, graph_of
 from ..model.ranges import Ranges
 from ..repairs import masks, repaired_ranges, scaling_of, spelling
@@ -45,22 +46,24 @@ def make_rules(
         return rules_with(Repairs(replayed, replayed=True))
     if options.repair == "off" or not target.computes_low:
         return rules_with(Repairs())
-    saturations, unsaturated = masks.find(graph, facts, ranges, low)
+    real = ranges if ranges and ranges.are_evidence else None
+    saturations, unsaturated = masks.find(graph, facts, real, low)
     possible = (*saturations, *graph.derived(spelling.find))
     others = tuple(filter(options.allows, possible))
     found, unscaled, kept = list[rescaling.Rescale](), dict[str, str](), tuple[Repair, ...]()
-    if low.name == "fp16" and ranges and ranges.are_evidence:  # bf16 has fp32's range.
-        found, unscaled = rescaling.find(graph, facts, repaired_ranges(graph, ranges, others), low)
-    elif low.name == "fp16":  # A rescaling is exact for any weights, so a locked plan's are still valid.
-        kept = recorded.rescales
-        try:
-            scaling_of(graph, kept)
-        except RepairError as error:
-            cause = "The locked plan's rescaling does not fit the model at this opset: {why}."
-            remedy = "Keep the plan's opset, or make a new plan with {inputs}."
-            raise InputError(
-                Diagnostic("unfit_repair", cause, remedy, why=str(error), inputs=Option("inputs"))
-            ) from None
+    if low.name == "fp16":  # bf16 has fp32's range.
+        if real:
+            found, unscaled = rescaling.find(graph, facts, repaired_ranges(graph, real, others), low)
+        else:
+            kept = _still_valid(graph, recorded.rescales)
+        # Made-up inputs change the rescalings only if something would still overflow on them.
+        if ranges and (ranges.built_in_peaks or not real):
+            extreme = repaired_ranges(graph, ranges.with_built_in(), others)
+            scaled = repaired_ranges(graph, extreme, (*kept, *(one.repair for one in found)))
+            if set(rescaling.out_of_range(graph, facts, scaled, low, tiny=False)) - unscaled.keys():
+                found, unscaled = rescaling.find(graph, facts, extreme, low, tiny=bool(real))
+                taken = {node for one in found for node in one.repair.nodes}
+                kept = tuple(repair for repair in kept if taken.isdisjoint(repair.nodes))
     names = {*REPAIR_KINDS, *(repair.name for repair in (*possible, *kept, *(one.repair for one in found)))}
     unknown = tuple(name for name in options.skip_repairs if name not in names)
     wanted = [rescale for rescale in found if options.allows(rescale.repair)]
@@ -71,6 +74,17 @@ def make_rules(
         if (useful := [rescale for rescale in wanted if _frees_a_node(rules, rescale)]) == wanted:
             return rules
         wanted = useful
+
+
+def _still_valid(graph: Graph, rescales: tuple[Repair, ...]) -> tuple[Repair, ...]:
+    """A locked plan's rescalings are exact for any weights, but another opset may not allow them."""
+    try:
+        scaling_of(graph, rescales)
+    except RepairError as error:
+        cause = "The locked plan's rescaling does not fit the model at this opset: {why}."
+        remedy = "Keep the plan's opset, or make a new plan with {inputs}."
+        raise InputError(Diagnostic("unfit_repair", cause, remedy, why=str(error), inputs=Option("inputs"))) from None
+    return rescales
 
 
 def _frees_a_node(rules: Rules, rescale: rescaling.Rescale) -> bool:

@@ -20,6 +20,7 @@ from .assignment import Assignment
 from .cost import Costs, Work
 from .defaults import Verdict, default_verdicts
 from .guards import run_guards
+from .guards.activations import guard_overflows
 from .guards.holds import Hold, Holds
 from .guards.recorded import Recorded, guard_recorded
 from .guards.runtime import no_kernel
@@ -82,9 +83,12 @@ class Rules:
                 self.graph.nodes[index],
                 Hold("rescale", "A rescaling adds it, to apply or undo a scale."),
             )
-        self._repaired_ranges = ranges and repaired_ranges(source, ranges, self.repairs)
-        run_guards(self.holds, self.facts, self._repaired_ranges, lambda: self.sizes)
         self.has_ranges = ranges is not None and ranges.are_evidence
+        self._repaired_ranges = repaired_ranges(source, ranges, self.repairs) if ranges and self.has_ranges else None
+        run_guards(self.holds, self.facts, self._repaired_ranges, lambda: self.sizes)
+        if ranges and (ranges.built_in_peaks or not self.has_ranges):
+            peaks = repaired_ranges(source, ranges.with_built_in(), self.repairs).peaks
+            guard_overflows(self.holds, peaks, " on the built-in inputs")
         unaided = len(self.holds.nodes)
         if not self.has_ranges:
             guard_recorded(self.holds, recorded)
@@ -120,8 +124,8 @@ class Rules:
 
     @functools.cached_property
     def sizes(self) -> Sizes:
-        """Each value's shape on the first sample, or on typical inputs."""
-        measured = self.ranges.shapes if self.ranges else {}
+        """Each value's shape on the first real sample, or on typical inputs."""
+        measured = self.ranges.shapes if self.ranges and self.has_ranges else {}
         given = tuple((name, measured[name]) for name in self.source.inputs if name in measured)
         sizes = {**self.source.derived(typical_sizes, given), **measured}
         return sizes | {twin: sizes[name] for name, twin in self.scaling.twins.items() if name in sizes}

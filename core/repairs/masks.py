@@ -245,9 +245,8 @@ def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
 def ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:
     """The ranges after saturation. The bound leaves a margin, so it can serve as the peak of each masked value."""
     bound = repair.bound or math.inf
-    names = {name for node in repair.nodes for name in graph.nodes[graph.index_of[node]].inputs}
-    written = {name for node in repair.nodes for name in graph.nodes[graph.index_of[node]].outputs}
-    carriers = names & written
+    nodes = [graph.nodes[graph.index_of[node]] for node in repair.nodes]
+    carriers = {name for node in nodes if not masked_input(graph, node) for name in node.outputs}
     return ranges.model_copy(
         update={
             "peaks": ranges.peaks | {name: min(ranges.peaks[name], bound) for name in carriers & ranges.peaks.keys()},

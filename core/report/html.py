@@ -39,7 +39,7 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
         else:
             fault = f"is off by {format_error(output.error, output.bound)}"
             fault += "" if output.bound is None else f", and its bound is {format_bound(output.bound)}"
-        return "bad", "Fails: not fit to deploy", f"The output {name} {fault}."
+        return "bad", "Fails: not fit to deploy", f"The output {name} {fault}{output.where}."
     reference = "the original model" if comparison.reference == "fp32" else comparison.reference
     worst = f"The worst output's error against {reference} is {format_worst_error(comparison)}"
     if standing == "ruined_row":
@@ -47,7 +47,7 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
     if standing == "no_verdict":
         return "info", "Measured, with no bound set", f"{worst}."
     if standing == "synthetic":
-        return "warn", "Passes on synthetic inputs only", f"{worst}. Real data may still overflow."
+        return "warn", f"Passes on {comparison.provenance} inputs only", f"{worst}. Real data may still overflow."
     if standing == "emulation_only":
         return "warn", "Passes in emulation only", f"{worst}. {comparison.caveat}"
     return "good", "Passes", f"{worst}, and every bound is met, on {comparison.extent}."

@@ -1,6 +1,5 @@
 """Builds, checks and writes the mixed model."""
 
-import filecmp
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -9,10 +8,10 @@ import onnx
 from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
 from ..model import walk
-from ..model.files import atomic, check_place, check_target, encoded
+from ..model.files import atomic, encoded
 from ..model.graph import Graph
-from ..model.model import graph_of
-from ..model.outputs import check_writes, data_path
+from ..model.model import Model, graph_of
+from ..model.outputs import check_outputs, data_path
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
 from ..model.types import tensor_type
 from ..paths import StrPath, as_path
@@ -28,7 +27,7 @@ from .loader import CRASHED, start_loader
 from .mix import mix
 
 
-class Export(Record):
+class Written(Record):
     path: str
     data_path: str | None  # The external data file, if the source has one or the export exceeds 2 GB.
     size_bytes: int
@@ -52,30 +51,29 @@ def build(rules: Rules, assignment: Assignment) -> Graph:
     return with_barriers(graph, known_faults(graph, rules.target))
 
 
-def convert(
+def write(
     plan: Plan,
     path: StrPath,
     progress: Progress | None = None,
     *,
     beside: Mapping[str, str] | Mapping[Path, str] | None = None,
     replace: bool = True,
-) -> Export:
-    """Check the plan's model and write it atomically. The source's files are never overwritten.
+) -> Written:
+    """Check that the plan's model is valid and loads, and write it atomically. The model is not run.
 
     `beside` maps paths to texts, such as the plan and a report, which are written together with the model or not at
     all. Without `replace`, no existing file is touched.
     """
     progress, model, target = progress or Progress(), plan.model, as_path(path)
     texts = {as_path(file): text for file, text in (beside or {}).items()}
-    # With nothing to lower, the export may equal the source, and may then replace a copy of it. That is checked after
-    # writing.
-    may_equal = not lowers_something(plan)
-    check_writes(model, target, beside or (), (), replace, check_place if may_equal else check_target)
+    check_outputs(model, target, beside or (), replace=replace)
     progress.step(0, "Checking the mixed model")
     if plan.dtype == "fp16":
         start_loader()
     graph, notes = _checked(build(rules_of(plan), assignment_of(plan)), plan)
     proto = _with_old_inputs(graph.proto)
+    if not lowers_something(plan):  # Else it could equal its source, and would be protected as an original next time.
+        proto.metadata_props.add(key=_unused_key(proto), value="every node is in its source's type")
     size = total_size(proto, graph.weights)
 
     def step(done: int) -> None:
@@ -90,12 +88,11 @@ def convert(
             write_external(proto, graph.weights, stream, step, others[-1], data.name)
         else:
             write_inline(proto, graph.weights, stream, step)
-        stream.flush()
-        if may_equal and target.exists() and (data or not filecmp.cmp(stream.name, target, shallow=False)):
-            check_target(target, [model.path])
     written = sum(file.stat().st_size for file in (target, data) if file)
     casts = sum(node.op == "Cast" and node.id not in rules_of(plan).graph.index_of for node in graph.nodes)
-    return Export(path=str(target), data_path=str(data) if data else None, size_bytes=written, casts=casts, notes=notes)
+    return Written(
+        path=str(target), data_path=str(data) if data else None, size_bytes=written, casts=casts, notes=notes
+    )
 
 
 def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
@@ -111,10 +108,7 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
             note = f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU."
             return graph, (note,)
         return graph, ()
-    source = checkable(graph_of(plan.model))
-    was_invalid, was_unloadable = checker_problem(source), load_problem(source)
-    if was_invalid and was_unloadable:
-        raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Fix it, or export it again.")
+    was_invalid, was_unloadable = source_problems(plan.model)
     if invalid and not was_invalid:
         raise _refusal("The mixed model fails the ONNX checker", invalid, plan)
     if unloadable and not was_unloadable:
@@ -133,6 +127,20 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
     return graph, (
         f"The export was not load-tested, because onnxruntime cannot load the source here: {was_unloadable}.",
     )
+
+
+def source_problems(model: Model) -> tuple[str | None, str | None]:
+    """What ONNX's checker and onnxruntime each object to in the fp32 model. Raises `InputError` if both do."""
+    source = checkable(graph_of(model))
+    invalid, unloadable = checker_problem(source), load_problem(source)
+    if invalid and unloadable:
+        raise InputError(f"{model.path} is not a valid model: {unloadable}. Fix it, or export it again.")
+    return invalid, unloadable
+
+
+def _unused_key(model: onnx.ModelProto) -> str:
+    taken = {entry.key for entry in model.metadata_props}
+    return next(key for key in (f"halfwise.unchanged{'_' * at}" for at in range(len(taken) + 1)) if key not in taken)
 
 
 def _loadable(graph: Graph) -> Graph | None:

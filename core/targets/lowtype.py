@@ -23,6 +23,8 @@ class LowType:
     limit: float  # The largest finite value.
     smallest: float  # The smallest normal value.
     whole: int  # Every integer up to this is exact.
+    default_bound: float  # On the error of a model in this type, on real inputs.
+    gross_bound: float  # On the built-in inputs, where only a larger error is a fault.
 
     @property
     def spelt(self) -> str:
@@ -38,14 +40,15 @@ class LowType:
         return 2.0 ** math.frexp(value)[1] / self.whole
 
 
-def _describe(name: DType, code: int, scalar: type) -> LowType:
+def _describe(name: DType, code: int, scalar: type, *bounds: float) -> LowType:
     info = ml_dtypes.finfo(scalar)
-    return LowType(name, code, scalar.__name__, float(info.max), float(info.smallest_normal), 2 ** (info.nmant + 1))
+    limits = float(info.max), float(info.smallest_normal), 2 ** (info.nmant + 1)
+    return LowType(name, code, scalar.__name__, *limits, *bounds)
 
 
 LOW_TYPES = {
-    "fp16": _describe("fp16", TensorProto.FLOAT16, np.float16),
-    "bf16": _describe("bf16", TensorProto.BFLOAT16, ml_dtypes.bfloat16),
+    "fp16": _describe("fp16", TensorProto.FLOAT16, np.float16, 1e-2, 1e-1),
+    "bf16": _describe("bf16", TensorProto.BFLOAT16, ml_dtypes.bfloat16, 5e-2, 3e-1),  # It has three bits fewer.
 }
 LOW_NAMES = {low.spelt: low.name for low in LOW_TYPES.values()}  # By ONNX type string.
 CODES = {"fp32": TensorProto.FLOAT} | {name: low.code for name, low in LOW_TYPES.items()}

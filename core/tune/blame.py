@@ -41,7 +41,7 @@ def blame(
     max_error: MaxError = None,
     budget: float | None = None,
 ) -> Blame:
-    """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are synthetic.
+    """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are the built-in ones.
 
     With `max_error`, each error is weighed relative to its output's bound, and ignored outputs do not count.
 

@@ -11,7 +11,8 @@ from .space import Choice, Space
 
 
 class Holdout:
-    def __init__(self, space: Space, evaluator: Evaluator | None, bounds: Bounds) -> None:
+    def __init__(self, space: Space, evaluator: Evaluator | None, bounds: Bounds, *, rows: bool = False) -> None:
+        """With `rows`, a ruined row fails a plan too."""
         if evaluator and "(accuracy)" in bounds.aims and not evaluator.inputs.labels:
             # The holdout has no labels. Bound the share of predictions that change, which caps the accuracy lost.
             others = {name: bound for name, bound in bounds.outputs.items() if name != "(accuracy)"}
@@ -19,16 +20,15 @@ class Holdout:
             bounds = Bounds(default=bounds.default, outputs=others | {"(labels)": limit})
         if evaluator:
             evaluator.aims = frozenset(bounds.aims)
-        self.space, self.evaluator, self.bounds = space, evaluator, bounds
+        self.space, self.evaluator, self.bounds, self.rows = space, evaluator, bounds, rows
         self.results: dict[Choice, Comparison] = {}
 
     def measure(self, candidate: Candidate) -> Comparison | None:
         """The candidate's result on the holdout. None if there is no holdout."""
         if self.evaluator is None:
             return None
-        return judged(
-            self.evaluator, self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True), self.bounds, []
-        )
+        found = self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True)
+        return judged(self.evaluator, found, self.bounds, [], rows=self.rows)
 
     def check(self, choice: Choice) -> Comparison | None:
         if choice not in self.results and self.evaluator and (result := self.measure(self.space.candidate(choice))):

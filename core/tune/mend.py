@@ -1,32 +1,28 @@
-"""Fixes a plan that is over its error bound, by keeping as few more nodes as possible in fp32."""
+"""Checks a plan, and fixes it if it fails: by the ranges on the inputs, and then by keeping more nodes in fp32."""
 
 import math
+from typing import Any
 
-from ..errors import Cancelled
-from ..measure.bounds import Bounds, MaxError
+from ..measure.bounds import Bounds, MaxError, checked_bounds, default_bound
 from ..measure.candidate import Candidate
+from ..measure.check import bounds_or_default, built_in_evaluator, with_built_in
 from ..measure.compare import bounds_for, format_worst_error, judged
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
-from ..measure.ranges import measure_ranges
+from ..measure.ranges import calibrated
 from ..measure.results import Comparison
 from ..measure.venues import choose_for
 from ..plan.converted import refuse_converted
-from ..plan.overrides import Override
-from ..plan.plan import Plan, low_nodes, lowers_something
+from ..plan.plan import Plan, lowers_something
 from ..plan.summary import summarise
 from ..progress import Progress
-from ..text import format_count
-from .changes import Changes
-from .deadline import Deadline, OutOfTime
-from .groups import make_groups
-from .outcome import harm_alone, unmovable
-from .results import Mending, Stop
-from .search import Search, Trial
-from .space import Choice
+from ..text import format_count, format_share
+from .deadline import Deadline
+from .fix import Fix, cure_gross_faults, find_fix, is_too_close, share_used
+from .outcome import unmovable
+from .results import Mending
 
-DEFAULT_BOUND, DEFAULT_BUDGET = 1e-2, 300.0
-_NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
+DEFAULT_BUDGET = 300.0
 
 
 def mend(
@@ -38,154 +34,128 @@ def mend(
     budget: float | None = None,
     progress: Progress | None = None,
 ) -> Mending:
-    """Measure `plan`, and if it is over its bound, fix it by keeping more nodes in fp32.
+    """Check `plan` as `convert` does, and fix it if it fails. Export the result's `plan`, not the one that was given.
 
-    The bound is 1e-2 unless `max_error` gives one, and a ruined row fails it too. The user's overrides, and a replayed
-    plan, are never changed.
+    A plan with no ranges from real inputs first gets those of `inputs`. Without `max_error` the bound suits the low
+    type. A ruined row fails it too, and so does a gross fault on the built-in inputs. The user's overrides, and a
+    replayed plan, are never changed.
 
     `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
     has passed. The call can take longer: the ranges, the first two evaluations and the final one always finish. If only
     the all-fp32 plan has passed by then, the budget's end still tries up to seven fallback plans, and cancelling raises
     `Cancelled`.
     """
-    progress, model = progress or Progress(), plan.model
-    deadline = Deadline(DEFAULT_BUDGET if budget is None else budget)
-    refuse_converted(model, lowers_more=lowers_something(plan))
-    backend, target, notes = choose_for(plan, device, searching=True)
-    evaluator = Evaluator(model, inputs, backend, target)
-    bounds = bounds_for(evaluator, max_error)
-    if not plan.replayed and not inputs.synthetic and not (plan.ranges and plan.ranges.are_evidence):
-        plan = plan.edit(ranges=measure_ranges(model, inputs, progress.part(0, 0.04)))
-    found = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.04, 0.08), detailed=True)
-    if not bounds.given:  # Without a bound from the user, ignore the outputs that are empty or all NaN even in fp32.
-        blank = {name: None for name, error in found.outputs.items() if error.nothing_compared}
-        bounds = Bounds(default=DEFAULT_BOUND, outputs=blank | bounds.outputs)
-    before = judged(evaluator, found, bounds, list(notes), rows=True)
-
-    def unchanged(message: str) -> Mending:
-        result = {"plan_json": plan.to_json(), "before": before, "comparison": before, **vars(evaluator.count)}
-        return Mending.model_validate({"met": before.passed is not False, "message": message, **result})
-
-    if before.passed is not False:
-        return unchanged("The plan is within the bound as it is.")
-    if plan.replayed:
-        return unchanged(f"{before.failure} A locked plan is replayed as it is, so nothing was changed.")
-    if not evaluator.inputs.distinct or before.no_figure == "nothing compared":
-        return unchanged(f"{before.failure} No plan can change that.")
-
-    space = Changes(plan)
-    search = Search(space, evaluator, bounds, deadline.watching(progress), rows=True)
-    search.trials[space.start] = Trial(space.start, before, space.cost(space.start), found.worst_samples)
-    floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
-    if not floor.comparison.passed:
-        least, start = (math.sqrt(search.load(one).max()) for one in (floor.comparison, before))
-        if not least * _NEAR_THE_FLOOR < start:
-            return unchanged(f"{before.failure} {unmovable(plan)}")
-        search = search.loosened(least * _NEAR_THE_FLOOR)
-    stopped = _run(search, deadline)
-
-    best = next(iter(search.passing()), floor)
-    if stopped == "finished":
-        best = _with_margin(search, best)
-    fixed, changes = _explained(search, space, best.choice)
-    found = evaluator.evaluate(space.candidate(best.choice), Progress(), forgiving=True, detailed=True)
-    comparison = judged(evaluator, found, bounds, list(notes), rows=True)
-    return Mending(
-        met=bool(comparison.passed),
-        message=_message(plan, fixed, before, comparison, stopped),
-        plan_json=fixed.to_json(),
-        before=before,
-        comparison=comparison,
-        changes=changes,
-        only_in_fp32=not lowers_something(fixed),
-        evaluations=evaluator.count.evaluations,
-        reused=evaluator.count.reused,
-        stopped=stopped,
-    )
+    progress, deadline = progress or Progress(), Deadline(DEFAULT_BUDGET if budget is None else budget)
+    refuse_converted(plan.model, lowers_more=lowers_something(plan))
+    mender, start = Mender(plan, inputs, max_error, device), plan
+    if not (plan.ranges and plan.ranges.are_evidence and plan.ranges.built_in_peaks is not None):
+        start = calibrated(plan, inputs, progress.part(0, 0.04))
+    if start.digest == plan.digest:
+        return mender.fix(start, deadline, progress)
+    before, result = mender.check(plan, progress.part(0.04, 0.04)), mender.fix(start, deadline, progress)
+    lead = f"Before: {before.failure} " if before.failure else ""
+    rest = "It now passes." if result.met and not result.changes else f"Then: {result.message.removeprefix('Before: ')}"
+    return result.model_copy(update={"before": before, "message": f"{lead}{_about_ranges(plan, start)} {rest}"})
 
 
-def _run(search: Search, deadline: Deadline) -> Stop:
-    deadline.armed = True
-    try:
-        search.run()
-        deadline.armed = False
-    except Cancelled:
-        if not any(trial.choice for trial in search.passing()):
-            raise
-        return "cancelled"
-    except OutOfTime:
-        deadline.armed = False
-        if not any(trial.choice for trial in search.passing()):
-            next((choice for choice in _quick_guesses(search) if search.evaluate(choice).comparison.passed), None)
-        return "budget"
-    return "finished"
+class Mender:
+    """Checks and fixes plans of one model, against one set of inputs and bounds."""
 
+    def __init__(self, plan: Plan, inputs: Inputs, max_error: MaxError, device: str) -> None:
+        backend, target, self._notes = choose_for(plan, device, searching=True)
+        self._evaluator, self._inputs = Evaluator(plan.model, inputs, backend, target), inputs
+        self._is_default = not checked_bounds(max_error, self._evaluator.names).given
+        self._bounds = bounds_for(self._evaluator, bounds_or_default(max_error, plan, inputs))
+        self._built_in = built_in_evaluator(plan, inputs)
 
-def _with_margin(search: Search, best: Trial) -> Trial:
-    """Also keeps in fp32 any group of cheap ops that makes most of the remaining error.
+    def check(self, plan: Plan, progress: Progress, *, forgiving: bool = False) -> Comparison:
+        evaluator, candidate = self._evaluator, Candidate.of_plan(plan)
+        found = evaluator.evaluate(candidate, progress.part(0, 0.7), forgiving=forgiving, detailed=True)
+        own = judged(evaluator, found, Bounds(), list(self._notes))
+        if self._is_default and not all(output.nothing_compared for output in own.outputs.values()):
+            self._bounds = own.ignoring_blanks(self._bounds)
+        return with_built_in(own, plan, self._built_in, progress.part(0.7, 1)).judged(self._bounds, rows=True)
 
-    A plan may only just pass with such a second cause left in, and lowering cheap ops saves too little for that risk.
-    """
-    loads, nodes = search.sensitivity.loads, search.space.rules.graph.nodes
-    light = (group for group in loads if not any(nodes[index].heavy for index in group))
-    for group in sorted(light, key=lambda group: (-loads[group].max(), len(group))):
-        load = search.load(best.comparison).max()  # The square of the error over its bound.
-        if load < 1 / 4 or loads[group].max() < load / 2:
-            break
-        if best.choice.issuperset(group):
-            trial = search.evaluate(best.choice.difference(group))
-            best = trial if trial.comparison.passed and search.load(trial.comparison).max() < load / 4 else best
-    return best
+    def keep(self, plan: Plan, progress: Progress) -> Mending:
+        """Checks the plan, and leaves it as it is."""
+        before = self.check(plan, progress)
+        return self._result(Fix(plan), before, before, before.failure or "The plan is within the bound as it is.")
 
+    def fix(self, plan: Plan, deadline: Deadline, progress: Progress) -> Mending:
+        kept, inputs = self.keep(plan, progress.part(0.04, 0.08)), self._inputs
+        before = kept.before
 
-def _quick_guesses(search: Search) -> list[Choice]:
-    """Fallback plans for a search that ran out of time: a few that lower large parts, the cheapest first."""
-    space = search.space
-    layers = make_groups(space.rules.wiring, space.free)
+        def unchanged(why: str) -> Mending:
+            return self._result(Fix(plan), before, before, f"{before.failure} {why}")
 
-    def part(start: float, end: float) -> Choice:
-        return frozenset(
-            index for layer in layers[int(start * len(layers)) : int(end * len(layers))] for index in layer
+        if kept.met and (plan.replayed or not is_too_close(before, inputs)):
+            return kept
+        if plan.replayed:
+            return unchanged("A locked plan is replayed as it is, so nothing was changed.")
+        if not inputs.distinct or before.no_figure == "nothing compared":
+            return unchanged("No plan can change that.")
+        found = self._search(plan, before, deadline, progress)
+        if not found.changes:
+            is_fine = inputs.synthetic and before.for_gross_faults(self._bounds, before.gross_bound or 0).passed
+            why = "Made-up inputs change a plan only for a gross fault." if is_fine else unmovable(plan)
+            return kept if kept.met else unchanged(why)
+        after = self.check(found.plan, Progress(), forgiving=True)
+        if kept.met and not (after.passed and lowers_something(found.plan)):  # A margin is not worth that.
+            return kept
+        return self._result(found, before, after, _message(plan, found, before, after))
+
+    def _search(self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress) -> Fix:
+        """On real inputs first, since what is wrong on the built-in ones is then often cured too."""
+        found, gross = Fix(plan), default_bound(plan.dtype, synthetic=True)
+        made_up = [self._built_in] if self._built_in else []
+        if self._inputs.synthetic:
+            made_up.insert(0, self._evaluator.on_inputs(self._inputs))
+        elif any(output.passed is False for output in before.outputs.values()) or is_too_close(before, self._inputs):
+            found = find_fix(plan, self._evaluator, self._bounds, deadline, progress)
+        for evaluator in made_up if found.stopped != "cancelled" else ():
+            more = cure_gross_faults(found.plan, evaluator, self._bounds, gross, deadline, progress)
+            stopped = more.stopped if found.stopped == "finished" else found.stopped
+            found = Fix(more.plan, found.changes + more.changes, stopped)
+        return found
+
+    def _result(self, found: Fix, before: Comparison, after: Comparison, message: str) -> Mending:
+        counts: dict[str, Any] = vars(self._evaluator.count).copy()
+        if self._built_in and found.changes:
+            counts = {key: count + getattr(self._built_in.count, key) for key, count in counts.items()}
+        return Mending.of(
+            found.plan,
+            met=after.passed is not False,
+            message=message,
+            before=before,
+            comparison=after,
+            changes=found.changes,
+            only_in_fp32=bool(found.changes) and not lowers_something(found.plan),
+            stopped=found.stopped,
+            **counts,
         )
 
-    nodes, is_table = space.rules.graph.nodes, space.rules.wiring.is_embedding
-    heavy = frozenset(index for index in space.free if nodes[index].heavy or is_table(nodes[index]))
-    guesses = [part(0, 1 / 2), part(1 / 2, 1), heavy, part(1 / 4, 1 / 2), part(1 / 2, 3 / 4), part(3 / 4, 7 / 8)]
 
-    def cost(choice: Choice) -> tuple[float, int]:
-        summary = summarise(space.plan(choice, lambda _: ""))
-        return summary.cost if summary.nodes_low else math.inf, summary.size_bytes
-
-    return sorted(filter(None, (*guesses, search.harmless())), key=cost)
+def _about_ranges(old: Plan, new: Plan) -> str:
+    rescaled = [repair.reason for repair in new.repairs if repair.kind == "rescale" and repair not in old.repairs]
+    moved = sum(bool(was and now and was.precision != now.precision) for was, now in old.diff(new).values())
+    effects = [*rescaled, *[f"{format_count(moved, 'node')} changed precision."] * bool(moved)]
+    return " ".join(["The plan was made again with the activation ranges.", *effects])
 
 
-def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
-    """The plan, and the overrides that it gained. A `follow` node that goes to fp32 by itself gets none."""
-    harm, raised = harm_alone(search), space.free - choice
-
-    def why(index: int) -> str:
-        kept = "it" if index in low_nodes(space.base) else "its weights"
-        return f"Measuring kept {kept} in fp32: {harm.get(index, 'the plan was over its bound with it low')}"
-
-    whole = space.overrides(raised, why)
-    follow = {index for index in raised if space.rules.defaults[index].colour == "follow"}
-    few = space.overrides(raised - {at for at in follow if not raised.isdisjoint(space.rules.wiring.writers(at))}, why)
-    plan, shorter = space.with_overrides(whole), space.with_overrides(few)
-    return (shorter, tuple(few)) if shorter.digest == plan.digest else (plan, tuple(whole))
-
-
-def _message(old: Plan, new: Plan, before: Comparison, after: Comparison, stopped: Stop) -> str:
+def _message(old: Plan, found: Fix, before: Comparison, after: Comparison) -> str:
+    new, stop = found.plan, "ran out of time" if found.stopped == "budget" else "was stopped"
+    if after.passed and not lowers_something(new):
+        if found.stopped != "finished":
+            return f"{before.failure} The search {stop} before any plan in {new.dtype} had passed."
+        return f"{before.failure} Of the plans that were tried, only the one with everything in fp32 meets it."
     was, now = summarise(old), summarise(new)
     nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
     size = format_worst_error(after) if math.isfinite(after.error) else "not finite"
-    text = f"Before: {before.failure} With {kept or 'other nodes'} in fp32, the error is {size}"
+    fault = before.failure or f"It used {format_share(share_used(before))} of its bound, on few examples."
+    text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the error is {size}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
-    if after.passed and not lowers_something(new):
-        text = f"{before.failure} Of the plans that were tried, only the one with everything in fp32 meets it."
     if not after.passed:
         text += f" That is about the closest plan, and still fails. {unmovable(new)}"
-    if stopped != "finished":
-        text += f" The search {'ran out of time' if stopped == 'budget' else 'was stopped'}, so fewer changes may do."
-    return text
+    return text + f" The search {stop}, so fewer changes may do." * (found.stopped != "finished")

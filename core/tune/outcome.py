@@ -63,13 +63,13 @@ def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[
     for trial in (trial for at, trial in enumerate(front) if at % stride == 0 or trial is best or trial is front[-1]):
         plan, checked = as_plan(search, trial.choice), unseen.results.get(trial.choice)
         points.append(
-            FrontierPoint(
+            FrontierPoint.of(
+                plan,
                 error=trial.comparison.error,
                 cost=trial.cost,
                 heavy_low=summarise(plan).heavy_low,
                 passed=bool(trial.comparison.passed and (checked is None or checked.passed))
                 and trial.choice not in rejected,
-                plan_json=plan.to_json(),
                 times_bound=max(map(load, filter(None, (trial.comparison, checked)))),
             )
         )
@@ -78,20 +78,20 @@ def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[
 
 def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, cautions: tuple[str, ...]) -> Tuning:
     """The result of a warm start that needed no search."""
-    summary, text = summarise(plan), plan.to_json()
-    point = FrontierPoint(
+    summary = summarise(plan)
+    point = FrontierPoint.of(
+        plan,
         error=comparison.error,
         cost=summary.cost,
         heavy_low=summary.heavy_low,
         passed=True,
-        plan_json=text,
         times_bound=max(one.times_bound or 0.0 for one in (comparison, holdout) if one),
     )
-    return Tuning(
+    return Tuning.of(
+        plan,
         met=True,
         message=f"The plan still holds, with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}, "
         "so no search was needed.",
-        plan_json=text,
         comparison=comparison,
         holdout=holdout,
         frontier=(point,),
@@ -118,14 +118,14 @@ class Ending(NamedTuple):
 def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, bounds: Bounds, ending: Ending) -> str:
     summary = summarise(plan)
     stop = "ran out of time" if ending.stopped == "budget" else "was stopped"
-    if not ending.met:
+    if ending.stopped_short:
+        text = f"The search {stop} before it had verified any plan in {plan.dtype}."
+    elif not ending.met:
         text = _why_not_met(plan, comparison, holdout)
     elif summary.nodes_low:
         text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
     elif not plan.computes_low:
         text = f"The bound is met, with {len(plan.low_weights):,} weights stored in {plan.dtype}."
-    elif ending.stopped_short:
-        text = f"The search {stop} before it had verified any plan in {plan.dtype}, so this one is all fp32."
     elif not ending.any_failed:
         text = f"The bound is met with every node in fp32: by estimate, no plan in {plan.dtype} costs less."
     else:
@@ -141,7 +141,7 @@ def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, boun
             text += f" fp32 differs from itself by {format_error(error, bound)} on '{name}' between sessions,"
             text += " which is more than the bound."
             text += " TF32, which is on as it is when deployed, does that." * ("tf32" in comparison.environment)
-    if ending.stopped != "finished" and not (ending.stopped_short and not summary.nodes_low):
+    if ending.stopped != "finished" and not ending.stopped_short:
         text += f" The search {stop}, so a cheaper plan may exist."
     return text
 
@@ -149,8 +149,8 @@ def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, boun
 def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None) -> str:
     """`plan` is the one with the least in the low type: the search gives up only once that one has failed."""
     failed, where = (comparison, "") if not comparison.passed or not holdout else (holdout, " on the holdout")
-    failures = [(name, item) for name, item in failed.outputs.items() if item.passed is False]
-    name, output = max(failures, key=lambda pair: (pair[1].times_bound, pair[1].error))
+    assert failed.deciding, "it failed, so an output has a verdict"
+    name, output = failed.deciding
     if output.nothing_compared:
         return f"The bound cannot be checked: in fp32 itself, '{name}' is {output.blank}{where}. Use other inputs."
     size = (
@@ -163,7 +163,7 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
         else f"has an error of {format_error(output.error, output.bound)}"
     )
     lead = "The bound cannot be met: with all that the search may change in fp32,"
-    return f"{lead} '{name}' {size}{where}. {unmovable(plan)}"
+    return f"{lead} '{name}' {size}{where}{output.where}. {unmovable(plan)}"
 
 
 def unmovable(plan: Plan) -> str:

@@ -8,6 +8,7 @@ from ..measure.bounds import Bounds
 from ..measure.results import Comparison
 from ..plan.foreign.mixed_file import RoundTrip
 from ..plan.overrides import Override
+from ..plan.result import WithPlan
 from ..record import Record
 
 Stop = Literal["finished", "budget", "cancelled"]
@@ -79,22 +80,22 @@ class Blame(Record):
         return self.sufficient(bounds) or tuple(suspect for suspect in self.nodes if suspect.kind != "rounding")
 
 
-class FrontierPoint(Record):
+class FrontierPoint(WithPlan):
     """A plan that was really evaluated, and that no other beat in both error and cost."""
 
     error: float
     cost: float  # Estimated from compute and bytes moved; fp32 is 1.
     heavy_low: int
     passed: bool
-    plan_json: str  # For `parse_plan`.
     # As `Comparison.times_bound`, and of the holdout where that was worse. None in a result that format 1 stored.
     times_bound: float | None = None
 
 
-class Mending(Record):
-    met: bool  # On every sample, and with no ruined row.
+class Mending(WithPlan):
+    """Where the bound was not met, `plan` is the closest one."""
+
+    met: bool  # On every sample, with no ruined row, and with no gross fault on the built-in inputs.
     message: str  # What was wrong, and what came of the changes.
-    plan_json: str  # For `parse_plan`. Where the bound was not met, the closest plan.
     before: Comparison  # Of the plan that was given.
     comparison: Comparison
     changes: tuple[Override, ...] = ()  # Those that the plan gained. Each one's note says why.
@@ -104,10 +105,11 @@ class Mending(Record):
     reused: int = 0  # Of the evaluations, those that an earlier run had finished.
 
 
-class Tuning(Record):
-    met: bool  # On every sample, and on the holdout.
+class Tuning(WithPlan):
+    """`plan` is the best one, or where the bound was not met, the closest."""
+
+    met: bool  # On every sample and on the holdout, and with no gross fault on the built-in inputs.
     message: str  # The outcome in one or two sentences; where the bound was not met, why.
-    plan_json: str  # The best plan, or the closest one where the bound was not met. For `parse_plan`.
     comparison: Comparison
     holdout: Comparison | None
     frontier: tuple[FrontierPoint, ...]  # The cheapest first.
@@ -116,5 +118,5 @@ class Tuning(Record):
     stopped: Stop
     warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured, and then the cautions.
     cautions: tuple[str, ...] = ()  # About how little the search had to go on.
-    stopped_short: bool = False  # It was stopped before it had verified any plan that lowers something of its choice.
+    stopped_short: bool = False  # It was stopped before it had verified any plan that lowers something. Not `met`.
     reused: int = 0  # Of the evaluations, those that an earlier run had finished.

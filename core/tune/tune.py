@@ -5,15 +5,16 @@ from collections.abc import Iterator
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import Cancelled, DeviceError, InputError
-from ..measure.bounds import MaxError
+from ..measure.bounds import MaxError, default_bound
 from ..measure.candidate import Candidate
-from ..measure.compare import bounds_for, measure_plan
+from ..measure.check import built_in_evaluator, check
+from ..measure.compare import bounds_for
 from ..measure.devices.backend import Backend
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
 from ..measure.judging import Metric
-from ..measure.ranges import measure_ranges
+from ..measure.ranges import calibrated
 from ..measure.results import Latency
 from ..measure.shortage import TooLarge
 from ..measure.speed import measure_speed
@@ -22,6 +23,7 @@ from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, low_nodes, lowers_something
 from ..progress import Progress
 from .deadline import Deadline, OutOfTime
+from .fix import ENOUGH_EXAMPLES, cure_gross_faults
 from .holdout import Holdout
 from .outcome import Ending, as_plan, frontier, still_holds, verdict
 from .results import Stop, Tuning
@@ -29,7 +31,6 @@ from .search import Search, Trial
 from .space import Choice, Space
 
 _FINALISTS = 3
-_ENOUGH_SAMPLES = 8  # Including the holdout's. Fewer say too little about the range of an op such as Exp.
 _ONE_SAMPLE = Diagnostic(
     "one_sample",
     "The search had one sample and no holdout, so its plan may hold on that sample alone.",
@@ -54,7 +55,7 @@ def tune(
     progress: Progress | None = None,
     warm_start: bool = False,
 ) -> Tuning:
-    """Search for the cheapest plan within `max_error`. Without `inputs` they are synthetic.
+    """Search for the cheapest plan within `max_error`. Without `inputs` they are the built-in ones.
 
     The user's overrides in `plan` are kept, and guards hold. `metric` is as in `compare`. With `warm_start`, an earlier
     search's overrides are tried first: `plan` is the result if it still meets the bounds, and else the search keeps
@@ -78,10 +79,16 @@ def tune(
                 bound=Option("max-error", "1e-3"),
             )
         )
-    ranges = measure_ranges(model, inputs, progress.part(0, 0.04))
-    base = plan.edit(overrides=[item for item in plan.overrides if not item.tuned], ranges=ranges)
+    refuse_converted(model)
+    base = calibrated(
+        plan.edit(overrides=[one for one in plan.overrides if not one.tuned]), inputs, progress.part(0, 0.04)
+    )
+    ranges, extremes, gross = base.ranges, built_in_evaluator(base, inputs), default_bound(base.dtype, synthetic=True)
+    if extremes:  # What that keeps in fp32 is then fixed, as the user's overrides are.
+        base = cure_gross_faults(base, extremes, bounds, gross, deadline, progress.part(0.04, 0.04)).plan
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
-    space = Space(base, well_sampled=ranges.are_evidence and real >= _ENOUGH_SAMPLES)
+    # Few samples say too little about the range of an op such as Exp.
+    space = Space(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
     unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, bounds)
@@ -90,7 +97,7 @@ def tune(
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
         start = space.free & low_nodes(earlier)
         step = progress.part(0.04, 0.04, "Verifying the plan as it is")
-        comparison = measure_plan(earlier, inputs, device, bounds, metric=metric, progress=step)
+        comparison = check(earlier, inputs, bounds, device=device, metric=metric, progress=step)
         checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
         if comparison.passed and (checked is None or checked.passed):
             return still_holds(earlier, comparison, checked, cautions)
@@ -119,7 +126,7 @@ def tune(
     for best in _finalists(search, unseen, floor, backend if stopped == "finished" else None):
         result = as_plan(search, best.choice)
         try:
-            comparison = measure_plan(result, inputs, device, bounds, metric=metric)
+            comparison = check(result, inputs, bounds, device=device, metric=metric)
             if comparison.passed or not best.comparison.passed:
                 break
         except DeviceError:  # An engine may fail to build for one plan, and not for the next.
@@ -129,13 +136,14 @@ def tune(
     checked = unseen.check(best.choice)
     met = bool(comparison.passed and (checked is None or checked.passed))
     stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
+    met &= not stopped_short
     any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
     ending = Ending(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
     verifications = len({*rejected, best.choice}) + (start is not None)
-    return Tuning(
+    return Tuning.of(
+        result,
         met=met,
         message=verdict(result, comparison, checked, bounds, ending),
-        plan_json=result.to_json(),
         comparison=comparison,
         holdout=checked,
         frontier=frontier(search, best, unseen, rejected),

@@ -69,6 +69,12 @@ def list_devices() -> tuple[Device, ...]:
     )
 
 
+def has_gpu() -> bool:
+    """Whether the drivers list a GPU, working or not. It is quick, as no session is tried."""
+    adapter = webgpu.find_backend()
+    return bool(((driver := find_driver()) and driver.gpus) or (adapter.gpu and not adapter.software))
+
+
 def forget_probes() -> None:
     """Clears what this process has cached about its drivers and devices."""
     for cached in (problem, find_driver, find_adapters):

@@ -1,7 +1,8 @@
 """Samples to run a model on. `load.py` makes them from what users bring."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,7 +15,7 @@ from .fit import Sample
 from .labels import Labels
 from .media.processor import Processor
 from .roles import batch_size, takes_images
-from .spec import InputSpec
+from .spec import InputSpec, Provenance
 
 MAX_SAMPLES = 100_000
 
@@ -25,8 +26,9 @@ class Origin:
 
     load: Callable[[], Sample]
     name: str = ""  # The text, or the file's name. Empty for tensors.
-    noun: str = ""  # text, image or clip.
+    noun: str = ""  # text, image or clip; or input, for built-in tensors.
     is_step: bool = False  # A decode step of the preceding prompt, which does not count as an example.
+    provenance: Provenance = "real"
 
 
 class Inputs:
@@ -45,7 +47,7 @@ class Inputs:
         processor: Processor,
         files: Iterable[Path] = (),
     ) -> None:
-        self.spec, self.synthetic, self.files, self.processor = spec, spec.path is None, tuple(files), processor
+        self.spec, self.files, self.processor = spec, tuple(files), processor
         self.origins: list[Origin] = []
         self.rows: list[int] = []  # By sample, how many examples it holds.
         self.labels: Labels | None = None
@@ -56,13 +58,17 @@ class Inputs:
                 raise InputError(f"There are more than {MAX_SAMPLES:,} samples, which is the limit. Use fewer.")
             sample = origin.load()
             self.origins.append(origin)
-            self.digests.append(_digest(sample))
+            self.digests.append(digest_of(sample))
             sizes = [values.size for values in sample.values() if values.ndim]
             if is_empty := bool(sizes) and not any(sizes):
                 empty.append(number)
             self.rows.append(0 if is_empty or origin.is_step else 1 if origin.name else batch_size(model, sample))
         self.empty = frozenset(empty)  # The indexes of the samples that are an empty batch.
-        self.noun = self.origins[0].noun or ("image" if takes_images(model) and spec.path is not None else "example")
+        self.provenance = self.origins[0].provenance
+        self.synthetic = self.provenance != "real"  # Whether Halfwise made them up, now or before they were saved.
+        nouns = {origin.noun for origin in self.origins}
+        self.noun = nouns.pop() if len(nouns) == 1 else "input"
+        self.noun = self.noun or ("image" if takes_images(model) and not self.synthetic else "example")
         if empty:
             notes.add(f"Samples left out for being an empty batch: {len(empty):,} of {len(self):,}.")
         self.notes = tuple(sorted(notes))
@@ -73,14 +79,14 @@ class Inputs:
         self.first = next((number for number in range(len(self)) if number not in self.empty), 0)
         self.distinct = len({digest for at, digest in enumerate(self.digests) if at not in self.empty})
         self.examples = sum(self.rows)
-        self.digest = xxhash.xxh3_128_hexdigest(b"".join(self.digests))  # Of names, dtypes, shapes and values.
+        self.digest = samples_digest(self.digests)
 
     def __len__(self) -> int:
         return len(self.origins)
 
     def __getitem__(self, index: int) -> dict[str, np.ndarray]:
         sample = self.origins[index].load()
-        if _digest(sample) != self.digests[index]:
+        if digest_of(sample) != self.digests[index]:
             raise InputError(f"The inputs {self.spec.path} have changed since they were loaded. Load them again.")
         return sample
 
@@ -88,7 +94,12 @@ class Inputs:
         return (self[index] for index in range(len(self)))
 
 
-def _digest(sample: Sample) -> bytes:
+def samples_digest(digests: Iterable[bytes]) -> str:
+    return xxhash.xxh3_128_hexdigest(b"".join(digests))
+
+
+def digest_of(sample: Sample) -> bytes:
+    """A hash of its names, dtypes, shapes and values."""
     digest = xxhash.xxh3_128()
     for name, values in sample.items():
         digest.update(f"{name} {values.dtype} {values.shape}".encode())
@@ -96,12 +107,18 @@ def _digest(sample: Sample) -> bytes:
     return digest.digest()
 
 
-def one_sample(inputs: Inputs, index: int) -> Inputs:
-    if len(inputs) == 1:
+def some_samples(inputs: Inputs, numbers: Sequence[int]) -> Inputs:
+    if len(numbers) == len(inputs):
         return inputs
-    one, start = copy.copy(inputs), sum(inputs.rows[:index])
-    one.origins, one.rows, one.digests = [inputs.origins[index]], [inputs.rows[index]], [inputs.digests[index]]
-    one.empty, one.notes = frozenset({0} if index in inputs.empty else ()), ()
-    one.labels = inputs.labels and inputs.labels[start : start + inputs.rows[index]]
-    one._count()
-    return one
+    part, starts = copy.copy(inputs), list(itertools.accumulate(inputs.rows, initial=0))
+    part.origins, part.rows = [inputs.origins[at] for at in numbers], [inputs.rows[at] for at in numbers]
+    part.digests, part.notes = [inputs.digests[at] for at in numbers], ()
+    part.empty = frozenset(place for place, at in enumerate(numbers) if at in inputs.empty)
+    if inputs.labels:
+        part.labels = [label for at in numbers for label in inputs.labels[starts[at] : starts[at + 1]]]
+    part._count()
+    return part
+
+
+def one_sample(inputs: Inputs, index: int) -> Inputs:
+    return some_samples(inputs, [index])

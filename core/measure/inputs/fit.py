@@ -21,7 +21,7 @@ def numpy_dtype(port: Port) -> np.dtype:
     except TypeError:
         raise InputError(
             f"The input '{port.name}' is of type {port.dtype}, and Halfwise can feed only tensors. "
-            "It can still be converted, with no inputs given."
+            "It can still be converted, unchecked and with no inputs."
         ) from None
 
 

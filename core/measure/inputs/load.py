@@ -1,4 +1,4 @@
-"""Makes `Inputs` from the user's files, arrays or function, or generates synthetic ones."""
+"""Makes `Inputs` from the user's files, arrays or function, or from Halfwise's own."""
 
 import contextlib
 import copy
@@ -9,17 +9,16 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-import pydantic
-
 from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
 from ...model.model import Model
 from ...paths import as_path, stamp
+from ...text import format_count
 from ..candidate import Candidate
-from ..ranges import unfit_inputs
 from ..reference import ArrayStore
-from ..runner import RunFailed
+from ..runner import RunFailed, unfit_inputs
 from . import MAX_SAMPLES, Inputs, Origin
+from .built_in import built_in_origins
 from .code import samples_from
 from .decoding import find_decoder
 from .fill import fill
@@ -28,6 +27,7 @@ from .fit import Sample, by_name, fit
 from .labels import read_labels
 from .media.feeding import Media, feed
 from .media.processor import Processor
+from .recording import saved_provenance
 from .roles import with_role
 from .sizes import accepted_generator
 from .spec import InputSpec, split_function
@@ -41,12 +41,12 @@ Source = InputSpec | str | os.PathLike[str] | Sample | Sequence[Sample] | None
 
 def load_inputs(model: Model, source: Source = None, **options: Any) -> Inputs:
     """Check every sample against `model`. `source` is a path, `FILE.py:FUNCTION`, an `InputSpec`, a dict of arrays
-    or a list of dicts; None gives synthetic inputs. `options` are fields of `InputSpec`, such as `processor`."""
+    or a list of dicts; None gives the built-in inputs. `options` are fields of `InputSpec`, like `processor`."""
     return Loading(model, source, options).inputs()
 
 
 class Loading:
-    """Without `may_run`, the model is not run: a decoder gets no decode steps, and synthetic sizes are not tried."""
+    """Without `may_run`, the model is not run: a decoder gets no decode steps, and made-up samples are not tried."""
 
     def __init__(self, model: Model, source: Source, options: dict[str, Any], *, may_run: bool = True) -> None:
         self.model, self.may_run, self.notes = model, may_run, set[str]()
@@ -55,7 +55,7 @@ class Loading:
             source = InputSpec(path="", samples=len(self.arrays))
         elif not isinstance(source, InputSpec):
             source = InputSpec(path=None if source is None else os.fspath(source))  # type: ignore[arg-type]
-        self.spec = _with_options(source, options)
+        self.spec = source.changed(**options)
         self.processor = Processor(model, self.spec.processor)
         self.files: list[Path] = []
 
@@ -82,11 +82,15 @@ class Loading:
                 raise InputError("The list of samples is empty. Give at least one.")
             copies = map(copy.deepcopy, self.arrays)
             return self._from_entries([Entry(f"sample {at}", (), sample.copy) for at, sample in enumerate(copies)])
+        if spec.path is None and spec.labels:
+            raise InputError("Labels belong to real inputs, and none were given. Give those, or leave the labels out.")
+        if spec.is_built_in:
+            return built_in_origins(model, spec, self.processor, may_run=self.may_run)
         if spec.path is None:
             if not 1 <= spec.samples <= MAX_SAMPLES or spec.seed < 0:
                 raise InputError(f"Synthetic inputs need 1 to {MAX_SAMPLES:,} samples, and a seed of 0 or more.")
             generator = (accepted_generator if self.may_run else Generator)(model, spec.shapes, spec.ranges)
-            return [Origin(generator.loader(spec.seed, number)) for number in range(spec.samples)]
+            return [Origin(generator.loader(spec.seed, at), provenance="synthetic") for at in range(spec.samples)]
         if not spec.path:
             raise InputError("These inputs have no path. Name a file; arrays in memory must be saved as an .npz first.")
         if spec.shapes or spec.ranges:
@@ -137,12 +141,16 @@ class Loading:
             fitted = fit(model, self._filled(part) if is_short and masks <= part.keys() else part, label, self.notes)
             return {name: values.copy() for name, values in fitted.items()}
 
-        for entry in entries:
+        marked = {entry: saved_provenance(entry.files[0]) if entry.files else "real" for entry in entries}
+        if "real" in marked.values() and (made_up := sum(kind != "real" for kind in marked.values())):
+            self.notes.add(f"Left out beside real ones: {format_count(made_up, 'sample')} that Halfwise made up.")
+            marked = {entry: kind for entry, kind in marked.items() if kind == "real"}
+        for entry, provenance in marked.items():
             split = find_split(model, read(entry))
             if split.count > 1:
                 self.notes.add(f"Arrays that hold many samples, {split.how}, were split.")
             for number in range(split.count):
-                yield Origin(functools.partial(load, entry, split, number))
+                yield Origin(functools.partial(load, entry, split, number), provenance=provenance)
 
     def _from_function(self, named: str) -> Iterator[Origin]:
         store, number = ArrayStore(), 0
@@ -170,14 +178,3 @@ class Loading:
                         raise unfit_inputs(error, synthetic=False) from None
                 for at, sample in enumerate(samples):
                     yield Origin(store.keep_sample(sample), name, media.noun, is_step=at > 0)
-
-
-def _with_options(spec: InputSpec, options: dict[str, Any]) -> InputSpec:
-    if unknown := options.keys() - InputSpec.model_fields.keys():
-        raise TypeError(f"load_inputs() got an unexpected keyword argument '{min(unknown)}'")
-    plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
-    try:
-        return InputSpec.model_validate(dict(spec) | plain) if options else spec
-    except pydantic.ValidationError as error:
-        first = error.errors()[0]
-        raise InputError(f"The option '{first['loc'][0]}' is wrong. {first['msg']}.") from None

@@ -1,6 +1,8 @@
 """Records samples from the user's own pipeline, and saves any samples as files."""
 
+import contextlib
 import re
+import zipfile
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,8 +13,11 @@ from ...errors import InputError
 from ...paths import StrPath, as_path, real
 from ...scratch import Scratch, undisturbed
 from . import Inputs
+from .spec import Provenance
 
 _FROZEN = re.compile(r"sample_\d+\.npz")
+# A made-up sample's .npz has one of these as its zip comment, which numpy ignores. So it never passes for a real one.
+_MARKS: dict[Provenance, bytes] = {"built-in": b"halfwise: built-in", "synthetic": b"halfwise: synthetic"}
 
 
 class Recorder:
@@ -48,7 +53,7 @@ def save_inputs(inputs: Inputs, folder: StrPath) -> list[Path]:
         names = [f"sample_{number:05}.npz" for number in range(len(inputs))]
         with Scratch(home) as drafts:
             for name, sample in zip(names, inputs):
-                _write(drafts / name, sample)
+                _write(drafts / name, sample, inputs.provenance)
             with undisturbed(home):
                 for file in present:
                     file.unlink()
@@ -57,7 +62,17 @@ def save_inputs(inputs: Inputs, folder: StrPath) -> list[Path]:
         raise InputError(f"Cannot write the samples to {home}: {error.strerror}. Choose another folder.") from None
 
 
-def _write(path: Path, sample: dict[str, Any]) -> None:
+def _write(path: Path, sample: dict[str, Any], provenance: Provenance) -> None:
     """Text is saved as fixed-width strings, which need no pickle."""
     arrays = {name: values.astype(str) if values.dtype == object else values for name, values in sample.items()}
     np.savez(path, allow_pickle=False, **arrays)
+    if provenance in _MARKS:
+        with zipfile.ZipFile(path, "a") as archive:
+            archive.comment = _MARKS[provenance]
+
+
+def saved_provenance(path: Path) -> Provenance:
+    """What `save_inputs` marked the file as. Any other file is real."""
+    with contextlib.suppress(Exception), zipfile.ZipFile(path) as archive:  # Reading it reports any damage.
+        return next((kind for kind, mark in _MARKS.items() if archive.comment == mark), "real")
+    return "real"

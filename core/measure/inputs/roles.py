@@ -43,6 +43,14 @@ def token_input(model: Model) -> Port | None:
     return max(integers, key=lambda port: (port.name == "input_ids", len(port.shape or ())), default=None)
 
 
+def token_mask(model: Model) -> Port | None:
+    """The attention mask that marks the padding of the model's first token input."""
+    takes_both = bool(token_input(model) and with_role(model, "decoder_ids"))
+    masks = (port for port in with_role(model, "mask") if len(port.shape or (0, 0)) <= 2 and port.shape != ())
+    own = (port for port in masks if not is_cross_attention(port.name) and not (takes_both and "decoder" in port.name))
+    return next(own, None)
+
+
 def signal_input(model: Model) -> Port | None:
     """The input that would take an image or audio."""
     fitting = [port for port in with_role(model, "data") if "float" in port.dtype or port.dtype == "uint8"]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from ...progress import Progress
 from . import Inputs
 from .fit import Sample
+from .spec import Provenance
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,15 @@ class Share:
     """Some of the samples of one `Inputs`, none of them an empty batch."""
 
     samples: tuple[Numbered, ...]
-    digest: str  # This, `total` and `synthetic` describe all the inputs.
+    digest: str  # This, `total` and `provenance` describe all the inputs.
     total: int
-    synthetic: bool
+    provenance: Provenance
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Share":
         numbers = (number for number in range(len(inputs)) if number not in inputs.empty)
         samples = tuple(Numbered(at, inputs.digests[at], inputs.rows[at], Loader(inputs, at)) for at in numbers)
-        return cls(samples, inputs.digest, len(inputs), inputs.synthetic)
+        return cls(samples, inputs.digest, len(inputs), inputs.provenance)
 
     @property
     def first(self) -> int:

@@ -1,12 +1,17 @@
 """Where samples come from and how they are read, as JSON that any process can follow."""
 
 import math
+import os
 import re
-from typing import Literal
+from typing import Any, Literal
+
+import pydantic
 
 from ...errors import InputError
 from ...record import Record
 
+# Where samples came from: the user, `built_in/`, or the seeded generator that a user's shapes and ranges steer.
+Provenance = Literal["real", "built-in", "synthetic"]
 Kind = Literal["label", "tokens", "embedding", "image", "audio", "boxes", "values"]
 _LARGEST_SIDE = 16_384
 _FUNCTION = re.compile(r"(.+\.py):([^\W\d]\w*)", re.DOTALL)
@@ -50,7 +55,8 @@ class Preprocessing(Record):
 
 
 class InputSpec(Record):
-    """Samples come from `path`, which is a file, a folder or `FILE.py:FUNCTION`, or else from a seeded generator.
+    """Samples come from `path`, which is a file, a folder or `FILE.py:FUNCTION`. Without one they are the built-in
+    inputs, or synthetic ones if any of `shapes`, `ranges`, `seed` and `samples` is set.
 
     `shapes` is `a:1x3x224x224,b:1x128` or `a:[1,3,224,224]`; `ranges` is `a:[0,255]` or `a:0..255`.
     With `root`, each sample file must lie in that folder when it is opened, after links are followed, and no
@@ -68,6 +74,21 @@ class InputSpec(Record):
     labels: str | None = None  # A file with the right answer for each example.
     generate: int = 0  # How many tokens a language model decodes after each prompt.
     kinds: dict[str, Kind] = {}  # By output, how to read it. The others are guessed.
+
+    def changed(self, **options: Any) -> "InputSpec":
+        """A copy with these fields replaced. A wrong value raises `InputError`."""
+        if unknown := options.keys() - InputSpec.model_fields.keys():
+            raise TypeError(f"load_inputs() got an unexpected keyword argument '{min(unknown)}'")
+        plain = {name: os.fspath(value) if isinstance(value, os.PathLike) else value for name, value in options.items()}
+        try:
+            return InputSpec.model_validate(dict(self) | plain) if options else self
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            raise InputError(f"The option '{first['loc'][0]}' is wrong. {first['msg']}.") from None
+
+    @property
+    def is_built_in(self) -> bool:
+        return (self.path, self.shapes, self.ranges, self.seed, self.samples) == (None, "", "", 0, 1)
 
     @property
     def file(self) -> str | None:

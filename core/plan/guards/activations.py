@@ -2,6 +2,7 @@
 
 import math
 import sys
+from collections.abc import Mapping
 
 from ...model.facts import Facts
 from ...model.graph import Node
@@ -23,24 +24,35 @@ _KEEP_SMALL = _ADDITIVE | {"Abs", "Max", "Clip", "Mul", "Sqrt"}  # A tiny result
 
 
 def guard_activations(holds: Holds, facts: Facts, ranges: Ranges) -> None:
-    _guard_range(holds, ranges)
+    guard_overflows(holds, ranges.peaks)
+    _guard_underflows(holds, ranges)
     guard = _PrecisionGuard(holds, facts, ranges)
     for index in holds.lowerings:
         guard.visit(holds.graph.nodes[index])
 
 
-def _guard_range(holds: Holds, ranges: Ranges) -> None:
+def guard_overflows(holds: Holds, peaks: Mapping[str, float], where: str = "") -> None:
+    """`where` ends the words that give a value's peak."""
+    for name, peak in peaks.items():
+        if peak * HEADROOM > holds.low.limit and _must_fit(holds, name):
+            text = f"'{name}' reaches {format_number(peak)}{where}; {against_headroom(peak, holds.low)}."
+            holds.value(name, Hold("range_overflow", text + _why_unscaled(holds, name)))
+
+
+def _must_fit(holds: Holds, name: str) -> bool:
+    return name not in holds.graph.constants and name not in holds.may_overflow and holds.graph.is_fp32(name)
+
+
+def _why_unscaled(holds: Holds, name: str) -> str:
+    return f" It is not rescaled, because {holds.unscaled[name]}." if name in holds.unscaled else ""
+
+
+def _guard_underflows(holds: Holds, ranges: Ranges) -> None:
     graph, low = holds.graph, holds.low
     for name, peak in ranges.peaks.items():
-        if name in graph.constants or name in holds.may_overflow or not graph.is_fp32(name):
-            continue
-        unscaled = f" It is not rescaled, because {holds.unscaled[name]}." if name in holds.unscaled else ""
-        if peak * HEADROOM > low.limit:
-            text = f"'{name}' reaches {format_number(peak)}; {against_headroom(peak, low)}."
-            holds.value(name, Hold("range_overflow", text + unscaled))
-        elif unfit(peak, low):
+        if peak < 1 and unfit(peak, low) and _must_fit(holds, name):
             text = f"'{name}' is at most {format_number(peak)}; {against_limit('underflow', low)}."
-            holds.value(name, Hold("range_underflow", text + unscaled))
+            holds.value(name, Hold("range_underflow", text + _why_unscaled(holds, name)))
     for node in graph.nodes:
         if node.op in DIVISORS and ranges.least.get(divisor := node.inputs[DIVISORS[node.op]], 1) < low.floor:
             text = f"'{divisor}' goes into {node.op} as small as {format_number(ranges.least[divisor])}"

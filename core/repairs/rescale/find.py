@@ -31,20 +31,36 @@ class Rescale(NamedTuple):
     adds_muls: bool
 
 
-def find(graph: Graph, facts: Facts, ranges: Ranges, low: LowType) -> tuple[list[Rescale], dict[str, str]]:
-    """The repairs, which share no node, and for values that remain out of range, a clause that says why."""
-    unfit = [name for name, peak in ranges.peaks.items() if peak * HEADROOM > low.limit or 0 < peak < low.smallest]
+def out_of_range(graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, tiny: bool) -> list[str]:
+    """The values that a rescaling should bring into range: those that are too large, and with `tiny`, too small."""
+    peaks = ranges.peaks.items()
+    unfit = [name for name, peak in peaks if peak * HEADROOM > low.limit or (tiny and 0 < peak < low.smallest)]
     squares = graph.derived(_squares) if unfit else frozenset()
     if not (unfit := [name for name in unfit if name not in squares and graph.is_fp32(name)]):
-        return [], {}
-    regions, sentinels = graph.derived(find_regions), masks.masked_scores(graph, facts)
-    statistics = {name for region in regions for index in region.statistics for name in graph.nodes[index].outputs}
-    in_fp32 = frozenset(squares | (statistics - {region.normalised for region in regions}))
-    harmless = in_fp32.union(sentinels, graph.derived(View).constant, *(region.may_overflow for region in regions))
-    if not (unfit := [name for name in unfit if name not in harmless]):
-        return [], {}
+        return []
+    exempt = (region.may_overflow for region in graph.derived(find_regions))
+    harmless = graph.derived(_in_fp32).union(masks.masked_scores(graph, facts), graph.derived(View).constant, *exempt)
+    return [name for name in unfit if name not in harmless]
 
-    finder = _Finder(Structure(graph, sentinels), Harm(graph, facts, ranges, low, in_fp32), unfit)
+
+def _in_fp32(graph: Graph) -> frozenset[str]:
+    """The squares and the norms' statistics, which are never stored in the low type."""
+    regions = graph.derived(find_regions)
+    statistics = {name for region in regions for index in region.statistics for name in graph.nodes[index].outputs}
+    return graph.derived(_squares) | (statistics - {region.normalised for region in regions})
+
+
+def find(
+    graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, tiny: bool = True
+) -> tuple[list[Rescale], dict[str, str]]:
+    """The repairs, which share no node, and for values that remain out of range, a clause that says why.
+
+    Without `tiny`, nothing is scaled up.
+    """
+    if not (unfit := out_of_range(graph, facts, ranges, low, tiny=tiny)):
+        return [], {}
+    structure = Structure(graph, masks.masked_scores(graph, facts))
+    finder = _Finder(structure, Harm(graph, facts, ranges, low, graph.derived(_in_fp32)), unfit)
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.fixes for rescale in found))
     # An added Mul and its Casts pay off only if they let a MatMul, a Conv or the like go low.

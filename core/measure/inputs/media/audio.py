@@ -48,7 +48,11 @@ class AudioFeeder:
         self.fixed = lengths[0] if len(lengths) == 1 and port.shape and port.shape[-1] == lengths[0] else None
 
     def __call__(self, path: Path) -> Sample:
-        waveform, made = read_audio(path, self.rate), Sample()
+        return self.of(read_audio(path, self.rate))
+
+    def of(self, waveform: np.ndarray) -> Sample:
+        """`waveform` is mono, at `rate`."""
+        made = Sample()
         if self.extractor:
             made = dict(self.extractor(waveform, sampling_rate=self.rate, return_tensors="np"))
             values = np.asarray(made[self.extractor.model_input_names[0]])

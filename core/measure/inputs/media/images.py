@@ -108,7 +108,10 @@ class ImageFeeder:
             raise InputError(f"The processor fails on these images: {cause}. Check that it is this model's.") from error
 
     def __call__(self, path: Path) -> Sample:
-        image = read_image(path, _MODES[self.channels])
+        return self.of(read_image(path, _MODES[self.channels]))
+
+    def of(self, image: Image.Image) -> Sample:
+        image = image.convert(_MODES[self.channels])
         if self.processor:
             pixels = self._processed(image, self.options)
         else:

@@ -3,6 +3,7 @@
 transformers reads them, without torch. Only JSON and vocabularies are fetched, and a repository's code is never run.
 """
 
+import copy
 import functools
 import importlib
 import logging
@@ -98,6 +99,12 @@ class Processor:
         voices = sorted(self._folders[0].glob("*.onnx.json")) if named else []
         own = model.path.with_name(f"{model.path.name}.json")
         self.voice = _json(voices[0] if len(voices) == 1 else own)  # A Piper voice's config.
+
+    def offline(self) -> "Processor":
+        """A copy that uses only the files that are on this machine already."""
+        local = copy.copy(self)
+        local._repository = None
+        return local
 
     def home(self, files: tuple[str, ...], *, fetch: bool = False) -> Path | None:
         """The folder that has one of `files`. With `fetch`, the model's repository is downloaded first."""

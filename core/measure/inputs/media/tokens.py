@@ -21,7 +21,7 @@ class Tokeniser:
             raise InputError(
                 "The inputs are text, and the model takes no tokens. Give it the kind that it was made for."
             )
-        self.port = port
+        self.port, self.pad_id = port, 0
         if "phoneme_id_map" in self.voice:
             return
         self.tokenizer = processor.load("AutoTokenizer")
@@ -35,6 +35,8 @@ class Tokeniser:
         self.longest = self.fixed or min(limit for limit in (*limits, _NO_LIMIT) if isinstance(limit, int))
         if self.fixed and self.tokenizer.pad_token is None:
             self.tokenizer.pad_token = self.tokenizer.eos_token
+        ends = self.tokenizer.pad_token_id, self.tokenizer.eos_token_id
+        self.pad_id = next((number for number in ends if number is not None), 0)
 
     def __call__(self, prompt: Prompt) -> Sample:
         if "phoneme_id_map" in self.voice:

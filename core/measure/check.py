@@ -1,0 +1,65 @@
+"""The check that a plan must pass before it is written: on the user's inputs, if any, and on the built-in ones."""
+
+from ..plan.plan import Plan
+from ..progress import Progress
+from .bounds import BUILT_IN, METRIC, Bounds, MaxError, checked_bounds, default_bound
+from .candidate import Candidate
+from .compare import judged, measure_plan
+from .devices.backend import Backend
+from .evaluator import Evaluator
+from .inputs import Inputs, built_in
+from .judging import Metric
+from .results import Comparison
+from .venues import choose_for
+
+
+def check(
+    plan: Plan,
+    inputs: Inputs,
+    bounds: Bounds,
+    *,
+    device: str = "auto",
+    latency: bool | None = False,
+    profile: bool | None = False,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """As `compare`, and the plan is also run on the built-in inputs."""
+    progress = progress or Progress()
+    own = measure_plan(plan, inputs, device, bounds, latency, profile, metric, progress.part(0, 0.8))
+    bounds = checked_bounds(bounds, [*(port.name for port in plan.model.outputs), *[METRIC] * bool(metric)])
+    return with_built_in(own, plan, built_in_evaluator(plan, inputs), progress.part(0.8, 1)).judged(bounds)
+
+
+def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
+    """For the built-in inputs beside `inputs`. None if those are `inputs` themselves, or if the model runs on none.
+
+    It always emulates: TensorRT would build an engine for each of their shapes.
+    """
+    extremes = built_in.beside(plan.model, inputs)
+    if extremes is None or extremes.digest == inputs.digest:
+        return None
+    return Evaluator(plan.model, extremes, Backend(), choose_for(plan, "cpu").target)
+
+
+def with_built_in(own: Comparison, plan: Plan, evaluator: Evaluator | None, progress: Progress) -> Comparison:
+    """Adds the run on the built-in inputs to `own`, which is a run of `plan`. The result needs to be `judged`."""
+    update: dict[str, object] = {"gross_bound": default_bound(plan.dtype, synthetic=True)}
+    if evaluator:
+        step = progress.part(0, 1, "Running the mixed model on the built-in inputs")
+        found = evaluator.evaluate(Candidate.of_plan(plan), step)
+        update["on_built_in"] = judged(evaluator, found, Bounds(), []).model_copy(update={"environment": {}})
+    elif not own.built_in:
+        update["notes"] = (*own.notes, "None of the built-in inputs suits this model, so they were not run.")
+    return own.model_copy(update=update)
+
+
+def bounds_or_default(max_error: MaxError, plan: Plan, inputs: Inputs) -> Bounds:
+    """`max_error`, or where that bounds nothing, the default that suits the low type and the inputs."""
+    bounds = checked_bounds(max_error, [port.name for port in plan.model.outputs])
+    if bounds.given:
+        return bounds
+    default: float | None = default_bound(plan.dtype, synthetic=inputs.synthetic)
+    if inputs.synthetic:
+        default = bounds.outputs.get(BUILT_IN, default)
+    return Bounds(default=default, outputs=bounds.outputs)

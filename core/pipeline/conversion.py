@@ -1,0 +1,151 @@
+"""Measures a plan, fixes it if it may be changed, and decides whether it may be written."""
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ..diagnostics import Diagnostic, Option, cause_of
+from ..errors import DeviceError, InputError
+from ..measure.bounds import BUILT_IN, Bounds, MaxError, checked_bounds
+from ..measure.results import ROW_FACTOR, Comparison, OutputError
+from ..plan.converted import refuse_converted
+from ..plan.plan import Plan, lowers_something
+from ..progress import Progress
+from ..rewrite.export import source_problems
+from ..text import passing_bound
+from ..tune.deadline import Deadline
+from ..tune.results import Mending
+from .planning import Planned
+
+if TYPE_CHECKING:
+    from ..measure.inputs import Inputs
+    from ..measure.inputs.load import Source
+
+_OPTIONS: dict[str, Any] = {name: Option(name) for name in ("inputs", "unchecked", "budget")}
+_UNUSED = Diagnostic("unused_inputs", "With {unchecked} nothing is run, so the inputs were not used.", **_OPTIONS)
+_BUILT_IN_ALONE = Diagnostic(
+    "built_in_alone", "The bound was checked on made-up inputs alone.", "Gate on real ones, with {inputs}.", **_OPTIONS
+)
+
+
+@dataclass(frozen=True)
+class Conversion:
+    """From `prepare`: all of a conversion but the writing."""
+
+    planned: Planned
+    comparison: Comparison | None = None  # Of `plan`. None if it was not run.
+    mending: Mending | None = None
+    refusal: Diagnostic | None = None  # Why it must not be written, with the remedy.
+    cautions: tuple[str, ...] = ()
+
+    @property
+    def plan(self) -> Plan:
+        return self.planned.plan
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        own = self.planned.warnings
+        if self.comparison or self.refusal:  # The check says more than a warning that there was none.
+            own = tuple(one for one in own if one is not self.plan.warning("no_ranges"))
+        return (*own, *self.cautions)
+
+
+def prepare(
+    start: Planned | Plan,
+    inputs: "Inputs | Source" = None,
+    max_error: MaxError = None,
+    *,
+    unchecked: bool = False,
+    budget: float | None = None,
+    progress: Progress | None = None,
+) -> Conversion:
+    """The result of `make_plan` gets its ranges, and is fixed if it fails. A `Plan` is checked, and never changed.
+
+    It runs on `inputs` and on the built-in ones, by emulation. A replayed plan runs only with inputs or a bound.
+    """
+    planned = start if isinstance(start, Planned) else Planned(start)
+    model, plan = planned.plan.model, planned.plan
+    bounds = checked_bounds(max_error, [port.name for port in model.outputs])
+    Deadline(budget)
+    if unchecked and bounds.given:
+        cause = "{unchecked} runs nothing, so it cannot check {bound}."
+        raise InputError(Diagnostic("unchecked_bound", cause, "Drop one.", bound=Option("max-error"), **_OPTIONS))
+    if unchecked or (plan.replayed and inputs is None and not bounds.given):
+        return Conversion(planned, cautions=() if inputs is None else (_UNUSED,))
+    if bounds.given:
+        refuse_converted(model, lowers_more=lowers_something(plan))
+    try:
+        return _checked(planned, isinstance(start, Planned), inputs, bounds, budget, progress or Progress())
+    except (InputError, DeviceError) as error:
+        if error.code not in ("cannot_run", "cannot_load"):
+            raise
+        source_problems(model)  # A damaged file is bad input, and --unchecked would not write it either.
+        remedy = "Give real inputs with {inputs}, or write" if error.code == "cannot_run" else "Write"
+        remedy += " it without a check with {unchecked}."
+        return Conversion(
+            planned, refusal=Diagnostic(error.code, "{why}", remedy, why=cause_of(error.message), **_OPTIONS)
+        )
+
+
+def _checked(
+    planned: Planned,
+    may_change: bool,
+    source: "Inputs | Source",
+    bounds: Bounds,
+    budget: float | None,
+    progress: Progress,
+) -> Conversion:
+    # Imported here, so that a conversion that runs nothing does not wait for them.
+    from ..measure.inputs import Inputs
+    from ..measure.inputs.load import load_inputs
+    from ..tune.mend import DEFAULT_BUDGET, Mender
+
+    progress.step(0, "Preparing the inputs")
+    inputs = source if isinstance(source, Inputs) else load_inputs(planned.plan.model, source)
+    mender = Mender(planned.plan, inputs, bounds, "cpu")
+    if may_change:
+        planned = planned.with_ranges(inputs, progress.part(0, 0.04))
+        result = mender.fix(planned.plan, Deadline(budget or DEFAULT_BUDGET), progress)
+    else:
+        result = mender.keep(planned.plan, progress)
+    if result.only_in_fp32 and result.met and (bounds.given or result.stopped != "finished"):
+        # An all-fp32 export is no conversion, so what is reported is the failure of the plan before the search.
+        return Conversion(planned, result.before, result, _refusal(result, result.before, may_change))
+    planned, comparison = planned.with_plan(result.plan), result.comparison
+    cautions = [*comparison.notes, *[_BUILT_IN_ALONE] * (bounds.given and inputs.synthetic and result.met)]
+    cautions += [f"The export is all fp32. {result.message}"] * (result.only_in_fp32 and result.met)
+    refusal = None if result.met else _refusal(result, comparison, may_change)
+    return Conversion(planned, comparison, result, refusal, tuple(cautions))
+
+
+def _refusal(result: Mending, failed: Comparison, may_change: bool) -> Diagnostic:
+    """The cause, and each bound or option with which the same conversion would be written."""
+    remedies = ["let the search go on with a longer {budget}"] * (result.stopped == "budget")
+    if not may_change and not result.plan.replayed:
+        remedies.append("give the model in place of the plan, which lets it be fixed")
+    if failed.no_figure == "nothing compared" or (failed.synthetic and math.isfinite(failed.error)):
+        remedies.append(f"give {'real' if failed.synthetic else 'other'} inputs with {{inputs}}")
+    passing = {f"bound{at}": Option("max-error", text) for at, text in enumerate(_passing_bounds(failed))}
+    remedies += ["accept that error with " + " ".join(f"{{{key}}}" for key in passing)] * bool(passing)
+    remedies.append("write it without a check with {unchecked}")
+    remedy = "To go on, " + ", or ".join(remedies) + "."
+    return Diagnostic("check_failed", "{why}", remedy, why=result.message, **passing, **_OPTIONS)
+
+
+def _passing_bounds(failed: Comparison) -> list[str]:
+    """Bounds, as a user types them, that the run would pass. Empty if it has a NaN or a changed shape."""
+
+    def needed(outputs: list[OutputError]) -> float:
+        rows = ((one.worst_row or 0) / ROW_FACTOR for one in outputs if one.has_ruined_row)
+        return 1.01 * max([*(one.error for one in outputs), *rows])
+
+    own = {name: output for name, output in failed.outputs.items() if output.passed is False}
+    wanted = {name: needed([output]) for name, output in own.items() if output.words}
+    if plain := [output for output in own.values() if not output.words]:
+        is_one_number = len({output.bound for output in failed.outputs.values() if not output.words}) == 1
+        wanted |= {"": needed(plain)} if is_one_number else {name: needed([own[name]]) for name in own}
+    if failed.on_built_in and failed.on_built_in.passed is False:
+        wanted[BUILT_IN] = needed([one for one in failed.on_built_in.outputs.values() if one.passed is False])
+    if not all(map(math.isfinite, wanted.values())):
+        return []
+    return [f"{name.strip('()')}=" * bool(name) + passing_bound(bound) for name, bound in wanted.items()]

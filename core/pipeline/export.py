@@ -1,0 +1,97 @@
+"""Writes a conversion, if it has passed."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ..diagnostics import Option
+from ..errors import CheckFailed, InputError
+from ..measure.bounds import MaxError
+from ..measure.results import Comparison
+from ..model.model import Model, open_model
+from ..model.outputs import check_outputs
+from ..paths import StrPath
+from ..plan.plan import Plan
+from ..plan.result import WithPlan
+from ..progress import Progress
+from ..rewrite.export import Written, write
+from .conversion import Conversion, prepare
+from .planning import make_plan
+
+if TYPE_CHECKING:
+    from ..measure.inputs import Inputs
+    from ..measure.inputs.load import Source
+
+Texts = Mapping[str, str] | Mapping[Path, str]
+
+
+class Export(Written, WithPlan):
+    """A model that was written, with its `plan`."""
+
+    comparison: Comparison | None = None  # The check that it passed. None if it was not run.
+    warnings: tuple[str, ...] = ()
+
+
+def convert(
+    source: StrPath | Model | Plan,
+    path: StrPath,
+    progress: Progress | None = None,
+    *,
+    inputs: "Inputs | Source" = None,
+    max_error: MaxError = None,
+    unchecked: bool = False,
+    budget: float | None = None,
+    beside: Texts | None = None,
+    replace: bool = True,
+    **options: Any,
+) -> Export:
+    """Do all that `halfwise convert` does. A model that fails its check, or cannot be run, raises `CheckFailed`.
+
+    From a path or a model, `options` are those of `make_plan`. A `Plan` is checked but never changed, and a replayed
+    one is checked only with `inputs` or `max_error`. With `unchecked`, nothing is run.
+
+    `beside` maps paths to texts, which are written together with the model or not at all. Without `replace`, no
+    existing file is touched.
+    """
+    if isinstance(source, Plan) and options:
+        raise InputError(
+            f"A plan is never changed, so `{min(options)}` has no effect. Use `Plan.edit`, or give the model."
+        )
+    model = source.model if isinstance(source, Plan) else source if isinstance(source, Model) else open_model(source)
+    start, reads = source if isinstance(source, Plan) else make_plan(model, **options), list[StrPath]()
+    if inputs is not None and not unchecked:
+        inputs = _loaded(model, inputs)
+        reads += getattr(inputs, "files", ())
+    reads += filter(None, [options.get("plan_file")])
+    check_outputs(model, path, beside or (), reads=reads, replace=replace)
+    conversion = prepare(start, inputs, max_error, unchecked=unchecked, budget=budget, progress=progress)
+    return export(conversion, path, progress, beside=beside, replace=replace)
+
+
+def _loaded(model: Model, source: "Inputs | Source") -> "Inputs | Source":
+    """Inputs from files are loaded early, so that the export cannot overwrite one."""
+    from ..measure.inputs import Inputs
+    from ..measure.inputs.load import load_inputs
+
+    return source if isinstance(source, Inputs) or getattr(source, "path", "") is None else load_inputs(model, source)
+
+
+def export(
+    conversion: Conversion,
+    path: StrPath,
+    progress: Progress | None = None,
+    *,
+    beside: Texts | None = None,
+    replace: bool = True,
+) -> Export:
+    """Write the result of `prepare`. This is the gate: one with a refusal raises `CheckFailed`."""
+    if conversion.refusal:
+        raise CheckFailed(f"Nothing was written. {conversion.refusal.worded(_as_keyword)}")
+    written = write(conversion.plan, path, progress, beside=beside, replace=replace)
+    return Export.of(conversion.plan, **dict(written), comparison=conversion.comparison, warnings=conversion.warnings)
+
+
+def _as_keyword(option: Option) -> str:
+    name, _, number = str(option.value).rpartition("=")
+    value = "True" if option.name == "unchecked" else f"{{{name!r}: {number}}}" if name else option.value or ""
+    return f"`{option.name.replace('-', '_')}={value}`"

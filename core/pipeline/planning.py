@@ -1,0 +1,95 @@
+"""From a user's options, and perhaps a locked plan, to the plan that a conversion or a measurement starts from."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from ..diagnostics import Diagnostic, Option
+from ..errors import InputError
+from ..model.model import Model
+from ..paths import StrPath
+from ..plan.options import Options
+from ..plan.plan import Plan, resolve
+from ..plan.replay import load_plan
+from ..plan.transfer import transfer_plan
+from ..plan.transfer.results import Transfer
+from ..progress import Progress
+from ..targets.op_table import Colour
+
+if TYPE_CHECKING:
+    from ..measure.inputs import Inputs
+
+_ADDED_TO = ("overrides", "io_by_port", "skip_repairs")  # Options that add to a locked plan's, and do not replace them.
+
+
+@dataclass(frozen=True)
+class Planned:
+    """A plan, and where it came from."""
+
+    plan: Plan
+    transfer: Transfer | None = None
+    notes: tuple[str, ...] = ()
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Those about where the plan came from, and then its own."""
+        return (*(self.transfer.warnings(self.plan) if self.transfer else self.notes), *self.plan.warnings)
+
+    def with_plan(self, plan: Plan) -> "Planned":
+        return replace(self, plan=plan)
+
+    def with_ranges(self, inputs: "Inputs | None", progress: Progress) -> "Planned":
+        """With the ranges that a conversion would measure: on `inputs` if they are real, and on the built-in ones."""
+        from ..measure.inputs import built_in
+        from ..measure.ranges import calibrated
+
+        if not self.plan.replayed and (inputs is None or inputs.synthetic):
+            inputs = built_in.beside(self.plan.model, inputs)
+        return self.with_plan(calibrated(self.plan, inputs, progress)) if inputs else self
+
+
+def make_plan(
+    model: Model,
+    *,
+    plan_file: StrPath | None = None,
+    transfer: bool = False,
+    op_table: Mapping[str, Colour] | None = None,
+    **options: Any,
+) -> Planned:
+    """`options` are fields of `Options`. The model is not run, so a wrong one is refused at once.
+
+    A `plan_file` alone is replayed. With other options it is resolved anew, and with `transfer` it is carried over
+    from another export.
+    """
+    if transfer and not plan_file:
+        cause, remedy = "{transfer} carries a locked plan over to this model.", "Name that plan with {plan}."
+        raise InputError(Diagnostic("no_plan", cause, remedy, transfer=Option("transfer"), plan=Option("plan")))
+    if plan_file is None:
+        return Planned(resolve(model, op_table=op_table, **_over(Options(), options)))
+    if op_table is not None:
+        raise InputError("A locked plan has its own op table. Leave out `op_table`, or the plan.")
+    if transfer:
+        carried = transfer_plan(model, plan_file)
+        return Planned(carried.plan.edit(**_over(carried.plan.options, options)), carried)
+    locked = load_plan(model, plan_file)
+    if not options:
+        return Planned(locked)
+    note = f"With another plan option, {plan_file} is not replayed: its overrides are resolved anew."
+    return Planned(locked.edit(**_over(locked.options, options)), notes=(note,))
+
+
+def _over(old: Options, options: Mapping[str, Any]) -> dict[str, Any]:
+    """The changes that `options` make to `old`."""
+    new = Options().changed(**options)
+    if options.get("target") == "cpu" and options.get("weights") == "keep":
+        cause, words = (
+            "{cpu} only stores weights low, so {keep} would leave nothing to do.",
+            {"cpu": Option("target", "cpu"), "keep": Option("weights", "keep")},
+        )
+        raise InputError(Diagnostic("nothing_to_do", cause, "Drop one.", **words))
+    changes = {**options, **{name: (*getattr(old, name), *getattr(new, name)) for name in _ADDED_TO}}
+    if options.get("repair") == "auto":  # It turns on again what the locked plan left out.
+        changes["skip_repairs"] = new.skip_repairs
+    elif any((one.selector, one.colour, one.dtype) == ("*", "always", None) for one in new.overrides):
+        changes["skip_repairs"] += ("rescale",) * ("repair" not in options)  # It is for seeing what overflows.
+    return changes

@@ -1,0 +1,197 @@
+"""Searches for the fewest nodes to keep in fp32, so that a plan passes on one set of inputs with a margin."""
+
+import itertools
+import math
+from collections.abc import Callable
+from typing import NamedTuple
+
+from ..errors import Cancelled
+from ..measure.bounds import Bounds
+from ..measure.candidate import Candidate
+from ..measure.compare import judged
+from ..measure.evaluator import Evaluator
+from ..measure.inputs import Inputs, some_samples
+from ..measure.results import Comparison
+from ..plan.overrides import Override
+from ..plan.plan import Plan, low_nodes
+from ..plan.summary import summarise
+from ..progress import Progress
+from .changes import Changes
+from .deadline import Deadline, OutOfTime
+from .groups import make_groups
+from .holdout import Holdout
+from .outcome import harm_alone
+from .results import Stop
+from .search import Search, Trial
+from .space import Choice
+
+ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
+_HELD_BACK = 4  # Where there are enough samples, the search does not learn from one in this many.
+_MOST_USED = 0.9  # The share of its bound that a fix may use, however many examples there are.
+_TOO_CLOSE = 0.8  # On few examples, a plan that passes with more than this share of its bound is fixed too.
+_NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
+
+
+class Fix(NamedTuple):
+    plan: Plan
+    changes: tuple[Override, ...] = ()  # Those that the plan gained.
+    stopped: Stop = "finished"
+
+
+def share_used(comparison: Comparison) -> float:
+    """The largest share of its bound that an output, or the worst row of one, reaches."""
+    shares = (output.over(output.bound, rows=True) for output in comparison.outputs.values() if output.bound)
+    return max(shares, default=0.0)
+
+
+def is_too_close(comparison: Comparison, inputs: Inputs) -> bool:
+    """Whether a plan passes so narrowly, on so few real examples, that the next one may well fail."""
+    return not inputs.synthetic and inputs.examples < ENOUGH_EXAMPLES and share_used(comparison) > _TOO_CLOSE
+
+
+def cure_gross_faults(
+    plan: Plan, evaluator: Evaluator, bounds: Bounds, gross: float, deadline: Deadline, progress: Progress
+) -> Fix:
+    """For an evaluator of made-up inputs. The plan changes only if it has a NaN or a gross error on them."""
+    found = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0, 0.05))
+    wide = (comparison := judged(evaluator, found, Bounds(), [])).ignoring_blanks(bounds.for_built_in(gross))
+    if comparison.judged(wide).passed is not False:
+        return Fix(plan)
+    # The search needs a number to rank by, also where only a NaN counts.
+    steered = wide if wide.given else Bounds(default=1 / gross, outputs=wide.outputs)
+    return find_fix(plan, evaluator, steered, deadline, progress)
+
+
+def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadline, progress: Progress) -> Fix:
+    """The plan with the changes that meet `bounds`, or that come closest. It has none if none helps.
+
+    A search stops as soon as it passes on the samples that it learns from, and the next input may then fail. So it
+    aims at n / (n + 1) of the bound for n examples, and some samples are held back if there are enough.
+    """
+    space, examples = Changes(plan), evaluator.inputs.examples
+    learning, held_back = _split(evaluator, bounds)
+    search, unseen = (
+        Search(space, learning, bounds, deadline.watching(progress), rows=True),
+        Holdout(space, held_back, bounds, rows=True),
+    )
+    start = search.evaluate(space.start, "Measuring the plan as it is")
+    floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
+    room = max(1 / 2, min(examples / (examples + 1), _MOST_USED))
+    if not floor.comparison.passed:
+        least, most = (math.sqrt(search.load(one.comparison).max()) for one in (floor, start))
+        if not least * _NEAR_THE_FLOOR < most:
+            return Fix(plan)
+        search, unseen, room = search.loosened(least * _NEAR_THE_FLOOR), Holdout(space, None, bounds), 1
+
+    def is_within(share: float) -> Callable[[Trial], bool]:
+        def accepts(trial: Trial) -> bool:
+            if share_used(trial.comparison) > share:
+                return False
+            checked = unseen.check(trial.choice)
+            return checked is None or bool(checked.passed and share_used(checked) <= share)
+
+        return accepts
+
+    def best_within(share: float) -> Trial | None:
+        """The cheapest trial that leaves something low."""
+        return next((trial for trial in search.passing() if trial.choice and is_within(share)(trial)), None)
+
+    def run() -> None:
+        for share in dict.fromkeys((room, 1)):  # Without the margin, if only fp32 has it.
+            if share_used(search.trials[floor.choice].comparison) <= share:
+                search.run(is_within(share), share**2)
+            if best_within(share):
+                return
+
+    stopped = _run(search, run, lambda: best_within(1) is not None, deadline)
+    best = best_within(room) or best_within(1) or floor
+    if stopped == "finished" and is_within(1)(safer := _without_second_causes(search, best)) and safer.choice:
+        best = safer
+    return Fix(*_explained(search, space, best.choice), stopped)
+
+
+def _split(evaluator: Evaluator, bounds: Bounds) -> tuple[Evaluator, Evaluator | None]:
+    """Evaluators of the samples to learn from, and of those to hold back.
+
+    A decode step stays with its prompt. A verdict such as (accuracy) is a share of all samples, so it cannot be split.
+    """
+    inputs = evaluator.inputs
+    owners = list(itertools.accumulate(int(rows > 0) for rows in inputs.rows))
+    if inputs.synthetic or bounds.aims or owners[-1] < ENOUGH_EXAMPLES:
+        return evaluator, None
+    parts = ([at for at, owner in enumerate(owners) if (owner % _HELD_BACK == 0) == held] for held in (False, True))
+    learning, held_back = (evaluator.on_inputs(some_samples(inputs, part)) for part in parts)
+    return learning, held_back
+
+
+def _run(search: Search, run: Callable[[], None], has_result: Callable[[], bool], deadline: Deadline) -> Stop:
+    deadline.armed = True
+    try:
+        run()
+    except Cancelled:
+        if not has_result():
+            raise
+        return "cancelled"
+    except OutOfTime:
+        deadline.armed = False
+        for choice in _quick_guesses(search):
+            if has_result():
+                break
+            search.evaluate(choice)
+        return "budget"
+    finally:
+        deadline.armed = False
+    return "finished"
+
+
+def _without_second_causes(search: Search, best: Trial) -> Trial:
+    """Also keeps in fp32 any group of cheap ops that makes most of the remaining error.
+
+    A plan may only just pass with such a second cause left in, and lowering cheap ops saves too little for that risk.
+    """
+    loads, nodes = search.sensitivity.loads, search.space.rules.graph.nodes
+    light = (group for group in loads if not any(nodes[index].heavy for index in group))
+    for group in sorted(light, key=lambda group: (-loads[group].max(), len(group))):
+        load = search.load(best.comparison).max()  # The square of the error over its bound.
+        if load < 1 / 4 or loads[group].max() < load / 2:
+            break
+        if best.choice.issuperset(group):
+            trial = search.evaluate(best.choice.difference(group))
+            best = trial if trial.comparison.passed and search.load(trial.comparison).max() < load / 4 else best
+    return best
+
+
+def _quick_guesses(search: Search) -> list[Choice]:
+    """Fallback plans for a search that ran out of time: a few that lower large parts, the cheapest first."""
+    space = search.space
+    layers = make_groups(space.rules.wiring, space.free)
+
+    def part(start: float, end: float) -> Choice:
+        return frozenset(
+            index for layer in layers[int(start * len(layers)) : int(end * len(layers))] for index in layer
+        )
+
+    nodes, is_table = space.rules.graph.nodes, space.rules.wiring.is_embedding
+    heavy = frozenset(index for index in space.free if nodes[index].heavy or is_table(nodes[index]))
+    guesses = [part(0, 1 / 2), part(1 / 2, 1), heavy, part(1 / 4, 1 / 2), part(1 / 2, 3 / 4), part(3 / 4, 7 / 8)]
+
+    def cost(choice: Choice) -> tuple[float, int]:
+        summary = summarise(space.plan(choice, lambda _: ""))
+        return summary.cost if summary.nodes_low else math.inf, summary.size_bytes
+
+    return sorted(filter(None, (*guesses, search.harmless())), key=cost)
+
+
+def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
+    """The plan, and the overrides that it gained. A `follow` node that goes to fp32 by itself gets none."""
+    harm, raised = harm_alone(search), space.free - choice
+
+    def why(index: int) -> str:
+        kept = "it" if index in low_nodes(space.base) else "its weights"
+        return f"Measuring kept {kept} in fp32: {harm.get(index, 'the plan was over its bound with it low')}"
+
+    whole = space.overrides(raised, why)
+    follow = {index for index in raised if space.rules.defaults[index].colour == "follow"}
+    few = space.overrides(raised - {at for at in follow if not raised.isdisjoint(space.rules.wiring.writers(at))}, why)
+    plan, shorter = space.with_overrides(whole), space.with_overrides(few)
+    return (shorter, tuple(few)) if shorter.digest == plan.digest else (plan, tuple(whole))
