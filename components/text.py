@@ -99,7 +99,7 @@ def verdict_chip(comparison: core.Comparison) -> Html:
         "passes": ("good", "✓ passes", ""),
         "fails": ("bad", "✕ fails", comparison.failure),
         "ruined_row": ("warn", "a row is wrong", comparison.failure),
-        "synthetic": ("warn", "passes so far", "On synthetic inputs only. Real data may still overflow."),
+        "synthetic": ("warn", "passes so far", f"On {comparison.provenance} inputs only. Real data may differ."),
         "emulation_only": ("warn", "passes so far", comparison.caveat),
         "no_verdict": ("plain", "no verdict", "It has no bound, or did not measure all that has one."),
     }[comparison.standing]
@@ -154,4 +154,4 @@ def origin(comparison: core.Comparison) -> str:
     """Where the error came from, in a word or two."""
     place = "emulated" if comparison.emulated else place_of(comparison)
     place += ", partly converted source" * (comparison.reference != "fp32")
-    return f"{place}, synthetic inputs" if comparison.synthetic else place
+    return f"{place}, {comparison.provenance} inputs" if comparison.synthetic else place

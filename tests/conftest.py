@@ -49,7 +49,7 @@ def export(tmp_path):
 
     def export(plan):
         path = tmp_path / "export.onnx"
-        core.convert(plan, path)
+        core.convert(plan, path, unchecked=True)
         onnx.checker.check_model(path, full_check=True)
         if plan.dtype == "fp16":
             helpers.session(path)
@@ -72,7 +72,7 @@ def on_cuda(census, tmp_path):
     """Converts a plan, and gives the census of an export that must load."""
 
     def on_cuda(plan):
-        found = census(core.convert(plan, tmp_path / "cuda.onnx").path)
+        found = census(core.convert(plan, tmp_path / "cuda.onnx", unchecked=True).path)
         assert found["loads"], found
         return found
 

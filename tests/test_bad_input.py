@@ -218,7 +218,8 @@ def test_a_model_written_as_text_is_told_its_format(form, mark, refused, tmp_pat
 def test_the_damaged_models(cli, refused):
     damaged = ROOT / "tests" / "damaged"
     refused("has no type", "convert", damaged / "mutated_a.onnx", "-o", "out.onnx")
-    assert cli("convert", damaged / "mutated_b.onnx", "-o", "out.onnx", "--report", "r.html").status == 0
+    assert cli("convert", damaged / "mutated_b.onnx", "-o", "out.onnx", "--report", "r.html").status == 1
+    assert cli("convert", damaged / "mutated_b.onnx", "-o", "out.onnx", "--report", "r.html", "--unchecked").status == 0
 
 
 def test_a_damaged_npy_header_and_an_unknown_compression(refused, tmp_path):

@@ -27,8 +27,7 @@ def plan_for(folder, **options):
     numeric = json.loads((folder / "case.json").read_text())["kind"] == "numeric"
     plan = core.resolve(model, ranges=core.measure_ranges(model, inputs) if numeric else None, **options)
     if numeric and "io" not in options:  # As `halfwise convert --inputs` does.
-        mended = core.mend(plan, inputs, 5e-2 if options else None, device="cpu")
-        plan = core.parse_plan(model, mended.plan_json).edit()
+        plan = core.mend(plan, inputs, device="cpu").plan
     return plan, inputs
 
 
@@ -47,6 +46,17 @@ def test_fp16(folder, export, tmp_path):
     assert all_types(mixed)[written] == FLOAT16
     for output in core.compare_file(plan.model, tmp_path / "export.onnx", inputs, device="cpu").outputs.values():
         assert output.max_abs <= 0.02 * (output.reference_peak or 0)
+
+
+@pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
+def test_the_built_in_inputs_raise_no_false_alarm(folder, tmp_path):
+    written = core.convert(folder / "model.onnx", tmp_path / "o.onnx")
+    assert written.comparison.passed and written.comparison.built_in
+    assert all(
+        written.plan.nodes[node.id].precision == "fp16"
+        for node in written.plan.graph_nodes
+        if "benign_w" in node.inputs
+    )
 
 
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)

@@ -93,7 +93,7 @@ def test_every_cast_says_why_it_is_there_and_its_fix_removes_it():
     for value, cast in casts.items():
         assert cast.writer in cast.reason and cast.fix
         assert value not in added_casts(plan.override(*cast.fix))
-    assert any("reaches" in cast.reason for cast in casts.values())
+    assert any("reaches" in cast.reason for cast in added_casts(plan.edit(repair="off")).values())
     assert any(cast.free and "fuses it into the" in cast.remedy for cast in casts.values())
 
 

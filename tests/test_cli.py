@@ -9,7 +9,7 @@ import onnx
 import pytest
 
 import core
-from core.cli.views import passing_bound
+from core.text import passing_bound
 from tests.helpers import CASES, ROOT, SAMPLES, normal
 
 MODEL = SAMPLES / "overflow_transformer" / "model.onnx"
@@ -68,7 +68,8 @@ def test_without_inputs_compare_measures_the_plan_that_convert_writes(cli):
         cli("compare", MODEL, "--device", "cpu", "--json", *more).json for more in ([], ["--mixed", "out.onnx"])
     )
     assert planned["synthetic"] and planned["outputs"] == written["outputs"]
-    assert "synthetic" in cli("compare", MODEL, "--device", "cpu").out
+    assert "on 4 built-in inputs" in cli("compare", MODEL, "--device", "cpu").out
+    assert "on 2 synthetic examples" in cli("compare", MODEL, "--device", "cpu", "--samples", "2").out
 
 
 def test_replay_is_byte_identical_and_another_option_resolves_anew(cli, tmp_path):
@@ -91,12 +92,12 @@ def test_never_wins_on_the_command_line(cli):
     )
 
 
-def test_convert_is_never_silently_wrong(cli):
-    assert "No activation range was checked" in cli("convert", MODEL, "-o", "o.onnx").err
-    assert "This model is broken on these inputs" in cli("convert", MODEL, "-o", "o.onnx", *DATA, "--always", "*").err
-    phase = [CASES / "cumsum_phase" / "model.onnx", "-o", "o.onnx", "--inputs", CASES / "cumsum_phase" / "inputs.npz"]
-    assert cli("convert", *phase).err == ""
-    assert "measures wrong" in cli("convert", *phase, "--always", "op:Sin").err
+def test_convert_is_never_silently_wrong(cli, tmp_path):
+    phase = [CASES / "cumsum_phase" / "model.onnx", "--inputs", CASES / "cumsum_phase" / "inputs.npz"]
+    for wrong in ([MODEL, "--always", "*"], [MODEL, *DATA, "--always", "*"], [*phase, "--always", "op:Sin"]):
+        assert cli("convert", *wrong, "-o", "o.onnx").status == 1 and list(tmp_path.iterdir()) == []
+    assert cli("convert", *phase, "-o", "o.onnx")[::2] == (0, "")
+    assert "No activation range was checked" in cli("convert", MODEL, "-o", "o.onnx", "--unchecked").err
 
 
 def test_blame_lists_the_worst_first(cli):
@@ -149,7 +150,7 @@ def ctrl_c_at(stage, monkeypatch):
 
 
 def test_ctrl_c_gives_the_best_plan_so_far(cli, tmp_path, monkeypatch):
-    ctrl_c_at("Measuring group 3 ", monkeypatch)
+    ctrl_c_at("Measuring group 17 ", monkeypatch)
     outcome = cli("tune", MODEL, *ON_CPU, "-o", "o.onnx", "--max-error", "5e-4", "--json")
     assert (outcome.status, outcome.json["stopped"]) == (0, "cancelled")
     assert cli("compare", MODEL, *ON_CPU, "--mixed", "o.onnx", "--max-error", "5e-4").status == 0

@@ -120,7 +120,9 @@ def assert_is_an_export_of(source, path):
 @pytest.mark.parametrize("name", ["SIGINT", "SIGTERM"])
 def test_a_signal_between_the_renames_waits_for_the_last(name, source, out):
     prelude = after_renames(1, f"signal.raise_signal(signal.{name})")
-    assert subprocess.run(command("convert", source, "-o", out / "o.onnx", prelude=prelude)).returncode != 0
+    assert (
+        subprocess.run(command("convert", source, "-o", out / "o.onnx", "--unchecked", prelude=prelude)).returncode != 0
+    )
     assert contents(out).keys() == {"o.onnx", "o.onnx.data"}
     assert_is_an_export_of(source, out / "o.onnx")
 
@@ -128,7 +130,7 @@ def test_a_signal_between_the_renames_waits_for_the_last(name, source, out):
 @pytest.mark.parametrize("at", [1, 3])
 def test_a_kill_leaves_no_mixed_pair_and_the_next_write_clears_up(at, source, out):
     prelude = after_renames(at, "signal.raise_signal(signal.SIGKILL)")
-    done = subprocess.run(command("convert", source, "-o", out / "o.onnx", prelude=prelude))
+    done = subprocess.run(command("convert", source, "-o", out / "o.onnx", "--unchecked", prelude=prelude))
     assert done.returncode == -signal.SIGKILL and "o.onnx" not in contents(out)
     core.write_text(out / "note.txt", "")
     assert contents(out).keys() <= {"note.txt", "o.onnx.data"}

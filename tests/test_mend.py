@@ -1,6 +1,7 @@
 """Fixing a plan that measures wrong: the worst row, and the fewest changes that meet a bound."""
 
 import json
+import re
 
 import numpy as np
 import pytest
@@ -47,11 +48,12 @@ def test_compare_reports_a_ruined_row_and_convert_heeds_it(cli):
 def test_neither_an_override_nor_a_replayed_plan_is_changed(cli, tmp_path):
     assert cli("convert", BAD_ROW / "model.onnx", "-o", "bad.onnx", "--save-plan", "p.json").status == 0
     for fixed, words in ((["--plan", "p.json"], "replayed as it is"), (["--always", "trap/MatMul_1"], "the overrides")):
-        gated = cli("convert", *ON_BAD_ROW, "-o", "o.onnx", *fixed, "--max-error", "1e-2")
+        gated = cli("convert", *ON_BAD_ROW, "-o", "o.onnx", *fixed)
         assert gated.status == 1 and words in gated.out and not (tmp_path / "o.onnx").exists()
-        warned = cli("convert", *ON_BAD_ROW, "-o", "warned.onnx", *fixed, "--json")
-        assert warned.status == 0 and "measures wrong" in warned.err and warned.json["mending"]["changes"] == []
-        assert (tmp_path / "warned.onnx").read_bytes() == (tmp_path / "bad.onnx").read_bytes()
+        (bound,) = re.findall(r"--max-error ([\d.e-]+\d)", gated.out)
+        accepted = cli("convert", *ON_BAD_ROW, "-o", "accepted.onnx", *fixed, "--max-error", bound, "--json")
+        assert accepted.status == 0 and accepted.json["mending"]["changes"] == []
+        assert (tmp_path / "accepted.onnx").read_bytes() == (tmp_path / "bad.onnx").read_bytes()
 
 
 def stack(build, layers, culprits):
@@ -77,12 +79,13 @@ def test_only_the_culprits_change(build):
     plan, inputs = stack(build, 40, {31, 37})
     plan = plan.override(*overrides(always="m39", never="m2"))
     result = core.mend(plan, inputs, device="cpu")
-    mended = core.parse_plan(plan.model, result.plan_json)
+    mended = result.plan
+    assert core.parse_plan(plan.model, result.plan_json).digest == mended.digest and not mended.replayed
     assert result.met and result.before.error > 0.05 and result.stopped == "finished"
     assert heavy_in_fp32(mended) == {"m2", "m31", "m37"} and mended.overrides == plan.overrides + result.changes
     assert all(change.tuned and "gives an error of" in change.note for change in result.changes)
     assert core.compare(mended, inputs, device="cpu").error == result.comparison.error <= 1e-2
-    again = core.mend(mended.edit(), inputs, device="cpu")
+    again = core.mend(mended, inputs, device="cpu")
     assert (again.met, again.changes, again.evaluations) == (True, (), 1)
 
 
@@ -90,7 +93,9 @@ def test_a_budget_that_ends_at_once_still_gives_a_useful_plan(build):
     plan, inputs = stack(build, 40, {37})
     result = core.mend(plan, inputs, device="cpu", budget=1e-9)
     mended = core.parse_plan(plan.model, result.plan_json)
-    assert result.met and result.stopped == "budget" and result.evaluations <= 9 and "ran out of time" in result.message
+    assert (
+        result.met and result.stopped == "budget" and result.evaluations <= 10 and "ran out of time" in result.message
+    )
     assert core.summarise(mended).heavy_low >= 20 and core.compare(mended, inputs, device="cpu").error <= 1e-2
 
 
@@ -122,9 +127,8 @@ def test_the_mended_plan_is_the_one_that_is_saved(cli, tmp_path):
     assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "o.onnx").read_bytes()
 
 
-def test_a_wrong_budget_is_refused_and_a_needless_one_is_named(refused, cli):
+def test_a_wrong_budget_is_refused(refused):
     refused("not a time budget", "convert", *ON_BAD_ROW, "-o", "o.onnx", "--budget", "0")
-    assert "--budget has no effect" in cli("convert", BAD_ROW / "model.onnx", "-o", "o.onnx", "--budget", "5").err
 
 
 def test_a_culprit_in_a_branch_that_one_sample_takes_is_found(build):

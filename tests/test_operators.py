@@ -46,7 +46,7 @@ def check(case, dtype, folder):
     """Returns whether any node went low."""
     onnx.save(case.model, folder / "source.onnx")
     plan = core.resolve(core.open_model(folder / "source.onnx"), dtype=dtype, overrides=[core.Override("*", "always")])
-    core.convert(plan, folder / "mixed.onnx")
+    core.convert(plan, folder / "mixed.onnx", unchecked=True)
     onnx.checker.check_model(folder / "mixed.onnx", full_check=True)
     if dtype == "fp16":
         session(folder / "mixed.onnx")
@@ -102,7 +102,7 @@ def test_every_operator_loads_on_cuda_and_any_that_leaves_it_is_named(runnable, 
         onnx.save(source, tmp_path / "source.onnx")
         model = core.open_model(tmp_path / "source.onnx")
         plan = core.resolve(model, dtype=dtype, overrides=[core.Override("*", "always")])
-        found = census(core.convert(plan, tmp_path / "mixed.onnx").path)
+        found = census(core.convert(plan, tmp_path / "mixed.onnx", unchecked=True).path)
         if not found["loads"]:
             if census(model.path)["loads"]:
                 failures[case.name] = found["problem"]

@@ -96,7 +96,7 @@ def test_the_op_table_can_be_extended_or_replaced(plan):
 @pytest.mark.parametrize("io", ["keep", "low"])
 def test_the_summary_foretells_the_export(name, io, tmp_path):
     plan = core.resolve(sample_model(name)[0], io=io)
-    summary, written = core.summarise(plan), core.convert(plan, tmp_path / "o.onnx")
+    summary, written = core.summarise(plan), core.convert(plan, tmp_path / "o.onnx", unchecked=True)
     assert summary.casts == written.casts
     assert summary.size_bytes == pytest.approx(written.size_bytes, rel=0.01)
     assert summary.heavy_low == summary.heavy and summary.compute_low > 0.8 and summary.cost < 1

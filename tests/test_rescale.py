@@ -185,10 +185,9 @@ def test_the_overflow_sample_has_every_heavy_node_low(sample):
     assert repair.reason in core.render_report(plan)
 
 
-def test_it_needs_real_inputs_and_fp16(sample):
+def test_it_needs_measured_ranges_and_fp16(sample):
     plan, _ = sample
-    synthetic = core.measure_ranges(plan.model, core.load_inputs(plan.model))
-    assert core.resolve(plan.model, ranges=synthetic).repairs == plan.edit(dtype="bf16").repairs == ()
+    assert core.resolve(plan.model).repairs == plan.edit(dtype="bf16").repairs == ()
     assert plan.override(*overrides(never="*")).repairs == ()
 
 

@@ -46,7 +46,7 @@ def tuned(plan, sample=SAMPLE, bound=BOUND, **options):
 
 def test_a_killed_search_repeats_nothing_and_ends_as_an_undisturbed_one(arguments, cli, cache, tmp_path, monkeypatch):
     killed = subprocess.run(command(*arguments, prelude=at_group(20, "os.kill(os.getpid(), signal.SIGKILL)")))
-    finished = len(list(cache.glob("evaluations/*.json"))) - 1  # One holds the ranges.
+    finished = len(list(cache.glob("evaluations/*.json"))) - 3  # Two hold ranges, and one is on the built-in inputs.
     assert killed.returncode == -signal.SIGKILL and finished >= 19
     resumed, plan = cli(*arguments).json, (tmp_path / "plan.json").read_text()
     assert resumed["reused"] >= finished and resumed["evaluations"] > finished + 5

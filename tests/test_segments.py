@@ -139,8 +139,8 @@ def test_weights_that_do_not_fit_are_read_once_for_many_samples(build, monkeypat
     inputs = core.load_inputs(model, samples(10, 256))
     monkeypatch.setattr(Weights, "raw", lambda self, tensor: reads.append(tensor.name) or real(self, tensor))
     with core.Resources(memory="2MB"):
-        core.measure_ranges(model, inputs)
-    assert (reads.count("w0"), reads.count("w15")) == (1, 2)  # The first sample goes alone, and shows how many fit.
+        core.compare_file(model, model.path, inputs, device="cpu")
+    assert (reads.count("w0"), reads.count("w15")) == (2, 4)  # In each of two runs, the first sample goes alone.
 
 
 def test_random_ops_draw_alike_for_each_sample_and_go_on_drawing_in_a_session(build):

@@ -96,7 +96,7 @@ def test_a_decoder_is_measured_on_its_prefill_and_on_decode_steps(tmp_path):
 
 def test_synthetic_inputs_fit_a_kv_cache(tmp_path):
     model = toys.language_model(tmp_path / "model")
-    (sample,) = core.load_inputs(model)
+    (sample,) = core.load_inputs(model, seed=1)
     assert sample["attention_mask"].shape[1] == sample["past_0"].shape[1] + sample["input_ids"].shape[1]
     assert np.isfinite(session(model.path).run(None, sample)[0]).all()
 

@@ -222,10 +222,11 @@ def test_double_stays_double(build, export):
     assert error(plan) < 1e-3
 
 
-def test_converting_an_export_again_changes_nothing(build, export):
+def test_converting_an_export_again_changes_nothing(build, export, tmp_path):
     once = export(
         core.resolve(build("g (float[4,8] x) => (float[4,8] y) { h = MatMul(x, w) e = Exp(h) y = MatMul(e, w) }", w=W))
     )
+    (tmp_path / "export.onnx").unlink()
     assert export(core.resolve(build(once))).graph.node == once.graph.node
 
 
@@ -256,7 +257,7 @@ def test_an_op_that_nobody_knows_is_left_alone_and_named(build, tmp_path):
     assert low(plan) == {"mm"}
     assert plan.nodes["after"].reason_code == "unknown_type"
     assert sum("Not in the op table" in text and "custom.Odd" in text for text in plan.warnings) == 1
-    assert "not load-tested" in core.convert(plan, tmp_path / "o.onnx").notes[0]
+    assert "not load-tested" in core.convert(plan, tmp_path / "o.onnx", unchecked=True).notes[0]
 
 
 def test_an_op_of_the_runtimes_own_in_the_default_domain(build, tmp_path):

@@ -209,6 +209,6 @@ def test_ranking_leaves_out_the_error_that_the_device_gives_fp32_itself(build):
         core.Progress(),
     )
     own = evaluator.evaluate(candidate, quiet, detailed=True).outputs["y"].error
-    cached_reference(model, (inputs.digest, repr(Backend())))[0]["y"] *= 1 + normal(64, 64, scale=1e-3, seed=2)
+    cached_reference(model, inputs.digest, Backend())[0]["y"] *= 1 + normal(64, 64, scale=1e-3, seed=2)
     assert evaluator.evaluate(candidate, quiet).outputs["y"].error > 2 * own
     assert next(evaluator.rank([(candidate, quiet)])).outputs["y"].error == pytest.approx(own, rel=0.2)

@@ -133,15 +133,18 @@ def test_a_bound_below_what_fp32_itself_repeats_to(transformer):
     assert "every node in fp32" in result.message and "differs from itself" in result.message
 
 
-@pytest.mark.parametrize("how", ["budget", "cancelled"])
-def test_stopping_early_gives_the_best_verified_plan(how, transformer):
+def test_stopping_early_gives_the_best_verified_plan(transformer):
     plan, inputs = transformer
-    progress = core.Progress(lambda _, message: how == "cancelled" and "group 17" in message and progress.cancel())
-    result = core.tune(plan, inputs, 5e-4, device="cpu", progress=progress, budget=1e-6 if how == "budget" else None)
-    assert (result.stopped, result.met) == (how, True)
-    tuned = core.parse_plan(plan.model, result.plan_json)
-    assert core.compare(tuned, inputs, device="cpu").error <= 5e-4
-    assert how == "budget" or core.summarise(tuned).heavy_low > 0
+    progress = core.Progress(lambda _, message: "group 17" in message and progress.cancel())
+    result = core.tune(plan, inputs, 5e-4, device="cpu", progress=progress)
+    assert (result.stopped, result.met) == ("cancelled", True)
+    assert core.compare(result.plan, inputs, device="cpu").error <= 5e-4 and core.summarise(result.plan).heavy_low > 0
+
+
+def test_a_search_that_stops_with_nothing_lowered_has_not_met_its_bound(transformer):
+    result = core.tune(*transformer, 5e-4, device="cpu", budget=1e-6)
+    assert (result.stopped, result.stopped_short, result.met) == ("budget", True, False)
+    assert result.message == "The search ran out of time before it had verified any plan in fp16."
 
 
 def test_an_output_whose_shape_depends_on_rounding(build):

@@ -12,7 +12,7 @@ DATA = ["--inputs", MODEL.with_name("inputs.npz")]
 
 @pytest.mark.parametrize("options", [["--always", "*"], ["--io", "low"], ["--dtype", "bf16"]], ids=" ".join)
 def test_a_converted_file_is_no_source(options, cli, refused):
-    cli("convert", MODEL, "-o", "half.onnx", *options)
+    cli("convert", MODEL, "-o", "half.onnx", "--unchecked", *options)
     for name, *more in (
         ["compare"],
         ["blame"],
@@ -22,7 +22,8 @@ def test_a_converted_file_is_no_source(options, cli, refused):
         refused("--mixed half.onnx", name, "half.onnx", *DATA, *more)
     refused("already converted", "convert", "half.onnx", "-o", "o.onnx", *DATA, "--max-error", "1")
     outcome = cli("convert", "half.onnx", "-o", "o.onnx", *DATA, "--json")
-    assert (outcome.status, outcome.json["comparison"]) == (0, None) and "already converted" in outcome.err
+    assert "already converted" in outcome.err
+    assert (outcome.status, outcome.json["comparison"]["reference"]) == (0, "the partly converted source")
 
 
 def test_an_export_that_kept_heavy_nodes_in_fp32_is_no_source_either(cli, refused):
@@ -92,8 +93,8 @@ def test_convert_gates_on_a_bound(cli, refused, tmp_path):
         outcome = cli(*arguments, *more, "--json")
         assert (outcome.status, outcome.json["output"], outcome.json["comparison"]["passed"]) == (1, None, False)
         assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("o.onnx", "old")]
-    assert "synthetic inputs alone" in outcome.err
-    refused("checks nothing", *arguments, *DATA, "--max-error", "logits=ignore")
+    assert "only for a gross fault" in outcome.json["refusal"]
+    refused("Every output is ignored", *arguments, *DATA, "--max-error", "logits=ignore")
     assert cli(*arguments, *DATA, "--max-error", "1e-2").status == 0
     assert cli("compare", MODEL, "--mixed", "o.onnx", *DATA, "--max-error", "1e-2").status == 0
 

@@ -141,7 +141,7 @@ def headroom(bench: Bench) -> Colouring:
             written = written and written * 2.0 ** exponents.get(node.outputs[0], 0)
             vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
             shades[node.id] = 4 if vanishes else _bin(peak, floors)
-    inputs = "synthetic" if bench.synthetic else "your"
+    inputs = bench.provenance if bench.synthetic else "your"
     return Colouring(
         legend,
         shades,

@@ -91,7 +91,7 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
     if not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:
-        tone, where = ("warn", " on synthetic inputs") if comparison.synthetic else ("good", "")
+        tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
         text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
     elif comparison.passed is not False or fails_a_verdict:
         text.show(
@@ -163,5 +163,5 @@ def render(bench: Bench) -> None:
         with st.expander(count(len(rest), "smaller cause"), key="smaller_causes"):
             cards(rest, "smaller_page")
     place = "by emulation" if blame.comparison.emulated else text.place_of(blame.comparison)
-    inputs = ", on synthetic inputs" * blame.comparison.synthetic
+    inputs = f", on {blame.comparison.provenance} inputs" * blame.comparison.synthetic
     text.show(quiet(f"Ranked {place}{inputs}, in {text.evaluations(blame)}."), *map(quiet, blame.notes))

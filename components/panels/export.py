@@ -13,35 +13,48 @@ from ..work.bench import Bench
 from ..work.wording import in_app
 from . import fixing, result
 
-UNASKED_BYTES = 400e6  # A smaller model is converted as soon as the page opens.
+UNASKED_BYTES = 400e6  # A smaller model is converted as soon as it has passed its check.
 CONVERTERS: dict[str, Any] = {"AutoCast": "autocast", "onnxruntime": "onnxruntime"}
 
 
 def standing(bench: Bench) -> None:
-    """Says so if the plan was never run, or failed."""
-    run = bench.current_run()
-    if run is None:
-        text.show(
-            text.note(
-                "warn",
-                tag("b", "This plan has not been run"),
-                " on the current inputs. You can export it, but nothing is known about its error.",
-            )
+    """The verdict of the plan's check, which starts here if it has none. Only a pass unlocks the model."""
+    exports.ensure_check(bench)
+    comparison = bench.current_check()
+    if comparison:
+        failed = comparison.failure and tag(
+            "p", tag("b", "This plan failed its check,"), " so it is not fit to deploy."
         )
-        st.button("Run it first", "run_first", None, actions.run, disabled=bool(bench.activity))
+        text.show(result.verdict(comparison), failed, result.provenance(comparison))
+        if fixing.can_help(comparison):
+            fixing.offer(bench)
+    elif bench.activity:
+        text.show(text.note("info", tag("b", "Checking this plan. "), "The model can be exported once it has passed."))
         return
-    comparison = bench.verdict(run)
-    failed = comparison.passed is False and tag(
-        "p", tag("b", "This plan failed its run."), " You can export it, but it is not fit to deploy."
-    )
-    text.show(result.verdict(comparison), failed, result.provenance(comparison))
-    if fixing.can_help(comparison):
-        fixing.offer(bench)
+    else:
+        words = "Its run did not finish, so nothing is known about its error."
+        text.show(text.note("warn", tag("b", "This plan has not been checked. "), words))
+        st.button("Check it", "run_first", None, actions.run, type="primary")
+    if not exports.is_cleared(bench):
+        st.checkbox("Export anyway. The model may give NaN or wrong answers.", key=_anyway_key(bench))
+
+
+def _anyway_key(bench: Bench) -> str:
+    """The box is ticked for one plan alone."""
+    return f"anyway--{bench.plan.digest}"
+
+
+def _is_anyway(bench: Bench) -> bool:
+    return bool(st.session_state.get(_anyway_key(bench)))
+
+
+def _is_unlocked(bench: Bench) -> bool:
+    return exports.is_cleared(bench) or _is_anyway(bench)
 
 
 @state.action
 def _prepare() -> None:
-    state.session().view.download = exports.prepare(state.bench())
+    state.session().view.download = exports.prepare(state.bench(), anyway=_is_anyway(state.bench()))
 
 
 def _download(label: str, data: str | bytes, name: str, key: str, **options: Any) -> None:
@@ -51,10 +64,11 @@ def _download(label: str, data: str | bytes, name: str, key: str, **options: Any
 
 def _model(bench: Bench) -> None:
     view, size = state.session().view, bench.summary.size_bytes
-    if view.download and not view.download.is_of(bench):
+    is_unlocked = _is_unlocked(bench)
+    if view.download and not (is_unlocked and view.download.is_of(bench)):
         view.download = None
-    if view.download is None and size <= UNASKED_BYTES and not bench.activity:
-        view.download = exports.prepare(bench)
+    if view.download is None and is_unlocked and size <= UNASKED_BYTES and not bench.activity:
+        view.download = exports.prepare(bench, anyway=_is_anyway(bench))
     data = view.download.data if view.download else None
     part = f"{text.share(bench.summary.compute_low)} of its compute" if bench.plan.computes_low else "its weights"
     about = f"{text.size(len(data) if data else size)}, with {part} in {' or '.join(bench.plan.low_types)}."
@@ -63,7 +77,10 @@ def _model(bench: Bench) -> None:
     text.show(tag("h4", "Model"), quiet(about, too_large, zipped))
     st.space("stretch")
     if view.download and data:
-        _download("Download the model", data, view.download.name, "download_model", type="primary")
+        label, kind = ("the model", "primary") if exports.is_cleared(bench) else ("it anyway", "secondary")
+        _download(f"Download {label}", data, view.download.name, "download_model", type=kind)
+    elif not is_unlocked:
+        st.button("Checking…" if bench.activity else "It has not passed", "locked", disabled=True)
     elif bench.activity and bench.activity.kind == "convert":
         st.button("Converting and checking…", "converting", disabled=True)
     else:
@@ -91,15 +108,16 @@ def downloads(bench: Bench) -> None:
         about = "One HTML file that reads offline: the verdict, size, speed, examples, and what stayed in fp32 and why."
         text.show(tag("h4", "Report"), quiet(about))
         st.space("stretch")
-        page = core.render_report(plan, bench.verdict(run) if run else None, bench.work.label)
+        page = core.render_report(
+            plan, bench.current_check() or (bench.verdict(run) if run else None), bench.work.label
+        )
         _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
 
 
 @state.action
 def _save() -> None:
-    exports.save(
-        state.bench(), launch.access().path(st.session_state["export_path"]), replace=st.session_state["replace"]
-    )
+    bench, path = state.bench(), launch.access().path(st.session_state["export_path"])
+    exports.save(bench, path, replace=st.session_state["replace"], anyway=_is_anyway(bench))
 
 
 def to_path(bench: Bench) -> None:
@@ -111,7 +129,8 @@ def to_path(bench: Bench) -> None:
             "Path", key="export_path", placeholder=f"deploy/{exports.stem(bench)}.onnx", label_visibility="collapsed"
         )
         st.checkbox("Replace existing files", key="replace")
-        st.form_submit_button("Save", key="save_to_path", on_click=_save, disabled=bool(bench.activity))
+        is_barred = bool(bench.activity) or not _is_unlocked(bench)
+        st.form_submit_button("Save", key="save_to_path", on_click=_save, disabled=is_barred)
 
 
 def node_lists(bench: Bench) -> None:

@@ -11,8 +11,8 @@ from ..work.bench import Bench
 
 
 def can_help(comparison: core.Comparison) -> bool:
-    """Whether the run is wrong in a way that another plan could put right."""
-    return comparison.failure is not None and comparison.no_figure != "nothing compared"
+    """Whether the run is wrong, or nearly so, in a way that another plan could put right."""
+    return comparison.is_narrow or (comparison.failure is not None and comparison.no_figure != "nothing compared")
 
 
 def button(bench: Bench) -> None:

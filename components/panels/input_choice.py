@@ -17,8 +17,8 @@ from ..work.sources import Files, keep_inputs, removed_if_refused
 TENSOR_FILES = (".npz", ".npy", ".pb", ".json")
 
 
-def extent(preview: core.Preview, *, synthetic: bool) -> str:
-    return count(preview.count, f"synthetic {preview.noun}" if synthetic else preview.noun)
+def extent(preview: core.Preview) -> str:
+    return count(preview.count, f"{preview.provenance} " * (preview.provenance != "real") + preview.noun)
 
 
 def use(spec: core.InputSpec) -> None:
@@ -31,7 +31,7 @@ def use(spec: core.InputSpec) -> None:
             raise
         state.tell("warn", state.explain(error))
         return
-    state.tell("good", " ".join((f"Now using {extent(preview, synthetic=spec.path is None)}.", *preview.notes)))
+    state.tell("good", " ".join((f"Now using {extent(preview)}.", *preview.notes)))
 
 
 def use_samples(path: Path) -> None:

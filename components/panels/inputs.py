@@ -98,19 +98,21 @@ def _files(bench: Bench, needs: core.Needs) -> None:
 
 
 def _standing(bench: Bench) -> text.Html:
-    if bench.synthetic:
-        return text.note(
-            "warn",
-            tag("b", "Synthetic inputs. "),
-            "They show rounding error, but seldom the overflow that real data causes, "
-            "so their ranges do not inform the plan.",
-            bench.plan.has_evidence and " It keeps the guards that real inputs gave it.",
-        )
     try:
         with st.spinner("Reading the inputs…"):
-            extent = input_choice.extent(opening.preview_of(bench), synthetic=False)
+            shown = opening.preview_of(bench)
     except core.InputError as error:
         return text.note("bad", tag("b", "The inputs cannot be used. "), state.explain(error))
+    if bench.synthetic:
+        names = "; ".join(name for name, _ in shown.items if name) if shown.noun == "input" else ""
+        return text.note(
+            "warn",
+            tag("b", f"{input_choice.extent(shown)}{':' if names else '.'} "),
+            names and f"{names}. ",
+            "Halfwise made them up. They can show an overflow, but not the error that your data will get.",
+            bench.plan.has_evidence and " The plan keeps the guards that earlier inputs gave it.",
+        )
+    extent = input_choice.extent(shown)
     effect = "Their activation ranges inform the plan."
     if bench.plan.replayed:
         effect = "The plan is a replay, so their ranges do not change it."
@@ -126,7 +128,7 @@ def choose(bench: Bench, needs: core.Needs) -> None:
         text.show(tag("h4", "Inputs"), not bench.waiting and _standing(bench))
         if bench.waiting:
             preparation.processor(bench, needs)
-    names = [*["Type text"] * (needs.noun == "text"), "From files", "Synthetic"]
+    names = [*["Type text"] * (needs.noun == "text"), "From files", "Built-in or synthetic"]
     *typed, files, generated = st.tabs(names, default=names[0] if needs.has_processor else "From files")
     for tab in typed:
         with tab:
@@ -144,9 +146,11 @@ def choose(bench: Bench, needs: core.Needs) -> None:
 
 
 def preview(bench: Bench) -> None:
-    if bench.synthetic or not bench.preview or bench.preview[0] != bench.inputs:
+    if not bench.preview or bench.preview[0] != bench.inputs:
         return
     shown = bench.preview[1]
+    if bench.synthetic and not any(given.png or given.wav or given.text for _, given in shown.items):
+        return
     shapes = " · ".join(f"{name} {shape}" for name, shape in list(shown.shapes.items())[:6])
     first = f"The first {len(shown.items)} of {shown.count:,}. " * (len(shown.items) < shown.count)
     with st.container(key="preview", gap="xsmall"):

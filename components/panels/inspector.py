@@ -67,7 +67,7 @@ def _values(bench: Bench, node: core.Node) -> Html:
     measured = (
         "are not measured yet"
         if ranges is None
-        else f"were measured in fp32 on {'synthetic' if bench.synthetic else 'your'} inputs"
+        else f"were measured in fp32 on {bench.provenance if bench.synthetic else 'your'} inputs"
     )
     return tag("div", *rows, quiet(f"{limits} Activations {measured}."))
 
@@ -185,8 +185,8 @@ def _overview(bench: Bench) -> None:
     if not plan.nodes:
         text.show(text.note("warn", "This model has no fp32 node. If it is a converted one, open its fp32 original."))
         return
-    if bench.synthetic and plan.computes_low and not plan.has_evidence:
-        text.show(text.note("warn", "With synthetic inputs, the plan cannot see which activations overflow."))
+    if plan.warning("no_ranges") and not bench.activity:
+        text.show(text.note("warn", "No activation range was measured, so the plan cannot see what overflows."))
     devices.offer_webgpu(bench)
     _offer_freezing(plan)
     if edits.lowers_nothing(plan):

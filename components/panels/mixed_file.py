@@ -95,7 +95,7 @@ def render(bench: Bench) -> None:
     if found and comparison:
         text.show(result.verdict(comparison), result.provenance(comparison), *map(quiet, found.notes))
     elif bench.synthetic:
-        text.show(text.note("warn", "Synthetic inputs seldom show an overflow. Choose real ones on the Inputs page."))
+        text.show(text.note("warn", "Made-up inputs show gross faults only. Choose real ones on the Inputs page."))
     with st.container(horizontal=True, gap="xsmall"):
         if found is None:
             start = action(lambda: mixed.start_blame(state.bench()))

@@ -36,7 +36,7 @@ def _real_inputs(bench: Bench) -> Step:
     if beside := inputs_beside(bench):
         take = partial(state.action(input_choice.use_samples), beside)
         return Step("give it real inputs. There is an inputs.npz beside the model.", "Use it", take)
-    why = "only they can show an overflow."
+    why = "only they show the error that you will get."
     return _to("inputs", f"give it real inputs; {why}", "Choose inputs", f"type or upload real inputs; {why}")
 
 
@@ -81,7 +81,8 @@ def of(bench: Bench) -> Step:
         return Step("start the search, for the cheapest plan within the bound.")
     if comparison and comparison.failure:
         return Step("this plan fails, so let Halfwise look for the smallest fix.", "Fix it", actions.fix)
-    if bench.synthetic and bench.plan.computes_low:
+    is_leaving = state.session().page == "export" and comparison and comparison.passed
+    if bench.synthetic and bench.plan.computes_low and not is_leaving:
         return _real_inputs(bench)
     if not comparison:
         return Step("press Run, to measure this plan's error against fp32.", is_run=True)

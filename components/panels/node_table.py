@@ -16,7 +16,7 @@ from ..work.wording import in_app
 
 CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
 FILTERS = ("always", "follow", "never", "low", "fp32", "overridden")
-FIGURES = {"Peak": text.number, "Peak (synthetic)": text.number, "Own error (emulated)": text.error}
+FIGURES = {"Peak": text.number, "Peak (made-up inputs)": text.number, "Own error (emulated)": text.error}
 TALL, COMPACT = 62, 28  # Pixels. The grid wraps text only in rows of over 4 rem.
 
 
@@ -36,7 +36,7 @@ def frame(bench: Bench) -> pd.DataFrame:
     if scales := scales_of(plan):
         columns["Scale"] = [text.scale(scales[node.id]) if node.id in scales else "" for node, _ in nodes]
     if ranges:
-        columns["Peak (synthetic)" if bench.synthetic else "Peak"] = [peak_of(ranges, node) for node, _ in nodes]
+        columns["Peak (made-up inputs)" if bench.synthetic else "Peak"] = [peak_of(ranges, node) for node, _ in nodes]
     if bench.blame and bench.is_current(bench.blame):
         errors = bench.blame.blame.node_errors
         columns["Own error (emulated)"] = [
@@ -85,7 +85,9 @@ def for_display(table: pd.DataFrame, *, tall: bool) -> pd.DataFrame:
     figures = {name: table[name].map(FIGURES[name], na_action="ignore") for name in FIGURES if name in table}
     shown = table.assign(Node=names, **figures).drop(columns="Override")
     first = [
-        name for name in ("Node", "Op", "Colour", "Precision", "Peak", "Peak (synthetic)", "Reason") if name in shown
+        name
+        for name in ("Node", "Op", "Colour", "Precision", "Peak", "Peak (made-up inputs)", "Reason")
+        if name in shown
     ]
     return shown[[*first, *(name for name in shown if name not in first)]]
 

@@ -24,11 +24,12 @@ def _failure(name: str, output: core.OutputError) -> list[object]:
     if output.nothing_compared:
         return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {output.blank}. Use other inputs."]
     if output.shape_changed:
-        return [tag("code", name), " has another shape than in fp32."]
+        return [tag("code", name), f" has another shape than in fp32{output.where}."]
     if not math.isfinite(output.error):
-        return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not."]
+        where = output.where and f", starting{output.where}"
+        return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not{where}."]
     meaning = f" ({output.error:.0%} off)" * (output.metric == "relative_l2" and output.error >= 0.1)
-    return [tag("code", name), f" has an error of {figure}{meaning}; its bound is {bound}."]
+    return [tag("code", name), f" has an error of {figure}{meaning}{output.where}; its bound is {bound}."]
 
 
 def verdict(comparison: core.Comparison) -> Html:
@@ -68,11 +69,14 @@ def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
     if standing == "synthetic":
         return (
             "warn",
-            tag("b", "Passes on synthetic inputs only. "),
+            tag("b", f"Passes on {comparison.provenance} inputs only. "),
             *within,
-            "Real data may still overflow. ",
+            "They show gross faults; only your own show the error that you will get. ",
             comparison.caveat,
         )
+    if comparison.is_narrow:
+        used = f"It uses {text.share(comparison.share_used)} of its bound on few examples, so the next one may fail."
+        return "warn", tag("b", "Passes narrowly. "), *within, used
     if standing == "emulation_only":
         return "warn", tag("b", "Passes in emulation. "), *within, comparison.caveat
     return "good", tag("b", "Passes. "), *within
@@ -153,6 +157,8 @@ def render(bench: Bench) -> None:
         busy = bool(bench.activity)
         if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
             st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
+            if comparison.passed:
+                st.button("Export", "to_export", None, actions.go, ["export"], size="medium")
         elif fixing.can_help(comparison):
             fixing.button(bench)
             st.button("Find the cause", "find_cause", None, actions.blame, disabled=busy, size="medium")

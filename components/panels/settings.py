@@ -34,7 +34,8 @@ def bounds(bench: Bench, place: str) -> None:
         placeholder="none",
         help=(
             "Relative L2 error against fp32 on the worst sample: 1e-2 is 1%. "
-            "For an integer output, the share of elements that differ."
+            "For an integer output, the share of elements that differ. Until you type one, it suits the low type, "
+            "and on made-up inputs it only catches gross faults."
         ),
     )
     outputs, verdicts = _bounded_outputs(bench), _bounded_verdicts(bench)

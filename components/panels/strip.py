@@ -69,7 +69,7 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
 
 def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
-    inputs = "Synthetic inputs" if bench.synthetic else "Inputs missing" if bench.lacks_inputs else "Real inputs"
+    inputs = "Inputs missing" if bench.lacks_inputs else f"{bench.provenance.capitalize()} inputs"
     inputs += f" · for {core.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "

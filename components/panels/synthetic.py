@@ -1,4 +1,4 @@
-"""The form for synthetic inputs."""
+"""Inputs that Halfwise makes up: the built-in ones, and the form for synthetic ones."""
 
 import re
 
@@ -45,7 +45,7 @@ def _given(listed: str, name: str, joint: str) -> str:
 @st.cache_data(max_entries=8, show_spinner=False)
 def _default_shapes(key: str, _model: core.Model) -> dict[str, str]:
     try:
-        shapes = core.preview_inputs(_model).shapes
+        shapes = core.preview_inputs(_model, seed=1).shapes  # Any setting asks for synthetic inputs.
     except core.InputError:
         return {}
     groups = core.fold_names(port.name for port in _model.inputs)
@@ -55,10 +55,14 @@ def _default_shapes(key: str, _model: core.Model) -> dict[str, str]:
 def form(bench: Bench) -> None:
     spec, defaults = bench.work.inputs, _default_shapes(bench.store.key, bench.model)
     fields: dict[str, dict[str, str]] = {"shape": {}, "range": {}}
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        built_in, use = opening.spec_for(bench, None), action(input_choice.use)
+        st.button("Use the built-in inputs", "use_built_in", None, use, [built_in], disabled=spec.is_built_in)
+        text.show(quiet("They are chosen to provoke an overflow, and every plan is checked on them too."))
     with st.form("synthetic", border=False):
         text.show(
             quiet(
-                "Seeded and valid: token ids inside the embedding table, masks of ones. "
+                "Or set a shape, a range, a count or a seed for random ones, such as to time a batch. "
                 "An empty shape keeps its default, or else takes a size that the model accepts."
             )
         )

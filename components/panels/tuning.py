@@ -85,7 +85,7 @@ def controls(bench: Bench) -> None:
         fixed = len(edits.users(bench.plan))
         holdout = bench.work.holdout
         text.show(
-            bench.synthetic and text.note("warn", "The inputs are synthetic, so the result may not hold on real data."),
+            bench.synthetic and text.note("warn", "The inputs are made up, so the result may not hold on real data."),
             fixed > 0
             and not forcing
             and text.note("info", f"The search leaves your {count(fixed, 'override')} in place."),

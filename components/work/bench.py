@@ -30,6 +30,7 @@ class Bench:
         self.timing: core.Task | None = None  # Times the latest run in the background. The next job cancels it.
         self.outcome: Outcome | None = None
         self.tried: str | None = None  # The samples whose ranges were last asked for.
+        self.checked: object = None  # What the Export page last asked to be checked.
         self.save_problem: str | None = None
         self.waiting: core.InputSpec | None = None  # Inputs that were refused for want of a processor or a setting.
         self.preview: tuple[str, core.Preview] | None = None  # With the `inputs` that it is of.
@@ -64,7 +65,7 @@ class Bench:
 
     @property
     def ranges(self) -> core.Ranges | None:
-        """Activation ranges on the current inputs, synthetic ones too."""
+        """Activation ranges on the current inputs, made-up ones too."""
         return self._planner.ranges_on(self.samples)
 
     @property
@@ -73,8 +74,18 @@ class Bench:
         return self.waiting or self.work.inputs
 
     @property
+    def provenance(self) -> str:
+        """Where the inputs come from: "real", "built-in" or "synthetic". A file may hold samples that were made up."""
+        spec, ranges = self.work.inputs, self.ranges
+        if spec.path is None:
+            return "built-in" if spec.is_built_in else "synthetic"
+        if self.preview and self.preview[0] == self.inputs:
+            return self.preview[1].provenance
+        return "synthetic" if ranges and ranges.synthetic else "real"
+
+    @property
     def synthetic(self) -> bool:
-        return self.work.inputs.path is None
+        return self.provenance != "real"
 
     @property
     def lacks_inputs(self) -> bool:
@@ -102,6 +113,12 @@ class Bench:
     def current_run(self) -> Run | None:
         """The latest run of this very plan on these inputs."""
         return next((run for run in reversed(self.runs) if self.is_current(run)), None)
+
+    def current_check(self) -> core.Comparison | None:
+        """The verdict that decides whether the plan may be exported. None until a run has covered all of that."""
+        runs = (run for run in reversed(self.runs) if self.is_current(run) and run.comparison.is_check)
+        found = next(map(self.verdict, runs), None)
+        return None if found and found.passed is None and self.work.bounds.given else found
 
     def shown_run(self) -> Run | None:
         """The current run, or else the latest of a plan that the user had, which is stale."""
@@ -154,6 +171,8 @@ class Bench:
     def configure(self, **fields: Any) -> None:
         """Change settings: any field of `Work` but the choice."""
         with self.changing():
+            if "bounds" in fields and fields["bounds"].default != self.work.bounds.default:
+                fields["bound_follows"] = False
             self._take(self.work.model_copy(update=fields))
             self._save_work()
 
@@ -282,6 +301,9 @@ class Bench:
             self.work = before
             self.samples, self.inputs = self._keys()
             raise
+        if work.bound_follows:
+            default = core.default_bound(self.plan.dtype, synthetic=self.synthetic)
+            self.work = work.model_copy(update={"bounds": work.bounds.model_copy(update={"default": default})})
 
     def _choose(self, choice: Choice) -> None:
         before = self.work.choice

@@ -43,8 +43,29 @@ class Download:
         return (self.digest, self.stem) == (bench.plan.digest, stem(bench))
 
 
-def prepare(bench: Bench) -> Download:
-    """Start converting the current plan."""
+def is_cleared(bench: Bench) -> bool:
+    """Whether the current plan has passed its check, as it must for the command to write it."""
+    check = bench.current_check()
+    return check is not None and check.failure is None
+
+
+def ensure_check(bench: Bench) -> None:
+    """Run a plan that has no current check. It is tried once, as the run may be cancelled, or be impossible."""
+    with bench.lock:
+        subject = bench.plan.digest, bench.inputs, bench.work.bounds.aims.keys(), bench.work.device
+        if bench.current_check() is None and not bench.activity and bench.checked != subject:
+            bench.checked = subject
+            jobs.run(bench)
+
+
+def _require_clearance(bench: Bench, anyway: bool) -> None:
+    if not anyway and not is_cleared(bench):
+        raise core.InputError("This plan has not passed its check, so nothing was written. Fix it, or export anyway.")
+
+
+def prepare(bench: Bench, *, anyway: bool) -> Download:
+    """Start converting the current plan. Without `anyway`, it must have passed its check."""
+    _require_clearance(bench, anyway)
     download, folder = Download(bench.plan.digest, stem(bench)), core.Scratch()
 
     def then(export: core.Export) -> Outcome | None:
@@ -61,8 +82,8 @@ def prepare(bench: Bench) -> Download:
     return download
 
 
-def save(bench: Bench, path: Path, *, replace: bool) -> None:
-    """Write the model to `path`, and its locked plan beside it."""
+def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
+    """Write the model to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
     if path.suffix != ".onnx":
         raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
     plan_path = path.with_suffix(".plan.json")
@@ -70,6 +91,7 @@ def save(bench: Bench, path: Path, *, replace: bool) -> None:
         file for spec in (bench.work.inputs, bench.work.holdout) if spec for file in (spec.file, spec.labels) if file
     ]
     core.check_outputs(bench.model, path, [plan_path], reads=inputs, replace=replace)
+    _require_clearance(bench, anyway)
 
     def then(export: core.Export) -> Outcome:
         data = f", its weights as {Path(export.data_path).name}" if export.data_path else ""

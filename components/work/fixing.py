@@ -12,7 +12,8 @@ def start(bench: Bench) -> None:
     given = bench.plan.edit(**edits.unforced(bench.plan)) if forced else bench.plan
 
     def keep(result: core.Mending, before: core.Plan, inputs: str) -> Outcome:
-        if not result.changes and not result.met and not forced:
+        is_cut_short = result.only_in_fp32 and result.stopped != "finished"
+        if is_cut_short or (not result.changes and not result.met and not forced):
             return Outcome("mend", "bad", f"Nothing was changed. {result.message}")
         with bench.changing():
             plan, was_edited = bench.revived(result.plan_json), bench.plan.digest != before.digest

@@ -61,7 +61,7 @@ def start(bench: Bench, kind: Any, keep: Callable[[Any, core.Plan, str], Outcome
         if bench.activity and not bench.activity.has_ended:
             raise core.InputError(f"{TITLES[bench.activity.kind]} is under way. Wait for it, or cancel it.")
         plan, inputs = bench.plan, bench.inputs
-        task = _submit(bench, "compare" if kind == "profile" else kind, **options)
+        task = _submit(bench, "check" if kind in ("compare", "profile") else kind, **options)
         bench.activity = Activity(kind, task)
 
     def finish(task: core.Task) -> None:
@@ -124,7 +124,8 @@ def measure_ranges(bench: Bench) -> None:
             rescaled = [one for one in bench.plan.repairs if one.kind == "rescale" and one not in before.repairs]
         effects = ["showed an overflow, which a rescaling now avoids"] * bool(rescaled)
         effects += [f"changed the precision of {core.format_count(len(moved), 'node')}"] * bool(moved)
-        words = f"The activation ranges on your inputs {', and '.join(effects)}."
+        whose = f"the {bench.provenance}" if bench.synthetic else "your"
+        words = f"The activation ranges on {whose} inputs {', and '.join(effects)}."
         return Outcome("ranges", "good", words, moved) if effects else None
 
     with bench.lock:
@@ -133,9 +134,17 @@ def measure_ranges(bench: Bench) -> None:
 
 
 def ensure_ranges(bench: Bench) -> None:
-    """Real inputs inform the plan, so they are measured without being asked for, once."""
+    """Ranges inform the plan, so they are measured without being asked for, once."""
     with bench.lock:
-        if not bench.synthetic and bench.ranges is None and not bench.activity and bench.tried != bench.samples:
+        plan, is_known = bench.plan, bench.ranges is not None and bench.ranges.built_in_peaks is not None
+        is_idle = bench.synthetic and (plan.replayed or not plan.nodes or plan.warning("already_converted"))
+        if (
+            not is_known
+            and not is_idle
+            and not (bench.ranges and bench.lacks_inputs)
+            and not bench.activity
+            and bench.tried != bench.samples
+        ):
             bench.tried = bench.samples
             measure_ranges(bench)
 
@@ -213,4 +222,6 @@ def blame(bench: Bench) -> None:
 
 
 def convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **options: Any) -> core.Task:
-    return start(bench, "convert", lambda export, *_: then(export), output=str(path), **options)
+    """Writes the plan as it is. `exports` has made sure that it passed its check, or that the user wants it anyway."""
+    unchecked = {"inputs": core.InputSpec(), "max_error": core.Bounds()}
+    return start(bench, "convert", lambda export, *_: then(export), output=str(path), **unchecked, **options)

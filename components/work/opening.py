@@ -53,7 +53,7 @@ def _inherited(model: core.Model, before: Work) -> Work:
 
 
 def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
-    work, outcome, earlier = Work(model=str(path), title=_title(model)), None, None
+    work, outcome, earlier = Work(model=str(path), title=_title(model), bound_follows=True), None, None
     if store.is_tour:
         return Bench(model, store, work)
     if store.stamp("work.json") is None:
@@ -181,6 +181,8 @@ def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
     with bench.lock:
         bench.configure(inputs=spec)
         bench.preview, bench.waiting = (bench.inputs, preview), None
+        if preview.provenance != "real" and spec.path:  # Saved by `halfwise inputs`, which the default bound follows.
+            bench.configure()
     jobs.ensure_ranges(bench)
     return preview
 

@@ -9,7 +9,10 @@ _REAL, _SYNTHETIC = "ranges.json", "synthetic_ranges.json"
 
 
 class Planner:
-    """Ranges from real inputs inform every plan until others replace them, whatever inputs are in use meanwhile."""
+    """Ranges from real inputs inform every plan until others replace them, whatever inputs are in use meanwhile.
+
+    Until there are any, the ranges on made-up inputs do, which only guard against overflow.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store = store
@@ -41,6 +44,8 @@ class Planner:
         if real := self.real:
             is_outdated = start and start.has_evidence and choice.since and choice.since > real.time
             ranges = ranges if is_outdated and real.inputs != samples else real.ranges
+        if not (ranges and ranges.are_evidence) and self._other and self._other.ranges.built_in_peaks is not None:
+            ranges = self._other.ranges
         if self._latest and self._latest[0] == choice.basis and self._latest[1].model is model:
             start = self._latest[1]
         options = {**choice.options, "ranges": ranges}

@@ -9,7 +9,6 @@ from pydantic import BaseModel, ConfigDict, Field
 import core
 
 FORMAT = 1
-DEFAULT_BOUND = 1e-2
 
 
 def now() -> datetime:
@@ -60,7 +59,8 @@ class Work(Saved):
     choice: Choice = Choice()
     inputs: core.InputSpec = core.InputSpec()
     holdout: core.InputSpec | None = None
-    bounds: core.Bounds = core.Bounds(default=DEFAULT_BOUND)
+    bounds: core.Bounds = core.Bounds(default=core.default_bound("fp16"))
+    bound_follows: bool = False  # The user has typed no bound, so it is the default for the low type and the inputs.
     device: str = "auto"
     latency: bool = True
     mixed: str | None = None  # The path of another converter's file, which is looked into beside the plan.
@@ -106,7 +106,7 @@ class Measured(Saved):
 
 
 class SavedRanges(Measured):
-    """ranges.json, from the latest real inputs; synthetic_ranges.json."""
+    """ranges.json, from the latest real inputs; synthetic_ranges.json, from the latest made-up ones."""
 
     ranges: core.Ranges
 

@@ -30,6 +30,7 @@ _CONTROLS = {
     "memory": "memory limit (in Settings)",
     "jobs": "'Local workers'",
     "cluster": "'Dask cluster' (in Settings)",
+    "unchecked": "'Export anyway'",
     "save-plan": "the Export page",
 }
 

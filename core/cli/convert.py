@@ -41,7 +41,7 @@ _NO_GPU = (
 
 
 def _passed(run: Comparison) -> str:
-    lead = f"Passed on {run.extent}, {run.origin}"
+    lead = f"Passed on {run.extent}, {run.origin}" + f", against {run.reference}" * (run.reference != "fp32")
     if run.deciding is None:
         return f"{lead}: no output has a new NaN or Inf."
     name, output = run.deciding

@@ -12,7 +12,7 @@ from typer import Argument, Option
 _SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
 _BOUND = "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=0. May be repeated."
 _FIX_BUDGET = (
-    "End the search for a fix after this long. The command takes longer: loading, the ranges, the first two "
+    "End the search for a fix after this long. The command takes longer: loading, the ranges, the first three "
     "evaluations, up to seven fallback plans, the final check and the export are never cut short.  [default: 300]"
 )
 _BLAME_BUDGET = (

@@ -49,8 +49,6 @@ def with_built_in(own: Comparison, plan: Plan, evaluator: Evaluator | None, prog
         step = progress.part(0, 1, "Running the mixed model on the built-in inputs")
         found = evaluator.evaluate(Candidate.of_plan(plan), step)
         update["on_built_in"] = judged(evaluator, found, Bounds(), []).model_copy(update={"environment": {}})
-    elif not own.built_in:
-        update["notes"] = (*own.notes, "None of the built-in inputs suits this model, so they were not run.")
     return own.model_copy(update=update)
 
 

@@ -16,6 +16,8 @@ _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
 # In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
 # only when its error is over both ROW_FACTOR times the bound and RUINED.
 ROW_FACTOR, RUINED = 4, 4e-2
+ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
+_NARROW = 0.8  # On fewer, a pass that uses more than this share of its bound is too narrow.
 
 
 def _row_bound(bound: float) -> float:
@@ -244,6 +246,17 @@ class Comparison(Record):
     def times_bound(self) -> float | None:
         """That of the `deciding` output."""
         return self.deciding[1].times_bound if self.deciding else None
+
+    @property
+    def share_used(self) -> float:
+        """The largest share of its bound that an output, or the worst row of one, reaches."""
+        return max((one.over(one.bound, rows=True) for one in self.outputs.values() if one.bound), default=0.0)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it passes so narrowly, on so few real examples, that the next one may well fail."""
+        is_few = not self.synthetic and self.answers is not None and self.answers.count < ENOUGH_EXAMPLES
+        return is_few and bool(self.passed) and _NARROW < self.share_used <= 1
 
     @property
     def extent(self) -> str:

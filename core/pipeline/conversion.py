@@ -11,7 +11,7 @@ from ..measure.results import ROW_FACTOR, Comparison, OutputError
 from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, lowers_something
 from ..progress import Progress
-from ..rewrite.export import source_problems
+from ..rewrite.export import valid_graph
 from ..text import passing_bound
 from ..tune.deadline import Deadline
 from ..tune.results import Mending
@@ -23,6 +23,12 @@ if TYPE_CHECKING:
 
 _OPTIONS: dict[str, Any] = {name: Option(name) for name in ("inputs", "unchecked", "budget")}
 _UNUSED = Diagnostic("unused_inputs", "With {unchecked} nothing is run, so the inputs were not used.", **_OPTIONS)
+_UNSEEN = Diagnostic(
+    "no_ranges",
+    "No activation range was checked, so an overflow would go unseen.",
+    "Leave out {unchecked}.",
+    **_OPTIONS,
+)
 _BUILT_IN_ALONE = Diagnostic(
     "built_in_alone", "The bound was checked on made-up inputs alone.", "Gate on real ones, with {inputs}.", **_OPTIONS
 )
@@ -44,10 +50,9 @@ class Conversion:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        own = self.planned.warnings
-        if self.comparison or self.refusal:  # The check says more than a warning that there was none.
-            own = tuple(one for one in own if one is not self.plan.warning("no_ranges"))
-        return (*own, *self.cautions)
+        unseen = self.plan.warning("no_ranges")
+        own = [one for one in self.planned.warnings if one is not unseen]
+        return (*own, *[_UNSEEN] * bool(unseen and not self.comparison and not self.refusal), *self.cautions)
 
 
 def prepare(
@@ -79,7 +84,7 @@ def prepare(
     except (InputError, DeviceError) as error:
         if error.code not in ("cannot_run", "cannot_load"):
             raise
-        source_problems(model)  # A damaged file is bad input, and --unchecked would not write it either.
+        valid_graph(plan)  # A damaged file is bad input, and would not be written without a check either.
         remedy = "Give real inputs with {inputs}, or write" if error.code == "cannot_run" else "Write"
         remedy += " it without a check with {unchecked}."
         return Conversion(

@@ -10,7 +10,7 @@ from ..errors import DeviceError, InputError
 from ..model import walk
 from ..model.files import atomic, encoded
 from ..model.graph import Graph
-from ..model.model import Model, graph_of
+from ..model.model import graph_of
 from ..model.outputs import check_outputs, data_path
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
 from ..model.types import tensor_type
@@ -70,7 +70,7 @@ def write(
     progress.step(0, "Checking the mixed model")
     if plan.dtype == "fp16":
         start_loader()
-    graph, notes = _checked(build(rules_of(plan), assignment_of(plan)), plan)
+    graph, notes = valid_graph(plan)
     proto = _with_old_inputs(graph.proto)
     if not lowers_something(plan):  # Else it could equal its source, and would be protected as an original next time.
         proto.metadata_props.add(key=_unused_key(proto), value="every node is in its source's type")
@@ -95,11 +95,12 @@ def write(
     )
 
 
-def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
+def valid_graph(plan: Plan) -> tuple[Graph, tuple[str, ...]]:
     """The graph to write, and notes. A failure that the conversion caused is fixed or raised.
 
     One that the source has too becomes a note, unless the source fails both the checker and the load.
     """
+    graph = build(rules_of(plan), assignment_of(plan))
     mixed, is_bf16 = checkable(graph), uses_bf16(graph)
     invalid, unloadable = checker_problem(mixed), None if is_bf16 else load_problem(mixed)
     if not invalid and not unloadable:
@@ -108,7 +109,10 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
             note = f"At opset {plan.opset} even fp32 does not load on the CPU: {cause}. Try the export on your GPU."
             return graph, (note,)
         return graph, ()
-    was_invalid, was_unloadable = source_problems(plan.model)
+    source = checkable(graph_of(plan.model))
+    was_invalid, was_unloadable = checker_problem(source), load_problem(source)
+    if was_invalid and was_unloadable:
+        raise InputError(f"{plan.model.path} is not a valid model: {was_unloadable}. Fix it, or export it again.")
     if invalid and not was_invalid:
         raise _refusal("The mixed model fails the ONNX checker", invalid, plan)
     if unloadable and not was_unloadable:
@@ -127,15 +131,6 @@ def _checked(graph: Graph, plan: Plan) -> tuple[Graph, tuple[str, ...]]:
     return graph, (
         f"The export was not load-tested, because onnxruntime cannot load the source here: {was_unloadable}.",
     )
-
-
-def source_problems(model: Model) -> tuple[str | None, str | None]:
-    """What ONNX's checker and onnxruntime each object to in the fp32 model. Raises `InputError` if both do."""
-    source = checkable(graph_of(model))
-    invalid, unloadable = checker_problem(source), load_problem(source)
-    if invalid and unloadable:
-        raise InputError(f"{model.path} is not a valid model: {unloadable}. Fix it, or export it again.")
-    return invalid, unloadable
 
 
 def _unused_key(model: onnx.ModelProto) -> str:

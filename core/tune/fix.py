@@ -10,8 +10,8 @@ from ..measure.bounds import Bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import judged
 from ..measure.evaluator import Evaluator
-from ..measure.inputs import Inputs, some_samples
-from ..measure.results import Comparison
+from ..measure.inputs import some_samples
+from ..measure.results import ENOUGH_EXAMPLES
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes
 from ..plan.summary import summarise
@@ -25,10 +25,8 @@ from .results import Stop
 from .search import Search, Trial
 from .space import Choice
 
-ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
 _HELD_BACK = 4  # Where there are enough samples, the search does not learn from one in this many.
 _MOST_USED = 0.9  # The share of its bound that a fix may use, however many examples there are.
-_TOO_CLOSE = 0.8  # On few examples, a plan that passes with more than this share of its bound is fixed too.
 _NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
 
 
@@ -36,17 +34,6 @@ class Fix(NamedTuple):
     plan: Plan
     changes: tuple[Override, ...] = ()  # Those that the plan gained.
     stopped: Stop = "finished"
-
-
-def share_used(comparison: Comparison) -> float:
-    """The largest share of its bound that an output, or the worst row of one, reaches."""
-    shares = (output.over(output.bound, rows=True) for output in comparison.outputs.values() if output.bound)
-    return max(shares, default=0.0)
-
-
-def is_too_close(comparison: Comparison, inputs: Inputs) -> bool:
-    """Whether a plan passes so narrowly, on so few real examples, that the next one may well fail."""
-    return not inputs.synthetic and inputs.examples < ENOUGH_EXAMPLES and share_used(comparison) > _TOO_CLOSE
 
 
 def cure_gross_faults(
@@ -85,10 +72,10 @@ def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadlin
 
     def is_within(share: float) -> Callable[[Trial], bool]:
         def accepts(trial: Trial) -> bool:
-            if share_used(trial.comparison) > share:
+            if trial.comparison.share_used > share:
                 return False
             checked = unseen.check(trial.choice)
-            return checked is None or bool(checked.passed and share_used(checked) <= share)
+            return checked is None or bool(checked.passed and checked.share_used <= share)
 
         return accepts
 
@@ -98,7 +85,7 @@ def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadlin
 
     def run() -> None:
         for share in dict.fromkeys((room, 1)):  # Without the margin, if only fp32 has it.
-            if share_used(search.trials[floor.choice].comparison) <= share:
+            if search.trials[floor.choice].comparison.share_used <= share:
                 search.run(is_within(share), share**2)
             if best_within(share):
                 return

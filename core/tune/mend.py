@@ -18,7 +18,7 @@ from ..plan.summary import summarise
 from ..progress import Progress
 from ..text import format_count, format_share
 from .deadline import Deadline
-from .fix import Fix, cure_gross_faults, find_fix, is_too_close, share_used
+from .fix import Fix, cure_gross_faults, find_fix
 from .outcome import unmovable
 from .results import Mending
 
@@ -41,7 +41,7 @@ def mend(
     replayed plan, are never changed.
 
     `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
-    has passed. The call can take longer: the ranges, the first two evaluations and the final one always finish. If only
+    has passed. The call can take longer: the ranges, the first three evaluations and the final one always finish. If only
     the all-fp32 plan has passed by then, the budget's end still tries up to seven fallback plans, and cancelling raises
     `Cancelled`.
     """
@@ -88,7 +88,7 @@ class Mender:
         def unchanged(why: str) -> Mending:
             return self._result(Fix(plan), before, before, f"{before.failure} {why}")
 
-        if kept.met and (plan.replayed or not is_too_close(before, inputs)):
+        if kept.met and (plan.replayed or not before.is_narrow):
             return kept
         if plan.replayed:
             return unchanged("A locked plan is replayed as it is, so nothing was changed.")
@@ -110,7 +110,7 @@ class Mender:
         made_up = [self._built_in] if self._built_in else []
         if self._inputs.synthetic:
             made_up.insert(0, self._evaluator.on_inputs(self._inputs))
-        elif any(output.passed is False for output in before.outputs.values()) or is_too_close(before, self._inputs):
+        elif any(output.passed is False for output in before.outputs.values()) or before.is_narrow:
             found = find_fix(plan, self._evaluator, self._bounds, deadline, progress)
         for evaluator in made_up if found.stopped != "cancelled" else ():
             more = cure_gross_faults(found.plan, evaluator, self._bounds, gross, deadline, progress)
@@ -153,7 +153,7 @@ def _message(old: Plan, found: Fix, before: Comparison, after: Comparison) -> st
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
     size = format_worst_error(after) if math.isfinite(after.error) else "not finite"
-    fault = before.failure or f"It used {format_share(share_used(before))} of its bound, on few examples."
+    fault = before.failure or f"It used {format_share(before.share_used)} of its bound, on few examples."
     text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the error is {size}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if not after.passed:

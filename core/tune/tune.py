@@ -15,7 +15,7 @@ from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
 from ..measure.judging import Metric
 from ..measure.ranges import calibrated
-from ..measure.results import Latency
+from ..measure.results import ENOUGH_EXAMPLES, Latency
 from ..measure.shortage import TooLarge
 from ..measure.speed import measure_speed
 from ..measure.venues import choose_for
@@ -23,7 +23,7 @@ from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, low_nodes, lowers_something
 from ..progress import Progress
 from .deadline import Deadline, OutOfTime
-from .fix import ENOUGH_EXAMPLES, cure_gross_faults
+from .fix import cure_gross_faults
 from .holdout import Holdout
 from .outcome import Ending, as_plan, frontier, still_holds, verdict
 from .results import Stop, Tuning

@@ -18,7 +18,7 @@ from ....errors import DeviceError, InputError
 from ....model.model import Model
 from ...candidate import Candidate
 from ...reference import ArrayStore, cached_reference
-from ...runner import OutOfMemory, RunFailed
+from ...runner import RunFailed
 from .. import Inputs, Origin, digest_of, samples_digest
 from ..decoding import Run, find_decoder
 from ..fit import Sample, fit, is_float
@@ -45,19 +45,17 @@ def built_in_origins(
     `real` are the user's inputs. Without `may_run`, no sample is tried.
     """
     failures: list[str] = []
-    try:
-        for drafts in _families(model, spec, processor, real):
-            if not may_run:
-                return [_origin(ArrayStore(), draft, draft.samples[0]) for draft in drafts]
-            if origins := _working(model, drafts, failures):
-                return origins
-    except (InputError, DeviceError) as error:
-        if isinstance(error, OutOfMemory) or error.code == "no_processor":
-            raise
-        failures = [cause_of(error.message)]
-    cause = "The model cannot be run on the built-in inputs. {why}"
-    why = failures[0] if failures else "They would be no different from the given ones."
-    raise InputError(Diagnostic("cannot_run", cause, "Give real ones with {inputs}.", why=why, inputs=Option("inputs")))
+    for drafts in filter(None, _families(model, spec, processor, real)):
+        if not may_run:
+            return [_origin(ArrayStore(), draft, draft.samples[0]) for draft in drafts]
+        if origins := _working(model, drafts, failures):
+            return origins
+    raise _cannot_run(failures[0] if failures else "They would be no different from the given ones.")
+
+
+def _cannot_run(why: str) -> InputError:
+    cause, remedy = "The model cannot be run on the built-in inputs. {why}", "Give real ones with {inputs}."
+    return InputError(Diagnostic("cannot_run", cause, remedy, why=why, inputs=Option("inputs")))
 
 
 def beside(model: Model, inputs: Inputs | None) -> Inputs | None:
@@ -69,29 +67,32 @@ def beside(model: Model, inputs: Inputs | None) -> Inputs | None:
     real = inputs if inputs and inputs.distinct and not inputs.synthetic else None
     try:
         return Inputs(model, spec, built_in_origins(model, spec, processor, real), set(), processor)
-    except InputError:
-        return None
+    except (InputError, DeviceError) as error:
+        if error.code in ("cannot_run", "cannot_load"):
+            return None
+        raise
 
 
 def _families(model: Model, spec: InputSpec, processor: Processor, real: Inputs | None) -> Iterator[list[Draft]]:
     """Sets of drafts, the most natural first. The next is tried only if fp32 runs on none of a set."""
     numbers = itertools.islice((at for at in range(len(real)) if at not in real.empty), _LEARNT_FROM) if real else ()
     seen = [real[at] for at in numbers] if real else []
-    base = _first_example(model, seen[0]) if seen else _synthetic(Generator(model, "", ""))
-    if drafts := media.drafts(model, base, processor, spec.preprocessing):
-        yield drafts
-    if drafts := _bare(model, base, seen):
-        yield drafts
-    if not seen:  # The typical lengths of its axes do not suit the model.
-        yield _bare(model, _synthetic(accepted_generator(model, "", "")), [])
+    try:
+        base = _first_example(model, seen[0]) if seen else _synthetic(Generator(model, "", ""))
+    except InputError as error:  # An input has no declared shape, or is no tensor.
+        raise _cannot_run(cause_of(error.message)) from None
+    yield media.drafts(model, base, processor, spec.preprocessing)
+    yield _bare(model, base, seen)
+    if not seen:  # The typical lengths of its axes may not suit the model.
+        base = _synthetic(accepted_generator(model, "", ""))
+        yield _bare(model, base, [])
+        yield [Draft("typical values", [base])]
 
 
 def _bare(model: Model, base: Sample, seen: Sequence[Sample]) -> list[Draft]:
     of_tokens = tokens.drafts(model, base)
     drafts = [*of_tokens, *signals.drafts(model, base, seen, only_media=bool(of_tokens))]
-    if not seen:
-        return drafts or [Draft("typical values", [base])]
-    return [draft for draft in drafts if digest_of(draft.samples[0]) != digest_of(base)]
+    return [draft for draft in drafts if not seen or digest_of(draft.samples[0]) != digest_of(base)]
 
 
 def _first_example(model: Model, sample: Sample) -> Sample:

@@ -18,7 +18,7 @@ _UNIT, _NORMALISED, _BYTES = (0.0, 1.0), (-2.2, 2.7), (0.0, 255.0)  # The second
 _PIXEL_SPANS = (_UNIT, (-1.0, 1.0), _NORMALISED, _BYTES, (-128.0, 155.0))
 _AUDIO_SPANS = ((-1.0, 1.0), (-32768.0, 32767.0))
 _LEAST_CONTRAST = 0.1  # Pixels that cover less of a span than this are in units of their own.
-_LEAST_WAVEFORM = 1000
+_LEAST_WAVEFORM, _LEAST_ROWS = 1000, 4
 
 
 def scene(height: int, width: int) -> np.ndarray:
@@ -56,7 +56,9 @@ def drafts(model: Model, base: Sample, seen: Sequence[Sample], *, only_media: bo
     if only_media or not floats:
         return []
     if seen:
-        return _drafts(base, floats, lambda port: _extremes(port, base, seen))
+        largest = max(floats, key=lambda port: base[port.name].size)
+        extremes = _drafts(base, floats, lambda port: _extremes(port, base, seen))
+        return extremes + _drafts(base, [largest], lambda port: _spread_wider(base[port.name]))
     main = signal_input(model)
     return _drafts(
         base, [main if main in floats else floats[0]], lambda port: _noises(graph_of(model), base[port.name])
@@ -152,6 +154,14 @@ def _extremes(port: Port, base: Sample, seen: Sequence[Sample]) -> dict[str, np.
     if any(values.shape != base[port.name].shape for values in given if port.shape is None):
         given = [base[port.name]]
     return {name: end.reduce([end.reduce(one, axes, keepdims=True) for one in given]) for name, end in ends.items()}
+
+
+def _spread_wider(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Each feature further from its own mean, if there are enough rows to tell that."""
+    rows = values.reshape(-1, values.shape[-1]).astype(np.float64)
+    if len(rows) < _LEAST_ROWS or not np.isfinite(rows).all():
+        return {}
+    return {"the first sample, with more spread": (rows + (rows - rows.mean(axis=0)) / 2).reshape(values.shape)}
 
 
 def _noises(graph: Graph, uniform: np.ndarray) -> dict[str, np.ndarray]:
