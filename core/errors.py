@@ -2,6 +2,9 @@
 
 from .diagnostics import Diagnostic, Option
 
+# The codes of errors that say that a model cannot be run here: on the built-in inputs, on tensors, or at all.
+NOT_RUNNABLE = ("cannot_run", "cannot_feed", "cannot_load")
+
 
 class HalfwiseError(Exception):
     """Base class. The message is plain text, fit to show to a user."""

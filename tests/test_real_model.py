@@ -11,9 +11,9 @@ pytestmark = pytest.mark.hub
 def test_minilm_halves_with_every_heavy_node_low(tmp_path):
     model = core.open_model(minilm())
     plan, inputs = core.resolve(model), core.load_inputs(model)
-    padded = inputs[0]
-    padded["attention_mask"][:, 40:] = 0
-    written = core.convert(plan, tmp_path / "minilm.onnx")
+    padded = sentences(2, 64)
+    written = core.convert(model, tmp_path / "minilm.onnx")
+    assert written.plan.digest == plan.digest and written.comparison.passed
     assert core.summarise(plan).heavy_low == 48 and written.notes == ()
     assert written.size_bytes <= 0.55 * model.size_bytes
     assert core.compare_file(model, written.path, core.load_inputs(model, padded), device="cpu").error <= 3e-3

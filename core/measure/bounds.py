@@ -91,6 +91,10 @@ class Bounds(Record):
         key = self._key(name)
         return self.default if key is None else self.outputs[key]
 
+    def has_own(self, name: str) -> bool:
+        """Whether a name or a glob decides the output's bound, and not `default`."""
+        return self._key(name) is not None
+
     def ignores(self, name: str) -> bool:
         key = self._key(name)
         return key is not None and self.outputs[key] is None

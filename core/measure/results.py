@@ -17,7 +17,7 @@ _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
 # only when its error is over both ROW_FACTOR times the bound and RUINED.
 ROW_FACTOR, RUINED = 4, 4e-2
 ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
-_NARROW = 0.8  # On fewer, a pass that uses more than this share of its bound is too narrow.
+SAFE_SHARE = 0.8  # Of its bound: the most that a fix may use, and on few examples, the most that is no narrow pass.
 
 
 def _row_bound(bound: float) -> float:
@@ -256,7 +256,7 @@ class Comparison(Record):
     def is_narrow(self) -> bool:
         """Whether it passes so narrowly, on so few real examples, that the next one may well fail."""
         is_few = not self.synthetic and self.answers is not None and self.answers.count < ENOUGH_EXAMPLES
-        return is_few and bool(self.passed) and _NARROW < self.share_used <= 1
+        return is_few and bool(self.passed) and SAFE_SHARE < self.share_used <= 1
 
     @property
     def extent(self) -> str:

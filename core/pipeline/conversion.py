@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option, cause_of
-from ..errors import DeviceError, InputError
-from ..measure.bounds import BUILT_IN, Bounds, MaxError, checked_bounds
+from ..errors import NOT_RUNNABLE, DeviceError, InputError
+from ..measure.bounds import AIMS, BUILT_IN, Bounds, MaxError, checked_bounds
 from ..measure.results import ROW_FACTOR, Comparison, OutputError
 from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, lowers_something
@@ -82,7 +82,7 @@ def prepare(
     try:
         return _checked(planned, isinstance(start, Planned), inputs, bounds, budget, progress or Progress())
     except (InputError, DeviceError) as error:
-        if error.code not in ("cannot_run", "cannot_load"):
+        if error.code not in NOT_RUNNABLE:
             raise
         valid_graph(plan)  # A damaged file is bad input, and would not be written without a check either.
         remedy = "Give real inputs with {inputs}, or write" if error.code == "cannot_run" else "Write"
@@ -115,29 +115,29 @@ def _checked(
         result = mender.keep(planned.plan, progress)
     if result.only_in_fp32 and result.met and (bounds.given or result.stopped != "finished"):
         # An all-fp32 export is no conversion, so what is reported is the failure of the plan before the search.
-        return Conversion(planned, result.before, result, _refusal(result, result.before, may_change))
+        return Conversion(planned, result.before, result, _refusal(result, result.before, bounds, may_change))
     planned, comparison = planned.with_plan(result.plan), result.comparison
     cautions = [*comparison.notes, *[_BUILT_IN_ALONE] * (bounds.given and inputs.synthetic and result.met)]
     cautions += [f"The export is all fp32. {result.message}"] * (result.only_in_fp32 and result.met)
-    refusal = None if result.met else _refusal(result, comparison, may_change)
+    refusal = None if result.met else _refusal(result, comparison, bounds, may_change)
     return Conversion(planned, comparison, result, refusal, tuple(cautions))
 
 
-def _refusal(result: Mending, failed: Comparison, may_change: bool) -> Diagnostic:
+def _refusal(result: Mending, failed: Comparison, bounds: Bounds, may_change: bool) -> Diagnostic:
     """The cause, and each bound or option with which the same conversion would be written."""
     remedies = ["let the search go on with a longer {budget}"] * (result.stopped == "budget")
     if not may_change and not result.plan.replayed:
         remedies.append("give the model in place of the plan, which lets it be fixed")
     if failed.no_figure == "nothing compared" or (failed.synthetic and math.isfinite(failed.error)):
         remedies.append(f"give {'real' if failed.synthetic else 'other'} inputs with {{inputs}}")
-    passing = {f"bound{at}": Option("max-error", text) for at, text in enumerate(_passing_bounds(failed))}
+    passing = {f"bound{at}": Option("max-error", text) for at, text in enumerate(_passing_bounds(failed, bounds))}
     remedies += ["accept that error with " + " ".join(f"{{{key}}}" for key in passing)] * bool(passing)
     remedies.append("write it without a check with {unchecked}")
     remedy = "To go on, " + ", or ".join(remedies) + "."
     return Diagnostic("check_failed", "{why}", remedy, why=result.message, **passing, **_OPTIONS)
 
 
-def _passing_bounds(failed: Comparison) -> list[str]:
+def _passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
     """Bounds, as a user types them, that the run would pass. Empty if it has a NaN or a changed shape."""
 
     def needed(outputs: list[OutputError]) -> float:
@@ -145,12 +145,12 @@ def _passing_bounds(failed: Comparison) -> list[str]:
         return 1.01 * max([*(one.error for one in outputs), *rows])
 
     own = {name: output for name, output in failed.outputs.items() if output.passed is False}
-    wanted = {name: needed([output]) for name, output in own.items() if output.words}
-    if plain := [output for output in own.values() if not output.words]:
-        is_one_number = len({output.bound for output in failed.outputs.values() if not output.words}) == 1
-        wanted |= {"": needed(plain)} if is_one_number else {name: needed([own[name]]) for name in own}
+    wanted = {name: needed([output]) for name, output in own.items() if bounds.has_own(name)}
+    if plain := [output for name, output in own.items() if name not in wanted]:
+        wanted[""] = needed(plain)
     if failed.on_built_in and failed.on_built_in.passed is False:
         wanted[BUILT_IN] = needed([one for one in failed.on_built_in.outputs.values() if one.passed is False])
     if not all(map(math.isfinite, wanted.values())):
         return []
-    return [f"{name.strip('()')}=" * bool(name) + passing_bound(bound) for name, bound in wanted.items()]
+    typed = {name: name.strip("()") if name in (*AIMS, BUILT_IN) else name for name in wanted}
+    return [f"{typed[name]}=" * bool(name) + passing_bound(bound) for name, bound in wanted.items()]

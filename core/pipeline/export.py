@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from pydantic import SkipValidation
+
 from ..diagnostics import Option
 from ..errors import CheckFailed, InputError
 from ..measure.bounds import MaxError
@@ -29,7 +31,7 @@ class Export(Written, WithPlan):
     """A model that was written, with its `plan`."""
 
     comparison: Comparison | None = None  # The check that it passed. None if it was not run.
-    warnings: tuple[str, ...] = ()
+    warnings: SkipValidation[tuple[str, ...]] = ()  # Validation would turn each `Diagnostic` into plain text.
 
 
 def convert(

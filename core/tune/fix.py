@@ -11,7 +11,7 @@ from ..measure.candidate import Candidate
 from ..measure.compare import judged
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import some_samples
-from ..measure.results import ENOUGH_EXAMPLES
+from ..measure.results import ENOUGH_EXAMPLES, SAFE_SHARE
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes
 from ..plan.summary import summarise
@@ -26,7 +26,6 @@ from .search import Search, Trial
 from .space import Choice
 
 _HELD_BACK = 4  # Where there are enough samples, the search does not learn from one in this many.
-_MOST_USED = 0.9  # The share of its bound that a fix may use, however many examples there are.
 _NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
 
 
@@ -53,7 +52,7 @@ def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadlin
     """The plan with the changes that meet `bounds`, or that come closest. It has none if none helps.
 
     A search stops as soon as it passes on the samples that it learns from, and the next input may then fail. So it
-    aims at n / (n + 1) of the bound for n examples, and some samples are held back if there are enough.
+    aims at n / (n + 1) of the bound for n examples, up to `SAFE_SHARE`, and holds samples back if there are enough.
     """
     space, examples = Changes(plan), evaluator.inputs.examples
     learning, held_back = _split(evaluator, bounds)
@@ -63,7 +62,7 @@ def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadlin
     )
     start = search.evaluate(space.start, "Measuring the plan as it is")
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
-    room = max(1 / 2, min(examples / (examples + 1), _MOST_USED))
+    room = max(1 / 2, min(examples / (examples + 1), SAFE_SHARE))
     if not floor.comparison.passed:
         least, most = (math.sqrt(search.load(one.comparison).max()) for one in (floor, start))
         if not least * _NEAR_THE_FLOOR < most:

@@ -14,6 +14,9 @@ class App:
         sys.argv[1:] = map(str, arguments)
         self.test = AppTest.from_file(ROOT / "app.py", default_timeout=PATIENCE)
         self.visit(page)
+        if self.bench and self.bench.synthetic and self.bench.awaits("ranges"):  # Opening a bare model starts that.
+            wait_for(lambda: not self.bench.awaits("ranges"))
+            self.run()
 
     def visit(self, page):
         self.test.switch_page(f"pages/{page}.py")
@@ -42,6 +45,12 @@ class App:
 
     def settle(self):
         wait_for(lambda: not self.bench.activity)
+        return self.run()
+
+    def finish(self):
+        """Waits also for the jobs that a page starts when one has ended, as Export converts after its check."""
+        while self.settle().bench.activity:
+            pass
         return self.run()
 
     def panel(self, name):

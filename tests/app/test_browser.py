@@ -676,7 +676,7 @@ def test_a_root_confines_what_a_visitor_opens_reads_and_writes(new_tab, tmp_path
             tab.idle()
             tab.fill(key, path)
             expect(tab.notice).to_contain_text(f"files under {root} only")
-        expect(tab.strip).to_contain_text("Synthetic inputs")
+        expect(tab.strip).to_contain_text("Built-in inputs")
         tab.fill("export_path", "out.onnx")
         expect(tab.notice).to_contain_text("Saved")
     assert (root / "out.onnx").exists() and not (tmp_path / "out.onnx").exists()

@@ -71,11 +71,9 @@ def test_an_error_just_over_its_bound_does_not_read_as_equal(bench):
     assert "5.03e-4> 5.0e-4" in words and "an error of 5.03e-4; its bound is 5.0e-4" in words
 
 
-def test_a_pass_on_synthetic_inputs_is_never_green(layered):
-    app = App("export", layered).settle()
-    app.bench.configure(latency=False)
-    app.click("run_first").settle()
-    assert "Passes on synthetic inputs only" in app.words and "✓" not in app.words
+def test_a_pass_on_built_in_inputs_is_never_green(layered):
+    app = App("export", layered).finish()
+    assert "Passes on built-in inputs only" in app.words and "✓" not in app.words
     assert not any("note good" in element.proto.body for element in app.test.get("html"))
 
 

@@ -22,7 +22,7 @@ from tests.app.driver import ROOT, wait_for
 
 
 def downloaded(bench):
-    download = exports.prepare(bench)
+    download = exports.prepare(bench, anyway=True)
     wait_for(lambda: not bench.activity)
     return download.data
 
@@ -86,14 +86,14 @@ def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tm
 
 
 def test_saving_to_a_path_writes_the_plan_too_and_replaces_only_on_request(bench, layered, tmp_path):
-    exports.save(bench, tmp_path / "out.onnx", replace=False)
+    exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=True)
     wait_for(lambda: not bench.activity)
     assert core.load_plan(bench.model, tmp_path / "out.plan.json").digest == bench.plan.digest
     with pytest.raises(core.InputError, match="exists"):
-        exports.save(bench, tmp_path / "out.onnx", replace=False)
+        exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=True)
     source = layered.read_bytes()
     with pytest.raises(core.InputError, match="would overwrite"):
-        exports.save(bench, layered, replace=True)
+        exports.save(bench, layered, replace=True, anyway=True)
     assert layered.read_bytes() == source
 
 
@@ -103,13 +103,13 @@ def test_saving_never_replaces_a_data_file_unasked_nor_another_models(tmp_path):
     bench, data = opening.open_path(tmp_path / "source.onnx"), tmp_path / "out.onnx.data"
     data.write_bytes(b"theirs")
     with pytest.raises(core.InputError, match="exists") as caught:
-        exports.save(bench, tmp_path / "out.onnx", replace=False)
+        exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=True)
     assert "'Replace existing files'" in in_app(caught.value) and data.read_bytes() == b"theirs"
     onnx.save(
         onnx.load(tmp_path / "source.onnx"), tmp_path / "fp32.onnx", save_as_external_data=True, location=data.name
     )
     with pytest.raises(core.InputError, match=r"weights of fp32\.onnx"):
-        exports.save(bench, tmp_path / "out.onnx", replace=True)
+        exports.save(bench, tmp_path / "out.onnx", replace=True, anyway=True)
 
 
 @pytest.mark.parametrize("replace", [False, True])
@@ -117,7 +117,7 @@ def test_the_original_of_an_upload_is_refused_and_replacing_is_not_offered(repla
     source = layered.read_bytes()
     bench = opening.open_path(sources.keep_model({layered.name: source}))
     with pytest.raises(core.InputError, match="an original") as caught:
-        exports.save(bench, layered, replace=replace)
+        exports.save(bench, layered, replace=replace, anyway=True)
     assert "Replace" not in in_app(caught.value) and layered.read_bytes() == source
 
 

@@ -29,7 +29,7 @@ def test_the_next_step_leads_from_a_bare_model_to_its_export(overflowing):
     assert "Next: press Run" in app.click("next--use_it").settle().words
     assert "Next: this plan fails" in app.click("run").settle().words
     assert "Next: this plan passes" in app.click("next--fix_it").settle().words
-    assert "Next: download the model" in app.click("next--export").settle().words
+    assert "Next: download the model" in app.click("next--export").finish().words
 
 
 def test_a_plan_that_lowers_nothing_is_not_sent_to_the_export(tmp_path):
@@ -55,12 +55,12 @@ def test_recent_work_is_told_apart_paged_renamed_and_deleted(tmp_path, restart):
     bench = app.click(f"resume_{key}").bench
     assert "Ranker **v7**" in app.words and exports.stem(bench) == "Ranker_v7_.fp16"
     assert exports.command(bench).startswith("halfwise convert ./model.onnx ")
-    app.visit("open").click(f"forget_{key}")
+    app.settle().visit("open").click(f"forget_{key}")
     assert key not in [saved.key for saved, _ in store.recent()] and len(store.recent()) == 6
 
 
 def test_a_download_takes_the_name_that_the_model_has_now(layered):
-    app = App("export", layered).settle()
+    app = App("export", layered).finish()
     assert app.session.view.download.name == "layered.fp16.onnx"
     opening.open_path(layered.rename(layered.with_name("renamed.onnx")))
     assert app.run().settle().session.view.download.name == "renamed.fp16.onnx"

@@ -39,15 +39,15 @@ def test_a_deep_link_opens_the_latest_work(page, bench, restart):
 def test_the_command_line_opens_the_graph_and_real_inputs_inform_the_plan(overflowing):
     app = App("start", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
     assert app.session.page == "graph"
-    assert "range_overflow" in {decision.reason_code for decision in app.bench.plan.nodes.values()}
+    assert app.bench.plan.ranges.are_evidence and "runs at 1/32" in app.bench.plan.repairs[0].reason
 
 
-def test_synthetic_ranges_colour_the_graph_but_never_inform_the_plan(layered):
+def test_built_in_ranges_colour_the_graph_and_leave_a_sound_plan_as_it_is(layered):
     app = App("graph", layered)
     app.widget("segmented_control", "colouring").set_value("Headroom")
     app.run().settle()
-    assert "synthetic" in COLOURINGS["Headroom"](app.bench).source
-    assert app.bench.ranges is not None and app.bench.plan.ranges is None
+    assert "built-in" in COLOURINGS["Headroom"](app.bench).source
+    assert app.bench.ranges is not None and app.bench.plan.digest == core.resolve(app.bench.model).digest
 
 
 def test_the_command_lines_plan_is_replayed_once(layered, tmp_path):
@@ -212,14 +212,7 @@ def test_synthetic_shapes_are_editable_and_checked(layered):
 @pytest.mark.parametrize("typed", ["tight", "-1", "nan"])
 def test_a_bad_bound_is_refused(layered, typed):
     app = App("tune", layered).type("tune_bound", typed)
-    assert "is not an error bound" in app.words and app.bench.work.bounds.default == 0.01
-
-
-def test_export_says_when_a_plan_was_never_run_or_failed(layered):
-    app = App("export", layered).settle()
-    assert "has not been run" in app.words
-    app.bench.configure(bounds=core.Bounds(default=1e-9), latency=False)
-    assert "failed its run" in app.click("run_first").settle().words
+    assert "is not an error bound" in app.words and app.bench.work.bounds.default == 0.1
 
 
 def test_history_diffs_and_restores(layered):
@@ -319,7 +312,9 @@ def test_an_empty_batch_is_no_pass_in_the_app(layered, tmp_path):
 
 
 def test_a_search_waits_for_a_bound_that_can_be_read(layered):
-    app = App("tune", layered).type("tune_bound", "1e-3x").click("tune")
+    app = App("tune", layered)
+    opening.use_inputs(app.bench, core.InputSpec(seed=1))
+    app.settle().type("tune_bound", "1e-3x").click("tune")
     assert "Nothing was run" in app.words and not app.bench.activity and not app.bench.tuning
     app.submit("tune", "tune_bound", "0,002").settle()
     assert app.bench.tuning.bounds.default == 0.002 and "one sample and no holdout" in app.words

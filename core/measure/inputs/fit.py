@@ -2,10 +2,12 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
 
 import ml_dtypes  # noqa: F401  (It teaches numpy the name bfloat16.)
 import numpy as np
 
+from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
 from ...model.model import Model, Port, dtype_name, graph_of, port_of
 from ...model.shapes import Shape
@@ -19,10 +21,9 @@ def numpy_dtype(port: Port) -> np.dtype:
     try:
         return np.dtype(dtype_name(optional[1]) if optional else port.dtype)
     except TypeError:
-        raise InputError(
-            f"The input '{port.name}' is of type {port.dtype}, and Halfwise can feed only tensors. "
-            "It can still be converted, unchecked and with no inputs."
-        ) from None
+        cause = "The input '{name}' is of type {dtype}, and Halfwise can feed only tensors."
+        words: dict[str, Any] = {"name": port.name, "dtype": port.dtype, "unchecked": Option("unchecked")}
+        raise InputError(Diagnostic("cannot_feed", cause, "It can be converted with {unchecked}.", **words)) from None
 
 
 def is_float(dtype: np.dtype) -> bool:

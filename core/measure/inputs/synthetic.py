@@ -26,7 +26,8 @@ class Generator:
     def __init__(self, model: Model, shapes: str, ranges: str, lengths: Mapping[Axis, int] = {}) -> None:
         self.model, self.graph = model, graph_of(model)
         self.ports = [port for port in model.inputs if not port.dtype.startswith("optional")]
-        names = [port.name for port in self.ports]
+        itemsizes = {port.name: numpy_dtype(port).itemsize for port in self.ports}
+        names = list(itemsizes)
         self.ranges, self.shapes = parse_ranges(ranges, names), parse_shapes(shapes, names)
         self.free: dict[Axis, int] = {}
         self._known: dict[int | str | None, int] = {}  # An axis that was given on one input holds for the others too.
@@ -42,10 +43,7 @@ class Generator:
             self.shapes[port.name] = self._shape(port, lengths)
         for port in missing if with_role(model, "cache") else ():
             self._follow_cache(port)
-        if (
-            sum(math.prod(self.shapes[port.name]) * numpy_dtype(port).itemsize for port in self.ports)
-            > MAX_SAMPLE_BYTES
-        ):
+        if sum(math.prod(self.shapes[name]) * size for name, size in itemsizes.items()) > MAX_SAMPLE_BYTES:
             raise InputError(f"These shapes make a sample of more than {MAX_SAMPLE_BYTES >> 30} GB. Use smaller ones.")
 
     def _shape(self, port: Port, lengths: Mapping[Axis, int]) -> tuple[int, ...]:

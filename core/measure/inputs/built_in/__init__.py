@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ....diagnostics import Diagnostic, Option, cause_of
-from ....errors import DeviceError, InputError
+from ....errors import NOT_RUNNABLE, DeviceError, InputError
 from ....model.model import Model
 from ...candidate import Candidate
 from ...reference import ArrayStore, cached_reference
@@ -68,7 +68,7 @@ def beside(model: Model, inputs: Inputs | None) -> Inputs | None:
     try:
         return Inputs(model, spec, built_in_origins(model, spec, processor, real), set(), processor)
     except (InputError, DeviceError) as error:
-        if error.code in ("cannot_run", "cannot_load"):
+        if error.code in NOT_RUNNABLE:
             return None
         raise
 
@@ -79,7 +79,9 @@ def _families(model: Model, spec: InputSpec, processor: Processor, real: Inputs 
     seen = [real[at] for at in numbers] if real else []
     try:
         base = _first_example(model, seen[0]) if seen else _synthetic(Generator(model, "", ""))
-    except InputError as error:  # An input has no declared shape, or is no tensor.
+    except InputError as error:  # An input has no declared shape, or is too large.
+        if error.code == "cannot_feed":
+            raise
         raise _cannot_run(cause_of(error.message)) from None
     yield media.drafts(model, base, processor, spec.preprocessing)
     yield _bare(model, base, seen)

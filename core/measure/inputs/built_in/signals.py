@@ -58,7 +58,7 @@ def drafts(model: Model, base: Sample, seen: Sequence[Sample], *, only_media: bo
     if seen:
         largest = max(floats, key=lambda port: base[port.name].size)
         extremes = _drafts(base, floats, lambda port: _extremes(port, base, seen))
-        return extremes + _drafts(base, [largest], lambda port: _spread_wider(base[port.name]))
+        return extremes + _drafts(base, [largest], lambda port: _spread_wider(base[port.name], seen[0][port.name]))
     main = signal_input(model)
     return _drafts(
         base, [main if main in floats else floats[0]], lambda port: _noises(graph_of(model), base[port.name])
@@ -156,12 +156,12 @@ def _extremes(port: Port, base: Sample, seen: Sequence[Sample]) -> dict[str, np.
     return {name: end.reduce([end.reduce(one, axes, keepdims=True) for one in given]) for name, end in ends.items()}
 
 
-def _spread_wider(values: np.ndarray) -> dict[str, np.ndarray]:
-    """Each feature further from its own mean, if there are enough rows to tell that."""
-    rows = values.reshape(-1, values.shape[-1]).astype(np.float64)
+def _spread_wider(values: np.ndarray, batch: np.ndarray) -> dict[str, np.ndarray]:
+    """Each feature further from its mean in `batch`, if that has enough rows to tell it."""
+    rows = batch.reshape(-1, values.shape[-1]).astype(np.float64)
     if len(rows) < _LEAST_ROWS or not np.isfinite(rows).all():
         return {}
-    return {"the first sample, with more spread": (rows + (rows - rows.mean(axis=0)) / 2).reshape(values.shape)}
+    return {"the first sample, with more spread": values + (values - rows.mean(axis=0)) / 2}
 
 
 def _noises(graph: Graph, uniform: np.ndarray) -> dict[str, np.ndarray]:

@@ -1,0 +1,75 @@
+"""The workbench exports only a plan that has passed its check, or one that the user takes anyway."""
+
+import pytest
+
+import core
+from components.work import edits, exports, opening
+from tests.app.headless import App
+
+pytestmark = pytest.mark.usefixtures("headless")
+
+
+def export_page(folder, *arguments):
+    app = App("graph", folder / "model.onnx", *arguments).settle()
+    app.bench.configure(latency=False)
+    return app
+
+
+@pytest.mark.parametrize("with_inputs", [False, True])
+def test_the_command_the_library_and_the_workbench_write_the_same_bytes(with_inputs, overflowing, cli, tmp_path):
+    inputs = overflowing / "inputs.npz" if with_inputs else None
+    given = ["--inputs", inputs] * with_inputs
+    assert cli("convert", overflowing / "model.onnx", "-o", "command.onnx", *given).status == 0
+    written = core.convert(overflowing / "model.onnx", tmp_path / "library.onnx", inputs=inputs)
+    download = export_page(overflowing, *given).visit("export").finish().session.view.download
+    assert (tmp_path / "command.onnx").read_bytes() == (tmp_path / "library.onnx").read_bytes() == download.data
+    assert written.plan.repairs[0].kind == "rescale"
+
+
+def test_so_they_do_after_a_fix(overflowing, cli, tmp_path):
+    given = ["--inputs", overflowing / "inputs.npz"]
+    fixed = cli("convert", overflowing / "model.onnx", "-o", "command.onnx", *given, "--max-error", "7e-4", "--json")
+    app = export_page(overflowing, *given)
+    app.bench.configure(bounds=core.Bounds(default=7e-4))
+    assert "failed its check" in app.visit("export").finish().words and app.session.view.download is None
+    download = app.click("mend").finish().session.view.download
+    assert fixed.json["mending"]["changes"] and download.data == (tmp_path / "command.onnx").read_bytes()
+
+
+def test_a_failing_plan_is_exported_only_on_purpose(overflowing, tmp_path):
+    app = export_page(overflowing)
+    app.bench.edit(overrides=(edits.FORCED,), repair="off")
+    assert "on the built-in input" in app.visit("export").finish().words and app.session.view.download is None
+    assert app.test.button(key="save_to_path").disabled
+    with pytest.raises(core.InputError, match="has not passed its check"):
+        exports.save(app.bench, tmp_path / "out.onnx", replace=False, anyway=False)
+    app.widget("checkbox", "anyway").check()
+    assert app.run().finish().session.view.download.data
+
+    app.bench.edit(io="low")  # The tick was for the other plan.
+    assert not app.run().finish().widget("checkbox", "anyway").value and app.session.view.download is None
+
+
+def test_a_run_that_left_out_the_built_in_inputs_does_not_clear_a_plan(overflowing):
+    app = export_page(overflowing, "--inputs", overflowing / "inputs.npz")
+    bench, inputs = app.bench, core.load_inputs(app.bench.model, overflowing / "inputs.npz")
+    bench.keep_run(bench.plan, bench.inputs, core.compare(bench.plan, inputs, device="cpu"), "blame")
+    assert bench.verdict(bench.current_run()).passed and not exports.is_cleared(bench)
+    assert "16 real examples and 4 built-in inputs" in app.visit("export").finish().words and exports.is_cleared(bench)
+
+
+def test_the_bound_follows_the_type_and_the_inputs_until_one_is_typed(overflowing):
+    bench = export_page(overflowing).bench
+    assert bench.work.bounds.default == 1e-1
+    opening.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    assert bench.work.bounds.default == 1e-2
+    bench.edit(dtype="bf16")
+    assert bench.work.bounds.default == 5e-2
+    bench.configure(bounds=core.Bounds(default=2e-2))
+    assert bench.undo() and bench.work.bounds.default == 2e-2
+
+
+def test_saved_built_in_samples_are_not_shown_as_real(overflowing, cli, tmp_path):
+    cli("inputs", overflowing / "model.onnx", "-o", "saved")
+    app = export_page(overflowing, "--inputs", tmp_path / "saved").visit("export").finish()
+    assert "Passes on built-in inputs only" in app.words and "Real inputs" not in app.words
