@@ -110,12 +110,13 @@ def layers(path: Path, count: int, width: int, external: bool) -> Path:
 
 
 def many_nodes(work: Path) -> Rows:
-    with tempfile.TemporaryDirectory(dir=work) as folder:
-        small, large = (
-            halfwise("convert", layers(Path(folder, "m.onnx"), count, 8, False), "-o", Path(folder, "o.onnx"))
-            for count in (1000, 10_000)
-        )
-    yield from costs("`convert`, 50,000 nodes", large, "5,000 nodes", small)
+    for options in ((), ("--unchecked",)):
+        with tempfile.TemporaryDirectory(dir=work) as folder:
+            source, out = Path(folder, "m.onnx"), Path(folder, "o.onnx")
+            small, large = (
+                halfwise("convert", layers(source, count, 8, False), "-o", out, *options) for count in (1000, 10_000)
+            )
+        yield from costs(f"`{' '.join(('convert', *options))}`, 50,000 nodes", large, "5,000 nodes", small)
 
 
 def many_samples(work: Path) -> Rows:
@@ -142,12 +143,11 @@ def large_model(work: Path) -> Rows:
     with tempfile.TemporaryDirectory(dir=work) as folder:
         path = layers(Path(folder, "m.onnx"), 48, 4096, True)
         loading = script(folder, f"import onnx; onnx.load({str(path)!r})")
-        yield from costs(
-            "`convert`, 3.2 GB of external data",
-            halfwise("convert", path, "-o", Path(folder, "o.onnx")),
-            "`onnx.load`",
-            loading,
-        )
+        for options in (("--unchecked",), ()):
+            converted = halfwise("convert", path, "-o", Path(folder, "o.onnx"), *options)
+            yield from costs(
+                f"`{' '.join(('convert', *options))}`, 3.2 GB of external data", converted, "`onnx.load`", loading
+            )
         compared = halfwise(
             "compare", path, "--mixed", Path(folder, "o.onnx"), "--device", "cpu", "--max-error", "1e-2"
         )

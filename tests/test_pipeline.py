@@ -82,7 +82,8 @@ def test_a_model_that_cannot_be_run_is_not_written(text, remedy, build, cli, tmp
 
 
 def test_the_bound_that_a_failure_names_passes(cli, build, tmp_path):
-    text = "g (float[N,1,8,8] x) => (float[N,1,8,8] y) { s = Mul(x, x) h = Conv(s, w) a = Add(h, offset) y = Sub(a, offset) }"
+    text = """g (float[N,1,8,8] x) => (float[N,1,8,8] y) {
+        s = Mul(x, x) h = Conv(s, w) a = Add(h, offset) y = Sub(a, offset) }"""
     path = build(text, w=np.full((1, 1, 1, 1), 1e-2, "f"), offset=1000.0).path
     np.savez(tmp_path / "x.npz", x=np.linspace(0, 16, 64, dtype="f").reshape(1, 1, 8, 8))
     for more in ([], ["--inputs", "x.npz"], ["--inputs", "x.npz", "--max-error", "y=1e-4"]):

@@ -33,6 +33,8 @@ class Tool:
     """One row on each real model for each entry: whether the tool is given the model's inputs."""
     only: tuple[str, ...] = ()
     """The only real models that it supports. Empty if it takes any."""
+    options: tuple[str, ...] = ()
+    """Added to its command line."""
 
     @property
     def takes_data(self) -> bool:
@@ -48,7 +50,7 @@ class Tool:
             else [HALFWISE_SCRIPT, "convert"]
         )
         data = ["--inputs", source.with_name("inputs.npz")] if with_data else []
-        return [str(part) for part in (*program, source, "-o", target, *data)]
+        return [str(part) for part in (*program, source, "-o", target, *data, *self.options)]
 
     def versions(self, work: Path) -> dict[str, str]:
         return json.loads(subprocess.check_output([self.python(work), "-P", "-c", PRINT_VERSIONS, *self.packages]))
@@ -62,6 +64,7 @@ def empty_target(folder: Path) -> Path:
 
 
 HALFWISE = Tool("halfwise", None, ("halfwise", "onnx"), HALFWISE_IMPORTS, data_modes=(False, True))
+UNCHECKED = replace(HALFWISE, name="halfwise-unchecked", data_modes=(False,), options=("--unchecked",))
 BASELINE = Tool(
     "onnxruntime",
     environments.ONNXRUNTIME,
@@ -86,5 +89,6 @@ AUTOCAST = Tool(
 OPTIMIZER = replace(BASELINE, name="optimizer", only=TOKEN_MODELS)
 OPTIMIZER_THEN_HALFWISE = replace(OPTIMIZER, name="optimizer+halfwise", data_modes=(True,))
 TOOLS = {
-    tool.name: tool for tool in (HALFWISE, BASELINE, ONNXCONVERTER_COMMON, AUTOCAST, OPTIMIZER, OPTIMIZER_THEN_HALFWISE)
+    tool.name: tool
+    for tool in (HALFWISE, UNCHECKED, BASELINE, ONNXCONVERTER_COMMON, AUTOCAST, OPTIMIZER, OPTIMIZER_THEN_HALFWISE)
 }

@@ -71,7 +71,7 @@ def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
             "warn",
             tag("b", f"Passes on {comparison.provenance} inputs only. "),
             *within,
-            "They show gross faults; only your own show the error that you will get. ",
+            "Give your own inputs to see the error that you will get. ",
             comparison.caveat,
         )
     if comparison.is_narrow:

@@ -55,7 +55,7 @@ def ensure_check(bench: Bench) -> None:
         subject = bench.plan.digest, bench.inputs, bench.work.bounds.aims.keys(), bench.work.device
         if bench.current_check() is None and not bench.activity and bench.checked != subject:
             bench.checked = subject
-            jobs.run(bench)
+            jobs.run(bench, times_later=False)  # The export would have to wait for that.
 
 
 def _require_clearance(bench: Bench, anyway: bool) -> None:

@@ -170,15 +170,15 @@ def time_later(bench: Bench, run: Run, plan: core.Plan) -> None:
     task.on_done(finish)
 
 
-def run(bench: Bench, *, profile: bool = False, kind: str = "compare") -> None:
-    """Timing on the CPU takes many times longer than the error, so it follows the run."""
+def run(bench: Bench, *, profile: bool = False, kind: str = "compare", times_later: bool = True) -> None:
+    """Timing on the CPU takes many times longer than the error, so it follows the run, if `times_later`."""
     device = bench.work.device
 
     def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> Outcome:
         kept = bench.keep_run(plan, inputs, comparison, "compare")
         if profile and not comparison.profile:
             return Outcome(kind, "warn", comparison.speed_problem or "The run could not be profiled.")
-        if comparison.emulated and device == bench.work.device:
+        if times_later and comparison.emulated and device == bench.work.device:
             time_later(bench, kept, plan)
         return Outcome(kind, "good")
 

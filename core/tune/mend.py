@@ -41,7 +41,7 @@ def mend(
     replayed plan, are never changed.
 
     `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
-    has passed. The call can take longer: the ranges, the first three evaluations and the final one always finish. If only
+    has passed. The call can take longer: the ranges, the first three evaluations and the last always finish. If only
     the all-fp32 plan has passed by then, the budget's end still tries up to seven fallback plans, and cancelling raises
     `Cancelled`.
     """

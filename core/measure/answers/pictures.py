@@ -27,8 +27,10 @@ def as_pixels(values: np.ndarray) -> np.ndarray:
 
 
 def span_of(pixels: np.ndarray) -> tuple[float, float]:
+    """The values to draw as black and as white. A flat picture is white if it is bright, and else black."""
     finite = pixels[np.isfinite(pixels)]
-    return (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    low, high = (float(finite.min()), float(finite.max())) if finite.size else (0.0, 1.0)
+    return (low, high) if high - low > 1e-5 * abs(high) else (0.0, max(high, 1.0))
 
 
 def picture(pixels: np.ndarray, span: tuple[float, float]) -> Image.Image:
