@@ -111,6 +111,14 @@ def test_beside_real_features_they_stay_near_those(build, tmp_path):
     assert "y" in low(written.plan) and written.comparison.extent == "20 real examples and 3 built-in inputs"
 
 
+def test_hidden_states_beside_tokens_are_small_and_signed(build):
+    text = f"""g ({TOKENS}, float[batch, source, 32] encoder_hidden_states) => (float[batch, seq, source] y) {{
+        e = Gather(table, input_ids) k = Transpose<perm=[0, 2, 1]>(encoder_hidden_states) y = MatMul(e, k) }}"""
+    for sample in core.load_inputs(build(text, table=normal(200, 32))):
+        states = sample["encoder_hidden_states"]
+        assert (states.mean(), states.std()) == pytest.approx((0, 0.1), abs=0.01)
+
+
 def test_one_on_which_fp32_fails_is_dropped(build):
     inputs = core.load_inputs(
         build("g (float[4, 8] x) => (float[4, 8] y) { g = Log(x) y = MatMul(g, w) }", w=normal(8, 8))

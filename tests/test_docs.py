@@ -14,7 +14,7 @@ import core
 from core.cli.commands import app
 from tests.helpers import ROOT, SAMPLES
 
-PAGES = [ROOT / "README.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # Their commands name model.onnx and its inputs, for which the overflow sample stands in.
 ON_THE_SAMPLE = ["convert", "measuring", "fixing", "blame", "overrides", "tune", "speed", "plan-format", "architecture"]
 
@@ -51,7 +51,7 @@ def masked(text):
 def test_commands(page, cli, tmp_path, monkeypatch):
     """`make` is tried dry. `pip install` and a real `halfwise ui` are in test_packaging.py."""
     (tmp_path / "sample_models").symlink_to(SAMPLES)
-    if (ROOT / page).stem in ON_THE_SAMPLE:
+    if (ROOT / page).stem in ("README", *ON_THE_SAMPLE):
         shutil.copytree(SAMPLES / "overflow_transformer", tmp_path, dirs_exist_ok=True)
     served = []
     monkeypatch.setattr("os.execv", lambda _, command: served.append(command) or sys.exit(0))

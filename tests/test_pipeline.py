@@ -148,7 +148,18 @@ def test_the_search_does_not_learn_from_every_sample_where_there_are_enough(buil
     result = core.mend(
         core.resolve(model), given, 0.7 * core.compare(core.resolve(model), given, device="cpu").error, device="cpu"
     )
-    assert learnt == [9] and result.comparison.samples == 12 and result.met
+    assert learnt[0] == 9 and result.comparison.samples == 12 and result.met
+
+
+def test_a_fault_in_a_sample_that_was_held_back_is_found_all_the_same(build):
+    text = """g (float[6,3] x, float[3,2] pose) => (float[6,2] y, float[6,3] z) {
+        y = MatMul(x, pose) t = Tanh(x) h = MatMul(t, w) z = MatMul(h, w) }"""
+    model = build(text, w=normal(3, 3))
+    samples = [{"x": normal(6, 3, seed=seed), "pose": normal(3, 2)} for seed in range(12)]
+    far = np.hstack([2000 + normal(6, 2), np.ones((6, 1), "f")])
+    samples[3] = {"x": far, "pose": np.float32([[1, 0], [0, 1], [-2000.3, -2000.3]])}
+    result = core.mend(core.resolve(model), core.load_inputs(model, samples), device="cpu")
+    assert result.met and "y" not in low(result.plan) and {"h", "z"} <= low(result.plan)
 
 
 @pytest.mark.parametrize(("rows", "is_fixed"), [(1, True), (64, False)])

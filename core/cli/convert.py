@@ -65,7 +65,7 @@ def _show_refusal(conversion: Conversion) -> None:
         is_own = any(output.passed is False for output in run.outputs.values())
         show_comparison(run.model_copy(update={"on_built_in": None}) if is_own else run.on_built_in or run)
         if run.no_figure != "nothing compared":
-            say("`halfwise blame`, with the same options, names the cause.")
+            say(f"`halfwise blame` names the cause, with the same options{' but no --inputs' * (not is_own)}.")
 
 
 def _show_export(conversion: Conversion, facts: dict[str, Any], *, unchecked: bool) -> None:

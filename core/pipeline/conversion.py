@@ -71,7 +71,7 @@ def prepare(
     planned = start if isinstance(start, Planned) else Planned(start)
     model, plan = planned.plan.model, planned.plan
     bounds = checked_bounds(max_error, [port.name for port in model.outputs])
-    Deadline(budget)
+    Deadline(budget)  # Refuses a wrong budget before any work. The clock starts after the ranges.
     if unchecked and bounds.given:
         cause = "{unchecked} runs nothing, so it cannot check {bound}."
         raise InputError(Diagnostic("unchecked_bound", cause, "Drop one.", bound=Option("max-error"), **_OPTIONS))

@@ -19,13 +19,13 @@ from ..progress import Progress
 from .changes import Changes
 from .deadline import Deadline, OutOfTime
 from .groups import make_groups
-from .holdout import Holdout
 from .outcome import harm_alone
 from .results import Stop
 from .search import Search, Trial
 from .space import Choice
 
 _HELD_BACK = 4  # Where there are enough samples, the search does not learn from one in this many.
+_LEAST_SHARE = 1 / 2  # Of its bound: the lowest that a fix aims.
 _NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
 
 
@@ -54,44 +54,52 @@ def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadlin
     A search stops as soon as it passes on the samples that it learns from, and the next input may then fail. So it
     aims at n / (n + 1) of the bound for n examples, up to `SAFE_SHARE`, and holds samples back if there are enough.
     """
-    space, examples = Changes(plan), evaluator.inputs.examples
+    examples = evaluator.inputs.examples
+    share = max(_LEAST_SHARE, min(examples / (examples + 1), SAFE_SHARE))
     learning, held_back = _split(evaluator, bounds)
-    search, unseen = (
-        Search(space, learning, bounds, deadline.watching(progress), rows=True),
-        Holdout(space, held_back, bounds, rows=True),
-    )
+    if held_back:
+        fix = _fix_within(share, plan, learning, bounds, deadline, progress)
+        found = held_back.evaluate(Candidate.of_plan(fix.plan), Progress(), forgiving=True)
+        unseen = judged(held_back, found, bounds, [], rows=True)
+        if fix.stopped == "cancelled" or (unseen.passed and (unseen.share_used <= share or fix.stopped == "budget")):
+            return fix
+        # The cause may lie in a sample that was held back, so the next search learns from all. If a fix did not carry
+        # over to those samples, it also aims lower by as much as that one missed.
+        if fix.changes and unseen.share_used > share:
+            share = max(_LEAST_SHARE, share * share / unseen.share_used)
+    return _fix_within(share, plan, evaluator, bounds, deadline, progress)
+
+
+def _fix_within(
+    share: float, plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadline, progress: Progress
+) -> Fix:
+    """One search, for a plan within that share of its bounds. If only fp32 is, the bounds themselves will do."""
+    space = Changes(plan)
+    search = Search(space, evaluator, bounds, deadline.watching(progress), rows=True)
     start = search.evaluate(space.start, "Measuring the plan as it is")
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
-    room = max(1 / 2, min(examples / (examples + 1), SAFE_SHARE))
     if not floor.comparison.passed:
         least, most = (math.sqrt(search.load(one.comparison).max()) for one in (floor, start))
         if not least * _NEAR_THE_FLOOR < most:
             return Fix(plan)
-        search, unseen, room = search.loosened(least * _NEAR_THE_FLOOR), Holdout(space, None, bounds), 1
+        search, share = search.loosened(least * _NEAR_THE_FLOOR), 1
 
-    def is_within(share: float) -> Callable[[Trial], bool]:
-        def accepts(trial: Trial) -> bool:
-            if trial.comparison.share_used > share:
-                return False
-            checked = unseen.check(trial.choice)
-            return checked is None or bool(checked.passed and checked.share_used <= share)
-
-        return accepts
-
-    def best_within(share: float) -> Trial | None:
+    def best_within(most: float) -> Trial | None:
         """The cheapest trial that leaves something low."""
-        return next((trial for trial in search.passing() if trial.choice and is_within(share)(trial)), None)
+        return next((trial for trial in search.passing() if trial.choice and trial.comparison.share_used <= most), None)
+
+    def aim_at(most: float) -> None:
+        if search.trials[floor.choice].comparison.share_used <= most:
+            search.run(lambda trial: trial.comparison.share_used <= most, most**2)
 
     def run() -> None:
-        for share in dict.fromkeys((room, 1)):  # Without the margin, if only fp32 has it.
-            if search.trials[floor.choice].comparison.share_used <= share:
-                search.run(is_within(share), share**2)
-            if best_within(share):
-                return
+        aim_at(share)
+        if share < 1 and not best_within(share):
+            aim_at(1)
 
     stopped = _run(search, run, lambda: best_within(1) is not None, deadline)
-    best = best_within(room) or best_within(1) or floor
-    if stopped == "finished" and is_within(1)(safer := _without_second_causes(search, best)) and safer.choice:
+    best = best_within(share) or best_within(1) or floor
+    if stopped == "finished" and (safer := _without_second_causes(search, best)).choice:
         best = safer
     return Fix(*_explained(search, space, best.choice), stopped)
 

@@ -11,8 +11,7 @@ from .space import Choice, Space
 
 
 class Holdout:
-    def __init__(self, space: Space, evaluator: Evaluator | None, bounds: Bounds, *, rows: bool = False) -> None:
-        """With `rows`, a ruined row fails a plan too."""
+    def __init__(self, space: Space, evaluator: Evaluator | None, bounds: Bounds) -> None:
         if evaluator and "(accuracy)" in bounds.aims and not evaluator.inputs.labels:
             # The holdout has no labels. Bound the share of predictions that change, which caps the accuracy lost.
             others = {name: bound for name, bound in bounds.outputs.items() if name != "(accuracy)"}
@@ -20,15 +19,16 @@ class Holdout:
             bounds = Bounds(default=bounds.default, outputs=others | {"(labels)": limit})
         if evaluator:
             evaluator.aims = frozenset(bounds.aims)
-        self.space, self.evaluator, self.bounds, self.rows = space, evaluator, bounds, rows
+        self.space, self.evaluator, self.bounds = space, evaluator, bounds
         self.results: dict[Choice, Comparison] = {}
 
     def measure(self, candidate: Candidate) -> Comparison | None:
         """The candidate's result on the holdout. None if there is no holdout."""
         if self.evaluator is None:
             return None
-        found = self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True)
-        return judged(self.evaluator, found, self.bounds, [], rows=self.rows)
+        return judged(
+            self.evaluator, self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True), self.bounds, []
+        )
 
     def check(self, choice: Choice) -> Comparison | None:
         if choice not in self.results and self.evaluator and (result := self.measure(self.space.candidate(choice))):

@@ -115,8 +115,9 @@ def _synthetic(generator: Generator) -> Sample:
     sample = generator.loader(0, 0)()
     for name, values in sample.items() if tokens.ids_input(model) else ():
         if is_float(values.dtype) and values.shape[-1:] >= (_LEAST_FEATURES,) and "mask" not in name.lower():
-            # Both have both signs. Hidden states are about 1, and an embedding, such as a speaker's, is about 0.1.
-            sample[name] = ((values - 0.5) * (2 if values.ndim > 2 else 1 / 3)).astype(values.dtype)
+            # Hidden states and embeddings have both signs, and may be as small as 0.1. Larger ones than a model was
+            # trained on can make it chaotic, which would pass for a fault.
+            sample[name] = ((values - 0.5) / 3).astype(values.dtype)
     return sample
 
 
