@@ -22,10 +22,12 @@ def _kinds(graph: Graph) -> dict[str, tuple[bool, bool]]:
 class Tallies:
     def __init__(self, model: Model, provenance: Provenance, *, plots: bool, matched: Matched | None = None) -> None:
         kinds = graph_of(model).derived(_kinds)
-        self.outputs = {name: Tally(*kind, plots=plots) for name, kind in kinds.items()}
+        self.outputs: dict[str, Tally]
         if provenance == "built-in":
             discrete = graph_of(model).derived(discrete_outputs)
             self.outputs = {name: LenientTally(kind[0], name in discrete, plots=plots) for name, kind in kinds.items()}
+        else:
+            self.outputs = {name: Tally(*kind, plots=plots) for name, kind in kinds.items()}
         self.matched = matched or Matched()
         self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
         self.unseen: Counter[str] = Counter()

@@ -82,11 +82,9 @@ def _over(old: Options, options: Mapping[str, Any]) -> dict[str, Any]:
     """The changes that `options` make to `old`."""
     new = Options().changed(**options)
     if options.get("target") == "cpu" and options.get("weights") == "keep":
-        cause, words = (
-            "{cpu} only stores weights low, so {keep} would leave nothing to do.",
-            {"cpu": Option("target", "cpu"), "keep": Option("weights", "keep")},
-        )
-        raise InputError(Diagnostic("nothing_to_do", cause, "Drop one.", **words))
+        cause = "{cpu} only stores weights low, so {keep} would leave nothing to do."
+        cpu, keep = Option("target", "cpu"), Option("weights", "keep")
+        raise InputError(Diagnostic("nothing_to_do", cause, "Drop one.", cpu=cpu, keep=keep))
     changes = {**options, **{name: (*getattr(old, name), *getattr(new, name)) for name in _ADDED_TO}}
     if options.get("repair") == "auto":  # It turns on again what the locked plan left out.
         changes["skip_repairs"] = new.skip_repairs
