@@ -192,6 +192,14 @@ def test_an_all_fp32_export_can_be_written_again_and_replaced(build, cli, tmp_pa
         assert cli("convert", "source.onnx", "-o", "o.onnx", *more).status == 0
 
 
+@pytest.mark.parametrize("unchecked", [False, True])
+def test_the_library_never_writes_over_its_inputs(unchecked, tmp_path):
+    (file := tmp_path / "inputs.npz").write_bytes(INPUTS.read_bytes())
+    with pytest.raises(core.InputError, match="would overwrite"):
+        core.convert(MODEL, file, inputs=file, unchecked=unchecked)
+    assert file.read_bytes() == INPUTS.read_bytes()
+
+
 def test_the_library_takes_the_commands_options(cli, tmp_path):
     cli("convert", MODEL, "-o", "a.onnx", "--never", "/head/MatMul", "--io", "low", "--save-plan", "p.json")
     core.convert(MODEL, "b.onnx", overrides=overrides(never="/head/MatMul"), io="low")

@@ -75,8 +75,8 @@ def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
             comparison.caveat,
         )
     if comparison.is_narrow:
-        used = f"It uses {text.share(comparison.share_used)} of its bound on few examples, so the next one may fail."
-        return "warn", tag("b", "Passes narrowly. "), *within, used
+        used = f"It uses {text.share(comparison.share_used)} of its bound on few examples, so the next one may fail. "
+        return "warn", tag("b", "Passes narrowly. "), *within, used, comparison.caveat
     if standing == "emulation_only":
         return "warn", tag("b", "Passes in emulation. "), *within, comparison.caveat
     return "good", tag("b", "Passes. "), *within

@@ -1,5 +1,6 @@
 """Writes a conversion, if it has passed."""
 
+import os
 from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -63,7 +64,8 @@ def convert(
     start, reads = source if isinstance(source, Plan) else make_plan(model, **options), list[StrPath]()
     if inputs is not None and not unchecked:
         inputs = _loaded(model, inputs)
-        reads += getattr(inputs, "files", ())
+    # An unchecked conversion loads no inputs, but must not overwrite them either.
+    reads += [inputs] if isinstance(inputs, str | os.PathLike) else getattr(inputs, "files", ())
     reads += filter(None, [options.get("plan_file")])
     check_outputs(model, path, beside or (), reads=reads, replace=replace)
     conversion = prepare(start, inputs, max_error, unchecked=unchecked, budget=budget, progress=progress)

@@ -3,8 +3,11 @@
 import pytest
 
 import core
+from components.panels import result
 from components.work import edits, exports, opening
+from tests.app import models
 from tests.app.headless import App
+from tests.helpers import normal
 
 pytestmark = pytest.mark.usefixtures("headless")
 
@@ -73,3 +76,10 @@ def test_saved_built_in_samples_are_not_shown_as_real(overflowing, cli, tmp_path
     cli("inputs", overflowing / "model.onnx", "-o", "saved")
     app = export_page(overflowing, "--inputs", tmp_path / "saved").visit("export").finish()
     assert "Passes on built-in inputs only" in app.words and "Real inputs" not in app.words
+
+
+def test_a_narrow_pass_keeps_the_caveat_of_its_emulation(bench):
+    plan = core.resolve(bench.model, target="webgpu")
+    run = core.compare(plan, core.load_inputs(bench.model, {"x": normal(1, models.WIDTH)}), device="cpu")
+    narrow = run.judged(core.Bounds(default=1.05 * run.error))
+    assert "Passes narrowly" in result.verdict(narrow) and narrow.caveat[:20] in result.verdict(narrow)
