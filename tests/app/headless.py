@@ -14,7 +14,8 @@ class App:
         sys.argv[1:] = map(str, arguments)
         self.test = AppTest.from_file(ROOT / "app.py", default_timeout=PATIENCE)
         self.visit(page)
-        if self.bench and self.bench.synthetic and self.bench.awaits("ranges"):  # Opening a bare model starts that.
+        # Opening a bare model starts measuring its ranges. That may have ended just after the page was drawn as busy.
+        if self.bench and self.bench.synthetic and self.bench.tried:
             wait_for(lambda: not self.bench.awaits("ranges"))
             self.run()
 

@@ -512,6 +512,7 @@ def test_an_override_goes_to_the_scope_that_is_highlighted_and_a_reload_keeps_th
 def test_a_key_straight_after_a_search_overrides_what_was_found(tab, tmp_path):
     open_path(tab, models.layered(tmp_path / "model.onnx", 14))
     tab.pick("/net/layer.0/Tanh")
+    expect(tab.side.locator("code.id")).to_have_text("/net/layer.0/Tanh")
     tab.idle()
     with tab.stalled():
         tab.fill("search", "/dense/")
