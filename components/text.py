@@ -70,27 +70,10 @@ def unmarked(words: str) -> str:
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", words)
 
 
-def worst(comparison: core.Comparison) -> str:
-    """The error that decides the run's verdict, or with no verdict the largest."""
-    if comparison.no_figure or not comparison.deciding:
-        return comparison.no_figure or error(comparison.error)
-    return error(comparison.deciding[1].error, comparison.deciding[1].bound)
-
-
-def against_bound(comparison: core.Comparison) -> str:
-    """What follows `worst`, as in "≤ 1.0e-2". It names the output where the outputs' bounds differ."""
-    name, output = comparison.deciding or ("", None)
-    if output is None or output.bound is None or not math.isfinite(output.error):
-        return ""
-    is_one_of_several = len({other.bound for other in comparison.outputs.values()}) > 1
-    return (
-        f"{'≤' if output.passed else '>'} {core.format_bound(output.bound)}"
-        + f" on {tail(name, 16)}" * is_one_of_several
-    )
-
-
-def worst_with_bound(comparison: core.Comparison) -> str:
-    return f"{worst(comparison)} {against_bound(comparison)}".strip()
+def headline(comparison: core.Comparison, *, with_bound: bool = False) -> str:
+    """The figure that decides the run's verdict, as in "KL divergence of logits 1.9e-4"."""
+    lead = comparison.headline
+    return f"{lead.title} of {tail(lead.output, 24)} {lead.figure} {lead.bound * with_bound}".strip()
 
 
 def verdict_chip(comparison: core.Comparison) -> Html:
@@ -98,10 +81,9 @@ def verdict_chip(comparison: core.Comparison) -> Html:
     tone, label, why = {
         "passes": ("good", "✓ passes", ""),
         "fails": ("bad", "✕ fails", comparison.failure),
-        "ruined_row": ("warn", "a row is wrong", comparison.failure),
         "synthetic": ("warn", "passes so far", f"On {comparison.provenance} inputs only. Real data may differ."),
         "emulation_only": ("warn", "passes so far", comparison.caveat),
-        "no_verdict": ("plain", "no verdict", "It has no bound, or did not measure all that has one."),
+        "no_verdict": ("plain", "no verdict", "It did not measure all that has one."),
     }[comparison.standing]
     return tag(f"span.chip.{tone}", label, title=why or "")
 
@@ -153,5 +135,5 @@ def place_of(comparison: core.Comparison) -> str:
 def origin(comparison: core.Comparison) -> str:
     """Where the error came from, in a word or two."""
     place = "emulated" if comparison.emulated else place_of(comparison)
-    place += ", partly converted source" * (comparison.reference != "fp32")
+    place += f", {comparison.reference.removeprefix('the ')}" * (comparison.reference != "fp32")
     return f"{place}, {comparison.provenance} inputs" if comparison.synthetic else place

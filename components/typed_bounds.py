@@ -14,9 +14,7 @@ def field(label: str, name: str, output: str | None, **options: Any) -> None:
     """`output` is a name, a glob or a verdict, or None for all outputs. Unreadable text stays, to be corrected."""
     view, bounds = state.session().view, state.bench().work.bounds
     value = bounds.default if output is None else bounds.outputs.get(output)
-    shown = (
-        "ignore" if value is None and output in bounds.outputs else "" if value is None else core.format_bound(value)
-    )
+    shown = "ignore" * (output in bounds.outputs) if value is None else core.Bounds.typed(value, output or "")
     shown = view.unread_bounds.get(output, shown)
     key = bound.text_input(label, name, shown, partial(_take, output), **options)
     view.bound_fields[name] = key, output, shown
@@ -45,7 +43,7 @@ def _take(output: str | None, typed: str) -> None:
     elif not typed:
         outputs.pop(output, None)
     else:
-        outputs[output] = None if typed.lower() == "ignore" else core.Bounds.number(typed)
+        outputs[output] = None if typed.lower() == "ignore" else core.Bounds.number(typed, output)
     bounds = core.Bounds(default=default, outputs=outputs)
     if all(bounds.ignores(port.name) for port in bench.model.outputs) and not bounds.aims:
         raise core.InputError("That would ignore every output. Leave at least one to be measured.")

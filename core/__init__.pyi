@@ -27,6 +27,7 @@ from .measure.devices import has_gpu as has_gpu
 from .measure.examples import Preview as Preview
 from .measure.examples import preview_inputs as preview_inputs
 from .measure.examples import show_example as show_example
+from .measure.figures import OutputError as OutputError
 from .measure.folding import fold_names as fold_names
 from .measure.inputs import Inputs as Inputs
 from .measure.inputs.code import load_function as load_function
@@ -39,7 +40,9 @@ from .measure.inputs.recording import Recorder as Recorder
 from .measure.inputs.recording import save_inputs as save_inputs
 from .measure.inputs.spec import InputSpec as InputSpec
 from .measure.inputs.spec import Preprocessing as Preprocessing
+from .measure.preflight import check_run as check_run
 from .measure.ranges import measure_ranges as measure_ranges
+from .measure.remedies import passing_bounds as passing_bounds
 from .measure.resources import Resources as Resources
 from .measure.results import Comparison as Comparison
 from .measure.results import Deviation as Deviation
@@ -47,7 +50,6 @@ from .measure.results import Device as Device
 from .measure.results import KernelTime as KernelTime
 from .measure.results import Latency as Latency
 from .measure.results import ModelProfile as ModelProfile
-from .measure.results import OutputError as OutputError
 from .measure.results import Profile as Profile
 from .measure.results import Timing as Timing
 from .measure.session import Session as Session

@@ -18,6 +18,8 @@ from typing import Any
 
 from filelock import BaseFileLock, FileLock
 
+from .errors import DeviceError
+
 _PREFIX = ".halfwise-"
 ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _live: dict[Path, BaseFileLock] = {}  # By folder.
@@ -35,14 +37,26 @@ class Scratch:
         self.remove = weakref.finalize(self, _remove, self.path)
         _handle_endings(signal.SIG_DFL, _end)
         lock = _live[self.path] = FileLock(self.path.with_suffix(".lock"), thread_local=False)
-        lock.acquire()
-        self.path.mkdir(0o700)
+        with contextlib.nullcontext() if parent else writing_scratch():  # Whoever names a folder reports its faults.
+            lock.acquire()
+            self.path.mkdir(0o700)
 
     def __enter__(self) -> Path:
         return self.path
 
     def __exit__(self, *_: object) -> None:
         self.remove()
+
+
+@contextlib.contextmanager
+def writing_scratch() -> Iterator[None]:
+    """Says that a failure to write in the system's temporary folder is the disk's, and not the model's."""
+    try:
+        yield
+    except OSError as error:
+        cause = error.strerror or "the disk is full"  # numpy reports only how much it wrote.
+        remedy = "Free some space, or set TMPDIR to another folder."
+        raise DeviceError(f"Cannot write temporary files in {tempfile.gettempdir()}: {cause}. {remedy}") from None
 
 
 def sweep(parent: Path | None = None) -> None:

@@ -42,6 +42,11 @@ def passing_bound(error: float, bound: float | None = None) -> str:
     return format_bound(min(rounded, bound) if bound is not None and error <= bound else rounded)
 
 
+def at_least(value: float, digits: int) -> str:
+    """`value` rounded down, so that only an exact match reads as 1."""
+    return f"{math.floor(value * 10**digits) / 10**digits:.{digits}f}"
+
+
 def format_number(value: float | None) -> str:
     """A magnitude or a time: 0.0123, 65,504 or 3.4e38."""
     if value is None or math.isnan(value):

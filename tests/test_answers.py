@@ -48,7 +48,7 @@ def test_a_changed_label_comes_first_fails_its_bound_and_is_tuned_away(aim, buil
     found = run(model, inputs, {aim: 0})
     assert found.passed is False and found.error < 1e-3 and agreement(found, f"({aim.strip('()')})").error == 0.25
     assert [(score.number, score.changed) for score in found.answers.scores if score.changed] == [(2, True)]
-    assert found.answers.examples[0].number == 2 and run(model, inputs, {aim: 0.25}).passed
+    assert found.answers.examples[0].number == 2 and run(model, inputs, {aim: "25%"}).passed
     tuned = core.tune(core.resolve(model), inputs, {aim: 0}, device="cpu")
     assert tuned.met and low(core.parse_plan(model, tuned.plan_json)) == set()
 

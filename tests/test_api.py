@@ -79,10 +79,10 @@ def test_a_diagnostic_is_worded_by_each_front_end_and_survives_the_worker(build)
     worded = warning.worded(lambda option: f"<{option.name}={option.value}>")
     assert "'with --opset 9 {low}'" in worded and worded.endswith("; <opset=13> does.")
     assert pickle.loads(pickle.dumps(warning)).worded(str) == warning.worded(str)
-    worker = core.Worker()
+    worker, bounds = core.Worker(), core.Bounds(outputs={"(text)": 0})
     with contextlib.closing(worker), pytest.raises(core.InputError) as caught:
-        worker.submit(core.Job(kind="tune", model=str(model.path), plan=plan.to_json())).result()
-    assert caught.value.message.code == "no_bound" and "--max-error 1e-3" in str(caught.value)
+        worker.submit(core.Job(kind="tune", model=str(model.path), plan=plan.to_json(), max_error=bounds)).result()
+    assert caught.value.message.code == "no_aim" and "--generate" in str(caught.value)
 
 
 def test_tune_is_the_function_even_once_its_subpackage_is_imported():

@@ -154,7 +154,7 @@ def test_padding_counts_only_if_it_is_not_finite(offset, passed, build):
     model = build(text, table=normal(200, 8), last=np.array([2]), one=1.0, offset=offset)
     plan, inputs = core.resolve(model, overrides=overrides(always="*")), core.load_inputs(model)
     assert core.compare(plan, inputs, device="cpu", max_error=1e-3).passed is passed
-    assert not core.compare(plan, core.load_inputs(model, list(inputs)), device="cpu", max_error=1e-1).passed
+    assert core.compare(plan, core.load_inputs(model, list(inputs)), device="cpu", max_error=1e-3).passed is passed
 
 
 def test_a_tie_on_one_flat_picture_is_no_fault(build):

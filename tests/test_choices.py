@@ -168,7 +168,7 @@ def test_an_fp16_cache_with_fp32_logits(decoder, cli, tmp_path):
         assert cli("convert", decoder.path, "-o", f"{name}.onnx", *same).status == 0
         assert (tmp_path / f"{name}.onnx").read_bytes() == (tmp_path / "o.onnx").read_bytes()
     compared = cli("compare", decoder.path, *ports, "--device", "cpu")
-    assert "present.*.key ×3" in compared.out and "present.0" not in compared.out
+    assert "present.*.key ×3" in compared.out and "present.0" not in compared.out.partition("\n")[2]
 
 
 def test_a_name_beats_a_glob_and_a_wrong_port_is_refused(decoder, refused):

@@ -88,8 +88,8 @@ def test_nan_in_fp32_itself_does_not_pass_in_silence(build):
     assert result.notes == ("fp32 itself gives NaN in 'y'. The error leaves those elements out.",)
 
 
-def tally(*pairs, logits=False):
-    figures = Tally(logits)
+def tally(*pairs):
+    figures = Tally()
     for expected, found in pairs:
         figures.add(
             *(np.array(values) if not isinstance(values, list | dict) else values for values in (expected, found))
@@ -128,11 +128,6 @@ def test_error_is_that_of_the_worst_sample():
 def test_error_by_kind_of_output(expected, found, error, metric):
     result = tally((expected, found))
     assert (result.error, result.metric) == (pytest.approx(error), metric)
-
-
-def test_a_small_error_can_flip_the_top_class():
-    result = tally((((1.0, 1.001), (5.0, 0.0)), ((1.001, 1.0), (5.0, 0.0))), logits=True)
-    assert result.error < 1e-3 and result.top1_agreement == 0.5
 
 
 def test_top1_is_for_logits_alone():

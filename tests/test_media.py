@@ -61,7 +61,7 @@ def test_messages_go_through_the_chat_template(speaker, tmp_path):
         ("a.txt", b" \n", "no text"),
         ("a.txt", "the cat\ncafé".encode("cp1252"), "Line 2 .* not UTF-8"),
         ("a.jsonl", b'{"text": "a"}\n{"id": 1}', "Line 2 .* no text"),
-        ("a.csv", b"x,y\n1,2\n", "no column of text"),
+        ("a.csv", b"x,y\n1,2\n", "which column holds the text"),
         ("a.png", b"", "takes none"),
     ],
 )

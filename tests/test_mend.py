@@ -19,12 +19,15 @@ def test_the_worst_row_is_found_with_its_place(place, shown):
     expected = normal(2, 3000, 64)
     found = expected.copy()
     found[place] *= 1.25
-    assert worst_row(expected, found, counts_tiny=False) == (pytest.approx(0.25, rel=1e-4), shown)
+    assert worst_row(expected, found, None, least=0, counts_tiny=False) == (pytest.approx(0.25, rel=1e-4), shown)
 
 
 def test_a_row_near_zero_is_not_ruined_by_an_error_that_the_others_have_too():
     expected = normal(50, 64) * np.float32([[1e-6]] + [[1]] * 49)
-    assert worst_row(expected, expected + normal(50, 64, scale=1e-3, seed=1), counts_tiny=False).error < 6e-3
+    assert (
+        worst_row(expected, expected + normal(50, 64, scale=1e-3, seed=1), None, least=0, counts_tiny=False).error
+        < 6e-3
+    )
 
 
 @pytest.mark.parametrize(("ending", "is_ruined"), [("Identity", True), ("Relu", False)])
@@ -32,12 +35,15 @@ def test_a_channel_that_vanishes_counts_where_a_layer_gives_it(ending, is_ruined
     w = normal(8, 16) * np.float32([1e-9] + [1] * 15)
     model = build(f"g (float[20,8] x) => (float[20,16] y) {{ h = MatMul(x, w) y = {ending}(h) }}", w=w)
     (y,) = core.compare(*with_ranges(model, {"x": normal(20, 8)}), device="cpu", max_error=1e-2).outputs.values()
-    assert y.passed and y.has_ruined_row == is_ruined
+    assert y.error < 1e-2 and y.passed is not is_ruined
 
 
-def test_compare_reports_a_ruined_row_and_convert_heeds_it(cli):
+def test_a_ruined_row_fails_every_command_alike(cli):
     compared = cli("compare", *ON_BAD_ROW, "--device", "cpu", "--max-error", "1e-2")
-    assert compared.status == 0 and "within 1.0e-2, but [700, :] is ruined" in compared.out
+    assert compared.status == 1 and "FAIL: [700, :] is ruined" in compared.out
+    assert cli("compare", *ON_BAD_ROW, "--device", "cpu").status == 1
+    tuned = cli("tune", *ON_BAD_ROW, "--device", "cpu", "--max-error", "1e-2", "-o", "t.onnx", "--json")
+    assert tuned.status == 0 and tuned.json["outputs"]["y"]["worst_row"] < 4e-2
     converted = cli("convert", *ON_BAD_ROW, "-o", "o.onnx")
     assert converted.status == 0 and converted.err == ""
     assert "[700, :] of it is 21% off" in converted.out and "trap/MatMul_1  Measuring kept it" in converted.out
@@ -83,7 +89,7 @@ def test_only_the_culprits_change(build):
     assert core.parse_plan(plan.model, result.plan_json).digest == mended.digest and not mended.replayed
     assert result.met and result.before.error > 0.05 and result.stopped == "finished"
     assert heavy_in_fp32(mended) == {"m2", "m31", "m37"} and mended.overrides == plan.overrides + result.changes
-    assert all(change.tuned and "gives an error of" in change.note for change in result.changes)
+    assert all(change.tuned and "low by itself it" in change.note for change in result.changes)
     assert core.compare(mended, inputs, device="cpu").error == result.comparison.error <= 1e-2
     again = core.mend(mended, inputs, device="cpu")
     assert (again.met, again.changes, again.evaluations) == (True, (), 1)

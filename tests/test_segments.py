@@ -131,7 +131,7 @@ def test_a_metric_that_works_in_place_spoils_no_later_run(build):
     model = build(chain(40, heads=39))
     plan, inputs = core.resolve(model), core.load_inputs(model, samples(1))
     first = core.tune(plan, inputs, 1, device="cpu", metric=spoiling)
-    assert first.met and core.compare(plan, inputs, device="cpu").passed is None
+    assert first.met and core.compare(plan, inputs, device="cpu").error < 1e-2
 
 
 def test_weights_that_do_not_fit_are_read_once_for_many_samples(build, monkeypatch):

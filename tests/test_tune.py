@@ -124,7 +124,7 @@ def test_an_island_that_saves_nothing_is_left_in_fp32(build):
 def test_a_bound_that_the_users_overrides_rule_out(transformer):
     plan, inputs = transformer
     result = core.tune(plan.edit(overrides=overrides(always="op:MatMul"), repair="off"), inputs, 1e-2, device="cpu")
-    assert not result.met and "'op:MatMul'" in result.message and "'logits' is not finite" in result.message
+    assert not result.met and "'op:MatMul'" in result.message and "'logits' has NaN or Inf" in result.message
 
 
 def test_a_bound_below_what_fp32_itself_repeats_to(transformer):

@@ -87,13 +87,14 @@ def _stale(bench: Bench) -> None:
 def _advice(bench: Bench, blame: core.Blame) -> None:
     """How many of the fixes it takes."""
     comparison, enough = blame.comparison.judged(bench.work.bounds), blame.sufficient(bench.work.bounds)
-    fails_a_verdict = any(output.words and output.passed is False for output in comparison.outputs.values())
+    _, output = comparison.deciding or ("", None)
+    is_by_error = output is not None and not output.words and output.deciding and output.deciding.figure == "error"
     if not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:
         tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
         text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
-    elif comparison.passed is not False or fails_a_verdict:
+    elif not is_by_error:
         text.show(
             text.note(
                 "warn", f"{comparison.failure} This ranking goes by each output's whole error, so it may miss that."

@@ -22,7 +22,7 @@ ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search"
 def _label(bench: Bench, run: Run) -> str:
     mark = " · the current plan" if bench.is_current(run) else " · only proposed" * run.is_proposal
     return (
-        f"Run {run.number} · {run.dtype} · error {text.worst(bench.verdict(run))} "
+        f"Run {run.number} · {run.dtype} · {text.headline(bench.verdict(run))} "
         f"· {count(run.overrides, 'override')}{mark}"
     )
 
@@ -103,7 +103,7 @@ def _list(bench: Bench) -> None:
     text.show(tag("h5", "Every run, with its plan"))
     for _, run, rows in paged(bench.runs[::-1], "run_page"):
         found, summary = bench.verdict(run), run.summary
-        figures = f"{text.worst_with_bound(found)}, {text.origin(found)}"
+        figures = f"{text.headline(found, with_bound=True)}, {text.origin(found)}"
         details = (
             f"{text.share(summary.compute_low)} in {run.dtype} · "
             f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"

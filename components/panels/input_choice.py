@@ -12,7 +12,7 @@ from .. import bound, launch, state
 from ..state import action
 from ..text import count
 from ..work import opening
-from ..work.sources import Files, keep_inputs, removed_if_refused
+from ..work.sources import Files, by_name, keep_inputs, removed_if_refused
 
 TENSOR_FILES = (".npz", ".npy", ".pb", ".json")
 
@@ -27,7 +27,7 @@ def use(spec: core.InputSpec) -> None:
         with st.spinner("Reading the inputs…"):
             preview = opening.use_inputs(state.bench(), spec)
     except core.InputError as error:
-        if not opening.lacks_processor(error):
+        if not opening.lacks_setting(error):
             raise
         state.tell("warn", state.explain(error))
         return
@@ -56,7 +56,7 @@ def uploader(
     @action
     @removed_if_refused()
     def keep() -> None:
-        if files := {file.name: file.getbuffer() for file in st.session_state[key]}:
+        if files := by_name((file.name, file.getbuffer()) for file in st.session_state[key]):
             take(store(files))
 
     st.file_uploader(label, suffixes, True, key, on_change=keep, **options)

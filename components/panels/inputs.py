@@ -127,7 +127,7 @@ def choose(bench: Bench, needs: core.Needs) -> None:
     with st.container():  # What is in here comes and goes, and the tabs stay as they are.
         text.show(tag("h4", "Inputs"), not bench.waiting and _standing(bench))
         if bench.waiting:
-            preparation.processor(bench, needs)
+            preparation.one_more_step(bench, needs)
     names = [*["Type text"] * (needs.noun == "text"), "From files", "Built-in or synthetic"]
     *typed, files, generated = st.tabs(names, default=names[0] if needs.has_processor else "From files")
     for tab in typed:
@@ -139,8 +139,10 @@ def choose(bench: Bench, needs: core.Needs) -> None:
         synthetic.form(bench)
     if needs.can_generate:
         preparation.tokens_to_generate(bench.offered, lambda tokens: input_choice.change(generate=tokens))
-    if not bench.waiting:
+    if not bench.waiting or bench.unchosen_columns:
         preparation.processor(bench, needs)
+    if not bench.unchosen_columns:
+        preparation.columns(bench, needs)
     preparation.labels(bench)
     st.button("Back to the graph", "back", None, actions.go, ["graph"], icon=":material/arrow_back:", type="tertiary")
 
@@ -155,6 +157,7 @@ def preview(bench: Bench) -> None:
     first = f"The first {len(shown.items)} of {shown.count:,}. " * (len(shown.items) < shown.count)
     with st.container(key="preview", gap="xsmall"):
         text.show(tag("h4", "What the model is fed"), quiet(first, "The first sample: ", tag("code", shapes)))
+        text.show(*map(quiet, shown.notes))
         st.html(core.render_preview(shown))
         st.button("Run, and see the outputs", "to_outputs", None, actions.see_outputs, type="primary")
 

@@ -64,7 +64,8 @@ def of(bench: Bench) -> Step:
     if not bench.plan.nodes:
         return Step("open an fp32 model. This one has nothing to convert.", "Open", partial(actions.go, "open"))
     if bench.waiting:
-        return _to("inputs", "name a processor for your inputs.", "Go to Inputs", "name a processor for your inputs.")
+        words = "choose the columns of your table." if bench.unchosen_columns else "name a processor for your inputs."
+        return _to("inputs", words, "Go to Inputs", words)
     if bench.lacks_inputs:
         return _to("inputs", "the inputs' file is gone.", "Choose inputs", "choose other inputs.")
     if step := _about_other_files(bench):
@@ -86,10 +87,8 @@ def of(bench: Bench) -> Step:
         return _real_inputs(bench)
     if not comparison:
         return Step("press Run, to measure this plan's error against fp32.", is_run=True)
-    if comparison.passed is None and bench.work.bounds.given:
-        return Step("press Run, to measure all that has a bound.", is_run=True)
     if comparison.passed is None:
-        return Step("type an error bound in Settings, to get a verdict.")
+        return Step("press Run, to measure all that has a bound.", is_run=True)
     return _to("export", "this plan passes, so export it.", "Export", "download the model, and keep its locked plan.")
 
 

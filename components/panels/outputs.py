@@ -22,6 +22,7 @@ _KINDS = {
     "tokens": "text or tokens",
     "embedding": "an embedding",
     "image": "an image",
+    "mask": "a mask",
     "audio": "audio",
     "boxes": "boxes",
     "values": "plain numbers",

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -13,9 +14,11 @@ from ..state import action
 from ..text import quiet, tag
 from ..work import hub, sources
 from ..work.bench import Bench
+from ..work.store import short_hash
 from . import input_choice
 
 _LAYOUTS = {None: "from the model", "nchw": "NCHW", "nhwc": "NHWC"}
+_TABLES = (".csv", ".tsv", ".jsonl")
 _LABEL_FILES = (".txt", ".csv", ".tsv", ".json", ".npz", ".npy")
 
 
@@ -36,15 +39,48 @@ def _apply(keys: dict[str, str]) -> None:
     input_choice.change(processor=_folder(st.session_state[keys["processor"]].strip()), preprocessing=settings)
 
 
+def one_more_step(bench: Bench, needs: core.Needs) -> None:
+    """For inputs that wait: what they lack, and the form that takes it."""
+    wanted = "a tokenizer" if needs.noun == "text" else "a processor, or the settings below"
+    wanted = "a choice of columns" if bench.unchosen_columns else wanted
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        text.show(text.note("warn", tag("b", "One more step. "), f"Your inputs are kept, and need {wanted}."))
+        st.button("Drop them", "drop_waiting", None, action(setattr), [bench, "waiting", None], size="small")
+    if bench.unchosen_columns:
+        columns(bench, needs)
+    else:
+        processor(bench, needs)
+
+
+@action
+def _use_columns(keys: list[str]) -> None:
+    *texts, label = (st.session_state.get(key) for key in keys)
+    input_choice.change(columns=tuple(filter(None, texts)), label_column=label)
+
+
+def columns(bench: Bench, needs: core.Needs) -> None:
+    spec, offered = bench.offered, bench.unchosen_columns
+    if not any((path or "").lower().endswith(_TABLES) for path in (spec.path, spec.labels)) and not offered:
+        return
+    first, second, *_ = *spec.columns, None, None
+    fields = {"Text": first, "Second text of a pair": second} if needs.noun == "text" else {}
+    fields["Label"] = spec.label_column
+    keys = [f"column_{at}--{short_hash(repr((spec, offered)))}" for at in range(len(fields))]
+    title = "Columns: " + (", ".join(map(text.unmarked, filter(None, fields.values()))) or "by their names")
+    form = st.expander("Columns" if offered else title, expanded=bool(offered)).form("columns", border=False)
+    with form.container(horizontal=True, vertical_alignment="bottom"):
+        for key, (label, chosen) in zip(keys, fields.items()):
+            options = list(dict.fromkeys(filter(None, (*offered, chosen))))
+            at = options.index(chosen) if chosen else None
+            st.selectbox(label, options, at, key=key, placeholder="automatic", accept_new_options=True)
+        kind: Any = "primary" if offered else "secondary"
+        st.form_submit_button("Apply", key="use_columns", on_click=_use_columns, args=[keys], type=kind)
+
+
 def processor(bench: Bench, needs: core.Needs) -> None:
-    waiting, spec, chosen = bench.waiting, bench.offered, bench.offered.preprocessing
+    waiting, spec, chosen = bench.waiting and not bench.unchosen_columns, bench.offered, bench.offered.preprocessing
     keys = {name: f"{name}--{bench.store.key}" for name in ("processor", *core.Preprocessing.model_fields)}
     found = "the one named" if spec.processor else "the model's own" if needs.has_processor else "none found"
-    if waiting:
-        wanted = "a tokenizer" if needs.noun == "text" else "a processor, or the settings below"
-        with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-            text.show(text.note("warn", tag("b", "One more step. "), f"Your inputs are kept, and need {wanted}."))
-            st.button("Drop them", "drop_waiting", None, action(setattr), [bench, "waiting", None], size="small")
     with st.expander(f"Processor: {found}", expanded=bool(waiting)), st.form("preparation", border=False):
         st.text_input(
             "Processor: a folder, or a Hugging Face repository. Its code is never run.",
@@ -75,9 +111,13 @@ def processor(bench: Bench, needs: core.Needs) -> None:
             )
 
 
+def _use_labels(path: Path | None) -> None:
+    input_choice.change(labels=path and str(path), label_column=None)
+
+
 @action
 def _set_labels(remove: bool = False) -> None:
-    input_choice.change(labels=None if remove else str(launch.access().path(st.session_state["labels_path"])))
+    _use_labels(None if remove else launch.access().path(st.session_state["labels_path"]))
 
 
 def labels(bench: Bench) -> None:
@@ -85,13 +125,12 @@ def labels(bench: Bench) -> None:
     with st.expander("Labels, for accuracy" + " (set)" * bool(path)):
         text.show(
             quiet("One for each example, by class name or number: in their order, or in a CSV of file and label."),
+            quiet("A column named label beside the texts needs no file."),
             path and tag("code", Path(path).name),
         )
         if path:
             st.button("Remove", "remove_labels", None, _set_labels, [True], size="small")
-        input_choice.uploader(
-            "Upload the labels", "upload_labels", _LABEL_FILES, lambda kept: input_choice.change(labels=str(kept))
-        )
+        input_choice.uploader("Upload the labels", "upload_labels", _LABEL_FILES, _use_labels)
         with st.form("labels_by_path", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
             st.text_input("Or their path", key="labels_path")
             st.form_submit_button("Use", key="use_labels", on_click=_set_labels)

@@ -17,19 +17,16 @@ AGREEMENTS_LISTED = 4
 _ON_THE_CPU = "The CPU widens fp16 back to fp32 to compute, so any difference comes from Casts, fusions and noise."
 
 
-def _failure(name: str, output: core.OutputError) -> list[object]:
-    figure, bound = text.error(output.error, output.bound), core.format_bound(output.bound or 0)
-    if output.words:
-        return [f"The bound on {name} is {bound}, and it is {figure}."]
+def _failure(name: str, output: core.OutputError, sentence: str) -> list[object]:
     if output.nothing_compared:
         return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {output.blank}. Use other inputs."]
     if output.shape_changed:
         return [tag("code", name), f" has another shape than in fp32{output.where}."]
-    if not math.isfinite(output.error):
+    if output.non_finite:
         where = output.where and f", starting{output.where}"
         return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not{where}."]
-    meaning = f" ({output.error:.0%} off)" * (output.metric == "relative_l2" and output.error >= 0.1)
-    return [tag("code", name), f" has an error of {figure}{meaning}{output.where}; its bound is {bound}."]
+    is_far = output.metric == "relative_l2" and max(0.1, output.bound or 0) < output.error < math.inf
+    return [sentence, is_far and f" That is {output.error:.0%} off."]
 
 
 def verdict(comparison: core.Comparison) -> Html:
@@ -38,48 +35,37 @@ def verdict(comparison: core.Comparison) -> Html:
     several = answers is not None and len(answers.kinds) > 1
     agreements = [
         tag("li", item.sentence, several and tag("code.dim", f" {item.output}"))
-        for item in (answers.distinct[:AGREEMENTS_LISTED] if answers else ())
+        for item in comparison.findings[:AGREEMENTS_LISTED]
     ]
-    return text.note(str(tone), *words, bool(agreements) and tag("ul.agreements", *agreements))
+    listed = bool(agreements) and tag("ul.agreements", *agreements)
+    return text.note(str(tone), *words, listed, *(tag("p", note) for note in comparison.too_few))
 
 
 def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
     """A tone, and then the words."""
     standing, (name, output) = comparison.standing, comparison.deciding or ("", None)
-    if standing == "ruined_row":
-        return "warn", tag("b", "Passes, but a part is wrong. "), comparison.failure
+    sentence = comparison.headline.sentence
     if standing == "no_verdict" or output is None:
-        remedy = "Run again to measure all that has a bound." if output else "Set a bound to get a verdict."
-        return "info", f"The worst error is {text.error(comparison.error)}. {remedy}"
+        return "info", f"{sentence} Run again to measure all that has a bound."
     if standing == "fails":
         others = sum(other.passed is False for other in comparison.outputs.values()) - 1
-        return (
-            "bad",
-            tag("b", "Fails. "),
-            *_failure(name, output),
-            others > 0 and f" {count(others, 'other output')} failed too.",
-        )
-    is_alone = sum(other.passed is not None for other in comparison.outputs.values()) == 1
-    figures = f"{text.worst(comparison)}, within {core.format_bound(output.bound or 0)}. "
-    within = (
-        ("The error is ", figures)
-        if is_alone and not output.words
-        else ("Nearest to its bound is ", tag("code", name), ": ", figures)
-    )
+        more = others > 0 and f" {count(others, 'other output')} failed too."
+        return "bad", tag("b", "Fails. "), *_failure(name, output, sentence), more
+    within = f"{sentence} "
     if standing == "synthetic":
         return (
             "warn",
             tag("b", f"Passes on {comparison.provenance} inputs only. "),
-            *within,
+            within,
             "Give your own inputs to see the error that you will get. ",
             comparison.caveat,
         )
     if comparison.is_narrow:
         used = f"It uses {text.share(comparison.share_used)} of its bound on few examples, so the next one may fail. "
-        return "warn", tag("b", "Passes narrowly. "), *within, used, comparison.caveat
+        return "warn", tag("b", "Passes narrowly. "), within, used, comparison.caveat
     if standing == "emulation_only":
-        return "warn", tag("b", "Passes in emulation. "), *within, comparison.caveat
-    return "good", tag("b", "Passes. "), *within
+        return "warn", tag("b", "Passes in emulation. "), within, comparison.caveat
+    return "good", tag("b", "Passes. "), within
 
 
 def staleness(bench: Bench, run: Run) -> Html:
@@ -95,7 +81,7 @@ def provenance(comparison: core.Comparison) -> Html:
 
 def notes(comparison: core.Comparison) -> Html:
     """Without those that `speed_up` and `verdict` already give."""
-    given = core.CPU_LATENCY, comparison.passed and not comparison.failure and comparison.caveat
+    given = core.CPU_LATENCY, comparison.passed and comparison.caveat, *comparison.too_few
     return tag("div", *(quiet(note) for note in comparison.notes if note not in given))
 
 
@@ -144,9 +130,7 @@ def render(bench: Bench) -> None:
         return invitation(bench)
     comparison, current = bench.verdict(run), bench.is_current(run)
     if not current:  # Its verdict and its plots would be read as the current plan's.
-        earlier = quiet(
-            f"Its error was {text.worst(comparison)}, {text.origin(comparison)}. The Runs page has the rest."
-        )
+        earlier = quiet(f"Then: {text.headline(comparison)}, {text.origin(comparison)}. The Runs page has the rest.")
         text.show(staleness(bench, run), earlier)
         st.button(
             "Run again", "run_again", None, actions.run, type="primary", disabled=bool(bench.activity), size="medium"

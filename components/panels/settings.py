@@ -17,6 +17,8 @@ VERDICTS = {
     "(text)": "Texts that change",
     "(labels)": "Labels that change",
     "(accuracy)": "Accuracy lost",
+    "(kl)": "KL divergence",
+    "(masks)": "1 − the masks' IoU",
     "(rows)": "Ranked rows that change",
     "(boxes)": "1 − the lowest IoU",
     "(cosine)": "1 − the lowest cosine",
@@ -31,11 +33,11 @@ def bounds(bench: Bench, place: str) -> None:
         "Error bound",
         f"{place}_bound",
         None,
-        placeholder="none",
+        placeholder="default",
         help=(
             "Relative L2 error against fp32 on the worst sample: 1e-2 is 1%. "
-            "For an integer output, the share of elements that differ. Until you type one, it suits the low type, "
-            "and on made-up inputs it only catches gross faults."
+            "For an integer output, the share of elements that differ. Until you type one, it suits each output's kind "
+            "and the low type. The answers are checked too, whatever you type here."
         ),
     )
     outputs, verdicts = _bounded_outputs(bench), _bounded_verdicts(bench)
@@ -46,10 +48,18 @@ def bounds(bench: Bench, place: str) -> None:
                 label = tag("code", text.tail(key, 30), title=key)
                 _row(label, f"Bound of output {at + 1}", f"{place}_bound_{at}", key, "number or ignore")
     if verdicts:
-        with st.expander("A bound on what changes", expanded=bool(current.aims)):
+        with st.expander("Bounds on the answers", expanded=bool(current.aims)):
             for key in verdicts:
-                _row(VERDICTS[key], VERDICTS[key], f"{place}_bound_{key.strip('()')}", key, "such as 0 or 1%")
-            text.show(quiet("To be held to these alone, clear the error bound."))
+                _row(VERDICTS[key], VERDICTS[key], f"{place}_bound_{key.strip('()')}", key, _hint(bench, key))
+            text.show(quiet("A number replaces the default, and “ignore” turns it off."))
+
+
+def _hint(bench: Bench, verdict: str) -> str:
+    """The verdict's default, if the latest run was held to one."""
+    run = bench.shown_run()
+    checks = (check for output in bench.verdict(run).outputs.values() for check in output.checks) if run else ()
+    default = min((check.bound for check in checks if check.name == verdict), default=None)
+    return "such as 0 or 1%" if default is None else f"default {core.Bounds.typed(default, verdict)}"
 
 
 def _bounded_outputs(bench: Bench) -> list[str]:
@@ -129,7 +139,7 @@ def _rare_options(bench: Bench) -> None:
 
 def popover(bench: Bench) -> None:
     work = bench.work
-    limit = "no bound" if work.bounds.default is None else f"bound {core.format_bound(work.bounds.default)}"
+    limit = "default bounds" if work.bounds.default is None else f"bound {core.format_bound(work.bounds.default)}"
     limit = "bounds by output" if work.bounds.outputs else limit
     limit = "bound unreadable" if state.session().view.unread_bounds else limit
     text.show(

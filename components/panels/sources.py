@@ -68,11 +68,11 @@ def _open_pair() -> None:
 
 
 def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *warnings: str) -> None:
-    """Inputs that only lack a processor wait on the Inputs page, where one can be named."""
+    """Inputs that only lack a processor or a column wait on the Inputs page, where it can be named."""
     try:
         notes = opening.start_from(bench, plan, inputs)
     except core.InputError as error:
-        if not opening.lacks_processor(error):
+        if not opening.lacks_setting(error):
             raise
         opening.start_from(bench, plan, None)
         enter(bench)
@@ -97,7 +97,7 @@ def _tell(done: str, warnings: Sequence[str]) -> None:
 @slow_action
 @sources.removed_if_refused()
 def _open_upload(key: str) -> None:
-    files = {file.name: file.getbuffer() for file in st.session_state[key]}
+    files = sources.by_name((file.name, file.getbuffer()) for file in st.session_state[key])
     bound.renew("upload_model")  # A file that is refused would spoil the next try.
     bench = open_model(sources.keep_model(files))
     inputs, unused = sources.uploaded_beside(bench.model, files)

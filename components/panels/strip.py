@@ -23,21 +23,18 @@ def _error_cell(bench: Bench) -> Html:
     if run is None:
         return _cell("Error", tag("span.dim", "not run yet"), title="Run measures the plan against fp32.", kind="error")
     comparison = bench.verdict(run)
+    lead = comparison.headline
+    label = f"{lead.title[0].upper()}{lead.title[1:]} of {text.tail(lead.output, 20)}"
     if not bench.is_current(run):
         title = f"Of run {run.number}. The plan or the inputs have changed since."
-        return _cell(
-            "Error of an earlier run",
-            tag("span.dim", text.worst(comparison)),
-            tag("span.chip.warn", "stale"),
-            title=title,
-            kind="error",
-        )
+        stale = tag("span.dim", lead.figure), tag("span.chip.warn", "stale")
+        return _cell(f"{label} · an earlier run", *stale, title=title, kind="error")
     return _cell(
-        f"Error · {text.origin(comparison)}",
-        tag("span", text.worst(comparison)),
-        tag("span.dim.aside", text.against_bound(comparison)),
+        f"{label} · {text.origin(comparison)}",
+        tag("span", lead.figure),
+        tag("span.dim.aside", lead.bound),
         text.verdict_chip(comparison),
-        title=f"Run {run.number}: {comparison.origin}",
+        title=f"{lead.sentence} Run {run.number}: {comparison.origin}.",
         kind="error",
     )
 

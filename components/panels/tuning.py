@@ -27,8 +27,6 @@ def _start(freeing: bool = False) -> None:
     """With `freeing`, the overrides that keep nodes low are dropped first."""
     bench = state.bench()
     typed_bounds.settle()
-    if not bench.work.bounds.given:
-        raise core.InputError("The search needs an error bound. Type one, such as 1e-3.")
     if freeing:
         plan, dropped = bench.plan, edits.forcing(bench.plan)
         options = edits.unforced(plan) if edits.is_forced(plan) else {}
@@ -136,7 +134,7 @@ def _is_good(tuning: core.Tuning) -> bool:
 
 def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     tuning = saved.tuning
-    holdout = tuning.holdout and f" On the holdout: {text.worst(tuning.holdout)}."
+    holdout = tuning.holdout and f" On the holdout: {text.headline(tuning.holdout)}."
     noise = max(tuning.self_error.values(), default=0.0)
     text.show(
         bool(changes)
@@ -146,7 +144,7 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
         else text.note("bad" if not tuning.met else "good" if _is_good(tuning) else "warn", tuning.message),
         *(text.note("warn", caution) for caution in tuning.cautions if not changes),
         quiet(
-            f"Error {text.worst_with_bound(tuning.comparison)}, {text.origin(tuning.comparison)}.",
+            f"{tuning.comparison.headline.sentence.removesuffix('.')} ({text.origin(tuning.comparison)}).",
             holdout,
             f" {text.evaluations(tuning)}.{STOPPED[tuning.stopped]}",
             noise > 0 and f" fp32 differs from itself by {text.error(noise)} when the runtime optimises it.",

@@ -1,6 +1,7 @@
 """Plots of how a mixed model's results differ from fp32."""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
@@ -11,34 +12,50 @@ from .. import palette, text
 from .base import LogScale, figure, plain, verdict_colour
 
 
+class _Bar(NamedTuple):
+    title: str
+    value: float
+    bound: float | None
+    emulated: float | None
+    shown: str
+
+    @classmethod
+    def of(cls, output: core.OutputError) -> "_Bar":
+        if (check := output.deciding) and check.figure != "error":
+            return cls(check.title, check.value, check.bound, None, text.error(check.value, check.bound))
+        shown = output.no_figure or text.error(output.error, output.bound)
+        return cls("error", output.error, output.bound, output.emulated_error, shown)
+
+
 def per_output(comparison: core.Comparison, most: int, name_length: int = 28) -> go.Figure:
-    """The worst outputs, each against its bound."""
+    """The worst outputs, each by the figure that decides it, against that figure's bound."""
     ranked = sorted(comparison.folded().items(), key=lambda pair: (-(pair[1].times_bound or 0), -pair[1].error))[:most]
-    figures = [output.no_figure or text.error(output.error, output.bound) for _, output in ranked]
     names, outputs = zip(*ranked) if ranked else ((), ())
-    scale = LogScale(value for output in outputs for value in (output.error, output.bound, output.emulated_error))
+    bars = [_Bar.of(output) for output in outputs]
+    figures = [bar.shown for bar in bars]
+    scale = LogScale(value for bar in bars for value in (bar.value, bar.bound, bar.emulated))
     rows = list(range(len(ranked)))
-    plot = figure((64 if comparison.emulated else 92) + 28 * len(rows))
+    plot = figure((64 if comparison.emulated else 92) + 32 * len(rows))
     plot.add_bar(
         name="emulated" if comparison.emulated else text.place_of(comparison),
         y=rows,
-        x=[scale.place(output.error) for output in outputs],
+        x=[scale.place(bar.value) for bar in bars],
         orientation="h",
         width=0.62,
         marker_color=[verdict_colour(output.passed) for output in outputs],
-        hovertext=[f"{plain(name)}<br>{output.metric}: {shown}" for (name, output), shown in zip(ranked, figures)],
+        hovertext=[f"{plain(name)}<br>{bar.title}: {bar.shown}" for name, bar in zip(names, bars)],
         hoverinfo="text",
         showlegend=not comparison.emulated,
     )
     marks = (
         (
             "bound",
-            [output.bound for output in outputs],
+            [bar.bound for bar in bars],
             {"symbol": "line-ns", "size": 18, "line": {"width": 3, "color": palette.INK}},
         ),
         (
             "emulated",
-            [output.emulated_error for output in outputs],
+            [bar.emulated for bar in bars],
             {"symbol": "diamond", "size": 9, "color": palette.ORANGE},
         ),
     )
@@ -60,7 +77,7 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
     for row, shown in enumerate(figures):  # In the margin, where no bar and no mark can cover them.
         plot.add_annotation(xref="paper", x=1, y=row, xanchor="left", text=shown, showarrow=False)
     plot.update_xaxes(scale.axis(), fixedrange=True)
-    labels = [plain(name, name_length) for name in names]
+    labels = [plain(name, name_length) + f"<br>{bar.title}" * (bar.title != "error") for name, bar in zip(names, bars)]
     plot.update_yaxes(tickvals=rows, ticktext=labels, range=[len(rows) - 0.5, -1], showgrid=False, fixedrange=True)
     return plot.update_layout(
         showlegend=not comparison.emulated,

@@ -32,7 +32,8 @@ class Bench:
         self.tried: str | None = None  # The samples whose ranges were last asked for.
         self.checked: object = None  # What the Export page last asked to be checked.
         self.save_problem: str | None = None
-        self.waiting: core.InputSpec | None = None  # Inputs that were refused for want of a processor or a setting.
+        self.waiting: core.InputSpec | None = None  # Inputs that were refused for want of a setting.
+        self.waits_for: core.Diagnostic | None = None  # That refusal.
         self.preview: tuple[str, core.Preview] | None = None  # With the `inputs` that it is of.
         self.examples: dict[tuple[int, int], core.Example] = {}  # Those fetched after a run, by its number and theirs.
         self.past: list[Choice] = []
@@ -72,6 +73,12 @@ class Bench:
     def offered(self) -> core.InputSpec:
         """The inputs that the Inputs page edits: those that wait, or else those in use."""
         return self.waiting or self.work.inputs
+
+    @property
+    def unchosen_columns(self) -> list[str]:
+        """The columns of the table that waits for the user to choose among them. Empty if none does."""
+        asked = self.waiting and self.waits_for and self.waits_for.arguments.get("columns")
+        return asked.split("\n") if asked else []
 
     @property
     def provenance(self) -> str:
@@ -118,7 +125,7 @@ class Bench:
         """The verdict that decides whether the plan may be exported. None until a run has covered all of that."""
         runs = (run for run in reversed(self.runs) if self.is_current(run) and run.comparison.is_check)
         found = next(map(self.verdict, runs), None)
-        return None if found and found.passed is None and self.work.bounds.given else found
+        return None if found and found.passed is None else found
 
     def shown_run(self) -> Run | None:
         """The current run, or else the latest of a plan that the user had, which is stale."""
@@ -171,8 +178,6 @@ class Bench:
     def configure(self, **fields: Any) -> None:
         """Change settings: any field of `Work` but the choice."""
         with self.changing():
-            if "bounds" in fields and fields["bounds"].default != self.work.bounds.default:
-                fields["bound_follows"] = False
             self._take(self.work.model_copy(update=fields))
             self._save_work()
 
@@ -301,9 +306,6 @@ class Bench:
             self.work = before
             self.samples, self.inputs = self._keys()
             raise
-        if work.bound_follows:
-            default = core.default_bound(self.plan.dtype, synthetic=self.synthetic)
-            self.work = work.model_copy(update={"bounds": work.bounds.model_copy(update={"default": default})})
 
     def _choose(self, choice: Choice) -> None:
         before = self.work.choice

@@ -5,6 +5,7 @@ import shutil
 import threading
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import core
 
@@ -53,7 +54,7 @@ def _inherited(model: core.Model, before: Work) -> Work:
 
 
 def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
-    work, outcome, earlier = Work(model=str(path), title=_title(model), bound_follows=True), None, None
+    work, outcome, earlier = Work(model=str(path), title=_title(model)), None, None
     if store.is_tour:
         return Bench(model, store, work)
     if store.stamp("work.json") is None:
@@ -165,24 +166,24 @@ def close(folder: Path) -> None:
             timing.cancel()
 
 
-def lacks_processor(error: core.InputError) -> bool:
-    return error.code in ("no_processor", "no_image")
+def lacks_setting(error: core.InputError) -> bool:
+    """Whether the inputs are fine, but for a processor or a column that the user has to name."""
+    return error.code in ("no_processor", "no_image", "no_column")
 
 
 def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
-    """Check the inputs against the model, and only then take them. Those that only lack a processor wait for it."""
+    """Check the inputs against the model, and only then take them. Those that only lack a setting wait for it."""
     try:
         preview = core.preview_inputs(bench.model, confined(spec))
     except core.InputError as error:
-        bench.waiting = spec if lacks_processor(error) else bench.waiting
+        if lacks_setting(error):
+            bench.waiting, bench.waits_for = spec, cast(core.Diagnostic, error.message)
         raise
     if bench.activity and bench.activity.kind == "ranges" and samples_key(spec) != bench.samples:
         jobs.abandon(bench)
     with bench.lock:
         bench.configure(inputs=spec)
         bench.preview, bench.waiting = (bench.inputs, preview), None
-        if preview.provenance != "real" and spec.path:  # Saved by `halfwise inputs`, which the default bound follows.
-            bench.configure()
     jobs.ensure_ranges(bench)
     return preview
 
@@ -203,7 +204,7 @@ def spec_for(bench: Bench, path: Path | None) -> core.InputSpec:
     present = bench.work.inputs
     if path is None or str(path) == present.path:
         return present if path else present.for_samples(None)
-    spec, needs = present.for_samples(str(path)), core.input_needs(bench.model)
+    spec, needs = present.for_samples(str(path)).changed(columns=()), core.input_needs(bench.model)
     is_shipped = path.name.startswith("inputs") and any(sample.folder == path.parent for sample in samples())
     if needs.can_generate and bench.synthetic and (is_shipped or path.suffix.lower() in needs.suffixes):
         spec = spec.model_copy(update={"generate": spec.generate or GENERATED})

@@ -59,8 +59,7 @@ class Work(Saved):
     choice: Choice = Choice()
     inputs: core.InputSpec = core.InputSpec()
     holdout: core.InputSpec | None = None
-    bounds: core.Bounds = core.Bounds(default=core.default_bound("fp16"))
-    bound_follows: bool = False  # The user has typed no bound, so it is the default for the low type and the inputs.
+    bounds: core.Bounds = core.Bounds()  # Those that the user typed.
     device: str = "auto"
     latency: bool = True
     mixed: str | None = None  # The path of another converter's file, which is looked into beside the plan.

@@ -7,7 +7,8 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
@@ -43,6 +44,18 @@ def data_locations(path: Path) -> set[str]:
 
 def _safe_name(name: str) -> str:
     return PurePosixPath(name.replace("\\", "/")).name.lstrip(".") or "file"
+
+
+def by_name(uploads: Iterable[tuple[str, bytes | memoryview]]) -> Files:
+    """A browser drops folder names, so files may share a name. Later ones get a number, as in "1 (2).png"."""
+    files, taken = {}, Counter[str]()
+    for name, data in uploads:
+        own = path = PurePosixPath(_safe_name(name))
+        while taken[path.name.casefold()]:
+            taken[own.name.casefold()] += 1
+            path = own.with_stem(f"{own.stem} ({taken[own.name.casefold()]})")
+        files[path.name], taken[path.name.casefold()] = data, 1
+    return files
 
 
 def _keep(files: Files) -> tuple[Path, list[Path]]:

@@ -49,12 +49,12 @@ def file_key(path: str) -> str:
 def samples_key(spec: core.InputSpec) -> str:
     """Changes when what the model is fed does, files included."""
     source = spec.path, spec.shapes, spec.ranges, spec.seed, spec.samples, _stamps(spec.file)
-    return short_hash(repr((*source, *_chosen(spec, "processor", "preprocessing"))))
+    return short_hash(repr((*source, *_chosen(spec, "processor", "preprocessing", "columns"))))
 
 
 def judging_key(spec: core.InputSpec) -> str:
     """Changes when the way that outputs are judged does. It is empty for the default way."""
-    chosen = _chosen(spec, "labels", "generate", "kinds")
+    chosen = _chosen(spec, "labels", "label_column", "generate", "kinds")
     return short_hash(repr((chosen, _stamps(spec.labels)))) if chosen else ""
 
 

@@ -26,6 +26,8 @@ _CONTROLS = {
     "std": "a deviation",
     "sample-rate": "the sample rate",
     "labels": "the labels on the Inputs page",
+    "column": "'Columns' on the Inputs page",
+    "label-column": "'Columns' on the Inputs page",
     "generate": "'Tokens to generate'",
     "memory": "memory limit (in Settings)",
     "jobs": "'Local workers'",

@@ -23,9 +23,9 @@ from .. import (
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import inputs_for, plan_for
+from .setup import checked_inputs, plan_for
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, evaluations_text, show_comparison
+from .views import comparison_json, evaluations_text, show_comparison, show_verdict
 
 _SHOWN, _EXPLAINED = 10, 3
 _MOST_FLAGS = 6
@@ -94,18 +94,19 @@ def run(
 ) -> int:
     if mixed and not options.only_target:
         raise InputError("--mixed blames a finished file, which has no plan. Leave out the plan options but --target.")
-    bounds, model, planned = Bounds.parse(max_error), open_model(path), None
-    inputs, file = inputs_for(model, data), open_mixed(model, mixed) if mixed else None
+    bounds, model = Bounds.parse(max_error), open_model(path)
+    file, planned = (open_mixed(model, mixed), None) if mixed else (None, plan_for(model, options))
+    inputs = checked_inputs(model, data, bounds, device)
     check_files(model, [inputs], options.file, save_plan=save_plan, mixed=file)
     with progress_bar() as progress:
         shared: dict[str, Any] = {"device": device, "max_error": bounds, "budget": budget, "progress": progress}
-        if file:
+        if planned:
+            planned = planned.with_ranges(inputs, progress)
+            plan, result = planned.plan, blame(planned.plan, inputs, **shared)
+        elif file:
             result = blame_file(model, file, inputs, target=options.target, **shared)
             plan = file.adopt(target=result.comparison.target or "cuda")
-        else:
-            planned = plan_for(model, options).with_ranges(inputs, progress)
-            plan, result = planned.plan, blame(planned.plan, inputs, **shared)
-    has_failed = bounds.given and result.comparison.passed is False
+    has_failed = result.comparison.passed is False
     causes = (has_failed and result.needed(bounds)) or result.urgent
     fix = shorten(plan, [override for item in causes for override in item.fix])
     if save_plan:
@@ -118,6 +119,7 @@ def run(
         print_json(comparison_json(result.comparison) | details | transfer_json(planned) | {"warnings": warnings})
         return 0
     show_transfer(planned)
+    show_verdict(result.comparison)
     show_comparison(result.comparison)
     for text in result.rescalings:
         say(text)

@@ -7,9 +7,9 @@ from .. import Bounds, InputError, compare, compare_file, open_model, render_rep
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, warn
-from .setup import inputs_for, metric_for, plan_for
+from .setup import checked_inputs, metric_for, plan_for
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, show_advice, show_comparison
+from .views import comparison_json, show_advice, show_comparison, show_verdict
 
 
 def run(
@@ -30,21 +30,22 @@ def run(
             "--mixed measures a finished file, which has no plan. Leave out --report and the plan options but --target."
         )
     bounds, model = Bounds.parse(max_error), open_model(path)
-    inputs, planned = inputs_for(model, data), None
+    own, planned = metric_for(metric), None if mixed else plan_for(model, options)
+    inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
     check_files(model, [inputs], options.file, report=report)
     with progress_bar() as progress:
         shared: dict[str, Any] = {
             "device": device,
             "max_error": bounds,
-            "metric": metric_for(metric),
+            "metric": own,
             "latency": latency,
             "profile": profile,
             "progress": progress,
         }
         if mixed:
             result = compare_file(model, mixed, inputs, target=options.target, **shared)
-        else:
-            planned = plan_for(model, options).with_ranges(inputs, progress)
+        elif planned:
+            planned = planned.with_ranges(inputs, progress)
             result = compare(planned.plan, inputs, **shared)
             if report:
                 write_text(report, render_report(planned.plan, result))
@@ -54,7 +55,8 @@ def run(
     if as_json:
         print_json(comparison_json(result) | transfer_json(planned) | {"warnings": warnings})
     else:
+        show_verdict(result)
         show_transfer(planned)
         show_comparison(result)
-        show_advice(result, has_plan=not mixed)
-    return int(bounds.given and not result.passed)
+        show_advice(result, bounds, has_plan=not mixed)
+    return int(not result.passed)

@@ -5,14 +5,11 @@ from typing import Any
 
 from .. import (
     Bounds,
-    Comparison,
     Conversion,
     Inputs,
     Mending,
     Plan,
     check_outputs,
-    format_bound,
-    format_error,
     has_gpu,
     open_model,
     prepare,
@@ -20,7 +17,7 @@ from .. import (
 from .files import check_files, write_files
 from .options import PlanOptions, RealInputOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import inputs_for, plan_for, spec_for
+from .setup import checked_inputs, plan_for, spec_for
 from .transfer import show_transfer, transfer_json
 from .views import (
     comparison_json,
@@ -30,6 +27,7 @@ from .views import (
     show_comparison,
     show_generation,
     show_plan,
+    show_verdict,
     show_written,
 )
 
@@ -38,15 +36,6 @@ _NO_GPU = (
     "No GPU was found here, and {dtype} does not speed up a CPU. This file is for CUDA; "
     "--target cpu makes a smaller file for a CPU."
 )
-
-
-def _passed(run: Comparison) -> str:
-    lead = f"Passed on {run.extent}, {run.origin}" + f", against {run.reference}" * (run.reference != "fp32")
-    if run.deciding is None:
-        return f"{lead}: no output has a new NaN or Inf."
-    name, output = run.deciding
-    figures = f"{format_error(output.error, output.bound)}, within {format_bound(output.bound or 0)}"
-    return f"{lead}: the error of '{name}' is {figures}."
 
 
 def _show_changes(result: Mending, plan: Plan) -> None:
@@ -71,7 +60,7 @@ def _show_refusal(conversion: Conversion) -> None:
 def _show_export(conversion: Conversion, facts: dict[str, Any], *, unchecked: bool) -> None:
     run, plan = conversion.comparison, conversion.plan
     if run:
-        say(_passed(run))
+        show_verdict(run)
         show_agreements(run)
     else:
         say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
@@ -98,13 +87,13 @@ def run(
     as_json: bool,
 ) -> int:
     bounds, model, facts = Bounds.parse(max_error), open_model(path), dict[str, Any]()
-    inputs: Inputs | None = inputs_for(model, data) if data.path and not unchecked else None
+    planned = plan_for(model, options)
+    inputs: Inputs | None = checked_inputs(model, data, bounds, "cpu") if data.path and not unchecked else None
     check_files(model, [inputs], options.file, output, save_plan, report)
     if data.path and unchecked:
         check_outputs(model, output, filter(None, (save_plan, report)), reads=[data.path])
     source = inputs or (None if data == RealInputOptions() else spec_for(model, data))
     with progress_bar() as progress:
-        planned = plan_for(model, options)
         conversion = prepare(planned, source, bounds, unchecked=unchecked, budget=budget, progress=progress)
         warnings = list(conversion.warnings)
         if not conversion.refusal:

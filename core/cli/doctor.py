@@ -1,5 +1,6 @@
 """halfwise doctor"""
 
+import math
 import sys
 from pathlib import Path
 from typing import Any
@@ -46,7 +47,7 @@ def try_samples(device: str, progress: Progress) -> list[dict[str, Any]]:
                 )
             if result.latency:
                 row |= {"speedup": result.latency.speedup, "speedup_text": speedup_text(result.latency)}
-            rows.append(row | {"problem": "NaN, Inf or a changed shape" if result.passed is False else None})
+            rows.append(row | {"problem": "NaN, Inf or a changed shape" if math.isinf(result.error) else None})
     return rows
 
 

@@ -10,7 +10,10 @@ from typing import Annotated, Any, Literal
 from typer import Argument, Option
 
 _SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
-_BOUND = "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=0. May be repeated."
+_BOUND = (
+    "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=1% or kl=0.01. "
+    "What it does not name keeps its default bound. May be repeated."
+)
 _FIX_BUDGET = (
     "End the search for a fix after this long. The command takes longer: loading, the ranges, the first three "
     "evaluations, up to seven fallback plans, the final check and the export are never cut short.  [default: 300]"
@@ -113,11 +116,18 @@ class RealInputOptions:
     std: Annotated[str | None, Option(metavar="R,G,B", help="What the pixels are then divided by.")] = None
     sample_rate: Annotated[int | None, Option(metavar="HZ", min=1, help="Of the model's audio.")] = None
     labels: Annotated[Path | None, Option(metavar="F", help="The right answer for each example, for accuracy.")] = None
+    column: Annotated[
+        list[str] | None, Option(metavar="NAME", help="Of a CSV or JSON Lines: the text. Give it twice for a pair.")
+    ] = None
+    label_column: Annotated[
+        str | None, Option(metavar="NAME", help="Of --labels, or else of the inputs.  [default: label]")
+    ] = None
     generate: Annotated[int | None, Option(metavar="N", min=1, help="Decode N tokens with each model.")] = None
     kind: Annotated[
         list[str] | None,
         Option(
-            metavar="OUTPUT=KIND", help="label, tokens, embedding, image, audio, boxes or values.  [default: guessed]"
+            metavar="OUTPUT=KIND",
+            help="label, tokens, embedding, image, mask, audio, boxes or values.  [default: guessed]",
         ),
     ] = None
 

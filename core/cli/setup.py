@@ -4,6 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import (
+    Bounds,
     InputError,
     Inputs,
     InputSpec,
@@ -11,6 +12,7 @@ from .. import (
     Override,
     Planned,
     Preprocessing,
+    check_run,
     load_function,
     load_inputs,
     make_plan,
@@ -20,6 +22,16 @@ from .options import InputOptions, PlanOptions, RealInputOptions
 
 def inputs_for(model: Model, options: RealInputOptions) -> Inputs:
     return load_inputs(model, spec_for(model, options))
+
+
+def checked_inputs(
+    model: Model, options: RealInputOptions, bounds: Bounds, device: str, *, has_metric: bool = False
+) -> Inputs:
+    """A wrong bound or device is refused first, since loading may run the model, and measuring its ranges does."""
+    check_run(model, None, bounds, device=device, has_metric=has_metric)
+    inputs = inputs_for(model, options)
+    check_run(model, inputs, bounds, has_metric=has_metric)
+    return inputs
 
 
 def spec_for(model: Model, options: RealInputOptions) -> InputSpec:
@@ -34,6 +46,8 @@ def spec_for(model: Model, options: RealInputOptions) -> InputSpec:
         processor=options.processor,
         preprocessing=Preprocessing.parse(options.size, options.layout, options.mean, options.std, options.sample_rate),
         labels=options.labels,
+        columns=options.column or (),
+        label_column=options.label_column,
         generate=options.generate or 0,
         kinds={name or model.outputs[0].name: kind for name, _, kind in kinds},
     )

@@ -8,10 +8,10 @@ from ..text import passing_bound
 from .files import check_files, write_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import inputs_for, metric_for, plan_for
+from .setup import checked_inputs, metric_for, plan_for
 from .signals import Stopping
 from .transfer import show_transfer, transfer_json
-from .views import comparison_json, evaluations_text, show_comparison, show_plan, show_written
+from .views import comparison_json, evaluations_text, show_comparison, show_plan, show_verdict, show_written
 
 
 def run(
@@ -29,12 +29,12 @@ def run(
     as_json: bool,
 ) -> int:
     bounds, model = Bounds.parse(max_error), open_model(path)
-    inputs, own = inputs_for(model, data), metric_for(metric)
+    own, planned = metric_for(metric), plan_for(model, options)  # The search measures the ranges itself.
+    inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
     holdout = load_inputs(model, inputs.spec.for_samples(str(holdout_path))) if holdout_path else None
     check_files(model, [inputs, holdout], options.file, output, save_plan, report)
     with Stopping() as stopping:
         with progress_bar() as progress, stopping.searching(progress):
-            planned = plan_for(model, options)  # The search measures the ranges itself.
             start = planned.plan
             shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
             result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
@@ -63,6 +63,7 @@ def run(
     say(f"{result.message} It took {evaluations_text(result)}.")
     if result.stopped != "finished":
         say("The same command goes on from here: finished evaluations are kept.")
+    show_verdict(result.comparison)
     show_comparison(result.comparison)
     if result.holdout:
         show_comparison(result.holdout, "on the holdout")

@@ -7,6 +7,7 @@ from typing import Any
 
 from .. import (
     Blame,
+    Bounds,
     Comparison,
     Latency,
     Mending,
@@ -22,8 +23,8 @@ from .. import (
     format_share,
     format_size,
     fp32_groups,
+    passing_bounds,
 )
-from ..text import passing_bound
 from .output import say, table
 
 _SHOWN, _REASONS = 8, 4
@@ -98,15 +99,18 @@ def _verdict(output: OutputError) -> str:
         return "FAIL: nothing compared" if output.passed is False else "nothing compared"
     if output.non_finite:
         return "FAIL: NaN or Inf"
-    if output.bound is None:
+    if output.passed is None or (check := output.deciding) is None:
         return ""
-    bound = format_bound(output.bound)
-    if output.error <= output.bound and output.has_ruined_row:
-        lead = f"within {bound}, but" if output.passed else "FAIL:"
-        return f"{lead} {output.worst_row_at} is ruined"
-    if output.passed is False:
-        return f"FAIL: over {bound}"
-    return f"within {bound}" if output.passed else ""
+    if check.figure == "row" and not check.passed:
+        return f"FAIL: {output.worst_row_at} is ruined"
+    figure = f"{check.title} {format_error(check.value, check.bound)}, " * (check.figure != "error")
+    return f"{'FAIL: ' * (not check.passed)}{figure}{'within' if check.passed else 'over'} {format_bound(check.bound)}"
+
+
+def show_verdict(result: Comparison) -> None:
+    lead = {True: "Passed", False: "Failed", None: "No verdict"}[result.passed]
+    against = f", against {result.reference}" * (result.reference != "fp32")
+    say(f"{lead} on {result.extent}, {result.origin}{against}. {result.headline.sentence}")
 
 
 def show_comparison(result: Comparison, where: str = "") -> None:
@@ -134,7 +138,7 @@ def show_comparison(result: Comparison, where: str = "") -> None:
                 name,
                 "" if output.no_figure else format_error(output.error, output.bound),
                 "" if output.emulated_error is None else format_error(output.emulated_error, output.bound),
-                cell(output.worst_row, format_error, output.row_bound),
+                cell(output.worst_row, format_error),
                 output.metric,
                 cell(output.max_abs, format_number),
                 cell(output.cosine, format, ".6f"),
@@ -157,8 +161,7 @@ def show_comparison(result: Comparison, where: str = "") -> None:
 
 
 def show_agreements(result: Comparison) -> None:
-    agreements = result.answers.distinct if result.answers else ()
-    for item in agreements[:_SHOWN]:
+    for item in result.findings[:_SHOWN]:
         say(f"{item.output}: {item.words}.")
 
 
@@ -174,16 +177,11 @@ def show_generation(result: Comparison) -> None:
         say(f"And {format_count(len(result.generation) - _SHOWN, 'more prompt')}, which --json lists.")
 
 
-def show_advice(result: Comparison, *, has_plan: bool) -> None:
+def show_advice(result: Comparison, bounds: Bounds, *, has_plan: bool) -> None:
     """What to do about a run that failed."""
-    failed = [output for output in result.outputs.values() if output.passed is False]
-    if (
-        failed
-        and math.isfinite(result.error)
-        and all(output.error > (output.bound or 0) and not output.words for output in failed)
-    ):
-        say(f"A bound of {passing_bound(result.error * 1.01)} would pass.")
-    if not all(output.nothing_compared for output in failed):
+    if passing := passing_bounds(result, bounds):
+        say(f"It would pass with {' '.join(f'--max-error {shlex.quote(bound)}' for bound in passing)}")
+    if result.passed is False and result.no_figure != "nothing compared":
         blame = "halfwise blame" if has_plan else "halfwise blame --mixed"
         say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")
 
@@ -233,7 +231,7 @@ def comparison_json(result: Comparison) -> dict[str, Any]:
             "answers": {"examples"},
         }
     )
-    data["inputs"] = result.extent
+    data["inputs"], data["headline"] = result.extent, result.headline._asdict()
     if result.on_built_in:
         data["on_built_in"] = comparison_json(result.on_built_in)
     times = result.latency if result.latency and result.latency.on_gpu else None

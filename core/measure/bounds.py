@@ -8,20 +8,31 @@ from collections.abc import Collection, Iterable, Mapping
 from ..errors import InputError
 from ..record import Record
 from ..targets.lowtype import low_type
+from ..text import format_bound
 from .folding import fold_names
 
 METRIC = "(metric)"  # The name under which a user's metric is listed among the outputs.
 BUILT_IN = "(built-in)"  # The key of the bound on the built-in inputs.
-# The verdicts (task-level measures) that can have a bound like an output, each with what it needs.
+KL, MASKS = "(kl)", "(masks)"
+# The verdicts (task-level measures) that can have a bound like an output, the most telling first, with what each needs.
 AIMS = {
     "(text)": "It needs {generate}.",
     "(labels)": "It needs an output that gives classes or tokens.",
     "(accuracy)": "It needs {labels}.",
+    KL: "It needs an output of logits or probabilities.",
+    MASKS: "It needs an output that is a mask.",
     "(rows)": "It needs outputs that a TopK or an NMS chose.",
     "(boxes)": "It needs an output of boxes.",
     "(cosine)": "It needs an output that is an embedding.",
     "(neighbours)": "It needs an output that is an embedding, and three examples or more.",
 }
+# The verdicts that are a share of the examples, each with its loosest bound that needs no % sign. People write 0.5 for
+# half a point, and it would let half of the answers be wrong.
+SHARES = {"(text)": 0.1, "(labels)": 0.1, "(accuracy)": 0.05, "(rows)": 0.1, "(neighbours)": 0.1}
+
+
+def _needs_percent(name: str, bound: float) -> bool:
+    return bound > SHARES.get(f"({name.strip('()')})", math.inf)
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -50,14 +61,14 @@ class Bounds(Record):
                 outputs[name] = None
                 continue
             if equals:
-                outputs[name] = cls.number(number)
+                outputs[name] = cls.number(number, name)
             else:
                 default = cls.number(number)
         return cls(default=default, outputs=outputs)
 
     @staticmethod
-    def number(text: str) -> float:
-        """One bound as a person types it: 1e-3, 0.001, 0,001 or 0.1%."""
+    def number(text: str, name: str = "") -> float:
+        """One bound as a person types it: 1e-3, 0.001, 0,001 or 0.1%. `name` is what it bounds."""
         typed = text.strip()
         digits = typed.removesuffix("%").strip()
         if re.fullmatch(r"[1-9]\d{0,2},\d{3}", digits):
@@ -69,7 +80,15 @@ class Bounds(Record):
             value = math.nan
         if not 0 <= value < math.inf:
             raise InputError(f"'{typed}' is not an error bound. Write a number of 0 or more, such as 1e-3 or 0.1%.")
+        if digits == typed and _needs_percent(name, value):
+            readings = f"{value:g}%" + f", or {100 * value:g}% if you mean that" * (value <= 1)
+            raise InputError(f"The bound {typed} on {name} is a share, and can be read in two ways. Write {readings}.")
         return value
+
+    @staticmethod
+    def typed(bound: float, name: str = "") -> str:
+        """The reverse of `number`."""
+        return f"{100 * bound:.12g}%" if _needs_percent(name, bound) else format_bound(bound)
 
     @property
     def given(self) -> bool:
@@ -105,21 +124,9 @@ class Bounds(Record):
         known = (key for key in self.outputs if key in words or any(_matches(key, name) for name in names))
         return Bounds(default=self.default, outputs={key: self.outputs[key] for key in known})
 
-    def for_built_in(self, gross: float) -> "Bounds":
-        """The bounds that hold on the built-in inputs: each output's own, but none tighter than `gross`.
-
-        The key (built-in) replaces `gross`. If it is ignored, only a NaN or Inf fails there.
-        """
-        least = self.outputs.get(BUILT_IN, gross)
-        named = {key: bound for key, bound in self.outputs.items() if key not in (*AIMS, METRIC, BUILT_IN)}
-        if least is None:
-            return Bounds(outputs={key: None for key, bound in named.items() if bound is None})
-        outputs = {key: None if bound is None else max(bound, least) for key, bound in named.items()}
-        return Bounds(default=None if self.default is None else max(self.default, least), outputs=outputs)
-
 
 def default_bound(dtype: str, *, synthetic: bool = False) -> float:
-    """The bound where the user gives none. Inputs that Halfwise made up are held only to a gross one."""
+    """The bound on an output's error where the user gives none. Made-up inputs are held only to a gross one."""
     return low_type(dtype).gross_bound if synthetic else low_type(dtype).default_bound
 
 
@@ -128,12 +135,15 @@ def on_the_metric(bounds: Bounds) -> Bounds:
     return bounds if bounds.default is None else Bounds(outputs={METRIC: bounds.default, **bounds.outputs})
 
 
-MaxError = Bounds | float | Mapping[str, float | None] | None
+MaxError = Bounds | float | Mapping[str, float | str | None] | None
 
 
 def checked_bounds(given: MaxError, names: Collection[str]) -> Bounds:
-    if not isinstance(given, Bounds):
-        given = Bounds(outputs=dict(given)) if isinstance(given, Mapping) else Bounds(default=given)
+    if isinstance(given, Mapping):
+        typed = {name: None if bound is None else Bounds.number(str(bound), name) for name, bound in given.items()}
+        given = Bounds(outputs=typed)
+    elif not isinstance(given, Bounds):
+        given = Bounds(default=given)
     # Brackets need quoting in a shell, so `labels` also means (labels), unless an output has that name.
     words = {*AIMS, BUILT_IN}
     spelt = {key: f"({key})" if f"({key})" in words and key not in names else key for key in given.outputs}

@@ -2,9 +2,10 @@
 
 from ..plan.plan import Plan
 from ..progress import Progress
-from .bounds import BUILT_IN, METRIC, Bounds, MaxError, checked_bounds, default_bound
+from .bounds import METRIC, Bounds, checked_bounds
 from .candidate import Candidate
 from .compare import judged, measure_plan
+from .criteria import Criteria
 from .devices.backend import Backend
 from .evaluator import Evaluator
 from .inputs import Inputs, built_in
@@ -44,20 +45,10 @@ def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
 
 def with_built_in(own: Comparison, plan: Plan, evaluator: Evaluator | None, progress: Progress) -> Comparison:
     """Adds the run on the built-in inputs to `own`, which is a run of `plan`. The result needs to be `judged`."""
-    update: dict[str, object] = {"gross_bound": default_bound(plan.dtype, synthetic=True)}
+    update: dict[str, object] = {"is_check": True}
     if evaluator:
         step = progress.part(0, 1, "Running the mixed model on the built-in inputs")
         found = evaluator.evaluate(Candidate.of_plan(plan), step)
-        update["on_built_in"] = judged(evaluator, found, Bounds(), []).model_copy(update={"environment": {}})
+        extremes = judged(evaluator, found, Criteria(Bounds(), plan.dtype))
+        update["on_built_in"] = extremes.model_copy(update={"environment": {}})
     return own.model_copy(update=update)
-
-
-def bounds_or_default(max_error: MaxError, plan: Plan, inputs: Inputs) -> Bounds:
-    """`max_error`, or where that bounds nothing, the default that suits the low type and the inputs."""
-    bounds = checked_bounds(max_error, [port.name for port in plan.model.outputs])
-    if bounds.given:
-        return bounds
-    default: float | None = default_bound(plan.dtype, synthetic=inputs.synthetic)
-    if inputs.synthetic:
-        default = bounds.outputs.get(BUILT_IN, default)
-    return Bounds(default=default, outputs=bounds.outputs)

@@ -2,7 +2,7 @@
 
 import math
 import textwrap
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 
 from ..diagnostics import without_flags
 from ..errors import DeviceError, InputError
@@ -15,17 +15,19 @@ from ..plan.plan import Plan, lowers_something, rules_of
 from ..progress import Progress
 from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
 from ..targets import find_target, require_low_type
-from ..text import format_count, format_error
-from .bounds import METRIC, Bounds, MaxError, checked_bounds, on_the_metric
+from ..text import format_count
+from .bounds import METRIC, MaxError, checked_bounds, on_the_metric
 from .candidate import Candidate
+from .criteria import Criteria
 from .devices import Venue, require_low_types
 from .devices.backend import Backend
 from .evaluator import Evaluation, Evaluator
+from .figures import OutputError
 from .inputs import Inputs
 from .inputs.load import load_inputs
 from .judging import Metric
 from .profile import deviations, model_profile
-from .results import Comparison, Latency, OutputError, Profile
+from .results import Comparison, Latency, Profile
 from .speed import measure_speed
 from .venues import choose, choose_for
 
@@ -47,7 +49,7 @@ def compare(
     """Measure `plan`. The default `inputs` are the built-in ones. `latency` and `profile` default to on for a GPU.
 
     `metric(fp32, mixed)` gets two lists with a dict of outputs for each sample, and returns an error. It is
-    reported as the output "(metric)", and a `max_error` that is one number then bounds it alone.
+    reported as the output "(metric)", and a `max_error` that is one number then bounds it, and not the outputs.
     """
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
     return measure_plan(plan, inputs, device, max_error, latency, profile, metric, progress)
@@ -64,7 +66,7 @@ def measure_plan(
     progress: Progress | None = None,
 ) -> Comparison:
     planned = {node: decision.precision for node, decision in plan.nodes.items()}
-    job = _Run(plan.model, inputs, choose_for(plan, device), max_error, metric, progress)
+    job = _Run(plan.model, inputs, choose_for(plan, device), max_error, plan.dtype, metric, progress)
     return job.measure(Candidate.of_plan(plan), rules_of(plan).source, planned, latency, profile)
 
 
@@ -99,10 +101,11 @@ def measure_file(
     progress: Progress | None = None,
 ) -> Comparison:
     refuse_converted(model)
-    if uses_bf16(graph_of(other)):
+    dtype = "bf16" if uses_bf16(graph_of(other)) else "fp16"
+    if dtype == "bf16":
         require_low_types(device, ("bf16",))
         require_low_type(find_target(target or "cuda"), "bf16")
-    job = _Run(model, inputs, choose(device, target), max_error, metric, progress)
+    job = _Run(model, inputs, choose(device, target), max_error, dtype, metric, progress)
     job.notes += _vet(other)
     return job.measure(
         Candidate.of_model(other), graph_of(model), declared_precisions(graph_of(other)), latency, profile
@@ -120,17 +123,15 @@ def _vet(other: Model) -> list[str]:
     return [f"{other.path.name} does not load in onnxruntime on the CPU: {unloadable}."] if unloadable else []
 
 
-def bounds_for(evaluator: Evaluator, max_error: MaxError) -> Bounds:
+def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Criteria:
     """Validates `max_error`, and tells `evaluator` which verdicts to measure."""
     bounds = checked_bounds(max_error, evaluator.names + [METRIC] * bool(evaluator.metric))
-    evaluator.aims = frozenset(bounds.aims)
-    return on_the_metric(bounds) if evaluator.metric else bounds
+    evaluator.aim_at(bounds.aims)
+    return Criteria(on_the_metric(bounds) if evaluator.metric else bounds, dtype, evaluator.inputs.synthetic)
 
 
-def judged(
-    evaluator: Evaluator, found: Evaluation, bounds: Bounds, notes: list[str], *, rows: bool = False
-) -> Comparison:
-    """`found` as a `Comparison` that passes or fails by `bounds`. With `rows`, a ruined row fails it too."""
+def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: Sequence[str] = ()) -> Comparison:
+    """`found` as a `Comparison` that passes or fails by `criteria`."""
     backend, earlier = evaluator.backend, evaluator.graph.derived(earlier_conversion)
     about_data = earlier.caveat, *evaluator.inputs.notes, *_gaps(found)
     return Comparison(
@@ -147,11 +148,12 @@ def judged(
         notes=tuple(filter(None, (*notes, *_blind_spots(evaluator, found), *about_data, found.failure))),
         target=evaluator.target.name,
         software=backend.software,
-        reference="the partly converted source" if earlier.caveat else "fp32",
+        reference=earlier.reference,
+        dtype=criteria.dtype,
         answers=found.answers,
         generation=found.generation,
         workers=found.workers,
-    ).judged(bounds, rows=rows)
+    ).by(criteria)
 
 
 def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputError]:
@@ -161,12 +163,6 @@ def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputErr
         named = textwrap.shorten(inputs.origins[number].name, 60, placeholder="…")
         outputs[name] = outputs[name].model_copy(update={"worst_input": named or None})
     return outputs
-
-
-def format_worst_error(comparison: Comparison) -> str:
-    """`comparison.error`, with enough digits to read on the right side of its own output's bound."""
-    bounds = (output.bound for output in comparison.outputs.values() if output.error == comparison.error)
-    return format_error(comparison.error, next(bounds, None))
 
 
 def _blind_spots(evaluator: Evaluator, found: Evaluation) -> Iterator[str]:
@@ -199,13 +195,14 @@ class _Run:
         inputs: Inputs | None,
         venue: Venue,
         max_error: MaxError,
+        dtype: str,
         metric: Metric | None,
         progress: Progress | None,
     ) -> None:
         self.backend, self.on_target = venue.backend, venue.target.name == "cpu"
         self.notes, self.progress = list(venue.notes), progress or Progress()
         self.evaluator = Evaluator(model, inputs or load_inputs(model), self.backend, venue.target, metric=metric)
-        self.bounds = bounds_for(self.evaluator, max_error)
+        self.criteria = criteria_for(self.evaluator, max_error, dtype)
 
     def measure(
         self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
@@ -231,7 +228,7 @@ class _Run:
         if missing := [kind for kind in wanted if kind not in speeds]:
             speeds["speed_problem"] = problem = f"No {' and no '.join(missing)}: {why}"
             self.notes.append(problem)
-        return judged(evaluator, found, self.bounds, self.notes).model_copy(update=speeds)
+        return judged(evaluator, found, self.criteria, self.notes).model_copy(update=speeds)
 
     def _speeds(
         self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], wanted: list[str]

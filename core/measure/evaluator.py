@@ -8,8 +8,6 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ..diagnostics import Diagnostic, Option
-from ..errors import InputError
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..progress import Progress
@@ -18,16 +16,17 @@ from ..targets import CUDA, Target
 from . import journal
 from .answers.judge import SHOWN, Judge
 from .answers.names import Names
-from .answers.records import Answers, Generation
-from .bounds import AIMS, METRIC
+from .answers.records import Answers, Generation, tallied
+from .bounds import KL, MASKS, METRIC
 from .candidate import Candidate
 from .devices import environment_of, reference_backend
 from .devices.backend import Backend
+from .figures import OutputError
 from .inputs import Inputs, one_sample
 from .inputs.shares import Share
 from .judging import Judging, Metric
 from .pool import Call, Done, pool
-from .results import OutputError
+from .preflight import check_aims, no_aim
 from .runs import Setup
 from .tallies import Tallies
 
@@ -81,6 +80,17 @@ class Evaluator:
         self._kept: set[str] = set()  # The journal keys that this run wrote, which do not count as reused.
         self._floors: dict[str, Evaluation] = {}  # The device's own error in fp32, by the inputs' digest.
 
+    def aim_at(self, aims: Iterable[str]) -> None:
+        """Sets the verdicts to measure."""
+        self.aims = frozenset(aims)
+        if self.aims:
+            check_aims(self.model, self.inputs, self.aims)
+
+    @property
+    def _counted(self) -> frozenset[str]:
+        """The `aims` that are counted example by example. The others are figures of every evaluation."""
+        return self.aims - {KL, MASKS}
+
     def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Evaluator":
         """A copy for other inputs, which measures no verdicts."""
         other = copy.copy(self)
@@ -119,10 +129,13 @@ class Evaluator:
         if is_kept and (known := self._recall(key, progress)):
             return known
         parts = 1 if setup.must_stay_whole else pool().size(setup.backend)
-        if detailed or self.aims or self.metric:
+        if detailed or self._counted or self.metric:
             evaluation, may_recover = self._judged(setup, candidate, progress, parts, plots or detailed, detailed)
         else:
-            tallies, workers = Tallies(self.model, self.inputs.provenance, plots=plots), set[str]()
+            tallies, workers = (
+                Tallies(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots),
+                set[str](),
+            )
             shares = Share.of(self.inputs).parts(parts)
             calls = (Call((setup, candidate, share, plots), share.part_of(progress)) for share in shares)
             with contextlib.closing(pool().stream(Setup.tallies, calls, setup.backend)) as stream:
@@ -132,6 +145,7 @@ class Evaluator:
                     if tallies.failure:
                         break
             evaluation, may_recover = self._evaluation(tallies, workers), tallies.may_recover
+        self._require_aims(evaluation)
         return self._finished(evaluation, key if is_kept and not may_recover else None)
 
     def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
@@ -164,7 +178,8 @@ class Evaluator:
         models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
         place = self.target.name, setup.backend, setup.reference_backend, self.environment
         judging = _judging_key(inputs, self.aims) if self.aims else b""
-        key = journal.key_of(data, models, place, inputs.digest, inputs.rows, inputs.provenance, plots, judging)
+        fed = inputs.digest, inputs.rows, inputs.provenance, sorted(inputs.spec.kinds.items())
+        key = journal.key_of(data, models, place, fed, plots, judging)
         return Candidate.of_bytes(candidate.model, data), key
 
     def _recall(self, key: str, progress: Progress) -> Evaluation | None:
@@ -196,29 +211,26 @@ class Evaluator:
         self, setup: Setup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
     ) -> tuple[Evaluation, bool]:
         """Evaluates with verdicts, examples or a user's metric. Also returns `Broken.may_recover`."""
-        judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self.aims else None
+        judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self._counted else None
         judging = Judging(setup, self.inputs, judge, self.metric, parts)
         texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.aims)
         tallies = judging.tally(candidate, progress, plots=plots, texts=texts, whole=detailed)
         evaluation, more = self._evaluation(tallies, judging.workers), dict[str, object]()
         if judge and not tallies.failure:
-            more = {"answers": self._answers(judge), "generation": tuple(judge.generations.values())}
+            more = {"answers": judge.answers(evaluation.outputs), "generation": tuple(judge.generations.values())}
         if self.metric:
             usable = not any(error.shape_changed for error in evaluation.outputs.values())
             more["outputs"] = evaluation.outputs | {METRIC: judging.metric_error(usable=usable)}
         return evaluation.model_copy(update=more), tallies.may_recover
 
-    def _answers(self, judge: Judge) -> Answers:
-        answers = judge.answers()
-        found = [item.name for item in answers.agreements]
+    def _require_aims(self, evaluation: Evaluation) -> None:
+        """Raises if a verdict has a bound and the model gives no such answer. A broken run cannot tell."""
+        if not self.aims or any(math.isinf(output.error) for output in evaluation.outputs.values()):
+            return
+        counted = evaluation.answers.agreements if evaluation.answers else ()
+        found = [item.name for item in (*counted, *tallied(evaluation.outputs))]
         for aim in sorted(self.aims.difference(found)):
-            cause = "There is no {aim} to bound here. " + AIMS[aim]
-            options = {name: Option(name) for name in ("generate", "labels")}
-            remedy = "These inputs give {found}." if found else "Bound the outputs' error."
-            raise InputError(
-                Diagnostic("no_aim", cause, remedy, aim=aim, found=", ".join(dict.fromkeys(found)), **options)
-            )
-        return answers
+            raise no_aim(aim, found)
 
 
 def _graph_key(graph: Graph) -> str:
@@ -229,22 +241,22 @@ def _judging_key(inputs: Inputs, aims: frozenset[str]) -> bytes:
     """Everything besides the outputs that verdicts depend on, as part of a journal key."""
     spec, names = inputs.spec, [origin.name for origin in inputs.origins]
     endings = sorted(Names(inputs.processor).endings) if spec.generate else ()
-    settings = sorted(aims), spec.generate, spec.kinds, names, inputs.processor.settings("config.json"), endings
+    settings = sorted(aims), spec.generate, names, inputs.processor.settings("config.json"), endings
     return ascii(settings).encode() + pickle.dumps(inputs.labels)
 
 
 def _beyond(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
-    """`evaluation` with the errors of `floor` subtracted in quadrature."""
+    """`evaluation` without the error of `floor`. Relative errors are subtracted in quadrature."""
 
     def less(total: float | None, own: float | None) -> float | None:
         return math.sqrt(max(total**2 - own**2, 0)) if total and own and math.isfinite(own) else total
 
     if floor is None:
         return evaluation
-    outputs = {
-        name: error.model_copy(
-            update={key: less(getattr(error, key), getattr(floor.outputs[name], key)) for key in ("error", "worst_row")}
-        )
-        for name, error in evaluation.outputs.items()
-    }
+    outputs = {}
+    for name, error in evaluation.outputs.items():
+        own = floor.outputs[name]
+        sizes = {key: less(getattr(error, key), getattr(own, key)) for key in ("error", "worst_row")}
+        figures = {key: max(value - own.figures.get(key, 0), 0) for key, value in error.figures.items()}
+        outputs[name] = error.model_copy(update={**sizes, "figures": figures})
     return evaluation.model_copy(update={"outputs": outputs})

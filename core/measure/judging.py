@@ -9,15 +9,16 @@ from collections.abc import Callable, Iterator, Sequence
 
 from ..errors import InputError
 from ..progress import Progress
+from ..text import format_number
 from .answers.generation import Decoded, compared, prompts_of
 from .answers.judge import Judge
 from .candidate import Candidate, Outputs
+from .figures import OutputError
 from .inputs import Inputs
 from .inputs.decoding import find_decoder
 from .inputs.shares import Share
 from .pool import Call, pool
 from .reference import cached_reference
-from .results import OutputError
 from .runner import RunFailed
 from .runs import Broken, Setup
 from .segments.held import size_of
@@ -25,6 +26,7 @@ from .tallies import Tallies
 
 # Takes the fp32 outputs and the mixed model's, each a dict per sample. Returns an error: lower is better.
 Metric = Callable[[Sequence[Outputs], Sequence[Outputs]], float]
+_METRIC_NOISE = 1e-6  # A metric such as 1 - cosine may be this far below 0 by rounding.
 _CALL_BYTES = 1 << 26  # The most bytes of outputs that one call sends back.
 
 
@@ -41,16 +43,17 @@ class Judging:
     def tally(self, candidate: Candidate, progress: Progress, *, plots: bool, texts: bool, whole: bool) -> Tallies:
         """With `texts`, both models also generate text. Without `whole`, the mixed one stops where it differs."""
         setup, judge, share = self.setup, self.judge, Share.of(self.inputs)
-        tallies = Tallies(setup.model, share.provenance, plots=plots, matched=judge.counts.matched if judge else None)
+        matched = judge.counts.matched if judge else None
+        tallies = Tallies(setup.model, share.provenance, share.kinds, plots=plots, matched=matched)
         try:
             if judge and texts:
                 self._generate(judge, candidate, share, progress.part(0, 0.9), whole)
                 progress = progress.part(0.9, 1)
             for pair, worker in pool().stream(Setup.pairs, self._calls(candidate, share, progress), setup.backend):
-                number, expected, given, tallies.unseen = pair
+                number, expected, given, padding, tallies.unseen = pair
                 self.workers.add(worker)
                 self._sample_bytes = max(self._sample_bytes, size_of(expected) + size_of(given), 1)
-                found = tallies.add(setup.model, number, self.inputs.rows[number], expected, given)
+                found = tallies.add(setup.model, number, self.inputs.rows[number], expected, given, padding)
                 if judge:
                     judge.add(number, self.inputs[number], expected, found)
                 if self.metric:
@@ -75,7 +78,12 @@ class Judging:
 
     def metric_error(self, *, usable: bool) -> OutputError:
         value = float(self.metric(*self._runs)) if self.metric and usable and self._runs[0] else math.inf
-        return OutputError(error=math.inf if math.isnan(value) else value, metric="custom")
+        if value < -_METRIC_NOISE:
+            raise InputError(
+                f"The metric gave {format_number(value)}, which would pass any bound. It must give an error: 0 where "
+                "the two models agree, and more where the mixed one is worse. Return abs(…) or max(…, 0)."
+            )
+        return OutputError(error=math.inf if math.isnan(value) else max(value, 0.0), metric="custom")
 
     def _generate(self, judge: Judge, candidate: Candidate, share: Share, progress: Progress, whole: bool) -> None:
         inputs, setup = self.inputs, self.setup

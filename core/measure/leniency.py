@@ -1,39 +1,17 @@
 """How outputs are compared on the built-in inputs, which must show gross faults and raise no false alarm.
 
-Those inputs are extreme on purpose. Padding, an output near zero and scores that tie all give large errors there that
-harm no user. A new NaN or Inf still counts wherever it is.
+Those inputs are extreme on purpose. An output near zero and scores that tie give large errors there that harm no user.
+A new NaN or Inf still counts wherever it is.
 """
 
 import math
 import statistics
-from typing import Any
-
-import numpy as np
 
 from ..model.graph import Graph
-from ..model.model import Model
-from .candidate import Outputs
-from .inputs.fit import Sample, is_float
-from .inputs.roles import token_mask
+from .figures import OutputError
 from .metrics import Tally
-from .results import OutputError
 
 _CHOICES = ("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Multinomial")
-
-
-def without_padding(model: Model, sample: Sample, expected: Outputs, found: Outputs) -> tuple[Outputs, Outputs]:
-    """Both models' outputs, with the padded positions cut out of the first axis that is as long as the mask."""
-    port = token_mask(model)
-    if port is None or not sample[port.name].size or (used := np.atleast_2d(sample[port.name])[0] != 0).all():
-        return expected, found
-    expected, found = dict(expected), dict(found)
-    for name, ours in expected.items():
-        theirs = found[name]
-        if not isinstance(ours, np.ndarray) or ours.shape != np.shape(theirs) or len(used) not in ours.shape:
-            continue
-        if not is_float(ours.dtype) or not (np.isfinite(ours) & ~np.isfinite(theirs)).any():
-            expected[name], found[name] = (side.compress(used, ours.shape.index(len(used))) for side in (ours, theirs))
-    return expected, found
 
 
 def discrete_outputs(graph: Graph) -> frozenset[str]:
@@ -55,18 +33,9 @@ class LenientTally(Tally):
     is judged by itself.
     """
 
-    def __init__(self, is_logits: bool, is_discrete: bool, *, plots: bool) -> None:
-        super().__init__(is_logits, plots=plots)
-        self._is_discrete = is_discrete
-        self._samples: list[tuple[float, float]] = []  # Each one's error, and the RMS of its fp32 output.
-        self._ran = True
-
-    def add(self, reference: Any, mixed: Any) -> None:
-        alone = Tally(self._is_logits, plots=self._plots)
-        alone.add(reference, mixed)
-        alone._row = None
-        super().merge(alone)
-        self._samples.append((alone.error, alone.rms))
+    def __init__(self, is_discrete: bool, *, plots: bool) -> None:
+        super().__init__(plots=plots)
+        self._is_discrete, self._ran = is_discrete, True
 
     def fail(self) -> None:
         super().fail()
@@ -75,16 +44,16 @@ class LenientTally(Tally):
     def merge(self, later: Tally) -> None:
         assert isinstance(later, LenientTally)
         super().merge(later)
-        self._samples += later._samples
         self._ran &= later._ran
 
+    @property
+    def harm(self) -> tuple[float, float]:
+        return 0.0, self.error
+
     def result(self) -> OutputError:
-        result = super().result()
+        result = super().result().model_copy(update={"worst_row": None, "worst_row_at": None})
         if result.non_finite or not self._ran or not self._samples:
             return result
-        if self._is_discrete:
-            error = statistics.median_low(error for error, _ in self._samples)
-        else:
-            usual = statistics.median_low(size for _, size in self._samples)
-            error = max(error * size / usual if 0 < size < usual else error for error, size in self._samples)
-        return result.model_copy(update={"error": max(error, 0.0), "shape_changed": math.isinf(error)})
+        errors = (error for error, _ in self._samples)
+        error = statistics.median_low(errors) if self._is_discrete else self._worst_error(1)
+        return result.model_copy(update={"error": error, "shape_changed": math.isinf(error)})

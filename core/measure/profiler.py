@@ -19,6 +19,7 @@ import onnx
 from .. import runtime
 from ..errors import DeviceError
 from ..process import module_command
+from ..scratch import writing_scratch
 from .binding import Bound, feeds_for
 from .devices.backend import Backend
 from .fences import KERNEL, Event, add_fences, with_waits
@@ -42,7 +43,8 @@ def record(model: Deployed, sample: Sample, backend: Backend) -> Recording:
         values.astype("f") if values.dtype.kind != "f" and is_float(values.dtype) else values
         for values in sample.values()
     ]
-    np.savez(folder / "sample.npz", *arrays)
+    with writing_scratch():
+        np.savez(folder / "sample.npz", *arrays)
     request = {"model": str(model.path), "key": model.key, "names": list(sample), "backend": asdict(backend)}
     done = subprocess.run(
         module_command("measure.profiler"),

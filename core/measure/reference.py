@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..model.model import Model
-from ..scratch import Scratch
+from ..scratch import Scratch, writing_scratch
 from .devices.backend import Backend
 from .limits import limits
 from .segments.held import SHARE
@@ -34,7 +34,8 @@ class ArrayStore:
             return value.copy()  # The runtime's array would keep its whole arena alive.
         self._folder = self._folder or Scratch()
         file = self._folder.path / f"{self._bytes}.npy"
-        np.save(file, value)
+        with writing_scratch():
+            np.save(file, value)
         return file
 
     def fetch(self, kept: Any) -> Any:

@@ -2,26 +2,20 @@
 
 import math
 from collections.abc import Sequence
-from typing import Literal
+from typing import Any, Literal
 
 from ..record import Record
 from ..targets import TARGET_LABELS, find_target
-from ..text import format_bound, format_count, format_error, format_share
-from .answers.records import Answers, Generation
-from .bounds import AIMS, METRIC, Bounds, on_the_metric
+from ..text import format_count, format_share
+from .answers.records import Agreement, Answers, Generation, tallied
+from .bounds import AIMS, KL, METRIC, SHARES, Bounds, on_the_metric
+from .criteria import Criteria
+from .figures import RULES, Headline, OutputError
 from .folding import fold_names
 from .inputs.spec import Provenance
 
-_BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
-# In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
-# only when its error is over both ROW_FACTOR times the bound and RUINED.
-ROW_FACTOR, RUINED = 4, 4e-2
 ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
 SAFE_SHARE = 0.8  # Of its bound: the most that a fix may use, and on few examples, the most that is no narrow pass.
-
-
-def _row_bound(bound: float) -> float:
-    return max(ROW_FACTOR * bound, RUINED)
 
 
 def _place(device: str) -> str:
@@ -34,6 +28,20 @@ def _of_workers(names: Sequence[str]) -> str:
     return f" of worker{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
 
 
+def _rank(output: OutputError) -> tuple[bool, float, float]:
+    return output.passed is False, output.times_bound or 0, output.error
+
+
+def _too_few(item: Agreement, bound: float) -> str | None:
+    """A note if one changed answer is already more than the bound allows, or else None."""
+    if item.name not in SHARES or not item.total or not 0 < bound * item.total < 1:
+        return None
+    return (
+        f"{item.name} is a share of {item.total:,}, which is too few to resolve a bound of {format_share(bound)}: "
+        f"one more change would be {format_share(1 / item.total)}. It takes at least {math.ceil(1 / bound):,}."
+    )
+
+
 class Device(Record):
     """One place to run, and whether a real session ran there and obeyed its model's types."""
 
@@ -43,67 +51,6 @@ class Device(Record):
     problem: str | None = None  # Why it does not work, and the command that fixes it.
     driver: str | None = None
     software: bool = False  # A WebGPU adapter that runs on the CPU: real error, and no GPU latency.
-
-
-class OutputError(Record):
-    """One output against fp32. `error` is infinite for a new NaN or Inf, a changed shape, or a failure for
-    want of anything to compare."""
-
-    error: float
-    metric: str  # relative_l2, absolute_rms, mismatch_share, custom, or verdict for one such as (labels).
-    max_abs: float | None = None
-    cosine: float | None = None
-    snr_db: float | None = None
-    non_finite: int = 0  # NaN and Inf that fp32 does not have, over all samples.
-    top1_agreement: float | None = None  # Only for outputs that look like logits.
-    shape_changed: bool = False
-    nothing_compared: Literal["empty", "not_finite"] | None = None  # What fp32 gives on every sample.
-    reference_peak: float | None = None  # The largest finite magnitude in fp32.
-    bound: float | None = None
-    passed: bool | None = None  # None without a bound, or where the output is ignored.
-    emulated_error: float | None = None  # Beside a GPU's figure: what emulation gives.
-    # For plots, from the worst sample: up to 1,000 elements, the worst one among them.
-    reference_values: tuple[float, ...] = ()
-    mixed_values: tuple[float, ...] = ()
-    worst_row: float | None = None  # The relative L2 error of the worst row or channel, over all samples.
-    worst_row_at: str | None = None  # As numpy would index it.
-    words: str | None = None  # Of a verdict: "the same label on 178 of 180 images".
-    worst_input: str | None = None  # On the built-in inputs, the name of the one that it is worst on.
-
-    @property
-    def row_bound(self) -> float | None:
-        """What the worst row may reach, given `bound`."""
-        return None if self.bound is None else _row_bound(self.bound)
-
-    @property
-    def has_ruined_row(self) -> bool:
-        return self.row_bound is not None and (self.worst_row or 0) > self.row_bound
-
-    def over(self, bound: float, *, rows: bool) -> float:
-        """The error divided by `bound`. With `rows`, the same ratio for the worst row, if that is larger."""
-        return max(self.error / bound, (self.worst_row or 0) / _row_bound(bound) if rows else 0)
-
-    @property
-    def times_bound(self) -> float | None:
-        """The error divided by its own bound, so that above 1 it fails. None for an output with no verdict."""
-        if self.passed is None:
-            return None
-        return self.error / self.bound if self.bound else 0.0 if self.passed else math.inf
-
-    @property
-    def where(self) -> str:
-        """For people: the words that name `worst_input`, with a space before them. Empty for other inputs."""
-        return f" on the built-in input “{self.worst_input}”" if self.worst_input else ""
-
-    @property
-    def no_figure(self) -> str | None:
-        """In two words, why `error` is not a measurement of the output's values."""
-        return "shape changed" if self.shape_changed else "nothing compared" if self.nothing_compared else None
-
-    @property
-    def blank(self) -> str | None:
-        """`nothing_compared` for people: the words that end "in fp32 it is …"."""
-        return self.nothing_compared and _BLANKS[self.nothing_compared]
 
 
 class Timing(Record):
@@ -180,7 +127,7 @@ class Profile(Record):
         return _place(self.device)
 
 
-Standing = Literal["fails", "ruined_row", "no_verdict", "synthetic", "emulation_only", "passes"]
+Standing = Literal["fails", "no_verdict", "synthetic", "emulation_only", "passes"]
 
 
 class Comparison(Record):
@@ -192,8 +139,8 @@ class Comparison(Record):
     synthetic: bool
     samples: int
     outputs: dict[str, OutputError]
-    error: float  # The worst of the outputs that are not ignored. With a metric, of it and the outputs with a verdict.
-    passed: bool | None  # False for a new NaN or Inf or a changed shape, even with no bound; else None without one.
+    error: float  # The worst of the outputs that are not ignored. With a metric, as docs/library.md says.
+    passed: bool | None  # None if the run did not measure all that has a bound.
     latency: Latency | None = None
     profile: Profile | None = None
     environment: dict[str, str] = {}  # Versions; on a GPU also its name, the driver and the TF32 setting.
@@ -206,15 +153,12 @@ class Comparison(Record):
     workers: tuple[str, ...] = ()  # Those that ran it, all on the device that `source` names. Empty for this process.
     speed_problem: str | None = None  # Why a latency or a profile that was asked for is missing. Also among `notes`.
     built_in: bool = False  # The inputs are the built-in ones. They are `synthetic` too.
-    # Set by the check that an export must pass: the bound on the built-in inputs, and unless those are this run's own
-    # inputs, the run on them. If that fails, so does this one.
-    gross_bound: float | None = None
-    on_built_in: "Comparison | None" = None
-
-    @property
-    def is_check(self) -> bool:
-        """Whether the run covers all that an export must pass."""
-        return self.gross_bound is not None
+    dtype: str = "fp16"  # The low type, which sets the default bound on the error.
+    is_check: bool = False  # It covers all that an export must pass, the built-in inputs among it.
+    on_built_in: "Comparison | None" = (
+        None  # The check's run on those, unless they are its own. Its failure fails both.
+    )
+    too_few: tuple[str, ...] = ()  # On each bound that the examples are too few to resolve. Also among `notes`.
 
     @property
     def _built_in_failure(self) -> "Comparison | None":
@@ -227,8 +171,6 @@ class Comparison(Record):
         """`passed`, with the reason why a pass is not the last word, if there is one. Only "passes" has none."""
         if self.passed is False:
             return "fails"
-        if self.failure:
-            return "ruined_row"
         if self.passed is None:
             return "no_verdict"
         return "synthetic" if self.synthetic else "emulation_only" if self.caveat else "passes"
@@ -237,10 +179,10 @@ class Comparison(Record):
     def deciding(self) -> tuple[str, OutputError] | None:
         """The output that is furthest over its own bound, or else nearest to it. None if no output has a verdict.
 
-        With a bound for each output, this need not be the one whose `error` is the largest.
+        Each kind of output has bounds of its own, so this need not be the one whose `error` is the largest.
         """
         judged = (pair for pair in (self._built_in_failure or self).outputs.items() if pair[1].passed is not None)
-        return max(judged, key=lambda pair: (pair[1].times_bound, pair[1].error), default=None)
+        return max(judged, key=lambda pair: _rank(pair[1]), default=None)
 
     @property
     def times_bound(self) -> float | None:
@@ -249,8 +191,9 @@ class Comparison(Record):
 
     @property
     def share_used(self) -> float:
-        """The largest share of its bound that an output, or the worst row of one, reaches."""
-        return max((one.over(one.bound, rows=True) for one in self.outputs.values() if one.bound), default=0.0)
+        """The largest share of its bound that any figure reaches."""
+        checks = (check for one in self.outputs.values() if one.passed is not None for check in one.all_checks)
+        return max((check.times_bound for check in checks if check.bound), default=0.0)
 
     @property
     def is_narrow(self) -> bool:
@@ -295,92 +238,80 @@ class Comparison(Record):
         return next((output.no_figure for output in failed if output.no_figure), None)
 
     @property
+    def headline(self) -> Headline:
+        """The figure of the `deciding` output, or with no verdict, the largest error."""
+        return Headline.of(*self.deciding or max(self.outputs.items(), key=lambda pair: pair[1].error))
+
+    @property
     def failure(self) -> str | None:
-        """A sentence on the output that fails worst, or else on a ruined row."""
-        if self._built_in_failure:
-            return self._built_in_failure.failure
-        failed = [pair for pair in self.outputs.items() if pair[1].passed is False or pair[1].has_ruined_row]
-        if not failed:
-            return None
-        name, output = max(failed, key=lambda pair: (pair[1].passed is False, pair[1].times_bound or 0, pair[1].error))
-        if output.words:
-            return f"It gives {output.words}, and the bound on {name} is {format_bound(output.bound or 0)}."
-        if output.nothing_compared:
-            return f"In fp32 itself, '{name}' is {output.blank}."
-        if not math.isfinite(output.error) or output.bound is None:
-            return f"'{name}' {'changes shape' if output.shape_changed else 'has NaN or Inf'}{output.where}."
-        if output.error > output.bound:
-            error = format_error(output.error, output.bound)
-            return f"'{name}' has an error of {error}{output.where}, over the bound of {format_bound(output.bound)}."
-        off = format_share(output.worst_row or 0)
-        return f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {off} off."
+        """If it fails, a sentence on the output that fails worst."""
+        return self.headline.sentence if self.passed is False else None
+
+    @property
+    def agreements(self) -> tuple[Agreement, ...]:
+        """Every verdict that was measured."""
+        counted = self.answers.agreements if self.answers else ()
+        return (*counted, *(item for item in tallied(self.outputs) if item not in counted))
+
+    @property
+    def findings(self) -> tuple[Agreement, ...]:
+        """For people: the verdicts that add something to the `headline`."""
+        lead = self.headline
+        said = (KL, lead.output) if lead.title == RULES["kl"].title else None
+        return tuple(item for item in self.answers.distinct if (item.name, item.output) != said) if self.answers else ()
 
     def folded(self) -> dict[str, OutputError]:
         """For tables and plots: outputs that differ only by a number under one label, with the worst one's figures."""
-
-        def rank(output: OutputError) -> tuple[bool, bool, float, float]:
-            return output.passed is False, output.has_ruined_row, output.times_bound or 0, output.error
-
         groups = fold_names(self.outputs).items()
-        return {label: max(map(self.outputs.__getitem__, names), key=rank) for label, names in groups}
+        return {label: max(map(self.outputs.__getitem__, names), key=_rank) for label, names in groups}
 
-    def judged(self, bounds: Bounds, *, rows: bool = False) -> "Comparison":
-        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run.
+    def judged(self, bounds: Bounds) -> "Comparison":
+        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run."""
+        is_on_metric = METRIC in self.outputs and not bounds.ignores(METRIC)
+        return self.by(Criteria(on_the_metric(bounds) if is_on_metric else bounds, self.dtype, self.synthetic))
 
-        With `rows`, a ruined row fails an output too.
-        """
+    def by(self, criteria: Criteria) -> "Comparison":
+        """As `judged`, for Halfwise's own use."""
+        bounds = criteria.bounds
         own = {name: output for name, output in self.outputs.items() if name not in AIMS}
         counted = [name for name in own if not bounds.ignores(name)]
-        has_metric = METRIC in counted
-        if has_metric:
-            bounds = on_the_metric(bounds)
         measured = [name for name in counted if name != METRIC] or list(own.keys() - {METRIC})
         checked = [name for name in measured if bounds.bound(name) is not None] or measured
-        is_blind = all(self.outputs[name].nothing_compared for name in checked)
+        is_blind = all(own[name].nothing_compared for name in checked)
 
-        outputs = {}
+        outputs = {name: criteria.applied(name, output) for name, output in own.items()}
         for name, output in own.items():
-            bound, error, passed = bounds.bound(name), output.error, None
             if output.nothing_compared:
                 # Beside outputs that were compared, an empty one is normal: no detection, or an unused cache.
-                is_demanded = name in bounds.outputs or output.nothing_compared != "empty"
-                fails = name in counted and ((is_blind and name in checked) or (bound is not None and is_demanded))
-                error, passed = (math.inf, False) if fails else (0.0, None)
-            elif name in counted and (bound is not None or math.isinf(error)):
-                passed = bound is not None and error <= bound
-                if rows and output.model_copy(update={"bound": bound}).has_ruined_row:
-                    passed = False
-            outputs[name] = output.model_copy(update={"error": error, "bound": bound, "passed": passed})
-        outputs |= self._aims(bounds)
-        on_built_in = self.on_built_in and self.on_built_in.for_gross_faults(bounds, self.gross_bound or 0)
+                is_demanded = bounds.bound(name) is not None and (name in bounds.outputs or output.blank != "empty")
+                fails = name in counted and not criteria.gross_only and ((is_blind and name in checked) or is_demanded)
+                verdict = {"error": math.inf, "passed": False} if fails else {"error": 0.0, "passed": None}
+                outputs[name] = outputs[name].model_copy(update=verdict)
+        aims, too_few = criteria.aims, {}
+        for item in sorted(self.agreements, key=lambda item: item.error):  # Each verdict is that of its worst output.
+            if (bound := aims.get(item.name)) is not None:
+                figures: dict[str, Any] = {"error": item.error, "bound": bound, "passed": item.error <= bound}
+                outputs[item.name] = OutputError(metric="verdict", words=item.words, **figures)
+                too_few[item.name] = _too_few(item, bound)
+
+        on_built_in = self.on_built_in and self.on_built_in.by(criteria.for_gross_faults())
         verdicts = [output.passed for output in outputs.values() if output.passed is not None]
         verdicts += [False] * bool(on_built_in and on_built_in.passed is False)
-        if has_metric:
-            counted = [name for name in counted if name == METRIC or outputs[name].passed is not None]
-        worst = max((outputs[name].error for name in counted), default=0.0)
         passed = all(verdicts) if verdicts else None
-        if passed and bounds.aims.keys() - outputs.keys():  # This run did not measure all that is asked.
+        if passed and aims.keys() - outputs.keys():  # This run did not measure all that is asked.
             passed = None
+        if METRIC in counted:
+            counted = [
+                name for name in counted if name == METRIC or bounds.has_own(name) or outputs[name].passed is False
+            ]
+        cautions = tuple(filter(None, too_few.values()))
         return self.model_copy(
-            update={"outputs": outputs, "error": worst, "passed": passed, "on_built_in": on_built_in}
+            update={
+                "outputs": outputs,
+                "error": max((outputs[name].error for name in counted), default=0.0),
+                "passed": passed,
+                "on_built_in": on_built_in,
+                "too_few": cautions,
+                "notes": (*(note for note in self.notes if note not in self.too_few), *cautions),
+            }
         )
-
-    def ignoring_blanks(self, bounds: Bounds) -> Bounds:
-        """`bounds`, which also ignore each output that is empty or all NaN even in fp32."""
-        blank = {name: None for name, output in self.outputs.items() if output.nothing_compared}
-        return Bounds(default=bounds.default, outputs=bounds.outputs | blank)
-
-    def for_gross_faults(self, bounds: Bounds, gross: float) -> "Comparison":
-        """As `judged`, for inputs that Halfwise made up."""
-        return self.judged(self.ignoring_blanks(bounds.for_built_in(gross)))
-
-    def _aims(self, bounds: Bounds) -> dict[str, OutputError]:
-        """The verdicts that have a bound, as if they were outputs. Each is that of its worst output."""
-        agreements = sorted(self.answers.agreements if self.answers else (), key=lambda item: item.error)
-        return {
-            item.name: OutputError(
-                error=item.error, metric="verdict", words=item.words, bound=bound, passed=item.error <= bound
-            )
-            for item in agreements
-            if (bound := bounds.aims.get(item.name)) is not None
-        }

@@ -15,7 +15,7 @@ from ..errors import DeviceError, HalfwiseError, InputError
 from ..model import walk
 from ..model.save import write_external
 from ..model.weights import Weights
-from ..scratch import Scratch
+from ..scratch import Scratch, writing_scratch
 from ..targets.op_table import RANDOM
 from .devices.backend import Backend
 from .inputs.fit import Sample
@@ -94,13 +94,11 @@ class Deployed:
         self.proto, self._folder = walk.copy_of(model), Scratch()  # Writing changes `model`.
         self.path = self._folder.path / "model.onnx"
         try:
-            with self.path.open("wb") as stream, self.path.with_name("weights").open("wb") as data:
+            with writing_scratch(), self.path.open("wb") as stream, self.path.with_name("weights").open("wb") as data:
                 write_external(model, weights, stream, lambda _: None, data, "weights")
-        except OSError as error:
+        except DeviceError:
             self._folder.remove()
-            raise DeviceError(
-                f"Cannot copy the model to {self.path.parent}: {error.strerror}. Free some space, or set TMPDIR."
-            ) from None
+            raise
 
     def __enter__(self) -> "Deployed":
         return self

@@ -17,7 +17,7 @@ from .candidate import Candidate, OnDevice, Outputs
 from .devices.backend import Backend
 from .inputs.decoding import Run, find_decoder
 from .inputs.shares import Share
-from .leniency import without_padding
+from .padding import Padding
 from .reference import Reference, cached_reference
 from .runner import OutOfMemory, RunFailed, runtime_errors, unfit_inputs
 from .segments import Emulation
@@ -36,6 +36,7 @@ class Pair(NamedTuple):
     number: int  # Of the sample.
     expected: Outputs
     found: Outputs
+    padding: Padding
     unseen: Counter[str]
 
 
@@ -99,10 +100,8 @@ class Setup:
         with self._running(candidate, lambda: share.only(done, done + 1)) as run:
             passes = run.over(share.read(progress.part(0.4, 1), "Running the mixed model"))
             for one, found in zip(share.samples, passes):
-                outputs = reference[one.number], found.values
-                if share.provenance == "built-in":
-                    outputs = without_padding(self.model, found.sample, *outputs)
-                yield Pair(one.number, *outputs, run.unseen)
+                padding = Padding(self.model, found.sample)
+                yield Pair(one.number, reference[one.number], found.values, padding, run.unseen)
                 done += 1
 
     def _require_fp32(self, share: Share) -> None:
@@ -116,10 +115,10 @@ class Setup:
 
     def tallies(self, candidate: Candidate, share: Share, plots: bool, progress: Progress) -> Iterator[Tallies]:
         """Yields a single `Tallies` for all of `share`, so that a worker need not send any output back."""
-        tallies = Tallies(self.model, share.provenance, plots=plots)
+        tallies = Tallies(self.model, share.provenance, share.kinds, plots=plots)
         try:
             for one, pair in zip(share.samples, self.pairs(candidate, share, progress), strict=True):
-                tallies.add(self.model, pair.number, one.rows, pair.expected, pair.found)
+                tallies.add(self.model, pair.number, one.rows, pair.expected, pair.found, pair.padding)
                 tallies.unseen = pair.unseen
         except Broken as error:
             tallies.fail(*error.args)

@@ -1,44 +1,49 @@
 """The error of every output over some samples. Tallies of consecutive samples merge exactly."""
 
 from collections import Counter
+from collections.abc import Mapping
 
-from ..model.graph import Graph
 from ..model.model import Model, graph_of
-from .answers.matching import Matched, match_rows, selections
+from .answers.matching import Matched, match_rows
+from .answers.reading import read_outputs
 from .candidate import Outputs
-from .inputs.spec import Provenance
+from .inputs.spec import Kind, Provenance
 from .leniency import LenientTally, discrete_outputs
-from .metrics import Tally, looks_like_logits
-from .rows import is_linear
-
-
-def _kinds(graph: Graph) -> dict[str, tuple[bool, bool]]:
-    ranked = {name for selection in graph.derived(selections) if selection.is_direct for name in selection.outputs}
-    return {
-        name: (looks_like_logits(graph, name) and name not in ranked, is_linear(graph, name)) for name in graph.outputs
-    }
+from .metrics import Tally
+from .padding import Padding
 
 
 class Tallies:
-    def __init__(self, model: Model, provenance: Provenance, *, plots: bool, matched: Matched | None = None) -> None:
-        kinds = graph_of(model).derived(_kinds)
+    """`kinds` are those that the user gave to outputs."""
+
+    def __init__(
+        self,
+        model: Model,
+        provenance: Provenance,
+        kinds: Mapping[str, Kind],
+        *,
+        plots: bool,
+        matched: Matched | None = None,
+    ) -> None:
+        graph = graph_of(model)
         self.outputs: dict[str, Tally]
         if provenance == "built-in":
-            discrete = graph_of(model).derived(discrete_outputs)
-            self.outputs = {name: LenientTally(kind[0], name in discrete, plots=plots) for name, kind in kinds.items()}
+            discrete = graph.derived(discrete_outputs)
+            self.outputs = {name: LenientTally(name in discrete, plots=plots) for name in graph.outputs}
         else:
-            self.outputs = {name: Tally(*kind, plots=plots) for name, kind in kinds.items()}
-        self.matched = matched or Matched()
+            self.outputs = {name: Tally(plots=plots) for name in graph.outputs}
+        self.kinds, self.matched = kinds, matched or Matched()
         self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
         self.unseen: Counter[str] = Counter()
         self.failure, self.may_recover = "", False  # As in `Broken`.
 
-    def add(self, model: Model, number: int, rows: int, expected: Outputs, given: Outputs) -> Outputs:
+    def add(self, model: Model, number: int, rows: int, expected: Outputs, given: Outputs, padding: Padding) -> Outputs:
         """Adds one sample. Returns `given`, with the rows that a TopK or an NMS chose put in fp32's order."""
         found = match_rows(graph_of(model), expected, given, rows or 1, self.matched)
+        readings = read_outputs(model, padding, self.kinds, expected, found)
         for name, tally in self.outputs.items():
             before = tally.harm
-            tally.add(expected[name], found[name])
+            tally.add(expected[name], found[name], readings.get(name))
             if tally.harm > before:
                 self.worst_samples[name] = number
         return found

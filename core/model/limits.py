@@ -15,7 +15,11 @@ def check_nodes(count: int) -> None:
 
 def check_nesting(depth: int) -> None:
     if depth > MAX_NESTING:
-        raise InputError(
-            f"The model nests subgraphs or function calls more than {MAX_NESTING} deep, which is Halfwise's limit, "
-            "or a function calls itself. Export it with less nesting."
-        )
+        raise too_deep()
+
+
+def too_deep() -> InputError:
+    return InputError(
+        f"The model nests subgraphs or function calls more than {MAX_NESTING} deep, which is Halfwise's limit, "
+        "or a function calls itself. Export it with less nesting."
+    )

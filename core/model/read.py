@@ -11,7 +11,7 @@ from onnx import TensorProto
 
 from ..errors import InputError
 from ..paths import StrPath, as_path, real
-from . import walk, wire
+from . import limits, walk, wire
 from .weights import Source, Weights, numpy_type
 
 _EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli export onnx)."
@@ -44,6 +44,8 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
             f"Cannot read the model {path}: {error.strerror}. Check the path and its permissions."
         ) from None
     except (ValueError, DecodeError) as error:
+        if "MaxDepth" in str(error):
+            raise limits.too_deep() from None
         cause = error if isinstance(error, ValueError) else "protobuf cannot parse it"
         raise InputError(
             f"{path} is cut short, damaged or not an ONNX model: {cause}. Download or export it again."

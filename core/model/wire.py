@@ -14,6 +14,8 @@ from typing import BinaryIO
 
 import onnx
 
+from . import limits
+
 MARK = "#halfwise-weight-"  # The ONNX checker does not look for a location that starts with '#'.
 INLINE_BYTES = 1024  # Smaller tensors stay in the graph: shape inference and the runtime read them.
 
@@ -130,7 +132,7 @@ def strip(stream: BinaryIO, size: int, register: Callable[[int, int], int]) -> b
         if kind == "tensor":
             return tensor(start, end)
         if depth > _MAX_DEPTH:
-            raise ValueError("it is nested deeper than protobuf allows")
+            raise limits.too_deep()
         parts, copied = [], start
         fields = list(_fields(stream, start, end))
         if kind == "attribute" and sum(field[0] == _ATTRIBUTE_TENSOR for field in fields) > 1:

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option, cause_of
 from ..errors import NOT_RUNNABLE, DeviceError, InputError
-from ..measure.bounds import AIMS, BUILT_IN, Bounds, MaxError, checked_bounds
-from ..measure.results import ROW_FACTOR, Comparison, OutputError
+from ..measure.bounds import Bounds, MaxError, checked_bounds
+from ..measure.remedies import passing_bounds
+from ..measure.results import Comparison
 from ..plan.converted import refuse_converted
 from ..plan.plan import Plan, lowers_something
 from ..progress import Progress
 from ..rewrite.export import valid_graph
-from ..text import passing_bound
 from ..tune.deadline import Deadline
 from ..tune.results import Mending
 from .planning import Planned
@@ -130,27 +130,8 @@ def _refusal(result: Mending, failed: Comparison, bounds: Bounds, may_change: bo
         remedies.append("give the model in place of the plan, which lets it be fixed")
     if failed.no_figure == "nothing compared" or (failed.synthetic and math.isfinite(failed.error)):
         remedies.append(f"give {'real' if failed.synthetic else 'other'} inputs with {{inputs}}")
-    passing = {f"bound{at}": Option("max-error", text) for at, text in enumerate(_passing_bounds(failed, bounds))}
+    passing = {f"bound{at}": Option("max-error", text) for at, text in enumerate(passing_bounds(failed, bounds))}
     remedies += ["accept that error with " + " ".join(f"{{{key}}}" for key in passing)] * bool(passing)
     remedies.append("write it without a check with {unchecked}")
     remedy = "To go on, " + ", or ".join(remedies) + "."
     return Diagnostic("check_failed", "{why}", remedy, why=result.message, **passing, **_OPTIONS)
-
-
-def _passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
-    """Bounds, as a user types them, that the run would pass. Empty if it has a NaN or a changed shape."""
-
-    def needed(outputs: list[OutputError]) -> float:
-        rows = ((one.worst_row or 0) / ROW_FACTOR for one in outputs if one.has_ruined_row)
-        return 1.01 * max([*(one.error for one in outputs), *rows])
-
-    own = {name: output for name, output in failed.outputs.items() if output.passed is False}
-    wanted = {name: needed([output]) for name, output in own.items() if bounds.has_own(name)}
-    if plain := [output for name, output in own.items() if name not in wanted]:
-        wanted[""] = needed(plain)
-    if failed.on_built_in and failed.on_built_in.passed is False:
-        wanted[BUILT_IN] = needed([one for one in failed.on_built_in.outputs.values() if one.passed is False])
-    if not all(map(math.isfinite, wanted.values())):
-        return []
-    typed = {name: name.strip("()") if name in (*AIMS, BUILT_IN) else name for name in wanted}
-    return [f"{typed[name]}=" * bool(name) + passing_bound(bound) for name, bound in wanted.items()]

@@ -1,5 +1,6 @@
-"""Detects a source model that is already in a low type, wholly or in part, and so is not an fp32 reference."""
+"""Detects a source model that is already in a low type or quantised, and so is not an fp32 reference."""
 
+import re
 from typing import NamedTuple
 
 from ..diagnostics import Diagnostic, Option
@@ -9,18 +10,33 @@ from ..model.model import Model, graph_of
 from ..targets.lowtype import LOW_NAMES
 from ..targets.op_table import MOVES, OP_TABLE
 
+# The ops that read integer weights or activations, in ONNX's own domain and in onnxruntime's.
+_QUANTISED = re.compile(r"[Qq]uantize|NBits|Bnb4|FpQ4|Integer|^Q(Linear|Ordered|Attention|Gemm|MoE|Embed)")
+
 
 class Conversion(NamedTuple):
     low: str = ""  # The low type that it was converted to.
     whole: bool = False  # Nothing worth lowering is left.
     caveat: str = ""  # A warning for every error that is measured against this source.
+    reference: str = "fp32"  # For people: what those errors are measured against.
+
+
+def _quantised(graph: Graph) -> Conversion:
+    ops = sorted({node.op_type for node in graph.nodes if _QUANTISED.search(node.op_type)})
+    if not ops:
+        return Conversion()
+    caveat = (
+        f"The source is quantised: it has {', '.join(ops)} nodes. Errors are measured against it as it is, "
+        "so they leave out what quantising lost against the fp32 original."
+    )
+    return Conversion(caveat=caveat, reference="the quantised source")
 
 
 def earlier_conversion(graph: Graph) -> Conversion:
     """Converters leave a few sensitive ops in fp32, so a conversion counts as whole if all heavy nodes are low."""
     low = {name: LOW_NAMES[spelt] for name, spelt in graph.types.items() if spelt in LOW_NAMES}
     if not low:
-        return Conversion()
+        return _quantised(graph)
 
     def computes(node: Node) -> bool:
         return node.op not in MOVES and node.op not in ("Constant", "ConstantOfShape")
@@ -32,14 +48,14 @@ def earlier_conversion(graph: Graph) -> Conversion:
         left = [node for node in left if node.heavy]
     weights = low.keys() & graph.constants.keys()
     if not done and not weights:
-        return Conversion()
+        return _quantised(graph)
     name = min(low.values())
     part = f"computes {len(done):,} of its nodes" if done else f"stores {len(weights):,} of its weights"
     caveat = (
         f"The source is partly converted: it already {part} in {name}. Errors are measured against it as it is, "
         "so they leave out what that conversion lost against the fp32 original."
     )
-    return Conversion(name, bool(done) and not left, caveat)
+    return Conversion(name, bool(done) and not left, caveat, "the partly converted source")
 
 
 def already_converted(model: Model, *, lowers_more: bool = True) -> Diagnostic | None:

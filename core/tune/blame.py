@@ -10,7 +10,7 @@ import math
 from ..measure.answers.matching import nodes_after_selections
 from ..measure.bounds import MaxError
 from ..measure.candidate import Candidate
-from ..measure.compare import bounds_for, judged
+from ..measure.compare import criteria_for, judged
 from ..measure.evaluator import Evaluation, Evaluator
 from ..measure.inputs import Inputs, one_sample
 from ..measure.inputs.load import load_inputs
@@ -43,7 +43,7 @@ def blame(
 ) -> Blame:
     """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are the built-in ones.
 
-    With `max_error`, each error is weighed relative to its output's bound, and ignored outputs do not count.
+    Each error is weighed relative to its output's bounds, and outputs that `max_error` ignores do not count.
 
     `budget` seconds after the call, the ranking is refined no further. The call can take longer: the ranges, the plan's
     own evaluation and the search for overflows always finish, and what is still unmeasured then takes up to two more
@@ -60,11 +60,11 @@ def blame_until(
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
     backend, target, fallback = choose_for(plan, device, searching=True)
     evaluator, rules, low = Evaluator(plan.model, inputs, backend, target), rules_of(plan), low_nodes(plan)
-    bounds = bounds_for(evaluator, max_error)
-    weighing = Weighing(evaluator.names, bounds)
+    criteria = criteria_for(evaluator, max_error, plan.dtype)
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
     whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
-    comparison, evaluator = judged(evaluator, whole, bounds, list(fallback)), evaluator.on_inputs(inputs)
+    comparison, evaluator = judged(evaluator, whole, criteria, fallback), evaluator.on_inputs(inputs)
+    weighing = Weighing(comparison, evaluator.names, criteria.bounds)
 
     counting = weighing.nodes(rules.graph)
     faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]

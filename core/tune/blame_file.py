@@ -66,7 +66,7 @@ def blame_file(
     plan, clamped = widen(file, on.name)
     found = blame_until(deadline, plan, inputs, device, max_error, progress.part(0.1, 0.95))
     evaluator = Evaluator(model, inputs, backend, on)
-    weighing = Weighing(evaluator.names, checked_bounds(max_error, evaluator.names))
+    weighing = Weighing(comparison, evaluator.names, checked_bounds(max_error, evaluator.names))
     clamps = list(
         _clamps(file, clamped, evaluator, weighing, progress.part(0.95, 0.95, "Measuring the clamped constants"))
     )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from ..measure.results import OutputError
+from ..measure.figures import OutputError
 from ..measure.trace import Trace
 from ..model.ranges import Ranges
 from ..plan.assignment import Assignment

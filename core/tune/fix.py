@@ -6,9 +6,9 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ..errors import Cancelled
-from ..measure.bounds import Bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import judged
+from ..measure.criteria import Criteria
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import some_samples
 from ..measure.results import ENOUGH_EXAMPLES, SAFE_SHARE
@@ -36,46 +36,43 @@ class Fix(NamedTuple):
 
 
 def cure_gross_faults(
-    plan: Plan, evaluator: Evaluator, bounds: Bounds, gross: float, deadline: Deadline, progress: Progress
+    plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
 ) -> Fix:
     """For an evaluator of made-up inputs. The plan changes only if it has a NaN or a gross error on them."""
-    found = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0, 0.05))
-    wide = (comparison := judged(evaluator, found, Bounds(), [])).ignoring_blanks(bounds.for_built_in(gross))
-    if comparison.judged(wide).passed is not False:
+    found, gross = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0, 0.05)), criteria.for_gross_faults()
+    if judged(evaluator, found, gross).passed is not False:
         return Fix(plan)
-    # The search needs a number to rank by, also where only a NaN counts.
-    steered = wide if wide.given else Bounds(default=1 / gross, outputs=wide.outputs)
-    return find_fix(plan, evaluator, steered, deadline, progress)
+    return find_fix(plan, evaluator, gross, deadline, progress)
 
 
-def find_fix(plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadline, progress: Progress) -> Fix:
-    """The plan with the changes that meet `bounds`, or that come closest. It has none if none helps.
+def find_fix(plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress) -> Fix:
+    """The plan with the changes that meet `criteria`, or that come closest. It has none if none helps.
 
     A search stops as soon as it passes on the samples that it learns from, and the next input may then fail. So it
     aims at n / (n + 1) of the bound for n examples, up to `SAFE_SHARE`, and holds samples back if there are enough.
     """
     examples = evaluator.inputs.examples
     share = max(_LEAST_SHARE, min(examples / (examples + 1), SAFE_SHARE))
-    learning, held_back = _split(evaluator, bounds)
+    learning, held_back = _split(evaluator, criteria)
     if held_back:
-        fix = _fix_within(share, plan, learning, bounds, deadline, progress)
+        fix = _fix_within(share, plan, learning, criteria, deadline, progress)
         found = held_back.evaluate(Candidate.of_plan(fix.plan), Progress(), forgiving=True)
-        unseen = judged(held_back, found, bounds, [], rows=True)
+        unseen = judged(held_back, found, criteria)
         if fix.stopped == "cancelled" or (unseen.passed and (unseen.share_used <= share or fix.stopped == "budget")):
             return fix
         # The cause may lie in a sample that was held back, so the next search learns from all. If a fix did not carry
         # over to those samples, it also aims lower by as much as that one missed.
         if fix.changes and unseen.share_used > share:
             share = max(_LEAST_SHARE, share * share / unseen.share_used)
-    return _fix_within(share, plan, evaluator, bounds, deadline, progress)
+    return _fix_within(share, plan, evaluator, criteria, deadline, progress)
 
 
 def _fix_within(
-    share: float, plan: Plan, evaluator: Evaluator, bounds: Bounds, deadline: Deadline, progress: Progress
+    share: float, plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
 ) -> Fix:
     """One search, for a plan within that share of its bounds. If only fp32 is, the bounds themselves will do."""
     space = Changes(plan)
-    search = Search(space, evaluator, bounds, deadline.watching(progress), rows=True)
+    search = Search(space, evaluator, criteria, deadline.watching(progress))
     start = search.evaluate(space.start, "Measuring the plan as it is")
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     if not floor.comparison.passed:
@@ -104,14 +101,14 @@ def _fix_within(
     return Fix(*_explained(search, space, best.choice), stopped)
 
 
-def _split(evaluator: Evaluator, bounds: Bounds) -> tuple[Evaluator, Evaluator | None]:
+def _split(evaluator: Evaluator, criteria: Criteria) -> tuple[Evaluator, Evaluator | None]:
     """Evaluators of the samples to learn from, and of those to hold back.
 
     A decode step stays with its prompt. A verdict such as (accuracy) is a share of all samples, so it cannot be split.
     """
     inputs = evaluator.inputs
     owners = list(itertools.accumulate(int(rows > 0) for rows in inputs.rows))
-    if inputs.synthetic or bounds.aims or owners[-1] < ENOUGH_EXAMPLES:
+    if inputs.synthetic or criteria.aims or owners[-1] < ENOUGH_EXAMPLES:
         return evaluator, None
     parts = ([at for at, owner in enumerate(owners) if (owner % _HELD_BACK == 0) == held] for held in (False, True))
     learning, held_back = (evaluator.on_inputs(some_samples(inputs, part)) for part in parts)

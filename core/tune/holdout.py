@@ -1,8 +1,11 @@
 """Inputs that the search does not learn from, and that its result must pass too."""
 
+from dataclasses import replace
+
 from ..measure.bounds import Bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import judged
+from ..measure.criteria import Criteria
 from ..measure.evaluator import Evaluator
 from ..measure.results import Comparison
 from ..progress import Progress
@@ -11,24 +14,24 @@ from .space import Choice, Space
 
 
 class Holdout:
-    def __init__(self, space: Space, evaluator: Evaluator | None, bounds: Bounds) -> None:
+    def __init__(self, space: Space, evaluator: Evaluator | None, criteria: Criteria) -> None:
+        bounds = criteria.bounds
         if evaluator and "(accuracy)" in bounds.aims and not evaluator.inputs.labels:
             # The holdout has no labels. Bound the share of predictions that change, which caps the accuracy lost.
             others = {name: bound for name, bound in bounds.outputs.items() if name != "(accuracy)"}
             limit = min(bound for name, bound in bounds.aims.items() if name in ("(accuracy)", "(labels)"))
             bounds = Bounds(default=bounds.default, outputs=others | {"(labels)": limit})
         if evaluator:
-            evaluator.aims = frozenset(bounds.aims)
-        self.space, self.evaluator, self.bounds = space, evaluator, bounds
+            evaluator.aim_at(bounds.aims)
+        self.space, self.evaluator, self.criteria = space, evaluator, replace(criteria, bounds=bounds)
         self.results: dict[Choice, Comparison] = {}
 
     def measure(self, candidate: Candidate) -> Comparison | None:
         """The candidate's result on the holdout. None if there is no holdout."""
         if self.evaluator is None:
             return None
-        return judged(
-            self.evaluator, self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True), self.bounds, []
-        )
+        found = self.evaluator.evaluate(candidate, Progress(), forgiving=True, plots=True)
+        return judged(self.evaluator, found, replace(self.criteria, made_up=self.evaluator.inputs.synthetic))
 
     def check(self, choice: Choice) -> Comparison | None:
         if choice not in self.results and self.evaluator and (result := self.measure(self.space.candidate(choice))):

@@ -1,12 +1,11 @@
 """Checks a plan, and fixes it if it fails: by the ranges on the inputs, and then by keeping more nodes in fp32."""
 
-import math
 from typing import Any
 
-from ..measure.bounds import Bounds, MaxError, checked_bounds, default_bound
+from ..measure.bounds import MaxError
 from ..measure.candidate import Candidate
-from ..measure.check import bounds_or_default, built_in_evaluator, with_built_in
-from ..measure.compare import bounds_for, format_worst_error, judged
+from ..measure.check import built_in_evaluator, with_built_in
+from ..measure.compare import criteria_for, judged
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
 from ..measure.ranges import calibrated
@@ -36,8 +35,8 @@ def mend(
 ) -> Mending:
     """Check `plan` as `convert` does, and fix it if it fails. Export the result's `plan`, not the one that was given.
 
-    A plan with no ranges from real inputs first gets those of `inputs`. Without `max_error` the bound suits the low
-    type. A ruined row fails it too, and so does a gross fault on the built-in inputs. The user's overrides, and a
+    A plan with no ranges from real inputs first gets those of `inputs`. `max_error` is added to the default bounds.
+    A gross fault on the built-in inputs fails it too. The user's overrides, and a
     replayed plan, are never changed.
 
     `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
@@ -64,17 +63,14 @@ class Mender:
     def __init__(self, plan: Plan, inputs: Inputs, max_error: MaxError, device: str) -> None:
         backend, target, self._notes = choose_for(plan, device, searching=True)
         self._evaluator, self._inputs = Evaluator(plan.model, inputs, backend, target), inputs
-        self._is_default = not checked_bounds(max_error, self._evaluator.names).given
-        self._bounds = bounds_for(self._evaluator, bounds_or_default(max_error, plan, inputs))
+        self._criteria = criteria_for(self._evaluator, max_error, plan.dtype)
         self._built_in = built_in_evaluator(plan, inputs)
 
     def check(self, plan: Plan, progress: Progress, *, forgiving: bool = False) -> Comparison:
         evaluator, candidate = self._evaluator, Candidate.of_plan(plan)
         found = evaluator.evaluate(candidate, progress.part(0, 0.7), forgiving=forgiving, detailed=True)
-        own = judged(evaluator, found, Bounds(), list(self._notes))
-        if self._is_default and not all(output.nothing_compared for output in own.outputs.values()):
-            self._bounds = own.ignoring_blanks(self._bounds)
-        return with_built_in(own, plan, self._built_in, progress.part(0.7, 1)).judged(self._bounds, rows=True)
+        own = judged(evaluator, found, self._criteria, self._notes)
+        return with_built_in(own, plan, self._built_in, progress.part(0.7, 1)).by(self._criteria)
 
     def keep(self, plan: Plan, progress: Progress) -> Mending:
         """Checks the plan, and leaves it as it is."""
@@ -96,7 +92,7 @@ class Mender:
             return unchanged("No plan can change that.")
         found = self._search(plan, before, deadline, progress)
         if not found.changes:
-            is_fine = inputs.synthetic and before.for_gross_faults(self._bounds, before.gross_bound or 0).passed
+            is_fine = inputs.synthetic and before.by(self._criteria.for_gross_faults()).passed
             why = "Made-up inputs change a plan only for a gross fault." if is_fine else unmovable(plan)
             return kept if kept.met else unchanged(why)
         after = self.check(found.plan, Progress(), forgiving=True)
@@ -106,14 +102,14 @@ class Mender:
 
     def _search(self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress) -> Fix:
         """On real inputs first, since what is wrong on the built-in ones is then often cured too."""
-        found, gross = Fix(plan), default_bound(plan.dtype, synthetic=True)
+        found = Fix(plan)
         made_up = [self._built_in] if self._built_in else []
         if self._inputs.synthetic:
             made_up.insert(0, self._evaluator.on_inputs(self._inputs))
         elif any(output.passed is False for output in before.outputs.values()) or before.is_narrow:
-            found = find_fix(plan, self._evaluator, self._bounds, deadline, progress)
+            found = find_fix(plan, self._evaluator, self._criteria, deadline, progress)
         for evaluator in made_up if found.stopped != "cancelled" else ():
-            more = cure_gross_faults(found.plan, evaluator, self._bounds, gross, deadline, progress)
+            more = cure_gross_faults(found.plan, evaluator, self._criteria, deadline, progress)
             stopped = more.stopped if found.stopped == "finished" else found.stopped
             found = Fix(more.plan, found.changes + more.changes, stopped)
         return found
@@ -152,9 +148,9 @@ def _message(old: Plan, found: Fix, before: Comparison, after: Comparison) -> st
     nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
-    size = format_worst_error(after) if math.isfinite(after.error) else "not finite"
+    lead = after.headline
     fault = before.failure or f"It used {format_share(before.share_used)} of its bound, on few examples."
-    text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the error is {size}"
+    text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the {lead.title} of '{lead.output}' is {lead.figure}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if not after.passed:
         text += f" That is about the closest plan, and still fails. {unmovable(new)}"

@@ -4,7 +4,6 @@ import math
 from collections.abc import Collection
 from typing import NamedTuple
 
-from ..measure.bounds import Bounds
 from ..measure.results import Comparison
 from ..plan.plan import Plan
 from ..plan.summary import summarise
@@ -24,10 +23,12 @@ def harm_alone(search: Search) -> dict[int, str]:
         subject = "low by itself it" if len(group) == 1 else f"low by itself its group of {len(group)} nodes"
         if math.isinf(output.error):
             harm = "breaks an output"
-        elif search.rows and output.has_ruined_row and output.error <= (output.bound or 0):
-            harm = f"puts a row {format_share(output.worst_row or 0)} off"
-        else:
+        elif (check := output.deciding) is None or check.figure == "error":
             harm = f"gives an error of {format_error(output.error)}"
+        elif check.figure == "row":
+            harm = f"puts a row {format_share(check.value)} off"
+        else:
+            harm = f"makes the {check.title} {format_error(check.value)}"
         clauses |= dict.fromkeys(group, f"{subject} {harm}")
     return clauses
 
@@ -115,7 +116,7 @@ class Ending(NamedTuple):
     any_failed: bool  # Whether a plan was turned down for its error, and not just for its cost.
 
 
-def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, bounds: Bounds, ending: Ending) -> str:
+def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, ending: Ending) -> str:
     summary = summarise(plan)
     stop = "ran out of time" if ending.stopped == "budget" else "was stopped"
     if ending.stopped_short:
@@ -137,7 +138,7 @@ def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, boun
         text += f" The holdout failed {ending.refused} of the plans that the inputs passed,"
         text += " so it took part in the choice."
     for name, error in ending.self_error.items():
-        if (bound := bounds.bound(name)) is not None and error > bound:
+        if (bound := comparison.outputs[name].bound) is not None and error > bound:
             text += f" fp32 differs from itself by {format_error(error, bound)} on '{name}' between sessions,"
             text += " which is more than the bound."
             text += " TF32, which is on as it is when deployed, does that." * ("tf32" in comparison.environment)
@@ -153,17 +154,8 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
     name, output = failed.deciding
     if output.nothing_compared:
         return f"The bound cannot be checked: in fp32 itself, '{name}' is {output.blank}{where}. Use other inputs."
-    size = (
-        f"gives {output.words}"
-        if output.words
-        else "changes shape"
-        if output.shape_changed
-        else "is not finite"
-        if math.isinf(output.error)
-        else f"has an error of {format_error(output.error, output.bound)}"
-    )
-    lead = "The bound cannot be met: with all that the search may change in fp32,"
-    return f"{lead} '{name}' {size}{where}{output.where}. {unmovable(plan)}"
+    lead = f"The bound cannot be met{where}, even with all that the search may change in fp32."
+    return f"{lead} {failed.headline.sentence} {unmovable(plan)}"
 
 
 def unmovable(plan: Plan) -> str:

@@ -67,11 +67,12 @@ class Blame(Record):
 
     def sufficient(self, bounds: Bounds) -> tuple[Suspect, ...]:
         """The fewest causes, from the top, whose fixes are predicted to meet the bounds on outputs. Else empty."""
-        limits = {name: bounds.bound(name) for name in self.comparison.outputs if not bounds.ignores(name)}
+        outputs = self.comparison.judged(bounds).outputs
+        limits = {name: output.error_limit for name, output in outputs.items() if not bounds.ignores(name)}
         for at, suspect in enumerate(self.nodes):
             expected = suspect.expected_errors or dict.fromkeys(suspect.shares, suspect.expected_error)
             errors = ((error, limits[name]) for name, error in expected.items() if name in limits)
-            if all(error < math.inf and (limit is None or error <= limit) for error, limit in errors):
+            if all(error < math.inf and error <= limit for error, limit in errors):
                 return self.nodes[: at + 1]
         return ()
 
@@ -94,7 +95,7 @@ class FrontierPoint(WithPlan):
 class Mending(WithPlan):
     """Where the bound was not met, `plan` is the closest one."""
 
-    met: bool  # On every sample, with no ruined row, and with no gross fault on the built-in inputs.
+    met: bool  # On every sample, and with no gross fault on the built-in inputs.
     message: str  # What was wrong, and what came of the changes.
     before: Comparison  # Of the plan that was given.
     comparison: Comparison

@@ -13,8 +13,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ..measure.bounds import METRIC, Bounds
-from ..measure.compare import format_worst_error, judged
+from ..measure.bounds import Bounds
+from ..measure.compare import judged
+from ..measure.criteria import Criteria
 from ..measure.evaluator import Evaluator
 from ..measure.results import Comparison
 from ..progress import Progress
@@ -23,13 +24,14 @@ from .groups import make_groups
 from .pace import Pace
 from .sensitivity import BROKEN, Group, Sensitivity
 from .space import Choice, Space
-from .weighing import TIGHTEST, counted_outputs
+from .weighing import counted_outputs
 
 _SMALL = 16  # With at most this many free nodes, each is its own group, and swaps of groups are tried too.
 _STRETCHES, _PARTS = 16, 3
 _LARGE_SHARE = 0.15  # A group with more than this share of the total load is always split.
 _NOTABLE = 4  # A layer with this many times the mean load is measured apart from similar layers.
 _LAST_STEPS = 10  # About this many evaluations follow the last round of splitting.
+_COARSE_GUIDE = 1e-3  # The bound on every output that ranks groups for a verdict that is too coarse to.
 _OPTIMISM = 1.3  # A prediction this far over the bound is still worth a try.
 
 
@@ -48,14 +50,13 @@ class Search:
         self,
         space: Space,
         evaluator: Evaluator,
-        bounds: Bounds,
+        criteria: Criteria,
         progress: Progress,
         *,
-        rows: bool = False,
         within: Choice | None = None,
     ) -> None:
-        """With `rows`, a ruined row fails a plan too. With `within`, only those nodes may be low."""
-        self.space, self.evaluator, self.bounds, self.progress, self.rows = space, evaluator, bounds, progress, rows
+        """With `within`, only those nodes may be low."""
+        self.space, self.evaluator, self.criteria, self.progress = space, evaluator, criteria, progress
         self.trials: dict[Choice, Trial] = {}
         self._pace = Pace(0.08, 0.95)
         free, start = (space.free, space.start) if within is None else (within, within)
@@ -64,20 +65,20 @@ class Search:
         self._universe = free if self._small else self._widest
         self._parts: dict[Group, list[Group]] = {}
         # A verdict, or a metric of the user's, is often too coarse to rank by, so the outputs' own errors do that.
-        self._predicts = not bounds.aims and (evaluator.metric is None or bounds.bound(METRIC) is None)
-        watched = counted_outputs(evaluator.names, bounds)
-        limits = {name: bounds.bound(name) if self._predicts else bounds.bound(name) or 1e-3 for name in watched}
-        guides = {name: max(limit, TIGHTEST) for name, limit in limits.items() if limit is not None}
-        self.sensitivity = Sensitivity(space, guides, watched, rows)
+        self._predicts = criteria.is_smooth
+        watched, guide = counted_outputs(evaluator.names, criteria.bounds), criteria
+        if not self._predicts:
+            limits = {name: criteria.bounds.bound(name) or _COARSE_GUIDE for name in watched}
+            guide = replace(criteria, bounds=Bounds(outputs=dict(limits)))
+        self.sensitivity = Sensitivity(space, guide, watched)
 
     def loosened(self, times: float) -> "Search":
         """A search whose bounds are that many times wider, with the trials so far."""
-        named = {name: bound and bound * times for name, bound in self.bounds.outputs.items()}
-        bounds = Bounds(default=self.bounds.default and self.bounds.default * times, outputs=named)
-        search = Search(self.space, self.evaluator, bounds, self.progress, rows=self.rows)
+        criteria = replace(self.criteria, slack=times)
+        search = Search(self.space, self.evaluator, criteria, self.progress)
         search._pace = self._pace
         for choice, trial in self.trials.items():
-            search.trials[choice] = replace(trial, comparison=trial.comparison.judged(bounds, rows=self.rows))
+            search.trials[choice] = replace(trial, comparison=trial.comparison.by(criteria))
         return search
 
     def harmless(self) -> Choice:
@@ -90,15 +91,15 @@ class Search:
 
     def _step(self, message: str) -> Progress:
         for best in self.passing()[:1]:
-            error, cost = format_worst_error(best.comparison), format_share(best.cost)
-            message += f" (best so far: error {error} at {cost} of fp32's cost)"
+            lead, cost = best.comparison.headline, format_share(best.cost)
+            message += f" (best so far: {lead.title} {lead.figure} at {cost} of fp32's cost)"
         fraction = self._pace.step()
         return self.progress.part(fraction, fraction, message)
 
     def evaluate(self, choice: Choice, message: str = "Verifying a plan") -> Trial:
         if choice not in self.trials:
             found = self.evaluator.evaluate(self.space.candidate(choice), self._step(message), forgiving=True)
-            comparison = judged(self.evaluator, found, self.bounds, [], rows=self.rows)
+            comparison = judged(self.evaluator, found, self.criteria)
             self.trials[choice] = Trial(choice, comparison, self.space.cost(choice), found.worst_samples)
         return self.trials[choice]
 

@@ -5,8 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
+from ..measure.criteria import Criteria
 from ..measure.evaluator import Evaluator
-from ..measure.results import OutputError
+from ..measure.figures import OutputError
 from ..progress import Progress
 from .space import Space
 
@@ -16,25 +17,21 @@ BROKEN = 1e12  # Stands for an infinite load, so that sums and ratios stay numbe
 
 
 class Sensitivity:
-    """The *load* of each group: (error / bound) squared, for each output in `guides`.
+    """The *load* of each group: for each of the outputs `names`, its `Criteria.severity` squared.
 
-    Small errors add in quadrature, so loads add, and a total over 1 fails the bound. `guides` has the bounds that steer
-    the search, and `watched` all the outputs that must not break.
+    Small errors add in quadrature, so loads add, and a total over 1 fails the bound.
     """
 
-    def __init__(self, space: Space, guides: Mapping[str, float], watched: Sequence[str], rows: bool) -> None:
-        self.space, self.guides, self.watched, self.rows = space, guides, watched, rows
+    def __init__(self, space: Space, criteria: Criteria, names: Sequence[str]) -> None:
+        self.space, self.criteria, self.names = space, criteria, names
         self.loads: dict[Group, np.ndarray] = {}
         self.errors: dict[Group, OutputError] = {}  # For each group, low by itself: the output that it harms most.
 
     def load(self, errors: Mapping[str, OutputError]) -> np.ndarray:
-        times = [errors[name].over(bound, rows=self.rows) for name, bound in self.guides.items()]
-        return np.minimum(times, math.sqrt(BROKEN)) ** 2
+        return np.minimum([self.criteria.severity(name, errors[name]) for name in self.names], math.sqrt(BROKEN)) ** 2
 
     def worst(self, errors: Mapping[str, OutputError]) -> str:
-        """An output that is broken, or else the one with the largest load."""
-        broken = (name for name in self.watched if errors[name].error == math.inf)
-        return next(broken, None) or list(self.guides)[self.load(errors).argmax()]
+        return self.names[int(self.load(errors).argmax())]
 
     def measure(self, evaluator: Evaluator, groups: Sequence[Group], step: Callable[[int], Progress]) -> None:
         """`step` gives the progress of the group with that number."""
@@ -42,8 +39,8 @@ class Sensitivity:
         for group, found in zip(groups, evaluator.rank(candidates), strict=True):
             worst = found.outputs[name := self.worst(found.outputs)]
             is_broken = worst.error == math.inf
-            self.loads[group] = np.full(len(self.guides), BROKEN) if is_broken else self.load(found.outputs)
-            self.errors[group] = worst if is_broken else worst.model_copy(update={"bound": self.guides[name]})
+            self.loads[group] = np.full(len(self.names), BROKEN) if is_broken else self.load(found.outputs)
+            self.errors[group] = self.criteria.applied(name, worst)
 
     def infer(self, whole: Group, parts: Sequence[Group]) -> None:
         """Gives the first part the load that the others leave, unless that is too little to tell from noise."""

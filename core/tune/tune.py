@@ -3,12 +3,12 @@
 import itertools
 from collections.abc import Iterator
 
-from ..diagnostics import Diagnostic, Option
-from ..errors import Cancelled, DeviceError, InputError
-from ..measure.bounds import MaxError, default_bound
+from ..diagnostics import Diagnostic
+from ..errors import Cancelled, DeviceError
+from ..measure.bounds import MaxError
 from ..measure.candidate import Candidate
 from ..measure.check import built_in_evaluator, check
-from ..measure.compare import bounds_for
+from ..measure.compare import criteria_for
 from ..measure.devices.backend import Backend
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
@@ -55,7 +55,7 @@ def tune(
     progress: Progress | None = None,
     warm_start: bool = False,
 ) -> Tuning:
-    """Search for the cheapest plan within `max_error`. Without `inputs` they are the built-in ones.
+    """Find the cheapest plan within `max_error` and the default bounds. `inputs` default to the built-in ones.
 
     The user's overrides in `plan` are kept, and guards hold. `metric` is as in `compare`. With `warm_start`, an earlier
     search's overrides are tried first: `plan` is the result if it still meets the bounds, and else the search keeps
@@ -69,29 +69,21 @@ def tune(
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
     backend = choose_for(plan, device).backend
     evaluator = Evaluator(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
-    bounds = bounds_for(evaluator, max_error)
-    if not bounds.given:
-        raise InputError(
-            Diagnostic(
-                "no_bound",
-                "The search needs an error bound.",
-                "Give one, such as {bound}.",
-                bound=Option("max-error", "1e-3"),
-            )
-        )
+    criteria = criteria_for(evaluator, max_error, plan.dtype)
+    bounds = criteria.bounds
     refuse_converted(model)
     base = calibrated(
         plan.edit(overrides=[one for one in plan.overrides if not one.tuned]), inputs, progress.part(0, 0.04)
     )
-    ranges, extremes, gross = base.ranges, built_in_evaluator(base, inputs), default_bound(base.dtype, synthetic=True)
+    ranges, extremes = base.ranges, built_in_evaluator(base, inputs)
     if extremes:  # What that keeps in fp32 is then fixed, as the user's overrides are.
-        base = cure_gross_faults(base, extremes, bounds, gross, deadline, progress.part(0.04, 0.04)).plan
+        base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
     # Few samples say too little about the range of an op such as Exp.
     space = Space(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
-    unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, bounds)
+    unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, criteria)
     cautions: tuple[str, ...] = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
     start: Choice | None = None  # Set for a warm start: the nodes that the earlier plan has low.
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
@@ -104,7 +96,7 @@ def tune(
     self_error = _self_error(evaluator, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
     cautions += () if self_error else (_NOT_WHOLE,)
 
-    search = Search(space, evaluator, bounds, deadline.watching(progress), within=start)
+    search = Search(space, evaluator, criteria, deadline.watching(progress), within=start)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
     stopped: Stop = "finished"
     try:
@@ -143,7 +135,7 @@ def tune(
     return Tuning.of(
         result,
         met=met,
-        message=verdict(result, comparison, checked, bounds, ending),
+        message=verdict(result, comparison, checked, ending),
         comparison=comparison,
         holdout=checked,
         frontier=frontier(search, best, unseen, rejected),

@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 from ..measure.bounds import Bounds
-from ..measure.results import OutputError
+from ..measure.figures import OutputError
+from ..measure.results import Comparison
 from ..model.graph import Graph
 
 Errors = Mapping[str, OutputError]
-TIGHTEST = 1e-12  # Replaces a bound of 0, so that an error can be divided by its bound.
+_TIGHTEST = 1e-12  # Replaces a bound of 0, so that an error can be divided by its bound.
 
 
 def counted_outputs(names: Sequence[str], bounds: Bounds) -> list[str]:
@@ -17,16 +18,12 @@ def counted_outputs(names: Sequence[str], bounds: Bounds) -> list[str]:
 
 
 class Weighing:
-    """Weighs each output's error relative to its bound.
+    """Weighs each output's error relative to the error with which it would pass, in the run `judged`."""
 
-    If some outputs have a bound, one without counts only when its error is infinite. If none has, all count alike.
-    """
-
-    def __init__(self, names: Sequence[str], bounds: Bounds) -> None:
+    def __init__(self, judged: Comparison, names: Sequence[str], bounds: Bounds) -> None:
         self.names = counted_outputs(names, bounds)
-        self.bounds = {name: bound for name in self.names if (bound := bounds.bound(name)) is not None}
-        given = {name: max(bound, TIGHTEST) for name, bound in self.bounds.items()}
-        self.limits = {name: given.get(name, math.inf if given else 1.0) for name in self.names}
+        self.bounds = {name: judged.outputs[name].bound for name in self.names}
+        self.limits = {name: min(max(judged.outputs[name].error_limit, _TIGHTEST), 1.0) for name in self.names}
 
     def times(self, name: str, error: float) -> float:
         return error if error == math.inf else error / self.limits[name]

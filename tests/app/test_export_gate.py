@@ -62,14 +62,21 @@ def test_a_run_that_left_out_the_built_in_inputs_does_not_clear_a_plan(overflowi
 
 
 def test_the_bound_follows_the_type_and_the_inputs_until_one_is_typed(overflowing):
-    bench = export_page(overflowing).bench
-    assert bench.work.bounds.default == 1e-1
+    app = export_page(overflowing)
+    bench = app.bench
+
+    def bounds():
+        output = app.visit("export").finish().bench.current_check().outputs["logits"]
+        return {check.figure: check.bound for check in output.all_checks if check.figure in ("error", "kl")}
+
+    assert bounds() == {"error": 1e-1, "kl": 5e-2}
     opening.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
-    assert bench.work.bounds.default == 1e-2
+    app.settle()
+    assert bounds() == {"error": 1e-1, "kl": 5e-3}
     bench.edit(dtype="bf16")
-    assert bench.work.bounds.default == 5e-2
+    assert bounds() == {"error": 3e-1, "kl": 5e-3}
     bench.configure(bounds=core.Bounds(default=2e-2))
-    assert bench.undo() and bench.work.bounds.default == 2e-2
+    assert bench.undo() and bounds() == {"error": 2e-2, "kl": 5e-3}
 
 
 def test_saved_built_in_samples_are_not_shown_as_real(overflowing, cli, tmp_path):

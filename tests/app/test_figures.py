@@ -57,7 +57,9 @@ def test_with_a_bound_for_each_output_what_fails_is_above_the_line(four_outputs)
     name, least = min(((name, one.error) for name, one in outputs.items() if one.error), key=lambda pair: pair[1])
     app.bench.configure(bounds=core.Bounds(default=0.5, outputs={name: float(f"{least / 2:.0e}")}))
     bound = core.format_bound(app.bench.work.bounds.bound(name))
-    assert f"{text.error(least)}> {bound} on {name}" in app.run().words and "bounds by output" in app.words
+    assert (
+        f"Error of {name} · emulated{text.error(least)}> {bound}" in app.run().words and "bounds by output" in app.words
+    )
     frontier = app.click("tune").settle().bench.tuning.tuning.frontier
     assert {point.passed for point in frontier} == {True, False}
     assert all(point.error < 0.5 and point.passed == (point.times_bound <= 1) for point in frontier)
@@ -68,7 +70,7 @@ def test_an_error_just_over_its_bound_does_not_read_as_equal(bench):
     bench.configure(bounds=core.Bounds(default=5e-4))
     bench.keep_run(bench.plan, bench.inputs, results.comparison("y3", MATMUL, error=5.03e-4), "compare")
     words = App("graph").panel("Result").words
-    assert "5.03e-4> 5.0e-4" in words and "an error of 5.03e-4; its bound is 5.0e-4" in words
+    assert "5.03e-4> 5.0e-4" in words and "is 5.03e-4, over the bound of 5.0e-4" in words
 
 
 def test_a_pass_on_built_in_inputs_is_never_green(layered):

@@ -82,7 +82,7 @@ def test_a_bound_on_labels_judges_the_run_and_labels_make_it_stale(tmp_path):
     model, folder = toys.colour_classifier(tmp_path / "model"), toys.photos(tmp_path / "photos")
     app = App("graph", model.path, "--inputs", folder).settle().click("run").settle()
     app.visit("tune").type("tune_bound", "").type("tune_bound_labels", "0")
-    assert "Passes" in app.visit("outputs").words and "Nearest to its bound is (labels): 0, within 0" in app.words
+    assert "Passes" in app.visit("outputs").words and app.bench.current_check().outputs["(labels)"].passed
     (tmp_path / "labels.txt").write_text("blue\ngreen\ngreen")
     app.visit("inputs").submit("use_labels", "labels_path", tmp_path / "labels.txt")
     assert app.bench.current_run() is None

@@ -110,14 +110,14 @@ def test_one_repair_is_turned_off_and_on(overflowing):
     assert app.click("repair_on_0").bench.summary.heavy_low == 25
 
 
-def test_a_ruined_row_is_no_plain_pass_and_one_button_fixes_it(restart):
+def test_a_ruined_row_fails_and_one_button_fixes_it(restart):
     case = ROOT / "tests" / "more_cases" / "one_bad_row_of_many"
     app = App("graph", case / "model.onnx", "--inputs", case / "inputs.npz").settle()
     app.bench.edit(overrides=(core.Override("MatMul_0", "always"),))
-    assert "a row is wrong" in app.click("run").settle().words and "[700, :] of it is 21% off" in app.words
+    assert "✕ fails" in app.click("run").settle().words and "[700, :] of it is 21% off" in app.words
     assert "With 1 more node in fp32" in app.click("mend").settle().words and "✓ passes" in app.words
     assert [override.selector for override in app.bench.plan.overrides] == ["MatMul_0", "id:trap/MatMul_1"]
-    assert "a row is wrong" in app.click("undo").words and "✓ passes" in app.click("redo").words
+    assert "✕ fails" in app.click("undo").words and "✓ passes" in app.click("redo").words
     restart()
     assert opening.open_path(case / "model.onnx").current_run().origin == "mend"
 
@@ -212,7 +212,7 @@ def test_synthetic_shapes_are_editable_and_checked(layered):
 @pytest.mark.parametrize("typed", ["tight", "-1", "nan"])
 def test_a_bad_bound_is_refused(layered, typed):
     app = App("tune", layered).type("tune_bound", typed)
-    assert "is not an error bound" in app.words and app.bench.work.bounds.default == 0.1
+    assert "is not an error bound" in app.words and app.bench.work.bounds == core.Bounds()
 
 
 def test_history_diffs_and_restores(layered):

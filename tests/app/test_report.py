@@ -52,14 +52,14 @@ def test_a_cpu_speed_up_is_not_the_headline(plan):
     assert "Emulated on the CPU" in found
 
 
-@pytest.mark.parametrize(("error", "fault"), [(0.5, "is off by 5.0e-1"), (math.inf, "holds NaN or Inf")])
+@pytest.mark.parametrize(("error", "fault"), [(0.5, "The error of 'y3' is 5.0e-1"), (math.inf, "'y3' has NaN or Inf")])
 def test_a_failure_is_the_verdict(plan, error, fault):
-    assert f"Fails: not fit to deployThe output y3 {fault}" in words(plan, error=error)
+    assert f"Fails: not fit to deploy{fault}" in words(plan, error=error)
 
 
 def test_an_error_just_over_its_bound_reads_as_over(plan):
     found = words(plan, error=1.004e-2)
-    assert "is off by 1.004e-2, and its bound is 1.0e-2." in found
+    assert "is 1.004e-2, over the bound of 1.0e-2." in found
     assert found.count("1.004e-2") == 3  # The verdict, the card and the table.
 
 

@@ -2,29 +2,25 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
-from ...text import format_count, format_share
+from ...text import at_least, format_count, format_share
+from ..bounds import AIMS
 from .matching import Matched
 from .names import Names
 from .pairs import Pair
 from .records import Agreement, Generation
 
 _MOST_NEIGHBOURS = 2000  # The examples among which nearest neighbours are sought.
-_ORDER = ("(text)", "(labels)", "(accuracy)", "(rows)", "(boxes)", "(cosine)", "(neighbours)", "(audio)", "(image)")
+_ORDER = (*AIMS, "(audio)", "(image)")
 
 
 def _share(name: str, output: str, same: int, total: int, words: str) -> Agreement:
     return Agreement(name=name, output=output, error=(total - same) / total, words=words, same=same, total=total)
-
-
-def at_least(value: float, digits: int) -> str:
-    """`value` rounded down, so that only an exact match reads as 1."""
-    return f"{math.floor(value * 10**digits) / 10**digits:.{digits}f}"
 
 
 def decibels(error: float) -> str:
@@ -35,6 +31,11 @@ def decibels(error: float) -> str:
         if error
         else "there is no difference"
     )
+
+
+def in_order(agreements: Iterable[Agreement]) -> tuple[Agreement, ...]:
+    """The most telling first."""
+    return tuple(sorted(agreements, key=lambda item: _ORDER.index(item.name)))
 
 
 class Counts:
@@ -87,13 +88,14 @@ class Counts:
         if ours.dtype.kind != "O" and (wanted.size == 1 or wanted.dtype.kind not in "iu"):
             wanted = np.array([self.names.number(label, pair.classes) for label in wanted.tolist()])
         counted = wanted >= 0 if wanted.dtype.kind == "i" else np.ones(wanted.size, bool)  # -100 marks "ignore".
-        counted &= pair.used if pair.used is not None and pair.used.shape == counted.shape else True
+        if pair.real is not None and pair.kind == "tokens" and pair.real.size == counted.size:
+            counted &= pair.real.reshape(-1)
         right = [(side == wanted)[counted].sum() if side.shape == wanted.shape else 0 for side in (ours, theirs)]
         self._right[pair.output] += *right, counted.sum()
 
-    def agreements(self, generations: Sequence[Generation], logits: str) -> tuple[Agreement, ...]:
+    def agreements(self, generations: Sequence[Generation], logits: str) -> list[Agreement]:
         found = [*self._of_texts(generations, logits), *self._of_labels(), *self._of_rows(), *self._of_figures()]
-        return tuple(sorted([*found, *self._of_neighbours()], key=lambda item: _ORDER.index(item.name)))
+        return [*found, *self._of_neighbours()]
 
     def _of_texts(self, generations: Sequence[Generation], logits: str) -> Iterator[Agreement]:
         if total := len(generations):

@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
-from ...diagnostics import Diagnostic, Option
-from ...errors import InputError
-from ...model.model import Model, graph_of
+from ...model.model import Model
+from ..bounds import KL
+from ..figures import OutputError
 from ..inputs import Inputs
 from ..inputs.decoding import find_decoder
 from ..inputs.fit import Sample
-from ..inputs.roles import batch_size, is_cache_output
+from ..inputs.roles import is_cache_output
 from ..inputs.spec import Kind
-from .agreements import Counts
-from .kinds import guess_kind
-from .matching import selections
+from ..padding import Padding
+from .agreements import Counts, in_order
 from .names import Names
-from .pairs import Pair, can_be
-from .records import Answers, Example, Generation, Score
-from .views import Viewer, padding_mask
+from .pairs import Pair
+from .reading import read_outputs
+from .records import Answers, Example, Generation, Score, tallied
+from .truth import no_classes
+from .views import Viewer
 
 SHOWN, _SCORED, _SHOWN_BYTES, _NAME_LENGTH = 8, 1000, 2_000_000, 200
 
@@ -36,12 +37,11 @@ class Judge:
     """`shown` is how many of the worst examples to keep for showing."""
 
     def __init__(self, model: Model, inputs: Inputs, shown: int = SHOWN) -> None:
-        self.model, self.inputs, self.graph, self._shown = model, inputs, graph_of(model), shown
+        self.model, self.inputs, self._shown = model, inputs, shown
         self.names = Names(inputs.processor)
         self.counts, self.viewer = Counts(self.names, inputs.noun), Viewer(model, inputs, self.names)
         self.kinds: dict[str, Kind] = {}
         self.generations: dict[int, Generation] = {}  # By example. Set them before the first sample.
-        self._ranked = {name for selection in self.graph.derived(selections) for name in selection.outputs}
         self._scores: list[Score] = []
         self._worst: list[tuple[bool, float, int, int, Sample, list[Pair]]] = []  # A heap, the least bad on top.
         decoder = find_decoder(model) if inputs.spec.generate else None
@@ -51,31 +51,15 @@ class Judge:
         self, at: int, sample: Sample, expected: Mapping[str, Any], found: Mapping[str, Any]
     ) -> Iterator[tuple[Sample, list[Pair]]]:
         """For each example of that sample, its inputs and its outputs."""
-        batch = max(self.inputs.rows[at], batch_size(self.model, sample))  # A fixed batch is filled with copies.
+        padding, tensors = Padding(self.model, sample), []
+        batch = max(self.inputs.rows[at], padding.batch)
+        for name, reading in read_outputs(self.model, padding, self.inputs.spec.kinds, expected, found).items():
+            has_batch = reading.has_batch and np.shape(found[name])[:1] == (batch,)
+            if not is_cache_output(name) and isinstance(found[name], np.ndarray) and (has_batch or batch == 1):
+                self.kinds.setdefault(name, reading.kind)
+                tensors.append((Pair.of(name, reading, expected[name], found[name]), has_batch))
         for row in range(self.inputs.rows[at]):
-            fed = row_of(sample, row, batch)
-            used, pairs = padding_mask(self.model, fed), []
-            for name, values in expected.items():
-                if (
-                    is_cache_output(name)
-                    or not isinstance(values, np.ndarray)
-                    or not isinstance(found[name], np.ndarray)
-                ):
-                    continue
-                # An NMS that finds one box gives the shape [1, 4], whose 1 is not a batch axis.
-                has_batch = values.shape[:1] == found[name].shape[:1] == (batch,) and not (
-                    name in self._ranked and batch == 1 and values.shape[1:] == (4,)
-                )
-                if has_batch or batch == 1:
-                    ours, theirs = (side[row, ...] if has_batch else side for side in (values, found[name]))
-                    pairs.append(Pair(name, self._kind(name, ours), ours, theirs, used))
-            yield fed, pairs
-
-    def _kind(self, name: str, values: np.ndarray) -> Kind:
-        if name not in self.kinds:
-            chosen = self.inputs.spec.kinds.get(name)
-            self.kinds[name] = chosen or guess_kind(self.graph, name, values, is_ranked=name in self._ranked)
-        return self.kinds[name] if can_be(self.kinds[name], values) else "values"
+            yield row_of(sample, row, batch), [pair.row(row) if has_batch else pair for pair, has_batch in tensors]
 
     def _truth(self, number: int) -> Any:
         return self.inputs.labels[number] if self.inputs.labels else None
@@ -87,7 +71,7 @@ class Judge:
             if number in self.generations:
                 changed = self.generations[number].first_difference is not None
             changed |= row in self.counts.matched.faulty
-            error = max((pair.unpadded().error for pair in pairs), default=0.0) if self._shown else 0.0
+            error = max((pair.error for pair in pairs), default=0.0) if self._shown else 0.0
             name = origin.name[:_NAME_LENGTH] or f"{self.inputs.noun.title()} {number + 1}"
             self._scores.append(Score(number=number, name=name, error=error, changed=changed))
             heapq.heappush(self._worst, (changed, error, -number, at, fed, pairs))
@@ -98,11 +82,12 @@ class Judge:
         shown = [pair for pair in pairs if pair.output != self._logits]  # The generated text says more.
         return self.viewer.example(number, self.inputs.origins[at], fed, shown, self._truth(number))
 
-    def answers(self) -> Answers:
-        agreements = self.counts.agreements(list(self.generations.values()), self._logits)
+    def answers(self, outputs: Mapping[str, OutputError]) -> Answers:
+        # The KL divergence means nothing for an output that only looks like logits, so that has none to show.
+        shown = (item for item in tallied(outputs) if item.name != KL or outputs[item.output].family == "logits")
+        agreements = in_order([*self.counts.agreements(list(self.generations.values()), self._logits), *shown])
         if self.inputs.labels and self._scores and not {"label", "tokens"} & set(self.kinds.values()):
-            cause, remedy = "No output of the model gives a class, so it has no accuracy.", "Leave out {labels}."
-            raise InputError(Diagnostic("no_classes", cause, remedy, labels=Option("labels")))
+            raise no_classes()
         scores = sorted(map(self._with_neighbour, self._scores), key=lambda score: (not score.changed, -score.error))
         kept = {-number: rest for _, _, number, *rest in self._worst}
         examples, size = list[Example](), 0

@@ -7,7 +7,9 @@ import numpy as np
 
 from ..inputs.fit import is_float
 from ..inputs.spec import Kind
+from ..padding import counted_elements
 from .names import BROKEN
+from .reading import Reading
 
 
 class Pair(NamedTuple):
@@ -15,30 +17,52 @@ class Pair(NamedTuple):
     kind: Kind
     fp32: np.ndarray
     mixed: np.ndarray
-    used: np.ndarray | None = None  # A mask of the first axis: True where a position is not padding.
+    real: np.ndarray | None = None  # As `Reading.real`.
+    by_channel: bool = False  # Of a mask: its channels score classes, of which each pixel takes the best.
+
+    @classmethod
+    def of(cls, output: str, reading: Reading, fp32: np.ndarray, mixed: np.ndarray) -> "Pair":
+        return cls(output, reading.kind, fp32, mixed, reading.real, reading.traits.scores_pixels)
+
+    def row(self, row: int) -> "Pair":
+        """One example of a batch."""
+        real = None if self.real is None else self.real[row]
+        return self._replace(fp32=self.fp32[row, ...], mixed=self.mixed[row, ...], real=real)
 
     def unpadded(self) -> "Pair":
-        if self.used is None or not self.fp32.shape[:1] == self.mixed.shape[:1] == self.used.shape:
+        """With the real positions alone. Boxes become corners, since only all of them together show their format."""
+        if self.real is None or self.is_broken or self.kind == "label":  # A label's positions are its classes.
             return self
-        return Pair(self.output, self.kind, self.fp32[self.used], self.mixed[self.used])
+        if self.kind == "boxes":
+            ours, theirs = (side[self.real.reshape(-1)] for side in self.corners())
+        else:
+            axis = int(np.argmax(self.real.shape))
+            kept = np.broadcast_to(self.real.reshape(-1), self.fp32.shape[axis])
+            ours, theirs = (side.compress(kept, axis) for side in (self.fp32, self.mixed))
+        return self._replace(fp32=ours, mixed=theirs, real=None)
+
+    def _counted(self) -> np.ndarray:
+        """True at the elements that a figure covers."""
+        counted = counted_elements(self.fp32, self.mixed, self.real, are_logits=self.kind in ("label", "tokens"))
+        finite = np.isfinite(self.fp32) if is_float(self.fp32.dtype) else np.ones(self.fp32.shape, bool)
+        return finite if counted is None else finite & counted
 
     @property
     def is_broken(self) -> bool:
         """Whether the mixed output has another shape, or a NaN or Inf where fp32 is finite."""
         if self.fp32.shape != self.mixed.shape:
             return True
-        return is_float(self.fp32.dtype) and bool((np.isfinite(self.fp32) & ~np.isfinite(self.mixed)).any())
+        return is_float(self.fp32.dtype) and bool((self._counted() & ~np.isfinite(self.mixed)).any())
 
     @property
     def error(self) -> float:
         """The relative L2 error, or for a non-float output, the share of elements that differ."""
-        if self.is_broken or not self.fp32.size:
+        if self.is_broken or not (kept := self._counted()).any():
             return math.inf if self.is_broken else 0.0
         if not is_float(self.fp32.dtype):
-            return float(np.mean(self.fp32 != self.mixed))
-        kept = np.isfinite(self.fp32)
+            return float(np.mean(self.fp32[kept] != self.mixed[kept]))
         ours, theirs = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
-        return math.sqrt(np.square(theirs - ours).sum() / (np.square(ours).sum() or ours.size or 1))
+        return math.sqrt(np.square(theirs - ours).sum() / (np.square(ours).sum() or ours.size))
 
     @property
     def classes(self) -> int | None:
@@ -63,6 +87,15 @@ class Pair(NamedTuple):
 
         return chosen(self.fp32), chosen(self.mixed)
 
+    def masks(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each model's class at each pixel. Scores are cut at 0, or at a half if they are probabilities."""
+        if not is_float(self.fp32.dtype):
+            return self.fp32, self.mixed
+        if self.by_channel and self.fp32.ndim > 2 and self.fp32.shape[-3] > 1:
+            return self.fp32.argmax(axis=-3), self.mixed.argmax(axis=-3)
+        cut = 0.5 if self.fp32.min(initial=0) >= 0 and self.fp32.max(initial=0) <= 1 else 0.0
+        return self.fp32 > cut, self.mixed > cut
+
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """Each model's embedding at unit length: the mean over positions, as sentence models pool."""
 
@@ -86,8 +119,7 @@ class Pair(NamedTuple):
         """The largest absolute difference, as a share of the fp32 output's range."""
         if self.is_broken:
             return math.inf
-        kept = np.isfinite(self.fp32)
-        ours, theirs = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
+        ours, theirs = (side[self._counted()].astype(np.float64) for side in (self.fp32, self.mixed))
         return float(np.abs(theirs - ours).max() / (np.ptp(ours) or 1)) if ours.size else 0.0
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
@@ -108,11 +140,3 @@ class Pair(NamedTuple):
         shared = np.maximum(sides, 0).prod(axis=1)
         own, other = (np.abs(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (ours, theirs))
         return float((shared[own > 0] / (own + other - shared)[own > 0]).min(initial=1))
-
-
-def can_be(kind: Kind, values: np.ndarray) -> bool:
-    """Whether such values can be read as that kind at all."""
-    if kind in ("label", "tokens", "values"):
-        return kind == "values" or values.size > 0
-    is_numeric = values.dtype.kind != "O" and values.ndim > 0
-    return is_numeric and (values.shape[-1] == 4 if kind == "boxes" else values.size > 0)

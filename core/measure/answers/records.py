@@ -1,6 +1,11 @@
 """The verdicts in the user's terms, and the examples that show them."""
 
+from collections.abc import Iterator, Mapping
+
 from ...record import Record
+from ...text import at_least, format_error
+from ..bounds import KL, MASKS
+from ..figures import OutputError
 from ..inputs.spec import Kind
 
 Spans = tuple[tuple[str, bool], ...]  # A text in pieces, each with whether it differs from the other model's.
@@ -11,7 +16,7 @@ class Agreement(Record):
 
     name: str  # What a bound calls it, such as (labels).
     output: str
-    error: float  # What a bound applies to: the share that changed, the accuracy lost, or 1 - cosine or IoU.
+    error: float  # What a bound applies to: the share that changed, the accuracy lost, KL, or 1 - cosine or IoU.
     words: str  # For people: "the same label on 180 of 180 images".
     same: int | None = None  # `same` of `total`, if the agreement is a count.
     total: int | None = None
@@ -21,6 +26,16 @@ class Agreement(Record):
     @property
     def sentence(self) -> str:
         return f"{self.words[0].upper()}{self.words[1:]}."
+
+
+def tallied(outputs: Mapping[str, OutputError]) -> Iterator[Agreement]:
+    """The verdicts that every evaluation measures, as figures of the outputs."""
+    for name, output in outputs.items():
+        if (kl := output.figures.get("kl")) is not None:
+            yield Agreement(name=KL, output=name, error=kl, words=f"a mean KL divergence of {format_error(kl)} nats")
+        if (loss := output.figures.get("overlap")) is not None:
+            words = f"masks that overlap fp32's by an IoU of {at_least(1 - loss, 3)}"
+            yield Agreement(name=MASKS, output=name, error=loss, words=words)
 
 
 class Generation(Record):

@@ -9,22 +9,23 @@ import numpy as np
 from PIL import Image
 
 from ...model.model import Model
-from ...text import format_number, format_share
+from ...text import at_least, format_number, format_share
 from ..inputs import Inputs, Origin
 from ..inputs.fit import Sample, is_float
 from ..inputs.roles import channel_axis, signal_input, token_input, with_role
 from . import pictures
-from .agreements import at_least, decibels
+from .agreements import decibels
 from .generation import softmax
 from .names import Names
 from .pairs import Pair
+from .reading import are_probabilities
 from .records import Example, Side, Spans, View
 
 _TOP, _VALUES, _POSITIONS, _OUTPUTS, _STRIP = 5, 12, 1000, 8, 256
 _USUAL_RATE = 22_050
 
 
-def padding_mask(model: Model, example: Sample) -> np.ndarray | None:
+def _padding_mask(model: Model, example: Sample) -> np.ndarray | None:
     masks = (example[port.name] for port in with_role(model, "mask") if port.name in example)
     return next((mask != 0 for mask in masks if mask.ndim == 1), None)
 
@@ -70,7 +71,7 @@ class Viewer:
             and (as_tokens or not origin.name)
             and self.names.can_spell()
         ):
-            ids, used = fed[tokens.name], padding_mask(self.model, fed)
+            ids, used = fed[tokens.name], _padding_mask(self.model, fed)
             ids = ids[used] if used is not None and used.shape == ids.shape else ids
             return Side(text=((self.names.text(ids[:_POSITIONS].tolist(), special=as_tokens), False),))
         return Side(text=((origin.name, False),) if origin.noun == "text" else ())
@@ -102,6 +103,7 @@ class Viewer:
             "tokens": self._tokens,
             "embedding": self._embedding,
             "image": self._image,
+            "mask": self._mask,
             "audio": self._audio,
             "boxes": lambda pair: self._boxes(pair, fed),
             "values": self._values,
@@ -116,7 +118,7 @@ class Viewer:
                 return Side(
                     labels=tuple((self.names.label(item, pair.classes), None) for item in chosen.tolist()[:_TOP])
                 )
-            odds = scores if scores.min() >= 0 and abs(scores.sum() - 1) < 0.02 else np.nan_to_num(softmax(scores))
+            odds = scores if are_probabilities(scores) else np.nan_to_num(softmax(scores))
             top = np.argsort(-scores, kind="stable")[:_TOP].tolist()
             return Side(labels=tuple((self.names.label(at, pair.classes), float(odds[at])) for at in top))
 
@@ -167,6 +169,14 @@ class Viewer:
             else f"At most {format_share(pair.largest_gap)} of the range off."
         )
         return {"fp32": first, "mixed": second, "difference": difference, "note": note}
+
+    def _mask(self, pair: Pair) -> dict[str, Any]:
+        if pair.is_broken:
+            return self._image(pair)
+        ours, theirs = (np.atleast_2d(side) for side in pair.masks())
+        shown = self._image(pair._replace(fp32=ours.astype(np.float32), mixed=theirs.astype(np.float32)))
+        changed = f"{int((ours != theirs).sum()):,} of {ours.size:,} elements have another class."
+        return shown | {"difference": shown["difference"].model_copy(update={"caption": ""}), "note": changed}
 
     def _sound(self, values: np.ndarray, loudness_of: np.ndarray) -> Side:
         rate, peak = self.rate or _USUAL_RATE, max(map(abs, pictures.span_of(loudness_of))) or 1.0

@@ -15,9 +15,7 @@ from .fit import Sample
 from .labels import Labels
 from .media.processor import Processor
 from .roles import batch_size, takes_images
-from .spec import InputSpec, Provenance
-
-MAX_SAMPLES = 100_000
+from .spec import InputSpec, Provenance, check_sample_count
 
 
 @dataclass(frozen=True)
@@ -54,8 +52,7 @@ class Inputs:
         self.digests: list[bytes] = []
         empty = []
         for number, origin in enumerate(origins):
-            if number == MAX_SAMPLES:
-                raise InputError(f"There are more than {MAX_SAMPLES:,} samples, which is the limit. Use fewer.")
+            check_sample_count(number + 1)
             sample = origin.load()
             self.origins.append(origin)
             self.digests.append(digest_of(sample))

@@ -1,7 +1,9 @@
 """Finds the files that hold samples, in a folder as people lay one out."""
 
+import contextlib
+import itertools
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -16,6 +18,8 @@ from .readers import FORMS, read_json, read_numpy, read_tensors, reading, too_la
 # Words that mark a file as holding expected outputs rather than inputs.
 _RESULTS = re.compile(r"y|outs?|outputs?|expected|labels?|targets?|refs?|references?|golden|gt|preds?|predictions?")
 _NOT_A_PROMPT = re.compile(r"(readme|license|vocab|merges|labels|requirements)\.(txt|csv)", re.IGNORECASE)
+_MOST_FILES = 1_000_000
+_LOOKED_AT = 10_000  # The files among which media that were left out are looked for.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +39,10 @@ def _unnumbered(name: str) -> str:
     return name.strip("0123456789_-. ").lower()
 
 
+def _media_among(noun: str, files: Sequence[Path]) -> list[Path]:
+    return [file for file in having(noun, files) if not _NOT_A_PROMPT.fullmatch(file.name)]
+
+
 class Finder:
     def __init__(self, model: Model, root: Path | None, notes: set[str], labels: Path | None = None) -> None:
         self.inputs, self.outputs = ([port.name for port in ports] for ports in (model.inputs, model.outputs))
@@ -47,6 +55,8 @@ class Finder:
         with reading(path):
             if path.is_dir():
                 found = self._in_folder(path, weak=False) or self._media_in(path) or self._in_folder(path)
+                if not isinstance(found, Media):
+                    self._note_media_beside_tensors(path)
             else:
                 nouns = [noun for noun in SUFFIXES if having(noun, [path])]
                 found = Media(nouns[0], {path: path.name}) if nouns else self._in_file(path)
@@ -64,21 +74,39 @@ class Finder:
         listed = (entry for entry in self._admitted(folder).iterdir() if real(entry) != self.labels)
         return sorted((entry for entry in listed if not entry.name.startswith((".", "__"))), key=_natural)
 
+    def _files_under(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
+        """Its own files, and then those of its subfolders at any depth. A link back into `seen` is not followed."""
+        if (place := real(folder)) not in seen:
+            entries = self._listed(folder)
+            yield from (entry for entry in entries if not entry.is_dir())
+            for entry in filter(Path.is_dir, entries):
+                yield from self._files_under(entry, {*seen, place})
+
     def _media_in(self, folder: Path) -> Media | None:
         """The folder's text, images or audio. Images and audio may be in subfolders, such as one for each class."""
-        entries = self._listed(folder)
-        own = [entry for entry in entries if not entry.is_dir()]
+        own = [entry for entry in self._listed(folder) if not entry.is_dir()]
         if any(self._holds_tensors(file) for file in own if file.suffix.lower() == ".json"):
             return None
-        below = [file for entry in entries if entry.is_dir() for file in self._listed(entry) if not file.is_dir()]
+        seen = list(itertools.islice(self._files_under(folder, set()), _MOST_FILES + 1))
+        if len(seen) > _MOST_FILES:
+            raise InputError(f"{folder} holds over {_MOST_FILES:,} files. Name the folder with the samples alone.")
         for noun in self.nouns:
-            seen = own if noun == "text" else own + below
-            if files := [file for file in having(noun, seen) if not _NOT_A_PROMPT.fullmatch(file.name)]:
-                if strays := sorted(file.name for file in set(seen).difference(files)):
-                    more = f" and {len(strays) - 3:,} more" * (len(strays) > 3)
-                    self.notes.add(f"Left out, as no {noun}: {', '.join(strays[:3])}{more}.")
+            if files := _media_among(noun, own if noun == "text" else seen):
+                self._note_left_out(f"as no {noun}", folder, set(seen).difference(files))
                 return Media(noun, {self._admitted(file): file.relative_to(folder).as_posix() for file in files})
         return None
+
+    def _note_left_out(self, why: str, folder: Path, files: Iterable[Path]) -> None:
+        if names := sorted(file.relative_to(folder).as_posix() for file in files):
+            more = f" and {len(names) - 3:,} more" * (len(names) > 3)
+            self.notes.add(f"Left out, {why}: {', '.join(names[:3])}{more}.")
+
+    def _note_media_beside_tensors(self, folder: Path) -> None:
+        seen = list[Path]()
+        with contextlib.suppress(InputError, OSError):  # A subfolder that may not be read holds no sample either.
+            seen.extend(itertools.islice(self._files_under(folder, set()), _LOOKED_AT))
+        media = {file for noun in self.nouns for file in _media_among(noun, seen)}
+        self._note_left_out("as the folder's tensors are the samples", folder, media)
 
     def _holds_tensors(self, file: Path) -> bool:
         try:

@@ -9,28 +9,31 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...diagnostics import Diagnostic, Option
+from ...diagnostics import Diagnostic, Option, cause_of
 from ...errors import InputError
 from ...model.model import Model
 from ...paths import as_path, stamp
 from ...text import format_count
+from ..answers.names import Names
+from ..answers.truth import check_labels, gives_one_label
 from ..candidate import Candidate
 from ..reference import ArrayStore
 from ..runner import RunFailed, unfit_inputs
-from . import MAX_SAMPLES, Inputs, Origin
+from . import Inputs, Origin
 from .built_in import built_in_origins
 from .code import samples_from
 from .decoding import find_decoder
 from .fill import fill
 from .finder import Entry, Finder
 from .fit import Sample, by_name, fit
-from .labels import read_labels
+from .labels import Examples, Labels, read_labels
 from .media.feeding import Media, feed
 from .media.processor import Processor
+from .media.texts import Prompt, read_prompts
 from .recording import saved_provenance
 from .roles import with_role
 from .sizes import accepted_generator
-from .spec import InputSpec, split_function
+from .spec import MAX_SAMPLES, InputSpec, check_sample_count, split_function
 from .split import Split, find_split
 from .synthetic import Generator
 
@@ -58,9 +61,10 @@ class Loading:
         self.spec = source.changed(**options)
         self.processor = Processor(model, self.spec.processor)
         self.files: list[Path] = []
+        self.prompts: list[Prompt] = []
 
     def inputs(self) -> Inputs:
-        spec, origins = self.spec, self._origins()
+        spec = self.spec
         if not 0 <= spec.generate <= MOST_GENERATED:
             raise InputError(f"{spec.generate} is no number of tokens to generate. Give 1 to {MOST_GENERATED:,}.")
         if spec.generate and not find_decoder(self.model):
@@ -68,12 +72,47 @@ class Loading:
             raise InputError(Diagnostic("no_decoder", cause, "Leave out {option}.", option=Option("generate")))
         if unknown := spec.kinds.keys() - {port.name for port in self.model.outputs}:
             raise InputError(f"The model has no output '{min(unknown)}' to give a kind. Check the name.")
+        if len(spec.columns) > 2:
+            raise InputError(f"{len(spec.columns)} columns were named. A text is one column, and a pair is two.")
+        origins = self._origins()
+        has_columns = any(file.suffix.lower() != ".txt" for file in self.files) and bool(self.prompts)
+        if not has_columns and (spec.columns or (spec.label_column and not spec.labels)):
+            self.notes.add("These inputs have no columns, so those that were named are not used.")
+        # The labels of texts are checked first, since making their samples may run the model.
+        labels = self._labels([prompt.text for prompt in self.prompts], "text") if self.prompts else None
         inputs = Inputs(self.model, spec, origins, self.notes, self.processor, self.files)
-        if spec.labels:
-            file = as_path(spec.labels).absolute()
+        if not self.prompts:
             names = [origin.name for origin, rows in zip(inputs.origins, inputs.rows) for _ in range(rows)]
-            inputs.labels, inputs.files = read_labels(file, names, Path(spec.file or "").stem), (*inputs.files, file)
+            labels = self._labels(names, inputs.origins[0].noun)
+        inputs.labels, inputs.notes = labels, tuple(sorted(self.notes))
+        inputs.files += (as_path(spec.labels).absolute(),) if spec.labels else ()
         return inputs
+
+    def _labels(self, names: list[str], noun: str) -> Labels | None:
+        """Those that the user named. Else those beside the texts, if the model is a classifier that they fit."""
+        spec, classes = self.spec, Names(self.processor)
+        labels = [prompt.label for prompt in self.prompts if prompt.label is not None]
+        is_beside = len(labels) == len(names) > 0
+        if spec.labels and not (
+            is_beside and not spec.label_column and self.files == [as_path(spec.labels).absolute()]
+        ):
+            examples = Examples(names, noun in ("image", "clip"), as_path(spec.file or "").absolute())
+            labels = read_labels(as_path(spec.labels).absolute(), examples, spec.label_column, self.notes)
+            check_labels(self.model, spec.kinds, classes, labels)
+            return labels
+        is_asked = bool(spec.labels or spec.label_column)
+        if not is_beside or not (is_asked or gives_one_label(self.model, spec.kinds)):
+            return None
+        labels = [label.strip() for label in labels]
+        try:
+            check_labels(self.model, spec.kinds, classes, labels)
+        except InputError as error:
+            if is_asked:
+                raise
+            self.notes.add(f"The column 'label' was not used. {cause_of(error.message)}")
+            return None
+        self.notes.add(f"The labels are the column '{spec.label_column or 'label'}', beside the texts.")
+        return labels
 
     def _origins(self) -> Iterable[Origin]:
         model, spec = self.model, self.spec
@@ -108,9 +147,21 @@ class Loading:
         found = Finder(model, Path(spec.root) if spec.root else None, self.notes, labels).find(file)
         if isinstance(found, Media):
             self.files = list(found.files)
+            self._read_texts(found)
             return self._from_media(found)
+        check_sample_count(len(found))
         self.files = list(dict.fromkeys(file for entry in found for file in entry.files))
         return self._from_entries(found)
+
+    def _read_texts(self, media: Media) -> None:
+        """Also refuses too many items at once, before any is made into a sample."""
+        if media.noun == "text":
+            self.prompts = [prompt for file in media.files for prompt in read_prompts(file, self.spec, self.notes)]
+            if not self.prompts:
+                raise InputError(f"There is no text in {next(iter(media.files))}. Write one sample a line.")
+        decoder = find_decoder(self.model)
+        steps = DECODE_STEPS if decoder and decoder.has_cache else 0
+        check_sample_count((len(self.prompts) or len(media.files)) * (1 + steps))
 
     def _filled(self, given: Sample) -> Sample:
         filled = fill(self.model, given, start_token=self.processor.setting("decoder_start_token_id") or 0)
@@ -147,6 +198,7 @@ class Loading:
             marked = {entry: kind for entry, kind in marked.items() if kind == "real"}
         for entry, provenance in marked.items():
             split = find_split(model, read(entry))
+            check_sample_count(split.count)
             if split.count > 1:
                 self.notes.add(f"Arrays that hold many samples, {split.how}, were split.")
             for number in range(split.count):
@@ -162,7 +214,7 @@ class Loading:
 
     def _from_media(self, media: Media) -> Iterator[Origin]:
         model, store, decoder = self.model, ArrayStore(), find_decoder(self.model)
-        items = feed(model, media, self.processor, self.spec.preprocessing, self.notes)
+        items = feed(model, media, self.prompts, self.processor, self.spec.preprocessing, self.notes)
         with contextlib.ExitStack() as stack:
             run = None
             if decoder and decoder.has_cache and self.may_run:

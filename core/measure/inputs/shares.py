@@ -1,13 +1,13 @@
 """The samples that one call runs, in this process or on a worker."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from ...progress import Progress
 from . import Inputs
 from .fit import Sample
-from .spec import Provenance
+from .spec import Kind, Provenance
 
 
 @dataclass(frozen=True)
@@ -33,15 +33,16 @@ class Share:
     """Some of the samples of one `Inputs`, none of them an empty batch."""
 
     samples: tuple[Numbered, ...]
-    digest: str  # This, `total` and `provenance` describe all the inputs.
+    digest: str  # This and the rest describe all the inputs.
     total: int
     provenance: Provenance
+    kinds: Mapping[str, Kind]
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Share":
         numbers = (number for number in range(len(inputs)) if number not in inputs.empty)
         samples = tuple(Numbered(at, inputs.digests[at], inputs.rows[at], Loader(inputs, at)) for at in numbers)
-        return cls(samples, inputs.digest, len(inputs), inputs.provenance)
+        return cls(samples, inputs.digest, len(inputs), inputs.provenance, inputs.spec.kinds)
 
     @property
     def first(self) -> int:

@@ -12,9 +12,15 @@ from ...record import Record
 
 # Where samples came from: the user, `built_in/`, or the seeded generator that a user's shapes and ranges steer.
 Provenance = Literal["real", "built-in", "synthetic"]
-Kind = Literal["label", "tokens", "embedding", "image", "audio", "boxes", "values"]
+Kind = Literal["label", "tokens", "embedding", "image", "mask", "audio", "boxes", "values"]
+MAX_SAMPLES = 100_000
 _LARGEST_SIDE = 16_384
 _FUNCTION = re.compile(r"(.+\.py):([^\W\d]\w*)", re.DOTALL)
+
+
+def check_sample_count(count: int) -> None:
+    if count > MAX_SAMPLES:
+        raise InputError(f"There are more than {MAX_SAMPLES:,} samples, which is the limit. Use fewer.")
 
 
 def split_function(text: str) -> tuple[str, str | None]:
@@ -72,6 +78,8 @@ class InputSpec(Record):
     processor: str | None = None  # A folder or a Hugging Face repository. By default, the model's own.
     preprocessing: Preprocessing = Preprocessing()
     labels: str | None = None  # A file with the right answer for each example.
+    columns: tuple[str, ...] = ()  # Of a table or of JSON Lines: the one with the text, or the two of a pair.
+    label_column: str | None = None  # Of `labels`, or without that, of the inputs' own table.
     generate: int = 0  # How many tokens a language model decodes after each prompt.
     kinds: dict[str, Kind] = {}  # By output, how to read it. The others are guessed.
 
@@ -102,5 +110,5 @@ class InputSpec(Record):
 
     def for_samples(self, path: str | None) -> "InputSpec":
         """A spec for other samples, such as a holdout, with the same preprocessing and kinds but no labels."""
-        kept = {name: getattr(self, name) for name in ("processor", "preprocessing", "generate", "kinds")}
+        kept = {name: getattr(self, name) for name in ("processor", "preprocessing", "columns", "generate", "kinds")}
         return InputSpec(path=path, **kept)

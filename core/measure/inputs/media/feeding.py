@@ -4,7 +4,6 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ....errors import InputError
 from ....model.model import Model
 from ..fill import SPEECH_RATE, fill, to_fixed_batch
 from ..fit import Sample
@@ -12,6 +11,7 @@ from ..roles import signal_input, takes_images, token_input
 from ..spec import Preprocessing
 from . import audio, images, texts
 from .processor import Processor
+from .texts import Prompt
 from .tokens import Tokeniser
 
 SUFFIXES = {"image": images.SUFFIXES, "clip": audio.SUFFIXES, "text": texts.SUFFIXES}
@@ -34,15 +34,12 @@ def having(noun: str, files: Sequence[Path]) -> list[Path]:
 
 
 def feed(
-    model: Model, media: Media, processor: Processor, chosen: Preprocessing, notes: set[str]
+    model: Model, media: Media, prompts: Sequence[Prompt], processor: Processor, chosen: Preprocessing, notes: set[str]
 ) -> Iterator[tuple[str, Sample]]:
-    """Each item's name, and its sample."""
+    """Each item's name, and its sample. `prompts` are those that a `media` of text holds."""
     rate = SPEECH_RATE
     if media.noun == "text":
         tokenise = Tokeniser(model, processor, notes)
-        prompts = [prompt for file in media.files for prompt in texts.read_prompts(file)]
-        if not prompts:
-            raise InputError(f"There is no text in {next(iter(media.files))}. Write one sample a line.")
         items = ((prompt.text, tokenise(prompt)) for prompt in prompts)
     else:
         feeder = (images.ImageFeeder if media.noun == "image" else audio.AudioFeeder)(model, processor, chosen, notes)

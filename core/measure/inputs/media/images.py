@@ -9,6 +9,7 @@ from PIL import Image, ImageOps
 from ....diagnostics import Diagnostic, Option
 from ....errors import InputError
 from ....model.model import Model
+from ....text import format_number
 from ..fit import Sample, show_shape
 from ..roles import channel_axis, signal_input
 from ..spec import Preprocessing
@@ -34,14 +35,42 @@ SUFFIXES = (
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
-def read_image(path: Path, mode: str) -> Image.Image:
+def _in_8_bits(image: Image.Image, path: Path, notes: set[str]) -> Image.Image:
+    """For 16 or 32 bits a pixel, which `convert` would clip. Such a file does not say which value is white."""
+    pixels = np.asarray(image)
+    whites = (1, 255, 65_535) if image.mode == "F" else (255, 65_535)
+    white = next((white for white in whites if pixels.min() >= 0 and pixels.max() <= white), None)
+    if white is None:
+        span = f"{format_number(pixels.min())} to {format_number(pixels.max())}"
+        raise InputError(f"The pixels of {path} run from {span}, which is no usual scale. Give it as a tensor.")
+    if not (image.mode.startswith("I;16") and white == 65_535):
+        notes.add(f"Images of over 8 bits whose pixels reach at most {white:,} were read with that as white.")
+    return Image.fromarray(np.round(pixels * (255 / white)).astype(np.uint8))
+
+
+def _opaque(image: Image.Image, notes: set[str]) -> Image.Image:
+    """As a viewer shows it: on white, or on black if nothing would be seen on white."""
+    image = image.convert("RGBA")
+    if image.getchannel("A").getextrema() == (255, 255):
+        return image
+    for ground in ("white", "black"):
+        shown = Image.alpha_composite(Image.new("RGBA", image.size, ground), image)
+        if np.asarray(shown).min() < 255:
+            break
+    notes.add(f"Transparent pixels were made {ground}.")
+    return shown
+
+
+def read_image(path: Path, mode: str, notes: set[str]) -> Image.Image:
     """The image, rotated as its EXIF orientation says."""
     try:
         with Image.open(path) as opened:
             image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):  # 16 bits, which `convert` would clip.
-            image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
-        return image.convert(mode)
+        if image.mode.startswith(("I", "F")):
+            image = _in_8_bits(image, path, notes)
+        return (_opaque(image, notes) if image.has_transparency_data and mode != "RGBA" else image).convert(mode)
+    except InputError:
+        raise
     except Exception as error:  # Each of Pillow's decoders has errors of its own.
         cause = "it is in no format that Pillow knows" if isinstance(error, Image.UnidentifiedImageError) else error
         raise InputError(f"The image {path} cannot be read: {cause}. Save it as JPEG or PNG, or take it out.") from None
@@ -53,7 +82,7 @@ class ImageFeeder:
         shape = (None,) * 4 if port is None or port.shape is None else port.shape
         if port is None or len(shape) not in (3, 4):
             raise InputError("The inputs are images, and the model takes none. Give it the kind that it was made for.")
-        self.port, self.chosen, self.rank = port, chosen, len(shape)
+        self.port, self.chosen, self.rank, self.notes = port, chosen, len(shape), notes
         self.axis = {"nchw": -3, "nhwc": -1, None: channel_axis(shape) or -3}[chosen.layout]
         channels, sides = shape[self.axis], shape[-2:] if self.axis == -3 else shape[-3:-1]
         self.channels = channels if isinstance(channels, int) else 3
@@ -108,7 +137,7 @@ class ImageFeeder:
             raise InputError(f"The processor fails on these images: {cause}. Check that it is this model's.") from error
 
     def __call__(self, path: Path) -> Sample:
-        return self.of(read_image(path, _MODES[self.channels]))
+        return self.of(read_image(path, _MODES[self.channels], self.notes))
 
     def of(self, image: Image.Image) -> Sample:
         image = image.convert(_MODES[self.channels])

@@ -1,113 +1,132 @@
-"""Reads prompts from text, JSON Lines and CSV files."""
+"""Reads prompts from text, JSON Lines and CSV files, and chooses the columns that hold them."""
 
-import csv
-import io
-import json
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections import defaultdict
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....errors import InputError
 from ....text import decode_json
-from ..readers import reading
+from .. import tables
+from ..labels import LABEL_COLUMNS
+from ..spec import InputSpec, check_sample_count
+from ..tables import Table, key_of
 
-SUFFIXES = (".txt", ".jsonl", ".csv", ".tsv")
-_SINGLE = ("text", "prompt", "sentence", "question", "query", "input", "content")
+SUFFIXES = (".txt", ".jsonl", *tables.SUFFIXES)
+_INSTRUCTION = ("instruction", "input"), ("instruction", "context")  # Each makes one prompt.
 _PAIRS = (
+    *_INSTRUCTION,
     ("text", "text_pair"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
     ("sentence1", "sentence2"),
+    ("question1", "question2"),
     ("question", "context"),
+    ("question", "sentence"),
     ("premise", "hypothesis"),
     ("query", "passage"),
+    ("query", "document"),
 )
-_KNOWN = (*_SINGLE, *(first for first, _ in _PAIRS))
-_TITLE_ROWS = 5  # A spreadsheet's header may stand this far down.
+_WHOLE = ("text", "prompt")  # These say that the column is all of the input.
+_SINGLE = (*_WHOLE, "sentence", "question", "query", "input", "content", "instruction")
+_INPUTS = {*_SINGLE, *(name for pair in _PAIRS for name in pair), "system"}
+_ANSWERS = {*LABEL_COLUMNS, "output", "response", "completion"}
+_LOOKED_AT = 100  # The rows that tell what a column holds.
 
 
 class Prompt(NamedTuple):
     text: str  # For a chat, its last message.
     pair: str | None = None
     messages: list[dict[str, Any]] | None = None
+    label: Any = None  # From the label column of the same row.
 
 
-def _text(path: Path) -> str:
-    with reading(path):
-        data = path.read_bytes()
-    try:
-        text = data.decode(json.detect_encoding(data))
-    except UnicodeDecodeError as error:
-        line = data.count(b"\n", 0, error.start) + 1
-        raise InputError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from None
-    return text.removesuffix("\x1a")
+def _text_columns(table: Table, spec: InputSpec) -> list[int]:
+    """One column, or the two of a pair. Raises where the choice is not plain."""
+    if spec.columns:
+        return [table.find(name, "column") for name in spec.columns]
+    keys, rows = list(map(key_of, table.header)), table.rows[:_LOOKED_AT]
+    free = [at for at, key in enumerate(keys) if key not in (*_ANSWERS, key_of(spec.label_column or "label"))]
+    worded = [at for at in free if any(re.search(r"[^\W\d]", row[at]) for row in rows)]  # Not empty, and no numbers.
+    choices = (*_PAIRS, *((name,) for name in _SINGLE))
+    names = next((names for names in choices if set(names) <= {keys[at] for at in free}), ())
+    chosen = [keys.index(name) for name in names] or worded[:1]
+
+    def may_be_input(at: int) -> bool:
+        if not names or keys[at] in _INPUTS or keys[at].startswith(names[0]):
+            return True
+        return len(names) == 1 and names[0] not in _WHOLE and any(" " in row[at].strip() for row in rows)
+
+    if not chosen or any(may_be_input(at) for at in worded if at not in chosen):
+        raise table.refusal("It is not plain which column holds the text, or which two hold a pair.", "column")
+    return chosen
 
 
-def lines_of(path: Path) -> list[tuple[int, str]]:
-    """The lines that are not blank, each with its number."""
-    return [(number, line) for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1) if line.strip()]
+def _from_table(table: Table, spec: InputSpec, notes: set[str]) -> list[Prompt]:
+    chosen, keys = _text_columns(table, spec), list(map(key_of, table.header))
+    names = [f"'{table.header[at].strip()[:40]}'" for at in chosen]
+    is_joined = tuple(keys[at] for at in chosen) in _INSTRUCTION
+    how = f"the column {names[0]}" if len(names) == 1 else f"the columns {' and '.join(names)}"
+    notes.add(
+        f"The texts of {table.path.name} are {how}{', joined' if is_joined else ', as pairs' * (len(names) > 1)}."
+    )
+    label = keys.index("label") if "label" in keys else None
+    if spec.label_column and not spec.labels:
+        label = table.find(spec.label_column, "label-column")
+    prompts = []
+    for row in table.rows:
+        parts = [row[at] for at in chosen]
+        parts = ["\n\n".join(part for part in parts if part.strip())] if is_joined else parts
+        prompts.append(Prompt(parts[0], parts[1] if parts[1:] else None, label=None if label is None else row[label]))
+    return prompts
 
 
-def csv_column(header: Sequence[str], names: Collection[str]) -> int | None:
-    return next((header.index(name) for name in names if name in header), None)
+def _from_csv(path: Path, spec: InputSpec, notes: set[str]) -> list[Prompt]:
+    named = {key_of(name) for name in (*spec.columns, spec.label_column or "label")}
+    table = tables.read_table(path, {*_INPUTS, *named})
+    check_sample_count(len(table.rows))
+    if len(table.header) > 1 or spec.columns or spec.label_column:
+        return _from_table(table, spec, notes)
+    first, words = table.header[0], key_of(table.header[0]).split("_")
+    if len(first.split()) == 1 or (len(words) < 4 and not _INPUTS.isdisjoint(words)):
+        return _from_table(table, spec.changed(columns=(first,)), notes)
+    notes.add(f"{path.name} has no header, so its first row is a text too.")
+    return [Prompt(text) for text in (first, *table.column(0))]
 
 
-def csv_table(path: Path, names: Collection[str]) -> tuple[list[str], list[list[str]]]:
-    """The header (the row that holds one of `names`) and the rows below it. Without a header, [] and all rows."""
-    text = re.sub(r"\Asep=.\r?\n", "", _text(path))
-    tables = {}
-    for delimiter in ",;\t|":
-        try:
-            rows = list(csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True))
-        except csv.Error as error:
-            raise InputError(f"{path} is not valid CSV: {error}. Save it again.") from None
-        rows = tables[delimiter] = [row for row in rows if "".join(row).strip(",;\t| ")]
-        for at, row in enumerate(rows[:_TITLE_ROWS]):
-            header = [cell.strip().lower() for cell in row]
-            if csv_column(header, names) is not None:
-                return header, [_to_width(path, cells, len(header), delimiter) for cells in rows[at + 1 :]]
-    if not tables[","]:
-        raise InputError(f"{path} is empty. Give a file with one row for each example.")
-    even = [rows for rows in tables.values() if len({len(row) for row in rows}) == 1 and len(rows[0]) > 1]
-    return [], even[0] if even else [[",".join(row)] for row in tables[","]]
-
-
-def _to_width(path: Path, cells: list[str], width: int, delimiter: str) -> list[str]:
-    if "".join(cells[width:]).strip():
-        raise InputError(
-            f"In {path}, the row that starts with '{cells[0][:40]}' has more cells than the header. "
-            f"Put quotes round a text that holds '{delimiter}', or give a .txt with one text a line."
-        )
-    return [*cells, *[""] * width][:width]
-
-
-def _prompt(fields: Mapping[str, Any]) -> Prompt | None:
-    for first, second in _PAIRS:
-        if isinstance(fields.get(first), str) and isinstance(fields.get(second), str):
-            return Prompt(fields[first], fields[second])
-    return next((Prompt(fields[name]) for name in _SINGLE if isinstance(fields.get(name), str)), None)
-
-
-def _from_json(path: Path, number: int, line: str) -> Prompt:
-    row = decode_json(line, f"Line {number} of {path}", "Write one JSON object a line.")
-    if isinstance(row, str):
-        return Prompt(row)
-    fields = row if isinstance(row, dict) else {}
+def _is_chat(fields: dict[str, Any]) -> bool:
     messages = fields.get("messages")
-    if messages and isinstance(messages, list) and all(isinstance(message, dict) for message in messages):
-        return Prompt(str(messages[-1].get("content", "")), messages=messages)
-    if prompt := _prompt(fields):
-        return prompt
-    raise InputError(f'Line {number} of {path} has no text. Write {{"text": "…"}}, or {{"messages": […]}} for a chat.')
+    return bool(messages) and isinstance(messages, list) and all(isinstance(message, dict) for message in messages)
 
 
-def read_prompts(path: Path) -> list[Prompt]:
+def _from_jsonl(path: Path, lines: Sequence[tuple[int, str]], spec: InputSpec, notes: set[str]) -> list[Prompt]:
+    """The objects that have the same fields are read as one table."""
+    prompts: dict[int, Prompt] = {}
+    alike: dict[tuple[str, ...], dict[int, list[str]]] = defaultdict(dict)
+    for number, line in lines:
+        row = decode_json(line, f"Line {number} of {path}", "Write one JSON object a line.")
+        if isinstance(row, str):
+            prompts[number] = Prompt(row)
+        elif isinstance(row, dict) and _is_chat(row) and not spec.columns:
+            prompts[number] = Prompt(str(row["messages"][-1].get("content", "")), messages=row["messages"])
+        elif isinstance(row, dict) and any(isinstance(value, str) for value in row.values()):
+            cells = {name: str(value) for name, value in row.items() if type(value) in (str, int, float)}
+            alike[tuple(cells)][number] = list(cells.values())
+        else:
+            remedy = 'Write {"text": "…"}, or {"messages": […]} for a chat.'
+            raise InputError(f"Line {number} of {path} has no text. {remedy}")
+    for names, rows in alike.items():
+        prompts.update(zip(rows, _from_table(Table(path, list(names), list(rows.values())), spec, notes)))
+    return [prompts[number] for number in sorted(prompts)]
+
+
+def read_prompts(path: Path, spec: InputSpec, notes: set[str]) -> list[Prompt]:
+    """Blank texts are left out."""
     suffix = path.suffix.lower()
-    if suffix == ".txt":
-        return [Prompt(line) for _, line in lines_of(path)]
-    if suffix == ".jsonl":
-        return [_from_json(path, number, line) for number, line in lines_of(path)]
-    header, rows = csv_table(path, _KNOWN)
-    if not header and len(rows[0]) > 1:
-        raise InputError(f"{path} has no column of text. Name it 'text' or 'prompt' in the first row.")
-    prompts = (_prompt(dict(zip(header or ["text"], row))) for row in rows)
-    return [prompt for prompt in prompts if prompt and prompt.text.strip()]
+    if suffix in tables.SUFFIXES:
+        prompts = _from_csv(path, spec, notes)
+    else:
+        check_sample_count(len(lines := tables.lines_of(path)))
+        prompts = [Prompt(line) for _, line in lines] if suffix == ".txt" else _from_jsonl(path, lines, spec, notes)
+    return [prompt for prompt in prompts if prompt.text.strip()]

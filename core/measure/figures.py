@@ -1,0 +1,181 @@
+"""The figures by which one output is compared with fp32's, and their checks against bounds."""
+
+import math
+from typing import Literal, NamedTuple
+
+from ..record import Record
+from ..text import format_bound, format_error, format_share
+from .bounds import KL, MASKS
+
+_BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
+_LOOSE = 0.1
+
+Figure = Literal["error", "row", "kl", "worst_kl", "changed", "overlap", "cosine", "boxes"]
+# What decides an output's default bounds: scores that a softmax turns into probabilities, the classes that were chosen
+# from such scores, features in which no single position is an answer, or any other values.
+Family = Literal["logits", "classes", "features", "values"]
+
+
+class Rule(NamedTuple):
+    title: str
+    name: str = ""  # Under which a user bounds it. Empty if that is the output's own name.
+    default: float = 0.0
+    gross: float = math.inf  # The default on made-up inputs.
+    is_squared: bool = False  # It grows with the square of the rounding error.
+    is_backstop: bool = False  # It catches what another figure can miss, and leads only when it alone fails.
+
+
+WORST_KL_FACTOR = 200  # One position may have this many times the bound on the mean.
+RULES: dict[Figure, Rule] = {
+    "error": Rule("error"),
+    "row": Rule("error of the worst row", is_backstop=True),
+    "kl": Rule("KL divergence", KL, 5e-3, 5e-2, is_squared=True),
+    "worst_kl": Rule("largest KL divergence", KL, is_squared=True, is_backstop=True),
+    "changed": Rule("share of changed predictions", "(labels)", 2e-2, 2e-1),
+    "overlap": Rule("IoU loss", MASKS, 2e-2, 2e-1),
+    "cosine": Rule("cosine distance", "(cosine)", 1e-3, is_squared=True),
+    "boxes": Rule("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
+}
+
+
+class Check(Record):
+    """One figure of an output, with its bound."""
+
+    figure: Figure
+    value: float
+    bound: float
+
+    @property
+    def passed(self) -> bool:
+        return self.value <= self.bound
+
+    @property
+    def title(self) -> str:
+        return RULES[self.figure].title
+
+    @property
+    def name(self) -> str:
+        """As `Rule.name`."""
+        return RULES[self.figure].name
+
+    @property
+    def is_backstop(self) -> bool:
+        return RULES[self.figure].is_backstop
+
+    @property
+    def times_bound(self) -> float:
+        return self.value / self.bound if self.bound else 0.0 if self.passed else math.inf
+
+    @property
+    def severity(self) -> float:
+        """As `times_bound`, on a scale that grows in step with the rounding error."""
+        return math.sqrt(self.times_bound) if RULES[self.figure].is_squared else self.times_bound
+
+
+class OutputError(Record):
+    """One output against fp32. `error` is infinite for a new NaN or Inf, a changed shape, or a failure for
+    want of anything to compare."""
+
+    error: float
+    metric: str  # relative_l2, absolute_rms, mismatch_share, custom, or verdict for one such as (labels).
+    max_abs: float | None = None
+    cosine: float | None = None
+    snr_db: float | None = None
+    non_finite: int = 0  # NaN and Inf that fp32 does not have, over all samples.
+    top1_agreement: float | None = None  # Only for outputs that look like logits.
+    shape_changed: bool = False
+    nothing_compared: Literal["empty", "not_finite"] | None = None  # What fp32 gives on every sample.
+    reference_peak: float | None = None  # The largest finite magnitude in fp32.
+    bound: float | None = None  # On `error`.
+    passed: bool | None = None  # None where the output is ignored, or nothing in it was compared.
+    emulated_error: float | None = None  # Beside a GPU's figure: what emulation gives.
+    # For plots, from the worst sample: up to 1,000 elements, the worst one among them.
+    reference_values: tuple[float, ...] = ()
+    mixed_values: tuple[float, ...] = ()
+    worst_row: float | None = None  # The relative L2 error of the worst row or channel, over all samples.
+    worst_row_at: str | None = None  # As numpy would index it.
+    words: str | None = None  # Of a verdict: "the same label on 178 of 180 images".
+    worst_input: str | None = None  # On the built-in inputs, the name of the one that it is worst on.
+    family: Family = "values"
+    figures: dict[Figure, float] = {}  # Those of its answers, such as the KL divergence of logits.
+    checks: tuple[Check, ...] = ()  # Those that it must pass beside `bound`.
+
+    @property
+    def all_checks(self) -> tuple[Check, ...]:
+        own = () if self.bound is None else (Check(figure="error", value=self.error, bound=self.bound),)
+        return (*own, *self.checks)
+
+    @property
+    def deciding(self) -> Check | None:
+        """The check that is furthest over its bound, or else nearest to it. A backstop only if it alone fails."""
+        if math.isinf(self.error):
+            return Check(figure="error", value=self.error, bound=self.bound or 0)
+
+        has_kl = any(check.figure == "kl" for check in self.checks)
+
+        def rank(check: Check) -> tuple[bool, bool, float]:
+            # Where there are probabilities they lead, unless the user holds the error to a tight bound.
+            is_second = check.figure == "changed" or (check.figure == "error" and check.bound >= _LOOSE)
+            return not check.passed, not (check.is_backstop or (has_kl and is_second)), check.times_bound
+
+        return max(self.all_checks, key=rank, default=None)
+
+    @property
+    def times_bound(self) -> float | None:
+        """The `deciding` figure divided by its bound, so that above 1 it fails. None for an output with no verdict."""
+        return None if self.passed is None or self.deciding is None else self.deciding.times_bound
+
+    @property
+    def error_limit(self) -> float:
+        """The largest `error` with which it is expected to pass. Its other figures are taken to shrink in step."""
+        failed = (self.error / check.severity for check in self.checks if not check.passed)
+        return min([math.inf if self.bound is None else self.bound, *failed])
+
+    @property
+    def where(self) -> str:
+        """For people: the words that name `worst_input`, with a space before them. Empty for other inputs."""
+        return f" on the built-in input “{self.worst_input}”" if self.worst_input else ""
+
+    @property
+    def no_figure(self) -> str | None:
+        """In two words, why `error` is not a measurement of the output's values."""
+        return "shape changed" if self.shape_changed else "nothing compared" if self.nothing_compared else None
+
+    @property
+    def blank(self) -> str | None:
+        """`nothing_compared` for people: the words that end "in fp32 it is …"."""
+        return self.nothing_compared and _BLANKS[self.nothing_compared]
+
+
+class Headline(NamedTuple):
+    """The one figure that every front end leads with, worded for people."""
+
+    output: str
+    title: str  # Such as "KL divergence".
+    figure: str  # Such as "1.9e-4", "NaN/Inf" or "shape changed".
+    bound: str  # Such as "≤ 5.0e-3". Empty where the figure is no number, or has no bound.
+    sentence: str
+
+    @classmethod
+    def of(cls, name: str, output: OutputError) -> "Headline":
+        check = output.deciding
+        if output.no_figure or math.isinf(output.error):
+            fault = "changes shape" if output.shape_changed else "has NaN or Inf"
+            sentence = (
+                f"In fp32 itself, '{name}' is {output.blank}." if output.blank else f"'{name}' {fault}{output.where}."
+            )
+            return cls(name, "error", output.no_figure or format_error(output.error), "", sentence)
+        if check is None:
+            figure = format_error(output.error)
+            return cls(name, "error", figure, "", f"The error of '{name}' is {figure}.")
+        figure, bound = format_error(check.value, check.bound), format_bound(check.bound)
+        against = f"{'within' if check.passed else 'over the bound of'} {bound}"
+        if output.words:
+            sentence = f"It gives {output.words}, so {name} is {figure}, {against}."
+        elif check.figure == "row" and not check.passed:
+            off = format_share(check.value)
+            sentence = f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {off} off."
+        else:
+            where = output.where * (check.figure == "error" and not check.passed)
+            sentence = f"The {check.title} of '{name}' is {figure}{where}, {against}."
+        return cls(name, check.title, figure, f"{'≤' if check.passed else '>'} {bound}", sentence)
