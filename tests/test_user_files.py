@@ -19,11 +19,7 @@ AS_THEY_ARE = {"preprocessing": {"mean": [0], "std": [1]}}
 
 @pytest.fixture
 def reader(tmp_path):
-    """Classifies a text into two classes."""
-    text = """g (int64[batch, n] input_ids) => (float[batch, 2] logits) {
-        e = Gather(table, input_ids) logits = ReduceMean<axes=[1], keepdims=0>(e) }"""
-    files = toys.tokenizer_files() | {"config.json": {"id2label": {0: "bad", 1: "good"}}}
-    return toys.saved(tmp_path / "reader", text, files, table=normal(len(toys.WORDS), 2))
+    return toys.text_classifier(tmp_path / "reader")
 
 
 @pytest.fixture
@@ -79,6 +75,8 @@ def test_texts_are_read_right_and_their_columns_named(name, wanted, column, read
         ("a.csv", "title,text\nA long title,a cat\n", ["a cat"]),
         ("a.csv", 'text,label\n"a ""cat""\non a mat",1\n', ['a "cat"\non a mat']),
         ("a.tsv", 'text\tlabel\n"a ""cat"""\t1\n"open\t0\nshut"\t1\n', ['a "cat"', '"open', 'shut"']),
+        ("a.tsv", 'text\tlabel\n"two\nlines"\t1\n', ["two\nlines"]),
+        ("a.csv", "id,sentence\n1,a\n2,b\n3,c\nnot known,d\n", list("abcd")),
         ("a.csv", f"id,text\n1,{'cat ' * 40_000}\n", ["cat " * 40_000]),
     ],
     ids=lambda value: repr(value)[:24],
@@ -95,7 +93,7 @@ def test_tables_as_people_lay_them_out(name, content, wanted, reader, tmp_path):
         ("a.csv", "text,text2\ncat,dog\n", "'text', 'text2'"),
         ("a.jsonl", '{"system": "Be brief.", "prompt": "a cat"}', "'system', 'prompt'"),
         ("a.csv", 'text,label\nfirst,0\n"open,1\nlast,0\n', "line 3 .* Close the quote"),
-        ("a.tsv", 'text\tlabel\n"two\nlines"\t1\n', "one row a line"),
+        ("a.csv", "label\n0\n1\n", "which column holds the text"),
     ],
 )
 def test_a_table_that_is_not_plain_is_refused(name, content, words, reader, tmp_path):
@@ -224,7 +222,7 @@ def test_a_full_disk_is_not_blamed_on_the_model(colours, cli, monkeypatch):
     monkeypatch.setattr("numpy.save", full)
     outcome = cli("convert", colours.path, "-o", "o.onnx")
     assert outcome.status == 3 and "No space left on device. Free some space, or set TMPDIR" in outcome.err
-    assert "model" not in outcome.err.partition(":")[2].rpartition(":")[2]
+    assert "onnxruntime" not in outcome.err
 
 
 @pytest.mark.parametrize("padding", ["", "x" * 2000], ids=["small", "large"])

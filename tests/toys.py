@@ -76,6 +76,13 @@ def greedy(prompt, count):
     return " ".join(WORDS[token] for token in tokens[-count:])
 
 
+def text_classifier(folder):
+    text = """g (int64[batch, n] input_ids) => (float[batch, 2] logits) {
+        e = Gather(table, input_ids)  mean = ReduceMean<axes=[1], keepdims=0>(e)  logits = MatMul(mean, head) }"""
+    files = tokenizer_files() | {"config.json": {"id2label": {0: "bad", 1: "good"}}}
+    return saved(folder, text, files, table=normal(len(WORDS), WIDTH), head=normal(WIDTH, 2))
+
+
 COLOURS = {"red": (230, 20, 20), "green": (20, 230, 20), "blue": (20, 20, 230)}
 IMAGE_PROCESSOR = {
     "image_processor_type": "ViTImageProcessor",

@@ -116,5 +116,7 @@ def run(
         show_transfer(conversion.planned)
         if facts and not options.target and not options.file and not has_gpu():
             say(_NO_GPU.format(dtype=plan.dtype))
-    warn(warnings)
+    about_inputs = inputs.notes if inputs else ()
+    warn([warning for warning in warnings if warning not in about_inputs])
+    warn(about_inputs, "note")
     return int(bool(conversion.refusal))

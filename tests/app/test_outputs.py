@@ -89,6 +89,32 @@ def test_a_bound_on_labels_judges_the_run_and_labels_make_it_stale(tmp_path):
     assert "(2 and 2 right of 3)" in app.click("to_outputs").settle().words
 
 
+def test_a_table_waits_for_its_column_and_its_labels_come_along(tmp_path):
+    app = App("inputs", toys.text_classifier(tmp_path / "model").path)
+    (tmp_path / "a.csv").write_text("utterance,mood\nthe cat,good\na dog,bad\n")
+    app.submit("use_path", "inputs_path", tmp_path / "a.csv")
+    assert "need a choice of columns" in app.words and app.bench.synthetic
+    assert app.widget("selectbox", "column_0").options == ["utterance", "mood"]
+    app.widget("selectbox", "column_0").select("utterance")
+    app.widget("selectbox", "column_2").select("mood")
+    assert "Real inputs: 2 texts" in app.click("use_columns").words and "the column 'utterance'" in app.words
+    words = app.settle().click("to_outputs").finish().words
+    lead = app.bench.current_check().headline
+    assert "right of 2)" in words and f"KL divergence of logits · emulated{lead.figure}{lead.bound}" in words
+    (tmp_path / "b.csv").write_text("text\nthe cat\n")
+    assert "Real inputs: 1 text" in app.visit("inputs").submit("use_path", "inputs_path", tmp_path / "b.csv").words
+
+
+def test_uploads_that_share_a_name_are_all_kept(tmp_path):
+    model, folder = toys.colour_classifier(tmp_path / "model"), toys.photos(tmp_path / "photos")
+    app = App("inputs", model.path)
+    app.widget("file_uploader", "upload_inputs").set_value(
+        [("1.jpg", file.read_bytes(), "image/jpeg") for file in sorted(folder.glob("*.JPG"))]
+    )
+    assert "Real inputs: 3 images" in app.run().words
+    assert {name for name, _ in app.bench.preview[1].items} == {"1.jpg", "1 (2).jpg", "1 (3).jpg"}
+
+
 def test_a_kv_caches_outputs_share_one_bound(build):
     names = [f"present_{at}" for at in range(6)]
     ports, nodes = ", ".join(f"float[2] {name}" for name in names), " ".join(f"{name} = Relu(x)" for name in names)

@@ -49,6 +49,8 @@ def read_outputs(
         example = values[0, ...] if has_batch else values
         kind = chosen.get(name) or guess_kind(name, traits[name], example)
         kind = kind if can_be(kind, example) else "values"
+        if kind == "label" and example.ndim > 1 and name not in chosen and port.shape:
+            kind = "label" if isinstance(port.shape[-2:][0], int) else "tokens"  # A text that is one token long.
         family: Family = "values"
         if kind in ("label", "tokens") and not is_float(values.dtype):
             family = "classes"

@@ -79,19 +79,17 @@ def read_table(path: Path, known: Collection[str]) -> Table:
     rows = _rows(path, text, delimiter, is_raw=delimiter == "\t" or (is_tsv and delimiter == _NO_DELIMITER))[start:]
     if not rows:
         raise InputError(f"{path} is empty. Give a file with one row for each example.")
+    is_short = any(len(row) < len(rows[0]) for row in rows)
+    if delimiter == "\t" and is_short and any(cell.startswith('"') for row in rows for cell in row):
+        rows = _rows(path, text, delimiter, is_raw=False)[start:]  # Not every line is a row, so quotes do span lines.
     header, *body = rows
-    has_open_quote = delimiter == "\t" and any(cell.startswith('"') for row in body for cell in row)
     for row in body:
-        lead = f"In {path}, the row that starts with '{row[0][:40]}' has"
         if "".join(row[len(header) :]).strip():
-            remedy = (
-                "Take the tab out of its text"
-                if delimiter == "\t"
-                else f"Put quotes round a text that holds '{delimiter}'"
+            held = "a tab" if delimiter == "\t" else f"'{delimiter}'"
+            raise InputError(
+                f"In {path}, the row that starts with '{row[0][:40]}' has more cells than the header. "
+                f"Give a CSV with quotes round a text that holds {held}, or a .txt with one text a line."
             )
-            raise InputError(f"{lead} more cells than the header. {remedy}, or give a .txt with one text a line.")
-        if has_open_quote and len(row) < len(header):
-            raise InputError(f"{lead} too few cells. A TSV has one row a line, so save texts of several lines as CSV.")
     return Table(path, header, [[*row, *[""] * len(header)][: len(header)] for row in body])
 
 

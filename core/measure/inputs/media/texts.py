@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from ....errors import InputError
-from ....text import decode_json
+from ....text import decode_json, format_count
 from .. import tables
 from ..labels import LABEL_COLUMNS
 from ..spec import InputSpec, check_sample_count
@@ -48,7 +48,11 @@ def _text_columns(table: Table, spec: InputSpec) -> list[int]:
         return [table.find(name, "column") for name in spec.columns]
     keys, rows = list(map(key_of, table.header)), table.rows[:_LOOKED_AT]
     free = [at for at, key in enumerate(keys) if key not in (*_ANSWERS, key_of(spec.label_column or "label"))]
-    worded = [at for at in free if any(re.search(r"[^\W\d]", row[at]) for row in rows)]  # Not empty, and no numbers.
+
+    def often(at: int, pattern: str) -> bool:
+        return 4 * sum(bool(re.search(pattern, row[at])) for row in rows) > len(rows)
+
+    worded = [at for at in free if often(at, r"[^\W\d]")]  # Neither empty nor numbers.
     choices = (*_PAIRS, *((name,) for name in _SINGLE))
     names = next((names for names in choices if set(names) <= {keys[at] for at in free}), ())
     chosen = [keys.index(name) for name in names] or worded[:1]
@@ -56,9 +60,10 @@ def _text_columns(table: Table, spec: InputSpec) -> list[int]:
     def may_be_input(at: int) -> bool:
         if not names or keys[at] in _INPUTS or keys[at].startswith(names[0]):
             return True
-        return len(names) == 1 and names[0] not in _WHOLE and any(" " in row[at].strip() for row in rows)
+        return len(names) == 1 and names[0] not in _WHOLE and often(at, r"\S\s+\S")
 
-    if not chosen or any(may_be_input(at) for at in worded if at not in chosen):
+    filled = [at for at in free if at in worded or (keys[at] in _INPUTS and any(row[at].strip() for row in rows))]
+    if not chosen or any(may_be_input(at) for at in filled if at not in chosen):
         raise table.refusal("It is not plain which column holds the text, or which two hold a pair.", "column")
     return chosen
 
@@ -86,7 +91,7 @@ def _from_csv(path: Path, spec: InputSpec, notes: set[str]) -> list[Prompt]:
     named = {key_of(name) for name in (*spec.columns, spec.label_column or "label")}
     table = tables.read_table(path, {*_INPUTS, *named})
     check_sample_count(len(table.rows))
-    if len(table.header) > 1 or spec.columns or spec.label_column:
+    if len(table.header) > 1 or spec.columns or spec.label_column or key_of(table.header[0]) in LABEL_COLUMNS:
         return _from_table(table, spec, notes)
     first, words = table.header[0], key_of(table.header[0]).split("_")
     if len(first.split()) == 1 or (len(words) < 4 and not _INPUTS.isdisjoint(words)):
@@ -122,11 +127,13 @@ def _from_jsonl(path: Path, lines: Sequence[tuple[int, str]], spec: InputSpec, n
 
 
 def read_prompts(path: Path, spec: InputSpec, notes: set[str]) -> list[Prompt]:
-    """Blank texts are left out."""
     suffix = path.suffix.lower()
     if suffix in tables.SUFFIXES:
         prompts = _from_csv(path, spec, notes)
     else:
         check_sample_count(len(lines := tables.lines_of(path)))
         prompts = [Prompt(line) for _, line in lines] if suffix == ".txt" else _from_jsonl(path, lines, spec, notes)
-    return [prompt for prompt in prompts if prompt.text.strip()]
+    kept = [prompt for prompt in prompts if prompt.text.strip()]
+    if blank := len(prompts) - len(kept):
+        notes.add(f"Left out, for having no text: {format_count(blank, 'row')} of {path.name}.")
+    return kept
