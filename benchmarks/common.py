@@ -2,11 +2,13 @@
 
 import argparse
 import contextlib
+import json
 import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
 from .peers.machine import describe_machine
@@ -34,6 +36,14 @@ def process(*command: str | Path, timeout: int = 900) -> Finished:
 
 def halfwise(*arguments: str | Path) -> Finished:
     return process(HALFWISE_SCRIPT, *arguments)
+
+
+def compared(*arguments: str | Path) -> dict[str, Any]:
+    """The JSON of `halfwise compare`, whether the model passes or fails."""
+    (finished,) = run_all(Path(sys.executable), [[HALFWISE_SCRIPT, "compare", *arguments, "--json"]], timeout=900)
+    if finished.status not in (0, 1):
+        raise RuntimeError(f"{arguments}: {finished.failure} {finished.stdout[:300]}")
+    return json.loads(finished.stdout)
 
 
 def real_model(name: str, work: Path) -> Path:

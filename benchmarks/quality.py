@@ -7,7 +7,7 @@ from typing import Any
 
 import core
 
-from .common import Rows, halfwise, real_model, run
+from .common import Rows, compared, halfwise, real_model, run
 
 
 def call(command: str, name: str, work: Path, *more: str | Path) -> tuple[dict[str, Any], str]:
@@ -26,9 +26,7 @@ def bf16(work: Path) -> Rows:
             path, out = real_model(name, work), Path(folder, "o.onnx")
             made, seconds = call("convert", name, work, "--dtype", "bf16", "--opset", "22", "-o", out)
             holdout = path.with_name("inputs_holdout.npz")
-            measured = json.loads(
-                halfwise("compare", path, "--mixed", out, "--inputs", holdout, "--device", "cpu", "--json").stdout
-            )
+            measured = compared(path, "--mixed", out, "--inputs", holdout, "--device", "cpu")
         errors = both_errors(made["comparison"], measured)
         yield [
             f"{name}: `convert --dtype bf16 --opset 22`",

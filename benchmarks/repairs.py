@@ -11,7 +11,7 @@ from pathlib import Path
 import core
 from tests.cuda_stub import Census
 
-from .common import Rows, halfwise, process, real_model, run
+from .common import Rows, compared, halfwise, process, real_model, run
 from .peers.models import TOKENS
 from .peers.tools import SCRIPTS
 
@@ -28,9 +28,9 @@ def row(name: str, work: Path, *options: str, by_peer: bool = False) -> list[str
             heavy = f"{made['heavy_low']}/{made['heavy']}"
             if made["mending"]["changes"]:
                 heavy += f", in {made['mending']['evaluations']} evaluations"
-        unseen = "--inputs", path.with_name("inputs_holdout.npz"), "--device", "cpu", "--json"
+        unseen = "--inputs", path.with_name("inputs_holdout.npz"), "--device", "cpu"
         timed = ["--latency"] * ("cpu" in options)
-        measured = json.loads(halfwise("compare", path, "--mixed", out, *unseen, *timed).stdout)
+        measured = compared(path, "--mixed", out, *unseen, *timed)
         counted = census(out, TOKENS if name.startswith(("minilm", "flan_t5")) else None)
         size = out.stat().st_size / path.stat().st_size
     work_left = f"{counted['nodes']:,} nodes"

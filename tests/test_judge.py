@@ -117,7 +117,7 @@ def test_probabilities_are_not_softmaxed_again(judge):
 def test_changed_labels_fail_however_small_the_logits_are_and_a_tie_does_not(judge):
     found = judge({"logits": noisy(normal(200, 10, scale=0.01) + 8, 0.004)})
     assert found.error < 1e-3 and agreement(found, "(kl)").error < 1e-4
-    assert not found.passed and found.headline.title == "share of changed predictions"
+    assert not found.passed and found.headline.title == "share of clearly changed predictions"
     tie = judge({"logits": (np.float32([[1, 1.001], [5, 0]]), np.float32([[1.001, 1], [5, 0]]))})
     assert tie.passed and tie.outputs["logits"].top1_agreement == 0.5
 
@@ -195,6 +195,11 @@ def test_padding_is_left_out_but_a_nan_there_fails(name, shape, padded, mask, ju
 )
 def test_what_only_looks_like_padding_counts(fed, name, shape, dims, judge):
     assert not judge({name: ruined(normal(*shape), np.s_[0, 1], 50)}, fed=fed, dims=dims).passed
+
+
+def test_the_unused_end_of_a_static_cache_hides_no_new_token(judge):
+    fed = {"attention_mask": np.array([[1, 1, 1, 1, 0, 0]]), "input_ids": np.ones((1, 3), int)}
+    assert not judge({"logits": ruined(normal(1, 3, 16), np.s_[0, 2], 50)}, fed=fed).passed
 
 
 def test_a_left_padded_batch_loses_no_node_to_its_padding(build, tmp_path):
@@ -296,7 +301,7 @@ def test_a_loose_bound_on_a_share_needs_its_percent_sign(bound):
 def test_too_few_examples_for_a_bound_are_pointed_out(judge):
     outputs = {"logits": noisy(normal(16, 4), 1e-4)}
     found = judge(outputs, {"labels": "1%"})
-    assert found.passed and "a share of 16, which is too few to resolve a bound of 1%" in found.notes[-1]
+    assert found.passed and "too few to resolve a bound of 1% on (labels): one of 16 is 6.2%" in found.notes[-1]
     assert not found.judged(core.Bounds(outputs={"(labels)": 0.1})).notes
     with pytest.raises(core.InputError, match="two ways"):
         judge(outputs, {"labels": 0.5})

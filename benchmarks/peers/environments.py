@@ -37,6 +37,9 @@ MODEL_BUILDER = Environment(
     "model-builder",
     (TORCH, "transformers==5.27.1 onnx==1.24.0 onnxscript sentencepiece scikit-image piper-tts==1.8.0"),
 )
+OPTIMUM = Environment(
+    "optimum", (TORCH, "optimum-onnx==0.1.0 transformers==4.57.6 onnxruntime onnx-ir sentencepiece pillow accelerate")
+)
 ONNXRUNTIME = Environment("onnxruntime", (f"onnxruntime==1.32.0 onnx==1.24.0 sympy {ML_DTYPES}",))
 ONNXCONVERTER_COMMON = Environment("onnxconverter-common", (f"onnxconverter-common==1.16.0 onnx==1.24.0 {ML_DTYPES}",))
 

@@ -23,13 +23,7 @@ def figures(comparison: core.Comparison) -> pd.DataFrame:
             "Verdict": {True: "passes", False: "fails", None: "no verdict"}[output.passed],
             "Error": output.no_figure or text.error(output.error, output.bound),
             "Bound": None if output.bound is None else core.format_bound(output.bound),
-            "Answers": "; ".join(
-                f"{check.title} {text.error(check.value, check.bound)} {'≤' if check.passed else '>'} "
-                + core.format_bound(check.bound)
-                for check in output.checks
-                if not check.passed or not check.is_backstop
-            )
-            or None,
+            "Answers": "; ".join(check.words for check in output.shown_checks) or None,
             "Emulated error": None if output.emulated_error is None else text.error(output.emulated_error),
             "Worst row": None
             if output.worst_row is None

@@ -71,8 +71,9 @@ def columns(bench: Bench, needs: core.Needs) -> None:
     with form.container(horizontal=True, vertical_alignment="bottom"):
         for key, (label, chosen) in zip(keys, fields.items()):
             options = list(dict.fromkeys(filter(None, (*offered, chosen))))
+            hint = "choose" if offered and key == keys[0] else "optional"
             at = options.index(chosen) if chosen else None
-            st.selectbox(label, options, at, key=key, placeholder="automatic", accept_new_options=True)
+            st.selectbox(label, options, at, key=key, placeholder=hint, accept_new_options=True)
         kind: Any = "primary" if offered else "secondary"
         st.form_submit_button("Apply", key="use_columns", on_click=_use_columns, args=[keys], type=kind)
 

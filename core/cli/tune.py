@@ -63,7 +63,8 @@ def run(
     say(f"{result.message} It took {evaluations_text(result)}.")
     if result.stopped != "finished":
         say("The same command goes on from here: finished evaluations are kept.")
-    show_verdict(result.comparison)
+    if result.met:
+        show_verdict(result.comparison)
     show_comparison(result.comparison)
     if result.holdout:
         show_comparison(result.holdout, "on the holdout")

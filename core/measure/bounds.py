@@ -31,8 +31,8 @@ AIMS = {
 SHARES = {"(text)": 0.1, "(labels)": 0.1, "(accuracy)": 0.05, "(rows)": 0.1, "(neighbours)": 0.1}
 
 
-def _needs_percent(name: str, bound: float) -> bool:
-    return bound > SHARES.get(f"({name.strip('()')})", math.inf)
+def _loosest_without_percent(name: str) -> float:
+    return SHARES.get(f"({name.strip('()')})", math.inf)
 
 
 def _matches(pattern: str, name: str) -> bool:
@@ -80,7 +80,7 @@ class Bounds(Record):
             value = math.nan
         if not 0 <= value < math.inf:
             raise InputError(f"'{typed}' is not an error bound. Write a number of 0 or more, such as 1e-3 or 0.1%.")
-        if digits == typed and _needs_percent(name, value):
+        if digits == typed and value > _loosest_without_percent(name):
             readings = f"{value:g}%" + f", or {100 * value:g}% if you mean that" * (value <= 1)
             raise InputError(f"The bound {typed} on {name} is a share, and can be read in two ways. Write {readings}.")
         return value
@@ -88,7 +88,8 @@ class Bounds(Record):
     @staticmethod
     def typed(bound: float, name: str = "") -> str:
         """The reverse of `number`."""
-        return f"{100 * bound:.12g}%" if _needs_percent(name, bound) else format_bound(bound)
+        is_share = math.isfinite(_loosest_without_percent(name))
+        return f"{100 * bound:.12g}%" if is_share and bound else format_bound(bound)
 
     @property
     def given(self) -> bool:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from .bounds import AIMS, BUILT_IN, KL, METRIC, Bounds, default_bound
+from .bounds import BUILT_IN, KL, METRIC, Bounds, default_bound
 from .figures import RULES, WORST_KL_FACTOR, Check, Figure, OutputError
 
 # In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
@@ -105,8 +105,4 @@ class Criteria:
     @property
     def is_smooth(self) -> bool:
         """Whether `severity` covers all that is bounded. It leaves out counts of answers, and a user's metric."""
-        return self.aims.keys() <= {KL} and self.bounds.outputs.get(METRIC) is None and not self._ignores_for_aims
-
-    @property
-    def _ignores_for_aims(self) -> bool:
-        return bool(self.aims) and any(bound is None for name, bound in self.bounds.outputs.items() if name not in AIMS)
+        return self.aims.keys() <= {KL} and self.bounds.outputs.get(METRIC) is None

@@ -8,7 +8,7 @@ from ..text import format_bound, format_error, format_share
 from .bounds import KL, MASKS
 
 _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
-_LOOSE = 0.1
+_LOOSE = 0.1  # A bound on the error from here up only catches gross faults.
 
 Figure = Literal["error", "row", "kl", "worst_kl", "changed", "overlap", "cosine", "boxes"]
 # What decides an output's default bounds: scores that a softmax turns into probabilities, the classes that were chosen
@@ -31,7 +31,7 @@ RULES: dict[Figure, Rule] = {
     "row": Rule("error of the worst row", is_backstop=True),
     "kl": Rule("KL divergence", KL, 5e-3, 5e-2, is_squared=True),
     "worst_kl": Rule("largest KL divergence", KL, is_squared=True, is_backstop=True),
-    "changed": Rule("share of changed predictions", "(labels)", 2e-2, 2e-1),
+    "changed": Rule("share of clearly changed predictions", "(labels)", 2e-2, 2e-1),
     "overlap": Rule("IoU loss", MASKS, 2e-2, 2e-1),
     "cosine": Rule("cosine distance", "(cosine)", 1e-3, is_squared=True),
     "boxes": Rule("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
@@ -52,6 +52,15 @@ class Check(Record):
     @property
     def title(self) -> str:
         return RULES[self.figure].title
+
+    @property
+    def against(self) -> str:
+        """For people, as in "≤ 5.0e-3"."""
+        return f"{'≤' if self.passed else '>'} {format_bound(self.bound)}"
+
+    @property
+    def words(self) -> str:
+        return f"{self.title} {format_error(self.value, self.bound)} {self.against}"
 
     @property
     def name(self) -> str:
@@ -104,6 +113,11 @@ class OutputError(Record):
     def all_checks(self) -> tuple[Check, ...]:
         own = () if self.bound is None else (Check(figure="error", value=self.error, bound=self.bound),)
         return (*own, *self.checks)
+
+    @property
+    def shown_checks(self) -> tuple[Check, ...]:
+        """`checks`, without the backstops that pass."""
+        return tuple(check for check in self.checks if not (check.passed and check.is_backstop))
 
     @property
     def deciding(self) -> Check | None:
@@ -176,6 +190,6 @@ class Headline(NamedTuple):
             off = format_share(check.value)
             sentence = f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {off} off."
         else:
-            where = output.where * (check.figure == "error" and not check.passed)
-            sentence = f"The {check.title} of '{name}' is {figure}{where}, {against}."
-        return cls(name, check.title, figure, f"{'≤' if check.passed else '>'} {bound}", sentence)
+            where = output.where if check.figure == "error" else output.where and " on the built-in inputs"
+            sentence = f"The {check.title} of '{name}' is {figure}{where * (not check.passed)}, {against}."
+        return cls(name, check.title, figure, check.against, sentence)

@@ -74,7 +74,9 @@ class Padding:
             return len(shape) == 2 and (not is_float(values.dtype) or bool(re.search("start|end_", port.name)))
 
         # After a KV cache the mask covers the earlier tokens too, and most outputs only the new ones.
-        for length in (mask.real.shape[1], *[self._new_tokens] * (not is_cache and not is_encoders)):
+        # Those are its last, unless it ends in the unused room of a cache of fixed length.
+        may_be_new = not is_cache and not is_encoders and bool(mask.real[:, -1].any())
+        for length in (mask.real.shape[1], *[self._new_tokens] * may_be_new):
             axes = [axis for axis in range(batch_axis + 1, len(shape)) if shape[axis] == length]
             if 0 < length <= mask.real.shape[1] and (axes := list(filter(holds_positions, axes))):
                 # Heads come before positions, in a cache and in attention weights.

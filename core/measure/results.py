@@ -37,8 +37,8 @@ def _too_few(item: Agreement, bound: float) -> str | None:
     if item.name not in SHARES or not item.total or not 0 < bound * item.total < 1:
         return None
     return (
-        f"{item.name} is a share of {item.total:,}, which is too few to resolve a bound of {format_share(bound)}: "
-        f"one more change would be {format_share(1 / item.total)}. It takes at least {math.ceil(1 / bound):,}."
+        f"The examples are too few to resolve a bound of {format_share(bound)} on {item.name}: "
+        f"one of {item.total:,} is {format_share(1 / item.total)}. It takes at least {math.ceil(1 / bound):,}."
     )
 
 
@@ -217,7 +217,7 @@ class Comparison(Record):
     def about_examples(self) -> str:
         """For people: why an example's error exceeds the run's, if one does."""
         worst = max((score.error for score in self.answers.scores), default=0.0) if self.answers else 0.0
-        why = "An example's error is of that example alone. The run's is of a batch as a whole, so it can be smaller."
+        why = "An example's error is of that example alone. The run's also sees the others, so it can be smaller."
         return why * (worst > 1.01 * max((output.error for output in self.outputs.values()), default=0.0))
 
     @property

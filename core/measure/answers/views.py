@@ -109,7 +109,10 @@ class Viewer:
             "values": self._values,
         }
         is_empty = not pair.fp32.size or not pair.mixed.size
-        return View(output=pair.output, kind=pair.kind, **kinds["values" if is_empty else pair.kind](pair))
+        shown = kinds["values" if is_empty else pair.kind](pair)
+        if pair.kind == "boxes" and not pair.fp32.size and not pair.mixed.size:
+            shown["note"] = "Neither model detects anything."
+        return View(output=pair.output, kind=pair.kind, **shown)
 
     def _labels(self, pair: Pair) -> dict[str, Any]:
         def side(values: np.ndarray, chosen: np.ndarray) -> Side:
