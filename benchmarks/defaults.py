@@ -71,7 +71,7 @@ def row(name: str, path: Path, inputs: Path, folder: Path, work: Path) -> list[s
     try:
         peer = verdict(compared(*on, "--mixed", theirs))
     except RuntimeError:
-        peer = "does not load"
+        peer = "does not run"
     size, changes = made["size_bytes"] / made["source_bytes"], len(made["mending"]["changes"])
     return [
         name,

@@ -1,12 +1,15 @@
 """The one judge: each kind of output passes or fails by what its users would notice."""
 
 import json
+import os
 import shlex
+from typing import get_args
 
 import numpy as np
 import pytest
 
 import core
+from core.measure.inputs.spec import Kind
 from tests import toys
 from tests.helpers import ROOT, low, normal, overrides, session
 
@@ -264,6 +267,30 @@ def test_boxes_are_judged_by_their_overlap_where_they_detect_something(judge):
         found = judge({"boxes": ruined(boxes, np.s_[0, 0], 1.0005)} | scoring)
         assert found.error < 1e-3 and not found.passed and found.headline.title == "IoU loss of the worst box"
     assert not judge({"boxes": ruined(boxes, np.s_[0, 5], 1.0005)}).passed
+
+
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HALFWISE_SEEDS", 60))))
+def test_whatever_an_output_is_read_as_it_passes_if_equal_and_fails_on_a_nan(seed, judge):
+    random = np.random.default_rng(seed)
+    name = str(random.choice(["y", "logits", "probs", "mask", "boxes", "hidden", "present.0", "start_logits", "audio"]))
+    shape = (2, *map(int, random.choice([1, 2, 4, 6, 9], random.integers(4))))[: random.integers(5)]
+    values = np.asarray(normal(*shape, scale=3, seed=seed).astype(random.choice(["f", "f", "int64", "?"])))
+    kinds = {name: str(random.choice(get_args(Kind)))} if random.random() < 0.5 else {}
+    fed = {"attention_mask": MASK, "input_ids": MASK} | ({"other": normal(3, 2)} if random.random() < 0.3 else {})
+    others = {"scores": (normal(*shape[:-1]) ** 2,) * 2} if random.random() < 0.3 else {}
+    found = judge({name: (values, values)} | others, fed=fed, kinds=kinds)
+    assert (
+        found.passed and found.share_used == 0 and core.Comparison.model_validate_json(found.model_dump_json()) == found
+    )
+    if values.dtype.kind == "f":
+        spoilt = values.copy()
+        spoilt.flat[random.integers(values.size)] = np.nan
+        assert judge({name: (values, spoilt)} | others, fed=fed, kinds=kinds).passed is False
+
+
+def test_offsets_from_anchors_are_no_boxes(judge):
+    found = judge({"box_deltas": noisy(normal(1, 500, 4), 1e-3)})
+    assert found.passed and found.answers.kinds == {"box_deltas": "values"}
 
 
 def test_a_bound_of_the_users_is_added_to_the_defaults(judge):

@@ -90,7 +90,9 @@ def guess_kind(name: str, traits: Traits, values: np.ndarray) -> Kind:
         is_pixels = values.dtype == np.uint8 and _is_picture(name, values) and values.max(initial=0) > 127
         return "image" if is_pixels and not _says(name, "mask") else _guess_discrete(name, traits, values)
     if values.ndim > 0 and values.shape[-1] == 4 and ((traits.is_ranked and values.ndim == 2) or _says(name, "box")):
-        return "boxes"
+        # Offsets from anchors go by the same names. Read as corners or as sizes, some of them are negative.
+        is_offsets = (values[..., 2:] < values[..., :2]).any() and (values[..., 2:] < 0).any()
+        return "values" if is_offsets else "boxes"
     if traits.is_ranked or values.size < 2 or is_cache_output(name):
         return "values"
     is_one_row = values.size == values.shape[-1]

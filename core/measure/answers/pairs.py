@@ -36,9 +36,9 @@ class Pair(NamedTuple):
         if self.kind == "boxes":
             ours, theirs = (side[self.real.reshape(-1)] for side in self.corners())
         else:
-            axis = int(np.argmax(self.real.shape))
-            kept = np.broadcast_to(self.real.reshape(-1), self.fp32.shape[axis])
-            ours, theirs = (side.compress(kept, axis) for side in (self.fp32, self.mixed))
+            axes = 1 + max((axis for axis, length in enumerate(self.real.shape) if length > 1), default=0)
+            kept = np.broadcast_to(self.real.reshape(self.real.shape[:axes]), self.fp32.shape[:axes])
+            ours, theirs = self.fp32[kept], self.mixed[kept]
         return self._replace(fp32=ours, mixed=theirs, real=None)
 
     def _counted(self) -> np.ndarray:
@@ -139,4 +139,5 @@ class Pair(NamedTuple):
         sides = np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])
         shared = np.maximum(sides, 0).prod(axis=1)
         own, other = (np.abs(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (ours, theirs))
-        return float((shared[own > 0] / (own + other - shared)[own > 0]).min(initial=1))
+        has_area = (ours[:, 2:] > ours[:, :2]).all(axis=1)
+        return float((shared[has_area] / (own + other - shared)[has_area]).min(initial=1))
