@@ -66,7 +66,7 @@ def verdict(run: dict[str, Any]) -> str:
 def row(name: str, path: Path, inputs: Path, folder: Path, work: Path) -> list[str]:
     made = json.loads(halfwise("convert", path, "--inputs", inputs, "-o", folder / "o.onnx", "--json").stdout)
     theirs, on = folder / "theirs.onnx", (path, "--inputs", inputs, "--device", "cpu")
-    command = [ONNXRUNTIME.prepare(work), SCRIPTS / "convert.py", "onnxruntime", path, "-o", theirs]
+    command: list[str | Path] = [ONNXRUNTIME.prepare(work), SCRIPTS / "convert.py", "onnxruntime", path, "-o", theirs]
     subprocess.run(command, check=True, capture_output=True)
     try:
         peer = verdict(compared(*on, "--mixed", theirs))

@@ -111,6 +111,12 @@ def test_kl_is_the_mean_over_the_real_positions_of_all_samples(judge):
     assert found.outputs["(kl)"].error == agreement(found, "(kl)").error == pytest.approx(wanted)
 
 
+def test_a_bound_on_kl_is_for_the_logits_and_not_for_numbers_beside_them(judge):
+    scores = noisy(normal(2000, 10, scale=1e3), 1)
+    assert not judge({"scores": scores}, {"kl": 1e-5}).passed
+    assert judge({"scores": scores, "logits": noisy(normal(2000, 10), 1e-3)}, {"kl": 1e-5}).passed
+
+
 def test_probabilities_are_not_softmaxed_again(judge):
     ours, theirs = noisy(normal(50, 10, scale=2), 0.3)
     found = judge({"probs": (softmax(ours).astype("f"), softmax(theirs).astype("f"))})

@@ -57,16 +57,15 @@ class Criteria:
         rule, named = RULES[figure], self.bounds.outputs
         if figure == "worst_kl":
             return WORST_KL_FACTOR * max(self._answer_bound("kl", output), RULES["kl"].default)
+        if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.
+            return math.inf
         default = self._default(rule.default, rule.gross, is_squared=rule.is_squared)
         if rule.name in named:
             own = named[rule.name]
             return math.inf if own is None else max(own, default) if self.gross_only else own
-        if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.
-            return math.inf
-        is_loosened = KL in named and "kl" in output.figures and self._answer_bound("kl", output) > RULES["kl"].default
-        if figure == "changed" and (is_loosened or (self.made_up and output.family == "classes")):
-            return math.inf
-        return default
+        kl = named.get(KL, 0) if "kl" in output.figures else 0
+        may_change = kl is None or kl > RULES["kl"].default or (self.made_up and output.family == "classes")
+        return math.inf if figure == "changed" and may_change else default
 
     def _checks(self, name: str, output: OutputError) -> Iterator[Check]:
         """All but that of `error`."""

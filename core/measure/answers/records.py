@@ -29,9 +29,13 @@ class Agreement(Record):
 
 
 def tallied(outputs: Mapping[str, OutputError]) -> Iterator[Agreement]:
-    """The verdicts that every evaluation measures, as figures of the outputs."""
+    """The verdicts that every evaluation measures, as figures of the outputs.
+
+    An output that only looks like logits has a KL divergence only if no other is sure to be logits.
+    """
+    has_logits = any(output.family == "logits" for output in outputs.values())
     for name, output in outputs.items():
-        if (kl := output.figures.get("kl")) is not None:
+        if (kl := output.figures.get("kl")) is not None and (output.family == "logits" or not has_logits):
             yield Agreement(name=KL, output=name, error=kl, words=f"a mean KL divergence of {format_error(kl)} nats")
         if (loss := output.figures.get("overlap")) is not None:
             words = f"masks that overlap fp32's by an IoU of {at_least(1 - loss, 3)}"

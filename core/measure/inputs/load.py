@@ -93,11 +93,11 @@ class Loading:
         spec, classes = self.spec, Names(self.processor)
         labels = [prompt.label for prompt in self.prompts if prompt.label is not None]
         is_beside = len(labels) == len(names) > 0
-        if spec.labels and not (
-            is_beside and not spec.label_column and self.files == [as_path(spec.labels).absolute()]
-        ):
+        file = spec.labels and as_path(spec.labels).absolute()
+        is_named_twice = is_beside and not spec.label_column and self.files == [file]
+        if file and not is_named_twice:
             examples = Examples(names, noun in ("image", "clip"), as_path(spec.file or "").absolute())
-            labels = read_labels(as_path(spec.labels).absolute(), examples, spec.label_column, self.notes)
+            labels = read_labels(file, examples, spec.label_column, self.notes)
             check_labels(self.model, spec.kinds, classes, labels)
             return labels
         is_asked = bool(spec.labels or spec.label_column)
