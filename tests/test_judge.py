@@ -103,6 +103,20 @@ def test_logits_far_from_zero_pass_a_bound_in_fp16_and_fail_it_in_bf16(build, cl
     assert cli(*on, "--max-error", "(kl)=1e-6").status == 1
 
 
+def test_blame_goes_by_the_figure_that_fails(build):
+    """Rounding `shift` moves all logits of a row alike: most of the error, and no change of any probability."""
+    text = """g (float[200,16] x) => (float[200,50] logits) {
+        [shift] s = MatMul(x, one) [head] h = MatMul(x, w) logits = Add(h, s) }"""
+    model = build(text, w=normal(16, 50), one=normal(16, 1, scale=10))
+    plan = core.resolve(model, dtype="bf16", overrides=overrides(never="op:Add"))
+    inputs, bounds = core.load_inputs(model, {"x": normal(200, 16)}), core.Bounds(outputs={"(kl)": 1e-6})
+    assert core.blame(plan, inputs, device="cpu").nodes[0].id == "shift"
+    found = core.blame(plan, inputs, device="cpu", max_error=bounds)
+    (cause,) = found.sufficient(bounds)
+    assert cause.id == "head" and cause.share[1] > 0.99 and "makes the KL divergence" in cause.explanation
+    assert core.compare(plan.override(*cause.fix), inputs, device="cpu", max_error=bounds).passed
+
+
 def test_kl_is_the_mean_over_the_real_positions_of_all_samples(judge):
     pairs = [noisy(normal(2, 5, 30, scale=3, seed=seed), 0.05 * (seed + 1)) for seed in range(2)]
     mask = np.array([[0, 0, 1, 1, 1], [1, 1, 1, 1, 0]])

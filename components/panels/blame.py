@@ -88,13 +88,14 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
     """How many of the fixes it takes."""
     comparison, enough = blame.comparison.judged(bench.work.bounds), blame.sufficient(bench.work.bounds)
     _, output = comparison.deciding or ("", None)
-    is_by_error = output is not None and not output.words and output.deciding and output.deciding.figure == "error"
+    is_by_error = output and not output.words and output.deciding and output.deciding.figure == "error"
+    is_weighed = is_by_error or any(suspect.expected_severities for suspect in blame.nodes)
     if not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:
         tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
         text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
-    elif not is_by_error:
+    elif not is_weighed:
         text.show(
             text.note(
                 "warn", f"{comparison.failure} This ranking goes by each output's whole error, so it may miss that."

@@ -67,8 +67,8 @@ class Criteria:
         may_change = kl is None or kl > RULES["kl"].default or (self.made_up and output.family == "classes")
         return math.inf if figure == "changed" and may_change else default
 
-    def _checks(self, name: str, output: OutputError) -> Iterator[Check]:
-        """All but that of `error`."""
+    def checks(self, name: str, output: OutputError) -> Iterator[Check]:
+        """All but that of `error`, those of the `aims` among them."""
         if (bound := self.error_bound(name, output)) is not None and output.worst_row is not None:
             least = _RUINED_FEATURES if output.family in ("logits", "features") else RUINED
             # A default that is loose because the answers decide must not loosen the rows too.
@@ -85,7 +85,7 @@ class Criteria:
         bound, passed = self.error_bound(name, output), None
         if not self.bounds.ignores(name):
             apart = {figure for figure, rule in RULES.items() if rule.name in self.aims} - {"worst_kl"}
-            checks = tuple(check for check in self._checks(name, output) if check.figure not in apart)
+            checks = tuple(check for check in self.checks(name, output) if check.figure not in apart)
             is_within = math.isfinite(output.error) and (bound is None or output.error <= bound)
             passed = is_within and all(check.passed for check in checks)
             passed = None if passed and name == METRIC and bound is None else passed
@@ -95,7 +95,7 @@ class Criteria:
         """How many times too large the rounding error is, by the check that it does worst in. A search ranks by it."""
         if math.isinf(output.error):
             return math.inf
-        checks = list(self._checks(name, output))
+        checks = list(self.checks(name, output))
         if (bound := self.error_bound(name, output)) is not None:
             checks.append(Check(figure="error", value=output.error, bound=bound))
         widened = (check if check.bound else check.model_copy(update={"bound": _TIGHTEST}) for check in checks)

@@ -80,6 +80,9 @@ class Check(Record):
         """As `times_bound`, on a scale that grows in step with the rounding error."""
         return math.sqrt(self.times_bound) if RULES[self.figure].is_squared else self.times_bound
 
+    def at(self, value: float) -> "Check":
+        return self.model_copy(update={"value": value})
+
 
 class OutputError(Record):
     """One output against fp32. `error` is infinite for a new NaN or Inf, a changed shape, or a failure for
@@ -114,6 +117,12 @@ class OutputError(Record):
         own = () if self.bound is None else (Check(figure="error", value=self.error, bound=self.bound),)
         return (*own, *self.checks)
 
+    def value_of(self, figure: Figure) -> float:
+        """0 for a figure that it does not have, and infinite for any if it is broken."""
+        if math.isinf(self.error) or figure == "error":
+            return self.error
+        return self.worst_row or 0.0 if figure == "row" else self.figures.get(figure, 0.0)
+
     @property
     def shown_checks(self) -> tuple[Check, ...]:
         """`checks`, without the backstops that pass."""
@@ -138,12 +147,6 @@ class OutputError(Record):
     def times_bound(self) -> float | None:
         """The `deciding` figure divided by its bound, so that above 1 it fails. None for an output with no verdict."""
         return None if self.passed is None or self.deciding is None else self.deciding.times_bound
-
-    @property
-    def error_limit(self) -> float:
-        """The largest `error` with which it is expected to pass. Its other figures are taken to shrink in step."""
-        failed = (self.error / check.severity for check in self.checks if not check.passed)
-        return min([math.inf if self.bound is None else self.bound, *failed])
 
     @property
     def where(self) -> str:

@@ -64,7 +64,7 @@ def blame_until(
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
     whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
     comparison, evaluator = judged(evaluator, whole, criteria, fallback), evaluator.on_inputs(inputs)
-    weighing = Weighing(comparison, evaluator.names, criteria.bounds)
+    weighing = Weighing(criteria, evaluator.names, whole.outputs)
 
     counting = weighing.nodes(rules.graph)
     faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
@@ -77,7 +77,10 @@ def blame_until(
     findings = _what_happens_first(plan, inputs, findings)
 
     progress.step(0.95, "Following the error through the graph")
-    notes: list[str] = []
+    notes = [
+        f"'{name}' fails by its {check.title}, so its causes' shares are of that."
+        for name, check in list(weighing.failing.items())[:WORST_FEW]
+    ]
     by_node = (
         {}
         if narrowing.ran_out

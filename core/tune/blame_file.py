@@ -11,6 +11,7 @@ from onnx import numpy_helper
 from ..measure.bounds import MaxError, checked_bounds
 from ..measure.candidate import Candidate
 from ..measure.compare import measure_file
+from ..measure.criteria import Criteria
 from ..measure.evaluator import Evaluator
 from ..measure.inputs import Inputs
 from ..measure.inputs.load import load_inputs
@@ -66,7 +67,8 @@ def blame_file(
     plan, clamped = widen(file, on.name)
     found = blame_until(deadline, plan, inputs, device, max_error, progress.part(0.1, 0.95))
     evaluator = Evaluator(model, inputs, backend, on)
-    weighing = Weighing(comparison, evaluator.names, checked_bounds(max_error, evaluator.names))
+    criteria = Criteria(checked_bounds(max_error, evaluator.names), comparison.dtype, inputs.synthetic)
+    weighing = Weighing(criteria, evaluator.names, comparison.outputs)
     clamps = list(
         _clamps(file, clamped, evaluator, weighing, progress.part(0.95, 0.95, "Measuring the clamped constants"))
     )

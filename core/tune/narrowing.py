@@ -90,7 +90,7 @@ class Narrowing:
     def _worth_splitting(self, findings: list[Finding], evaluations: int) -> list[Finding]:
         """The stretches to split next, the worst first, as far as `evaluations` allows."""
         weighing, chosen = self.weighing, []
-        sums = (sum(weighing.times(name, item.errors[name].error) ** 2 for item in findings) for name in weighing.names)
+        sums = (sum(weighing.severity(name, item.errors) ** 2 for item in findings) for name in weighing.names)
         total = max(sums)
         for place, finding in enumerate(sorted(findings, key=self.size, reverse=True)):
             load, parts = self.size(finding) ** 2, min(len(finding.layers), _PARTS)

@@ -23,7 +23,9 @@ class Suspect(Record):
     explanation: str
     members: tuple[str, ...]
     error_alone: float  # The error of `output`, measured with only this group low.
-    shares: dict[str, float]  # Of each output's squared error, 0 to 1. Ignored outputs have none.
+    shares: dict[
+        str, float
+    ]  # Of each output's squared error, or of the figure that fails it, 0 to 1. Ignored outputs have none.
     fix: tuple[Override, ...]  # Add these to the plan: `plan.override(*suspect.fix)`.
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
     # Another fix, which keeps the nodes low in the other type. Empty where that has no kernel, or would not help.
@@ -32,6 +34,8 @@ class Suspect(Record):
     in_source: tuple[str, ...] = ()  # From `blame_file`: the original's nodes that it is, or that a Cast lies between.
     output: str = ""  # The one that it harms most, relative to its bound. Empty in older saved rankings.
     expected_errors: dict[str, float] = {}  # By output. `expected_error` is the largest.
+    # For each output that fails by another figure than its error: the predicted `Check.severity`. Above 1, it fails.
+    expected_severities: dict[str, float] = {}
     layers: int = 1  # How many heavy nodes the group spans. More than one where blame did not split a stretch.
 
     @property
@@ -67,12 +71,13 @@ class Blame(Record):
 
     def sufficient(self, bounds: Bounds) -> tuple[Suspect, ...]:
         """The fewest causes, from the top, whose fixes are predicted to meet the bounds on outputs. Else empty."""
-        outputs = self.comparison.judged(bounds).outputs
-        limits = {name: output.error_limit for name, output in outputs.items() if not bounds.ignores(name)}
+        run = self.comparison.judged(bounds)
+        limits = {name: output.bound for name, output in run.outputs.items() if not bounds.ignores(name)}
         for at, suspect in enumerate(self.nodes):
             expected = suspect.expected_errors or dict.fromkeys(suspect.shares, suspect.expected_error)
             errors = ((error, limits[name]) for name, error in expected.items() if name in limits)
-            if all(error < math.inf and error <= limit for error, limit in errors):
+            is_within = all(error < math.inf and (limit is None or error <= limit) for error, limit in errors)
+            if is_within and (run.passed or max(suspect.expected_severities.values(), default=0) <= 1):
                 return self.nodes[: at + 1]
         return ()
 

@@ -36,17 +36,25 @@ def make_suspects(
     if not findings:
         return ()
     rules, names = rules_of(plan), weighing.names
-    squares = np.array([[item.errors[name].error for name in names] for item in findings]) ** 2
-    shares = shares_of(np.where([[item.is_hidden] for item in findings], 0, squares))
     is_rounding = np.array([item.kind == "rounding" for item in findings])
-    for at, name in enumerate(names):  # Scale the rounding errors, so that they add up to the measured total.
-        predicted, measured = squares[is_rounding, at].sum(), repaired[name].error
-        if 0 < predicted < math.inf and measured < math.inf:
-            squares[is_rounding, at] *= measured**2 / predicted
+
+    def left_after(sizes: list[list[float]], totals: list[float]) -> list[list[float]]:
+        """What is left of each total without a finding and those above it. Rounding is scaled to add up to that."""
+        squares = np.array(sizes) ** 2
+        for at, measured in enumerate(totals):
+            if 0 < (predicted := squares[is_rounding, at].sum()) < math.inf and measured < math.inf:
+                squares[is_rounding, at] *= measured**2 / predicted
+        return np.sqrt(sums_after(squares)).tolist()
+
+    severities = [[weighing.severity(name, item.errors) for name in names] for item in findings]
+    shares = shares_of(np.where([[item.is_hidden] for item in findings], 0, np.square(severities)))
+    errors = [[item.errors[name].error for name in names] for item in findings]
+    errors_left = left_after(errors, [repaired[name].error for name in names])
+    severities_left = left_after(severities, [weighing.severity(name, repaired) for name in names])
     suspects = []
-    for finding, share, left in zip(findings, shares.tolist(), np.sqrt(sums_after(squares)).tolist()):
+    for finding, share, left, severity in zip(findings, shares.tolist(), errors_left, severities_left):
         leader, output = rules.original(finding.members[0]), weighing.worst(finding.errors)
-        kind, text = _explained(plan, finding, output, weighing.bounds.get(output))
+        kind, text = _explained(plan, finding, output, weighing)
         suspects.append(
             Suspect(
                 id=leader.id,
@@ -62,13 +70,14 @@ def make_suspects(
                 other_type_fix=_other_type_fix(plan, finding.members, kind, ranges),
                 expected_error=max(left),
                 expected_errors=dict(zip(names, left)),
+                expected_severities={name: one for name, one in zip(names, severity) if name in weighing.failing},
                 layers=len(finding.layers) or 1,
             )
         )
     return tuple(suspects)
 
 
-def _explained(plan: Plan, finding: Finding, output: str, bound: float | None) -> tuple[Kind, str]:
+def _explained(plan: Plan, finding: Finding, output: str, weighing: Weighing) -> tuple[Kind, str]:
     if finding.kind != "rounding":
         return finding.kind, finding.explanation
     rules, error = rules_of(plan), finding.errors[output].error
@@ -83,7 +92,10 @@ def _explained(plan: Plan, finding: Finding, output: str, bound: float | None) -
     elif error == math.inf:
         kind, text = "non_finite", f"Rounding here{company} leads to NaN or Inf."
     else:
-        text = f"Rounding here{company} gives an error of {format_error(error, bound)} by itself."
+        text = f"Rounding here{company} gives an error of {format_error(error, weighing.bounds[output])} by itself."
+        if check := weighing.failing.get(output):
+            value = finding.errors[output].value_of(check.figure)
+            text += f" That makes the {check.title} {format_error(value, check.bound)}."
     if hold := rules.holds.nodes.get(finding.members[0]):
         text += f" A guard would keep it in fp32: {hold.reason}"
     return kind, text

@@ -1,11 +1,10 @@
 """Which outputs count when causes are ranked, and how much."""
 
-import math
 from collections.abc import Mapping, Sequence
 
 from ..measure.bounds import Bounds
-from ..measure.figures import OutputError
-from ..measure.results import Comparison
+from ..measure.criteria import Criteria
+from ..measure.figures import Check, OutputError
 from ..model.graph import Graph
 
 Errors = Mapping[str, OutputError]
@@ -18,22 +17,33 @@ def counted_outputs(names: Sequence[str], bounds: Bounds) -> list[str]:
 
 
 class Weighing:
-    """Weighs each output's error relative to the error with which it would pass, in the run `judged`."""
+    """Weighs each output by its error relative to its bound, or by another figure if that alone fails in `outputs`."""
 
-    def __init__(self, judged: Comparison, names: Sequence[str], bounds: Bounds) -> None:
-        self.names = counted_outputs(names, bounds)
-        self.bounds = {name: judged.outputs[name].bound for name in self.names}
-        self.limits = {name: min(max(judged.outputs[name].error_limit, _TIGHTEST), 1.0) for name in self.names}
+    def __init__(self, criteria: Criteria, names: Sequence[str], outputs: Errors) -> None:
+        self.names = counted_outputs(names, criteria.bounds)
+        self.bounds = {name: criteria.error_bound(name, outputs[name]) for name in self.names}
+        self.failing: dict[str, Check] = {}
+        for name, bound in self.bounds.items():
+            failed = [check for check in criteria.checks(name, outputs[name]) if not check.passed and check.bound]
+            if failed and (bound is None or outputs[name].error <= bound):
+                # A KL divergence is smooth, where a count of changed answers is too coarse to rank by.
+                self.failing[name] = max(failed, key=lambda check: (check.figure == "kl", check.severity))
 
     def times(self, name: str, error: float) -> float:
-        return error if error == math.inf else error / self.limits[name]
+        bound = self.bounds[name]
+        return error if bound is None else error / max(bound, _TIGHTEST)
+
+    def severity(self, name: str, errors: Errors) -> float:
+        if check := self.failing.get(name):
+            return check.at(errors[name].value_of(check.figure)).severity
+        return self.times(name, errors[name].error)
 
     def worst(self, errors: Errors) -> str:
         """The output that counts most."""
-        return max(self.names, key=lambda name: (self.times(name, errors[name].error), errors[name].error))
+        return max(self.names, key=lambda name: (self.severity(name, errors), errors[name].error))
 
     def size(self, errors: Errors) -> float:
-        return self.times(name := self.worst(errors), errors[name].error)
+        return self.severity(self.worst(errors), errors)
 
     def nodes(self, graph: Graph) -> set[int]:
         """The nodes that a counted output depends on."""
