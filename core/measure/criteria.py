@@ -12,7 +12,7 @@ from .figures import RULES, WORST_KL_FACTOR, Check, Figure, OutputError
 ROW_FACTOR, RUINED = 4, 4e-2
 # For logits, whose rows the KL divergence judges, and for features: a sound speech encoder has a frame 25% off.
 _RUINED_FEATURES = 0.5
-_TIGHTEST = 1e-12  # Replaces a bound of 0, so that a figure can be divided by its bound.
+TIGHTEST = 1e-12  # Replaces a bound of 0, so that a figure can be divided by its bound.
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class Criteria:
         checks = list(self.checks(name, output))
         if (bound := self.error_bound(name, output)) is not None:
             checks.append(Check(figure="error", value=output.error, bound=bound))
-        widened = (check if check.bound else check.model_copy(update={"bound": _TIGHTEST}) for check in checks)
+        widened = (check if check.bound else check.model_copy(update={"bound": TIGHTEST}) for check in checks)
         return max((check.severity for check in widened), default=0.0)
 
     @property

@@ -132,11 +132,8 @@ class Evaluator:
         if detailed or self._counted or self.metric:
             evaluation, may_recover = self._judged(setup, candidate, progress, parts, plots or detailed, detailed)
         else:
-            tallies, workers = (
-                Tallies(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots),
-                set[str](),
-            )
-            shares = Share.of(self.inputs).parts(parts)
+            tallies = Tallies(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots)
+            shares, workers = Share.of(self.inputs).parts(parts), set[str]()
             calls = (Call((setup, candidate, share, plots), share.part_of(progress)) for share in shares)
             with contextlib.closing(pool().stream(Setup.tallies, calls, setup.backend)) as stream:
                 for later, worker in stream:

@@ -3,12 +3,11 @@
 from collections.abc import Mapping, Sequence
 
 from ..measure.bounds import Bounds
-from ..measure.criteria import Criteria
+from ..measure.criteria import TIGHTEST, Criteria
 from ..measure.figures import Check, OutputError
 from ..model.graph import Graph
 
 Errors = Mapping[str, OutputError]
-_TIGHTEST = 1e-12  # Replaces a bound of 0, so that an error can be divided by its bound.
 
 
 def counted_outputs(names: Sequence[str], bounds: Bounds) -> list[str]:
@@ -31,7 +30,7 @@ class Weighing:
 
     def times(self, name: str, error: float) -> float:
         bound = self.bounds[name]
-        return error if bound is None else error / max(bound, _TIGHTEST)
+        return error if bound is None else error / max(bound, TIGHTEST)
 
     def severity(self, name: str, errors: Errors) -> float:
         if check := self.failing.get(name):
