@@ -83,7 +83,7 @@ def verdict_chip(comparison: core.Comparison) -> Html:
         "fails": ("bad", "✕ fails", comparison.failure),
         "synthetic": ("warn", "passes so far", f"On {comparison.provenance} inputs only. Real data may differ."),
         "emulation_only": ("warn", "passes so far", comparison.caveat),
-        "no_verdict": ("plain", "no verdict", "It did not measure all that has one."),
+        "no_verdict": ("plain", "no verdict", "It did not measure all that has a bound."),
     }[comparison.standing]
     return tag(f"span.chip.{tone}", label, title=why or "")
 

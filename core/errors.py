@@ -23,6 +23,11 @@ class HalfwiseError(Exception):
 class InputError(HalfwiseError):
     """A file, an option or a selector is wrong. Exit status 2."""
 
+    @property
+    def lacks_setting(self) -> bool:
+        """Whether the inputs are fine, but for a processor or a column that the user has to name."""
+        return self.code in ("no_processor", "no_image", "no_column")
+
 
 class DeviceError(HalfwiseError):
     """The device or the runtime failed. Exit status 3."""

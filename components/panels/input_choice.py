@@ -27,7 +27,7 @@ def use(spec: core.InputSpec) -> None:
         with st.spinner("Reading the inputs…"):
             preview = opening.use_inputs(state.bench(), spec)
     except core.InputError as error:
-        if not opening.lacks_setting(error):
+        if not error.lacks_setting:
             raise
         state.tell("warn", state.explain(error))
         return

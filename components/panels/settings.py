@@ -49,15 +49,15 @@ def bounds(bench: Bench, place: str) -> None:
                 _row(label, f"Bound of output {at + 1}", f"{place}_bound_{at}", key, "number or ignore")
     if verdicts:
         with st.expander("Bounds on the answers", expanded=bool(current.aims)):
+            judged = bench.verdict(run) if (run := bench.shown_run()) else None
             for key in verdicts:
-                _row(VERDICTS[key], VERDICTS[key], f"{place}_bound_{key.strip('()')}", key, _hint(bench, key))
+                _row(VERDICTS[key], VERDICTS[key], f"{place}_bound_{key.strip('()')}", key, _hint(judged, key))
             text.show(quiet("A number replaces the default, and “ignore” turns it off."))
 
 
-def _hint(bench: Bench, verdict: str) -> str:
+def _hint(judged: core.Comparison | None, verdict: str) -> str:
     """The verdict's default, if the latest run was held to one."""
-    run = bench.shown_run()
-    checks = (check for output in bench.verdict(run).outputs.values() for check in output.checks) if run else ()
+    checks = (check for output in judged.outputs.values() for check in output.checks) if judged else ()
     default = min((check.bound for check in checks if check.name == verdict), default=None)
     return "such as 0 or 1%" if default is None else f"default {core.Bounds.typed(default, verdict)}"
 

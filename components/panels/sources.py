@@ -72,7 +72,7 @@ def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *war
     try:
         notes = opening.start_from(bench, plan, inputs)
     except core.InputError as error:
-        if not opening.lacks_setting(error):
+        if not error.lacks_setting:
             raise
         opening.start_from(bench, plan, None)
         enter(bench)

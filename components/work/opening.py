@@ -166,17 +166,12 @@ def close(folder: Path) -> None:
             timing.cancel()
 
 
-def lacks_setting(error: core.InputError) -> bool:
-    """Whether the inputs are fine, but for a processor or a column that the user has to name."""
-    return error.code in ("no_processor", "no_image", "no_column")
-
-
 def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
     """Check the inputs against the model, and only then take them. Those that only lack a setting wait for it."""
     try:
         preview = core.preview_inputs(bench.model, confined(spec))
     except core.InputError as error:
-        if lacks_setting(error):
+        if error.lacks_setting:
             bench.waiting, bench.waits_for = spec, cast(core.Diagnostic, error.message)
         raise
     if bench.activity and bench.activity.kind == "ranges" and samples_key(spec) != bench.samples:

@@ -65,7 +65,7 @@ def run(
             try:
                 preview_inputs(opened, inputs)
             except InputError as error:
-                if error.code not in ("no_processor", "no_image", "no_column"):  # The Inputs page asks.
+                if not error.lacks_setting:  # The Inputs page asks.
                     raise
         if plan:
             (transfer_plan if transfer else load_plan)(opened, plan)

@@ -155,9 +155,8 @@ class Comparison(Record):
     built_in: bool = False  # The inputs are the built-in ones. They are `synthetic` too.
     dtype: str = "fp16"  # The low type, which sets the default bound on the error.
     is_check: bool = False  # It covers all that an export must pass, the built-in inputs among it.
-    on_built_in: "Comparison | None" = (
-        None  # The check's run on those, unless they are its own. Its failure fails both.
-    )
+    # The check's run on the built-in inputs, unless they are its own. Its failure fails both.
+    on_built_in: "Comparison | None" = None
     too_few: tuple[str, ...] = ()  # On each bound that the examples are too few to resolve. Also among `notes`.
 
     @property

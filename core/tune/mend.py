@@ -36,8 +36,7 @@ def mend(
     """Check `plan` as `convert` does, and fix it if it fails. Export the result's `plan`, not the one that was given.
 
     A plan with no ranges from real inputs first gets those of `inputs`. `max_error` is added to the default bounds.
-    A gross fault on the built-in inputs fails it too. The user's overrides, and a
-    replayed plan, are never changed.
+    A gross fault on the built-in inputs fails it too. The user's overrides, and a replayed plan, are never changed.
 
     `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
     has passed. The call can take longer: the ranges, the first three evaluations and the last always finish. If only

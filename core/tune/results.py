@@ -23,9 +23,8 @@ class Suspect(Record):
     explanation: str
     members: tuple[str, ...]
     error_alone: float  # The error of `output`, measured with only this group low.
-    shares: dict[
-        str, float
-    ]  # Of each output's squared error, or of the figure that fails it, 0 to 1. Ignored outputs have none.
+    # Of each output's squared error, or of the figure that fails it, 0 to 1. Ignored outputs have none.
+    shares: dict[str, float]
     fix: tuple[Override, ...]  # Add these to the plan: `plan.override(*suspect.fix)`.
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
     # Another fix, which keeps the nodes low in the other type. Empty where that has no kernel, or would not help.

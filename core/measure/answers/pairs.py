@@ -52,13 +52,18 @@ class Pair(NamedTuple):
         """Whether the mixed output has another shape, or a NaN or Inf where fp32 is finite."""
         if self.fp32.shape != self.mixed.shape:
             return True
-        return is_float(self.fp32.dtype) and bool((self._counted() & ~np.isfinite(self.mixed)).any())
+        if not is_float(self.fp32.dtype) or np.isfinite(self.mixed).all():
+            return False
+        return not np.isfinite(self.mixed[self._counted()]).all()
 
     @property
     def error(self) -> float:
         """The relative L2 error, or for a non-float output, the share of elements that differ."""
-        if self.is_broken or not (kept := self._counted()).any():
-            return math.inf if self.is_broken else 0.0
+        if self.is_broken:
+            return math.inf
+        kept = self._counted()
+        if not kept.any():
+            return 0.0
         if not is_float(self.fp32.dtype):
             return float(np.mean(self.fp32[kept] != self.mixed[kept]))
         ours, theirs = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
@@ -119,7 +124,8 @@ class Pair(NamedTuple):
         """The largest absolute difference, as a share of the fp32 output's range."""
         if self.is_broken:
             return math.inf
-        ours, theirs = (side[self._counted()].astype(np.float64) for side in (self.fp32, self.mixed))
+        kept = self._counted()
+        ours, theirs = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
         return float(np.abs(theirs - ours).max() / (np.ptp(ours) or 1)) if ours.size else 0.0
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:

@@ -32,7 +32,7 @@ def read_labels(path: Path, examples: Examples, column: str | None, notes: set[s
     """One label per example. `column` is the one that the user named, if any."""
     if not path.is_file():
         raise InputError(f"The labels {path} do not exist. Check the path.")
-    suffix, found = path.suffix.lower(), list[Any]()
+    suffix = path.suffix.lower()
     if suffix in tables.SUFFIXES:
         found = _from_table(path, examples, column, notes)
     elif suffix in (".npz", ".npy"):
@@ -70,7 +70,7 @@ def _from_json(path: Path, examples: Examples) -> Labels:
 
 def _from_table(path: Path, examples: Examples, column: str | None, notes: set[str]) -> Labels:
     table = tables.read_table(path, {*LABEL_COLUMNS, *_FILE_COLUMNS, key_of(column or "label")})
-    keys = list(map(key_of, table.header))
+    keys = table.keys
     named = ["label"] if "label" in keys else [key for key in LABEL_COLUMNS if key in keys]
     is_data = not column and not named and _is_data(table, examples)
     if is_data:
@@ -103,7 +103,7 @@ def _from_table(path: Path, examples: Examples, column: str | None, notes: set[s
 
 
 def _called(table: Table, at: int, has_no_header: bool) -> str:
-    return f"number {at + 1}" if has_no_header else f"'{table.header[at].strip()[:40]}'"
+    return f"number {at + 1}" if has_no_header else table.quoted(at)
 
 
 def _is_data(table: Table, examples: Examples) -> bool:

@@ -90,7 +90,7 @@ class Loading:
 
     def _labels(self, names: list[str], noun: str) -> Labels | None:
         """Those that the user named. Else those beside the texts, if the model is a classifier that they fit."""
-        spec, classes = self.spec, Names(self.processor)
+        spec = self.spec
         labels = [prompt.label for prompt in self.prompts if prompt.label is not None]
         is_beside = len(labels) == len(names) > 0
         file = spec.labels and as_path(spec.labels).absolute()
@@ -98,12 +98,12 @@ class Loading:
         if file and not is_named_twice:
             examples = Examples(names, noun in ("image", "clip"), as_path(spec.file or "").absolute())
             labels = read_labels(file, examples, spec.label_column, self.notes)
-            check_labels(self.model, spec.kinds, classes, labels)
+            check_labels(self.model, spec.kinds, Names(self.processor), labels)
             return labels
         is_asked = bool(spec.labels or spec.label_column)
         if not is_beside or not (is_asked or gives_one_label(self.model, spec.kinds)):
             return None
-        labels = [label.strip() for label in labels]
+        labels, classes = [label.strip() for label in labels], Names(self.processor)
         try:
             check_labels(self.model, spec.kinds, classes, labels)
         except InputError as error:

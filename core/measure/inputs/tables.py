@@ -25,15 +25,23 @@ class Table(NamedTuple):
     header: list[str]  # As they are written. Where a file has no header, this is its first row.
     rows: list[list[str]]  # Each as wide as the header.
 
+    @property
+    def keys(self) -> list[str]:
+        """The header in the form that names are matched in."""
+        return list(map(key_of, self.header))
+
+    def quoted(self, at: int) -> str:
+        """A column's name, for a message."""
+        return f"'{self.header[at].strip()[:40]}'"
+
     def column(self, at: int) -> list[str]:
         return [row[at] for row in self.rows]
 
     def find(self, name: str, option: str) -> int:
         """The column that the user named with `option`."""
-        keys = list(map(key_of, self.header))
-        if key_of(name) not in keys:
+        if key_of(name) not in self.keys:
             raise self.refusal(f"There is no column '{name}'.", option)
-        return keys.index(key_of(name))
+        return self.keys.index(key_of(name))
 
     def refusal(self, why: str, option: str) -> InputError:
         """Lists the columns, for the user to name one with `option`."""

@@ -46,7 +46,7 @@ def _text_columns(table: Table, spec: InputSpec) -> list[int]:
     """One column, or the two of a pair. Raises where the choice is not plain."""
     if spec.columns:
         return [table.find(name, "column") for name in spec.columns]
-    keys, rows = list(map(key_of, table.header)), table.rows[:_LOOKED_AT]
+    keys, rows = table.keys, table.rows[:_LOOKED_AT]
     free = [at for at, key in enumerate(keys) if key not in (*_ANSWERS, key_of(spec.label_column or "label"))]
 
     def often(at: int, pattern: str) -> bool:
@@ -69,8 +69,8 @@ def _text_columns(table: Table, spec: InputSpec) -> list[int]:
 
 
 def _from_table(table: Table, spec: InputSpec, notes: set[str]) -> list[Prompt]:
-    chosen, keys = _text_columns(table, spec), list(map(key_of, table.header))
-    names = [f"'{table.header[at].strip()[:40]}'" for at in chosen]
+    chosen, keys = _text_columns(table, spec), table.keys
+    names = [table.quoted(at) for at in chosen]
     is_joined = tuple(keys[at] for at in chosen) in _INSTRUCTION
     how = f"the column {names[0]}" if len(names) == 1 else f"the columns {' and '.join(names)}"
     notes.add(
