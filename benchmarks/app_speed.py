@@ -39,7 +39,7 @@ _TIMED_KEY = """(node, [key, shade]) => new Promise((resolve) => {
 
 def cold_start(path: Path, data: Path) -> float:
     with Server(data, path.resolve()) as server, chromium() as browser:
-        tab = Tab(browser, server.url)
+        tab = Tab(browser, server)
         start = time.perf_counter()
         tab.open().page.wait_for_function(_DRAWN, polling=20)
         return time.perf_counter() - start
@@ -48,7 +48,7 @@ def cold_start(path: Path, data: Path) -> float:
 def session(path: Path, data: Path) -> tuple[float, int, list[float]]:
     """The seconds to the first graph, the nodes drawn, and the seconds of each override."""
     with Server(data) as server, chromium() as browser:
-        tab = Tab(browser, server.url).open("open")
+        tab = Tab(browser, server).open("open")
         tab.key("open_model").locator("input").fill(str(path.resolve()))
         tab.page.wait_for_timeout(TYPING_SECONDS * 1000)
         start = time.perf_counter()

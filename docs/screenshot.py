@@ -13,7 +13,7 @@ IMAGE = Path(__file__).parent / "images" / "workbench.png"
 def main() -> None:
     """The overflowing sample, forced low, run and blamed."""
     with tempfile.TemporaryDirectory() as data, Server(Path(data)) as server, chromium() as browser:
-        tab = Tab(browser, server.url).open()
+        tab = Tab(browser, server).open()
         tab.click("sample_overflow_transformer")
         tab.drawn()
         tab.idle()

@@ -78,12 +78,11 @@ def test_ui_draws_the_graph(installed):
     home, package = installed
     server = driver.Server(home / "data")
     model = package / "sample_models" / "digits_cnn" / "model.onnx"
-    command = ["env/bin/halfwise", "ui", model, "--port", str(server.port), "--no-browser"]
-    server.process = subprocess.Popen(command, cwd=home, env=ENVIRONMENT | {"HALFWISE_DATA_DIR": str(server.data)})
     try:
-        driver.wait_for(server._answers)
+        command = home / "env/bin/halfwise", "ui", model, "--port", str(server.port), "--no-browser"
+        server.start(*command, environment=ENVIRONMENT)
         with driver.chromium() as browser:
-            tab = driver.Tab(browser, server.url).open()
+            tab = driver.Tab(browser, server).open()
             tab.drawn()
             assert tab.graph.locator("[data-id]").count() > 5
             assert tab.outside == tab.errors == []

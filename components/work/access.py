@@ -106,7 +106,7 @@ class Access:
         return self.root is not None and Path(os.path.realpath(path)).is_relative_to(self.root)
 
 
-def _is_loopback(address: str | None) -> bool:
+def is_loopback(address: str | None) -> bool:
     try:
         return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
     except ValueError:
@@ -115,4 +115,4 @@ def _is_loopback(address: str | None) -> bool:
 
 def access() -> Access:
     """This server's."""
-    return Access(server_arguments().root, exposed=not _is_loopback(st.get_option("server.address")))
+    return Access(server_arguments().root, exposed=not is_loopback(st.get_option("server.address")))

@@ -52,8 +52,8 @@ def run(
     Resources(jobs=jobs, cluster=cluster, memory=memory)
     if not _is_loopback(host) and root is None:
         raise InputError(
-            f"On {host}, anyone who reaches the app could read and write this user's files. Name the one folder "
-            "that it may use with --root, or keep it on loopback and forward the port with ssh."
+            f"On {host}, the token crosses the network unencrypted, and it gives access to this user's files. Name the "
+            "one folder that the app may use with --root, or keep it on loopback and forward the port with ssh."
         )
     if root and not os.path.isdir(root):
         raise InputError(f"--root {root} is not a folder. Name one that exists.")
@@ -82,8 +82,6 @@ def run(
         f"--server.headless={not (browser and has_screen)}",
         "--browser.gatherUsageStats=false",
     ]
-    if _is_loopback(host):  # Protects against DNS rebinding.
-        settings += [f"--server.allowedHosts={name}" for name in dict.fromkeys((host, "localhost", "127.0.0.1"))]
     arguments = [str(model.absolute())] if model else []
     for flag, path in (("--inputs", inputs), ("--plan", plan), ("--mixed", mixed), ("--root", root)):
         arguments += [flag, str(path.absolute())] if path else []

@@ -25,7 +25,7 @@ def _close_worker():
 @pytest.fixture
 def headless(monkeypatch):
     """As a server on loopback after its first request. AppTest would run each file of pages/ without app.py."""
-    monkeypatch.setattr(access, "_is_loopback", lambda _: True)
+    monkeypatch.setattr(access, "is_loopback", lambda _: True)
     monkeypatch.setattr(PagesManager, "is_pages_directory_enabled", False)
 
 

@@ -1,13 +1,14 @@
 """A real server and a real Chromium, for the browser tests, the timings and the screenshot."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -46,7 +47,10 @@ def wait_for(condition: Callable[[], object]) -> None:
 
 
 class Server:
-    """`streamlit run app.py`, from another working directory, with its saved work in `data`."""
+    """`streamlit run app.py`, from another working directory, with its saved work in `data`.
+
+    `link` is the one that it printed, with its token.
+    """
 
     def __init__(self, data: Path, *arguments: str | Path) -> None:
         self.data, self.arguments = data, arguments
@@ -56,18 +60,21 @@ class Server:
         self.url = f"http://127.0.0.1:{self.port}"
         self.log = data / "server.log"
 
-    def start(self) -> "Server":
+    def start(self, *command: str | Path, environment: Mapping[str, str] = os.environ) -> "Server":
+        """`command` is another way to start it, on `port`."""
         self.data.mkdir(parents=True, exist_ok=True)
-        command = [sys.executable, "-m", "streamlit", "run", ROOT / "app.py", "--server.headless=true"]
+        streamlit = sys.executable, "-m", "streamlit", "run", ROOT / "app.py", "--server.headless=true"
         with self.log.open("ab") as log:
+            earlier = log.tell()
             self.process = subprocess.Popen(
-                [*command, f"--server.port={self.port}", "--", *self.arguments],  # type: ignore[list-item]
+                [*(command or (*streamlit, f"--server.port={self.port}", "--")), *self.arguments],
                 cwd=self.data,
-                env={**os.environ, "HALFWISE_DATA_DIR": str(self.data)},
+                env={**environment, "HALFWISE_DATA_DIR": str(self.data)},
                 stdout=log,
                 stderr=log,
             )
         wait_for(self._answers)
+        (self.link,) = re.findall(r"http://\S+", self.log.read_bytes()[earlier:].decode())
         return self
 
     def _answers(self) -> bool:
@@ -114,8 +121,10 @@ def chromium(size: tuple[int, int] = (1366, 768)) -> Iterator[BrowserContext]:
 class Tab:
     """One browser tab on the workbench. It records requests that leave the server, and script errors."""
 
-    def __init__(self, browser: BrowserContext, url: str) -> None:
-        self.url = url
+    def __init__(self, browser: BrowserContext, server: Server, *, signed_in: bool = True) -> None:
+        self.url = url = server.url
+        if signed_in:
+            browser.request.get(server.link)
         self.page: Page = browser.new_page()
         self.outside: list[str] = []
         self.errors: list[str] = []

@@ -42,7 +42,7 @@ def new_tab(browser, server):
     tabs, logged = [], len(server.log.read_text())
 
     def make(on=server):
-        tabs.append(Tab(browser, on.url))
+        tabs.append(Tab(browser, on))
         return tabs[-1]
 
     yield make
