@@ -57,6 +57,8 @@ def _attach(bench: Bench) -> None:
             "The saved inputs lie outside the folder that this server uses, or are code, which it does not run. "
             "Choose others on the Inputs page.",
         )
+    if bench.waiting and not launch.access().allows_inputs(bench.waiting):
+        bench.configure(waiting=None)
     if bench.work.mixed and not launch.permits(bench.work.mixed):
         bench.configure(mixed=None)
     jobs.ensure_ranges(bench)
@@ -72,8 +74,8 @@ def _attach(bench: Bench) -> None:
             mixed_file.show_file()
     if view.colouring not in COLOURINGS or (view.colouring == "File" and not bench.work.mixed):
         view.colouring = "Intent"
-    if bench.carrying and bench.carrying.transfer is not session.offered:
-        session.offered, view.panel = bench.carrying.transfer, "Transfer"
+    if bench.carrying and bench.carrying is not session.offered:
+        session.offered, view.panel = bench.carrying, "Transfer"
 
 
 def _react(bench: Bench) -> None:

@@ -14,7 +14,7 @@ import core
 
 from .graph.outline import Excerpt
 from .graph.selection import Selection
-from .work.activity import Outcome
+from .work.activity import Carrying, Outcome
 from .work.bench import Bench
 from .work.exports import Download
 from .work.hub import Fetch, Place
@@ -92,7 +92,7 @@ class Session:
     goto: str | None = None  # The page that a callback asked for, until the tab is there.
     notice: Notice | None = None
     seen: Outcome | None = None
-    offered: core.Transfer | None = None  # The last one that this tab was turned to.
+    offered: Carrying | None = None  # The last transfer that this tab was turned to.
     hub_files: dict[Place, int] = field(default_factory=dict)  # The repository that the Open page lists, with sizes.
     fetch: Fetch | None = None  # The download under way.
     awaits_fetch: bool = False  # The user is watching it, so it is opened as soon as it ends.

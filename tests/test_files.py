@@ -189,3 +189,45 @@ def test_without_replace_a_file_that_appears_meanwhile_stays(source, tmp_path):
     with pytest.raises(core.InputError, match="exists"):
         core.convert(core.resolve(core.open_model(source)), tmp_path / "o.onnx", progress, replace=False)
     assert contents(tmp_path) == {"in": None, "o.onnx.data": b"theirs"}
+
+
+@pytest.mark.parametrize("when", ["Checking the mixed model", "Writing the weights"])
+def test_a_source_that_changes_during_the_export_is_noticed_whatever_its_times(when, tmp_path):
+    text = "g (float[4,64] x) => (float[4,64] y) { a = MatMul(x, v) y = MatMul(a, w) }"
+    onnx.save(parse(text, v=normal(64, 64), w=normal(64, 64, seed=1)), source := tmp_path / "m.onnx")
+    plan, times, data = core.resolve(core.open_model(source)), source.stat(), source.read_bytes()
+
+    def overwrite(_, message):
+        if message == when:
+            source.write_bytes(data.replace(normal(64, 64, seed=1).tobytes(), normal(64, 64, seed=2).tobytes()))
+            os.utime(source, ns=(times.st_atime_ns, times.st_mtime_ns))
+
+    with pytest.raises(core.InputError, match="has changed since"):
+        core.convert(plan, tmp_path / "out.onnx", core.Progress(overwrite), unchecked=True)
+    assert list(contents(tmp_path)) == ["m.onnx"]
+    source.write_bytes(data)  # The same bytes are no change.
+    assert core.convert(plan, tmp_path / "out.onnx", unchecked=True).size_bytes < len(data)
+
+
+KILLED_AT_REMOVAL = """
+import os, sys
+def kill(event, arguments):
+    if event == "{event}" and "sample_00001" in str(arguments[0]):
+        os.kill(os.getpid(), signal.SIGKILL)
+sys.addaudithook(kill)
+"""
+
+
+@pytest.mark.parametrize("event", ["os.remove", "os.rename"])
+def test_part_of_a_set_of_samples_is_never_used(event, source, cli, refused, tmp_path):
+    freeze = "inputs", source, "--samples", 3, "-o", tmp_path / "frozen"
+    assert cli(*freeze).status == 0
+    killed = subprocess.run(command(*freeze, "--seed", 1, prelude=KILLED_AT_REMOVAL.format(event=event)))
+    assert killed.returncode == -signal.SIGKILL and 0 < len(list(tmp_path.glob("frozen/*.npz"))) < 4
+    refused("only part of its samples", "compare", source, "--inputs", "frozen")
+    assert cli(*freeze).status == 0 and len(core.load_inputs(core.open_model(source), "frozen")) == 3
+
+
+def test_a_windows_path_makes_no_junk_file(source, refused):
+    refused("is a Windows path", "convert", source, "-o", r"C:\Users\me\model.onnx")
+    refused("is a Windows path", "inputs", source, "-o", r"data\frozen")

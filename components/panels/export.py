@@ -116,8 +116,9 @@ def downloads(bench: Bench) -> None:
 
 @state.action
 def _save() -> None:
+    replace, st.session_state["replace"] = st.session_state["replace"], False  # The box is ticked for one save alone.
     bench, path = state.bench(), launch.access().path(st.session_state["export_path"])
-    exports.save(bench, path, replace=st.session_state["replace"], anyway=_is_anyway(bench))
+    exports.save(bench, path, replace=replace, anyway=_is_anyway(bench))
 
 
 def to_path(bench: Bench) -> None:

@@ -45,7 +45,7 @@ def one_more_step(bench: Bench, needs: core.Needs) -> None:
     wanted = "a choice of columns" if bench.unchosen_columns else wanted
     with st.container(horizontal=True, vertical_alignment="center", wrap=False):
         text.show(text.note("warn", tag("b", "One more step. "), f"Your inputs are kept, and need {wanted}."))
-        st.button("Drop them", "drop_waiting", None, action(setattr), [bench, "waiting", None], size="small")
+        st.button("Drop them", "drop_waiting", None, action(bench.configure), None, {"waiting": None}, size="small")
     if bench.unchosen_columns:
         columns(bench, needs)
     else:

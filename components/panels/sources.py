@@ -10,7 +10,7 @@ import core
 from .. import bound, launch, state, text
 from ..state import slow_action
 from ..text import quiet, tag
-from ..work import mixed, opening, sources
+from ..work import carrying, mixed, opening, sources
 from ..work.bench import Bench
 from ..work.hub import is_link
 from ..work.wording import in_app
@@ -85,7 +85,7 @@ def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *war
 
 def replay(bench: Bench, plan: core.Plan) -> None:
     """Take a plan from a file, and pass on what reading it warned of."""
-    bench.replay(plan.to_json())
+    carrying.replay(bench, plan)
     _tell(_REPLAYED, plan.warnings[:2])
 
 

@@ -12,6 +12,7 @@ from ..work import carrying
 from ..work.activity import Carrying
 from ..work.bench import Bench
 from ..work.wording import in_app
+from . import sources
 
 
 @state.action
@@ -22,7 +23,12 @@ def _accept() -> None:
 
 @state.action
 def _close() -> None:
-    state.bench().carrying = None
+    state.bench().keep_carrying(None)
+
+
+@state.action
+def _replay(offer: Carrying) -> None:
+    sources.replay(state.bench(), core.parse_plan(state.bench().model, offer.saved.plan))
 
 
 def _header(offer: Carrying, is_taken: bool) -> None:
@@ -34,12 +40,15 @@ def _header(offer: Carrying, is_taken: bool) -> None:
         f"{count(len(transfer.matches), 'node')} matched by structure, {len(transfer.new_nodes):,} new."
     )
     text.show(
-        text.note("warn" if transfer.dropped or not is_taken else "good", lead, f"{offer.source}. {outlook}"),
+        text.note("warn" if transfer.dropped or not is_taken else "good", lead, f"{offer.saved.source}. {outlook}"),
         quiet(counts),
     )
     with st.container(horizontal=True, gap="xsmall"):
         if not is_taken:
             st.button("Carry it over", "carry", None, _accept, type="primary", size="medium")
+        if not is_taken and offer.saved.can_replay:
+            about = "Keeps every node's precision as the plan has it, though it was decided for other weights."
+            st.button("Replay it", "replay_other", about, _replay, [offer], size="medium")
         st.button("Close" if is_taken else "No, leave it", "close_transfer", None, _close, size="medium")
 
 

@@ -1,10 +1,13 @@
 """What the worker is doing for a bench, and how it ended."""
 
+import functools
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple
 
 import core
+
+from .records import SavedTransfer
 
 
 class Queued(NamedTuple):
@@ -25,13 +28,20 @@ class Activity:
     has_ended: bool = False  # From then on, the queued job may take its place.
 
 
-@dataclass(frozen=True)
+@dataclass(eq=False)
 class Carrying:
     """A plan of another export, on its way to this one."""
 
-    transfer: core.Transfer
-    source: str  # What the user knows that plan as.
-    basis: str | None = None  # The name of its stored plan, once it was taken.
+    model: core.Model
+    saved: SavedTransfer
+
+    @functools.cached_property
+    def transfer(self) -> core.Transfer:
+        saved = self.saved
+        found = core.transfer_plan(self.model, saved.plan.encode(), overrides=saved.overrides)
+        if saved.options is None:
+            return found
+        return replace(found, plan=found.plan.edit(**dict(saved.options) | {"overrides": found.plan.overrides}))
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,7 +10,19 @@ import core
 
 from .activity import Activity, Carrying, Outcome
 from .planner import Planner
-from .records import Choice, Run, Saved, SavedBlame, SavedFileBlame, SavedRanges, SavedTuning, SavedView, Work, now
+from .records import (
+    Choice,
+    Run,
+    Saved,
+    SavedBlame,
+    SavedFileBlame,
+    SavedRanges,
+    SavedTransfer,
+    SavedTuning,
+    SavedView,
+    Work,
+    now,
+)
 from .store import Store, judging_key, samples_key, short_hash
 
 UNDO_DEPTH = 200
@@ -32,8 +44,6 @@ class Bench:
         self.tried: str | None = None  # The samples whose ranges were last asked for.
         self.checked: object = None  # What the Export page last asked to be checked.
         self.save_problem: str | None = None
-        self.waiting: core.InputSpec | None = None  # Inputs that were refused for want of a setting.
-        self.waits_for: core.Diagnostic | None = None  # That refusal.
         self.preview: tuple[str, core.Preview] | None = None  # With the `inputs` that it is of.
         self.examples: dict[tuple[int, int], core.Example] = {}  # Those fetched after a run, by its number and theirs.
         self.past: list[Choice] = []
@@ -42,7 +52,8 @@ class Bench:
         self.tuning = store.read("tuning.json", SavedTuning)
         self.file_blame = store.read("file_blame.json", SavedFileBlame)
         self.mixed: tuple[str, core.MixedFile] | None = None  # `work.mixed` once it was read, with its `file_key`.
-        self.carrying: Carrying | None = None
+        transfer = store.read("transfer.json", SavedTransfer)
+        self.carrying = Carrying(model, transfer) if transfer else None
         self._described: core.Plan | None = None  # The one in origin.json.
         self._planner = Planner(store)
         self._summarising = threading.Lock()
@@ -70,6 +81,10 @@ class Bench:
         return self._planner.ranges_on(self.samples)
 
     @property
+    def waiting(self) -> core.InputSpec | None:
+        return self.work.waiting
+
+    @property
     def offered(self) -> core.InputSpec:
         """The inputs that the Inputs page edits: those that wait, or else those in use."""
         return self.waiting or self.work.inputs
@@ -77,8 +92,7 @@ class Bench:
     @property
     def unchosen_columns(self) -> list[str]:
         """The columns of the table that waits for the user to choose among them. Empty if none does."""
-        asked = self.waiting and self.waits_for and self.waits_for.arguments.get("columns")
-        return asked.split("\n") if asked else []
+        return list(self.work.waiting_columns) if self.waiting else []
 
     @property
     def provenance(self) -> str:
@@ -199,6 +213,14 @@ class Bench:
     def keep_file_blame(self, blame: SavedFileBlame) -> None:
         self.file_blame = blame
         self._save("file_blame.json", blame)
+
+    def keep_carrying(self, carrying: Carrying | None) -> None:
+        self.carrying = carrying
+        if carrying:
+            self._save("transfer.json", carrying.saved)
+        else:
+            with self._saving():
+                (self.store.folder / "transfer.json").unlink(missing_ok=True)
 
     def keep_tuning(self, tuning: SavedTuning) -> None:
         self.tuning = tuning

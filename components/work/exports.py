@@ -8,7 +8,7 @@ from pathlib import Path
 
 import core
 
-from . import jobs
+from . import jobs, protection
 from .activity import Outcome
 from .bench import Bench
 from .sources import is_upload
@@ -84,13 +84,12 @@ def prepare(bench: Bench, *, anyway: bool) -> Download:
 
 def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
     """Write the model to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
-    if path.suffix != ".onnx":
-        raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
-    plan_path = path.with_suffix(".plan.json")
-    inputs = [
-        file for spec in (bench.work.inputs, bench.work.holdout) if spec for file in (spec.file, spec.labels) if file
-    ]
-    core.check_outputs(bench.model, path, [plan_path], reads=inputs, replace=replace)
+    plan_path = path.parent / f"{path.stem}.plan.json"
+    if not path.is_dir():
+        protection.check_export(bench, path, plan_path, replace=replace or path.suffix != ".onnx")
+    if path.is_dir() or path.suffix != ".onnx":
+        example = path / f"{stem(bench)}.onnx" if path.is_dir() else path.with_suffix(".onnx")
+        raise core.InputError(f"Name a file that ends in .onnx, such as {example}.")
     _require_clearance(bench, anyway)
 
     def then(export: core.Export) -> Outcome:

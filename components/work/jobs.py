@@ -49,7 +49,11 @@ def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
     for path in filter(None, (str(bench.model.path), work.inputs.labels, work.inputs.processor)):
         Access(server_arguments().root).require(path)  # It may have become a link since it was chosen.
     settings = {"device": work.device, "max_error": work.bounds, "plan": bench.plan.to_json()}
-    settings |= {"inputs": confined(work.inputs), **resources.current().options}
+    settings |= {
+        "inputs": confined(work.inputs),
+        "weights_hash": bench.model.weights_hash,
+        **resources.current().options,
+    }
     return worker().submit(core.Job(kind=kind, model=str(bench.model.path), **{**settings, **options}))
 
 

@@ -26,9 +26,12 @@ _open: dict[Path, tuple[object, Bench]] = {}  # By the store's folder, the least
 
 def _stamp(model: core.Model) -> object:
     try:
-        return [(file.stat().st_mtime_ns, file.stat().st_size) for file in (Path(model.path), *model.data_files)]
+        statuses = [file.stat() for file in (model.path, *model.data_files)]
     except OSError:
         return None
+    return [
+        (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses
+    ]  # An mtime can be restored.
 
 
 def _title(model: core.Model) -> str:
@@ -98,6 +101,7 @@ def open_path(path: Path, *, for_tour: bool = False) -> Bench:
         if store.folder in _open:  # The same content in another file: the tabs on it go along.
             _, bench = _open.pop(store.folder)
             bench.model = model
+            bench.carrying = bench.carrying and replace(bench.carrying, model=model)
         else:
             bench = _new_bench(model, store, path)
         bench.configure(model=str(path), title=_title(model), about=_about(model))
@@ -172,13 +176,14 @@ def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
         preview = core.preview_inputs(bench.model, confined(spec))
     except core.InputError as error:
         if error.lacks_setting:
-            bench.waiting, bench.waits_for = spec, cast(core.Diagnostic, error.message)
+            columns = cast(core.Diagnostic, error.message).arguments.get("columns")
+            bench.configure(waiting=spec, waiting_columns=tuple(columns.split("\n")) if columns else ())
         raise
     if bench.activity and bench.activity.kind == "ranges" and samples_key(spec) != bench.samples:
         jobs.abandon(bench)
     with bench.lock:
-        bench.configure(inputs=spec)
-        bench.preview, bench.waiting = (bench.inputs, preview), None
+        bench.configure(inputs=spec, waiting=None)
+        bench.preview = bench.inputs, preview
     jobs.ensure_ranges(bench)
     return preview
 
@@ -214,7 +219,7 @@ def start_from(bench: Bench, plan_path: Path | None, inputs_path: Path | None) -
     plan = carrying.replay_or_offer(bench, plan_path, plan_path.name) if plan_path else None
     notes = use_inputs(bench, spec_for(bench, inputs_path)).notes if inputs_path else ()
     if plan:
-        bench.replay(plan.to_json())
+        carrying.replay(bench, plan)
     return (*(plan.warnings[:2] if plan else ()), *notes)
 
 

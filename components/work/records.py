@@ -59,6 +59,8 @@ class Work(Saved):
     choice: Choice = Choice()
     inputs: core.InputSpec = core.InputSpec()
     holdout: core.InputSpec | None = None
+    waiting: core.InputSpec | None = None  # Inputs that cannot be used until the user names a processor or a column.
+    waiting_columns: tuple[str, ...] = ()  # Of a table that waits: those to choose among.
     bounds: core.Bounds = core.Bounds()  # Those that the user typed.
     device: str = "auto"
     latency: bool = True
@@ -69,11 +71,14 @@ class Work(Saved):
     def label(self) -> str:
         return self.name or self.title
 
+    @property
+    def specs(self) -> list[core.InputSpec]:
+        return [spec for spec in (self.inputs, self.holdout, self.waiting) if spec]
+
     def uses(self, folder: Path) -> bool:
         """Whether it names a file in `folder`."""
-        specs = filter(None, (self.inputs, self.holdout))
-        paths = [self.model, self.mixed, *(path for spec in specs for path in (spec.path, spec.labels, spec.processor))]
-        return any(Path(path).is_relative_to(folder) for path in paths if path)
+        named = (path for spec in self.specs for path in (spec.path, spec.labels, spec.processor))
+        return any(Path(path).is_relative_to(folder) for path in (self.model, self.mixed, *named) if path)
 
 
 class SavedResources(Saved):
@@ -98,6 +103,17 @@ class SavedView(Saved):
     excerpt: tuple[int, int] | None = None
     mixed: str | None = None  # The converted file that the view was last turned to.
     tour_step: int = 0
+
+
+class SavedTransfer(Saved):
+    """transfer.json: the plan of another export that the Transfer tab shows, until the user closes it."""
+
+    source: str  # What the user knows that plan as.
+    plan: str  # Its text.
+    overrides: tuple[core.Override, ...] | None = None  # In place of its own.
+    options: core.Options | None = None  # In place of its other options.
+    can_replay: bool = False  # It has this model's graph, and only other weights.
+    basis: str | None = None  # The name of the stored plan that it gave, once it was carried over.
 
 
 class Measured(Saved):

@@ -36,6 +36,10 @@ _CONTROLS = {
     "save-plan": "the Export page",
 }
 
+_FURTHER_REMEDIES = {
+    "windows_path": " For a file on your own computer, use Upload, or Download on the Export page.",
+}
+
 
 def _control(option: core.Option) -> str:
     if option.name in ("opset", "device", "target") and option.value is None:
@@ -45,4 +49,6 @@ def _control(option: core.Option) -> str:
 
 def in_app(message: str | core.HalfwiseError) -> str:
     text = message.message if isinstance(message, core.HalfwiseError) else message
-    return as_named(text.worded(_control) if isinstance(text, core.Diagnostic) else text)
+    if isinstance(text, core.Diagnostic):
+        text = text.worded(_control) + _FURTHER_REMEDIES.get(text.code, "")
+    return as_named(text)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from .. import Conversion, InputError, Inputs, MixedFile, Model, Progress, check_outputs, export, summarise
+from .. import Conversion, Inputs, MixedFile, Model, Progress, check_outputs, export, summarise
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
@@ -19,21 +19,11 @@ def check_files(
     mixed: MixedFile | None = None,
 ) -> None:
     """Checks all of a command's paths before any work. Only --save-plan may replace the plan that was read."""
-    samples = [file for some in inputs if some for file in some.files]
+    samples = [file for some in inputs if some for file in some.paths]
     texts = [path for path in (save_plan, report) if path]
     check_outputs(model, output, texts, reads=[*samples, *(mixed.files if mixed else ())])
     if plan:
         check_outputs(model, output, [report] if report else [], reads=[plan])
-    folders = [some for some in inputs if some and some.spec.path and Path(some.spec.path).expanduser().is_dir()]
-    kinds = {
-        (file.parent.resolve(), file.suffix.lower())
-        for some in folders
-        for file in some.files
-        if file.is_relative_to(Path(some.spec.path or "").expanduser().absolute())
-    }
-    for path in filter(None, (output, *texts)):
-        if (path.expanduser().parent.resolve(), path.suffix.lower()) in kinds:
-            raise InputError(f"{path} would lie among the samples, and be read as one next time. Choose another path.")
 
 
 def write_files(

@@ -56,6 +56,7 @@ class Job(Record):
 
     kind: Literal["ranges", "compare", "check", "blame", "tune", "mend", "devices", "convert", "example"]
     model: str = ""  # A path.
+    weights_hash: str = ""  # If given, the job is refused once the model's file has other weights.
     plan: str = ""  # From `Plan.to_json`.
     inputs: InputSpec = InputSpec()
     holdout: InputSpec | None = None
@@ -129,6 +130,8 @@ def run_job(job: Job, progress: Progress) -> Any:
         return probe_devices()
     progress.step(0, "Reading the model")
     model = _model(job.model)
+    if job.weights_hash not in ("", model.weights_hash):
+        raise InputError(f"{model.path} has changed since the model was opened. Open the model again.")
     if job.kind == "ranges":
         return measure_ranges(model, load_inputs(model, job.inputs), progress)
     plan = parse_plan(model, job.plan)

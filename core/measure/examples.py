@@ -1,6 +1,7 @@
 """Single examples, to look at: what the model will be fed, and what both models make of it."""
 
 import itertools
+from pathlib import Path
 from typing import Any
 
 from ..errors import InputError
@@ -39,6 +40,7 @@ class Preview(Record):
     shapes: dict[str, str]
     items: tuple[tuple[str, Side], ...]  # The first few examples, each with its name, as the model gets it.
     notes: tuple[str, ...]
+    paths: tuple[Path, ...] = ()  # As `Inputs.paths`.
 
 
 def preview_inputs(model: Model, source: Source = None, **options: Any) -> Preview:
@@ -62,6 +64,7 @@ def preview_inputs(model: Model, source: Source = None, **options: Any) -> Previ
         shapes=shapes,
         items=tuple(items),
         notes=inputs.notes,
+        paths=inputs.paths,
     )
 
 

@@ -27,10 +27,12 @@ def check_outputs(
 ) -> None:
     """Check that `export`, its data file and `others` can be written without failing or destroying a file.
 
-    None of them may be one of the model's files or of `reads`, a copy of one, or another of the outputs. Without
-    `replace`, none may exist. That is checked last, so that `replace` is suggested only where it would help.
+    None of them may be one of the model's files or of `reads`, a copy of one, or another of the outputs. If `reads`
+    has a folder of samples besides its files, none may become one more sample. Without `replace`, none may exist. That
+    is checked last, so that `replace` is suggested only where it would help.
     """
-    sources = [model.path, *model.data_files, *map(as_path, reads)]
+    read = list(map(as_path, reads))
+    sources = [model.path, *model.data_files, *read]
     written: list[Path] = []
     if export:
         check_target(target := as_path(export), sources)
@@ -42,8 +44,18 @@ def check_outputs(
         check_target(path, sources)
         check_place(path, written)
         written.append(path)
+    _check_not_samples(written, read)
     if not replace:
         check_absent(written)
+
+
+def _check_not_samples(written: list[Path], sources: list[Path]) -> None:
+    folders = [real(source) for source in sources if source.is_dir()]
+    for path in written:
+        home = real(path.parent)
+        alike = (source for source in sources if source.suffix.lower() == path.suffix.lower())
+        if any(map(home.is_relative_to, folders)) and any(real(file.parent) == home for file in alike):
+            raise InputError(f"{path} would lie among the samples, and be read as one next time. Choose another path.")
 
 
 def _may_be_split(model: Model) -> bool:

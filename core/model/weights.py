@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+import xxhash
 from onnx import TensorProto, numpy_helper
 
 from ..errors import InputError
@@ -40,6 +41,7 @@ class Source:
     offset: int
     length: int
     data_type: int = TensorProto.UNDEFINED
+    digest: int | None = None  # A hash of its bytes when they were first read, which is as the model is opened.
 
 
 @dataclass(eq=False)
@@ -97,22 +99,26 @@ class Weights:
             yield block if same else narrow(block.view(numpy_type(source.data_type)), tensor.data_type).view(np.uint8)
 
     def read(self, source: Source) -> Iterator[np.ndarray]:
-        buffer = np.empty(min(source.length, _BLOCK_BYTES), np.uint8)
+        """Raises at its end unless the bytes are those of the first read: a file's times do not show every change."""
+        buffer, digest = np.empty(min(source.length, _BLOCK_BYTES), np.uint8), xxhash.xxh3_64()
         changed = f"{source.path} has changed since the model was opened. Open the model again."
         try:
-            if self._stamps.get(source.path) not in (None, stamp(source.path)):
-                raise InputError(changed)
             with source.path.open("rb") as stream:
                 stream.seek(source.offset)
                 for done in range(0, source.length, _BLOCK_BYTES):
                     block = buffer[: source.length - done]
                     if stream.readinto(block.data) != block.size:
                         raise InputError(changed)
+                    digest.update(block.data)
                     yield block
         except OSError as error:
             raise InputError(
                 f"Cannot read {source.path}: {error.strerror}. Restore it, or fix its permissions."
             ) from None
+        if source.digest is None and self._stamps.get(source.path) in (None, stamp(source.path)):
+            source.digest = digest.intdigest()
+        if source.digest != digest.intdigest():
+            raise InputError(changed)
 
     def raw(self, tensor: TensorProto) -> np.ndarray:
         """All the raw data, as one aligned byte array."""

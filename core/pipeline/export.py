@@ -65,7 +65,7 @@ def convert(
     if inputs is not None and not unchecked:
         inputs = _loaded(model, inputs)
     # An unchecked conversion loads no inputs, but must not overwrite them either.
-    reads += [inputs] if isinstance(inputs, str | os.PathLike) else getattr(inputs, "files", ())
+    reads += [inputs] if isinstance(inputs, str | os.PathLike) else getattr(inputs, "paths", ())
     reads += filter(None, [options.get("plan_file")])
     check_outputs(model, path, beside or (), reads=reads, replace=replace)
     conversion = prepare(start, inputs, max_error, unchecked=unchecked, budget=budget, progress=progress)

@@ -1,11 +1,14 @@
 """Files on their way in and out."""
 
 import io
+import json
+import os
 import shlex
 import subprocess
 import sys
 import tomllib
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -14,11 +17,12 @@ import pytest
 
 import core
 from components.panels.node_table import as_csv
-from components.work import exports, jobs, opening, sources
+from components.work import exports, jobs, mixed, opening, sources
 from components.work.access import Access
 from components.work.wording import in_app
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
+from tests.app.headless import App
 
 
 def downloaded(bench):
@@ -95,6 +99,55 @@ def test_saving_to_a_path_writes_the_plan_too_and_replaces_only_on_request(bench
     with pytest.raises(core.InputError, match="would overwrite"):
         exports.save(bench, layered, replace=True, anyway=True)
     assert layered.read_bytes() == source
+
+
+def test_saving_never_replaces_a_file_that_any_work_needs(bench, tmp_path, restart):
+    other = opening.open_path(models.layered(tmp_path / "other.onnx", 2))
+    converted = Path(core.convert(bench.plan, tmp_path / "converted.onnx", unchecked=True).path)
+    mixed.attach(bench, converted)
+    (samples := tmp_path / "samples").mkdir()
+    (samples / "first.plan.json").write_text(json.dumps({"x": [[1.0] * models.WIDTH]}))
+    other.configure(inputs=core.InputSpec(path=str(samples)))
+    restart()
+    before = {file: file.read_bytes() for file in (converted, other.model.path, *samples.iterdir())}
+    refusals = {converted: "which this work needs", other.model.path: "saved work 'other.onnx'"}
+    for path, words in (refusals | dict.fromkeys((samples / "first.onnx", samples / "new.onnx"), "saved work")).items():
+        for replace in (True, False):
+            with pytest.raises(core.InputError, match=words):
+                exports.save(bench, path, replace=replace, anyway=True)
+    assert before == {file: file.read_bytes() for file in (converted, other.model.path, *samples.iterdir())}
+
+
+def test_replace_is_ticked_for_one_save_and_a_windows_path_points_to_download(layered, tmp_path, monkeypatch, headless):
+    monkeypatch.chdir(tmp_path)
+    app = App("export", layered).finish()
+    app.test.checkbox(key="replace").check()
+    assert "Saved" in app.submit("save_to_path", "export_path", "out.onnx").finish().words
+    assert not app.test.checkbox(key="replace").value
+    before = sorted(tmp_path.iterdir())
+    for typed in (
+        r'"C:\Users\me\model.onnx"',
+        "D:/models/a.onnx",
+        r"\\server\share\a.onnx",
+        r"deploy\a.onnx",
+        r"C:\me",
+    ):
+        message = app.submit("save_to_path", "export_path", typed).session.notice.message
+        assert message.startswith(f"{typed.strip(chr(34))} is a Windows path") and "Download" in message
+    assert sorted(tmp_path.iterdir()) == before
+
+
+def test_a_source_that_changed_since_its_check_is_not_exported(bench, layered, tmp_path):
+    jobs.run(bench, times_later=False)
+    wait_for(lambda: not bench.activity)
+    times, proto = layered.stat(), onnx.load(layered)
+    proto.graph.initializer[0].raw_data = bytes(4 * models.WIDTH**2)
+    onnx.save(proto, layered)
+    os.utime(layered, ns=(times.st_atime_ns, times.st_mtime_ns))
+    exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=False)
+    wait_for(lambda: not bench.activity)
+    assert "has changed since" in bench.outcome.message and not (tmp_path / "out.onnx").exists()
+    assert opening.find(bench.store.key) is None
 
 
 def test_saving_never_replaces_a_data_file_unasked_nor_another_models(tmp_path):

@@ -59,11 +59,29 @@ def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_tak
     assert (app.bench.plan.overrides, app.bench.plan.target) == ((), "cuda") and "Made for another export" in app.words
 
 
-def test_a_plan_of_other_weights_is_replayed_and_offered(earlier, tmp_path):
-    earlier.plan.save(tmp_path / "plan.json")
-    app = App("graph", saved(tmp_path / "new.onnx", exports.transformer(seed=1)), "--plan", tmp_path / "plan.json")
-    assert app.bench.plan.replayed and "Made for another export" in app.words
-    assert not app.click("carry").bench.plan.replayed and overridden(app.bench.plan) == [KEY]
+@pytest.mark.parametrize("answer", ["close_transfer", "carry", "replay_other"])
+def test_a_plan_of_other_weights_changes_nothing_before_the_answer(answer, earlier, tmp_path):
+    app = App("inputs", saved(tmp_path / "new.onnx", exports.transformer(seed=1)))
+    app.bench.edit(overrides=(core.Override("op:Softmax", "never"),))
+    own = app.bench.work.choice
+    app.widget("file_uploader", "upload_plan").set_value(("plan.json", earlier.plan.to_json().encode("utf-16"), ""))
+    assert "Made for another export" in app.run().words and app.bench.work.choice == own
+    plan = app.click(answer).bench.plan
+    if answer == "close_transfer":
+        assert (app.bench.work.choice, app.bench.carrying) == (own, None)
+    else:
+        assert (overridden(plan), plan.replayed) == ([KEY], answer == "replay_other")
+
+
+def test_the_transfer_tab_outlasts_a_restart_until_it_is_closed(earlier, tmp_path, restart):
+    path = saved(tmp_path / "model.onnx", exports.transformer(in_front=["Neg"] * 2))
+    listed = App("graph", path).words.partition("Carried over: ")[2].partition("Carried ")[0]
+    restart()
+    app = App("graph", path)
+    assert "1 override carried" in listed and listed[:300] in app.words and "New → fp" in app.words
+    app.click("close_transfer")
+    restart()
+    assert App("graph", path).bench.carrying is None
 
 
 def test_the_command_line_names_a_plan_to_carry_and_a_converted_file(earlier, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 
 import core
 from components import launch
-from components.work import jobs, opening, sources, store
+from components.work import jobs, opening, sources, storage, store
 from tests import toys
 from tests.app.driver import wait_for
 from tests.app.headless import App
@@ -133,6 +133,20 @@ def test_photos_given_on_opening_wait_for_a_processor(tmp_path):
     shutil.rmtree(folder)
     app.bench.preview = None  # As after a restart.
     assert "The inputs cannot be used" in app.settle().words
+
+
+def test_uploaded_photos_still_wait_after_a_restart(tmp_path, restart):
+    model, folder = toys.colour_classifier(tmp_path / "bare", processor=False), toys.photos(tmp_path / "photos")
+    app = App("inputs", model.path)
+    photos = [(file.name, file.read_bytes(), "image/jpeg") for file in sorted(folder.glob("*.JPG"))]
+    app.widget("file_uploader", "upload_inputs").set_value(photos)
+    app.run().settle()
+    restart()
+    assert [bool(item.used_by) for item in storage.listed() if item.kind == "upload"] == [True]
+    app = App("inputs", model.path)
+    assert "One more step" in app.words
+    app.submit("use_preparation", "processor", toys.colour_classifier(tmp_path / "other").path.parent)
+    assert "Real inputs: 3 images" in app.words
 
 
 def test_prompts_that_wait_for_a_tokenizer_show_their_own_settings(tmp_path):

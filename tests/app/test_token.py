@@ -37,8 +37,9 @@ ROUTES = [
 # In the server's process, this reports each look-up of a name and each connection that it makes.
 WATCHED = """
 import sys
+NAME = "socket.getaddrinfo"
 def report(event, arguments):
-    if event in ("socket.connect", "socket.getaddrinfo") and "127.0.0.1" not in str(arguments[event == "socket.connect"]):
+    if event in ("socket.connect", NAME) and "127.0.0.1" not in str(arguments[event != NAME]):
         print("outside:", arguments, flush=True)
         raise OSError("The test allows none.")
 sys.addaudithook(report)

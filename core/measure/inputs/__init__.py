@@ -78,6 +78,12 @@ class Inputs:
         self.examples = sum(self.rows)
         self.digest = samples_digest(self.digests)
 
+    @property
+    def paths(self) -> tuple[Path, ...]:
+        """Its files, and the folder that they were found in, if any. For the `reads` of `check_outputs`."""
+        folder = Path(self.spec.file or "").expanduser().absolute()
+        return (*self.files, folder) if self.spec.file and folder.is_dir() else self.files
+
     def __len__(self) -> int:
         return len(self.origins)
 

@@ -14,6 +14,7 @@ from ...paths import real
 from .fit import MAX_SAMPLE_BYTES, Sample
 from .media.feeding import SUFFIXES, Media, having, nouns_for
 from .readers import FORMS, read_json, read_numpy, read_tensors, reading, too_large
+from .recording import require_whole_set
 
 # Words that mark a file as holding expected outputs rather than inputs.
 _RESULTS = re.compile(r"y|outs?|outputs?|expected|labels?|targets?|refs?|references?|golden|gt|preds?|predictions?")
@@ -54,6 +55,7 @@ class Finder:
             raise InputError(f"The inputs {path} do not exist. Check the path.")
         with reading(path):
             if path.is_dir():
+                require_whole_set(path)
                 found = self._in_folder(path, weak=False) or self._media_in(path) or self._in_folder(path)
                 if not isinstance(found, Media):
                     self._note_media_beside_tensors(path)

@@ -16,6 +16,7 @@ from . import Inputs
 from .spec import Provenance
 
 _FROZEN = re.compile(r"sample_\d+\.npz")
+_UNFINISHED = ".unfinished-samples"
 # A made-up sample's .npz has one of these as its zip comment, which numpy ignores. So it never passes for a real one.
 _MARKS: dict[Provenance, bytes] = {"built-in": b"halfwise: built-in", "synthetic": b"halfwise: synthetic"}
 
@@ -55,11 +56,22 @@ def save_inputs(inputs: Inputs, folder: StrPath) -> list[Path]:
             for name, sample in zip(names, inputs):
                 _write(drafts / name, sample, inputs.provenance)
             with undisturbed(home):
+                (home / _UNFINISHED).touch()  # Many files cannot be replaced at once, and a kill may come between two.
                 for file in present:
                     file.unlink()
-                return [(drafts / name).replace(home / name) for name in names]
+                written = [(drafts / name).replace(home / name) for name in names]
+                (home / _UNFINISHED).unlink()
+        return written
     except OSError as error:
         raise InputError(f"Cannot write the samples to {home}: {error.strerror}. Choose another folder.") from None
+
+
+def require_whole_set(folder: Path) -> None:
+    if (folder / _UNFINISHED).exists():
+        raise InputError(
+            f"{folder} holds only part of its samples: `halfwise inputs` was stopped while it replaced them. "
+            "Run that command again."
+        )
 
 
 def _write(path: Path, sample: dict[str, Any], provenance: Provenance) -> None:

@@ -1,0 +1,46 @@
+"""Keeps an export from overwriting a file that any work needs."""
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import core
+
+from . import opening
+from .access import confined
+from .bench import Bench
+from .records import Work
+from .store import recent
+
+
+def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) -> None:
+    """The command line's check of paths, made for this work and for every other."""
+
+    def check(work: Work) -> None:
+        core.check_outputs(bench.model, path, [plan_path], reads=filter(os.path.exists, _needed_by(work, path.parent)))
+
+    check(bench.work)
+    works = {store.key: work for store, work in recent()} | {one.store.key: one.work for one in opening.benches()}
+    for other in (work for key, work in works.items() if key != bench.store.key):
+        try:
+            check(other)
+        except core.InputError:
+            raise core.InputError(
+                f"Saving as {path} would overwrite or add to the files that the saved work '{other.label}' reads. "
+                "Choose another path, or delete that work on the Open page."
+            ) from None
+    core.check_outputs(bench.model, path, [plan_path], replace=replace)
+
+
+def _needed_by(work: Work, destination: Path) -> Iterator[Path]:
+    """A file that is gone or damaged names no others. A folder's samples are listed only if the export goes there."""
+    for model in map(Path, filter(None, (work.model, work.mixed))):
+        yield model
+        with contextlib.suppress(core.InputError):
+            yield from (model.parent / name for name in core.data_locations(model))
+    for spec in work.specs:
+        yield from map(Path, filter(None, (spec.file, spec.labels)))
+        if spec.file and destination.resolve() == Path(spec.file).resolve():
+            with contextlib.suppress(core.InputError):
+                yield from core.preview_inputs(core.open_model(work.model), confined(spec)).paths
