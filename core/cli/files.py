@@ -50,6 +50,7 @@ def write_files(
         "source_bytes": plan.model.size_bytes,
         **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes"}),
         "casts": written.casts,
+        "needs_onnxruntime": written.needs_onnxruntime,
         "target": plan.target,
         "ports": plan.ports,
         "low_weights": len(plan.low_weights),

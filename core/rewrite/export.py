@@ -25,6 +25,7 @@ from .barriers import Edge, known_faults, low_edges, with_barriers
 from .check import checkable, checker_problem, load_problem, uses_bf16
 from .loader import CRASHED, start_loader
 from .mix import mix
+from .requirement import newer_runtime
 
 
 class Written(Record):
@@ -32,7 +33,8 @@ class Written(Record):
     data_path: str | None  # The external data file, if the source has one or the export exceeds 2 GB.
     size_bytes: int
     casts: int = 0  # Casts that the conversion added.
-    notes: tuple[str, ...] = ()  # Checks that could not be made.
+    needs_onnxruntime: str | None = None  # The first release that loads it, if its source loads in an older one.
+    notes: tuple[str, ...] = ()  # That, and checks that could not be made.
 
 
 def build(rules: Rules, assignment: Assignment) -> Graph:
@@ -71,6 +73,7 @@ def write(
     if plan.dtype == "fp16":
         start_loader()
     graph, notes = valid_graph(plan)
+    release, why = newer_runtime(plan, graph) or (None, None)
     proto = _with_old_inputs(graph.proto)
     if not lowers_something(plan):  # Else it could equal its source, and would be protected as an original next time.
         proto.metadata_props.add(key=_unused_key(proto), value="every node is in its source's type")
@@ -91,7 +94,12 @@ def write(
     written = sum(file.stat().st_size for file in (target, data) if file)
     casts = sum(node.op == "Cast" and node.id not in rules_of(plan).graph.index_of for node in graph.nodes)
     return Written(
-        path=str(target), data_path=str(data) if data else None, size_bytes=written, casts=casts, notes=notes
+        path=str(target),
+        data_path=str(data) if data else None,
+        size_bytes=written,
+        casts=casts,
+        needs_onnxruntime=release,
+        notes=tuple(filter(None, (why, *notes))),
     )
 
 

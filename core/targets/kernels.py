@@ -27,6 +27,17 @@ def read_table(file: str) -> dict[str, Any]:
     return json.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))
 
 
+def bound_types(schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> dict[str, str]:
+    """A node's element types, by type constraint and by formal parameter. A kernel may name either."""
+    bound: dict[str, str] = {}
+    for formal_at, types in ((schema.input, inputs), (schema.output, outputs)):
+        for at, spelt in enumerate(types):
+            if spelt and spelt.startswith("tensor("):
+                for key in (formal_at(at).constraint, formal_at(at).name):
+                    bound.setdefault(key, spelt[7:-1])
+    return bound
+
+
 class Registry:
     """A copy of a provider's kernel registry, looked up as onnxruntime looks it up. `make kernels` writes the file."""
 
@@ -36,12 +47,7 @@ class Registry:
     def placement(
         self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
     ) -> Placement:
-        bound: dict[str, str] = {}
-        for formal_at, types in ((schema.input, inputs), (schema.output, outputs)):
-            for at, spelt in enumerate(types):
-                if spelt and spelt.startswith("tensor("):
-                    for key in (formal_at(at).constraint, formal_at(at).name):
-                        bound.setdefault(key, spelt[7:-1])
+        bound = bound_types(schema, inputs, outputs)
         if op in _NEED_NO_KERNEL or (not declined and self._matches("gpu", op, schema.since, bound)):
             return "gpu"
         # onnxruntime casts fp16 to fp32 for a CPU kernel that lacks fp16. It does not do that for bf16.

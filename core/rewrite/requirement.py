@@ -1,0 +1,34 @@
+"""Which onnxruntime an export needs, where that is newer than what its source needs."""
+
+from collections.abc import Iterator
+
+from ..model.graph import Graph
+from ..model.model import graph_of
+from ..plan.plan import Plan, assignment_of, rules_of
+from ..targets.releases import first_release, kernel_feature, needs_of
+
+_NAMED = 3
+
+
+def newer_runtime(plan: Plan, export: Graph) -> tuple[str, str] | None:
+    """The release, such as 1.23, and a sentence that says why."""
+    if plan.opset is None and "bf16" not in plan.low_types:
+        return None
+    release, lacking = first_release([*needs_of(export), *_needs_of_fusions(plan)])
+    if release <= first_release(needs_of(graph_of(plan.model)))[0]:
+        return None
+    version = ".".join(map(str, release))
+    named = ", ".join(lacking[:_NAMED]) + f" and {len(lacking) - _NAMED} more" * (len(lacking) > _NAMED)
+    return version, f"Unlike its source, the export needs onnxruntime {version} or later, for {named}."
+
+
+def _needs_of_fusions(plan: Plan) -> Iterator[tuple[str, str]]:
+    """Older releases make these fusions in bf16 too, and then fail for want of a kernel."""
+    rules, assignment = rules_of(plan), assignment_of(plan)
+    in_bf16 = [node for node in rules.graph.nodes if assignment.type_of(node.index) == "bf16"]
+    normalised = {region.input for region in rules.regions if region.kernel == "LayerNormalization"}
+    normalised |= {node.inputs[0] for node in in_bf16 if node.op == "LayerNormalization"}
+    if any(node.op == "Add" and node.outputs[0] in normalised for node in in_bf16):
+        yield kernel_feature("com.microsoft.SkipLayerNormalization", 1, "T"), "Add with LayerNorm in bf16"
+    if any(region.kernel == "SiLU" and assignment.type_of(region.members[0]) == "bf16" for region in rules.regions):
+        yield kernel_feature("com.microsoft.QuickGelu", 1, "T"), "SiLU in bf16"
