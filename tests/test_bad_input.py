@@ -79,6 +79,21 @@ def external(tmp_path):
     return tmp_path / "in" / "m.onnx", tmp_path / "in" / "out.onnx.data"
 
 
+def test_external_data_in_hugging_faces_shared_store(external, tmp_path, refused):
+    repository, expected = tmp_path / "hub" / "models--owner--name", core.open_model(external[0]).weights_hash
+    snapshot = repository / "snapshots" / ("a" * 40) / "onnx"
+    for file, shared in zip(
+        external, (tmp_path / "hub" / "blobs" / "0a" / "0a1", tmp_path / "hub" / "blobs" / "ff" / "ff1")
+    ):
+        for folder in (snapshot, repository / "blobs", shared.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        (repository / "blobs" / shared.name).symlink_to(file.replace(shared))
+        (snapshot / file.name).symlink_to(f"../../../blobs/{shared.name}")
+    assert core.open_model(snapshot / "m.onnx").weights_hash == expected
+    shared.symlink_to(shared.replace(tmp_path / "elsewhere"))
+    refused("outside the model's folder", "convert", snapshot / "m.onnx", "-o", "out.onnx")
+
+
 def test_missing_or_cut_external_data(external, refused):
     model, data = external
     data.write_bytes(data.read_bytes()[:-4])

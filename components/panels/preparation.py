@@ -12,7 +12,7 @@ import core
 from .. import bound, launch, text
 from ..state import action
 from ..text import quiet, tag
-from ..work import hub, sources
+from ..work import hub
 from ..work.bench import Bench
 from ..work.store import short_hash
 from . import input_choice
@@ -28,7 +28,7 @@ def _folder(typed: str) -> str | None:
     is_local = (access.root or not access.is_shared) and os.path.isdir(Path(access.root or "", typed))
     if hub.is_link(typed) or (hub.is_name(typed) and not is_local):
         with st.spinner("Fetching the processor…"):
-            return str(hub.download_processor(hub.parse(typed).repo))
+            return str(hub.download_processor(hub.parse(typed)))
     return str(access.path(typed)) if typed else None
 
 
@@ -85,7 +85,7 @@ def processor(bench: Bench, needs: core.Needs) -> None:
     with st.expander(f"Processor: {found}", expanded=bool(waiting)), st.form("preparation", border=False):
         st.text_input(
             "Processor: a folder, or a Hugging Face repository. Its code is never run.",
-            sources.repository_of(spec.processor) or spec.processor or "",
+            hub.name_of(spec.processor) or spec.processor or "",
             key=keys["processor"],
             placeholder="owner/name",
         )

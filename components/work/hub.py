@@ -4,17 +4,22 @@ import contextlib
 import io
 import re
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable
 from concurrent.futures import Future
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from urllib.parse import unquote
 
 import core
+from core.hub import asking
 
-from .sources import data_locations, hub_folder
+from .sources import data_locations, hub_folder, repository_of
 
 # How repositories name the files that are already converted or quantised.
 _NOT_FP32 = re.compile(r"(?<![a-z])(b?fp?16|q?u?int[48]|q[48]|bnb4|quanti[sz]ed)", re.IGNORECASE)
+_REPO = r"(?!(?:datasets|spaces|(?:huggingface|hf)\.co)/)(\w[\w.-]*/\w[\w.-]*)"
+_REVISION, _PATH = r"(refs/(?:pr|convert)/[\w.-]+|[^/?#]+)", r"(/[^?#]*)?"
+_COMMIT = re.compile(r"[0-9a-f]{40}")
 
 
 class Place(NamedTuple):
@@ -34,7 +39,7 @@ class Place(NamedTuple):
 
 
 def is_name(typed: str) -> bool:
-    return bool(re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", typed))
+    return bool(re.fullmatch(rf"{_REPO}(?:@{_REVISION})?", typed))
 
 
 def is_link(typed: str) -> bool:
@@ -42,48 +47,53 @@ def is_link(typed: str) -> bool:
 
 
 def parse(typed: str) -> Place:
-    """From owner/name, with or without a path after it, or from any link to a repository's page, folder or file."""
-    from huggingface_hub import constants, errors, parse_hf_uri
+    """From owner/name, with or without @revision and a path, or from a link to a repository's page, folder or file."""
+    from huggingface_hub import constants
 
     typed = typed.strip().strip("\"'<>/")
-    with contextlib.suppress(errors.HfUriError):
-        found = parse_hf_uri(typed if is_link(typed) else f"hf://{typed}", endpoint=constants.ENDPOINT)
-        if found.type == "model" and ".." not in re.split(r"[/\\]", found.path_in_repo):
-            return Place(found.id, found.path_in_repo, found.revision)
+    site = rf"(?:(?:https?://)?(?:www\.)?(?:huggingface|hf)\.co|{re.escape(constants.ENDPOINT)})"
+    link = re.fullmatch(rf"{site}/{_REPO}(?:/(?:tree|blob|resolve|raw)/{_REVISION}{_PATH})?/?(?:[?#].*)?", typed, re.I)
+    if found := link or re.fullmatch(rf"(?:hf://(?:models/)?)?{_REPO}(?:@{_REVISION})?{_PATH}", typed):
+        repo, revision, path = (unquote(part or "") for part in found.groups())
+        if ".." not in re.split(r"[/\\]", f"{repo}/{path}"):
+            return Place(repo, path.strip("/"), revision or None)
     raise core.InputError(
         f"'{typed}' is not a model on Hugging Face. Write owner/name, such as Xenova/all-MiniLM-L6-v2, "
         "or paste the link to its page or to one of its files."
     )
 
 
-@contextlib.contextmanager
-def _asking(place: Place) -> Iterator[None]:
-    from huggingface_hub import errors
+def pinned(place: Place) -> Place:
+    """At the commit that its revision names now. A branch may move between two requests."""
+    from huggingface_hub import model_info
 
-    try:
-        yield
-    except core.HalfwiseError:
-        raise
-    except errors.RemoteEntryNotFoundError as error:
-        raise core.InputError(f"{place.repo} has no {place.path}. Give just {place.repo} to see its files.") from error
-    except errors.RepositoryNotFoundError as error:
-        raise core.InputError(
-            f"{place.repo} does not exist, or is private or gated. "
-            "Check the name, or set HF_TOKEN and start Halfwise again."
-        ) from error
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise core.InputError(
-            f"{place.repo} could not be fetched ({cause}). Check the name and the connection, "
-            "or download the file yourself and open it by its path."
-        ) from error
+    if _COMMIT.fullmatch(place.revision or ""):
+        return place
+    with asking(place.repo, place.revision):
+        commit = model_info(place.repo, revision=place.revision).sha
+        if not _COMMIT.fullmatch(commit or ""):  # It becomes a folder's name.
+            raise ValueError("it names no commit")
+    return place._replace(revision=commit)
+
+
+def folder_of(place: Place) -> Path:
+    """For a pinned place. It gets real files, where the cache has links, so that it can be deleted by itself."""
+    return hub_folder() / place.repo / str(place.revision)
+
+
+def name_of(folder: str | None) -> str | None:
+    """What `parse` takes to fetch a downloaded folder again. None for any other folder."""
+    if not folder or not (repo := repository_of(folder)):
+        return None
+    return f"{repo}@{Path(folder).name}" if _COMMIT.fullmatch(Path(folder).name) else repo
 
 
 def models_in(place: Place) -> dict[Place, int]:
     """Each ONNX file there, with its size and that of any data file named after it. Those in fp32 come first."""
     from huggingface_hub import RepoFile, list_repo_tree
 
-    with _asking(place):
+    place = pinned(place)
+    with asking(place.repo, place.revision):
         tree = list_repo_tree(place.repo, revision=place.revision, recursive=True)
         sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
     files = (place._replace(path=path) for path in sizes if PurePosixPath(path).is_relative_to(place.path))
@@ -98,12 +108,13 @@ def models_in(place: Place) -> dict[Place, int]:
     }
 
 
-def download_processor(repo: str) -> Path:
-    return core.download_processor(repo, hub_folder() / repo)
+def download_processor(place: Place) -> Path:
+    place = pinned(place)
+    return core.download_processor(place.repo, folder_of(place), place.revision)
 
 
 class Fetch:
-    """Downloads a model with its external data and its processor, in a thread. `path` gets the model's file."""
+    """Downloads a model and its external data and processor from one commit, in a thread. `path` gets its file."""
 
     def __init__(self, place: Place) -> None:
         self.place, self.path = place, Future[Path]()
@@ -117,13 +128,14 @@ class Fetch:
 
     def _run(self) -> None:
         try:
+            self.place = pinned(self.place)
             model = self._file(self.place.path)
             for location in sorted(data_locations(model)):
                 self._file((PurePosixPath(self.place.path).parent / location).as_posix())
             # The model opens without these, and the Inputs page says when one is missing.
             self._progress.step(1, "its tokenizer or processor")
             with contextlib.suppress(core.InputError):
-                download_processor(self.place.repo)
+                download_processor(self.place)
             with contextlib.suppress(core.InputError):
                 self._file(f"{self.place.path}.json")  # A Piper voice's config.
             self.path.set_result(model)
@@ -131,26 +143,36 @@ class Fetch:
             self.path.set_exception(error)
 
     def _file(self, name: str) -> Path:
-        import huggingface_hub
-        from tqdm import tqdm
+        """By plain HTTP, since `hf_hub_download` may hand over to Xet's native code, which cannot be cancelled."""
+        from huggingface_hub import file_download, get_hf_file_metadata, hf_hub_url, utils
 
-        # Xet transfers run in native code, which a cancel cannot interrupt. Plain HTTP can be.
-        huggingface_hub.constants.HF_HUB_DISABLE_XET = True
-        progress, (repo, _, revision) = self._progress, self.place
+        (repo, _, commit), target = self.place, folder_of(self.place) / name
+        if target.is_file():
+            return target
 
-        class Bar(tqdm):
-            def __init__(self, **options: object) -> None:
-                super().__init__(**options | {"file": io.StringIO(), "disable": False})
+        def report(done: int) -> None:
+            whole = f" of {core.format_size(size)}" if size else ""
+            self._progress.step(done / (size or float("inf")), f"{name}: {core.format_size(done)}{whole}")
 
-            def update(self, n: float | None = 1) -> None:
-                super().update(n)
-                whole = f" of {core.format_size(self.total)}" if self.total else ""
-                progress.step(self.n / (self.total or float("inf")), f"{name}: {core.format_size(self.n)}{whole}")
+        self._progress.step(0, name)
+        url, headers = hf_hub_url(repo, name, revision=commit), utils.build_hf_headers()
+        with asking(repo, commit, name):
+            size = get_hf_file_metadata(url, headers=headers).size
+        target.parent.mkdir(parents=True, exist_ok=True)
+        with core.Scratch(target.parent) as drafts, asking(repo, commit, name):
+            with _Reporting(drafts / "download", report) as stream:
+                file_download.http_get(url, stream, headers=headers, expected_size=size)
+            return (drafts / "download").replace(target)
 
-        progress.step(0, name)
-        with _asking(self.place._replace(path=name)):
-            # Real files, not the cache's links: external data must lie in the model's own folder.
-            folder = hub_folder() / repo
-            return Path(
-                huggingface_hub.hf_hub_download(repo, name, revision=revision, local_dir=folder, tqdm_class=Bar)
-            )
+
+class _Reporting(io.BufferedWriter):
+    """A file that tells `report` its size after each write."""
+
+    def __init__(self, path: Path, report: Callable[[int], None]) -> None:
+        super().__init__(io.FileIO(path, "w"))
+        self._report = report
+
+    def write(self, data: Any) -> int:
+        written = super().write(data)
+        self._report(self.tell())
+        return written

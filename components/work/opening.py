@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import cast
 
 import core
+import core.paths
 
 from . import carrying, jobs
 from .access import confined
@@ -25,13 +26,7 @@ _open: dict[Path, tuple[object, Bench]] = {}  # By the store's folder, the least
 
 
 def _stamp(model: core.Model) -> object:
-    try:
-        statuses = [file.stat() for file in (model.path, *model.data_files)]
-    except OSError:
-        return None
-    return [
-        (status.st_size, status.st_mtime_ns, status.st_ctime_ns) for status in statuses
-    ]  # An mtime can be restored.
+    return [core.paths.stamp(file) for file in (model.path, *model.data_files)]
 
 
 def _title(model: core.Model) -> str:

@@ -4,14 +4,9 @@ import json
 import re
 from pathlib import Path
 
-_CACHED = re.compile(r"models--(.+?)--(.+)")
+from ..hub import snapshot_of
+
 _NO_NAME = re.compile(r"onnx|models?|fp32|exports?|outputs?|uploads|snapshots|tmp|[0-9a-f]{16,}|", re.IGNORECASE)
-
-
-def cached_repository(path: Path) -> str | None:
-    """The repository, as owner/name, of a file in the Hugging Face cache."""
-    found = next(filter(None, map(_CACHED.fullmatch, path.parts)), None)
-    return f"{found[1]}/{found[2]}" if found and "snapshots" in path.parts else None
 
 
 def homes(path: Path) -> list[Path]:
@@ -24,8 +19,8 @@ def model_name(path: Path) -> str:
     part = f" · {path.stem}" * (path.stem != "model")
     if title := _field(path.with_name("sample.json"), "title"):
         return title + part
-    if repository := cached_repository(path):
-        return repository + part
+    if snapshot := snapshot_of(path):
+        return snapshot.repository + part
     if part:
         return path.name
     for folder in homes(path):

@@ -10,6 +10,7 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from ..errors import InputError
+from ..hub import snapshot_of
 from ..paths import StrPath, as_path, real
 from . import limits, walk, wire
 from .weights import Source, Weights, numpy_type
@@ -146,8 +147,10 @@ def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[st
 
 def _data_file(location: str, model: Path) -> Path:
     file = model.parent / location.replace("\\", "/")
-    # A Hugging Face cache links both the model and its data into one folder of blobs.
-    homes = real(model.parent), real(model).parent
+    homes = [real(model.parent), real(model).parent]
+    snapshot = snapshot_of(homes[0] / model.name)
+    if snapshot and "\0" not in location and real(file.parent).is_relative_to(homes[0]):
+        homes += map(real, snapshot.stores)  # In Hugging Face's cache, each file is a link to a blob.
     if "\0" in location or Path(location).is_absolute() or not any(map(real(file).is_relative_to, homes)):
         raise InputError(
             f"{model} keeps its weights in '{location}', outside the model's folder, and Halfwise does not read "

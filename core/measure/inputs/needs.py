@@ -1,7 +1,7 @@
 """What kind of input a model takes, so that a form asks only for that."""
 
+from ...hub import snapshot_of
 from ...model.model import Model
-from ...model.naming import cached_repository
 from ...record import Record
 from .decoding import find_decoder
 from .media.feeding import SUFFIXES, nouns_for
@@ -22,7 +22,7 @@ def input_needs(model: Model) -> Needs:
     """From the model's interface and the files beside it. Nothing is fetched or run."""
     processor, noun = Processor(model), next(iter(nouns_for(model)), None)
     files = TOKENIZER_FILES if noun == "text" else SIGNAL_FILES
-    has_processor = bool(processor.home(files) or (noun == "text" and processor.voice) or cached_repository(model.path))
+    has_processor = bool(processor.home(files) or (noun == "text" and processor.voice) or snapshot_of(model.path))
     port = signal_input(model)
     if (
         noun == "clip"

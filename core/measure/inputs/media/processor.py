@@ -14,8 +14,9 @@ from typing import Any
 
 from ....diagnostics import Diagnostic, Option
 from ....errors import HalfwiseError, InputError
+from ....hub import asking, snapshot_of
 from ....model.model import Model
-from ....model.naming import cached_repository, homes
+from ....model.naming import homes
 from ....paths import as_path, stamp
 from ....text import decode_json
 
@@ -48,29 +49,43 @@ def needs(package: str) -> Any:
         ) from None
 
 
-def download_processor(repository: str, folder: Path | None = None) -> Path:
-    """Fetch a repository's config, tokenizer and processor into `folder`, or into Hugging Face's cache."""
-    from huggingface_hub import snapshot_download, utils
+def download_processor(repository: str, folder: Path | None = None, revision: str | None = None) -> Path:
+    """Fetch a repository's config, tokenizer and processor into `folder`, or into Hugging Face's cache.
 
-    try:
-        with utils.disable_progress_bars():
-            found = snapshot_download(
-                repository, allow_patterns=list(PROCESSOR_FILES), ignore_patterns=["*/*"], local_dir=folder
-            )
-    except Exception as error:
-        cause = str(error).strip().partition("\n")[0]
-        raise InputError(
-            f"The processor '{repository}' is no folder here, and could not be fetched from Hugging Face ({cause}). "
-            "Check the name and the connection."
-        ) from error
+    `revision` is a branch, a tag or a commit.
+    """
+    from huggingface_hub import snapshot_download
+
+    with asking(repository, revision):
+        found = snapshot_download(
+            repository,
+            revision=revision,
+            allow_patterns=list(PROCESSOR_FILES),
+            ignore_patterns=["*/*"],
+            local_dir=folder,
+        )
     return Path(str(found))
+
+
+def _named_processor(named: str) -> Path:
+    """A folder, or else a repository as owner/name or owner/name@revision."""
+    if (folder := as_path(named)).is_dir():
+        return folder
+    if folder.exists() or not (found := re.fullmatch(r"(\w[\w.-]*(?:/[\w.-]+)?)(?:@(.+))?", named)):
+        raise InputError(f"The processor {named} is not a folder. Name one, or a repository as owner/name.")
+    try:
+        return download_processor(found[1], revision=found[2])
+    except InputError as error:
+        raise InputError(f"The processor '{named}' is no folder here, and {error}") from error
 
 
 @functools.lru_cache(maxsize=4)
 def _loaded(auto_class: str, folder: Path, stamps: object) -> Any:
     transformers = needs("transformers")
     transformers.logging.set_verbosity(logging.ERROR)
-    options = {"backend": "pil"} if auto_class == "AutoImageProcessor" else {}  # Same with or without torchvision.
+    # Pillow resizes, so that the result is the same with or without torchvision.
+    with_pillow = {"backend": "pil"} if hasattr(transformers, "PilBackend") else {"use_fast": False}
+    options = with_pillow if auto_class == "AutoImageProcessor" else {}
     try:
         return getattr(transformers, auto_class).from_pretrained(
             folder, trust_remote_code=False, local_files_only=True, **options
@@ -89,12 +104,8 @@ class Processor:
     """A model's companion files: from `named`, else from beside the model, else from its Hugging Face repository."""
 
     def __init__(self, model: Model, named: str | None = None) -> None:
-        self._folders, self._repository = homes(model.path), cached_repository(model.path)
-        if named:
-            folder = as_path(named)
-            if not folder.is_dir() and (folder.exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", named)):
-                raise InputError(f"The processor {named} is not a folder. Name one, or a repository as owner/name.")
-            self._folders, self._repository = [folder if folder.is_dir() else download_processor(named)], None
+        self._folders = [_named_processor(named)] if named else homes(model.path)
+        self._snapshot = None if named else snapshot_of(model.path)
         self.named = named
         voices = sorted(self._folders[0].glob("*.onnx.json")) if named else []
         own = model.path.with_name(f"{model.path.name}.json")
@@ -103,15 +114,15 @@ class Processor:
     def offline(self) -> "Processor":
         """A copy that uses only the files that are on this machine already."""
         local = copy.copy(self)
-        local._repository = None
+        local._snapshot = None
         return local
 
     def home(self, files: tuple[str, ...], *, fetch: bool = False) -> Path | None:
-        """The folder that has one of `files`. With `fetch`, the model's repository is downloaded first."""
-        if fetch and self._repository:
-            repository, self._repository = self._repository, None
+        """The folder that has one of `files`. With `fetch`, it is first downloaded from the model's own commit."""
+        if fetch and self._snapshot:
+            snapshot, self._snapshot = self._snapshot, None
             try:
-                self._folders = [*self._folders, download_processor(repository)]
+                self._folders = [*self._folders, download_processor(snapshot.repository, revision=snapshot.commit)]
             except InputError:
                 if not self.home(files):  # Offline, the cache's own files will do.
                     raise
