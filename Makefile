@@ -3,7 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 SAMPLE := sample_models/overflow_transformer
 # CUDA and cuDNN come from pip where there is a driver to use them.
-EXTRAS := dev,data,cluster$(shell nvidia-smi >/dev/null 2>&1 && echo ,cuda)
+DRIVER_CUDA := $(shell nvidia-smi 2>/dev/null | sed -n 's/.*CUDA[A-Z ]* Version: *\([0-9]*\).*/\1/p' | head -n 1)
+EXTRAS := dev,data,cluster$(if $(DRIVER_CUDA),$(shell [ $(DRIVER_CUDA) = 12 ] && echo ,cuda12 || echo ,cuda))
 INSTALLED := $(VENV)/.installed-$(EXTRAS)
 STUB := $(VENV)/cuda_stub
 # The stub libraries stand in for CUDA under onnxruntime-gpu, and are built with gcc on x86-64 Linux.
@@ -12,7 +13,7 @@ CAN_STUB := $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && command -v gcc)
 VULKAN := $(VENV)/vulkan/loader/libvulkan.so.1
 ON_LINUX := $(filter Linux,$(shell uname -s))
 
-.PHONY: run test lint install browser stub vulkan kernels
+.PHONY: run test lint install browser stub vulkan kernels releases floors
 
 run: install
 	$(BIN)/halfwise ui $(SAMPLE)/model.onnx --inputs $(SAMPLE)/inputs.npz $(ARGS)
@@ -26,6 +27,12 @@ lint: install
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+# Every dependency at its lowest allowed version, on the tests that use them from end to end.
+floors: install
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/floors
+	$(BIN)/uv pip install --quiet --python $(VENV)/floors --resolution lowest-direct --editable '.[data,cluster]' 'pytest>=8' 'playwright>=1.60' 'py-rattler>=0.30'
+	$(VENV)/floors/bin/python -m pytest -m floors $(ARGS)
 
 install: $(INSTALLED)
 
@@ -45,6 +52,10 @@ kernels: stub vulkan
 	mv $(STUB)/kernels.json core/targets/cuda_kernels.json
 	$(BIN)/python -m tools.webgpu_kernels > $(STUB)/kernels.json
 	mv $(STUB)/kernels.json core/targets/webgpu_kernels.json
+
+releases: install
+	$(BIN)/python -m tools.runtime_releases > $(VENV)/releases.json
+	mv $(VENV)/releases.json core/targets/releases.json
 
 $(INSTALLED): requirements.txt pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Halfwise needs Python 3.11 or later. Name one: make PYTHON=python3.12")'

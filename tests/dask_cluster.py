@@ -39,17 +39,22 @@ class DaskCluster:
             command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
             self.processes[name] = subprocess.Popen(command, cwd=home, env=variables, stdout=log, stderr=log)
 
-    def ensure(self, *names):
-        """Starts those of these workers that do not run, and waits until the scheduler has just them."""
+    def ensure(self, *names, nanny_limit=None):
+        """Starts those of these workers that do not run, and waits until the scheduler has just them.
+
+        With `nanny_limit`, each has Dask's nanny, which kills it at that size and starts it again.
+        """
+        watch = ["--memory-limit", nanny_limit] if nanny_limit else ["--no-nanny"]
         for name in names:
             if name not in self.processes:
-                self._start(name, "worker", self.address, "--name", name, "--nthreads", "1", "--no-nanny")
+                self._start(name, "worker", self.address, "--name", name, "--nthreads", "1", *watch)
         waited_for(lambda: {one["name"] for one in self.client.scheduler_info()["workers"].values()} == set(names))
         return self
 
     def kill(self, name):
         process = self.processes.pop(name)
-        process.kill()
+        for one in (process, *psutil.Process(process.pid).children()):
+            one.kill()
         process.wait()
 
     def received(self, name):

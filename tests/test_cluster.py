@@ -1,6 +1,7 @@
 """Real Dask workers give what one process gives."""
 
 import contextlib
+import os
 import re
 import shutil
 import socket
@@ -231,6 +232,52 @@ def test_a_scheduler_with_no_worker_and_one_that_goes_away(task, cli, tmp_path, 
         with core.Resources(cluster=empty.address), pytest.raises(core.DeviceError, match="no longer answers"):
             core.tune(*task, BOUND, device="cpu", progress=progress)
     assert core.tune(*task, BOUND, device="cpu").reused > 3
+
+
+@pytest.fixture(scope="module")
+def nannied(tmp_path_factory):
+    """One worker, as `dask worker` starts it on a machine with many cores."""
+    with contextlib.closing(DaskCluster(tmp_path_factory.mktemp("nanny"))) as cluster:
+        yield cluster.ensure("small", nanny_limit="600MB")
+
+
+def test_a_worker_that_its_nanny_restarts_costs_no_traceback(task, nannied, tmp_path):
+    kill = f"""
+import os, core
+from core.measure.pool import spread
+wait, left = spread.Cluster._wait, [{next(iter(nannied.client.run(os.getpid).values()))}]
+def killing(self, jobs):
+    if left and len(jobs) > 2:
+        os.kill(left.pop(), signal.SIGKILL)
+        print("killed")
+    wait(self, jobs)
+spread.Cluster._wait = killing
+"""
+    arguments = "blame", task[0].model.path, "--device", "cpu", "--cluster", nannied.address
+    done = subprocess.run(command(*arguments, prelude=kill), capture_output=True, text=True)
+    assert done.returncode == 0 and done.stdout.startswith("killed")
+    assert not re.search("Traceback|WARNING|never retrieved", done.stderr)
+
+
+def test_weights_that_would_fill_a_workers_limit_are_streamed(build, nannied):
+    nodes = " ".join(f"v{at + 1} = MatMul(v{at}, w{at})" for at in range(24))
+    weights = dict.fromkeys((f"w{at}" for at in range(24)), normal(2048, 2048, scale=2048**-0.5))
+    model = build(f"g (float[4,2048] v0) => (float[4,2048] v24) {{ {nodes} }}", **weights)
+    before = nannied.client.run(os.getpid)
+    with core.Resources(cluster=nannied.address):
+        result = core.compare(core.resolve(model), core.load_inputs(model, {"v0": normal(4, 2048)}), device="cpu")
+    assert result.passed and nannied.client.run(os.getpid) == before
+    assert "Pausing" not in (nannied.folder / "small" / "log").read_text()
+
+
+def test_a_worker_that_dask_has_paused_is_a_message_and_no_hang(task, nannied, cli, monkeypatch):
+    monkeypatch.setattr(spread.Cluster, "patience", 0.1)
+    nannied.client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_pause_fraction", 0.01))
+    waited_for(lambda: [one["status"] for one in nannied.client.scheduler_info()["workers"].values()] == ["paused"])
+    status, message = failure(cli, task, "--cluster", nannied.address)
+    assert (
+        status == 3 and "paused worker small" in message and "600 MB: start it with a higher --memory-limit" in message
+    )
 
 
 def test_an_address_where_nothing_listens_or_that_is_none(task, cli, refused, monkeypatch):

@@ -4,21 +4,23 @@ import functools
 import json
 import os
 import subprocess
+import sys
 from unittest import mock
 
 import numpy as np
 import onnx
+import psutil
 import pytest
 
 import core
 from core import runtime
-from core.measure import devices, venues
+from core.measure import devices, profiler, venues
 from core.measure.candidate import Candidate
 from core.measure.devices import cuda, engines, plugins, probe, vulkan, webgpu
-from core.measure.devices.backend import CUDA, TENSORRT, Backend
+from core.measure.devices.backend import CUDA, FOR_REFERENCE, TENSORRT, Backend
 from core.measure.devices.nvidia import Driver, find_driver
 from tests import cuda_stub
-from tests.helpers import SAMPLES, command, normal, sample_model, with_ranges
+from tests.helpers import ROOT, SAMPLES, command, normal, sample_model, with_ranges
 
 MODEL = SAMPLES / "digits_cnn" / "model.onnx"
 without_gpu = pytest.mark.skipif(find_driver() is not None, reason="this machine has an NVIDIA driver")
@@ -65,7 +67,8 @@ def test_a_provider_that_is_listed_but_does_not_load_is_caught_quietly(kind, pro
             "pip uninstall -y onnxruntime onnxruntime-gpu",
         ),
         (Driver("580", 13, ("A", "B")), {"onnxruntime": "1"}, "CPU build"),
-        (Driver("550", 12, ("A", "B")), {"onnxruntime-gpu": "1"}, "up to CUDA 12"),
+        (Driver("550", 12, ("A", "B")), {"onnxruntime-gpu": "1"}, 'pip install "onnxruntime-gpu[cuda,cudnn]<1.27"'),
+        (Driver("450", 11, ("A", "B")), {"onnxruntime-gpu": "1"}, "13. Upgrade the driver"),
     ],
 )
 def test_faults_of_the_installation(driver, runtimes, words):
@@ -91,7 +94,7 @@ def test_the_runtimes_log_is_explained(log, words):
 
 def test_tensorrt_may_lower_nothing_itself_and_has_a_cache_for_each_model(tmp_path, monkeypatch):
     monkeypatch.setenv("HALFWISE_CACHE_DIR", str(tmp_path / "halfwise"))
-    first, second = (Backend("tensorrt", 1).providers(tf32=False, engine_key=key) for key in "ab")
+    first, second = (Backend("tensorrt", 1).providers(FOR_REFERENCE, key) for key in "ab")
     (_, options), fallback, cpu = first
     assert not any(options[f"trt_{name}_enable"] for name in ("fp16", "bf16", "int8"))
     assert (
@@ -169,7 +172,7 @@ from core.measure import devices
 devices.problem = lambda _: None  # The stub computes nothing, so it would fail its probe.
 real, seen = runtime.new_session, []
 def spy(model, options, providers=(runtime.CPU,)):
-    seen.extend(settings["use_tf32"] for _, settings in providers[:-1])
+    seen.extend([one["use_tf32"], one.get("cudnn_conv_algo_search")] for _, one in providers[:-1])
     return real(model, options, providers)
 runtime.new_session = spy
 import atexit; atexit.register(lambda: print(json.dumps(seen), file=sys.stderr))
@@ -181,9 +184,51 @@ def on_stub(*arguments):
     return subprocess.run(arguments, env=cuda_stub.environment(), capture_output=True, text=True)
 
 
-def test_only_the_reference_has_tf32_off(build, census):
+def test_a_comparison_has_tf32_off_for_the_reference_alone(build, census):
     model = build("g (float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(8, 8))
-    assert json.loads(on_stub("compare", model.path).stderr.splitlines()[-1]) == [0, 1]
+    assert json.loads(on_stub("compare", model.path).stderr.splitlines()[-1]) == [[0, None], [1, None]]
+
+
+RANKING = """
+import sys, core
+from core.measure.candidate import Candidate
+from core.measure.evaluator import Evaluator
+model = core.open_model(sys.argv[1])
+evaluator = Evaluator(model, core.load_inputs(model, samples=1, seed=1), devices.choose("cuda").backend)
+mixed = Candidate.of_plan(core.resolve(model))
+list(evaluator.rank([(mixed, core.Progress())]))
+evaluator.evaluate(mixed, core.Progress(), forgiving=True)
+evaluator.evaluate(mixed, core.Progress(), forgiving=True, detailed=True)
+"""
+
+
+def test_a_search_ranks_without_tf32_and_only_its_result_waits_for_cudnns_own_search(build, census):
+    model = build("g (float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(8, 8))
+    script = sys.executable, "-c", ON_CUDA + RANKING, model.path
+    done = subprocess.run(script, cwd=ROOT, env=cuda_stub.environment(), capture_output=True, text=True, check=True)
+    reference, fp32, ranked, tried, final = json.loads(done.stderr.splitlines()[-1])
+    assert (fp32, ranked, tried) == ([0, "HEURISTIC"], [0, "HEURISTIC"], [1, "HEURISTIC"])
+    assert (reference, final) == ([0, None], [1, None])
+
+
+HANGING = [sys.executable, "-c", "import threading; threading.Event().wait()"]
+
+
+def test_a_probe_that_hangs_is_ended(monkeypatch):
+    monkeypatch.setattr(probe, "module_command", lambda _: HANGING)
+    monkeypatch.setattr(probe, "PROBE_SECONDS", 0.2)
+    assert devices.session_problem(Backend("cuda")).startswith("A test session hung on CUDA")
+    assert not any(
+        child.cmdline()[:3] == HANGING for child in psutil.Process().children() if child.status() != "zombie"
+    )
+
+
+def test_a_profile_that_hangs_costs_only_the_profile(build, monkeypatch):
+    monkeypatch.setattr(profiler, "module_command", lambda _: HANGING)
+    monkeypatch.setattr(profiler, "PROFILE_SECONDS", 0.2)
+    plan = core.resolve(build("g (float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(8, 8)))
+    result = core.compare(plan, device="cpu", profile=True)
+    assert result.passed and result.profile is None and "did not end in 0.2 s" in result.speed_problem
 
 
 def test_a_failure_of_cudnn_is_the_devices(census):
@@ -199,6 +244,30 @@ def test_tensorrt_takes_the_rtx_plugin_where_it_is_installed(monkeypatch, tmp_pa
     assert (backend.provider, backend.label.endswith(("RTX", "RTX)"))) == ("NvTensorRTRTXExecutionProvider", True)
     assert backend.plugin_options("a")["nv_runtime_cache_path"].startswith(str(tmp_path))
     assert not cuda.find_backend("cuda", 0).rtx
+
+
+@pytest.mark.parametrize(
+    ("gpu", "capability", "is_listed"), [("A100", "8.0", False), ("H100", "9.0", False), ("L4", "8.9", True)]
+)
+def test_the_rtx_plugin_is_only_for_the_gpus_that_it_lists(gpu, capability, is_listed, monkeypatch, tmp_path):
+    monkeypatch.setattr(cuda, "find_driver", lambda: Driver("580", 13, (gpu,), (capability,)))
+    monkeypatch.setattr(devices, "try_out", lambda _: "it computes fp16 nodes in fp32")
+    own = cuda.find_backend("tensorrt", 0)
+    for cause in (devices.session_problem(own), cuda.explain(own, probe.Failure("libnvinfer.so.10: cannot open"), 13)):
+        assert ("pip install onnxruntime-ep-nv" in cause, "no other route" in cause) == (is_listed, not is_listed)
+    (tmp_path / f"{plugins.TENSORRT_RTX.module}.py").touch()
+    monkeypatch.syspath_prepend(tmp_path)
+    assert cuda.find_backend("tensorrt", 0).rtx == is_listed
+
+
+def test_the_driver_is_asked_for_the_compute_capability(census):
+    script = "from core.measure.devices.nvidia import find_driver; print(*find_driver().capabilities)"
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=cuda_stub.environment()) == b"8.6\n"
+
+
+def test_a_plugin_says_which_onnxruntime_it_needs(monkeypatch):
+    monkeypatch.setattr(runtime.ort(), "__version__", "1.24.1")
+    assert "needs onnxruntime 1.24.4 or later, and this is 1.24.1" in webgpu.setup_problem(Backend("webgpu"))
 
 
 def test_engines_that_are_timed_are_built_for_the_same_shapes():

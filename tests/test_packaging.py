@@ -2,13 +2,16 @@
 
 import json
 import os
+import re
 import shutil
 import site
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 from tests.app import driver
 from tests.helpers import ROOT
@@ -88,3 +91,36 @@ def test_ui_draws_the_graph(installed):
             assert tab.outside == tab.errors == []
     finally:
         server.kill()
+
+
+def resolved(checkout, platform, *requirements):
+    """By package, the version that an install would take there."""
+    (checkout.parent / "wanted.in").write_text("\n".join(requirements))
+    uv = Path(sys.executable).with_name("uv"), "pip", "compile", "--no-header", "--no-annotate"
+    pins = run(*uv, "--python-platform", platform, checkout.parent / "wanted.in", cwd=checkout)
+    return dict(line.split("==") for line in pins.splitlines() if "==" in line)
+
+
+def test_it_installs_beside_optimum_and_for_cuda_12(checkout):
+    found = resolved(checkout, "x86_64-manylinux_2_34", ".[data,cuda12]", "optimum-onnx[onnxruntime-gpu]>=0.1")
+    assert found["onnxruntime-gpu"].startswith("1.26.") and "nvidia-cudnn-cu12" in found and "onnxruntime" not in found
+
+
+@pytest.mark.parametrize("extra", ["", "cuda", "cuda12"])
+@pytest.mark.parametrize(
+    ("system", "machine", "wanted"),
+    [
+        ("linux", "x86_64", "onnxruntime-gpu"),
+        ("linux", "aarch64", "onnxruntime-gpu"),
+        ("win32", "AMD64", "onnxruntime-gpu"),
+        ("win32", "ARM64", "onnxruntime"),
+        ("darwin", "arm64", "onnxruntime"),
+        ("darwin", "x86_64", "onnxruntime"),
+    ],
+)
+def test_every_machine_gets_one_runtime(system, machine, wanted, extra):
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    lines = [*(ROOT / "requirements.txt").read_text().splitlines(), *extras.get(extra, ())]
+    runtimes = [Requirement(line) for line in lines if re.match(r"onnxruntime(?!-ep)", line)]
+    there = {"sys_platform": system, "platform_machine": machine}
+    assert {one.name for one in runtimes if one.marker.evaluate(there)} == {wanted}

@@ -3,7 +3,6 @@
 import contextlib
 import os
 import secrets
-from http.cookies import SimpleCookie
 from pathlib import Path
 
 from filelock import FileLock
@@ -25,12 +24,9 @@ class Cookies:
 
     def issue(self, request: HTTPConnection) -> str:
         """The value of a Set-Cookie header."""
-        name = _name(request)
-        cookie = SimpleCookie({name: self._signer.dumps(_local_users(request))})
+        value, secure = self._signer.dumps(_local_users(request)), "; Secure" * (request.scope["scheme"] == "https")
         # With Strict, a browser would hold the cookie back after following the link from a file or another site.
-        settings = {"httponly": True, "samesite": "Lax", "secure": request.scope["scheme"] == "https"}
-        cookie[name].update({"path": "/", "max-age": LIFETIME_SECONDS, **settings})
-        return cookie[name].OutputString()
+        return f"{_name(request)}={value}; Path=/; Max-Age={LIFETIME_SECONDS}; HttpOnly; SameSite=Lax{secure}"
 
     def accepts(self, request: HTTPConnection) -> bool:
         """A browser sends a host's cookies to all of its ports, so another user's server there may have seen this one.

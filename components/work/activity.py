@@ -41,7 +41,7 @@ class Carrying:
         found = core.transfer_plan(self.model, saved.plan.encode(), overrides=saved.overrides)
         if saved.options is None:
             return found
-        return replace(found, plan=found.plan.edit(**dict(saved.options) | {"overrides": found.plan.overrides}))
+        return replace(found, plan=found.plan.edit(**dict(saved.options.changed(overrides=found.plan.overrides))))
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,12 +1,12 @@
 """What leaves the workbench: the model, its plan, and the command that makes one from the other."""
 
 import re
-import shlex
 import zipfile
 from dataclasses import dataclass
 from pathlib import Path
 
 import core
+from core.process import quoted
 
 from . import jobs, protection
 from .activity import Outcome
@@ -27,7 +27,7 @@ def command(bench: Bench) -> str:
     """An uploaded model goes by its own name, since the user does not know where the server keeps it."""
     name, model = stem(bench), bench.work.model
     model = f"./{Path(model).name}" if is_upload(model) else model
-    return shlex.join(["halfwise", "convert", model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"])
+    return " ".join(map(quoted, ["halfwise", "convert", model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"]))
 
 
 @dataclass

@@ -1,6 +1,5 @@
 """halfwise blame"""
 
-import shlex
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -20,6 +19,7 @@ from .. import (
     open_model,
     shorten,
 )
+from ..process import quoted
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn
@@ -32,7 +32,7 @@ _MOST_FLAGS = 6
 
 
 def _flags(overrides: Sequence[Override]) -> str:
-    return " ".join(f"--{item.dtype or item.colour} {shlex.quote(item.selector)}" for item in overrides)
+    return " ".join(f"--{item.dtype or item.colour} {quoted(item.selector)}" for item in overrides)
 
 
 def _errors(item: Suspect, result: Blame) -> tuple[str, str]:

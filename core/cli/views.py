@@ -1,7 +1,6 @@
 """Results as a person reads them, and as JSON."""
 
 import math
-import shlex
 from collections.abc import Callable
 from typing import Any
 
@@ -25,6 +24,7 @@ from .. import (
     fp32_groups,
     passing_bounds,
 )
+from ..process import quoted
 from .output import say, table
 
 _SHOWN, _REASONS = 8, 4
@@ -87,7 +87,7 @@ def _show_repairs(plan: Plan) -> None:
     shown = [one for one in plan.repairs if one.kind == "rescale"][:_REASONS]
     shown += {one.kind: one for one in reversed(plan.repairs) if one.kind != "rescale"}.values()
     for repair in shown:
-        say(f"Repaired: {repair.reason} To leave it: --skip-repair {shlex.quote(repair.name)}")
+        say(f"Repaired: {repair.reason} To leave it: --skip-repair {quoted(repair.name)}")
     if more := len(plan.repairs) - len(shown):
         say(f"And {format_count(more, 'more repair')}, which --save-plan lists.")
 
@@ -180,7 +180,7 @@ def show_generation(result: Comparison) -> None:
 def show_advice(result: Comparison, bounds: Bounds, *, has_plan: bool) -> None:
     """What to do about a run that failed."""
     if passing := passing_bounds(result, bounds):
-        say(f"It would pass with {' '.join(f'--max-error {shlex.quote(bound)}' for bound in passing)}")
+        say(f"It would pass with {' '.join(f'--max-error {quoted(bound)}' for bound in passing)}")
     if result.passed is False and result.no_figure != "nothing compared":
         blame = "halfwise blame" if has_plan else "halfwise blame --mixed"
         say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")

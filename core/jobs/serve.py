@@ -4,13 +4,13 @@ import json
 import os
 import queue
 import signal
-import sys
 import threading
 import traceback
 from typing import Any
 
 from ..diagnostics import to_json
 from ..errors import DeviceError, HalfwiseError
+from ..process import take_stdin
 from ..progress import Progress
 from ..scratch import remove_all
 from .job import Job, result_type, run_job
@@ -20,7 +20,7 @@ CANCEL = "cancel"
 
 def main() -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is for the parent, which then closes the pipe.
-    replies = os.fdopen(os.dup(1), "w", encoding="utf-8")
+    requests, replies = take_stdin(), os.fdopen(os.dup(1), "w", encoding="utf-8")
     os.dup2(2, 1)  # What a library prints must not get between the replies.
     jobs: queue.Queue[tuple[Job, Progress]] = queue.Queue()
 
@@ -29,8 +29,8 @@ def main() -> None:
 
     def listen() -> None:
         progress = Progress()
-        for line in sys.stdin:
-            if line.strip() == CANCEL:
+        for line in requests:
+            if line.strip() == CANCEL.encode():
                 progress.cancel()
             else:
                 progress = Progress(lambda fraction, message: send(fraction=fraction, message=message))

@@ -17,7 +17,7 @@ from ..rewrite.export import build
 from ..rewrite.mix import mix
 from ..targets import CUDA, Target
 from . import binding
-from .devices.backend import Backend
+from .devices.backend import AS_DEPLOYED, Backend, CudaSettings
 from .inputs.fit import Sample
 from .limits import limits
 from .runner import Deployed, RunFailed, runtime_errors
@@ -98,7 +98,7 @@ class Candidate:
 
     @contextlib.contextmanager
     def running(
-        self, backend: Backend | None = None, target: Target = CUDA, *, tf32: bool = True
+        self, backend: Backend | None = None, target: Target = CUDA, settings: CudaSettings = AS_DEPLOYED
     ) -> Iterator[Emulation | OnDevice]:
         """Gives a callable that runs the model on `backend`, or without one, emulates `target`."""
         run: Emulation | OnDevice | None = None
@@ -106,7 +106,7 @@ class Candidate:
             if backend:
                 require_room(self.model, backend)
                 file = stack.enter_context(self.deploy())
-                run = OnDevice(file.open(backend, tf32=tf32, threads=limits().threads))
+                run = OnDevice(file.open(backend, settings, threads=limits().threads))
                 stack.callback(run.close)
             else:
                 run = Emulation(self.model, self.proto(False), target)

@@ -20,7 +20,7 @@ from .answers.records import Answers, Generation, tallied
 from .bounds import KL, MASKS, METRIC
 from .candidate import Candidate
 from .devices import environment_of, reference_backend
-from .devices.backend import Backend
+from .devices.backend import AS_DEPLOYED, FOR_RANKING, FOR_SEARCHING, Backend, CudaSettings
 from .figures import OutputError
 from .inputs import Inputs, one_sample
 from .inputs.shares import Share
@@ -101,9 +101,9 @@ class Evaluator:
         """A copy for one sample. Ranking many candidates needs only the sample that the plan did worst on."""
         return self.on_inputs(one_sample(self.inputs, number))
 
-    def setup(self, *, native: bool = False, forgiving: bool = False) -> Setup:
+    def setup(self, *, native: bool = False, forgiving: bool = False, settings: CudaSettings = AS_DEPLOYED) -> Setup:
         backend = self.backend if native or self.native else None
-        return Setup(self.model, self.target, backend, self._reference_backend, forgiving)
+        return Setup(self.model, self.target, backend, self._reference_backend, forgiving, settings)
 
     def evaluate(
         self,
@@ -123,7 +123,8 @@ class Evaluator:
 
         The journal is skipped with `detailed`, and with a user's metric, which may depend on anything.
         """
-        setup = self.setup(native=native, forgiving=forgiving)
+        settings = FOR_SEARCHING if forgiving and not detailed else AS_DEPLOYED
+        setup = self.setup(native=native, forgiving=forgiving, settings=settings)
         candidate, key = self._prepared(setup, candidate, plots)
         is_kept = not detailed and not self.metric
         if is_kept and (known := self._recall(key, progress)):
@@ -148,13 +149,17 @@ class Evaluator:
     def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
         """Yields each candidate's evaluation in order, while workers run the next ones.
 
-        Verdicts and the user's metric are not measured. The error that the device gives even fp32, as TF32 does, is
-        subtracted in quadrature.
+        Verdicts and the user's metric are not measured, and TF32 is off. The error that the device gives even fp32, as
+        by summing in another order than the reference, is subtracted in quadrature.
         """
-        plain, keys = self.on_inputs(self.inputs), deque[str]()
-        setup, share = self.setup(forgiving=True), Share.of(self.inputs)
         if self.native and self.inputs.digest not in self._floors:
-            self._floors[self.inputs.digest] = plain.evaluate(Candidate.of_model(self.model), Progress())
+            (self._floors[self.inputs.digest],) = self._ranked([(Candidate.of_model(self.model), Progress())], False)
+        for found in self._ranked(candidates, True):
+            yield _beyond(found, self._floors.get(self.inputs.digest))
+
+    def _ranked(self, candidates: Iterable[tuple[Candidate, Progress]], forgiving: bool) -> Iterator[Evaluation]:
+        plain, keys = self.on_inputs(self.inputs), deque[str]()
+        setup, share = self.setup(forgiving=forgiving, settings=FOR_RANKING), Share.of(self.inputs)
 
         def calls() -> Iterator[Call | Done]:
             for candidate, progress in candidates:
@@ -167,13 +172,14 @@ class Evaluator:
             key = keys.popleft()
             if isinstance(found, Tallies):
                 found = self._finished(self._evaluation(found, [worker]), None if found.may_recover else key)
-            yield _beyond(found, self._floors.get(self.inputs.digest))
+            yield found
 
     def _prepared(self, setup: Setup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
         """The candidate in a form that can be sent to a worker, and its evaluation's key in the journal."""
         data, inputs = candidate.serialised(bool(setup.backend)), self.inputs
         models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
-        place = self.target.name, setup.backend, setup.reference_backend, self.environment
+        settings = setup.settings if setup.backend and setup.backend.kind in ("cuda", "tensorrt") else None
+        place = self.target.name, setup.backend, setup.reference_backend, settings, self.environment
         judging = _judging_key(inputs, self.aims) if self.aims else b""
         fed = inputs.digest, inputs.rows, inputs.provenance, sorted(inputs.spec.kinds.items())
         key = journal.key_of(data, models, place, fed, plots, judging)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 _MOST_THREADS = 16  # Unoptimised inference gains little from more.
+_IDLE_BYTES = 300_000_000  # Python, Dask and onnxruntime in a worker that holds no model.
 _CGROUP = Path("/sys/fs/cgroup")
 _CGROUP_LIMITS = ("memory.max", "memory/memory.limit_in_bytes")  # Versions 2 and 1.
 
@@ -19,10 +20,14 @@ class Limits(NamedTuple):
     # that sends them work, and the figures are the same wherever they were computed.
     given_threads: int | None = None
     sharers: int = 1  # Workers on this machine, which share its default memory.
+    process_limit: int | None = None  # The size at which Dask kills this worker. It pauses the worker at 80% of that.
 
     @property
     def memory(self) -> int:
-        return self.given_memory or _free_memory() // 2 // self.sharers
+        wanted = self.given_memory or _free_memory() // 2 // self.sharers
+        if not self.process_limit:
+            return wanted
+        return min(wanted, max((self.process_limit - _IDLE_BYTES) // 2, 1))  # The other half is for activations.
 
     @property
     def threads(self) -> int:

@@ -7,7 +7,6 @@ WebGPU has no such switch, and gets the fences of `fences.py`.
 
 import json
 import os
-import subprocess
 import sys
 from dataclasses import asdict
 from pathlib import Path
@@ -18,7 +17,7 @@ import onnx
 
 from .. import runtime
 from ..errors import DeviceError
-from ..process import module_command
+from ..process import module_command, run_within
 from ..scratch import writing_scratch
 from .binding import Bound, feeds_for
 from .devices.backend import Backend
@@ -28,6 +27,7 @@ from .kernel_names import nodes_of_kernels
 from .runner import Deployed
 
 WARM_UP, RUNS = 2, 5
+PROFILE_SECONDS, ENGINE_SECONDS = 600, 3600  # For one model; the second where its engine may have to be built first.
 _OPTIMISED = "optimised.onnx"
 
 
@@ -46,13 +46,11 @@ def record(model: Deployed, sample: Sample, backend: Backend) -> Recording:
     with writing_scratch():
         np.savez(folder / "sample.npz", *arrays)
     request = {"model": str(model.path), "key": model.key, "names": list(sample), "backend": asdict(backend)}
-    done = subprocess.run(
-        module_command("measure.profiler"),
-        input=json.dumps(request),
-        capture_output=True,
-        text=True,
-        env={**os.environ, "CUDA_LAUNCH_BLOCKING": "1"},
-    )
+    seconds = ENGINE_SECONDS if backend.builds_engines else PROFILE_SECONDS
+    blocking = {**os.environ, "CUDA_LAUNCH_BLOCKING": "1"}
+    done = run_within(seconds, module_command("measure.profiler"), json.dumps(request), blocking)
+    if done is None:
+        raise DeviceError(f"The profiler did not end in {seconds} s on {backend.label}. Try a smaller first sample.")
     if done.returncode:
         cause = runtime.brief(done.stderr.strip().rpartition("\n")[2] or f"it ended with status {done.returncode}")
         raise DeviceError(f"The profiler failed on {backend.label}: {cause}.")

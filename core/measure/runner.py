@@ -17,7 +17,7 @@ from ..model.save import write_external
 from ..model.weights import Weights
 from ..scratch import Scratch, writing_scratch
 from ..targets.op_table import RANDOM
-from .devices.backend import Backend
+from .devices.backend import AS_DEPLOYED, Backend, CudaSettings
 from .inputs.fit import Sample
 
 _GPU_FAULT = re.compile(
@@ -106,11 +106,11 @@ class Deployed:
     def __exit__(self, *_: object) -> None:
         self._folder.remove()
 
-    def open(self, backend: Backend, *, tf32: bool = True, threads: int = 0) -> Any:
-        """TF32 is on by default, as in deployment. With `threads=0` the runtime chooses their number."""
+    def open(self, backend: Backend, settings: CudaSettings = AS_DEPLOYED, *, threads: int = 0) -> Any:
+        """With `threads=0` the runtime chooses their number."""
         options = runtime.session_options(optimise=True)
         options.intra_op_num_threads = threads
         # Idle threads of one session would otherwise spin through the other's turn.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with runtime_errors(f"load the model on {backend.label}"):
-            return backend.open(str(self.path), options, tf32=tf32, engine_key=self.key)
+            return backend.open(str(self.path), options, settings, engine_key=self.key)

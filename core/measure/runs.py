@@ -14,7 +14,7 @@ from ..targets import Target
 from ..targets.op_table import RANDOM
 from .answers.generation import Decoded, Prompt, decode
 from .candidate import Candidate, OnDevice, Outputs
-from .devices.backend import Backend
+from .devices.backend import AS_DEPLOYED, FOR_REFERENCE, Backend, CudaSettings
 from .inputs.decoding import Run, find_decoder
 from .inputs.shares import Share
 from .padding import Padding
@@ -52,6 +52,7 @@ class Setup:
     backend: Backend | None
     reference_backend: Backend | None
     forgiving: bool = False  # Raise `Broken` also if the candidate does not load, or the device fails on it.
+    settings: CudaSettings = AS_DEPLOYED  # The candidate's.
 
     @property
     def must_stay_whole(self) -> bool:
@@ -65,7 +66,7 @@ class Setup:
             return reference
         try:
             with (
-                Candidate.of_model(self.model).running(backend, self.target, tf32=False) as run,
+                Candidate.of_model(self.model).running(backend, self.target, FOR_REFERENCE) as run,
                 runtime_errors("keep the fp32 outputs"),
             ):
                 passes = run.over(share.read(progress, "Running fp32"))
@@ -80,7 +81,7 @@ class Setup:
     @contextlib.contextmanager
     def _running(self, candidate: Candidate, failed_on: Callable[[], Share]) -> Iterator[Emulation | OnDevice]:
         try:
-            with candidate.running(self.backend, self.target) as run:
+            with candidate.running(self.backend, self.target, self.settings) as run:
                 yield run
         except RunFailed as error:  # If fp32 runs, rounding has changed a shape or an index.
             failure = f"The mixed model fails where fp32 does not. {error}"
@@ -143,7 +144,7 @@ class Setup:
                 yield from decoded(run)
             return
         try:
-            with Candidate.of_model(self.model).running(self.reference_backend, self.target, tf32=False) as run:
+            with Candidate.of_model(self.model).running(self.reference_backend, self.target, FOR_REFERENCE) as run:
                 yield from decoded(run)
         except RunFailed:
             self._reference(self.reference_backend, first, progress)

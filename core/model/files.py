@@ -5,6 +5,7 @@ import errno
 import filecmp
 import os
 import tempfile
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import BinaryIO
@@ -13,6 +14,8 @@ from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..paths import StrPath, as_path, real
 from ..scratch import Scratch, undisturbed
+
+_PAUSES_SECONDS = (0.02, 0.05, 0.1, 0.3, 0.5, 1)
 
 
 def check_target(path: Path, sources: Iterable[Path]) -> None:
@@ -58,6 +61,7 @@ def _writing(path: Path) -> Iterator[None]:
     except OSError as error:
         full = error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
         remedy = "Free some space, or write to another disk." if full else "Check the path and its permissions."
+        remedy = "Close any program that has it open, and check its permissions." if _is_in_use(error) else remedy
         raise InputError(f"Cannot write {path}: {error.strerror}. Nothing was written. {remedy}") from None
 
 
@@ -85,12 +89,28 @@ def _swap(paths: Sequence[Path], drafts: Sequence[Path]) -> None:
     try:
         for source, target in moves:
             started += 1
-            os.replace(source, target)
+            move(source, target)
     except BaseException:
         for source, target in reversed(moves[:started] if len(paths) > 1 else ()):
             if not os.path.lexists(source):
-                os.replace(target, source)
+                move(target, source)
         raise
+
+
+def move(source: Path, target: Path) -> Path:
+    """`os.replace`. Windows refuses that while a file is open, so a brief reader such as a scanner is waited for."""
+    for pause in _PAUSES_SECONDS:
+        try:
+            return source.replace(target)
+        except PermissionError as error:
+            if not _is_in_use(error):
+                raise
+        time.sleep(pause)
+    return source.replace(target)
+
+
+def _is_in_use(error: OSError) -> bool:
+    return getattr(error, "winerror", None) in (5, 32)  # Access denied, and sharing violation.
 
 
 def encoded(text: str) -> bytes:

@@ -158,12 +158,13 @@ def problem(backend: Backend) -> str | None:
 
 def session_problem(backend: Backend) -> str | None:
     found = try_out(backend)
+    if isinstance(found, Failure) and found.hung:
+        return f"A test session hung on {backend.label}: {found.errors}. Check the driver, and what else uses the GPU."
     if isinstance(found, Failure):
         is_webgpu = backend.kind == "webgpu"
         return webgpu.explain(backend, found) if is_webgpu else cuda.explain(backend, found, cuda.wheel_cuda())
-    remedy = (
-        cuda.USE_RTX if backend.kind == "tensorrt" and not backend.rtx else "Update its driver, or use another device."
-    )
+    is_weakly_typed = backend.kind == "tensorrt" and not backend.rtx
+    remedy = cuda.other_route(backend) if is_weakly_typed else "Update its driver, or use another device."
     return found and f"It does not obey a model's types, so it cannot verify a plan: {found}. {remedy}"
 
 
@@ -175,6 +176,6 @@ def environment_of(backend: Backend) -> dict[str, str]:
     if backend.computes_low:
         found["software adapter" if backend.software else "gpu"] = backend.gpu
     if backend.kind in ("cuda", "tensorrt") and (driver := find_driver()):
-        tf32 = "on, as deployed; off for the error reference alone"
+        tf32 = "on, as deployed; off for the error reference and for ranking"
         found |= {"driver": driver.version, "cuda": str(cuda.wheel_cuda()), "tf32": tf32}
     return found

@@ -8,7 +8,7 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from ... import runtime
 from ...errors import DeviceError
@@ -19,6 +19,18 @@ from .engines import engine_folder
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
 
 
+class CudaSettings(NamedTuple):
+    tf32: bool = True
+    # Whether cuDNN chooses each convolution's algorithm by rule. By default it times them all, in every new session.
+    heuristic: bool = False
+
+
+AS_DEPLOYED, FOR_REFERENCE = CudaSettings(), CudaSettings(tf32=False)
+FOR_SEARCHING = CudaSettings(heuristic=True)
+# TF32 rounds a product's inputs to fp16's 10 bits. So it would hide the error that lowering a node adds.
+FOR_RANKING = CudaSettings(tf32=False, heuristic=True)
+
+
 @dataclass(frozen=True)
 class Backend:
     kind: str = "cpu"  # cpu, cuda, tensorrt or webgpu. The matching target has the same name.
@@ -26,6 +38,7 @@ class Backend:
     gpu: str = ""
     software: bool = False  # A WebGPU adapter that runs its shaders on the CPU.
     rtx: bool = False  # TensorRT through the TensorRT-RTX plugin, in place of onnxruntime's own provider.
+    capability: str = ""  # An NVIDIA GPU's compute capability, such as "8.6".
 
     @property
     def computes_low(self) -> bool:
@@ -65,11 +78,12 @@ class Backend:
         """Where IO binding puts outputs. WebGPU's go to the host, or a run would return before its work is done."""
         return ("cuda", self.index) if self.kind in ("cuda", "tensorrt") else ("cpu", 0)
 
-    def providers(self, *, tf32: bool, engine_key: str) -> list[Any]:
+    def providers(self, settings: CudaSettings, engine_key: str) -> list[Any]:
         """The list of providers for a session, for a backend that is not a plugin."""
         chain: list[Any] = [runtime.CPU]
         if self.computes_low:
-            chain.insert(0, (CUDA, {"device_id": self.index, "use_tf32": int(tf32)}))
+            search = {"cudnn_conv_algo_search": "HEURISTIC"} if settings.heuristic else {}
+            chain.insert(0, (CUDA, {"device_id": self.index, "use_tf32": int(settings.tf32), **search}))
         if self.kind == "tensorrt":
             # Any of these would let a weakly typed build lower the fp32 nodes too.
             options = {"trt_fp16_enable": False, "trt_bf16_enable": False, "trt_int8_enable": False}
@@ -85,7 +99,9 @@ class Backend:
         # A CUDA graph would be captured anew for each run, since each binds its outputs anew.
         return {"enable_cuda_graph": "0"} | ({"nv_runtime_cache_path": str(cache)} if cache else {})
 
-    def open(self, model: bytes | str, options: Any, *, tf32: bool = True, engine_key: str = "probe") -> Any:
+    def open(
+        self, model: bytes | str, options: Any, settings: CudaSettings = AS_DEPLOYED, *, engine_key: str = "probe"
+    ) -> Any:
         """Opens a session, and checks that it is on this device: the runtime silently falls back to the CPU."""
         if self.plugin:
             hardware = plugins.hardware_of(self.plugin)[self.index : self.index + 1]
@@ -97,7 +113,7 @@ class Backend:
         else:
             if self.computes_low:
                 _preload(self.kind)
-            session = runtime.new_session(model, options, self.providers(tf32=tf32, engine_key=engine_key))
+            session = runtime.new_session(model, options, self.providers(settings, engine_key))
         if session.get_providers()[0] != self.provider:
             raise DeviceError(f"onnxruntime could not start its {self.provider}. Run `halfwise doctor` to see why.")
         return session

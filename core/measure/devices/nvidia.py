@@ -6,12 +6,15 @@ import functools
 import sys
 from dataclasses import dataclass
 
+_CAPABILITY_ATTRIBUTES = (75, 76)  # CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR and _MINOR.
+
 
 @dataclass(frozen=True)
 class Driver:
     version: str
     cuda: int  # The newest major version of CUDA that it can run.
     gpus: tuple[str, ...]  # In CUDA's order, which honours CUDA_VISIBLE_DEVICES.
+    capabilities: tuple[str, ...] = ()  # Each one's compute capability, such as "8.6".
 
 
 @functools.cache
@@ -25,14 +28,16 @@ def find_driver() -> Driver | None:
     cuda.cuDriverGetVersion(ctypes.byref(level))
     if cuda.cuInit(0) == 0:
         cuda.cuDeviceGetCount(ctypes.byref(count))
-    gpus = []
+    gpus, capabilities, parts = [], [], (ctypes.c_int(), ctypes.c_int())
     for ordinal in range(count.value):
         cuda.cuDeviceGet(ctypes.byref(device), ordinal)
         cuda.cuDeviceGetName(name, len(name), device)
         gpus.append(name.value.decode(errors="replace"))
-    return Driver(
-        _release() or f"for CUDA {level.value // 1000}.{level.value % 1000 // 10}", level.value // 1000, tuple(gpus)
-    )
+        for part, attribute in zip(parts, _CAPABILITY_ATTRIBUTES):
+            cuda.cuDeviceGetAttribute(ctypes.byref(part), attribute, device)
+        capabilities.append(".".join(str(part.value) for part in parts))
+    version = _release() or f"for CUDA {level.value // 1000}.{level.value % 1000 // 10}"
+    return Driver(version, level.value // 1000, tuple(gpus), tuple(capabilities))
 
 
 def _release() -> str:

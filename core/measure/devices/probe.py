@@ -6,7 +6,6 @@ did not load only on standard error.
 
 import json
 import re
-import subprocess
 import sys
 from dataclasses import asdict
 from typing import NamedTuple
@@ -15,9 +14,10 @@ import numpy as np
 import onnx
 
 from ... import runtime
-from ...process import module_command
+from ...process import module_command, run_within
 from .backend import Backend
 
+PROBE_SECONDS = 120  # A first session may compile kernels, or build an engine.
 _WARNINGS = 2  # onnxruntime's log severity that includes warnings.
 _HEADER = '<ir_version: 8, opset_import: ["": 17]>'
 # The Conv tests cuDNN, and the MatMul tests cuBLAS.
@@ -46,6 +46,7 @@ class Failure(NamedTuple):
 
     errors: str
     warnings: str = ""
+    hung: bool = False
 
 
 def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.ndarray]:
@@ -55,13 +56,9 @@ def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.
 
 def try_out(backend: Backend) -> Failure | str | None:
     """Returns None if the device works, a `Failure` if it does not run, or a clause on how it ignores types."""
-    done = subprocess.run(
-        [*module_command("measure.devices.probe"), json.dumps(asdict(backend))],
-        stdin=subprocess.DEVNULL,
-        capture_output=True,
-        encoding="utf-8",
-        errors="replace",
-    )
+    done = run_within(PROBE_SECONDS, [*module_command("measure.devices.probe"), json.dumps(asdict(backend))])
+    if done is None:
+        return Failure(f"it gave no answer in {PROBE_SECONDS} s", hung=True)
     last = done.stdout.rstrip().rpartition("\n")[2]
     reply = json.loads(last) if last.startswith("{") else {"raised": f"it crashed with status {done.returncode}"}
     return failure(reply["raised"], done.stderr) if "raised" in reply else reply["found"]

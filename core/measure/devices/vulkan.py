@@ -1,18 +1,18 @@
 """Asks the Vulkan loader what it has. On Linux, WebGPU runs on Vulkan, and does not tell which adapter it took.
 
-Asking loads every installed driver, and a broken one can crash. So this file also runs by itself, in a process of its
-own, and imports nothing of Halfwise's.
+Asking loads every installed driver, and a broken one can crash or hang. So this file also runs by itself, in a process
+of its own, where it imports nothing of Halfwise's.
 """
 
 import ctypes
 import functools
 import json
-import subprocess
 import sys
 from typing import NamedTuple
 
 _INSTANCE_CREATE_INFO = 1
 _CPU = 4
+_ASK_SECONDS = 30
 _PREFERENCE = {2: 0, 1: 1, _CPU: 3}  # WebGPU's order, by VkPhysicalDeviceType: discrete, integrated, and the CPU last.
 
 
@@ -35,8 +35,10 @@ class _Properties(ctypes.Structure):
 @functools.cache
 def find_adapters() -> tuple[Adapter, ...] | None:
     """The Vulkan adapters, with the one that WebGPU takes first. None if there is no Vulkan loader."""
-    done = subprocess.run([sys.executable, "-I", "-S", __file__], stdin=subprocess.DEVNULL, capture_output=True)
-    found = [] if done.returncode else json.loads(done.stdout.splitlines()[-1])
+    from ...process import run_within
+
+    done = run_within(_ASK_SECONDS, [sys.executable, "-I", "-S", __file__])
+    found = [] if done is None or done.returncode else json.loads(done.stdout.splitlines()[-1])
     return None if found is None else tuple(Adapter(*adapter) for adapter in found)
 
 

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from ...errors import InputError
+from ...model.files import move
 from ...paths import StrPath, as_path, real
 from ...scratch import Scratch, undisturbed
 from . import Inputs
@@ -59,7 +60,7 @@ def save_inputs(inputs: Inputs, folder: StrPath) -> list[Path]:
                 (home / _UNFINISHED).touch()  # Many files cannot be replaced at once, and a kill may come between two.
                 for file in present:
                     file.unlink()
-                written = [(drafts / name).replace(home / name) for name in names]
+                written = [move(drafts / name, home / name) for name in names]
                 (home / _UNFINISHED).unlink()
         return written
     except OSError as error:

@@ -79,6 +79,8 @@ class Member:
     address: str
     name: str
     host: str
+    memory_limit: int | None = None  # Dask's, in bytes.
+    is_stalled: bool = False  # It runs nothing, and Dask starts no task there while it is this near its limit.
     problem: str = ""  # Why it cannot be used.
     lost_at: float = -math.inf  # When it last failed to answer. The scheduler may list it for much longer.
     has: set[str] = field(default_factory=set)  # The keys of what it has received.
@@ -116,10 +118,14 @@ class Link:
             if new := found.keys() - self.members.keys():
                 reported = self.client.get_versions()
                 for address in sorted(new & reported["workers"].keys()):
-                    member = Member(address, str(found[address]["name"]), found[address]["host"])
+                    about = found[address]
+                    member = Member(address, str(about["name"]), about["host"], about["memory_limit"] or None)
                     with contextlib.suppress(Lost):
                         member.problem = self._problem(member, reported)
                         self.members[address] = member
+            for address, member in self.members.items():
+                tasks = found[address]["metrics"].get("task_counts", {})
+                member.is_stalled = found[address]["status"] == "paused" and not tasks.get("executing")
         return list(self.members.values())
 
     def sharers(self, member: Member) -> int:

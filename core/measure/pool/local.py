@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...errors import DeviceError
-from ...process import module_command
+from ...process import away_from_terminal, module_command
 from ...scratch import Scratch
 from ..devices.backend import Backend
 from ..devices.nvidia import find_driver
@@ -63,13 +63,13 @@ class LocalWorkers(Cluster):
             variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
             if self.one_gpu_each:
                 variables["CUDA_VISIBLE_DEVICES"] = self._gpus[number % len(self._gpus)]
-            # In its own session it gets no Ctrl-C or SIGHUP, so it can still verify a stopped search's best plan.
+            # It gets no Ctrl-C or SIGHUP, so it can still verify a stopped search's best plan.
             process = subprocess.Popen(
                 module_command("measure.pool.local_worker"),
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 env=variables,
-                start_new_session=True,
+                **away_from_terminal(),
             )
             assert process.stdin
             pickle.dump((cluster.scheduler_address, security, f"local-{number + 1}", own, str(folder)), process.stdin)

@@ -5,7 +5,6 @@ import logging
 import os
 import pickle
 import signal
-import sys
 import threading
 import traceback
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import NoReturn
 
 import psutil
 
+from ...process import take_stdin
 from ...scratch import remove_all
 from . import parcels
 from .link import distributed
@@ -29,7 +29,8 @@ def _end(status: int) -> NoReturn:
 
 
 def main() -> None:
-    address, security, name, processors, folder = pickle.load(sys.stdin.buffer)
+    parent = take_stdin()
+    address, security, name, processors, folder = pickle.load(parent)
     if processors:
         psutil.Process().cpu_affinity(processors)
     # A batch system signals every process, and the parent still needs this one.
@@ -37,7 +38,7 @@ def main() -> None:
     parcels.receive_into(Path(folder, "received"))
 
     def end_with_parent() -> None:
-        sys.stdin.buffer.read()
+        parent.read()
         _end(0)
 
     async def serve() -> None:

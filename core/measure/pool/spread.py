@@ -17,11 +17,12 @@ from typing import Any
 
 from ...errors import DeviceError, HalfwiseError
 from ...progress import Progress
+from ...text import format_size
 from ..devices import is_here
 from ..devices.backend import Backend
 from ..limits import limits
 from . import Call, Done, Pool, Stream, Work
-from .link import Link, Lost, Member, connect
+from .link import Link, Lost, Member, connect, distributed
 from .parcels import Missing, Parcel, pack, unpack
 
 _AT_ONCE = 2  # Calls sent to each worker at a time, so that it never waits for its next.
@@ -44,9 +45,13 @@ class _Job:
     def release(self) -> None:
         """Detaches the job from its worker, so that the scheduler forgets its task."""
         if self.reply:
-            self.reply.cancel()
-            self.task.release()
+            self.task.release()  # That ends the reply too. Cancelling the reply would make asyncio log a traceback.
         self.member = self.task = self.reply = None
+
+
+def _limit(member: Member) -> str:
+    size = format_size(member.memory_limit or 0)
+    return f"Dask limits {member.name} to {size}: start it with a higher --memory-limit, or with 0 for none."
 
 
 class Cluster(Pool):
@@ -69,7 +74,8 @@ class Cluster(Pool):
 
     def _quieten(self) -> None:
         """Dask logs tracebacks for what is reported here in one message."""
-        for logger in map(logging.getLogger, ("distributed", "tornado.application")):
+        distributed()  # Its import sets these levels.
+        for logger in map(logging.getLogger, ("distributed", "distributed.client", "tornado.application")):
             self._open.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL + 1)
 
@@ -105,7 +111,8 @@ class Cluster(Pool):
         end, has_waited = time.monotonic() + self.patience, False
         while True:
             present, fitting = self._present(), []
-            for member in (one for one in present if time.monotonic() - one.lost_at > _LEFT_ALONE_SECONDS):
+            awake = (one for one in present if not one.is_stalled)
+            for member in (one for one in awake if time.monotonic() - one.lost_at > _LEFT_ALONE_SECONDS):
                 with contextlib.suppress(Lost):
                     needs_device = backend and backend.computes_low
                     if not member.problem and (not needs_device or self._answer(member, is_here, backend) is True):
@@ -116,6 +123,8 @@ class Cluster(Pool):
                 first = present[0]
                 raise DeviceError(f"No worker at {self.link.address} fits. Take {first.name}: {first.problem}")
             if has_waited and time.monotonic() > end:
+                if stalled := next((member for member in present if member.is_stalled), None):
+                    raise DeviceError(f"Dask has paused worker {stalled.name}, for want of memory. {_limit(stalled)}")
                 raise self._no_worker(backend if present else None)
             progress.step(0, "Waiting for a worker")
             time.sleep(_POLL_SECONDS)
@@ -196,7 +205,8 @@ class Cluster(Pool):
     def _start(self, job: _Job, member: Member) -> bool:
         """False if the worker did not answer."""
         own = limits()
-        granted = own._replace(given_threads=own.threads, sharers=max(own.sharers, self.link.sharers(member)))
+        sharers = max(own.sharers, self.link.sharers(member))
+        granted = own._replace(given_threads=own.threads, sharers=sharers, process_limit=member.memory_limit)
         try:
             self.link.supply(member, job.parcel.needs, job.progress)
         except Lost:
@@ -219,12 +229,13 @@ class Cluster(Pool):
             job.release()
 
     def _again(self, job: _Job, error: HalfwiseError | None = None) -> None:
+        limit = f" {_limit(job.member)}" if job.member and job.member.memory_limit else ""
         job.release()
         job.tries, self._roll_called = job.tries + 1, 0
         if job.tries == _TRIES:
             died = (
                 f"{_TRIES} workers in turn died on one evaluation, as happens when memory runs out or the runtime "
-                "crashes. See their logs. Finished evaluations are kept."
+                f"crashes. See their logs. Finished evaluations are kept.{limit}"
             )
             job.result = [], error or DeviceError(died)
 
