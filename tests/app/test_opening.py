@@ -1,6 +1,5 @@
 """Getting started: the next step and recent work."""
 
-
 import numpy as np
 import onnx
 import pytest
