@@ -41,13 +41,15 @@ def asking(repository: str, revision: str | None = None, file: str = "") -> Iter
     except HalfwiseError:
         raise
     except Exception as error:
+        # A mirror may answer 404 without saying what is missing.
+        is_missing = getattr(getattr(error, "response", None), "status_code", None) == 404
         if isinstance(error, errors.GatedRepoError):
             words = f"{repository} is gated. Accept its terms on its page at Hugging Face, and then {sign_in}."
-        elif isinstance(error, errors.RepositoryNotFoundError):
+        elif isinstance(error, errors.RepositoryNotFoundError) or (is_missing and not revision):
             words = f"{repository} does not exist on Hugging Face, or is private. Check the name, or {sign_in}."
-        elif isinstance(error, errors.RevisionNotFoundError):
+        elif is_missing and not file:
             words = f"{repository} has no branch, tag or commit '{revision}'. Check it, or leave it out for main."
-        elif isinstance(error, errors.EntryNotFoundError) and not isinstance(error, errors.LocalEntryNotFoundError):
+        elif is_missing:
             words = f"{repository} has no {file}. Give just {repository} to see its files."
         else:
             cause = str(error).strip().partition("\n")[0]

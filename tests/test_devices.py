@@ -265,11 +265,6 @@ def test_the_driver_is_asked_for_the_compute_capability(census):
     assert subprocess.check_output([sys.executable, "-c", script], cwd=ROOT, env=cuda_stub.environment()) == b"8.6\n"
 
 
-def test_a_plugin_says_which_onnxruntime_it_needs(monkeypatch):
-    monkeypatch.setattr(runtime.ort(), "__version__", "1.24.1")
-    assert "needs onnxruntime 1.24.4 or later, and this is 1.24.1" in webgpu.setup_problem(Backend("webgpu"))
-
-
 def test_engines_that_are_timed_are_built_for_the_same_shapes():
     model, inputs = sample_model("digits_cnn")
     ((name, values),) = inputs[0].items()

@@ -108,6 +108,7 @@ def test_minilm_gets_its_tokenizers_tensors_from_the_repository_that_it_came_fro
 
 
 @pytest.mark.hub
+@pytest.mark.floors
 @pytest.mark.parametrize("repository", ["microsoft/resnet-50", "facebook/dinov2-small"])
 @pytest.mark.parametrize("side", [224, 112])
 def test_photos_equal_those_of_a_real_processor_at_the_models_size(repository, side, tmp_path):

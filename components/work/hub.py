@@ -90,7 +90,7 @@ def name_of(folder: str | None) -> str | None:
 
 def models_in(place: Place) -> dict[Place, int]:
     """Each ONNX file there, with its size and that of any data file named after it. Those in fp32 come first."""
-    from huggingface_hub import RepoFile, list_repo_tree
+    from huggingface_hub.hf_api import RepoFile, list_repo_tree
 
     place = pinned(place)
     with asking(place.repo, place.revision):

@@ -11,7 +11,7 @@ _NAMED = 3
 
 
 def newer_runtime(plan: Plan, export: Graph) -> tuple[str, str] | None:
-    """The release, such as 1.23, and a sentence that says why."""
+    """The release, such as 1.23, and a note with the cause and the remedy."""
     if plan.opset is None and "bf16" not in plan.low_types:
         return None
     release, lacking = first_release([*needs_of(export), *_needs_of_fusions(plan)])
@@ -19,7 +19,9 @@ def newer_runtime(plan: Plan, export: Graph) -> tuple[str, str] | None:
         return None
     version = ".".join(map(str, release))
     named = ", ".join(lacking[:_NAMED]) + f" and {len(lacking) - _NAMED} more" * (len(lacking) > _NAMED)
-    return version, f"Unlike its source, the export needs onnxruntime {version} or later, for {named}."
+    remedy = "keep those nodes in fp32" if all("bf16" in one for one in lacking) else "keep the source's opset"
+    cause = f"Unlike its source, the export needs onnxruntime {version} or later, for {named}."
+    return version, f"{cause} For an older one, {remedy}."
 
 
 def _needs_of_fusions(plan: Plan) -> Iterator[tuple[str, str]]:

@@ -8,7 +8,7 @@ from urllib.parse import unquote
 
 import huggingface_hub
 import pytest
-from huggingface_hub import hf_api
+from huggingface_hub import file_download, hf_api
 
 import core
 from components.work import hub, sources
@@ -111,7 +111,9 @@ def mock_hub(monkeypatch, tmp_path):
         url, constants = f"http://127.0.0.1:{server.server_port}", huggingface_hub.constants
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setattr(constants, "ENDPOINT", url)
-        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", url + "/{repo_id}/resolve/{revision}/{filename}")
+        for module in (constants, file_download):  # Before 1.0, the second has a copy.
+            template = url + "/{repo_id}/resolve/{revision}/{filename}"
+            monkeypatch.setattr(module, "HUGGINGFACE_CO_URL_TEMPLATE", template, raising=False)
         monkeypatch.setattr(constants, "DOWNLOAD_CHUNK_SIZE", 1024)
         monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hf"))
         monkeypatch.setattr(hf_api.api, "endpoint", url)

@@ -30,6 +30,6 @@ for file in $(grep -vE '^lib(cuda|cudnn)\.' <<< "$needed"); do
   library "$(tr a-z A-Z <<< "${name#lib}")" "$file" "$({ grep -F "@$file" imported || true; } | cut -d@ -f1)" versioned
 done
 # A CUDA 12 wheel does not link the driver, and looks its functions up by name.
-library CUDA libcuda.so.1 "$(grep -v @ imported || strings "$provider" | grep -E '^cu[A-Z]\w*$' | sort -u)"
+library CUDA libcuda.so.1 "$({ grep -v @ imported || { echo cuInit; strings "$provider" | grep -E '^cu[A-Z]\w*$'; }; } | sort -u)"
 library CUDNN "$(grep '^libcudnn\.' <<< "$needed" || echo libcudnn.so.9)" "$(strings "$provider" | grep -E '^cudnn[A-Z]\w*$' | sort -u)" versioned
 for name in libnvinfer libnvinfer_plugin libnvonnxparser; do library TENSORRT "$name.so.10" ""; done

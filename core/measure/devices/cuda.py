@@ -69,7 +69,7 @@ def setup_problem(backend: Backend, driver: Driver | None, runtimes: dict[str, s
     if len(runtimes) > 1:
         return f"Both onnxruntime and onnxruntime-gpu are installed, and they overwrite each other. Run: {reinstall}."
     if backend.rtx:  # The plugin brings its own CUDA libraries, and works with either build.
-        return TENSORRT_RTX.runtime_problem
+        return None
     if "onnxruntime" in runtimes:
         return f"The installed onnxruntime is the CPU build. Run: {reinstall}."
     if driver.cuda < needed:

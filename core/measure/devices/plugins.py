@@ -5,11 +5,7 @@ import importlib
 import importlib.util
 from typing import Any, NamedTuple
 
-from packaging.version import Version
-
 from ... import runtime
-
-_LEAST_RUNTIME = "1.24.4"
 
 
 class Plugin(NamedTuple):
@@ -23,14 +19,6 @@ class Plugin(NamedTuple):
     @property
     def is_installed(self) -> bool:
         return importlib.util.find_spec(self.module) is not None
-
-    @property
-    def runtime_problem(self) -> str | None:
-        """The plugins do not declare which onnxruntime they need."""
-        version = runtime.ort().__version__
-        if Version(version) >= Version(_LEAST_RUNTIME):
-            return None
-        return f"{self.package} needs onnxruntime {_LEAST_RUNTIME} or later, and this is {version}. Upgrade that."
 
 
 WEBGPU = Plugin("onnxruntime-ep-webgpu", "WebGpuExecutionProvider")

@@ -44,8 +44,6 @@ def setup_problem(backend: Backend) -> str | None:
             f"The WebGPU plugin is not installed. Run: pip install {plugins.WEBGPU.package}. "
             "It exists for Linux, Windows and macOS 14 on Apple silicon."
         )
-    if too_old := plugins.WEBGPU.runtime_problem:
-        return too_old
     if sys.platform == "linux" and not backend.gpu:
         cause = "No Vulkan loader was found." if find_adapters() is None else "Vulkan finds no GPU."
         return (

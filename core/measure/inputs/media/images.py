@@ -120,11 +120,11 @@ class ImageFeeder:
         probe = Image.new(_MODES[self.channels], (48, 32))
         if not self.size or self._processed(probe, options).shape[1:] == self.size:
             return options
-        (height, width), edge = self.size, getattr(own.size, "shortest_edge", None)
+        (height, width), edge = self.size, dict(own.size).get("shortest_edge")
         notes.add(f"The processor's size was changed to {height}x{width}, which the model takes.")
         exact = {"height": height, "width": width}
         if getattr(own, "do_center_crop", False):  # Scale the resize too, so the crop covers the same part.
-            scale = max(height / own.crop_size.height, width / own.crop_size.width)
+            scale = max(height / own.crop_size["height"], width / own.crop_size["width"])
             size = {key: round(value * scale) for key, value in dict(own.size).items() if value}
             return options | {"size": size, "crop_size": exact}
         return options | {"size": {"shortest_edge": height} if edge and hasattr(own, "crop_pct") else exact}
