@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import core
+from core.paths import as_path
 from core.process import quoted
 
 from . import jobs, protection
@@ -84,12 +85,10 @@ def prepare(bench: Bench, *, anyway: bool) -> Download:
 
 def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
     """Write the model to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
-    plan_path = path.parent / f"{path.stem}.plan.json"
-    if not path.is_dir():
-        protection.check_export(bench, path, plan_path, replace=replace or path.suffix != ".onnx")
-    if path.is_dir() or path.suffix != ".onnx":
-        example = path / f"{stem(bench)}.onnx" if path.is_dir() else path.with_suffix(".onnx")
-        raise core.InputError(f"Name a file that ends in .onnx, such as {example}.")
+    if as_path(path).suffix != ".onnx":
+        raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
+    plan_path = path.with_suffix(".plan.json")
+    protection.check_export(bench, path, plan_path, replace=replace)
     _require_clearance(bench, anyway)
 
     def then(export: core.Export) -> Outcome:
