@@ -132,7 +132,7 @@ from core.model.model import graph_of
 model = core.open_model(sys.argv[1])
 plan, sample, cuda = core.load_plan(model, sys.argv[2]), core.load_inputs(model)[0], Backend("cuda")
 with Candidate.of_plan(plan).deploy() as deployed:
-    session = deployed.open(cuda, tf32=True)
+    session = deployed.open(cuda)
     bound = Bound(session, feeds_for(session, sample), cuda)
     bound.prepare()
     bound.run()
