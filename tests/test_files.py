@@ -231,3 +231,13 @@ def test_part_of_a_set_of_samples_is_never_used(event, source, cli, refused, tmp
 def test_a_windows_path_makes_no_junk_file(source, refused):
     refused("is a Windows path", "convert", source, "-o", r"C:\Users\me\model.onnx")
     refused("is a Windows path", "inputs", source, "-o", r"data\frozen")
+
+
+def test_a_plan_in_the_inputs_folder_is_not_taken_for_a_sample(source, tmp_path):
+    (folder := tmp_path / "samples").mkdir()
+    np.savez(folder / "a.npz", **X)
+    core.resolve(core.open_model(source)).save(folder / "plan.json")
+    core.convert(
+        source, tmp_path / "o.onnx", inputs=folder, plan_file=folder / "plan.json", beside={folder / "b.json": "1"}
+    )
+    assert (folder / "b.json").read_text() == "1"

@@ -18,7 +18,8 @@ def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) ->
     """The command line's check of paths, made for this work and for every other."""
 
     def check(work: Work) -> None:
-        core.check_outputs(bench.model, path, [plan_path], reads=filter(os.path.exists, _needed_by(work, path.parent)))
+        for reads in (filter(os.path.exists, _files_of(work)), *_samples_in(path.parent, work)):
+            core.check_outputs(bench.model, path, [plan_path], reads=reads)
 
     check(bench.work)
     works = {store.key: work for store, work in recent()} | {one.store.key: one.work for one in opening.benches()}
@@ -33,14 +34,18 @@ def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) ->
     core.check_outputs(bench.model, path, [plan_path], replace=replace)
 
 
-def _needed_by(work: Work, destination: Path) -> Iterator[Path]:
-    """A file that is gone or damaged names no others. A folder's samples are listed only if the export goes there."""
+def _files_of(work: Work) -> Iterator[Path]:
+    """A model that is gone or damaged names no data files."""
     for model in map(Path, filter(None, (work.model, work.mixed))):
         yield model
         with contextlib.suppress(core.InputError):
             yield from (model.parent / name for name in core.data_locations(model))
+    yield from (Path(file) for spec in work.specs for file in (spec.file, spec.labels) if file and os.path.isfile(file))
+
+
+def _samples_in(folder: Path, work: Work) -> Iterator[tuple[Path, ...]]:
+    """Each set of inputs in `folder`. It is checked by itself, or a model there would pass for a sample."""
     for spec in work.specs:
-        yield from map(Path, filter(None, (spec.file, spec.labels)))
-        if spec.file and destination.resolve() == Path(spec.file).resolve():
+        if spec.file and folder.resolve() == Path(spec.file).resolve():
             with contextlib.suppress(core.InputError):
-                yield from core.preview_inputs(core.open_model(work.model), confined(spec)).paths
+                yield core.preview_inputs(core.open_model(work.model), confined(spec)).paths

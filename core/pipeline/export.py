@@ -66,7 +66,8 @@ def convert(
         inputs = _loaded(model, inputs)
     # An unchecked conversion loads no inputs, but must not overwrite them either.
     reads += [inputs] if isinstance(inputs, str | os.PathLike) else getattr(inputs, "paths", ())
-    reads += filter(None, [options.get("plan_file")])
+    if plan_file := options.get("plan_file"):  # By itself, or it would pass for a sample if it lies among them.
+        check_outputs(model, path, beside or (), reads=[plan_file])
     check_outputs(model, path, beside or (), reads=reads, replace=replace)
     conversion = prepare(start, inputs, max_error, unchecked=unchecked, budget=budget, progress=progress)
     return export(conversion, path, progress, beside=beside, replace=replace)

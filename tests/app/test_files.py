@@ -118,6 +118,14 @@ def test_saving_never_replaces_a_file_that_any_work_needs(bench, tmp_path, resta
     assert before == {file: file.read_bytes() for file in (converted, other.model.path, *samples.iterdir())}
 
 
+def test_an_export_may_lie_beside_a_model_whose_folder_holds_its_samples(bench, layered):
+    np.savez(layered.with_name("sample.npz"), x=np.ones((1, models.WIDTH), np.float32))
+    bench.configure(inputs=core.InputSpec(path=str(layered.parent)))
+    exports.save(bench, layered.with_name("out.onnx"), replace=False, anyway=True)
+    wait_for(lambda: not bench.activity)
+    assert core.load_plan(bench.model, layered.with_name("out.plan.json")).digest == bench.plan.digest
+
+
 def test_replace_is_ticked_for_one_save_and_a_windows_path_points_to_download(layered, tmp_path, monkeypatch, headless):
     monkeypatch.chdir(tmp_path)
     app = App("export", layered).finish()
