@@ -13,6 +13,7 @@ import platformdirs
 from filelock import FileLock
 
 import core
+import core.paths
 
 from .records import FORMAT, Run, Saved, Work
 
@@ -102,13 +103,9 @@ class Store:
     def write(self, name: str, record: Saved) -> None:
         core.write_bytes(self.folder / name, record.model_dump_json().encode())
 
-    def stamp(self, name: str) -> tuple[int, int, int] | None:
-        """Changes whenever the file is replaced."""
-        try:
-            status = (self.folder / name).stat()
-        except OSError:
-            return None
-        return status.st_ino, status.st_mtime_ns, status.st_size
+    def stamp(self, name: str) -> object:
+        """Changes whenever the file is replaced. None if it is missing."""
+        return core.paths.stamp(self.folder / name)
 
     def set_aside(self, name: str) -> Path:
         return (self.folder / name).replace(self.folder / f"{name}.{uuid.uuid4().hex[:6]}.damaged")

@@ -18,7 +18,9 @@ _RTX_CAPABILITIES = ("8.6", "8.9", "12.0", "12.1")
 def find_backend(kind: str, index: int) -> Backend:
     """Describes the backend without opening a session."""
     driver = find_driver()
-    gpu, capability = dict(enumerate(zip(driver.gpus, driver.capabilities) if driver else ())).get(index, ("", ""))
+    gpu = capability = ""
+    if driver and index < len(driver.gpus):
+        gpu, capability = driver.gpus[index], driver.capabilities[index]
     rtx = kind == "tensorrt" and TENSORRT_RTX.is_installed and _suits_rtx(capability)
     return Backend(kind, index, gpu, rtx=rtx, capability=capability)
 

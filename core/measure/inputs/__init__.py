@@ -11,6 +11,7 @@ import xxhash
 
 from ...errors import InputError
 from ...model.model import Model
+from ...paths import as_path
 from .fit import Sample
 from .labels import Labels
 from .media.processor import Processor
@@ -81,8 +82,8 @@ class Inputs:
     @property
     def paths(self) -> tuple[Path, ...]:
         """Its files, and the folder that they were found in, if any. For the `reads` of `check_outputs`."""
-        folder = Path(self.spec.file or "").expanduser().absolute()
-        return (*self.files, folder) if self.spec.file and folder.is_dir() else self.files
+        source = self.spec.file and as_path(self.spec.file).absolute()
+        return (*self.files, source) if source and source.is_dir() else self.files
 
     def __len__(self) -> int:
         return len(self.origins)
