@@ -18,7 +18,7 @@ import numpy as np
 import onnx
 
 import core
-from core.measure.pool.spread import Cluster
+from core.runtime.workers.spread import Cluster
 from tests.helpers import ROOT, chain, normal
 
 from .common import Rows, fresh, halfwise, process, real_model, run

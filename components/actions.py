@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any, Literal
 
 import core
+from core import internal
 
 from . import state, typed_bounds
 from .graph import selection
@@ -58,7 +59,7 @@ def reported(
 
 
 @action
-def colour(wanted: core.Colour | None, dtype: Literal["fp16", "bf16"] | None = None) -> None:
+def colour(wanted: internal.Colour | None, dtype: Literal["fp16", "bf16"] | None = None) -> None:
     """Override the selection; None takes its overrides away. `dtype` goes with `always`."""
     chosen, plan = state.session().view.selection, state.bench().plan
     ids = tuple(key for key in chosen.ids if key in plan.nodes)
@@ -187,7 +188,7 @@ def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node"
 
 
 @action
-def show_cause(suspect: core.Suspect) -> None:
+def show_cause(suspect: internal.Suspect) -> None:
     select(Selection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
 
 

@@ -11,6 +11,7 @@ from datetime import datetime
 import streamlit as st
 
 import core
+from core import internal
 
 from .palette import Shade
 from .work.records import now
@@ -129,7 +130,7 @@ def evaluations(result: core.Blame | core.Tuning) -> str:
 
 def place_of(comparison: core.Comparison) -> str:
     """Of a run that was not emulated."""
-    return f"on {'software ' * comparison.software}{core.TARGET_LABELS[comparison.device]}"
+    return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
 
 
 def origin(comparison: core.Comparison) -> str:

@@ -45,7 +45,7 @@ def _take(output: str | None, typed: str) -> None:
     else:
         outputs[output] = None if typed.lower() == "ignore" else core.Bounds.number(typed, output)
     bounds = core.Bounds(default=default, outputs=outputs)
-    if all(bounds.ignores(port.name) for port in bench.model.outputs) and not bounds.aims:
+    if all(bounds.ignores(port.name) for port in bench.model.outputs) and not bounds.task_metrics:
         raise core.InputError("That would ignore every output. Leave at least one to be measured.")
     bench.configure(bounds=bounds)
     del unread[output]

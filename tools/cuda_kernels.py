@@ -8,7 +8,7 @@ import json
 from collections import defaultdict
 from typing import Any
 
-from core import runtime
+from core.system import sessions
 
 PROVIDERS = {"CUDAExecutionProvider": "gpu", "CPUExecutionProvider": "cpu"}
 DOMAINS = {"": "", "ai.onnx.ml": "ai.onnx.ml.", "com.microsoft": "com.microsoft."}
@@ -32,7 +32,7 @@ def merged(kernels: list[Types]) -> list[Types]:
 def tables() -> dict[str, dict[str, list[Any]]]:
     """By device and op: the first version, the last or None, and each constraint's tensor types."""
     found: dict[tuple[str, str, int, int], list[Types]] = defaultdict(list)
-    for kernel in runtime.ort().capi._pybind_state.get_all_opkernel_def():
+    for kernel in sessions.ort().capi._pybind_state.get_all_opkernel_def():
         if kernel.provider in PROVIDERS and kernel.domain in DOMAINS:
             types = {
                 name: frozenset(spelt[7:-1] for spelt in allowed if spelt.startswith("tensor("))
@@ -51,7 +51,7 @@ def tables() -> dict[str, dict[str, list[Any]]]:
 
 
 def main() -> None:
-    blocks = [f' "onnxruntime": "{runtime.ort().__version__}"']
+    blocks = [f' "onnxruntime": "{sessions.ort().__version__}"']
     for device, table in tables().items():
         lines = ",\n".join(f"  {json.dumps(op)}: {json.dumps(kernels)}" for op, kernels in table.items())
         blocks.append(f' "{device}": {{\n{lines}\n }}')

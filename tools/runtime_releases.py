@@ -13,8 +13,8 @@ from pathlib import Path
 
 import onnx
 
-from core import runtime
 from core.model.schemas import find_schema
+from core.system import sessions
 from core.targets.releases import as_numbers, kernel_feature
 
 from .cuda_kernels import tables
@@ -26,7 +26,9 @@ BUILD_STUB = Path(__file__).parents[1] / "tests" / "cuda_stub" / "build.sh"
 def _loads(ir_version: int, opset: int) -> bool:
     text = f'<ir_version: {ir_version}, opset_import: ["": {opset}]> g (float[1] x) => (float[1] y) {{ y = Neg(x) }}'
     try:
-        runtime.new_session(onnx.parser.parse_model(text).SerializeToString(), runtime.session_options(optimise=False))
+        sessions.new_session(
+            onnx.parser.parse_model(text).SerializeToString(), sessions.session_options(optimise=False)
+        )
     except Exception:  # The runtime's errors share no base class.
         return False
     return True
@@ -57,7 +59,7 @@ def _features_of(release: str) -> set[str]:
 
 
 def main() -> None:
-    releases = [f"1.{minor}" for minor in range(OLDEST, as_numbers(runtime.ort().__version__)[1] + 1)]
+    releases = [f"1.{minor}" for minor in range(OLDEST, as_numbers(sessions.ort().__version__)[1] + 1)]
     since: dict[str, str] = {}
     for release in releases:
         since = {feature: since.get(feature, release) for feature in _features_of(release)}

@@ -12,11 +12,11 @@ from typing import Any
 
 from onnx import AttributeProto, ValueInfoProto, helper
 
-from core import runtime
-from core.measure.devices import choose
-from core.measure.devices.plugins import WEBGPU
 from core.model.schemas import find_schema
 from core.model.types import type_proto
+from core.runtime.devices import choose
+from core.runtime.devices.plugins import WEBGPU
+from core.system import sessions
 from tests import software_vulkan
 from tools.cuda_kernels import DOMAINS, merged
 
@@ -83,7 +83,7 @@ def one_node(schema: Any, bound: dict[str, str]) -> bytes:
 
 
 def is_taken(model: bytes) -> bool:
-    options = runtime.session_options(optimise=False)
+    options = sessions.session_options(optimise=False)
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
@@ -105,7 +105,7 @@ def kernels_of(schema: Any) -> list[dict[str, str]]:
 
 
 def all_schemas() -> Iterator[Any]:
-    schemas = runtime.ort().capi._pybind_state.get_all_operator_schema()
+    schemas = sessions.ort().capi._pybind_state.get_all_operator_schema()
     for schema in sorted(schemas, key=lambda schema: (schema.domain, schema.name, schema.since_version)):
         current = find_schema(schema.domain, schema.name, opset_of(schema))
         if schema.domain in DOMAINS and schema.inputs and current and current.since == schema.since_version:

@@ -35,10 +35,10 @@ def _by_glob_if_exact(plan: core.Plan, found: list[str], pattern: str) -> Select
 
 def _around_values(plan: core.Plan, names: set[str]) -> Selection:
     """A value stands for the node that writes it. An input or a weight has none, and stands for its readers."""
-    writers = {name: node.id for node in plan.graph_nodes for name in names.intersection(node.outputs)}
-    given = names - writers.keys()
+    producers = {name: node.id for node in plan.graph_nodes for name in names.intersection(node.outputs)}
+    given = names - producers.keys()
     readers = [node.id for node in plan.graph_nodes if not given.isdisjoint(node.inputs)]
-    ids = _worth_selecting(plan, list(dict.fromkeys((*writers.values(), *readers))))
+    ids = _worth_selecting(plan, list(dict.fromkeys((*producers.values(), *readers))))
     named = f"'{min(given)}'" + f" and {len(given) - 1:,} more" * (len(given) > 1) if given else ""
     note = f"Selected what reads {named}. An input or a weight has no colour of its own." * bool(given)
     return Selection(ids, note=note)

@@ -7,6 +7,7 @@ from typing import Any
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, state, text
 from ..graph.colouring import cause_shades
@@ -20,7 +21,7 @@ FIRST_LISTED = 5  # For a plan that needs no fix.
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
 
 
-def _unbroken(suspect: core.Suspect) -> str:
+def _unbroken(suspect: internal.Suspect) -> str:
     """A word joiner keeps a line from ending inside 3.8e-4. Only the other kinds' texts hold names."""
     return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
 
@@ -36,7 +37,7 @@ def _apply(done: str, fix: list[core.Override]) -> None:
     actions.add_overrides(done, *core.shorten(state.bench().plan, fix, exact=True))
 
 
-def _keep_in_fp32(label: str, key: str, suspects: Sequence[core.Suspect], **options: Any) -> None:
+def _keep_in_fp32(label: str, key: str, suspects: Sequence[internal.Suspect], **options: Any) -> None:
     """A button for these causes' fixes. `label` has {} where their number of nodes goes."""
     nodes = count(sum(len(suspect.members) for suspect in suspects), "node")
     fix = [override for suspect in suspects for override in suspect.fix]
@@ -116,7 +117,7 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
             _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, type="primary", size="medium")
 
 
-def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: core.Suspect, *, leads: bool) -> None:
+def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: internal.Suspect, *, leads: bool) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
         if suspect.fix:

@@ -3,6 +3,7 @@
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, bound, state, text
 from ..text import tag
@@ -30,7 +31,7 @@ def _found() -> tuple[tuple[core.Device, ...], str | None]:
 
 def chooser(bench: Bench) -> None:
     (found, problem), plan, chosen = _found(), bench.plan, bench.work.device
-    own = f"{core.TARGET_LABELS[plan.target]} where it works, else emulation" if plan.computes_low else "the CPU"
+    own = f"{internal.TARGET_LABELS[plan.target]} where it works, else emulation" if plan.computes_low else "the CPU"
     labels = {"auto": f"auto: {own}"} | {
         device.name: f"{device.name}: {device.label}" for device in found if device.works
     }

@@ -6,6 +6,7 @@ from pathlib import Path
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, launch, state, text
 from ..graph.selection import Selection
@@ -51,7 +52,7 @@ def _close() -> None:
 
 
 @action
-def _adopt(fixes: tuple[core.Suspect, ...]) -> None:
+def _adopt(fixes: tuple[internal.Suspect, ...]) -> None:
     done = f"The file's precisions{' and the fix' * bool(fixes)} are the plan now. Run it; Undo brings yours back."
     with actions.reported(done, quietly=True) as bench:
         mixed.adopt(bench, [override for suspect in fixes for override in suspect.fix])

@@ -6,6 +6,7 @@ import pandas as pd
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, bound, palette, state, text
 from ..graph.colouring import peak_of, scales_of
@@ -55,7 +56,7 @@ def filtered(plan: core.Plan, table: pd.DataFrame, query: str, wanted: list[str]
             with contextlib.suppress(core.InputError):  # It matches no node.
                 found.append(table["Node"].isin(plan.select(selector)))
         table = table[pd.concat(found, axis=1).any(axis=1)]
-    if colours := set(wanted) & set(core.COLOURS):
+    if colours := set(wanted) & set(internal.COLOURS):
         table = table[table["Colour"].isin(colours)]
     if ("low" in wanted) != ("fp32" in wanted):
         table = table[(table["Precision"] == "fp32") == ("fp32" in wanted)]

@@ -7,6 +7,7 @@ from typing import Any
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, bound, state, text
 from ..graph.selection import Selection
@@ -16,7 +17,7 @@ from ..work import edits
 from ..work.bench import Bench
 from ..work.wording import in_app
 
-CHOICES = (*core.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
+CHOICES = (*internal.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
 
 
 def _replace(done: str, old: core.Override, *new: core.Override) -> None:
@@ -46,7 +47,9 @@ def _remove(old: core.Override) -> None:
 
 def _override(selector: str, choice: Any) -> core.Override:
     return (
-        core.Override(selector, choice) if choice in core.COLOURS else core.Override(selector, "always", dtype=choice)
+        core.Override(selector, choice)
+        if choice in internal.COLOURS
+        else core.Override(selector, "always", dtype=choice)
     )
 
 

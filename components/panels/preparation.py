@@ -8,6 +8,7 @@ from typing import Any
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import bound, launch, text
 from ..state import action
@@ -35,7 +36,7 @@ def _folder(typed: str) -> str | None:
 @action
 def _apply(keys: dict[str, str]) -> None:
     typed = {name: st.session_state.get(key) for name, key in keys.items()}
-    settings = core.Preprocessing.parse(*(typed[name] for name in core.Preprocessing.model_fields))
+    settings = internal.Preprocessing.parse(*(typed[name] for name in internal.Preprocessing.model_fields))
     input_choice.change(processor=_folder(st.session_state[keys["processor"]].strip()), preprocessing=settings)
 
 
@@ -80,7 +81,7 @@ def columns(bench: Bench, needs: core.Needs) -> None:
 
 def processor(bench: Bench, needs: core.Needs) -> None:
     waiting, spec, chosen = bench.waiting and not bench.unchosen_columns, bench.offered, bench.offered.preprocessing
-    keys = {name: f"{name}--{bench.store.key}" for name in ("processor", *core.Preprocessing.model_fields)}
+    keys = {name: f"{name}--{bench.store.key}" for name in ("processor", *internal.Preprocessing.model_fields)}
     found = "the one named" if spec.processor else "the model's own" if needs.has_processor else "none found"
     with st.expander(f"Processor: {found}", expanded=bool(waiting)), st.form("preparation", border=False):
         st.text_input(

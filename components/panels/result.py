@@ -5,6 +5,7 @@ import math
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, text
 from ..plots import base, error, speed
@@ -17,7 +18,7 @@ AGREEMENTS_LISTED = 4
 _ON_THE_CPU = "The CPU widens fp16 back to fp32 to compute, so any difference comes from Casts, fusions and noise."
 
 
-def _failure(name: str, output: core.OutputError, sentence: str) -> list[object]:
+def _failure(name: str, output: internal.OutputError, sentence: str) -> list[object]:
     if output.nothing_compared:
         return ["Nothing was compared: in fp32 itself, ", tag("code", name), f" is {output.blank}. Use other inputs."]
     if output.shape_changed:
@@ -81,7 +82,7 @@ def provenance(comparison: core.Comparison) -> Html:
 
 def notes(comparison: core.Comparison) -> Html:
     """Without those that `speed_up` and `verdict` already give."""
-    given = core.CPU_LATENCY, comparison.passed and comparison.caveat, *comparison.too_few
+    given = internal.CPU_LATENCY, comparison.passed and comparison.caveat, *comparison.too_few
     return tag("div", *(quiet(note) for note in comparison.notes if note not in given))
 
 
@@ -89,7 +90,7 @@ def environment(comparison: core.Comparison) -> Html:
     return quiet(", ".join(f"{name} {value}" for name, value in comparison.environment.items()))
 
 
-def speed_up(latency: core.Latency) -> Html:
+def speed_up(latency: internal.Latency) -> Html:
     """A speed-up is claimed only for a GPU, or for the CPU that the plan is made for."""
     if not latency.on_gpu and not latency.on_target:
         times = f"fp32 takes {text.number(latency.fp32.median)} ms and mixed {text.number(latency.mixed.median)} ms"

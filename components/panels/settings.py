@@ -6,6 +6,7 @@ import streamlit as st
 from onnx import defs
 
 import core
+from core import internal
 
 from .. import actions, bound, state, text, typed_bounds
 from ..text import quiet, tag
@@ -48,7 +49,7 @@ def bounds(bench: Bench, place: str) -> None:
                 label = tag("code", text.tail(key, 30), title=key)
                 _row(label, f"Bound of output {at + 1}", f"{place}_bound_{at}", key, "number or ignore")
     if verdicts:
-        with st.expander("Bounds on the answers", expanded=bool(current.aims)):
+        with st.expander("Bounds on the answers", expanded=bool(current.task_metrics)):
             judged = bench.verdict(run) if (run := bench.shown_run()) else None
             for key in verdicts:
                 _row(VERDICTS[key], VERDICTS[key], f"{place}_bound_{key.strip('()')}", key, _hint(judged, key))
@@ -91,10 +92,10 @@ def _main_options(plan: core.Plan) -> None:
     bound.segments(
         "Target",
         "target",
-        list(core.TARGET_LABELS),
+        list(internal.TARGET_LABELS),
         plan.target,
         _editing("target"),
-        format_func=core.TARGET_LABELS.get,
+        format_func=internal.TARGET_LABELS.get,
         help="Where the model will run. Each has its own kernels and guards. For a CPU, only the weights go low.",
     )
     about = "bf16 has fp32's range, so it does not overflow, but it has fewer digits than fp16."

@@ -5,6 +5,7 @@ from functools import partial
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, bound, state, text
 from ..text import tag
@@ -39,7 +40,7 @@ def _buttons(bench: Bench) -> None:
     plan, low = bench.plan, bench.plan.dtype
     chosen = [key for key in state.session().view.selection.ids if key in plan.nodes]
     overridden = bool(chosen) and not plan.overridden().keys().isdisjoint(chosen)
-    buttons: list[tuple[core.Colour | None, str, str, str]] = [
+    buttons: list[tuple[internal.Colour | None, str, str, str]] = [
         ("always", "A", f"in {low}", f"Compute in {low}, even where that takes a Cast."),
         ("follow", "F", "as its inputs", f"Compute in {low} if its inputs arrive in {low}, and else in fp32."),
         ("never", "N", "in fp32", "Stay in fp32: safe, but it may take Casts."),

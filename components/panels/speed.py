@@ -3,7 +3,7 @@
 import pandas as pd
 import streamlit as st
 
-import core
+from core import internal
 
 from .. import actions, state, text
 from ..plots import base, speed
@@ -16,7 +16,7 @@ KERNELS_LISTED = 500
 _ADDED = ("Cast", "Transpose", "Reorder", "Memcpy")  # Where a value changes its type, its layout or its device.
 
 
-def _latency(latency: core.Latency) -> None:
+def _latency(latency: internal.Latency) -> None:
     left, right = st.columns([2, 3], gap="medium")
     with left:
         rows: list[list[object]] = [
@@ -35,7 +35,7 @@ def _latency(latency: core.Latency) -> None:
         base.draw(speed.distributions(latency, 200), "latency", "Latency of the fp32 and the mixed model")
 
 
-def _kernels(profile: core.ModelProfile) -> pd.DataFrame:
+def _kernels(profile: internal.ModelProfile) -> pd.DataFrame:
     rows = [
         (
             kernel.ms,
@@ -53,7 +53,7 @@ def _colour_by_time() -> None:
     actions.go("graph")
 
 
-def _profile(profile: core.Profile) -> None:
+def _profile(profile: internal.Profile) -> None:
     fell = sum(deviation.kind == "provider" for deviation in profile.deviations)
     untraced = sum(kernel.node_id is None and not kernel.op_type.startswith(_ADDED) for kernel in profile.mixed.kernels)
     text.show(

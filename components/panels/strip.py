@@ -3,6 +3,7 @@
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, state, text
 from ..text import Html, tag
@@ -43,7 +44,7 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
     if summary.kernels is None:
         return []
     shapes = ", ".join(dict.fromkeys(map(text.shape, summary.input_shapes.values()))) or "unknown shape"
-    label = core.TARGET_LABELS[target]
+    label = internal.TARGET_LABELS[target]
     method = f"An estimate for one pass on {label} after its fusions, on inputs of {shapes}. It is not measured."
     traffic, before = summary.traffic_bytes or 0, summary.fp32_traffic_bytes or 0
     return [
@@ -67,7 +68,7 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
 def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
     inputs = "Inputs missing" if bench.lacks_inputs else f"{bench.provenance.capitalize()} inputs"
-    inputs += f" · for {core.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
+    inputs += f" · for {internal.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
         f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."

@@ -5,6 +5,7 @@ from pathlib import Path
 import streamlit as st
 
 import core
+from core import internal
 
 from .. import actions, bound, state, text, typed_bounds
 from ..plots import base, tradeoff
@@ -173,7 +174,7 @@ def _going_back(bench: Bench, searched: core.Plan) -> str:
     return f", going back to what it had: {', '.join(undone)}" * bool(undone)
 
 
-def _times_bound(saved: SavedTuning, point: core.FrontierPoint) -> float | None:
+def _times_bound(saved: SavedTuning, point: internal.FrontierPoint) -> float | None:
     """Older saved searches hold only the largest error, which says the same if there was one bound for all."""
     if point.times_bound is None and saved.bounds.default and not saved.bounds.outputs:
         return point.error / saved.bounds.default

@@ -7,6 +7,7 @@ import numpy as np
 import plotly.graph_objects as go
 
 import core
+from core import internal
 
 from .. import palette, text
 from .base import LogScale, figure, plain, verdict_colour
@@ -20,7 +21,7 @@ class _Bar(NamedTuple):
     shown: str
 
     @classmethod
-    def of(cls, output: core.OutputError) -> "_Bar":
+    def of(cls, output: internal.OutputError) -> "_Bar":
         if (check := output.deciding) and check.figure != "error":
             return cls(check.title, check.value, check.bound, None, text.error(check.value, check.bound))
         shown = output.no_figure or text.error(output.error, output.bound)
@@ -86,7 +87,7 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
     )
 
 
-def finite_pairs(output: core.OutputError) -> tuple[np.ndarray, np.ndarray]:
+def finite_pairs(output: internal.OutputError) -> tuple[np.ndarray, np.ndarray]:
     """The sampled elements that are finite in both models: fp32's, then the mixed model's."""
     if len(output.reference_values) != len(output.mixed_values):
         return np.zeros(0), np.zeros(0)
@@ -95,13 +96,13 @@ def finite_pairs(output: core.OutputError) -> tuple[np.ndarray, np.ndarray]:
     return reference[finite], mixed[finite]
 
 
-def histogram(output: core.OutputError) -> go.Figure:
+def histogram(output: internal.OutputError) -> go.Figure:
     reference, mixed = finite_pairs(output)
     plot = figure(250, "mixed − fp32", "elements")
     return plot.add_histogram(x=(mixed - reference).tolist(), nbinsx=60, marker_color=palette.BLUE)
 
 
-def values(output: core.OutputError) -> go.Figure:
+def values(output: internal.OutputError) -> go.Figure:
     reference, mixed = finite_pairs(output)
     ends = [float(reference.min()), float(reference.max())]
     plot = figure(250, "fp32", "mixed")

@@ -2,13 +2,13 @@
 
 import plotly.graph_objects as go
 
-import core
+from core import internal
 
 from .. import palette
 from .base import figure, plain
 
 
-def distributions(latency: core.Latency, height: int) -> go.Figure:
+def distributions(latency: internal.Latency, height: int) -> go.Figure:
     plot = figure(height, f"ms a run, on {plain(latency.place)}")
     for name, timing, colour in (("mixed", latency.mixed, palette.BLUE), ("fp32", latency.fp32, palette.ORANGE)):
         plot.add_box(
@@ -26,7 +26,7 @@ def distributions(latency: core.Latency, height: int) -> go.Figure:
     return plot.update_xaxes(range=[0, reach], exponentformat="none", hoverformat=".3g")
 
 
-def by_op(profile: core.Profile, most: int = 12) -> go.Figure:
+def by_op(profile: internal.Profile, most: int = 12) -> go.Figure:
     """Time in each op type, for both models. The lesser types are summed."""
     both = (("fp32", profile.fp32.by_op, palette.ORANGE), ("mixed", profile.mixed.by_op, palette.BLUE))
     ops = sorted(

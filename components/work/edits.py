@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any, Literal
 
 import core
+from core import internal
 
 FORCED = core.Override("*", "always")  # What "Force every node low" writes, to show what a plain converter does.
 _OPTIONS = {
@@ -29,7 +30,7 @@ def covered(plan: core.Plan, override: core.Override) -> list[str]:
 def recoloured(
     plan: core.Plan,
     nodes: Collection[str],
-    colour: core.Colour | None,
+    colour: internal.Colour | None,
     selector: str | None = None,
     dtype: Literal["fp16", "bf16"] | None = None,
 ) -> tuple[core.Override, ...]:

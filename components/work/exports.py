@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import core
-from core.paths import as_path
-from core.process import quoted
+from core.system.paths import as_path
+from core.system.process import quoted
 
 from . import jobs, protection
 from .activity import Outcome
@@ -53,7 +53,7 @@ def is_cleared(bench: Bench) -> bool:
 def ensure_check(bench: Bench) -> None:
     """Run a plan that has no current check. It is tried once, as the run may be cancelled, or be impossible."""
     with bench.lock:
-        subject = bench.plan.digest, bench.inputs, bench.work.bounds.aims.keys(), bench.work.device
+        subject = bench.plan.digest, bench.inputs, bench.work.bounds.task_metrics.keys(), bench.work.device
         if bench.current_check() is None and not bench.activity and bench.checked != subject:
             bench.checked = subject
             jobs.run(bench, times_later=False)  # The export would have to wait for that.

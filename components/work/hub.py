@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import core
-from core.hub import asking
+from core.system.hub import asking
 
 from .sources import data_locations, hub_folder, repository_of
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 import core
+from core import internal
 
 from .store import data_folder, recent
 
@@ -109,7 +110,7 @@ def keep_model(files: Files) -> Path:
 def uploaded_beside(model: core.Model, files: Files) -> tuple[Path | None, list[str]]:
     """Of the other files that came with `model`: its inputs, stored, and the names of those that are not used."""
     own = {file.name for file in (model.path, *model.data_files)}
-    own.update(name for glob in core.PROCESSOR_FILES for name in fnmatch.filter(map(_safe_name, files), glob))
+    own.update(name for glob in internal.PROCESSOR_FILES for name in fnmatch.filter(map(_safe_name, files), glob))
     others = [name for name in files if _safe_name(name) not in own]
     kinds = ((".npz", ".npy", ".pb"), core.input_needs(model).suffixes)
     found = ({name: files[name] for name in others if name.lower().endswith(suffixes)} for suffixes in kinds)

@@ -10,7 +10,6 @@ from .. import (
     InputError,
     Override,
     Plan,
-    Suspect,
     blame,
     blame_file,
     format_error,
@@ -19,7 +18,8 @@ from .. import (
     open_model,
     shorten,
 )
-from ..process import quoted
+from ..internal import Suspect
+from ..system.process import quoted
 from .files import check_files
 from .options import InputOptions, PlanOptions
 from .output import print_json, progress_bar, say, table, warn

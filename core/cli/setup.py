@@ -11,12 +11,12 @@ from .. import (
     Model,
     Override,
     Planned,
-    Preprocessing,
     check_run,
     load_function,
     load_inputs,
     make_plan,
 )
+from ..internal import Preprocessing
 from .options import InputOptions, PlanOptions, RealInputOptions
 
 

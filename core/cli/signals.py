@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typer import Exit
 
 from .. import Cancelled, Progress
-from ..scratch import ENDINGS, handling_signals
+from ..system.scratch import ENDINGS, handling_signals
 
 
 class Stopping:

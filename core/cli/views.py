@@ -8,11 +8,8 @@ from .. import (
     Blame,
     Bounds,
     Comparison,
-    Latency,
     Mending,
-    OutputError,
     Plan,
-    Profile,
     Tuning,
     fold_names,
     format_bound,
@@ -24,7 +21,8 @@ from .. import (
     fp32_groups,
     passing_bounds,
 )
-from ..process import quoted
+from ..internal import Latency, OutputError, Profile
+from ..system.process import quoted
 from .output import say, table
 
 _SHOWN, _REASONS = 8, 4

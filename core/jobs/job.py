@@ -7,32 +7,33 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from ..data.spec import InputSpec
 from ..errors import InputError
-from ..measure.answers.records import Example
-from ..measure.bounds import Bounds
-from ..measure.check import check
-from ..measure.compare import compare
-from ..measure.examples import show_example
-from ..measure.inputs.load import load_inputs
-from ..measure.inputs.spec import InputSpec
-from ..measure.ranges import measure_ranges
-from ..measure.resources import Resources
-from ..measure.results import Comparison, Device
-from ..measure.venues import probe_devices
+from ..evaluate.calibration import measure_ranges
+from ..evaluate.check import check
+from ..evaluate.compare import compare
+from ..evaluate.examples import show_example
+from ..evaluate.results import Comparison
+from ..inputs.load import load_inputs
+from ..metrics.answers.records import Example
+from ..metrics.bounds import Bounds
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
-from ..paths import stamp
 from ..pipeline.export import Export, convert
-from ..plan.converted import refuse_converted
+from ..plan.file.replay import parse_plan
 from ..plan.plan import lowers_something
-from ..plan.replay import parse_plan
+from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
 from ..record import Record
-from ..tune.blame import blame
-from ..tune.blame_file import blame_file
-from ..tune.mend import mend
-from ..tune.results import Blame, Mending, Tuning
-from ..tune.tune import tune
+from ..runtime.devices.device import Device
+from ..runtime.providers import probe_devices
+from ..runtime.resources import Resources
+from ..search.blame import blame
+from ..search.blame_file import blame_file
+from ..search.mend import mend
+from ..search.results import Blame, Mending, Tuning
+from ..search.tune import tune
+from ..system.paths import stamp
 
 _RESULTS: dict[str, Any] = {
     "ranges": Ranges,

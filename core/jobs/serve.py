@@ -10,9 +10,9 @@ from typing import Any
 
 from ..diagnostics import to_json
 from ..errors import DeviceError, HalfwiseError
-from ..process import take_stdin
 from ..progress import Progress
-from ..scratch import remove_all
+from ..system.process import take_stdin
+from ..system.scratch import remove_all
 from .job import Job, result_type, run_job
 
 CANCEL = "cancel"

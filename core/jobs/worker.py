@@ -16,9 +16,9 @@ from .. import errors
 from ..diagnostics import Diagnostic, Option, from_json
 from ..model.model import open_model
 from ..plan.result import link_model
-from ..process import module_command
 from ..progress import CANCELLED
-from ..scratch import sweep
+from ..system.process import module_command
+from ..system.scratch import sweep
 from .job import Job, anchored, result_type
 from .serve import CANCEL
 

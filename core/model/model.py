@@ -6,7 +6,7 @@ from pathlib import Path
 from onnx import ValueInfoProto
 
 from ..errors import InputError
-from ..paths import StrPath, as_path
+from ..system.paths import StrPath, as_path
 from . import walk
 from .facts import Facts, scan_weights
 from .graph import Graph, fingerprint

@@ -4,7 +4,7 @@ import json
 import re
 from pathlib import Path
 
-from ..hub import snapshot_of
+from ..system.hub import snapshot_of
 
 _NO_NAME = re.compile(r"onnx|models?|fp32|exports?|outputs?|uploads|snapshots|tmp|[0-9a-f]{16,}|", re.IGNORECASE)
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from ..errors import InputError
-from ..paths import StrPath, as_path, real
-from .files import check_absent, check_place, check_target
+from ..system.files import check_absent, check_place, check_target
+from ..system.paths import StrPath, as_path, real
 from .model import Model, graph_of
 from .read import data_locations
 from .save import MAX_INLINE_BYTES, total_size

@@ -10,8 +10,8 @@ from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
 from ..errors import InputError
-from ..hub import snapshot_of
-from ..paths import StrPath, as_path, real
+from ..system.hub import snapshot_of
+from ..system.paths import StrPath, as_path, real
 from . import limits, walk, wire
 from .weights import Source, Weights, numpy_type
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import onnx
 
-from .. import runtime
+from ..system import sessions
 
 
 @dataclass(frozen=True)
@@ -66,6 +66,6 @@ def _describe(schema: Any, constraint: str, homogeneous: str, native: onnx.defs.
 @functools.cache
 def _runtime_schemas() -> dict[tuple[str, str], list[Any]]:
     schemas = defaultdict(list)
-    for schema in runtime.ort().capi._pybind_state.get_all_operator_schema():
+    for schema in sessions.ort().capi._pybind_state.get_all_operator_schema():
         schemas[schema.domain, schema.name].append(schema)
     return schemas

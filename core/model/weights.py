@@ -11,7 +11,7 @@ import xxhash
 from onnx import TensorProto, numpy_helper
 
 from ..errors import InputError
-from ..paths import stamp
+from ..system.paths import stamp
 from . import wire
 
 _BLOCK_BYTES = 1 << 20  # Stays in the processor's cache between the read and its use.

@@ -6,20 +6,20 @@ from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option, cause_of
 from ..errors import NOT_RUNNABLE, DeviceError, InputError
-from ..measure.bounds import Bounds, MaxError, checked_bounds
-from ..measure.remedies import passing_bounds
-from ..measure.results import Comparison
-from ..plan.converted import refuse_converted
+from ..evaluate.remedies import passing_bounds
+from ..evaluate.results import Comparison
+from ..metrics.bounds import Bounds, MaxError, checked_bounds
 from ..plan.plan import Plan, lowers_something
+from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
 from ..rewrite.export import valid_graph
-from ..tune.deadline import Deadline
-from ..tune.results import Mending
+from ..search.deadline import Deadline
+from ..search.results import Mending
 from .planning import Planned
 
 if TYPE_CHECKING:
-    from ..measure.inputs import Inputs
-    from ..measure.inputs.load import Source
+    from ..data.inputs import Inputs
+    from ..inputs.load import Source
 
 _OPTIONS: dict[str, Any] = {name: Option(name) for name in ("inputs", "unchecked", "budget")}
 _UNUSED = Diagnostic("unused_inputs", "With {unchecked} nothing is run, so the inputs were not used.", **_OPTIONS)
@@ -101,9 +101,9 @@ def _checked(
     progress: Progress,
 ) -> Conversion:
     # Imported here, so that a conversion that runs nothing does not wait for them.
-    from ..measure.inputs import Inputs
-    from ..measure.inputs.load import load_inputs
-    from ..tune.mend import DEFAULT_BUDGET, Mender
+    from ..data.inputs import Inputs
+    from ..inputs.load import load_inputs
+    from ..search.mend import DEFAULT_BUDGET, Mender
 
     progress.step(0, "Preparing the inputs")
     inputs = source if isinstance(source, Inputs) else load_inputs(planned.plan.model, source)

@@ -9,21 +9,21 @@ from pydantic import SkipValidation
 
 from ..diagnostics import Option
 from ..errors import CheckFailed, InputError
-from ..measure.bounds import MaxError
-from ..measure.results import Comparison
+from ..evaluate.results import Comparison
+from ..metrics.bounds import MaxError
 from ..model.model import Model, open_model
 from ..model.outputs import check_outputs
-from ..paths import StrPath
 from ..plan.plan import Plan
 from ..plan.result import WithPlan
 from ..progress import Progress
 from ..rewrite.export import Written, write
+from ..system.paths import StrPath
 from .conversion import Conversion, prepare
 from .planning import make_plan
 
 if TYPE_CHECKING:
-    from ..measure.inputs import Inputs
-    from ..measure.inputs.load import Source
+    from ..data.inputs import Inputs
+    from ..inputs.load import Source
 
 Texts = Mapping[str, str] | Mapping[Path, str]
 
@@ -75,8 +75,8 @@ def convert(
 
 def _loaded(model: Model, source: "Inputs | Source") -> "Inputs | Source":
     """Inputs from files are loaded early, so that the export cannot overwrite one."""
-    from ..measure.inputs import Inputs
-    from ..measure.inputs.load import load_inputs
+    from ..data.inputs import Inputs
+    from ..inputs.load import load_inputs
 
     return source if isinstance(source, Inputs) or getattr(source, "path", "") is None else load_inputs(model, source)
 

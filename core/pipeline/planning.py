@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
+from ..interop.transfer import transfer_plan
+from ..interop.transfer.results import Transfer
 from ..model.model import Model
-from ..paths import StrPath
+from ..plan.file.replay import load_plan
 from ..plan.options import Options
 from ..plan.plan import Plan, resolve
-from ..plan.replay import load_plan
-from ..plan.transfer import transfer_plan
-from ..plan.transfer.results import Transfer
 from ..progress import Progress
+from ..system.paths import StrPath
 from ..targets.op_table import Colour
 
 if TYPE_CHECKING:
-    from ..measure.inputs import Inputs
+    from ..data.inputs import Inputs
 
 _ADDED_TO = ("overrides", "io_by_port", "skip_repairs")  # Options that add to a locked plan's, and do not replace them.
 
@@ -40,8 +40,8 @@ class Planned:
 
     def with_ranges(self, inputs: "Inputs | None", progress: Progress) -> "Planned":
         """With the ranges that a conversion would measure: on `inputs` if they are real, and on the built-in ones."""
-        from ..measure.inputs import built_in
-        from ..measure.ranges import calibrated
+        from ..evaluate.calibration import calibrated
+        from ..inputs import built_in
 
         if not self.plan.replayed and (inputs is None or inputs.synthetic):
             inputs = built_in.beside(self.plan.model, inputs)

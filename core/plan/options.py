@@ -8,8 +8,8 @@ from typing import Any, Literal
 from pydantic import ValidationError, model_validator
 
 from ..errors import InputError
+from ..passes.repair import REPAIR_KINDS, Repair
 from ..record import Record
-from ..repairs.repair import REPAIR_KINDS, Repair
 from ..targets import find_target, require_low_type
 from ..targets.lowtype import DType, low_type
 from .overrides import Override

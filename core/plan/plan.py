@@ -10,30 +10,30 @@ from typing import Any
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
-from ..model.files import write_text
 from ..model.graph import Graph, Node
 from ..model.model import Model, dtype_name, graph_of, sparse_of
 from ..model.ranges import Ranges
 from ..model.scopes import Scope, find_scopes, where
 from ..model.scopes.twins import Twins
 from ..model.shapes import Shape, proved_shapes
-from ..paths import StrPath
-from ..repairs import scaling_of
-from ..repairs.repair import Repair
+from ..passes import scaling_of
+from ..passes.repair import Repair
+from ..system.files import write_text
+from ..system.paths import StrPath
 from ..targets import require_low_type
 from ..targets.lowtype import DType, Precision, low_type
 from ..targets.op_table import Colour
-from . import cautions, support
-from .assignment import Assignment
-from .converted import already_converted
-from .guards.recorded import Recorded
-from .legality import CAST_FROM
+from .casts.assignment import Assignment
+from .colours.guards.recorded import Recorded
+from .colours.legality import CAST_FROM
 from .options import IO, Options, RepairMode
 from .overrides import Override, winners
 from .repairing import make_rules
 from .rules import Decision, Rules
 from .selectors import catalogue
 from .storage import low_weights
+from .warnings import decisions, support
+from .warnings.converted import already_converted
 
 _SAME: Any = object()
 
@@ -252,7 +252,7 @@ class Plan:
 
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""
-        from .file import FORMAT, serialise
+        from .file.schema import FORMAT, serialise
 
         return serialise(self, self._format or FORMAT)
 
@@ -286,7 +286,7 @@ def _decided(model: Model, rules: Rules, options: Options) -> Plan:
     stored_low = low_weights(rules, rules.winners(overrides)) if options.stores_low else frozenset()
     assignment = rules.assign(nodes, low_ports, stored_low)
     plan = Plan(model, options, nodes, (), False, rules, assignment)
-    return with_warnings(plan, cautions.about_overrides(rules, overrides, assignment))
+    return with_warnings(plan, decisions.about_overrides(rules, overrides, assignment))
 
 
 def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
@@ -295,15 +295,15 @@ def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
     warnings = [
         *filter(None, [converted]),
         *first,
-        *cautions.about_types(rules, assignment),
+        *decisions.about_types(rules, assignment),
         *support.about_kernels(rules, assignment, plan.model.opset),
-        *cautions.about_repairs(rules),
-        *cautions.about_sparse(sparse_of(plan.model)),
+        *decisions.about_repairs(rules),
+        *decisions.about_sparse(sparse_of(plan.model)),
     ]
     if not plan.nodes and not converted:
         warnings.append(Diagnostic("nothing_to_convert", "The model has no fp32 node, so there is nothing to convert."))
     elif "fp16" in map(assignment.type_of, assignment.low_nodes) and not plan.replayed and not _was_run(rules):
-        warnings.append(cautions.about_missing_ranges(rules))
+        warnings.append(decisions.about_missing_ranges(rules))
     return replace(plan, warnings=tuple(warnings))
 
 

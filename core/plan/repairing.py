@@ -7,13 +7,13 @@ from ..errors import InputError
 from ..model.graph import Graph
 from ..model.model import Model, facts_of, graph_of
 from ..model.ranges import Ranges
-from ..repairs import masks, repaired_ranges, scaling_of, spelling
-from ..repairs.repair import REPAIR_KINDS, Repair, RepairError
-from ..repairs.rescale import find as rescaling
+from ..passes import canonical_norms, masks, repaired_ranges, scaling_of
+from ..passes.repair import REPAIR_KINDS, Repair, RepairError
+from ..passes.rescale import find as rescaling
 from ..targets import find_target
 from ..targets.lowtype import low_type
 from ..targets.op_table import COLOURS, PRODUCTS, Colour
-from .guards.recorded import Recorded
+from .colours.guards.recorded import Recorded
 from .options import Options
 from .rules import Repairs, Rules
 
@@ -48,7 +48,7 @@ def make_rules(
         return rules_with(Repairs())
     real = ranges if ranges and ranges.are_evidence else None
     saturations, unsaturated = masks.find(graph, facts, real, low)
-    possible = (*saturations, *graph.derived(spelling.find))
+    possible = (*saturations, *graph.derived(canonical_norms.find))
     others = tuple(filter(options.allows, possible))
     found, unscaled, kept = list[rescaling.Rescale](), dict[str, str](), tuple[Repair, ...]()
     if low.name == "fp16":  # bf16 has fp32's range.

@@ -9,27 +9,27 @@ from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.scopes import mention
 from ..model.shapes import Sizes, typical_sizes
+from ..passes import repaired, repaired_facts, repaired_ranges, scaling_of
+from ..passes.repair import Repair
 from ..regions import find_regions
 from ..regions.region import Region
-from ..repairs import repaired, repaired_facts, repaired_ranges, scaling_of
-from ..repairs.repair import Repair
 from ..targets.lowtype import LowType, Precision, other_type
 from ..targets.op_table import Colour
 from ..targets.target import Target
-from .assignment import Assignment
-from .cost import Costs, Work
-from .defaults import Verdict, default_verdicts
-from .guards import run_guards
-from .guards.activations import guard_overflows
-from .guards.holds import Hold, Holds
-from .guards.recorded import Recorded, guard_recorded
-from .guards.runtime import no_kernel
+from .casts.assignment import Assignment
+from .casts.cost import Costs, Work
+from .casts.placement import CastPlacer
+from .casts.rounding import Rounding
+from .casts.second_type import spread
+from .casts.wiring import Wiring
+from .colours.defaults import Verdict, default_verdicts
+from .colours.guards import run_guards
+from .colours.guards.activations import guard_overflows
+from .colours.guards.constraints import Constraint, Constraints
+from .colours.guards.recorded import Recorded, guard_recorded
+from .colours.guards.runtime import no_kernel
 from .overrides import Override, winners
-from .rounding import Rounding
-from .second_type import spread
 from .selectors import catalogue
-from .settle import Settler
-from .wiring import Wiring
 
 
 class Decision(NamedTuple):
@@ -75,25 +75,27 @@ class Rules:
         self.wiring: Wiring = self.graph.derived(Wiring, target, low, frozenset())
         self.lowerings = self.wiring.lowerings
         may_overflow = frozenset(name for region in self.regions for name in region.may_overflow)
-        self.holds = Holds(self.graph, source, target, low, self.lowerings, may_overflow, repairs.unscaled)
+        self.constraints = Constraints(self.graph, source, target, low, self.lowerings, may_overflow, repairs.unscaled)
         for node, reason in repairs.unsaturated.items():
-            self.holds.node(self.graph.nodes[self.graph.index_of[node]], Hold("constant_overflow", reason))
+            self.constraints.node(self.graph.nodes[self.graph.index_of[node]], Constraint("constant_overflow", reason))
         for index in self.added:
-            self.holds.node(
+            self.constraints.node(
                 self.graph.nodes[index],
-                Hold("rescale", "A rescaling adds it, to apply or undo a scale."),
+                Constraint("rescale", "A rescaling adds it, to apply or undo a scale."),
             )
         self.has_ranges = ranges is not None and ranges.are_evidence
         self._repaired_ranges = repaired_ranges(source, ranges, self.repairs) if ranges and self.has_ranges else None
-        run_guards(self.holds, self.facts, self._repaired_ranges, lambda: self.sizes)
+        run_guards(self.constraints, self.facts, self._repaired_ranges, lambda: self.sizes)
         if ranges and (ranges.built_in_peaks or not self.has_ranges):
             peaks = repaired_ranges(source, ranges.with_built_in(), self.repairs).peaks
-            guard_overflows(self.holds, peaks, " on the built-in inputs")
-        unaided = len(self.holds.nodes)
+            guard_overflows(self.constraints, peaks, " on the built-in inputs")
+        unaided = len(self.constraints.nodes)
         if not self.has_ranges:
-            guard_recorded(self.holds, recorded)
-        self.inherited = len(self.holds.nodes) - unaided  # Nodes kept in fp32 only because a locked plan kept them so.
-        self.defaults = default_verdicts(self.holds, table, self.regions, self.scaling.constants.keys())
+            guard_recorded(self.constraints, recorded)
+        self.inherited = (
+            len(self.constraints.nodes) - unaided
+        )  # Nodes kept in fp32 only because a locked plan kept them so.
+        self.defaults = default_verdicts(self.constraints, table, self.regions, self.scaling.constants.keys())
 
     @functools.cached_property
     def second(self) -> "Rules":
@@ -158,13 +160,15 @@ class Rules:
         return self.costs.price(self.work(assignment)) / baseline if baseline else 1.0
 
     @functools.cached_property
-    def settler(self) -> Settler:
+    def placer(self) -> CastPlacer:
         colours = {index: verdict.colour for index, verdict in self.defaults.items()}
-        rescaled = {self.scaling.twins.get(name, name) for name in self.scaling.exponents} - self.holds.values.keys()
+        rescaled = {
+            self.scaling.twins.get(name, name) for name in self.scaling.exponents
+        } - self.constraints.values.keys()
         rounding = Rounding(
-            self.wiring, self.holds, colours, self.regions, self.repairs, self._repaired_ranges, rescaled
+            self.wiring, self.constraints, colours, self.regions, self.repairs, self._repaired_ranges, rescaled
         )
-        return Settler(self.wiring, self.regions, self.costs, rounding)
+        return CastPlacer(self.wiring, self.regions, self.costs, rounding)
 
     @functools.cached_property
     def unedited(self) -> Assignment:
@@ -201,7 +205,7 @@ class Rules:
         if self.low.name not in self.target.low_types:
             return f"{self.target.label} has no {self.low.name}."
         if lowering.placement == "nowhere" and self.low.name == "bf16":  # The CPU fallback casts up fp16, but not bf16.
-            return no_kernel(self.holds, self.graph.nodes[index])
+            return no_kernel(self.constraints, self.graph.nodes[index])
         return lowering.refusal and lowering.refusal[1]
 
     @functools.cached_property
@@ -233,12 +237,12 @@ class Rules:
         seconds: set[int] = set()
         if given:
             wishes = {index: override.colour for index, override in obeyed.items()}
-            seconds = spread(self.second.settler.following, self.second.defaults, wishes, given)
+            seconds = spread(self.second.placer.following, self.second.defaults, wishes, given)
         yielding = {index for index, verdict in verdicts.items() if self._yields(index, verdict)} - seconds
         colours: dict[int, Colour] = {index: verdict.colour for index, verdict in verdicts.items()}
         # To its neighbours, a node in the other low type is like an fp32 node: it needs a Cast.
         colours |= dict.fromkeys(seconds - self.wiring.constants.keys(), "never")
-        assignment, why = self.settler.settle(colours, low_ports, yielding)
+        assignment, why = self.placer.place_casts(colours, low_ports, yielding)
 
         decisions, name = {}, self.low.name
         for index, (colour, code, reason) in verdicts.items():
@@ -251,7 +255,7 @@ class Rules:
             elif index in self.wiring.constants and colour != "never":
                 readers = f"which all take {name}" if precision != "fp32" else f"and not all of them take {name}"
                 code, reason = "constant", f"A constant is stored in its readers' type, {readers}."
-            elif index in why and precision == "fp32" and not seconds.isdisjoint(self.wiring.writers(index)):
+            elif index in why and precision == "fp32" and not seconds.isdisjoint(self.wiring.producers(index)):
                 reason = f"{reason.removesuffix('.')}, and it cannot follow its input into {self.second.low.name}."
             elif index in why:
                 reason = f"{reason.removesuffix('.')}, and {why[index]}."
@@ -268,7 +272,7 @@ class Rules:
             return False
         region = self.region_of.get(index)
         together = region.members if region and index in region.members else (index,)
-        return any(other in self.holds.nodes for other in together)
+        return any(other in self.constraints.nodes for other in together)
 
     def _yields(self, index: int, verdict: Verdict) -> bool:
         op = self.graph.nodes[index].op

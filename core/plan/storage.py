@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from ..model import wire
 from ..model.facts import Extent
-from .guards.constants import DIVISORS
+from .colours.guards.constants import DIVISORS
 from .overrides import Override
 from .rules import Rules
 
@@ -20,7 +20,9 @@ _VARIANCE = 4  # The position of BatchNormalization's variance input.
 def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
     """The weights that fit the low type, and that neither a guard nor an override in `chosen` needs exact."""
     graph, low, found = rules.graph, rules.low, dict[str, int]()
-    exact = {index for index, hold in rules.holds.nodes.items() if hold.code not in _NOT_ABOUT_WEIGHTS}
+    exact = {
+        index for index, constraint in rules.constraints.nodes.items() if constraint.code not in _NOT_ABOUT_WEIGHTS
+    }
     exact |= {index for index, override in chosen.items() if override.keep_weights}
 
     def fits(extent: Extent | None, divides: bool) -> bool:

@@ -4,8 +4,8 @@ from ..model import walk
 from ..model.annotations import annotations
 from ..model.graph import Graph
 from ..model.save import total_size
+from ..passes import scaling_of
 from ..record import Record
-from ..repairs import scaling_of
 from .plan import Plan, assignment_of, rules_of
 
 

@@ -77,7 +77,7 @@ def _polynomial(view: View, name: str, data: str, nodes: list[Node]) -> dict[int
         return {1: 1.0}
     if (number := view.scalar(name)) is not None:
         return {0: number}
-    node = view.writer(name, "Add", "Mul", "Div", "Pow")
+    node = view.producer(name, "Add", "Mul", "Div", "Pow")
     if node is None or len(nodes) >= _LONGEST_ARGUMENT:
         return None
     nodes.append(node)

@@ -43,7 +43,7 @@ def _before(view: View, matmul: Node, name: str) -> tuple[int, ...]:
         return (scale.index,) if scaled[0] not in view.constant else ()
     swap = view.previous(matmul, name, "Transpose")
     # The runtime merges consecutive Transposes, and the result no longer just swaps the last two axes.
-    if not swap or name in view.constant or view.writer(view.inputs(swap)[0], "Transpose"):
+    if not swap or name in view.constant or view.producer(view.inputs(swap)[0], "Transpose"):
         return ()
     order = walk.attribute(swap.proto, "perm", [])
     rank = len(order)

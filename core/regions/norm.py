@@ -63,9 +63,9 @@ def _match(view: View, square: Node) -> Norm | None:
     if not apply:
         return None
 
-    widening = view.writer(centred, "Cast")
-    sub = view.writer(view.inputs(widening)[0] if widening else centred, "Sub")
-    average = sub and view.writer(view.inputs(sub)[1], "ReduceMean")
+    widening = view.producer(centred, "Cast")
+    sub = view.producer(view.inputs(widening)[0] if widening else centred, "Sub")
+    average = sub and view.producer(view.inputs(sub)[1], "ReduceMean")
     centred_on_itself = sub and average and view.inputs(average)[0] == view.inputs(sub)[0]
     centre = tuple(filter(None, (average, sub, widening))) if centred_on_itself else ()
     data = view.inputs(centre[0])[0] if centre else centred
@@ -118,7 +118,7 @@ def kernel_of(view: View, norm: Norm, *, respelt: bool = False) -> str | None:
 
 def _residual(view: View, data: str, readers: tuple[Node, ...]) -> tuple[tuple[int, ...], ...]:
     """The residual Add, and the bias Add before it, that SkipLayerNormalization absorbs."""
-    add = view.writer(data, "Add")
+    add = view.producer(data, "Add")
     shapes = {view.shape(name) for name in view.inputs(add)} if add else set()
     if not add or len(shapes) != 1 or len(shapes.pop() or ()) != 3 or not view.is_private(data, readers):
         return ()

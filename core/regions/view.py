@@ -97,8 +97,8 @@ class View:
 
     def is_local(self, name: str, node: Node) -> bool:
         """Whether the value is defined in the same graph as `node`, not in an enclosing one."""
-        writer = self.graph.producer.get(name)
-        return node.parent == (writer and (writer.parent if name in writer.outputs else writer.id))
+        producer = self.graph.producer.get(name)
+        return node.parent == (producer and (producer.parent if name in producer.outputs else producer.id))
 
     def inputs(self, node: Node) -> tuple[str, ...]:
         return tuple(self._same.get(name, name) for name in node.inputs)
@@ -119,7 +119,7 @@ class View:
         view._shapes = shapes
         return view
 
-    def writer(self, name: str, *ops: str) -> Node | None:
+    def producer(self, name: str, *ops: str) -> Node | None:
         """The node that writes `name`, if it is one of `ops`."""
         node = self.graph.producer.get(name)
         return node if node and node.op in ops else None
@@ -140,8 +140,8 @@ class View:
 
     def previous(self, node: Node, name: str, *ops: str) -> Node | None:
         """The producer of `name`, if it is one of `ops` and `node` is its only consumer."""
-        writer = self.writer(name, *ops)
-        return writer if self.next(writer, node.op) is node else None
+        producer = self.producer(name, *ops)
+        return producer if self.next(producer, node.op) is node else None
 
     def other(self, node: Node, name: str) -> str:
         """Of a node's two inputs, the one that is not `name`."""
@@ -158,7 +158,7 @@ class View:
 
     def bias_before(self, name: str, readers: Iterable[Node]) -> Node | None:
         """The bias Add that produces `name`, if `readers` are its only consumers."""
-        add = self.writer(name, "Add")
+        add = self.producer(name, "Add")
         vectors = [given for given in self.inputs(add) if len(self.shape(given) or ()) == 1] if add else []
         return add if len(vectors) == 1 and self.is_private(name, readers) else None
 
@@ -168,10 +168,10 @@ class View:
         written = {name for node in nodes if node for name in node.outputs}
         names = [name for index in found for name in self.graph.nodes[index].inputs]
         for name in names:
-            writer = self.graph.producer.get(name)
-            if writer and self.name(name) in written and writer.index not in found:
-                found.add(writer.index)
-                names += writer.inputs
+            producer = self.graph.producer.get(name)
+            if producer and self.name(name) in written and producer.index not in found:
+                found.add(producer.index)
+                names += producer.inputs
         return tuple(sorted(found))
 
 

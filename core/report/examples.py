@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from ..measure.answers.records import Example, Generation, Side, View
-from ..measure.examples import Preview
-from ..measure.results import Comparison
+from ..evaluate.examples import Preview
+from ..evaluate.results import Comparison
+from ..metrics.answers.records import Example, Generation, Side, View
 from .templates import template
 
 

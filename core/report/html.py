@@ -3,12 +3,12 @@
 from datetime import UTC, datetime
 
 from ..diagnostics import without_flags
-from ..measure.folding import fold_names
-from ..measure.results import Comparison
-from ..model.files import encoded
+from ..evaluate.results import Comparison
+from ..metrics.folding import fold_names
 from ..plan.groups import fp32_groups
 from ..plan.plan import Plan
 from ..plan.summary import summarise
+from ..system.files import encoded
 from ..targets import TARGET_LABELS
 from .examples import context_of
 from .templates import template

@@ -43,7 +43,7 @@ def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
             continue
         data = found.data if kernel == norm.LAYER_NORM else view.inputs(found.square)[0]
         cast = (
-            view.writer(data, "Cast")
+            view.producer(data, "Cast")
             if view.is_private(data, found.statistics) and view.is_local(data, found.square)
             else None
         )
@@ -93,10 +93,10 @@ def low_edges(graph: Graph) -> list[list[Edge]]:
     groups: dict[tuple[str, str], list[Edge]] = {}
     for node in graph.nodes:
         for name in node.inputs:
-            writer = graph.producer.get(name)
-            changed = graph.types.get(name) in LOW_NAMES or (writer and writer.op == "Cast" and graph.is_fp32(name))
-            if writer and changed and name not in graph.constants:
-                groups.setdefault((writer.op, node.op), []).append((name, node.id))
+            producer = graph.producer.get(name)
+            changed = graph.types.get(name) in LOW_NAMES or (producer and producer.op == "Cast" and graph.is_fp32(name))
+            if producer and changed and name not in graph.constants:
+                groups.setdefault((producer.op, node.op), []).append((name, node.id))
     return list(groups.values())
 
 

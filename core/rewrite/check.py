@@ -4,11 +4,11 @@ from collections.abc import Iterator
 
 import onnx
 
-from .. import runtime
 from ..model import walk, wire
 from ..model.graph import Graph
 from ..model.hoist import weights_as_inputs
 from ..model.types import infer_types, tensor_type, type_proto
+from ..system import sessions
 from .loader import try_load
 
 # The runtime's fusions inspect scales and biases, so vectors stay initializers, up to these sizes each and in total.
@@ -32,7 +32,7 @@ def checker_problem(model: bytes) -> str | None:
     try:
         onnx.checker.check_model(model, full_check=True)
     except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, ValueError) as error:
-        return runtime.brief(error)
+        return sessions.brief(error)
     return None
 
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from ..diagnostics import without_flags
-from ..plan.fusion import fused_nodes, obstacle, swallowed_casts
+from ..plan.casts.fusion import fused_nodes, obstacle, swallowed_casts
+from ..plan.casts.wiring import End
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, node_of, rules_of
-from ..plan.wiring import End
 from ..record import Record
 from ..targets.op_table import Colour
 from ..text import format_count, format_share
@@ -63,12 +63,14 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     if cast_id not in added:
         return None
     value, to = added[cast_id]
-    writer, source = assignment.wiring.writer.get(value), assignment.written(value)
-    takers = [end for end in dict.fromkeys(assignment.wiring.takers.get(value, ())) if assignment.type_of(end) == to]
+    producer, source = assignment.wiring.producer.get(value), assignment.written(value)
+    consumers = [
+        end for end in dict.fromkeys(assignment.wiring.consumers.get(value, ())) if assignment.type_of(end) == to
+    ]
     is_weight = value in assignment.stored_low
-    reason = f"Its value comes in {source} from {'a weight' if is_weight else _named(plan, [writer], 'input')}, "
-    reason += f"and is needed in {to} by {_named(plan, takers, 'output')}."
-    ends = [end for end in (writer, *takers) if isinstance(end, int) and not (is_weight and end == writer)]
+    reason = f"Its value comes in {source} from {'a weight' if is_weight else _named(plan, [producer], 'input')}, "
+    reason += f"and is needed in {to} by {_named(plan, consumers, 'output')}."
+    ends = [end for end in (producer, *consumers) if isinstance(end, int) and not (is_weight and end == producer)]
     if (odd := next((end for end in ends if assignment.type_of(end) != plan.dtype), None)) is not None:
         node = rules.original(odd)
         why = (rules.defaults[odd] if odd in rules.added else plan.nodes[node.id]).reason
@@ -82,7 +84,7 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
         remedy = f"It costs nothing: {rules.target.label} {fate}."
     else:
         remedy = "No override removes it."
-    if not is_weight and (found := _removal(plan, value, writer, takers)):
+    if not is_weight and (found := _removal(plan, value, producer, consumers)):
         fix, price = found
         remedy = f"{remedy} {price}" if free else price
     if plan.ports.get(value) == "fp32":
@@ -92,7 +94,9 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
         source=source,
         to=to,
         writer=maker.id if (maker := rules.graph.producer.get(value)) and maker.index not in rules.added else None,
-        readers=tuple(rules.graph.nodes[end].id for end in takers if isinstance(end, int) and end not in rules.added),
+        readers=tuple(
+            rules.graph.nodes[end].id for end in consumers if isinstance(end, int) and end not in rules.added
+        ),
         reason=reason,
         free=free,
         fix=fix,
@@ -113,10 +117,10 @@ def _listed(items: list[str]) -> str:
     return ", ".join(items[:_LISTED]) + (f" and {len(items) - _LISTED:,} more" if len(items) > _LISTED else "")
 
 
-def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Override, ...]]:
+def _edits(plan: Plan, producer: End, consumers: list[End]) -> Iterator[tuple[Override, ...]]:
     """Candidate fixes: give the producer its consumers' type, or the reverse."""
     rules, assignment = rules_of(plan), assignment_of(plan)
-    for moved, staying in (([writer], takers), (takers, [writer])):
+    for moved, staying in (([producer], consumers), (consumers, [producer])):
         nodes, pinned = (
             [end for end in some if isinstance(end, int) and end not in rules.added] for some in (moved, staying)
         )
@@ -129,16 +133,16 @@ def _edits(plan: Plan, writer: End, takers: list[End]) -> Iterator[tuple[Overrid
                 yield tuple(Override(f"id:{rules.graph.nodes[index].id}", colour, dtype=dtype) for index in some)
 
 
-def _removal(plan: Plan, value: str, writer: End, takers: list[End]) -> tuple[tuple[Override, ...], str] | None:
+def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> tuple[tuple[Override, ...], str] | None:
     """The cheapest overrides that remove the Cast, preferring those that no guard objects to, with a description."""
     rules = rules_of(plan)
     options: list[tuple[bool, float, int, tuple[Override, ...], Plan, list[int]]] = []
-    for fix in dict.fromkeys(_edits(plan, writer, takers)):
+    for fix in dict.fromkeys(_edits(plan, producer, consumers)):
         edited = plan.override(*fix)
         if not assignment_of(edited).cast_to(value):
             lowered = sorted(low_nodes(edited) - low_nodes(plan))
             risky = [index for index in lowered if rules.defaults[index].colour == "never"]
-            defied = [index for index in risky if index in rules.holds.nodes]
+            defied = [index for index in risky if index in rules.constraints.nodes]
             options.append(
                 (bool(defied), rules.cost(assignment_of(edited)), len(options), fix, edited, defied or risky)
             )

@@ -8,18 +8,18 @@ import onnx
 from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
 from ..model import walk
-from ..model.files import atomic, encoded
 from ..model.graph import Graph
 from ..model.model import graph_of
 from ..model.outputs import check_outputs, data_path
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
 from ..model.types import tensor_type
-from ..paths import StrPath, as_path
-from ..plan.assignment import Assignment
+from ..plan.casts.assignment import Assignment
 from ..plan.plan import Plan, assignment_of, lowers_something, rules_of
 from ..plan.rules import Rules
 from ..progress import Progress
 from ..record import Record
+from ..system.files import atomic, encoded
+from ..system.paths import StrPath, as_path
 from ..targets.lowtype import CODES
 from .barriers import Edge, known_faults, low_edges, with_barriers
 from .check import checkable, checker_problem, load_problem, uses_bf16

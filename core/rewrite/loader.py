@@ -11,8 +11,8 @@ import subprocess
 import sys
 import threading
 
-from .. import runtime
-from ..process import module_command
+from ..system import sessions
+from ..system.process import module_command
 
 CRASHED = "its graph optimiser crashes"
 _lock = threading.RLock()
@@ -65,11 +65,11 @@ def main() -> None:
     os.dup2(2, 1)
     for header in sys.stdin.buffer:
         size, cpu_layouts = json.loads(header)
-        options, problem = runtime.session_options(optimise=True), None
+        options, problem = sessions.session_options(optimise=True), None
         if not cpu_layouts:
-            options.graph_optimization_level = runtime.ort().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+            options.graph_optimization_level = sessions.ort().GraphOptimizationLevel.ORT_ENABLE_EXTENDED
         try:
-            runtime.new_session(sys.stdin.buffer.read(size), options)
+            sessions.new_session(sys.stdin.buffer.read(size), options)
         except Exception as error:  # The runtime's errors share no base class.
-            problem = runtime.brief(error)
+            problem = sessions.brief(error)
         print(json.dumps(problem), file=replies, flush=True)

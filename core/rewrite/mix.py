@@ -18,10 +18,10 @@ from ..model import walk, wire
 from ..model.annotations import annotations, of_custom_ops
 from ..model.graph import Graph, Node
 from ..model.weights import narrow
-from ..plan.assignment import Assignment
+from ..passes import scaling_of
+from ..passes.repair import Repair
+from ..plan.casts.assignment import Assignment
 from ..plan.rules import Rules
-from ..repairs import scaling_of
-from ..repairs.repair import Repair
 from ..targets.lowtype import CODES, Precision
 
 

@@ -5,4 +5,4 @@ from dataclasses import replace
 from .cuda import CUDA
 
 # Every node stays fp32, so the fusions and costs inherited from CUDA decide nothing, and no estimate is shown.
-CPU = replace(CUDA, name="cpu", label="CPU", kernels=None, declines=lambda _: None, insides={})
+CPU = replace(CUDA, name="cpu", label="CPU", kernels=None, declines=lambda _: None, intermediates={})

@@ -3,7 +3,7 @@
 from onnx import NodeProto, TensorProto
 
 from ..model.walk import attribute
-from . import insides
+from . import intermediates
 from .kernels import Registry
 from .op_table import GROUPS
 from .target import Target
@@ -67,10 +67,10 @@ CUDA = Target(
     # Read from onnxruntime's source, since the tests' stub CUDA libraries compute nothing. The attention kernel depends
     # on the GPU, and the unfused one stores its scores in the low type. The norms compute their squares in fp32 only in
     # releases from mid-2026 on.
-    insides={
-        **dict.fromkeys((insides.ATTENTION, insides.MULTI_HEAD), ("scores",)),
-        insides.PROJECTING_ATTENTION: ("projections", "scores"),
-        **dict.fromkeys((*insides.SKIP_NORMS, insides.EMBEDDING_NORM), ("sum", "squares")),
-        **dict.fromkeys(insides.RECURRENCES, ("state",)),
+    intermediates={
+        **dict.fromkeys((intermediates.ATTENTION, intermediates.MULTI_HEAD), ("scores",)),
+        intermediates.PROJECTING_ATTENTION: ("projections", "scores"),
+        **dict.fromkeys((*intermediates.SKIP_NORMS, intermediates.EMBEDDING_NORM), ("sum", "squares")),
+        **dict.fromkeys(intermediates.RECURRENCES, ("state",)),
     },
 )

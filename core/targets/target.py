@@ -7,7 +7,7 @@ from types import MappingProxyType
 
 from onnx import NodeProto
 
-from .insides import Inside
+from .intermediates import Intermediate
 from .kernels import Kernels
 from .lowtype import DType
 from .op_table import SAFE_WITH_DATA, TAME, Colour, Group
@@ -30,7 +30,7 @@ class Target:
     fp32_operations: float
     low_operations: float
     # By op, the intermediate values that its kernel stores in the low type, in the worst of its implementations.
-    insides: Mapping[str, tuple[Inside, ...]]
+    intermediates: Mapping[str, tuple[Intermediate, ...]]
     no_neighbours: frozenset[str] = frozenset()  # Fusions that do not absorb a region's `neighbours`.
     low_types: tuple[DType, ...] = ("fp16", "bf16")
     low_sums: frozenset[str] = frozenset()  # Ops that may accumulate in the low type, and so stay fp32.

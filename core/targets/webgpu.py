@@ -5,7 +5,7 @@ from dataclasses import replace
 from onnx import NodeProto
 
 from ..model.walk import attribute
-from . import insides
+from . import intermediates
 from .cuda import CUDA
 from .kernels import Registry
 from .op_table import GROUPS, PRODUCTS, REDUCTIONS, ops
@@ -42,10 +42,10 @@ WEBGPU = replace(
     launch_bytes=1e6,
     fp32_operations=30,
     low_operations=60,
-    insides={
-        **dict.fromkeys((insides.ATTENTION, insides.MULTI_HEAD, insides.GROUP_QUERY), ("scores",)),
-        insides.PROJECTING_ATTENTION: ("projections", "scores"),
-        **dict.fromkeys(insides.SKIP_NORMS, ("sum",)),
+    intermediates={
+        **dict.fromkeys((intermediates.ATTENTION, intermediates.MULTI_HEAD, intermediates.GROUP_QUERY), ("scores",)),
+        intermediates.PROJECTING_ATTENTION: ("projections", "scores"),
+        **dict.fromkeys(intermediates.SKIP_NORMS, ("sum",)),
     },
     low_types=("fp16",),
     low_sums=REDUCTIONS | {"LogSoftmax"},

@@ -11,6 +11,7 @@ from components.graph import selection
 from components.graph.outline import Excerpt, Outline
 from components.panels import node_table
 from components.work import edits, opening
+from core import internal
 from tests.app import models
 from tests.app.driver import ROOT
 from tests.app.headless import App
@@ -57,7 +58,7 @@ def test_any_run_of_edits_gives_each_node_the_last_colour_that_it_was_given(plan
     rng, expected = random.Random(0), {}
     selectors = ["*", "op:MatMul", "op:Add", "scope:blocks.1", "*/attn/*", "*norm*", "scope:blocks.2.ffn"]
     for _ in range(60):
-        chosen, colour = selection.matching(plan, rng.choice(selectors)), rng.choice([*core.COLOURS, None, None])
+        chosen, colour = selection.matching(plan, rng.choice(selectors)), rng.choice([*internal.COLOURS, None, None])
         if rng.random() < 0.5:
             chosen = selection.Selection(tuple(rng.sample(chosen.ids, rng.randint(1, min(8, len(chosen.ids))))))
         plan = plan.edit(overrides=edits.recoloured(plan, chosen.ids, colour, chosen.selector))

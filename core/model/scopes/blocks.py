@@ -66,17 +66,17 @@ class _Levels:
     def __init__(self, graph: Graph) -> None:
         self.graph, self.nodes = graph, [node for node in graph.nodes if node.parent is None]
         self.of: dict[int, int] = {}
-        self.writers: dict[int, list[Node]] = {}
+        self.producers: dict[int, list[Node]] = {}
         self.readers: dict[int, list[Node]] = defaultdict(list)
         self.members: dict[int, list[Node]] = defaultdict(list)
         self.layers = {node.index for node in self.nodes if _LAYER.search(node.op_type)}
         largest: dict[int, tuple[int, str, tuple[int, ...]]] = {0: (0, "", ())}
         for node in self.nodes:
-            self.writers[node.index] = [graph.producer[name] for name in node.inputs if name in graph.producer]
-            for writer in self.writers[node.index]:
-                self.readers[writer.index].append(node)
+            self.producers[node.index] = [graph.producer[name] for name in node.inputs if name in graph.producer]
+            for producer in self.producers[node.index]:
+                self.readers[producer.index].append(node)
             is_layer = node.index in self.layers
-            level = max((self.of[writer.index] for writer in self.writers[node.index]), default=0) + is_layer
+            level = max((self.of[producer.index] for producer in self.producers[node.index]), default=0) + is_layer
             self.of[node.index] = level
             if is_layer:
                 weights = (tuple(graph.constants[name].dims) for name in node.inputs if name in graph.constants)
@@ -124,11 +124,11 @@ class _Levels:
             nodes, waiting, last = self.members[level], dict[int, int](), 0
             layers_left = sum(node.index in self.layers for node in nodes)
             for at, node in enumerate(nodes):
-                for writer in self.writers[node.index]:
-                    if writer.index in waiting:
-                        waiting[writer.index] -= 1
-                        if not waiting[writer.index]:
-                            del waiting[writer.index]
+                for producer in self.producers[node.index]:
+                    if producer.index in waiting:
+                        waiting[producer.index] -= 1
+                        if not waiting[producer.index]:
+                            del waiting[producer.index]
                 if self.readers[node.index] and self.graph.is_fp32(node.outputs[0]):
                     waiting[node.index] = len(self.readers[node.index])
                 layers_left -= node.index in self.layers

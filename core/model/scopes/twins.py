@@ -90,8 +90,8 @@ class Twins:
         return [other for other, score in zip(others, scores) if score == max(scores)]
 
     def _before(self, node: Node, radius: int) -> int:
-        writers = map(self.graph.producer.get, node.inputs) if radius else ()
-        return hash((node.op, *(writer and self._upstream(writer, radius - 1) for writer in writers)))
+        producers = map(self.graph.producer.get, node.inputs) if radius else ()
+        return hash((node.op, *(producer and self._upstream(producer, radius - 1) for producer in producers)))
 
     def _after(self, node: Node, radius: int) -> int:
         uses = (

@@ -1,0 +1,1 @@
+"""Samples, and the files that users keep them in. Nothing here runs a model."""

@@ -1,0 +1,1 @@
+"""Runs a mixed model: by emulation on the CPU, or as a real file on a device."""

@@ -1,0 +1,135 @@
+"""Emulates low precision on the CPU, whose provider would compute an fp16 model in fp32 and hide its overflow.
+
+The model is widened to fp32, and each tensor that it declares low is rounded by a pair of Casts. This assumes that ops
+accumulate in fp32, as tensor cores do. Intermediate values that the target's fused kernels store in the low type are
+rounded too. It starts from the converted model, so what is measured is what is exported, whichever tool exported it.
+"""
+
+from collections import ChainMap
+
+import onnx
+from onnx import GraphProto, NodeProto, TensorProto
+
+from ..model import walk
+from ..model.hoist import weights_as_inputs
+from ..model.schemas import find_schema
+from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, widen_tensor, widen_type
+from ..targets.op_table import RESHAPES, SELECTS
+from ..targets.target import Target
+from . import intermediates
+from .intermediates.builder import Builder
+
+_EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
+
+
+def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> dict[str, TensorProto]:
+    """Widen `model` in place, keeping its values' names. Returns the weights to feed, still in their own types.
+
+    `types` are from `infer_types`.
+    """
+    _forget_shapes(model.graph)
+    weights = weights_as_inputs(model)
+    for opset in model.opset_import:
+        # Opset 22 only adds bf16 to 21, and the CPU provider lacks some of its ops.
+        if (opset.domain, opset.version) == ("", 22):
+            opset.version = 21
+    if any(f"tensor({name})" in spelt for spelt in set(types.values()) for name in ("float16", "bfloat16")):
+        _Widener(model, types, weights, target).widen(model.graph, ChainMap(), is_main=True)
+    return weights
+
+
+def _forget_shapes(top: GraphProto) -> None:
+    """The runtime shares a buffer between values whose declared shapes match, and a declaration may be wrong."""
+    for graph in walk.graphs(top):
+        for value in (*graph.value_info, *graph.output):
+            if value.type.HasField("tensor_type"):
+                value.type.tensor_type.ClearField("shape")
+    for value in top.input:
+        for dim in value.type.tensor_type.shape.dim:
+            if dim.HasField("dim_param"):
+                dim.ClearField("dim_param")
+
+
+class _Widener:
+    def __init__(
+        self, model: onnx.ModelProto, types: dict[str, str], weights: dict[str, TensorProto], target: Target
+    ) -> None:
+        self.opsets = {opset.domain: opset.version for opset in model.opset_import}
+        self.names = walk.Names.of(model.graph)
+        self.low = {name: code for name, spelt in types.items() if (code := element_type(spelt)) in LOW_CODES}
+        self.weights, self.types, self.target = weights, types, target
+
+    def _cast(self, nodes: list[NodeProto], source: str, code: int, target: str = "") -> str:
+        target = target or self.names.fresh(f"{source}~")
+        nodes.append(onnx.helper.make_node("Cast", [source], [target], to=code))
+        return target
+
+    def widen(self, graph: GraphProto, outer: ChainMap[str, str], is_main: bool = False) -> None:
+        wide = outer.new_child()  # For each low input or weight, the name of its fp32 copy in this scope.
+        nodes: list[NodeProto] = []
+
+        def read(name: str) -> str:
+            # A weight is widened just before its first use, so the copies are not all alive at once.
+            if name in self.weights and name in self.low and name not in wide:
+                wide[name] = self._cast(nodes, name, TensorProto.FLOAT)
+            return wide.get(name, name)
+
+        for value in (*graph.input, *graph.output, *graph.value_info):
+            if value.name not in self.weights:
+                widen_type(value.type)
+        for value in graph.input if is_main else ():
+            if value.name in self.low and value.name not in self.weights:
+                rounded = self._cast(nodes, value.name, self.low[value.name])
+                wide[value.name] = self._cast(nodes, rounded, TensorProto.FLOAT)
+        for tensor in graph.initializer:
+            widen_tensor(tensor)
+        for node in graph.node:
+            before = list(node.input)
+            node.input[:] = [read(name) for name in before]
+            native = self._needs_low_types(node, before)
+            if native:
+                for at, name in enumerate(before):
+                    if name in self.low:
+                        node.input[at] = self._cast(nodes, node.input[at], self.low[name])
+            else:
+                self._widen_attributes(node, wide)
+            low, after = self.low.get(walk.first_output(node)), list[NodeProto]()
+            for at, name in enumerate(node.output):
+                if name in self.low and (node.domain or node.op_type not in _EXACT):
+                    result = node.output[at] = self.names.fresh(f"{name}~")
+                    self._cast(
+                        after, result if native else self._cast(after, result, self.low[name]), TensorProto.FLOAT, name
+                    )
+            nodes += [*(self._opened(graph, node, low) if low and not native else [node]), *after]
+        for value in graph.output:  # Outputs are fetched by position.
+            if read(value.name) != value.name:
+                value.name = wide[value.name]
+                widen_type(value.type)
+        walk.replace(graph.node, nodes)
+
+    def _opened(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
+        held, opset = self.target.intermediates.get(intermediates.op_of(node)), self.opsets.get("", 0)
+        if not held or not intermediates.can_open(node, opset):
+            return [node]
+        build = Builder(graph, self.names, opset, self.types)
+        intermediates.round_intermediates(build, node, held, low)
+        return build.nodes
+
+    def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
+        """True for the rare op that has no fp32 form, and so must run in the low type."""
+        schema = find_schema(node.domain, node.op_type, self.opsets.get(node.domain, 1))
+        return node.op_type == "BitCast" or (
+            schema is not None
+            and any(name in self.low and FP32 not in schema.input(at).allowed for at, name in enumerate(inputs))
+        )
+
+    def _widen_attributes(self, node: NodeProto, wide: ChainMap[str, str]) -> None:
+        for held in node.attribute:
+            if held.name in TYPE_ATTRIBUTES and held.i in LOW_CODES:
+                held.i = TensorProto.FLOAT
+            elif held.type == held.TENSOR:
+                widen_tensor(held.t)
+            elif held.type == held.TYPE_PROTO:
+                widen_type(held.tp)
+        for body in walk.bodies(node):
+            self.widen(body, wide)

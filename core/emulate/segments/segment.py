@@ -1,0 +1,83 @@
+"""One piece of a model, emulated and ready to run."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+from onnx import helper
+
+from ...data.fit import Sample
+from ...errors import DeviceError
+from ...model import walk
+from ...model.types import infer_types
+from ...runtime import binding
+from ...runtime.runner import OutOfMemory, RunFailed, runtime_errors, seed_random_ops
+from ...system import sessions
+from ...targets.target import Target
+from .. import intermediates
+from ..probes import Probe
+from ..rounding import emulate
+
+# Adds probes to an emulated model, given the names of its weights.
+Prober = Callable[[onnx.ModelProto, set[str]], list[list[Probe]]]
+Shapes = dict[str, tuple[int, ...]]
+
+
+class Segment:
+    """It holds no weights: `weights` has references to those that a run must be fed."""
+
+    def __init__(self, model: onnx.ModelProto, target: Target, threads: int, prober: Prober | None) -> None:
+        types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
+        self.gives = [value.name for value in model.graph.output]
+        self.types = {name: types[name] for name in self.gives if name in types}
+        self.unseen = intermediates.unseen(model, types)
+        self.weights = emulate(model, target, types)
+        self.probes = prober(model, set(self.weights)) if prober else []
+        self.is_random = seed_random_ops(model)
+        self._model, self._threads = model, threads
+        self._needs_shapes = False
+        self._open: tuple[Shapes, Any] | None = None  # A session, and the input shapes declared for it.
+
+    def reseed(self) -> None:
+        """Makes the next run draw the same random numbers as the first."""
+        if self.is_random:
+            self._open = None
+
+    def run(self, sample: Sample, taken: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
+        """The values that it `gives`, and then a sequence for each list of `probes`.
+
+        A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them.
+        They are declared only after such a failure, because each set of shapes needs its own session, and an If branch
+        that is not taken may reject them.
+        """
+        shapes = {name: values.shape for name, values in taken.items()}
+        try:
+            return self._run(shapes if self._needs_shapes else {}, sample, {**weights, **taken})
+        except DeviceError as error:
+            if self._needs_shapes or not shapes or isinstance(error, OutOfMemory):
+                raise
+            first = error
+        try:
+            results = self._run(shapes, sample, {**weights, **taken})
+        except DeviceError as error:  # With declared shapes a mismatch fails at load, so report the first error.
+            raise (error if isinstance(error, RunFailed) else first) from None
+        self._needs_shapes = True
+        return results
+
+    def _run(self, shapes: Shapes, sample: Sample, feeds: Mapping[str, Any]) -> list[Any]:
+        opened = self._open
+        if opened is None or opened[0] != shapes:
+            opened = self._open = shapes, self._session(shapes)
+        with runtime_errors("run the model", RunFailed):
+            return opened[1].run(None, {**feeds, **binding.feeds_for(opened[1], sample)})
+
+    def _session(self, shapes: Shapes) -> Any:
+        """Unoptimised, so that every node runs as it is written."""
+        model, options = walk.copy_of(self._model), sessions.session_options(optimise=False)
+        for value in model.graph.input:
+            if value.name in shapes:
+                value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shapes[value.name]))
+        options.intra_op_num_threads = self._threads
+        sessions.share_arena(options)
+        with runtime_errors("load the model"):
+            return sessions.new_session(model.SerializeToString(), options)

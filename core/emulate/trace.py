@@ -1,0 +1,146 @@
+"""Collects statistics of every activation in an emulated run."""
+
+import math
+import sys
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+import onnx
+
+from ..data.inputs import Inputs
+from ..data.shards import Shard
+from ..model.graph import Graph
+from ..model.model import Model, graph_of
+from ..passes.masks import from_products, masked_input
+from ..passes.rescale.harm import rows_that_count
+from ..plan.colours.guards.activations import NEEDS_SPREAD
+from ..plan.colours.guards.constants import DIVISORS
+from ..progress import Progress
+from ..runtime.shortage import remedies
+from ..runtime.workers import Call, pool
+from ..targets.op_table import RESHAPES
+from ..targets.target import Target
+from .probes import MIN_OPSET, Probe, add_probes
+from .segments import Emulation
+
+
+@dataclass
+class Trace:
+    peaks: dict[str, float] = field(default_factory=dict)
+    least: dict[str, float] = field(default_factory=dict)
+    lowest_row_max: dict[str, float] = field(default_factory=dict)
+    quietest_row: dict[str, float] = field(default_factory=dict)
+    intermediates: dict[str, dict[str, float]] = field(default_factory=dict)
+    non_finite: dict[str, str] = field(default_factory=dict)
+    shapes: dict[str, tuple[int, ...]] = field(default_factory=dict)  # This and `sketches`: first sample only.
+    sketches: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def add(self, kind: str, name: str, value: Any) -> None:
+        """Records the result of a `Probe` of that kind."""
+        if kind == "peak" and value >= 0:
+            self.peaks[name] = max(self.peaks.get(name, 0.0), float(value))
+        elif kind in ("least", "quiet") and math.isfinite(value):
+            smallest = self.least if kind == "least" else self.quietest_row
+            smallest[name] = min(smallest.get(name, math.inf), float(value))
+        elif kind == "row" and value < math.inf:  # JSON has no infinity, so the lowest double stands for it.
+            lowest = max(float(value), -sys.float_info.max)
+            self.lowest_row_max[name] = min(self.lowest_row_max.get(name, math.inf), lowest)
+        elif kind == "bad" and value != 0 and self.non_finite.get(name) != "NaN":
+            self.non_finite[name] = "NaN" if math.isnan(value) else "Inf"
+        elif kind == "shape":
+            self.shapes.setdefault(name, tuple(map(int, value)))
+        elif kind == "sketch":
+            self.sketches.setdefault(name, value)
+
+    def merge(self, later: "Trace") -> None:
+        bad = {name: float(kind) for name, kind in later.non_finite.items()}
+        kinds: dict[str, Mapping[str, Any]] = {"peak": later.peaks, "least": later.least, "quiet": later.quietest_row}
+        kinds |= {"row": later.lowest_row_max, "bad": bad, "shape": later.shapes, "sketch": later.sketches}
+        for kind, values in kinds.items():
+            for name, value in values.items():
+                self.add(kind, name, value)
+
+
+@dataclass(frozen=True)
+class _Watched:
+    """The arguments of `add_probes`."""
+
+    peaks: set[str]
+    least: set[str]
+    shapes: set[str]
+    sketches: Collection[str]
+    rows: Mapping[str, int]
+    quiet: Collection[str]
+
+    def probe(self, model: onnx.ModelProto, weights: set[str]) -> list[list[Probe]]:
+        weights = weights & self.shapes  # Weights that are also graph inputs.
+        peaks, shapes = (self.peaks - weights, self.shapes - weights) if weights else (self.peaks, self.shapes)
+        return add_probes(
+            model, peaks, least=self.least, shapes=shapes, sketches=self.sketches, rows=self.rows, quiet=self.quiet
+        )
+
+
+def probed_graph(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:
+    """The graph at `opset`, or at a later one if probes need it. Values keep their names through an upgrade."""
+    return graph_of(model, max(opset or model.opset, MIN_OPSET) if model.opset else None, freeze=freeze)
+
+
+def trace(
+    model: Model,
+    graph: Graph,
+    proto: onnx.ModelProto,
+    target: Target,
+    inputs: Inputs,
+    progress: Progress,
+    sketches: Collection[str] = (),
+    inside: Mapping[str, tuple[str, str]] = {},
+) -> Trace:
+    """Emulate `proto`, which is `graph`'s or a mixed form of it, and watch the values that are fp32 in `graph`.
+
+    `graph` is a `probed_graph` of `model`, and `inside` is what `intermediates.expose` returned for `proto`.
+    """
+    watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
+    least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
+    least |= {name for node in graph.nodes if node.op in NEEDS_SPREAD for name in node.inputs}
+    # Activations that derive from a MatMul or a Conv. Any other may be the 0 or 1 that multiplies a mask's large
+    # negative constant.
+    learned = graph.derived(from_products)
+    least |= {name for node in graph.nodes if node.op == "Mul" for name in node.inputs if name not in learned}
+    rows = dict(filter(None, (masked_input(graph, node) for node in graph.nodes)))
+    quiet = rows_that_count(graph)
+    own_probes = least | quiet
+    copies = {
+        node.outputs[0]: node.inputs[0]
+        for node in graph.nodes
+        if node.op in RESHAPES and node.inputs[0] in watched and node.outputs[0] not in own_probes
+    }
+    if "" not in graph.opsets:
+        proto.opset_import.add(domain="", version=MIN_OPSET)
+    wanted = _Watched(watched.difference(copies).union(inside), least, watched, sketches, rows, quiet)
+    data, shares, found = proto.SerializeToString(), Shard.of(inputs).parts(pool().size()), Trace()
+    calls = (Call((model, data, target, wanted, share), share.part_of(progress)) for share in shares)
+    for done in pool().stream(_run, calls):
+        found.merge(done.value)
+    for name, source in copies.items():
+        if source in found.peaks:
+            found.peaks[name] = found.peaks[source]
+        if source in found.non_finite:
+            found.non_finite[name] = found.non_finite[source]
+    for name, (owner, kind) in inside.items():
+        found.non_finite.pop(name, None)
+        if name in found.peaks:
+            found.intermediates.setdefault(owner, {})[kind] = found.peaks.pop(name)
+    return found
+
+
+def _run(
+    model: Model, data: bytes, target: Target, wanted: _Watched, share: Shard, progress: Progress
+) -> Iterator[Trace]:
+    run, found = Emulation(model, onnx.ModelProto.FromString(data), target, wanted.probe), Trace()
+    with remedies(model, None, lambda: run.sample):
+        for done in run.over(share.read(progress, "Measuring ranges")):
+            for probe, value in done.probed:
+                found.add(probe.kind, probe.value, value)
+    yield found

@@ -1,0 +1,71 @@
+"""Measures the ranges of a model's activations, and decides when a plan gets new ones."""
+
+from ..data.inputs import Inputs
+from ..emulate import intermediates
+from ..emulate.trace import probed_graph, trace
+from ..inputs import built_in
+from ..model import walk
+from ..model.model import Model
+from ..model.ranges import Ranges
+from ..plan.plan import Plan
+from ..progress import Progress
+from ..runtime import journal
+from ..runtime.runner import RunFailed, unfit_inputs
+from ..targets.cpu import CPU
+from ..targets.lowtype import HEADROOM, LOW_TYPES
+
+
+def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
+    """`plan` with the ranges on `inputs`. A replay stays as it is, and made-up inputs do not displace real ranges."""
+    if plan.replayed:
+        return plan
+    if inputs.synthetic and plan.ranges and plan.ranges.are_evidence:
+        if plan.ranges.built_in_peaks is not None:
+            return plan
+        peaks = measure_ranges(plan.model, inputs, progress).built_in_peaks
+        return plan.edit(ranges=plan.ranges.model_copy(update={"built_in_peaks": peaks}))
+    ranges = measure_ranges(plan.model, inputs, progress)
+    return plan if ranges == plan.ranges else plan.edit(ranges=ranges)
+
+
+def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
+    """Run fp32 on the CPU over every sample, and over the built-in inputs: `resolve(model, ranges=...)`."""
+    progress = progress or Progress()
+    ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in.beside(model, inputs)
+    if extremes is None:
+        return ranges.model_copy(update={"built_in_peaks": {}})
+    step = progress.part(0.7, 1, "Measuring ranges on the built-in inputs")
+    peaks = (ranges if extremes is inputs else _measure(model, extremes, step)).peaks
+    large = {name: peak for name, peak in peaks.items() if peak * HEADROOM > LOW_TYPES["fp16"].limit}
+    return ranges.model_copy(update={"built_in_peaks": large})
+
+
+def _measure(model: Model, inputs: Inputs, progress: Progress) -> Ranges:
+    graph = probed_graph(model)
+    data = graph.proto.SerializeToString(deterministic=True)
+    key = journal.key_of("ranges", data, model.fingerprint, model.weights_hash, inputs.digest, inputs.synthetic)
+    if known := journal.recall(key, Ranges):
+        progress.step(0, "Reading the ranges")
+        return known
+    proto = walk.copy_of(graph.proto)
+    try:
+        found = trace(model, graph, proto, CPU, inputs, progress, inside=intermediates.expose(proto))
+    except RunFailed as error:
+        raise unfit_inputs(error, synthetic=inputs.synthetic) from None
+    first = inputs[inputs.first]
+    order = [name for name in (*graph.inputs, *graph.producer) if name in found.peaks]
+    ranges = Ranges(
+        fingerprint=model.fingerprint,
+        weights_hash=model.weights_hash,
+        samples=len(inputs) - len(inputs.empty),
+        synthetic=inputs.synthetic,
+        peaks={name: found.peaks[name] for name in order},
+        least=found.least,
+        non_finite=found.non_finite,
+        shapes={name: values.shape for name, values in first.items()} | found.shapes,
+        lowest_row_max=found.lowest_row_max,
+        quietest_row=found.quietest_row,
+        insides=found.intermediates,
+    )
+    journal.keep(key, ranges)
+    return ranges

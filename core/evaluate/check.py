@@ -1,0 +1,55 @@
+"""The check that a plan must pass before it is written: on the user's inputs, if any, and on the built-in ones."""
+
+from ..data.inputs import Inputs
+from ..emulate.candidate import Candidate
+from ..inputs import built_in
+from ..metrics.bounds import METRIC, Bounds, checked_bounds
+from ..metrics.criteria import Criteria
+from ..plan.plan import Plan
+from ..progress import Progress
+from ..runtime.devices.backend import Backend
+from ..runtime.providers import choose_for
+from .compare import judged, measure_plan
+from .evaluator import Evaluator
+from .judging import Metric
+from .results import Comparison
+
+
+def check(
+    plan: Plan,
+    inputs: Inputs,
+    bounds: Bounds,
+    *,
+    device: str = "auto",
+    latency: bool | None = False,
+    profile: bool | None = False,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """As `compare`, and the plan is also run on the built-in inputs."""
+    progress = progress or Progress()
+    own = measure_plan(plan, inputs, device, bounds, latency, profile, metric, progress.part(0, 0.8))
+    bounds = checked_bounds(bounds, [*(port.name for port in plan.model.outputs), *[METRIC] * bool(metric)])
+    return with_built_in(own, plan, built_in_evaluator(plan, inputs), progress.part(0.8, 1)).judged(bounds)
+
+
+def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
+    """For the built-in inputs beside `inputs`. None if those are `inputs` themselves, or if the model runs on none.
+
+    It always emulates: TensorRT would build an engine for each of their shapes.
+    """
+    extremes = built_in.beside(plan.model, inputs)
+    if extremes is None or extremes.digest == inputs.digest:
+        return None
+    return Evaluator(plan.model, extremes, Backend(), choose_for(plan, "cpu").target)
+
+
+def with_built_in(own: Comparison, plan: Plan, evaluator: Evaluator | None, progress: Progress) -> Comparison:
+    """Adds the run on the built-in inputs to `own`, which is a run of `plan`. The result needs to be `judged`."""
+    update: dict[str, object] = {"is_check": True}
+    if evaluator:
+        step = progress.part(0, 1, "Running the mixed model on the built-in inputs")
+        found = evaluator.evaluate(Candidate.of_plan(plan), step)
+        extremes = judged(evaluator, found, Criteria(Bounds(), plan.dtype))
+        update["on_built_in"] = extremes.model_copy(update={"environment": {}})
+    return own.model_copy(update=update)

@@ -1,0 +1,270 @@
+"""One run: a plan, or another converter's file, against fp32."""
+
+import math
+import textwrap
+from collections.abc import Iterator, Mapping, Sequence
+
+from ..data.inputs import Inputs
+from ..diagnostics import without_flags
+from ..emulate.candidate import Candidate
+from ..errors import DeviceError, InputError
+from ..inputs.load import load_inputs
+from ..interop.foreign.mixed_file import declared_precisions, open_converted
+from ..metrics.bounds import METRIC, MaxError, checked_bounds, on_the_metric
+from ..metrics.criteria import Criteria
+from ..metrics.figures import OutputError
+from ..model.graph import Graph
+from ..model.model import Model, graph_of
+from ..perf.profile import deviations, model_profile
+from ..perf.results import Latency, Profile
+from ..perf.speed import measure_speed
+from ..plan.plan import Plan, lowers_something, rules_of
+from ..plan.warnings.converted import earlier_conversion, refuse_converted
+from ..progress import Progress
+from ..rewrite.check import checkable, checker_problem, load_problem, uses_bf16
+from ..runtime.devices import ExecutionProvider, require_low_types
+from ..runtime.devices.backend import Backend
+from ..runtime.providers import choose, choose_for
+from ..system.paths import StrPath
+from ..targets import find_target, require_low_type
+from ..text import format_count
+from .evaluator import Evaluation, Evaluator
+from .judging import Metric
+from .results import Comparison
+
+CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
+_WEBGPU_LATENCY = "WebGPU's times include fetching the outputs, because nothing else waits for its work to end."
+
+
+def compare(
+    plan: Plan,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "auto",
+    max_error: MaxError = None,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    """Measure `plan`. The default `inputs` are the built-in ones. `latency` and `profile` default to on for a GPU.
+
+    `metric(fp32, mixed)` gets two lists with a dict of outputs for each sample, and returns an error. It is
+    reported as the output "(metric)", and a `max_error` that is one number then bounds it, and not the outputs.
+    """
+    refuse_converted(plan.model, lowers_more=lowers_something(plan))
+    return measure_plan(plan, inputs, device, max_error, latency, profile, metric, progress)
+
+
+def measure_plan(
+    plan: Plan,
+    inputs: Inputs | None,
+    device: str,
+    max_error: MaxError,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    planned = {node: decision.precision for node, decision in plan.nodes.items()}
+    job = _Run(plan.model, inputs, choose_for(plan, device), max_error, plan.dtype, metric, progress)
+    return job.measure(Candidate.of_plan(plan), rules_of(plan).source, planned, latency, profile)
+
+
+def compare_file(
+    model: Model,
+    mixed: StrPath,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "auto",
+    max_error: MaxError = None,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+    target: str | None = None,
+) -> Comparison:
+    """As `compare`, for a converted file, whichever tool made it. `target` is that of a named device, or cuda."""
+    other = open_converted(model, mixed)
+    return measure_file(model, other, inputs, device, target, max_error, latency, profile, metric, progress)
+
+
+def measure_file(
+    model: Model,
+    other: Model,
+    inputs: Inputs | None,
+    device: str,
+    target: str | None,
+    max_error: MaxError = None,
+    latency: bool | None = None,
+    profile: bool | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+) -> Comparison:
+    refuse_converted(model)
+    dtype = "bf16" if uses_bf16(graph_of(other)) else "fp16"
+    if dtype == "bf16":
+        require_low_types(device, ("bf16",))
+        require_low_type(find_target(target or "cuda"), "bf16")
+    job = _Run(model, inputs, choose(device, target), max_error, dtype, metric, progress)
+    job.notes += _vet(other)
+    return job.measure(
+        Candidate.of_model(other), graph_of(model), declared_precisions(graph_of(other)), latency, profile
+    )
+
+
+def _vet(other: Model) -> list[str]:
+    """Checks that the file is valid, and returns notes. Emulation would hide mismatched types, as it widens all."""
+    graph = graph_of(other)
+    data = checkable(graph)
+    invalid = checker_problem(data)
+    unloadable = load_problem(data) if invalid or not uses_bf16(graph) else None
+    if invalid and unloadable:
+        raise InputError(f"{other.path} is not a valid model: {unloadable}. Convert it again, with `halfwise convert`.")
+    return [f"{other.path.name} does not load in onnxruntime on the CPU: {unloadable}."] if unloadable else []
+
+
+def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Criteria:
+    """Validates `max_error`, and tells `evaluator` which verdicts to measure."""
+    bounds = checked_bounds(max_error, evaluator.names + [METRIC] * bool(evaluator.metric))
+    evaluator.aim_at(bounds.task_metrics)
+    return Criteria(on_the_metric(bounds) if evaluator.metric else bounds, dtype, evaluator.inputs.synthetic)
+
+
+def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: Sequence[str] = ()) -> Comparison:
+    """`found` as a `Comparison` that passes or fails by `criteria`."""
+    backend, earlier = evaluator.backend, evaluator.graph.derived(earlier_conversion)
+    about_data = earlier.caveat, *evaluator.inputs.notes, *_gaps(found)
+    return Comparison(
+        device=backend.kind,
+        source=f"measured on {backend.label}" if evaluator.native else "emulated on the CPU",
+        emulated=not evaluator.native,
+        synthetic=evaluator.inputs.synthetic,
+        samples=len(evaluator.inputs),
+        built_in=evaluator.inputs.provenance == "built-in",
+        outputs=_with_worst_inputs(found, evaluator.inputs),
+        error=math.inf,
+        passed=None,
+        environment=evaluator.environment,
+        notes=tuple(filter(None, (*notes, *_blind_spots(evaluator, found), *about_data, found.failure))),
+        target=evaluator.target.name,
+        software=backend.software,
+        reference=earlier.reference,
+        dtype=criteria.dtype,
+        answers=found.answers,
+        generation=found.generation,
+        workers=found.workers,
+    ).by(criteria)
+
+
+def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputError]:
+    """Nobody knows the built-in inputs by their numbers, so each output names its worst."""
+    outputs = dict(found.outputs)
+    for name, number in found.worst_samples.items() if inputs.provenance == "built-in" else ():
+        named = textwrap.shorten(inputs.origins[number].name, 60, placeholder="…")
+        outputs[name] = outputs[name].model_copy(update={"worst_input": named or None})
+    return outputs
+
+
+def _blind_spots(evaluator: Evaluator, found: Evaluation) -> Iterator[str]:
+    """Notes on what emulation misses."""
+    if evaluator.native:
+        return
+    yield evaluator.target.caveat
+    if found.unseen:
+        nodes = ", ".join(f"{count} {op}" for op, count in found.unseen.items())
+        yield f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
+
+
+def _gaps(found: Evaluation) -> Iterator[str]:
+    """Notes on what could not be compared."""
+    errors = found.outputs
+    for kind in ("empty", "not_finite"):
+        if names := [name for name, error in errors.items() if error.nothing_compared == kind]:
+            others = f" and {format_count(len(names) - 1, 'more output')}" * (len(names) > 1)
+            why = f"in fp32 it is {errors[names[0]].blank} on every sample"
+            yield f"Nothing was compared in '{names[0]}'{others}: {why}. Use other inputs."
+    for name in found.nan_in_fp32:
+        if not errors[name].nothing_compared:
+            yield f"fp32 itself gives NaN in '{name}'. The error leaves those elements out."
+
+
+class _Run:
+    def __init__(
+        self,
+        model: Model,
+        inputs: Inputs | None,
+        provider: ExecutionProvider,
+        max_error: MaxError,
+        dtype: str,
+        metric: Metric | None,
+        progress: Progress | None,
+    ) -> None:
+        self.backend, self.on_target = provider.backend, provider.target.name == "cpu"
+        self.notes, self.progress = list(provider.notes), progress or Progress()
+        self.evaluator = Evaluator(model, inputs or load_inputs(model), self.backend, provider.target, metric=metric)
+        self.criteria = criteria_for(self.evaluator, max_error, dtype)
+
+    def measure(
+        self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
+    ) -> Comparison:
+        evaluator, backend = self.evaluator, self.backend
+        found = evaluator.evaluate(mixed, self.progress.part(0, 0.5), detailed=True)
+        if evaluator.native:
+            found = self._beside_emulation(mixed, found)
+        wishes = {"latency": latency, "profile": profile}
+        wanted = [kind for kind, wish in wishes.items() if (backend.on_gpu if wish is None else wish)]
+        speeds: dict[str, object] = {}
+        why = ""
+        if found.failure:
+            why = "the mixed model does not run to its end. Fix that first."
+        elif not evaluator.inputs.distinct:
+            why = "every sample is an empty batch. Use other inputs."
+        elif wanted:
+            try:
+                for kind, speed in self._speeds(mixed, graph, planned, wanted):
+                    speeds[kind] = speed
+            except DeviceError as error:  # The measured error is still worth returning without the times.
+                why = without_flags(error.message)
+        if missing := [kind for kind in wanted if kind not in speeds]:
+            speeds["speed_problem"] = problem = f"No {' and no '.join(missing)}: {why}"
+            self.notes.append(problem)
+        return judged(evaluator, found, self.criteria, self.notes).model_copy(update=speeds)
+
+    def _speeds(
+        self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], wanted: list[str]
+    ) -> Iterator[tuple[str, Latency | Profile]]:
+        """Yields each of the `wanted` fields of `Comparison`, "latency" and "profile", with its value."""
+        evaluator, backend, progress = self.evaluator, self.backend, self.progress.part(0.6, 1)
+        latency, profile = "latency" in wanted, "profile" in wanted
+        for speed in measure_speed(
+            evaluator.model, [mixed], evaluator.inputs, backend, progress, latency=latency, profile=profile
+        ):
+            if isinstance(speed, Latency):
+                self.notes += [CPU_LATENCY] * (not backend.computes_low and not self.on_target)
+                self.notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
+                yield "latency", speed.model_copy(update={"on_target": self.on_target})
+            else:
+                profiled = Profile(
+                    device=backend.label,
+                    on_gpu=backend.on_gpu,
+                    fp32=model_profile(graph, speed[0]),
+                    mixed=model_profile(graph, speed[1]),
+                    deviations=tuple(deviations(graph, speed[1], planned, backend)),
+                )
+                yield "profile", profiled
+
+    def _beside_emulation(self, mixed: Candidate, found: Evaluation) -> Evaluation:
+        evaluator = Evaluator(
+            self.evaluator.model, self.evaluator.inputs, Backend(), self.evaluator.target, native=False
+        )
+        try:
+            emulated = evaluator.evaluate(mixed, self.progress.part(0.5, 0.6)).outputs
+        except DeviceError as error:
+            self.notes.append(f"No emulated error to set beside the measured one: {without_flags(error.message)}")
+            return found
+        outputs = {
+            name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error
+            for name, error in found.outputs.items()
+        }
+        return found.model_copy(update={"outputs": outputs})

@@ -1,0 +1,265 @@
+"""Measures the error of any mixed form of one model, on one set of inputs and one device."""
+
+import contextlib
+import copy
+import math
+import pickle
+from collections import deque
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+
+from ..data.class_names import Names
+from ..data.inputs import Inputs, one_sample
+from ..data.shards import Shard
+from ..emulate.candidate import Candidate
+from ..metrics.answers.judge import SHOWN, Judge
+from ..metrics.answers.records import Answers, Generation, tallied
+from ..metrics.bounds import KL, MASKS, METRIC
+from ..metrics.figures import OutputError
+from ..metrics.tallies import Tallies
+from ..model.graph import Graph
+from ..model.model import Model, graph_of
+from ..progress import Progress
+from ..record import Record
+from ..runtime import journal
+from ..runtime.devices import environment_of, reference_backend
+from ..runtime.devices.backend import AS_DEPLOYED, FOR_RANKING, FOR_SEARCHING, Backend, CudaSettings
+from ..runtime.workers import Call, Done, pool
+from ..targets import CUDA, Target
+from .judging import Judging, Metric
+from .preflight import check_task_metrics, no_task_metric
+from .runs import Setup
+
+
+class Evaluation(Record):
+    """One candidate against fp32, on every sample."""
+
+    outputs: dict[str, OutputError]
+    worst_samples: dict[str, int]  # For each output, the number of the sample with its largest error.
+    failure: str = ""  # Why the candidate failed to run. Empty if it ran.
+    unseen: dict[str, int] = {}  # By op, the count of low fused nodes whose internals were not emulated.
+    nan_in_fp32: tuple[str, ...] = ()  # The outputs that hold NaN even in fp32.
+    reordered: bool = False  # Whether rows after a TopK or an NMS changed places.
+    answers: Answers | None = None  # This and `generation` are set only with `detailed`, or if a verdict has a bound.
+    generation: tuple[Generation, ...] = ()
+    workers: tuple[str, ...] = ()
+
+
+@dataclass
+class Count:
+    evaluations: int = 0
+    reused: int = 0  # How many of them were read from the journal of an earlier run.
+
+
+class Evaluator:
+    """Evaluates candidates against fp32.
+
+    With `native` the real model runs on `backend`; without, `target` is emulated on the CPU.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        inputs: Inputs,
+        backend: Backend,
+        target: Target = CUDA,
+        *,
+        native: bool | None = None,
+        metric: Metric | None = None,
+    ) -> None:
+        self.model, self.inputs, self.backend, self.target, self.metric = model, inputs, backend, target, metric
+        self.native = backend.computes_low if native is None else native
+        self.graph: Graph = graph_of(model)
+        self.names = [port.name for port in model.outputs]
+        self.task_metrics: frozenset[str] = frozenset()  # The verdicts that have a bound, such as (labels).
+        self.count = Count()  # Shared with the copies from `on_inputs` and `on_sample`.
+        self.environment: dict[str, str] = pool().ask(environment_of, backend)
+        full_fp32: Backend = pool().ask(reference_backend, backend)
+        is_emulated = not self.native or (backend.computes_low and not full_fp32.computes_low)
+        self._reference_backend = None if is_emulated else full_fp32
+        self._kept: set[str] = set()  # The journal keys that this run wrote, which do not count as reused.
+        self._floors: dict[str, Evaluation] = {}  # The device's own error in fp32, by the inputs' digest.
+
+    def aim_at(self, task_metrics: Iterable[str]) -> None:
+        """Sets the verdicts to measure."""
+        self.task_metrics = frozenset(task_metrics)
+        if self.task_metrics:
+            check_task_metrics(self.model, self.inputs, self.task_metrics)
+
+    @property
+    def _counted(self) -> frozenset[str]:
+        """The `task_metrics` that are counted example by example. The others are figures of every evaluation."""
+        return self.task_metrics - {KL, MASKS}
+
+    def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Evaluator":
+        """A copy for other inputs, which measures no verdicts."""
+        other = copy.copy(self)
+        other.inputs, other.metric, other.task_metrics = inputs, metric, frozenset()
+        return other
+
+    def on_sample(self, number: int) -> "Evaluator":
+        """A copy for one sample. Ranking many candidates needs only the sample that the plan did worst on."""
+        return self.on_inputs(one_sample(self.inputs, number))
+
+    def setup(self, *, native: bool = False, forgiving: bool = False, settings: CudaSettings = AS_DEPLOYED) -> Setup:
+        backend = self.backend if native or self.native else None
+        return Setup(self.model, self.target, backend, self._reference_backend, forgiving, settings)
+
+    def evaluate(
+        self,
+        candidate: Candidate,
+        progress: Progress,
+        *,
+        native: bool = False,
+        forgiving: bool = False,
+        plots: bool = False,
+        detailed: bool = False,
+    ) -> Evaluation:
+        """Runs `candidate` on every sample, or takes the result from the journal.
+
+        `native` runs the real, optimised model even if this evaluator emulates. `forgiving` reports a candidate that
+        fails to load or run as broken instead of raising, so that a search can go on. `detailed` adds what users are
+        shown: plot data, `answers` with examples, and `generation`.
+
+        The journal is skipped with `detailed`, and with a user's metric, which may depend on anything.
+        """
+        settings = FOR_SEARCHING if forgiving and not detailed else AS_DEPLOYED
+        setup = self.setup(native=native, forgiving=forgiving, settings=settings)
+        candidate, key = self._prepared(setup, candidate, plots)
+        is_kept = not detailed and not self.metric
+        if is_kept and (known := self._recall(key, progress)):
+            return known
+        parts = 1 if setup.must_stay_whole else pool().size(setup.backend)
+        if detailed or self._counted or self.metric:
+            evaluation, may_recover = self._judged(setup, candidate, progress, parts, plots or detailed, detailed)
+        else:
+            tallies = Tallies(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots)
+            shares, workers = Shard.of(self.inputs).parts(parts), set[str]()
+            calls = (Call((setup, candidate, share, plots), share.part_of(progress)) for share in shares)
+            with contextlib.closing(pool().stream(Setup.tallies, calls, setup.backend)) as stream:
+                for later, worker in stream:
+                    tallies.merge(later)
+                    workers.add(worker)
+                    if tallies.failure:
+                        break
+            evaluation, may_recover = self._evaluation(tallies, workers), tallies.may_recover
+        self._require_task_metrics(evaluation)
+        return self._finished(evaluation, key if is_kept and not may_recover else None)
+
+    def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
+        """Yields each candidate's evaluation in order, while workers run the next ones.
+
+        Verdicts and the user's metric are not measured, and TF32 is off. The error that the device gives even fp32, as
+        by summing in another order than the reference, is subtracted in quadrature.
+        """
+        if self.native and self.inputs.digest not in self._floors:
+            (self._floors[self.inputs.digest],) = self._ranked([(Candidate.of_model(self.model), Progress())], False)
+        for found in self._ranked(candidates, True):
+            yield _beyond(found, self._floors.get(self.inputs.digest))
+
+    def _ranked(self, candidates: Iterable[tuple[Candidate, Progress]], forgiving: bool) -> Iterator[Evaluation]:
+        plain, keys = self.on_inputs(self.inputs), deque[str]()
+        setup, share = self.setup(forgiving=forgiving, settings=FOR_RANKING), Shard.of(self.inputs)
+
+        def calls() -> Iterator[Call | Done]:
+            for candidate, progress in candidates:
+                candidate, key = plain._prepared(setup, candidate, False)
+                keys.append(key)
+                known = self._recall(key, progress)
+                yield Done(known) if known else Call((setup, candidate, share, False), progress)
+
+        for found, worker in pool().stream(Setup.tallies, calls(), setup.backend):
+            key = keys.popleft()
+            if isinstance(found, Tallies):
+                found = self._finished(self._evaluation(found, [worker]), None if found.may_recover else key)
+            yield found
+
+    def _prepared(self, setup: Setup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
+        """The candidate in a form that can be sent to a worker, and its evaluation's key in the journal."""
+        data, inputs = candidate.serialised(bool(setup.backend)), self.inputs
+        models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
+        settings = setup.settings if setup.backend and setup.backend.kind in ("cuda", "tensorrt") else None
+        place = self.target.name, setup.backend, setup.reference_backend, settings, self.environment
+        judging = _judging_key(inputs, self.task_metrics) if self.task_metrics else b""
+        fed = inputs.digest, inputs.rows, inputs.provenance, sorted(inputs.spec.kinds.items())
+        key = journal.key_of(data, models, place, fed, plots, judging)
+        return Candidate.of_bytes(candidate.model, data), key
+
+    def _recall(self, key: str, progress: Progress) -> Evaluation | None:
+        if known := journal.recall(key, Evaluation):
+            progress.step(0, "Taking the result of an earlier run")
+            self.count.evaluations += 1
+            self.count.reused += key not in self._kept
+        return known
+
+    def _finished(self, evaluation: Evaluation, key: str | None) -> Evaluation:
+        self.count.evaluations += 1
+        if key:
+            journal.keep(key, evaluation)
+            self._kept.add(key)
+        return evaluation
+
+    def _evaluation(self, tallies: Tallies, workers: Iterable[str]) -> Evaluation:
+        return Evaluation(
+            outputs={name: tally.result() for name, tally in tallies.outputs.items()},
+            worst_samples=dict.fromkeys(tallies.outputs, self.inputs.first) | tallies.worst_samples,
+            failure=tallies.failure,
+            unseen=dict(tallies.unseen.most_common()),
+            nan_in_fp32=tuple(name for name, tally in tallies.outputs.items() if tally.fp32_has_nan),
+            reordered=bool(tallies.matched.moved),
+            workers=tuple(sorted(filter(None, workers))),
+        )
+
+    def _judged(
+        self, setup: Setup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
+    ) -> tuple[Evaluation, bool]:
+        """Evaluates with verdicts, examples or a user's metric. Also returns `Broken.may_recover`."""
+        judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self._counted else None
+        judging = Judging(setup, self.inputs, judge, self.metric, parts)
+        texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.task_metrics)
+        tallies = judging.tally(candidate, progress, plots=plots, texts=texts, whole=detailed)
+        evaluation, more = self._evaluation(tallies, judging.workers), dict[str, object]()
+        if judge and not tallies.failure:
+            more = {"answers": judge.answers(evaluation.outputs), "generation": tuple(judge.generations.values())}
+        if self.metric:
+            usable = not any(error.shape_changed for error in evaluation.outputs.values())
+            more["outputs"] = evaluation.outputs | {METRIC: judging.metric_error(usable=usable)}
+        return evaluation.model_copy(update=more), tallies.may_recover
+
+    def _require_task_metrics(self, evaluation: Evaluation) -> None:
+        """Raises if a verdict has a bound and the model gives no such answer. A broken run cannot tell."""
+        if not self.task_metrics or any(math.isinf(output.error) for output in evaluation.outputs.values()):
+            return
+        counted = evaluation.answers.agreements if evaluation.answers else ()
+        found = [item.name for item in (*counted, *tallied(evaluation.outputs))]
+        for aim in sorted(self.task_metrics.difference(found)):
+            raise no_task_metric(aim, found)
+
+
+def _graph_key(graph: Graph) -> str:
+    return journal.key_of(graph.proto.SerializeToString(deterministic=True))
+
+
+def _judging_key(inputs: Inputs, task_metrics: frozenset[str]) -> bytes:
+    """Everything besides the outputs that verdicts depend on, as part of a journal key."""
+    spec, names = inputs.spec, [origin.name for origin in inputs.origins]
+    endings = sorted(Names(inputs.processor).endings) if spec.generate else ()
+    settings = sorted(task_metrics), spec.generate, names, inputs.processor.settings("config.json"), endings
+    return ascii(settings).encode() + pickle.dumps(inputs.labels)
+
+
+def _beyond(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
+    """`evaluation` without the error of `floor`. Relative errors are subtracted in quadrature."""
+
+    def less(total: float | None, own: float | None) -> float | None:
+        return math.sqrt(max(total**2 - own**2, 0)) if total and own and math.isfinite(own) else total
+
+    if floor is None:
+        return evaluation
+    outputs = {}
+    for name, error in evaluation.outputs.items():
+        own = floor.outputs[name]
+        sizes = {key: less(getattr(error, key), getattr(own, key)) for key in ("error", "worst_row")}
+        figures = {key: max(value - own.figures.get(key, 0), 0) for key, value in error.figures.items()}
+        outputs[name] = error.model_copy(update={**sizes, "figures": figures})
+    return evaluation.model_copy(update={"outputs": outputs})

@@ -1,0 +1,49 @@
+"""Refuses what is wrong with the options of a run, before any work is spent on it."""
+
+from collections.abc import Iterable, Sequence
+
+from ..data.inputs import Inputs
+from ..diagnostics import Diagnostic, Option
+from ..errors import InputError
+from ..metrics.answers.kinds import possible_kinds
+from ..metrics.answers.matching import selections
+from ..metrics.bounds import KL, MASKS, METRIC, TASK_METRICS, MaxError, checked_bounds
+from ..model.model import Model, graph_of
+from ..runtime.providers import choose
+
+# The kinds of output that give each verdict.
+_KINDS = {
+    "(labels)": {"label", "tokens"},
+    KL: {"label", "tokens"},
+    MASKS: {"mask"},
+    "(boxes)": {"boxes"},
+    "(cosine)": {"embedding"},
+    "(neighbours)": {"embedding"},
+}
+
+
+def check_run(
+    model: Model, inputs: Inputs | None, max_error: MaxError, *, device: str = "cpu", has_metric: bool = False
+) -> None:
+    """Raises what `compare` would for these bounds and this device. Without `inputs`, less can be checked."""
+    bounds = checked_bounds(max_error, [*(port.name for port in model.outputs), *[METRIC] * has_metric])
+    if device not in ("auto", "cpu"):
+        choose(device)
+    if inputs:
+        check_task_metrics(model, inputs, bounds.task_metrics)
+
+
+def check_task_metrics(model: Model, inputs: Inputs, task_metrics: Iterable[str]) -> None:
+    """Raises if a verdict has a bound, and no run of the model on these inputs could give it."""
+    kinds = set().union(*possible_kinds(model, inputs.spec.kinds).values())
+    given = {"(text)": inputs.spec.generate, "(accuracy)": inputs.labels, "(rows)": graph_of(model).derived(selections)}
+    possible = [aim for aim in TASK_METRICS if given.get(aim) or kinds & _KINDS.get(aim, set())]
+    for aim in sorted(set(task_metrics).difference(possible)):
+        raise no_task_metric(aim, possible)
+
+
+def no_task_metric(aim: str, possible: Sequence[str]) -> InputError:
+    cause = "There is no {aim} to bound here. " + TASK_METRICS[aim]
+    options = {name: Option(name) for name in ("generate", "labels")}
+    remedy = "These inputs give {found}." if possible else "Bound the outputs' error."
+    return InputError(Diagnostic("no_aim", cause, remedy, aim=aim, found=", ".join(dict.fromkeys(possible)), **options))

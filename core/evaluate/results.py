@@ -1,0 +1,221 @@
+"""What a measurement returns."""
+
+import math
+from typing import Any, Literal
+
+from ..data.spec import Provenance
+from ..metrics.answers.records import Agreement, Answers, Generation, tallied
+from ..metrics.bounds import KL, METRIC, SHARES, TASK_METRICS, Bounds, on_the_metric
+from ..metrics.criteria import Criteria
+from ..metrics.figures import RULES, Headline, OutputError
+from ..metrics.folding import fold_names
+from ..perf.results import Latency, Profile, of_workers
+from ..record import Record
+from ..targets import TARGET_LABELS, find_target
+from ..text import format_count, format_share
+
+ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
+SAFE_SHARE = 0.8  # Of its bound: the most that a fix may use, and on few examples, the most that is no narrow pass.
+
+
+def _rank(output: OutputError) -> tuple[bool, float, float]:
+    return output.passed is False, output.times_bound or 0, output.error
+
+
+def _too_few(item: Agreement, bound: float) -> str | None:
+    """A note if one changed answer is already more than the bound allows, or else None."""
+    if item.name not in SHARES or not item.total or not 0 < bound * item.total < 1:
+        return None
+    return (
+        f"The examples are too few to resolve a bound of {format_share(bound)} on {item.name}: "
+        f"one of {item.total:,} is {format_share(1 / item.total)}. It takes at least {math.ceil(1 / bound):,}."
+    )
+
+
+Standing = Literal["fails", "no_verdict", "synthetic", "emulation_only", "passes"]
+
+
+class Comparison(Record):
+    """One run: a mixed model against fp32."""
+
+    device: str  # cpu, cuda, tensorrt or webgpu.
+    source: str  # For people: where the error figures came from.
+    emulated: bool
+    synthetic: bool
+    samples: int
+    outputs: dict[str, OutputError]
+    error: float  # The worst of the outputs that are not ignored. With a metric, as docs/library.md says.
+    passed: bool | None  # None if the run did not measure all that has a bound.
+    latency: Latency | None = None
+    profile: Profile | None = None
+    environment: dict[str, str] = {}  # Versions; on a GPU also its name, the driver and the TF32 setting.
+    notes: tuple[str, ...] = ()
+    reference: str = "fp32"  # For people: what the errors are measured against.
+    target: str | None = None  # That the verdict holds for. A run that an earlier release stored has none.
+    software: bool = False  # Measured on a software adapter, and so not on a GPU.
+    answers: Answers | None = None  # In the user's terms. None where the mixed model did not run to its end.
+    generation: tuple[Generation, ...] = ()
+    workers: tuple[str, ...] = ()  # Those that ran it, all on the device that `source` names. Empty for this process.
+    speed_problem: str | None = None  # Why a latency or a profile that was asked for is missing. Also among `notes`.
+    built_in: bool = False  # The inputs are the built-in ones. They are `synthetic` too.
+    dtype: str = "fp16"  # The low type, which sets the default bound on the error.
+    is_check: bool = False  # It covers all that an export must pass, the built-in inputs among it.
+    # The check's run on the built-in inputs, unless they are its own. Its failure fails both.
+    on_built_in: "Comparison | None" = None
+    too_few: tuple[str, ...] = ()  # On each bound that the examples are too few to resolve. Also among `notes`.
+
+    @property
+    def _built_in_failure(self) -> "Comparison | None":
+        """The run on the built-in inputs, if it alone failed."""
+        own = any(output.passed is False for output in self.outputs.values())
+        return self.on_built_in if self.on_built_in and self.on_built_in.passed is False and not own else None
+
+    @property
+    def standing(self) -> Standing:
+        """`passed`, with the reason why a pass is not the last word, if there is one. Only "passes" has none."""
+        if self.passed is False:
+            return "fails"
+        if self.passed is None:
+            return "no_verdict"
+        return "synthetic" if self.synthetic else "emulation_only" if self.caveat else "passes"
+
+    @property
+    def deciding(self) -> tuple[str, OutputError] | None:
+        """The output that is furthest over its own bound, or else nearest to it. None if no output has a verdict.
+
+        Each kind of output has bounds of its own, so this need not be the one whose `error` is the largest.
+        """
+        judged = (pair for pair in (self._built_in_failure or self).outputs.items() if pair[1].passed is not None)
+        return max(judged, key=lambda pair: _rank(pair[1]), default=None)
+
+    @property
+    def times_bound(self) -> float | None:
+        """That of the `deciding` output."""
+        return self.deciding[1].times_bound if self.deciding else None
+
+    @property
+    def share_used(self) -> float:
+        """The largest share of its bound that any figure reaches."""
+        checks = (check for one in self.outputs.values() if one.passed is not None for check in one.all_checks)
+        return max((check.times_bound for check in checks if check.bound), default=0.0)
+
+    @property
+    def is_narrow(self) -> bool:
+        """Whether it passes so narrowly, on so few real examples, that the next one may well fail."""
+        is_few = not self.synthetic and self.answers is not None and self.answers.count < ENOUGH_EXAMPLES
+        return is_few and bool(self.passed) and SAFE_SHARE < self.share_used <= 1
+
+    @property
+    def extent(self) -> str:
+        """For people: what it was measured on, such as "180 real images and 3 built-in inputs"."""
+        count, noun = self.samples, "input" if self.built_in else "sample"
+        count, noun = (self.answers.count, self.answers.noun) if self.answers else (count, noun)
+        own = format_count(count, f"{self.provenance} {noun}")
+        return f"{own} and {self.on_built_in.extent}" if self.on_built_in else own
+
+    @property
+    def provenance(self) -> Provenance:
+        return "built-in" if self.built_in else "synthetic" if self.synthetic else "real"
+
+    @property
+    def about_examples(self) -> str:
+        """For people: why an example's error exceeds the run's, if one does."""
+        worst = max((score.error for score in self.answers.scores), default=0.0) if self.answers else 0.0
+        why = "An example's error is of that example alone. The run's also sees the others, so it can be smaller."
+        return why * (worst > 1.01 * max((output.error for output in self.outputs.values()), default=0.0))
+
+    @property
+    def caveat(self) -> str | None:
+        """For an emulated run, what emulation misses of its target. It is among the `notes` too."""
+        return (self.emulated and self.target and find_target(self.target).caveat) or None
+
+    @property
+    def origin(self) -> str:
+        """For people: `source`, its workers, and for an emulated run the target that was emulated."""
+        is_named, source = self.emulated and self.target not in (None, "cpu"), self.source + of_workers(self.workers)
+        return f"{source} for {TARGET_LABELS[self.target or '']}" if is_named else source
+
+    @property
+    def no_figure(self) -> str | None:
+        """As `OutputError.no_figure`, of an output that failed."""
+        failed = (output for output in self.outputs.values() if output.passed is False)
+        return next((output.no_figure for output in failed if output.no_figure), None)
+
+    @property
+    def headline(self) -> Headline:
+        """The figure of the `deciding` output, or with no verdict, the largest error."""
+        return Headline.of(*self.deciding or max(self.outputs.items(), key=lambda pair: pair[1].error))
+
+    @property
+    def failure(self) -> str | None:
+        """If it fails, a sentence on the output that fails worst."""
+        return self.headline.sentence if self.passed is False else None
+
+    @property
+    def agreements(self) -> tuple[Agreement, ...]:
+        """Every verdict that was measured."""
+        counted = self.answers.agreements if self.answers else ()
+        return (*counted, *(item for item in tallied(self.outputs) if item not in counted))
+
+    @property
+    def findings(self) -> tuple[Agreement, ...]:
+        """For people: the verdicts that add something to the `headline`."""
+        lead = self.headline
+        said = (KL, lead.output) if lead.title == RULES["kl"].title else None
+        return tuple(item for item in self.answers.distinct if (item.name, item.output) != said) if self.answers else ()
+
+    def folded(self) -> dict[str, OutputError]:
+        """For tables and plots: outputs that differ only by a number under one label, with the worst one's figures."""
+        groups = fold_names(self.outputs).items()
+        return {label: max(map(self.outputs.__getitem__, names), key=_rank) for label, names in groups}
+
+    def judged(self, bounds: Bounds) -> "Comparison":
+        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run."""
+        is_on_metric = METRIC in self.outputs and not bounds.ignores(METRIC)
+        return self.by(Criteria(on_the_metric(bounds) if is_on_metric else bounds, self.dtype, self.synthetic))
+
+    def by(self, criteria: Criteria) -> "Comparison":
+        """As `judged`, for Halfwise's own use."""
+        bounds = criteria.bounds
+        own = {name: output for name, output in self.outputs.items() if name not in TASK_METRICS}
+        counted = [name for name in own if not bounds.ignores(name)]
+        measured = [name for name in counted if name != METRIC] or list(own.keys() - {METRIC})
+        checked = [name for name in measured if bounds.bound(name) is not None] or measured
+        is_blind = all(own[name].nothing_compared for name in checked)
+
+        outputs = {name: criteria.applied(name, output) for name, output in own.items()}
+        for name, output in own.items():
+            if output.nothing_compared:
+                # Beside outputs that were compared, an empty one is normal: no detection, or an unused cache.
+                is_demanded = bounds.bound(name) is not None and (name in bounds.outputs or output.blank != "empty")
+                fails = name in counted and not criteria.gross_only and ((is_blind and name in checked) or is_demanded)
+                verdict = {"error": math.inf, "passed": False} if fails else {"error": 0.0, "passed": None}
+                outputs[name] = outputs[name].model_copy(update=verdict)
+        task_metrics, too_few = criteria.task_metrics, {}
+        for item in sorted(self.agreements, key=lambda item: item.error):  # Each verdict is that of its worst output.
+            if (bound := task_metrics.get(item.name)) is not None:
+                figures: dict[str, Any] = {"error": item.error, "bound": bound, "passed": item.error <= bound}
+                outputs[item.name] = OutputError(metric="verdict", words=item.words, **figures)
+                too_few[item.name] = _too_few(item, bound)
+
+        on_built_in = self.on_built_in and self.on_built_in.by(criteria.for_gross_faults())
+        verdicts = [output.passed for output in outputs.values() if output.passed is not None]
+        verdicts += [False] * bool(on_built_in and on_built_in.passed is False)
+        passed = all(verdicts) if verdicts else None
+        if passed and task_metrics.keys() - outputs.keys():  # This run did not measure all that is asked.
+            passed = None
+        if METRIC in counted:
+            counted = [
+                name for name in counted if name == METRIC or bounds.has_own(name) or outputs[name].passed is False
+            ]
+        cautions = tuple(filter(None, too_few.values()))
+        return self.model_copy(
+            update={
+                "outputs": outputs,
+                "error": max((outputs[name].error for name in counted), default=0.0),
+                "passed": passed,
+                "on_built_in": on_built_in,
+                "too_few": cautions,
+                "notes": (*(note for note in self.notes if note not in self.too_few), *cautions),
+            }
+        )

@@ -1,0 +1,158 @@
+"""Runs fp32 and a candidate over some samples. This is the part of an evaluation that a worker can do."""
+
+import contextlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ..data.decoding import Run, find_decoder
+from ..data.shards import Shard
+from ..diagnostics import Diagnostic, Option, without_flags
+from ..emulate.candidate import Candidate, OnDevice, Outputs
+from ..emulate.reference import Reference, cached_reference
+from ..emulate.segments import Emulation
+from ..errors import DeviceError
+from ..metrics.answers.generation import Decoded, Prompt, decode
+from ..metrics.padding import Padding
+from ..metrics.tallies import Tallies
+from ..model.model import Model, graph_of
+from ..progress import Progress
+from ..runtime.devices.backend import AS_DEPLOYED, FOR_REFERENCE, Backend, CudaSettings
+from ..runtime.runner import OutOfMemory, RunFailed, runtime_errors, unfit_inputs
+from ..targets import Target
+from ..targets.op_table import RANDOM
+
+
+class Broken(DeviceError):
+    """A candidate failed to run. That is recorded as its result, and does not end the work."""
+
+    def __init__(self, failure: str, number: int, may_recover: bool = False) -> None:
+        """`number` is the sample's. `may_recover` says that the device may be at fault, so it is not cached."""
+        super().__init__(failure, number, may_recover)
+
+
+class Pair(NamedTuple):
+    number: int  # Of the sample.
+    expected: Outputs
+    found: Outputs
+    padding: Padding
+    unseen: Counter[str]
+
+
+@dataclass(frozen=True)
+class Setup:
+    """Where the candidate and fp32 run. For a backend of None, `target` is emulated.
+
+    The generator methods are `pool.Work`, so they can run on a worker.
+    """
+
+    model: Model
+    target: Target
+    backend: Backend | None
+    reference_backend: Backend | None
+    forgiving: bool = False  # Raise `Broken` also if the candidate does not load, or the device fails on it.
+    settings: CudaSettings = AS_DEPLOYED  # The candidate's.
+
+    @property
+    def must_stay_whole(self) -> bool:
+        """Whether all samples must share one session: on a device, a random op's draws depend on earlier runs."""
+        return self.backend is not None and any(node.op_type in RANDOM for node in graph_of(self.model).nodes)
+
+    def _reference(self, backend: Backend | None, share: Shard, progress: Progress) -> Reference:
+        """The cached fp32 outputs, after computing those of `share` if any is missing."""
+        reference = cached_reference(self.model, share.digest, backend)
+        if all(one.number in reference for one in share.samples):
+            return reference
+        try:
+            with (
+                Candidate.of_model(self.model).running(backend, self.target, FOR_REFERENCE) as run,
+                runtime_errors("keep the fp32 outputs"),
+            ):
+                passes = run.over(share.read(progress, "Running fp32"))
+                reference.add((one.number, done.values) for one, done in zip(share.samples, passes))
+        except RunFailed as error:
+            if backend is None:
+                raise unfit_inputs(error, synthetic=share.provenance != "real") from None
+            self._reference(None, share, progress)  # If the CPU fails too, the inputs are at fault.
+            raise _device_fault(backend, error) from None
+        return reference
+
+    @contextlib.contextmanager
+    def _running(self, candidate: Candidate, failed_on: Callable[[], Shard]) -> Iterator[Emulation | OnDevice]:
+        try:
+            with candidate.running(self.backend, self.target, self.settings) as run:
+                yield run
+        except RunFailed as error:  # If fp32 runs, rounding has changed a shape or an index.
+            failure = f"The mixed model fails where fp32 does not. {error}"
+        except DeviceError as error:
+            if not self.forgiving or isinstance(error, OutOfMemory):
+                raise
+            raise Broken(
+                f"The mixed model could not be run. {without_flags(error.message)}", failed_on().first, True
+            ) from None
+        else:
+            return
+        self._require_fp32(failed_on())
+        raise Broken(failure, failed_on().first)
+
+    def pairs(self, candidate: Candidate, share: Shard, progress: Progress) -> Iterator[Pair]:
+        reference, done = self._reference(self.reference_backend, share, progress.part(0, 0.4)), 0
+        with self._running(candidate, lambda: share.only(done, done + 1)) as run:
+            passes = run.over(share.read(progress.part(0.4, 1), "Running the mixed model"))
+            for one, found in zip(share.samples, passes):
+                padding = Padding(self.model, found.sample)
+                yield Pair(one.number, reference[one.number], found.values, padding, run.unseen)
+                done += 1
+
+    def _require_fp32(self, share: Shard) -> None:
+        """Raises if this device cannot run even fp32. The reference does not show that, as it may run elsewhere."""
+        if self.backend:
+            try:
+                with Candidate.of_model(self.model).running(self.backend) as run:
+                    run(share.samples[0].load())
+            except RunFailed as error:
+                raise _device_fault(self.backend, error) from None
+
+    def tallies(self, candidate: Candidate, share: Shard, plots: bool, progress: Progress) -> Iterator[Tallies]:
+        """Yields a single `Tallies` for all of `share`, so that a worker need not send any output back."""
+        tallies = Tallies(self.model, share.provenance, share.kinds, plots=plots)
+        try:
+            for one, pair in zip(share.samples, self.pairs(candidate, share, progress), strict=True):
+                tallies.add(self.model, pair.number, one.rows, pair.expected, pair.found, pair.padding)
+                tallies.unseen = pair.unseen
+        except Broken as error:
+            tallies.fail(*error.args)
+        yield tallies
+
+    def texts(
+        self, candidate: Candidate | None, first: Shard, prompts: list[Prompt], progress: Progress
+    ) -> Iterator[Decoded]:
+        """Yields the text that `candidate`, or else fp32, generates for each prompt.
+
+        After a failure, fp32 is run on the sample `first`, to tell whether the inputs or the device are at fault.
+        """
+        decoder = find_decoder(self.model)
+        assert decoder, "`load_inputs` refuses to generate without one"
+
+        def decoded(run: Run) -> Iterator[Decoded]:
+            for at, prompt in enumerate(prompts):
+                yield decode(decoder, run, prompt, progress.part(at / len(prompts), (at + 1) / len(prompts)))
+
+        if candidate:
+            with self._running(candidate, lambda: first) as run:
+                yield from decoded(run)
+            return
+        try:
+            with Candidate.of_model(self.model).running(self.reference_backend, self.target, FOR_REFERENCE) as run:
+                yield from decoded(run)
+        except RunFailed:
+            self._reference(self.reference_backend, first, progress)
+            raise
+
+
+def _device_fault(backend: Backend, error: RunFailed) -> DeviceError:
+    cause = "The model fails on {label} even in fp32, and runs on the CPU, so the fault is the device's. {why}"
+    remedy = "Check it with `halfwise doctor`, or use {cpu} to emulate the error."
+    words = {"label": backend.label, "why": str(error), "cpu": Option("device", "cpu")}
+    return DeviceError(Diagnostic("device_fault", cause, remedy, **words))

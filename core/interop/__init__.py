@@ -1,0 +1,1 @@
+"""Other exports of a model, and other converters' files."""

@@ -1,1 +1,0 @@
-"""Inputs, devices, emulation, error, latency and ranges."""

@@ -1,0 +1,1 @@
+"""How an output is compared with fp32's, and which bounds it must pass."""

@@ -1,0 +1,168 @@
+"""Counts, example by example, how far the two models agree, and puts that into words."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...data.class_names import Names
+from ...errors import InputError
+from ...text import at_least, format_count, format_share
+from ..bounds import TASK_METRICS
+from .matching import Matched
+from .pairs import Pair
+from .records import Agreement, Generation
+
+_MOST_NEIGHBOURS = 2000  # The examples among which nearest neighbours are sought.
+_ORDER = (*TASK_METRICS, "(audio)", "(image)")
+
+
+def _share(name: str, output: str, same: int, total: int, words: str) -> Agreement:
+    return Agreement(name=name, output=output, error=(total - same) / total, words=words, same=same, total=total)
+
+
+def decibels(error: float) -> str:
+    return (
+        f"the difference is {-20 * math.log10(error):.0f} dB below the sound"
+        if 0 < error < 1
+        else "the difference is as loud as the sound"
+        if error
+        else "there is no difference"
+    )
+
+
+def in_order(agreements: Iterable[Agreement]) -> tuple[Agreement, ...]:
+    """The most telling first."""
+    return tuple(sorted(agreements, key=lambda item: _ORDER.index(item.name)))
+
+
+class Counts:
+    def __init__(self, names: Names, noun: str) -> None:
+        self.names, self.noun = names, noun
+        self.matched = Matched()
+        self._same: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, int))  # Counts: [same, total].
+        self._right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
+        self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
+        self._directions: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        self.neighbours: dict[int, tuple[int, int]] = {}  # By example: its nearest in fp32, and in the mixed model.
+
+    def add(self, pairs: Sequence[Pair], truth: Any) -> bool:
+        """Adds one example, and returns whether an answer changed. `truth` is its label, or None."""
+        changed = False
+        classifying = next((pair for pair in pairs if pair.kind in ("label", "tokens")), None)
+        if truth is not None and classifying is not None:
+            self._check(classifying, truth)
+        for pair in map(Pair.unpadded, pairs):
+            key, changed = (pair.kind, pair.output), changed or pair.is_broken
+            if pair.kind in ("label", "tokens"):
+                ours, theirs = pair.choices()
+                same = int((ours == theirs).sum()) if ours.shape == theirs.shape else 0
+                same, total = (int(same == len(ours)), 1) if pair.kind == "label" else (same, len(ours))
+                self._same[key] += same, total
+                changed |= same < total
+            elif pair.kind == "embedding":
+                self._figures[key].append(pair.cosine)
+                if len(self._directions[pair.output]) < _MOST_NEIGHBOURS:
+                    self._directions[pair.output].append(pair.directions())
+            elif pair.kind == "audio":
+                self._same[key] += pair.fp32.size == pair.mixed.size, 1
+                self._figures[key] += [pair.error] * (pair.fp32.size == pair.mixed.size)
+            elif pair.kind == "image":
+                self._figures[key].append(pair.largest_gap)
+            elif pair.kind == "boxes" and pair.fp32.shape == pair.mixed.shape:
+                self._figures[key].append(pair.least_overlap)
+        return changed
+
+    def _check(self, pair: Pair, truth: Any) -> None:
+        ours, theirs = pair.choices()
+        wanted = np.asarray(truth).reshape(-1)
+        if wanted.size == pair.classes and ours.size == 1 and wanted.dtype.kind in "fiub":  # One-hot.
+            wanted = wanted.argmax(axis=0, keepdims=True)
+        if wanted.size != ours.size:
+            raise InputError(
+                f"An example has {format_count(wanted.size, 'label')}, and '{pair.output}' makes "
+                f"{format_count(ours.size, 'prediction')} for it. Give one label for each."
+            )
+        if ours.dtype.kind != "O" and (wanted.size == 1 or wanted.dtype.kind not in "iu"):
+            wanted = np.array([self.names.number(label, pair.classes) for label in wanted.tolist()])
+        counted = wanted >= 0 if wanted.dtype.kind == "i" else np.ones(wanted.size, bool)  # -100 marks "ignore".
+        if pair.real is not None and pair.kind == "tokens" and pair.real.size == counted.size:
+            counted &= pair.real.reshape(-1)
+        right = [(side == wanted)[counted].sum() if side.shape == wanted.shape else 0 for side in (ours, theirs)]
+        self._right[pair.output] += *right, counted.sum()
+
+    def agreements(self, generations: Sequence[Generation], logits: str) -> list[Agreement]:
+        found = [*self._of_texts(generations, logits), *self._of_labels(), *self._of_rows(), *self._of_figures()]
+        return [*found, *self._of_neighbours()]
+
+    def _of_texts(self, generations: Sequence[Generation], logits: str) -> Iterator[Agreement]:
+        if total := len(generations):
+            same = sum(item.first_difference is None for item in generations)
+            yield _share("(text)", logits, same, total, f"the same text on {same:,} of {format_count(total, 'prompt')}")
+
+    def _of_labels(self) -> Iterator[Agreement]:
+        for (kind, output), counts in self._same.items():
+            same, total = counts.tolist()
+            if kind == "label":
+                yield _share(
+                    "(labels)", output, same, total, f"the same label on {same:,} of {format_count(total, self.noun)}"
+                )
+            elif kind == "tokens" and total:
+                words = f"the same prediction at {same:,} of {format_count(total, 'position')}"
+                yield _share("(labels)", output, same, total, words)
+        for output, counts in self._right.items():
+            ours, theirs, total = counts.tolist()
+            if total:
+                words = f"accuracy {theirs / total:.1%} against fp32's {ours / total:.1%}"
+                words += f" ({theirs:,} and {ours:,} right of {total:,})"
+                figures = {"error": max(ours - theirs, 0) / total, "fp32": ours / total, "mixed": theirs / total}
+                yield Agreement(name="(accuracy)", output=output, words=words, total=total, **figures)
+
+    def _of_rows(self) -> Iterator[Agreement]:
+        matched = self.matched
+        if matched.rows:
+            noun = "detection" if any(kind == "boxes" for kind, _ in self._figures) else "ranked row"
+            same = matched.rows - matched.lost
+            words = f"the same {same:,} of {format_count(matched.rows, noun)}"
+            words += f", {matched.moved:,} of them in another place" * bool(matched.moved)
+            words += f"; {format_count(matched.first_changed, 'list')} with another first" * bool(matched.first_changed)
+            yield _share("(rows)", matched.outputs[0], same, matched.rows, words)
+
+    def _of_figures(self) -> Iterator[Agreement]:
+        for (kind, output), figures in self._figures.items():
+            every = f"all {format_count(len(figures), self.noun)}" if len(figures) > 1 else f"1 {self.noun}"
+            least, most = min(figures, default=0.0), max(figures, default=math.inf)
+            if kind == "embedding":
+                words = f"a cosine of {at_least(least, 6)} or more on {every}"
+                yield Agreement(name="(cosine)", output=output, error=1 - least, words=words)
+            elif kind == "boxes":
+                words = f"every box overlaps fp32's by an IoU of {at_least(least, 3)} or more"
+                yield Agreement(name="(boxes)", output=output, error=1 - least, words=words)
+            elif kind == "image":
+                off = f"no pixel off by more than {format_share(most)} of the range" if most < 1 else "ruined pixels"
+                yield Agreement(
+                    name="(image)", output=output, error=most, words=f"{off} on {every}" if most < 1 else off
+                )
+            else:
+                same, total = self._same[kind, output].tolist()
+                words = f"the same length on {same:,} of {format_count(total, 'clip')}"
+                words += f", and at worst {decibels(most)}" * bool(figures)
+                error = most if same == total else math.inf
+                yield Agreement(name="(audio)", output=output, error=error, words=words, same=same, total=total)
+
+    def _of_neighbours(self) -> Iterator[Agreement]:
+        for output, directions in self._directions.items():
+            if len(directions) < 3 or len({side.shape for pair in directions for side in pair}) > 1:
+                continue
+            ours, theirs = (side @ side.T - 3 * np.eye(len(side)) for side in map(np.array, zip(*directions)))
+            nearest, chosen = ours.argmax(axis=1), theirs.argmax(axis=1)
+            is_same = ours[np.arange(len(ours)), chosen] >= ours.max(axis=1) - 1e-12  # A tie counts as same.
+            is_same &= [mixed.any() or not fp32.any() for fp32, mixed in directions]
+            self.neighbours = self.neighbours or dict(
+                enumerate(zip(nearest.tolist(), np.where(is_same, nearest, chosen).tolist()))
+            )
+            same, total = int(is_same.sum()), len(directions)
+            words = f"the same nearest neighbour for {same:,} of {format_count(total, self.noun)}"
+            yield _share("(neighbours)", output, same, total, words)

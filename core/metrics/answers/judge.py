@@ -1,0 +1,115 @@
+"""Takes both models' outputs sample by sample, and gives the verdicts in the user's terms."""
+
+import heapq
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from ...data.class_names import Names
+from ...data.decoding import find_decoder
+from ...data.fit import Sample
+from ...data.inputs import Inputs
+from ...data.roles import is_cache_output
+from ...data.spec import Kind
+from ...model.model import Model
+from ..bounds import KL
+from ..figures import OutputError
+from ..padding import Padding
+from .agreements import Counts, in_order
+from .pairs import Pair
+from .reading import read_outputs
+from .records import Answers, Example, Generation, Score, tallied
+from .truth import no_classes
+from .views import Viewer
+
+SHOWN, _SCORED, _SHOWN_BYTES, _NAME_LENGTH = 8, 1000, 2_000_000, 200
+
+
+def row_of(arrays: Mapping[str, Any], row: int, batch: int) -> dict[str, np.ndarray]:
+    """One example of a batch. Arrays without a batch axis are included only if the batch size is 1."""
+    tensors = {name: values for name, values in arrays.items() if isinstance(values, np.ndarray)}
+    split = {name: values[row, ...] for name, values in tensors.items() if values.shape[:1] == (batch,)}
+    return tensors | split if batch == 1 else split
+
+
+class Judge:
+    """`shown` is how many of the worst examples to keep for showing."""
+
+    def __init__(self, model: Model, inputs: Inputs, shown: int = SHOWN) -> None:
+        self.model, self.inputs, self._shown = model, inputs, shown
+        self.names = Names(inputs.processor)
+        self.counts, self.viewer = Counts(self.names, inputs.noun), Viewer(model, inputs, self.names)
+        self.kinds: dict[str, Kind] = {}
+        self.generations: dict[int, Generation] = {}  # By example. Set them before the first sample.
+        self._scores: list[Score] = []
+        self._worst: list[tuple[bool, float, int, int, Sample, list[Pair]]] = []  # A heap, the least bad on top.
+        decoder = find_decoder(model) if inputs.spec.generate else None
+        self._logits = decoder.logits if decoder else ""
+
+    def rows(
+        self, at: int, sample: Sample, expected: Mapping[str, Any], found: Mapping[str, Any]
+    ) -> Iterator[tuple[Sample, list[Pair]]]:
+        """For each example of that sample, its inputs and its outputs."""
+        padding, tensors = Padding(self.model, sample), []
+        batch = max(self.inputs.rows[at], padding.batch)
+        for name, reading in read_outputs(self.model, padding, self.inputs.spec.kinds, expected, found).items():
+            has_batch = reading.has_batch and np.shape(found[name])[:1] == (batch,)
+            if not is_cache_output(name) and isinstance(found[name], np.ndarray) and (has_batch or batch == 1):
+                self.kinds.setdefault(name, reading.kind)
+                tensors.append((Pair.of(name, reading, expected[name], found[name]), has_batch))
+        for row in range(self.inputs.rows[at]):
+            yield row_of(sample, row, batch), [pair.row(row) if has_batch else pair for pair, has_batch in tensors]
+
+    def _truth(self, number: int) -> Any:
+        return self.inputs.labels[number] if self.inputs.labels else None
+
+    def add(self, at: int, sample: Sample, expected: Mapping[str, Any], found: Mapping[str, Any]) -> None:
+        for row, (fed, pairs) in enumerate(self.rows(at, sample, expected, found)):
+            number, origin = len(self._scores), self.inputs.origins[at]
+            changed = self.counts.add(pairs, self._truth(number))
+            if number in self.generations:
+                changed = self.generations[number].first_difference is not None
+            changed |= row in self.counts.matched.faulty
+            error = max((pair.error for pair in pairs), default=0.0) if self._shown else 0.0
+            name = origin.name[:_NAME_LENGTH] or f"{self.inputs.noun.title()} {number + 1}"
+            self._scores.append(Score(number=number, name=name, error=error, changed=changed))
+            heapq.heappush(self._worst, (changed, error, -number, at, fed, pairs))
+            if len(self._worst) > self._shown:
+                heapq.heappop(self._worst)
+
+    def example(self, number: int, at: int, fed: Sample, pairs: Sequence[Pair]) -> Example:
+        shown = [pair for pair in pairs if pair.output != self._logits]  # The generated text says more.
+        return self.viewer.example(number, self.inputs.origins[at], fed, shown, self._truth(number))
+
+    def answers(self, outputs: Mapping[str, OutputError]) -> Answers:
+        # The KL divergence means nothing for an output that only looks like logits, so that has none to show.
+        shown = (item for item in tallied(outputs) if item.name != KL or outputs[item.output].family == "logits")
+        agreements = in_order([*self.counts.agreements(list(self.generations.values()), self._logits), *shown])
+        if self.inputs.labels and self._scores and not {"label", "tokens"} & set(self.kinds.values()):
+            raise no_classes()
+        scores = sorted(map(self._with_neighbour, self._scores), key=lambda score: (not score.changed, -score.error))
+        kept = {-number: rest for _, _, number, *rest in self._worst}
+        examples, size = list[Example](), 0
+        for score in scores:
+            if score.number in kept and size < _SHOWN_BYTES:
+                examples.append(self.example(score.number, *kept[score.number]))  # type: ignore[arg-type]
+                size += len(examples[-1].model_dump_json())
+        return Answers(
+            count=self.inputs.examples,
+            noun=self.inputs.noun,
+            kinds=self.kinds,
+            agreements=agreements,
+            scores=tuple(scores[:_SCORED]),
+            examples=tuple(examples),
+        )
+
+    def _with_neighbour(self, score: Score) -> Score:
+        if score.number not in self.counts.neighbours:
+            return score
+        nearest, chosen = self.counts.neighbours[score.number]
+        ours, theirs = self._scores[nearest].name, self._scores[chosen].name
+        if nearest == chosen:
+            return score.model_copy(update={"note": f"Its nearest neighbour is “{ours}” in both."})
+        note = f"Its nearest neighbour is “{ours}” in fp32, and “{theirs}” in the mixed model."
+        return score.model_copy(update={"note": note, "changed": True})

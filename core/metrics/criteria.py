@@ -1,0 +1,107 @@
+"""The one judge: which checks an output must pass, by its kind and by the user's bounds."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from .bounds import BUILT_IN, KL, METRIC, Bounds, default_bound
+from .figures import RULES, WORST_KL_FACTOR, Check, Figure, OutputError
+
+# In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
+# only when its error is over both ROW_FACTOR times the bound and RUINED.
+ROW_FACTOR, RUINED = 4, 4e-2
+# For logits, whose rows the KL divergence judges, and for features: a sound speech encoder has a frame 25% off.
+_RUINED_FEATURES = 0.5
+TIGHTEST = 1e-12  # Replaces a bound of 0, so that a figure can be divided by its bound.
+
+
+@dataclass(frozen=True)
+class Criteria:
+    """The user's `bounds`, and a default for each figure that they do not name."""
+
+    bounds: Bounds
+    dtype: str
+    made_up: bool = False  # Halfwise made the inputs, so the defaults only catch gross faults.
+    gross_only: bool = False  # A bound of the user's then holds only where it is looser than the default.
+    slack: float = 1.0  # Widens every bound, for a search whose bounds cannot be met.
+
+    def for_gross_faults(self) -> "Criteria":
+        return replace(self, made_up=True, gross_only=True)
+
+    @property
+    def task_metrics(self) -> dict[str, float]:
+        """The verdicts that the user has bounded by name."""
+        return {} if self.gross_only else {name: bound * self.slack for name, bound in self.bounds.task_metrics.items()}
+
+    def _default(self, fine: float, gross: float, *, is_squared: bool = False) -> float:
+        """On made-up inputs, the key (built-in) moves every default along with that of the error."""
+        if not self.made_up:
+            return fine
+        usual = default_bound(self.dtype, synthetic=True)
+        if (chosen := self.bounds.outputs.get(BUILT_IN, usual)) is None:
+            return math.inf
+        return chosen if gross == usual else gross * max(chosen / usual, 1) ** (1 + is_squared)
+
+    def error_bound(self, name: str, output: OutputError) -> float | None:
+        own = self.bounds.bound(name)
+        if self.bounds.ignores(name) or name == METRIC:
+            return own and own * self.slack
+        if own is None or self.gross_only:
+            # Answers decide for logits and classes. Made-up inputs give ties, so there classes go by `error` alone.
+            gross = default_bound(self.dtype, synthetic=True)
+            fine = {"logits": gross, "classes": math.inf}.get(output.family, default_bound(self.dtype))
+            own = max(own or 0, self._default(fine, gross))
+        return None if math.isinf(own) else own * self.slack
+
+    def _answer_bound(self, figure: Figure, output: OutputError) -> float:
+        rule, named = RULES[figure], self.bounds.outputs
+        if figure == "worst_kl":
+            return WORST_KL_FACTOR * max(self._answer_bound("kl", output), RULES["kl"].default)
+        if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.
+            return math.inf
+        default = self._default(rule.default, rule.gross, is_squared=rule.is_squared)
+        if rule.name in named:
+            own = named[rule.name]
+            return math.inf if own is None else max(own, default) if self.gross_only else own
+        kl = named.get(KL, 0) if "kl" in output.figures else 0
+        may_change = kl is None or kl > RULES["kl"].default or (self.made_up and output.family == "classes")
+        return math.inf if figure == "changed" and may_change else default
+
+    def checks(self, name: str, output: OutputError) -> Iterator[Check]:
+        """All but that of `error`, those of the `task_metrics` among them."""
+        if (bound := self.error_bound(name, output)) is not None and output.worst_row is not None:
+            least = _RUINED_FEATURES if output.family in ("logits", "features") else RUINED
+            # A default that is loose because the answers decide must not loosen the rows too.
+            is_own = self.made_up or self.bounds.bound(name) is not None
+            bound = bound if is_own else default_bound(self.dtype) * self.slack
+            yield Check(figure="row", value=output.worst_row, bound=max(ROW_FACTOR * bound, least * self.slack))
+        for figure, value in output.figures.items():
+            if math.isfinite(bound := self._answer_bound(figure, output)):
+                yield Check(figure=figure, value=value, bound=bound * self.slack ** (1 + RULES[figure].is_squared))
+
+    def applied(self, name: str, output: OutputError) -> OutputError:
+        """`output` with its bounds, and whether it passes them. Task metrics are judged apart, over all outputs."""
+        checks: tuple[Check, ...] = ()
+        bound, passed = self.error_bound(name, output), None
+        if not self.bounds.ignores(name):
+            apart = {figure for figure, rule in RULES.items() if rule.name in self.task_metrics} - {"worst_kl"}
+            checks = tuple(check for check in self.checks(name, output) if check.figure not in apart)
+            is_within = math.isfinite(output.error) and (bound is None or output.error <= bound)
+            passed = is_within and all(check.passed for check in checks)
+            passed = None if passed and name == METRIC and bound is None else passed
+        return output.model_copy(update={"bound": bound, "checks": checks, "passed": passed})
+
+    def severity(self, name: str, output: OutputError) -> float:
+        """How many times too large the rounding error is, by the check that it does worst in. A search ranks by it."""
+        if math.isinf(output.error):
+            return math.inf
+        checks = list(self.checks(name, output))
+        if (bound := self.error_bound(name, output)) is not None:
+            checks.append(Check(figure="error", value=output.error, bound=bound))
+        widened = (check if check.bound else check.model_copy(update={"bound": TIGHTEST}) for check in checks)
+        return max((check.severity for check in widened), default=0.0)
+
+    @property
+    def is_smooth(self) -> bool:
+        """Whether `severity` covers all that is bounded. It leaves out counts of answers, and a user's metric."""
+        return self.task_metrics.keys() <= {KL} and self.bounds.outputs.get(METRIC) is None

@@ -1,0 +1,90 @@
+"""What timing and profiling return."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from ..record import Record
+
+
+def _place(device: str) -> str:
+    return "the CPU" if device == "CPU" else device
+
+
+def of_workers(names: Sequence[str]) -> str:
+    if len(names) > 3:
+        return f" of {len(names)} workers"
+    return f" of worker{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
+
+
+class Timing(Record):
+    """Milliseconds a run, with inputs and outputs bound on the device."""
+
+    median: float
+    p90: float
+    p99: float
+    end_to_end: float  # The median with copies from and to the host.
+    samples: tuple[float, ...]  # At most 500, evenly spread.
+
+
+class Latency(Record):
+    """Measured times of both models. On the CPU they say nothing about a GPU."""
+
+    device: str  # For people: a named GPU, a software adapter, or "CPU".
+    on_gpu: bool
+    fp32: Timing
+    mixed: Timing
+    speedup: float
+    interval: tuple[float, float]  # 95% confidence.
+    verdict: Literal["faster", "slower", "no difference"]
+    alternated: bool  # False where the two did not fit together and ran one after the other.
+    on_target: bool = False  # The plan is made for this CPU, so its times are the ones that count.
+    worker: str = ""  # The one that timed both models. Empty for the process that asked.
+
+    @property
+    def place(self) -> str:
+        """`device`, to follow "on"."""
+        return _place(self.device) + of_workers([self.worker] if self.worker else [])
+
+
+class KernelTime(Record):
+    """One kernel as the runtime ran it, after its own fusions."""
+
+    name: str
+    op_type: str
+    node_id: (
+        str | None
+    )  # The node that does most of its work. None for a Cast of ours, a change of layout or an engine.
+    provider: str
+    ms: float  # A run.
+
+
+class ModelProfile(Record):
+    kernels: tuple[KernelTime, ...]  # The slowest first.
+    by_op: dict[str, float]
+    by_node: dict[str, float]
+    cast_share: float
+
+
+class Deviation(Record):
+    """A node that the runtime did not run as planned."""
+
+    node_id: str
+    op_type: str
+    kind: Literal["provider", "type"]
+    planned: str
+    actual: str
+
+
+class Profile(Record):
+    """From onnxruntime's profiler, which slows a run: read shares here, and latency from `Latency`."""
+
+    device: str
+    on_gpu: bool
+    fp32: ModelProfile
+    mixed: ModelProfile
+    deviations: tuple[Deviation, ...]
+
+    @property
+    def place(self) -> str:
+        """`device`, to follow "on"."""
+        return _place(self.device)

@@ -1,0 +1,73 @@
+"""Times and profiles candidates against fp32, in one call, so that all of them run on the same worker."""
+
+from collections.abc import Iterator, Sequence
+
+from ..data.inputs import Inputs
+from ..data.shards import Numbered, Shard
+from ..emulate.candidate import Candidate
+from ..errors import DeviceError
+from ..model.graph import Graph
+from ..model.model import Model, graph_of
+from ..progress import Progress
+from ..rewrite.check import checkable, load_problem, uses_bf16
+from ..runtime.devices.backend import Backend
+from ..runtime.shortage import remedies, require_room
+from ..runtime.workers import Call, pool
+from . import profiler
+from .results import Latency
+from .timing import measure_latency
+
+Recordings = tuple[profiler.Recording, profiler.Recording]  # Of fp32, and of the candidate.
+
+
+def measure_speed(
+    model: Model,
+    candidates: Sequence[Candidate],
+    inputs: Inputs,
+    backend: Backend,
+    progress: Progress,
+    *,
+    latency: bool = True,
+    profile: bool = False,
+) -> Iterator[Latency | Recordings]:
+    """Yields each candidate's latency and then its profile, as far as they are asked for, on the first sample."""
+    portable = [candidate.portable(True) for candidate in candidates]
+    call = Call((model, portable, Shard.of(inputs).samples[0], backend, latency, profile), progress)
+    for found, worker in pool().stream(_measure, [call], backend):
+        yield found.model_copy(update={"worker": worker}) if isinstance(found, Latency) else found
+
+
+def _measure(
+    model: Model,
+    candidates: Sequence[Candidate],
+    first: Numbered,
+    backend: Backend,
+    latency: bool,
+    profile: bool,
+    progress: Progress,
+) -> Iterator[Latency | Recordings]:
+    sample = first.load()
+    require_room(model, backend)
+    for candidate in () if backend.computes_low else candidates:
+        _require_cpu_load(candidate)
+    with (
+        remedies(model, backend, lambda: sample),
+        Candidate.of_model(model).deploy_for_timing(sample, backend) as fp32,
+    ):
+        for candidate in candidates:
+            with candidate.deploy_for_timing(sample, backend) as mixed:
+                if latency:
+                    yield measure_latency(fp32, mixed, sample, backend, progress.part(0, 0.75))
+                if profile:
+                    progress.step(0.75, f"Profiling on {backend.label}")
+                    yield profiler.record(fp32, sample, backend), profiler.record(mixed, sample, backend)
+
+
+def _require_cpu_load(mixed: Candidate) -> None:
+    graph = Graph(mixed.proto(True), graph_of(mixed.model).weights)
+    if cause := load_problem(checkable(graph)):
+        raise DeviceError(
+            "the CPU provider cannot run bf16 models. Measure on an NVIDIA GPU, or use fp16."
+            if uses_bf16(graph)
+            else f"the CPU provider cannot load the mixed model: {cause}. Measure on a GPU."
+        )

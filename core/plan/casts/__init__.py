@@ -1,0 +1,1 @@
+"""From colours to precisions, with the Casts where they cost the least."""

@@ -1,0 +1,209 @@
+"""An estimate of what a plan costs to run: the kernels left after fusion, their launches, bytes and arithmetic.
+
+It ranks plans, and is never shown as a latency. The unit of cost is one byte moved.
+"""
+
+import functools
+import math
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import NamedTuple
+
+from ...model import walk
+from ...model.graph import CONTROL_FLOW, Graph, Node
+from ...model.shapes import Sizes
+from ...model.types import element_type
+from ...model.weights import numpy_type
+from ...regions.region import Region
+from ...regions.view import View
+from ...targets.lowtype import Precision
+from ...targets.op_table import LOOKUPS, PRODUCTS
+from .assignment import Assignment
+from .fusion import fused_nodes, norm_input, swallowed_casts, swallows_casts
+from .wiring import End, Wiring
+
+_CAST_BYTES = 4 + 2
+# Little of an embedding table is read, but its size matters: this many stored bytes cost as much as one byte moved.
+_STORED_PER_MOVED = 16
+_TIE_BREAK = 1 << 16  # Far less than a launch. Between otherwise equal plans, it favours more low MatMuls.
+# Launches would dominate a small model on small inputs. Assume that it is batched, so that they cost at most this
+# share.
+_MOST_FOR_LAUNCHES = 0.25
+_NO_KERNEL = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", *CONTROL_FLOW}
+_FILLS = ("Range", "ConstantOfShape", "Expand", "Tile")  # They make a large tensor out of a few numbers.
+
+
+class Work(NamedTuple):
+    kernels: int = 0
+    traffic: float = 0  # The bytes that they read and write.
+    rest: float = 0  # The cost of their arithmetic, and of storing tables.
+
+
+def _total(parts: Iterable[Work]) -> Work:
+    return Work(*map(sum, zip(Work(), *parts)))
+
+
+def _launching(graph: Graph) -> frozenset[int]:
+    """The nodes that would be GPU kernels if nothing were fused."""
+    view, found = graph.derived(View), set()
+    on_host: set[str] = set()  # The runtime does shape arithmetic on the CPU.
+    for node in view.nodes:
+        inputs = [name for name in view.inputs(node) if name and name not in view.constant]
+        if node.op in ("Shape", "Size") or (on_host.issuperset(inputs) and node.op not in _FILLS and inputs):
+            on_host.update(node.outputs)
+        elif node.op not in _NO_KERNEL and node.outputs[0] not in view.constant:
+            folds = node.op == "BatchNormalization" and view.previous(node, inputs[0], "Conv")
+            if not folds and not (node.op == "Transpose" and view.next(node, "Transpose")):
+                found.add(node.index)
+    return frozenset(found)
+
+
+class _Reading(dict[End, Precision]):
+    """A view of an assignment's types that records which of them were read."""
+
+    def __init__(self, assignment: Assignment) -> None:
+        self._type_of = assignment.type_of
+
+    def __missing__(self, end: End) -> Precision:
+        return self.setdefault(end, self._type_of(end))
+
+    def __contains__(self, end: object) -> bool:
+        return True
+
+    def get(self, end: End, default: object = None) -> Precision:
+        return self[end]
+
+
+class Costs:
+    def __init__(self, wiring: Wiring, regions: Sequence[Region], sizes: Sizes) -> None:
+        graph = self._graph = wiring.graph
+        self._wiring, self._regions, self._view = wiring, regions, graph.derived(View)
+        self._shapes = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()} | dict(sizes)
+        for node in graph.nodes:
+            self._guess_shapes(node)
+        self._launching = graph.derived(_launching)
+        self.operations = {index: self._operations(graph.nodes[index]) for index in self._launching}
+        self._region_of = {index: region for region in regions for index in region.nodes}
+        self._norms_on: dict[str, list[Region]] = {}
+        for region in filter(swallows_casts, regions):
+            for name in region.input_names:
+                self._norms_on.setdefault(name, []).append(region)
+        self._plain = sorted(self._launching - self._region_of.keys())
+        self._changes: dict[Hashable, tuple[dict[End, Precision], float]] = {}
+        self._kernel = functools.cache(self._kernel_work)
+        self.fp32 = self.work(Assignment(wiring, {}))
+        average = (self.fp32.traffic + self.fp32.rest) / (self.fp32.kernels or 1)
+        self.launch = min(wiring.target.launch_bytes, _MOST_FOR_LAUNCHES * average)
+
+    def price(self, work: Work) -> float:
+        return work.kernels * self.launch + work.traffic + work.rest
+
+    def work(self, assignment: Assignment) -> Work:
+        """The work of one inference. Each If branch and each loop body counts once."""
+        return self._work(assignment, self._plain, self._regions, assignment.casts)
+
+    def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
+        """The change in cost, relative to fp32's, if each of `nodes` switched between fp32 and low.
+
+        A search asks this of the same nodes many times, so the answer is cached until a type that it read changes.
+        """
+        key = tuple(nodes), assignment.wiring, assignment.stored_low
+        read, found = self._changes.get(key, (None, 0.0))
+        if read is None or any(assignment.type_of(end) != precision for end, precision in read.items()):
+            read = _Reading(assignment)
+            found = self._change(Assignment(assignment.wiring, read, assignment.stored_low), nodes)
+            self._changes[key] = dict(read), found
+        return found
+
+    def _change(self, assignment: Assignment, nodes: Collection[int]) -> float:
+        values = {name for index in nodes for name in self._graph.nodes[index].reads + self._graph.nodes[index].writes}
+        regions = {self._region_of[index] for index in nodes if index in self._region_of}
+        regions.update(region for name in values for region in self._norms_on.get(name, ()))
+        regions.update(
+            self._region_of[reader.index]
+            for index in nodes
+            for name in self._graph.nodes[index].outputs
+            for reader in self._graph.readers.get(name, ())
+            if reader.index in self._region_of
+        )
+        plain = [index for index in nodes if index in self._launching and index not in self._region_of]
+        before, after = (self._work(one, plain, regions, values) for one in (assignment, assignment.flipped(nodes)))
+        return (self.price(after) - self.price(before)) / (self.price(self.fp32) or 1)
+
+    def saving(self, index: int) -> float:
+        """The cost that one node saves by going low, ignoring Casts and fusions."""
+        if index not in self._launching:
+            return 0
+        return self.price(self._kernel((index,), False)) - self.price(self._kernel((index,), True))
+
+    def cast(self, name: str) -> Work:
+        """The work of casting a value. A constant's Cast is free, since the runtime folds it on loading."""
+        return Work() if self._view.name(name) in self._view.constant else Work(1, _CAST_BYTES * self._elements(name))
+
+    def _work(
+        self, assignment: Assignment, plain: Iterable[int], regions: Iterable[Region], values: Iterable[str]
+    ) -> Work:
+        parts = [self._kernel((index,), assignment.is_low(index)) for index in plain]
+        parts += [self.cast(name) for name in values for _ in assignment.cast_to(name)]
+        for region in regions:
+            fused = fused_nodes(assignment, region)
+            apart = (index for index in region.nodes if index not in fused and index in self._launching)
+            parts += [self._kernel((index,), assignment.is_low(index)) for index in apart]
+            if not self._launching.isdisjoint(fused):
+                low = assignment.is_low(region.members[0])
+                parts.append(self._kernel(fused, low))
+                if swallows_casts(region) and (norm_input(assignment, region) != "fp32") != low:
+                    parts.append(Work(0, (2 if low else -2) * self._elements(region.input)))
+            swallowed = (self.cast(name) for name in swallowed_casts(assignment, region) if assignment.cast_to(name))
+            parts += [Work(-cast.kernels, -cast.traffic) for cast in swallowed]
+        return _total(parts)
+
+    def _kernel_work(self, indexes: tuple[int, ...], low: bool) -> Work:
+        """The work of these nodes as one fused kernel, whose intermediate values cause no memory traffic."""
+        graph, target = self._graph, self._wiring.target
+        nodes = [graph.nodes[index] for index in indexes if index in self._launching]
+        read = [name for node in nodes for name in self._view.inputs(node) if name]
+        written = {name for node in nodes for name in node.outputs if name}
+        moved = [*read, *written] if len(nodes) == 1 else list(written.symmetric_difference(read))
+        stored = 0.0
+        if nodes[0].op in LOOKUPS or nodes[0].op == "Slice":  # It reads no more than it writes.
+            moved = list(written) * 2
+            stored = self._bytes(nodes[0].inputs[0], low) * (nodes[0].inputs[0] in graph.constants) / _STORED_PER_MOVED
+        rate = target.low_operations if low else target.fp32_operations
+        arithmetic = sum(self.operations[node.index] for node in nodes) / rate
+        tie = 0 if low else _TIE_BREAK * sum(node.op in PRODUCTS for node in nodes)
+        return Work(1, sum(self._bytes(name, low) for name in moved), arithmetic + stored + tie)
+
+    def _bytes(self, name: str, low: bool) -> int:
+        code = element_type(self._graph.types.get(name))
+        width = 2 if low and self._graph.is_fp32(name) else numpy_type(code).itemsize if code else 4
+        return width * self._elements(name)
+
+    def _elements(self, name: str) -> int:
+        return math.prod(self._shapes.get(name, ())) if name else 0
+
+    def _guess_shapes(self, node: Node) -> None:
+        """Guess the output shapes that inference did not give, from the largest input and the node's weight."""
+        graph = self._graph
+        for output in node.outputs:
+            if output in self._shapes:
+                continue
+            inputs = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
+            shape = self._shapes.get(max(inputs, key=self._elements, default=""), ())
+            weight = self._shapes[node.inputs[1]] if node.heavy and node.inputs[1] in graph.constants else ()
+            if len(weight) > 2 and node.op != "MatMul":
+                stride, places = math.prod(walk.attribute(node.proto, "strides", ())), math.prod(shape[2:] or [64])
+                shape = (1, weight[0], -(-places // stride)) if node.op == "Conv" else (1, weight[1], places * stride)
+            elif weight:
+                shape = shape[:-1] + (weight[:1] if walk.attribute(node.proto, "transB") else weight[-1:])
+            self._shapes[output] = shape
+
+    def _operations(self, node: Node) -> float:
+        produced = sum(map(self._elements, node.outputs))
+        if node.op not in PRODUCTS or len(node.inputs) < 2:
+            return produced
+        first, second = (self._shapes.get(name) or (1,) for name in node.inputs[:2])
+        if node.op == "ConvTranspose":
+            return 2 * math.prod(first) * math.prod(second[1:])
+        if node.op_type.endswith("Conv"):
+            return 2 * produced * math.prod(second[1:])
+        return 2 * produced * first[0 if walk.attribute(node.proto, "transA") else -1]

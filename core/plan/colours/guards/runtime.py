@@ -1,0 +1,38 @@
+"""Nodes that the runtime would run worse in the low type."""
+
+from ....diagnostics import Diagnostic, Option
+from ....model import walk
+from ....model.graph import Node
+from .constraints import Constraint, Constraints
+
+
+def no_kernel(constraints: Constraints, node: Node) -> Diagnostic:
+    opset, better = constraints.graph.opsets.get(node.domain, 1), constraints.lowerings[node.index].better_opset
+    form = f"with {cause}" if (cause := constraints.target.declines(node.proto)) else f"at opset {opset}"
+    return Diagnostic(
+        "no_kernel",
+        "{target} has no {low} kernel for {op} {form}" + (";" if better else "."),
+        "{opset} has one." if better else "",
+        target=constraints.target.label,
+        low=constraints.low.name,
+        op=node.op,
+        form=form,
+        opset=Option("opset", better),
+    )
+
+
+def guard_runtime(constraints: Constraints) -> None:
+    graph = constraints.graph
+    for index, lowering in constraints.lowerings.items():
+        node = graph.nodes[index]
+        if lowering.placement != "gpu":
+            constraints.node(node, Constraint("no_kernel", no_kernel(constraints, node)))
+        if node.op in ("ScatterND", "ScatterElements") and walk.attribute(node.proto, "reduction") in (b"add", b"mul"):
+            text = (
+                f"It accumulates in '{node.outputs[0]}' itself, so {constraints.low.name} would round after every term."
+            )
+            constraints.node(node, Constraint("lost_precision", text))
+        producers = [graph.producer.get(name) for name in constraints.rounded_by(node)[:2]]
+        if node.heavy and producers and all(item and item.op_type == "DequantizeLinear" for item in producers):
+            text = "Its inputs are quantised, and a Cast after DequantizeLinear would stop it running on integers."
+            constraints.node(node, Constraint("quantised", text))

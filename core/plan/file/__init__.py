@@ -1,0 +1,1 @@
+"""The locked plan: its formats, and writing, reading and replaying it."""

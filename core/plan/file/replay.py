@@ -1,0 +1,129 @@
+"""Gives every node the precision that a locked plan records."""
+
+from types import MappingProxyType
+
+from ...diagnostics import Diagnostic, Option
+from ...errors import InputError
+from ...model.model import Model, graph_of
+from ...passes.repair import Repair, RepairError
+from ...system.paths import StrPath
+from ..colours.guards.constraints import Constraint
+from ..colours.guards.recorded import Recorded
+from ..options import Options
+from ..plan import Plan, with_warnings
+from ..repairing import make_rules
+from ..rules import Decision, Rules
+from .reading import op_table_of, parse_file, read_file
+from .schema import NodeEntry, PlanFile, ranges_from
+
+_AFTER_FORMAT_1 = ("repairs", "skip_repairs", "freeze", "low_weights", "io_by_port")
+
+
+def load_plan(model: Model, path: StrPath) -> Plan:
+    """Replay the locked plan in the file at `path`."""
+    return replay(model, read_file(path))
+
+
+def parse_plan(model: Model, text: str | bytes) -> Plan:
+    """Replay a locked plan: every node gets its recorded precision, and nothing is decided again."""
+    return replay(model, parse_file(text))
+
+
+def replay(model: Model, file: PlanFile) -> Plan:
+    if file.fingerprint != model.fingerprint:
+        raise InputError(
+            Diagnostic(
+                "other_graph",
+                "The plan was made for another graph than {file}'s.",
+                "If this is a new export of the same model, {transfer} carries the plan over. Else make a new one.",
+                file=model.path.name,
+                transfer=Option("transfer"),
+            )
+        )
+    if file.format == 1 and (later := [key for key in _AFTER_FORMAT_1 if getattr(file, key)]):
+        raise InputError(f'A plan of format 1 has no {later[0]}. Set its "format" to 2, or take that out.')
+    options = file.options
+    rules = _rules(model, file, options)
+    low_ports = options.low_ports(rules.wiring.ports)
+    _check_nodes(rules, file)
+    _check_values(rules, file, low_ports)
+    ids = [rules.graph.nodes[index].id for index in rules.lowerings if index not in rules.added]
+    absent = NodeEntry(colour="never", precision="fp32", reason="The plan does not list it.", reason_code="absent")
+    nodes = MappingProxyType({node: _decision(rules, node, file.nodes.get(node, absent)) for node in ids})
+    warnings = []
+    if missing := [node for node in ids if node not in file.nodes]:
+        text = "The plan leaves out {count:,} of the nodes, '{first}' first. They stay fp32."
+        warnings.append(Diagnostic("nodes_absent", text, count=len(missing), first=missing[0]))
+    if file.weights_hash != model.weights_hash:
+        text = "The plan was made for other weights, whose ranges may differ."
+        remedy = "Measure it on real inputs, or let {transfer} decide its guards and repairs again."
+        warnings.append(Diagnostic("other_weights", text, remedy, transfer=Option("transfer")))
+    assignment = rules.assign(nodes, low_ports, frozenset(file.low_weights))
+    plan = Plan(model, options, nodes, (), True, rules, assignment, file.format)
+    return with_warnings(plan, warnings)
+
+
+def _decision(rules: Rules, node: str, entry: NodeEntry) -> Decision:
+    """The file holds reasons as plain text. Where the rules give the same text, take their `Diagnostic`."""
+    default = rules.defaults[rules.graph.index_of[node]].reason
+    reason = default if default == entry.reason else entry.reason
+    return Decision(entry.colour, entry.precision, reason, entry.reason_code)
+
+
+def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
+    graph = graph_of(model, file.opset)
+    for node in (*file.nodes, *(node for entry in file.repairs for node in entry.nodes)):
+        if node not in graph.index_of:
+            raise InputError(
+                f"The plan names a node '{node}' that the model does not have. Fix it, or make a new plan."
+            )
+    same_weights = file.weights_hash == model.weights_hash  # Other weights give other ranges.
+    ranges = ranges_from(file.evidence, file.fingerprint, file.weights_hash) if file.evidence and same_weights else None
+    repairs = tuple(Repair(**vars(entry)) for entry in file.repairs)
+    held = {
+        node: Constraint(one.reason_code, one.reason) for node, one in file.nodes.items() if one.precision == "fp32"
+    }
+    recorded = Recorded() if ranges else Recorded.of(file.dtype, held, repairs)
+    try:
+        return make_rules(model, options, ranges, op_table_of(file), recorded, repairs)
+    except RepairError as error:
+        raise InputError(f"A repair in the plan does not fit the model: {error}. Make a new plan.") from None
+
+
+def _check_nodes(rules: Rules, file: PlanFile) -> None:
+    has_second = file.format > 1 and any(entry.dtype not in (None, file.dtype) for entry in file.overrides)
+    for node, entry in file.nodes.items():
+        index = rules.graph.index_of[node]
+        if entry.precision not in ("fp32", file.dtype) and not has_second:
+            raise InputError(
+                Diagnostic(
+                    "other_dtype",
+                    "The plan's dtype is {low}, but it gives '{node}' {precision}.",
+                    "To change the low type, pass {dtype} beside {plan}.",
+                    low=file.dtype,
+                    node=node,
+                    precision=entry.precision,
+                    dtype=Option("dtype"),
+                    plan=Option("plan"),
+                )
+            )
+        # Format 1 let an override lower a node that has no kernel. Such a plan still replays, with a warning.
+        tolerated = file.format == 1 and index in rules.lowerings and not rules.lowerings[index].refusal
+        if entry.precision != "fp32" and not tolerated and (cause := rules.in_type(entry.precision).bar(index)):
+            text = "The plan gives '{node}' {precision}, which cannot be: {why}"
+            raise InputError(
+                Diagnostic("illegal", text, "Set it to fp32.", node=node, precision=entry.precision, why=cause)
+            )
+
+
+def _check_values(rules: Rules, file: PlanFile, low_ports: frozenset[str]) -> None:
+    graph = rules.graph
+    for name in file.low_weights:
+        if name not in graph.constants or not graph.is_fp32(name) or name in graph.outputs:
+            raise InputError(f"The plan stores '{name}' low, which is not an fp32 weight. Fix it, or make a new plan.")
+    for port, precision in file.ports.items():
+        if port not in rules.wiring.ports or precision != (file.dtype if port in low_ports else "fp32"):
+            raise InputError(
+                f"The plan gives the input or output '{port}' {precision}, which does not agree with its \"io\" or "
+                'with the model. Take "ports" out, or make a new plan.'
+            )

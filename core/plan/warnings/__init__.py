@@ -1,0 +1,1 @@
+"""A plan's warnings."""

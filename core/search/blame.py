@@ -1,0 +1,179 @@
+"""Names the nodes that cause a plan's error.
+
+First it finds the *faults*: overflows, underflows and new NaNs. With those in fp32, it measures rounding: each
+*stretch* of consecutive layers is put in the low type alone, and those with much error are split further. Small errors
+add in quadrature, which gives each cause's share and predicts the error without it.
+"""
+
+import math
+
+from ..data.inputs import Inputs, one_sample
+from ..emulate.candidate import Candidate
+from ..evaluate.calibration import measure_ranges
+from ..evaluate.compare import criteria_for, judged
+from ..evaluate.evaluator import Evaluation, Evaluator
+from ..inputs.load import load_inputs
+from ..metrics.answers.matching import nodes_after_selections
+from ..metrics.bounds import MaxError
+from ..model.ranges import Ranges
+from ..plan.plan import Plan, assignment_of, low_nodes, lowers_something, rules_of
+from ..plan.warnings.converted import refuse_converted
+from ..progress import Progress
+from ..runtime.providers import choose_for
+from .deadline import Deadline
+from .depth import node_errors, trace_mixed
+from .faults import Finding, first_non_finite, joined, range_faults
+from .groups import make_groups
+from .narrowing import WORST_FEW, Narrowing
+from .results import Blame
+from .suspects import make_suspects
+from .weighing import Weighing
+
+_MOST_FAULTS, _MOST_REPAIRS = 64, 8
+
+
+def blame(
+    plan: Plan,
+    inputs: Inputs | None = None,
+    *,
+    device: str = "auto",
+    progress: Progress | None = None,
+    max_error: MaxError = None,
+    budget: float | None = None,
+) -> Blame:
+    """Rank the causes of `plan`'s error, each with its fix. Without `inputs` they are the built-in ones.
+
+    Each error is weighed relative to its output's bounds, and outputs that `max_error` ignores do not count.
+
+    `budget` seconds after the call, the ranking is refined no further. The call can take longer: the ranges, the plan's
+    own evaluation and the search for overflows always finish, and what is still unmeasured then takes up to two more
+    evaluations. If the ranking ends in time, the pass for `node_errors` follows in full.
+    """
+    return blame_until(
+        Deadline(budget), plan, inputs or load_inputs(plan.model), device, max_error, progress or Progress()
+    )
+
+
+def blame_until(
+    deadline: Deadline, plan: Plan, inputs: Inputs, device: str, max_error: MaxError, progress: Progress
+) -> Blame:
+    refuse_converted(plan.model, lowers_more=lowers_something(plan))
+    backend, target, fallback = choose_for(plan, device, searching=True)
+    evaluator, rules, low = Evaluator(plan.model, inputs, backend, target), rules_of(plan), low_nodes(plan)
+    criteria = criteria_for(evaluator, max_error, plan.dtype)
+    ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
+    whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
+    comparison, evaluator = judged(evaluator, whole, criteria, fallback), evaluator.on_inputs(inputs)
+    weighing = Weighing(criteria, evaluator.names, whole.outputs)
+
+    counting = weighing.nodes(rules.graph)
+    faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
+    faults = _few_enough(faults, ranges)
+    rest, repaired = _repair(plan, evaluator, weighing, counting, ranges, faults, whole, progress.part(0.1, 0.15))
+    quick = evaluator.on_sample(repaired.worst_samples[weighing.worst(repaired.outputs)])
+    narrowing = Narrowing(plan, evaluator, quick, weighing, deadline, progress.part(0.15, 0.95))
+    findings = narrowing.run(faults, make_groups(assignment_of(plan).wiring, rest & counting))
+    findings.sort(key=lambda item: (-narrowing.size(item), item.kind == "rounding"))
+    findings = _what_happens_first(plan, inputs, findings)
+
+    progress.step(0.95, "Following the error through the graph")
+    notes = [
+        f"'{name}' fails by its {check.title}, so its causes' shares are of that."
+        for name, check in list(weighing.failing.items())[:WORST_FEW]
+    ]
+    by_node = (
+        {}
+        if narrowing.ran_out
+        else node_errors(plan, low, one_sample(inputs, whole.worst_samples[weighing.worst(whole.outputs)]), ranges)
+    )
+    if narrowing.ran_out:
+        notes.append(
+            "The time ran out, so the ranking is coarser than it could be, and nodes have no error of their own."
+        )
+    elif whole.reordered:
+        after = nodes_after_selections(rules.graph)
+        by_node = {node: error for node, error in by_node.items() if node not in after}
+        notes.append("Rows that tie changed places, so the nodes from the TopK or NMS on have no error of their own.")
+    if plan.dtype in plan.ports.values():
+        notes.append("Inputs or outputs are in the low type, so they are rounded too, and no node is blamed for that.")
+    if plan.low_weights:
+        notes.append("The weights of fp32 nodes are stored low, and no node is blamed for that.")
+    return Blame(
+        comparison=comparison,
+        nodes=make_suspects(plan, findings, weighing, repaired.outputs, ranges),
+        node_errors=by_node,
+        evaluations=evaluator.count.evaluations,
+        reused=evaluator.count.reused,
+        stopped="budget" if narrowing.ran_out else "finished",
+        notes=tuple(notes),
+        rescalings=_rescalings(plan, ranges, faults),
+    )
+
+
+def _few_enough(faults: list[Finding], ranges: Ranges) -> list[Finding]:
+    """Caps the number of faults, by joining those with the smallest overflows into one."""
+    if len(faults) <= _MOST_FAULTS:
+        return faults
+    faults = sorted(faults, key=lambda fault: -(ranges.peak(fault.overflowing) or math.inf))
+    return [*faults[: _MOST_FAULTS - 1], joined(faults[_MOST_FAULTS - 1 :])]
+
+
+def _what_happens_first(plan: Plan, inputs: Inputs, findings: list[Finding]) -> list[Finding]:
+    """Moves the worst fault that really occurs to the front, since that is what the user sees.
+
+    One overflow can prevent another, as when a norm gives zeros and so the residual stream stays small.
+    """
+    faults = [item for item in findings if item.kind != "rounding"]
+    if len(faults) < 2 or not findings[0].overflowing:
+        return findings
+    seen = trace_mixed(plan, low_nodes(plan), inputs).non_finite
+    hidden = [item for item in faults if item.overflowing and item.overflowing not in seen]
+    first = next((item for item in findings if item not in hidden), None)
+    if not seen or first not in faults:
+        return findings
+    for item in hidden:
+        item.is_hidden = True
+        item.explanation += " Another fault hides this one, until that is fixed."
+    return sorted(findings, key=lambda item: item is not first)
+
+
+def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str, ...]:
+    """Sentences on the plan's rescalings, and on those that would fix its faults if all repairs were on."""
+    made = [repair for repair in plan.repairs if repair.kind == "rescale"]
+    texts = [f"Rescaled: {repair.reason}" for repair in made]
+    if faults and ranges.are_evidence and plan.computes_low:
+        broken = {rules_of(plan).graph.nodes[index].id for fault in faults for index in fault.members}
+        broken.difference_update(*(repair.nodes for repair in made))
+        possible = rules_of(plan.edit(repair="auto", skip_repairs=(), overrides=(), ranges=ranges)).repairs
+        useful = (repair for repair in possible if repair.kind == "rescale" and not broken.isdisjoint(repair.nodes))
+        texts += [f"With all repairs on, a plan made on these inputs is rescaled: {repair.reason}" for repair in useful]
+    rest = len(texts) - WORST_FEW
+    return tuple(texts if rest <= 1 else [*texts[:WORST_FEW], f"And {rest:,} more rescalings."])
+
+
+def _repair(
+    plan: Plan,
+    evaluator: Evaluator,
+    weighing: Weighing,
+    counting: set[int],
+    ranges: Ranges,
+    faults: list[Finding],
+    found: Evaluation,
+    progress: Progress,
+) -> tuple[set[int], Evaluation]:
+    """Puts the faults in fp32 until no NaN is left, and appends to `faults` each new one that this uncovers.
+
+    Returns the nodes that are still low, and their evaluation.
+    """
+    rest = set(low_nodes(plan))
+    for _ in range(_MOST_REPAIRS):
+        if removed := rest.intersection(index for fault in faults for index in fault.members):
+            rest -= removed
+            found = evaluator.evaluate(Candidate.of_plan(plan, rest), progress, forgiving=True)
+        if not (broken := [name for name in weighing.names if found.outputs[name].non_finite]):
+            break
+        mixed = trace_mixed(plan, rest, one_sample(evaluator.inputs, found.worst_samples[broken[0]]))
+        if not (fault := first_non_finite(rules_of(plan), ranges, mixed, rest, counting)):
+            break
+        faults.append(fault)
+    return rest.difference(index for fault in faults for index in fault.members), found

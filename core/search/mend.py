@@ -1,0 +1,156 @@
+"""Checks a plan, and fixes it if it fails: by the ranges on the inputs, and then by keeping more nodes in fp32."""
+
+from typing import Any
+
+from ..data.inputs import Inputs
+from ..emulate.candidate import Candidate
+from ..evaluate.calibration import calibrated
+from ..evaluate.check import built_in_evaluator, with_built_in
+from ..evaluate.compare import criteria_for, judged
+from ..evaluate.evaluator import Evaluator
+from ..evaluate.results import Comparison
+from ..metrics.bounds import MaxError
+from ..plan.plan import Plan, lowers_something
+from ..plan.summary import summarise
+from ..plan.warnings.converted import refuse_converted
+from ..progress import Progress
+from ..runtime.providers import choose_for
+from ..text import format_count, format_share
+from .deadline import Deadline
+from .fix import Fix, cure_gross_faults, find_fix
+from .outcome import unmovable
+from .results import Mending
+
+DEFAULT_BUDGET = 300.0
+
+
+def mend(
+    plan: Plan,
+    inputs: Inputs,
+    max_error: MaxError = None,
+    *,
+    device: str = "auto",
+    budget: float | None = None,
+    progress: Progress | None = None,
+) -> Mending:
+    """Check `plan` as `convert` does, and fix it if it fails. Export the result's `plan`, not the one that was given.
+
+    A plan with no ranges from real inputs first gets those of `inputs`. `max_error` is added to the default bounds.
+    A gross fault on the built-in inputs fails it too. The user's overrides, and a replayed plan, are never changed.
+
+    `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
+    has passed. The call can take longer: the ranges, the first three evaluations and the last always finish. If only
+    the all-fp32 plan has passed by then, the budget's end still tries up to seven fallback plans, and cancelling raises
+    `Cancelled`.
+    """
+    progress, deadline = progress or Progress(), Deadline(DEFAULT_BUDGET if budget is None else budget)
+    refuse_converted(plan.model, lowers_more=lowers_something(plan))
+    mender, start = Mender(plan, inputs, max_error, device), plan
+    if not (plan.ranges and plan.ranges.are_evidence and plan.ranges.built_in_peaks is not None):
+        start = calibrated(plan, inputs, progress.part(0, 0.04))
+    if start.digest == plan.digest:
+        return mender.fix(start, deadline, progress)
+    before, result = mender.check(plan, progress.part(0.04, 0.04)), mender.fix(start, deadline, progress)
+    lead = f"Before: {before.failure} " if before.failure else ""
+    rest = "It now passes." if result.met and not result.changes else f"Then: {result.message.removeprefix('Before: ')}"
+    return result.model_copy(update={"before": before, "message": f"{lead}{_about_ranges(plan, start)} {rest}"})
+
+
+class Mender:
+    """Checks and fixes plans of one model, against one set of inputs and bounds."""
+
+    def __init__(self, plan: Plan, inputs: Inputs, max_error: MaxError, device: str) -> None:
+        backend, target, self._notes = choose_for(plan, device, searching=True)
+        self._evaluator, self._inputs = Evaluator(plan.model, inputs, backend, target), inputs
+        self._criteria = criteria_for(self._evaluator, max_error, plan.dtype)
+        self._built_in = built_in_evaluator(plan, inputs)
+
+    def check(self, plan: Plan, progress: Progress, *, forgiving: bool = False) -> Comparison:
+        evaluator, candidate = self._evaluator, Candidate.of_plan(plan)
+        found = evaluator.evaluate(candidate, progress.part(0, 0.7), forgiving=forgiving, detailed=True)
+        own = judged(evaluator, found, self._criteria, self._notes)
+        return with_built_in(own, plan, self._built_in, progress.part(0.7, 1)).by(self._criteria)
+
+    def keep(self, plan: Plan, progress: Progress) -> Mending:
+        """Checks the plan, and leaves it as it is."""
+        before = self.check(plan, progress)
+        return self._result(Fix(plan), before, before, before.failure or "The plan is within the bound as it is.")
+
+    def fix(self, plan: Plan, deadline: Deadline, progress: Progress) -> Mending:
+        kept, inputs = self.keep(plan, progress.part(0.04, 0.08)), self._inputs
+        before = kept.before
+
+        def unchanged(why: str) -> Mending:
+            return self._result(Fix(plan), before, before, f"{before.failure} {why}")
+
+        if kept.met and (plan.replayed or not before.is_narrow):
+            return kept
+        if plan.replayed:
+            return unchanged("A locked plan is replayed as it is, so nothing was changed.")
+        if not inputs.distinct or before.no_figure == "nothing compared":
+            return unchanged("No plan can change that.")
+        found = self._search(plan, before, deadline, progress)
+        if not found.changes:
+            is_fine = inputs.synthetic and before.by(self._criteria.for_gross_faults()).passed
+            why = "Made-up inputs change a plan only for a gross fault." if is_fine else unmovable(plan)
+            return kept if kept.met else unchanged(why)
+        after = self.check(found.plan, Progress(), forgiving=True)
+        if kept.met and not (after.passed and lowers_something(found.plan)):  # A margin is not worth that.
+            return kept
+        return self._result(found, before, after, _message(plan, found, before, after))
+
+    def _search(self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress) -> Fix:
+        """On real inputs first, since what is wrong on the built-in ones is then often cured too."""
+        found = Fix(plan)
+        made_up = [self._built_in] if self._built_in else []
+        if self._inputs.synthetic:
+            made_up.insert(0, self._evaluator.on_inputs(self._inputs))
+        elif any(output.passed is False for output in before.outputs.values()) or before.is_narrow:
+            found = find_fix(plan, self._evaluator, self._criteria, deadline, progress)
+        for evaluator in made_up if found.stopped != "cancelled" else ():
+            more = cure_gross_faults(found.plan, evaluator, self._criteria, deadline, progress)
+            stopped = more.stopped if found.stopped == "finished" else found.stopped
+            found = Fix(more.plan, found.changes + more.changes, stopped)
+        return found
+
+    def _result(self, found: Fix, before: Comparison, after: Comparison, message: str) -> Mending:
+        counts: dict[str, Any] = vars(self._evaluator.count).copy()
+        if self._built_in and found.changes:
+            counts = {key: count + getattr(self._built_in.count, key) for key, count in counts.items()}
+        return Mending.of(
+            found.plan,
+            met=after.passed is not False,
+            message=message,
+            before=before,
+            comparison=after,
+            changes=found.changes,
+            only_in_fp32=bool(found.changes) and not lowers_something(found.plan),
+            stopped=found.stopped,
+            **counts,
+        )
+
+
+def _about_ranges(old: Plan, new: Plan) -> str:
+    rescaled = [repair.reason for repair in new.repairs if repair.kind == "rescale" and repair not in old.repairs]
+    moved = sum(bool(was and now and was.precision != now.precision) for was, now in old.diff(new).values())
+    effects = [*rescaled, *[f"{format_count(moved, 'node')} changed precision."] * bool(moved)]
+    return " ".join(["The plan was made again with the activation ranges.", *effects])
+
+
+def _message(old: Plan, found: Fix, before: Comparison, after: Comparison) -> str:
+    new, stop = found.plan, "ran out of time" if found.stopped == "budget" else "was stopped"
+    if after.passed and not lowers_something(new):
+        if found.stopped != "finished":
+            return f"{before.failure} The search {stop} before any plan in {new.dtype} had passed."
+        return f"{before.failure} Of the plans that were tried, only the one with everything in fp32 meets it."
+    was, now = summarise(old), summarise(new)
+    nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
+    counts = ((nodes, "node"), (weights, "weight"))
+    kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
+    lead = after.headline
+    fault = before.failure or f"It used {format_share(before.share_used)} of its bound, on few examples."
+    text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the {lead.title} of '{lead.output}' is {lead.figure}"
+    text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
+    if not after.passed:
+        text += f" That is about the closest plan, and still fails. {unmovable(new)}"
+    return text + f" The search {stop}, so fewer changes may do." * (found.stopped != "finished")

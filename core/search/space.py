@@ -1,0 +1,150 @@
+"""The plans that a search may choose from, and the way back from a set of nodes to an ordinary plan."""
+
+from collections.abc import Callable, Collection
+
+from ..emulate.candidate import Candidate
+from ..plan.casts.assignment import Assignment
+from ..plan.casts.fusion import may_mix, norm_input, swallows_casts
+from ..plan.casts.wiring import End
+from ..plan.overrides import Override
+from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
+from ..targets.op_table import Colour
+
+Choice = frozenset[int]  # The free nodes that go low.
+_RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `never` op of the op table is lowered.
+
+
+class Space:
+    """The search space. A node is *free* to change unless its schema, a guard or the user has decided it.
+
+    With `well_sampled`, ops that are `never` only because their range is unknown, such as Exp and Pow, are free too.
+    """
+
+    def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
+        self.base, self.rules, self._own = base, rules_of(base), assignment_of(base)
+        graph, self.costs = self.rules.graph, self.rules.costs
+        unmoved = self.rules.added | self._own.wiring.seconds
+        self._colours = {graph.index_of[node]: decision.colour for node, decision in base.nodes.items()}
+        self._colours |= dict.fromkeys(unmoved - self.rules.wiring.constants.keys(), "never")
+        fixed, low = unmoved.union(self.rules.winners(base.overrides)), low_nodes(base)
+        trusted = self.rules.has_ranges
+
+        def is_free(index: int) -> bool:
+            colour, code, _ = self.rules.defaults[index]
+            op = graph.nodes[index].op
+            if index in fixed or op == "Constant" or index in self.rules.wiring.widenings:
+                return False
+            if code == "region":  # Not a norm's statistics, nor a member whose colour an override changed.
+                return colour == "follow" and self._colours[index] == colour and (trusted or index in low)
+            if code != "op_table":
+                return False
+            target = self.rules.target
+            may_risk = well_sampled and op in target.safe_with_data and target.op_table[op] == colour
+            return index in low or (trusted and (colour != "never" or may_risk))
+
+        self.free: Choice = frozenset(filter(is_free, self.rules.lowerings))
+        self.start: Choice = self.free & low
+        self._risky = {index for index in self.free - low if self.rules.defaults[index].colour == "never"}
+
+    def assignment(self, choice: Choice) -> Assignment:
+        """The whole assignment for `choice`, with the user's `always` nodes and the `follow` nodes settled."""
+        chosen: dict[int, Colour] = {index: "always" if index in choice else "never" for index in self.free}
+        settled = self.rules.placer.place_casts(self._colours | chosen, self._own.low_ports)[0]
+        return assignment_of(self.base, settled.low_nodes | self._own.wiring.seconds)
+
+    def candidate(self, choice: Choice) -> Candidate:
+        return Candidate.of_assignment(self.base, self.assignment(choice))
+
+    def alone(self, group: Collection[int]) -> Candidate:
+        """A candidate with `group` low, and nothing else."""
+        return Candidate.of_plan(self.base, group, alone=True)
+
+    def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
+        """The change in cost if each of `nodes` switched between the low type and fp32."""
+        return self.costs.change(assignment, nodes)
+
+    def cost(self, choice: Choice) -> float:
+        return self.rules.cost(self.assignment(choice))
+
+    def without_islands(self, choice: Choice) -> Choice:
+        """Puts back in fp32 each connected run of low nodes, region or node that costs more than it saves.
+
+        So it does with the ops that are `never` in the op table, all together and each type alone, where they save
+        little.
+        """
+        choice, nodes = self._paying(choice), self.rules.graph.nodes
+        by_op = [
+            {index for index in self._risky if nodes[index].op == op}
+            for op in sorted({nodes[index].op for index in self._risky})
+        ]
+        for risky in (*by_op, self._risky):
+            if choice & risky and self.cost(safer := self._paying(choice - risky)) < self.cost(choice) + _RISK_PRICE:
+                choice = safer
+        return choice
+
+    def _paying(self, choice: Choice) -> Choice:
+        choice = self._keeping_fusions(choice)
+        assignment, kept = self.assignment(choice), set(choice)
+        units = [self._unit(index) for index in sorted(choice)]
+        for nodes in [*self._islands(choice), *units, *reversed(units)]:
+            if kept.issuperset(nodes) and self.costs.change(assignment, nodes) < 0:
+                kept.difference_update(nodes)
+                assignment = assignment.flipped(nodes)
+        return self._keeping_fusions(frozenset(kept))
+
+    def _unit(self, index: int) -> list[int]:
+        return [other for other in self.rules.placer.following.unit.get(index, [index]) if other in self.free]
+
+    def _keeping_fusions(self, choice: Choice) -> Choice:
+        """Puts more nodes in fp32, until each region has one type, and each norm's scale has the type of its input."""
+        kept = {index for index in choice if choice.issuperset(self._unit(index))}
+        assignment = self.assignment(frozenset(kept))
+        norms = [region for region in self.rules.regions if swallows_casts(region) and not may_mix(assignment, region)]
+        for region in norms + norms[::-1]:
+            reads_low, producer = norm_input(assignment, region) != "fp32", self.rules.wiring.producer.get(region.input)
+            if reads_low != assignment.is_low(region.members[0]):
+                culprit = producer if reads_low else region.members[0]
+                if isinstance(culprit, int) and culprit in kept and not self.rules.graph.nodes[culprit].heavy:
+                    kept.difference_update(self._unit(culprit))
+                    assignment = assignment.flipped(self._unit(culprit))
+        return frozenset(kept)
+
+    def neighbours(self, nodes: Collection[int]) -> set[End]:
+        """The nodes that share a value with one of `nodes`."""
+        graph, wiring = self.rules.graph, self.rules.wiring
+        names = {name for index in nodes for name in graph.nodes[index].reads + graph.nodes[index].writes}
+        return {other for name in names for other in wiring.ends(name)}
+
+    def _islands(self, choice: Choice) -> list[list[int]]:
+        following, left, islands = self.rules.placer.following, set(choice), []
+        for first in sorted(choice):
+            if first in left:
+                left.remove(first)
+                island = [first]
+                for index in island:
+                    near = left.intersection([*following.readers[index], *(end for _, end in following.feeds[index])])
+                    left -= near
+                    island += sorted(near)
+                islands.append(island)
+        return islands
+
+    def plan(self, choice: Choice, why: Callable[[int], str]) -> Plan:
+        """The base plan with the overrides that give `choice`. A `follow` node that gets there anyway needs none."""
+        plan, graph, wiring = self.base, self.rules.graph, self.rules.wiring
+        pinned: set[int] = set()
+        for attempt in range(len(self.free) + 1):
+            wrong = (low_nodes(plan) & self.free) ^ choice
+            if not wrong:
+                break
+            first: Collection[int] = [
+                index
+                for index in wrong
+                if self._colours[index] != "follow" or wrong.isdisjoint(producer for _, producer in wiring.feeds[index])
+            ]
+            pinned.update(first if first and attempt < 4 else wrong)
+            added = [
+                Override(f"id:{graph.nodes[index].id}", "always" if index in choice else "never", why(index), True)
+                for index in sorted(pinned)
+            ]
+            plan = self.base.edit(overrides=(*self.base.overrides, *added))
+        return plan

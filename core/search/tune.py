@@ -1,0 +1,191 @@
+"""Finds the plan that keeps the least work in fp32 and still meets the error bounds."""
+
+import itertools
+from collections.abc import Iterator
+
+from ..data.inputs import Inputs
+from ..diagnostics import Diagnostic
+from ..emulate.candidate import Candidate
+from ..errors import Cancelled, DeviceError
+from ..evaluate.calibration import calibrated
+from ..evaluate.check import built_in_evaluator, check
+from ..evaluate.compare import criteria_for
+from ..evaluate.evaluator import Evaluator
+from ..evaluate.judging import Metric
+from ..evaluate.results import ENOUGH_EXAMPLES
+from ..inputs.load import load_inputs
+from ..metrics.bounds import MaxError
+from ..perf.results import Latency
+from ..perf.speed import measure_speed
+from ..plan.plan import Plan, low_nodes, lowers_something
+from ..plan.warnings.converted import refuse_converted
+from ..progress import Progress
+from ..runtime.devices.backend import Backend
+from ..runtime.providers import choose_for
+from ..runtime.shortage import TooLarge
+from .deadline import Deadline, OutOfTime
+from .fix import cure_gross_faults
+from .holdout import Holdout
+from .outcome import Ending, as_plan, frontier, still_holds, verdict
+from .results import Stop, Tuning
+from .search import Search, Trial
+from .space import Choice, Space
+
+_FINALISTS = 3
+_ONE_SAMPLE = Diagnostic(
+    "one_sample",
+    "The search had one sample and no holdout, so its plan may hold on that sample alone.",
+    "Give samples of each kind that the model will meet, such as a prefill and a decode step, and a holdout.",
+)
+_NOT_WHOLE = Diagnostic(
+    "not_whole",
+    "The model is too large to load whole, so how far fp32 differs from itself once it is optimised was not measured.",
+    "A higher memory limit allows that.",
+)
+
+
+def tune(
+    plan: Plan,
+    inputs: Inputs | None,
+    max_error: MaxError,
+    *,
+    holdout: Inputs | None = None,
+    device: str = "auto",
+    budget: float | None = None,
+    metric: Metric | None = None,
+    progress: Progress | None = None,
+    warm_start: bool = False,
+) -> Tuning:
+    """Find the cheapest plan within `max_error` and the default bounds. `inputs` default to the built-in ones.
+
+    The user's overrides in `plan` are kept, and guards hold. `metric` is as in `compare`. With `warm_start`, an earlier
+    search's overrides are tried first: `plan` is the result if it still meets the bounds, and else the search keeps
+    more of it in fp32.
+
+    `budget` seconds after the call, or on `progress.cancel()`, the search ends with the best plan so far. The call can
+    take longer, because the budget never cuts short the ranges, the first three evaluations (fp32 against itself, the
+    plan with the least low, and the plan as it is), a warm start's check, the holdout or the final verification.
+    """
+    deadline = Deadline(budget)
+    progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
+    backend = choose_for(plan, device).backend
+    evaluator = Evaluator(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
+    criteria = criteria_for(evaluator, max_error, plan.dtype)
+    bounds = criteria.bounds
+    refuse_converted(model)
+    base = calibrated(
+        plan.edit(overrides=[one for one in plan.overrides if not one.tuned]), inputs, progress.part(0, 0.04)
+    )
+    ranges, extremes = base.ranges, built_in_evaluator(base, inputs)
+    if extremes:  # What that keeps in fp32 is then fixed, as the user's overrides are.
+        base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
+    real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
+    # Few samples say too little about the range of an op such as Exp.
+    space = Space(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
+    if not space.free:
+        refuse_converted(model, lowers_more=lowers_something(base))
+    unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, criteria)
+    cautions: tuple[str, ...] = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
+    start: Choice | None = None  # Set for a warm start: the nodes that the earlier plan has low.
+    if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
+        start = space.free & low_nodes(earlier)
+        step = progress.part(0.04, 0.04, "Verifying the plan as it is")
+        comparison = check(earlier, inputs, bounds, device=device, metric=metric, progress=step)
+        checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
+        if comparison.passed and (checked is None or checked.passed):
+            return still_holds(earlier, comparison, checked, cautions)
+    self_error = _self_error(evaluator, progress.part(0.04, 0.08, "Measuring how far fp32 differs from itself"))
+    cautions += () if self_error else (_NOT_WHOLE,)
+
+    search = Search(space, evaluator, criteria, deadline.watching(progress), within=start)
+    floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
+    stopped: Stop = "finished"
+    try:
+        search.evaluate(space.start if start is None else start, "Measuring the plan as it is")
+        deadline.armed = True
+        if search.passing() and space.free:
+            search.run()
+            found = search.passing()[0]
+            if (checked := unseen.check(found.choice)) and not checked.passed:
+                # The holdout's load is this many times the inputs', so aim that much lower on the inputs.
+                harder = search.load(checked).max() / (search.load(found.comparison).max() or 1)
+                search.run(unseen.accepts, 1 / harder if 1 < harder < 100 else 1)
+    except OutOfTime:
+        stopped = "budget"
+    except Cancelled:
+        stopped = "cancelled"
+
+    rejected: list[Choice] = []  # They passed in the search, and failed as a finished plan on the chosen device.
+    for best in _finalists(search, unseen, floor, backend if stopped == "finished" else None):
+        result = as_plan(search, best.choice)
+        try:
+            comparison = check(result, inputs, bounds, device=device, metric=metric)
+            if comparison.passed or not best.comparison.passed:
+                break
+        except DeviceError:  # An engine may fail to build for one plan, and not for the next.
+            if best is floor or not best.comparison.passed:
+                raise
+        rejected.append(best.choice)
+    checked = unseen.check(best.choice)
+    met = bool(comparison.passed and (checked is None or checked.passed))
+    stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
+    met &= not stopped_short
+    any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
+    ending = Ending(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
+    verifications = len({*rejected, best.choice}) + (start is not None)
+    return Tuning.of(
+        result,
+        met=met,
+        message=verdict(result, comparison, checked, ending),
+        comparison=comparison,
+        holdout=checked,
+        frontier=frontier(search, best, unseen, rejected),
+        self_error=self_error,
+        evaluations=evaluator.count.evaluations + verifications,
+        reused=evaluator.count.reused,
+        stopped=stopped,
+        warnings=(*result.warnings, *cautions),
+        cautions=cautions,
+        stopped_short=stopped_short,
+    )
+
+
+def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend | None) -> Iterator[Trial]:
+    """The plans to verify until one passes: the best few, then the most accurate, then the one with the least low."""
+    accepted = filter(unseen.accepts, search.passing())
+    best = list(itertools.islice(accepted, _FINALISTS if timed_on and timed_on.on_gpu else 1))
+    if timed_on and best:
+        winner = fastest(search.space, search.evaluator, timed_on, best)
+        best.sort(key=lambda trial: trial is not winner)
+    yield from (trial for trial in best if trial is not floor or trial is best[0])
+    if not best or best[0] is not floor:
+        others = [trial for trial in accepted if trial is not floor]
+        spare = _FINALISTS - len(best)
+        yield from others[:spare]
+        yield from sorted(others[spare:], key=lambda trial: trial.comparison.error)[:1]
+        yield floor
+
+
+def _self_error(evaluator: Evaluator, progress: Progress) -> dict[str, float]:
+    """How far optimised fp32 is from the reference, by output. Empty if the model is too large to load whole."""
+    try:
+        found = evaluator.on_inputs(evaluator.inputs, evaluator.metric).evaluate(
+            Candidate.of_model(evaluator.model), progress, native=True
+        )
+    except TooLarge:
+        return {}
+    return {name: error.error for name, error in found.outputs.items()}
+
+
+def fastest(space: Space, evaluator: Evaluator, backend: Backend, finalists: list[Trial]) -> Trial:
+    """The cheapest, unless another is measured to be faster beyond the cheapest one's confidence interval."""
+    if len(finalists) == 1:
+        return finalists[0]
+    candidates = [space.candidate(trial.choice) for trial in finalists]
+    try:
+        found = measure_speed(evaluator.model, candidates, evaluator.inputs, backend, Progress())
+        times = [latency for latency in found if isinstance(latency, Latency)]
+    except DeviceError:  # The final comparison meets the same fault, and reports it.
+        return finalists[0]
+    quickest = max(range(len(times)), key=lambda at: times[at].speedup)
+    return finalists[quickest if times[quickest].speedup > times[0].interval[1] else 0]

@@ -1,0 +1,1 @@
+"""What Halfwise asks of the machine: files, processes, caches, downloads and onnxruntime."""

@@ -1,0 +1,115 @@
+"""ONNX's own operator tests, with every node forced low."""
+
+import copy
+import itertools
+import warnings
+from collections import Counter
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+import core
+from core.emulate.candidate import Candidate
+from core.model.model import graph_of
+from core.model.shapes import proved_shapes
+from tests.helpers import FLOAT, session
+
+REWRITTEN = ("Dropout", "Range")  # Before placement, the runtime removes Dropout and expands an fp16 Range.
+
+
+def feeds_of(case):
+    values = [onnx.numpy_helper.to_array(v) if isinstance(v, onnx.TensorProto) else v for v in case.data_sets[0][0]]
+    return {
+        port.name: np.asarray(value) if isinstance(value, np.generic) else value
+        for port, value in zip(case.model.graph.input, values)
+    }
+
+
+@pytest.fixture(scope="module")
+def runnable():
+    with warnings.catch_warnings(action="ignore"):
+        cases = collect_testcases(None)
+    found = []
+    for case in cases:
+        if any(value.type.tensor_type.elem_type == FLOAT for value in case.model.graph.input):
+            try:
+                session(case.model).run(None, feeds_of(case))
+            except Exception:  # Skip it: the runtime lacks the op, the type or the opset.
+                continue
+            found.append(case)
+    return found
+
+
+def check(case, dtype, folder):
+    """Returns whether any node went low."""
+    onnx.save(case.model, folder / "source.onnx")
+    plan = core.resolve(core.open_model(folder / "source.onnx"), dtype=dtype, overrides=[core.Override("*", "always")])
+    core.convert(plan, folder / "mixed.onnx", unchecked=True)
+    onnx.checker.check_model(folder / "mixed.onnx", full_check=True)
+    if dtype == "fp16":
+        session(folder / "mixed.onnx")
+    with Candidate.of_model(core.open_model(folder / "mixed.onnx")).running() as run:
+        assert len(run(feeds_of(case))) == len(case.model.graph.output)
+    return any(decision.precision == dtype for decision in plan.nodes.values())
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_every_operator_converts(runnable, dtype, tmp_path):
+    counts, failures = Counter(), {}
+    for case in runnable:
+        try:
+            counts["lowered" if check(case, dtype, tmp_path) else "left in fp32"] += 1
+        except Exception as error:
+            failures[case.name] = str(error)[:300]
+    print(f"{dtype}: {len(runnable)} operator tests, {dict(counts)}, {len(failures)} failures")
+    assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
+    assert counts["lowered"] > {"fp16": 0.8, "bf16": 0.6}[dtype] * len(runnable) > 500  # CUDA lacks many bf16 kernels.
+
+
+def test_no_proved_shape_is_wrong(runnable, tmp_path):
+    """With fixed inputs, and with every axis of theirs dynamic."""
+    proved = 0
+    for case, dynamic in itertools.product(runnable, (False, True)):
+        model = copy.deepcopy(case.model)
+        lengths = {}
+        for port in model.graph.input if dynamic else ():
+            for axis, dim in enumerate(port.type.tensor_type.shape.dim):
+                lengths[f"{port.name}_{axis}"], dim.dim_param = dim.dim_value, f"{port.name}_{axis}"
+        for port in model.graph.output:
+            if port.type.HasField("tensor_type"):
+                port.type.tensor_type.ClearField("shape")
+        onnx.save(model, tmp_path / "source.onnx")
+        shapes = proved_shapes(graph_of(core.open_model(tmp_path / "source.onnx"))).shapes
+        for port, values in zip(model.graph.output, case.data_sets[0][1]):
+            if port.name in shapes and isinstance(values, np.ndarray):
+                pairs = zip(shapes[port.name], values.shape, strict=True)
+                found = [dim if isinstance(dim, int) else lengths.setdefault(dim, real) for dim, real in pairs]
+                assert tuple(found) == values.shape, case.name
+                proved += 1
+    assert proved > len(runnable)
+
+
+@pytest.mark.parametrize("dtype", ["fp16", "bf16"])
+def test_every_operator_loads_on_cuda_and_any_that_leaves_it_is_named(runnable, dtype, census, tmp_path):
+    failures, on_cpu = {}, 0
+    for case in runnable:
+        if len(case.model.graph.node) > 1:  # An op's expanded function body, which other cases cover op by op.
+            continue
+        source = copy.deepcopy(case.model)
+        source.graph.node[0].name = "tested"
+        onnx.save(source, tmp_path / "source.onnx")
+        model = core.open_model(tmp_path / "source.onnx")
+        plan = core.resolve(model, dtype=dtype, overrides=[core.Override("*", "always")])
+        found = census(core.convert(plan, tmp_path / "mixed.onnx", unchecked=True).path)
+        if not found["loads"]:
+            if census(model.path)["loads"]:
+                failures[case.name] = found["problem"]
+        elif "tested" in plan.nodes and source.graph.node[0].op_type not in REWRITTEN:
+            named = any(warning.code == "cpu_fallback" for warning in plan.warnings)
+            on_cpu += named
+            if named != bool(found["on_cpu"]) and (named or "tested" in found["on_cpu"]):
+                failures[case.name] = f"named: {named}, on the CPU: {found['on_cpu']}"
+    assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
+    assert on_cpu > 20
