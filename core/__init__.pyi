@@ -59,8 +59,7 @@ from .pipeline.export import convert as convert
 from .pipeline.export import export as export
 from .pipeline.planning import Planned as Planned
 from .pipeline.planning import make_plan as make_plan
-from .plan.file.replay import load_plan as load_plan
-from .plan.file.replay import parse_plan as parse_plan
+from .plan.decide import Decision as Decision
 from .plan.groups import Fp32Group as Fp32Group
 from .plan.groups import fp32_groups as fp32_groups
 from .plan.options import Options as Options
@@ -68,7 +67,8 @@ from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan
 from .plan.plan import Value as Value
 from .plan.plan import resolve as resolve
-from .plan.rules import Decision as Decision
+from .plan.replay import load_plan as load_plan
+from .plan.replay import parse_plan as parse_plan
 from .plan.selectors import exact_selector as exact_selector
 from .plan.shorten import shorten as shorten
 from .plan.summary import Summary as Summary

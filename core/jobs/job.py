@@ -20,8 +20,8 @@ from ..metrics.bounds import Bounds
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
 from ..pipeline.export import Export, convert
-from ..plan.file.replay import parse_plan
 from ..plan.plan import lowers_something
+from ..plan.replay import parse_plan
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
 from ..record import Record

@@ -1,5 +1,6 @@
 """Scans the weights once, for their hash and for the magnitudes that guards and repairs need."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,22 +38,29 @@ def scan_weights(graph: Graph, known: Facts | None = None) -> Facts:
         if known and wire.key_of(tensor) is not None and (name in known.extents or not is_float):
             if is_float:
                 extents[name] = known.extents[name]
-            continue
-        peak, least, lowest, highest = 0.0, np.inf, 0.0, 0.0
-        small = is_float and graph.weights.size_of(tensor) <= _SMALL_BYTES
-        for block in graph.weights.blocks(tensor):
-            digest.update(block.data)
-            if is_float and block.size:
-                values = block.view(np.float32)
-                ends = np.array([values.min(), values.max()])
-                peak = max(peak, finite_peak(ends if np.isfinite(ends).all() else values))
-                lowest, highest = min(lowest, float(ends[0])), max(highest, float(ends[1]))
-                if small:
-                    least = float(np.abs(values).min(where=np.abs(values) > 0, initial=np.inf))
-        if is_float:
-            levels = _levels(graph, tensor) if peak > SENTINEL or peak == 1 else None
-            extents[name] = Extent(peak, least, levels, lowest < 0 < highest)
+        elif is_float:
+            extents[name] = extent_of(graph, tensor, digest.update)
+        else:
+            for block in graph.weights.blocks(tensor):
+                digest.update(block.data)
     return Facts(known.weights_hash if known else f"xxh3-128:{digest.hexdigest()}", extents)
+
+
+def extent_of(graph: Graph, tensor: TensorProto, on_block: Callable[[memoryview], object] = lambda _: None) -> Extent:
+    """Of an fp32 tensor. `on_block` gets its bytes as they are read."""
+    peak, least, lowest, highest = 0.0, np.inf, 0.0, 0.0
+    small = graph.weights.size_of(tensor) <= _SMALL_BYTES
+    for block in graph.weights.blocks(tensor):
+        on_block(block.data)
+        if block.size:
+            values = block.view(np.float32)
+            ends = np.array([values.min(), values.max()])
+            peak = max(peak, finite_peak(ends if np.isfinite(ends).all() else values))
+            lowest, highest = min(lowest, float(ends[0])), max(highest, float(ends[1]))
+            if small:
+                least = float(np.abs(values).min(where=np.abs(values) > 0, initial=np.inf))
+    levels = _levels(graph, tensor) if peak > SENTINEL or peak == 1 else None
+    return Extent(peak, least, levels, lowest < 0 < highest)
 
 
 def _levels(graph: Graph, tensor: TensorProto) -> frozenset[float] | None:

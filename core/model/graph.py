@@ -1,9 +1,10 @@
 """An index over a normalised model: its nodes, edges, types and constants. Large weights are references."""
 
+import functools
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -42,8 +43,11 @@ class Node:
 class Graph:
     """Read-only. Nodes are in topological order, with a subgraph's nodes right after the node that owns it."""
 
-    def __init__(self, proto: onnx.ModelProto, weights: Weights) -> None:
-        self.proto, self.weights = proto, weights
+    def __init__(
+        self, proto: onnx.ModelProto, weights: Weights, origins: Mapping[str, tuple[str, ...]] | None = None
+    ) -> None:
+        """`origins` has, for each node that a pass added or merged others into, the source nodes whose work it does."""
+        self.proto, self.weights, self.origins = proto, weights, origins or {}
         self.opsets = {opset.domain: opset.version for opset in proto.opset_import}
         self.types = infer_types(proto.graph, self.opsets)
         self.nodes: list[Node] = []
@@ -85,6 +89,24 @@ class Graph:
         if key not in self._derived:
             self._derived[key] = compute(self, *arguments)
         return self._derived[key]
+
+    def source_ids(self, index: int) -> tuple[str, ...]:
+        """The ids of the source model's nodes that this node stands for. Usually that is its own."""
+        node = self.nodes[index].id
+        return self.origins.get(node, (node,))
+
+    def indexes_of(self, source_id: str) -> tuple[int, ...]:
+        """The nodes that stand for a node of the source model, the main one first. Empty for an unknown id."""
+        if source_id in self._replacements:
+            return self._replacements[source_id]
+        return (self.index_of[source_id],) if source_id in self.index_of and source_id not in self.origins else ()
+
+    @functools.cached_property
+    def _replacements(self) -> dict[str, tuple[int, ...]]:
+        found: dict[str, tuple[int, ...]] = {}
+        for node, sources in self.origins.items():
+            found |= {source: (*found.get(source, ()), self.index_of[node]) for source in sources}
+        return found
 
     def schema(self, node: Node) -> Schema | None:
         return find_schema(node.domain, node.op_type, self.opsets.get(node.domain, 1))

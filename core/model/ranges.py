@@ -33,5 +33,9 @@ class Ranges(Record):
         higher = {name: max(peak, self.peaks.get(name, 0)) for name, peak in (self.built_in_peaks or {}).items()}
         return self.model_copy(update={"peaks": self.peaks | higher})
 
+    @property
+    def are_real(self) -> bool:
+        return self.are_evidence
+
     def peak(self, name: str) -> float | None:
         return self.peaks.get(name)

@@ -8,37 +8,45 @@ needs this.
 """
 
 import numpy as np
-import onnx
 from onnx import numpy_helper
 
 from ..model import walk
 from ..model.graph import Graph
 from ..regions import norm
 from ..regions.view import View
+from .contract import Edit, Found, Pass, Proposal
 from .repair import Repair, RepairError
 
 
-def find(graph: Graph) -> list[Repair]:
+def _find(graph: Graph) -> Found:
     view, nodes = graph.derived(View), []
     for found in norm.matches(view):
         odd = [node for node in (found.square, found.invert) if node and node.op in ("Mul", "Reciprocal")]
         if odd and graph.is_fp32(found.square.outputs[0]) and norm.kernel_of(view, found, respelt=True):
             nodes += [graph.nodes[index].id for node in odd for index in view.indexes(node)]
     reason = "Norms are rewritten with Pow and Div in place of Mul and Reciprocal, which is exact, so that they fuse."
-    return [Repair("respell_norm", tuple(nodes), reason)] if nodes else []
+    return Found([Proposal(Repair(PASS.kind, tuple(nodes), reason))] if nodes else [])
 
 
-def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
-    wanted = {node for repair in repairs for node in repair.nodes}
-    names = walk.Names.of(model.graph) if wanted else walk.Names()
-    for inner in walk.graphs(model.graph) if wanted else ():
+def _apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
+    model, wanted = walk.copy_of(graph.proto), {node for repair in repairs for node in repair.nodes}
+    names = walk.Names.of(model.graph)
+    for inner in walk.graphs(model.graph):
         for node in inner.node:
             if node.name not in wanted:
                 continue
-            squares = node.op_type == "Mul" and len({graph.derived(View).name(name) for name in node.input}) == 1
+            squares = node.op_type == "Mul" and _are_equal(graph, *node.input)
             if not (squares or node.op_type == "Reciprocal") or not graph.is_fp32(node.output[0]):
                 raise RepairError(f"'{node.name}' is neither a square nor a Reciprocal")
             number = names.fresh(f"{node.name}_{'two' if squares else 'one'}")
             inner.initializer.append(numpy_helper.from_array(np.array(2 if squares else 1, np.float32), number))
             node.input[:] = [node.input[0], number] if squares else [number, node.input[0]]
             node.op_type = "Pow" if squares else "Div"
+    return Edit(model)
+
+
+def _are_equal(graph: Graph, first: str, second: str) -> bool:
+    return first == second or graph.derived(View).name(first) == graph.derived(View).name(second)
+
+
+PASS = Pass("respell_norm", lambda context: context.graph.derived(_find), _apply, helps_any_plan=True)

@@ -10,18 +10,18 @@ a smaller sentinel lets them through. So if real inputs have such a row, the mas
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 
 import numpy as np
-import onnx
 
 from ..model import walk
 from ..model.facts import SENTINEL, Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.weights import narrow
-from ..targets.lowtype import LowType
 from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
 from ..text import format_number
+from .contract import Context, Edit, Found, Pass, Proposal
 from .repair import Repair, RepairError
 from .spans import Span, Spans, joined, product, total
 
@@ -181,9 +181,9 @@ def masked_scores(graph: Graph, facts: Facts) -> frozenset[str]:
     return frozenset(name for name, one in tracer.carriers.items() if any(tracer.masks[s].ends for s in one.sentinels))
 
 
-def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tuple[list[Repair], dict[str, str]]:
-    """The repairs, and by Softmax id, why the measured ranges rule out saturating its mask."""
-    repairs, declined = [], dict[str, str]()
+def _find(context: Context) -> Found:
+    graph, facts, ranges, low = context.graph, context.facts, context.real_ranges, context.low
+    proposals, declined = [], dict[str, str]()
     for mask in {id(mask): mask for mask in _Tracer(graph, facts, ranges).masks.values()}.values():
         sizes = {facts.extents[name].peak for name in mask.sentinels}
         bound = float(narrow(np.array(low.limit * _SHARE / math.ceil(mask.depth)), low.code))
@@ -205,8 +205,8 @@ def find(graph: Graph, facts: Facts, ranges: Ranges | None, low: LowType) -> tup
             "though it may differ."
         )
         nodes = tuple(node.id for node in sorted(mask.nodes, key=lambda node: node.index))
-        repairs.append(Repair("saturate_mask", nodes, reason, tuple(sorted(mask.sentinels)), bound))
-    return repairs, declined
+        proposals.append(Proposal(Repair(PASS.kind, nodes, reason, tuple(sorted(mask.sentinels)), bound)))
+    return Found(proposals, unfit_constants=declined)
 
 
 def _objection(
@@ -233,16 +233,31 @@ def _objection(
     return f"On these inputs a row of '{name}' is wholly masked, and a saturated mask would change its result."
 
 
-def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
+def _apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
     bounds = {name: repair.bound or 0.0 for repair in repairs for name in repair.constants}
-    for name, tensor in walk.tensors(model.graph) if bounds else ():
-        if tensor.data_type == tensor.FLOAT and bounds.get(name, 0) > 0:
-            graph.weights.saturate(tensor, bounds.pop(name))
-    if bounds:
-        raise RepairError(f"'{min(bounds)}' is not an fp32 constant, or has no bound above 0")
+    model, left = walk.copy_of(graph.proto), dict(bounds)
+    for name, tensor in walk.tensors(model.graph):
+        if tensor.data_type == tensor.FLOAT and left.get(name, 0) > 0:
+            graph.weights.saturate(tensor, left.pop(name))
+    if left:
+        raise RepairError(f"'{min(left)}' is not an fp32 constant, or has no bound above 0")
+    return Edit(
+        model,
+        bounded=[node for repair in repairs for node in repair.nodes],
+        facts_after=lambda facts: _facts_after(facts, bounds),
+        ranges_after=lambda ranges: reduce(partial(_ranges_after, graph), repairs, ranges),
+    )
 
 
-def ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:
+def _facts_after(facts: Facts, bounds: dict[str, float]) -> Facts:
+    extents = dict(facts.extents)
+    for name, bound in bounds.items():
+        old = extents[name]
+        extents[name] = replace(old, peak=min(old.peak, bound), least=min(old.least, bound))
+    return replace(facts, extents=extents)
+
+
+def _ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:
     """The ranges after saturation. The bound leaves a margin, so it can serve as the peak of each masked value."""
     bound = repair.bound or math.inf
     nodes = [graph.nodes[graph.index_of[node]] for node in repair.nodes]
@@ -256,3 +271,6 @@ def ranges_after(graph: Graph, ranges: Ranges, repair: Repair) -> Ranges:
             },
         }
     )
+
+
+PASS = Pass("saturate_mask", _find, _apply)

@@ -1,10 +1,6 @@
 """A repair as the plan records it: enough to replay it without input data."""
 
 from dataclasses import dataclass
-from typing import Literal, get_args
-
-RepairKind = Literal["saturate_mask", "respell_norm", "rescale"]
-REPAIR_KINDS: tuple[RepairKind, ...] = get_args(RepairKind)
 
 
 class RepairError(Exception):
@@ -18,7 +14,7 @@ class Repair:
     `rescale` stores each value in `exponents` as that power of two times itself, and scales `constants` to match.
     """
 
-    kind: RepairKind
+    kind: str  # Of the pass that makes it.
     nodes: tuple[str, ...]  # The ids of the nodes that it changes, or whose values it changes.
     reason: str
     constants: tuple[str, ...] = ()

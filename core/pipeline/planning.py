@@ -9,17 +9,15 @@ from ..errors import InputError
 from ..interop.transfer import transfer_plan
 from ..interop.transfer.results import Transfer
 from ..model.model import Model
-from ..plan.file.replay import load_plan
 from ..plan.options import Options
 from ..plan.plan import Plan, resolve
+from ..plan.replay import load_plan
 from ..progress import Progress
 from ..system.paths import StrPath
 from ..targets.op_table import Colour
 
 if TYPE_CHECKING:
     from ..data.inputs import Inputs
-
-_ADDED_TO = ("overrides", "io_by_port", "skip_repairs")  # Options that add to a locked plan's, and do not replace them.
 
 
 @dataclass(frozen=True)
@@ -85,7 +83,7 @@ def _over(old: Options, options: Mapping[str, Any]) -> dict[str, Any]:
         cause = "{cpu} only stores weights low, so {keep} would leave nothing to do."
         cpu, keep = Option("target", "cpu"), Option("weights", "keep")
         raise InputError(Diagnostic("nothing_to_do", cause, "Drop one.", cpu=cpu, keep=keep))
-    changes = {**options, **{name: (*getattr(old, name), *getattr(new, name)) for name in _ADDED_TO}}
+    changes = {**options, **{name: value + getattr(new, name) for name, value in old if isinstance(value, tuple)}}
     if options.get("repair") == "auto":  # It turns on again what the locked plan left out.
         changes["skip_repairs"] = new.skip_repairs
     elif any((one.selector, one.colour, one.dtype) == ("*", "always", None) for one in new.overrides):

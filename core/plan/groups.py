@@ -47,7 +47,7 @@ def fp32_groups(plan: Plan) -> tuple[Fp32Group, ...]:
     grouped: dict[str, list[Node]] = defaultdict(list)
     for node in plan.graph_nodes:
         decision = plan.nodes.get(node.id)
-        if decision and decision.precision == "fp32":
+        if decision and not decision.is_low:
             follows = decision.colour == "follow" and decision.reason_code in _ABOUT_THE_COLOUR
             grouped["follow" if follows else decision.reason_code].append(node)
     return tuple(

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping
 from fnmatch import fnmatchcase
 from typing import Any, Literal
 
-from pydantic import ValidationError, model_validator
+from pydantic import Field, ValidationError, model_validator
 
 from ..errors import InputError
-from ..passes.repair import REPAIR_KINDS, Repair
+from ..passes import PASSES
+from ..passes.repair import Repair
 from ..record import Record
 from ..targets import find_target, require_low_type
 from ..targets.lowtype import DType, low_type
@@ -16,6 +17,7 @@ from .overrides import Override
 
 RepairMode = Literal["auto", "off"]
 IO = Literal["keep", "low"]
+_AFTER_RULES = ("overrides", "io", "io_by_port", "weights")  # Changing one of these needs no new guards or repairs.
 _CHOICES = {
     "dtype": "a low type. Use fp16 or bf16",
     "io": "an I/O choice. Use keep or low",
@@ -26,25 +28,36 @@ _CHOICES = {
 
 
 class Options(Record):
-    """Every option of a plan. `resolve`, `Plan.edit` and `convert` take these fields as keywords."""
+    """Every option of a plan. `resolve`, `Plan.edit` and `convert` take these fields as keywords.
 
-    dtype: DType = "fp16"
-    io: IO = "keep"  # For the inputs and outputs that `io_by_port` does not match.
-    opset: int | None = None  # To upgrade the model to first.
+    The plan file, saved work and transfer all follow from these fields. A tuple adds to a locked plan's.
+    """
+
+    dtype: DType = Field(default="fp16", description="The low type.")
+    io: IO = Field(default="keep", description="The type of the inputs and outputs that io_by_port does not match.")
+    opset: int | None = Field(default=None, description="The opset to upgrade to first; null keeps the model's.")
     overrides: tuple[Override, ...] = ()
-    repair: RepairMode = "auto"
-    target: str = "cuda"
-    io_by_port: tuple[tuple[str, IO], ...] = ()  # Names or globs of inputs and outputs. A dict will do.
-    weights: IO = "keep"  # With "low", the weights of fp32 nodes are stored low too. The target "cpu" implies it.
-    freeze: bool = False  # Make constants of the weights that the model also lists as inputs.
-    skip_repairs: tuple[str, ...] = ()  # Each by its `name` or its `kind`.
+    repair: RepairMode = Field(
+        default="auto", description="Whether an edit looks for repairs. Replay makes those listed."
+    )
+    target: str = Field(default="cuda", description="Where the model will run.")
+    skip_repairs: tuple[str, ...] = Field(
+        default=(), description="The repairs that an edit leaves out, by name or by kind."
+    )
+    freeze: bool = Field(default=False, description="Whether weights that the source lists as inputs become constants.")
+    weights: IO = Field(
+        default="keep", description="Whether an edit stores the weights of fp32 nodes low. For a CPU it does."
+    )
+    io_by_port: tuple[tuple[str, IO], ...] = Field(
+        default=(), description="Names or globs of ports that depart from io."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> "Options":
         require_low_type(find_target(self.target), low_type(self.dtype).name)
         for name in self.skip_repairs:
-            if name.partition(":")[0] not in REPAIR_KINDS:
-                kinds = ", ".join(REPAIR_KINDS)
+            if name.partition(":")[0] not in PASSES:
+                kinds = ", ".join(PASSES)
                 raise InputError(f"'{name}' is not a repair. Give the name of one, or a kind: {kinds}.")
         return self
 
@@ -67,7 +80,7 @@ class Options(Record):
     @property
     def for_rules(self) -> tuple[object, ...]:
         """The options that guards and repairs depend on."""
-        return self.dtype, self.opset, self.target, self.repair, self.freeze, self.skip_repairs
+        return tuple(value for name, value in self if name not in _AFTER_RULES)
 
     @property
     def stores_low(self) -> bool:

@@ -16,22 +16,24 @@ from ..model.ranges import Ranges
 from ..model.scopes import Scope, find_scopes, where
 from ..model.scopes.twins import Twins
 from ..model.shapes import Shape, proved_shapes
-from ..passes import scaling_of
 from ..passes.repair import Repair
 from ..system.files import write_text
 from ..system.paths import StrPath
 from ..targets import require_low_type
-from ..targets.lowtype import DType, Precision, low_type
+from ..targets.lowtype import DType, Precision, is_low, low_type
 from ..targets.op_table import Colour
 from .casts.assignment import Assignment
 from .colours.guards.recorded import Recorded
 from .colours.legality import CAST_FROM
+from .decide import Decision, assign, decide, with_weight_types
+from .file.schema import FORMAT
+from .file.writing import serialise
 from .options import IO, Options, RepairMode
 from .overrides import Override, winners
 from .repairing import make_rules
-from .rules import Decision, Rules
+from .rules import Rules
 from .selectors import catalogue
-from .storage import low_weights
+from .storage import weight_types
 from .warnings import decisions, support
 from .warnings.converted import already_converted
 
@@ -67,7 +69,8 @@ class Plan:
     _format: int | None = field(default=None, compare=False)  # Of the file that it replays.
 
     def __repr__(self) -> str:
-        return f"Plan({self.model!r}, {self.dtype}, {len(low_nodes(self))} of {len(self.nodes)} nodes low)"
+        low = sum(decision.is_low for decision in self.nodes.values())
+        return f"Plan({self.model!r}, {self.dtype}, {low} of {len(self.nodes)} nodes low)"
 
     @property
     def overrides(self) -> tuple[Override, ...]:
@@ -112,7 +115,7 @@ class Plan:
     @property
     def has_evidence(self) -> bool:
         """Whether it has ranges from real inputs, or decisions that a locked plan drew from measured ranges."""
-        return self._rules.has_ranges or self._rules.inherited > 0 or bool(self._rules.recorded.rescales)
+        return self._rules.has_ranges or self._rules.inherited > 0 or bool(self._rules.recorded.repairs)
 
     @property
     def target(self) -> str:
@@ -125,13 +128,18 @@ class Plan:
 
     @property
     def low_types(self) -> tuple[DType, ...]:
-        """`dtype`, and then the other low type if a node has it."""
-        return (self.dtype, *([self._rules.second.low.name] if self._assignment.wiring.seconds else []))
+        """`dtype`, and then any other low type that a node has."""
+        return (self.dtype, *sorted(set(self._assignment.wiring.own_types.values())))
 
     @property
     def ports(self) -> dict[str, Precision]:
         """The type in the export of each input and output that is fp32 in the source."""
         return {port: self._assignment.type_of(port) for port in self._rules.wiring.ports}
+
+    @property
+    def low_ports(self) -> tuple[str, ...]:
+        """Those of `ports` that are low."""
+        return tuple(filter(self._assignment.is_low, self._rules.wiring.ports))
 
     @functools.cached_property
     def low_weights(self) -> tuple[str, ...]:
@@ -165,14 +173,14 @@ class Plan:
     @functools.cached_property
     def digest(self) -> str:
         """Equal for plans that export the same model for the same GPU target."""
-        low = [node for node, decision in self.nodes.items() if decision.precision != "fp32"]
+        low = [node for node, decision in self.nodes.items() if decision.is_low]
         parts: list[Any] = [self.model.fingerprint, self.model.weights_hash, self.dtype, self.io, self.opset, low]
         parts += [[one.kind, one.nodes, one.constants, one.bound, *one.exponents] for one in self.repairs]
         # Saved runs are keyed by digest, so existing digests must not change: hash these only where they are not the
         # default.
         departures = {
             "types": [node for node in low if self.nodes[node].precision != self.dtype],
-            "ports": [port for port, precision in self.ports.items() if (precision == "fp32") != (self.io == "keep")],
+            "ports": [port for port, precision in self.ports.items() if is_low(precision) == (self.io == "keep")],
             "weights": self.low_weights,
             "frozen": self._rules.source is not graph_of(self.model, self.opset),
             "target": self.computes_low and self.target != "cuda" and self.target,
@@ -236,7 +244,7 @@ class Plan:
         graph, extent = self._rules.source, self._rules.source_facts.extents.get(name)
         dtype = dtype_name(graph.types.get(name))
         if name in graph.constants:
-            exponent = scaling_of(graph, self.repairs).constants.get(name, (name, 0))[1]
+            exponent = self._rules.with_repairs(self.repairs).exponents.get(name, 0)
             dims = tuple(graph.constants[name].dims)
             return Value(name, dtype, dims, True, extent.peak if extent else None, 2.0**exponent)
         shape = graph.derived(proved_shapes).for_display(name)
@@ -248,13 +256,12 @@ class Plan:
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
         """Why no override can lower the node to `dtype`, which defaults to the plan's. None if one can."""
         rules = self._rules.in_type(dtype and low_type(dtype).name)
-        return rules.bar(rules.graph.index_of[node_of(self, node_id).id])
+        return rules.bar(rules.index_of(node_of(self, node_id).id))
 
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""
-        from .file.schema import FORMAT, serialise
-
-        return serialise(self, self._format or FORMAT)
+        version, ports, weights = self._format or FORMAT, self.ports, self.low_weights
+        return serialise(version, self.model, self.options, self._rules, self.nodes, self.repairs, ports, weights)
 
     def save(self, path: StrPath) -> None:
         write_text(path, self.to_json(), (self.model.path, *self.model.data_files))
@@ -282,10 +289,12 @@ def _decided(model: Model, rules: Rules, options: Options) -> Plan:
         raise InputError(
             Diagnostic("no_cast", cause, "Add {opset}.", option=option, low=low, opset=Option("opset", needed))
         )
-    nodes = MappingProxyType(rules.decide(overrides, low_ports))
-    stored_low = low_weights(rules, rules.winners(overrides)) if options.stores_low else frozenset()
-    assignment = rules.assign(nodes, low_ports, stored_low)
-    plan = Plan(model, options, nodes, (), False, rules, assignment)
+    nodes = decide(rules, overrides, low_ports)
+    stored = weight_types(rules, rules.winners(overrides)) if options.stores_low else {}
+    assignment = assign(rules, nodes, low_ports, stored)
+    plan = Plan(
+        model, options, MappingProxyType(with_weight_types(rules, nodes, assignment)), (), False, rules, assignment
+    )
     return with_warnings(plan, decisions.about_overrides(rules, overrides, assignment))
 
 
@@ -334,7 +343,7 @@ def assignment_of(plan: Plan, low: Iterable[int] | None = None, *, alone: bool =
         return own
     if alone:
         return Assignment.lowering(own.wiring, low)
-    return Assignment.lowering(own.wiring, [*low, *own.low_ports], own.stored_low)
+    return Assignment.lowering(own.wiring, [*low, *own.low_ports], own.weight_types)
 
 
 def low_nodes(plan: Plan) -> frozenset[int]:

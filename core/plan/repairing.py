@@ -1,15 +1,17 @@
 """Chooses a plan's repairs, and makes the rules for the repaired graph."""
 
+import functools
 from collections.abc import Mapping
+from dataclasses import replace
 
-from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.graph import Graph
 from ..model.model import Model, facts_of, graph_of
 from ..model.ranges import Ranges
-from ..passes import canonical_norms, masks, repaired_ranges, scaling_of
-from ..passes.repair import REPAIR_KINDS, Repair, RepairError
-from ..passes.rescale import find as rescaling
+from ..passes import PASSES
+from ..passes.contract import Context, Found, Proposal
+from ..passes.pipeline import repaired
+from ..passes.repair import Repair
 from ..targets import find_target
 from ..targets.lowtype import low_type
 from ..targets.op_table import COLOURS, PRODUCTS, Colour
@@ -46,54 +48,48 @@ def make_rules(
         return rules_with(Repairs(replayed, replayed=True))
     if options.repair == "off" or not target.computes_low:
         return rules_with(Repairs())
-    real = ranges if ranges and ranges.are_evidence else None
-    saturations, unsaturated = masks.find(graph, facts, real, low)
-    possible = (*saturations, *graph.derived(canonical_norms.find))
-    others = tuple(filter(options.allows, possible))
-    found, unscaled, kept = list[rescaling.Rescale](), dict[str, str](), tuple[Repair, ...]()
-    if low.name == "fp16":  # bf16 has fp32's range.
-        if real:
-            found, unscaled = rescaling.find(graph, facts, repaired_ranges(graph, real, others), low)
-        else:
-            kept = _still_valid(graph, recorded.rescales)
-        # Made-up inputs change the rescalings only if something would still overflow on them.
-        if ranges and (ranges.built_in_peaks or not real):
-            extreme = repaired_ranges(graph, ranges.with_built_in(), others)
-            scaled = repaired_ranges(graph, extreme, (*kept, *(one.repair for one in found)))
-            if set(rescaling.out_of_range(graph, facts, scaled, low, tiny=False)) - unscaled.keys():
-                found, unscaled = rescaling.find(graph, facts, extreme, low, tiny=bool(real))
-                taken = {node for one in found for node in one.repair.nodes}
-                kept = tuple(repair for repair in kept if taken.isdisjoint(repair.nodes))
-    names = {*REPAIR_KINDS, *(repair.name for repair in (*possible, *kept, *(one.repair for one in found)))}
+    context = Context(graph, facts, low, ranges, lambda ranges: ranges, ())
+    found = _proposed(context, options, recorded.repairs)
+    names = {*PASSES, *(one.repair.name for one in found.proposals)}
     unknown = tuple(name for name in options.skip_repairs if name not in names)
-    wanted = [rescale for rescale in found if options.allows(rescale.repair)]
-    unscaled |= {name: "that repair is off" for one in found if not options.allows(one.repair) for name in one.fixes}
+    off = {
+        name: "that repair is off" for one in found.proposals if not options.allows(one.repair) for name in one.fixes
+    }
+    wanted = [one for one in found.proposals if options.allows(one.repair)]
+    wanted.sort(key=lambda one: not PASSES[one.repair.kind].needs_ranges)
     while True:
-        made = (*filter(options.allows, kept), *(rescale.repair for rescale in wanted), *others)
-        rules = rules_with(Repairs(made, unsaturated, unscaled, unknown))
-        if (useful := [rescale for rescale in wanted if _frees_a_node(rules, rescale)]) == wanted:
+        made = tuple(one.repair for one in wanted)
+        rules = rules_with(Repairs(made, found.unfit_constants, {**found.unfixed, **off}, unknown))
+        if (useful := [one for one in wanted if _is_useful(rules, one)]) == wanted:
             return rules
         wanted = useful
 
 
-def _still_valid(graph: Graph, rescales: tuple[Repair, ...]) -> tuple[Repair, ...]:
-    """A locked plan's rescalings are exact for any weights, but another opset may not allow them."""
-    try:
-        scaling_of(graph, rescales)
-    except RepairError as error:
-        cause = "The locked plan's rescaling does not fit the model at this opset: {why}."
-        remedy = "Keep the plan's opset, or make a new plan with {inputs}."
-        raise InputError(Diagnostic("unfit_repair", cause, remedy, why=str(error), inputs=Option("inputs"))) from None
-    return rescales
+def _proposed(context: Context, options: Options, locked: tuple[Repair, ...]) -> Found:
+    """What all passes find. Each is told what the repairs before it do to the ranges."""
+    proposals, unfixed, unfit_constants = list[Proposal](), dict[str, str](), dict[str, str]()
+    for kind, one in PASSES.items():
+        earlier = tuple(filter(options.allows, (proposal.repair for proposal in proposals)))
+        after = functools.partial(_ranges_after, context.graph, earlier)
+        own = tuple(repair for repair in locked if repair.kind == kind)
+        found = one.find(replace(context, after_earlier_passes=after, locked=own))
+        proposals += found.proposals
+        unfixed |= found.unfixed
+        unfit_constants |= found.unfit_constants
+    return Found(proposals, unfixed, unfit_constants)
 
 
-def _frees_a_node(rules: Rules, rescale: rescaling.Rescale) -> bool:
-    """Whether the rescaling lets any node go low, given the other guards. If it adds Muls, only a heavy node counts."""
-    graph, twins = rules.graph, rules.scaling.twins
-    names = [twins.get(name, name) for name in rescale.fixes]
+def _ranges_after(graph: Graph, repairs: tuple[Repair, ...], ranges: Ranges) -> Ranges:
+    return graph.derived(repaired, repairs).ranges_from(ranges)
+
+
+def _is_useful(rules: Rules, proposal: Proposal) -> bool:
+    """Whether it lets a node at one of the values that it fixes go low, given the guards."""
+    graph, copy_of = rules.graph, {name: copy for copy, name in rules.repaired.copies.items()}
+    names = [copy_of.get(name, name) for name in proposal.fixes]
     near = (node for name in names for node in (graph.producer.get(name), *graph.readers.get(name, ())) if node)
-    return any(
+    return not names or any(
         node.index in rules.defaults and rules.defaults[node.index].colour != "never"
         for node in near
-        if node.op in PRODUCTS or not rescale.adds_muls
+        if node.op in PRODUCTS or not proposal.adds_work
     )

@@ -8,8 +8,8 @@ from pydantic import PrivateAttr
 from ..errors import InputError
 from ..model.model import Model
 from ..record import Record
-from .file.replay import parse_plan
 from .plan import Plan
+from .replay import parse_plan
 
 
 class _Slot:

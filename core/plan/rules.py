@@ -1,28 +1,28 @@
-"""The part of resolving a plan that does not depend on overrides, and the decisions for any given overrides."""
+"""The part of resolving a plan that does not depend on overrides."""
 
 import functools
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 from ..model.facts import Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.scopes import mention
 from ..model.shapes import Sizes, typical_sizes
-from ..passes import repaired, repaired_facts, repaired_ranges, scaling_of
+from ..passes import PASSES
+from ..passes.pipeline import Repaired, repaired
 from ..passes.repair import Repair
 from ..regions import find_regions
 from ..regions.region import Region
-from ..targets.lowtype import LowType, Precision, other_type
+from ..targets.lowtype import LOW_TYPES, LowType, Precision, is_low
 from ..targets.op_table import Colour
 from ..targets.target import Target
 from .casts.assignment import Assignment
 from .casts.cost import Costs, Work
 from .casts.placement import CastPlacer
 from .casts.rounding import Rounding
-from .casts.second_type import spread
 from .casts.wiring import Wiring
-from .colours.defaults import Verdict, default_verdicts
+from .colours.defaults import default_verdicts
 from .colours.guards import run_guards
 from .colours.guards.activations import guard_overflows
 from .colours.guards.constraints import Constraint, Constraints
@@ -31,24 +31,24 @@ from .colours.guards.runtime import no_kernel
 from .overrides import Override, winners
 from .selectors import catalogue
 
-
-class Decision(NamedTuple):
-    colour: Colour
-    precision: Precision
-    reason: str
-    reason_code: str
+T = TypeVar("T")
 
 
 class Repairs(NamedTuple):
+    """The repairs to make, and what the passes could not repair, as `Found` has it."""
+
     made: tuple[Repair, ...] = ()
-    unsaturated: Mapping[str, str] = {}  # By a Softmax's id, why its mask is left alone.
-    unscaled: Mapping[str, str] = {}  # By value, why it is not rescaled.
+    unfit_constants: Mapping[str, str] = {}
+    unfixed: Mapping[str, str] = {}
     unknown: tuple[str, ...] = ()  # Names that the user turned off, and that no repair has.
     replayed: bool = False  # They come from a locked plan, so an edit must search for repairs again.
 
 
 class Rules:
-    """`source` is the model's graph, and `graph` is that with every repair made. Indexes are those of `graph`."""
+    """`source` is the model's graph, and `graph` is that with every repair made.
+
+    Indexes are those of `graph`, and ids are those of `source`: `index_of` and `id_of` go between them.
+    """
 
     def __init__(
         self,
@@ -64,61 +64,104 @@ class Rules:
         self.source, self.target, self.low, self.table = source, target, low, table
         self.source_facts, self.ranges, self.recorded = facts, ranges, recorded
         self.found, self.repairs = repairs, repairs.made
-        self.graph: Graph = source.derived(repaired, self.repairs)
-        # Graphs with a subset of the repairs. A search makes too many to cache them all.
+        self.repaired: Repaired = source.derived(repaired, self.repairs)
+        graph = self.graph = self.repaired.graph
+        # With a subset of the repairs. A search makes too many of these to cache them all.
         self._partly_repaired = functools.lru_cache(4)(functools.partial(repaired, source))
-        self.scaling = scaling_of(source, self.repairs)
-        # The Muls that rescalings add. They are always fp32, and no plan lists them.
-        self.added = frozenset(self.graph.index_of[mul.name] for mul in self.scaling.muls.values())
-        self.facts = repaired_facts(source, facts, self.repairs)
-        self.regions: tuple[Region, ...] = self.graph.derived(find_regions)
-        self.wiring: Wiring = self.graph.derived(Wiring, target, low, frozenset())
+        self._in_type: dict[Precision, Rules] = {}
+        self._derived: dict[Callable[[Rules], Any], Any] = {}
+        # The nodes that stand for none of the source's. They are always fp32, and no plan lists them.
+        self.added = frozenset(graph.index_of[node] for node, sources in graph.origins.items() if not sources)
+        self.facts = self.repaired.facts_from(facts)
+        self.regions: tuple[Region, ...] = graph.derived(find_regions)
+        self.wiring: Wiring = graph.derived(Wiring, target, low, frozenset())
         self.lowerings = self.wiring.lowerings
-        may_overflow = frozenset(name for region in self.regions for name in region.may_overflow)
-        self.constraints = Constraints(self.graph, source, target, low, self.lowerings, may_overflow, repairs.unscaled)
-        for node, reason in repairs.unsaturated.items():
-            self.constraints.node(self.graph.nodes[self.graph.index_of[node]], Constraint("constant_overflow", reason))
-        for index in self.added:
-            self.constraints.node(
-                self.graph.nodes[index],
-                Constraint("rescale", "A rescaling adds it, to apply or undo a scale."),
-            )
-        self.has_ranges = ranges is not None and ranges.are_evidence
-        self._repaired_ranges = repaired_ranges(source, ranges, self.repairs) if ranges and self.has_ranges else None
-        run_guards(self.constraints, self.facts, self._repaired_ranges, lambda: self.sizes)
-        if ranges and (ranges.built_in_peaks or not self.has_ranges):
-            peaks = repaired_ranges(source, ranges.with_built_in(), self.repairs).peaks
-            guard_overflows(self.constraints, peaks, " on the built-in inputs")
+        self.has_ranges = ranges is not None and ranges.are_real
+        self._repaired_ranges = self.repaired.ranges_from(ranges) if ranges and self.has_ranges else None
+        self.constraints = self._guarded()
         unaided = len(self.constraints.nodes)
         if not self.has_ranges:
             guard_recorded(self.constraints, recorded)
-        self.inherited = (
-            len(self.constraints.nodes) - unaided
-        )  # Nodes kept in fp32 only because a locked plan kept them so.
-        self.defaults = default_verdicts(self.constraints, table, self.regions, self.scaling.constants.keys())
+        self.inherited = len(self.constraints.nodes) - unaided  # Kept in fp32 only because a locked plan did so.
+        rescaled = self.repaired.exponents.keys() & graph.constants.keys()
+        self.defaults = default_verdicts(self.constraints, table, self.regions, rescaled)
+        for index, main in self.wiring.tied.items():
+            if self.defaults[index].colour == "never" != self.defaults[main].colour:
+                self.defaults[main] = self.defaults[index]
 
-    @functools.cached_property
-    def second(self) -> "Rules":
-        """The rules for the same graph in the other low type."""
-        low, facts = other_type(self.low), self.source_facts
-        return Rules(self.source, self.target, low, facts, self.ranges, self.table, self.found, self.recorded)
+    def _guarded(self) -> Constraints:
+        graph, ranges = self.graph, self.ranges
+        may_overflow = frozenset(name for region in self.regions for name in region.may_overflow)
+        found = Constraints(graph, self.source, self.target, self.low, self.lowerings, may_overflow, self.found.unfixed)
+        for node, reason in self.found.unfit_constants.items():
+            found.node(graph.nodes[self.index_of(node)], Constraint("constant_overflow", reason))
+        for index in self.added:
+            found.node(graph.nodes[index], Constraint("repair", "A repair adds it."))
+        run_guards(found, self.facts, self._repaired_ranges, lambda: self.sizes)
+        if ranges and (ranges.built_in_peaks or not self.has_ranges):
+            peaks = self.repaired.ranges_from(ranges.with_built_in()).peaks
+            guard_overflows(found, peaks, " on the built-in inputs")
+        return found
+
+    def derived(self, compute: "Callable[[Rules], T]") -> T:
+        """`compute(rules)`, computed once."""
+        if compute not in self._derived:
+            self._derived[compute] = compute(self)
+        return self._derived[compute]
 
     def in_type(self, precision: Precision | None) -> "Rules":
-        return self if precision in (None, "fp32", self.low.name) else self.second
+        """The rules for the same graph with that low type. For fp32 or None, these."""
+        if not is_low(precision) or precision == self.low.name:
+            return self
+        if precision not in self._in_type:
+            settings = self.source_facts, self.ranges, self.table, self.found, self.recorded
+            self._in_type[precision] = Rules(self.source, self.target, LOW_TYPES[precision], *settings)
+        return self._in_type[precision]
+
+    def index_of(self, node_id: str) -> int:
+        """The main node of those that stand for this node of the source."""
+        return self.graph.indexes_of(node_id)[0]
+
+    def id_of(self, index: int) -> str:
+        """The id that names the node to users and in overrides: its first source node's, if it has one."""
+        return next(iter(self.graph.source_ids(index)), self.graph.nodes[index].id)
+
+    def ids_of(self, indexes: Iterable[int]) -> tuple[str, ...]:
+        """All the source's nodes that these stand for."""
+        return tuple(dict.fromkeys(source for index in indexes for source in self.graph.source_ids(index)))
+
+    @functools.cached_property
+    def listed(self) -> dict[str, int]:
+        """The ids that a plan has a decision for, each with its `index_of`."""
+        graph, found = self.graph, {}
+        for index in self.lowerings:
+            if (node := graph.nodes[index].id) not in graph.origins:
+                found[node] = index
+            else:
+                theirs = (self.source.nodes[self.source.index_of[source]] for source in graph.origins[node])
+                floats = (one.id for one in theirs if any(map(self.source.is_fp32, one.reads + one.writes)))
+                found |= {source: index for source in floats if self.index_of(source) == index}
+        return found
 
     def original(self, index: int) -> Node:
-        """The node as it is in the source model, or the node itself if a repair added it."""
-        node = self.graph.nodes[index]
-        return node if index in self.added else self.source.nodes[self.source.index_of[node.id]]
+        """The source model's node with the id `id_of`, or the node itself if it is one of `added`."""
+        return (
+            self.graph.nodes[index]
+            if index in self.added
+            else self.source.nodes[self.source.index_of[self.id_of(index)]]
+        )
 
     def mention(self, index: int) -> str:
         """The node as messages name it, with its scope."""
-        return mention(self.source, self.graph.nodes[index].id)
+        return mention(self.source, self.id_of(index))
 
     def winners(self, overrides: Sequence[Override]) -> dict[int, Override]:
-        """The override that takes precedence on each node that has one."""
-        found = winners(self.source.derived(catalogue), overrides).items()
-        return {self.graph.index_of[self.source.nodes[index].id]: override for index, override in found}
+        """The override that takes precedence on each node that has one. Among merged nodes, a `never` does."""
+        found: dict[int, Override] = {}
+        for at, override in winners(self.source.derived(catalogue), overrides).items():
+            if (index := self.index_of(self.source.nodes[at].id)) not in found or override.colour == "never":
+                found[index] = override
+        return found
 
     @functools.cached_property
     def region_of(self) -> dict[int, Region]:
@@ -130,7 +173,7 @@ class Rules:
         measured = self.ranges.shapes if self.ranges and self.has_ranges else {}
         given = tuple((name, measured[name]) for name in self.source.inputs if name in measured)
         sizes = {**self.source.derived(typical_sizes, given), **measured}
-        return sizes | {twin: sizes[name] for name, twin in self.scaling.twins.items() if name in sizes}
+        return sizes | {copy: sizes[name] for copy, name in self.repaired.copies.items() if name in sizes}
 
     @functools.cached_property
     def costs(self) -> Costs:
@@ -139,8 +182,8 @@ class Rules:
     @functools.cached_property
     def fp32_work(self) -> Work:
         """The work of an all-fp32 export, which has proved shapes but no repairs."""
-        respelt = any(repair.kind == "respell_norm" for repair in self.repairs)
-        return self._unrepaired_work(bare=False) if respelt or self.added else self.costs.fp32
+        same_ops = [node.op for node in self.graph.nodes] == [node.op for node in self.source.nodes]
+        return self.costs.fp32 if same_ops else self._unrepaired_work(bare=False)
 
     @functools.cached_property
     def source_work(self) -> Work:
@@ -162,41 +205,28 @@ class Rules:
     @functools.cached_property
     def placer(self) -> CastPlacer:
         colours = {index: verdict.colour for index, verdict in self.defaults.items()}
-        rescaled = {
-            self.scaling.twins.get(name, name) for name in self.scaling.exponents
-        } - self.constraints.values.keys()
-        rounding = Rounding(
-            self.wiring, self.constraints, colours, self.regions, self.repairs, self._repaired_ranges, rescaled
-        )
+        rescaled = self.repaired.exponents.keys() - self.constraints.values.keys()
+        bounded, ranges = self.repaired.bounded, self._repaired_ranges
+        rounding = Rounding(self.wiring, self.constraints, colours, self.regions, bounded, ranges, rescaled)
         return CastPlacer(self.wiring, self.regions, self.costs, rounding)
-
-    @functools.cached_property
-    def unedited(self) -> Assignment:
-        """The types with no override."""
-        return self.assign(self._unedited)
-
-    def assign(
-        self, decisions: Mapping[str, Decision], ports: Iterable[str] = (), stored_low: frozenset[str] = frozenset()
-    ) -> Assignment:
-        types = {self.graph.index_of[node]: one.precision for node, one in decisions.items() if one.precision != "fp32"}
-        seconds = frozenset(index for index, precision in types.items() if precision != self.low.name)
-        wiring = self.graph.derived(Wiring, self.target, self.low, seconds)
-        return Assignment.lowering(wiring, [*types, *ports], stored_low)
 
     def repairs_for(self, low: Collection[int]) -> tuple[Repair, ...]:
         """The repairs that benefit these low nodes. With no low node there are none."""
-        index_of = self.graph.index_of
         return tuple(
             repair
-            for repair in self.repairs
-            if (low if repair.kind == "respell_norm" else any(index_of[node] in low for node in repair.nodes))
+            for repair in (self.repairs if low else ())
+            if PASSES[repair.kind].helps_any_plan or any(self.index_of(node) in low for node in repair.nodes)
         )
 
-    def graph_with(self, repairs: tuple[Repair, ...]) -> Graph:
-        return self.graph if repairs == self.repairs else self._partly_repaired(repairs)
+    def with_repairs(self, repairs: tuple[Repair, ...]) -> Repaired:
+        return self.repaired if repairs == self.repairs else self._partly_repaired(repairs)
 
     def bar(self, index: int) -> str | None:
         """Why no override can lower the node, or None if one can."""
+        tied = (other for other, main in self.wiring.tied.items() if main == index)
+        return next(filter(None, map(self._own_bar, (index, *tied))), None)
+
+    def _own_bar(self, index: int) -> str | None:
         lowering = self.lowerings.get(index)
         if lowering is None:
             return "It has no fp32 input or output."
@@ -207,96 +237,3 @@ class Rules:
         if lowering.placement == "nowhere" and self.low.name == "bf16":  # The CPU fallback casts up fp16, but not bf16.
             return no_kernel(self.constraints, self.graph.nodes[index])
         return lowering.refusal and lowering.refusal[1]
-
-    @functools.cached_property
-    def _unedited(self) -> dict[str, Decision]:
-        return self._decide((), frozenset())
-
-    def decide(self, overrides: Sequence[Override], low_ports: frozenset[str]) -> Mapping[str, Decision]:
-        return self._decide(overrides, low_ports) if overrides or low_ports else self._unedited
-
-    def _decide(self, overrides: Sequence[Override], low_ports: frozenset[str]) -> dict[str, Decision]:
-        obeyed = {
-            index: override
-            for index, override in self.winners(overrides).items()
-            if index in self.defaults and not self.in_type(override.dtype).bar(index)
-            if not self._is_outdated(index, override)
-        }
-        chosen = {
-            index: Verdict(override.colour, "tuned" if override.tuned else "override", _reason(override))
-            for index, override in obeyed.items()
-        }
-        verdicts = dict(self.defaults)
-        given = {index for index, override in obeyed.items() if self.in_type(override.dtype) is not self}
-        for region in dict.fromkeys(self.region_of[index] for index in chosen if index in self.region_of):
-            is_second = not given.isdisjoint(region.members)
-            along = self._taken_along(region, obeyed, self.second.defaults if is_second else self.defaults)
-            verdicts |= along
-            given.update(along.keys() - obeyed.keys() if is_second else ())
-        verdicts |= chosen
-        seconds: set[int] = set()
-        if given:
-            wishes = {index: override.colour for index, override in obeyed.items()}
-            seconds = spread(self.second.placer.following, self.second.defaults, wishes, given)
-        yielding = {index for index, verdict in verdicts.items() if self._yields(index, verdict)} - seconds
-        colours: dict[int, Colour] = {index: verdict.colour for index, verdict in verdicts.items()}
-        # To its neighbours, a node in the other low type is like an fp32 node: it needs a Cast.
-        colours |= dict.fromkeys(seconds - self.wiring.constants.keys(), "never")
-        assignment, why = self.placer.place_casts(colours, low_ports, yielding)
-
-        decisions, name = {}, self.low.name
-        for index, (colour, code, reason) in verdicts.items():
-            node, precision = self.graph.nodes[index], assignment.type_of(index)
-            if index in seconds:
-                precision = self.second.low.name
-                if index not in given:
-                    colour, code, reason = chosen.get(index) or self.second.defaults[index]
-                    reason = f"{reason.removesuffix('.')}, and the nodes that it follows are in {precision}."
-            elif index in self.wiring.constants and colour != "never":
-                readers = f"which all take {name}" if precision != "fp32" else f"and not all of them take {name}"
-                code, reason = "constant", f"A constant is stored in its readers' type, {readers}."
-            elif index in why and precision == "fp32" and not seconds.isdisjoint(self.wiring.producers(index)):
-                reason = f"{reason.removesuffix('.')}, and it cannot follow its input into {self.second.low.name}."
-            elif index in why:
-                reason = f"{reason.removesuffix('.')}, and {why[index]}."
-            elif index in yielding and precision != "fp32":
-                colour = "follow"
-                reason = f"{node.op} computes in fp32 inside and its result fits {name}, so fp32 would only add Casts."
-            if index not in self.added:
-                decisions[node.id] = Decision(colour, precision, reason, code)
-        return decisions
-
-    def _is_outdated(self, index: int, override: Override) -> bool:
-        """Whether the search lowered a node that a guard now objects to, as can happen with new weights or inputs."""
-        if not override.tuned or override.colour == "never":
-            return False
-        region = self.region_of.get(index)
-        together = region.members if region and index in region.members else (index,)
-        return any(other in self.constraints.nodes for other in together)
-
-    def _yields(self, index: int, verdict: Verdict) -> bool:
-        op = self.graph.nodes[index].op
-        return op in self.target.tame and verdict[:2] == ("never", "op_table") and self.target.op_table[op] == "never"
-
-    def _taken_along(
-        self, region: Region, obeyed: Mapping[int, Override], defaults: Mapping[int, Verdict]
-    ) -> dict[int, Verdict]:
-        """Extend an override on one member of a region to the other members, so that the region still fuses."""
-        members = (index for index in region.members if index in obeyed and obeyed[index].colour != "follow")
-        decided = {(obeyed[index].colour, obeyed[index].dtype or self.low.name): index for index in members}
-        if len(decided) != 1:
-            return {}
-        (((colour, _), leader),) = decided.items()
-        says = obeyed[leader].dtype or colour
-        reason = f"Its {region.kind} is decided as one, and an override makes {self.mention(leader)} {says}."
-        followers = (index for index in region.members if defaults[index].code == "region")
-        return dict.fromkeys(followers, Verdict(colour, "region", reason))
-
-
-def _reason(override: Override) -> str:
-    note = override.note.removesuffix(".")
-    if override.tuned and note:
-        return f"{note}."
-    return f"The override '{override.selector}' says {override.dtype or override.colour}" + (
-        f" ({note})." if note else "."
-    )

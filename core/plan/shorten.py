@@ -29,8 +29,8 @@ def shorten(plan: Plan, overrides: Iterable[Override], *, exact: bool = False) -
     for first, *others in alike.values():
         wanted = {nodes.ids[index] for one in (first, *others) for index in nodes.match(one.selector)[1]}
         may_widen = first.colour == "never" and not exact
-        settled = [node for node, decision in plan.nodes.items() if may_widen and decision.precision == "fp32"]
-        selectors = cover(plan, wanted, settled, _SPARE * may_widen, with_constants=not exact)
+        already = [node for node, decision in plan.nodes.items() if may_widen and not decision.is_low]
+        selectors = cover(plan, wanted, already, _SPARE * may_widen, with_constants=not exact)
         found += [replace(first, selector=one) for one in selectors]
     return tuple(found)
 

@@ -5,6 +5,7 @@ from itertools import accumulate
 
 from ..model import wire
 from ..model.facts import Extent
+from ..targets.lowtype import Precision
 from .colours.guards.constants import DIVISORS
 from .overrides import Override
 from .rules import Rules
@@ -17,8 +18,8 @@ _SPARED = 1 / 200
 _VARIANCE = 4  # The position of BatchNormalization's variance input.
 
 
-def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
-    """The weights that fit the low type, and that neither a guard nor an override in `chosen` needs exact."""
+def weight_types(rules: Rules, chosen: Mapping[int, Override]) -> dict[str, Precision]:
+    """The low type for each weight that fits it, and that neither a guard nor an override in `chosen` needs exact."""
     graph, low, found = rules.graph, rules.low, dict[str, int]()
     exact = {
         index for index, constraint in rules.constraints.nodes.items() if constraint.code not in _NOT_ABOUT_WEIGHTS
@@ -44,8 +45,5 @@ def low_weights(rules: Rules, chosen: Mapping[int, Override]) -> frozenset[str]:
             found[name] = graph.weights.size_of(tensor)
     spared = _SPARED * sum(found.values())
     smallest_first = sorted(found, key=found.__getitem__)
-    return frozenset(
-        name
-        for name, total in zip(smallest_first, accumulate(map(found.__getitem__, smallest_first)))
-        if total > spared
-    )
+    totals = accumulate(map(found.__getitem__, smallest_first))
+    return {name: low.name for name, total in zip(smallest_first, totals) if total > spared}

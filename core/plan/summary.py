@@ -1,11 +1,13 @@
 """A plan in a few figures, none of which needs a run."""
 
+import math
+
 from ..model import walk
 from ..model.annotations import annotations
 from ..model.graph import Graph
 from ..model.save import total_size
-from ..passes import scaling_of
 from ..record import Record
+from ..targets.lowtype import BYTES
 from .plan import Plan, assignment_of, rules_of
 
 
@@ -34,27 +36,22 @@ _CAST_NODE_BYTES = 40  # Not counting its node, input and output names.
 def summarise(plan: Plan) -> Summary:
     rules, assignment = rules_of(plan), assignment_of(plan)
     graph, low, operations = rules.graph, assignment.low_nodes, rules.costs.operations
-    heavy = [index for index in rules.lowerings if graph.nodes[index].heavy]
+    heavy = [plan.nodes[node.id] for node in plan.graph_nodes if node.heavy and node.id in plan.nodes]
     annotated = rules.source.derived(_annotation_sizes)
     size = rules.source.derived(_bare_size) + sum(annotated.values())
     for name, types in assignment.casts.items():
         size += len(types) * (_CAST_NODE_BYTES + 3 * len(name) + annotated.get(name, 0))
-    size -= 2 * sum(rules.source.derived(_half_sizes).values())
-    unmade = (
-        rules.scaling.constants.keys()
-        - scaling_of(rules.source, plan.repairs).constants.keys()
-        - rules.source.constants.keys()
-    )
-    for name, half in graph.derived(_half_sizes).items():
-        stored = (assignment.written(name),) if name in graph.inputs else assignment.stored(name)
-        if name not in unmade:  # Skip the weight copies of repairs that the export leaves out.
-            size += sum(2 * half if precision == "fp32" else half for precision in stored)
+    size -= BYTES["fp32"] * sum(rules.source.derived(_elements).values())
+    exported = assignment.on(rules.with_repairs(plan.repairs).graph)
+    for name, count in exported.wiring.graph.derived(_elements).items():
+        stored = (exported.written(name),) if name in graph.inputs else exported.stored(name)
+        size += count * sum(map(BYTES.__getitem__, stored))
     work, floats = rules.work(assignment), [operations[index] for index in operations if index in rules.lowerings]
     summary = Summary(
         compute_low=sum(operations.get(index, 0) for index in low) / (sum(floats) or 1),
-        heavy_low=len(low.intersection(heavy)),
+        heavy_low=sum(decision.is_low for decision in heavy),
         heavy=len(heavy),
-        nodes_low=len(low),
+        nodes_low=sum(decision.is_low for decision in plan.nodes.values()),
         nodes=len(plan.nodes),
         casts=sum(map(len, assignment.casts.values())),
         size_bytes=size,
@@ -73,9 +70,10 @@ def summarise(plan: Plan) -> Summary:
     return summary.model_copy(update=estimates)
 
 
-def _half_sizes(graph: Graph) -> dict[str, int]:
+def _elements(graph: Graph) -> dict[str, int]:
+    """The number of elements of each fp32 weight."""
     stored = {tensor.name: tensor for tensor in graph.proto.graph.initializer} | graph.constants
-    return {name: graph.weights.size_of(tensor) // 2 for name, tensor in stored.items() if graph.is_fp32(name)}
+    return {name: math.prod(tensor.dims) for name, tensor in stored.items() if graph.is_fp32(name)}
 
 
 def _annotation_sizes(graph: Graph) -> dict[str, int]:

@@ -8,6 +8,7 @@ from ..plan.casts.wiring import End
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, node_of, rules_of
 from ..record import Record
+from ..targets.lowtype import is_low
 from ..targets.op_table import Colour
 from ..text import format_count, format_share
 from .mix import mix
@@ -41,7 +42,7 @@ class CastInfo(Record):
 def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
     """The region that a node belongs to, if any."""
     rules, assignment = rules_of(plan), assignment_of(plan)
-    region = rules.region_of.get(rules.graph.index_of[node_of(plan, node_id).id])
+    region = rules.region_of.get(rules.index_of(node_of(plan, node_id).id))
     if region is None or not plan.computes_low:
         return None
     fused, label = fused_nodes(assignment, region), rules.target.label
@@ -51,8 +52,7 @@ def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
         explanation = f"{label} runs its {len(fused)} nodes as one kernel."
     else:
         explanation = f"{label} runs {len(fused)} of its {len(region.nodes)} nodes as one kernel."
-    own = (sorted(set(some) - rules.added) for some in (region.nodes, fused))
-    nodes, fused_ids = (tuple(rules.graph.nodes[index].id for index in some) for some in own)
+    nodes, fused_ids = (rules.ids_of(sorted(some)) for some in (region.nodes, fused))
     return RegionInfo(kind=region.kind, nodes=nodes, fused=fused_ids, explanation=explanation)
 
 
@@ -67,7 +67,7 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     consumers = [
         end for end in dict.fromkeys(assignment.wiring.consumers.get(value, ())) if assignment.type_of(end) == to
     ]
-    is_weight = value in assignment.stored_low
+    is_weight = value in assignment.weight_types
     reason = f"Its value comes in {source} from {'a weight' if is_weight else _named(plan, [producer], 'input')}, "
     reason += f"and is needed in {to} by {_named(plan, consumers, 'output')}."
     ends = [end for end in (producer, *consumers) if isinstance(end, int) and not (is_weight and end == producer)]
@@ -87,16 +87,16 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     if not is_weight and (found := _removal(plan, value, producer, consumers)):
         fix, price = found
         remedy = f"{remedy} {price}" if free else price
-    if plan.ports.get(value) == "fp32":
+    if value in plan.ports and not assignment.is_low(value):
         remedy += " Low inputs and outputs would move this Cast out of the model."
     return CastInfo(
         value=value,
         source=source,
         to=to,
-        writer=maker.id if (maker := rules.graph.producer.get(value)) and maker.index not in rules.added else None,
-        readers=tuple(
-            rules.graph.nodes[end].id for end in consumers if isinstance(end, int) and end not in rules.added
-        ),
+        writer=rules.id_of(maker.index)
+        if (maker := rules.graph.producer.get(value)) and maker.index not in rules.added
+        else None,
+        readers=rules.ids_of(end for end in consumers if isinstance(end, int)),
         reason=reason,
         free=free,
         fix=fix,
@@ -126,11 +126,11 @@ def _edits(plan: Plan, producer: End, consumers: list[End]) -> Iterator[tuple[Ov
         )
         if staying and len(nodes) == len(moved):
             precision = assignment.type_of(staying[0])
-            colour: Colour = "never" if precision == "fp32" else "always"
-            dtype = None if precision == "fp32" or precision == plan.dtype else precision
+            colour: Colour = "always" if is_low(precision) else "never"
+            dtype = precision if is_low(precision) and precision != plan.dtype else None
             # Override the other side only if that is needed, as when a `follow` node would change along.
             for some in (nodes, nodes + pinned):
-                yield tuple(Override(f"id:{rules.graph.nodes[index].id}", colour, dtype=dtype) for index in some)
+                yield tuple(Override(f"id:{rules.id_of(index)}", colour, dtype=dtype) for index in some)
 
 
 def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> tuple[tuple[Override, ...], str] | None:

@@ -39,17 +39,20 @@ class Written(Record):
 
 def build(rules: Rules, assignment: Assignment) -> Graph:
     """The graph that is exported, and that runs on a device, with its types checked against the assignment."""
-    graph = Graph(mix(rules, assignment, shapes=True).proto, rules.graph.weights)
-    for index in assignment.wiring.lowerings.keys() - rules.added:
-        before, lowering = rules.graph.nodes[index], assignment.wiring.lowerings[index]
+    proto, _, assignment = mix(rules, assignment, shapes=True)
+    repaired = assignment.wiring.graph
+    graph = Graph(proto, repaired.weights, repaired.origins)
+    for index, lowering in assignment.wiring.lowerings.items():
+        before = repaired.nodes[index]
         after = graph.nodes[graph.index_of[before.id]]
         wanted = tensor_type(CODES[assignment.type_of(index)])
         names = [after.reads[at] for at in lowering.reads if at < len(after.reads)]
         names += [after.writes[at] for at in lowering.writes]
         if before.op != "Constant" and any(graph.types.get(name) != wanted for name in names):
+            node = next(iter(repaired.source_ids(index)), before.id)
             cause = "Halfwise could not give '{node}' the type that the plan asks for."
             remedy = "Keep it in fp32 with {never}, and please report this model."
-            raise DeviceError(Diagnostic("mistyped", cause, remedy, node=before.id, never=Option("never")))
+            raise DeviceError(Diagnostic("mistyped", cause, remedy, node=node, never=Option("never")))
     return with_barriers(graph, known_faults(graph, rules.target))
 
 
@@ -92,7 +95,8 @@ def write(
         else:
             write_inline(proto, graph.weights, stream, step)
     written = sum(file.stat().st_size for file in (target, data) if file)
-    casts = sum(node.op == "Cast" and node.id not in rules_of(plan).graph.index_of for node in graph.nodes)
+    before = rules_of(plan).with_repairs(plan.repairs).graph
+    casts = sum(node.op == "Cast" and node.id not in before.index_of for node in graph.nodes)
     return Written(
         path=str(target),
         data_path=str(data) if data else None,

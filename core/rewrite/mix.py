@@ -18,16 +18,16 @@ from ..model import walk, wire
 from ..model.annotations import annotations, of_custom_ops
 from ..model.graph import Graph, Node
 from ..model.weights import narrow
-from ..passes import scaling_of
 from ..passes.repair import Repair
 from ..plan.casts.assignment import Assignment
 from ..plan.rules import Rules
-from ..targets.lowtype import CODES, Precision
+from ..targets.lowtype import CODES, Precision, is_low
 
 
 class Mixed(NamedTuple):
     proto: onnx.ModelProto
     casts: dict[str, tuple[str, Precision]]  # By each added Cast's name: the source's value, and the type it goes to.
+    assignment: Assignment  # For the graph that it was made from, which has only the repairs that were asked for.
 
 
 def mix(
@@ -38,17 +38,17 @@ def mix(
     `repairs` default to those that benefit the assignment's low nodes.
     """
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
-    graph = rules.graph_with(repairs)
-    annotated = rules.source.derived(annotations if shapes else of_custom_ops)
-    twins = {
-        twin: annotated[name] for name, twin in scaling_of(rules.source, repairs).twins.items() if name in annotated
-    }
+    repaired, annotated = rules.with_repairs(repairs), rules.source.derived(annotations if shapes else of_custom_ops)
+    graph, copies = (
+        repaired.graph,
+        {copy: annotated[name] for copy, name in repaired.copies.items() if name in annotated},
+    )
     model = walk.copy_of(graph.proto if shapes else graph.derived(_without_metadata))
-    rewriter = _Rewriter(assignment.on(graph), ChainMap(twins, annotated))
+    rewriter = _Rewriter(assignment.on(graph), ChainMap(copies, annotated))
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    return Mixed(model, rewriter.added)
+    return Mixed(model, rewriter.added, rewriter.assignment)
 
 
 class _Rewriter:
@@ -61,7 +61,7 @@ class _Rewriter:
         self.origins: dict[str, tuple[str, Precision]] = {}  # The inverse of `forms`.
         # The values that a low node or port reads or writes. Nodes that use none of them are left unchanged.
         low = (self.graph.nodes[index] for index in assignment.low_nodes)
-        self.touched = assignment.stored_low.union(assignment.low_ports, *(node.reads + node.writes for node in low))
+        self.touched = assignment.low_ports.union(assignment.weight_types, *(node.reads + node.writes for node in low))
 
     def declare(self, name: str, types: tuple[Precision, ...]) -> dict[Precision, str]:
         """Name the value's tensor in each of `types`. The first type is the one that it is produced in."""
@@ -148,7 +148,7 @@ class _Rewriter:
 
     def _node(self, proto: NodeProto, node: Node) -> list[NodeProto]:
         precision = self.assignment.type_of(node.index)
-        lowering = self.wiring.lowerings[node.index] if precision != "fp32" else None
+        lowering = self.wiring.lowerings[node.index] if is_low(precision) else None
         for at, name in enumerate(node.inputs):
             if name in self.forms:
                 proto.input[at] = self.forms[name][precision if lowering and at in lowering.reads else "fp32"]
@@ -180,7 +180,7 @@ class _Rewriter:
         return nodes + casts
 
     def _store(self, tensor: TensorProto, precision: Precision) -> TensorProto:
-        if precision != "fp32":
+        if is_low(precision):
             if wire.key_of(tensor) is None:
                 tensor.raw_data = narrow(numpy_helper.to_array(tensor), CODES[precision]).tobytes()
                 tensor.ClearField("float_data")

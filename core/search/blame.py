@@ -142,7 +142,7 @@ def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str,
     made = [repair for repair in plan.repairs if repair.kind == "rescale"]
     texts = [f"Rescaled: {repair.reason}" for repair in made]
     if faults and ranges.are_evidence and plan.computes_low:
-        broken = {rules_of(plan).graph.nodes[index].id for fault in faults for index in fault.members}
+        broken = set(rules_of(plan).ids_of(index for fault in faults for index in fault.members))
         broken.difference_update(*(repair.nodes for repair in made))
         possible = rules_of(plan.edit(repair="auto", skip_repairs=(), overrides=(), ranges=ranges)).repairs
         useful = (repair for repair in possible if repair.kind == "rescale" and not broken.isdisjoint(repair.nodes))

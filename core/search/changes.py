@@ -6,6 +6,7 @@ from ..emulate.candidate import Candidate
 from ..plan.casts.assignment import Assignment
 from ..plan.overrides import Override
 from ..plan.plan import Plan
+from ..targets.lowtype import NodePrecision, is_low
 from .space import Choice, Space
 
 
@@ -14,26 +15,27 @@ class Changes(Space):
 
     def __init__(self, base: Plan) -> None:
         super().__init__(base)
-        graph, wiring = self.rules.graph, self._own.wiring
+        wiring = self._own.wiring
         users = {index for index, override in self.rules.winners(base.overrides).items() if not override.tuned}
         regions = (self.rules.region_of.get(index) for index in users)
-        users |= {index for region in regions if region for index in region.members}
-        self._weights = {  # For each fp32 node, its weights that are stored in the low type.
-            index: weights
-            for index in wiring.lowerings
-            if not self._own.is_low(index) and (weights := self._own.stored_low.intersection(graph.nodes[index].reads))
+        fixed = users.union(wiring.constants, *(region.members for region in regions if region))
+        own = {index: self._own.precision_of(index) for index in wiring.lowerings.keys() - wiring.tied.keys()}
+        self.precisions = {
+            index: (NodePrecision(), precision)
+            for index, precision in own.items()
+            # An override of the user's decides a node's compute type, but not the type of its weights.
+            if precision.weights != precision.compute or (is_low(precision.compute) and index not in fixed)
         }
-        self.free = self.start = self._own.low_nodes.difference(users, wiring.constants).union(self._weights)
+        self.free = self.start = frozenset(self.precisions)
         self._prices = {index: self._price(index) for index in self.free}
         self._start_cost = self.rules.cost(self._own)
 
     def _price(self, index: int) -> float:
-        graph = self.rules.graph
-        stored = sum(graph.weights.size_of(graph.constants[name]) / 2 for name in self._weights.get(index, ()))
-        return ((stored or self.costs.saving(index)) + self.costs.launch + 1) / (self.costs.price(self.costs.fp32) or 1)
+        saving = self.costs.storage_saving(self._own, index) or self.costs.saving(index)
+        return (saving + self.costs.launch + 1) / (self.costs.price(self.costs.fp32) or 1)
 
     def assignment(self, choice: Choice) -> Assignment:
-        """Used only for prices, which ignore the `follow` nodes, so those are not settled."""
+        """Used only for prices, which ignore the `follow` nodes, so no Cast is placed."""
         return Assignment.lowering(self._own.wiring, choice)
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
@@ -48,14 +50,9 @@ class Changes(Space):
     def candidate(self, choice: Choice) -> Candidate:
         return Candidate.of_plan(self.plan(choice, lambda _: ""))
 
-    def alone(self, group: Collection[int]) -> Candidate:
-        weights = frozenset().union(*(self._weights.get(index, ()) for index in group))
-        low = self._own.low_nodes.intersection(group)
-        return Candidate.of_assignment(self.base, Assignment.lowering(self._own.wiring, low, weights))
-
     def overrides(self, nodes: Collection[int], why: Callable[[int], str]) -> list[Override]:
-        graph, keep = self.rules.graph, bool(self._own.stored_low)
-        return [Override(f"id:{graph.nodes[at].id}", "never", why(at), True, keep_weights=keep) for at in sorted(nodes)]
+        id_of, keep = self.rules.id_of, bool(self._own.weight_types)
+        return [Override(f"id:{id_of(at)}", "never", why(at), True, keep_weights=keep) for at in sorted(nodes)]
 
     def plan(self, choice: Choice, why: Callable[[int], str]) -> Plan:
         return self.with_overrides(self.overrides(self.free - choice, why))

@@ -7,7 +7,6 @@ from typing import Literal
 from ..emulate.trace import Trace
 from ..metrics.figures import OutputError
 from ..model.ranges import Ranges
-from ..passes import repaired_ranges
 from ..passes.repair import scale_text
 from ..plan.casts.assignment import Assignment
 from ..plan.casts.wiring import End
@@ -52,7 +51,7 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
     A finding is the node that first stores the value in the low type, with the low nodes that then carry it.
     """
     graph, findings = rules.graph, []
-    ranges = repaired_ranges(rules.source, ranges, rules.repairs)
+    ranges = rules.repaired.ranges_from(ranges)
     finding_of: dict[End, Finding] = {}
 
     def peak(name: str) -> float:
@@ -78,7 +77,7 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
             verb, fate = ("reaches", "becomes Inf") if kind == "overflow" else ("is at most", "sinks towards zero")
             size = format_number(peak(name))
             text = f"Its {role} '{name}' {verb} {size} and {fate}; {against_limit(kind, typed.low)}."
-            if exponent := rules.scaling.exponents.get(name):
+            if name not in graph.constants and (exponent := rules.repaired.exponents.get(name)):
                 text += f" That is with a rescaling to {scale_text(exponent)}."
             result = next((name for name in written if peak(name) > typed.low.limit), "")
             finding_of[index] = Finding([index], kind, text, result)

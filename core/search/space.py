@@ -8,6 +8,7 @@ from ..plan.casts.fusion import may_mix, norm_input, swallows_casts
 from ..plan.casts.wiring import End
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
+from ..targets.lowtype import NodePrecision, is_low
 from ..targets.op_table import Colour
 
 Choice = frozenset[int]  # The free nodes that go low.
@@ -17,16 +18,20 @@ _RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `
 class Space:
     """The search space. A node is *free* to change unless its schema, a guard or the user has decided it.
 
+    `precisions` lists what each free node may be, the widest first. A choice gives its nodes the last, and the other
+    free nodes the first.
+
     With `well_sampled`, ops that are `never` only because their range is unknown, such as Exp and Pow, are free too.
     """
 
     def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
         self.base, self.rules, self._own = base, rules_of(base), assignment_of(base)
         graph, self.costs = self.rules.graph, self.rules.costs
-        unmoved = self.rules.added | self._own.wiring.seconds
-        self._colours = {graph.index_of[node]: decision.colour for node, decision in base.nodes.items()}
+        unmoved, tied = self.rules.added.union(self._own.wiring.own_types), self.rules.wiring.tied
+        self._colours = {index: verdict.colour for index, verdict in self.rules.defaults.items()}
+        self._colours |= {self.rules.listed[node]: decision.colour for node, decision in base.nodes.items()}
         self._colours |= dict.fromkeys(unmoved - self.rules.wiring.constants.keys(), "never")
-        fixed, low = unmoved.union(self.rules.winners(base.overrides)), low_nodes(base)
+        fixed, low = unmoved.union(tied, self.rules.winners(base.overrides)), low_nodes(base)
         trusted = self.rules.has_ranges
 
         def is_free(index: int) -> bool:
@@ -42,22 +47,24 @@ class Space:
             may_risk = well_sampled and op in target.safe_with_data and target.op_table[op] == colour
             return index in low or (trusted and (colour != "never" or may_risk))
 
-        self.free: Choice = frozenset(filter(is_free, self.rules.lowerings))
+        narrowest = NodePrecision(base.dtype, base.dtype)
+        self.precisions = dict.fromkeys(filter(is_free, self.rules.lowerings), (NodePrecision(), narrowest))
+        self.free: Choice = frozenset(self.precisions)
         self.start: Choice = self.free & low
         self._risky = {index for index in self.free - low if self.rules.defaults[index].colour == "never"}
 
     def assignment(self, choice: Choice) -> Assignment:
-        """The whole assignment for `choice`, with the user's `always` nodes and the `follow` nodes settled."""
+        """The whole assignment for `choice`, with the user's `always` nodes, and Casts placed."""
         chosen: dict[int, Colour] = {index: "always" if index in choice else "never" for index in self.free}
-        settled = self.rules.placer.place_casts(self._colours | chosen, self._own.low_ports)[0]
-        return assignment_of(self.base, settled.low_nodes | self._own.wiring.seconds)
+        placed = self.rules.placer.place_casts(self._colours | chosen, self._own.low_ports)[0]
+        return assignment_of(self.base, placed.low_nodes.union(self._own.wiring.own_types))
 
     def candidate(self, choice: Choice) -> Candidate:
         return Candidate.of_assignment(self.base, self.assignment(choice))
 
     def alone(self, group: Collection[int]) -> Candidate:
-        """A candidate with `group` low, and nothing else."""
-        return Candidate.of_plan(self.base, group, alone=True)
+        """A candidate with `group` at its narrowest, and all else in fp32."""
+        return Candidate.of_assignment(self.base, self._own.only({at: self.precisions[at][-1] for at in group}))
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
         """The change in cost if each of `nodes` switched between the low type and fp32."""
@@ -101,7 +108,7 @@ class Space:
         assignment = self.assignment(frozenset(kept))
         norms = [region for region in self.rules.regions if swallows_casts(region) and not may_mix(assignment, region)]
         for region in norms + norms[::-1]:
-            reads_low, producer = norm_input(assignment, region) != "fp32", self.rules.wiring.producer.get(region.input)
+            reads_low, producer = is_low(norm_input(assignment, region)), self.rules.wiring.producer.get(region.input)
             if reads_low != assignment.is_low(region.members[0]):
                 culprit = producer if reads_low else region.members[0]
                 if isinstance(culprit, int) and culprit in kept and not self.rules.graph.nodes[culprit].heavy:
@@ -130,7 +137,7 @@ class Space:
 
     def plan(self, choice: Choice, why: Callable[[int], str]) -> Plan:
         """The base plan with the overrides that give `choice`. A `follow` node that gets there anyway needs none."""
-        plan, graph, wiring = self.base, self.rules.graph, self.rules.wiring
+        plan, wiring = self.base, self.rules.wiring
         pinned: set[int] = set()
         for attempt in range(len(self.free) + 1):
             wrong = (low_nodes(plan) & self.free) ^ choice
@@ -143,7 +150,7 @@ class Space:
             ]
             pinned.update(first if first and attempt < 4 else wrong)
             added = [
-                Override(f"id:{graph.nodes[index].id}", "always" if index in choice else "never", why(index), True)
+                Override(f"id:{self.rules.id_of(index)}", "always" if index in choice else "never", why(index), True)
                 for index in sorted(pinned)
             ]
             plan = self.base.edit(overrides=(*self.base.overrides, *added))

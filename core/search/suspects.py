@@ -62,7 +62,7 @@ def make_suspects(
                 scope=where(rules.source, leader.id),
                 kind=kind,
                 explanation=text,
-                members=tuple(rules.graph.nodes[index].id for index in finding.members),
+                members=rules.ids_of(finding.members),
                 output=output,
                 error_alone=finding.errors[output].error,
                 shares=dict(zip(names, share)),
@@ -105,11 +105,11 @@ def _fix(plan: Plan, members: list[int], kind: str) -> tuple[Override, ...]:
     """A `never` override for each member that would not follow the others into fp32 by itself."""
     rules, fix, group = rules_of(plan), [], set(members)
     for index in members:
-        node = rules.graph.nodes[index]
+        node = rules.id_of(index)
         fed = any(producer in group for _, producer in rules.wiring.feeds[index])
-        if index == members[0] or plan.nodes[node.id].colour != "follow" or not fed:
-            fix.append(Override(f"id:{node.id}", "never", f"blamed for {kind.replace('non_finite', 'NaN or Inf')}"))
-    return tuple(fix)
+        if index == members[0] or plan.nodes[node].colour != "follow" or not fed:
+            fix.append(Override(f"id:{node}", "never", f"blamed for {kind.replace('non_finite', 'NaN or Inf')}"))
+    return tuple(dict.fromkeys(fix))
 
 
 def _other_type_fix(plan: Plan, members: list[int], kind: str, ranges: Ranges) -> tuple[Override, ...]:
@@ -123,5 +123,5 @@ def _other_type_fix(plan: Plan, members: list[int], kind: str, ranges: Ranges) -
         return ()
     if range_faults(rules, ranges, Assignment.lowering(rules.wiring, members)):
         return ()
-    nodes = (rules.graph.nodes[index].id for index in members)
+    nodes = dict.fromkeys(map(rules.id_of, members))
     return tuple(Override(f"id:{node}", "always", f"blamed for {kind}", dtype=wanted) for node in nodes)

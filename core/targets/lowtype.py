@@ -1,8 +1,8 @@
-"""The two low types and their limits."""
+"""The float types that a node may have, and the limits of the two low ones."""
 
 import math
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple, TypeGuard
 
 import ml_dtypes
 import numpy as np
@@ -13,6 +13,18 @@ from ..errors import InputError
 DType = Literal["fp16", "bf16"]
 Precision = Literal["fp32", "fp16", "bf16"]
 HEADROOM = 2  # Unseen inputs may give larger values, so a measured peak times this must still fit.
+BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2, "bf16": 2}  # Of one element.
+
+
+def is_low(precision: str | None) -> TypeGuard[DType]:
+    return precision in LOW_TYPES
+
+
+class NodePrecision(NamedTuple):
+    """The type that a node computes in, and the type that its weights are stored in, which is never wider."""
+
+    compute: Precision = "fp32"
+    weights: Precision = "fp32"
 
 
 @dataclass(frozen=True)
@@ -58,7 +70,3 @@ def low_type(name: str) -> LowType:
     if name not in LOW_TYPES:
         raise InputError(f"'{name}' is not a low type. Use fp16 or bf16.")
     return LOW_TYPES[name]
-
-
-def other_type(low: LowType) -> LowType:
-    return LOW_TYPES["bf16" if low.name == "fp16" else "fp16"]

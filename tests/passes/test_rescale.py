@@ -9,7 +9,7 @@ from onnx import numpy_helper
 
 import core
 from core.model.model import graph_of
-from core.passes import repaired
+from core.passes.pipeline import repaired
 from tests.helpers import SAMPLES, all_nodes, low, normal, overrides, parse, sample_model, session, with_ranges
 from tests.patterns import NORMS, spelt, weights
 
@@ -29,7 +29,7 @@ def rescales(plan):
 
 def in_fp32(plan):
     """The model with its rescalings and nothing low, with its weights inside."""
-    changed = repaired(graph_of(plan.model), tuple(rescales(plan)))
+    changed = repaired(graph_of(plan.model), tuple(rescales(plan))).graph
     proto = onnx.ModelProto.FromString(changed.proto.SerializeToString())
     for tensor in proto.graph.initializer:
         changed.weights.embed(tensor)

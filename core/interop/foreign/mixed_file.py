@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 from ...errors import InputError
 from ...model.graph import Graph, Node
@@ -17,7 +16,7 @@ from ...plan.warnings.converted import refuse_converted
 from ...record import Record
 from ...system.paths import StrPath
 from ...targets import find_target
-from ...targets.lowtype import LOW_NAMES, DType, Precision
+from ...targets.lowtype import LOW_NAMES, DType, Precision, is_low
 from ..matching import Matching
 
 _PRECISIONS: dict[str, Precision] = {FP32: "fp32", **LOW_NAMES}
@@ -66,10 +65,10 @@ class MixedFile:
         self.model, self.path, self._converted = model, converted.path, converted
         original, graph = graph_of(model), graph_of(converted)
         ours, self._declared = declared_precisions(original), declared_precisions(graph)
-        counts = Counter(precision for precision in self._declared.values() if precision != "fp32")
+        counts = Counter(filter(is_low, self._declared.values()))
         stored = (_PRECISIONS.get(graph.types.get(name, "")) for name in graph.constants)
-        low: Any = max(counts, key=counts.__getitem__) if counts else min(filter(None, stored), default="fp32")
-        if low == "fp32":
+        low = max(counts, key=counts.__getitem__) if counts else min(filter(None, stored), default="fp32")
+        if not is_low(low):
             raise InputError(f"{self.path.name} holds nothing in fp16 or bf16. Give the converted file.")
         self.dtype: DType = low
         self._matching = Matching(Structure.of(original, ours), Structure.of(graph, self._declared), by_id=True)
@@ -110,9 +109,7 @@ class MixedFile:
         wanted, rules = dict(self.precisions), rules_of(default)
         for node, decision in default.nodes.items():
             if node not in wanted:
-                producers = (
-                    rules.graph.nodes[index].id for index in rules.wiring.producers(rules.graph.index_of[node])
-                )
+                producers = rules.ids_of(rules.wiring.producers(rules.index_of(node)))
                 stays = decision.colour == "follow" and "fp32" in map(wanted.get, producers)
                 wanted[node] = "fp32" if stays else decision.precision
         return with_precisions(default, wanted)
@@ -131,7 +128,7 @@ def with_precisions(plan: Plan, wanted: Mapping[str, Precision]) -> Plan:
     for precision in sorted({wanted[node] for node in decided if node in wanted} - {plan.dtype}):
         selectors = cover(forced, [node for node in decided if wanted.get(node) == precision])
         overrides += [
-            Override(selector, "never") if precision == "fp32" else Override(selector, "always", dtype=precision)
+            Override(selector, "always", dtype=precision) if is_low(precision) else Override(selector, "never")
             for selector in selectors
         ]
     return plan.edit(overrides=overrides)
@@ -148,11 +145,11 @@ def _round_trips(graph: Graph) -> Iterator[RoundTrip]:
         return _PRECISIONS.get(graph.types.get(node.outputs[0], "")) if node.op == "Cast" else None
 
     for down in graph.nodes:
-        if (precision := cast_to(down)) in ("fp16", "bf16") and graph.is_fp32(down.inputs[0]):
+        if is_low(precision := cast_to(down)) and graph.is_fp32(down.inputs[0]):
             producer = graph.producer.get(down.inputs[0])
             for up in graph.readers.get(down.outputs[0], ()):
                 readers = [node for node in graph.readers.get(up.outputs[0], ()) if node.op != "Shape"]
-                if cast_to(up) == "fp32" and (readers or up.outputs[0] in graph.outputs):
+                if up.op == "Cast" and graph.is_fp32(up.outputs[0]) and (readers or up.outputs[0] in graph.outputs):
                     yield RoundTrip(
                         down=down.id,
                         up=up.id,

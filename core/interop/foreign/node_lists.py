@@ -13,6 +13,7 @@ from ...model.read import read_proto
 from ...model.scopes import mention
 from ...plan.plan import Plan, assignment_of, rules_of
 from ...record import Record
+from ...targets.lowtype import is_low
 from ...text import format_count
 
 Converter = Literal["onnxruntime", "autocast"]
@@ -83,8 +84,8 @@ class _Lists:
             )
         if self.nameless:
             yield f"{label} selects by name, so it will lower nodes with no unique name: {self._some(self.nameless)}."
-        if seconds := [node for node in self.kept if self.plan.nodes[node.id].precision != "fp32"]:
-            yield f"{label} has one low type, so these are listed as fp32: {self._some(seconds)}."
+        if others := [node for node in self.kept if self.plan.nodes[node.id].is_low]:
+            yield f"{label} has one low type, so these are listed as fp32: {self._some(others)}."
         if given.low_weights:
             yield f"{label} will not store the weights of fp32 nodes low."
         if given.freeze:
@@ -95,7 +96,7 @@ class _Lists:
     def for_onnxruntime(self) -> tuple[dict[str, Any], list[str]]:
         """Arguments and warnings, based on onnxruntime 1.32's float16.py."""
         ports, label, cautions = self.plan.ports, self.label, []
-        kept_ports = [port for port, precision in ports.items() if precision == "fp32"]
+        kept_ports = [port for port, precision in ports.items() if not is_low(precision)]
         arguments = {
             "keep_io_types": True if len(kept_ports) == len(ports) else kept_ports,
             "op_block_list": self.ops,
@@ -125,13 +126,13 @@ class _Lists:
         for name in assignment.wiring.consumers:
             taken = assignment.taken(name)
             is_spared = name in graph.constants and name not in graph.producer and taken == ("fp32",)
-            if "fp32" in taken and not is_spared and (name in graph.constants or assignment.written(name) == "fp32"):
+            if "fp32" in taken and not is_spared and (name in graph.constants or not is_low(assignment.written(name))):
                 yield name
 
     def for_autocast(self) -> tuple[dict[str, Any], list[str]]:
         """Arguments and warnings, based on ModelOpt 0.49. Its range checks are turned off, so only the plan decides."""
         label, cautions = self.label, []
-        statistics = {self.rules.graph.nodes[index].id for region in self.rules.regions for index in region.statistics}
+        statistics = set(self.rules.ids_of(index for region in self.rules.regions for index in region.statistics))
         types = set(self.plan.ports.values())
         arguments = {
             "low_precision_type": self.plan.dtype,

@@ -5,13 +5,13 @@ from fnmatch import fnmatchcase
 
 from ...diagnostics import Diagnostic, Option
 from ...model.model import Model
-from ...passes.repair import REPAIR_KINDS
+from ...passes import PASSES
 from ...plan.colours.guards.recorded import FROM_RANGES
 from ...plan.file.reading import op_table_of, parse_file, read_file
-from ...plan.file.replay import replay
 from ...plan.file.schema import PlanFile
 from ...plan.overrides import Override
 from ...plan.plan import Plan, resolve
+from ...plan.replay import replay
 from ...system.paths import StrPath
 from ...text import format_count
 from .overrides import carry
@@ -41,9 +41,9 @@ def transfer_plan(
         lost += [
             Dropped(subject=name, why="ambiguous", reason=f"The repair '{name}' is on again: names have changed.")
             for name in base.skip_repairs
-            if name not in REPAIR_KINDS
+            if name not in PASSES
         ]
-        base = base.edit(skip_repairs=[name for name in base.skip_repairs if name in REPAIR_KINDS])
+        base = base.edit(skip_repairs=[name for name in base.skip_repairs if name in PASSES])
     paired = set(pairing.pairs.values())
     undecided = (node.id for node in base.graph_nodes if node.id in base.nodes and node.op != "Constant")
     return Transfer(

@@ -8,3 +8,41 @@ in fp32 the model's outputs stay the same bit for bit, unless values become subn
 - `find.py` chooses their exponents from the measured ranges, and `harm.py` rejects those that would lose precision.
 - `scaling.py` turns recorded exponents into edits of weights and epsilons and, as a last resort, added Muls.
 """
+
+from ...diagnostics import Diagnostic, Option
+from ...errors import InputError
+from ..contract import Context, Found, Pass, Proposal
+from ..repair import RepairError
+from .find import find_rescales, out_of_range
+from .scaling import apply, ranges_after, scaling
+
+
+def _find(context: Context) -> Found:
+    graph, facts, low, real = context.graph, context.facts, context.low, context.real_ranges
+    if low.name != "fp16":  # bf16 has fp32's range.
+        return Found()
+    found, unfixed = find_rescales(graph, facts, context.after_earlier_passes(real), low) if real else ([], {})
+    kept = [] if real else _still_valid(context)
+    # Made-up inputs change the rescalings only if something would still overflow on them.
+    if context.ranges and (context.ranges.built_in_peaks or not real):
+        extreme = context.after_earlier_passes(context.ranges.with_built_in())
+        scaled = ranges_after(graph, extreme, scaling(graph, tuple(one.repair for one in (*kept, *found))))
+        if set(out_of_range(graph, facts, scaled, low, tiny=False)) - unfixed.keys():
+            found, unfixed = find_rescales(graph, facts, extreme, low, tiny=bool(real))
+            taken = {node for one in found for node in one.repair.nodes}
+            kept = [one for one in kept if taken.isdisjoint(one.repair.nodes)]
+    return Found([*kept, *found], unfixed)
+
+
+def _still_valid(context: Context) -> list[Proposal]:
+    """A locked plan's rescalings are exact for any weights, but another opset may not allow them."""
+    try:
+        scaling(context.graph, context.locked)
+    except RepairError as error:
+        cause = "The locked plan's rescaling does not fit the model at this opset: {why}."
+        remedy = "Keep the plan's opset, or make a new plan with {inputs}."
+        raise InputError(Diagnostic("unfit_repair", cause, remedy, why=str(error), inputs=Option("inputs"))) from None
+    return [Proposal(repair) for repair in context.locked]
+
+
+PASS = Pass("rescale", _find, apply, needs_ranges=True)

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Mapping, Set
-from typing import NamedTuple
 
 from ...model.facts import Facts
 from ...model.graph import Graph
@@ -13,6 +12,7 @@ from ...targets.lowtype import HEADROOM, LowType
 from ...targets.op_table import MOVES, PRODUCTS
 from ...text import format_count, format_number
 from .. import masks
+from ..contract import Proposal
 from ..repair import Repair, scale_text
 from .harm import Harm
 from .laws import EPSILONS, ends
@@ -23,12 +23,6 @@ from .system import Form
 _HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second is used if the first would make small values underflow.
 _MUL_FROM = 7  # The first opset whose Mul broadcasts a scalar by itself.
 _KEEP_A_SQUARE = MOVES | {"Add", "Sum", "Sqrt", "ReduceSum", "ReduceMean", "Reciprocal", "Div", "Max", "Clip"}
-
-
-class Rescale(NamedTuple):
-    repair: Repair
-    fixes: tuple[str, ...]  # The out-of-range values that it brings into range.
-    adds_muls: bool
 
 
 def out_of_range(graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, tiny: bool) -> list[str]:
@@ -50,9 +44,9 @@ def _in_fp32(graph: Graph) -> frozenset[str]:
     return graph.derived(_squares) | (statistics - {region.normalised for region in regions})
 
 
-def find(
+def find_rescales(
     graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, tiny: bool = True
-) -> tuple[list[Rescale], dict[str, str]]:
+) -> tuple[list[Proposal], dict[str, str]]:
     """The repairs, which share no node, and for values that remain out of range, a clause that says why.
 
     Without `tiny`, nothing is scaled up.
@@ -94,7 +88,7 @@ class _Finder:
         self.graph, self.peaks, self.low = structure.graph, harm.ranges.peaks, harm.low
         self.objections: dict[str, str] = {}
 
-    def rescales(self, freed: Set[str]) -> list[Rescale]:
+    def rescales(self, freed: Set[str]) -> list[Proposal]:
         """Stretches that share a weight form one repair, since their scalings of that weight may cancel."""
         graph, exponents = self.graph, self._exponents(freed)
         scaled = {*exponents}
@@ -158,7 +152,7 @@ class _Finder:
         elif top < math.sqrt(self.low.smallest):
             yield math.floor(-math.log2(top) / step) * step
 
-    def _described(self, indexes: list[int], exponents: dict[str, int], fixes: list[str]) -> Rescale:
+    def _described(self, indexes: list[int], exponents: dict[str, int], fixes: list[str]) -> Proposal:
         structure, nodes = self.structure, [self.graph.nodes[index] for index in indexes]
         weights, epsilons = dict[str, None](), list[str]()
         for node in nodes:
@@ -184,6 +178,6 @@ class _Finder:
             f"That is exact: the scale goes into {changed or 'no weight'}, and {added}."
         )
         ids, constants = tuple(node.id for node in nodes), tuple(weights | dict.fromkeys(epsilons))
-        return Rescale(
+        return Proposal(
             Repair("rescale", ids, reason, constants, None, tuple(exponents.items())), tuple(fixes), muls > 0
         )

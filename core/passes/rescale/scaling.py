@@ -14,6 +14,7 @@ from ...model.facts import Extent, Facts
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
 from ...targets.intermediates import SKIP_NORMS
+from ..contract import Edit, Replacement
 from ..repair import Repair, RepairError
 from .laws import EPSILONS, Law, ends, laws
 
@@ -116,10 +117,8 @@ def _add_muls(graph: Graph, found: Scaling, names: walk.Names) -> None:
         found.muls[name] = onnx.helper.make_node("Mul", [source, factor], [result], names.fresh(f"{name}_rescale"))
 
 
-def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
-    if not repairs:
-        return
-    found = graph.derived(scaling, tuple(repairs))
+def apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
+    model, found = walk.copy_of(graph.proto), scaling(graph, repairs)
     tensors = {name: tensor for name, tensor in walk.tensors(model.graph) if name in graph.constants}
     for name, (source, exponent) in sorted(found.constants.items(), key=lambda item: item[0] in tensors):
         if name not in tensors:  # Copies come first, while their sources are unchanged.
@@ -132,6 +131,15 @@ def apply(model: onnx.ModelProto, graph: Graph, repairs: list[Repair]) -> None:
     )
     for inner in walk.graphs(model.graph):
         _rewire(inner, graph, found, is_main=inner is model.graph)
+    activations = {found.twins.get(name, name): exponent for name, exponent in found.exponents.items()}
+    return Edit(
+        model,
+        [Replacement((mul.name,)) for mul in found.muls.values()],
+        copies={twin: name for name, twin in found.twins.items()},
+        exponents=activations | {name: exponent for name, (_, exponent) in found.constants.items()},
+        facts_after=lambda facts: _facts_after(facts, found),
+        ranges_after=lambda ranges: ranges_after(graph, ranges, found),
+    )
 
 
 def _rewire(inner: GraphProto, graph: Graph, found: Scaling, *, is_main: bool) -> None:
@@ -152,15 +160,14 @@ def _rewire(inner: GraphProto, graph: Graph, found: Scaling, *, is_main: bool) -
     walk.replace(inner.node, nodes)
 
 
-def facts_after(facts: Facts, found: Scaling) -> Facts:
+def _facts_after(facts: Facts, found: Scaling) -> Facts:
     def scaled(extent: Extent, exponent: int) -> Extent:
         levels = extent.levels and frozenset(math.ldexp(level, exponent) for level in extent.levels)
         peak, least = math.ldexp(extent.peak, exponent), math.ldexp(extent.least, exponent)
         return replace(extent, peak=peak, least=least, levels=levels)
 
     changed = {name: scaled(facts.extents[source], exponent) for name, (source, exponent) in found.constants.items()}
-    added = {name: Extent(factor, factor) for name, factor in found.factors.items()}
-    return replace(facts, extents=facts.extents | changed | added)
+    return replace(facts, extents=facts.extents | changed)
 
 
 def ranges_after(graph: Graph, ranges: Ranges, found: Scaling) -> Ranges:

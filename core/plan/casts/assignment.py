@@ -1,4 +1,4 @@
-"""The type of every node, port (graph input or output) and constant, and the Casts that follow from them.
+"""The type of every node, port (graph input or output) and weight, and the Casts that follow from them.
 
 Cost, summary and rewrite all read their Casts here, so they cannot disagree.
 """
@@ -6,10 +6,10 @@ Cost, summary and rewrite all read their Casts here, so they cannot disagree.
 import functools
 from collections import ChainMap
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from ...model.graph import Graph
-from ...targets.lowtype import Precision, other_type
+from ...targets.lowtype import NodePrecision, Precision, is_low
 from .wiring import End, Wiring
 
 
@@ -18,20 +18,34 @@ class Assignment:
     """Lowering any subset of the nodes that can legally go low gives a valid model."""
 
     wiring: Wiring
-    types: Mapping[End, Precision]  # Whatever it leaves out is fp32.
-    stored_low: frozenset[str] = frozenset()  # Weights that are stored low, and cast for their fp32 readers.
+    types: Mapping[End, Precision]  # The compute types. Whatever it leaves out is fp32.
+    # A weight is stored in each type that it is read in. One that is listed here is stored in this type for its fp32
+    # consumers, and cast.
+    weight_types: Mapping[str, Precision] = field(default_factory=dict)
 
     @classmethod
-    def lowering(cls, wiring: Wiring, ends: Iterable[End], stored_low: frozenset[str] = frozenset()) -> "Assignment":
-        """An assignment with `ends` in the low type, or in the other low type for those in `wiring.seconds`."""
-        first, second = wiring.low.name, other_type(wiring.low).name
-        return cls(wiring, {end: second if end in wiring.seconds else first for end in ends}, stored_low)
+    def lowering(
+        cls, wiring: Wiring, ends: Iterable[End], weight_types: Mapping[str, Precision] | None = None
+    ) -> "Assignment":
+        """An assignment with each of `ends` in its low type."""
+        types: dict[End, Precision] = {end: wiring.low_type_of(end) for end in ends if end not in wiring.tied}
+        types |= {index: types[main] for index, main in wiring.tied.items() if main in types}
+        return cls(wiring, types, weight_types or {})
 
     def type_of(self, end: End) -> Precision:
         return self.types.get(end, "fp32")
 
     def is_low(self, end: End) -> bool:
-        return self.types.get(end, "fp32") != "fp32"
+        return is_low(self.types.get(end))
+
+    def narrowed_weights(self, index: int) -> list[str]:
+        """The node's weights that are stored in a narrower type than it computes in."""
+        reads = () if self.is_low(index) else self.wiring.graph.nodes[index].reads
+        return [name for name in dict.fromkeys(reads) if name in self.weight_types]
+
+    def precision_of(self, index: int) -> NodePrecision:
+        compute, narrowed = self.type_of(index), self.narrowed_weights(index)
+        return NodePrecision(compute, self.weight_types[narrowed[0]] if narrowed else compute)
 
     @functools.cached_property
     def low_nodes(self) -> frozenset[int]:
@@ -45,45 +59,54 @@ class Assignment:
         """With each of `nodes` switched between fp32 and low. It overlays this assignment, so it is cheap to make."""
         other: dict[End, Precision] = {index: "fp32" if self.is_low(index) else self.wiring.low.name for index in nodes}
         changes, *rest = self.types.maps if isinstance(self.types, ChainMap) else ({}, self.types)
-        return Assignment(self.wiring, ChainMap({**changes, **other}, *rest), self.stored_low)  # type: ignore[arg-type]
+        return Assignment(self.wiring, ChainMap({**changes, **other}, *rest), self.weight_types)  # type: ignore[arg-type]
+
+    def only(self, precisions: Mapping[int, NodePrecision]) -> "Assignment":
+        """With these nodes in these precisions, and all else in fp32."""
+        weight_types = {
+            name: precision.weights
+            for index, precision in precisions.items()
+            if precision.weights != precision.compute
+            for name in self.narrowed_weights(index)
+        }
+        low = (index for index, precision in precisions.items() if is_low(precision.compute))
+        return Assignment.lowering(self.wiring, low, weight_types)
 
     def on(self, graph: Graph) -> "Assignment":
-        """This assignment for the same model with other repairs or at another opset. Nodes are matched by id."""
-        own, target, low = self.wiring.graph, self.wiring.target, self.wiring.low
-        if graph is own:
+        """This assignment for the same model with other repairs or at another opset, through the source's node ids."""
+        own = self.wiring
+        if graph is own.graph:
             return self
-        ids = {index: own.nodes[index].id for index in (*self.low_nodes, *self.wiring.seconds)}
-        moved = {index: graph.index_of[node] for index, node in ids.items() if node in graph.index_of}
-        wiring = graph.derived(
-            Wiring, target, low, frozenset(moved[index] for index in self.wiring.seconds & moved.keys())
-        )
-        nodes = (moved[index] for index in self.low_nodes & moved.keys())
+
+        def moved(index: int) -> list[int]:
+            return [other for source in own.graph.source_ids(index) for other in graph.indexes_of(source)]
+
+        own_types = frozenset((other, dtype) for index, dtype in own.own_types.items() for other in moved(index))
+        wiring = graph.derived(Wiring, own.target, own.low, own_types)
+        nodes = (other for index in self.low_nodes for other in moved(index))
         legal = (index for index in nodes if index in wiring.lowerings and not wiring.lowerings[index].refusal)
-        return Assignment.lowering(wiring, [*legal, *self.low_ports], self.stored_low.intersection(graph.constants))
+        weight_types = {name: stored for name, stored in self.weight_types.items() if name in graph.constants}
+        return Assignment.lowering(wiring, [*legal, *self.low_ports], weight_types)
 
     def written(self, name: str) -> Precision:
         """The type that an activation is computed in, or that a weight is cast from."""
-        if name in self.stored_low:
-            return self.stored(name)[0]
-        return self.type_of(self.wiring.producer.get(name))
+        return self.stored(name)[0] if name in self.weight_types else self.type_of(self.wiring.producer.get(name))
 
     def taken(self, name: str) -> tuple[Precision, ...]:
         """The types that a value is read in, fp32 first."""
         return tuple(sorted(set(map(self.type_of, self.wiring.consumers.get(name, ()))), reverse=True))
 
     def stored(self, name: str) -> tuple[Precision, ...]:
-        """The types that a constant is stored in: each type that it is read in, unless it is in `stored_low`."""
+        """The types that a constant is stored in. If it is cast, that is from the first."""
         taken = self.taken(name) or ("fp32",)
-        if name not in self.stored_low or taken[0] != "fp32":
-            return taken
-        return tuple(sorted({self.wiring.low.name, *taken[1:]}, key=self.wiring.low.name.__ne__))
+        return tuple(dict.fromkeys(one if is_low(one) else self.weight_types.get(name, one) for one in taken))
 
     def cast_to(self, name: str) -> tuple[Precision, ...]:
         """The types that a value needs a Cast to."""
-        if name in self.wiring.graph.constants:
-            return ("fp32",) if name in self.stored_low and "fp32" in self.taken(name) else ()
-        written = self.written(name)
-        return tuple(precision for precision in self.taken(name) if precision != written)
+        if name in self.wiring.graph.constants and name not in self.weight_types:
+            return ()
+        has = self.stored(name) if name in self.weight_types else (self.written(name),)
+        return tuple(precision for precision in self.taken(name) if precision not in has)
 
     @functools.cached_property
     def casts(self) -> dict[str, tuple[Precision, ...]]:

@@ -15,7 +15,7 @@ from ...model.types import element_type
 from ...model.weights import numpy_type
 from ...regions.region import Region
 from ...regions.view import View
-from ...targets.lowtype import Precision
+from ...targets.lowtype import BYTES, Precision, is_low
 from ...targets.op_table import LOOKUPS, PRODUCTS
 from .assignment import Assignment
 from .fusion import fused_nodes, norm_input, swallowed_casts, swallows_casts
@@ -106,11 +106,11 @@ class Costs:
 
         A search asks this of the same nodes many times, so the answer is cached until a type that it read changes.
         """
-        key = tuple(nodes), assignment.wiring, assignment.stored_low
+        key = tuple(nodes), assignment.wiring, frozenset(assignment.weight_types.items())
         read, found = self._changes.get(key, (None, 0.0))
         if read is None or any(assignment.type_of(end) != precision for end, precision in read.items()):
             read = _Reading(assignment)
-            found = self._change(Assignment(assignment.wiring, read, assignment.stored_low), nodes)
+            found = self._change(Assignment(assignment.wiring, read, assignment.weight_types), nodes)
             self._changes[key] = dict(read), found
         return found
 
@@ -133,7 +133,12 @@ class Costs:
         """The cost that one node saves by going low, ignoring Casts and fusions."""
         if index not in self._launching:
             return 0
-        return self.price(self._kernel((index,), False)) - self.price(self._kernel((index,), True))
+        return self.price(self._kernel((index,), "fp32")) - self.price(self._kernel((index,), self._wiring.low.name))
+
+    def storage_saving(self, assignment: Assignment, index: int) -> float:
+        """The bytes of file that a node saves by having its weights in a narrower type than it computes in."""
+        compute, weights = assignment.precision_of(index)
+        return (BYTES[compute] - BYTES[weights]) * sum(map(self._elements, assignment.narrowed_weights(index)))
 
     def cast(self, name: str) -> Work:
         """The work of casting a value. A constant's Cast is free, since the runtime folds it on loading."""
@@ -142,24 +147,25 @@ class Costs:
     def _work(
         self, assignment: Assignment, plain: Iterable[int], regions: Iterable[Region], values: Iterable[str]
     ) -> Work:
-        parts = [self._kernel((index,), assignment.is_low(index)) for index in plain]
+        parts = [self._kernel((index,), assignment.type_of(index)) for index in plain]
         parts += [self.cast(name) for name in values for _ in assignment.cast_to(name)]
         for region in regions:
             fused = fused_nodes(assignment, region)
             apart = (index for index in region.nodes if index not in fused and index in self._launching)
-            parts += [self._kernel((index,), assignment.is_low(index)) for index in apart]
+            parts += [self._kernel((index,), assignment.type_of(index)) for index in apart]
             if not self._launching.isdisjoint(fused):
-                low = assignment.is_low(region.members[0])
-                parts.append(self._kernel(fused, low))
-                if swallows_casts(region) and (norm_input(assignment, region) != "fp32") != low:
-                    parts.append(Work(0, (2 if low else -2) * self._elements(region.input)))
+                precision = assignment.type_of(region.members[0])
+                parts.append(self._kernel(fused, precision))
+                if swallows_casts(region):  # The kernel reads its input in the type that it comes in.
+                    wider = BYTES[norm_input(assignment, region)] - BYTES[precision]
+                    parts.append(Work(0, wider * self._elements(region.input)))
             swallowed = (self.cast(name) for name in swallowed_casts(assignment, region) if assignment.cast_to(name))
             parts += [Work(-cast.kernels, -cast.traffic) for cast in swallowed]
         return _total(parts)
 
-    def _kernel_work(self, indexes: tuple[int, ...], low: bool) -> Work:
+    def _kernel_work(self, indexes: tuple[int, ...], precision: Precision) -> Work:
         """The work of these nodes as one fused kernel, whose intermediate values cause no memory traffic."""
-        graph, target = self._graph, self._wiring.target
+        graph, target, low = self._graph, self._wiring.target, is_low(precision)
         nodes = [graph.nodes[index] for index in indexes if index in self._launching]
         read = [name for node in nodes for name in self._view.inputs(node) if name]
         written = {name for node in nodes for name in node.outputs if name}
@@ -167,15 +173,16 @@ class Costs:
         stored = 0.0
         if nodes[0].op in LOOKUPS or nodes[0].op == "Slice":  # It reads no more than it writes.
             moved = list(written) * 2
-            stored = self._bytes(nodes[0].inputs[0], low) * (nodes[0].inputs[0] in graph.constants) / _STORED_PER_MOVED
+            table = nodes[0].inputs[0]
+            stored = self._bytes(table, precision) * (table in graph.constants) / _STORED_PER_MOVED
         rate = target.low_operations if low else target.fp32_operations
         arithmetic = sum(self.operations[node.index] for node in nodes) / rate
         tie = 0 if low else _TIE_BREAK * sum(node.op in PRODUCTS for node in nodes)
-        return Work(1, sum(self._bytes(name, low) for name in moved), arithmetic + stored + tie)
+        return Work(1, sum(self._bytes(name, precision) for name in moved), arithmetic + stored + tie)
 
-    def _bytes(self, name: str, low: bool) -> int:
+    def _bytes(self, name: str, precision: Precision) -> int:
         code = element_type(self._graph.types.get(name))
-        width = 2 if low and self._graph.is_fp32(name) else numpy_type(code).itemsize if code else 4
+        width = BYTES[precision] if self._graph.is_fp32(name) else numpy_type(code).itemsize if code else 4
         return width * self._elements(name)
 
     def _elements(self, name: str) -> int:

@@ -1,7 +1,7 @@
 """Which of a region's nodes the runtime fuses, given their types."""
 
 from ...regions.region import Region
-from ...targets.lowtype import Precision
+from ...targets.lowtype import Precision, is_low
 from .assignment import Assignment
 
 
@@ -42,7 +42,7 @@ def obstacle(assignment: Assignment, region: Region) -> str | None:
         return f"{target.label} does not fuse it in {precision}"
     if region.kernel in target.no_cast_before and assignment.written(region.input) != precision:
         return "a Cast stands right before it"
-    mistyped = swallows_casts(region) and precision != "fp32" and norm_input(assignment, region) != precision
+    mistyped = swallows_casts(region) and is_low(precision) and norm_input(assignment, region) != precision
     return "its input is in fp32 and its scale is not" if mistyped and not may_mix(assignment, region) else None
 
 
@@ -67,5 +67,5 @@ def swallowed_casts(assignment: Assignment, region: Region) -> list[str]:
     if not swallows_casts(region) or obstacle(assignment, region) or assignment.is_low(region.statistics[0]):
         return []
     reads, scale = norm_input(assignment, region), assignment.type_of(region.members[0])
-    keeps_first = reads == "fp32" or (reads != scale and not may_mix(assignment, region))
-    return [region.input] * (not keeps_first) + [region.normalised] * (scale != "fp32")
+    keeps_first = not is_low(reads) or (reads != scale and not may_mix(assignment, region))
+    return [region.input] * (not keeps_first) + [region.normalised] * is_low(scale)

@@ -11,6 +11,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from itertools import pairwise
 
 from ...regions.region import Region
+from ...targets.lowtype import is_low
 from ...targets.op_table import Colour
 from .assignment import Assignment
 from .cost import Costs, Work
@@ -126,7 +127,7 @@ class CastPlacer:
             changed = list(region.members) if mismatched and free.issuperset(region.members) else []
             # The norm may read a no-op copy of a value that is cast anyway. In fp32, the copy shares that Cast.
             copy = self.wiring.producer.get(region.input) if region.input in region.input_names[1:] else None
-            if reads == "fp32" and isinstance(copy, int) and copy in low and copy in free:
+            if not is_low(reads) and isinstance(copy, int) and copy in low and copy in free:
                 changed.append(copy)
             if changed:
                 low.symmetric_difference_update(changed)

@@ -8,7 +8,6 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ...model.graph import Node
 from ...model.ranges import Ranges
-from ...passes.repair import Repair
 from ...regions.region import Region
 from ...targets.op_table import BOUNDED, DELICATE, MOVES, POOLS, PRODUCTS, Colour
 from ..colours.guards.constraints import Constraints
@@ -26,20 +25,19 @@ class Rounding:
         constraints: Constraints,
         colours: Mapping[int, Colour],
         regions: Sequence[Region],
-        repairs: Sequence[Repair],
+        bounded: Collection[int],
         ranges: Ranges | None,
         rescaled: set[str],
     ) -> None:
-        """`colours` are those without overrides. The values in `rescaled` were made to fit."""
+        """`colours` are those without overrides. Repairs made the outputs of `bounded`, and `rescaled`, fit."""
         graph = wiring.graph
         self._wiring, self._measured = wiring, ranges is not None and ranges.are_evidence
         self._in_regions = {index for region in regions for index in region.members}
         tamed = {index for region in regions if region.statistics for index in region.statistics}
-        masks = {graph.index_of[node] for repair in repairs if repair.kind == "saturate_mask" for node in repair.nodes}
         self._wild: set[str] = set()
         for index, colour in colours.items():
             node = graph.nodes[index]
-            if index in tamed or index in masks or node.op in BOUNDED or (node.op in PRODUCTS and colour != "never"):
+            if index in tamed or index in bounded or node.op in BOUNDED or (node.op in PRODUCTS and colour != "never"):
                 continue
             if colour == "never" or index in wiring.widenings or not self._wild.isdisjoint(node.reads):
                 self._wild.update(node.writes)

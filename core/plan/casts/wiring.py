@@ -1,8 +1,8 @@
-"""The fp32 edges of a graph: each value's producer (its *writer*) and consumers (its *takers*)."""
+"""The fp32 edges of a graph: each value's producer and consumers."""
 
 from ...model import wire
 from ...model.graph import Graph, Node
-from ...targets.lowtype import LowType, other_type
+from ...targets.lowtype import LOW_TYPES, DType, LowType
 from ...targets.op_table import LOOKUPS, SHAPE_READERS
 from ...targets.target import Target
 from ..colours.legality import Lowering, lowerings
@@ -13,13 +13,23 @@ _OTHER_FLOATS = ("tensor(float16)", "tensor(bfloat16)", "tensor(double)")
 
 
 class Wiring:
-    def __init__(self, graph: Graph, target: Target, low: LowType, seconds: frozenset[int] = frozenset()) -> None:
-        """The nodes in `seconds` use the other low type, such as bf16 in an fp16 plan, which has its own kernels."""
-        self.graph, self.target, self.low, self.seconds = graph, target, low, seconds
+    def __init__(self, graph: Graph, target: Target, low: LowType, own_types: frozenset[tuple[int, DType]]) -> None:
+        """`own_types` are the nodes whose low type is not `low`, each with that type, which has its own kernels."""
+        self.graph, self.target, self.low = graph, target, low
+        self.own_types = dict(own_types)
         self.lowerings: dict[int, Lowering] = graph.derived(lowerings, target, low)
-        if seconds:
-            theirs = graph.derived(lowerings, target, other_type(low))
-            self.lowerings = self.lowerings | {index: theirs[index] for index in seconds}
+        if own_types:
+            self.lowerings = self.lowerings | {
+                index: graph.derived(lowerings, target, LOW_TYPES[dtype])[index] for index, dtype in own_types
+            }
+        # Where a pass has put several nodes in the place of others, they all take the type of the main one.
+        groups = (graph.indexes_of(sources[0]) for sources in graph.origins.values() if sources)
+        self.tied = {
+            index: main
+            for main, *others in groups
+            for index in others
+            if index in self.lowerings and graph.nodes[index].op != "Constant"
+        }
         self.ports = tuple(filter(graph.is_fp32, graph.inputs | graph.outputs))
         self.producer: dict[str, End] = {name: name for name in graph.inputs if graph.is_fp32(name)}
         self.consumers: dict[str, list[End]] = {name: [name] for name in graph.outputs if graph.is_fp32(name)}
@@ -29,7 +39,7 @@ class Wiring:
             for at, name in enumerate(node.reads):
                 if graph.is_fp32(name):
                     self.consumers.setdefault(name, []).append(index if at in lowering.reads else None)
-        self.feeds: dict[int, list[tuple[str, End]]] = {}  # A node's float activations, each with its writer.
+        self.feeds: dict[int, list[tuple[str, End]]] = {}  # A node's float activations, each with its producer.
         self.readers: dict[int, list[End]] = {}
         self.constants: dict[int, str] = {}
         for index, lowering in self.lowerings.items():
@@ -54,12 +64,16 @@ class Wiring:
                 ):
                     self.sources.add(index)
 
+    def low_type_of(self, end: End) -> DType:
+        """The type that a node or a port has if it goes low."""
+        return self.own_types.get(end, self.low.name) if isinstance(end, int) else self.low.name
+
     def is_embedding(self, node: Node) -> bool:
         table = self.graph.constants.get(node.inputs[0]) if node.op in LOOKUPS else None
         return table is not None and wire.key_of(table) is not None
 
     def ends(self, name: str) -> list[End]:
-        """The writer of a value, then its takers."""
+        """The producer of a value, then its consumers."""
         return [self.producer.get(name), *self.consumers.get(name, ())]
 
     def producers(self, index: int) -> list[int]:

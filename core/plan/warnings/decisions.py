@@ -1,4 +1,4 @@
-"""A plan's warnings."""
+"""Warnings about overrides, types and repairs."""
 
 from collections.abc import Iterator, Mapping, Sequence
 
@@ -6,6 +6,7 @@ from ...diagnostics import Diagnostic, Option
 from ...text import format_count, format_size
 from ..casts.assignment import Assignment
 from ..casts.fusion import fused_nodes, obstacle
+from ..decide import unedited
 from ..overrides import Override
 from ..rules import Rules
 
@@ -16,7 +17,7 @@ def _listing(
     rules: Rules, code: str, lead: str, items: Sequence[tuple[int, str]], noun: str = "node"
 ) -> Iterator[Diagnostic]:
     for index, reason in items[:_LISTED]:
-        node = rules.graph.nodes[index].id
+        node = rules.id_of(index)
         yield Diagnostic(
             code, "{lead} {named}: {reason}", lead=lead, node=node, named=rules.mention(index), reason=reason
         )
@@ -27,7 +28,7 @@ def _listing(
 def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Assignment) -> Iterator[Diagnostic]:
     chosen, refused = rules.winners(overrides), []
     for index, override in chosen.items():
-        by_id = override.selector.removeprefix("id:") == rules.graph.nodes[index].id
+        by_id = override.selector.removeprefix("id:") in rules.graph.source_ids(index)
         if (cause := rules.in_type(override.dtype).bar(index)) and (
             override.colour != "never" if index in rules.lowerings else by_id
         ):
@@ -41,7 +42,7 @@ def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Ass
     users = [index for index, override in chosen.items() if not override.tuned and index in rules.lowerings]
     if not users:
         return
-    broken, moved, before = [], [], rules.unedited
+    broken, moved, before = [], [], rules.derived(unedited)
     for region in rules.regions:
         inside = [index for index in region.nodes if index in chosen and not chosen[index].tuned]
         lost = len(fused_nodes(before, region)) - len(fused_nodes(assignment, region))
@@ -61,7 +62,7 @@ def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Ass
 
 def about_types(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
     graph, constraints, name = rules.graph, rules.constraints, rules.low.name
-    for typed in (rules, rules.second) if assignment.wiring.seconds else (rules,):
+    for typed in (rules, *map(rules.in_type, sorted(set(assignment.wiring.own_types.values())))):
         held, precision = typed.constraints.nodes.items(), typed.low.name
         defied = sorted(
             (index, constraint.reason) for index, constraint in held if assignment.type_of(index) == precision

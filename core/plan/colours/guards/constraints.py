@@ -1,4 +1,4 @@
-"""Where guards record their results. To *hold* a node or a value is to keep it in fp32, with a reason."""
+"""What guards record: the nodes and values that must stay in fp32, each with its reason."""
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
@@ -30,14 +30,14 @@ class Constraints:
     values: dict[str, Constraint] = field(default_factory=dict)  # Those that must not be stored in the low type.
 
     def mention(self, node: Node) -> str:
-        return mention(self.source, node.id)
+        return mention(self.source, next(iter(self.graph.source_ids(node.index)), node.id))
 
     def node(self, node: Node, constraint: Constraint) -> None:
         if node.index in self.lowerings and node.op != "Constant":
             self.nodes.setdefault(node.index, constraint)
 
     def value(self, name: str, constraint: Constraint) -> None:
-        """Hold every node that would write or read `name` in the low type."""
+        """Keep in fp32 every node that would write or read `name` in the low type."""
         self.producer(name, constraint)
         for reader in self.graph.readers.get(name, ()):
             if name in self.rounded_by(reader):
@@ -51,7 +51,7 @@ class Constraints:
     def path(
         self, starts: Iterable[str], enters: Callable[[Node, str], bool], seen: set[str], constraint: Constraint
     ) -> None:
-        """Hold the writer of every value `upstream` of `starts`."""
+        """Keep in fp32 the producer of every value `upstream` of `starts`."""
         for name in self.upstream(starts, enters, seen):
             self.producer(name, constraint)
 

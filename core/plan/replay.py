@@ -1,22 +1,25 @@
 """Gives every node the precision that a locked plan records."""
 
+from collections.abc import Iterator
 from types import MappingProxyType
 
-from ...diagnostics import Diagnostic, Option
-from ...errors import InputError
-from ...model.model import Model, graph_of
-from ...passes.repair import Repair, RepairError
-from ...system.paths import StrPath
-from ..colours.guards.constraints import Constraint
-from ..colours.guards.recorded import Recorded
-from ..options import Options
-from ..plan import Plan, with_warnings
-from ..repairing import make_rules
-from ..rules import Decision, Rules
-from .reading import op_table_of, parse_file, read_file
-from .schema import NodeEntry, PlanFile, ranges_from
+from ..diagnostics import Diagnostic, Option
+from ..errors import InputError
+from ..model.model import Model, graph_of
+from ..passes.repair import Repair, RepairError
+from ..system.paths import StrPath
+from ..targets.lowtype import is_low
+from .colours.guards.constraints import Constraint
+from .colours.guards.recorded import Recorded
+from .decide import Decision, assign, with_weight_types
+from .file.reading import op_table_of, parse_file, read_file
+from .file.schema import NodeEntry, PlanFile, ranges_from
+from .options import Options
+from .plan import Plan, with_warnings
+from .repairing import make_rules
+from .rules import Rules
 
-_AFTER_FORMAT_1 = ("repairs", "skip_repairs", "freeze", "low_weights", "io_by_port")
+_FREE_IN_FORMAT_1 = ("opset", "versions", "target", "repair", "op_table", "ports", "evidence", "structure")
 
 
 def load_plan(model: Model, path: StrPath) -> Plan:
@@ -40,34 +43,40 @@ def replay(model: Model, file: PlanFile) -> Plan:
                 transfer=Option("transfer"),
             )
         )
-    if file.format == 1 and (later := [key for key in _AFTER_FORMAT_1 if getattr(file, key)]):
+    if file.format == 1 and (later := list(_beyond_format_1(file))):
         raise InputError(f'A plan of format 1 has no {later[0]}. Set its "format" to 2, or take that out.')
     options = file.options
     rules = _rules(model, file, options)
     low_ports = options.low_ports(rules.wiring.ports)
     _check_nodes(rules, file)
     _check_values(rules, file, low_ports)
-    ids = [rules.graph.nodes[index].id for index in rules.lowerings if index not in rules.added]
     absent = NodeEntry(colour="never", precision="fp32", reason="The plan does not list it.", reason_code="absent")
-    nodes = MappingProxyType({node: _decision(rules, node, file.nodes.get(node, absent)) for node in ids})
+    nodes = {node: _decision(rules, node, file.nodes.get(node, absent)) for node in rules.listed}
     warnings = []
-    if missing := [node for node in ids if node not in file.nodes]:
+    if missing := [node for node in nodes if node not in file.nodes]:
         text = "The plan leaves out {count:,} of the nodes, '{first}' first. They stay fp32."
         warnings.append(Diagnostic("nodes_absent", text, count=len(missing), first=missing[0]))
     if file.weights_hash != model.weights_hash:
         text = "The plan was made for other weights, whose ranges may differ."
         remedy = "Measure it on real inputs, or let {transfer} decide its guards and repairs again."
         warnings.append(Diagnostic("other_weights", text, remedy, transfer=Option("transfer")))
-    assignment = rules.assign(nodes, low_ports, frozenset(file.low_weights))
-    plan = Plan(model, options, nodes, (), True, rules, assignment, file.format)
-    return with_warnings(plan, warnings)
+    assignment = assign(rules, nodes, low_ports, dict.fromkeys(file.low_weights, file.dtype))
+    decided = MappingProxyType(with_weight_types(rules, nodes, assignment))
+    return with_warnings(Plan(model, options, decided, (), True, rules, assignment, file.format), warnings)
+
+
+def _beyond_format_1(file: PlanFile) -> Iterator[str]:
+    """The keys that would change the export, and that format 1 does not have."""
+    for key, field in PlanFile.model_fields.items():
+        if not field.is_required() and key not in _FREE_IN_FORMAT_1 and getattr(file, key) != field.default:
+            yield key
 
 
 def _decision(rules: Rules, node: str, entry: NodeEntry) -> Decision:
     """The file holds reasons as plain text. Where the rules give the same text, take their `Diagnostic`."""
-    default = rules.defaults[rules.graph.index_of[node]].reason
+    default = rules.defaults[rules.index_of(node)].reason
     reason = default if default == entry.reason else entry.reason
-    return Decision(entry.colour, entry.precision, reason, entry.reason_code)
+    return Decision(entry.colour, entry.precision, reason, entry.reason_code, entry.precision)
 
 
 def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
@@ -80,10 +89,10 @@ def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
     same_weights = file.weights_hash == model.weights_hash  # Other weights give other ranges.
     ranges = ranges_from(file.evidence, file.fingerprint, file.weights_hash) if file.evidence and same_weights else None
     repairs = tuple(Repair(**vars(entry)) for entry in file.repairs)
-    held = {
-        node: Constraint(one.reason_code, one.reason) for node, one in file.nodes.items() if one.precision == "fp32"
+    in_fp32 = {
+        node: Constraint(one.reason_code, one.reason) for node, one in file.nodes.items() if not is_low(one.precision)
     }
-    recorded = Recorded() if ranges else Recorded.of(file.dtype, held, repairs)
+    recorded = Recorded() if ranges else Recorded.of(file.dtype, in_fp32, repairs)
     try:
         return make_rules(model, options, ranges, op_table_of(file), recorded, repairs)
     except RepairError as error:
@@ -91,10 +100,10 @@ def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
 
 
 def _check_nodes(rules: Rules, file: PlanFile) -> None:
-    has_second = file.format > 1 and any(entry.dtype not in (None, file.dtype) for entry in file.overrides)
+    has_own_types = file.format > 1 and any(entry.dtype not in (None, file.dtype) for entry in file.overrides)
     for node, entry in file.nodes.items():
-        index = rules.graph.index_of[node]
-        if entry.precision not in ("fp32", file.dtype) and not has_second:
+        index = rules.index_of(node)
+        if is_low(entry.precision) and entry.precision != file.dtype and not has_own_types:
             raise InputError(
                 Diagnostic(
                     "other_dtype",
@@ -107,9 +116,11 @@ def _check_nodes(rules: Rules, file: PlanFile) -> None:
                     plan=Option("plan"),
                 )
             )
+        if file.nodes.get(main := rules.id_of(index), entry).precision != entry.precision:
+            raise InputError(f"A repair makes one node of '{node}' and '{main}'. Give them the same precision.")
         # Format 1 let an override lower a node that has no kernel. Such a plan still replays, with a warning.
         tolerated = file.format == 1 and index in rules.lowerings and not rules.lowerings[index].refusal
-        if entry.precision != "fp32" and not tolerated and (cause := rules.in_type(entry.precision).bar(index)):
+        if is_low(entry.precision) and not tolerated and (cause := rules.in_type(entry.precision).bar(index)):
             text = "The plan gives '{node}' {precision}, which cannot be: {why}"
             raise InputError(
                 Diagnostic("illegal", text, "Set it to fp32.", node=node, precision=entry.precision, why=cause)
