@@ -18,7 +18,6 @@ from .weights import Source, Weights, numpy_type
 _EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli export onnx)."
 _LFS = b"version https://git-lfs"
 _FETCH = "is a Git LFS pointer, not the data itself. Run `git lfs pull`, or download the file."
-_DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 # How each of onnx's text formats begins, keyed by its `format` argument to `onnx.load`.
 _TEXT_FORMATS = {
     "onnxtxt": ("ONNX's textual syntax", rb"<\s*(ir_version|opset_import|producer_name)\s*:"),
@@ -101,11 +100,13 @@ def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[
         key = wire.key_of(tensor)
         if tensor.data_location == TensorProto.EXTERNAL and (key is None or key >= inline_count):
             key = weights.add(_external_source(name, tensor, path, files))
-            wire.refer(tensor, key)
         # As in onnxruntime, external data takes precedence over `raw_data`, and that over the typed fields.
-        for field in _DATA_FIELDS if key is not None else _DATA_FIELDS[1:] if tensor.HasField("raw_data") else ():
+        for field in (
+            wire.DATA_FIELDS if key is not None else wire.DATA_FIELDS[1:] if tensor.HasField("raw_data") else ()
+        ):
             tensor.ClearField(field)
         if key is not None:
+            wire.refer(tensor, key)  # This also drops any entry of the file's that would pass for a recipe.
             weights.sources[key].data_type = tensor.data_type
         if tensor.data_type == TensorProto.FLOAT:
             held = (

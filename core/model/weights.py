@@ -1,4 +1,4 @@
-"""Streams weights from their files in blocks, converting each to the type that its reference declares."""
+"""Streams weights from their files in blocks, each through its recipe and into the type that its reference declares."""
 
 import math
 from collections.abc import Iterator
@@ -6,33 +6,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
-import onnx
 import xxhash
 from onnx import TensorProto, numpy_helper
 
 from ..errors import InputError
 from ..system.paths import stamp
 from . import wire
+from .elements import narrow as narrow
+from .elements import numpy_type
+from .recipes import Cast, Inline, Recipe, Stored, from_text
 
 _BLOCK_BYTES = 1 << 20  # Stays in the processor's cache between the read and its use.
-
-
-def numpy_type(data_type: int) -> np.dtype:
-    return np.dtype(onnx.helper.tensor_dtype_to_np_dtype(data_type))
-
-
-def narrow(values: np.ndarray, data_type: int) -> np.ndarray:
-    """Round to nearest even. Values out of range become infinite: preventing that is the guards' job."""
-    with np.errstate(over="ignore", invalid="ignore"):
-        return values.astype(numpy_type(data_type))
-
-
-def _edited(values: np.ndarray, bound: float | None, exponent: int) -> np.ndarray:
-    """Clip to ±`bound`, then multiply by 2 ** `exponent`. Infinities are kept, since every float type has them."""
-    if bound is not None:
-        values = np.where(np.isfinite(values), np.clip(values, -bound, bound), values).astype(values.dtype)
-    with np.errstate(over="ignore", under="ignore"):
-        return np.ldexp(values, exponent) if exponent else values
 
 
 @dataclass(eq=False)
@@ -62,41 +46,47 @@ class Weights:
         self.sources.append(source)
         return len(self.sources) - 1
 
-    def saturate(self, tensor: TensorProto, bound: float) -> None:
-        """Limit an fp32 tensor's magnitudes, in place."""
-        self._edit(tensor, bound, 0)
+    def recipe(self, tensor: TensorProto) -> Recipe:
+        """What gives the tensor's values, in the type that it declares."""
+        key, dims = wire.key_of(tensor), tuple(tensor.dims)
+        if key is None:
+            return Inline(dims, tensor.data_type, _inline_bytes(tensor).hex())
+        found = from_text(text) if (text := wire.recipe_of(tensor)) else Stored(dims, self.sources[key].data_type, key)
+        return found if found.data_type == tensor.data_type else Cast(found, tensor.data_type)
 
-    def scale(self, tensor: TensorProto, exponent: int) -> None:
-        """Multiply an fp32 tensor by a power of two, in place."""
-        self._edit(tensor, None, exponent)
-
-    def _edit(self, tensor: TensorProto, bound: float | None, exponent: int) -> None:
-        """Edit an inline tensor now. A reference only records the edit, which is applied as its data is read."""
-        if wire.key_of(tensor) is None:
-            tensor.raw_data = _edited(numpy_helper.to_array(tensor), bound, exponent).tobytes()
-            tensor.ClearField("float_data")
+    def store(self, tensor: TensorProto, recipe: Recipe) -> TensorProto:
+        """Give `tensor` the recipe's shape, type and values, in place. A large one gets only a reference to them."""
+        tensor.dims[:], tensor.data_type = recipe.shape, recipe.data_type
+        for name in wire.DATA_FIELDS:
+            tensor.ClearField(name)
+        first = next(recipe.stored(), None)
+        if first and math.prod(recipe.shape) * numpy_type(recipe.data_type).itemsize > wire.INLINE_BYTES:
+            wire.refer(tensor, first.number, recipe.to_text())
         else:
-            wire.set_edit(tensor, bound or wire.edit_of(tensor)[0], exponent)
+            wire.without_data(tensor).raw_data = b"".join(block.tobytes() for block in self._computed(recipe))
+        return tensor
 
     def size_of(self, tensor: TensorProto) -> int:
         """Bytes of data, in the type that `tensor` declares."""
-        key = wire.key_of(tensor)
-        if key is not None and self.sources[key].data_type == tensor.data_type:
-            return self.sources[key].length
-        return math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
+        source = self._as_stored(tensor)
+        return source.length if source else math.prod(tensor.dims) * numpy_type(tensor.data_type).itemsize
 
     def blocks(self, tensor: TensorProto) -> Iterator[np.ndarray]:
         """The raw data as byte arrays. They share a buffer, so each is valid only until the next is read."""
+        if wire.key_of(tensor) is None:
+            return iter([np.frombuffer(_inline_bytes(tensor), np.uint8)])
+        if source := self._as_stored(tensor):
+            return self.read(source)
+        return (block.view(np.uint8) for block in self._computed(self.recipe(tensor)))
+
+    def _as_stored(self, tensor: TensorProto) -> Source | None:
+        """The bytes on disk, if they are the tensor's data as they are. Only these may have a packed type, as int4."""
         key = wire.key_of(tensor)
-        if key is None:
-            yield np.frombuffer(_inline_bytes(tensor), np.uint8)
-            return
-        source, (bound, exponent) = self.sources[key], wire.edit_of(tensor)
-        for block in self.read(source):
-            if bound is not None or exponent:
-                block = _edited(block.view(np.float32), bound, exponent).view(np.uint8)
-            same = source.data_type == tensor.data_type
-            yield block if same else narrow(block.view(numpy_type(source.data_type)), tensor.data_type).view(np.uint8)
+        is_plain = key is not None and not wire.recipe_of(tensor) and self.sources[key].data_type == tensor.data_type
+        return self.sources[key] if key is not None and is_plain else None
+
+    def _computed(self, recipe: Recipe) -> Iterator[np.ndarray]:
+        return recipe.blocks(lambda number: self.read(self.sources[number]))
 
     def read(self, source: Source) -> Iterator[np.ndarray]:
         """Raises at its end unless the bytes are those of the first read: a file's times do not show every change."""

@@ -18,6 +18,7 @@ from . import limits
 
 MARK = "#halfwise-weight-"  # The ONNX checker does not look for a location that starts with '#'.
 INLINE_BYTES = 1024  # Smaller tensors stay in the graph: shape inference and the runtime read them.
+DATA_FIELDS = ("raw_data", "float_data", "double_data", "int32_data", "int64_data", "uint64_data")
 
 _LENGTH_DELIMITED, _FLOAT_DATA, _ATTRIBUTE_TENSOR, _RAW_DATA = 2, 4, 5, 9
 _FIXED_SIZES = {1: 8, 5: 4}
@@ -32,10 +33,12 @@ _LEADS_TO = {
 _MAX_DEPTH = 100  # Protobuf's own.
 
 
-def refer(tensor: onnx.TensorProto, key: int) -> None:
-    """Turn `tensor` into a reference to weight number `key`."""
+def refer(tensor: onnx.TensorProto, key: int, recipe: str = "") -> None:
+    """Turn `tensor` into a reference to weight number `key`, or to a recipe that reads that weight first."""
     del tensor.external_data[:]
     tensor.external_data.add(key="location", value=f"{MARK}{key}")
+    if recipe:
+        tensor.external_data.add(key="recipe", value=recipe)
     tensor.data_location = onnx.TensorProto.EXTERNAL
 
 
@@ -48,18 +51,12 @@ def key_of(tensor: onnx.TensorProto) -> int | None:
     return None
 
 
-def set_edit(reference: onnx.TensorProto, bound: float | None, exponent: int) -> None:
-    """Record that the data is to be clipped to ±`bound`, and then multiplied by 2 ** `exponent`."""
-    del reference.external_data[1:]
-    reference.external_data.add(key="bound", value="" if bound is None else repr(float(bound)))
-    reference.external_data.add(key="exponent", value=str(exponent))
+def recipe_of(reference: onnx.TensorProto) -> str:
+    """The text of its recipe. Empty if its values are the stored ones."""
+    return reference.external_data[1].value if len(reference.external_data) > 1 else ""
 
 
-def edit_of(reference: onnx.TensorProto) -> tuple[float | None, int]:
-    if len(reference.external_data) == 1:
-        return None, 0
-    _, bound, exponent = (entry.value for entry in reference.external_data)
-    return float(bound) if bound else None, int(exponent)
+edit_of = recipe_of
 
 
 def without_data(tensor: onnx.TensorProto) -> onnx.TensorProto:

@@ -60,6 +60,7 @@ class Replacement(NamedTuple):
 
     new: tuple[str, ...]
     old: tuple[str, ...] = ()
+    reason: str = "A repair adds it."  # Why the new nodes are there, if they have no `old`.
 
 
 @dataclass(frozen=True)

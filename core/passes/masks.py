@@ -18,6 +18,7 @@ from ..model import walk
 from ..model.facts import SENTINEL, Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
+from ..model.recipes import Clip
 from ..model.weights import narrow
 from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
 from ..text import format_number
@@ -238,7 +239,7 @@ def _apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
     model, left = walk.copy_of(graph.proto), dict(bounds)
     for name, tensor in walk.tensors(model.graph):
         if tensor.data_type == tensor.FLOAT and left.get(name, 0) > 0:
-            graph.weights.saturate(tensor, left.pop(name))
+            graph.weights.store(tensor, Clip(graph.weights.recipe(tensor), left.pop(name)))
     if left:
         raise RepairError(f"'{min(left)}' is not an fp32 constant, or has no bound above 0")
     return Edit(

@@ -35,6 +35,12 @@ class Repaired:
         return found
 
     @property
+    def added(self) -> dict[int, str]:
+        """The nodes that stand for none of the source's, each with why it is there."""
+        reasons = {node: one.reason for edit in self.edits for one in edit.replacements for node in one.new}
+        return {self.graph.index_of[node]: reasons[node] for node, sources in self.graph.origins.items() if not sources}
+
+    @property
     def bounded(self) -> set[int]:
         return {index for edit in self.edits for node in edit.bounded for index in self.graph.indexes_of(node)}
 
@@ -72,7 +78,7 @@ def _origins(before: Graph, replacements: Sequence[Replacement]) -> dict[str, tu
     groups = {
         source: [before.nodes[index].id for index in before.indexes_of(source)] for source in chain(*origins.values())
     }
-    for new, old in replacements:
+    for new, old, _ in replacements:
         sources = tuple(dict.fromkeys(source for node in old for source in origins.pop(node, (node,))))
         # What remains of an earlier replacement of these sources joins this one.
         left = dict.fromkeys(node for source in sources for node in groups.get(source, ()) if node in origins)

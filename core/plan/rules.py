@@ -70,8 +70,7 @@ class Rules:
         self._partly_repaired = functools.lru_cache(4)(functools.partial(repaired, source))
         self._in_type: dict[Precision, Rules] = {}
         self._derived: dict[Callable[[Rules], Any], Any] = {}
-        # The nodes that stand for none of the source's. They are always fp32, and no plan lists them.
-        self.added = frozenset(graph.index_of[node] for node, sources in graph.origins.items() if not sources)
+        self.added = frozenset(self.repaired.added)  # They are always fp32, and no plan lists them.
         self.facts = self.repaired.facts_from(facts)
         self.regions: tuple[Region, ...] = graph.derived(find_regions)
         self.wiring: Wiring = graph.derived(Wiring, target, low, frozenset())
@@ -95,8 +94,8 @@ class Rules:
         found = Constraints(graph, self.source, self.target, self.low, self.lowerings, may_overflow, self.found.unfixed)
         for node, reason in self.found.unfit_constants.items():
             found.node(graph.nodes[self.index_of(node)], Constraint("constant_overflow", reason))
-        for index in self.added:
-            found.node(graph.nodes[index], Constraint("repair", "A repair adds it."))
+        for index, reason in self.repaired.added.items():
+            found.node(graph.nodes[index], Constraint("repair", reason))
         run_guards(found, self.facts, self._repaired_ranges, lambda: self.sizes)
         if ranges and (ranges.built_in_peaks or not self.has_ranges):
             peaks = self.repaired.ranges_from(ranges.with_built_in()).peaks

@@ -13,12 +13,14 @@ from ...model import walk
 from ...model.facts import Extent, Facts
 from ...model.graph import Graph, Node
 from ...model.ranges import Ranges
+from ...model.recipes import Scale
 from ...targets.intermediates import SKIP_NORMS
 from ..contract import Edit, Replacement
 from ..repair import Repair, RepairError
 from .laws import EPSILONS, Law, ends, laws
 
 MOST_EXPONENT = 120  # fp32 holds this power of two, and its inverse.
+_WHY_A_MUL = "A rescaling adds it, to apply or undo a scale."
 
 
 def constant_exponents(graph: Graph, node: Node, law: Law, exponents: Mapping[str, int]) -> dict[int, int]:
@@ -125,7 +127,7 @@ def apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
             tensors[name] = model.graph.initializer.add()
             tensors[name].CopyFrom(tensors[source])
             tensors[name].name = name
-        graph.weights.scale(tensors[name], exponent)
+        graph.weights.store(tensors[name], Scale(graph.weights.recipe(tensors[name]), 2.0**exponent))
     model.graph.initializer.extend(
         numpy_helper.from_array(np.array(by, "f"), name) for name, by in found.factors.items()
     )
@@ -134,7 +136,7 @@ def apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
     activations = {found.twins.get(name, name): exponent for name, exponent in found.exponents.items()}
     return Edit(
         model,
-        [Replacement((mul.name,)) for mul in found.muls.values()],
+        [Replacement((mul.name,), reason=_WHY_A_MUL) for mul in found.muls.values()],
         copies={twin: name for name, twin in found.twins.items()},
         exponents=activations | {name: exponent for name, (_, exponent) in found.constants.items()},
         facts_after=lambda facts: _facts_after(facts, found),

@@ -1,0 +1,222 @@
+"""Recipes: lazy expressions over the weights in a model's files, which are computed block by block as they are read.
+
+A pass gets a tensor's recipe from `Weights.recipe`, builds on it, and stores the result with `Weights.store`. The
+recipe then travels as text inside the weightless model, so it reaches workers and every cache key with no more work.
+"""
+
+import json
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from .elements import narrow, numpy_type
+
+Blocks = Iterator[np.ndarray]  # Consecutive elements, flat. A block is valid only until the next is read.
+ReadStored = Callable[[int], Blocks]  # Gives the bytes of the weight with that number.
+_BLOCK = 1 << 18  # In elements.
+
+
+class Recipe(ABC):
+    @property
+    @abstractmethod
+    def parts(self) -> Sequence["Recipe"]:
+        """What it is computed from."""
+
+    @abstractmethod
+    def blocks(self, read: ReadStored) -> Blocks:
+        """The elements, in row-major order."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.parts[0].shape
+
+    @property
+    def data_type(self) -> int:
+        return self.parts[0].data_type
+
+    def stored(self) -> Iterator["Stored"]:
+        """The weights in files that it reads."""
+        for part in self.parts:
+            yield from part.stored()
+
+    def to_text(self) -> str:
+        return json.dumps(self, default=lambda recipe: {"op": type(recipe).__name__, **vars(recipe)})
+
+
+@dataclass(frozen=True)
+class _Leaf(Recipe):
+    dims: Sequence[int]
+    element: int  # Its `TensorProto.DataType`.
+
+    @property
+    def parts(self) -> Sequence[Recipe]:
+        return ()
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return tuple(self.dims)
+
+    @property
+    def data_type(self) -> int:
+        return self.element
+
+
+@dataclass(frozen=True)
+class Stored(_Leaf):
+    """A weight as its file has it."""
+
+    number: int
+
+    def stored(self) -> Iterator["Stored"]:
+        yield self
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        return (block.view(numpy_type(self.element)) for block in read(self.number))
+
+
+@dataclass(frozen=True)
+class Inline(_Leaf):
+    """A tensor that is held in the graph."""
+
+    hex: str
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        yield np.frombuffer(bytes.fromhex(self.hex), numpy_type(self.element))
+
+
+@dataclass(frozen=True)
+class _Unary(Recipe):
+    of: Recipe
+
+    @property
+    def parts(self) -> Sequence[Recipe]:
+        return (self.of,)
+
+
+@dataclass(frozen=True)
+class Cast(_Unary):
+    to: int
+
+    @property
+    def data_type(self) -> int:
+        return self.to
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        return (narrow(block, self.to) for block in self.of.blocks(read))
+
+
+@dataclass(frozen=True)
+class Clip(_Unary):
+    """Limits magnitudes to `bound`. Infinities are kept, since every float type has them."""
+
+    bound: float
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        for block in self.of.blocks(read):
+            yield np.where(np.isfinite(block), np.clip(block, -self.bound, self.bound), block).astype(block.dtype)
+
+
+@dataclass(frozen=True)
+class Scale(_Unary):
+    """Multiplies by `factor`, with one rounding. The factor itself need not fit the type."""
+
+    factor: float
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        return (narrow(block.astype(np.float64) * self.factor, self.data_type) for block in self.of.blocks(read))
+
+
+@dataclass(frozen=True)
+class Slice(_Unary):
+    """The indexes from `start` up to `stop` along `axis`."""
+
+    axis: int
+    start: int
+    stop: int
+
+    def __post_init__(self) -> None:
+        if not 0 <= self.axis < len(self.of.shape) or not 0 <= self.start < self.stop <= self.of.shape[self.axis]:
+            raise ValueError(f"{self.start}:{self.stop} of axis {self.axis} is no part of the shape {self.of.shape}")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _with_length(self.of.shape, self.axis, self.stop - self.start)
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        inner = math.prod(self.of.shape[self.axis + 1 :])
+        row, first, last, at = self.of.shape[self.axis] * inner, self.start * inner, self.stop * inner, 0
+        for block in self.of.blocks(read):  # To its end, where a changed file is noticed.
+            places = np.arange(at, at + block.size) % row
+            at += block.size
+            yield block[(first <= places) & (places < last)]
+
+
+@dataclass(frozen=True)
+class Concat(Recipe):
+    of: Sequence[Recipe]
+    axis: int
+
+    def __post_init__(self) -> None:
+        kinds = {(part.data_type, _with_length(part.shape, self.axis, 0)) for part in self.of}
+        if len(kinds) != 1 or not all(0 <= self.axis < len(part.shape) and all(part.shape) for part in self.of):
+            raise ValueError(f"{[part.shape for part in self.of]} cannot be joined in one type along axis {self.axis}")
+
+    @property
+    def parts(self) -> Sequence[Recipe]:
+        return self.of
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return _with_length(self.of[0].shape, self.axis, sum(part.shape[self.axis] for part in self.of))
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        """Each row of the result is a row of each part in turn, where a row is all of the axes from `axis` on."""
+        rows = math.prod(self.shape[: self.axis])
+        cursors = [(_Cursor(part.blocks(read)), math.prod(part.shape[self.axis :])) for part in self.of]
+        together = _BLOCK // sum(length for _, length in cursors)
+        for done in range(0, rows, together or 1):
+            if together:
+                count = min(together, rows - done)
+                yield np.hstack(
+                    [cursor.array(count * length).reshape(count, length) for cursor, length in cursors]
+                ).ravel()
+            else:
+                yield from (block for cursor, length in cursors for block in cursor.take(length))
+        for cursor, _ in cursors:
+            cursor.finish()
+
+
+class _Cursor:
+    """Takes any number of elements at a time from blocks."""
+
+    def __init__(self, blocks: Blocks) -> None:
+        self._blocks, self._rest = blocks, np.empty(0)
+
+    def take(self, count: int) -> Blocks:
+        while count:
+            block = self._rest if self._rest.size else next(self._blocks)
+            taken, self._rest = block[:count], block[count:]
+            count -= taken.size
+            yield taken
+
+    def array(self, count: int) -> np.ndarray:
+        return np.concatenate([block.copy() for block in self.take(count)])
+
+    def finish(self) -> None:
+        """Reads to the end, where a changed file is noticed."""
+        for _ in self._blocks:
+            pass
+
+
+def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
+    return (*shape[:axis], length, *shape[axis + 1 :])
+
+
+_OPS: dict[str, Callable[..., Recipe]] = {op.__name__: op for op in (Stored, Inline, Cast, Clip, Scale, Slice, Concat)}
+
+
+def from_text(text: str) -> Recipe:
+    return json.loads(text, object_hook=lambda fields: _OPS[fields.pop("op")](**fields))
