@@ -3,15 +3,16 @@
 from ..data.inputs import Inputs
 from ..emulate.candidate import Candidate
 from ..inputs import built_in
-from ..metrics.bounds import METRIC, Bounds, checked_bounds
+from ..metrics.bounds import Bounds
 from ..metrics.criteria import Criteria
 from ..plan.plan import Plan
 from ..progress import Progress
 from ..runtime.devices.backend import Backend
 from ..runtime.providers import choose_for
-from .compare import judged, measure_plan
+from .compare import RunOptions, judged, measure
 from .evaluator import Evaluator
 from .judging import Metric
+from .preflight import bounds_for
 from .results import Comparison
 
 
@@ -28,8 +29,9 @@ def check(
 ) -> Comparison:
     """As `compare`, and the plan is also run on the built-in inputs."""
     progress = progress or Progress()
-    own = measure_plan(plan, inputs, device, bounds, latency, profile, metric, progress.part(0, 0.8))
-    bounds = checked_bounds(bounds, [*(port.name for port in plan.model.outputs), *[METRIC] * bool(metric)])
+    options = RunOptions(device=device, max_error=bounds, latency=latency, profile=profile, metric=metric)
+    own = measure(plan.model, plan, inputs, options, progress.part(0, 0.8))
+    bounds = bounds_for(plan.model, bounds, has_metric=bool(metric))
     return with_built_in(own, plan, built_in_evaluator(plan, inputs), progress.part(0.8, 1)).judged(bounds)
 
 

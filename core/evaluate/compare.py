@@ -3,6 +3,7 @@
 import math
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from ..data.inputs import Inputs
 from ..diagnostics import without_flags
@@ -10,7 +11,7 @@ from ..emulate.candidate import Candidate
 from ..errors import DeviceError, InputError
 from ..inputs.load import load_inputs
 from ..interop.foreign.mixed_file import declared_precisions, open_converted
-from ..metrics.bounds import METRIC, MaxError, checked_bounds, on_the_metric
+from ..metrics.bounds import MaxError, on_the_metric
 from ..metrics.criteria import Criteria
 from ..metrics.figures import OutputError
 from ..model.graph import Graph
@@ -30,10 +31,31 @@ from ..targets import find_target, require_low_type
 from ..text import format_count
 from .evaluator import Evaluation, Evaluator
 from .judging import Metric
+from .preflight import bounds_for
 from .results import Comparison
 
 CPU_LATENCY = "CPU latency says nothing about a GPU: onnxruntime's CPU provider casts fp16 back to fp32 to compute."
 _WEBGPU_LATENCY = "WebGPU's times include fetching the outputs, because nothing else waits for its work to end."
+
+
+class RunOptions(NamedTuple):
+    """The options of `compare` and `compare_file`."""
+
+    device: str
+    max_error: MaxError
+    latency: bool | None = False
+    profile: bool | None = False
+    metric: Metric | None = None
+    target: str | None = None  # Only for a converted file. A plan has its own.
+
+
+class _MixedModel(NamedTuple):
+    """What `measure` needs of a plan or of a converted file."""
+
+    candidate: Candidate
+    dtype: str
+    source: Graph  # The fp32 graph, whose nodes a profile is reported by.
+    precisions: Mapping[str, str]  # By node, the precision that the device is expected to use.
 
 
 def compare(
@@ -53,22 +75,8 @@ def compare(
     reported as the output "(metric)", and a `max_error` that is one number then bounds it, and not the outputs.
     """
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
-    return measure_plan(plan, inputs, device, max_error, latency, profile, metric, progress)
-
-
-def measure_plan(
-    plan: Plan,
-    inputs: Inputs | None,
-    device: str,
-    max_error: MaxError,
-    latency: bool | None = None,
-    profile: bool | None = None,
-    metric: Metric | None = None,
-    progress: Progress | None = None,
-) -> Comparison:
-    planned = {node: decision.precision for node, decision in plan.nodes.items()}
-    job = _Run(plan.model, inputs, choose_for(plan, device), max_error, plan.dtype, metric, progress)
-    return job.measure(Candidate.of_plan(plan), rules_of(plan).source, planned, latency, profile)
+    options = RunOptions(device=device, max_error=max_error, latency=latency, profile=profile, metric=metric)
+    return measure(plan.model, plan, inputs, options, progress or Progress())
 
 
 def compare_file(
@@ -85,36 +93,100 @@ def compare_file(
     target: str | None = None,
 ) -> Comparison:
     """As `compare`, for a converted file, whichever tool made it. `target` is that of a named device, or cuda."""
-    other = open_converted(model, mixed)
-    return measure_file(model, other, inputs, device, target, max_error, latency, profile, metric, progress)
+    options = RunOptions(
+        device=device, max_error=max_error, latency=latency, profile=profile, metric=metric, target=target
+    )
+    return measure(model, open_converted(model, mixed), inputs, options, progress or Progress())
 
 
-def measure_file(
-    model: Model,
-    other: Model,
-    inputs: Inputs | None,
-    device: str,
-    target: str | None,
-    max_error: MaxError = None,
-    latency: bool | None = None,
-    profile: bool | None = None,
-    metric: Metric | None = None,
-    progress: Progress | None = None,
+def measure(
+    model: Model, subject: Plan | Model, inputs: Inputs | None, options: RunOptions, progress: Progress
 ) -> Comparison:
+    """Runs `subject`, which is a plan for `model` or a file converted from it, and judges the result."""
+    provider, mixed = _of_plan(subject, options) if isinstance(subject, Plan) else _of_file(model, subject, options)
+    evaluator = Evaluator(model, inputs or load_inputs(model), provider.backend, provider.target, metric=options.metric)
+    criteria = criteria_for(evaluator, options.max_error, mixed.dtype)
+    notes = [*provider.notes, *(() if isinstance(subject, Plan) else _validate(subject))]
+    found = evaluator.evaluate(mixed.candidate, progress.part(0, 0.5), detailed=True)
+    if evaluator.native:
+        try:
+            found = _with_emulated_errors(evaluator, mixed.candidate, found, progress.part(0.5, 0.6))
+        except DeviceError as error:
+            notes.append(f"No emulated error to set beside the measured one: {without_flags(error.message)}")
+    requests = {"latency": options.latency, "profile": options.profile}
+    wanted = [kind for kind, request in requests.items() if (provider.backend.on_gpu if request is None else request)]
+    speeds, why = dict[str, object](), ""
+    if found.failure:
+        why = "the mixed model does not run to its end. Fix that first."
+    elif not evaluator.inputs.distinct:
+        why = "every sample is an empty batch. Use other inputs."
+    elif wanted:
+        try:
+            for kind, speed in _speeds(evaluator, mixed, wanted, notes, progress.part(0.6, 1)):
+                speeds[kind] = speed
+        except DeviceError as error:  # The measured error is still worth returning without the times.
+            why = without_flags(error.message)
+    if missing := [kind for kind in wanted if kind not in speeds]:
+        speeds["speed_problem"] = problem = f"No {' and no '.join(missing)}: {why}"
+        notes.append(problem)
+    return judged(evaluator, found, criteria, notes).model_copy(update=speeds)
+
+
+def _of_plan(plan: Plan, options: RunOptions) -> tuple[ExecutionProvider, _MixedModel]:
+    planned = {node: decision.precision for node, decision in plan.nodes.items()}
+    provider = choose_for(plan, options.device)
+    return provider, _MixedModel(Candidate.of_plan(plan), plan.dtype, rules_of(plan).source, planned)
+
+
+def _of_file(model: Model, other: Model, options: RunOptions) -> tuple[ExecutionProvider, _MixedModel]:
     refuse_converted(model)
     dtype = "bf16" if uses_bf16(graph_of(other)) else "fp16"
     if dtype == "bf16":
-        require_low_types(device, ("bf16",))
-        require_low_type(find_target(target or "cuda"), "bf16")
-    job = _Run(model, inputs, choose(device, target), max_error, dtype, metric, progress)
-    job.notes += _vet(other)
-    return job.measure(
-        Candidate.of_model(other), graph_of(model), declared_precisions(graph_of(other)), latency, profile
+        require_low_types(options.device, ("bf16",))
+        require_low_type(find_target(options.target or "cuda"), "bf16")
+    provider = choose(options.device, options.target)
+    return provider, _MixedModel(
+        Candidate.of_model(other), dtype, graph_of(model), declared_precisions(graph_of(other))
     )
 
 
-def _vet(other: Model) -> list[str]:
-    """Checks that the file is valid, and returns notes. Emulation would hide mismatched types, as it widens all."""
+def _with_emulated_errors(native: Evaluator, candidate: Candidate, found: Evaluation, progress: Progress) -> Evaluation:
+    """`found`, which was measured on a device, with each output's `emulated_error` set."""
+    emulator = Evaluator(native.model, native.inputs, Backend(), native.target, native=False)
+    emulated = emulator.evaluate(candidate, progress).outputs
+    outputs = {
+        name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error
+        for name, error in found.outputs.items()
+    }
+    return found.model_copy(update={"outputs": outputs})
+
+
+def _speeds(
+    evaluator: Evaluator, mixed: _MixedModel, wanted: list[str], notes: list[str], progress: Progress
+) -> Iterator[tuple[str, Latency | Profile]]:
+    """Yields each of the `wanted` fields of `Comparison`, "latency" and "profile", with its value. Adds to `notes`."""
+    backend, on_target = evaluator.backend, evaluator.target.name == "cpu"
+    latency, profile = "latency" in wanted, "profile" in wanted
+    for speed in measure_speed(
+        evaluator.model, [mixed.candidate], evaluator.inputs, backend, progress, latency=latency, profile=profile
+    ):
+        if isinstance(speed, Latency):
+            notes += [CPU_LATENCY] * (not backend.computes_low and not on_target)
+            notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
+            yield "latency", speed.model_copy(update={"on_target": on_target})
+        else:
+            profiled = Profile(
+                device=backend.label,
+                on_gpu=backend.on_gpu,
+                fp32=model_profile(mixed.source, speed[0]),
+                mixed=model_profile(mixed.source, speed[1]),
+                deviations=tuple(deviations(mixed.source, speed[1], mixed.precisions, backend)),
+            )
+            yield "profile", profiled
+
+
+def _validate(other: Model) -> list[str]:
+    """Raises if a converted file is invalid, and returns notes. Emulation alone would hide mismatched types."""
     graph = graph_of(other)
     data = checkable(graph)
     invalid = checker_problem(data)
@@ -126,7 +198,7 @@ def _vet(other: Model) -> list[str]:
 
 def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Criteria:
     """Validates `max_error`, and tells `evaluator` which verdicts to measure."""
-    bounds = checked_bounds(max_error, evaluator.names + [METRIC] * bool(evaluator.metric))
+    bounds = bounds_for(evaluator.model, max_error, has_metric=bool(evaluator.metric))
     evaluator.aim_at(bounds.task_metrics)
     return Criteria(on_the_metric(bounds) if evaluator.metric else bounds, dtype, evaluator.inputs.synthetic)
 
@@ -187,84 +259,3 @@ def _gaps(found: Evaluation) -> Iterator[str]:
     for name in found.nan_in_fp32:
         if not errors[name].nothing_compared:
             yield f"fp32 itself gives NaN in '{name}'. The error leaves those elements out."
-
-
-class _Run:
-    def __init__(
-        self,
-        model: Model,
-        inputs: Inputs | None,
-        provider: ExecutionProvider,
-        max_error: MaxError,
-        dtype: str,
-        metric: Metric | None,
-        progress: Progress | None,
-    ) -> None:
-        self.backend, self.on_target = provider.backend, provider.target.name == "cpu"
-        self.notes, self.progress = list(provider.notes), progress or Progress()
-        self.evaluator = Evaluator(model, inputs or load_inputs(model), self.backend, provider.target, metric=metric)
-        self.criteria = criteria_for(self.evaluator, max_error, dtype)
-
-    def measure(
-        self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], latency: bool | None, profile: bool | None
-    ) -> Comparison:
-        evaluator, backend = self.evaluator, self.backend
-        found = evaluator.evaluate(mixed, self.progress.part(0, 0.5), detailed=True)
-        if evaluator.native:
-            found = self._beside_emulation(mixed, found)
-        wishes = {"latency": latency, "profile": profile}
-        wanted = [kind for kind, wish in wishes.items() if (backend.on_gpu if wish is None else wish)]
-        speeds: dict[str, object] = {}
-        why = ""
-        if found.failure:
-            why = "the mixed model does not run to its end. Fix that first."
-        elif not evaluator.inputs.distinct:
-            why = "every sample is an empty batch. Use other inputs."
-        elif wanted:
-            try:
-                for kind, speed in self._speeds(mixed, graph, planned, wanted):
-                    speeds[kind] = speed
-            except DeviceError as error:  # The measured error is still worth returning without the times.
-                why = without_flags(error.message)
-        if missing := [kind for kind in wanted if kind not in speeds]:
-            speeds["speed_problem"] = problem = f"No {' and no '.join(missing)}: {why}"
-            self.notes.append(problem)
-        return judged(evaluator, found, self.criteria, self.notes).model_copy(update=speeds)
-
-    def _speeds(
-        self, mixed: Candidate, graph: Graph, planned: Mapping[str, str], wanted: list[str]
-    ) -> Iterator[tuple[str, Latency | Profile]]:
-        """Yields each of the `wanted` fields of `Comparison`, "latency" and "profile", with its value."""
-        evaluator, backend, progress = self.evaluator, self.backend, self.progress.part(0.6, 1)
-        latency, profile = "latency" in wanted, "profile" in wanted
-        for speed in measure_speed(
-            evaluator.model, [mixed], evaluator.inputs, backend, progress, latency=latency, profile=profile
-        ):
-            if isinstance(speed, Latency):
-                self.notes += [CPU_LATENCY] * (not backend.computes_low and not self.on_target)
-                self.notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
-                yield "latency", speed.model_copy(update={"on_target": self.on_target})
-            else:
-                profiled = Profile(
-                    device=backend.label,
-                    on_gpu=backend.on_gpu,
-                    fp32=model_profile(graph, speed[0]),
-                    mixed=model_profile(graph, speed[1]),
-                    deviations=tuple(deviations(graph, speed[1], planned, backend)),
-                )
-                yield "profile", profiled
-
-    def _beside_emulation(self, mixed: Candidate, found: Evaluation) -> Evaluation:
-        evaluator = Evaluator(
-            self.evaluator.model, self.evaluator.inputs, Backend(), self.evaluator.target, native=False
-        )
-        try:
-            emulated = evaluator.evaluate(mixed, self.progress.part(0.5, 0.6)).outputs
-        except DeviceError as error:
-            self.notes.append(f"No emulated error to set beside the measured one: {without_flags(error.message)}")
-            return found
-        outputs = {
-            name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error
-            for name, error in found.outputs.items()
-        }
-        return found.model_copy(update={"outputs": outputs})

@@ -7,7 +7,7 @@ from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..metrics.answers.kinds import possible_kinds
 from ..metrics.answers.matching import selections
-from ..metrics.bounds import KL, MASKS, METRIC, TASK_METRICS, MaxError, checked_bounds
+from ..metrics.bounds import KL, MASKS, METRIC, TASK_METRICS, Bounds, MaxError, checked_bounds
 from ..model.model import Model, graph_of
 from ..runtime.providers import choose
 
@@ -22,11 +22,16 @@ _KINDS = {
 }
 
 
+def bounds_for(model: Model, max_error: MaxError, *, has_metric: bool) -> Bounds:
+    """`max_error`, validated against the model's outputs."""
+    return checked_bounds(max_error, [*(port.name for port in model.outputs), *[METRIC] * has_metric])
+
+
 def check_run(
     model: Model, inputs: Inputs | None, max_error: MaxError, *, device: str = "cpu", has_metric: bool = False
 ) -> None:
     """Raises what `compare` would for these bounds and this device. Without `inputs`, less can be checked."""
-    bounds = checked_bounds(max_error, [*(port.name for port in model.outputs), *[METRIC] * has_metric])
+    bounds = bounds_for(model, max_error, has_metric=has_metric)
     if device not in ("auto", "cpu"):
         choose(device)
     if inputs:

@@ -10,7 +10,7 @@ from onnx import numpy_helper
 
 from ..data.inputs import Inputs
 from ..emulate.candidate import Candidate
-from ..evaluate.compare import measure_file
+from ..evaluate.compare import RunOptions, measure
 from ..evaluate.evaluator import Evaluator
 from ..evaluate.results import Comparison
 from ..inputs.load import load_inputs
@@ -59,9 +59,9 @@ def blame_file(
     """
     deadline = Deadline(budget)
     progress, inputs = progress or Progress(), inputs or load_inputs(model)
-    file, part = mixed if isinstance(mixed, MixedFile) else open_mixed(model, mixed), progress.part(0, 0.1)
-    comparison = measure_file(
-        model, file._converted, inputs, device, target, max_error, latency=False, profile=False, progress=part
+    file = mixed if isinstance(mixed, MixedFile) else open_mixed(model, mixed)
+    comparison = measure(
+        model, file._converted, inputs, RunOptions(device, max_error, target=target), progress.part(0, 0.1)
     )
     backend, on, _ = choose(device, target, searching=True)
     plan, clamped = widen(file, on.name)
