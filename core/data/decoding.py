@@ -8,7 +8,16 @@ import numpy as np
 from ..model.model import Model, graph_of
 from .fill import fill, past_length, to_fixed_batch
 from .fit import Sample, numpy_dtype
-from .roles import cache_axes, cache_outputs, is_cross_attention, role, table_rows, token_input, with_role
+from .roles import (
+    cache_axes,
+    cache_outputs,
+    decoder_input,
+    is_cross_attention,
+    role,
+    table_rows,
+    token_input,
+    with_role,
+)
 
 Run = Callable[[Sample], dict[str, Any]]
 _PADDED_VOCABULARY = 0.9  # A model's logits and its embedding table may be padded to different lengths.
@@ -79,7 +88,7 @@ class Decoder:
 
 def find_decoder(model: Model) -> Decoder | None:
     """A `Decoder` if the model takes tokens and returns logits over the same vocabulary, and else None."""
-    ids = next(iter(with_role(model, "decoder_ids")), None) or token_input(model)
+    ids = decoder_input(model) or token_input(model)
     if ids is None or len(ids.shape or (0, 0)) != 2:
         return None
     rows = table_rows(graph_of(model), ids.name)

@@ -43,9 +43,15 @@ def token_input(model: Model) -> Port | None:
     return max(integers, key=lambda port: (port.name == "input_ids", len(port.shape or ())), default=None)
 
 
+def decoder_input(model: Model, *, optional: bool = False) -> Port | None:
+    """The input that takes a seq2seq decoder's token ids. With `optional`, it may be of an optional type."""
+    ports = (port for port in model.inputs if optional or not port.dtype.startswith("optional"))
+    return next((port for port in ports if role(port) == "decoder_ids"), None)
+
+
 def token_mask(model: Model) -> Port | None:
     """The attention mask that marks the padding of the model's first token input."""
-    takes_both = bool(token_input(model) and with_role(model, "decoder_ids"))
+    takes_both = bool(token_input(model) and decoder_input(model))
     masks = (port for port in with_role(model, "mask") if len(port.shape or (0, 0)) <= 2 and port.shape != ())
     own = (port for port in masks if not is_cross_attention(port.name) and not (takes_both and "decoder" in port.name))
     return next(own, None)

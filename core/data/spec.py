@@ -13,6 +13,7 @@ from ..record import Record
 # Where samples came from: the user, `built_in/`, or the seeded generator that a user's shapes and ranges steer.
 Provenance = Literal["real", "built-in", "synthetic"]
 Kind = Literal["label", "tokens", "embedding", "image", "mask", "audio", "boxes", "values"]
+CLASS_KINDS = frozenset({"label", "tokens"})  # The kinds that predict classes.
 MAX_SAMPLES = 100_000
 _LARGEST_SIDE = 16_384
 _FUNCTION = re.compile(r"(.+\.py):([^\W\d]\w*)", re.DOTALL)

@@ -4,6 +4,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
+from ..data.class_names import Names
 from ..data.fit import show_shape
 from ..data.inputs import Inputs, one_sample
 from ..data.roles import batch_size
@@ -13,10 +14,12 @@ from ..emulate.candidate import Candidate
 from ..errors import InputError
 from ..inputs.load import Loading, Source
 from ..metrics.answers.judge import Judge, row_of
-from ..metrics.answers.matching import Matched, match_rows
+from ..metrics.answers.matching import Matched
+from ..metrics.answers.reading import read_outputs
 from ..metrics.answers.records import Example, Side
+from ..metrics.answers.views import Viewer
 from ..metrics.folding import fold_names
-from ..model.model import Model, graph_of
+from ..model.model import Model
 from ..plan.plan import Plan
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
@@ -46,12 +49,12 @@ class Preview(Record):
 def preview_inputs(model: Model, source: Source = None, **options: Any) -> Preview:
     """Checks inputs as `load_inputs` does, but never runs the model."""
     inputs = Loading(model, source, options, may_run=False).inputs()
-    judge, first, items = Judge(model, inputs), inputs[inputs.first], []
+    viewer, first, items = Viewer(model, inputs, Names(inputs.processor)), inputs[inputs.first], []
     places = ((at, row) for at, rows in enumerate(inputs.rows) for row in range(rows))
     for at, row in itertools.islice(places, PREVIEWED):
         sample, origin = inputs[at], inputs.origins[at]
         fed = row_of(sample, row, max(inputs.rows[at], batch_size(model, sample)))
-        items.append((origin.name, judge.viewer.given(origin, fed, as_tokens=True)))
+        items.append((origin.name, viewer.given(origin, fed, as_tokens=True)))
     shapes = dict[str, str]()
     for label, names in fold_names(first).items():
         each = {name: show_shape(first[name].shape) for name in names}
@@ -77,14 +80,13 @@ def show_example(
     if not 0 <= number < inputs.examples:
         raise InputError(f"There is no example {number}. The inputs have {inputs.examples:,}, counted from 0.")
     at = next(at for at, end in enumerate(ends) if end > number)
-    provider, sample, batch = choose_for(plan, device), inputs[at], inputs.rows[at]
+    provider = choose_for(plan, device)
     setup = Evaluator(plan.model, inputs, provider.backend, provider.target).setup()
     arguments = setup, Candidate.of_plan(plan).portable(bool(setup.backend)), Shard.of(one_sample(inputs, at))
     try:
         (done,) = pool().stream(Setup.pairs, [Call(arguments, progress or Progress())], setup.backend)
     except Broken as error:
         raise InputError(f"There is nothing to show of this example. {error.message}") from None
-    expected = done.value.expected
-    found = match_rows(graph_of(plan.model), expected, done.value.found, batch, Matched())
+    outputs, readings = read_outputs(plan.model, done.value._replace(number=at), inputs.spec.kinds, Matched())
     judge = Judge(plan.model, inputs)
-    return judge.example(number, at, *list(judge.rows(at, sample, expected, found))[number - ends[at] + batch])
+    return judge.example(number, at, *list(judge.rows(outputs, readings))[number - ends[at] + outputs.rows])

@@ -49,16 +49,15 @@ class Judging:
             if judge and texts:
                 self._generate(judge, candidate, share, progress.part(0, 0.9), whole)
                 progress = progress.part(0.9, 1)
-            for pair, worker in pool().stream(Setup.pairs, self._calls(candidate, share, progress), setup.backend):
-                number, expected, given, padding, tallies.unseen = pair
+            for given, worker in pool().stream(Setup.pairs, self._calls(candidate, share, progress), setup.backend):
                 self.workers.add(worker)
-                self._sample_bytes = max(self._sample_bytes, size_of(expected) + size_of(given), 1)
-                found = tallies.add(setup.model, number, self.inputs.rows[number], expected, given, padding)
+                self._sample_bytes = max(self._sample_bytes, size_of(given.expected) + size_of(given.found), 1)
+                outputs, readings = tallies.add(setup.model, given)
                 if judge:
-                    judge.add(number, self.inputs[number], expected, found)
+                    judge.add(outputs, readings)
                 if self.metric:
-                    self._runs[0].append(copy.deepcopy(expected))  # A metric may work in place.
-                    self._runs[1].append(copy.deepcopy(given) if judge else given)
+                    self._runs[0].append(copy.deepcopy(given.expected))  # A metric may work in place.
+                    self._runs[1].append(copy.deepcopy(given.found) if judge else given.found)
         except Broken as error:
             tallies.fail(*error.args)
         return tallies

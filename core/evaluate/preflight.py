@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from ..data.inputs import Inputs
+from ..data.spec import CLASS_KINDS
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..metrics.answers.kinds import possible_kinds
@@ -13,8 +14,8 @@ from ..runtime.providers import choose
 
 # The kinds of output that give each verdict.
 _KINDS = {
-    "(labels)": {"label", "tokens"},
-    KL: {"label", "tokens"},
+    "(labels)": CLASS_KINDS,
+    KL: CLASS_KINDS,
     MASKS: {"mask"},
     "(boxes)": {"boxes"},
     "(cosine)": {"embedding"},
@@ -42,7 +43,7 @@ def check_task_metrics(model: Model, inputs: Inputs, task_metrics: Iterable[str]
     """Raises if a verdict has a bound, and no run of the model on these inputs could give it."""
     kinds = set().union(*possible_kinds(model, inputs.spec.kinds).values())
     given = {"(text)": inputs.spec.generate, "(accuracy)": inputs.labels, "(rows)": graph_of(model).derived(selections)}
-    possible = [aim for aim in TASK_METRICS if given.get(aim) or kinds & _KINDS.get(aim, set())]
+    possible = [aim for aim in TASK_METRICS if given.get(aim) or kinds.intersection(_KINDS.get(aim, ()))]
     for aim in sorted(set(task_metrics).difference(possible)):
         raise no_task_metric(aim, possible)
 

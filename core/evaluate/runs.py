@@ -1,19 +1,18 @@
 """Runs fp32 and a candidate over some samples. This is the part of an evaluation that a worker can do."""
 
 import contextlib
-from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from ..data.decoding import Run, find_decoder
 from ..data.shards import Shard
 from ..diagnostics import Diagnostic, Option, without_flags
-from ..emulate.candidate import Candidate, OnDevice, Outputs
+from ..emulate.candidate import Candidate, OnDevice
 from ..emulate.reference import Reference, cached_reference
 from ..emulate.segments import Emulation
 from ..errors import DeviceError
 from ..metrics.answers.generation import Decoded, Prompt, decode
+from ..metrics.answers.reading import SampleOutputs
 from ..metrics.padding import Padding
 from ..metrics.tallies import Tallies
 from ..model.model import Model, graph_of
@@ -30,14 +29,6 @@ class Broken(DeviceError):
     def __init__(self, failure: str, number: int, may_recover: bool = False) -> None:
         """`number` is the sample's. `may_recover` says that the device may be at fault, so it is not cached."""
         super().__init__(failure, number, may_recover)
-
-
-class Pair(NamedTuple):
-    number: int  # Of the sample.
-    expected: Outputs
-    found: Outputs
-    padding: Padding
-    unseen: Counter[str]
 
 
 @dataclass(frozen=True)
@@ -96,13 +87,13 @@ class Setup:
         self._require_fp32(failed_on())
         raise Broken(failure, failed_on().first)
 
-    def pairs(self, candidate: Candidate, share: Shard, progress: Progress) -> Iterator[Pair]:
+    def pairs(self, candidate: Candidate, share: Shard, progress: Progress) -> Iterator[SampleOutputs]:
         reference, done = self._reference(self.reference_backend, share, progress.part(0, 0.4)), 0
         with self._running(candidate, lambda: share.only(done, done + 1)) as run:
             passes = run.over(share.read(progress.part(0.4, 1), "Running the mixed model"))
             for one, found in zip(share.samples, passes):
                 padding = Padding(self.model, found.sample)
-                yield Pair(one.number, reference[one.number], found.values, padding, run.unseen)
+                yield SampleOutputs(one.number, one.rows, reference[one.number], found.values, padding, run.unseen)
                 done += 1
 
     def _require_fp32(self, share: Shard) -> None:
@@ -118,9 +109,8 @@ class Setup:
         """Yields a single `Tallies` for all of `share`, so that a worker need not send any output back."""
         tallies = Tallies(self.model, share.provenance, share.kinds, plots=plots)
         try:
-            for one, pair in zip(share.samples, self.pairs(candidate, share, progress), strict=True):
-                tallies.add(self.model, pair.number, one.rows, pair.expected, pair.found, pair.padding)
-                tallies.unseen = pair.unseen
+            for outputs in self.pairs(candidate, share, progress):
+                tallies.add(self.model, outputs)
         except Broken as error:
             tallies.fail(*error.args)
         yield tallies

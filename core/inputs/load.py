@@ -28,7 +28,7 @@ from ..diagnostics import Diagnostic, Option, cause_of
 from ..emulate.candidate import Candidate
 from ..emulate.reference import ArrayStore
 from ..errors import InputError
-from ..metrics.answers.truth import check_labels, gives_one_label
+from ..metrics.answers.truth import check_labels, gives_one_label, label_output
 from ..model.model import Model
 from ..runtime.runner import RunFailed, unfit_inputs
 from ..system.paths import as_path, stamp
@@ -98,14 +98,16 @@ class Loading:
         if file and not is_named_twice:
             examples = Examples(names, noun in ("image", "clip"), as_path(spec.file or "").absolute())
             labels = read_labels(file, examples, spec.label_column, self.notes)
-            check_labels(self.model, spec.kinds, Names(self.processor), labels)
+            check_labels(label_output(self.model, spec.kinds), Names(self.processor), labels)
             return labels
-        is_asked = bool(spec.labels or spec.label_column)
-        if not is_beside or not (is_asked or gives_one_label(self.model, spec.kinds)):
+        if not is_beside:
+            return None
+        is_asked, output = bool(spec.labels or spec.label_column), label_output(self.model, spec.kinds)
+        if not is_asked and not gives_one_label(output):
             return None
         labels, classes = [label.strip() for label in labels], Names(self.processor)
         try:
-            check_labels(self.model, spec.kinds, classes, labels)
+            check_labels(output, classes, labels)
         except InputError as error:
             if is_asked:
                 raise

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.fill import SPEECH_RATE, empty_cache, past_length
 from ..data.fit import MAX_SAMPLE_BYTES, Sample, check_shape, is_float, numpy_dtype
-from ..data.roles import is_cross_attention, role, table_rows, token_input, with_role
+from ..data.roles import decoder_input, is_cross_attention, role, table_rows, token_input, with_role
 from ..data.syntax import parse_ranges, parse_shapes
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
@@ -65,7 +65,7 @@ class Generator:
 
     def _follow_cache(self, port: Port) -> None:
         """A decoder's mask covers the cache and the new tokens, whatever its axis is called."""
-        ids = next(iter(with_role(self.model, "decoder_ids")), None) or token_input(self.model)
+        ids = decoder_input(self.model) or token_input(self.model)
         if ids is None or not self.shapes[ids.name] or not port.shape or isinstance(port.shape[-1], int):
             return
         shape, new = self.shapes[port.name], self.shapes[ids.name][-1]

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..data.fit import Sample, is_float
-from ..data.roles import batch_size, is_cache_output, is_cross_attention, role, token_input
+from ..data.roles import batch_size, decoder_input, is_cache_output, is_cross_attention, token_input
 from ..model.model import Model, Port
 
 _FILL = -9e3  # Masks are filled with -1e4 or less, to which a score may be added.
@@ -41,8 +41,7 @@ class Padding:
 
     def __init__(self, model: Model, sample: Sample) -> None:
         self.batch = batch_size(model, sample)  # With the copies that fill a fixed batch size.
-        tokens = token_input(model)
-        decoder_ids = next((port for port in model.inputs if role(port) == "decoder_ids"), None)
+        tokens, decoder_ids = token_input(model), decoder_input(model, optional=True)
         has_both = bool(tokens and decoder_ids)  # An encoder and its decoder in one model.
         fed = sample.get(port.name) if (port := decoder_ids or tokens) else None
         self._new_tokens = fed.shape[-1] if fed is not None and fed.ndim else 0

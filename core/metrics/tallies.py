@@ -4,13 +4,11 @@ from collections import Counter
 from collections.abc import Mapping
 
 from ..data.spec import Kind, Provenance
-from ..emulate.candidate import Outputs
 from ..model.model import Model, graph_of
-from .answers.matching import Matched, match_rows
-from .answers.reading import read_outputs
+from .answers.matching import Matched
+from .answers.reading import Reading, SampleOutputs, read_outputs
 from .error import Tally
 from .leniency import LenientTally, discrete_outputs
-from .padding import Padding
 
 
 class Tallies:
@@ -37,16 +35,16 @@ class Tallies:
         self.unseen: Counter[str] = Counter()
         self.failure, self.may_recover = "", False  # As in `Broken`.
 
-    def add(self, model: Model, number: int, rows: int, expected: Outputs, given: Outputs, padding: Padding) -> Outputs:
-        """Adds one sample. Returns `given`, with the rows that a TopK or an NMS chose put in fp32's order."""
-        found = match_rows(graph_of(model), expected, given, rows or 1, self.matched)
-        readings = read_outputs(model, padding, self.kinds, expected, found)
+    def add(self, model: Model, given: SampleOutputs) -> tuple[SampleOutputs, dict[str, Reading]]:
+        """Adds one sample, and returns what `read_outputs` made of it."""
+        outputs, readings = read_outputs(model, given, self.kinds, self.matched)
+        self.unseen = outputs.unseen
         for name, tally in self.outputs.items():
             before = tally.harm
-            tally.add(expected[name], found[name], readings.get(name))
+            tally.add(outputs.expected[name], outputs.found[name], readings.get(name))
             if tally.harm > before:
-                self.worst_samples[name] = number
-        return found
+                self.worst_samples[name] = outputs.number
+        return outputs, readings
 
     def fail(self, failure: str, number: int, may_recover: bool) -> None:
         """Records that the candidate failed on the sample `number`."""

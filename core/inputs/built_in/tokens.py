@@ -11,7 +11,7 @@ import numpy as np
 
 from ...data.fill import fill, to_fixed_batch
 from ...data.fit import Sample, numpy_dtype
-from ...data.roles import is_cross_attention, role, table_rows, token_input, token_mask, with_role
+from ...data.roles import decoder_input, is_cross_attention, role, table_rows, token_input, token_mask, with_role
 from ...model.model import Model, Port, graph_of
 from .draft import Draft
 
@@ -30,7 +30,7 @@ class Row(NamedTuple):
 
 def ids_input(model: Model) -> Port | None:
     """The input that takes token ids, if there is one."""
-    port = token_input(model) or next(iter(with_role(model, "decoder_ids")), None)
+    port = token_input(model) or decoder_input(model)
     if port is None or len(port.shape or (0, 0)) > 2:
         return None
     return port if table_rows(graph_of(model), port.name) or re.search("ids|token", port.name, re.I) else None

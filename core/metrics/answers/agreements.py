@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...data.class_names import Names
+from ...data.spec import CLASS_KINDS
 from ...errors import InputError
 from ...text import at_least, format_count, format_share
 from ..bounds import TASK_METRICS
@@ -24,13 +25,9 @@ def _share(name: str, output: str, same: int, total: int, words: str) -> Agreeme
 
 
 def decibels(error: float) -> str:
-    return (
-        f"the difference is {-20 * math.log10(error):.0f} dB below the sound"
-        if 0 < error < 1
-        else "the difference is as loud as the sound"
-        if error
-        else "there is no difference"
-    )
+    if 0 < error < 1:
+        return f"the difference is {-20 * math.log10(error):.0f} dB below the sound"
+    return "the difference is as loud as the sound" if error else "there is no difference"
 
 
 def in_order(agreements: Iterable[Agreement]) -> tuple[Agreement, ...]:
@@ -51,13 +48,13 @@ class Counts:
     def add(self, pairs: Sequence[Pair], truth: Any) -> bool:
         """Adds one example, and returns whether an answer changed. `truth` is its label, or None."""
         changed = False
-        classifying = next((pair for pair in pairs if pair.kind in ("label", "tokens")), None)
+        classifying = next((pair for pair in pairs if pair.kind in CLASS_KINDS), None)
         if truth is not None and classifying is not None:
             self._check(classifying, truth)
         for pair in map(Pair.unpadded, pairs):
             key, changed = (pair.kind, pair.output), changed or pair.is_broken
-            if pair.kind in ("label", "tokens"):
-                ours, theirs = pair.choices()
+            if pair.kind in CLASS_KINDS:
+                ours, theirs = pair.choices
                 same = int((ours == theirs).sum()) if ours.shape == theirs.shape else 0
                 same, total = (int(same == len(ours)), 1) if pair.kind == "label" else (same, len(ours))
                 self._same[key] += same, total
@@ -65,7 +62,7 @@ class Counts:
             elif pair.kind == "embedding":
                 self._figures[key].append(pair.cosine)
                 if len(self._directions[pair.output]) < _MOST_NEIGHBOURS:
-                    self._directions[pair.output].append(pair.directions())
+                    self._directions[pair.output].append(pair.directions)
             elif pair.kind == "audio":
                 self._same[key] += pair.fp32.size == pair.mixed.size, 1
                 self._figures[key] += [pair.error] * (pair.fp32.size == pair.mixed.size)
@@ -76,7 +73,7 @@ class Counts:
         return changed
 
     def _check(self, pair: Pair, truth: Any) -> None:
-        ours, theirs = pair.choices()
+        ours, theirs = pair.choices
         wanted = np.asarray(truth).reshape(-1)
         if wanted.size == pair.classes and ours.size == 1 and wanted.dtype.kind in "fiub":  # One-hot.
             wanted = wanted.argmax(axis=0, keepdims=True)

@@ -11,14 +11,13 @@ from ...data.decoding import find_decoder
 from ...data.fit import Sample
 from ...data.inputs import Inputs
 from ...data.roles import is_cache_output
-from ...data.spec import Kind
+from ...data.spec import CLASS_KINDS, Kind
 from ...model.model import Model
 from ..bounds import KL
 from ..figures import OutputError
-from ..padding import Padding
 from .agreements import Counts, in_order
 from .pairs import Pair
-from .reading import read_outputs
+from .reading import Reading, SampleOutputs
 from .records import Answers, Example, Generation, Score, tallied
 from .truth import no_classes
 from .views import Viewer
@@ -47,25 +46,24 @@ class Judge:
         decoder = find_decoder(model) if inputs.spec.generate else None
         self._logits = decoder.logits if decoder else ""
 
-    def rows(
-        self, at: int, sample: Sample, expected: Mapping[str, Any], found: Mapping[str, Any]
-    ) -> Iterator[tuple[Sample, list[Pair]]]:
-        """For each example of that sample, its inputs and its outputs."""
-        padding, tensors = Padding(self.model, sample), []
-        batch = max(self.inputs.rows[at], padding.batch)
-        for name, reading in read_outputs(self.model, padding, self.inputs.spec.kinds, expected, found).items():
+    def rows(self, outputs: SampleOutputs, readings: Mapping[str, Reading]) -> Iterator[tuple[Sample, list[Pair]]]:
+        """For each example of a sample, its inputs and its outputs. The arguments are from `read_outputs`."""
+        sample, expected, found, tensors = self.inputs[outputs.number], outputs.expected, outputs.found, []
+        batch = max(outputs.rows, outputs.padding.batch)
+        for name, reading in readings.items():
             has_batch = reading.has_batch and np.shape(found[name])[:1] == (batch,)
             if not is_cache_output(name) and isinstance(found[name], np.ndarray) and (has_batch or batch == 1):
                 self.kinds.setdefault(name, reading.kind)
                 tensors.append((Pair.of(name, reading, expected[name], found[name]), has_batch))
-        for row in range(self.inputs.rows[at]):
+        for row in range(outputs.rows):
             yield row_of(sample, row, batch), [pair.row(row) if has_batch else pair for pair, has_batch in tensors]
 
     def _truth(self, number: int) -> Any:
         return self.inputs.labels[number] if self.inputs.labels else None
 
-    def add(self, at: int, sample: Sample, expected: Mapping[str, Any], found: Mapping[str, Any]) -> None:
-        for row, (fed, pairs) in enumerate(self.rows(at, sample, expected, found)):
+    def add(self, outputs: SampleOutputs, readings: Mapping[str, Reading]) -> None:
+        at = outputs.number
+        for row, (fed, pairs) in enumerate(self.rows(outputs, readings)):
             number, origin = len(self._scores), self.inputs.origins[at]
             changed = self.counts.add(pairs, self._truth(number))
             if number in self.generations:
@@ -86,7 +84,7 @@ class Judge:
         # The KL divergence means nothing for an output that only looks like logits, so that has none to show.
         shown = (item for item in tallied(outputs) if item.name != KL or outputs[item.output].family == "logits")
         agreements = in_order([*self.counts.agreements(list(self.generations.values()), self._logits), *shown])
-        if self.inputs.labels and self._scores and not {"label", "tokens"} & set(self.kinds.values()):
+        if self.inputs.labels and self._scores and CLASS_KINDS.isdisjoint(self.kinds.values()):
             raise no_classes()
         scores = sorted(map(self._with_neighbour, self._scores), key=lambda score: (not score.changed, -score.error))
         kept = {-number: rest for _, _, number, *rest in self._worst}

@@ -16,6 +16,7 @@ import numpy as np
 from ...data.fit import is_float
 from ...model.graph import Graph, Node
 from ...model.shapes import proved_shapes
+from ...model.walk import attribute
 
 _SELECTORS = ("TopK", "NonMaxSuppression", "EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
 _WIDE = 4  # A row with at least this many numbers is unlikely to match another by chance.
@@ -85,7 +86,7 @@ def _count(graph: Graph, node: Node) -> int | None:
     if node.op != "TopK":
         return None
     if len(node.inputs) == 1:
-        return next(held.i for held in node.proto.attribute if held.name == "k")
+        return attribute(node.proto, "k")
     known = graph.derived(proved_shapes).integers.get(node.inputs[1])
     return known[0] if known else None
 

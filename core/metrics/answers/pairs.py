@@ -1,18 +1,20 @@
 """One output of one example from both models, and the figures that each kind is judged by."""
 
 import math
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from ...data.class_names import BROKEN
 from ...data.fit import is_float
-from ...data.spec import Kind
+from ...data.spec import CLASS_KINDS, Kind
 from ..padding import counted_elements
 from .reading import Reading
 
 
-class Pair(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Pair:
     output: str
     kind: Kind
     fp32: np.ndarray
@@ -27,7 +29,7 @@ class Pair(NamedTuple):
     def row(self, row: int) -> "Pair":
         """One example of a batch."""
         real = None if self.real is None else self.real[row]
-        return self._replace(fp32=self.fp32[row, ...], mixed=self.mixed[row, ...], real=real)
+        return replace(self, fp32=self.fp32[row, ...], mixed=self.mixed[row, ...], real=real)
 
     def unpadded(self) -> "Pair":
         """With the real positions alone. Boxes become corners, since only all of them together show their format."""
@@ -39,15 +41,15 @@ class Pair(NamedTuple):
             axes = 1 + max((axis for axis, length in enumerate(self.real.shape) if length > 1), default=0)
             kept = np.broadcast_to(self.real.reshape(self.real.shape[:axes]), self.fp32.shape[:axes])
             ours, theirs = self.fp32[kept], self.mixed[kept]
-        return self._replace(fp32=ours, mixed=theirs, real=None)
+        return replace(self, fp32=ours, mixed=theirs, real=None)
 
     def _counted(self) -> np.ndarray:
         """True at the elements that a figure covers."""
-        counted = counted_elements(self.fp32, self.mixed, self.real, are_logits=self.kind in ("label", "tokens"))
+        counted = counted_elements(self.fp32, self.mixed, self.real, are_logits=self.kind in CLASS_KINDS)
         finite = np.isfinite(self.fp32) if is_float(self.fp32.dtype) else np.ones(self.fp32.shape, bool)
         return finite if counted is None else finite & counted
 
-    @property
+    @cached_property
     def is_broken(self) -> bool:
         """Whether the mixed output has another shape, or a NaN or Inf where fp32 is finite."""
         if self.fp32.shape != self.mixed.shape:
@@ -56,7 +58,7 @@ class Pair(NamedTuple):
             return False
         return not np.isfinite(self.mixed[self._counted()]).all()
 
-    @property
+    @cached_property
     def error(self) -> float:
         """The relative L2 error, or for a non-float output, the share of elements that differ."""
         if self.is_broken:
@@ -76,17 +78,14 @@ class Pair(NamedTuple):
             return None
         return max(self.fp32.size, 2) if self.kind == "label" or not self.fp32.ndim else self.fp32.shape[-1]
 
+    @cached_property
     def choices(self) -> tuple[np.ndarray, np.ndarray]:
         """Each model's class at each position. A label has one position."""
 
         def chosen(values: np.ndarray) -> np.ndarray:
             if self.classes is None or not values.size:
                 return values.reshape(-1)
-            rows = (
-                values.reshape(1, -1)
-                if self.kind == "label"
-                else np.atleast_1d(values).reshape(-1, np.atleast_1d(values).shape[-1])
-            )
+            rows = values.reshape(-1, values.size if self.kind == "label" or not values.ndim else values.shape[-1])
             top = rows.argmax(axis=1) if rows.shape[1] > 1 else (rows[:, 0] > 0).astype(int)  # One logit: its sign.
             return np.where(np.isnan(rows).any(axis=1), BROKEN, top)
 
@@ -101,6 +100,7 @@ class Pair(NamedTuple):
         cut = 0.5 if self.fp32.min(initial=0) >= 0 and self.fp32.max(initial=0) <= 1 else 0.0
         return self.fp32 > cut, self.mixed > cut
 
+    @cached_property
     def directions(self) -> tuple[np.ndarray, np.ndarray]:
         """Each model's embedding at unit length: the mean over positions, as sentence models pool."""
 
@@ -116,7 +116,7 @@ class Pair(NamedTuple):
     def cosine(self) -> float:
         if self.is_broken:
             return 0.0
-        ours, theirs = self.directions()
+        ours, theirs = self.directions
         return 1.0 if np.array_equal(ours, theirs) else min(float(ours @ theirs), 1.0)
 
     @property

@@ -1,6 +1,7 @@
 """How each output of one sample is read: its kind, and which of its positions a user would look at."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -8,13 +9,25 @@ import numpy as np
 
 from ...data.fit import is_float
 from ...data.roles import is_cache_output
-from ...data.spec import Kind
+from ...data.spec import CLASS_KINDS, Kind
 from ...model.model import Model, graph_of
 from ..figures import Family
 from ..padding import Padding
 from .kinds import Traits, can_be, guess_kind, output_traits
+from .matching import Matched, match_rows
 
 _DETECTED = 0.25  # The lowest confidence at which detectors are commonly deployed.
+
+
+class SampleOutputs(NamedTuple):
+    """What both models gave for one sample."""
+
+    number: int
+    rows: int  # How many examples the sample holds.
+    expected: dict[str, Any]
+    found: dict[str, Any]
+    padding: Padding
+    unseen: Counter[str]  # As in `Emulation`.
 
 
 class Reading(NamedTuple):
@@ -27,7 +40,7 @@ class Reading(NamedTuple):
     @property
     def is_scores(self) -> bool:
         """Whether its floats, if it has any, score classes along the last axis."""
-        return self.kind in ("label", "tokens")
+        return self.kind in CLASS_KINDS
 
 
 def are_probabilities(values: np.ndarray) -> bool:
@@ -36,10 +49,14 @@ def are_probabilities(values: np.ndarray) -> bool:
 
 
 def read_outputs(
-    model: Model, padding: Padding, chosen: Mapping[str, Kind], expected: Mapping[str, Any], found: Mapping[str, Any]
-) -> dict[str, Reading]:
-    """For each output that is a tensor. `chosen` has the kinds that the user gave."""
-    traits, readings = graph_of(model).derived(output_traits), {}
+    model: Model, given: SampleOutputs, chosen: Mapping[str, Kind], matched: Matched
+) -> tuple[SampleOutputs, dict[str, Reading]]:
+    """`given` with the rows that a TopK or an NMS chose in fp32's order, and the interpretation of each tensor output.
+
+    `chosen` has the kinds that the user gave. The rows are counted in `matched`.
+    """
+    graph, expected, padding, readings = graph_of(model), given.expected, given.padding, {}
+    traits, found = graph.derived(output_traits), match_rows(graph, expected, given.found, given.rows or 1, matched)
     for port in model.outputs:
         name, values = port.name, expected[port.name]
         if not isinstance(values, np.ndarray):
@@ -52,16 +69,16 @@ def read_outputs(
         if kind == "label" and example.ndim > 1 and name not in chosen and port.shape:
             kind = "label" if isinstance(port.shape[-2:][0], int) else "tokens"  # A text that is one token long.
         family: Family = "values"
-        if kind in ("label", "tokens") and not is_float(values.dtype):
+        if kind in CLASS_KINDS and not is_float(values.dtype):
             family = "classes"
-        elif kind in ("label", "tokens"):
+        elif kind in CLASS_KINDS:
             is_sure = name in chosen or traits[name].is_logits or are_probabilities(values)
             family = "logits" if is_sure and example.size > 1 else "values"
         elif (kind == "embedding" and example.ndim > 1) or (is_cache_output(name) and name not in chosen):
             family = "features"
         real = _detected(values.shape[:-1], expected, found) if kind == "boxes" else padding.real(port, values)
         readings[name] = Reading(kind, family, traits[name], has_batch, real)
-    return readings
+    return given._replace(found=found), readings
 
 
 def _detected(rows: tuple[int, ...], expected: Mapping[str, Any], found: Mapping[str, Any]) -> np.ndarray | None:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ...data.class_names import Names
 from ...data.labels import Labels
-from ...data.spec import Kind
+from ...data.spec import CLASS_KINDS, Kind
 from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
 from ...model.model import Model, Port
@@ -19,15 +19,14 @@ def no_classes() -> InputError:
     return InputError(Diagnostic("no_classes", cause, remedy, labels=Option("labels")))
 
 
-def _classifying(model: Model, chosen: Mapping[str, Kind]) -> Port | None:
+def label_output(model: Model, chosen: Mapping[str, Kind]) -> Port | None:
     """The first output that may give classes, which is the one that labels are for."""
     kinds = possible_kinds(model, chosen)
-    return next((port for port in model.outputs if kinds[port.name] & {"label", "tokens"}), None)
+    return next((port for port in model.outputs if kinds[port.name] & CLASS_KINDS), None)
 
 
-def gives_one_label(model: Model, chosen: Mapping[str, Kind]) -> bool:
-    """Whether the model surely gives one class for each example."""
-    port = _classifying(model, chosen)
+def gives_one_label(port: Port | None) -> bool:
+    """Whether a `label_output` surely gives one class for each example."""
     if port is None or port.shape is None:
         return False
     if "float" not in port.dtype:
@@ -35,11 +34,11 @@ def gives_one_label(model: Model, chosen: Mapping[str, Kind]) -> bool:
     return len(port.shape) == 2 and isinstance(port.shape[1], int)
 
 
-def check_labels(model: Model, chosen: Mapping[str, Kind], names: Names, labels: Labels) -> None:
-    port = _classifying(model, chosen)
+def check_labels(port: Port | None, names: Names, labels: Labels) -> None:
+    """`port` is the model's `label_output`."""
     if port is None:
         raise no_classes()
-    if "string" in port.dtype or not gives_one_label(model, chosen):
+    if "string" in port.dtype or not gives_one_label(port):
         return
     classes = max(int(port.shape[1] or 0), 2) if port.shape and len(port.shape) == 2 else None
     is_single = any(np.size(label) == 1 for label in labels)

@@ -3,6 +3,7 @@
 import difflib
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -125,12 +126,12 @@ class Viewer:
             top = np.argsort(-scores, kind="stable")[:_TOP].tolist()
             return Side(labels=tuple((self.names.label(at, pair.classes), float(odds[at])) for at in top))
 
-        ours, theirs = pair.choices()
+        ours, theirs = pair.choices
         note = "The same label." if np.array_equal(ours, theirs) else "The label changed."
         return {"fp32": side(pair.fp32, ours), "mixed": side(pair.mixed, theirs), "note": note}
 
     def _tokens(self, pair: Pair) -> dict[str, Any]:
-        ours, theirs = pair.choices()
+        ours, theirs = pair.choices
         texts = (
             " ".join(map(str, side[:_POSITIONS]))
             if side.dtype.kind not in "iu"
@@ -143,7 +144,7 @@ class Viewer:
         return {"fp32": Side(text=first), "mixed": Side(text=second), "note": note}
 
     def _embedding(self, pair: Pair) -> dict[str, Any]:
-        ours, theirs = (side[None, :_STRIP, None] for side in pair.directions())
+        ours, theirs = (side[None, :_STRIP, None] for side in pair.directions)
         theirs = np.full_like(theirs, np.nan) if pair.is_broken else theirs
         pooled = ", averaged over positions" * (pair.fp32.size > pair.fp32.shape[-1])
         caption = f"The first {ours.size} of its dimensions" if pair.fp32.shape[-1] > _STRIP else ""
@@ -177,7 +178,7 @@ class Viewer:
         if pair.is_broken:
             return self._image(pair)
         ours, theirs = (np.atleast_2d(side) for side in pair.masks())
-        shown = self._image(pair._replace(fp32=ours.astype(np.float32), mixed=theirs.astype(np.float32)))
+        shown = self._image(replace(pair, fp32=ours.astype(np.float32), mixed=theirs.astype(np.float32)))
         changed = f"{int((ours != theirs).sum()):,} of {ours.size:,} elements have another class."
         return shown | {"difference": shown["difference"].model_copy(update={"caption": ""}), "note": changed}
 
