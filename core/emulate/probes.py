@@ -5,6 +5,7 @@ returns a neutral value in its place.
 """
 
 from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -16,16 +17,16 @@ from ..model import walk
 MIN_OPSET = 11
 SKETCH = 2048  # A sketch is an evenly spaced subsample of a tensor, with at most this many elements.
 # How a statistic is reduced over iterations, and its value in a branch that did not run.
-_FOLDS = {"peak": ("ReduceMax", -1.0), "bad": ("ReduceSum", 0.0), "least": ("ReduceMin", np.inf)}
-_FOLDS["row"] = _FOLDS["quiet"] = _FOLDS["least"]
+_FOLDS = {"peak": ("ReduceMax", -1.0), "non_finite": ("ReduceSum", 0.0)}
+_FOLDS |= dict.fromkeys(("least", "lowest_row_max", "quietest_row"), ("ReduceMin", np.inf))
 
 
 class Probe(NamedTuple):
     """One statistic of the activation `value`, which the graph computes as `output`.
 
-    The kinds are "peak", the largest finite magnitude; "bad", which is 0 if all is finite, and else Inf or NaN;
-    "least", the smallest non-zero magnitude; "row", the lowest of the maxima along one axis; and "quiet", the smallest
-    non-zero peak of a row along the last axis. The main graph also has "shape" and "sketch".
+    Its `kind` is "peak", the largest finite magnitude; "non_finite", which is 0 if all is finite, and else Inf or NaN;
+    "least", the smallest non-zero magnitude; "lowest_row_max", the lowest of the maxima along one axis; or
+    "quietest_row", the smallest non-zero peak of a row. The main graph also has "shape" and "sketch".
     """
 
     kind: str
@@ -33,18 +34,26 @@ class Probe(NamedTuple):
     output: str
 
 
-def add_probes(
-    model: onnx.ModelProto,
-    peaks: Collection[str],
-    *,
-    least: Collection[str] = (),
-    shapes: Collection[str] = (),
-    sketches: Collection[str] = (),
-    rows: Mapping[str, int] = {},
-    quiet: Collection[str] = (),
-) -> list[list[Probe]]:
-    """Appends an output for each returned list of probes: a sequence with one element per probe."""
-    prober = _Prober(model, rows, peaks, least, shapes, sketches, quiet)
+@dataclass(frozen=True)
+class ProbeRequest:
+    """The activations to probe, for each kind of `Probe`."""
+
+    peaks: set[str]  # These also get "non_finite".
+    least: set[str]
+    shapes: set[str]
+    sketches: Collection[str]
+    lowest_row_max: Mapping[str, int]  # Each with the axis of its rows.
+    quietest_row: Collection[str]
+
+
+def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) -> list[list[Probe]]:
+    """Appends an output for each returned list of probes: a sequence with one element per probe.
+
+    `weights` are left unprobed. They are among the `wanted` values if the source model lists them as inputs.
+    """
+    if weights := weights & wanted.shapes:
+        wanted = replace(wanted, peaks=wanted.peaks - weights, shapes=wanted.shapes - weights)
+    prober = _Prober(model, wanted)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
     batches = [[probe for probe in probes if (probe.kind == "shape") == is_shape] for is_shape in (False, True)]
@@ -55,10 +64,9 @@ def add_probes(
 
 
 class _Prober:
-    def __init__(self, model: onnx.ModelProto, rows: Mapping[str, int], *wanted: Collection[str]) -> None:
-        self.rows = rows
+    def __init__(self, model: onnx.ModelProto, wanted: ProbeRequest) -> None:
+        self.wanted = wanted
         self.axes_are_inputs = any(not opset.domain and opset.version >= 18 for opset in model.opset_import)
-        self.peaks, self.least, self.shapes, self.sketches, self.quiet = wanted
         self.names = walk.Names.of(model.graph)
         self.top = model.graph
         self.infinity = self._constant(np.float32(np.inf))
@@ -91,20 +99,20 @@ class _Prober:
         def least_above_zero(sizes: str) -> str:
             return op("ReduceMin", op("Where", op("Greater", sizes, self.zero), sizes, self.infinity))
 
-        found = {}
-        if name in self.peaks:
+        wanted, found = self.wanted, {}
+        if name in wanted.peaks:
             size = op("Abs", name)
             finite = op("Where", op("Less", size, self.infinity), size, self.zero)  # ReduceMax would drop a NaN.
-            found = {"peak": op("ReduceMax", finite), "bad": op("ReduceSum", op("Sub", size, finite))}
-            if name in self.least:
+            found = {"peak": op("ReduceMax", finite), "non_finite": op("ReduceSum", op("Sub", size, finite))}
+            if name in wanted.least:
                 found["least"] = least_above_zero(size)
-            if name in self.quiet:
-                found["quiet"] = least_above_zero(maxima(finite, -1))
-        if name in self.rows:
-            found["row"] = op("ReduceMin", maxima(name, self.rows[name]))
-        if is_main and name in self.shapes:
+            if name in wanted.quietest_row:
+                found["quietest_row"] = least_above_zero(maxima(finite, -1))
+        if name in wanted.lowest_row_max:
+            found["lowest_row_max"] = op("ReduceMin", maxima(name, wanted.lowest_row_max[name]))
+        if is_main and name in wanted.shapes:
             found["shape"] = op("Shape", name)
-        if is_main and name in self.sketches:
+        if is_main and name in wanted.sketches:
             number = self.integers
             flat = op("Reshape", name, number[-1])
             # An odd step does not land on the same channel every time.

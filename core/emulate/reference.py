@@ -1,5 +1,6 @@
 """The fp32 outputs, computed once for a model, its inputs and a device."""
 
+import functools
 import weakref
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -15,7 +16,7 @@ from .segments.held import SHARE
 
 _MEMORY_BYTES = 1 << 28  # Past this, outputs are stored on disk, so memory does not grow with the samples.
 _KEPT = 6  # References kept per model: for the inputs, the holdout and the built-in ones, on a GPU and emulated.
-_CACHE: weakref.WeakKeyDictionary[Model, dict[tuple[str, ...], "Reference"]] = weakref.WeakKeyDictionary()
+_caches: weakref.WeakKeyDictionary[Model, Callable[[str, str], "Reference"]] = weakref.WeakKeyDictionary()
 
 
 class ArrayStore:
@@ -69,8 +70,6 @@ class Reference:
 
 def cached_reference(model: Model, inputs_digest: str, backend: Backend | None) -> Reference:
     """Without a `backend`, the outputs are emulation's."""
-    known, key = _CACHE.setdefault(model, {}), (inputs_digest, repr(backend))
-    known[key] = known.pop(key) if key in known else Reference()
-    for old in list(known)[:-_KEPT]:
-        del known[old]
-    return known[key]
+    if model not in _caches:
+        _caches[model] = functools.lru_cache(_KEPT)(lambda *_: Reference())
+    return _caches[model](inputs_digest, repr(backend))

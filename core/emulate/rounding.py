@@ -16,7 +16,7 @@ from ..model.schemas import find_schema
 from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, widen_tensor, widen_type
 from ..targets.op_table import RESHAPES, SELECTS
 from ..targets.target import Target
-from . import intermediates
+from .intermediates import fused_ops
 from .intermediates.builder import Builder
 
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
@@ -108,11 +108,11 @@ class _Widener:
         walk.replace(graph.node, nodes)
 
     def _opened(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
-        held, opset = self.target.intermediates.get(intermediates.op_of(node)), self.opsets.get("", 0)
-        if not held or not intermediates.can_open(node, opset):
+        held, opset = self.target.intermediates.get(fused_ops.op_of(node)), self.opsets.get("", 0)
+        if not held or not fused_ops.can_open(node, opset):
             return [node]
         build = Builder(graph, self.names, opset, self.types)
-        intermediates.round_intermediates(build, node, held, low)
+        fused_ops.round_intermediates(build, node, held, low)
         return build.nodes
 
     def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:

@@ -22,7 +22,7 @@ from ..runtime.shortage import remedies
 from ..runtime.workers import Call, pool
 from ..targets.op_table import RESHAPES
 from ..targets.target import Target
-from .probes import MIN_OPSET, Probe, add_probes
+from .probes import MIN_OPSET, ProbeRequest
 from .segments import Emulation
 
 
@@ -41,13 +41,13 @@ class Trace:
         """Records the result of a `Probe` of that kind."""
         if kind == "peak" and value >= 0:
             self.peaks[name] = max(self.peaks.get(name, 0.0), float(value))
-        elif kind in ("least", "quiet") and math.isfinite(value):
+        elif kind in ("least", "quietest_row") and math.isfinite(value):
             smallest = self.least if kind == "least" else self.quietest_row
             smallest[name] = min(smallest.get(name, math.inf), float(value))
-        elif kind == "row" and value < math.inf:  # JSON has no infinity, so the lowest double stands for it.
+        elif kind == "lowest_row_max" and value < math.inf:  # JSON has no infinity, so the lowest double stands for it.
             lowest = max(float(value), -sys.float_info.max)
             self.lowest_row_max[name] = min(self.lowest_row_max.get(name, math.inf), lowest)
-        elif kind == "bad" and value != 0 and self.non_finite.get(name) != "NaN":
+        elif kind == "non_finite" and value != 0 and self.non_finite.get(name) != "NaN":
             self.non_finite[name] = "NaN" if math.isnan(value) else "Inf"
         elif kind == "shape":
             self.shapes.setdefault(name, tuple(map(int, value)))
@@ -55,31 +55,18 @@ class Trace:
             self.sketches.setdefault(name, value)
 
     def merge(self, later: "Trace") -> None:
-        bad = {name: float(kind) for name, kind in later.non_finite.items()}
-        kinds: dict[str, Mapping[str, Any]] = {"peak": later.peaks, "least": later.least, "quiet": later.quietest_row}
-        kinds |= {"row": later.lowest_row_max, "bad": bad, "shape": later.shapes, "sketch": later.sketches}
+        kinds: dict[str, Mapping[str, Any]] = {
+            "peak": later.peaks,
+            "least": later.least,
+            "quietest_row": later.quietest_row,
+            "lowest_row_max": later.lowest_row_max,
+            "non_finite": {name: float(kind) for name, kind in later.non_finite.items()},
+            "shape": later.shapes,
+            "sketch": later.sketches,
+        }
         for kind, values in kinds.items():
             for name, value in values.items():
                 self.add(kind, name, value)
-
-
-@dataclass(frozen=True)
-class _Watched:
-    """The arguments of `add_probes`."""
-
-    peaks: set[str]
-    least: set[str]
-    shapes: set[str]
-    sketches: Collection[str]
-    rows: Mapping[str, int]
-    quiet: Collection[str]
-
-    def probe(self, model: onnx.ModelProto, weights: set[str]) -> list[list[Probe]]:
-        weights = weights & self.shapes  # Weights that are also graph inputs.
-        peaks, shapes = (self.peaks - weights, self.shapes - weights) if weights else (self.peaks, self.shapes)
-        return add_probes(
-            model, peaks, least=self.least, shapes=shapes, sketches=self.sketches, rows=self.rows, quiet=self.quiet
-        )
 
 
 def probed_graph(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:
@@ -99,7 +86,7 @@ def trace(
 ) -> Trace:
     """Emulate `proto`, which is `graph`'s or a mixed form of it, and watch the values that are fp32 in `graph`.
 
-    `graph` is a `probed_graph` of `model`, and `inside` is what `intermediates.expose` returned for `proto`.
+    `graph` is a `probed_graph` of `model`, and `inside` is what `fused_ops.expose` returned for `proto`.
     """
     watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
     least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
@@ -118,7 +105,7 @@ def trace(
     }
     if "" not in graph.opsets:
         proto.opset_import.add(domain="", version=MIN_OPSET)
-    wanted = _Watched(watched.difference(copies).union(inside), least, watched, sketches, rows, quiet)
+    wanted = ProbeRequest(watched.difference(copies).union(inside), least, watched, sketches, rows, quiet)
     data, shares, found = proto.SerializeToString(), Shard.of(inputs).parts(pool().size()), Trace()
     calls = (Call((model, data, target, wanted, share), share.part_of(progress)) for share in shares)
     for done in pool().stream(_run, calls):
@@ -136,9 +123,9 @@ def trace(
 
 
 def _run(
-    model: Model, data: bytes, target: Target, wanted: _Watched, share: Shard, progress: Progress
+    model: Model, data: bytes, target: Target, wanted: ProbeRequest, share: Shard, progress: Progress
 ) -> Iterator[Trace]:
-    run, found = Emulation(model, onnx.ModelProto.FromString(data), target, wanted.probe), Trace()
+    run, found = Emulation(model, onnx.ModelProto.FromString(data), target, wanted), Trace()
     with remedies(model, None, lambda: run.sample):
         for done in run.over(share.read(progress, "Measuring ranges")):
             for probe, value in done.probed:

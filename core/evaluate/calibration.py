@@ -1,7 +1,7 @@
 """Measures the ranges of a model's activations, and decides when a plan gets new ones."""
 
 from ..data.inputs import Inputs
-from ..emulate import intermediates
+from ..emulate.intermediates import fused_ops
 from ..emulate.trace import probed_graph, trace
 from ..inputs import built_in
 from ..model import walk
@@ -49,7 +49,7 @@ def _measure(model: Model, inputs: Inputs, progress: Progress) -> Ranges:
         return known
     proto = walk.copy_of(graph.proto)
     try:
-        found = trace(model, graph, proto, CPU, inputs, progress, inside=intermediates.expose(proto))
+        found = trace(model, graph, proto, CPU, inputs, progress, inside=fused_ops.expose(proto))
     except RunFailed as error:
         raise unfit_inputs(error, synthetic=inputs.synthetic) from None
     first = inputs[inputs.first]

@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 import core
-from core.emulate.intermediates import Builder, round_intermediates
+from core.emulate.intermediates.builder import Builder
+from core.emulate.intermediates.fused_ops import round_intermediates
 from core.emulate.rounding import emulate
 from core.model import walk
 from core.model.types import infer_types

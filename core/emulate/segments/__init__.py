@@ -7,7 +7,7 @@ on.
 
 import itertools
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -20,10 +20,10 @@ from ...model.model import Model, graph_of
 from ...runtime.runner import runtime_errors
 from ...system import sessions
 from ...targets.target import Target
-from ..probes import Probe
+from ..probes import Probe, ProbeRequest
 from .cuts import find_cuts
 from .held import SHARE, held_for, size_of
-from .segment import Prober, Segment
+from .segment import Segment
 from .split import split
 
 _MOST_TOGETHER = 64  # The most samples run together. More would save little, and delay progress updates.
@@ -42,25 +42,35 @@ class Pass:
 
 
 class Emulation:
-    """Runs `proto`, which is `model`'s graph or a mixed form of it."""
+    """Runs `proto`, which is `model`'s graph or a mixed form of it.
 
-    def __init__(self, model: Model, proto: onnx.ModelProto, target: Target, prober: Prober | None = None) -> None:
+    `cuts` are the ids of the nodes that begin a segment. By default they are chosen to fit the memory limit.
+    """
+
+    def __init__(
+        self,
+        model: Model,
+        proto: onnx.ModelProto,
+        target: Target,
+        probes: ProbeRequest | None = None,
+        cuts: Collection[str] | None = None,
+    ) -> None:
         graph = graph_of(model)
         self._weights, self._held = graph.weights, held_for(graph.weights)
-        self._names, self._is_probed = [value.name for value in proto.graph.output], prober is not None
+        self._names, self._is_probed = [value.name for value in proto.graph.output], probes is not None
         limits = self._held.limits
-        pieces = split(proto, graph.derived(find_cuts, int(limits.memory * SHARE)))
+        pieces = split(proto, graph.derived(find_cuts, int(limits.memory * SHARE)) if cuts is None else cuts)
         self._takes = [piece.takes for piece in pieces]
-        self._wanted = {number for number, piece in enumerate(pieces) if piece.outputs or prober}
+        self._wanted = {number for number, piece in enumerate(pieces) if piece.outputs or probes}
         self._segments: list[Segment] = []
         self._keys: list[bytes] = []  # For each segment, a hash of it and of all the segments that it depends on.
         opsets, types = ascii([(one.domain, one.version) for one in proto.opset_import]), dict[str, str]()
         for piece in pieces:
             key = piece.digest(types) + f"{opsets} {target.name}".encode()
-            segment = None if prober else self._held.segment(key)
+            segment = None if probes else self._held.segment(key)
             if segment is None:
-                segment = Segment(piece.model(proto, types), target, limits.threads, prober)
-                if not prober and not segment.is_random:
+                segment = Segment(piece.model(proto, types), target, limits.threads, probes)
+                if not probes and not segment.is_random:
                     self._held.keep_segment(key, segment)
             types |= segment.types
             self._segments.append(segment)

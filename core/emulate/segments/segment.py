@@ -1,6 +1,6 @@
 """One piece of a model, emulated and ready to run."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import onnx
@@ -14,25 +14,23 @@ from ...runtime import binding
 from ...runtime.runner import OutOfMemory, RunFailed, runtime_errors, seed_random_ops
 from ...system import sessions
 from ...targets.target import Target
-from .. import intermediates
-from ..probes import Probe
+from ..intermediates import fused_ops
+from ..probes import ProbeRequest, add_probes
 from ..rounding import emulate
 
-# Adds probes to an emulated model, given the names of its weights.
-Prober = Callable[[onnx.ModelProto, set[str]], list[list[Probe]]]
 Shapes = dict[str, tuple[int, ...]]
 
 
 class Segment:
     """It holds no weights: `weights` has references to those that a run must be fed."""
 
-    def __init__(self, model: onnx.ModelProto, target: Target, threads: int, prober: Prober | None) -> None:
+    def __init__(self, model: onnx.ModelProto, target: Target, threads: int, probes: ProbeRequest | None) -> None:
         types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
         self.gives = [value.name for value in model.graph.output]
         self.types = {name: types[name] for name in self.gives if name in types}
-        self.unseen = intermediates.unseen(model, types)
+        self.unseen = fused_ops.unseen(model, types)
         self.weights = emulate(model, target, types)
-        self.probes = prober(model, set(self.weights)) if prober else []
+        self.probes = add_probes(model, probes, set(self.weights)) if probes else []
         self.is_random = seed_random_ops(model)
         self._model, self._threads = model, threads
         self._needs_shapes = False

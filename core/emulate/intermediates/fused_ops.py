@@ -1,0 +1,89 @@
+"""Exposes the intermediate values of fused ops, so that probes can watch them and emulation can round them.
+
+Each kind of op has a file, and none of them computes an op anew: the real fp32 kernel still gives the result, with its
+own handling of masks, caches and activations.
+"""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+
+import onnx
+from onnx import NodeProto
+
+from ...model import walk
+from ...model.types import FP32, infer_types
+from ...targets import intermediates
+from ...targets.intermediates import Intermediate
+from ...targets.lowtype import LOW_TYPES
+from ...targets.op_table import FUSED, OP_TABLE, PRODUCTS, ops
+from . import attention, norms, recurrence
+from .builder import Builder
+
+_OPENERS = (
+    dict.fromkeys(
+        (
+            intermediates.ATTENTION,
+            intermediates.PROJECTING_ATTENTION,
+            intermediates.MULTI_HEAD,
+            intermediates.GROUP_QUERY,
+        ),
+        attention,
+    )
+    | dict.fromkeys((*intermediates.SKIP_NORMS, intermediates.EMBEDDING_NORM), norms)
+    | dict.fromkeys(intermediates.RECURRENCES, recurrence)
+)
+# The fused ops with intermediate values. A single MatMul or Conv with a bias and an activation, or a single activation,
+# is left out: any overflow in it shows in its output.
+_FUSED = (PRODUCTS | FUSED) - ops(
+    "MatMul GroupedMatMul Gemm Conv ConvTranspose DeformConv Einsum",
+    """FusedMatMul FusedGemm FusedConv NhwcConv TransposeMatMul GemmFastGelu MatMulNBits MatMulBnb4 Gelu BiasGelu
+    FastGelu QuickGelu BiasSplitGelu""",
+)
+_LOW = {low.spelt for low in LOW_TYPES.values()}
+
+
+def op_of(node: NodeProto) -> str:
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
+def can_open(node: NodeProto, opset: int) -> bool:
+    return op_of(node) in _OPENERS and _OPENERS[op_of(node)].can_open(node, opset)
+
+
+def round_intermediates(build: Builder, node: NodeProto, held: Collection[Intermediate], low: int) -> None:
+    """Emits nodes that replace the widened `node`, with its intermediate values `held` rounded to the type `low`."""
+    _OPENERS[op_of(node)].round_intermediates(build, node, held, low)
+
+
+def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
+    """Adds nodes that compute the intermediate values of each fp32 fused op.
+
+    Returns, for each new value, the first output of its op and which intermediate it is.
+    """
+    found: dict[str, tuple[str, Intermediate]] = {}
+    if not any(op_of(node) in _OPENERS for graph in walk.graphs(model.graph) for node in graph.node):
+        return found
+    opsets: Mapping[str, int] = {opset.domain: opset.version for opset in model.opset_import}
+    types, names = infer_types(model.graph, opsets), walk.Names.of(model.graph)
+    for graph in list(walk.graphs(model.graph))[::-1]:  # Inner ones first, since replacing nodes copies their bodies.
+        build = Builder(graph, names, opsets.get("", 0), types)
+        for node in graph.node:
+            build.nodes.append(node)
+            if can_open(node, build.opset) and types.get(owner := walk.first_output(node)) == FP32:
+                values = _OPENERS[op_of(node)].values(build, node)
+                found |= {name: (owner, inside) for inside, name in values.items()}
+        walk.replace(graph.node, build.nodes)
+    return found
+
+
+def unseen(model: onnx.ModelProto, types: Mapping[str, str]) -> Counter[str]:
+    """Counts, by op, the low fused nodes whose intermediate values emulation cannot round."""
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
+    closed = [
+        node
+        for graph in walk.graphs(model.graph)
+        for node in graph.node
+        if (op_of(node) in _FUSED or (node.domain and op_of(node) not in OP_TABLE))
+        and not can_open(node, opsets.get("", 0))
+    ]
+    return Counter(op_of(node) for node in closed if not _LOW.isdisjoint(map(types.get, (*node.input, *node.output))))
