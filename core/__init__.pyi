@@ -1,5 +1,4 @@
 # The public API: the names that the manual shows. What only the app and the CLI need is in `internal`.
-from .data.code import load_function as load_function
 from .data.inputs import Inputs as Inputs
 from .data.media.processor import download_processor as download_processor
 from .data.needs import Needs as Needs
@@ -7,6 +6,7 @@ from .data.needs import input_needs as input_needs
 from .data.recording import Recorder as Recorder
 from .data.recording import save_inputs as save_inputs
 from .data.spec import InputSpec as InputSpec
+from .data.user_code import load_function as load_function
 from .diagnostics import Diagnostic as Diagnostic
 from .diagnostics import Option as Option
 from .emulate.session import Session as Session

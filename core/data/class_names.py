@@ -10,13 +10,13 @@ from .media.processor import Processor
 BROKEN = -1  # The class or token that is reported for logits that hold NaN.
 
 
-class Names:
+class ClassNames:
     def __init__(self, processor: Processor) -> None:
         self._processor = processor
         table = processor.settings("config.json").get("id2label")
         pairs = table.items() if isinstance(table, dict) else ()
         self._classes = {int(key): str(name) for key, name in pairs if key.isdecimal()}
-        self._spells = len(self._classes) > 2 and all(len(name) == 1 for name in self._classes.values())
+        self._classes_are_letters = len(self._classes) > 2 and all(len(name) == 1 for name in self._classes.values())
 
     def _has_classes(self, count: int | None) -> bool:
         """Whether the config's id2label fits an output with `count` classes. A detector adds one for "no object"."""
@@ -47,8 +47,8 @@ class Names:
             raise InputError(f"The label {label} is none of the model's classes. Number them from 0.")
         return int(value)
 
-    def can_spell(self) -> bool:
-        return self._spells or self._processor.tokenizer_if_any is not None
+    def can_decode(self) -> bool:
+        return self._classes_are_letters or self._processor.tokenizer_if_any is not None
 
     def text(self, tokens: Sequence[int], count: int | None = None, *, special: bool = False) -> str:
         """Decodes `tokens`. `count` is their vocabulary's size, which tells class labels from the tokenizer's ids."""
@@ -59,8 +59,8 @@ class Names:
         )
 
     def _text(self, tokens: list[int], count: int | None, special: bool) -> str:
-        if self._has_classes(count) and (count or self._spells):
-            return ("" if self._spells else " ").join(self.label(token) for token in tokens)
+        if self._has_classes(count) and (count or self._classes_are_letters):
+            return ("" if self._classes_are_letters else " ").join(self.label(token) for token in tokens)
         tokenizer = self._processor.tokenizer_if_any
         if tokenizer is None or min(tokens) < 0 or (count and count < len(tokenizer) / 2):
             return " ".join(map(str, tokens))

@@ -19,11 +19,11 @@ from .roles import (
     with_role,
 )
 
-Run = Callable[[Sample], dict[str, Any]]
+RunModel = Callable[[Sample], dict[str, Any]]
 _PADDED_VOCABULARY = 0.9  # A model's logits and its embedding table may be padded to different lengths.
 
 
-class Step(NamedTuple):
+class DecodeStep(NamedTuple):
     feeds: Sample
     logits: np.ndarray  # For the next token.
 
@@ -60,7 +60,7 @@ class Decoder:
                 tokens = tokens[values[row, : len(tokens)] != 0]
         return (kept, tokens.tolist()) if len(tokens) else None
 
-    def steps(self, run: Run, constant: Sample, prompt: list[int]) -> Iterator[Step]:
+    def steps(self, run: RunModel, constant: Sample, prompt: list[int]) -> Iterator[DecodeStep]:
         """Yields the prefill, and then greedy decode steps without end."""
         tokens, cache, done = list(prompt), Sample(), 0
         while True:
@@ -76,7 +76,7 @@ class Decoder:
                     continue
             logits = np.asarray(outputs[self.logits][0], np.float32)
             logits = logits[min(len(new), len(logits)) - 1] if logits.ndim > 1 else logits
-            yield Step(feeds, logits)
+            yield DecodeStep(feeds, logits)
             tokens.append(int(logits.argmax()))
 
     def _feeds(self, given: Sample, tokens: list[int]) -> Sample:

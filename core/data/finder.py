@@ -24,7 +24,7 @@ _LOOKED_AT = 10_000  # The files among which media that were left out are looked
 
 
 @dataclass(frozen=True, eq=False)
-class Entry:
+class ArraySource:
     """Arrays by name, for one sample or for many together."""
 
     label: str
@@ -44,13 +44,13 @@ def _media_among(noun: str, files: Sequence[Path]) -> list[Path]:
     return [file for file in having(noun, files) if not _NOT_A_PROMPT.fullmatch(file.name)]
 
 
-class Finder:
+class SampleFinder:
     def __init__(self, model: Model, root: Path | None, notes: set[str], labels: Path | None = None) -> None:
         self.inputs, self.outputs = ([port.name for port in ports] for ports in (model.inputs, model.outputs))
         self.root, self.notes = root and real(root), notes
         self.nouns, self.labels = nouns_for(model), labels and real(labels)
 
-    def find(self, path: Path) -> list[Entry] | Media:
+    def find(self, path: Path) -> list[ArraySource] | Media:
         if not self._admitted(path).exists():
             raise InputError(f"The inputs {path} do not exist. Check the path.")
         with reading(path):
@@ -116,7 +116,7 @@ class Finder:
         except (InputError, IndexError):
             return False
 
-    def _in_folder(self, folder: Path, *, weak: bool = True) -> list[Entry]:
+    def _in_folder(self, folder: Path, *, weak: bool = True) -> list[ArraySource]:
         """The folder's tensor files. Without `weak`, only those that are almost certainly samples."""
         entries = self._listed(folder)
 
@@ -147,18 +147,18 @@ class Finder:
         is_output = name and name in map(_unnumbered, self.outputs)
         return not is_output and not any(map(_RESULTS.fullmatch, re.findall("[a-z]+", name)))
 
-    def _in_file(self, path: Path) -> list[Entry]:
+    def _in_file(self, path: Path) -> list[ArraySource]:
         with reading(path):
             if self._admitted(path).stat().st_size > MAX_SAMPLE_BYTES:
                 raise too_large(path)
         if path.suffix.lower() == ".json":
             samples = read_json(path, self.inputs)
-            return [Entry(f"{path}, sample {at + 1}", (path,), read) for at, read in enumerate(samples)]
+            return [ArraySource(f"{path}, sample {at + 1}", (path,), read) for at, read in enumerate(samples)]
         return [self._entry(path, [path], read_tensors if path.suffix.lower() == ".pb" else read_numpy)]
 
-    def _entry(self, label: Path, files: Iterable[Path], read: Callable[..., Sample]) -> Entry:
+    def _entry(self, label: Path, files: Iterable[Path], read: Callable[..., Sample]) -> ArraySource:
         files = tuple(files)
-        return Entry(str(label), files, lambda: read(*map(self._admitted, files)))
+        return ArraySource(str(label), files, lambda: read(*map(self._admitted, files)))
 
 
 def _only_array(file: Path) -> Any:

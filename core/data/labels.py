@@ -12,7 +12,7 @@ from ..errors import InputError
 from ..text import decode_json
 from . import tables
 from .readers import read_numpy, reading
-from .tables import Table, key_of
+from .tables import TextTable, key_of
 
 Labels = list[Any]  # For each example: a class's number or its name, or an array with a number for each position.
 LABEL_COLUMNS = ("label", "labels", "class", "target", "category", "y")
@@ -20,7 +20,7 @@ _FILE_COLUMNS = ("file", "filename", "file_name", "image", "path")
 _Parts = tuple[str, ...]
 
 
-class Examples(NamedTuple):
+class LabelledExamples(NamedTuple):
     """What the labels are for."""
 
     names: Sequence[str]  # Each example's file, relative to `source`; or its text; or "" for tensors.
@@ -28,7 +28,7 @@ class Examples(NamedTuple):
     source: Path  # The inputs' file or folder.
 
 
-def read_labels(path: Path, examples: Examples, column: str | None, notes: set[str]) -> Labels:
+def read_labels(path: Path, examples: LabelledExamples, column: str | None, notes: set[str]) -> Labels:
     """One label per example. `column` is the one that the user named, if any."""
     if not path.is_file():
         raise InputError(f"The labels {path} do not exist. Check the path.")
@@ -57,7 +57,7 @@ def _from_arrays(path: Path, inputs_stem: str) -> Labels:
     return list(np.atleast_1d(arrays[keys[0]]))
 
 
-def _from_json(path: Path, examples: Examples) -> Labels:
+def _from_json(path: Path, examples: LabelledExamples) -> Labels:
     with reading(path):
         found = decode_json(path.read_bytes(), f"The labels file {path}", "Save it again.")
     if isinstance(found, dict):
@@ -68,7 +68,7 @@ def _from_json(path: Path, examples: Examples) -> Labels:
     return found
 
 
-def _from_table(path: Path, examples: Examples, column: str | None, notes: set[str]) -> Labels:
+def _from_table(path: Path, examples: LabelledExamples, column: str | None, notes: set[str]) -> Labels:
     table = tables.read_table(path, {*LABEL_COLUMNS, *_FILE_COLUMNS, key_of(column or "label")})
     keys = table.keys
     named = ["label"] if "label" in keys else [key for key in LABEL_COLUMNS if key in keys]
@@ -102,11 +102,11 @@ def _from_table(path: Path, examples: Examples, column: str | None, notes: set[s
     return _by_file(path, table.column(by), table.column(at), examples)
 
 
-def _called(table: Table, at: int, has_no_header: bool) -> str:
+def _called(table: TextTable, at: int, has_no_header: bool) -> str:
     return f"number {at + 1}" if has_no_header else table.quoted(at)
 
 
-def _is_data(table: Table, examples: Examples) -> bool:
+def _is_data(table: TextTable, examples: LabelledExamples) -> bool:
     """Whether the first row, which names no column of labels, is a label already."""
     if len(table.header) == 1:
         return len(table.rows) != len(examples.names)
@@ -117,7 +117,7 @@ def _parts(name: str) -> _Parts:
     return tuple(part for part in name.strip().replace("\\", "/").split("/") if part not in ("", "."))
 
 
-def _matches(cells: Iterable[str], examples: Examples) -> tuple[int, int]:
+def _matches(cells: Iterable[str], examples: LabelledExamples) -> tuple[int, int]:
     """How many of the examples' files these cells name: with their ending, and without it."""
     if not examples.are_files:
         return 0, 0
@@ -126,7 +126,7 @@ def _matches(cells: Iterable[str], examples: Examples) -> tuple[int, int]:
     return sum(name in given for name in own), sum(os.path.splitext(name)[0] in given for name in own)
 
 
-def _by_file(path: Path, files: Sequence[str], labels: Labels, examples: Examples) -> Labels:
+def _by_file(path: Path, files: Sequence[str], labels: Labels, examples: LabelledExamples) -> Labels:
     """A row may give more of a file's path than the inputs do, or less, as long as only one file can be meant."""
     if not examples.are_files:
         raise InputError(f"{path} gives labels by file, and these inputs are no files. List the labels in their order.")

@@ -16,7 +16,7 @@ from ..system.scratch import Scratch, undisturbed
 from .inputs import Inputs
 from .spec import Provenance
 
-_FROZEN = re.compile(r"sample_\d+\.npz")
+_SAVED_NAME = re.compile(r"sample_\d+\.npz")
 _UNFINISHED = ".unfinished-samples"
 # A made-up sample's .npz has one of these as its zip comment, which numpy ignores. So it never passes for a real one.
 _MARKS: dict[Provenance, bytes] = {"built-in": b"halfwise: built-in", "synthetic": b"halfwise: synthetic"}
@@ -47,7 +47,7 @@ def save_inputs(inputs: Inputs, folder: StrPath) -> list[Path]:
     home = as_path(folder)
     try:
         present = [file for file in home.iterdir() if file.suffix.lower() in (".npz", ".npy")] if home.exists() else []
-        if others := sorted(file.name for file in present if not _FROZEN.fullmatch(file.name)):
+        if others := sorted(file.name for file in present if not _SAVED_NAME.fullmatch(file.name)):
             raise InputError(f"{home} holds {others[0]}, which would be read as a sample too. Choose another folder.")
         if {real(file) for file in present} & {real(file) for file in inputs.files}:
             raise InputError(f"{home} holds the inputs that are being read. Choose another folder.")

@@ -21,7 +21,7 @@ _ROLES = {
     "decoder_ids": r"decoder_input_ids",
 }
 _PAST, _PRESENT = re.compile(r"past|cache|(^|[._])kv", re.I), re.compile(r"present|past|cache|(^|[._])kv", re.I)
-_TENSE = re.compile(r"(past|present)(_key_values)?|(^|_)(new|in|out|input|output)(?=_|$)|[._]", re.I)
+_CACHE_AFFIXES = re.compile(r"(past|present)(_key_values)?|(^|_)(new|in|out|input|output)(?=_|$)|[._]", re.I)
 CHANNELS = (1, 3, 4)
 
 
@@ -98,8 +98,8 @@ def cache_outputs(model: Model) -> dict[str, str]:
     """For each input that is a KV cache, the output to feed it at the next step."""
     pasts = [port.name for port in with_role(model, "cache")]
     presents = [port.name for port in model.outputs if _PRESENT.search(port.name)]
-    by_stem = {_TENSE.sub("", name): name for name in presents}
-    paired = {name: by_stem[stem] for name in pasts if (stem := _TENSE.sub("", name)) in by_stem}
+    by_stem = {_CACHE_AFFIXES.sub("", name): name for name in presents}
+    paired = {name: by_stem[stem] for name in pasts if (stem := _CACHE_AFFIXES.sub("", name)) in by_stem}
     return dict(zip(pasts, presents)) if len(paired) < len(pasts) == len(presents) else paired
 
 

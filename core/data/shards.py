@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ..progress import Progress
 from .fit import Sample
 from .inputs import Inputs
-from .spec import Kind, Provenance
+from .spec import OutputKind, Provenance
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class Shard:
     digest: str  # This and the rest describe all the inputs.
     total: int
     provenance: Provenance
-    kinds: Mapping[str, Kind]
+    kinds: Mapping[str, OutputKind]
 
     @classmethod
     def of(cls, inputs: Inputs) -> "Shard":

@@ -12,7 +12,7 @@ from ..record import Record
 
 # Where samples came from: the user, `built_in/`, or the seeded generator that a user's shapes and ranges steer.
 Provenance = Literal["real", "built-in", "synthetic"]
-Kind = Literal["label", "tokens", "embedding", "image", "mask", "audio", "boxes", "values"]
+OutputKind = Literal["label", "tokens", "embedding", "image", "mask", "audio", "boxes", "values"]
 CLASS_KINDS = frozenset({"label", "tokens"})  # The kinds that predict classes.
 MAX_SAMPLES = 100_000
 _LARGEST_SIDE = 16_384
@@ -82,7 +82,7 @@ class InputSpec(Record):
     columns: tuple[str, ...] = ()  # Of a table or of JSON Lines: the one with the text, or the two of a pair.
     label_column: str | None = None  # Of `labels`, or without that, of the inputs' own table.
     generate: int = 0  # How many tokens a language model decodes after each prompt.
-    kinds: dict[str, Kind] = {}  # By output, how to read it. The others are guessed.
+    kinds: dict[str, OutputKind] = {}  # By output, how to read it. The others are guessed.
 
     def changed(self, **options: Any) -> "InputSpec":
         """A copy with these fields replaced. A wrong value raises `InputError`."""

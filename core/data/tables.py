@@ -20,7 +20,7 @@ _NO_DELIMITER = "\x1f"  # For a table of one column, whose commas are text.
 _LISTED = 12
 
 
-class Table(NamedTuple):
+class TextTable(NamedTuple):
     path: Path
     header: list[str]  # As they are written. Where a file has no header, this is its first row.
     rows: list[list[str]]  # Each as wide as the header.
@@ -78,7 +78,7 @@ def lines_of(path: Path) -> list[tuple[int, str]]:
     return [(number, line) for number, line in enumerate(re.split(r"\r\n|\r|\n", _text(path)), 1) if line.strip()]
 
 
-def read_table(path: Path, known: Collection[str]) -> Table:
+def read_table(path: Path, known: Collection[str]) -> TextTable:
     """`known` has the `key_of` each column name that the caller expects, which tells a header from a title."""
     text = re.sub(r"\Asep=.\r?\n", "", _text(path))
     csv.field_size_limit(2**31 - 1)
@@ -98,7 +98,7 @@ def read_table(path: Path, known: Collection[str]) -> Table:
                 f"In {path}, the row that starts with '{row[0][:40]}' has more cells than the header. "
                 f"Give a CSV with quotes round a text that holds {held}, or a .txt with one text a line."
             )
-    return Table(path, header, [[*row, *[""] * len(header)][: len(header)] for row in body])
+    return TextTable(path, header, [[*row, *[""] * len(header)][: len(header)] for row in body])
 
 
 def _rows(path: Path, text: str, delimiter: str, *, is_raw: bool, head: int | None = None) -> list[list[str]]:

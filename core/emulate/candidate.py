@@ -22,7 +22,7 @@ from ..runtime.limits import limits
 from ..runtime.runner import Deployed, RunFailed, runtime_errors
 from ..runtime.shortage import remedies, require_room
 from ..targets import CUDA, Target
-from .segments import Emulation, Pass
+from .segments import Emulation, SampleState
 
 Outputs = dict[str, Any]
 
@@ -32,7 +32,7 @@ class OnDevice:
 
     def __init__(self, session: Any) -> None:
         self.session, self.providers = session, session.get_providers()
-        self.unseen: Counter[str] = Counter()
+        self.not_emulated: Counter[str] = Counter()
         self.sample: Sample = {}
 
     def __call__(self, sample: Sample) -> Outputs:
@@ -41,8 +41,8 @@ class OnDevice:
             outputs = binding.run(self.session, binding.feeds_for(self.session, sample))
         return {port.name: value for port, value in zip(self.session.get_outputs(), outputs)}
 
-    def over(self, samples: Iterable[tuple[Sample, bytes]]) -> Iterator[Pass]:
-        return (Pass(sample, values=self(sample)) for sample, _ in samples)
+    def over(self, samples: Iterable[tuple[Sample, bytes]]) -> Iterator[SampleState]:
+        return (SampleState(sample, values=self(sample)) for sample, _ in samples)
 
     def close(self) -> None:
         """Frees the device before the next model loads."""

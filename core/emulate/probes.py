@@ -53,7 +53,7 @@ def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) 
     """
     if weights := weights & wanted.shapes:
         wanted = replace(wanted, peaks=wanted.peaks - weights, shapes=wanted.shapes - weights)
-    prober = _Prober(model, wanted)
+    prober = _ProbeInserter(model, wanted)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
     batches = [[probe for probe in probes if (probe.kind == "shape") == is_shape] for is_shape in (False, True)]
@@ -63,7 +63,7 @@ def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) 
     return list(filter(None, batches))
 
 
-class _Prober:
+class _ProbeInserter:
     def __init__(self, model: onnx.ModelProto, wanted: ProbeRequest) -> None:
         self.wanted = wanted
         self.axes_are_inputs = any(not opset.domain and opset.version >= 18 for opset in model.opset_import)
@@ -146,9 +146,9 @@ class _Prober:
                     value = numpy_helper.from_array(np.array(neutral, np.float32))
                     body.node.append(onnx.helper.make_node("Constant", [], [name], value=value))
                 body.output.append(onnx.helper.make_tensor_value_info(name, TensorProto.FLOAT, []))
-            for held in node.attribute:
-                if held.name in ("scan_output_axes", "scan_output_directions"):
-                    held.ints.append(0)
+            for attribute in node.attribute:
+                if attribute.name in ("scan_output_axes", "scan_output_directions"):
+                    attribute.ints.append(0)
             node.output.append(self.names.fresh("probe"))
             lifted.append(probe._replace(output=self._op(nodes, fold, node.output[-1])))
         return lifted

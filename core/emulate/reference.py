@@ -12,7 +12,7 @@ from ..model.model import Model
 from ..runtime.devices.backend import Backend
 from ..runtime.limits import limits
 from ..system.scratch import Scratch, writing_scratch
-from .segments.held import SHARE
+from .segments.caches import SHARE
 
 _MEMORY_BYTES = 1 << 28  # Past this, outputs are stored on disk, so memory does not grow with the samples.
 _KEPT = 6  # References kept per model: for the inputs, the holdout and the built-in ones, on a GPU and emulated.

@@ -100,16 +100,16 @@ class _Widener:
                     self._cast(
                         after, result if native else self._cast(after, result, self.low[name]), TensorProto.FLOAT, name
                     )
-            nodes += [*(self._opened(graph, node, low) if low and not native else [node]), *after]
+            nodes += [*(self._with_rounded_intermediates(graph, node, low) if low and not native else [node]), *after]
         for value in graph.output:  # Outputs are fetched by position.
             if read(value.name) != value.name:
                 value.name = wide[value.name]
                 widen_type(value.type)
         walk.replace(graph.node, nodes)
 
-    def _opened(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
+    def _with_rounded_intermediates(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
         held, opset = self.target.intermediates.get(fused_ops.op_of(node)), self.opsets.get("", 0)
-        if not held or not fused_ops.can_open(node, opset):
+        if not held or not fused_ops.is_supported(node, opset):
             return [node]
         build = Builder(graph, self.names, opset, self.types)
         fused_ops.round_intermediates(build, node, held, low)

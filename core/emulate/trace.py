@@ -82,11 +82,11 @@ def trace(
     inputs: Inputs,
     progress: Progress,
     sketches: Collection[str] = (),
-    inside: Mapping[str, tuple[str, str]] = {},
+    exposed: Mapping[str, tuple[str, str]] = {},
 ) -> Trace:
     """Emulate `proto`, which is `graph`'s or a mixed form of it, and watch the values that are fp32 in `graph`.
 
-    `graph` is a `probed_graph` of `model`, and `inside` is what `fused_ops.expose` returned for `proto`.
+    `graph` is a `probed_graph` of `model`, and `exposed` is what `fused_ops.expose` returned for `proto`.
     """
     watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
     least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
@@ -105,9 +105,9 @@ def trace(
     }
     if "" not in graph.opsets:
         proto.opset_import.add(domain="", version=MIN_OPSET)
-    wanted = ProbeRequest(watched.difference(copies).union(inside), least, watched, sketches, rows, quiet)
-    data, shares, found = proto.SerializeToString(), Shard.of(inputs).parts(pool().size()), Trace()
-    calls = (Call((model, data, target, wanted, share), share.part_of(progress)) for share in shares)
+    wanted = ProbeRequest(watched.difference(copies).union(exposed), least, watched, sketches, rows, quiet)
+    data, shards, found = proto.SerializeToString(), Shard.of(inputs).parts(pool().size()), Trace()
+    calls = (Call((model, data, target, wanted, shard), shard.part_of(progress)) for shard in shards)
     for done in pool().stream(_run, calls):
         found.merge(done.value)
     for name, source in copies.items():
@@ -115,7 +115,7 @@ def trace(
             found.peaks[name] = found.peaks[source]
         if source in found.non_finite:
             found.non_finite[name] = found.non_finite[source]
-    for name, (owner, kind) in inside.items():
+    for name, (owner, kind) in exposed.items():
         found.non_finite.pop(name, None)
         if name in found.peaks:
             found.intermediates.setdefault(owner, {})[kind] = found.peaks.pop(name)
@@ -123,11 +123,11 @@ def trace(
 
 
 def _run(
-    model: Model, data: bytes, target: Target, wanted: ProbeRequest, share: Shard, progress: Progress
+    model: Model, data: bytes, target: Target, wanted: ProbeRequest, shard: Shard, progress: Progress
 ) -> Iterator[Trace]:
     run, found = Emulation(model, onnx.ModelProto.FromString(data), target, wanted), Trace()
     with remedies(model, None, lambda: run.sample):
-        for done in run.over(share.read(progress, "Measuring ranges")):
+        for done in run.over(shard.read(progress, "Measuring ranges")):
             for probe, value in done.probed:
                 found.add(probe.kind, probe.value, value)
     yield found

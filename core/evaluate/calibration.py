@@ -49,7 +49,7 @@ def _measure(model: Model, inputs: Inputs, progress: Progress) -> Ranges:
         return known
     proto = walk.copy_of(graph.proto)
     try:
-        found = trace(model, graph, proto, CPU, inputs, progress, inside=fused_ops.expose(proto))
+        found = trace(model, graph, proto, CPU, inputs, progress, exposed=fused_ops.expose(proto))
     except RunFailed as error:
         raise unfit_inputs(error, synthetic=inputs.synthetic) from None
     first = inputs[inputs.first]

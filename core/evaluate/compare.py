@@ -206,7 +206,7 @@ def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Crite
 def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: Sequence[str] = ()) -> Comparison:
     """`found` as a `Comparison` that passes or fails by `criteria`."""
     backend, earlier = evaluator.backend, evaluator.graph.derived(earlier_conversion)
-    about_data = earlier.caveat, *evaluator.inputs.notes, *_gaps(found)
+    about_data = earlier.caveat, *evaluator.inputs.notes, *_data_notes(found)
     return Comparison(
         device=backend.kind,
         source=f"measured on {backend.label}" if evaluator.native else "emulated on the CPU",
@@ -218,7 +218,7 @@ def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: S
         error=math.inf,
         passed=None,
         environment=evaluator.environment,
-        notes=tuple(filter(None, (*notes, *_blind_spots(evaluator, found), *about_data, found.failure))),
+        notes=tuple(filter(None, (*notes, *_emulation_notes(evaluator, found), *about_data, found.failure))),
         target=evaluator.target.name,
         software=backend.software,
         reference=earlier.reference,
@@ -238,17 +238,17 @@ def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputErr
     return outputs
 
 
-def _blind_spots(evaluator: Evaluator, found: Evaluation) -> Iterator[str]:
+def _emulation_notes(evaluator: Evaluator, found: Evaluation) -> Iterator[str]:
     """Notes on what emulation misses."""
     if evaluator.native:
         return
     yield evaluator.target.caveat
-    if found.unseen:
-        nodes = ", ".join(f"{count} {op}" for op, count in found.unseen.items())
+    if found.not_emulated:
+        nodes = ", ".join(f"{count} {op}" for op, count in found.not_emulated.items())
         yield f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
 
 
-def _gaps(found: Evaluation) -> Iterator[str]:
+def _data_notes(found: Evaluation) -> Iterator[str]:
     """Notes on what could not be compared."""
     errors = found.outputs
     for kind in ("empty", "not_finite"):

@@ -8,15 +8,15 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ..data.class_names import Names
+from ..data.class_names import ClassNames
 from ..data.inputs import Inputs, one_sample
 from ..data.shards import Shard
 from ..emulate.candidate import Candidate
-from ..metrics.answers.judge import SHOWN, Judge
-from ..metrics.answers.records import Answers, Generation, tallied
+from ..metrics.answers.collector import SHOWN, AnswerCollector
+from ..metrics.answers.records import Answers, Generation, agreements_of
 from ..metrics.bounds import KL, MASKS, METRIC
 from ..metrics.figures import OutputError
-from ..metrics.tallies import Tallies
+from ..metrics.run_stats import RunStats
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..progress import Progress
@@ -26,9 +26,9 @@ from ..runtime.devices import environment_of, reference_backend
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_RANKING, FOR_SEARCHING, Backend, CudaSettings
 from ..runtime.workers import Call, Done, pool
 from ..targets import CUDA, Target
-from .judging import Judging, Metric
+from .judging import DetailedRun, Metric
 from .preflight import check_task_metrics, no_task_metric
-from .runs import Setup
+from .run_setup import RunSetup
 
 
 class Evaluation(Record):
@@ -37,7 +37,7 @@ class Evaluation(Record):
     outputs: dict[str, OutputError]
     worst_samples: dict[str, int]  # For each output, the number of the sample with its largest error.
     failure: str = ""  # Why the candidate failed to run. Empty if it ran.
-    unseen: dict[str, int] = {}  # By op, the count of low fused nodes whose internals were not emulated.
+    not_emulated: dict[str, int] = {}  # By op, the count of low fused nodes whose internals were not emulated.
     nan_in_fp32: tuple[str, ...] = ()  # The outputs that hold NaN even in fp32.
     reordered: bool = False  # Whether rows after a TopK or an NMS changed places.
     answers: Answers | None = None  # This and `generation` are set only with `detailed`, or if a verdict has a bound.
@@ -46,7 +46,7 @@ class Evaluation(Record):
 
 
 @dataclass
-class Count:
+class EvaluationCount:
     evaluations: int = 0
     reused: int = 0  # How many of them were read from the journal of an earlier run.
 
@@ -72,7 +72,7 @@ class Evaluator:
         self.graph: Graph = graph_of(model)
         self.names = [port.name for port in model.outputs]
         self.task_metrics: frozenset[str] = frozenset()  # The verdicts that have a bound, such as (labels).
-        self.count = Count()  # Shared with the copies from `on_inputs` and `on_sample`.
+        self.count = EvaluationCount()  # Shared with the copies from `on_inputs` and `on_sample`.
         self.environment: dict[str, str] = pool().ask(environment_of, backend)
         full_fp32: Backend = pool().ask(reference_backend, backend)
         is_emulated = not self.native or (backend.computes_low and not full_fp32.computes_low)
@@ -101,9 +101,9 @@ class Evaluator:
         """A copy for one sample. Ranking many candidates needs only the sample that the plan did worst on."""
         return self.on_inputs(one_sample(self.inputs, number))
 
-    def setup(self, *, native: bool = False, forgiving: bool = False, settings: CudaSettings = AS_DEPLOYED) -> Setup:
+    def setup(self, *, native: bool = False, forgiving: bool = False, settings: CudaSettings = AS_DEPLOYED) -> RunSetup:
         backend = self.backend if native or self.native else None
-        return Setup(self.model, self.target, backend, self._reference_backend, forgiving, settings)
+        return RunSetup(self.model, self.target, backend, self._reference_backend, forgiving, settings)
 
     def evaluate(
         self,
@@ -126,25 +126,25 @@ class Evaluator:
         settings = FOR_SEARCHING if forgiving and not detailed else AS_DEPLOYED
         setup = self.setup(native=native, forgiving=forgiving, settings=settings)
         candidate, key = self._prepared(setup, candidate, plots)
-        is_kept = not detailed and not self.metric
-        if is_kept and (known := self._recall(key, progress)):
+        is_journalled = not detailed and not self.metric
+        if is_journalled and (known := self._recall(key, progress)):
             return known
-        parts = 1 if setup.must_stay_whole else pool().size(setup.backend)
+        parts = 1 if setup.needs_one_session else pool().size(setup.backend)
         if detailed or self._counted or self.metric:
-            evaluation, may_recover = self._judged(setup, candidate, progress, parts, plots or detailed, detailed)
+            evaluation, may_recover = self._detailed(setup, candidate, progress, parts, plots or detailed, detailed)
         else:
-            tallies = Tallies(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots)
-            shares, workers = Shard.of(self.inputs).parts(parts), set[str]()
-            calls = (Call((setup, candidate, share, plots), share.part_of(progress)) for share in shares)
-            with contextlib.closing(pool().stream(Setup.tallies, calls, setup.backend)) as stream:
+            stats = RunStats(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots)
+            shards, workers = Shard.of(self.inputs).parts(parts), set[str]()
+            calls = (Call((setup, candidate, shard, plots), shard.part_of(progress)) for shard in shards)
+            with contextlib.closing(pool().stream(RunSetup.stats, calls, setup.backend)) as stream:
                 for later, worker in stream:
-                    tallies.merge(later)
+                    stats.merge(later)
                     workers.add(worker)
-                    if tallies.failure:
+                    if stats.failure:
                         break
-            evaluation, may_recover = self._evaluation(tallies, workers), tallies.may_recover
+            evaluation, may_recover = self._evaluation(stats, workers), stats.may_recover
         self._require_task_metrics(evaluation)
-        return self._finished(evaluation, key if is_kept and not may_recover else None)
+        return self._finished(evaluation, key if is_journalled and not may_recover else None)
 
     def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
         """Yields each candidate's evaluation in order, while workers run the next ones.
@@ -155,34 +155,34 @@ class Evaluator:
         if self.native and self.inputs.digest not in self._floors:
             (self._floors[self.inputs.digest],) = self._ranked([(Candidate.of_model(self.model), Progress())], False)
         for found in self._ranked(candidates, True):
-            yield _beyond(found, self._floors.get(self.inputs.digest))
+            yield _less_floor(found, self._floors.get(self.inputs.digest))
 
     def _ranked(self, candidates: Iterable[tuple[Candidate, Progress]], forgiving: bool) -> Iterator[Evaluation]:
         plain, keys = self.on_inputs(self.inputs), deque[str]()
-        setup, share = self.setup(forgiving=forgiving, settings=FOR_RANKING), Shard.of(self.inputs)
+        setup, shard = self.setup(forgiving=forgiving, settings=FOR_RANKING), Shard.of(self.inputs)
 
         def calls() -> Iterator[Call | Done]:
             for candidate, progress in candidates:
                 candidate, key = plain._prepared(setup, candidate, False)
                 keys.append(key)
                 known = self._recall(key, progress)
-                yield Done(known) if known else Call((setup, candidate, share, False), progress)
+                yield Done(known) if known else Call((setup, candidate, shard, False), progress)
 
-        for found, worker in pool().stream(Setup.tallies, calls(), setup.backend):
+        for found, worker in pool().stream(RunSetup.stats, calls(), setup.backend):
             key = keys.popleft()
-            if isinstance(found, Tallies):
+            if isinstance(found, RunStats):
                 found = self._finished(self._evaluation(found, [worker]), None if found.may_recover else key)
             yield found
 
-    def _prepared(self, setup: Setup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
+    def _prepared(self, setup: RunSetup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
         """The candidate in a form that can be sent to a worker, and its evaluation's key in the journal."""
         data, inputs = candidate.serialised(bool(setup.backend)), self.inputs
         models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
         settings = setup.settings if setup.backend and setup.backend.kind in ("cuda", "tensorrt") else None
         place = self.target.name, setup.backend, setup.reference_backend, settings, self.environment
-        judging = _judging_key(inputs, self.task_metrics) if self.task_metrics else b""
+        metrics = _task_metrics_key(inputs, self.task_metrics) if self.task_metrics else b""
         fed = inputs.digest, inputs.rows, inputs.provenance, sorted(inputs.spec.kinds.items())
-        key = journal.key_of(data, models, place, fed, plots, judging)
+        key = journal.key_of(data, models, place, fed, plots, metrics)
         return Candidate.of_bytes(candidate.model, data), key
 
     def _recall(self, key: str, progress: Progress) -> Evaluation | None:
@@ -199,56 +199,59 @@ class Evaluator:
             self._kept.add(key)
         return evaluation
 
-    def _evaluation(self, tallies: Tallies, workers: Iterable[str]) -> Evaluation:
+    def _evaluation(self, stats: RunStats, workers: Iterable[str]) -> Evaluation:
         return Evaluation(
-            outputs={name: tally.result() for name, tally in tallies.outputs.items()},
-            worst_samples=dict.fromkeys(tallies.outputs, self.inputs.first) | tallies.worst_samples,
-            failure=tallies.failure,
-            unseen=dict(tallies.unseen.most_common()),
-            nan_in_fp32=tuple(name for name, tally in tallies.outputs.items() if tally.fp32_has_nan),
-            reordered=bool(tallies.matched.moved),
+            outputs={name: output.result() for name, output in stats.outputs.items()},
+            worst_samples=dict.fromkeys(stats.outputs, self.inputs.first) | stats.worst_samples,
+            failure=stats.failure,
+            not_emulated=dict(stats.not_emulated.most_common()),
+            nan_in_fp32=tuple(name for name, output in stats.outputs.items() if output.fp32_has_nan),
+            reordered=bool(stats.matched.moved),
             workers=tuple(sorted(filter(None, workers))),
         )
 
-    def _judged(
-        self, setup: Setup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
+    def _detailed(
+        self, setup: RunSetup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
     ) -> tuple[Evaluation, bool]:
-        """Evaluates with verdicts, examples or a user's metric. Also returns `Broken.may_recover`."""
-        judge = Judge(self.model, self.inputs, SHOWN * detailed) if detailed or self._counted else None
-        judging = Judging(setup, self.inputs, judge, self.metric, parts)
+        """Evaluates with verdicts, examples or a user's metric. Also returns `CandidateFailed.may_recover`."""
+        collector = AnswerCollector(self.model, self.inputs, SHOWN * detailed) if detailed or self._counted else None
+        run = DetailedRun(setup, self.inputs, collector, self.metric, parts)
         texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.task_metrics)
-        tallies = judging.tally(candidate, progress, plots=plots, texts=texts, whole=detailed)
-        evaluation, more = self._evaluation(tallies, judging.workers), dict[str, object]()
-        if judge and not tallies.failure:
-            more = {"answers": judge.answers(evaluation.outputs), "generation": tuple(judge.generations.values())}
+        stats = run.evaluate(candidate, progress, plots=plots, texts=texts, whole=detailed)
+        evaluation, more = self._evaluation(stats, run.workers), dict[str, object]()
+        if collector and not stats.failure:
+            more = {
+                "answers": collector.answers(evaluation.outputs),
+                "generation": tuple(collector.generations.values()),
+            }
         if self.metric:
             usable = not any(error.shape_changed for error in evaluation.outputs.values())
-            more["outputs"] = evaluation.outputs | {METRIC: judging.metric_error(usable=usable)}
-        return evaluation.model_copy(update=more), tallies.may_recover
+            more["outputs"] = evaluation.outputs | {METRIC: run.metric_error(usable=usable)}
+        return evaluation.model_copy(update=more), stats.may_recover
 
     def _require_task_metrics(self, evaluation: Evaluation) -> None:
         """Raises if a verdict has a bound and the model gives no such answer. A broken run cannot tell."""
         if not self.task_metrics or any(math.isinf(output.error) for output in evaluation.outputs.values()):
             return
         counted = evaluation.answers.agreements if evaluation.answers else ()
-        found = [item.name for item in (*counted, *tallied(evaluation.outputs))]
-        for aim in sorted(self.task_metrics.difference(found)):
-            raise no_task_metric(aim, found)
+        found = [item.name for item in (*counted, *agreements_of(evaluation.outputs))]
+        for name in sorted(self.task_metrics.difference(found)):
+            raise no_task_metric(name, found)
 
 
 def _graph_key(graph: Graph) -> str:
     return journal.key_of(graph.proto.SerializeToString(deterministic=True))
 
 
-def _judging_key(inputs: Inputs, task_metrics: frozenset[str]) -> bytes:
+def _task_metrics_key(inputs: Inputs, task_metrics: frozenset[str]) -> bytes:
     """Everything besides the outputs that verdicts depend on, as part of a journal key."""
     spec, names = inputs.spec, [origin.name for origin in inputs.origins]
-    endings = sorted(Names(inputs.processor).endings) if spec.generate else ()
+    endings = sorted(ClassNames(inputs.processor).endings) if spec.generate else ()
     settings = sorted(task_metrics), spec.generate, names, inputs.processor.settings("config.json"), endings
     return ascii(settings).encode() + pickle.dumps(inputs.labels)
 
 
-def _beyond(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
+def _less_floor(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
     """`evaluation` without the error of `floor`. Relative errors are subtracted in quadrature."""
 
     def less(total: float | None, own: float | None) -> float | None:

@@ -4,7 +4,7 @@ import itertools
 from pathlib import Path
 from typing import Any
 
-from ..data.class_names import Names
+from ..data.class_names import ClassNames
 from ..data.fit import show_shape
 from ..data.inputs import Inputs, one_sample
 from ..data.roles import batch_size
@@ -12,12 +12,12 @@ from ..data.shards import Shard
 from ..data.spec import Provenance
 from ..emulate.candidate import Candidate
 from ..errors import InputError
-from ..inputs.load import Loading, Source
-from ..metrics.answers.judge import Judge, row_of
-from ..metrics.answers.matching import Matched
-from ..metrics.answers.reading import read_outputs
+from ..inputs.load import InputLoader, Source
+from ..metrics.answers.collector import AnswerCollector, row_of
+from ..metrics.answers.interpretation import interpret_outputs
+from ..metrics.answers.matching import MatchCounts
 from ..metrics.answers.records import Example, Side
-from ..metrics.answers.views import Viewer
+from ..metrics.answers.views import ExampleViewer
 from ..metrics.folding import fold_names
 from ..model.model import Model
 from ..plan.plan import Plan
@@ -27,7 +27,7 @@ from ..record import Record
 from ..runtime.providers import choose_for
 from ..runtime.workers import Call, pool
 from .evaluator import Evaluator
-from .runs import Broken, Setup
+from .run_setup import CandidateFailed, RunSetup
 
 PREVIEWED = 4
 
@@ -48,8 +48,8 @@ class Preview(Record):
 
 def preview_inputs(model: Model, source: Source = None, **options: Any) -> Preview:
     """Checks inputs as `load_inputs` does, but never runs the model."""
-    inputs = Loading(model, source, options, may_run=False).inputs()
-    viewer, first, items = Viewer(model, inputs, Names(inputs.processor)), inputs[inputs.first], []
+    inputs = InputLoader(model, source, options, may_run=False).inputs()
+    viewer, first, items = ExampleViewer(model, inputs, ClassNames(inputs.processor)), inputs[inputs.first], []
     places = ((at, row) for at, rows in enumerate(inputs.rows) for row in range(rows))
     for at, row in itertools.islice(places, PREVIEWED):
         sample, origin = inputs[at], inputs.origins[at]
@@ -84,9 +84,9 @@ def show_example(
     setup = Evaluator(plan.model, inputs, provider.backend, provider.target).setup()
     arguments = setup, Candidate.of_plan(plan).portable(bool(setup.backend)), Shard.of(one_sample(inputs, at))
     try:
-        (done,) = pool().stream(Setup.pairs, [Call(arguments, progress or Progress())], setup.backend)
-    except Broken as error:
+        (done,) = pool().stream(RunSetup.pairs, [Call(arguments, progress or Progress())], setup.backend)
+    except CandidateFailed as error:
         raise InputError(f"There is nothing to show of this example. {error.message}") from None
-    outputs, readings = read_outputs(plan.model, done.value._replace(number=at), inputs.spec.kinds, Matched())
-    judge = Judge(plan.model, inputs)
-    return judge.example(number, at, *list(judge.rows(outputs, readings))[number - ends[at] + outputs.rows])
+    outputs, meanings = interpret_outputs(plan.model, done.value._replace(number=at), inputs.spec.kinds, MatchCounts())
+    collector = AnswerCollector(plan.model, inputs)
+    return collector.example(number, at, *list(collector.rows(outputs, meanings))[number - ends[at] + outputs.rows])

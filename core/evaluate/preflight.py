@@ -43,13 +43,15 @@ def check_task_metrics(model: Model, inputs: Inputs, task_metrics: Iterable[str]
     """Raises if a verdict has a bound, and no run of the model on these inputs could give it."""
     kinds = set().union(*possible_kinds(model, inputs.spec.kinds).values())
     given = {"(text)": inputs.spec.generate, "(accuracy)": inputs.labels, "(rows)": graph_of(model).derived(selections)}
-    possible = [aim for aim in TASK_METRICS if given.get(aim) or kinds.intersection(_KINDS.get(aim, ()))]
-    for aim in sorted(set(task_metrics).difference(possible)):
-        raise no_task_metric(aim, possible)
+    possible = [metric for metric in TASK_METRICS if given.get(metric) or kinds.intersection(_KINDS.get(metric, ()))]
+    for metric in sorted(set(task_metrics).difference(possible)):
+        raise no_task_metric(metric, possible)
 
 
-def no_task_metric(aim: str, possible: Sequence[str]) -> InputError:
-    cause = "There is no {aim} to bound here. " + TASK_METRICS[aim]
+def no_task_metric(metric: str, possible: Sequence[str]) -> InputError:
+    cause = "There is no {aim} to bound here. " + TASK_METRICS[metric]
     options = {name: Option(name) for name in ("generate", "labels")}
     remedy = "These inputs give {found}." if possible else "Bound the outputs' error."
-    return InputError(Diagnostic("no_aim", cause, remedy, aim=aim, found=", ".join(dict.fromkeys(possible)), **options))
+    return InputError(
+        Diagnostic("no_aim", cause, remedy, aim=metric, found=", ".join(dict.fromkeys(possible)), **options)
+    )

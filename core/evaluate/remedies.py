@@ -8,7 +8,7 @@ from ..metrics.figures import WORST_KL_FACTOR, Check
 from ..text import passing_bound
 from .results import Comparison
 
-_ROOM = 1.01
+_MARGIN = 1.01
 
 
 def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
@@ -18,16 +18,16 @@ def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
     def want(name: str, value: float) -> None:
         wanted[name] = max(wanted.get(name, 0.0), value)
 
-    def worst(verdict: str) -> float:
-        return max((item.error for item in failed.agreements if item.name == verdict), default=0.0)
+    def worst(metric: str) -> float:
+        return max((item.error for item in failed.agreements if item.name == metric), default=0.0)
 
     plain = [name for name, one in failed.outputs.items() if not one.words and not bounds.has_own(name)]
     for name, output in failed.outputs.items():
         if output.passed is False and math.isinf(output.error):
             return []
         for check in (check for check in output.all_checks if output.passed is False and not check.passed):
-            if verdict := check.name:
-                want(verdict, max(worst(verdict), _on_its_own_bound(check)))
+            if metric := check.name:
+                want(metric, max(worst(metric), _on_its_own_bound(check)))
             else:
                 want("" if name in plain else name, max(output.error, _on_its_own_bound(check)))
     if "" in wanted:  # That one number replaces the default of every output, and some defaults are looser.
@@ -44,7 +44,7 @@ def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
 
     def typed(name: str, value: float) -> str:
         lead = f"{name.strip('()') if name in (*TASK_METRICS, BUILT_IN) else name}=" * bool(name)
-        return lead + Bounds.typed(float(passing_bound(_ROOM * value)), name)
+        return lead + Bounds.typed(float(passing_bound(_MARGIN * value)), name)
 
     return [typed(name, value) for name, value in wanted.items()]
 

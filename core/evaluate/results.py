@@ -4,10 +4,10 @@ import math
 from typing import Any, Literal
 
 from ..data.spec import Provenance
-from ..metrics.answers.records import Agreement, Answers, Generation, tallied
+from ..metrics.answers.records import Agreement, Answers, Generation, agreements_of
 from ..metrics.bounds import KL, METRIC, SHARES, TASK_METRICS, Bounds, on_the_metric
 from ..metrics.criteria import Criteria
-from ..metrics.figures import RULES, Headline, OutputError
+from ..metrics.figures import FIGURES, Headline, OutputError
 from ..metrics.folding import fold_names
 from ..perf.results import Latency, Profile, of_workers
 from ..record import Record
@@ -155,13 +155,13 @@ class Comparison(Record):
     def agreements(self) -> tuple[Agreement, ...]:
         """Every verdict that was measured."""
         counted = self.answers.agreements if self.answers else ()
-        return (*counted, *(item for item in tallied(self.outputs) if item not in counted))
+        return (*counted, *(item for item in agreements_of(self.outputs) if item not in counted))
 
     @property
     def findings(self) -> tuple[Agreement, ...]:
         """For people: the verdicts that add something to the `headline`."""
         lead = self.headline
-        said = (KL, lead.output) if lead.title == RULES["kl"].title else None
+        said = (KL, lead.output) if lead.title == FIGURES["kl"].title else None
         return tuple(item for item in self.answers.distinct if (item.name, item.output) != said) if self.answers else ()
 
     def folded(self) -> dict[str, OutputError]:

@@ -9,14 +9,13 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from ..data.class_names import Names
-from ..data.code import samples_from
+from ..data.class_names import ClassNames
 from ..data.decoding import find_decoder
 from ..data.fill import fill
-from ..data.finder import Entry, Finder
+from ..data.finder import ArraySource, SampleFinder
 from ..data.fit import Sample, by_name, fit
 from ..data.inputs import Inputs, Origin
-from ..data.labels import Examples, Labels, read_labels
+from ..data.labels import LabelledExamples, Labels, read_labels
 from ..data.media.feeding import Media, feed
 from ..data.media.processor import Processor
 from ..data.media.texts import Prompt, read_prompts
@@ -24,18 +23,19 @@ from ..data.recording import saved_provenance
 from ..data.roles import with_role
 from ..data.spec import MAX_SAMPLES, InputSpec, check_sample_count, split_function
 from ..data.split import Split, find_split
+from ..data.user_code import samples_from
 from ..diagnostics import Diagnostic, Option, cause_of
 from ..emulate.candidate import Candidate
 from ..emulate.reference import ArrayStore
 from ..errors import InputError
-from ..metrics.answers.truth import check_labels, gives_one_label, label_output
+from ..metrics.answers.label_check import check_labels, gives_one_label, label_output
 from ..model.model import Model
 from ..runtime.runner import RunFailed, unfit_inputs
 from ..system.paths import as_path, stamp
 from ..text import format_count
 from .built_in import built_in_origins
 from .sizes import accepted_generator
-from .synthetic import Generator
+from .synthetic import SampleGenerator
 
 DECODE_STEPS = 2  # After each prompt's prefill.
 MOST_GENERATED = 10_000
@@ -45,10 +45,10 @@ Source = InputSpec | str | os.PathLike[str] | Sample | Sequence[Sample] | None
 def load_inputs(model: Model, source: Source = None, **options: Any) -> Inputs:
     """Check every sample against `model`. `source` is a path, `FILE.py:FUNCTION`, an `InputSpec`, a dict of arrays
     or a list of dicts; None gives the built-in inputs. `options` are fields of `InputSpec`, like `processor`."""
-    return Loading(model, source, options).inputs()
+    return InputLoader(model, source, options).inputs()
 
 
-class Loading:
+class InputLoader:
     """Without `may_run`, the model is not run: a decoder gets no decode steps, and made-up samples are not tried."""
 
     def __init__(self, model: Model, source: Source, options: dict[str, Any], *, may_run: bool = True) -> None:
@@ -96,16 +96,16 @@ class Loading:
         file = spec.labels and as_path(spec.labels).absolute()
         is_named_twice = is_beside and not spec.label_column and self.files == [file]
         if file and not is_named_twice:
-            examples = Examples(names, noun in ("image", "clip"), as_path(spec.file or "").absolute())
+            examples = LabelledExamples(names, noun in ("image", "clip"), as_path(spec.file or "").absolute())
             labels = read_labels(file, examples, spec.label_column, self.notes)
-            check_labels(label_output(self.model, spec.kinds), Names(self.processor), labels)
+            check_labels(label_output(self.model, spec.kinds), ClassNames(self.processor), labels)
             return labels
         if not is_beside:
             return None
         is_asked, output = bool(spec.labels or spec.label_column), label_output(self.model, spec.kinds)
         if not is_asked and not gives_one_label(output):
             return None
-        labels, classes = [label.strip() for label in labels], Names(self.processor)
+        labels, classes = [label.strip() for label in labels], ClassNames(self.processor)
         try:
             check_labels(output, classes, labels)
         except InputError as error:
@@ -122,7 +122,9 @@ class Loading:
             if not self.arrays:
                 raise InputError("The list of samples is empty. Give at least one.")
             copies = map(copy.deepcopy, self.arrays)
-            return self._from_entries([Entry(f"sample {at}", (), sample.copy) for at, sample in enumerate(copies)])
+            return self._from_entries(
+                [ArraySource(f"sample {at}", (), sample.copy) for at, sample in enumerate(copies)]
+            )
         if spec.path is None and spec.labels:
             raise InputError("Labels belong to real inputs, and none were given. Give those, or leave the labels out.")
         if spec.is_built_in:
@@ -130,7 +132,7 @@ class Loading:
         if spec.path is None:
             if not 1 <= spec.samples <= MAX_SAMPLES or spec.seed < 0:
                 raise InputError(f"Synthetic inputs need 1 to {MAX_SAMPLES:,} samples, and a seed of 0 or more.")
-            generator = (accepted_generator if self.may_run else Generator)(model, spec.shapes, spec.ranges)
+            generator = (accepted_generator if self.may_run else SampleGenerator)(model, spec.shapes, spec.ranges)
             return [Origin(generator.loader(spec.seed, at), provenance="synthetic") for at in range(spec.samples)]
         if not spec.path:
             raise InputError("These inputs have no path. Name a file; arrays in memory must be saved as an .npz first.")
@@ -146,7 +148,7 @@ class Loading:
             self.files = [file]
             return self._from_function(spec.path)
         labels = as_path(spec.labels).absolute() if spec.labels else None
-        found = Finder(model, Path(spec.root) if spec.root else None, self.notes, labels).find(file)
+        found = SampleFinder(model, Path(spec.root) if spec.root else None, self.notes, labels).find(file)
         if isinstance(found, Media):
             self.files = list(found.files)
             self._read_texts(found)
@@ -173,7 +175,7 @@ class Loading:
             self.notes.add(f"Filled in: {', '.join(named)}.")
         return filled
 
-    def _from_entries(self, entries: Iterable[Entry]) -> Iterator[Origin]:
+    def _from_entries(self, entries: Iterable[ArraySource]) -> Iterator[Origin]:
         """The entry that was read last stays in memory, because it may hold many samples."""
         model = self.model
         # Saved tokens may be padded, so their mask cannot be guessed. A model with a KV cache is the exception: it is
@@ -181,13 +183,13 @@ class Loading:
         masks = set() if with_role(model, "cache") else {port.name for port in with_role(model, "mask")}
 
         @functools.lru_cache(maxsize=1)
-        def arrays(entry: Entry, stamps: object) -> Sample:
+        def arrays(entry: ArraySource, stamps: object) -> Sample:
             return by_name(model, entry.read())
 
-        def read(entry: Entry) -> Sample:
+        def read(entry: ArraySource) -> Sample:
             return arrays(entry, tuple(map(stamp, entry.files)))
 
-        def load(entry: Entry, split: Split, number: int) -> Sample:
+        def load(entry: ArraySource, split: Split, number: int) -> Sample:
             label = f"{entry.label}, part {number + 1}" if split.count > 1 else entry.label
             part = split.part(read(entry), number)
             is_short = any(port.name not in part for port in model.inputs)

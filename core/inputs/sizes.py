@@ -11,41 +11,41 @@ import re
 import time
 from collections.abc import Iterator
 
-from ..data.decoding import Run
+from ..data.decoding import RunModel
 from ..emulate.candidate import Candidate
 from ..errors import DeviceError, InputError
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..runtime.runner import RunFailed
-from .synthetic import Axis, Generator
+from .synthetic import Axis, SampleGenerator
 
-_CUSTOMARY = (128, 256, 512, 1024, 384, 32, 16, 8, 1, 3000)
+_COMMON_LENGTHS = (128, 256, 512, 1024, 384, 32, 16, 8, 1, 3000)
 _WAVEFORM = 16_000  # One second of audio. Tried only if an input has a single long axis: attention is quadratic.
 _MOST_ELEMENTS, _SECONDS = 1 << 23, 60
 Lengths = dict[Axis, int]
 
 
-def accepted_generator(model: Model, shapes: str, ranges: str) -> Generator:
+def accepted_generator(model: Model, shapes: str, ranges: str) -> SampleGenerator:
     """A generator with lengths at which the model runs. If none are found, the typical ones are kept."""
-    typical = Generator(model, shapes, ranges)
+    typical = SampleGenerator(model, shapes, ranges)
     if all(length <= 1 for length in typical.free.values()):
         return typical
-    known = graph_of(model).derived(_found_before)
+    known = graph_of(model).derived(_lengths_cache)
     if (shapes, ranges) not in known:
         known[shapes, ranges] = {}
         with contextlib.suppress(DeviceError), Candidate.of_model(model).running() as run:
             known[shapes, ranges] = _search(model, shapes, ranges, run)
-    return Generator(model, shapes, ranges, known[shapes, ranges])
+    return SampleGenerator(model, shapes, ranges, known[shapes, ranges])
 
 
-def _found_before(graph: Graph) -> dict[tuple[str, str], Lengths]:
+def _lengths_cache(graph: Graph) -> dict[tuple[str, str], Lengths]:
     return {}
 
 
-def _search(model: Model, shapes: str, ranges: str, run: Run) -> Lengths:
+def _search(model: Model, shapes: str, ranges: str, run: RunModel) -> Lengths:
     graph, end = graph_of(model), time.monotonic() + _SECONDS
 
-    def attempt(generator: Generator) -> tuple[float, str]:
+    def attempt(generator: SampleGenerator) -> tuple[float, str]:
         """The index of the node that fails, which is infinite if none does, and the runtime's message."""
         try:
             run(generator.loader(0, 0)())
@@ -54,14 +54,14 @@ def _search(model: Model, shapes: str, ranges: str, run: Run) -> Lengths:
             return max((graph.index_of.get(name, -1) for name in names), default=-1), error.detail
         return math.inf, ""
 
-    generator = Generator(model, shapes, ranges)
+    generator = SampleGenerator(model, shapes, ranges)
     reached, message = attempt(generator)
     while reached < math.inf:
         for lengths in _changes(generator, message):
             if time.monotonic() > end:
                 return {}
             with contextlib.suppress(InputError):  # The sample would be too large.
-                changed = Generator(model, shapes, ranges, lengths)
+                changed = SampleGenerator(model, shapes, ranges, lengths)
                 if (
                     max(map(math.prod, changed.shapes.values())) <= _MOST_ELEMENTS
                     and (tried := attempt(changed))[0] > reached
@@ -73,7 +73,7 @@ def _search(model: Model, shapes: str, ranges: str, run: Run) -> Lengths:
     return generator.free
 
 
-def _changes(generator: Generator, message: str) -> Iterator[Lengths]:
+def _changes(generator: SampleGenerator, message: str) -> Iterator[Lengths]:
     """Yields lengths to try: for axes of equal length together, such as height and width, and then for each."""
     free = generator.free
     axes = [axis for axis, length in free.items() if length > 1]
@@ -83,12 +83,12 @@ def _changes(generator: Generator, message: str) -> Iterator[Lengths]:
         int(number)
         for number in re.findall(r"(?<![\w.:])\d{1,4}(?!\w)|(?<=: )\d{1,4}\b", message.rpartition("Message:")[2])
     ]
-    strided = [number * stride for number in said for stride in (2, 4) if number * stride <= max(_CUSTOMARY)]
+    strided = [number * stride for number in said for stride in (2, 4) if number * stride <= max(_COMMON_LENGTHS)]
     is_waveform = any(
         "float" in port.dtype and math.prod(shape := generator.shapes[port.name]) == max(shape, default=0) > 1
         for port in generator.ports
     )
-    lengths = dict.fromkeys([*[_WAVEFORM] * is_waveform, *said, *strided, *_CUSTOMARY])
+    lengths = dict.fromkeys([*[_WAVEFORM] * is_waveform, *said, *strided, *_COMMON_LENGTHS])
     # Lengths up to 4 go last: a stride can shrink them to 1, which broadcasts and so hides a mismatch.
     for length in sorted(lengths, key=lambda length: length <= 4):
         for group in groups if length else ():

@@ -8,7 +8,7 @@ import numpy as np
 from ..data.fill import SPEECH_RATE, empty_cache, past_length
 from ..data.fit import MAX_SAMPLE_BYTES, Sample, check_shape, is_float, numpy_dtype
 from ..data.roles import decoder_input, is_cross_attention, role, table_rows, token_input, with_role
-from ..data.syntax import parse_ranges, parse_shapes
+from ..data.shape_syntax import parse_ranges, parse_shapes
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.model import Model, Port, graph_of
@@ -17,7 +17,7 @@ from ..model.shapes import typical_length
 Axis = str | tuple[str, int]  # A dynamic axis: its name, or if it has none, its input and its index.
 
 
-class Generator:
+class SampleGenerator:
     """Makes synthetic samples.
 
     `free` has the length of each dynamic axis that `shapes` leaves open, which is taken from `lengths` or else guessed.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .bounds import BUILT_IN, KL, METRIC, Bounds, default_bound
-from .figures import RULES, WORST_KL_FACTOR, Check, Figure, OutputError
+from .figures import FIGURES, WORST_KL_FACTOR, Check, Figure, OutputError
 
 # In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
 # only when its error is over both ROW_FACTOR times the bound and RUINED.
@@ -54,9 +54,9 @@ class Criteria:
         return None if math.isinf(own) else own * self.slack
 
     def _answer_bound(self, figure: Figure, output: OutputError) -> float:
-        rule, named = RULES[figure], self.bounds.outputs
+        rule, named = FIGURES[figure], self.bounds.outputs
         if figure == "worst_kl":
-            return WORST_KL_FACTOR * max(self._answer_bound("kl", output), RULES["kl"].default)
+            return WORST_KL_FACTOR * max(self._answer_bound("kl", output), FIGURES["kl"].default)
         if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.
             return math.inf
         default = self._default(rule.default, rule.gross, is_squared=rule.is_squared)
@@ -64,7 +64,7 @@ class Criteria:
             own = named[rule.name]
             return math.inf if own is None else max(own, default) if self.gross_only else own
         kl = named.get(KL, 0) if "kl" in output.figures else 0
-        may_change = kl is None or kl > RULES["kl"].default or (self.made_up and output.family == "classes")
+        may_change = kl is None or kl > FIGURES["kl"].default or (self.made_up and output.family == "classes")
         return math.inf if figure == "changed" and may_change else default
 
     def checks(self, name: str, output: OutputError) -> Iterator[Check]:
@@ -77,14 +77,14 @@ class Criteria:
             yield Check(figure="row", value=output.worst_row, bound=max(ROW_FACTOR * bound, least * self.slack))
         for figure, value in output.figures.items():
             if math.isfinite(bound := self._answer_bound(figure, output)):
-                yield Check(figure=figure, value=value, bound=bound * self.slack ** (1 + RULES[figure].is_squared))
+                yield Check(figure=figure, value=value, bound=bound * self.slack ** (1 + FIGURES[figure].is_squared))
 
     def applied(self, name: str, output: OutputError) -> OutputError:
         """`output` with its bounds, and whether it passes them. Task metrics are judged apart, over all outputs."""
         checks: tuple[Check, ...] = ()
         bound, passed = self.error_bound(name, output), None
         if not self.bounds.ignores(name):
-            apart = {figure for figure, rule in RULES.items() if rule.name in self.task_metrics} - {"worst_kl"}
+            apart = {figure for figure, rule in FIGURES.items() if rule.name in self.task_metrics} - {"worst_kl"}
             checks = tuple(check for check in self.checks(name, output) if check.figure not in apart)
             is_within = math.isfinite(output.error) and (bound is None or output.error <= bound)
             passed = is_within and all(check.passed for check in checks)

@@ -16,7 +16,7 @@ Figure = Literal["error", "row", "kl", "worst_kl", "changed", "overlap", "cosine
 Family = Literal["logits", "classes", "features", "values"]
 
 
-class Rule(NamedTuple):
+class FigureSpec(NamedTuple):
     title: str
     name: str = ""  # Under which a user bounds it. Empty if that is the output's own name.
     default: float = 0.0
@@ -26,15 +26,15 @@ class Rule(NamedTuple):
 
 
 WORST_KL_FACTOR = 200  # One position may have this many times the bound on the mean.
-RULES: dict[Figure, Rule] = {
-    "error": Rule("error"),
-    "row": Rule("error of the worst row", is_backstop=True),
-    "kl": Rule("KL divergence", KL, 5e-3, 5e-2, is_squared=True),
-    "worst_kl": Rule("largest KL divergence", KL, is_squared=True, is_backstop=True),
-    "changed": Rule("share of clearly changed predictions", "(labels)", 2e-2, 2e-1),
-    "overlap": Rule("IoU loss", MASKS, 2e-2, 2e-1),
-    "cosine": Rule("cosine distance", "(cosine)", 1e-3, is_squared=True),
-    "boxes": Rule("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
+FIGURES: dict[Figure, FigureSpec] = {
+    "error": FigureSpec("error"),
+    "row": FigureSpec("error of the worst row", is_backstop=True),
+    "kl": FigureSpec("KL divergence", KL, 5e-3, 5e-2, is_squared=True),
+    "worst_kl": FigureSpec("largest KL divergence", KL, is_squared=True, is_backstop=True),
+    "changed": FigureSpec("share of clearly changed predictions", "(labels)", 2e-2, 2e-1),
+    "overlap": FigureSpec("IoU loss", MASKS, 2e-2, 2e-1),
+    "cosine": FigureSpec("cosine distance", "(cosine)", 1e-3, is_squared=True),
+    "boxes": FigureSpec("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
 }
 
 
@@ -51,7 +51,7 @@ class Check(Record):
 
     @property
     def title(self) -> str:
-        return RULES[self.figure].title
+        return FIGURES[self.figure].title
 
     @property
     def against(self) -> str:
@@ -64,12 +64,12 @@ class Check(Record):
 
     @property
     def name(self) -> str:
-        """As `Rule.name`."""
-        return RULES[self.figure].name
+        """As `FigureSpec.name`."""
+        return FIGURES[self.figure].name
 
     @property
     def is_backstop(self) -> bool:
-        return RULES[self.figure].is_backstop
+        return FIGURES[self.figure].is_backstop
 
     @property
     def times_bound(self) -> float:
@@ -78,7 +78,7 @@ class Check(Record):
     @property
     def severity(self) -> float:
         """As `times_bound`, on a scale that grows in step with the rounding error."""
-        return math.sqrt(self.times_bound) if RULES[self.figure].is_squared else self.times_bound
+        return math.sqrt(self.times_bound) if FIGURES[self.figure].is_squared else self.times_bound
 
     def at(self, value: float) -> "Check":
         return self.model_copy(update={"value": value})

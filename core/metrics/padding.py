@@ -19,12 +19,12 @@ _ATTENTION_MASK = re.compile(r"att(entio)?n.?mask|input.?mask", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class _Mask:
+class _AttentionMask:
     real: np.ndarray  # [batch, positions]: True where a position is not padding.
     declared: int | str | None  # The model's own length or name for the axis of positions.
 
 
-def _read_mask(port: Port, values: np.ndarray) -> _Mask | None:
+def _read_mask(port: Port, values: np.ndarray) -> _AttentionMask | None:
     """From ones and zeros, or from an additive mask, with or without axes for heads and queries."""
     if not values.size or values.dtype.kind == "O" or values.ndim < 2:
         return None
@@ -33,7 +33,9 @@ def _read_mask(port: Port, values: np.ndarray) -> _Mask | None:
     real = values == (0 if is_additive else 1)
     if not (real | (values <= _FILL if is_additive else values == 0)).all() or not real.any():
         return None
-    return _Mask(real.reshape(len(real), -1, real.shape[-1]).any(axis=1), port.shape[-1] if port.shape else None)
+    return _AttentionMask(
+        real.reshape(len(real), -1, real.shape[-1]).any(axis=1), port.shape[-1] if port.shape else None
+    )
 
 
 class Padding:
@@ -46,7 +48,7 @@ class Padding:
         fed = sample.get(port.name) if (port := decoder_ids or tokens) else None
         self._new_tokens = fed.shape[-1] if fed is not None and fed.ndim else 0
         # By whether the mask is the encoder's, where a decoder has one of its own.
-        self._masks: dict[bool, _Mask | None] = {}
+        self._masks: dict[bool, _AttentionMask | None] = {}
         for port in model.inputs:
             if port.name in sample and (_ATTENTION_MASK.search(port.name) or (tokens and port.name == "mask")):
                 is_encoders = is_cross_attention(port.name) or (has_both and "decoder" not in port.name)

@@ -38,14 +38,14 @@ def worst_row(
     rows, channels, peak = np.zeros((3, len(expected))), np.zeros((3, width)), 0.0
     for start in range(0, len(expected), step):
         block = slice(start, start + step)
-        ours, theirs = (values[block].astype(np.float64) for values in (expected, found))
-        kept = np.isfinite(ours) & np.isfinite(theirs)
+        ref, got = (values[block].astype(np.float64) for values in (expected, found))
+        kept = np.isfinite(ref) & np.isfinite(got)
         if counted is not None:
             kept &= counted[block]
         if not kept.all():
-            ours, theirs = np.where(kept, ours, 0), np.where(kept, theirs, 0)
-        peak = max(peak, float(ours.max()), -float(ours.min()))
-        for kind, values in enumerate((ours, theirs - ours)):
+            ref, got = np.where(kept, ref, 0), np.where(kept, got, 0)
+        peak = max(peak, float(ref.max()), -float(ref.min()))
+        for kind, values in enumerate((ref, got - ref)):
             rows[kind, block] = np.einsum("ij,ij->i", values, values)
             channels[kind] += np.einsum("ij,ij->j", values, values)
         rows[2, block], channels[2] = kept.sum(axis=1), channels[2] + kept.sum(axis=0)

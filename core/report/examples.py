@@ -4,18 +4,18 @@ from typing import Any
 
 from ..evaluate.examples import Preview
 from ..evaluate.results import Comparison
-from ..metrics.answers.records import Example, Generation, Side, View
+from ..metrics.answers.records import Example, Generation, OutputView, Side
 from .templates import template
 
 
-def _texts(generation: Generation) -> View:
+def _texts(generation: Generation) -> OutputView:
     """Both generated texts, with everything from the first difference on marked as different."""
     characters = list(zip(generation.shared, generation.fp32, generation.mixed))
     shared = next((at for at, three in enumerate(characters) if len(set(three)) > 1), len(characters))
-    ours, theirs = (
+    ref, got = (
         Side(text=((text[:shared], False), (text[shared:], True))) for text in (generation.fp32, generation.mixed)
     )
-    return View(output="generated text", kind="tokens", fp32=ours, mixed=theirs, note=generation.parting)
+    return OutputView(output="generated text", kind="tokens", fp32=ref, mixed=got, note=generation.parting)
 
 
 def context_of(example: Example, comparison: Comparison) -> dict[str, Any]:

@@ -139,7 +139,7 @@ def _clamps(
     Constants with the same peak are measured together.
     """
     graph, alike = graph_of(file.model), defaultdict(list)
-    in_file = {node: theirs for theirs, node in file.matches.items()}
+    in_file = {node: file_id for file_id, node in file.matches.items()}
     for constant in clamped:
         alike[constant.peak].append(constant)
     groups = list(alike.values())[:_MOST_CLAMPS]
@@ -161,12 +161,12 @@ def _clamps(
                 output=output,
                 error_alone=errors[output].error,
                 shares={name: errors[name].error ** 2 for name in weighing.names},  # `_merged` makes shares of these.
-                fix=_fix(_carriers(file.model, ids), "blamed for a clamped constant"),
+                fix=_fix(_nodes_to_keep_fp32(file.model, ids), "blamed for a clamped constant"),
                 expected_error=math.inf,
             )
 
 
-def _carriers(model: Model, readers: tuple[str, ...]) -> tuple[str, ...]:
+def _nodes_to_keep_fp32(model: Model, readers: tuple[str, ...]) -> tuple[str, ...]:
     """The readers of a constant that does not fit, and the nodes after them that a guard holds for it."""
     plan, graph, found = resolve(model, repair="off"), graph_of(model), list(readers)
     for node in found:

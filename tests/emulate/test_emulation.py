@@ -9,7 +9,7 @@ import pytest
 from onnx.reference import ReferenceEvaluator
 
 import core
-from core.metrics.error import Tally
+from core.metrics.output_stats import OutputStats
 from tests.helpers import normal, overrides, sample_model, session
 
 TYPES = {"fp16": np.float16, "bf16": ml_dtypes.bfloat16}
@@ -89,7 +89,7 @@ def test_nan_in_fp32_itself_does_not_pass_in_silence(build):
 
 
 def tally(*pairs):
-    figures = Tally()
+    figures = OutputStats()
     for expected, found in pairs:
         figures.add(
             *(np.array(values) if not isinstance(values, list | dict) else values for values in (expected, found))

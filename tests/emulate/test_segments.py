@@ -10,7 +10,7 @@ import pytest
 
 import core
 from core.emulate import segments
-from core.emulate.segments import cuts, held
+from core.emulate.segments import caches, cuts
 from core.emulate.segments.segment import Segment
 from core.model.model import graph_of
 from core.model.weights import Weights
@@ -95,7 +95,11 @@ def test_a_real_model_over_the_limit_gives_the_same_figures(cache):
             inputs = core.load_inputs(model, [sentences(2, 12), sentences(2, 7), sentences(2, 9)])
             ranges = core.measure_ranges(model, inputs)
             result = core.compare(core.resolve(model, ranges=ranges), inputs, device="cpu")
-            return without_workers(ranges), without_workers(result), held.held_for(graph_of(model).weights).weight_bytes
+            return (
+                without_workers(ranges),
+                without_workers(result),
+                caches.held_for(graph_of(model).weights).weight_bytes,
+            )
 
     (*roomy, all_bytes), (*tight, few_bytes) = measured("4GB"), measured("20MB")
     assert tight == roomy and few_bytes <= 8e6 and 45e6 < all_bytes < 46e6  # The fp16 weights alone.

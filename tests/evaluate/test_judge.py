@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import core
-from core.data.spec import Kind
+from core.data.spec import OutputKind
 from tests import toys
 from tests.helpers import ROOT, low, normal, overrides, session
 
@@ -295,7 +295,7 @@ def test_whatever_an_output_is_read_as_it_passes_if_equal_and_fails_on_a_nan(see
     name = str(random.choice(["y", "logits", "probs", "mask", "boxes", "hidden", "present.0", "start_logits", "audio"]))
     shape = (2, *map(int, random.choice([1, 2, 4, 6, 9], random.integers(4))))[: random.integers(5)]
     values = np.asarray(normal(*shape, scale=3, seed=seed).astype(random.choice(["f", "f", "int64", "?"])))
-    kinds = {name: str(random.choice(get_args(Kind)))} if random.random() < 0.5 else {}
+    kinds = {name: str(random.choice(get_args(OutputKind)))} if random.random() < 0.5 else {}
     fed = {"attention_mask": MASK, "input_ids": MASK} | ({"other": normal(3, 2)} if random.random() < 0.3 else {})
     others = {"scores": (normal(*shape[:-1]) ** 2,) * 2} if random.random() < 0.3 else {}
     found = judge({name: (values, values)} | others, fed=fed, kinds=kinds)

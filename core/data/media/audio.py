@@ -10,14 +10,14 @@ from ...model.model import Model
 from ..fit import Sample
 from ..roles import signal_input
 from ..spec import Preprocessing
-from .processor import Processor, needs
+from .processor import Processor, require_package
 
 # libsndfile cannot read the last two. They are listed so that such a clip gives an error and is not skipped.
 SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".m4a", ".aac")
 
 
 def read_audio(path: Path, rate: int) -> np.ndarray:
-    soundfile = needs("soundfile")
+    soundfile = require_package("soundfile")
     try:
         with path.open("rb") as stream:
             channels, own_rate = soundfile.read(stream, dtype="float32", always_2d=True)
@@ -27,7 +27,7 @@ def read_audio(path: Path, rate: int) -> np.ndarray:
     if not channels.size:
         raise InputError(f"The audio {path} has no sound in it. Take it out.")
     mono = channels.mean(axis=1)
-    return mono if own_rate == rate else needs("soxr").resample(mono, own_rate, rate)
+    return mono if own_rate == rate else require_package("soxr").resample(mono, own_rate, rate)
 
 
 class AudioFeeder:

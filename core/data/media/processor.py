@@ -36,7 +36,7 @@ TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.txt")
 SIGNAL_FILES = ("preprocessor_config.json", "processor_config.json")
 
 
-def needs(package: str) -> Any:
+def require_package(package: str) -> Any:
     """Imports a package of the `data` extra, or says how to install it."""
     if package == "transformers":
         os.environ.setdefault("TRANSFORMERS_NO_ADVISORY_WARNINGS", "1")  # Hides the warning that torch is missing.
@@ -81,7 +81,7 @@ def _named_processor(named: str) -> Path:
 
 @functools.lru_cache(maxsize=4)
 def _loaded(auto_class: str, folder: Path, stamps: object) -> Any:
-    transformers = needs("transformers")
+    transformers = require_package("transformers")
     transformers.logging.set_verbosity(logging.ERROR)
     # Pillow resizes, so that the result is the same with or without torchvision.
     with_pillow = {"backend": "pil"} if hasattr(transformers, "PilBackend") else {"use_fast": False}

@@ -11,7 +11,7 @@ from ...text import decode_json, format_count
 from .. import tables
 from ..labels import LABEL_COLUMNS
 from ..spec import InputSpec, check_sample_count
-from ..tables import Table, key_of
+from ..tables import TextTable, key_of
 
 SUFFIXES = (".txt", ".jsonl", *tables.SUFFIXES)
 _INSTRUCTION = ("instruction", "input"), ("instruction", "context")  # Each makes one prompt.
@@ -42,7 +42,7 @@ class Prompt(NamedTuple):
     label: Any = None  # From the label column of the same row.
 
 
-def _text_columns(table: Table, spec: InputSpec) -> list[int]:
+def _text_columns(table: TextTable, spec: InputSpec) -> list[int]:
     """One column, or the two of a pair. Raises where the choice is not plain."""
     if spec.columns:
         return [table.find(name, "column") for name in spec.columns]
@@ -68,7 +68,7 @@ def _text_columns(table: Table, spec: InputSpec) -> list[int]:
     return chosen
 
 
-def _from_table(table: Table, spec: InputSpec, notes: set[str]) -> list[Prompt]:
+def _from_table(table: TextTable, spec: InputSpec, notes: set[str]) -> list[Prompt]:
     chosen, keys = _text_columns(table, spec), table.keys
     names = [table.quoted(at) for at in chosen]
     is_joined = tuple(keys[at] for at in chosen) in _INSTRUCTION
@@ -122,7 +122,7 @@ def _from_jsonl(path: Path, lines: Sequence[tuple[int, str]], spec: InputSpec, n
             remedy = 'Write {"text": "…"}, or {"messages": […]} for a chat.'
             raise InputError(f"Line {number} of {path} has no text. {remedy}")
     for names, rows in alike.items():
-        prompts.update(zip(rows, _from_table(Table(path, list(names), list(rows.values())), spec, notes)))
+        prompts.update(zip(rows, _from_table(TextTable(path, list(names), list(rows.values())), spec, notes)))
     return [prompts[number] for number in sorted(prompts)]
 
 

@@ -25,7 +25,7 @@ def _projects(node: NodeProto) -> bool:
     return node.op_type == "Attention" and bool(node.domain)
 
 
-def can_open(node: NodeProto, opset: int) -> bool:
+def is_supported(node: NodeProto, opset: int) -> bool:
     if _projects(node):
         is_special = attribute(node, "do_rotary") or attribute(node, "past_present_share_buffer")
     elif node.op_type == "GroupQueryAttention":  # A cache that is quantised or that rolls, or packed queries.
@@ -41,11 +41,11 @@ def values(build: Builder, node: NodeProto) -> dict[Intermediate, str]:
     return found | {"scores": build.op("Div", logits, scale), "logits": logits}
 
 
-def round_intermediates(build: Builder, node: NodeProto, held: Collection[Intermediate], low: int) -> None:
+def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
     projections = _projections(build, node) if _projects(node) else ""
     exact, scale = _logits(build, node, projections)
     logits = exact
-    if "projections" in held:
+    if "projections" in rounded:
         stored = build.rounded(projections, low)
         # The scores do not depend on V, so an overflow in V is passed on as a NaN.
         logits = build.op("Add", _logits(build, node, stored)[0], _nan_or_zero(build, stored))

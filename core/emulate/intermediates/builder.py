@@ -48,7 +48,7 @@ class Builder:
         """Adds a copy of `node` on other inputs and `without` these attributes. Returns its output number `output`."""
         outputs = [self.fresh() for _ in range(output + 1)]
         self.nodes.append(NodeProto(op_type=node.op_type, domain=node.domain, input=inputs, output=outputs))
-        self.nodes[-1].attribute.extend(held for held in node.attribute if held.name not in without)
+        self.nodes[-1].attribute.extend(attribute for attribute in node.attribute if attribute.name not in without)
         return outputs[-1]
 
 

@@ -19,7 +19,7 @@ from ...targets.op_table import FUSED, OP_TABLE, PRODUCTS, ops
 from . import attention, norms, recurrence
 from .builder import Builder
 
-_OPENERS = (
+_HANDLERS = (
     dict.fromkeys(
         (
             intermediates.ATTENTION,
@@ -46,13 +46,13 @@ def op_of(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
-def can_open(node: NodeProto, opset: int) -> bool:
-    return op_of(node) in _OPENERS and _OPENERS[op_of(node)].can_open(node, opset)
+def is_supported(node: NodeProto, opset: int) -> bool:
+    return op_of(node) in _HANDLERS and _HANDLERS[op_of(node)].is_supported(node, opset)
 
 
-def round_intermediates(build: Builder, node: NodeProto, held: Collection[Intermediate], low: int) -> None:
-    """Emits nodes that replace the widened `node`, with its intermediate values `held` rounded to the type `low`."""
-    _OPENERS[op_of(node)].round_intermediates(build, node, held, low)
+def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
+    """Emits nodes that replace the widened `node`, with its intermediate values `rounded` rounded to the type `low`."""
+    _HANDLERS[op_of(node)].round_intermediates(build, node, rounded, low)
 
 
 def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
@@ -61,7 +61,7 @@ def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
     Returns, for each new value, the first output of its op and which intermediate it is.
     """
     found: dict[str, tuple[str, Intermediate]] = {}
-    if not any(op_of(node) in _OPENERS for graph in walk.graphs(model.graph) for node in graph.node):
+    if not any(op_of(node) in _HANDLERS for graph in walk.graphs(model.graph) for node in graph.node):
         return found
     opsets: Mapping[str, int] = {opset.domain: opset.version for opset in model.opset_import}
     types, names = infer_types(model.graph, opsets), walk.Names.of(model.graph)
@@ -69,21 +69,21 @@ def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
         build = Builder(graph, names, opsets.get("", 0), types)
         for node in graph.node:
             build.nodes.append(node)
-            if can_open(node, build.opset) and types.get(owner := walk.first_output(node)) == FP32:
-                values = _OPENERS[op_of(node)].values(build, node)
-                found |= {name: (owner, inside) for inside, name in values.items()}
+            if is_supported(node, build.opset) and types.get(owner := walk.first_output(node)) == FP32:
+                values = _HANDLERS[op_of(node)].values(build, node)
+                found |= {name: (owner, kind) for kind, name in values.items()}
         walk.replace(graph.node, build.nodes)
     return found
 
 
-def unseen(model: onnx.ModelProto, types: Mapping[str, str]) -> Counter[str]:
+def not_emulated(model: onnx.ModelProto, types: Mapping[str, str]) -> Counter[str]:
     """Counts, by op, the low fused nodes whose intermediate values emulation cannot round."""
     opsets = {opset.domain: opset.version for opset in model.opset_import}
-    closed = [
+    opaque = [
         node
         for graph in walk.graphs(model.graph)
         for node in graph.node
         if (op_of(node) in _FUSED or (node.domain and op_of(node) not in OP_TABLE))
-        and not can_open(node, opsets.get("", 0))
+        and not is_supported(node, opsets.get("", 0))
     ]
-    return Counter(op_of(node) for node in closed if not _LOW.isdisjoint(map(types.get, (*node.input, *node.output))))
+    return Counter(op_of(node) for node in opaque if not _LOW.isdisjoint(map(types.get, (*node.input, *node.output))))

@@ -15,7 +15,7 @@ _BETA = {"SkipLayerNormalization": 3, "EmbedLayerNormalization": 6}
 _BIAS = {"SkipLayerNormalization": 4, "SkipSimplifiedLayerNormalization": 3}
 
 
-def can_open(node: NodeProto, opset: int) -> bool:
+def is_supported(node: NodeProto, opset: int) -> bool:
     return opset >= 11
 
 
@@ -27,15 +27,15 @@ def values(build: Builder, node: NodeProto) -> dict[Intermediate, str]:
     return {"sum": total, "squares": _row_mean(build, build.op("Mul", total, total))}
 
 
-def round_intermediates(build: Builder, node: NodeProto, held: Collection[Intermediate], low: int) -> None:
-    inside, wanted = values(build, node), node.output[0]
+def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
+    found, wanted = values(build, node), node.output[0]
     result = node.output[0] = build.fresh()
     build.nodes.append(node)
-    if "squares" in held:
+    if "squares" in rounded:
         beta = given(node.input, _BETA[node.op_type]) if node.op_type in _BETA else ""
-        overflows = build.op("IsInf", build.rounded(inside["squares"], low))
+        overflows = build.op("IsInf", build.rounded(found["squares"], low))
         result = build.op("Where", overflows, beta or build.number(0), result)
-    total = build.rounded(inside["sum"], low)
+    total = build.rounded(found["sum"], low)
     build.op("Add", result, _row_mean(build, build.op("Sub", total, total)), to_name=wanted)  # Zero, or NaN.
 
 

@@ -13,28 +13,28 @@ _FIRST_STATE = 5  # The input with the initial hidden state. An LSTM's cell stat
 _BY_DIRECTION = (1, 2, 3, 5, 6, 7)  # Inputs whose first axis is the direction.
 
 
-class _Pass(NamedTuple):
+class _Direction(NamedTuple):
     """The results of one pass over the sequence, in one direction."""
 
     outputs: list[str]  # As the op's own: all hidden states, the last one, and an LSTM's last cell state.
     states: str  # Of every step: an LSTM's cell state, and else the hidden one.
 
 
-def can_open(node: NodeProto, opset: int) -> bool:
+def is_supported(node: NodeProto, opset: int) -> bool:
     # With two directions, all alphas and betas share one list, which is not split by direction here.
     has_parameters = attribute(node, "activation_alpha") or attribute(node, "activation_beta")
     return opset >= 9 and not attribute(node, "layout") and not (has_parameters and len(_directions(node)) > 1)
 
 
 def values(build: Builder, node: NodeProto) -> dict[Intermediate, str]:
-    return {"state": build.op("Concat", *(one.states for one in _passes(build, node, TensorProto.FLOAT)), axis=0)}
+    return {"state": build.op("Concat", *(one.states for one in _unrolled(build, node, TensorProto.FLOAT)), axis=0)}
 
 
-def round_intermediates(build: Builder, node: NodeProto, held: Collection[Intermediate], low: int) -> None:
-    passes = _passes(build, node, low)
+def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
+    directions = _unrolled(build, node, low)
     for at, name in enumerate(node.output):
         if name:
-            build.op("Concat", *(one.outputs[at] for one in passes), axis=0 if at else 1, to_name=name)
+            build.op("Concat", *(one.outputs[at] for one in directions), axis=0 if at else 1, to_name=name)
 
 
 def _directions(node: NodeProto) -> list[bytes]:
@@ -42,11 +42,11 @@ def _directions(node: NodeProto) -> list[bytes]:
     return [b"forward", b"reverse"] if direction == b"bidirectional" else [direction]
 
 
-def _passes(build: Builder, node: NodeProto, low: int) -> list[_Pass]:
-    return [_one_pass(build, node, side, low) for side in range(len(_directions(node)))]
+def _unrolled(build: Builder, node: NodeProto, low: int) -> list[_Direction]:
+    return [_unroll(build, node, side, low) for side in range(len(_directions(node)))]
 
 
-def _one_pass(build: Builder, node: NodeProto, side: int, low: int) -> _Pass:
+def _unroll(build: Builder, node: NodeProto, side: int, low: int) -> _Direction:
     inputs = [
         build.op("Gather", name, build.integers([side])) if name and at in _BY_DIRECTION else name
         for at, name in enumerate(node.input)
@@ -84,4 +84,4 @@ def _one_pass(build: Builder, node: NodeProto, side: int, low: int) -> _Pass:
     graph = helper.make_graph(body.nodes, body.fresh(), received, [ValueInfoProto(name=name) for name in returned])
     *last, hidden, states, times = results = [build.fresh() for _ in returned[1:]]
     build.nodes.append(helper.make_node("Loop", [steps, "", *initial], results, body=graph))
-    return _Pass([build.op("Gather", hidden, times), *last], states)
+    return _Direction([build.op("Gather", hidden, times), *last], states)

@@ -21,8 +21,8 @@ from ...runtime.runner import runtime_errors
 from ...system import sessions
 from ...targets.target import Target
 from ..probes import Probe, ProbeRequest
+from .caches import SHARE, held_for, size_of
 from .cuts import find_cuts
-from .held import SHARE, held_for, size_of
 from .segment import Segment
 from .split import split
 
@@ -30,7 +30,7 @@ _MOST_TOGETHER = 64  # The most samples run together. More would save little, an
 
 
 @dataclass
-class Pass:
+class SampleState:
     """One sample's way through the segments."""
 
     sample: Sample
@@ -60,7 +60,7 @@ class Emulation:
         self._names, self._is_probed = [value.name for value in proto.graph.output], probes is not None
         limits = self._held.limits
         pieces = split(proto, graph.derived(find_cuts, int(limits.memory * SHARE)) if cuts is None else cuts)
-        self._takes = [piece.takes for piece in pieces]
+        self._cut_inputs = [piece.cut_inputs for piece in pieces]
         self._wanted = {number for number, piece in enumerate(pieces) if piece.outputs or probes}
         self._segments: list[Segment] = []
         self._keys: list[bytes] = []  # For each segment, a hash of it and of all the segments that it depends on.
@@ -74,35 +74,37 @@ class Emulation:
                     self._held.keep_segment(key, segment)
             types |= segment.types
             self._segments.append(segment)
-            self._keys.append(xxhash.xxh3_128_digest(key + b"".join(self._keys[at] for at in piece.takes.values())))
-        last_read = {name: number for number, takes in enumerate(self._takes) for name in takes}
-        self._spent: list[list[str]] = [[] for _ in pieces]  # By segment, the values that no later one reads.
+            self._keys.append(
+                xxhash.xxh3_128_digest(key + b"".join(self._keys[at] for at in piece.cut_inputs.values()))
+            )
+        last_read = {name: number for number, cut_inputs in enumerate(self._cut_inputs) for name in cut_inputs}
+        self._last_used: list[list[str]] = [[] for _ in pieces]  # By segment, the values that no later one reads.
         for name in last_read.keys() - self._names:
-            self._spent[last_read[name]].append(name)
+            self._last_used[last_read[name]].append(name)
         self.providers, self.sample = [sessions.CPU], Sample()  # `sample` is the last one that ran.
         self._room = self._held.value_room // 2  # So that one candidate cannot evict all that the others share.
         # By op, the count of low fused nodes whose internals are not emulated.
-        self.unseen: Counter[str] = sum((segment.unseen for segment in self._segments), Counter())
+        self.not_emulated: Counter[str] = sum((segment.not_emulated for segment in self._segments), Counter())
 
     def __call__(self, sample: Sample) -> dict[str, Any]:
         """The outputs by name. Random ops go on drawing from one call to the next, as they do in a session."""
-        self._run([one := Pass(sample)])
+        self._run([one := SampleState(sample)])
         return one.values
 
-    def over(self, samples: Iterable[tuple[Sample, bytes]]) -> Iterator[Pass]:
+    def over(self, samples: Iterable[tuple[Sample, bytes]]) -> Iterator[SampleState]:
         """Each sample comes with its digest, and gets the same result whichever others there are.
 
         Where the weights do not all stay in memory, several samples go through each segment while it is loaded.
         """
-        passes, count = itertools.starmap(Pass, samples), 1
-        while block := list(itertools.islice(passes, count)):
+        states, count = itertools.starmap(SampleState, samples), 1
+        while block := list(itertools.islice(states, count)):
             self._run(block)
             if not self._held.has_room_for(self._weights.size * 3 // 2):  # In fp32 and in the low type.
                 each = max(one.peak_bytes + size_of(one.sample) for one in block) or 1
                 count = max(1, min(int(self._held.limits.memory * SHARE) // each, _MOST_TOGETHER))
             yield from block
 
-    def _find_known(self, one: Pass) -> None:
+    def _find_cached(self, one: SampleState) -> None:
         """Finds the segments that must run, working back from the outputs until it reaches cached values."""
         needed = set(self._wanted)
         for number in reversed(range(len(self._segments))):
@@ -112,36 +114,36 @@ class Emulation:
                 one.values |= known
             elif number in needed:
                 one.to_run.add(number)
-                needed.update(self._takes[number].values())
+                needed.update(self._cut_inputs[number].values())
 
-    def _run(self, block: list[Pass]) -> None:
+    def _run(self, block: list[SampleState]) -> None:
         for one in block:
-            self._find_known(one)
+            self._find_cached(one)
         for number, segment in enumerate(self._segments):
             if waiting := [one for one in block if number in one.to_run]:
                 self._run_segment(number, segment, waiting)
-            for one, name in itertools.product(block, self._spent[number]):
+            for one, name in itertools.product(block, self._last_used[number]):
                 one.values.pop(name, None)
         for one in block:  # Copy the outputs that may be cached, since a caller may change them in place.
             one.values = {
-                name: np.copy(one.values[name]) if self._may_be_held(one, name) else one.values[name]
+                name: np.copy(one.values[name]) if self._may_be_cached(one, name) else one.values[name]
                 for name in self._names
             }
 
-    def _may_be_held(self, one: Pass, name: str) -> bool:
+    def _may_be_cached(self, one: SampleState, name: str) -> bool:
         return bool(one.digest) and isinstance(one.values[name], np.ndarray) and name not in self._segments[-1].types
 
-    def _run_segment(self, number: int, segment: Segment, waiting: list[Pass]) -> None:
+    def _run_segment(self, number: int, segment: Segment, waiting: list[SampleState]) -> None:
         with runtime_errors("load the model"):
             weights = {name: self._held.weight(self._weights, tensor) for name, tensor in segment.weights.items()}
         for one in waiting:
             self.sample = one.sample
             if one.digest:
                 segment.reseed()
-            results = segment.run(one.sample, {name: one.values[name] for name in self._takes[number]}, weights)
-            given = dict(zip(segment.gives, results))
+            results = segment.run(one.sample, {name: one.values[name] for name in self._cut_inputs[number]}, weights)
+            given = dict(zip(segment.output_names, results))
             one.values |= given
-            one.probed += zip(itertools.chain(*segment.probes), itertools.chain(*results[len(segment.gives) :]))
+            one.probed += zip(itertools.chain(*segment.probes), itertools.chain(*results[len(segment.output_names) :]))
             one.peak_bytes = max(one.peak_bytes, size_of(one.values))
             is_shared = one.digest and not self._is_probed and segment is not self._segments[-1]
             if is_shared and size_of(given) <= self._room and all(isinstance(v, np.ndarray) for v in given.values()):

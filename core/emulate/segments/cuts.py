@@ -11,14 +11,14 @@ _SEGMENTS, _SHORTEST, _LONGEST = 24, 12, 500  # How many to aim for, and the lim
 # What it costs to pass a value from one session to the next. Integers are mostly shapes. Other types cannot pass.
 _FLOATS = ("float", "float16", "bfloat16", "double")
 _OTHERS = ("bool", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
-_CROSSING = {f"tensor({name})": 10 for name in _FLOATS} | {f"tensor({name})": 1 for name in _OTHERS}
-_CANNOT = 10**9
+_CROSSING_COST = {f"tensor({name})": 10 for name in _FLOATS} | {f"tensor({name})": 1 for name in _OTHERS}
+_IMPOSSIBLE = 10**9
 
 
 def find_cuts(graph: Graph, most_bytes: int) -> frozenset[str]:
     """The ids of the nodes that begin a segment. Each holds at most `most_bytes` of weights, if its nodes allow."""
     layout = Layout(graph.proto.graph)
-    fixed = [at for at in range(len(layout.nodes)) if at not in layout.floating]
+    fixed = [at for at in range(len(layout.nodes)) if at not in layout.replicated]
     crossing, weights = _crossing(graph, layout, fixed), _weight_bytes(graph, layout, fixed)
     length, start, cuts = min(max(len(fixed) // _SEGMENTS, _SHORTEST), _LONGEST), 0, list[int]()
     while True:
@@ -30,7 +30,7 @@ def find_cuts(graph: Graph, most_bytes: int) -> frozenset[str]:
         ideal = min(start + length, end)
         window = range(ideal - (ideal - start) // 2, end + 1)
         start = min((crossing[place], abs(place - ideal), place) for place in window)[-1]
-        while start < len(fixed) and crossing[start] >= _CANNOT:
+        while start < len(fixed) and crossing[start] >= _IMPOSSIBLE:
             start += 1
         cuts += [start] * (start < len(fixed))
 
@@ -46,7 +46,7 @@ def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:
     steps = [0] * (len(fixed) + 1)
     for name, last in last_read.items():
         if layout.producer.get(name) in place_of:
-            cost = _CROSSING.get(graph.types.get(name, ""), _CANNOT)
+            cost = _CROSSING_COST.get(graph.types.get(name, ""), _IMPOSSIBLE)
             steps[place_of[layout.producer[name]] + 1] += cost
             steps[last + 1] -= cost
     return list(itertools.accumulate(steps))
@@ -57,7 +57,7 @@ def _weight_bytes(graph: Graph, layout: Layout, fixed: list[int]) -> list[float]
     sizes: dict[str, float] = {}
     for name, tensor in walk.tensors(graph.proto.graph):
         sizes[name] = graph.weights.size_of(tensor)
-    for at in sorted(layout.floating):
+    for at in sorted(layout.replicated):
         if layout.reads[at]:
             sizes |= dict.fromkeys(layout.writes[at], math.fsum(sizes.get(name, 0) for name in set(layout.reads[at])))
     return [math.fsum(sizes.get(name, 0) for name in set(layout.reads[at])) for at in fixed]

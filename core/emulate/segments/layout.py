@@ -17,7 +17,7 @@ class Layout:
         self.nodes = list(graph.node)
         self.reads: list[list[str]] = []  # For each node, its inputs and all that its subgraphs read.
         self.writes: list[list[str]] = []
-        constants, could_float = {"", *(tensor.name for tensor in graph.initializer)}, []
+        constants, replicable = {"", *(tensor.name for tensor in graph.initializer)}, []
         for at, node in enumerate(self.nodes):
             op, inner = node.op_type, _read_inside(node)
             self.reads.append(reads := node.input[:] + inner)
@@ -25,10 +25,10 @@ class Layout:
             if is_constant := not inner and op not in RANDOM and constants.issuperset(reads):
                 constants.update(writes)
             if is_constant or op == "Cast":
-                could_float.append(at)
+                replicable.append(at)
         self.producer = {name: at for at, names in enumerate(self.writes) for name in names if name}
         inner_values = set().union(*self.reads) - {"", *(value.name for value in graph.output)}
-        self.floating = {at for at in could_float if inner_values.issuperset(self.writes[at])}
+        self.replicated = {at for at in replicable if inner_values.issuperset(self.writes[at])}
 
 
 def _read_inside(node: NodeProto) -> list[str]:

@@ -18,7 +18,7 @@ from ..intermediates import fused_ops
 from ..probes import ProbeRequest, add_probes
 from ..rounding import emulate
 
-Shapes = dict[str, tuple[int, ...]]
+InputShapes = dict[str, tuple[int, ...]]
 
 
 class Segment:
@@ -26,15 +26,15 @@ class Segment:
 
     def __init__(self, model: onnx.ModelProto, target: Target, threads: int, probes: ProbeRequest | None) -> None:
         types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
-        self.gives = [value.name for value in model.graph.output]
-        self.types = {name: types[name] for name in self.gives if name in types}
-        self.unseen = fused_ops.unseen(model, types)
+        self.output_names = [value.name for value in model.graph.output]
+        self.types = {name: types[name] for name in self.output_names if name in types}
+        self.not_emulated = fused_ops.not_emulated(model, types)
         self.weights = emulate(model, target, types)
         self.probes = add_probes(model, probes, set(self.weights)) if probes else []
         self.is_random = seed_random_ops(model)
         self._model, self._threads = model, threads
         self._needs_shapes = False
-        self._open: tuple[Shapes, Any] | None = None  # A session, and the input shapes declared for it.
+        self._open: tuple[InputShapes, Any] | None = None  # A session, and the input shapes declared for it.
 
     def reseed(self) -> None:
         """Makes the next run draw the same random numbers as the first."""
@@ -42,7 +42,7 @@ class Segment:
             self._open = None
 
     def run(self, sample: Sample, taken: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
-        """The values that it `gives`, and then a sequence for each list of `probes`.
+        """The values that it `output_names`, and then a sequence for each list of `probes`.
 
         A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them.
         They are declared only after such a failure, because each set of shapes needs its own session, and an If branch
@@ -62,14 +62,14 @@ class Segment:
         self._needs_shapes = True
         return results
 
-    def _run(self, shapes: Shapes, sample: Sample, feeds: Mapping[str, Any]) -> list[Any]:
+    def _run(self, shapes: InputShapes, sample: Sample, feeds: Mapping[str, Any]) -> list[Any]:
         opened = self._open
         if opened is None or opened[0] != shapes:
             opened = self._open = shapes, self._session(shapes)
         with runtime_errors("run the model", RunFailed):
             return opened[1].run(None, {**feeds, **binding.feeds_for(opened[1], sample)})
 
-    def _session(self, shapes: Shapes) -> Any:
+    def _session(self, shapes: InputShapes) -> Any:
         """Unoptimised, so that every node runs as it is written."""
         model, options = walk.copy_of(self._model), sessions.session_options(optimise=False)
         for value in model.graph.input:

@@ -13,7 +13,7 @@ from .layout import Layout
 
 
 @dataclass
-class Piece:
+class SegmentParts:
     """The parts of one segment. They are not copies, but still belong to the whole model's proto."""
 
     nodes: list[NodeProto] = field(default_factory=list)
@@ -21,19 +21,21 @@ class Piece:
     inputs: list[ValueInfoProto] = field(default_factory=list)  # The model's inputs that it reads.
     outputs: list[ValueInfoProto] = field(default_factory=list)  # The model's outputs that it writes.
     value_info: list[ValueInfoProto] = field(default_factory=list)
-    takes: dict[str, int] = field(default_factory=dict)  # Values from earlier pieces, each with its piece's number.
-    passes: dict[str, None] = field(default_factory=dict)  # Values that later pieces read.
+    cut_inputs: dict[str, int] = field(
+        default_factory=dict
+    )  # Values from earlier pieces, each with its piece's number.
+    cut_outputs: dict[str, None] = field(default_factory=dict)  # Values that later pieces read.
 
     def digest(self, types: Mapping[str, str]) -> bytes:
         """A hash that is equal for pieces that give the same model."""
         parts: tuple[Any, ...] = (*self.nodes, *self.initializers, *self.inputs, *self.outputs, *self.value_info)
-        ends = ascii(([(name, types[name]) for name in self.takes], sorted(self.passes), len(self.inputs)))
+        ends = ascii(([(name, types[name]) for name in self.cut_inputs], sorted(self.cut_outputs), len(self.inputs)))
         return xxhash.xxh3_128_digest(b"\0".join([ends.encode(), *(part.SerializeToString() for part in parts)]))
 
     def model(self, whole: onnx.ModelProto, types: Mapping[str, str]) -> onnx.ModelProto:
         """`types` are those of the values that it takes."""
-        taken = [ValueInfoProto(name=name, type=type_proto(types[name])) for name in self.takes]
-        passed = sorted(self.passes.keys() - {value.name for value in self.outputs})
+        taken = [ValueInfoProto(name=name, type=type_proto(types[name])) for name in self.cut_inputs]
+        passed = sorted(self.cut_outputs.keys() - {value.name for value in self.outputs})
         model = onnx.ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import, functions=whole.functions)
         model.graph.name = "segment"
         model.graph.node.extend(self.nodes)
@@ -45,17 +47,17 @@ class Piece:
         return model
 
 
-def split(model: onnx.ModelProto, cuts: Collection[str]) -> list[Piece]:
+def split(model: onnx.ModelProto, cuts: Collection[str]) -> list[SegmentParts]:
     """A new piece begins at each node that `cuts` names."""
     graph, layout = model.graph, Layout(model.graph)
     members: list[list[int]] = [[]]
     for at, node in enumerate(layout.nodes):
-        if at not in layout.floating:
+        if at not in layout.replicated:
             if members[-1] and node.name in cuts:
                 members.append([])
             members[-1].append(at)
     piece_of = {at: number for number, some in enumerate(members) for at in some}
-    pieces, outer = [Piece() for _ in members], [dict[str, None]() for _ in members]
+    pieces, outer = [SegmentParts() for _ in members], [dict[str, None]() for _ in members]
     declared = {value.name: value for value in graph.value_info}
 
     for number, (piece, queue) in enumerate(zip(pieces, members)):
@@ -65,12 +67,12 @@ def split(model: onnx.ModelProto, cuts: Collection[str]) -> list[Piece]:
                 producer = layout.producer.get(name)
                 if producer is None:
                     outer[number][name] = None
-                elif producer not in own and producer in layout.floating:
+                elif producer not in own and producer in layout.replicated:
                     own.add(producer)
                     queue.append(producer)
                 elif producer not in own:
-                    piece.takes[name] = piece_of[producer]
-                    pieces[piece_of[producer]].passes[name] = None
+                    piece.cut_inputs[name] = piece_of[producer]
+                    pieces[piece_of[producer]].cut_outputs[name] = None
         piece.nodes = [layout.nodes[at] for at in sorted(own)]
         if declared:
             piece.value_info = [declared[name] for at in sorted(own) for name in layout.writes[at] if name in declared]

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ...data.decoding import Run, find_decoder
+from ...data.decoding import RunModel, find_decoder
 from ...data.fit import Sample, fit, is_float
 from ...data.inputs import Inputs, Origin, digest_of, samples_digest
 from ...data.media.processor import Processor
@@ -26,11 +26,11 @@ from ...errors import NOT_RUNNABLE, DeviceError, InputError
 from ...model.model import Model
 from ...runtime.runner import RunFailed
 from ..sizes import accepted_generator
-from ..synthetic import Generator
+from ..synthetic import SampleGenerator
 from . import media, signals, tokens
 from .draft import Draft
 
-_LEARNT_FROM = 8  # How many of the user's samples give the scale of a float input.
+_SAMPLES_READ = 8  # How many of the user's samples give the scale of a float input.
 _ENCODER_LENGTH = 8  # Of a cross-attention cache whose length nothing else gives.
 _LEAST_FEATURES = 16  # A shorter vector may hold settings, such as a speed, which must stay positive.
 # By model: the digest of the latest drafts, and those of them that fp32 ran. The workbench asks again for every job.
@@ -45,10 +45,10 @@ def built_in_origins(
     `real` are the user's inputs. Without `may_run`, no sample is tried.
     """
     failures: list[str] = []
-    for drafts in filter(None, _families(model, spec, processor, real)):
+    for drafts in filter(None, _draft_sets(model, spec, processor, real)):
         if not may_run:
             return [_origin(ArrayStore(), draft, draft.samples[0]) for draft in drafts]
-        if origins := _working(model, drafts, failures):
+        if origins := _runnable(model, drafts, failures):
             return origins
     raise _cannot_run(failures[0] if failures else "They would be no different from the given ones.")
 
@@ -73,25 +73,25 @@ def beside(model: Model, inputs: Inputs | None) -> Inputs | None:
         raise
 
 
-def _families(model: Model, spec: InputSpec, processor: Processor, real: Inputs | None) -> Iterator[list[Draft]]:
+def _draft_sets(model: Model, spec: InputSpec, processor: Processor, real: Inputs | None) -> Iterator[list[Draft]]:
     """Sets of drafts, the most natural first. The next is tried only if fp32 runs on none of a set."""
-    numbers = itertools.islice((at for at in range(len(real)) if at not in real.empty), _LEARNT_FROM) if real else ()
+    numbers = itertools.islice((at for at in range(len(real)) if at not in real.empty), _SAMPLES_READ) if real else ()
     seen = [real[at] for at in numbers] if real else []
     try:
-        base = _first_example(model, seen[0]) if seen else _synthetic(Generator(model, "", ""))
+        base = _first_example(model, seen[0]) if seen else _synthetic(SampleGenerator(model, "", ""))
     except InputError as error:  # An input has no declared shape, or is too large.
         if error.code == "cannot_feed":
             raise
         raise _cannot_run(cause_of(error.message)) from None
     yield media.drafts(model, base, processor, spec.preprocessing)
-    yield _bare(model, base, seen)
+    yield _without_processor(model, base, seen)
     if not seen:  # The typical lengths of its axes may not suit the model.
         base = _synthetic(accepted_generator(model, "", ""))
-        yield _bare(model, base, [])
+        yield _without_processor(model, base, [])
         yield [Draft("typical values", [base])]
 
 
-def _bare(model: Model, base: Sample, seen: Sequence[Sample]) -> list[Draft]:
+def _without_processor(model: Model, base: Sample, seen: Sequence[Sample]) -> list[Draft]:
     of_tokens = tokens.drafts(model, base)
     drafts = [*of_tokens, *signals.drafts(model, base, seen, only_media=bool(of_tokens))]
     return [draft for draft in drafts if not seen or digest_of(draft.samples[0]) != digest_of(base)]
@@ -104,7 +104,7 @@ def _first_example(model: Model, sample: Sample) -> Sample:
     return {name: values[:1] if name in batched and len(values) == batch else values for name, values in sample.items()}
 
 
-def _synthetic(generator: Generator) -> Sample:
+def _synthetic(generator: SampleGenerator) -> Sample:
     """The generator's sample, made fit for a model that is conditioned on something beside its tokens."""
     model = generator.model
     masks = (port.name for port in with_role(model, "mask") if is_cross_attention(port.name))
@@ -126,7 +126,7 @@ def _origin(store: ArrayStore, draft: Draft, sample: Sample, *, is_step: bool = 
     return Origin(store.keep_sample(sample), name, draft.noun, is_step, "built-in")
 
 
-def _working(model: Model, drafts: Sequence[Draft], failures: list[str]) -> list[Origin]:
+def _runnable(model: Model, drafts: Sequence[Draft], failures: list[str]) -> list[Origin]:
     """Runs fp32 on the drafts, and keeps its outputs as the reference. The runtime's messages go to `failures`."""
     drafts = [one._replace(samples=[fit(model, each, one.name, set()) for each in one.samples]) for one in drafts]
     key = samples_digest(digest_of(draft.samples[0]) for draft in drafts)
@@ -142,19 +142,21 @@ def _working(model: Model, drafts: Sequence[Draft], failures: list[str]) -> list
         for draft in drafts:
             for at, (sample, outputs) in enumerate(_accepted(model, run, draft, failures)):
                 kept = {name: store.keep(values) for name, values in outputs.items()}
-                ran.append((_flaw(outputs), _origin(store, draft, sample, is_step=at > 0), kept))
+                ran.append((_non_finite_rank(outputs), _origin(store, draft, sample, is_step=at > 0), kept))
     # Some outputs hold Inf by design. So a sample is dropped only if fp32 does better on another.
-    least = min((flaw for flaw, _, _ in ran), default=0)
-    origins = [origin for flaw, origin, _ in ran if flaw == least]
+    least = min((rank for rank, _, _ in ran), default=0)
+    origins = [origin for rank, origin, _ in ran if rank == least]
     if origins:
-        runs = ({name: store.fetch(one) for name, one in kept.items()} for flaw, _, kept in ran if flaw == least)
+        runs = ({name: store.fetch(one) for name, one in kept.items()} for rank, _, kept in ran if rank == least)
         digest = samples_digest(digest_of(origin.load()) for origin in origins)
         cached_reference(model, digest, None).add(enumerate(runs))
         _latest[model] = key, origins
     return origins
 
 
-def _accepted(model: Model, run: Run, draft: Draft, failures: list[str]) -> Iterator[tuple[Sample, dict[str, Any]]]:
+def _accepted(
+    model: Model, run: RunModel, draft: Draft, failures: list[str]
+) -> Iterator[tuple[Sample, dict[str, Any]]]:
     """The first of the draft's samples that runs, with its outputs, and then the next decode step if it has one."""
     for sample in draft.samples:
         try:
@@ -164,7 +166,7 @@ def _accepted(model: Model, run: Run, draft: Draft, failures: list[str]) -> Iter
             continue
         yield sample, outputs
         decoder = find_decoder(model) if draft.is_prompt else None
-        if decoder and decoder.has_cache and not _flaw(outputs) and (prompt := decoder.prompt(sample, 0)):
+        if decoder and decoder.has_cache and not _non_finite_rank(outputs) and (prompt := decoder.prompt(sample, 0)):
             caches = (port.name for port in model.inputs if role(port) == "cache" and is_cross_attention(port.name))
             steps = decoder.steps(run, prompt[0] | {name: sample[name] for name in caches}, prompt[1])
             with contextlib.suppress(RunFailed):
@@ -173,7 +175,7 @@ def _accepted(model: Model, run: Run, draft: Draft, failures: list[str]) -> Iter
         return
 
 
-def _flaw(outputs: Mapping[str, Any]) -> int:
+def _non_finite_rank(outputs: Mapping[str, Any]) -> int:
     """2 if an output holds NaN, 1 if one holds Inf, and else 0."""
     floats = [values for values in outputs.values() if isinstance(values, np.ndarray) and is_float(values.dtype)]
     return max((0 if np.isfinite(values).all() else 1 + int(np.isnan(values).any()) for values in floats), default=0)

@@ -12,7 +12,7 @@ from ...model.model import Model, Port, facts_of, graph_of
 from ...targets.op_table import MOVES
 from .draft import Draft
 
-Span = tuple[float, float]
+ValueRange = tuple[float, float]
 _UNIT, _NORMALISED, _BYTES = (0.0, 1.0), (-2.2, 2.7), (0.0, 255.0)  # The second is ImageNet's black and white.
 # How models scale their pixels and their audio, the narrowest first.
 _PIXEL_SPANS = (_UNIT, (-1.0, 1.0), _NORMALISED, _BYTES, (-128.0, 155.0))
@@ -92,7 +92,7 @@ def _is_audio(port: Port, base: Sample) -> bool:
     return values.size == values.shape[-1] and bool(is_named or is_long)
 
 
-def _span(port: Port, seen: Sequence[Sample], usual: Sequence[Span], least_share: float) -> Span | None:
+def _span(port: Port, seen: Sequence[Sample], usual: Sequence[ValueRange], least_share: float) -> ValueRange | None:
     """The range that the input's type or the user's samples imply. None if neither tells."""
     if not is_float(dtype := numpy_dtype(port)):
         return np.iinfo(dtype).min, np.iinfo(dtype).max
@@ -117,7 +117,7 @@ def _pictures(model: Model, port: Port, base: Sample, seen: Sequence[Sample]) ->
     }
 
 
-def _expected_pixels(model: Model, port: Port) -> Span:
+def _expected_pixels(model: Model, port: Port) -> ValueRange:
     """A model that starts by shifting or scaling its pixels takes raw ones, and the constant shows in which units."""
     graph = graph_of(model)
     extents = facts_of(model, graph).extents

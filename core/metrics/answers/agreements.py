@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from ...data.class_names import Names
+from ...data.class_names import ClassNames
 from ...data.spec import CLASS_KINDS
 from ...errors import InputError
 from ...text import at_least, format_count, format_share
 from ..bounds import TASK_METRICS
-from .matching import Matched
-from .pairs import Pair
+from .matching import MatchCounts
+from .pairs import OutputPair
 from .records import Agreement, Generation
 
 _MOST_NEIGHBOURS = 2000  # The examples among which nearest neighbours are sought.
@@ -35,28 +35,28 @@ def in_order(agreements: Iterable[Agreement]) -> tuple[Agreement, ...]:
     return tuple(sorted(agreements, key=lambda item: _ORDER.index(item.name)))
 
 
-class Counts:
-    def __init__(self, names: Names, noun: str) -> None:
+class AgreementCounter:
+    def __init__(self, names: ClassNames, noun: str) -> None:
         self.names, self.noun = names, noun
-        self.matched = Matched()
+        self.matched = MatchCounts()
         self._same: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, int))  # Counts: [same, total].
         self._right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
         self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
         self._directions: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self.neighbours: dict[int, tuple[int, int]] = {}  # By example: its nearest in fp32, and in the mixed model.
 
-    def add(self, pairs: Sequence[Pair], truth: Any) -> bool:
+    def add(self, pairs: Sequence[OutputPair], truth: Any) -> bool:
         """Adds one example, and returns whether an answer changed. `truth` is its label, or None."""
         changed = False
         classifying = next((pair for pair in pairs if pair.kind in CLASS_KINDS), None)
         if truth is not None and classifying is not None:
             self._check(classifying, truth)
-        for pair in map(Pair.unpadded, pairs):
+        for pair in map(OutputPair.unpadded, pairs):
             key, changed = (pair.kind, pair.output), changed or pair.is_broken
             if pair.kind in CLASS_KINDS:
-                ours, theirs = pair.choices
-                same = int((ours == theirs).sum()) if ours.shape == theirs.shape else 0
-                same, total = (int(same == len(ours)), 1) if pair.kind == "label" else (same, len(ours))
+                ref, got = pair.choices
+                same = int((ref == got).sum()) if ref.shape == got.shape else 0
+                same, total = (int(same == len(ref)), 1) if pair.kind == "label" else (same, len(ref))
                 self._same[key] += same, total
                 changed |= same < total
             elif pair.kind == "embedding":
@@ -72,22 +72,22 @@ class Counts:
                 self._figures[key].append(pair.least_overlap)
         return changed
 
-    def _check(self, pair: Pair, truth: Any) -> None:
-        ours, theirs = pair.choices
+    def _check(self, pair: OutputPair, truth: Any) -> None:
+        ref, got = pair.choices
         wanted = np.asarray(truth).reshape(-1)
-        if wanted.size == pair.classes and ours.size == 1 and wanted.dtype.kind in "fiub":  # One-hot.
+        if wanted.size == pair.classes and ref.size == 1 and wanted.dtype.kind in "fiub":  # One-hot.
             wanted = wanted.argmax(axis=0, keepdims=True)
-        if wanted.size != ours.size:
+        if wanted.size != ref.size:
             raise InputError(
                 f"An example has {format_count(wanted.size, 'label')}, and '{pair.output}' makes "
-                f"{format_count(ours.size, 'prediction')} for it. Give one label for each."
+                f"{format_count(ref.size, 'prediction')} for it. Give one label for each."
             )
-        if ours.dtype.kind != "O" and (wanted.size == 1 or wanted.dtype.kind not in "iu"):
+        if ref.dtype.kind != "O" and (wanted.size == 1 or wanted.dtype.kind not in "iu"):
             wanted = np.array([self.names.number(label, pair.classes) for label in wanted.tolist()])
         counted = wanted >= 0 if wanted.dtype.kind == "i" else np.ones(wanted.size, bool)  # -100 marks "ignore".
         if pair.real is not None and pair.kind == "tokens" and pair.real.size == counted.size:
             counted &= pair.real.reshape(-1)
-        right = [(side == wanted)[counted].sum() if side.shape == wanted.shape else 0 for side in (ours, theirs)]
+        right = [(side == wanted)[counted].sum() if side.shape == wanted.shape else 0 for side in (ref, got)]
         self._right[pair.output] += *right, counted.sum()
 
     def agreements(self, generations: Sequence[Generation], logits: str) -> list[Agreement]:
@@ -110,11 +110,11 @@ class Counts:
                 words = f"the same prediction at {same:,} of {format_count(total, 'position')}"
                 yield _share("(labels)", output, same, total, words)
         for output, counts in self._right.items():
-            ours, theirs, total = counts.tolist()
+            ref, got, total = counts.tolist()
             if total:
-                words = f"accuracy {theirs / total:.1%} against fp32's {ours / total:.1%}"
-                words += f" ({theirs:,} and {ours:,} right of {total:,})"
-                figures = {"error": max(ours - theirs, 0) / total, "fp32": ours / total, "mixed": theirs / total}
+                words = f"accuracy {got / total:.1%} against fp32's {ref / total:.1%}"
+                words += f" ({got:,} and {ref:,} right of {total:,})"
+                figures = {"error": max(ref - got, 0) / total, "fp32": ref / total, "mixed": got / total}
                 yield Agreement(name="(accuracy)", output=output, words=words, total=total, **figures)
 
     def _of_rows(self) -> Iterator[Agreement]:
@@ -153,9 +153,9 @@ class Counts:
         for output, directions in self._directions.items():
             if len(directions) < 3 or len({side.shape for pair in directions for side in pair}) > 1:
                 continue
-            ours, theirs = (side @ side.T - 3 * np.eye(len(side)) for side in map(np.array, zip(*directions)))
-            nearest, chosen = ours.argmax(axis=1), theirs.argmax(axis=1)
-            is_same = ours[np.arange(len(ours)), chosen] >= ours.max(axis=1) - 1e-12  # A tie counts as same.
+            ref, got = (side @ side.T - 3 * np.eye(len(side)) for side in map(np.array, zip(*directions)))
+            nearest, chosen = ref.argmax(axis=1), got.argmax(axis=1)
+            is_same = ref[np.arange(len(ref)), chosen] >= ref.max(axis=1) - 1e-12  # A tie counts as same.
             is_same &= [mixed.any() or not fp32.any() for fp32, mixed in directions]
             self.neighbours = self.neighbours or dict(
                 enumerate(zip(nearest.tolist(), np.where(is_same, nearest, chosen).tolist()))

@@ -6,17 +6,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ...data.class_names import BROKEN, Names
-from ...data.decoding import Decoder, Run
+from ...data.class_names import BROKEN, ClassNames
+from ...data.decoding import Decoder, RunModel
 from ...data.fit import Sample
 from ...data.inputs import Inputs
 from ...progress import Progress
 from .records import Generation
 
-_RIVALS = 256  # How many of each step's likeliest tokens keep their probability. The rest count as 0.
+_TOP_K = 256  # How many of each step's likeliest tokens keep their probability. The rest count as 0.
 
 
-class Prompt(NamedTuple):
+class GenerationRequest(NamedTuple):
     """All that generating one text needs, so that a worker can do it with no tokenizer."""
 
     example: int
@@ -42,39 +42,37 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 
 
 def prompts_of(
-    decoder: Decoder, inputs: Inputs, names: Names, until_unlike: Sequence[Decoded] = ()
-) -> Iterator[Prompt]:
-    """Yields each example's prompt. With `until_unlike`, decoding will stop where it differs from those texts."""
-    numbers, others = itertools.count(), {other.example: other.tokens for other in until_unlike}
+    decoder: Decoder, inputs: Inputs, names: ClassNames, references: Sequence[Decoded] = ()
+) -> Iterator[GenerationRequest]:
+    """Yields each example's prompt. With `references`, decoding will stop where it differs from those texts."""
+    numbers, others = itertools.count(), {other.example: other.tokens for other in references}
     for at, origin in enumerate(inputs.origins):
         sample = inputs[at] if inputs.rows[at] else {}
         for row, example in zip(range(inputs.rows[at]), numbers):
             if (start := decoder.prompt(sample, row)) is not None:
                 text, ending = origin.name or names.text(start[1]), (inputs.spec.generate, names.endings)
-                yield Prompt(example, inputs.examples, text, start, *ending, others.get(example))
+                yield GenerationRequest(example, inputs.examples, text, start, *ending, others.get(example))
 
 
-def decode(decoder: Decoder, run: Run, prompt: Prompt, progress: Progress) -> Decoded:
+def decode(decoder: Decoder, run: RunModel, prompt: GenerationRequest, progress: Progress) -> Decoded:
     decoded = Decoded(prompt.example, prompt.text, [], [])
     for step in itertools.islice(decoder.steps(run, *prompt.start), prompt.most_tokens):
         progress.step(0, f"Generating text {prompt.example + 1} of {prompt.examples}")
         odds = softmax(step.logits)
         token = int(step.logits.argmax()) if np.isfinite(odds).all() else BROKEN
-        likeliest = np.argpartition(-odds, min(_RIVALS, len(odds)) - 1)[:_RIVALS]
+        likeliest = np.argpartition(-odds, min(_TOP_K, len(odds)) - 1)[:_TOP_K]
         decoded.tokens.append(token)
         decoded.odds.append(dict(zip(likeliest.tolist(), np.nan_to_num(odds[likeliest]).tolist())))
-        has_parted = prompt.expected is not None and decoded.tokens != prompt.expected[: len(decoded.tokens)]
-        if token == BROKEN or token in prompt.endings or has_parted:
+        has_diverged = prompt.expected is not None and decoded.tokens != prompt.expected[: len(decoded.tokens)]
+        if token == BROKEN or token in prompt.endings or has_diverged:
             break
     return decoded
 
 
-def compared(fp32: Decoded, mixed: Decoded, names: Names) -> Generation:
-    at = next((at for at, (ours, theirs) in enumerate(zip(fp32.tokens, mixed.tokens)) if ours != theirs), None)
-    ours, theirs = names.text(fp32.tokens), names.text(mixed.tokens)
-    whole = Generation(
-        prompt=fp32.prompt, example=fp32.example, first_difference=at, shared=ours, fp32=ours, mixed=theirs
-    )
+def compared(fp32: Decoded, mixed: Decoded, names: ClassNames) -> Generation:
+    at = next((at for at, (ref, got) in enumerate(zip(fp32.tokens, mixed.tokens)) if ref != got), None)
+    ref, got = names.text(fp32.tokens), names.text(mixed.tokens)
+    whole = Generation(prompt=fp32.prompt, example=fp32.example, first_difference=at, shared=ref, fp32=ref, mixed=got)
     if at is None:
         return whole
     pair = fp32.tokens[at], mixed.tokens[at]

@@ -24,14 +24,14 @@ _MOST_ROWS, _MOST_COLUMNS = 4096, 256
 _SAME_ROW = 0.05  # Rows within this relative L2 error count as the same row.
 
 
-class Selection(NamedTuple):
+class RowSelection(NamedTuple):
     outputs: tuple[str, ...]
     k: int | None  # The k of a TopK, if it is a constant.
     is_direct: bool  # No layer lies between the selection and its outputs. False for an MoE router's TopK.
 
 
 @dataclass
-class Matched:
+class MatchCounts:
     """Counts of matched rows, over the samples so far."""
 
     rows: int = 0
@@ -42,7 +42,7 @@ class Matched:
     faulty: set[int] = field(default_factory=set)  # The examples of the last batch that lost a row.
 
 
-def selections(graph: Graph) -> tuple[Selection, ...]:
+def selections(graph: Graph) -> tuple[RowSelection, ...]:
     """Groups the model's outputs by the last TopK or NMS that they depend on."""
     if not any(node.op_type in _SELECTORS for node in graph.nodes):
         return ()
@@ -52,7 +52,7 @@ def selections(graph: Graph) -> tuple[Selection, ...]:
             last = max(found, key=lambda node: node.index)
             groups[last].append((output, found[last]))
     return tuple(
-        Selection(tuple(name for name, _ in outputs), _count(graph, node), all(direct for _, direct in outputs))
+        RowSelection(tuple(name for name, _ in outputs), _count(graph, node), all(direct for _, direct in outputs))
         for node, outputs in groups.items()
     )
 
@@ -92,24 +92,24 @@ def _count(graph: Graph, node: Node) -> int | None:
 
 
 def match_rows(
-    graph: Graph, expected: dict[str, Any], found: dict[str, Any], batch: int, tally: Matched
+    graph: Graph, expected: dict[str, Any], found: dict[str, Any], batch: int, counts: MatchCounts
 ) -> dict[str, Any]:
     """`found`, with its rows in the order of `expected`."""
-    found, tally.faulty = dict(found), set()
+    found, counts.faulty = dict(found), set()
     for selection in graph.derived(selections):
         axes = _row_axes(selection, expected, found, batch)
         if not axes:
             continue
-        ours, theirs = ([_as_rows(side[name], axis) for name, axis in axes.items()] for side in (expected, found))
-        width = sum(array.shape[2] for array in ours)
+        ref, got = ([_as_rows(side[name], axis) for name, axis in axes.items()] for side in (expected, found))
+        width = sum(array.shape[2] for array in ref)
         if not selection.is_direct and width < _WIDE:
             continue
-        tally.outputs = list(dict.fromkeys([*tally.outputs, *axes]))
-        theirs = [array.copy() for array in theirs]
-        for at in range(len(ours[0])):
-            lost = _match_list([array[at] for array in ours], [array[at] for array in theirs], tally)
-            tally.faulty |= {at * batch // len(ours[0])} if lost else set()
-        found |= {name: array.reshape(found[name].shape) for name, array in zip(axes, theirs)}
+        counts.outputs = list(dict.fromkeys([*counts.outputs, *axes]))
+        got = [array.copy() for array in got]
+        for at in range(len(ref[0])):
+            lost = _match_list([array[at] for array in ref], [array[at] for array in got], counts)
+            counts.faulty |= {at * batch // len(ref[0])} if lost else set()
+        found |= {name: array.reshape(found[name].shape) for name, array in zip(axes, got)}
     return found
 
 
@@ -118,16 +118,16 @@ def _as_rows(values: np.ndarray, axis: int) -> np.ndarray:
     return values.reshape(math.prod(values.shape[:axis]), values.shape[axis], math.prod(values.shape[axis + 1 :]))
 
 
-def _row_axes(selection: Selection, expected: dict[str, Any], found: dict[str, Any], batch: int) -> dict[str, int]:
+def _row_axes(selection: RowSelection, expected: dict[str, Any], found: dict[str, Any], batch: int) -> dict[str, int]:
     """For each output that has the selected rows, their axis."""
     pairs = {name: (expected.get(name), found.get(name)) for name in selection.outputs}
     shapes = {
-        name: (ours.shape, theirs.shape)
-        for name, (ours, theirs) in pairs.items()
-        if isinstance(ours, np.ndarray)
-        and isinstance(theirs, np.ndarray)
-        and ours.ndim == theirs.ndim > 0
-        and ours.dtype.kind != "O"
+        name: (ref.shape, got.shape)
+        for name, (ref, got) in pairs.items()
+        if isinstance(ref, np.ndarray)
+        and isinstance(got, np.ndarray)
+        and ref.ndim == got.ndim > 0
+        and ref.dtype.kind != "O"
     }
     if not shapes:
         return {}
@@ -147,34 +147,34 @@ def _row_axes(selection: Selection, expected: dict[str, Any], found: dict[str, A
     if row_axis is None:
         return {}
     lists, counts, axes = math.prod(widest[:row_axis]), (widest[row_axis], other[row_axis]), dict[str, int]()
-    for name, (ours, theirs) in shapes.items():
-        for axis in places(ours):
-            is_alike = (ours[:axis], ours[axis + 1 :]) == (theirs[:axis], theirs[axis + 1 :])
-            if is_alike and (ours[axis], theirs[axis]) == counts and math.prod(ours[:axis]) == lists:
+    for name, (ref, got) in shapes.items():
+        for axis in places(ref):
+            is_alike = (ref[:axis], ref[axis + 1 :]) == (got[:axis], got[axis + 1 :])
+            if is_alike and (ref[axis], got[axis]) == counts and math.prod(ref[:axis]) == lists:
                 axes.setdefault(name, axis)
     return axes
 
 
-def _match_list(ours: list[np.ndarray], theirs: list[np.ndarray], tally: Matched) -> int:
-    """Reorders `theirs` in place, where it has as many rows. Returns the number of rows that were lost."""
-    count, other_count = len(ours[0]), len(theirs[0])
-    rows, others = _pairs(ours, theirs)
+def _match_list(ref: list[np.ndarray], got: list[np.ndarray], counts: MatchCounts) -> int:
+    """Reorders `got` in place, where it has as many rows. Returns the number of rows that were lost."""
+    count, other_count = len(ref[0]), len(got[0])
+    rows, others = _pair_rows(ref, got)
     same = np.ones(len(rows), bool)
-    for mine, other in zip(ours, theirs):
-        if not is_float(mine.dtype):
-            same &= (mine[rows] == other[others]).all(axis=1)
-        elif mine.size:
-            first, second = _finite(mine[rows]), _finite(other[others])
-            least = np.sqrt((_finite(mine) ** 2).sum(axis=1).mean()) / 4  # A floor for rows near zero.
+    for own, other in zip(ref, got):
+        if not is_float(own.dtype):
+            same &= (own[rows] == other[others]).all(axis=1)
+        elif own.size:
+            first, second = _finite(own[rows]), _finite(other[others])
+            least = np.sqrt((_finite(own) ** 2).sum(axis=1).mean()) / 4  # A floor for rows near zero.
             same &= np.linalg.norm(second - first, axis=1) <= _SAME_ROW * np.maximum(
                 np.linalg.norm(first, axis=1), least
             )
-            same &= (np.isnan(mine[rows]) == np.isnan(other[others])).all(axis=1)
+            same &= (np.isnan(own[rows]) == np.isnan(other[others])).all(axis=1)
     lost = max(count, other_count) - int(same.sum())
-    tally.rows, tally.lost = tally.rows + max(count, other_count), tally.lost + lost
-    tally.moved += int((same & (rows != others)).sum()) if count == other_count else 0
-    tally.first_changed += int((others[rows == 0] != 0).any())
-    for other in theirs if count == other_count else ():
+    counts.rows, counts.lost = counts.rows + max(count, other_count), counts.lost + lost
+    counts.moved += int((same & (rows != others)).sum()) if count == other_count else 0
+    counts.first_changed += int((others[rows == 0] != 0).any())
+    for other in got if count == other_count else ():
         other[rows] = other[others]
     return lost
 
@@ -183,16 +183,16 @@ def _finite(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(values.astype(np.float64), nan=0, posinf=0, neginf=0)
 
 
-def _pairs(ours: list[np.ndarray], theirs: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
-    """The indexes of paired rows in `ours` and `theirs`, closest first. Each output is weighted equally."""
-    count, other_count = len(ours[0]), len(theirs[0])
+def _pair_rows(ref: list[np.ndarray], got: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """The indexes of paired rows in `ref` and `got`, closest first. Each output is weighted equally."""
+    count, other_count = len(ref[0]), len(got[0])
     if not 0 < count * other_count <= _MOST_ROWS**2:
         return np.arange(min(count, other_count)), np.arange(min(count, other_count))
     distances = np.zeros((count, other_count))
-    for mine, other in zip(ours, theirs):
-        stride = -(-mine.shape[1] // _MOST_COLUMNS) or 1
-        first, second = _finite(mine[:, ::stride]), _finite(other[:, ::stride])
-        if is_float(mine.dtype):
+    for own, other in zip(ref, got):
+        stride = -(-own.shape[1] // _MOST_COLUMNS) or 1
+        first, second = _finite(own[:, ::stride]), _finite(other[:, ::stride])
+        if is_float(own.dtype):
             squares = (first**2).sum(axis=1)[:, None] + (second**2).sum(axis=1) - 2 * first @ second.T
             distances += np.maximum(squares, 0) / ((first**2).sum(axis=1).mean() or 1)
         else:

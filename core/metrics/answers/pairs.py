@@ -8,40 +8,40 @@ import numpy as np
 
 from ...data.class_names import BROKEN
 from ...data.fit import is_float
-from ...data.spec import CLASS_KINDS, Kind
+from ...data.spec import CLASS_KINDS, OutputKind
 from ..padding import counted_elements
-from .reading import Reading
+from .interpretation import Interpretation
 
 
 @dataclass(frozen=True, eq=False)
-class Pair:
+class OutputPair:
     output: str
-    kind: Kind
+    kind: OutputKind
     fp32: np.ndarray
     mixed: np.ndarray
-    real: np.ndarray | None = None  # As `Reading.real`.
+    real: np.ndarray | None = None  # As `Interpretation.real`.
     by_channel: bool = False  # Of a mask: its channels score classes, of which each pixel takes the best.
 
     @classmethod
-    def of(cls, output: str, reading: Reading, fp32: np.ndarray, mixed: np.ndarray) -> "Pair":
-        return cls(output, reading.kind, fp32, mixed, reading.real, reading.traits.scores_pixels)
+    def of(cls, output: str, meaning: Interpretation, fp32: np.ndarray, mixed: np.ndarray) -> "OutputPair":
+        return cls(output, meaning.kind, fp32, mixed, meaning.real, meaning.traits.scores_pixels)
 
-    def row(self, row: int) -> "Pair":
+    def row(self, row: int) -> "OutputPair":
         """One example of a batch."""
         real = None if self.real is None else self.real[row]
         return replace(self, fp32=self.fp32[row, ...], mixed=self.mixed[row, ...], real=real)
 
-    def unpadded(self) -> "Pair":
+    def unpadded(self) -> "OutputPair":
         """With the real positions alone. Boxes become corners, since only all of them together show their format."""
         if self.real is None or self.is_broken or self.kind == "label":  # A label's positions are its classes.
             return self
         if self.kind == "boxes":
-            ours, theirs = (side[self.real.reshape(-1)] for side in self.corners())
+            ref, got = (side[self.real.reshape(-1)] for side in self.corners())
         else:
             axes = 1 + max((axis for axis, length in enumerate(self.real.shape) if length > 1), default=0)
             kept = np.broadcast_to(self.real.reshape(self.real.shape[:axes]), self.fp32.shape[:axes])
-            ours, theirs = self.fp32[kept], self.mixed[kept]
-        return replace(self, fp32=ours, mixed=theirs, real=None)
+            ref, got = self.fp32[kept], self.mixed[kept]
+        return replace(self, fp32=ref, mixed=got, real=None)
 
     def _counted(self) -> np.ndarray:
         """True at the elements that a figure covers."""
@@ -68,8 +68,8 @@ class Pair:
             return 0.0
         if not is_float(self.fp32.dtype):
             return float(np.mean(self.fp32[kept] != self.mixed[kept]))
-        ours, theirs = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
-        return math.sqrt(np.square(theirs - ours).sum() / (np.square(ours).sum() or ours.size))
+        ref, got = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
+        return math.sqrt(np.square(got - ref).sum() / (np.square(ref).sum() or ref.size))
 
     @property
     def classes(self) -> int | None:
@@ -116,8 +116,8 @@ class Pair:
     def cosine(self) -> float:
         if self.is_broken:
             return 0.0
-        ours, theirs = self.directions
-        return 1.0 if np.array_equal(ours, theirs) else min(float(ours @ theirs), 1.0)
+        ref, got = self.directions
+        return 1.0 if np.array_equal(ref, got) else min(float(ref @ got), 1.0)
 
     @property
     def largest_gap(self) -> float:
@@ -125,25 +125,25 @@ class Pair:
         if self.is_broken:
             return math.inf
         kept = self._counted()
-        ours, theirs = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
-        return float(np.abs(theirs - ours).max() / (np.ptp(ours) or 1)) if ours.size else 0.0
+        ref, got = (side[kept].astype(np.float64) for side in (self.fp32, self.mixed))
+        return float(np.abs(got - ref).max() / (np.ptp(ref) or 1)) if ref.size else 0.0
 
     def corners(self) -> tuple[np.ndarray, np.ndarray]:
         """Both models' boxes as (x1, y1, x2, y2). If fp32's are not valid in that form, they are (cx, cy, w, h)."""
-        ours, theirs = (side.reshape(-1, 4).astype(np.float64) for side in (self.fp32, self.mixed))
-        if (ours[:, 2:] >= ours[:, :2]).all():
-            return ours, theirs
-        ours, theirs = (np.hstack([box[:, :2] - box[:, 2:] / 2, box[:, :2] + box[:, 2:] / 2]) for box in (ours, theirs))
-        return ours, theirs
+        ref, got = (side.reshape(-1, 4).astype(np.float64) for side in (self.fp32, self.mixed))
+        if (ref[:, 2:] >= ref[:, :2]).all():
+            return ref, got
+        ref, got = (np.hstack([box[:, :2] - box[:, 2:] / 2, box[:, :2] + box[:, 2:] / 2]) for box in (ref, got))
+        return ref, got
 
     @property
     def least_overlap(self) -> float:
         """The lowest intersection over union of a box with its counterpart."""
         if self.is_broken:
             return 0.0
-        ours, theirs = self.corners()
-        sides = np.minimum(ours[:, 2:], theirs[:, 2:]) - np.maximum(ours[:, :2], theirs[:, :2])
+        ref, got = self.corners()
+        sides = np.minimum(ref[:, 2:], got[:, 2:]) - np.maximum(ref[:, :2], got[:, :2])
         shared = np.maximum(sides, 0).prod(axis=1)
-        own, other = (np.abs(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (ours, theirs))
-        has_area = (ours[:, 2:] > ours[:, :2]).all(axis=1)
+        own, other = (np.abs(box[:, 2:] - box[:, :2]).prod(axis=1) for box in (ref, got))
+        has_area = (ref[:, 2:] > ref[:, :2]).all(axis=1)
         return float((shared[has_area] / (own + other - shared)[has_area]).min(initial=1))

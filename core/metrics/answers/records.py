@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 
-from ...data.spec import Kind
+from ...data.spec import OutputKind
 from ...record import Record
 from ...text import at_least, format_error
 from ..bounds import KL, MASKS
 from ..figures import OutputError
 
-Spans = tuple[tuple[str, bool], ...]  # A text in pieces, each with whether it differs from the other model's.
+MarkedText = tuple[tuple[str, bool], ...]  # A text in pieces, each with whether it differs from the other model's.
 
 
 class Agreement(Record):
@@ -28,7 +28,7 @@ class Agreement(Record):
         return f"{self.words[0].upper()}{self.words[1:]}."
 
 
-def tallied(outputs: Mapping[str, OutputError]) -> Iterator[Agreement]:
+def agreements_of(outputs: Mapping[str, OutputError]) -> Iterator[Agreement]:
     """The verdicts that every evaluation measures, as figures of the outputs.
 
     An output that only looks like logits has a KL divergence only if no other is sure to be logits.
@@ -60,30 +60,30 @@ class Generation(Record):
         """A sentence on where the texts diverge, and how close the choice was."""
         if self.first_difference is None or not self.tokens or not self.probabilities:
             return "The texts are the same."
-        (ours, theirs), (best, other) = self.tokens, self.probabilities
+        (ref, got), (best, other) = self.tokens, self.probabilities
         lead = f"They part at token {self.first_difference + 1}"
-        if not theirs:
+        if not got:
             return f"{lead}, where the mixed model gives NaN."
         odds = f"{best:.1%} and {other:.1%}" if other >= 5e-4 else f"{best:.1%} and under 0.05%"
         how = "a near tie" if other >= 0.9 * best else "no near tie"
-        return f"{lead}: fp32 chose {ours!r} and mixed {theirs!r}. fp32 rates them {odds}, which is {how}."
+        return f"{lead}: fp32 chose {ref!r} and mixed {got!r}. fp32 rates them {odds}, which is {how}."
 
 
 class Side(Record):
     """What one model gave for one example, or what it was fed. The fields that suit its kind are set."""
 
-    text: Spans = ()
+    text: MarkedText = ()
     labels: tuple[tuple[str, float | None], ...] = ()  # The top ones, each with its probability.
     png: str = ""  # This and `wav` are in base64.
     wav: str = ""
     caption: str = ""
 
 
-class View(Record):
+class OutputView(Record):
     """One output of one example."""
 
     output: str
-    kind: Kind
+    kind: OutputKind
     fp32: Side
     mixed: Side
     difference: Side | None = None
@@ -105,13 +105,13 @@ class Example(Record):
 
     number: int
     given: Side
-    views: tuple[View, ...]
+    views: tuple[OutputView, ...]
 
 
 class Answers(Record):
     count: int  # The number of examples. Each row of a batch is one, and so is a prompt with its decode steps.
     noun: str  # image, text, clip or example.
-    kinds: dict[str, Kind]  # How each output was read. A KV cache is left out.
+    kinds: dict[str, OutputKind]  # How each output was read. A KV cache is left out.
     agreements: tuple[Agreement, ...] = ()  # The most telling first.
     scores: tuple[Score, ...] = ()  # Up to 1,000, the worst first.
     examples: tuple[Example, ...] = ()  # A few of the worst, in that order. `show_example` gives any other.

@@ -9,18 +9,18 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from ...data.class_names import Names
+from ...data.class_names import ClassNames
 from ...data.fit import Sample, is_float
 from ...data.inputs import Inputs, Origin
 from ...data.roles import channel_axis, signal_input, token_input, with_role
 from ...model.model import Model
 from ...text import at_least, format_number, format_share
-from . import pictures
+from . import display
 from .agreements import decibels
 from .generation import softmax
-from .pairs import Pair
-from .reading import are_probabilities
-from .records import Example, Side, Spans, View
+from .interpretation import are_probabilities
+from .pairs import OutputPair
+from .records import Example, MarkedText, OutputView, Side
 
 _TOP, _VALUES, _POSITIONS, _OUTPUTS, _STRIP = 5, 12, 1000, 8, 256
 _USUAL_RATE = 22_050
@@ -31,8 +31,8 @@ def _padding_mask(model: Model, example: Sample) -> np.ndarray | None:
     return next((mask != 0 for mask in masks if mask.ndim == 1), None)
 
 
-def _marked(ours: str, theirs: str) -> tuple[Spans, Spans]:
-    first, second = (re.findall(r"\w+|\W", text) for text in (ours, theirs))
+def _marked(ref: str, got: str) -> tuple[MarkedText, MarkedText]:
+    first, second = (re.findall(r"\w+|\W", text) for text in (ref, got))
     edits = difflib.SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
     return (
         tuple(("".join(first[start:end]), kind != "equal") for kind, start, end, _, _ in edits),
@@ -40,14 +40,14 @@ def _marked(ours: str, theirs: str) -> tuple[Spans, Spans]:
     )
 
 
-class Viewer:
-    def __init__(self, model: Model, inputs: Inputs, names: Names) -> None:
+class ExampleViewer:
+    def __init__(self, model: Model, inputs: Inputs, names: ClassNames) -> None:
         self.model, self.names, self.processor, self.chosen = model, names, inputs.processor, inputs.spec.preprocessing
         voice = self.processor.voice.get("audio")
         own = voice.get("sample_rate") if isinstance(voice, dict) else self.processor.setting("sampling_rate")
         self.rate: int | None = self.chosen.sample_rate or own
 
-    def example(self, number: int, origin: Origin, fed: Sample, pairs: Sequence[Pair], truth: Any) -> Example:
+    def example(self, number: int, origin: Origin, fed: Sample, pairs: Sequence[OutputPair], truth: Any) -> Example:
         given = self.given(origin, fed)
         if truth is not None and np.size(truth) == 1:
             label = np.asarray(truth).reshape(-1).tolist()[0]
@@ -58,19 +58,19 @@ class Viewer:
     def given(self, origin: Origin, fed: Sample, *, as_tokens: bool = False) -> Side:
         """Shows one example's input as the model gets it. `fed` has no batch axis."""
         if (image := self._photo(fed, origin)) is not None:
-            return Side(png=pictures.png(image))
+            return Side(png=display.png(image))
         signal, tokens = signal_input(self.model), token_input(self.model)
         if origin.noun == "clip" and signal:
             values = fed[signal.name]
             if values.size == values.shape[-1]:
                 return self._sound(values, values)
-            pixels = pictures.as_pixels(values)
-            return Side(png=pictures.png(pictures.picture(pixels, pictures.span_of(pixels))))
+            pixels = display.as_pixels(values)
+            return Side(png=display.png(display.picture(pixels, display.span_of(pixels))))
         if (
             tokens
             and np.ndim(fed.get(tokens.name, 0)) == 1
             and (as_tokens or not origin.name)
-            and self.names.can_spell()
+            and self.names.can_decode()
         ):
             ids, used = fed[tokens.name], _padding_mask(self.model, fed)
             ids = ids[used] if used is not None and used.shape == ids.shape else ids
@@ -89,16 +89,16 @@ class Viewer:
             or (origin and origin.noun == "clip")
         ):
             return None
-        pixels = pictures.as_pixels(values)
+        pixels = display.as_pixels(values)
         mean, std = (
             self.chosen.mean or self.processor.setting("image_mean"),
             self.chosen.std or self.processor.setting("image_std"),
         )
         if np.size(mean) == np.size(std) == pixels.shape[-1] == 3:
             pixels = pixels * np.array(std) + np.array(mean)
-        return pictures.picture(pixels, pictures.span_of(pixels))
+        return display.picture(pixels, display.span_of(pixels))
 
-    def _view(self, pair: Pair, fed: Sample) -> View:
+    def _view(self, pair: OutputPair, fed: Sample) -> OutputView:
         kinds = {
             "label": self._labels,
             "tokens": self._tokens,
@@ -113,9 +113,9 @@ class Viewer:
         shown = kinds["values" if is_empty else pair.kind](pair)
         if pair.kind == "boxes" and not pair.fp32.size and not pair.mixed.size:
             shown["note"] = "Neither model detects anything."
-        return View(output=pair.output, kind=pair.kind, **shown)
+        return OutputView(output=pair.output, kind=pair.kind, **shown)
 
-    def _labels(self, pair: Pair) -> dict[str, Any]:
+    def _labels(self, pair: OutputPair) -> dict[str, Any]:
         def side(values: np.ndarray, chosen: np.ndarray) -> Side:
             scores = values.reshape(-1)
             if pair.classes != scores.size or np.isnan(scores).any():
@@ -126,46 +126,43 @@ class Viewer:
             top = np.argsort(-scores, kind="stable")[:_TOP].tolist()
             return Side(labels=tuple((self.names.label(at, pair.classes), float(odds[at])) for at in top))
 
-        ours, theirs = pair.choices
-        note = "The same label." if np.array_equal(ours, theirs) else "The label changed."
-        return {"fp32": side(pair.fp32, ours), "mixed": side(pair.mixed, theirs), "note": note}
+        ref, got = pair.choices
+        note = "The same label." if np.array_equal(ref, got) else "The label changed."
+        return {"fp32": side(pair.fp32, ref), "mixed": side(pair.mixed, got), "note": note}
 
-    def _tokens(self, pair: Pair) -> dict[str, Any]:
-        ours, theirs = pair.choices
+    def _tokens(self, pair: OutputPair) -> dict[str, Any]:
+        ref, got = pair.choices
         texts = (
             " ".join(map(str, side[:_POSITIONS]))
             if side.dtype.kind not in "iu"
             else self.names.text(side[:_POSITIONS].tolist(), pair.classes)
-            for side in (ours, theirs)
+            for side in (ref, got)
         )
         first, second = _marked(*texts)
-        same = int((ours == theirs).sum()) if ours.shape == theirs.shape else 0
-        note = f"The top prediction at each position: the same at {same:,} of {len(ours):,}."
+        same = int((ref == got).sum()) if ref.shape == got.shape else 0
+        note = f"The top prediction at each position: the same at {same:,} of {len(ref):,}."
         return {"fp32": Side(text=first), "mixed": Side(text=second), "note": note}
 
-    def _embedding(self, pair: Pair) -> dict[str, Any]:
-        ours, theirs = (side[None, :_STRIP, None] for side in pair.directions)
-        theirs = np.full_like(theirs, np.nan) if pair.is_broken else theirs
+    def _embedding(self, pair: OutputPair) -> dict[str, Any]:
+        ref, got = (side[None, :_STRIP, None] for side in pair.directions)
+        got = np.full_like(got, np.nan) if pair.is_broken else got
         pooled = ", averaged over positions" * (pair.fp32.size > pair.fp32.shape[-1])
-        caption = f"The first {ours.size} of its dimensions" if pair.fp32.shape[-1] > _STRIP else ""
+        caption = f"The first {ref.size} of its dimensions" if pair.fp32.shape[-1] > _STRIP else ""
         first, second = (
-            Side(png=pictures.png(pictures.picture(side, pictures.span_of(ours))), caption=caption)
-            for side in (ours, theirs)
+            Side(png=display.png(display.picture(side, display.span_of(ref))), caption=caption) for side in (ref, got)
         )
         return {"fp32": first, "mixed": second, "note": f"Cosine {at_least(pair.cosine, 6)}{pooled}."}
 
-    def _image(self, pair: Pair) -> dict[str, Any]:
-        ours, theirs = pictures.as_pixels(pair.fp32), pictures.as_pixels(pair.mixed)
-        first, second = (
-            Side(png=pictures.png(pictures.picture(side, pictures.span_of(ours)))) for side in (ours, theirs)
-        )
-        if ours.shape != theirs.shape:
+    def _image(self, pair: OutputPair) -> dict[str, Any]:
+        ref, got = display.as_pixels(pair.fp32), display.as_pixels(pair.mixed)
+        first, second = (Side(png=display.png(display.picture(side, display.span_of(ref)))) for side in (ref, got))
+        if ref.shape != got.shape:
             return {"fp32": first, "mixed": second, "note": "The size changed."}
         with np.errstate(invalid="ignore"):
-            gap = np.abs(theirs - ours).max(axis=-1, keepdims=True)
-        largest = pictures.span_of(gap)[1]
+            gap = np.abs(got - ref).max(axis=-1, keepdims=True)
+        largest = display.span_of(gap)[1]
         difference = Side(
-            png=pictures.png(pictures.picture(gap, (0, largest))), caption=f"White is {format_number(largest)}"
+            png=display.png(display.picture(gap, (0, largest))), caption=f"White is {format_number(largest)}"
         )
         note = (
             "NaN and Inf are magenta."
@@ -174,19 +171,19 @@ class Viewer:
         )
         return {"fp32": first, "mixed": second, "difference": difference, "note": note}
 
-    def _mask(self, pair: Pair) -> dict[str, Any]:
+    def _mask(self, pair: OutputPair) -> dict[str, Any]:
         if pair.is_broken:
             return self._image(pair)
-        ours, theirs = (np.atleast_2d(side) for side in pair.masks())
-        shown = self._image(replace(pair, fp32=ours.astype(np.float32), mixed=theirs.astype(np.float32)))
-        changed = f"{int((ours != theirs).sum()):,} of {ours.size:,} elements have another class."
+        ref, got = (np.atleast_2d(side) for side in pair.masks())
+        shown = self._image(replace(pair, fp32=ref.astype(np.float32), mixed=got.astype(np.float32)))
+        changed = f"{int((ref != got).sum()):,} of {ref.size:,} elements have another class."
         return shown | {"difference": shown["difference"].model_copy(update={"caption": ""}), "note": changed}
 
     def _sound(self, values: np.ndarray, loudness_of: np.ndarray) -> Side:
-        rate, peak = self.rate or _USUAL_RATE, max(map(abs, pictures.span_of(loudness_of))) or 1.0
-        return Side(wav=pictures.wav(values, rate, peak), caption=f"{values.size / rate:.2f} s")
+        rate, peak = self.rate or _USUAL_RATE, max(map(abs, display.span_of(loudness_of))) or 1.0
+        return Side(wav=display.wav(values, rate, peak), caption=f"{values.size / rate:.2f} s")
 
-    def _audio(self, pair: Pair) -> dict[str, Any]:
+    def _audio(self, pair: OutputPair) -> dict[str, Any]:
         if pair.fp32.size != pair.mixed.size:
             note = "The length changed."
         else:
@@ -198,28 +195,28 @@ class Viewer:
         note += f" The sample rate is not known, so it plays at {_USUAL_RATE:,} Hz." * (not self.rate)
         return {"fp32": self._sound(pair.fp32, pair.fp32), "mixed": self._sound(pair.mixed, pair.fp32), "note": note}
 
-    def _boxes(self, pair: Pair, fed: Sample) -> dict[str, Any]:
+    def _boxes(self, pair: OutputPair, fed: Sample) -> dict[str, Any]:
         corners, photo, port = pair.corners(), self._photo(fed), signal_input(self.model)
-        reach = pictures.span_of(corners[0])[1]
+        reach = display.span_of(corners[0])[1]
         extent: Any = (
             (1, 1)
             if reach <= 1.5
-            else pictures.as_pixels(fed[port.name]).shape[1::-1]
+            else display.as_pixels(fed[port.name]).shape[1::-1]
             if photo and port
             else (reach, reach)
         )
         first, second = (
-            Side(png=pictures.png(pictures.with_boxes(photo, side, extent)), caption=f"{len(side):,} boxes")
+            Side(png=display.png(display.with_boxes(photo, side, extent)), caption=f"{len(side):,} boxes")
             for side in corners
         )
         note = "The boxes changed." if pair.is_broken else f"The lowest IoU is {at_least(pair.least_overlap, 3)}."
         return {"fp32": first, "mixed": second, "note": note + " The first 20 are drawn." * (len(corners[0]) > 20)}
 
-    def _values(self, pair: Pair) -> dict[str, Any]:
+    def _values(self, pair: OutputPair) -> dict[str, Any]:
         def listed(values: np.ndarray) -> str:
             first = values.reshape(-1)[:_VALUES]
             shown = [f"{value:.4g}" for value in first.astype(float)] if is_float(values.dtype) else map(str, first)
             return "  ".join(shown) + "  …" * (values.size > _VALUES) or "empty"
 
-        ours, theirs = listed(pair.fp32), listed(pair.mixed)
-        return {"fp32": Side(text=((ours, False),)), "mixed": Side(text=((theirs, False),))}
+        ref, got = listed(pair.fp32), listed(pair.mixed)
+        return {"fp32": Side(text=((ref, False),)), "mixed": Side(text=((got, False),))}

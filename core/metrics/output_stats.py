@@ -8,10 +8,10 @@ import numpy as np
 
 from ..data.fit import is_float
 from ..model.facts import finite_peak
-from .answers.reading import Reading
-from .answers.tally import AnswerTally
+from .answers.interpretation import Interpretation
+from .answers.stats import AnswerStats
 from .criteria import ROW_FACTOR, RUINED
-from .figures import RULES, WORST_KL_FACTOR, Family, OutputError
+from .figures import FIGURES, WORST_KL_FACTOR, Family, OutputError
 from .padding import counted_elements
 from .rows import WorstRow, worst_row
 
@@ -31,7 +31,7 @@ def _flatten(value: Any) -> tuple[np.ndarray, Any]:
     return (np.zeros(0), None) if value is None else (value.reshape(-1), value.shape)
 
 
-class Tally:
+class OutputStats:
     """Accumulates one output's error. Error, cosine and SNR are the worst sample's; the rest cover all samples."""
 
     def __init__(self, *, plots: bool = True) -> None:
@@ -39,7 +39,7 @@ class Tally:
         self._row: WorstRow | None = None
         self._worst: dict[str, Any] = {"error": -1.0, "metric": "relative_l2"}
         self._samples: list[tuple[float, float]] = []  # Each one's error, and the RMS of its fp32 output.
-        self._answers = AnswerTally()
+        self._answers = AnswerStats()
         self._family: Family = "values"
         self._max_abs: float | None = None
         self._peak: float | None = None
@@ -52,10 +52,10 @@ class Tally:
         return self._worst["error"]
 
     @property
-    def harm(self) -> tuple[float, float]:
+    def severity(self) -> tuple[float, float]:
         """The score that picks the worst sample: the error, unless a row or a position is ruined."""
         row = self._row.error / ROW_FACTOR if self._row and self._row.error > RUINED else -1.0
-        is_ruined = self._family == "logits" and self._answers.worst_kl > WORST_KL_FACTOR * RULES["kl"].default
+        is_ruined = self._family == "logits" and self._answers.worst_kl > WORST_KL_FACTOR * FIGURES["kl"].default
         return math.inf if self.error == math.inf else self._answers.worst_kl * is_ruined, max(self.error, row)
 
     def fail(self) -> None:
@@ -65,12 +65,12 @@ class Tally:
     def _change_shape(self, metric: str) -> None:
         self._shape_changed, self._worst = True, {"error": math.inf, "metric": metric}
 
-    def add(self, reference: Any, mixed: Any, reading: Reading | None = None) -> None:
-        """`reading` is None for a sequence or a map."""
+    def add(self, reference: Any, mixed: Any, meaning: Interpretation | None = None) -> None:
+        """`meaning` is None for a sequence or a map."""
         (expected, layout), (found, other) = _flatten(reference), _flatten(mixed)
         floats, counted = is_float(expected.dtype), None
-        if reading and layout == other:
-            counted = counted_elements(reference, mixed, reading.real, are_logits=reading.is_scores)
+        if meaning and layout == other:
+            counted = counted_elements(reference, mixed, meaning.real, are_logits=meaning.is_scores)
             if counted is not None:
                 expected, found = reference[counted], mixed[counted]
         if floats:
@@ -84,21 +84,23 @@ class Tally:
         self._samples.append((figures["error"], rms))
         if figures["error"] > self.error:
             self._worst = figures
-        if reading and expected.size:
-            self._add_parts(reading, reference, mixed, counted)
+        if meaning and expected.size:
+            self._add_row_and_answers(meaning, reference, mixed, counted)
 
-    def _add_parts(self, reading: Reading, fp32: np.ndarray, mixed: np.ndarray, counted: np.ndarray | None) -> None:
+    def _add_row_and_answers(
+        self, meaning: Interpretation, fp32: np.ndarray, mixed: np.ndarray, counted: np.ndarray | None
+    ) -> None:
         """What the error of the whole output hides: its worst row, and its answers."""
-        self._family, self._is_logits = reading.family, reading.traits.is_logits
+        self._family, self._is_logits = meaning.family, meaning.traits.is_logits
         if is_float(fp32.dtype):
             # A logit has a unit: a change of much less than 1 moves no probability.
-            least = float(reading.family == "logits" and self._is_logits)
-            row = worst_row(fp32, mixed, counted, least=least, counts_tiny=reading.traits.is_linear)
+            least = float(meaning.family == "logits" and self._is_logits)
+            row = worst_row(fp32, mixed, counted, least=least, counts_tiny=meaning.traits.is_linear)
             self._row = max(filter(None, (self._row, row)), default=None)
         if not self._non_finite:
-            self._answers.add(reading, fp32, mixed, counted)
+            self._answers.add(meaning, fp32, mixed, counted)
 
-    def merge(self, later: "Tally") -> None:
+    def merge(self, later: "OutputStats") -> None:
         """Adds the tally of later samples, with the same result as adding those samples one by one."""
         if later._shape_changed or later.error > self.error:
             self._worst = later._worst
@@ -126,18 +128,18 @@ class Tally:
         signal = noise = power = shared = largest = 0.0
         count = wrong = worst_at = 0
         for start in range(0, expected.size, _BLOCK):
-            ours, theirs = (values[start : start + _BLOCK].astype(np.float64) for values in (expected, found))
-            finite = np.isfinite(ours) & np.isfinite(theirs)
+            ref, got = (values[start : start + _BLOCK].astype(np.float64) for values in (expected, found))
+            finite = np.isfinite(ref) & np.isfinite(got)
             count += int(finite.sum())
             if not finite.all():
-                self.fp32_has_nan |= bool(np.isnan(ours).any())
-                wrong += int(np.sum(~finite & (ours != theirs) & ~(np.isnan(ours) & np.isnan(theirs))))
-                ours, theirs = np.where(finite, ours, 0), np.where(finite, theirs, 0)
-            gap = np.abs(theirs - ours)
+                self.fp32_has_nan |= bool(np.isnan(ref).any())
+                wrong += int(np.sum(~finite & (ref != got) & ~(np.isnan(ref) & np.isnan(got))))
+                ref, got = np.where(finite, ref, 0), np.where(finite, got, 0)
+            gap = np.abs(got - ref)
             if gap.max() > largest:
                 largest, worst_at = float(gap.max()), start + int(gap.argmax())
-            signal, noise = signal + _dot(ours, ours), noise + _dot(gap, gap)
-            power, shared = power + _dot(theirs, theirs), shared + _dot(ours, theirs)
+            signal, noise = signal + _dot(ref, ref), noise + _dot(gap, gap)
+            power, shared = power + _dot(got, got), shared + _dot(ref, got)
         self._non_finite += wrong
         self._compared |= bool(count or wrong)
         self._max_abs = math.inf if wrong else max(self._max_abs or 0.0, largest)

@@ -9,12 +9,12 @@ import numpy as np
 
 from ...data.fit import is_float
 from ...data.roles import is_cache_output
-from ...data.spec import CLASS_KINDS, Kind
+from ...data.spec import CLASS_KINDS, OutputKind
 from ...model.model import Model, graph_of
 from ..figures import Family
 from ..padding import Padding
-from .kinds import Traits, can_be, guess_kind, output_traits
-from .matching import Matched, match_rows
+from .kinds import OutputTraits, can_be, guess_kind, output_traits
+from .matching import MatchCounts, match_rows
 
 _DETECTED = 0.25  # The lowest confidence at which detectors are commonly deployed.
 
@@ -27,13 +27,13 @@ class SampleOutputs(NamedTuple):
     expected: dict[str, Any]
     found: dict[str, Any]
     padding: Padding
-    unseen: Counter[str]  # As in `Emulation`.
+    not_emulated: Counter[str]  # As in `Emulation`.
 
 
-class Reading(NamedTuple):
-    kind: Kind
+class Interpretation(NamedTuple):
+    kind: OutputKind
     family: Family
-    traits: Traits
+    traits: OutputTraits
     has_batch: bool  # Whether its first axis runs over the examples.
     real: np.ndarray | None  # False at padding and at boxes that detect nothing. It is broadcastable to the output.
 
@@ -48,14 +48,14 @@ def are_probabilities(values: np.ndarray) -> bool:
     return bool(values.size and values.min() >= 0 and np.abs(values.sum(axis=-1, dtype=np.float64) - 1).max() < 0.02)
 
 
-def read_outputs(
-    model: Model, given: SampleOutputs, chosen: Mapping[str, Kind], matched: Matched
-) -> tuple[SampleOutputs, dict[str, Reading]]:
+def interpret_outputs(
+    model: Model, given: SampleOutputs, chosen: Mapping[str, OutputKind], matched: MatchCounts
+) -> tuple[SampleOutputs, dict[str, Interpretation]]:
     """`given` with the rows that a TopK or an NMS chose in fp32's order, and the interpretation of each tensor output.
 
     `chosen` has the kinds that the user gave. The rows are counted in `matched`.
     """
-    graph, expected, padding, readings = graph_of(model), given.expected, given.padding, {}
+    graph, expected, padding, meanings = graph_of(model), given.expected, given.padding, {}
     traits, found = graph.derived(output_traits), match_rows(graph, expected, given.found, given.rows or 1, matched)
     for port in model.outputs:
         name, values = port.name, expected[port.name]
@@ -77,8 +77,8 @@ def read_outputs(
         elif (kind == "embedding" and example.ndim > 1) or (is_cache_output(name) and name not in chosen):
             family = "features"
         real = _detected(values.shape[:-1], expected, found) if kind == "boxes" else padding.real(port, values)
-        readings[name] = Reading(kind, family, traits[name], has_batch, real)
-    return given._replace(found=found), readings
+        meanings[name] = Interpretation(kind, family, traits[name], has_batch, real)
+    return given._replace(found=found), meanings
 
 
 def _detected(rows: tuple[int, ...], expected: Mapping[str, Any], found: Mapping[str, Any]) -> np.ndarray | None:
@@ -95,15 +95,15 @@ def _detected(rows: tuple[int, ...], expected: Mapping[str, Any], found: Mapping
     ]
     if len(scoring) != 1 or not rows:
         return None
-    ours, theirs = (side[scoring[0]].reshape(*rows, -1).astype(np.float64) for side in (expected, found))
-    if not (np.isfinite(ours).all() and np.isfinite(theirs).all()):
+    ref, got = (side[scoring[0]].reshape(*rows, -1).astype(np.float64) for side in (expected, found))
+    if not (np.isfinite(ref).all() and np.isfinite(got).all()):
         return None
-    if ours.min() >= 0:  # Confidences, on whatever scale.
-        kept = np.maximum(ours, theirs).max(axis=-1) >= _DETECTED * ours.max()
-    elif ours.shape[-1] > 1 and np.mean((ours.argmax(axis=-1) == ours.shape[-1] - 1) & (ours[..., -1] > 0)) > 0.5:
+    if ref.min() >= 0:  # Confidences, on whatever scale.
+        kept = np.maximum(ref, got).max(axis=-1) >= _DETECTED * ref.max()
+    elif ref.shape[-1] > 1 and np.mean((ref.argmax(axis=-1) == ref.shape[-1] - 1) & (ref[..., -1] > 0)) > 0.5:
         # As in DETR: a softmax, whose last class is "no object".
-        odds = (np.exp(side - side.max(axis=-1, keepdims=True)) for side in (ours, theirs))
+        odds = (np.exp(side - side.max(axis=-1, keepdims=True)) for side in (ref, got))
         kept = np.maximum(*(side[..., :-1].max(axis=-1) / side.sum(axis=-1) for side in odds)) >= _DETECTED
     else:  # A sigmoid for each class.
-        kept = np.maximum(ours, theirs).max(axis=-1) >= np.log(_DETECTED / (1 - _DETECTED))
+        kept = np.maximum(ref, got).max(axis=-1) >= np.log(_DETECTED / (1 - _DETECTED))
     return None if kept.all() else kept[..., None]

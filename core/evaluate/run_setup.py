@@ -4,17 +4,17 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..data.decoding import Run, find_decoder
+from ..data.decoding import RunModel, find_decoder
 from ..data.shards import Shard
 from ..diagnostics import Diagnostic, Option, without_flags
 from ..emulate.candidate import Candidate, OnDevice
 from ..emulate.reference import Reference, cached_reference
 from ..emulate.segments import Emulation
 from ..errors import DeviceError
-from ..metrics.answers.generation import Decoded, Prompt, decode
-from ..metrics.answers.reading import SampleOutputs
+from ..metrics.answers.generation import Decoded, GenerationRequest, decode
+from ..metrics.answers.interpretation import SampleOutputs
 from ..metrics.padding import Padding
-from ..metrics.tallies import Tallies
+from ..metrics.run_stats import RunStats
 from ..model.model import Model, graph_of
 from ..progress import Progress
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_REFERENCE, Backend, CudaSettings
@@ -23,7 +23,7 @@ from ..targets import Target
 from ..targets.op_table import RANDOM
 
 
-class Broken(DeviceError):
+class CandidateFailed(DeviceError):
     """A candidate failed to run. That is recorded as its result, and does not end the work."""
 
     def __init__(self, failure: str, number: int, may_recover: bool = False) -> None:
@@ -32,7 +32,7 @@ class Broken(DeviceError):
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunSetup:
     """Where the candidate and fp32 run. For a backend of None, `target` is emulated.
 
     The generator methods are `pool.Work`, so they can run on a worker.
@@ -42,30 +42,30 @@ class Setup:
     target: Target
     backend: Backend | None
     reference_backend: Backend | None
-    forgiving: bool = False  # Raise `Broken` also if the candidate does not load, or the device fails on it.
+    forgiving: bool = False  # Raise `CandidateFailed` also if the candidate does not load, or the device fails on it.
     settings: CudaSettings = AS_DEPLOYED  # The candidate's.
 
     @property
-    def must_stay_whole(self) -> bool:
+    def needs_one_session(self) -> bool:
         """Whether all samples must share one session: on a device, a random op's draws depend on earlier runs."""
         return self.backend is not None and any(node.op_type in RANDOM for node in graph_of(self.model).nodes)
 
-    def _reference(self, backend: Backend | None, share: Shard, progress: Progress) -> Reference:
-        """The cached fp32 outputs, after computing those of `share` if any is missing."""
-        reference = cached_reference(self.model, share.digest, backend)
-        if all(one.number in reference for one in share.samples):
+    def _reference(self, backend: Backend | None, shard: Shard, progress: Progress) -> Reference:
+        """The cached fp32 outputs, after computing those of `shard` if any is missing."""
+        reference = cached_reference(self.model, shard.digest, backend)
+        if all(one.number in reference for one in shard.samples):
             return reference
         try:
             with (
                 Candidate.of_model(self.model).running(backend, self.target, FOR_REFERENCE) as run,
                 runtime_errors("keep the fp32 outputs"),
             ):
-                passes = run.over(share.read(progress, "Running fp32"))
-                reference.add((one.number, done.values) for one, done in zip(share.samples, passes))
+                results = run.over(shard.read(progress, "Running fp32"))
+                reference.add((one.number, done.values) for one, done in zip(shard.samples, results))
         except RunFailed as error:
             if backend is None:
-                raise unfit_inputs(error, synthetic=share.provenance != "real") from None
-            self._reference(None, share, progress)  # If the CPU fails too, the inputs are at fault.
+                raise unfit_inputs(error, synthetic=shard.provenance != "real") from None
+            self._reference(None, shard, progress)  # If the CPU fails too, the inputs are at fault.
             raise _device_fault(backend, error) from None
         return reference
 
@@ -79,44 +79,46 @@ class Setup:
         except DeviceError as error:
             if not self.forgiving or isinstance(error, OutOfMemory):
                 raise
-            raise Broken(
+            raise CandidateFailed(
                 f"The mixed model could not be run. {without_flags(error.message)}", failed_on().first, True
             ) from None
         else:
             return
         self._require_fp32(failed_on())
-        raise Broken(failure, failed_on().first)
+        raise CandidateFailed(failure, failed_on().first)
 
-    def pairs(self, candidate: Candidate, share: Shard, progress: Progress) -> Iterator[SampleOutputs]:
-        reference, done = self._reference(self.reference_backend, share, progress.part(0, 0.4)), 0
-        with self._running(candidate, lambda: share.only(done, done + 1)) as run:
-            passes = run.over(share.read(progress.part(0.4, 1), "Running the mixed model"))
-            for one, found in zip(share.samples, passes):
+    def pairs(self, candidate: Candidate, shard: Shard, progress: Progress) -> Iterator[SampleOutputs]:
+        reference, done = self._reference(self.reference_backend, shard, progress.part(0, 0.4)), 0
+        with self._running(candidate, lambda: shard.only(done, done + 1)) as run:
+            results = run.over(shard.read(progress.part(0.4, 1), "Running the mixed model"))
+            for one, found in zip(shard.samples, results):
                 padding = Padding(self.model, found.sample)
-                yield SampleOutputs(one.number, one.rows, reference[one.number], found.values, padding, run.unseen)
+                yield SampleOutputs(
+                    one.number, one.rows, reference[one.number], found.values, padding, run.not_emulated
+                )
                 done += 1
 
-    def _require_fp32(self, share: Shard) -> None:
+    def _require_fp32(self, shard: Shard) -> None:
         """Raises if this device cannot run even fp32. The reference does not show that, as it may run elsewhere."""
         if self.backend:
             try:
                 with Candidate.of_model(self.model).running(self.backend) as run:
-                    run(share.samples[0].load())
+                    run(shard.samples[0].load())
             except RunFailed as error:
                 raise _device_fault(self.backend, error) from None
 
-    def tallies(self, candidate: Candidate, share: Shard, plots: bool, progress: Progress) -> Iterator[Tallies]:
-        """Yields a single `Tallies` for all of `share`, so that a worker need not send any output back."""
-        tallies = Tallies(self.model, share.provenance, share.kinds, plots=plots)
+    def stats(self, candidate: Candidate, shard: Shard, plots: bool, progress: Progress) -> Iterator[RunStats]:
+        """Yields a single `RunStats` for all of `shard`, so that a worker need not send any output back."""
+        stats = RunStats(self.model, shard.provenance, shard.kinds, plots=plots)
         try:
-            for outputs in self.pairs(candidate, share, progress):
-                tallies.add(self.model, outputs)
-        except Broken as error:
-            tallies.fail(*error.args)
-        yield tallies
+            for outputs in self.pairs(candidate, shard, progress):
+                stats.add(self.model, outputs)
+        except CandidateFailed as error:
+            stats.fail(*error.args)
+        yield stats
 
     def texts(
-        self, candidate: Candidate | None, first: Shard, prompts: list[Prompt], progress: Progress
+        self, candidate: Candidate | None, first: Shard, prompts: list[GenerationRequest], progress: Progress
     ) -> Iterator[Decoded]:
         """Yields the text that `candidate`, or else fp32, generates for each prompt.
 
@@ -125,7 +127,7 @@ class Setup:
         decoder = find_decoder(self.model)
         assert decoder, "`load_inputs` refuses to generate without one"
 
-        def decoded(run: Run) -> Iterator[Decoded]:
+        def decoded(run: RunModel) -> Iterator[Decoded]:
             for at, prompt in enumerate(prompts):
                 yield decode(decoder, run, prompt, progress.part(at / len(prompts), (at + 1) / len(prompts)))
 

@@ -8,8 +8,8 @@ import math
 import statistics
 
 from ..model.graph import Graph
-from .error import Tally
 from .figures import OutputError
+from .output_stats import OutputStats
 
 _CHOICES = ("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax", "Multinomial")
 
@@ -26,7 +26,7 @@ def discrete_outputs(graph: Graph) -> frozenset[str]:
     return frozenset(name for name in graph.outputs if name in chosen or "float" not in graph.types.get(name, "float"))
 
 
-class LenientTally(Tally):
+class BuiltInOutputStats(OutputStats):
     """The error is the worst sample's, relative to the output's usual size if the sample's own is smaller.
 
     Of a discrete output it is the median sample's, since a flat picture or random tokens give scores that tie. No row
@@ -41,13 +41,13 @@ class LenientTally(Tally):
         super().fail()
         self._ran = False
 
-    def merge(self, later: Tally) -> None:
-        assert isinstance(later, LenientTally)
+    def merge(self, later: OutputStats) -> None:
+        assert isinstance(later, BuiltInOutputStats)
         super().merge(later)
         self._ran &= later._ran
 
     @property
-    def harm(self) -> tuple[float, float]:
+    def severity(self) -> tuple[float, float]:
         return 0.0, self.error
 
     def result(self) -> OutputError:

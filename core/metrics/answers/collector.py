@@ -6,21 +6,21 @@ from typing import Any
 
 import numpy as np
 
-from ...data.class_names import Names
+from ...data.class_names import ClassNames
 from ...data.decoding import find_decoder
 from ...data.fit import Sample
 from ...data.inputs import Inputs
 from ...data.roles import is_cache_output
-from ...data.spec import CLASS_KINDS, Kind
+from ...data.spec import CLASS_KINDS, OutputKind
 from ...model.model import Model
 from ..bounds import KL
 from ..figures import OutputError
-from .agreements import Counts, in_order
-from .pairs import Pair
-from .reading import Reading, SampleOutputs
-from .records import Answers, Example, Generation, Score, tallied
-from .truth import no_classes
-from .views import Viewer
+from .agreements import AgreementCounter, in_order
+from .interpretation import Interpretation, SampleOutputs
+from .label_check import no_classes
+from .pairs import OutputPair
+from .records import Answers, Example, Generation, Score, agreements_of
+from .views import ExampleViewer
 
 SHOWN, _SCORED, _SHOWN_BYTES, _NAME_LENGTH = 8, 1000, 2_000_000, 200
 
@@ -32,38 +32,40 @@ def row_of(arrays: Mapping[str, Any], row: int, batch: int) -> dict[str, np.ndar
     return tensors | split if batch == 1 else split
 
 
-class Judge:
+class AnswerCollector:
     """`shown` is how many of the worst examples to keep for showing."""
 
     def __init__(self, model: Model, inputs: Inputs, shown: int = SHOWN) -> None:
         self.model, self.inputs, self._shown = model, inputs, shown
-        self.names = Names(inputs.processor)
-        self.counts, self.viewer = Counts(self.names, inputs.noun), Viewer(model, inputs, self.names)
-        self.kinds: dict[str, Kind] = {}
+        self.names = ClassNames(inputs.processor)
+        self.counts, self.viewer = AgreementCounter(self.names, inputs.noun), ExampleViewer(model, inputs, self.names)
+        self.kinds: dict[str, OutputKind] = {}
         self.generations: dict[int, Generation] = {}  # By example. Set them before the first sample.
         self._scores: list[Score] = []
-        self._worst: list[tuple[bool, float, int, int, Sample, list[Pair]]] = []  # A heap, the least bad on top.
+        self._worst: list[tuple[bool, float, int, int, Sample, list[OutputPair]]] = []  # A heap, the least bad on top.
         decoder = find_decoder(model) if inputs.spec.generate else None
         self._logits = decoder.logits if decoder else ""
 
-    def rows(self, outputs: SampleOutputs, readings: Mapping[str, Reading]) -> Iterator[tuple[Sample, list[Pair]]]:
-        """For each example of a sample, its inputs and its outputs. The arguments are from `read_outputs`."""
+    def rows(
+        self, outputs: SampleOutputs, meanings: Mapping[str, Interpretation]
+    ) -> Iterator[tuple[Sample, list[OutputPair]]]:
+        """For each example of a sample, its inputs and its outputs. The arguments are from `interpret_outputs`."""
         sample, expected, found, tensors = self.inputs[outputs.number], outputs.expected, outputs.found, []
         batch = max(outputs.rows, outputs.padding.batch)
-        for name, reading in readings.items():
-            has_batch = reading.has_batch and np.shape(found[name])[:1] == (batch,)
+        for name, meaning in meanings.items():
+            has_batch = meaning.has_batch and np.shape(found[name])[:1] == (batch,)
             if not is_cache_output(name) and isinstance(found[name], np.ndarray) and (has_batch or batch == 1):
-                self.kinds.setdefault(name, reading.kind)
-                tensors.append((Pair.of(name, reading, expected[name], found[name]), has_batch))
+                self.kinds.setdefault(name, meaning.kind)
+                tensors.append((OutputPair.of(name, meaning, expected[name], found[name]), has_batch))
         for row in range(outputs.rows):
             yield row_of(sample, row, batch), [pair.row(row) if has_batch else pair for pair, has_batch in tensors]
 
     def _truth(self, number: int) -> Any:
         return self.inputs.labels[number] if self.inputs.labels else None
 
-    def add(self, outputs: SampleOutputs, readings: Mapping[str, Reading]) -> None:
+    def add(self, outputs: SampleOutputs, meanings: Mapping[str, Interpretation]) -> None:
         at = outputs.number
-        for row, (fed, pairs) in enumerate(self.rows(outputs, readings)):
+        for row, (fed, pairs) in enumerate(self.rows(outputs, meanings)):
             number, origin = len(self._scores), self.inputs.origins[at]
             changed = self.counts.add(pairs, self._truth(number))
             if number in self.generations:
@@ -76,13 +78,13 @@ class Judge:
             if len(self._worst) > self._shown:
                 heapq.heappop(self._worst)
 
-    def example(self, number: int, at: int, fed: Sample, pairs: Sequence[Pair]) -> Example:
+    def example(self, number: int, at: int, fed: Sample, pairs: Sequence[OutputPair]) -> Example:
         shown = [pair for pair in pairs if pair.output != self._logits]  # The generated text says more.
         return self.viewer.example(number, self.inputs.origins[at], fed, shown, self._truth(number))
 
     def answers(self, outputs: Mapping[str, OutputError]) -> Answers:
         # The KL divergence means nothing for an output that only looks like logits, so that has none to show.
-        shown = (item for item in tallied(outputs) if item.name != KL or outputs[item.output].family == "logits")
+        shown = (item for item in agreements_of(outputs) if item.name != KL or outputs[item.output].family == "logits")
         agreements = in_order([*self.counts.agreements(list(self.generations.values()), self._logits), *shown])
         if self.inputs.labels and self._scores and CLASS_KINDS.isdisjoint(self.kinds.values()):
             raise no_classes()
@@ -106,8 +108,8 @@ class Judge:
         if score.number not in self.counts.neighbours:
             return score
         nearest, chosen = self.counts.neighbours[score.number]
-        ours, theirs = self._scores[nearest].name, self._scores[chosen].name
+        ref, got = self._scores[nearest].name, self._scores[chosen].name
         if nearest == chosen:
-            return score.model_copy(update={"note": f"Its nearest neighbour is “{ours}” in both."})
-        note = f"Its nearest neighbour is “{ours}” in fp32, and “{theirs}” in the mixed model."
+            return score.model_copy(update={"note": f"Its nearest neighbour is “{ref}” in both."})
+        note = f"Its nearest neighbour is “{ref}” in fp32, and “{got}” in the mixed model."
         return score.model_copy(update={"note": note, "changed": True})

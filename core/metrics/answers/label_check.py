@@ -4,9 +4,9 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from ...data.class_names import Names
+from ...data.class_names import ClassNames
 from ...data.labels import Labels
-from ...data.spec import CLASS_KINDS, Kind
+from ...data.spec import CLASS_KINDS, OutputKind
 from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
 from ...model.model import Model, Port
@@ -19,7 +19,7 @@ def no_classes() -> InputError:
     return InputError(Diagnostic("no_classes", cause, remedy, labels=Option("labels")))
 
 
-def label_output(model: Model, chosen: Mapping[str, Kind]) -> Port | None:
+def label_output(model: Model, chosen: Mapping[str, OutputKind]) -> Port | None:
     """The first output that may give classes, which is the one that labels are for."""
     kinds = possible_kinds(model, chosen)
     return next((port for port in model.outputs if kinds[port.name] & CLASS_KINDS), None)
@@ -34,7 +34,7 @@ def gives_one_label(port: Port | None) -> bool:
     return len(port.shape) == 2 and isinstance(port.shape[1], int)
 
 
-def check_labels(port: Port | None, names: Names, labels: Labels) -> None:
+def check_labels(port: Port | None, names: ClassNames, labels: Labels) -> None:
     """`port` is the model's `label_output`."""
     if port is None:
         raise no_classes()
