@@ -19,7 +19,7 @@ from .roles import (
     with_role,
 )
 
-RunModel = Callable[[Sample], dict[str, Any]]
+RunModel = Callable[[Sample], dict[str, Any]]  # From a sample to the outputs by name.
 _PADDED_VOCABULARY = 0.9  # A model's logits and its embedding table may be padded to different lengths.
 
 

@@ -20,7 +20,7 @@ from .recording import require_whole_set
 _RESULTS = re.compile(r"y|outs?|outputs?|expected|labels?|targets?|refs?|references?|golden|gt|preds?|predictions?")
 _NOT_A_PROMPT = re.compile(r"(readme|license|vocab|merges|labels|requirements)\.(txt|csv)", re.IGNORECASE)
 _MOST_FILES = 1_000_000
-_LOOKED_AT = 10_000  # The files among which media that were left out are looked for.
+_MOST_NOTED = 10_000  # How many files are searched for media, for the note on what was left out.
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,18 +45,20 @@ def _media_among(noun: str, files: Sequence[Path]) -> list[Path]:
 
 
 class SampleFinder:
+    """Reads no file outside `root`, skips the file `labels`, and adds to `notes` what it leaves out."""
+
     def __init__(self, model: Model, root: Path | None, notes: set[str], labels: Path | None = None) -> None:
         self.inputs, self.outputs = ([port.name for port in ports] for ports in (model.inputs, model.outputs))
         self.root, self.notes = root and real(root), notes
         self.nouns, self.labels = nouns_for(model), labels and real(labels)
 
     def find(self, path: Path) -> list[ArraySource] | Media:
-        if not self._admitted(path).exists():
+        if not self._within_root(path).exists():
             raise InputError(f"The inputs {path} do not exist. Check the path.")
         with reading(path):
             if path.is_dir():
                 require_whole_set(path)
-                found = self._in_folder(path, weak=False) or self._media_in(path) or self._in_folder(path)
+                found = self._in_folder(path, strict=True) or self._media_in(path) or self._in_folder(path)
                 if not isinstance(found, Media):
                     self._note_media_beside_tensors(path)
             else:
@@ -66,14 +68,14 @@ class SampleFinder:
             raise InputError(f"There is no sample in {path}. {FORMS}")
         return found
 
-    def _admitted(self, path: Path) -> Path:
+    def _within_root(self, path: Path) -> Path:
         """Refuses a path outside `root`. Every file and folder is checked here just before it is opened."""
         if self.root and not real(path).is_relative_to(self.root):
             raise InputError(f"{path} leads outside {self.root}, and only files in there may be read. Copy it there.")
         return path
 
     def _listed(self, folder: Path) -> list[Path]:
-        listed = (entry for entry in self._admitted(folder).iterdir() if real(entry) != self.labels)
+        listed = (entry for entry in self._within_root(folder).iterdir() if real(entry) != self.labels)
         return sorted((entry for entry in listed if not entry.name.startswith((".", "__"))), key=_natural)
 
     def _files_under(self, folder: Path, seen: set[Path]) -> Iterator[Path]:
@@ -95,7 +97,7 @@ class SampleFinder:
         for noun in self.nouns:
             if files := _media_among(noun, own if noun == "text" else seen):
                 self._note_left_out(f"as no {noun}", folder, set(seen).difference(files))
-                return Media(noun, {self._admitted(file): file.relative_to(folder).as_posix() for file in files})
+                return Media(noun, {self._within_root(file): file.relative_to(folder).as_posix() for file in files})
         return None
 
     def _note_left_out(self, why: str, folder: Path, files: Iterable[Path]) -> None:
@@ -106,7 +108,7 @@ class SampleFinder:
     def _note_media_beside_tensors(self, folder: Path) -> None:
         seen = list[Path]()
         with contextlib.suppress(InputError, OSError):  # A subfolder that may not be read holds no sample either.
-            seen.extend(itertools.islice(self._files_under(folder, set()), _LOOKED_AT))
+            seen.extend(itertools.islice(self._files_under(folder, set()), _MOST_NOTED))
         media = {file for noun in self.nouns for file in _media_among(noun, seen)}
         self._note_left_out("as the folder's tensors are the samples", folder, media)
 
@@ -116,8 +118,8 @@ class SampleFinder:
         except (InputError, IndexError):
             return False
 
-    def _in_folder(self, folder: Path, *, weak: bool = True) -> list[ArraySource]:
-        """The folder's tensor files. Without `weak`, only those that are almost certainly samples."""
+    def _in_folder(self, folder: Path, *, strict: bool = False) -> list[ArraySource]:
+        """The folder's tensor files. With `strict`, only those that are almost certainly samples."""
         entries = self._listed(folder)
 
         def ending(suffix: str) -> list[Path]:
@@ -131,7 +133,7 @@ class SampleFinder:
         if not archives and len(self.inputs) > 1 and {entry.stem for entry in arrays} & set(self.inputs):
             return [self._entry(folder, arrays, lambda *files: {file.stem: _only_array(file) for file in files})]
         samples = [*archives, *filter(self._is_sample, arrays)]
-        if not weak and not any(map(self._is_sample, samples)):
+        if strict and not any(map(self._is_sample, samples)):
             return []
         samples = samples or arrays
         self.notes.update(
@@ -149,7 +151,7 @@ class SampleFinder:
 
     def _in_file(self, path: Path) -> list[ArraySource]:
         with reading(path):
-            if self._admitted(path).stat().st_size > MAX_SAMPLE_BYTES:
+            if self._within_root(path).stat().st_size > MAX_SAMPLE_BYTES:
                 raise too_large(path)
         if path.suffix.lower() == ".json":
             samples = read_json(path, self.inputs)
@@ -158,7 +160,7 @@ class SampleFinder:
 
     def _entry(self, label: Path, files: Iterable[Path], read: Callable[..., Sample]) -> ArraySource:
         files = tuple(files)
-        return ArraySource(str(label), files, lambda: read(*map(self._admitted, files)))
+        return ArraySource(str(label), files, lambda: read(*map(self._within_root, files)))
 
 
 def _only_array(file: Path) -> Any:

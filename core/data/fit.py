@@ -59,6 +59,7 @@ def by_name(model: Model, sample: Sample) -> Sample:
 
 
 def fit(model: Model, sample: Sample, label: str, notes: set[str]) -> Sample:
+    """`sample` in the model's types. `label` names it in errors, and `notes` gets remarks for the user."""
     graph = graph_of(model)
     ports = {value.name: port_of(graph, value) for value in graph.proto.graph.input}
     required = [port.name for port in model.inputs]

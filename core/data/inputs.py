@@ -1,4 +1,4 @@
-"""Samples to run a model on. `load.py` makes them from what users bring."""
+"""Samples to run a model on. `inputs/load.py` makes them from what users bring."""
 
 import copy
 import itertools
@@ -73,8 +73,7 @@ class Inputs:
         self._count()
 
     def _count(self) -> None:
-        # The first non-empty one.
-        self.first = next((number for number in range(len(self)) if number not in self.empty), 0)
+        self.first = next((at for at in range(len(self)) if at not in self.empty), 0)  # The first non-empty sample.
         self.distinct = len({digest for at, digest in enumerate(self.digests) if at not in self.empty})
         self.examples = sum(self.rows)
         self.digest = samples_digest(self.digests)

@@ -18,7 +18,7 @@ from .spec import Provenance
 
 _SAVED_NAME = re.compile(r"sample_\d+\.npz")
 _UNFINISHED = ".unfinished-samples"
-# A made-up sample's .npz has one of these as its zip comment, which numpy ignores. So it never passes for a real one.
+# A made-up sample's .npz has one of these as its zip comment, which numpy ignores. So it is never taken for real.
 _MARKS: dict[Provenance, bytes] = {"built-in": b"halfwise: built-in", "synthetic": b"halfwise: synthetic"}
 
 

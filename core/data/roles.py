@@ -1,4 +1,4 @@
-"""What each input of a model is for, told from the names and shapes that exporters give them."""
+"""What each input of a model is for, inferred from the names and shapes that exporters give them."""
 
 import re
 

@@ -22,6 +22,8 @@ class Loader:
 
 
 class Numbered(NamedTuple):
+    """One sample of a `Shard`. `rows` is how many examples it holds."""
+
     number: int
     digest: bytes
     rows: int
@@ -52,7 +54,7 @@ class Shard:
         return replace(self, samples=self.samples[start:end])
 
     def parts(self, count: int) -> list["Shard"]:
-        """Splits the samples into at most `count` consecutive shares."""
+        """Splits the samples into at most `count` consecutive shards."""
         size = -(-len(self.samples) // count) or 1
         return [self.only(at, at + size) for at in range(0, len(self.samples) or 1, size)]
 

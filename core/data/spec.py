@@ -10,7 +10,7 @@ import pydantic
 from ..errors import InputError
 from ..record import Record
 
-# Where samples came from: the user, `built_in/`, or the seeded generator that a user's shapes and ranges steer.
+# Where samples came from: the user, `inputs/built_in/`, or the seeded generator in `inputs/synthetic.py`.
 Provenance = Literal["real", "built-in", "synthetic"]
 OutputKind = Literal["label", "tokens", "embedding", "image", "mask", "audio", "boxes", "values"]
 CLASS_KINDS = frozenset({"label", "tokens"})  # The kinds that predict classes.

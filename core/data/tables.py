@@ -93,16 +93,16 @@ def read_table(path: Path, known: Collection[str]) -> TextTable:
     header, *body = rows
     for row in body:
         if "".join(row[len(header) :]).strip():
-            held = "a tab" if delimiter == "\t" else f"'{delimiter}'"
+            named = "a tab" if delimiter == "\t" else f"'{delimiter}'"
             raise InputError(
                 f"In {path}, the row that starts with '{row[0][:40]}' has more cells than the header. "
-                f"Give a CSV with quotes round a text that holds {held}, or a .txt with one text a line."
+                f"Give a CSV with quotes round a text that holds {named}, or a .txt with one text a line."
             )
     return TextTable(path, header, [[*row, *[""] * len(header)][: len(header)] for row in body])
 
 
 def _rows(path: Path, text: str, delimiter: str, *, is_raw: bool, head: int | None = None) -> list[list[str]]:
-    """The rows that are not blank. With `head` only that many, and a stray quote is let pass.
+    """The rows that are not blank. With `head` only that many, and a stray quote is tolerated.
 
     With `is_raw`, a quote does not span lines. In TSV data sets it is mostly text, and need not be closed.
     """
@@ -121,7 +121,7 @@ def _rows(path: Path, text: str, delimiter: str, *, is_raw: bool, head: int | No
 
 
 def _unquoted(cell: str) -> str:
-    """As a spreadsheet quotes a whole cell."""
+    """Removes the quotes that a spreadsheet puts round a whole cell."""
     return cell[1:-1].replace('""', '"') if re.fullmatch(r'"(?:[^"]|"")*+"', cell) else cell
 
 
@@ -131,7 +131,7 @@ def _layout(path: Path, text: str, delimiters: str, known: Collection[str]) -> t
     def is_named(row: list[str]) -> bool:
         return any(key_of(cell) in known for cell in row)
 
-    layouts = []  # Each with what speaks for it: a name that is expected, and then rows of one width.
+    layouts = []  # Each with its score: whether it has an expected name, then whether its rows have one width.
     for delimiter in delimiters:
         rows = _rows(path, text, delimiter, is_raw=delimiter == "\t", head=_HEAD_ROWS)
         titles = len(list(itertools.takewhile(lambda row: not "".join(row[1:]).strip(), rows[:_TITLE_ROWS])))

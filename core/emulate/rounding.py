@@ -19,6 +19,7 @@ from ..targets.target import Target
 from .intermediates import fused_ops
 from .intermediates.builder import Builder
 
+# Ops that add no rounding error if their inputs are already rounded.
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
 
 
@@ -108,11 +109,11 @@ class _Widener:
         walk.replace(graph.node, nodes)
 
     def _with_rounded_intermediates(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
-        held, opset = self.target.intermediates.get(fused_ops.op_of(node)), self.opsets.get("", 0)
-        if not held or not fused_ops.is_supported(node, opset):
+        rounded, opset = self.target.intermediates.get(fused_ops.op_of(node)), self.opsets.get("", 0)
+        if not rounded or not fused_ops.is_supported(node, opset):
             return [node]
         build = Builder(graph, self.names, opset, self.types)
-        fused_ops.round_intermediates(build, node, held, low)
+        fused_ops.round_intermediates(build, node, rounded, low)
         return build.nodes
 
     def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
@@ -124,12 +125,12 @@ class _Widener:
         )
 
     def _widen_attributes(self, node: NodeProto, wide: ChainMap[str, str]) -> None:
-        for held in node.attribute:
-            if held.name in TYPE_ATTRIBUTES and held.i in LOW_CODES:
-                held.i = TensorProto.FLOAT
-            elif held.type == held.TENSOR:
-                widen_tensor(held.t)
-            elif held.type == held.TYPE_PROTO:
-                widen_type(held.tp)
+        for attribute in node.attribute:
+            if attribute.name in TYPE_ATTRIBUTES and attribute.i in LOW_CODES:
+                attribute.i = TensorProto.FLOAT
+            elif attribute.type == attribute.TENSOR:
+                widen_tensor(attribute.t)
+            elif attribute.type == attribute.TYPE_PROTO:
+                widen_type(attribute.tp)
         for body in walk.bodies(node):
             self.widen(body, wide)

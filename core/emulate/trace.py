@@ -44,7 +44,7 @@ class Trace:
         elif kind in ("least", "quietest_row") and math.isfinite(value):
             smallest = self.least if kind == "least" else self.quietest_row
             smallest[name] = min(smallest.get(name, math.inf), float(value))
-        elif kind == "lowest_row_max" and value < math.inf:  # JSON has no infinity, so the lowest double stands for it.
+        elif kind == "lowest_row_max" and value < math.inf:  # JSON has no -inf, so the lowest double stands in.
             lowest = max(float(value), -sys.float_info.max)
             self.lowest_row_max[name] = min(self.lowest_row_max.get(name, math.inf), lowest)
         elif kind == "non_finite" and value != 0 and self.non_finite.get(name) != "NaN":

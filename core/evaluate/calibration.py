@@ -16,7 +16,7 @@ from ..targets.lowtype import HEADROOM, LOW_TYPES
 
 
 def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
-    """`plan` with the ranges on `inputs`. A replay stays as it is, and made-up inputs do not displace real ranges."""
+    """`plan` with ranges measured on `inputs`. A replayed plan is unchanged, and real ranges outrank synthetic ones."""
     if plan.replayed:
         return plan
     if inputs.synthetic and plan.ranges and plan.ranges.are_evidence:
@@ -29,7 +29,7 @@ def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
 
 
 def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
-    """Run fp32 on the CPU over every sample, and over the built-in inputs: `resolve(model, ranges=...)`."""
+    """Run fp32 on the CPU over every sample and the built-in inputs. Give the result to `resolve(ranges=...)`."""
     progress = progress or Progress()
     ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in.beside(model, inputs)
     if extremes is None:

@@ -36,7 +36,7 @@ def check(
 
 
 def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
-    """For the built-in inputs beside `inputs`. None if those are `inputs` themselves, or if the model runs on none.
+    """An evaluator on the built-in inputs. None if `inputs` already are those, or if the model runs on none of them.
 
     It always emulates: TensorRT would build an engine for each of their shapes.
     """
@@ -47,7 +47,7 @@ def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
 
 
 def with_built_in(own: Comparison, plan: Plan, evaluator: Evaluator | None, progress: Progress) -> Comparison:
-    """Adds the run on the built-in inputs to `own`, which is a run of `plan`. The result needs to be `judged`."""
+    """Adds the run on the built-in inputs to `own`, a run of `plan`. The caller must judge it anew."""
     update: dict[str, object] = {"is_check": True}
     if evaluator:
         step = progress.part(0, 1, "Running the mixed model on the built-in inputs")

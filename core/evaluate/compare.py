@@ -92,7 +92,7 @@ def compare_file(
     progress: Progress | None = None,
     target: str | None = None,
 ) -> Comparison:
-    """As `compare`, for a converted file, whichever tool made it. `target` is that of a named device, or cuda."""
+    """As `compare`, for a file that any tool converted. `target` defaults to a named device's, or cuda."""
     options = RunOptions(
         device=device, max_error=max_error, latency=latency, profile=profile, metric=metric, target=target
     )
@@ -197,7 +197,7 @@ def _validate(other: Model) -> list[str]:
 
 
 def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Criteria:
-    """Validates `max_error`, and tells `evaluator` which verdicts to measure."""
+    """Validates `max_error`, and tells `evaluator` which task metrics to measure."""
     bounds = bounds_for(evaluator.model, max_error, has_metric=bool(evaluator.metric))
     evaluator.aim_at(bounds.task_metrics)
     return Criteria(on_the_metric(bounds) if evaluator.metric else bounds, dtype, evaluator.inputs.synthetic)
@@ -230,7 +230,7 @@ def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: S
 
 
 def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputError]:
-    """Nobody knows the built-in inputs by their numbers, so each output names its worst."""
+    """The outputs' errors. On the built-in inputs, each also gets the name of the input that it is worst on."""
     outputs = dict(found.outputs)
     for name, number in found.worst_samples.items() if inputs.provenance == "built-in" else ():
         named = textwrap.shorten(inputs.origins[number].name, 60, placeholder="…")

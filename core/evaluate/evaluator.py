@@ -37,10 +37,10 @@ class Evaluation(Record):
     outputs: dict[str, OutputError]
     worst_samples: dict[str, int]  # For each output, the number of the sample with its largest error.
     failure: str = ""  # Why the candidate failed to run. Empty if it ran.
-    not_emulated: dict[str, int] = {}  # By op, the count of low fused nodes whose internals were not emulated.
+    not_emulated: dict[str, int] = {}  # By op, the count of low fused nodes whose intermediates were not emulated.
     nan_in_fp32: tuple[str, ...] = ()  # The outputs that hold NaN even in fp32.
     reordered: bool = False  # Whether rows after a TopK or an NMS changed places.
-    answers: Answers | None = None  # This and `generation` are set only with `detailed`, or if a verdict has a bound.
+    answers: Answers | None = None  # This and `generation` need `detailed`, or a bound on a task metric.
     generation: tuple[Generation, ...] = ()
     workers: tuple[str, ...] = ()
 
@@ -71,7 +71,7 @@ class Evaluator:
         self.native = backend.computes_low if native is None else native
         self.graph: Graph = graph_of(model)
         self.names = [port.name for port in model.outputs]
-        self.task_metrics: frozenset[str] = frozenset()  # The verdicts that have a bound, such as (labels).
+        self.task_metrics: frozenset[str] = frozenset()  # Those that have a bound, such as (labels).
         self.count = EvaluationCount()  # Shared with the copies from `on_inputs` and `on_sample`.
         self.environment: dict[str, str] = pool().ask(environment_of, backend)
         full_fp32: Backend = pool().ask(reference_backend, backend)
@@ -81,18 +81,18 @@ class Evaluator:
         self._floors: dict[str, Evaluation] = {}  # The device's own error in fp32, by the inputs' digest.
 
     def aim_at(self, task_metrics: Iterable[str]) -> None:
-        """Sets the verdicts to measure."""
+        """Sets the task metrics to measure. Raises if the model cannot give one."""
         self.task_metrics = frozenset(task_metrics)
         if self.task_metrics:
             check_task_metrics(self.model, self.inputs, self.task_metrics)
 
     @property
     def _counted(self) -> frozenset[str]:
-        """The `task_metrics` that are counted example by example. The others are figures of every evaluation."""
+        """The `task_metrics` that are counted example by example. Every evaluation measures the others."""
         return self.task_metrics - {KL, MASKS}
 
     def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Evaluator":
-        """A copy for other inputs, which measures no verdicts."""
+        """A copy for other inputs, which measures no task metrics."""
         other = copy.copy(self)
         other.inputs, other.metric, other.task_metrics = inputs, metric, frozenset()
         return other
@@ -149,8 +149,8 @@ class Evaluator:
     def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
         """Yields each candidate's evaluation in order, while workers run the next ones.
 
-        Verdicts and the user's metric are not measured, and TF32 is off. The error that the device gives even fp32, as
-        by summing in another order than the reference, is subtracted in quadrature.
+        Task metrics and the user's metric are not measured, and TF32 is off. A device has some error even in fp32, as
+        it sums in another order than the reference. That noise floor is subtracted in quadrature.
         """
         if self.native and self.inputs.digest not in self._floors:
             (self._floors[self.inputs.digest],) = self._ranked([(Candidate.of_model(self.model), Progress())], False)
@@ -213,7 +213,7 @@ class Evaluator:
     def _detailed(
         self, setup: RunSetup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
     ) -> tuple[Evaluation, bool]:
-        """Evaluates with verdicts, examples or a user's metric. Also returns `CandidateFailed.may_recover`."""
+        """Evaluates with task metrics, examples or a user's metric. Also returns `CandidateFailed.may_recover`."""
         collector = AnswerCollector(self.model, self.inputs, SHOWN * detailed) if detailed or self._counted else None
         run = DetailedRun(setup, self.inputs, collector, self.metric, parts)
         texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.task_metrics)
@@ -230,7 +230,7 @@ class Evaluator:
         return evaluation.model_copy(update=more), stats.may_recover
 
     def _require_task_metrics(self, evaluation: Evaluation) -> None:
-        """Raises if a verdict has a bound and the model gives no such answer. A broken run cannot tell."""
+        """Raises if a task metric has a bound and the run did not give it. A broken run is not checked."""
         if not self.task_metrics or any(math.isinf(output.error) for output in evaluation.outputs.values()):
             return
         counted = evaluation.answers.agreements if evaluation.answers else ()
@@ -244,7 +244,7 @@ def _graph_key(graph: Graph) -> str:
 
 
 def _task_metrics_key(inputs: Inputs, task_metrics: frozenset[str]) -> bytes:
-    """Everything besides the outputs that verdicts depend on, as part of a journal key."""
+    """Everything besides the outputs that task metrics depend on, as part of a journal key."""
     spec, names = inputs.spec, [origin.name for origin in inputs.origins]
     endings = sorted(ClassNames(inputs.processor).endings) if spec.generate else ()
     settings = sorted(task_metrics), spec.generate, names, inputs.processor.settings("config.json"), endings

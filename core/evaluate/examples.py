@@ -1,4 +1,4 @@
-"""Single examples, to look at: what the model will be fed, and what both models make of it."""
+"""Single examples, to look at: what the model will be fed, and what both models give."""
 
 import itertools
 from pathlib import Path
@@ -33,7 +33,7 @@ PREVIEWED = 4
 
 
 class Preview(Record):
-    """Inputs at a glance."""
+    """A summary of some inputs, with their first few examples."""
 
     samples: int
     count: int  # The number of examples. A sample may hold a batch of them.

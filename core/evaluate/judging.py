@@ -1,6 +1,6 @@
-"""Evaluations that need the outputs themselves: for verdicts, examples, generated text, or a metric of the user's.
+"""Evaluations that need the outputs themselves: for task metrics, examples, generated text or the user's metric.
 
-Workers run the models. The judging is done here, where the tokenizer, the labels and the metric are.
+Workers run the models and send the outputs to this process, which has the tokenizer, the labels and the metric.
 """
 
 import copy
@@ -78,6 +78,7 @@ class DetailedRun:
         return pool().sends_work and not self.setup.needs_one_session
 
     def metric_error(self, *, usable: bool) -> OutputError:
+        """The user's metric on the outputs so far. It is infinite if they are not `usable`."""
         value = float(self.metric(*self._runs)) if self.metric and usable and self._runs[0] else math.inf
         if value < -_METRIC_NOISE:
             raise InputError(

@@ -1,4 +1,4 @@
-"""Refuses what is wrong with the options of a run, before any work is spent on it."""
+"""Validates the options of a run before any work is done."""
 
 from collections.abc import Iterable, Sequence
 
@@ -12,7 +12,7 @@ from ..metrics.bounds import KL, MASKS, METRIC, TASK_METRICS, Bounds, MaxError, 
 from ..model.model import Model, graph_of
 from ..runtime.providers import choose
 
-# The kinds of output that give each verdict.
+# The kinds of output that give each task metric.
 _KINDS = {
     "(labels)": CLASS_KINDS,
     KL: CLASS_KINDS,
@@ -40,7 +40,7 @@ def check_run(
 
 
 def check_task_metrics(model: Model, inputs: Inputs, task_metrics: Iterable[str]) -> None:
-    """Raises if a verdict has a bound, and no run of the model on these inputs could give it."""
+    """Raises if a task metric has a bound, and no run of the model on these inputs could give it."""
     kinds = set().union(*possible_kinds(model, inputs.spec.kinds).values())
     given = {"(text)": inputs.spec.generate, "(accuracy)": inputs.labels, "(rows)": graph_of(model).derived(selections)}
     possible = [metric for metric in TASK_METRICS if given.get(metric) or kinds.intersection(_KINDS.get(metric, ()))]

@@ -8,7 +8,7 @@ from ..metrics.figures import WORST_KL_FACTOR, Check
 from ..text import passing_bound
 from .results import Comparison
 
-_MARGIN = 1.01
+_MARGIN = 1.01  # A suggested bound is this much above the measured figure.
 
 
 def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
@@ -50,5 +50,5 @@ def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
 
 
 def _on_its_own_bound(check: Check) -> float:
-    """The bound on the worst row or position is a multiple of the one that the user gives."""
+    """The bound that the user must give for `check` to pass. A worst row or position gets a multiple of it."""
     return check.value / {"row": ROW_FACTOR, "worst_kl": WORST_KL_FACTOR}.get(check.figure, 1)

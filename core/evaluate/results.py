@@ -14,8 +14,9 @@ from ..record import Record
 from ..targets import TARGET_LABELS, find_target
 from ..text import format_count, format_share
 
-ENOUGH_EXAMPLES = 8  # Fewer say little about the next one.
-SAFE_SHARE = 0.8  # Of its bound: the most that a fix may use, and on few examples, the most that is no narrow pass.
+ENOUGH_EXAMPLES = 8  # With fewer, a result says little about unseen examples.
+# The share of a bound that leaves a safe margin. A fix aims below it, and above it a pass on few examples is narrow.
+SAFE_SHARE = 0.8
 
 
 def _rank(output: OutputError) -> tuple[bool, float, float]:
@@ -44,25 +45,25 @@ class Comparison(Record):
     synthetic: bool
     samples: int
     outputs: dict[str, OutputError]
-    error: float  # The worst of the outputs that are not ignored. With a metric, as docs/library.md says.
+    error: float  # The worst of the outputs that are not ignored. For a user's metric, see docs/library.md.
     passed: bool | None  # None if the run did not measure all that has a bound.
     latency: Latency | None = None
     profile: Profile | None = None
     environment: dict[str, str] = {}  # Versions; on a GPU also its name, the driver and the TF32 setting.
     notes: tuple[str, ...] = ()
     reference: str = "fp32"  # For people: what the errors are measured against.
-    target: str | None = None  # That the verdict holds for. A run that an earlier release stored has none.
+    target: str | None = None  # The target that the verdict holds for. None in runs saved by early releases.
     software: bool = False  # Measured on a software adapter, and so not on a GPU.
-    answers: Answers | None = None  # In the user's terms. None where the mixed model did not run to its end.
+    answers: Answers | None = None  # Task metrics and examples. None if the mixed model did not run to its end.
     generation: tuple[Generation, ...] = ()
-    workers: tuple[str, ...] = ()  # Those that ran it, all on the device that `source` names. Empty for this process.
+    workers: tuple[str, ...] = ()  # The workers that ran it, each on the device in `source`. Empty if none did.
     speed_problem: str | None = None  # Why a latency or a profile that was asked for is missing. Also among `notes`.
     built_in: bool = False  # The inputs are the built-in ones. They are `synthetic` too.
     dtype: str = "fp16"  # The low type, which sets the default bound on the error.
-    is_check: bool = False  # It covers all that an export must pass, the built-in inputs among it.
-    # The check's run on the built-in inputs, unless they are its own. Its failure fails both.
+    is_check: bool = False  # It is the whole check that an export must pass, which includes the built-in inputs.
+    # The check's run on the built-in inputs, unless this run is on those. If it fails, so does this run.
     on_built_in: "Comparison | None" = None
-    too_few: tuple[str, ...] = ()  # On each bound that the examples are too few to resolve. Also among `notes`.
+    too_few: tuple[str, ...] = ()  # A note for each bound that needs more examples. Also among `notes`.
 
     @property
     def _built_in_failure(self) -> "Comparison | None":
@@ -72,7 +73,7 @@ class Comparison(Record):
 
     @property
     def standing(self) -> Standing:
-        """`passed`, with the reason why a pass is not the last word, if there is one. Only "passes" has none."""
+        """The verdict in detail. "synthetic" and "emulation_only" are passes with a caveat."""
         if self.passed is False:
             return "fails"
         if self.passed is None:
@@ -90,7 +91,7 @@ class Comparison(Record):
 
     @property
     def times_bound(self) -> float | None:
-        """That of the `deciding` output."""
+        """The `deciding` output's figure, divided by its bound."""
         return self.deciding[1].times_bound if self.deciding else None
 
     @property
@@ -153,13 +154,13 @@ class Comparison(Record):
 
     @property
     def agreements(self) -> tuple[Agreement, ...]:
-        """Every verdict that was measured."""
+        """Every task metric that was measured."""
         counted = self.answers.agreements if self.answers else ()
         return (*counted, *(item for item in agreements_of(self.outputs) if item not in counted))
 
     @property
     def findings(self) -> tuple[Agreement, ...]:
-        """For people: the verdicts that add something to the `headline`."""
+        """For people: the task metrics that add something to the `headline`."""
         lead = self.headline
         said = (KL, lead.output) if lead.title == FIGURES["kl"].title else None
         return tuple(item for item in self.answers.distinct if (item.name, item.output) != said) if self.answers else ()
@@ -170,29 +171,33 @@ class Comparison(Record):
         return {label: max(map(self.outputs.__getitem__, names), key=_rank) for label, names in groups}
 
     def judged(self, bounds: Bounds) -> "Comparison":
-        """The same measurement with the verdicts that `bounds` give, so a bound can move without a new run."""
+        """The same measurement judged by `bounds`, so that a bound can change without a new run."""
         is_on_metric = METRIC in self.outputs and not bounds.ignores(METRIC)
         return self.by(Criteria(on_the_metric(bounds) if is_on_metric else bounds, self.dtype, self.synthetic))
 
     def by(self, criteria: Criteria) -> "Comparison":
-        """As `judged`, for Halfwise's own use."""
+        """As `judged`, with explicit criteria. It is not part of the public API."""
         bounds = criteria.bounds
         own = {name: output for name, output in self.outputs.items() if name not in TASK_METRICS}
         counted = [name for name in own if not bounds.ignores(name)]
         measured = [name for name in counted if name != METRIC] or list(own.keys() - {METRIC})
         checked = [name for name in measured if bounds.bound(name) is not None] or measured
-        is_blind = all(own[name].nothing_compared for name in checked)
+        compared_nothing = all(own[name].nothing_compared for name in checked)
 
         outputs = {name: criteria.applied(name, output) for name, output in own.items()}
         for name, output in own.items():
             if output.nothing_compared:
                 # Beside outputs that were compared, an empty one is normal: no detection, or an unused cache.
                 is_demanded = bounds.bound(name) is not None and (name in bounds.outputs or output.blank != "empty")
-                fails = name in counted and not criteria.gross_only and ((is_blind and name in checked) or is_demanded)
-                verdict = {"error": math.inf, "passed": False} if fails else {"error": 0.0, "passed": None}
-                outputs[name] = outputs[name].model_copy(update=verdict)
+                fails = (
+                    name in counted
+                    and not criteria.gross_only
+                    and ((compared_nothing and name in checked) or is_demanded)
+                )
+                update = {"error": math.inf, "passed": False} if fails else {"error": 0.0, "passed": None}
+                outputs[name] = outputs[name].model_copy(update=update)
         task_metrics, too_few = criteria.task_metrics, {}
-        for item in sorted(self.agreements, key=lambda item: item.error):  # Each verdict is that of its worst output.
+        for item in sorted(self.agreements, key=lambda item: item.error):  # The worst output's comes last, and stays.
             if (bound := task_metrics.get(item.name)) is not None:
                 figures: dict[str, Any] = {"error": item.error, "bound": bound, "passed": item.error <= bound}
                 outputs[item.name] = OutputError(metric="verdict", words=item.words, **figures)

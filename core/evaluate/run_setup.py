@@ -35,7 +35,7 @@ class CandidateFailed(DeviceError):
 class RunSetup:
     """Where the candidate and fp32 run. For a backend of None, `target` is emulated.
 
-    The generator methods are `pool.Work`, so they can run on a worker.
+    The generator methods are work for `pool().stream`, so they can run on a worker.
     """
 
     model: Model
@@ -43,7 +43,7 @@ class RunSetup:
     backend: Backend | None
     reference_backend: Backend | None
     forgiving: bool = False  # Raise `CandidateFailed` also if the candidate does not load, or the device fails on it.
-    settings: CudaSettings = AS_DEPLOYED  # The candidate's.
+    settings: CudaSettings = AS_DEPLOYED  # For the candidate. The reference has its own.
 
     @property
     def needs_one_session(self) -> bool:
@@ -88,6 +88,7 @@ class RunSetup:
         raise CandidateFailed(failure, failed_on().first)
 
     def pairs(self, candidate: Candidate, shard: Shard, progress: Progress) -> Iterator[SampleOutputs]:
+        """Yields both models' outputs for each sample. Raises `CandidateFailed` if only the candidate fails."""
         reference, done = self._reference(self.reference_backend, shard, progress.part(0, 0.4)), 0
         with self._running(candidate, lambda: shard.only(done, done + 1)) as run:
             results = run.over(shard.read(progress.part(0.4, 1), "Running the mixed model"))

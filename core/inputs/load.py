@@ -89,7 +89,7 @@ class InputLoader:
         return inputs
 
     def _labels(self, names: list[str], noun: str) -> Labels | None:
-        """Those that the user named. Else those beside the texts, if the model is a classifier that they fit."""
+        """The labels that the user named, or else the texts' own label column, if the model is a classifier it fits."""
         spec = self.spec
         labels = [prompt.label for prompt in self.prompts if prompt.label is not None]
         is_beside = len(labels) == len(names) > 0

@@ -1,7 +1,7 @@
 """Finds lengths for the dynamic axes of synthetic inputs at which the model runs.
 
 A model seldom says that its audio needs 400 samples, or its mel spectrogram 80 by 3,000. So the typical lengths are
-tried, and while a node fails, an axis is changed: to a number in the runtime's message, or to a customary length. A
+tried, and while a node fails, an axis is changed: to a number in the runtime's message, or to a common length. A
 change stays if the run then gets further.
 """
 

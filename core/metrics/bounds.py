@@ -14,7 +14,7 @@ from .folding import fold_names
 METRIC = "(metric)"  # The name under which a user's metric is listed among the outputs.
 BUILT_IN = "(built-in)"  # The key of the bound on the built-in inputs.
 KL, MASKS = "(kl)", "(masks)"
-# The verdicts (task-level measures) that can have a bound like an output, the most telling first, with what each needs.
+# The task metrics that a user can bound like an output, the most informative first, with what each needs.
 TASK_METRICS = {
     "(text)": "It needs {generate}.",
     "(labels)": "It needs an output that gives classes or tokens.",
@@ -26,8 +26,8 @@ TASK_METRICS = {
     "(cosine)": "It needs an output that is an embedding.",
     "(neighbours)": "It needs an output that is an embedding, and three examples or more.",
 }
-# The verdicts that are a share of the examples, each with its loosest bound that needs no % sign. People write 0.5 for
-# half a point, and it would let half of the answers be wrong.
+# The task metrics that are a share of the examples, each with the loosest bound that may be typed without a % sign.
+# People write 0.5 for half a percent, and as a share it would let half of the answers be wrong.
 SHARES = {"(text)": 0.1, "(labels)": 0.1, "(accuracy)": 0.05, "(rows)": 0.1, "(neighbours)": 0.1}
 
 
@@ -42,8 +42,8 @@ def _matches(pattern: str, name: str) -> bool:
 class Bounds(Record):
     """Error bounds. `default` applies to every output that `outputs` does not name.
 
-    A key of `outputs` is a name, a glob with * and ?, or a verdict such as (labels); the value None ignores that
-    output. A name takes precedence over a glob, and a later glob over an earlier one.
+    A key of `outputs` is a name, a glob with * and ?, or a task metric such as (labels); the value None ignores
+    that output. A name takes precedence over a glob, and a later glob over an earlier one.
     """
 
     default: float | None = None
@@ -99,7 +99,7 @@ class Bounds(Record):
 
     @property
     def task_metrics(self) -> dict[str, float]:
-        """The bounds on verdicts."""
+        """The bounds on task metrics."""
         return {name: bound for name, bound in self.outputs.items() if name in TASK_METRICS and bound is not None}
 
     def _key(self, name: str) -> str | None:
@@ -127,7 +127,7 @@ class Bounds(Record):
 
 
 def default_bound(dtype: str, *, synthetic: bool = False) -> float:
-    """The bound on an output's error where the user gives none. Made-up inputs are held only to a gross one."""
+    """The bound on an output's error where the user gives none. On synthetic inputs it is much looser."""
     return low_type(dtype).gross_bound if synthetic else low_type(dtype).default_bound
 
 
@@ -140,6 +140,7 @@ MaxError = Bounds | float | Mapping[str, float | str | None] | None
 
 
 def checked_bounds(given: MaxError, names: Collection[str]) -> Bounds:
+    """`given` as `Bounds` for the outputs `names`. Raises for an unknown output or an impossible value."""
     if isinstance(given, Mapping):
         typed = {name: None if bound is None else Bounds.number(str(bound), name) for name, bound in given.items()}
         given = Bounds(outputs=typed)

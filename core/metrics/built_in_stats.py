@@ -15,7 +15,7 @@ _CHOICES = ("ArgMax", "ArgMin", "TopK", "NonMaxSuppression", "NonZero", "Hardmax
 
 
 def discrete_outputs(graph: Graph) -> frozenset[str]:
-    """The outputs that a choice among activations decides, such as a label or a detector's boxes."""
+    """The outputs that are not floats, or that depend on an ArgMax, a TopK or the like, as a detector's boxes do."""
     computed, chosen = set(graph.inputs), set[str]()
     for node in graph.nodes:
         scores = any(name in computed and graph.is_fp32(name) for name in node.inputs)
@@ -29,8 +29,8 @@ def discrete_outputs(graph: Graph) -> frozenset[str]:
 class BuiltInOutputStats(OutputStats):
     """The error is the worst sample's, relative to the output's usual size if the sample's own is smaller.
 
-    Of a discrete output it is the median sample's, since a flat picture or random tokens give scores that tie. No row
-    is judged by itself.
+    For a discrete output it is the median sample's, since a flat picture or random tokens give scores that tie. The
+    worst row is not reported.
     """
 
     def __init__(self, is_discrete: bool, *, plots: bool) -> None:

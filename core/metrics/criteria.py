@@ -1,4 +1,4 @@
-"""The one judge: which checks an output must pass, by its kind and by the user's bounds."""
+"""Decides which checks an output must pass, by its kind and by the user's bounds."""
 
 import math
 from collections.abc import Iterator
@@ -10,7 +10,8 @@ from .figures import FIGURES, WORST_KL_FACTOR, Check, Figure, OutputError
 # In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
 # only when its error is over both ROW_FACTOR times the bound and RUINED.
 ROW_FACTOR, RUINED = 4, 4e-2
-# For logits, whose rows the KL divergence judges, and for features: a sound speech encoder has a frame 25% off.
+# Replaces RUINED for logits, whose rows the KL divergence covers, and for features: even a good conversion of a speech
+# encoder has a frame that is 25% off.
 _RUINED_FEATURES = 0.5
 TIGHTEST = 1e-12  # Replaces a bound of 0, so that a figure can be divided by its bound.
 
@@ -21,7 +22,7 @@ class Criteria:
 
     bounds: Bounds
     dtype: str
-    made_up: bool = False  # Halfwise made the inputs, so the defaults only catch gross faults.
+    made_up: bool = False  # The inputs are synthetic or built-in, so the defaults only catch gross faults.
     gross_only: bool = False  # A bound of the user's then holds only where it is looser than the default.
     slack: float = 1.0  # Widens every bound, for a search whose bounds cannot be met.
 
@@ -30,11 +31,11 @@ class Criteria:
 
     @property
     def task_metrics(self) -> dict[str, float]:
-        """The verdicts that the user has bounded by name."""
+        """The user's bounds on task metrics."""
         return {} if self.gross_only else {name: bound * self.slack for name, bound in self.bounds.task_metrics.items()}
 
     def _default(self, fine: float, gross: float, *, is_squared: bool = False) -> float:
-        """On made-up inputs, the key (built-in) moves every default along with that of the error."""
+        """A figure's default bound: `fine` on real inputs, and else `gross`, scaled by the user's (built-in) bound."""
         if not self.made_up:
             return fine
         usual = default_bound(self.dtype, synthetic=True)
@@ -47,7 +48,7 @@ class Criteria:
         if self.bounds.ignores(name) or name == METRIC:
             return own and own * self.slack
         if own is None or self.gross_only:
-            # Answers decide for logits and classes. Made-up inputs give ties, so there classes go by `error` alone.
+            # Task metrics decide for logits and classes. Made-up inputs give ties, so there classes use `error` alone.
             gross = default_bound(self.dtype, synthetic=True)
             fine = {"logits": gross, "classes": math.inf}.get(output.family, default_bound(self.dtype))
             own = max(own or 0, self._default(fine, gross))
@@ -68,10 +69,10 @@ class Criteria:
         return math.inf if figure == "changed" and may_change else default
 
     def checks(self, name: str, output: OutputError) -> Iterator[Check]:
-        """All but that of `error`, those of the `task_metrics` among them."""
+        """The checks of the worst row and of each of `output.figures`. That of `error` is not among them."""
         if (bound := self.error_bound(name, output)) is not None and output.worst_row is not None:
             least = _RUINED_FEATURES if output.family in ("logits", "features") else RUINED
-            # A default that is loose because the answers decide must not loosen the rows too.
+            # A default that is loose because task metrics decide must not loosen the rows too.
             is_own = self.made_up or self.bounds.bound(name) is not None
             bound = bound if is_own else default_bound(self.dtype) * self.slack
             yield Check(figure="row", value=output.worst_row, bound=max(ROW_FACTOR * bound, least * self.slack))
@@ -80,7 +81,7 @@ class Criteria:
                 yield Check(figure=figure, value=value, bound=bound * self.slack ** (1 + FIGURES[figure].is_squared))
 
     def applied(self, name: str, output: OutputError) -> OutputError:
-        """`output` with its bounds, and whether it passes them. Task metrics are judged apart, over all outputs."""
+        """`output` with its bounds, and whether it passes them. `Comparison.by` judges the `task_metrics`."""
         checks: tuple[Check, ...] = ()
         bound, passed = self.error_bound(name, output), None
         if not self.bounds.ignores(name):
@@ -92,7 +93,7 @@ class Criteria:
         return output.model_copy(update={"bound": bound, "checks": checks, "passed": passed})
 
     def severity(self, name: str, output: OutputError) -> float:
-        """How many times too large the rounding error is, by the check that it does worst in. A search ranks by it."""
+        """By what factor the rounding error must shrink to pass the worst check. A search ranks candidates by it."""
         if math.isinf(output.error):
             return math.inf
         checks = list(self.checks(name, output))
@@ -103,5 +104,5 @@ class Criteria:
 
     @property
     def is_smooth(self) -> bool:
-        """Whether `severity` covers all that is bounded. It leaves out counts of answers, and a user's metric."""
+        """Whether `severity` covers all that is bounded. It omits counted task metrics and a user's metric."""
         return self.task_metrics.keys() <= {KL} and self.bounds.outputs.get(METRIC) is None

@@ -18,11 +18,11 @@ Family = Literal["logits", "classes", "features", "values"]
 
 class FigureSpec(NamedTuple):
     title: str
-    name: str = ""  # Under which a user bounds it. Empty if that is the output's own name.
+    name: str = ""  # The name that a user bounds it by. Empty if that is the output's own name.
     default: float = 0.0
     gross: float = math.inf  # The default on made-up inputs.
     is_squared: bool = False  # It grows with the square of the rounding error.
-    is_backstop: bool = False  # It catches what another figure can miss, and leads only when it alone fails.
+    is_backstop: bool = False  # It catches what another figure can miss, and is the headline only if it alone fails.
 
 
 WORST_KL_FACTOR = 200  # One position may have this many times the bound on the mean.
@@ -85,11 +85,13 @@ class Check(Record):
 
 
 class OutputError(Record):
-    """One output against fp32. `error` is infinite for a new NaN or Inf, a changed shape, or a failure for
-    want of anything to compare."""
+    """One output against fp32.
+
+    `error` is infinite for a new NaN or Inf, for a changed shape, and if it fails because nothing could be compared.
+    """
 
     error: float
-    metric: str  # relative_l2, absolute_rms, mismatch_share, custom, or verdict for one such as (labels).
+    metric: str  # relative_l2, absolute_rms, mismatch_share, custom, or "verdict" for a task metric.
     max_abs: float | None = None
     cosine: float | None = None
     snr_db: float | None = None
@@ -100,17 +102,17 @@ class OutputError(Record):
     reference_peak: float | None = None  # The largest finite magnitude in fp32.
     bound: float | None = None  # On `error`.
     passed: bool | None = None  # None where the output is ignored, or nothing in it was compared.
-    emulated_error: float | None = None  # Beside a GPU's figure: what emulation gives.
+    emulated_error: float | None = None  # For a run on a device, the error that emulation gives.
     # For plots, from the worst sample: up to 1,000 elements, the worst one among them.
     reference_values: tuple[float, ...] = ()
     mixed_values: tuple[float, ...] = ()
     worst_row: float | None = None  # The relative L2 error of the worst row or channel, over all samples.
     worst_row_at: str | None = None  # As numpy would index it.
-    words: str | None = None  # Of a verdict: "the same label on 178 of 180 images".
+    words: str | None = None  # Of a task metric: "the same label on 178 of 180 images".
     worst_input: str | None = None  # On the built-in inputs, the name of the one that it is worst on.
     family: Family = "values"
-    figures: dict[Figure, float] = {}  # Those of its answers, such as the KL divergence of logits.
-    checks: tuple[Check, ...] = ()  # Those that it must pass beside `bound`.
+    figures: dict[Figure, float] = {}  # Its task metrics, such as the KL divergence of logits.
+    checks: tuple[Check, ...] = ()  # The checks that it must pass besides `bound`.
 
     @property
     def all_checks(self) -> tuple[Check, ...]:
@@ -137,7 +139,7 @@ class OutputError(Record):
         has_kl = any(check.figure == "kl" for check in self.checks)
 
         def rank(check: Check) -> tuple[bool, bool, float]:
-            # Where there are probabilities they lead, unless the user holds the error to a tight bound.
+            # The KL divergence comes before changed labels, and before the error unless that has a tight bound.
             is_second = check.figure == "changed" or (check.figure == "error" and check.bound >= _LOOSE)
             return not check.passed, not (check.is_backstop or (has_kl and is_second)), check.times_bound
 

@@ -1,4 +1,4 @@
-"""The error of one output, gathered sample by sample."""
+"""The error of one output, accumulated sample by sample."""
 
 import math
 import statistics
@@ -17,7 +17,8 @@ from .rows import WorstRow, worst_row
 
 _PLOTTED = 1000
 _BLOCK = 1 << 18
-# Logits near zero are a model in doubt, not a small signal. So a sample's count as at least this share of the median's.
+# Logits near zero mean that the model is unsure, and would inflate a relative error. So a sample's RMS counts as at
+# least this share of the median sample's.
 _LEAST_LOGITS = 1 / 2
 
 
@@ -90,7 +91,7 @@ class OutputStats:
     def _add_row_and_answers(
         self, meaning: Interpretation, fp32: np.ndarray, mixed: np.ndarray, counted: np.ndarray | None
     ) -> None:
-        """What the error of the whole output hides: its worst row, and its answers."""
+        """Accumulates what the error of the whole output can hide: its worst row, and its task metrics."""
         self._family, self._is_logits = meaning.family, meaning.traits.is_logits
         if is_float(fp32.dtype):
             # A logit has a unit: a change of much less than 1 moves no probability.
@@ -101,7 +102,7 @@ class OutputStats:
             self._answers.add(meaning, fp32, mixed, counted)
 
     def merge(self, later: "OutputStats") -> None:
-        """Adds the tally of later samples, with the same result as adding those samples one by one."""
+        """Adds the statistics of later samples, with the same result as adding those samples one by one."""
         if later._shape_changed or later.error > self.error:
             self._worst = later._worst
         if later._has_elements:
@@ -165,14 +166,14 @@ class OutputStats:
         return max(error * size / least if 0 < size < least else error for error, size in self._samples)
 
     def result(self) -> OutputError:
-        is_blind, error = not self._compared and not self._shape_changed, max(self.error, 0.0)
+        compared_nothing, error = not self._compared and not self._shape_changed, max(self.error, 0.0)
         if math.isfinite(error) and self._is_logits:
             error = self._worst_error(_LEAST_LOGITS)
         row = self._row if math.isfinite(error) else None
         worst: dict[str, Any] = self._worst | {"error": error}
         return OutputError(
             **worst,
-            nothing_compared=("not_finite" if self._has_elements else "empty") if is_blind else None,
+            nothing_compared=("not_finite" if self._has_elements else "empty") if compared_nothing else None,
             max_abs=None if self._shape_changed else self._max_abs,
             non_finite=self._non_finite,
             worst_row=row and row.error,

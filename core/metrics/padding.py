@@ -47,7 +47,7 @@ class Padding:
         has_both = bool(tokens and decoder_ids)  # An encoder and its decoder in one model.
         fed = sample.get(port.name) if (port := decoder_ids or tokens) else None
         self._new_tokens = fed.shape[-1] if fed is not None and fed.ndim else 0
-        # By whether the mask is the encoder's, where a decoder has one of its own.
+        # The key is True for the encoder's mask in a model that also has a decoder's.
         self._masks: dict[bool, _AttentionMask | None] = {}
         for port in model.inputs:
             if port.name in sample and (_ATTENTION_MASK.search(port.name) or (tokens and port.name == "mask")):
@@ -67,15 +67,15 @@ class Padding:
         declared = port.shape if port.shape and len(port.shape) == len(shape) else (None,) * len(shape)
 
         def holds_positions(axis: int) -> bool:
-            """Another axis may be as long by chance: that of the classes, the heads or the features."""
+            """Whether it is the sequence axis. That of the classes, heads or features may be as long by chance."""
             if isinstance(declared[axis], int) and declared[axis] != mask.declared:
                 return False
             if axis < len(shape) - 1 or (isinstance(mask.declared, str) and declared[axis] == mask.declared):
                 return True
             return len(shape) == 2 and (not is_float(values.dtype) or bool(re.search("start|end_", port.name)))
 
-        # After a KV cache the mask covers the earlier tokens too, and most outputs only the new ones.
-        # Those are its last, unless it ends in the unused room of a cache of fixed length.
+        # With a KV cache the mask covers the past tokens too, and most outputs only the new ones. Those are the mask's
+        # last positions, unless it ends in the unused part of a fixed-length cache.
         may_be_new = not is_cache and not is_encoders and bool(mask.real[:, -1].any())
         for length in (mask.real.shape[1], *[self._new_tokens] * may_be_new):
             axes = [axis for axis in range(batch_axis + 1, len(shape)) if shape[axis] == length]

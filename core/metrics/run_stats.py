@@ -1,4 +1,4 @@
-"""The error of every output over some samples. Tallies of consecutive samples merge exactly."""
+"""The error of every output over some samples. The statistics of consecutive shards merge exactly."""
 
 from collections import Counter
 from collections.abc import Mapping
@@ -12,7 +12,7 @@ from .output_stats import OutputStats
 
 
 class RunStats:
-    """`kinds` are those that the user gave to outputs."""
+    """`kinds` has the output kinds that the user chose."""
 
     def __init__(
         self,

@@ -35,7 +35,7 @@ from .weighing import Weighing
 
 _MOST_CLAMPS = 8  # The most groups of clamped constants that are measured.
 _HARMLESS = 1e-5  # A clamped constant that gives less error than this by itself is not named.
-_UNEXPLAINED = 3  # A file with over this many times its causes' error differs in more than precision.
+_UNEXPLAINED = 3  # If the file's error is over this many times what its suspects explain, it has other changes.
 
 
 def blame_file(
@@ -167,7 +167,7 @@ def _clamps(
 
 
 def _nodes_to_keep_fp32(model: Model, readers: tuple[str, ...]) -> tuple[str, ...]:
-    """The readers of a constant that does not fit, and the nodes after them that a guard holds for it."""
+    """The consumers of a constant that does not fit the low type, and the later nodes that a guard keeps in fp32."""
     plan, graph, found = resolve(model, repair="off"), graph_of(model), list(readers)
     for node in found:
         after = (

@@ -1,1 +1,1 @@
-"""Text, images and audio, as users have them, made into a model's inputs."""
+"""Turns users' text, image and audio files into a model's inputs."""

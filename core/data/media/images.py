@@ -49,7 +49,7 @@ def _in_8_bits(image: Image.Image, path: Path, notes: set[str]) -> Image.Image:
 
 
 def _opaque(image: Image.Image, notes: set[str]) -> Image.Image:
-    """As a viewer shows it: on white, or on black if nothing would be seen on white."""
+    """Composited on white, or on black if nothing would be seen on white."""
     image = image.convert("RGBA")
     if image.getchannel("A").getextrema() == (255, 255):
         return image

@@ -28,11 +28,11 @@ _PAIRS = (
     ("query", "passage"),
     ("query", "document"),
 )
-_WHOLE = ("text", "prompt")  # These say that the column is all of the input.
+_WHOLE = ("text", "prompt")  # A column with such a name is the whole input, and not half of a pair.
 _SINGLE = (*_WHOLE, "sentence", "question", "query", "input", "content", "instruction")
 _INPUTS = {*_SINGLE, *(name for pair in _PAIRS for name in pair), "system"}
 _ANSWERS = {*LABEL_COLUMNS, "output", "response", "completion"}
-_LOOKED_AT = 100  # The rows that tell what a column holds.
+_LOOKED_AT = 100  # How many rows are read to guess what a column holds.
 
 
 class Prompt(NamedTuple):
@@ -43,7 +43,7 @@ class Prompt(NamedTuple):
 
 
 def _text_columns(table: TextTable, spec: InputSpec) -> list[int]:
-    """One column, or the two of a pair. Raises where the choice is not plain."""
+    """One column, or the two of a pair. Raises if the choice is ambiguous."""
     if spec.columns:
         return [table.find(name, "column") for name in spec.columns]
     keys, rows = table.keys, table.rows[:_LOOKED_AT]

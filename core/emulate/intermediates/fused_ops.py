@@ -1,7 +1,7 @@
 """Exposes the intermediate values of fused ops, so that probes can watch them and emulation can round them.
 
-Each kind of op has a file, and none of them computes an op anew: the real fp32 kernel still gives the result, with its
-own handling of masks, caches and activations.
+Each family of ops has a module with `is_supported`, `values` and `round_intermediates`. None reimplements its op: the
+real fp32 kernel still gives the result, with its own handling of masks, caches and activations.
 """
 
 from collections import Counter
@@ -51,7 +51,7 @@ def is_supported(node: NodeProto, opset: int) -> bool:
 
 
 def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
-    """Emits nodes that replace the widened `node`, with its intermediate values `rounded` rounded to the type `low`."""
+    """Emits nodes that replace the widened `node`, and that round the intermediates in `rounded` to the type `low`."""
     _HANDLERS[op_of(node)].round_intermediates(build, node, rounded, low)
 
 

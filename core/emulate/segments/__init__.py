@@ -31,7 +31,7 @@ _MOST_TOGETHER = 64  # The most samples run together. More would save little, an
 
 @dataclass
 class SampleState:
-    """One sample's way through the segments."""
+    """One sample's state as it goes through the segments."""
 
     sample: Sample
     digest: bytes | None = None  # The sample's hash. Without one, no values are cached or reused.
@@ -82,8 +82,8 @@ class Emulation:
         for name in last_read.keys() - self._names:
             self._last_used[last_read[name]].append(name)
         self.providers, self.sample = [sessions.CPU], Sample()  # `sample` is the last one that ran.
-        self._room = self._held.value_room // 2  # So that one candidate cannot evict all that the others share.
-        # By op, the count of low fused nodes whose internals are not emulated.
+        self._room = self._held.value_room // 2  # Bytes that it may cache, so it cannot evict all of another's values.
+        # By op, the count of low fused nodes whose intermediates are not emulated.
         self.not_emulated: Counter[str] = sum((segment.not_emulated for segment in self._segments), Counter())
 
     def __call__(self, sample: Sample) -> dict[str, Any]:

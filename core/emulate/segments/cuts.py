@@ -22,8 +22,8 @@ def find_cuts(graph: Graph, most_bytes: int) -> frozenset[str]:
     crossing, weights = _crossing(graph, layout, fixed), _weight_bytes(graph, layout, fixed)
     length, start, cuts = min(max(len(fixed) // _SEGMENTS, _SHORTEST), _LONGEST), 0, list[int]()
     while True:
-        end, held = start + 1, sum(weights[start : start + 1])
-        while end < min(len(fixed), start + length * 3 // 2) and (held := held + weights[end]) <= most_bytes:
+        end, size = start + 1, sum(weights[start : start + 1])
+        while end < min(len(fixed), start + length * 3 // 2) and (size := size + weights[end]) <= most_bytes:
             end += 1
         if end >= len(fixed):
             return frozenset(layout.nodes[fixed[place]].name for place in cuts)
@@ -36,7 +36,7 @@ def find_cuts(graph: Graph, most_bytes: int) -> frozenset[str]:
 
 
 def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:
-    """For each node that does not float (see `Layout`), the cost of a cut before it."""
+    """For each node that is not replicated (see `Layout`), the cost of a cut before it."""
     place_of = {at: place for place, at in enumerate(fixed)}
     last_read: dict[str, int] = {}
     for at in reversed(range(len(layout.nodes))):
@@ -53,7 +53,7 @@ def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:
 
 
 def _weight_bytes(graph: Graph, layout: Layout, fixed: list[int]) -> list[float]:
-    """For each node that does not float, the size of the weights that it reads, also through floating nodes."""
+    """For each node that is not replicated, the size of the weights that it reads, also through replicated nodes."""
     sizes: dict[str, float] = {}
     for name, tensor in walk.tensors(graph.proto.graph):
         sizes[name] = graph.weights.size_of(tensor)

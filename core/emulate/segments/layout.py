@@ -7,10 +7,10 @@ from ...targets.op_table import RANDOM
 
 
 class Layout:
-    """Two kinds of node *float*: they go with each of their readers, and their results never cross a cut.
+    """Two kinds of node are *replicated* in each segment that reads them, so their results never cross a cut.
 
-    What is computed from constants alone floats, so that weights are read where they are used. A Cast floats, so that
-    a segment stays the same when a later one changes the type that it reads a value in.
+    One is what is computed from constants alone, so that weights are read where they are used. The other is a Cast, so
+    that a segment stays the same when a later one changes the type that it reads a value in.
     """
 
     def __init__(self, graph: GraphProto) -> None:

@@ -42,7 +42,7 @@ class Segment:
             self._open = None
 
     def run(self, sample: Sample, taken: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
-        """The values that it `output_names`, and then a sequence for each list of `probes`.
+        """The values of `output_names`, and then a sequence for each list of `probes`.
 
         A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them.
         They are declared only after such a failure, because each set of shapes needs its own session, and an If branch

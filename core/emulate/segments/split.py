@@ -33,7 +33,7 @@ class SegmentParts:
         return xxhash.xxh3_128_digest(b"\0".join([ends.encode(), *(part.SerializeToString() for part in parts)]))
 
     def model(self, whole: onnx.ModelProto, types: Mapping[str, str]) -> onnx.ModelProto:
-        """`types` are those of the values that it takes."""
+        """`types` are those of the `cut_inputs`."""
         taken = [ValueInfoProto(name=name, type=type_proto(types[name])) for name in self.cut_inputs]
         passed = sorted(self.cut_outputs.keys() - {value.name for value in self.outputs})
         model = onnx.ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import, functions=whole.functions)

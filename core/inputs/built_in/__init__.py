@@ -1,6 +1,6 @@
 """Halfwise's own inputs, on which every conversion is run. They are chosen to provoke overflow.
 
-With the model's processor they are texts, pictures or clips (`media.py`). For a bare file they are token ids
+With the model's processor they are texts, pictures or clips (`media.py`). Without one they are token ids
 (`tokens.py`) or flat and noisy tensors (`signals.py`). Inputs that cannot be guessed, such as a speaker's style vector,
 keep their values from a *base* sample: the user's first if there is one, and else a synthetic one.
 """
@@ -33,7 +33,7 @@ from .draft import Draft
 _SAMPLES_READ = 8  # How many of the user's samples give the scale of a float input.
 _ENCODER_LENGTH = 8  # Of a cross-attention cache whose length nothing else gives.
 _LEAST_FEATURES = 16  # A shorter vector may hold settings, such as a speed, which must stay positive.
-# By model: the digest of the latest drafts, and those of them that fp32 ran. The workbench asks again for every job.
+# By model: the digest of the latest drafts, and those that fp32 could run. Each workbench job asks for the same ones.
 _latest: weakref.WeakKeyDictionary[Model, tuple[str, list[Origin]]] = weakref.WeakKeyDictionary()
 
 
@@ -59,7 +59,7 @@ def _cannot_run(why: str) -> InputError:
 
 
 def beside(model: Model, inputs: Inputs | None) -> Inputs | None:
-    """The built-in inputs that go with `inputs`, which may be these themselves. None if the model runs on none."""
+    """The built-in inputs, adapted to the user's `inputs` if there are any. None if the model runs on none of them."""
     if inputs and inputs.spec.is_built_in:
         return inputs
     spec = InputSpec(preprocessing=inputs.spec.preprocessing) if inputs else InputSpec()
@@ -105,7 +105,7 @@ def _first_example(model: Model, sample: Sample) -> Sample:
 
 
 def _synthetic(generator: SampleGenerator) -> Sample:
-    """The generator's sample, made fit for a model that is conditioned on something beside its tokens."""
+    """The generator's sample, adjusted for a model that takes encoder states or embeddings besides its tokens."""
     model = generator.model
     masks = (port.name for port in with_role(model, "mask") if is_cross_attention(port.name))
     length = next((generator.shapes[name][-1] for name in masks), _ENCODER_LENGTH)
@@ -116,7 +116,7 @@ def _synthetic(generator: SampleGenerator) -> Sample:
     for name, values in sample.items() if tokens.ids_input(model) else ():
         if is_float(values.dtype) and values.shape[-1:] >= (_LEAST_FEATURES,) and "mask" not in name.lower():
             # Hidden states and embeddings have both signs, and may be as small as 0.1. Larger ones than a model was
-            # trained on can make it chaotic, which would pass for a fault.
+            # trained on can make it chaotic, which would look like a precision fault.
             sample[name] = ((values - 0.5) / 3).astype(values.dtype)
     return sample
 

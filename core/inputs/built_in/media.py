@@ -60,7 +60,7 @@ def _texts(model: Model, base: Sample, processor: Processor) -> list[Draft]:
     )
     ports = {one.name: one for one in model.inputs}
     settings = {name: values for name, values in made[_WORD].items() if name != port.name and name in ports}
-    settings = {name: values for name, values in settings.items() if role(ports[name]) == "data"}  # Of a Piper voice.
+    settings = {name: values for name, values in settings.items() if role(ports[name]) == "data"}  # A Piper voice's.
     return tokens.of_rows(model, base | settings, rows, tokenise.pad_id, "text")
 
 
@@ -83,7 +83,7 @@ def _signals(model: Model, base: Sample, processor: Processor, chosen: Preproces
         return [draft(name, feeder.of(Image.fromarray(values)), "image") for name, values in pixels.items()]
     is_audio = signal_input(model) and not tokens.ids_input(model)
     if is_audio and ((has_files and processor.setting("sampling_rate")) or chosen.sample_rate):
-        listener = AudioFeeder(model, processor, chosen, set())
-        clips = signals.sounds(listener.rate * _CLIP_SECONDS)
-        return [draft(name, listener.of(wave.astype(np.float32)), "clip") for name, wave in clips.items()]
+        audio = AudioFeeder(model, processor, chosen, set())
+        clips = signals.sounds(audio.rate * _CLIP_SECONDS)
+        return [draft(name, audio.of(wave.astype(np.float32)), "clip") for name, wave in clips.items()]
     return []

@@ -17,7 +17,7 @@ _UNIT, _NORMALISED, _BYTES = (0.0, 1.0), (-2.2, 2.7), (0.0, 255.0)  # The second
 # How models scale their pixels and their audio, the narrowest first.
 _PIXEL_SPANS = (_UNIT, (-1.0, 1.0), _NORMALISED, _BYTES, (-128.0, 155.0))
 _AUDIO_SPANS = ((-1.0, 1.0), (-32768.0, 32767.0))
-_LEAST_CONTRAST = 0.1  # Pixels that cover less of a span than this are in units of their own.
+_LEAST_CONTRAST = 0.1  # A usual range is assumed only if the user's pixels cover this share of it.
 _LEAST_WAVEFORM, _LEAST_ROWS = 1000, 4
 
 
@@ -118,7 +118,7 @@ def _pictures(model: Model, port: Port, base: Sample, seen: Sequence[Sample]) ->
 
 
 def _expected_pixels(model: Model, port: Port) -> ValueRange:
-    """A model that starts by shifting or scaling its pixels takes raw ones, and the constant shows in which units."""
+    """Guesses the pixel range. A model that first shifts or scales takes raw pixels; the constant shows their unit."""
     graph = graph_of(model)
     extents = facts_of(model, graph).extents
     for op, constant in _first_arithmetic(graph, port.name):

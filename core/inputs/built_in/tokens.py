@@ -66,7 +66,7 @@ def of_rows(model: Model, base: Sample, rows: Sequence[Row], pad: int = 0, noun:
 
 
 def _sample(model: Model, base: Sample, port: Port, row: Row, length: int, pad: int) -> Sample:
-    """`base` with the row in place of its tokens, cut or padded to `length`, and with all that follows from them."""
+    """`base` with `row` as its tokens, cut or padded to `length`, and with a matching mask and positions."""
     ids = np.array(row.ids[:length])
     margins = (length - len(ids), 0) if row.padded == "left" else (0, length - len(ids))
     given = {port.name: np.pad(ids, margins, constant_values=pad)}

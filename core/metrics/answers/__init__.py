@@ -1,1 +1,1 @@
-"""Task-level verdicts: whether the mixed model gives the same text, the same label, the same neighbours."""
+"""Task metrics and examples: whether the mixed model gives the same text, the same label, the same neighbours."""

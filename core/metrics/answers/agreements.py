@@ -31,16 +31,18 @@ def decibels(error: float) -> str:
 
 
 def in_order(agreements: Iterable[Agreement]) -> tuple[Agreement, ...]:
-    """The most telling first."""
+    """The most informative first."""
     return tuple(sorted(agreements, key=lambda item: _ORDER.index(item.name)))
 
 
 class AgreementCounter:
+    """Accumulates the task metrics that are counted per example. `noun` is what an example is called."""
+
     def __init__(self, names: ClassNames, noun: str) -> None:
         self.names, self.noun = names, noun
         self.matched = MatchCounts()
         self._same: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, int))  # Counts: [same, total].
-        self._right: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
+        self._correct: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
         self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
         self._directions: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
         self.neighbours: dict[int, tuple[int, int]] = {}  # By example: its nearest in fp32, and in the mixed model.
@@ -50,7 +52,7 @@ class AgreementCounter:
         changed = False
         classifying = next((pair for pair in pairs if pair.kind in CLASS_KINDS), None)
         if truth is not None and classifying is not None:
-            self._check(classifying, truth)
+            self._count_correct(classifying, truth)
         for pair in map(OutputPair.unpadded, pairs):
             key, changed = (pair.kind, pair.output), changed or pair.is_broken
             if pair.kind in CLASS_KINDS:
@@ -72,7 +74,7 @@ class AgreementCounter:
                 self._figures[key].append(pair.least_overlap)
         return changed
 
-    def _check(self, pair: OutputPair, truth: Any) -> None:
+    def _count_correct(self, pair: OutputPair, truth: Any) -> None:
         ref, got = pair.choices
         wanted = np.asarray(truth).reshape(-1)
         if wanted.size == pair.classes and ref.size == 1 and wanted.dtype.kind in "fiub":  # One-hot.
@@ -88,7 +90,7 @@ class AgreementCounter:
         if pair.real is not None and pair.kind == "tokens" and pair.real.size == counted.size:
             counted &= pair.real.reshape(-1)
         right = [(side == wanted)[counted].sum() if side.shape == wanted.shape else 0 for side in (ref, got)]
-        self._right[pair.output] += *right, counted.sum()
+        self._correct[pair.output] += *right, counted.sum()
 
     def agreements(self, generations: Sequence[Generation], logits: str) -> list[Agreement]:
         found = [*self._of_texts(generations, logits), *self._of_labels(), *self._of_rows(), *self._of_figures()]
@@ -109,7 +111,7 @@ class AgreementCounter:
             elif kind == "tokens" and total:
                 words = f"the same prediction at {same:,} of {format_count(total, 'position')}"
                 yield _share("(labels)", output, same, total, words)
-        for output, counts in self._right.items():
+        for output, counts in self._correct.items():
             ref, got, total = counts.tolist()
             if total:
                 words = f"accuracy {got / total:.1%} against fp32's {ref / total:.1%}"

@@ -1,4 +1,4 @@
-"""Takes both models' outputs sample by sample, and gives the verdicts in the user's terms."""
+"""Takes both models' outputs sample by sample, and gives the task metrics and the worst examples."""
 
 import heapq
 from collections.abc import Iterator, Mapping, Sequence
@@ -22,7 +22,8 @@ from .pairs import OutputPair
 from .records import Answers, Example, Generation, Score, agreements_of
 from .views import ExampleViewer
 
-SHOWN, _SCORED, _SHOWN_BYTES, _NAME_LENGTH = 8, 1000, 2_000_000, 200
+SHOWN, _SHOWN_BYTES = 8, 2_000_000  # The most examples that a result holds, and their size as JSON.
+_SCORED, _NAME_LENGTH = 1000, 200  # The most scores that it holds, and the length of an example's name.
 
 
 def row_of(arrays: Mapping[str, Any], row: int, batch: int) -> dict[str, np.ndarray]:
@@ -83,7 +84,7 @@ class AnswerCollector:
         return self.viewer.example(number, self.inputs.origins[at], fed, shown, self._truth(number))
 
     def answers(self, outputs: Mapping[str, OutputError]) -> Answers:
-        # The KL divergence means nothing for an output that only looks like logits, so that has none to show.
+        # The KL divergence means nothing for an output that only looks like logits, so it is not shown.
         shown = (item for item in agreements_of(outputs) if item.name != KL or outputs[item.output].family == "logits")
         agreements = in_order([*self.counts.agreements(list(self.generations.values()), self._logits), *shown])
         if self.inputs.labels and self._scores and CLASS_KINDS.isdisjoint(self.kinds.values()):

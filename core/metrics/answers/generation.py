@@ -44,7 +44,7 @@ def softmax(logits: np.ndarray) -> np.ndarray:
 def prompts_of(
     decoder: Decoder, inputs: Inputs, names: ClassNames, references: Sequence[Decoded] = ()
 ) -> Iterator[GenerationRequest]:
-    """Yields each example's prompt. With `references`, decoding will stop where it differs from those texts."""
+    """Yields a request per example. Decoding will stop at the first token that differs from `references`, if given."""
     numbers, others = itertools.count(), {other.example: other.tokens for other in references}
     for at, origin in enumerate(inputs.origins):
         sample = inputs[at] if inputs.rows[at] else {}

@@ -1,4 +1,4 @@
-"""How each output of one sample is read: its kind, and which of its positions a user would look at."""
+"""Interprets each output of one sample: its kind, and which of its positions a user would look at."""
 
 import re
 from collections import Counter
@@ -82,7 +82,7 @@ def interpret_outputs(
 
 
 def _detected(rows: tuple[int, ...], expected: Mapping[str, Any], found: Mapping[str, Any]) -> np.ndarray | None:
-    """Which boxes either model is confident of, if one output scores them. The others move freely, and nobody looks."""
+    """Which boxes either model is confident of, if one output scores them. A detector discards the others."""
     scoring = [
         name
         for name, values in expected.items()

@@ -15,7 +15,7 @@ from ...targets.op_table import MOVES, RESHAPES
 from .matching import selections
 
 _LEAST_SOUND, _LEAST_EMBEDDING = 4000, 8  # The fewest elements of audio, and of an embedding.
-_LENGTHS = 1, 4, 16  # That a dynamic axis is tried with.
+_LENGTHS = 1, 4, 16  # The lengths that `possible_kinds` tries for a dynamic axis.
 _NUMPY_KINDS = {"float": "f", "bfloat": "f", "int": "i", "uint": "i", "bool": "?", "string": "O"}
 _NORMS = ("LayerNormalization", "RMSNormalization", "SimplifiedLayerNormalization", "SkipLayerNormalization")
 
@@ -27,8 +27,8 @@ class OutputTraits(NamedTuple):
     is_linear: bool  # It comes straight from a linear layer, where a tiny channel is a real value in small units.
     is_normed: bool  # It comes straight from a norm, as a transformer's hidden states do.
     is_logits: bool  # Its name or a LogSoftmax says so.
-    may_be_logits: bool  # A regression head looks the same.
-    scores_pixels: bool  # They are logits from a Conv or a Resize, whose classes are the channels.
+    may_be_logits: bool  # It looks like a classifier's head, but so does a regression head.
+    scores_pixels: bool  # It is logits from a Conv or a Resize, whose classes are the channels.
 
 
 def _op_before(graph: Graph, name: str, through: Collection[str]) -> str | None:
@@ -91,7 +91,7 @@ def _is_picture(name: str, values: np.ndarray) -> bool:
 
 
 def guess_kind(name: str, traits: OutputTraits, values: np.ndarray) -> OutputKind:
-    """`values` has no batch axis."""
+    """The kind of the output `name`, from one example's `values`, which have no batch axis."""
     if not is_float(values.dtype):
         is_pixels = values.dtype == np.uint8 and _is_picture(name, values) and values.max(initial=0) > 127
         return "image" if is_pixels and not _name_matches(name, "mask") else _guess_discrete(name, traits, values)

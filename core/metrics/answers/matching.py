@@ -67,7 +67,7 @@ def nodes_after_selections(graph: Graph) -> set[str]:
 
 
 def _selectors_before(graph: Graph, output: str) -> Iterator[tuple[Node, bool]]:
-    """The nearest TopK and NMS nodes before `output`, each with whether its path has no layer. Those come last."""
+    """The nearest TopK and NMS nodes before `output`, each with its `is_direct`. The direct ones come last."""
     stack, seen, found = [(output, True)], {(output, True)}, []
     while stack:
         name, is_direct = stack.pop()

@@ -20,7 +20,7 @@ class OutputPair:
     fp32: np.ndarray
     mixed: np.ndarray
     real: np.ndarray | None = None  # As `Interpretation.real`.
-    by_channel: bool = False  # Of a mask: its channels score classes, of which each pixel takes the best.
+    by_channel: bool = False  # For a mask: the channels are class scores, and each pixel takes their argmax.
 
     @classmethod
     def of(cls, output: str, meaning: Interpretation, fp32: np.ndarray, mixed: np.ndarray) -> "OutputPair":
@@ -32,7 +32,7 @@ class OutputPair:
         return replace(self, fp32=self.fp32[row, ...], mixed=self.mixed[row, ...], real=real)
 
     def unpadded(self) -> "OutputPair":
-        """With the real positions alone. Boxes become corners, since only all of them together show their format."""
+        """Without padded positions. Boxes become corners first, as their format is guessed from all of them."""
         if self.real is None or self.is_broken or self.kind == "label":  # A label's positions are its classes.
             return self
         if self.kind == "boxes":
@@ -92,7 +92,7 @@ class OutputPair:
         return chosen(self.fp32), chosen(self.mixed)
 
     def masks(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each model's class at each pixel. Scores are cut at 0, or at a half if they are probabilities."""
+        """Each model's class at each pixel. Scores are thresholded at 0, or at 0.5 if they are probabilities."""
         if not is_float(self.fp32.dtype):
             return self.fp32, self.mixed
         if self.by_channel and self.fp32.ndim > 2 and self.fp32.shape[-3] > 1:

@@ -1,4 +1,4 @@
-"""The verdicts in the user's terms, and the examples that show them."""
+"""The results of task metrics, and the examples that show them."""
 
 from collections.abc import Iterator, Mapping
 
@@ -12,7 +12,7 @@ MarkedText = tuple[tuple[str, bool], ...]  # A text in pieces, each with whether
 
 
 class Agreement(Record):
-    """One way in which the two models agree, over all examples."""
+    """One task metric, over all examples."""
 
     name: str  # What a bound calls it, such as (labels).
     output: str
@@ -29,9 +29,9 @@ class Agreement(Record):
 
 
 def agreements_of(outputs: Mapping[str, OutputError]) -> Iterator[Agreement]:
-    """The verdicts that every evaluation measures, as figures of the outputs.
+    """The task metrics that every evaluation measures, taken from the outputs' `figures`.
 
-    An output that only looks like logits has a KL divergence only if no other is sure to be logits.
+    An output that may or may not be logits reports a KL divergence only if no other output is known to be logits.
     """
     has_logits = any(output.family == "logits" for output in outputs.values())
     for name, output in outputs.items():
@@ -91,7 +91,7 @@ class OutputView(Record):
 
 
 class Score(Record):
-    """How one example fared."""
+    """One example's error."""
 
     number: int  # Its place among all examples, from 0.
     name: str
@@ -109,10 +109,12 @@ class Example(Record):
 
 
 class Answers(Record):
+    """A run's task metrics, and its worst examples."""
+
     count: int  # The number of examples. Each row of a batch is one, and so is a prompt with its decode steps.
     noun: str  # image, text, clip or example.
     kinds: dict[str, OutputKind]  # How each output was read. A KV cache is left out.
-    agreements: tuple[Agreement, ...] = ()  # The most telling first.
+    agreements: tuple[Agreement, ...] = ()  # The most informative first.
     scores: tuple[Score, ...] = ()  # Up to 1,000, the worst first.
     examples: tuple[Example, ...] = ()  # A few of the worst, in that order. `show_example` gives any other.
 

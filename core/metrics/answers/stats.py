@@ -1,4 +1,4 @@
-"""The figures of one output's answers, gathered sample by sample: what its users would notice."""
+"""Accumulates one output's task metrics: KL divergence, changed predictions, IoU and cosine distance."""
 
 import math
 from collections import Counter
@@ -12,7 +12,7 @@ from .pairs import OutputPair
 
 _BLOCK = 1 << 18
 _LEAST_PROBABILITY = 2.0**-24  # fp16's smallest number. A smaller probability is stored as 0.
-# Two classes tie if fp32's scores for them differ by less than this share of the top score's usual lead over the mean.
+# Two classes tie if their fp32 scores differ by less than this share of the average (top score - mean score).
 _TIE = 0.01
 
 
@@ -22,16 +22,14 @@ def _log_softmax(logits: np.ndarray) -> np.ndarray:
 
 
 class AnswerStats:
-    """Tallies of consecutive samples merge exactly."""
+    """The statistics of consecutive shards merge exactly, so workers can compute them."""
 
     def __init__(self) -> None:
         self._worst: dict[Figure, float] = {}
-        # For scores: the number of positions; by sample, the sums of their KL and of their top score's lead; and for
-        # each changed prediction, how far apart fp32 scores the two classes.
-        self._positions = 0
-        self._kl: list[float] = []
-        self._leads: list[float] = []
-        self._gaps: list[float] = []
+        self._positions = 0  # How many rows of class scores were compared.
+        self._kl: list[float] = []  # By sample, the sum over its positions.
+        self._leads: list[float] = []  # By sample, the sum of (top score - mean score).
+        self._gaps: list[float] = []  # For each changed prediction, how far apart fp32 scores the two classes.
         # For classes and masks: how often fp32 gives each value, and how often both models do.
         self._given: Counter[object] = Counter()
         self._same: Counter[object] = Counter()

@@ -22,6 +22,7 @@ from .interpretation import are_probabilities
 from .pairs import OutputPair
 from .records import Example, MarkedText, OutputView, Side
 
+# The most labels, numbers, tokens, outputs and embedding dimensions to show.
 _TOP, _VALUES, _POSITIONS, _OUTPUTS, _STRIP = 5, 12, 1000, 8, 256
 _USUAL_RATE = 22_050
 
@@ -32,6 +33,7 @@ def _padding_mask(model: Model, example: Sample) -> np.ndarray | None:
 
 
 def _marked(ref: str, got: str) -> tuple[MarkedText, MarkedText]:
+    """Both texts, with the words that differ marked."""
     first, second = (re.findall(r"\w+|\W", text) for text in (ref, got))
     edits = difflib.SequenceMatcher(None, first, second, autojunk=False).get_opcodes()
     return (
@@ -52,8 +54,8 @@ class ExampleViewer:
         if truth is not None and np.size(truth) == 1:
             label = np.asarray(truth).reshape(-1).tolist()[0]
             given = given.model_copy(update={"caption": f"The right label: {self.names.label(label)}"})
-        telling = sorted(pairs, key=lambda pair: pair.kind == "values")[:_OUTPUTS]
-        return Example(number=number, given=given, views=tuple(self._view(pair.unpadded(), fed) for pair in telling))
+        ordered = sorted(pairs, key=lambda pair: pair.kind == "values")[:_OUTPUTS]
+        return Example(number=number, given=given, views=tuple(self._view(pair.unpadded(), fed) for pair in ordered))
 
     def given(self, origin: Origin, fed: Sample, *, as_tokens: bool = False) -> Side:
         """Shows one example's input as the model gets it. `fed` has no batch axis."""
@@ -198,13 +200,9 @@ class ExampleViewer:
     def _boxes(self, pair: OutputPair, fed: Sample) -> dict[str, Any]:
         corners, photo, port = pair.corners(), self._photo(fed), signal_input(self.model)
         reach = display.span_of(corners[0])[1]
-        extent: Any = (
-            (1, 1)
-            if reach <= 1.5
-            else display.as_pixels(fed[port.name]).shape[1::-1]
-            if photo and port
-            else (reach, reach)
-        )
+        extent: Any = (1, 1) if reach <= 1.5 else (reach, reach)  # Coordinates up to 1.5 are relative to the image.
+        if reach > 1.5 and photo and port:
+            extent = display.as_pixels(fed[port.name]).shape[1::-1]
         first, second = (
             Side(png=display.png(display.with_boxes(photo, side, extent)), caption=f"{len(side):,} boxes")
             for side in corners
