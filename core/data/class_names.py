@@ -25,9 +25,7 @@ class ClassNames:
     def label(self, found: object, count: int | None = None) -> str:
         if found == BROKEN:
             return "NaN"
-        return (
-            self._classes.get(found, str(found)) if isinstance(found, int) and self._has_classes(count) else str(found)
-        )
+        return str(self._classes.get(found, found) if isinstance(found, int) and self._has_classes(count) else found)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:

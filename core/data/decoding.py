@@ -6,18 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..model.model import Model, graph_of
-from .fill import fill, past_length, to_fixed_batch
+from .fill import fill, growing_caches, past_length, to_fixed_batch
 from .fit import Sample, numpy_dtype
-from .roles import (
-    cache_axes,
-    cache_outputs,
-    decoder_input,
-    is_cross_attention,
-    role,
-    table_rows,
-    token_input,
-    with_role,
-)
+from .roles import cache_axes, cache_outputs, decoder_input, is_cross_attention, role, table_rows, token_input
 
 RunModel = Callable[[Sample], dict[str, Any]]  # From a sample to the outputs by name.
 _PADDED_VOCABULARY = 0.9  # A model's logits and its embedding table may be padded to different lengths.
@@ -35,7 +26,7 @@ class Decoder:
         self.model, self.logits = model, logits
         self.ports = {port.name: port for port in model.inputs}
         self.ids = self.ports[ids]
-        growing = [port for port in with_role(model, "cache") if not is_cross_attention(port.name)]
+        growing = growing_caches(model)
         self.presents = cache_outputs(model)
         length = self.ids.shape[-1] if self.ids.shape else None
         self.window = length if isinstance(length, int) else None  # The fixed sequence length, if it has one.

@@ -9,11 +9,15 @@ from .roles import cache_axes, is_cross_attention, role, signal_input, token_inp
 SPEECH_RATE = 16_000
 
 
+def growing_caches(model: Model) -> list[Port]:
+    return [port for port in with_role(model, "cache") if not is_cross_attention(port.name)]
+
+
 def past_length(model: Model, shapes: dict[str, tuple[int, ...]]) -> int:
     """How many tokens the KV cache of inputs with these shapes holds."""
-    for port in with_role(model, "cache"):
+    for port in growing_caches(model):
         grows, shape = cache_axes(port)[1], shapes.get(port.name, ())
-        if grows is not None and grows < len(shape) and not is_cross_attention(port.name):
+        if grows is not None and grows < len(shape):
             return shape[grows]
     return 0
 
@@ -47,10 +51,8 @@ def fill(model: Model, given: Sample, *, start_token: int = 0, rate: int = SPEEC
         if len(port.shape or (0, 0)) != 2:
             return None
         if is_cross_attention(port.name) and not decoder_ids:
-            states = next(
-                (array for name, array in given.items() if is_cross_attention(name) and array.ndim == 3), None
-            )
-            return None if states is None else np.ones(states.shape[:2])
+            states = (array for name, array in given.items() if is_cross_attention(name) and array.ndim == 3)
+            return next((np.ones(array.shape[:2]) for array in states), None)
         used = length if decoder_ids and "decoder" not in port.name else past + new
         width = port.shape[1] if port.shape and isinstance(port.shape[1], int) else used
         return np.tile(np.arange(width) < used, (batch, 1))

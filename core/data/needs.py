@@ -23,14 +23,9 @@ def input_needs(model: Model) -> Needs:
     processor, noun = Processor(model), next(iter(nouns_for(model)), None)
     files = TOKENIZER_FILES if noun == "text" else SIGNAL_FILES
     has_processor = bool(processor.home(files) or (noun == "text" and processor.voice) or snapshot_of(model.path))
-    port = signal_input(model)
-    if (
-        noun == "clip"
-        and port
-        and not processor.home(files)
-        and all(isinstance(dim, int) and dim < _LONG for dim in (port.shape or ())[1:])
-        and len(port.shape or ()) > 1
-    ):
+    shape = (port.shape if (port := signal_input(model)) else None) or ()
+    is_short = len(shape) > 1 and all(isinstance(dim, int) and dim < _LONG for dim in shape[1:])
+    if noun == "clip" and is_short and not processor.home(files):
         noun = None  # A few features per row: tabular data, not audio.
     return Needs(
         noun=noun,

@@ -17,16 +17,16 @@ from ..model import walk
 MIN_OPSET = 11
 SKETCH = 2048  # A sketch is an evenly spaced subsample of a tensor, with at most this many elements.
 # How a statistic is reduced over iterations, and its value in a branch that did not run.
-_FOLDS = {"peak": ("ReduceMax", -1.0), "non_finite": ("ReduceSum", 0.0)}
+_FOLDS = {"peaks": ("ReduceMax", -1.0), "non_finite": ("ReduceSum", 0.0)}
 _FOLDS |= dict.fromkeys(("least", "lowest_row_max", "quietest_row"), ("ReduceMin", np.inf))
 
 
 class Probe(NamedTuple):
     """One statistic of the activation `value`, which the graph computes as `output`.
 
-    Its `kind` is "peak", the largest finite magnitude; "non_finite", which is 0 if all is finite, and else Inf or NaN;
-    "least", the smallest non-zero magnitude; "lowest_row_max", the lowest of the maxima along one axis; or
-    "quietest_row", the smallest non-zero peak of a row. The main graph also has "shape" and "sketch".
+    Its `kind` is a field of `Trace`: "peaks", the largest finite magnitude; "non_finite", 0 if all is finite and else
+    Inf or NaN; "least", the smallest non-zero magnitude; "lowest_row_max", the lowest of the maxima along one axis; or
+    "quietest_row", the smallest non-zero peak of a row. The main graph also has "shapes" and "sketches".
     """
 
     kind: str
@@ -56,7 +56,7 @@ def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) 
     prober = _ProbeInserter(model, wanted)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
-    batches = [[probe for probe in probes if (probe.kind == "shape") == is_shape] for is_shape in (False, True)]
+    batches = [[probe for probe in probes if (probe.kind == "shapes") == is_shape] for is_shape in (False, True)]
     for batch in filter(None, batches):
         output = model.graph.output.add(name=prober.names.fresh("probes"))
         model.graph.node.add(op_type="SequenceConstruct", input=[probe.output for probe in batch], output=[output.name])
@@ -103,7 +103,7 @@ class _ProbeInserter:
         if name in wanted.peaks:
             size = op("Abs", name)
             finite = op("Where", op("Less", size, self.infinity), size, self.zero)  # ReduceMax would drop a NaN.
-            found = {"peak": op("ReduceMax", finite), "non_finite": op("ReduceSum", op("Sub", size, finite))}
+            found = {"peaks": op("ReduceMax", finite), "non_finite": op("ReduceSum", op("Sub", size, finite))}
             if name in wanted.least:
                 found["least"] = least_above_zero(size)
             if name in wanted.quietest_row:
@@ -111,14 +111,14 @@ class _ProbeInserter:
         if name in wanted.lowest_row_max:
             found["lowest_row_max"] = op("ReduceMin", maxima(name, wanted.lowest_row_max[name]))
         if is_main and name in wanted.shapes:
-            found["shape"] = op("Shape", name)
+            found["shapes"] = op("Shape", name)
         if is_main and name in wanted.sketches:
             number = self.integers
             flat = op("Reshape", name, number[-1])
             # An odd step does not land on the same channel every time.
             halves = op("Div", op("Add", op("Shape", flat), number[SKETCH]), number[2 * SKETCH])
             step = op("Add", op("Mul", halves, number[2]), number[1])
-            found["sketch"] = op("Slice", flat, number[0], number[2**62], number[0], step)
+            found["sketches"] = op("Slice", flat, number[0], number[2**62], number[0], step)
         return [Probe(kind, name, output) for kind, output in found.items()]
 
     def visit(self, graph: GraphProto, is_main: bool = False) -> list[Probe]:

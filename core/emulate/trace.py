@@ -38,35 +38,22 @@ class Trace:
     sketches: dict[str, np.ndarray] = field(default_factory=dict)
 
     def add(self, kind: str, name: str, value: Any) -> None:
-        """Records the result of a `Probe` of that kind."""
-        if kind == "peak" and value >= 0:
-            self.peaks[name] = max(self.peaks.get(name, 0.0), float(value))
-        elif kind in ("least", "quietest_row") and math.isfinite(value):
-            smallest = self.least if kind == "least" else self.quietest_row
-            smallest[name] = min(smallest.get(name, math.inf), float(value))
-        elif kind == "lowest_row_max" and value < math.inf:  # JSON has no -inf, so the lowest double stands in.
-            lowest = max(float(value), -sys.float_info.max)
-            self.lowest_row_max[name] = min(self.lowest_row_max.get(name, math.inf), lowest)
-        elif kind == "non_finite" and value != 0 and self.non_finite.get(name) != "NaN":
-            self.non_finite[name] = "NaN" if math.isnan(value) else "Inf"
-        elif kind == "shape":
-            self.shapes.setdefault(name, tuple(map(int, value)))
-        elif kind == "sketch":
-            self.sketches.setdefault(name, value)
+        """Records the result of a `Probe` in the field that its `kind` names."""
+        known = getattr(self, kind)
+        if kind == "peaks" and value >= 0:
+            known[name] = max(known.get(name, 0.0), float(value))
+        elif kind in ("least", "quietest_row", "lowest_row_max") and value < math.inf:
+            lowest = max(float(value), -sys.float_info.max)  # JSON has no -inf.
+            known[name] = min(known.get(name, math.inf), lowest)
+        elif kind == "non_finite" and value != 0 and known.get(name) != "NaN":
+            known[name] = "NaN" if math.isnan(value) else "Inf"
+        elif kind in ("shapes", "sketches"):
+            known.setdefault(name, tuple(map(int, value)) if kind == "shapes" else value)
 
     def merge(self, later: "Trace") -> None:
-        kinds: dict[str, Mapping[str, Any]] = {
-            "peak": later.peaks,
-            "least": later.least,
-            "quietest_row": later.quietest_row,
-            "lowest_row_max": later.lowest_row_max,
-            "non_finite": {name: float(kind) for name, kind in later.non_finite.items()},
-            "shape": later.shapes,
-            "sketch": later.sketches,
-        }
-        for kind, values in kinds.items():
+        for kind, values in vars(later).items():
             for name, value in values.items():
-                self.add(kind, name, value)
+                self.add(kind, name, float(value) if kind == "non_finite" else value)
 
 
 def probed_graph(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:

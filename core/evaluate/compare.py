@@ -144,10 +144,8 @@ def _of_file(model: Model, other: Model, options: RunOptions) -> tuple[Execution
     if dtype == "bf16":
         require_low_types(options.device, ("bf16",))
         require_low_type(find_target(options.target or "cuda"), "bf16")
-    provider = choose(options.device, options.target)
-    return provider, _MixedModel(
-        Candidate.of_model(other), dtype, graph_of(model), declared_precisions(graph_of(other))
-    )
+    provider, declared = choose(options.device, options.target), declared_precisions(graph_of(other))
+    return provider, _MixedModel(Candidate.of_model(other), dtype, graph_of(model), declared)
 
 
 def _with_emulated_errors(native: Evaluator, candidate: Candidate, found: Evaluation, progress: Progress) -> Evaluation:

@@ -133,8 +133,8 @@ class Evaluator:
         if detailed or self._counted or self.metric:
             evaluation, may_recover = self._detailed(setup, candidate, progress, parts, plots or detailed, detailed)
         else:
-            stats = RunStats(self.model, self.inputs.provenance, self.inputs.spec.kinds, plots=plots)
-            shards, workers = Shard.of(self.inputs).parts(parts), set[str]()
+            whole, workers = Shard.of(self.inputs), set[str]()
+            stats, shards = RunStats(self.model, whole, plots=plots), whole.parts(parts)
             calls = (Call((setup, candidate, shard, plots), shard.part_of(progress)) for shard in shards)
             with contextlib.closing(pool().stream(RunSetup.stats, calls, setup.backend)) as stream:
                 for later, worker in stream:
@@ -220,10 +220,8 @@ class Evaluator:
         stats = run.evaluate(candidate, progress, plots=plots, texts=texts, whole=detailed)
         evaluation, more = self._evaluation(stats, run.workers), dict[str, object]()
         if collector and not stats.failure:
-            more = {
-                "answers": collector.answers(evaluation.outputs),
-                "generation": tuple(collector.generations.values()),
-            }
+            more["answers"] = collector.answers(evaluation.outputs)
+            more["generation"] = tuple(collector.generations.values())
         if self.metric:
             usable = not any(error.shape_changed for error in evaluation.outputs.values())
             more["outputs"] = evaluation.outputs | {METRIC: run.metric_error(usable=usable)}

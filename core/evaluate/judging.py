@@ -46,7 +46,7 @@ class DetailedRun:
         """With `texts`, both models also generate text. Without `whole`, the mixed one stops where it differs."""
         setup, collector, shard = self.setup, self.collector, Shard.of(self.inputs)
         matched = collector.counts.matched if collector else None
-        stats = RunStats(setup.model, shard.provenance, shard.kinds, plots=plots, matched=matched)
+        stats = RunStats(setup.model, shard, plots=plots, matched=matched)
         try:
             if collector and texts:
                 self._generate(collector, candidate, shard, progress.part(0, 0.9), whole)

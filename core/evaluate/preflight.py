@@ -52,6 +52,5 @@ def no_task_metric(metric: str, possible: Sequence[str]) -> InputError:
     cause = "There is no {aim} to bound here. " + TASK_METRICS[metric]
     options = {name: Option(name) for name in ("generate", "labels")}
     remedy = "These inputs give {found}." if possible else "Bound the outputs' error."
-    return InputError(
-        Diagnostic("no_aim", cause, remedy, aim=metric, found=", ".join(dict.fromkeys(possible)), **options)
-    )
+    found = ", ".join(dict.fromkeys(possible))
+    return InputError(Diagnostic("no_aim", cause, remedy, aim=metric, found=found, **options))

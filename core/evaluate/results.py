@@ -182,18 +182,15 @@ class Comparison(Record):
         counted = [name for name in own if not bounds.ignores(name)]
         measured = [name for name in counted if name != METRIC] or list(own.keys() - {METRIC})
         checked = [name for name in measured if bounds.bound(name) is not None] or measured
-        compared_nothing = all(own[name].nothing_compared for name in checked)
+        has_no_data = all(own[name].nothing_compared for name in checked)
 
         outputs = {name: criteria.applied(name, output) for name, output in own.items()}
         for name, output in own.items():
             if output.nothing_compared:
                 # Beside outputs that were compared, an empty one is normal: no detection, or an unused cache.
                 is_demanded = bounds.bound(name) is not None and (name in bounds.outputs or output.blank != "empty")
-                fails = (
-                    name in counted
-                    and not criteria.gross_only
-                    and ((compared_nothing and name in checked) or is_demanded)
-                )
+                is_required = is_demanded or (has_no_data and name in checked)
+                fails = is_required and name in counted and not criteria.gross_only
                 update = {"error": math.inf, "passed": False} if fails else {"error": 0.0, "passed": None}
                 outputs[name] = outputs[name].model_copy(update=update)
         task_metrics, too_few = criteria.task_metrics, {}

@@ -79,9 +79,8 @@ class RunSetup:
         except DeviceError as error:
             if not self.forgiving or isinstance(error, OutOfMemory):
                 raise
-            raise CandidateFailed(
-                f"The mixed model could not be run. {without_flags(error.message)}", failed_on().first, True
-            ) from None
+            failure = f"The mixed model could not be run. {without_flags(error.message)}"
+            raise CandidateFailed(failure, failed_on().first, may_recover=True) from None
         else:
             return
         self._require_fp32(failed_on())
@@ -93,10 +92,8 @@ class RunSetup:
         with self._running(candidate, lambda: shard.only(done, done + 1)) as run:
             results = run.over(shard.read(progress.part(0.4, 1), "Running the mixed model"))
             for one, found in zip(shard.samples, results):
-                padding = Padding(self.model, found.sample)
-                yield SampleOutputs(
-                    one.number, one.rows, reference[one.number], found.values, padding, run.not_emulated
-                )
+                expected, padding = reference[one.number], Padding(self.model, found.sample)
+                yield SampleOutputs(one.number, one.rows, expected, found.values, padding, run.not_emulated)
                 done += 1
 
     def _require_fp32(self, shard: Shard) -> None:
@@ -110,7 +107,7 @@ class RunSetup:
 
     def stats(self, candidate: Candidate, shard: Shard, plots: bool, progress: Progress) -> Iterator[RunStats]:
         """Yields a single `RunStats` for all of `shard`, so that a worker need not send any output back."""
-        stats = RunStats(self.model, shard.provenance, shard.kinds, plots=plots)
+        stats = RunStats(self.model, shard, plots=plots)
         try:
             for outputs in self.pairs(candidate, shard, progress):
                 stats.add(self.model, outputs)

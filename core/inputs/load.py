@@ -121,10 +121,8 @@ class InputLoader:
         if self.arrays is not None:
             if not self.arrays:
                 raise InputError("The list of samples is empty. Give at least one.")
-            copies = map(copy.deepcopy, self.arrays)
-            return self._from_entries(
-                [ArraySource(f"sample {at}", (), sample.copy) for at, sample in enumerate(copies)]
-            )
+            copies = enumerate(map(copy.deepcopy, self.arrays))
+            return self._from_entries([ArraySource(f"sample {at}", (), sample.copy) for at, sample in copies])
         if spec.path is None and spec.labels:
             raise InputError("Labels belong to real inputs, and none were given. Give those, or leave the labels out.")
         if spec.is_built_in:
@@ -227,9 +225,8 @@ class InputLoader:
                 samples = [fit(model, made, f"what the processor made of '{name[:40]}'", self.notes)]
                 if run and decoder and (prompt := decoder.prompt(samples[0], 0)):
                     try:
-                        samples += [
-                            step.feeds for step in itertools.islice(decoder.steps(run, *prompt), 1, 1 + DECODE_STEPS)
-                        ]
+                        steps = itertools.islice(decoder.steps(run, *prompt), 1, 1 + DECODE_STEPS)
+                        samples += [step.feeds for step in steps]
                     except RunFailed as error:
                         raise unfit_inputs(error, synthetic=False) from None
                 for at, sample in enumerate(samples):

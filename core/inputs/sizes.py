@@ -22,6 +22,7 @@ from .synthetic import Axis, SampleGenerator
 _COMMON_LENGTHS = (128, 256, 512, 1024, 384, 32, 16, 8, 1, 3000)
 _WAVEFORM = 16_000  # One second of audio. Tried only if an input has a single long axis: attention is quadratic.
 _MOST_ELEMENTS, _SECONDS = 1 << 23, 60
+_NUMBER = re.compile(r"(?<![\w.:])\d{1,4}(?!\w)|(?<=: )\d{1,4}\b")
 Lengths = dict[Axis, int]
 
 
@@ -62,10 +63,8 @@ def _search(model: Model, shapes: str, ranges: str, run: RunModel) -> Lengths:
                 return {}
             with contextlib.suppress(InputError):  # The sample would be too large.
                 changed = SampleGenerator(model, shapes, ranges, lengths)
-                if (
-                    max(map(math.prod, changed.shapes.values())) <= _MOST_ELEMENTS
-                    and (tried := attempt(changed))[0] > reached
-                ):
+                is_small = max(map(math.prod, changed.shapes.values())) <= _MOST_ELEMENTS
+                if is_small and (tried := attempt(changed))[0] > reached:
                     generator, (reached, message) = changed, tried
                     break
         else:
@@ -79,10 +78,7 @@ def _changes(generator: SampleGenerator, message: str) -> Iterator[Lengths]:
     axes = [axis for axis, length in free.items() if length > 1]
     together = [tuple(other for other in axes if free[other] == free[axis]) for axis in axes]
     groups = dict.fromkeys([*together, *((axis,) for axis in axes)])
-    said = [
-        int(number)
-        for number in re.findall(r"(?<![\w.:])\d{1,4}(?!\w)|(?<=: )\d{1,4}\b", message.rpartition("Message:")[2])
-    ]
+    said = list(map(int, _NUMBER.findall(message.rpartition("Message:")[2])))
     strided = [number * stride for number in said for stride in (2, 4) if number * stride <= max(_COMMON_LENGTHS)]
     is_waveform = any(
         "float" in port.dtype and math.prod(shape := generator.shapes[port.name]) == max(shape, default=0) > 1

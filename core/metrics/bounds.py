@@ -103,9 +103,8 @@ class Bounds(Record):
         return {name: bound for name, bound in self.outputs.items() if name in TASK_METRICS and bound is not None}
 
     def _key(self, name: str) -> str | None:
-        return (
-            name if name in self.outputs else next((key for key in reversed(self.outputs) if _matches(key, name)), None)
-        )
+        globs = (key for key in reversed(self.outputs) if _matches(key, name))
+        return name if name in self.outputs else next(globs, None)
 
     def bound(self, name: str) -> float | None:
         key = self._key(name)

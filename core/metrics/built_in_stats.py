@@ -35,16 +35,7 @@ class BuiltInOutputStats(OutputStats):
 
     def __init__(self, is_discrete: bool, *, plots: bool) -> None:
         super().__init__(plots=plots)
-        self._is_discrete, self._ran = is_discrete, True
-
-    def fail(self) -> None:
-        super().fail()
-        self._ran = False
-
-    def merge(self, later: OutputStats) -> None:
-        assert isinstance(later, BuiltInOutputStats)
-        super().merge(later)
-        self._ran &= later._ran
+        self._is_discrete = is_discrete
 
     @property
     def severity(self) -> tuple[float, float]:
@@ -52,7 +43,7 @@ class BuiltInOutputStats(OutputStats):
 
     def result(self) -> OutputError:
         result = super().result().model_copy(update={"worst_row": None, "worst_row_at": None})
-        if result.non_finite or not self._ran or not self._samples:
+        if result.non_finite or self._failed or not self._samples:
             return result
         errors = (error for error, _ in self._samples)
         error = statistics.median_low(errors) if self._is_discrete else self._worst_error(1)

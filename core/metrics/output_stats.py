@@ -45,7 +45,7 @@ class OutputStats:
         self._max_abs: float | None = None
         self._peak: float | None = None
         self._non_finite = 0
-        self._shape_changed = self._has_elements = self._compared = self._is_logits = False
+        self._failed = self._shape_changed = self._has_elements = self._compared = self._is_logits = False
         self.fp32_has_nan = False
 
     @property
@@ -61,6 +61,7 @@ class OutputStats:
 
     def fail(self) -> None:
         """Records that the mixed model gave no output."""
+        self._failed = True
         self._change_shape(self._worst["metric"])
 
     def _change_shape(self, metric: str) -> None:
@@ -86,9 +87,9 @@ class OutputStats:
         if figures["error"] > self.error:
             self._worst = figures
         if meaning and expected.size:
-            self._add_row_and_answers(meaning, reference, mixed, counted)
+            self._add_details(meaning, reference, mixed, counted)
 
-    def _add_row_and_answers(
+    def _add_details(
         self, meaning: Interpretation, fp32: np.ndarray, mixed: np.ndarray, counted: np.ndarray | None
     ) -> None:
         """Accumulates what the error of the whole output can hide: its worst row, and its task metrics."""
@@ -113,6 +114,7 @@ class OutputStats:
         self._samples += later._samples
         self._answers.merge(later._answers)
         self._non_finite += later._non_finite
+        self._failed |= later._failed
         self._shape_changed |= later._shape_changed
         self._has_elements |= later._has_elements
         self._compared |= later._compared

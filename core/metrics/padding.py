@@ -33,9 +33,8 @@ def _read_mask(port: Port, values: np.ndarray) -> _AttentionMask | None:
     real = values == (0 if is_additive else 1)
     if not (real | (values <= _FILL if is_additive else values == 0)).all() or not real.any():
         return None
-    return _AttentionMask(
-        real.reshape(len(real), -1, real.shape[-1]).any(axis=1), port.shape[-1] if port.shape else None
-    )
+    by_position = real.reshape(len(real), -1, real.shape[-1]).any(axis=1)
+    return _AttentionMask(by_position, port.shape[-1] if port.shape else None)
 
 
 class Padding:

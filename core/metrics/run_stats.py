@@ -1,9 +1,8 @@
 """The error of every output over some samples. The statistics of consecutive shards merge exactly."""
 
 from collections import Counter
-from collections.abc import Mapping
 
-from ..data.spec import OutputKind, Provenance
+from ..data.shards import Shard
 from ..model.model import Model, graph_of
 from .answers.interpretation import Interpretation, SampleOutputs, interpret_outputs
 from .answers.matching import MatchCounts
@@ -12,25 +11,15 @@ from .output_stats import OutputStats
 
 
 class RunStats:
-    """`kinds` has the output kinds that the user chose."""
-
-    def __init__(
-        self,
-        model: Model,
-        provenance: Provenance,
-        kinds: Mapping[str, OutputKind],
-        *,
-        plots: bool,
-        matched: MatchCounts | None = None,
-    ) -> None:
+    def __init__(self, model: Model, shard: Shard, *, plots: bool, matched: MatchCounts | None = None) -> None:
         graph = graph_of(model)
         self.outputs: dict[str, OutputStats]
-        if provenance == "built-in":
+        if shard.provenance == "built-in":
             discrete = graph.derived(discrete_outputs)
             self.outputs = {name: BuiltInOutputStats(name in discrete, plots=plots) for name in graph.outputs}
         else:
             self.outputs = {name: OutputStats(plots=plots) for name in graph.outputs}
-        self.kinds, self.matched = kinds, matched or MatchCounts()
+        self.kinds, self.matched = shard.kinds, matched or MatchCounts()
         self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
         self.not_emulated: Counter[str] = Counter()
         self.failure, self.may_recover = "", False  # As in `CandidateFailed`.

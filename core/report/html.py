@@ -23,11 +23,8 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
         return "warn", "Not measured", "This plan has not been run, so nothing is known about its error or its speed."
     standing, sentence = comparison.standing, comparison.headline.sentence
     if standing == "fails":
-        return (
-            "bad",
-            "Not checked" if comparison.no_figure == "nothing compared" else "Fails: not fit to deploy",
-            sentence,
-        )
+        is_unchecked = comparison.no_figure == "nothing compared"
+        return "bad", "Not checked" if is_unchecked else "Fails: not fit to deploy", sentence
     if standing == "no_verdict":
         return "info", "Not all that has a bound was measured", sentence
     if standing == "synthetic":
@@ -42,13 +39,11 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
 
     `name` is the model's, for the title, where `Model.name` will not do.
     """
-    answers = comparison.answers if comparison else None
+    shown = comparison.answers.examples[:EXAMPLES_SHOWN] if comparison and comparison.answers else ()
     page = template("report.html").render(
         name=name or plan.model.name,
         agreements=comparison.findings if comparison else (),
-        examples=[context_of(example, comparison) for example in answers.examples[:EXAMPLES_SHOWN]]
-        if comparison and answers
-        else (),
+        examples=[context_of(example, comparison) for example in shown] if comparison else (),
         date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
         plan=plan,
         target=TARGET_LABELS[plan.target],

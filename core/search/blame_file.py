@@ -60,9 +60,8 @@ def blame_file(
     deadline = Deadline(budget)
     progress, inputs = progress or Progress(), inputs or load_inputs(model)
     file = mixed if isinstance(mixed, MixedFile) else open_mixed(model, mixed)
-    comparison = measure(
-        model, file._converted, inputs, RunOptions(device, max_error, target=target), progress.part(0, 0.1)
-    )
+    options = RunOptions(device=device, max_error=max_error, target=target)
+    comparison = measure(model, file._converted, inputs, options, progress.part(0, 0.1))
     backend, on, _ = choose(device, target, searching=True)
     plan, clamped = widen(file, on.name)
     found = blame_until(deadline, plan, inputs, device, max_error, progress.part(0.1, 0.95))

@@ -63,6 +63,5 @@ class AudioFeeder:
                 self.notes.add(f"Clips were cut or padded to the {self.fixed:,} samples that the model takes.")
                 values, made = np.pad(values[0, : self.fixed], (0, max(self.fixed - values.size, 0))), {}
             values = values.reshape(*[1] * (len(self.port.shape or (1, 1)) - 1), -1)
-        return {name: np.asarray(array) for name, array in made.items() if name in self.names} | {
-            self.port.name: values
-        }
+        others = {name: np.asarray(array) for name, array in made.items() if name in self.names}
+        return others | {self.port.name: values}

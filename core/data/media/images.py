@@ -15,23 +15,8 @@ from ..roles import channel_axis, signal_input
 from ..spec import Preprocessing
 from .processor import Processor
 
-# Pillow cannot read the last two. They are listed so that such a photo gives an error and is not skipped.
-SUFFIXES = (
-    ".jpg",
-    ".jpeg",
-    ".jfif",
-    ".png",
-    ".webp",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".ppm",
-    ".pgm",
-    ".avif",
-    ".heic",
-    ".heif",
-)
+_READABLE = ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"
+SUFFIXES = *_READABLE, ".heic", ".heif"  # Pillow cannot read these two. Such a photo gives an error and is not skipped.
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
@@ -92,23 +77,19 @@ class ImageFeeder:
             raise InputError(Diagnostic("no_image", cause, remedy, **words))
         fixed = (sides[0], sides[1]) if isinstance(sides[0], int) and isinstance(sides[1], int) else None
         self.size = chosen.size or fixed
-        if any(len(values) not in (1, self.channels) for values in (chosen.mean, chosen.std) if values) or 0 in (
-            chosen.std or ()
-        ):
+        lengths = {len(values) for values in (chosen.mean, chosen.std) if values}
+        if not lengths <= {1, self.channels} or 0 in (chosen.std or ()):
             raise InputError(f"Give one mean and one deviation, or {self.channels} of each. No deviation may be 0.")
         self.processor = processor.load("AutoImageProcessor")
         self.options = self._options(notes) if self.processor else {}
-        if (
-            not self.processor
-            and not (chosen.mean or chosen.std or chosen.size or chosen.layout)
-            and port.dtype != "uint8"
-        ):
+        is_scale_unknown = not (self.processor or chosen.mean or chosen.std) and port.dtype != "uint8"
+        if is_scale_unknown and not (chosen.size or chosen.layout):
             cause = "The model has no processor beside it, so how it wants its images is not known."
             remedy = "Name one with {processor}, or give {mean} and {std}, which for most ImageNet models are {usual}."
             options = {name: Option(name) for name in ("processor", "mean", "std")}
             usual = "0.485,0.456,0.406 and 0.229,0.224,0.225"
             raise InputError(Diagnostic("no_processor", cause, remedy, usual=usual, **options))
-        if not self.processor and not (chosen.mean or chosen.std) and port.dtype != "uint8":
+        if is_scale_unknown:
             notes.add("No mean or deviation was given, so pixels run from 0 to 1.")
 
     def _options(self, notes: set[str]) -> dict[str, Any]:

@@ -41,6 +41,5 @@ def phoneme_inputs(name: str, voice: dict[str, Any], text: str) -> Sample:
     symbols = [_START, *(symbol for symbol in unicodedata.normalize("NFD", text) if symbol in table)]
     ids = [number for symbol in symbols for number in (*table[symbol], *table[_PAD])] + table[_END]
     scales = np.array([0, voice.get("inference", {}).get("length_scale", 1), 0], np.float32)
-    return {name: np.array([ids]), "scales": scales} | (
-        {"sid": np.array([0])} if voice.get("num_speakers", 1) > 1 else {}
-    )
+    speaker = {"sid": np.array([0])} if voice.get("num_speakers", 1) > 1 else {}
+    return {name: np.array([ids]), "scales": scales} | speaker

@@ -12,7 +12,7 @@ from onnx import NodeProto
 
 from ...model import walk
 from ...model.types import FP32, infer_types
-from ...targets import intermediates
+from ...targets import intermediates as fused
 from ...targets.intermediates import Intermediate
 from ...targets.lowtype import LOW_TYPES
 from ...targets.op_table import FUSED, OP_TABLE, PRODUCTS, ops
@@ -20,17 +20,9 @@ from . import attention, norms, recurrence
 from .builder import Builder
 
 _HANDLERS = (
-    dict.fromkeys(
-        (
-            intermediates.ATTENTION,
-            intermediates.PROJECTING_ATTENTION,
-            intermediates.MULTI_HEAD,
-            intermediates.GROUP_QUERY,
-        ),
-        attention,
-    )
-    | dict.fromkeys((*intermediates.SKIP_NORMS, intermediates.EMBEDDING_NORM), norms)
-    | dict.fromkeys(intermediates.RECURRENCES, recurrence)
+    dict.fromkeys((fused.ATTENTION, fused.PROJECTING_ATTENTION, fused.MULTI_HEAD, fused.GROUP_QUERY), attention)
+    | dict.fromkeys((*fused.SKIP_NORMS, fused.EMBEDDING_NORM), norms)
+    | dict.fromkeys(fused.RECURRENCES, recurrence)
 )
 # The fused ops with intermediate values. A single MatMul or Conv with a bias and an activation, or a single activation,
 # is left out: any overflow in it shows in its output.

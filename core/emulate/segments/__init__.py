@@ -74,9 +74,8 @@ class Emulation:
                     self._held.keep_segment(key, segment)
             types |= segment.types
             self._segments.append(segment)
-            self._keys.append(
-                xxhash.xxh3_128_digest(key + b"".join(self._keys[at] for at in piece.cut_inputs.values()))
-            )
+            upstream = b"".join(self._keys[at] for at in piece.cut_inputs.values())
+            self._keys.append(xxhash.xxh3_128_digest(key + upstream))
         last_read = {name: number for number, cut_inputs in enumerate(self._cut_inputs) for name in cut_inputs}
         self._last_used: list[list[str]] = [[] for _ in pieces]  # By segment, the values that no later one reads.
         for name in last_read.keys() - self._names:

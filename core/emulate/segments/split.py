@@ -21,9 +21,7 @@ class SegmentParts:
     inputs: list[ValueInfoProto] = field(default_factory=list)  # The model's inputs that it reads.
     outputs: list[ValueInfoProto] = field(default_factory=list)  # The model's outputs that it writes.
     value_info: list[ValueInfoProto] = field(default_factory=list)
-    cut_inputs: dict[str, int] = field(
-        default_factory=dict
-    )  # Values from earlier pieces, each with its piece's number.
+    cut_inputs: dict[str, int] = field(default_factory=dict)  # Values from earlier pieces, with those pieces' numbers.
     cut_outputs: dict[str, None] = field(default_factory=dict)  # Values that later pieces read.
 
     def digest(self, types: Mapping[str, str]) -> bytes:

@@ -71,15 +71,9 @@ def _signals(model: Model, base: Sample, processor: Processor, chosen: Preproces
 
     has_files = processor.home(SIGNAL_FILES)
     if takes_images(model) and (has_files or chosen.mean or chosen.std or chosen.size):
-        pictures = {
-            "a drawn scene": signals.scene(*_PICTURE),
-            "a black picture": np.zeros(1),
-            "a white picture": np.ones(1),
-        }
         feeder = ImageFeeder(model, processor, chosen, set())
-        pixels = {
-            name: np.broadcast_to(values * 255, (*_PICTURE, 3)).astype(np.uint8) for name, values in pictures.items()
-        }
+        pictures = signals.pictures(signals.scene(*_PICTURE), 0, 255)
+        pixels = {name: np.broadcast_to(values, (*_PICTURE, 3)).astype(np.uint8) for name, values in pictures.items()}
         return [draft(name, feeder.of(Image.fromarray(values)), "image") for name, values in pixels.items()]
     is_audio = signal_input(model) and not tokens.ids_input(model)
     if is_audio and ((has_files and processor.setting("sampling_rate")) or chosen.sample_rate):

@@ -33,6 +33,12 @@ def scene(height: int, width: int) -> np.ndarray:
     return np.clip(pixels + np.random.default_rng(0).normal(0, 0.02, pixels.shape), 0, 1)
 
 
+def pictures(drawn: np.ndarray, black: float, white: float) -> dict[str, np.ndarray]:
+    """By name, a `scene` and two flat pictures in that range. The flat ones are scalars, to be broadcast."""
+    flat = {"a black picture": np.array(black), "a white picture": np.array(white)}
+    return {"a drawn scene": black + (white - black) * drawn} | flat
+
+
 def sounds(length: int) -> dict[str, np.ndarray]:
     """Waveforms from -1 to 1, by name."""
     steps, noise = np.arange(length), np.random.default_rng(0).uniform(-1, 1, length)
@@ -59,10 +65,8 @@ def drafts(model: Model, base: Sample, seen: Sequence[Sample], *, only_media: bo
         largest = max(floats, key=lambda port: base[port.name].size)
         extremes = _drafts(base, floats, lambda port: _extremes(port, base, seen))
         return extremes + _drafts(base, [largest], lambda port: _spread_wider(base[port.name], seen[0][port.name]))
-    main = signal_input(model)
-    return _drafts(
-        base, [main if main in floats else floats[0]], lambda port: _noises(graph_of(model), base[port.name])
-    )
+    main = [port for port in floats if port == signal_input(model)] or floats[:1]
+    return _drafts(base, main, lambda port: _noises(graph_of(model), base[port.name]))
 
 
 def _drafts(base: Sample, ports: Sequence[Port], make: Callable[[Port], dict[str, np.ndarray]]) -> list[Draft]:
@@ -110,11 +114,7 @@ def _pictures(model: Model, port: Port, base: Sample, seen: Sequence[Sample]) ->
     is_planar = channel_axis(shape) == -3
     channels, sides = (shape[-3], shape[-2:]) if is_planar else (shape[-1], shape[-3:-1])
     pixels = scene(*sides).take(np.arange(channels) % 3, -1)
-    return {
-        "a drawn scene": black + (white - black) * (pixels.transpose(2, 0, 1) if is_planar else pixels),
-        "a black picture": np.array(black),
-        "a white picture": np.array(white),
-    }
+    return pictures(pixels.transpose(2, 0, 1) if is_planar else pixels, black, white)
 
 
 def _expected_pixels(model: Model, port: Port) -> ValueRange:

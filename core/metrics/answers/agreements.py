@@ -105,9 +105,8 @@ class AgreementCounter:
         for (kind, output), counts in self._same.items():
             same, total = counts.tolist()
             if kind == "label":
-                yield _share(
-                    "(labels)", output, same, total, f"the same label on {same:,} of {format_count(total, self.noun)}"
-                )
+                words = f"the same label on {same:,} of {format_count(total, self.noun)}"
+                yield _share("(labels)", output, same, total, words)
             elif kind == "tokens" and total:
                 words = f"the same prediction at {same:,} of {format_count(total, 'position')}"
                 yield _share("(labels)", output, same, total, words)
@@ -140,10 +139,8 @@ class AgreementCounter:
                 words = f"every box overlaps fp32's by an IoU of {at_least(least, 3)} or more"
                 yield Agreement(name="(boxes)", output=output, error=1 - least, words=words)
             elif kind == "image":
-                off = f"no pixel off by more than {format_share(most)} of the range" if most < 1 else "ruined pixels"
-                yield Agreement(
-                    name="(image)", output=output, error=most, words=f"{off} on {every}" if most < 1 else off
-                )
+                words = f"no pixel off by more than {format_share(most)} of the range on {every}"
+                yield Agreement(name="(image)", output=output, error=most, words=words if most < 1 else "ruined pixels")
             else:
                 same, total = self._same[kind, output].tolist()
                 words = f"the same length on {same:,} of {format_count(total, 'clip')}"

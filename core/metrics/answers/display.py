@@ -33,9 +33,9 @@ def span_of(pixels: np.ndarray) -> tuple[float, float]:
     return (low, high) if high - low > 1e-5 * abs(high) else (0.0, max(high, 1.0))
 
 
-def picture(pixels: np.ndarray, span: tuple[float, float]) -> Image.Image:
-    """`span` runs from black to white. NaN and Inf are magenta."""
-    bad = ~np.isfinite(pixels).all(axis=-1)
+def picture(pixels: np.ndarray, span: tuple[float, float] | None = None) -> Image.Image:
+    """`span` runs from black to white, and defaults to the pixels' own. NaN and Inf are magenta."""
+    span, bad = span or span_of(pixels), ~np.isfinite(pixels).all(axis=-1)
     scaled = np.clip((np.where(bad[..., None], 0, pixels) - span[0]) / (span[1] - span[0] or 1), 0, 1)
     colours = np.broadcast_to(np.round(scaled * 255), (*bad.shape, 3)).astype(np.uint8)
     colours[bad] = _NOT_FINITE

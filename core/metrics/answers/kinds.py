@@ -41,7 +41,7 @@ def _op_before(graph: Graph, name: str, through: Collection[str]) -> str | None:
     return node.op_type if node else None
 
 
-def _name_matches(name: str, pattern: str) -> bool:
+def _has(name: str, pattern: str) -> bool:
     return bool(re.search(pattern, name, re.IGNORECASE))
 
 
@@ -50,11 +50,9 @@ def output_traits(graph: Graph) -> dict[str, OutputTraits]:
 
     def traits(name: str) -> OutputTraits:
         last, scaled = (_op_before(graph, name, ops) for ops in (RESHAPES | {"Add"}, MOVES | {"Add", "Mul", "Div"}))
-        is_head = last in ("MatMul", "Gemm", "Softmax") and not _name_matches(
-            name, "embed|hidden|feat|recon|present|box|pool"
-        )
-        is_logits = _name_matches(name, "logit|log.?prob") or last == "LogSoftmax"
-        may_be_logits = is_logits or is_head or _name_matches(name, "prob|score|class")
+        is_head = last in ("MatMul", "Gemm", "Softmax") and not _has(name, "embed|hidden|feat|recon|present|box|pool")
+        is_logits = _has(name, "logit|log.?prob") or last == "LogSoftmax"
+        may_be_logits = is_logits or is_head or _has(name, "prob|score|class")
         is_spatial = _op_before(graph, name, {"Identity", "Add", "Softmax"}) in ("Conv", "ConvTranspose", "Resize")
         return OutputTraits(
             is_ranked=name in ranked,
@@ -69,23 +67,19 @@ def output_traits(graph: Graph) -> dict[str, OutputTraits]:
 
 
 def _guess_discrete(name: str, traits: OutputTraits, values: np.ndarray) -> OutputKind:
-    if traits.is_ranked or _name_matches(name, "len|num|count|shape|dur"):
+    if traits.is_ranked or _has(name, "len|num|count|shape|dur"):
         return "values"
     if values.size == 1:
         return "label"
     if values.dtype.kind == "O":
         return "values"
-    if values.dtype == bool or _name_matches(name, "mask") or (values.ndim > 1 and min(values.shape[-2:]) > 4):
+    if values.dtype == bool or _has(name, "mask") or (values.ndim > 1 and min(values.shape[-2:]) > 4):
         return "mask"
     return "tokens" if values.ndim == 1 else "values"
 
 
 def _is_picture(name: str, values: np.ndarray) -> bool:
-    if (
-        values.ndim > 1
-        and _name_matches(name, "image|depth|recon|alpha|pixel")
-        and not _name_matches(name, "emb|feat|logit")
-    ):
+    if values.ndim > 1 and _has(name, "image|depth|recon|alpha|pixel") and not _has(name, "emb|feat|logit"):
         return True
     return values.ndim == 3 and channel_axis(values.shape) is not None
 
@@ -94,32 +88,26 @@ def guess_kind(name: str, traits: OutputTraits, values: np.ndarray) -> OutputKin
     """The kind of the output `name`, from one example's `values`, which have no batch axis."""
     if not is_float(values.dtype):
         is_pixels = values.dtype == np.uint8 and _is_picture(name, values) and values.max(initial=0) > 127
-        return "image" if is_pixels and not _name_matches(name, "mask") else _guess_discrete(name, traits, values)
-    if (
-        values.ndim > 0
-        and values.shape[-1] == 4
-        and ((traits.is_ranked and values.ndim == 2) or _name_matches(name, "box"))
-    ):
+        return "image" if is_pixels and not _has(name, "mask") else _guess_discrete(name, traits, values)
+    if values.ndim > 0 and values.shape[-1] == 4 and ((traits.is_ranked and values.ndim == 2) or _has(name, "box")):
         # Offsets from anchors go by the same names. Read as corners or as sizes, some of them are negative.
         is_offsets = (values[..., 2:] < values[..., :2]).any() and (values[..., 2:] < 0).any()
         return "values" if is_offsets else "boxes"
     if traits.is_ranked or values.size < 2 or is_cache_output(name):
         return "values"
     is_one_row = values.size == values.shape[-1]
-    if values.ndim > 1 and not is_one_row and (_name_matches(name, "mask") or traits.scores_pixels):
-        return "mask" if values.ndim > 2 or _name_matches(name, "mask") else "values"
+    if values.ndim > 1 and not is_one_row and (_has(name, "mask") or traits.scores_pixels):
+        return "mask" if values.ndim > 2 or _has(name, "mask") else "values"
     if traits.is_logits and values.shape[-1] > 1:
         return "label" if is_one_row else "tokens"
-    is_long = (
-        values.size >= _LEAST_SOUND and not traits.may_be_logits and not _name_matches(name, "emb|feat|hidden|pool")
-    )
-    if is_one_row and (is_long or _name_matches(name, "audio|wav|speech|sound")):
+    is_long = values.size >= _LEAST_SOUND and not traits.may_be_logits and not _has(name, "emb|feat|hidden|pool")
+    if is_one_row and (is_long or _has(name, "audio|wav|speech|sound")):
         return "audio"
     if _is_picture(name, values):
         return "image"
     if traits.may_be_logits and values.shape[-1] > 1:
         return "label" if is_one_row else "tokens" if values.ndim == 2 else "values"
-    is_features = values.ndim == 1 or traits.is_normed or _name_matches(name, "emb|hidden|feat|pool")
+    is_features = values.ndim == 1 or traits.is_normed or _has(name, "emb|hidden|feat|pool")
     return "embedding" if is_features and values.ndim <= 2 and values.shape[-1] >= _LEAST_EMBEDDING else "values"
 
 

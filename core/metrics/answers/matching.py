@@ -166,9 +166,8 @@ def _match_list(ref: list[np.ndarray], got: list[np.ndarray], counts: MatchCount
         elif own.size:
             first, second = _finite(own[rows]), _finite(other[others])
             least = np.sqrt((_finite(own) ** 2).sum(axis=1).mean()) / 4  # A floor for rows near zero.
-            same &= np.linalg.norm(second - first, axis=1) <= _SAME_ROW * np.maximum(
-                np.linalg.norm(first, axis=1), least
-            )
+            size = np.maximum(np.linalg.norm(first, axis=1), least)
+            same &= np.linalg.norm(second - first, axis=1) <= _SAME_ROW * size
             same &= (np.isnan(own[rows]) == np.isnan(other[others])).all(axis=1)
     lost = max(count, other_count) - int(same.sum())
     counts.rows, counts.lost = counts.rows + max(count, other_count), counts.lost + lost

@@ -42,6 +42,10 @@ def _marked(ref: str, got: str) -> tuple[MarkedText, MarkedText]:
     )
 
 
+def _drawn(pixels: np.ndarray, span: tuple[float, float] | None = None, caption: str = "") -> Side:
+    return Side(png=display.png(display.picture(pixels, span)), caption=caption)
+
+
 class ExampleViewer:
     def __init__(self, model: Model, inputs: Inputs, names: ClassNames) -> None:
         self.model, self.names, self.processor, self.chosen = model, names, inputs.processor, inputs.spec.preprocessing
@@ -59,46 +63,33 @@ class ExampleViewer:
 
     def given(self, origin: Origin, fed: Sample, *, as_tokens: bool = False) -> Side:
         """Shows one example's input as the model gets it. `fed` has no batch axis."""
-        if (image := self._photo(fed, origin)) is not None:
+        if origin.noun != "clip" and (image := self._photo(fed)) is not None:
             return Side(png=display.png(image))
         signal, tokens = signal_input(self.model), token_input(self.model)
         if origin.noun == "clip" and signal:
             values = fed[signal.name]
             if values.size == values.shape[-1]:
                 return self._sound(values, values)
-            pixels = display.as_pixels(values)
-            return Side(png=display.png(display.picture(pixels, display.span_of(pixels))))
-        if (
-            tokens
-            and np.ndim(fed.get(tokens.name, 0)) == 1
-            and (as_tokens or not origin.name)
-            and self.names.can_decode()
-        ):
-            ids, used = fed[tokens.name], _padding_mask(self.model, fed)
+            return _drawn(display.as_pixels(values))
+        ids = fed.get(tokens.name) if tokens and (as_tokens or not origin.name) else None
+        if ids is not None and ids.ndim == 1 and self.names.can_decode():
+            used = _padding_mask(self.model, fed)
             ids = ids[used] if used is not None and used.shape == ids.shape else ids
             return Side(text=((self.names.text(ids[:_POSITIONS].tolist(), special=as_tokens), False),))
         return Side(text=((origin.name, False),) if origin.noun == "text" else ())
 
-    def _photo(self, fed: Sample, origin: Origin | None = None) -> Image.Image | None:
+    def _photo(self, fed: Sample) -> Image.Image | None:
         """The input image, if there is one, with its normalisation undone where that is known."""
         port = signal_input(self.model)
         values = fed.get(port.name) if port else None
-        if (
-            values is None
-            or values.ndim != 3
-            or not values.size
-            or not channel_axis(values.shape)
-            or (origin and origin.noun == "clip")
-        ):
+        if values is None or values.ndim != 3 or not values.size or not channel_axis(values.shape):
             return None
         pixels = display.as_pixels(values)
-        mean, std = (
-            self.chosen.mean or self.processor.setting("image_mean"),
-            self.chosen.std or self.processor.setting("image_std"),
-        )
+        mean = self.chosen.mean or self.processor.setting("image_mean")
+        std = self.chosen.std or self.processor.setting("image_std")
         if np.size(mean) == np.size(std) == pixels.shape[-1] == 3:
             pixels = pixels * np.array(std) + np.array(mean)
-        return display.picture(pixels, display.span_of(pixels))
+        return display.picture(pixels)
 
     def _view(self, pair: OutputPair, fed: Sample) -> OutputView:
         kinds = {
@@ -150,27 +141,21 @@ class ExampleViewer:
         got = np.full_like(got, np.nan) if pair.is_broken else got
         pooled = ", averaged over positions" * (pair.fp32.size > pair.fp32.shape[-1])
         caption = f"The first {ref.size} of its dimensions" if pair.fp32.shape[-1] > _STRIP else ""
-        first, second = (
-            Side(png=display.png(display.picture(side, display.span_of(ref))), caption=caption) for side in (ref, got)
-        )
+        first, second = (_drawn(side, display.span_of(ref), caption) for side in (ref, got))
         return {"fp32": first, "mixed": second, "note": f"Cosine {at_least(pair.cosine, 6)}{pooled}."}
 
     def _image(self, pair: OutputPair) -> dict[str, Any]:
         ref, got = display.as_pixels(pair.fp32), display.as_pixels(pair.mixed)
-        first, second = (Side(png=display.png(display.picture(side, display.span_of(ref)))) for side in (ref, got))
+        first, second = (_drawn(side, display.span_of(ref)) for side in (ref, got))
         if ref.shape != got.shape:
             return {"fp32": first, "mixed": second, "note": "The size changed."}
         with np.errstate(invalid="ignore"):
             gap = np.abs(got - ref).max(axis=-1, keepdims=True)
         largest = display.span_of(gap)[1]
-        difference = Side(
-            png=display.png(display.picture(gap, (0, largest))), caption=f"White is {format_number(largest)}"
-        )
-        note = (
-            "NaN and Inf are magenta."
-            if pair.is_broken
-            else f"At most {format_share(pair.largest_gap)} of the range off."
-        )
+        difference = _drawn(gap, (0, largest), f"White is {format_number(largest)}")
+        note = "NaN and Inf are magenta."
+        if not pair.is_broken:
+            note = f"At most {format_share(pair.largest_gap)} of the range off."
         return {"fp32": first, "mixed": second, "difference": difference, "note": note}
 
     def _mask(self, pair: OutputPair) -> dict[str, Any]:
@@ -188,12 +173,10 @@ class ExampleViewer:
     def _audio(self, pair: OutputPair) -> dict[str, Any]:
         if pair.fp32.size != pair.mixed.size:
             note = "The length changed."
+        elif pair.is_broken:
+            note = "The mixed model gives NaN or Inf."
         else:
-            note = (
-                "The mixed model gives NaN or Inf."
-                if pair.is_broken
-                else f"The same length, and {decibels(pair.error)}."
-            )
+            note = f"The same length, and {decibels(pair.error)}."
         note += f" The sample rate is not known, so it plays at {_USUAL_RATE:,} Hz." * (not self.rate)
         return {"fp32": self._sound(pair.fp32, pair.fp32), "mixed": self._sound(pair.mixed, pair.fp32), "note": note}
 
