@@ -64,9 +64,8 @@ def test_a_row_that_is_too_long_is_shortened_and_a_decoder_takes_a_later_step(tm
 
 def test_a_processor_gets_texts_pictures_and_clips(tmp_path):
     texts = core.load_inputs(toys.language_model(tmp_path / "text"))
-    assert (texts.noun, texts.examples, len(texts)) == ("text", 3, 4) and "hello" in by_name(
-        texts
-    )  # Left padding gives NaN.
+    assert (texts.noun, texts.examples, len(texts)) == ("text", 3, 4)  # The left-padded text gives NaN in fp32.
+    assert "hello" in by_name(texts)
     white = by_name(core.load_inputs(toys.colour_classifier(tmp_path / "image")))["a white picture"]["pixel_values"]
     np.testing.assert_allclose(white[0, :, 0, 0], [3, 2.5, 2], rtol=1e-6)  # By the processor's mean and deviation.
     clips = core.load_inputs(toys.amplifier(tmp_path / "audio"), preprocessing=internal.Preprocessing(sample_rate=8000))

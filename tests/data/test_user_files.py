@@ -1,4 +1,4 @@
-"""Tables, labels and pictures as users really have them. The files in `inputs/` were each misread once."""
+"""Tables, labels and pictures as users really have them. Each file in `inputs/` is easy to misread."""
 
 import errno
 import json
@@ -6,6 +6,7 @@ import shutil
 
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from PIL import Image
 
@@ -29,7 +30,7 @@ def colours():
 
 @pytest.fixture
 def never_runs(monkeypatch):
-    monkeypatch.setattr("core.system.sessions.new_session", lambda *_, **__: pytest.fail("The model was run."))
+    monkeypatch.setattr(onnxruntime, "InferenceSession", lambda *_, **__: pytest.fail("The model was run."))
 
 
 def texts(inputs):
@@ -208,19 +209,19 @@ def test_a_wrong_option_is_refused_before_any_run(command, options, words, colou
 
 
 @pytest.mark.parametrize(("name", "line"), [("a.txt", "cat"), ("a.jsonl", json.dumps("cat")), ("a.csv", "a cat")])
-def test_too_many_lines_are_refused_before_any_is_tokenised(name, line, reader, tmp_path, monkeypatch):
-    monkeypatch.setattr("core.data.media.feeding.Tokeniser", lambda *_: pytest.fail("It was tokenised."))
+def test_too_many_lines_are_refused_before_any_is_tokenised(name, line, reader, tmp_path):
+    reader.path.with_name("tokenizer.json").write_text("{}")  # Tokenising would now give another error.
     with pytest.raises(core.InputError, match="more than 100,000 samples"):
         core.load_inputs(reader, written(tmp_path, name, f"{line}\n" * 100_001))
 
 
-def test_a_full_disk_is_not_blamed_on_the_model(colours, cli, monkeypatch):
+def test_a_full_disk_is_not_blamed_on_the_model(build, cli, monkeypatch):
     def full(*_):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("core.emulate.reference._MEMORY_BYTES", 0)
-    monkeypatch.setattr("numpy.save", full)
-    outcome = cli("convert", colours.path, "-o", "o.onnx")
+    model = build("g (float[1024,64] x) => (float[1024,64] y) { y = MatMul(x, w) }", w=normal(64, 64))
+    monkeypatch.setattr("numpy.save", full)  # A disk cannot safely be filled for real.
+    outcome = cli("convert", model.path, "-o", "o.onnx", "--memory", "1MB")  # So that the outputs go to disk.
     assert outcome.status == 3 and "No space left on device. Free some space, or set TMPDIR" in outcome.err
     assert "onnxruntime" not in outcome.err
 

@@ -1,6 +1,7 @@
 """Emulation against arithmetic that really is in the low type, and the figures made from it."""
 
 import math
+import tempfile
 
 import ml_dtypes
 import numpy as np
@@ -88,7 +89,7 @@ def test_nan_in_fp32_itself_does_not_pass_in_silence(build):
     assert result.notes == ("fp32 itself gives NaN in 'y'. The error leaves those elements out.",)
 
 
-def tally(*pairs):
+def stats_of(*pairs):
     figures = OutputStats()
     for expected, found in pairs:
         figures.add(
@@ -98,7 +99,7 @@ def tally(*pairs):
 
 
 def test_error_is_that_of_the_worst_sample():
-    result = tally(((3.0, 4.0), (3.0, 4.5)), ((30.0, 40.0), (31.0, 40.0)))
+    result = stats_of(((3.0, 4.0), (3.0, 4.5)), ((30.0, 40.0), (31.0, 40.0)))
     assert (result.error, result.metric, result.max_abs, result.reference_peak) == (
         pytest.approx(0.1),
         "relative_l2",
@@ -126,7 +127,7 @@ def test_error_is_that_of_the_worst_sample():
     ],
 )
 def test_error_by_kind_of_output(expected, found, error, metric):
-    result = tally((expected, found))
+    result = stats_of((expected, found))
     assert (result.error, result.metric) == (pytest.approx(error), metric)
 
 
@@ -136,9 +137,9 @@ def test_top1_is_for_logits_alone():
     assert [name for name, output in outputs.items() if output.top1_agreement is not None] == ["logits"]
 
 
-def test_the_reference_is_computed_once_and_spills_to_disk(build, monkeypatch):
-    monkeypatch.setattr("core.emulate.reference._MEMORY_BYTES", 100)
-    plan = core.resolve(build("g (float[4,8] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(8, 8)))
+def test_the_reference_is_computed_once_and_spills_to_disk(build, monkeypatch, tmp_path):
+    monkeypatch.setattr(tempfile, "tempdir", str(tmp_path))
+    plan = core.resolve(build("g (float[4,8] x) => (float[4,2048] y) { y = MatMul(x, w) }", w=normal(8, 2048)))
 
     def run(seed):
         messages = []
@@ -146,6 +147,8 @@ def test_the_reference_is_computed_once_and_spills_to_disk(build, monkeypatch):
         result = core.compare(plan, inputs, device="cpu", progress=core.Progress(lambda _, text: messages.append(text)))
         return result.error, sum("fp32" in text for text in messages)
 
-    first, again, other = run(0), run(0), run(1)
+    with core.Resources(memory="1MB"):  # It leaves room for one sample's outputs.
+        first, again, other = run(0), run(0), run(1)
+    assert len(list(tmp_path.rglob("*.npy"))) == 4
     assert (first[1], again[1], other[1]) == (3, 0, 3)
     assert 0 < first[0] == again[0] != other[0]

@@ -1,4 +1,4 @@
-"""What fused ops hold inside: the probes' figures against numpy, the guards, and emulation."""
+"""The intermediate values of fused ops: the probes' figures against numpy, the guards, and emulation."""
 
 import numpy as np
 import pytest
@@ -103,18 +103,18 @@ def error(plan, inputs):
     return core.compare(plan, inputs, device="cpu").error
 
 
-def opened(proto, held):
+def expanded(proto, rounded):
     """`proto` with its fused node replaced by the nodes that emulation uses, and nothing rounded."""
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     proto = walk.copy_of(proto)
     builder = Builder(proto.graph, walk.Names.of(proto.graph), opsets[""], infer_types(proto.graph, opsets))
-    round_intermediates(builder, proto.graph.node[0], held, FLOAT)
+    round_intermediates(builder, proto.graph.node[0], rounded, FLOAT)
     walk.replace(proto.graph.node, builder.nodes)
     return proto
 
 
-def assert_opening_changes_nothing(proto, sample, held):
-    expected, found = (session(one, optimise=False).run(None, sample) for one in (proto, opened(proto, held)))
+def assert_expansion_changes_nothing(proto, sample, rounded):
+    expected, found = (session(one, optimise=False).run(None, sample) for one in (proto, expanded(proto, rounded)))
     for ours, theirs in zip(found, expected, strict=True):
         np.testing.assert_allclose(ours, theirs, atol=2e-5)
 
@@ -127,12 +127,12 @@ def test_the_scores_are_those_of_numpy(form, build):
     inside = plan.ranges.insides["y"]
     assert (inside["scores"], inside["logits"]) == pytest.approx((peak, peak * scale), rel=1e-5)
     assert low(plan) == {"fused"} and 0 < error(plan, inputs) < 5e-3
-    held = ("projections", "scores") if "projecting" in form else ("scores",)
-    assert_opening_changes_nothing(parse(graph_text(node, inputs[0]), opset), inputs[0], held)
+    rounded = ("projections", "scores") if "projecting" in form else ("scores",)
+    assert_expansion_changes_nothing(parse(graph_text(node, inputs[0]), opset), inputs[0], rounded)
 
 
 @pytest.mark.parametrize("form", ATTENTIONS)
-def test_scores_that_overflow_are_held_and_break_a_forced_plan(form, build):
+def test_scores_that_overflow_stay_in_fp32_and_break_a_forced_plan(form, build):
     scale, target = 150 if "projecting" in form else 15000, "webgpu" if form == "group query" else "cuda"
     plan, inputs = attention(build, form, scale, target=target)
     assert max(plan.ranges.peaks.values()) < 65504 < plan.ranges.insides["y"]["scores"]
@@ -247,7 +247,7 @@ def test_a_recurrence_step_by_step_is_the_op(op, gates, direction, opset, in_ful
     results = ["y", "last", "cell"][: 2 + (op == "LSTM")]
     node = f"{', '.join(results)} = {op} <{attributes}> ({', '.join(sample)})"
     text = graph_text(node, sample, ", ".join(f"float[] {name}" for name in results))
-    assert_opening_changes_nothing(parse(text, opset), sample, ("state",))
+    assert_expansion_changes_nothing(parse(text, opset), sample, ("state",))
 
 
 def counter(build, steps):
@@ -298,7 +298,7 @@ def test_a_run_says_where_it_cannot_see_inside(build):
     assert notes(plan) and not notes(plan.edit(opset=14)) and not notes(plan.override(core.Override("*", "never")))
 
 
-def test_an_fp32_model_is_left_closed():
+def test_an_fp32_model_is_not_expanded():
     proto = parse(graph_text(ATTENTIONS["onnx"][1], {"x": X, "k": K}), 23)
     emulate(proto, CUDA, infer_types(proto.graph, {"": 23}))
     assert [node.op_type for node in proto.graph.node] == ["Attention"]

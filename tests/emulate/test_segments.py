@@ -1,45 +1,40 @@
 """Emulating a segment at a time: the same figures, in less memory, and only from the first change."""
 
-import itertools
 import shutil
 
 import numpy as np
 import onnx
 import onnx.reference
+import onnxruntime
 import pytest
 
 import core
-from core.emulate import segments
-from core.emulate.segments import caches, cuts
-from core.emulate.segments.segment import Segment
+from core.data.inputs import digest_of
+from core.emulate.candidate import Candidate
+from core.emulate.probes import ProbeRequest
+from core.emulate.segments import Emulation, caches, cuts
 from core.model.model import graph_of
-from core.model.weights import Weights
 from core.runtime.runner import OutOfMemory
+from core.targets import CUDA
 from tests.helpers import chain, minilm, normal, overrides, parse, sentences, without_workers
 from tests.rewrite.test_random_graphs import SAMPLE, random_model, random_overrides
 
 
 @pytest.fixture
-def whole_and_cut(monkeypatch, cache):
-    """Calls a function with no cut, and again with as many as the graph allows."""
-
-    def both(work):
-        monkeypatch.setattr(segments, "find_cuts", lambda *_: frozenset())
-        whole = work()
-        shutil.rmtree(cache, ignore_errors=True)
-        monkeypatch.setattr(cuts, "_LONGEST", 1)
-        monkeypatch.setattr(segments, "find_cuts", lambda *arguments: cuts.find_cuts(*arguments))
-        return whole, work()
-
-    return both
-
-
-@pytest.fixture
 def runs(monkeypatch):
-    """What each segment that ran gave."""
-    ran, real = [], Segment.run
-    monkeypatch.setattr(Segment, "run", lambda self, *given: ran.append(self.gives) or real(self, *given))
+    """The sessions that onnxruntime has run, once for each run."""
+    ran, real = [], onnxruntime.InferenceSession.run
+    monkeypatch.setattr(
+        onnxruntime.InferenceSession, "run", lambda self, *given: ran.append(self) or real(self, *given)
+    )
     return ran
+
+
+def whole_and_cut(candidate, probes=None):
+    """Its emulation with no cut, and with as many as the graph allows."""
+    everywhere = cuts.find_cuts(graph_of(candidate.model), most_bytes=-1)
+    assert everywhere
+    return [Emulation(candidate.model, candidate.proto(False), CUDA, probes, chosen) for chosen in ((), everywhere)]
 
 
 def samples(count, width=32):
@@ -47,24 +42,29 @@ def samples(count, width=32):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_any_graph_and_any_plan_give_the_figures_of_a_whole_run(seed, build, whole_and_cut, runs):
+def test_any_graph_and_any_plan_give_the_outputs_and_probes_of_a_whole_run(seed, build, runs):
     proto, chance = random_model(seed)
-    chosen, counts = random_overrides(build(proto), chance), []
+    model = build(proto)
+    plan = core.resolve(model, overrides=random_overrides(model, chance), io="low" if seed % 3 else "keep")
+    graph, fed = graph_of(model), [(one, digest_of(one)) for one in (SAMPLE, SAMPLE | {"flag": np.array(False)})]
+    floats = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
+    probes = ProbeRequest(floats, floats, floats, floats, {}, ())
 
-    def measured():
-        model, before = build(proto), len(runs)
-        inputs = core.load_inputs(model, [SAMPLE, SAMPLE | {"flag": np.array(False)}])
-        ranges = core.measure_ranges(model, inputs)
-        plan = core.resolve(model, overrides=chosen, io="low" if seed % 3 else "keep", ranges=ranges)
-        found = without_workers(ranges), without_workers(core.compare(plan, inputs, device="cpu"))
-        counts.append(len(runs) - before)
-        return found
+    def results(emulation):
+        runs.clear()
+        done = list(emulation.over(fed))
+        return [one.values | {(probe.kind, probe.value): value for probe, value in one.probed} for one in done], len(
+            runs
+        )
 
-    whole, cut = whole_and_cut(measured)
-    assert cut == whole and counts[1] > counts[0]
+    # The plan comes second, so that it reuses the values that fp32 left in the cache.
+    for arguments in ([Candidate.of_model(model)], [Candidate.of_plan(plan)], [Candidate.of_model(model), probes]):
+        (whole, few), (cut, many) = map(results, whole_and_cut(*arguments))
+        np.testing.assert_equal(cut, whole)
+    assert many > few and len(whole[0]) > len(graph.outputs)
 
 
-def test_inputs_with_defaults_packed_weights_and_outputs_from_anywhere(build, whole_and_cut):
+def test_inputs_with_defaults_packed_weights_and_outputs_from_anywhere(build):
     text = """g (float[4,64] x, float[64,64] w, float[2] unread) => (float[4,64] x, float[4,64] a, float[64,64] k,
         float[4,64] y, float[64,64] v) {
         a = MatMul(x, w) k = DequantizeLinear(q, step) b = MatMul(a, k) c = Tanh(b)
@@ -74,16 +74,15 @@ def test_inputs_with_defaults_packed_weights_and_outputs_from_anywhere(build, wh
     proto.graph.initializer.append(onnx.helper.make_tensor("q", onnx.TensorProto.INT4, [64, 64], packed, raw=True))
     sample = {"x": normal(4, 64), "unread": normal(2)}
 
-    def measured():
-        plan = core.resolve(build(proto), overrides=overrides(never="*"))
-        return [core.Session(plan).run(None, sample | more) for more in ({}, {"w": normal(64, 64, seed=2)})]
-
-    whole, cut = whole_and_cut(measured)
-    expected = onnx.reference.ReferenceEvaluator(proto).run(None, sample)
-    for ours, theirs in zip(itertools.chain(*cut), itertools.chain(*whole), strict=True):
-        np.testing.assert_array_equal(ours, theirs)
-    np.testing.assert_allclose(cut[0][3], expected[3], atol=1e-5)
-    assert not np.allclose(cut[1][3], cut[0][3])
+    plan = core.resolve(build(proto), overrides=overrides(never="*"))
+    whole, cut = (
+        [run(sample | more) for more in ({}, {"w": normal(64, 64, seed=2)})]
+        for run in whole_and_cut(Candidate.of_plan(plan))
+    )
+    np.testing.assert_equal(cut, whole)
+    np.testing.assert_allclose(cut[0]["y"], onnx.reference.ReferenceEvaluator(proto).run(["y"], sample)[0], atol=1e-5)
+    np.testing.assert_equal(core.Session(plan).run(None, sample | {"w": normal(64, 64, seed=2)}), [*cut[1].values()])
+    assert not np.allclose(cut[1]["y"], cut[0]["y"])
 
 
 @pytest.mark.hub
@@ -139,12 +138,15 @@ def test_a_metric_that_works_in_place_spoils_no_later_run(build):
 
 
 def test_weights_that_do_not_fit_are_read_once_for_many_samples(build, monkeypatch):
-    model, reads, real = build(chain(16, 256)), [], Weights.raw
+    model, reads, real = build(chain(16, 256)), [], onnxruntime.OrtValue.ortvalue_from_numpy_with_onnx_type
     inputs = core.load_inputs(model, samples(10, 256))
-    monkeypatch.setattr(Weights, "raw", lambda self, tensor: reads.append(tensor.name) or real(self, tensor))
+    monkeypatch.setattr(
+        onnxruntime.OrtValue, real.__name__, lambda data, code: reads.append(data.tobytes()) or real(data, code)
+    )
     with core.Resources(memory="2MB"):
         core.compare_file(model, model.path, inputs, device="cpu")
-    assert (reads.count("w0"), reads.count("w15")) == (2, 4)  # In each of two runs, the first sample goes alone.
+    first, *_, last = (tensor.raw_data for tensor in onnx.load(model.path).graph.initializer[1:])
+    assert (reads.count(first), reads.count(last)) == (2, 4)  # In each of two runs, the first sample goes alone.
 
 
 def test_random_ops_draw_alike_for_each_sample_and_go_on_drawing_in_a_session(build):
@@ -175,11 +177,10 @@ def test_what_needs_the_whole_model_is_left_out_over_the_limit(build):
         ("N,8", (1, 8), 1, "a --memory below 3 GB", "batch|shorter"),
     ],
 )
-def test_out_of_memory_advises_only_what_would_help(declared, shape, weights, advised, not_advised, build, monkeypatch):
-    monkeypatch.setattr("core.runtime.shortage._NOTABLE_BYTES", 100 if weights else 10**9)
+def test_out_of_memory_advises_only_what_would_help(declared, shape, weights, advised, not_advised, build):
     text = f"""g (float[{declared}] x) => (float[{declared}] y) {{
         z = ConstantOfShape(huge) s = ReduceSum(z) t = ReduceSum <keepdims = 0> (w) y = Sum(x, s, t) }}"""
-    model = build(text, huge=np.int64([2**50]), w=normal(512))
+    model = build(text, huge=np.int64([2**50]), w=np.zeros(17_000_000 if weights else 512, np.float32))
     inputs = core.load_inputs(model, {"x": normal(*shape)})
     for work in (lambda: core.measure_ranges(model, inputs), lambda: core.compare(core.resolve(model), inputs)):
         with core.Resources(memory="3GB"), pytest.raises(OutOfMemory, match=f"^Out of memory.*{advised}") as caught:

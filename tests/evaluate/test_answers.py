@@ -1,4 +1,4 @@
-"""Verdicts in the user's terms: labels, accuracy, ranked rows, embeddings, and bounds on them."""
+"""Task metrics: labels, accuracy, ranked rows, embeddings, and bounds on them."""
 
 import base64
 import io
@@ -40,20 +40,20 @@ def test_labels_and_accuracy_count_examples_and_agree_with_numpy():
     assert agreement(found, "(accuracy)").fp32 == (logits.argmax(1) == np.load(DIGITS / "labels.npz")["inputs"]).mean()
 
 
-@pytest.mark.parametrize("aim", ["(labels)", "(accuracy)", "labels"])
-def test_a_changed_label_comes_first_fails_its_bound_and_is_tuned_away(aim, build, tmp_path):
+@pytest.mark.parametrize("metric", ["(labels)", "(accuracy)", "labels"])
+def test_a_changed_label_comes_first_fails_its_bound_and_is_tuned_away(metric, build, tmp_path):
     model, sample = tipping(build)
     (tmp_path / "labels.txt").write_text("0\n1\n1\n0\n")
     inputs = core.load_inputs(model, sample, labels=tmp_path / "labels.txt")
-    found = run(model, inputs, {aim: 0})
-    assert found.passed is False and found.error < 1e-3 and agreement(found, f"({aim.strip('()')})").error == 0.25
+    found = run(model, inputs, {metric: 0})
+    assert found.passed is False and found.error < 1e-3 and agreement(found, f"({metric.strip('()')})").error == 0.25
     assert [(score.number, score.changed) for score in found.answers.scores if score.changed] == [(2, True)]
-    assert found.answers.examples[0].number == 2 and run(model, inputs, {aim: "25%"}).passed
-    tuned = core.tune(core.resolve(model), inputs, {aim: 0}, device="cpu")
+    assert found.answers.examples[0].number == 2 and run(model, inputs, {metric: "25%"}).passed
+    tuned = core.tune(core.resolve(model), inputs, {metric: 0}, device="cpu")
     assert tuned.met and low(core.parse_plan(model, tuned.plan_json)) == set()
 
 
-def test_a_bound_on_a_verdict_that_is_not_there_is_refused(build):
+def test_a_bound_on_a_task_metric_that_is_not_there_is_refused(build):
     model, sample = tipping(build)
     with pytest.raises(core.InputError, match="--labels"):
         run(model, core.load_inputs(model, sample), {"(accuracy)": 0})

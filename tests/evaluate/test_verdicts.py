@@ -10,18 +10,28 @@ MODEL = SAMPLES / "overflow_transformer" / "model.onnx"
 DATA = ["--inputs", MODEL.with_name("inputs.npz")]
 
 
+@pytest.fixture
+def small(build, tmp_path):
+    """A model whose squares overflow fp16 on its inputs, and the arguments that give those."""
+    text = "g (float[N,8] x) => (float[N,8] y) { h = MatMul(x, w) s = Mul(h, h) r = Sqrt(s) y = MatMul(r, v) }"
+    np.savez(tmp_path / "x.npz", x=normal(4, 8, scale=300))
+    return build(text, w=normal(8, 8), v=normal(8, 8, seed=1)).path, ["--inputs", "x.npz"]
+
+
 @pytest.mark.parametrize("options", [["--always", "*"], ["--io", "low"], ["--dtype", "bf16"]], ids=" ".join)
-def test_a_converted_file_is_no_source(options, cli, refused):
-    cli("convert", MODEL, "-o", "half.onnx", "--unchecked", *options)
+def test_a_converted_file_is_no_source(options, small, cli, refused, tmp_path):
+    model, data = small
+    np.savez(tmp_path / "x.npz", x=normal(4, 8))  # The converted file must not overflow, as it is the reference here.
+    cli("convert", model, "-o", "half.onnx", "--unchecked", *options)
     for name, *more in (
         ["compare"],
         ["blame"],
         ["tune", "--max-error", "1", "-o", "o.onnx"],
-        ["compare", "--mixed", MODEL],
+        ["compare", "--mixed", model],
     ):
-        refused("--mixed half.onnx", name, "half.onnx", *DATA, *more)
-    refused("already converted", "convert", "half.onnx", "-o", "o.onnx", *DATA, "--max-error", "1")
-    outcome = cli("convert", "half.onnx", "-o", "o.onnx", *DATA, "--json")
+        refused("--mixed half.onnx", name, "half.onnx", *data, *more)
+    refused("already converted", "convert", "half.onnx", "-o", "o.onnx", *data, "--max-error", "1")
+    outcome = cli("convert", "half.onnx", "-o", "o.onnx", *data, "--json")
     assert "already converted" in outcome.err
     assert (outcome.status, outcome.json["comparison"]["reference"]) == (0, "the partly converted source")
 
@@ -86,17 +96,19 @@ def test_no_command_passes_on_nothing(start, x, plan, cli, tmp_path):
     assert outcome.status == 1 and "FAIL: nothing compared" in outcome.out and not (tmp_path / "o.onnx").exists()
 
 
-def test_convert_gates_on_a_bound(cli, refused, tmp_path):
-    (tmp_path / "o.onnx").write_text("old")
-    arguments = ["convert", MODEL, "-o", "o.onnx", "--save-plan", "p.json", "--report", "r.html"]
-    for more in ([*DATA, "--max-error", "1e-6"], [*DATA, "--max-error", "1", "--always", "*"], ["--max-error", "0"]):
+def test_convert_gates_on_a_bound(small, cli, refused, tmp_path):
+    (model, data), folder = small, tmp_path / "out"
+    folder.mkdir()
+    (folder / "o.onnx").write_text("old")
+    arguments = ["convert", model, "-o", "out/o.onnx", "--save-plan", "out/p.json", "--report", "out/r.html"]
+    for more in ([*data, "--max-error", "1e-6"], [*data, "--max-error", "1", "--always", "*"], ["--max-error", "0"]):
         outcome = cli(*arguments, *more, "--json")
         assert (outcome.status, outcome.json["output"], outcome.json["comparison"]["passed"]) == (1, None, False)
-        assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("o.onnx", "old")]
+        assert [(file.name, file.read_text()) for file in folder.iterdir()] == [("o.onnx", "old")]
     assert "only for a gross fault" in outcome.json["refusal"]
-    refused("Every output is ignored", *arguments, *DATA, "--max-error", "logits=ignore")
-    assert cli(*arguments, *DATA, "--max-error", "1e-2").status == 0
-    assert cli("compare", MODEL, "--mixed", "o.onnx", *DATA, "--max-error", "1e-2").status == 0
+    refused("Every output is ignored", *arguments, *data, "--max-error", "y=ignore")
+    assert cli(*arguments, *data, "--max-error", "1e-2").status == 0
+    assert cli("compare", model, "--mixed", "out/o.onnx", *data, "--max-error", "1e-2").status == 0
 
 
 @pytest.mark.parametrize("typed", ["0,001", "1,0e-3", " 0,1 % ", "1E-3", ",001"])

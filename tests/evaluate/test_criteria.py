@@ -1,4 +1,4 @@
-"""The one judge: each kind of output passes or fails by what its users would notice."""
+"""Each kind of output passes or fails by what its users would notice."""
 
 import json
 import os
