@@ -48,7 +48,7 @@ def test_any_graph_and_any_plan_give_the_outputs_and_probes_of_a_whole_run(seed,
     plan = core.resolve(model, overrides=random_overrides(model, chance), io="low" if seed % 3 else "keep")
     graph, fed = graph_of(model), [(one, digest_of(one)) for one in (SAMPLE, SAMPLE | {"flag": np.array(False)})]
     floats = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
-    probes = ProbeRequest(floats, floats, floats, floats, {}, ())
+    probes = ProbeRequest(floats, floats, floats, floats, {"x": -1}, floats)
 
     def results(emulation):
         runs.clear()
