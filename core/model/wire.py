@@ -56,9 +56,6 @@ def recipe_of(reference: onnx.TensorProto) -> str:
     return reference.external_data[1].value if len(reference.external_data) > 1 else ""
 
 
-edit_of = recipe_of
-
-
 def without_data(tensor: onnx.TensorProto) -> onnx.TensorProto:
     """Clear the location of `tensor`'s data, in place."""
     tensor.ClearField("external_data")
