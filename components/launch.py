@@ -7,7 +7,7 @@ import streamlit as st
 import core
 
 from .work import carrying, mixed, opening
-from .work.access import access, server_arguments
+from .work.access import access, launch_options
 from .work.activity import Outcome
 from .work.bench import Bench
 from .work.wording import in_app
@@ -32,7 +32,7 @@ def _apply_once(
 
 def named_bench() -> Bench | None:
     """The bench of the model on the command line. Bad inputs or a bad plan leave it open, with a message."""
-    named = server_arguments()
+    named = launch_options()
     if not named.model:
         return None
     bench = opening.open_path(named.model)
@@ -44,4 +44,4 @@ def named_bench() -> Bench | None:
 
 
 def has_model() -> bool:
-    return bool(server_arguments().model)
+    return bool(launch_options().model)

@@ -12,6 +12,12 @@ from .perf.results import Profile as Profile
 from .perf.results import Timing as Timing
 from .search.results import FrontierPoint as FrontierPoint
 from .search.results import Suspect as Suspect
+from .system.hub import asking as asking
+from .system.launch import LaunchOptions as LaunchOptions
+from .system.launch import is_loopback as is_loopback
+from .system.paths import as_path as as_path
+from .system.paths import stamp as stamp
+from .system.process import quoted as quoted
 from .targets import TARGET_LABELS as TARGET_LABELS
 from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import Colour as Colour

@@ -12,7 +12,9 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from starlette.websockets import WebSocketClose
 from streamlit.url_util import make_url_path
 
-from ..work.access import access, is_loopback
+from core import internal
+
+from ..work.access import access
 from .cookies import Cookies
 
 _SIGN_IN = Path(__file__).with_name("sign_in.html")
@@ -65,6 +67,6 @@ class Guard:
 
 def _names_loopback(host: str) -> bool:
     try:
-        return is_loopback(urlsplit(f"//{host}").hostname)
+        return internal.is_loopback(urlsplit(f"//{host}").hostname)
     except ValueError:
         return False

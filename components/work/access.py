@@ -1,7 +1,5 @@
 """Which files a visitor may name."""
 
-import argparse
-import ipaddress
 import os
 import sys
 from dataclasses import dataclass
@@ -10,30 +8,20 @@ from pathlib import Path
 import streamlit as st
 
 import core
+from core import internal
 
 from .sources import SAMPLES, hub_folder, uploads_folder
 from .store import entries_under
 
 
-def server_arguments() -> argparse.Namespace:
-    """`streamlit run app.py -- [MODEL] [--inputs F] …`, with the options of `halfwise ui` and absolute paths."""
-    parser = argparse.ArgumentParser(add_help=False, exit_on_error=False)
-    for name in ("model", "--inputs", "--plan", "--mixed"):
-        parser.add_argument(name, nargs="?" if name == "model" else None, type=lambda path: Path(os.path.abspath(path)))
-    parser.add_argument("--transfer", action="store_true")
-    parser.add_argument("--jobs", type=int)
-    parser.add_argument("--cluster")
-    parser.add_argument("--memory")
-    parser.add_argument("--root", type=lambda path: Path(os.path.realpath(path)))
-    try:
-        return parser.parse_known_args(sys.argv[1:])[0]
-    except argparse.ArgumentError as error:
-        raise core.InputError(f"The server's command line is wrong ({error}). Start it with halfwise ui.") from error
+def launch_options() -> internal.LaunchOptions:
+    """What this server was started with."""
+    return internal.LaunchOptions.parse(*sys.argv[1:])
 
 
-def is_the_servers(path: str) -> bool:
+def is_server_file(path: str) -> bool:
     """A file that the operator named, a sample, an upload or a download. These need no permission."""
-    named, ours = server_arguments(), (SAMPLES, uploads_folder(), hub_folder())
+    named, ours = launch_options(), (SAMPLES, uploads_folder(), hub_folder())
     return Path(path) in (named.model, named.inputs, named.mixed) or any(
         map(Path(os.path.realpath(path)).is_relative_to, ours)
     )
@@ -41,8 +29,8 @@ def is_the_servers(path: str) -> bool:
 
 def confined(spec: core.InputSpec) -> core.InputSpec:
     """So that the library checks each file against the root as it opens it. A link can appear at any time."""
-    root = server_arguments().root
-    return spec.model_copy(update={"root": str(root)}) if root and spec.path and not is_the_servers(spec.path) else spec
+    root = launch_options().root
+    return spec.model_copy(update={"root": str(root)}) if root and spec.path and not is_server_file(spec.path) else spec
 
 
 @dataclass(frozen=True)
@@ -84,11 +72,11 @@ class Access:
         """Whether saved work may use this file: it may have been saved by a server with other rules."""
         if not self.is_shared:
             return True
-        return self._within(Path(path)) or is_the_servers(path)
+        return self._within(Path(path)) or is_server_file(path)
 
     def allows_inputs(self, spec: core.InputSpec) -> bool:
         """A shared server runs no function, except the one that its operator started it with."""
-        if spec.function and self.is_shared and Path(spec.path or "") != server_arguments().inputs:
+        if spec.function and self.is_shared and Path(spec.path or "") != launch_options().inputs:
             return False
         return all(map(self.allows, filter(None, (spec.path, spec.labels, spec.processor))))
 
@@ -106,13 +94,6 @@ class Access:
         return self.root is not None and Path(os.path.realpath(path)).is_relative_to(self.root)
 
 
-def is_loopback(address: str | None) -> bool:
-    try:
-        return address == "localhost" or ipaddress.ip_address(address or "").is_loopback
-    except ValueError:
-        return False
-
-
 def access() -> Access:
-    """This server's."""
-    return Access(server_arguments().root, exposed=not is_loopback(st.get_option("server.address")))
+    """This server's rules."""
+    return Access(launch_options().root, exposed=not internal.is_loopback(st.get_option("server.address")))

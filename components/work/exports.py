@@ -6,8 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import core
-from core.system.paths import as_path
-from core.system.process import quoted
+from core import internal
 
 from . import jobs, protection
 from .activity import Outcome
@@ -28,7 +27,8 @@ def command(bench: Bench) -> str:
     """An uploaded model goes by its own name, since the user does not know where the server keeps it."""
     name, model = stem(bench), bench.work.model
     model = f"./{Path(model).name}" if is_upload(model) else model
-    return " ".join(map(quoted, ["halfwise", "convert", model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"]))
+    words = "halfwise", "convert", model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"
+    return " ".join(map(internal.quoted, words))
 
 
 @dataclass
@@ -85,7 +85,7 @@ def prepare(bench: Bench, *, anyway: bool) -> Download:
 
 def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
     """Write the model to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
-    if as_path(path).suffix != ".onnx":
+    if internal.as_path(path).suffix != ".onnx":
         raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
     plan_path = path.with_suffix(".plan.json")
     protection.check_export(bench, path, plan_path, replace=replace)

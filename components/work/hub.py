@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from urllib.parse import unquote
 
 import core
-from core.system.hub import asking
+from core import internal
 
 from .sources import data_locations, hub_folder, repository_of
 
@@ -69,7 +69,7 @@ def pinned(place: Place) -> Place:
 
     if _COMMIT.fullmatch(place.revision or ""):
         return place
-    with asking(place.repo, place.revision):
+    with internal.asking(place.repo, place.revision):
         commit = model_info(place.repo, revision=place.revision).sha
         if not _COMMIT.fullmatch(commit or ""):  # It becomes a folder's name.
             raise ValueError("it names no commit")
@@ -93,7 +93,7 @@ def models_in(place: Place) -> dict[Place, int]:
     from huggingface_hub.hf_api import RepoFile, list_repo_tree
 
     place = pinned(place)
-    with asking(place.repo, place.revision):
+    with internal.asking(place.repo, place.revision):
         tree = list_repo_tree(place.repo, revision=place.revision, recursive=True)
         sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
     files = (place._replace(path=path) for path in sizes if PurePosixPath(path).is_relative_to(place.path))
@@ -156,10 +156,10 @@ class Fetch:
 
         self._progress.step(0, name)
         url, headers = hf_hub_url(repo, name, revision=commit), utils.build_hf_headers()
-        with asking(repo, commit, name):
+        with internal.asking(repo, commit, name):
             size = get_hf_file_metadata(url, headers=headers).size
         target.parent.mkdir(parents=True, exist_ok=True)
-        with core.Scratch(target.parent) as drafts, asking(repo, commit, name):
+        with core.Scratch(target.parent) as drafts, internal.asking(repo, commit, name):
             with _Reporting(drafts / "download", report) as stream:
                 file_download.http_get(url, stream, headers=headers, expected_size=size)
             return (drafts / "download").replace(target)

@@ -10,7 +10,7 @@ from typing import Any
 import core
 
 from . import edits, resources
-from .access import Access, confined, server_arguments
+from .access import Access, confined, launch_options
 from .activity import Activity, Outcome, Queued
 from .bench import Bench
 from .records import Run, SavedBlame, SavedRanges
@@ -47,7 +47,7 @@ def device_search() -> core.Task:
 def _submit(bench: Bench, kind: Any, **options: Any) -> core.Task:
     work = bench.work
     for path in filter(None, (str(bench.model.path), work.inputs.labels, work.inputs.processor)):
-        Access(server_arguments().root).require(path)  # It may have become a link since it was chosen.
+        Access(launch_options().root).require(path)  # It may have become a link since it was chosen.
     settings = {"device": work.device, "max_error": work.bounds, "plan": bench.plan.to_json()}
     settings |= {
         "inputs": confined(work.inputs),

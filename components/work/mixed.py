@@ -5,7 +5,7 @@ from pathlib import Path
 import core
 
 from . import jobs
-from .access import Access, server_arguments
+from .access import Access, launch_options
 from .activity import Outcome
 from .bench import Bench
 from .records import SavedFileBlame
@@ -22,7 +22,7 @@ def file_of(bench: Bench) -> core.MixedFile:
     """It is read again if it has changed."""
     if not (path := bench.work.mixed):
         raise core.InputError("No converted file is open. Choose one on the Inputs page.")
-    Access(server_arguments().root).require(path)
+    Access(launch_options().root).require(path)
     if bench.mixed is None or bench.mixed[0] != file_key(path):
         bench.mixed = file_key(path), core.open_mixed(bench.model, path)
     return bench.mixed[1]

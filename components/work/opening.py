@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import cast
 
 import core
-import core.system.paths
+from core import internal
 
 from . import carrying, jobs
 from .access import confined
@@ -26,7 +26,7 @@ _open: dict[Path, tuple[object, Bench]] = {}  # By the store's folder, the least
 
 
 def _stamp(model: core.Model) -> object:
-    return [core.system.paths.stamp(file) for file in (model.path, *model.data_files)]
+    return [internal.stamp(file) for file in (model.path, *model.data_files)]
 
 
 def _title(model: core.Model) -> str:

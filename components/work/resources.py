@@ -2,7 +2,7 @@
 
 import core
 
-from .access import access, server_arguments
+from .access import access, launch_options
 from .records import SavedResources
 from .store import data_folder
 
@@ -11,8 +11,10 @@ FILE = "resources.json"
 
 def _named() -> SavedResources | None:
     """What the server's command line gives, if anything."""
-    given = {name: value for name in ("jobs", "cluster", "memory") if (value := getattr(server_arguments(), name))}
-    return SavedResources(**given) if given else None
+    given = launch_options()
+    if given.jobs > 1 or given.cluster or given.memory:
+        return SavedResources(jobs=given.jobs, cluster=given.cluster or "", memory=given.memory or "")
+    return None
 
 
 def are_fixed() -> bool:

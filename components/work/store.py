@@ -13,7 +13,7 @@ import platformdirs
 from filelock import FileLock
 
 import core
-import core.system.paths
+from core import internal
 
 from .records import FORMAT, Run, Saved, Work
 
@@ -105,7 +105,7 @@ class Store:
 
     def stamp(self, name: str) -> object:
         """Changes whenever the file is replaced. None if it is missing."""
-        return core.system.paths.stamp(self.folder / name)
+        return internal.stamp(self.folder / name)
 
     def set_aside(self, name: str) -> Path:
         return (self.folder / name).replace(self.folder / f"{name}.{uuid.uuid4().hex[:6]}.damaged")

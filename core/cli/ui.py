@@ -1,24 +1,18 @@
 """halfwise ui"""
 
-import ipaddress
 import os
 import socket
 import subprocess
 import sys
 from pathlib import Path
+from typing import Any
 
 from .. import InputError, Resources, load_plan, open_mixed, open_model, preview_inputs, transfer_plan
+from ..internal import LaunchOptions, is_loopback
 from .options import TRANSFER_NEEDS_PLAN
 
 APP = Path(__file__).parents[2] / "app.py"
 _FIRST_PORT = 8501
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _free_port(host: str, wanted: int | None) -> int:
@@ -35,29 +29,19 @@ def _free_port(host: str, wanted: int | None) -> int:
     )
 
 
-def run(
-    model: Path | None,
-    inputs: Path | None,
-    plan: Path | None,
-    transfer: bool,
-    mixed: Path | None,
-    port: int | None,
-    host: str,
-    root: Path | None,
-    browser: bool,
-    jobs: int,
-    cluster: str | None,
-    memory: str | None,
-) -> int:
-    Resources(jobs=jobs, cluster=cluster, memory=memory)
-    if not _is_loopback(host) and root is None:
+def _check(options: LaunchOptions) -> None:
+    """Refuse in the terminal what the server would only refuse in the browser."""
+    model, inputs, plan, mixed, root = options.model, options.inputs, options.plan, options.mixed, options.root
+    Resources(jobs=options.jobs, cluster=options.cluster, memory=options.memory)
+    if not is_loopback(options.host) and root is None:
         raise InputError(
-            f"On {host}, the token crosses the network unencrypted, and it gives access to this user's files. Name the "
-            "one folder that the app may use with --root, or keep it on loopback and forward the port with ssh."
+            f"On {options.host}, the token crosses the network unencrypted, and it gives access to this user's files. "
+            "Name the one folder that the app may use with --root, or keep it on loopback and forward the port "
+            "with ssh."
         )
     if root and not os.path.isdir(root):
         raise InputError(f"--root {root} is not a folder. Name one that exists.")
-    if transfer and not plan:
+    if options.transfer and not plan:
         raise InputError(TRANSFER_NEEDS_PLAN)
     if model:
         opened = open_model(model)
@@ -68,27 +52,25 @@ def run(
                 if not error.lacks_setting:  # The Inputs page asks.
                     raise
         if plan:
-            (transfer_plan if transfer else load_plan)(opened, plan)
+            (transfer_plan if options.transfer else load_plan)(opened, plan)
         if mixed:
             open_mixed(opened, mixed)
     elif inputs or plan or mixed:
         raise InputError("--inputs, --plan and --mixed belong to a model. Name the MODEL too.")
 
+
+def run(*fields: Any) -> int:
+    options = LaunchOptions(*fields)
+    _check(options)
     has_screen = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
     # The other settings are in .streamlit/config.toml, beside the app. These hold whatever the environment says.
     settings = [
-        f"--server.address={host}",
-        f"--server.port={_free_port(host, port)}",
-        f"--server.headless={not (browser and has_screen)}",
+        f"--server.address={options.host}",
+        f"--server.port={_free_port(options.host, options.port)}",
+        f"--server.headless={not (options.browser and has_screen)}",
         "--browser.gatherUsageStats=false",
     ]
-    arguments = [str(model.absolute())] if model else []
-    for flag, path in (("--inputs", inputs), ("--plan", plan), ("--mixed", mixed), ("--root", root)):
-        arguments += [flag, str(path.absolute())] if path else []
-    arguments += ["--transfer"] * transfer
-    resources = {"jobs": jobs > 1 and jobs, "cluster": cluster, "memory": memory}
-    arguments += [f"--{name}={value}" for name, value in resources.items() if value]
-    command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP), *settings, "--", *arguments]
+    command = [sys.executable, "-P", "-m", "streamlit", "run", str(APP), *settings, "--", *options.server_arguments()]
     if sys.platform != "win32":  # Signals then reach the server itself.
         os.execv(sys.executable, command)
     return subprocess.call(command)

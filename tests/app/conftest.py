@@ -2,9 +2,10 @@ import shutil
 import sys
 
 import pytest
+from streamlit import config
 from streamlit.runtime.pages_manager import PagesManager
 
-from components.work import access, jobs, opening
+from components.work import jobs, opening
 from tests.app import driver, models
 
 
@@ -25,7 +26,7 @@ def _close_worker():
 @pytest.fixture
 def headless(monkeypatch):
     """As a server on loopback after its first request. AppTest would run each file of pages/ without app.py."""
-    monkeypatch.setattr(access, "is_loopback", lambda _: True)
+    config.set_option("server.address", "127.0.0.1")
     monkeypatch.setattr(PagesManager, "is_pages_directory_enabled", False)
 
 
