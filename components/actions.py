@@ -1,24 +1,26 @@
 """What the user does to a plan and a selection, whether by a button, a key or a click in the graph."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, Literal
 
 import core
 from core import internal
 
-from . import state, typed_bounds
+from . import bound_fields, plan_options, state
 from .graph import selection
 from .graph.cache import outline_of
 from .graph.colouring import COLOURINGS
-from .graph.selection import Selection
+from .graph.selection import NodeSelection
 from .state import action
 from .text import count
-from .work import edits, fixing, jobs
+from .work import edits
 from .work.bench import Bench
+from .work.jobs import fixing, measuring
 from .work.wording import in_app
 
+REPLAYED = "The locked plan is replayed as recorded, until you edit it."
 _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
 
 
@@ -26,12 +28,12 @@ _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can 
 def reported(
     done: str, targets: tuple[str, ...] | None = None, *, quietly: bool = False, with_options: bool = False
 ) -> Iterator[Bench]:
-    """Change the plan, then say how far the change reached.
+    """Change the plan, then say how many nodes that affected.
 
-    With `quietly`, its new warnings go unsaid. With `with_options`, it names each option that changed.
+    With `quietly`, new warnings are left out. With `with_options`, it names each option that changed.
     """
     bench = state.bench()
-    with bench.changing():
+    with bench.document.changing():
         before = bench.plan
         yield bench
         after = bench.plan
@@ -43,7 +45,7 @@ def reported(
         moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
         reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
     words = [done, reach]
-    if with_options and (options := edits.option_changes(before, after)):
+    if with_options and (options := plan_options.changes(before, after)):
         words.insert(1, f"Changed: {', '.join(options)}.")
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
     # A plan lists only its first few warnings. So after a safer edit, a "new" one may just have moved up the list.
@@ -72,90 +74,106 @@ def colour(wanted: internal.Colour | None, dtype: Literal["fp16", "bf16"] | None
     if len(ids) > 1 and chosen.selector:
         done = f"{chosen.selector}: {done}"
     with reported(done, ids) as bench:
-        bench.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
+        bench.editor.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
 
 
 @action
 def add_overrides(done: str, *overrides: core.Override) -> None:
     plan = state.bench().plan
     with reported(done, tuple(key for override in overrides for key in plan.select(override.selector))) as bench:
-        bench.edit(overrides=bench.plan.override(*overrides).overrides)
+        bench.editor.edit(overrides=bench.plan.override(*overrides).overrides)
 
 
 @action
 def edit(done: str, **fields: Any) -> None:
     with reported(done) as bench:
-        bench.edit(**fields)
+        bench.editor.edit(**fields)
 
 
 @action
 def set_options(**fields: Any) -> None:
     with reported("", with_options=True) as bench:
-        bench.edit(**fields)
+        bench.editor.edit(**fields)
 
 
 @action
 def restore(done: str, text: str | bytes) -> None:
     with reported(done, with_options=True) as bench:
-        bench.restore(text)
+        bench.editor.restore(text)
+
+
+def replay(plan: core.Plan) -> None:
+    state.bench().transfers.replay(plan)
+    tell_loaded(REPLAYED, plan.warnings[:2])
+
+
+def tell_loaded(done: str, warnings: Sequence[str]) -> None:
+    """Say what was loaded from a file, with the warnings from reading it."""
+    if done or warnings:
+        state.tell("warn" if warnings else "good", " ".join((done, *map(in_app, warnings))).strip())
+
+
+@action
+def remove_overrides() -> None:
+    edit("Overrides removed.", overrides=())
 
 
 @action
 def undo() -> None:
-    if state.bench().past:
+    if state.bench().editor.past:
         with reported("Undone.", with_options=True) as bench:
-            bench.undo()
+            bench.editor.undo()
 
 
 @action
 def redo() -> None:
-    if state.bench().future:
+    if state.bench().editor.future:
         with reported("Redone.", with_options=True) as bench:
-            bench.redo()
+            bench.editor.redo()
 
 
 @action
 def run(profile: bool = False) -> None:
     """While the graph is coloured by time, a run is profiled too, so that the colours are of the current plan."""
     session = state.session()
-    typed_bounds.settle()
-    jobs.run(state.bench(), profile=profile or (session.page, session.view.colouring) == ("graph", "Time"))
+    bound_fields.commit()
+    measuring.run(state.bench(), profile=profile or (session.page, session.view.colouring) == ("graph", "Time"))
 
 
 @action
 def see_outputs() -> None:
     """Go to the Outputs page, with a run of the current plan on the current inputs."""
     bench = state.bench()
-    if bench.current_run() is None:
-        typed_bounds.settle()
-        jobs.run_next(bench)
+    if bench.runs.current() is None:
+        bound_fields.commit()
+        measuring.run_next(bench)
     go("outputs")
 
 
 @action
 def fix() -> None:
-    typed_bounds.settle()
+    bound_fields.commit()
     fixing.start(state.bench())
 
 
 @action
 def blame() -> None:
-    jobs.blame(state.bench())
+    measuring.blame(state.bench())
 
 
 @action
 def measure_colouring() -> None:
     """Start the measurement that the graph's colouring lacks, if it lacks one."""
     bench, name = state.bench(), state.session().view.colouring
-    if (needs := COLOURINGS[name](bench).needs) and not bench.awaits(needs):
-        begin = {"blame": jobs.blame, "ranges": jobs.measure_ranges, "profile": jobs.profile}[needs]
-        if not jobs.start_or_queue(bench, needs, begin):
+    if (needs := COLOURINGS[name](bench).needs) and not bench.jobs.awaits(needs):
+        begin = {"blame": measuring.blame, "ranges": measuring.measure_ranges, "profile": measuring.profile}[needs]
+        if not bench.jobs.start_or_queue(needs, lambda: begin(bench)):
             state.tell("info", f"{name} is measured next, when the job under way has ended.")
 
 
 @action
 def measure_ranges() -> None:
-    jobs.measure_ranges(state.bench())
+    measuring.measure_ranges(state.bench())
 
 
 def reveal(node_id: str) -> None:
@@ -174,7 +192,7 @@ def reveal(node_id: str) -> None:
 
 
 @action
-def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node") -> None:
+def select(chosen: NodeSelection, *, scroll: bool = True, panel: str | None = "Node") -> None:
     view = state.session().view
     view.selection, view.focus, view.cast = chosen, chosen.ids[0] if chosen.ids else None, None
     if chosen.ids and panel:
@@ -182,19 +200,17 @@ def select(chosen: Selection, *, scroll: bool = True, panel: str | None = "Node"
     if chosen.ids and scroll:
         outline = outline_of(state.bench(), view.shapes)
         places = ((key, outline.index.get(key)) for key in chosen.ids)
-        reveal(
-            next((key for key, at in places if at not in outline.hidden and at not in outline.inside), chosen.ids[0])
-        )
+        reveal(next((key for key, at in places if outline.has_box(at)), chosen.ids[0]))
 
 
 @action
 def show_cause(suspect: internal.Suspect) -> None:
-    select(Selection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
+    select(NodeSelection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
 
 
 @action
 def select_cast(cast_id: str) -> None:
-    select(Selection())
+    select(NodeSelection())
     view = state.session().view
     view.cast, view.panel = cast_id, "Node"
 

@@ -1,33 +1,27 @@
-"""What the server was started with: the files to open, and those that visitors may use."""
-
-from pathlib import Path
+"""Opens the files that the server was started with."""
 
 import streamlit as st
 
 import core
+from core import internal
 
-from .work import carrying, mixed, opening
-from .work.access import access, launch_options
-from .work.activity import Outcome
+from .work import input_setup, opening
 from .work.bench import Bench
+from .work.bench.queue import Outcome
+from .work.files.access import launch_options
+from .work.jobs import mixed
 from .work.wording import in_app
 
 
-def permits(path: str) -> bool:
-    return access().allows(path)
-
-
 @st.cache_resource(show_spinner=False)
-def _apply_once(
-    key: str, _bench: Bench, plan: Path | None, inputs: Path | None, transfer: bool, file: Path | None
-) -> None:
-    """Once a server, so that a reload does not undo what the user did since."""
-    opening.start_from(_bench, None if transfer else plan, inputs)
-    if plan and transfer:
-        carrying.offer(_bench, plan, plan.name)
-        carrying.accept(_bench)
-    if file:
-        mixed.attach(_bench, file)
+def _apply_once(key: str, _bench: Bench, named: internal.LaunchOptions) -> None:
+    """Once in a server's life, so that a reload does not undo what the user did since."""
+    input_setup.start_from(_bench, None if named.transfer else named.plan, named.inputs)
+    if named.plan and named.transfer:
+        _bench.transfers.propose(named.plan, named.plan.name)
+        _bench.transfers.accept()
+    if named.mixed:
+        mixed.attach(_bench, named.mixed)
 
 
 def named_bench() -> Bench | None:
@@ -35,13 +29,10 @@ def named_bench() -> Bench | None:
     named = launch_options()
     if not named.model:
         return None
-    bench = opening.open_path(named.model)
-    try:
-        _apply_once(str(bench.store.folder), bench, named.plan, named.inputs, named.transfer, named.mixed)
-    except core.InputError as error:
-        bench.outcome = Outcome("open", "bad", in_app(error))
+    with st.spinner("Reading the model…"):
+        bench = opening.open_path(named.model)
+        try:
+            _apply_once(str(bench.store.folder), bench, named)
+        except core.InputError as error:
+            bench.jobs.outcome = Outcome("open", "bad", in_app(error))
     return bench
-
-
-def has_model() -> bool:
-    return bool(launch_options().model)

@@ -1,4 +1,4 @@
-"""What every page stands in: the theme, the model that the link names, the strip, the next step and the notice."""
+"""The frame around every page: the theme, the model that the link names, the strip, the next step and the notice."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -14,10 +14,15 @@ from . import actions, launch, navigation, state, text
 from .graph import viewer
 from .graph.cache import graph_key, is_big
 from .graph.colouring import COLOURINGS
-from .graph.selection import Selection
-from .panels import devices, mixed_file, next_step, strip, tour
-from .work import jobs, opening, store
+from .graph.selection import NodeSelection
+from .panels import next_step, strip, tour
+from .panels.settings import devices
+from .panels.side import mixed_file
+from .work import opening
 from .work.bench import Bench
+from .work.files.access import access
+from .work.jobs import measuring, worker
+from .work.saved import store
 
 HERE = Path(__file__).parent
 
@@ -26,7 +31,7 @@ def resume(key: str) -> Bench:
     """Open saved work, if this server may read its files."""
     bench = opening.find(key)
     work = bench.work if bench else opening.saved_work(key)
-    if not launch.permits(work.model):
+    if not access().allows(work.model):
         raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
     if bench is None:
         with st.spinner("Reading the model…"):
@@ -34,39 +39,38 @@ def resume(key: str) -> Bench:
     return bench
 
 
-def _find_bench(wanted: bool) -> Bench | None:
+def _find_bench(needs_model: bool) -> Bench | None:
     """The tab's own, else the link's, else the command line's, else the latest if the page needs one."""
     session = state.session()
     if key := session.bench.store.key if session.bench else st.query_params.get("work"):
         return resume(key)
-    if launch.has_model():
-        with st.spinner("Reading the model…"):
-            return launch.named_bench()
-    latest = (found.key for found, work in store.recent() if launch.permits(work.model) and Path(work.model).exists())
-    return resume(key) if wanted and (key := next(latest, None)) else None
+    if bench := launch.named_bench():
+        return bench
+    latest = (found.key for found, work in store.recent() if access().allows(work.model) and Path(work.model).exists())
+    return resume(key) if needs_model and (key := next(latest, None)) else None
 
 
 def _attach(bench: Bench) -> None:
     session = state.session()
-    session.take(bench)
+    session.attach(bench)
     bench.refresh()
-    if not all(launch.access().allows_inputs(spec) for spec in (bench.work.inputs, bench.work.holdout) if spec):
-        bench.configure(inputs=core.InputSpec(), holdout=None)
+    if not all(access().allows_inputs(spec) for spec in (bench.work.inputs, bench.work.holdout) if spec):
+        bench.document.configure(inputs=core.InputSpec(), holdout=None)
         state.tell(
             "warn",
             "The saved inputs lie outside the folder that this server uses, or are code, which it does not run. "
             "Choose others on the Inputs page.",
         )
-    if bench.waiting and not launch.access().allows_inputs(bench.waiting):
-        bench.configure(waiting=None)
-    if bench.work.mixed and not launch.permits(bench.work.mixed):
-        bench.configure(mixed=None)
-    jobs.ensure_ranges(bench)
+    if bench.work.waiting and not access().allows_inputs(bench.work.waiting):
+        bench.document.configure(waiting=None)
+    if bench.work.mixed and not access().allows(bench.work.mixed):
+        bench.document.configure(mixed=None)
+    measuring.ensure_ranges(bench)
     if st.query_params.get("work") != bench.store.key:
         st.query_params["work"] = bench.store.key
     view = session.view
     if view.graph != graph_key(bench):
-        view.graph, view.selection = graph_key(bench), Selection()
+        view.graph, view.selection = graph_key(bench), NodeSelection()
         view.focus = view.reveal = view.excerpt = None
     if view.mixed != bench.work.mixed:
         view.mixed = bench.work.mixed
@@ -74,55 +78,51 @@ def _attach(bench: Bench) -> None:
             mixed_file.show_file()
     if view.colouring not in COLOURINGS or (view.colouring == "File" and not bench.work.mixed):
         view.colouring = "Intent"
-    if bench.carrying and bench.carrying is not session.offered:
-        session.offered, view.panel = bench.carrying, "Transfer"
+    if bench.transfers.offer and bench.transfers.offer is not session.offered:
+        session.offered, view.panel = bench.transfers.offer, "Transfer"
 
 
-def _react(bench: Bench) -> None:
+def _show_outcome(bench: Bench) -> None:
     """Show a job's result where the user expects it."""
     session = state.session()
-    outcome, view = bench.outcome, session.view
+    outcome, view = bench.jobs.outcome, session.view
     if outcome is None or outcome is session.seen:
         return
     session.seen = outcome
     if outcome.kind == "open":
-        bench.outcome = None
+        bench.jobs.outcome = None
     elif outcome.kind in ("compare", "mend") and outcome.tone in ("good", "warn"):
         view.panel, view.run, view.example = "Result", None, None
-        if view.colouring == "Blame" and bench.current_blame() is None:  # The ranking is of an earlier plan.
+        if view.colouring == "Blame" and bench.results.current_blame() is None:  # The ranking is of an earlier plan.
             view.colouring = "Intent"
-    elif outcome.tone == "good" and outcome.kind == "blame" and bench.blame:
+    elif outcome.tone == "good" and outcome.kind == "blame" and bench.results.blame:
         view.panel, view.colouring = "Blame", view.colouring if view.keeps_colouring else "Blame"
-        if bench.is_current(bench.blame) and bench.blame.blame.nodes:
-            actions.show_cause(bench.blame.blame.nodes[0])
+        if (blame := bench.results.plan_blame()) and blame.nodes:
+            actions.show_cause(blame.nodes[0])
     elif outcome.kind == "file":
         mixed_file.show_file()
     elif outcome.kind == "tune":
         view.point = None
     view.keeps_colouring = False
-    if outcome.message and (outcome.tone == "bad" or not bench.store.is_tour):  # The tour tells its own story.
+    if outcome.message and (outcome.tone == "bad" or not bench.store.is_tour):  # The tour has its own text.
         state.tell(outcome.tone, outcome.message, outcome.nodes)
 
 
 def _notice() -> None:
     session = state.session()
     notice = session.notice
-    if notice is None and session.bench and session.bench.save_problem:
-        notice = state.Notice("bad", session.bench.save_problem)
+    if notice is None and session.bench and session.bench.saver.problem:
+        notice = state.Notice("bad", session.bench.saver.problem)
     if notice is None:
         return
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key=f"notice_{notice.tone}"):
         st.html(text.tag("div.hw.notice", notice.message, role="alert" if notice.tone == "bad" else "status"))
         if notice.nodes and session.page in ("graph", "nodes"):
-            st.button("Show", key="notice_show", on_click=actions.select, args=[Selection(notice.nodes)], size="small")
-        st.button(
-            "",
-            key="dismiss",
-            icon=":material/close:",
-            type="tertiary",
-            on_click=state.action(lambda: None),
-            help="Dismiss",
-        )
+            st.button(
+                "Show", key="notice_show", on_click=actions.select, args=[NodeSelection(notice.nodes)], size="small"
+            )
+        dismiss = state.action(lambda: None)  # Every action clears the notice.
+        st.button("", "dismiss", "Dismiss", dismiss, icon=":material/close:", type="tertiary")
 
 
 def switch(page: str, *, polled: bool = False) -> NoReturn:
@@ -132,7 +132,7 @@ def switch(page: str, *, polled: bool = False) -> NoReturn:
 
 
 @contextmanager
-def _explained() -> Iterator[None]:
+def _showing_errors() -> Iterator[None]:
     try:
         yield
     except Exception as error:
@@ -140,13 +140,13 @@ def _explained() -> Iterator[None]:
 
 
 @contextmanager
-def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
+def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
     """A page that may have no model. Whatever goes wrong in it becomes one message."""
     navigation.ensure_routed()
     st.set_page_config(f"{name.title()} · Halfwise", str(HERE / "icon.svg"), "wide")
     st.html(HERE / "style.css")
     session = state.session()
-    with session.turn:  # The last click's action may still be under way.
+    with session.action_lock:  # The last click's action may still be under way.
         pass
     # The tab may be polling this page: a strip does during a job, and the Open page does during a download.
     polled = session.page == name and name != "start"
@@ -157,44 +157,41 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
         session.page, session.goto, session.notice = name, None, None
     elif session.goto:
         switch(session.goto, polled=polled)
-    # These stand whether or not they hold anything: an element that appears above the graph would remount it.
-    top, body, bottom = (
-        st.container(key="top" if wanted else "no_strip"),
-        st.container(key=f"page_{name}"),
-        st.container(key="bottom"),
-    )
+    # These exist even when empty: an element that appears above the graph would remount it.
+    top = st.container(key="top" if needs_model else "no_strip")
+    body, bottom = st.container(key=f"page_{name}"), st.container(key="bottom")
     try:
         with top:
-            bench = _find_bench(wanted)
+            bench = _find_bench(needs_model)
             if bench:
                 _attach(bench)
-                _react(bench)
+                _show_outcome(bench)
     except Exception as error:
         bench = None
         session.close()
         if session.notice is None or session.notice.tone != "bad":  # The user's own mistake comes first.
             state.tell("bad", state.explain(error))
-    if bench is None and wanted:
+    if bench is None and needs_model:
         switch("open", polled=polled)
-    timing = bench and bench.timing
-    with body, _explained():
+    timing = bench and bench.jobs.timing
+    with body, _showing_errors():
         yield bench
     # The strip comes last. A big model's first figures even wait for its drawing, which they would slow down.
     drawing = name == "graph" and not viewer.is_drawn()
-    with top, _explained():
-        if bench and name != "open" and not (drawing and is_big(bench.plan) and not bench.summarised):
+    with top, _showing_errors():
+        if bench and name != "open" and not (drawing and is_big(bench.plan) and not bench.document.summarised):
             strip.render(bench)
-    if bench and (bench.outcome not in (None, session.seen) or (timing and not bench.timing)):
+    if bench and (bench.jobs.outcome not in (None, session.seen) or (timing and not bench.jobs.timing)):
         st.rerun()  # A job ended while the page was drawn, and the strip no longer waits for it.
     with bottom:
         st.html(f"<script>{(HERE / 'keys.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
         _notice()
-        if bench and wanted:
-            with _explained():
+        if bench and needs_model:
+            with _showing_errors():
                 (tour if bench.store.is_tour else next_step).render(bench)
                 session.view.save(bench)
         # Looking for devices also starts the worker. That waits for the first drawing, which it would slow down.
-        if not drawing and not jobs.device_search().done() and bench:
+        if not drawing and not worker.device_search().done() and bench:
             devices.rerun_when_found()
     if name == "open":
         opening.warm_up()
@@ -203,5 +200,5 @@ def frame(name: str, *, wanted: bool = False) -> Iterator[Bench | None]:
 @contextmanager
 def page(name: str) -> Iterator[Bench]:
     """A page about the open model. With none to be found, the Open page takes its place."""
-    with frame(name, wanted=True):
+    with frame(name, needs_model=True):
         yield state.bench()

@@ -13,12 +13,13 @@ import streamlit as st
 import core
 
 from .graph.outline import Excerpt
-from .graph.selection import Selection
-from .work.activity import Carrying, Outcome
+from .graph.selection import NodeSelection
 from .work.bench import Bench
+from .work.bench.queue import Outcome
+from .work.bench.transfers import TransferOffer
 from .work.exports import Download
-from .work.hub import Fetch, Place
-from .work.records import SavedView
+from .work.files.hub import Fetch, HubPath
+from .work.saved.records import SavedView
 from .work.wording import in_app
 
 P = ParamSpec("P")
@@ -34,11 +35,11 @@ class Notice:
 
 
 @dataclass
-class View:
+class ViewState:
     """How a tab looks at one model."""
 
     graph: str = ""  # The graph that the selection and the excerpt refer to.
-    selection: Selection = field(default_factory=Selection)
+    selection: NodeSelection = field(default_factory=NodeSelection)
     focus: str | None = None  # The selected node that the inspector shows.
     cast: str | None = None  # An added Cast that the inspector shows while nothing is selected.
     reveal: tuple[str, str] | None = None  # A node to scroll to, and a token that makes it happen once.
@@ -53,18 +54,18 @@ class View:
     sort: tuple[str, bool] | None = None  # The Nodes table's column, and whether it ascends. None is graph order.
     editing: core.Override | None = None  # The override whose selector is open for editing.
     last_edit: tuple[core.Override, core.Override] | None = None  # An override, and what it was just changed to.
-    mixed: str | None = None  # The converted file that this view was last turned to.
+    mixed: str | None = None  # The converted file that this view last switched to.
     tour_step: int = 0
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
     example: int | None = None  # The one that the Outputs page shows; None is the worst.
     download: Download | None = None
     point: int | None = None  # The chosen point of the frontier.
     unread_bounds: dict[str | None, str] = field(default_factory=dict)  # As typed, by output; None is for all.
-    bound_fields: dict[str, tuple[str, str | None, str]] = field(default_factory=dict)  # Key, output, text when drawn.
-    saved: dict[str, Any] = field(default_factory=dict)  # `lasting`, as it is on disk.
+    drawn_bounds: dict[str, tuple[str, str | None, str]] = field(default_factory=dict)  # Key, output, text when drawn.
+    saved: dict[str, Any] = field(default_factory=dict)  # `persistent`, as it is on disk.
 
     @classmethod
-    def restored(cls, bench: Bench) -> "View":
+    def restored(cls, bench: Bench) -> "ViewState":
         fields = (bench.store.read("view.json", SavedView) or SavedView()).model_dump(exclude={"format", "time"})
         view = cls(**fields, saved=fields)
         view.excerpt = fields["excerpt"] and Excerpt(*fields["excerpt"])
@@ -72,40 +73,42 @@ class View:
         return view
 
     @property
-    def lasting(self) -> dict[str, Any]:
+    def persistent(self) -> dict[str, Any]:
         """What a reload brings back."""
         excerpt = self.excerpt and (self.excerpt.scope, self.excerpt.start)
         names = SavedView.model_fields.keys() - {"format", "time"}
         return {name: getattr(self, name) for name in names} | {"excerpt": excerpt}
 
     def save(self, bench: Bench) -> None:
-        if (fields := self.lasting) != self.saved:
+        if (fields := self.persistent) != self.saved:
             self.saved = fields
-            bench.keep_view(SavedView(**fields))
+            with bench.saver.attempt():  # That this small file was saved does not show that the work is.
+                bench.store.write("view.json", SavedView(**fields))
 
 
 @dataclass
-class Session:
+class TabState:
     bench: Bench | None = None
-    view: View = field(default_factory=View)
+    view: ViewState = field(default_factory=ViewState)
     page: str = ""
     goto: str | None = None  # The page that a callback asked for, until the tab is there.
     notice: Notice | None = None
     seen: Outcome | None = None
-    offered: Carrying | None = None  # The last transfer that this tab was turned to.
-    hub_files: dict[Place, int] = field(default_factory=dict)  # The repository that the Open page lists, with sizes.
+    offered: TransferOffer | None = None  # The last transfer that this tab switched to.
+    hub_files: dict[HubPath, int] = field(default_factory=dict)  # The repository that the Open page lists, with sizes.
     fetch: Fetch | None = None  # The download under way.
     awaits_fetch: bool = False  # The user is watching it, so it is opened as soon as it ends.
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
-    generations: Counter[str] = field(default_factory=Counter)  # How often each bound widget was replaced.
+    generations: Counter[str] = field(default_factory=Counter)  # How often each controlled widget was replaced.
     # Each click starts a run at once, beside the one before. An action holds this, and the next run waits for it.
-    turn: threading.RLock = field(default_factory=threading.RLock)
+    action_lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def take(self, bench: Bench) -> None:
+    def attach(self, bench: Bench) -> None:
         if self.bench is None or self.bench.store.key != bench.store.key:
-            self.view = View.restored(bench)
-            # What ended before this tab came is old news, unless it is about the opening.
-            self.seen = None if bench.outcome and bench.outcome.kind == "open" else bench.outcome
+            self.view = ViewState.restored(bench)
+            # What ended before this tab came is not announced, unless it is about the opening.
+            outcome = bench.jobs.outcome
+            self.seen = None if outcome and outcome.kind == "open" else outcome
         self.bench = bench
 
     def close(self) -> None:
@@ -114,11 +117,11 @@ class Session:
         st.query_params.pop("work", None)
 
 
-def session() -> Session:
+def session() -> TabState:
     """This tab's. It is read from `st.session_state` only once a thread, since at each such read Streamlit may end
     the script for a newer click, which would cut an action in half."""
     if not hasattr(_thread, "session"):
-        _thread.session = st.session_state.setdefault("halfwise", Session())
+        _thread.session = st.session_state.setdefault("halfwise", TabState())
     return _thread.session
 
 
@@ -150,7 +153,7 @@ def explain(error: Exception) -> str:
 
 
 def slow_action(callback: Callable[P, Any]) -> Callable[P, None]:
-    """A widget's callback that the user may walk away from. It replaces the notice, and a failure is the next one."""
+    """Wraps a widget's callback: it clears the notice, and an error becomes the next. Other clicks need not wait."""
 
     @functools.wraps(callback)
     def guarded(*args: P.args, **kwargs: P.kwargs) -> None:
@@ -168,8 +171,8 @@ def action(callback: Callable[P, Any]) -> Callable[P, None]:
     guarded = slow_action(callback)
 
     @functools.wraps(callback)
-    def in_turn(*args: P.args, **kwargs: P.kwargs) -> None:
-        with session().turn:
+    def locked(*args: P.args, **kwargs: P.kwargs) -> None:
+        with session().action_lock:
             guarded(*args, **kwargs)
 
-    return in_turn
+    return locked

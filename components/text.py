@@ -1,4 +1,4 @@
-"""Figures in words, and markup in which text from a model or a user stays text.
+"""Number formats, and HTML in which text from a model or a user is escaped.
 
 Streamlit reads Markdown in labels, captions and alerts, so such text goes through `tag` and `show` alone.
 """
@@ -14,7 +14,7 @@ import core
 from core import internal
 
 from .palette import Shade
-from .work.records import now
+from .work.saved.records import now
 
 # The library's number formats, under names short enough for f-strings.
 count, error, number = core.format_count, core.format_error, core.format_number
@@ -66,8 +66,8 @@ def table(head: list[str], rows: list[list[object]]) -> Html:
     return tag("table", tag("tr", *(tag("th", cell) for cell in head)), *lines)
 
 
-def unmarked(words: str) -> str:
-    """For a tooltip, which has no other way to keep text as text."""
+def escaped(words: str) -> str:
+    """With Markdown escaped, for a label or a tooltip."""
     return re.sub(r"[!-/:-@\[-`{-~]", r"\\\g<0>", words)
 
 

@@ -1,10 +1,11 @@
-"""Take the work away: the model, its locked plan, the command that reproduces it, and a report."""
+"""The exports: the model, its locked plan, the command that reproduces it, and a report."""
 
 from components import shell
-from components.panels import export, overrides
+from components.panels import export
+from components.panels.side import overrides
 
 with shell.page("export") as bench:
-    export.standing(bench)
+    export.check_status(bench)
     overrides.warnings(bench.plan)
     export.downloads(bench)
     export.to_path(bench)

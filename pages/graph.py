@@ -5,7 +5,7 @@ import streamlit as st
 from components import shell, state
 from components.graph import toolbar, viewer
 from components.graph.colouring import COLOURINGS
-from components.panels import side
+from components.panels.side import side_panel
 
 with shell.page("graph") as bench, st.container(horizontal=True, wrap=False, key="split"):
     viewer.catch_up()  # Events whose own run a newer click ended.
@@ -13,5 +13,5 @@ with shell.page("graph") as bench, st.container(horizontal=True, wrap=False, key
         toolbar.render(bench)
         viewer.render(bench, COLOURINGS[state.session().view.colouring](bench))
     with st.container(key="side"):
-        extra = ["Transfer"] * bool(bench.carrying) + ["File"] * bool(bench.work.mixed)
-        side.render(bench, ("Node", "Result", "Blame", "Overrides", *extra))
+        extra = ["Transfer"] * bool(bench.transfers.offer) + ["File"] * bool(bench.work.mixed)
+        side_panel.render(bench, ("Node", "Result", "Blame", "Overrides", *extra))

@@ -4,16 +4,17 @@ import streamlit as st
 
 import core
 from components import shell
-from components.panels import inputs, mixed_file
+from components.panels.inputs import input_page
+from components.panels.side import mixed_file
 
 with shell.page("inputs") as bench:
     needs = core.input_needs(bench.model)
     left, right = st.columns([3, 2], gap="medium")
     with left:
-        inputs.choose(bench, needs)
+        input_page.choose(bench, needs)
     with right:
-        inputs.preview(bench)
-        inputs.interface(bench)
-        inputs.holdout(bench, needs)
-        inputs.locked_plan()
+        input_page.preview(bench)
+        input_page.interface(bench)
+        input_page.holdout(bench, needs)
+        input_page.locked_plan()
         mixed_file.chooser()

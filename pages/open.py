@@ -3,7 +3,7 @@
 import streamlit as st
 
 from components import shell, state
-from components.panels import recent, sources, storage
+from components.panels.open import recent, sources, storage
 
 with shell.frame("open"):
     sources.welcome()

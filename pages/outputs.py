@@ -6,7 +6,7 @@ from components import shell
 from components.panels import outputs, result
 
 with shell.page("outputs") as bench:
-    if run := bench.shown_run():
+    if run := bench.runs.shown():
         left, right = st.columns([1, 2], gap="medium")
         with left:
             outputs.overview(bench, run)

@@ -2,15 +2,16 @@
 
 from functools import partial
 
-from components import bound, shell, state
-from components.panels import accuracy, history, result, speed
+from components import shell, state, widgets
+from components.panels import result
+from components.panels.runs import accuracy, history, speed
 
 TABS = {"Error": accuracy.render, "Speed": speed.render, "History": history.render}
 
 with shell.page("runs") as bench:
     view = state.session().view
     if run := history.choose_run(bench):
-        with bound.tabs("runs_tab", list(TABS), view.runs_tab, partial(setattr, view, "runs_tab")):
+        with widgets.tabs("runs_tab", list(TABS), view.runs_tab, partial(setattr, view, "runs_tab")):
             TABS[view.runs_tab](bench, run)
     else:
         result.invitation(bench)

@@ -34,9 +34,13 @@ def _drawing(key: str, _plan: core.Plan, shapes: bool, converted: str | None, pa
     return drawing(skeleton, outline, outline.shown(Excerpt(*part) if part else None))
 
 
+def graph_variant(plan: core.Plan) -> str:
+    """Equal for two plans of a model if they have the same nodes."""
+    return f"{plan.opset}{' frozen' * plan.freeze}"
+
+
 def graph_key(bench: Bench) -> str:
-    """Another opset is another graph, and so is one with frozen weights."""
-    return f"{bench.store.key}@{bench.plan.opset}{' frozen' * bench.plan.freeze}"
+    return f"{bench.store.key}@{graph_variant(bench.plan)}"
 
 
 def outline_of(bench: Bench, shapes: bool = False) -> Outline:

@@ -9,8 +9,8 @@ import core
 from .. import palette
 from ..palette import HEAT, PALE, Shade
 from ..text import number, origin
-from ..work import mixed
 from ..work.bench import Bench
+from ..work.jobs import mixed
 
 ADDED = Shade("added Cast", "#f3e8ff")
 
@@ -24,18 +24,18 @@ class Colouring:
     of_plan: bool = True  # Else the plan's overrides and rescalings are not marked.
 
 
-def _bin(value: float, floors: Iterable[float]) -> int:
-    """The first of the falling floors that the value reaches; NaN counts as the worst."""
-    return sum(value < floor for floor in floors)
+def _bin(value: float, thresholds: Iterable[float]) -> int:
+    """The first of the descending thresholds that the value reaches; NaN counts as the worst."""
+    return sum(value < threshold for threshold in thresholds)
 
 
 def _unmeasured(bench: Bench, needs: str, why: str) -> Colouring:
     """Figures of another plan are never drawn on this one."""
-    return Colouring((Shade("no figure", PALE),), {}, "Measuring…" if bench.awaits(needs) else why, needs)
+    return Colouring((Shade("no figure", PALE),), {}, "Measuring…" if bench.jobs.awaits(needs) else why, needs)
 
 
 def intent(bench: Bench) -> Colouring:
-    """A follower shows which way it went."""
+    """A `follow` node also shows the precision that it ended in."""
     plan = bench.plan
     legend = (
         Shade("always", palette.BLUE),
@@ -73,8 +73,8 @@ def cause_shades(found: core.Blame) -> list[Shade]:
 
 
 def blame(bench: Bench) -> Colouring:
-    if (found := bench.current_blame()) is None:
-        return _unmeasured(bench, "blame", "The last ranking is stale" if bench.blame else "Not measured yet")
+    if (found := bench.results.current_blame()) is None:
+        return _unmeasured(bench, "blame", "The last ranking is stale" if bench.results.blame else "Not measured yet")
     low = {key for key, decision in bench.plan.nodes.items() if decision.precision != "fp32"}
     ranked = cause_shades(found)
     legend = (*dict.fromkeys(ranked), Shade("fp32 or not blamed", PALE))
@@ -124,7 +124,7 @@ def scales_of(plan: core.Plan) -> dict[str, float]:
 
 
 def headroom(bench: Bench) -> Colouring:
-    plan, ranges = bench.plan, bench.ranges
+    plan, ranges = bench.plan, bench.inputs.ranges
     legend = (
         *map(Shade, (f"exceeds {plan.dtype}", "< 4× spare", "< 64×", "more"), (*HEAT[:3], HEAT[4])),
         Shade("vanishes", palette.BLUE, always=False),
@@ -132,7 +132,7 @@ def headroom(bench: Bench) -> Colouring:
     )
     if ranges is None:
         return _unmeasured(bench, "ranges", "Not measured yet")
-    floors = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
+    thresholds = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
     shades, rescaled, ceilings = {}, _exponents(plan), ceilings_of(plan)
     for node in plan.graph_nodes:
         exponents = rescaled.get(node.id, {})
@@ -140,8 +140,8 @@ def headroom(bench: Bench) -> Colouring:
             written = ranges.peak(node.outputs[0]) if node.outputs else None
             written = written and written * 2.0 ** exponents.get(node.outputs[0], 0)
             vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
-            shades[node.id] = 4 if vanishes else _bin(peak, floors)
-    inputs = bench.provenance if bench.synthetic else "your"
+            shades[node.id] = 4 if vanishes else _bin(peak, thresholds)
+    inputs = bench.inputs.provenance if bench.inputs.synthetic else "your"
     return Colouring(
         legend,
         shades,
@@ -156,7 +156,7 @@ def time(bench: Bench) -> Colouring:
         Shade("fell to the CPU", palette.BLUE, always=False),
         Shade("inside another kernel", PALE, always=False),
     )
-    runs = [run.comparison for run in reversed(bench.runs) if bench.is_current(run)]
+    runs = [run.comparison for run in reversed(bench.runs.all) if bench.runs.is_current(run)]
     if (profile := next((run.profile for run in runs if run.profile), None)) is None:
         problem = next((run.speed_problem for run in runs if run.speed_problem), None)
         return _unmeasured(bench, "profile", problem or "This plan is not profiled yet")

@@ -24,7 +24,7 @@ def _with_context(outline: Outline, shown: Sequence[int]) -> set[int]:
         if kept.isdisjoint(body):
             kept.update(body[:PART])
             pending += [at for at in body[:PART] if at in outline.bodies]
-    return kept | {constant for constant, reader in outline.inside.items() if reader in kept}
+    return kept | {constant for constant, consumer in outline.inlined.items() if consumer in kept}
 
 
 def _pick(graph: onnx.GraphProto, outline: Outline, kept: set[int]) -> list[onnx.NodeProto]:

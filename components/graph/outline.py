@@ -40,23 +40,23 @@ class Outline:
     def __init__(self, plan: core.Plan, skeleton: onnx.ModelProto, *, shapes: bool) -> None:
         self.nodes = plan.graph_nodes
         self.index = {node.id: at for at, node in enumerate(self.nodes)}
-        self.readers: dict[str, list[int]] = defaultdict(list)
+        consumers: dict[str, list[int]] = defaultdict(list)
         self.bodies: dict[int, list[int]] = defaultdict(list)
         for at, node in enumerate(self.nodes):
             for name in filter(None, node.inputs):
-                self.readers[name].append(at)
+                consumers[name].append(at)
             if node.parent is not None:
                 self.bodies[self.index[node.parent]].append(at)
-        # Netron draws a Constant that has one reader inside that reader.
-        self.inside = {
-            at: self.readers[node.outputs[0]][0]
+        # Netron draws a Constant that has one consumer inside that consumer.
+        self.inlined = {
+            at: consumers[node.outputs[0]][0]
             for at, node in enumerate(self.nodes)
             if node.op_type == "Constant"
-            and len(self.readers.get(node.outputs[0], ())) == 1
-            and self.nodes[self.readers[node.outputs[0]][0]].parent == node.parent
+            and len(consumers.get(node.outputs[0], ())) == 1
+            and self.nodes[consumers[node.outputs[0]][0]].parent == node.parent
         }
         self.hidden = set() if shapes else self._shape_arithmetic(skeleton)
-        self.drawn = [at for at in range(len(self.nodes)) if at not in self.hidden and at not in self.inside]
+        self.drawn = [at for at in range(len(self.nodes)) if self.has_box(at)]
         # The legend and the tree also count every node of the plan that has no box of its own, as the table does.
         self.counted = sorted({*self.drawn, *map(self.index.__getitem__, plan.nodes)})
         self.scopes = scope_tree(list(plan.scopes.values()), self.counted)
@@ -86,9 +86,12 @@ class Outline:
     def fits(self) -> bool:
         return len(self.drawn) <= WHOLE_LIMIT
 
+    def has_box(self, at: int | None) -> bool:
+        return at not in self.hidden and at not in self.inlined
+
     def stand_in(self, at: int) -> int:
-        """The node that shows this one: itself, or the reader of a Constant."""
-        return self.inside.get(at, at)
+        """The node that shows this one: itself, or the consumer of a Constant."""
+        return self.inlined.get(at, at)
 
     def shown(self, excerpt: Excerpt | None) -> list[int]:
         if excerpt is None:
@@ -103,7 +106,7 @@ class Outline:
     def is_whole(self, excerpt: Excerpt) -> bool:
         return excerpt.scope > 0 and len(self.scopes[excerpt.scope].drawn) <= 2 * PART
 
-    def turned(self, excerpt: Excerpt, step: int) -> Excerpt:
+    def paged(self, excerpt: Excerpt, step: int) -> Excerpt:
         """The next or the previous part of a scope. Neighbouring parts overlap a little."""
         last = max(0, len(self.scopes[excerpt.scope].drawn) - PART)
         return Excerpt(excerpt.scope, min(max(0, excerpt.start + step * (PART - PART // 10)), last))

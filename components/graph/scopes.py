@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 PART = 240  # Nodes. Netron draws this many in about a second.
-FAN = 60  # A scope with more children than this groups them.
+MAX_CHILDREN = 60  # A scope with more children than this groups them.
 
 
 @dataclass
-class Scope:
+class ScopeEntry:
     label: str
     parent: int | None
     name: str | None  # None for the root, and for a part of a list that is too long.
@@ -34,29 +34,29 @@ def selector_of(scope: str) -> str:
     return f"scope:{glob.escape(scope)}"
 
 
-def _grow(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> _Branch:
+def _build_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> _Branch:
     root = _Branch("All nodes")
     for index in listed:
         branch = root
         for name in paths[index]:
             if name not in branch.children:
-                branch.children[name] = _Branch(_below(name, branch.name), name)
+                branch.children[name] = _Branch(_label(name, branch.name), name)
             branch = branch.children[name]
         branch.own.append(index)
     return root
 
 
-def _below(name: str, outer: str | None) -> str:
+def _label(name: str, outer: str | None) -> str:
     """A scope's label, without what the scope around it already says."""
     return name[len(outer) + 1 :] if outer and name.startswith((f"{outer}.", f"{outer}_")) else name
 
 
-def _tidy(branch: _Branch) -> _Branch:
+def _balanced(branch: _Branch) -> _Branch:
     """Join chains of only children, and cut what is too long to scan into parts."""
     while branch.name and not branch.own and len(branch.children) == 1:
         (child,) = branch.children.values()
         branch = _Branch(f"{branch.label}.{child.label}", child.name, child.own, child.children)
-    children = [_tidy(child) for child in branch.children.values()]
+    children = [_balanced(child) for child in branch.children.values()]
     own = branch.own
     if len(own) > PART:
         parts = [own[start : start + PART] for start in range(0, len(own), PART)]
@@ -64,8 +64,8 @@ def _tidy(branch: _Branch) -> _Branch:
             _Branch(f"nodes {at * PART + 1:,}–{at * PART + len(part):,}", own=part) for at, part in enumerate(parts)
         ]
         own = []
-    while len(children) > FAN:
-        groups = [children[start : start + FAN // 2] for start in range(0, len(children), FAN // 2)]
+    while len(children) > MAX_CHILDREN:
+        groups = [children[start : start + MAX_CHILDREN // 2] for start in range(0, len(children), MAX_CHILDREN // 2)]
         children = [
             _Branch(
                 f"{group[0].label.split(' … ')[0]} … {group[-1].label.split(' … ')[-1]}",
@@ -76,14 +76,14 @@ def _tidy(branch: _Branch) -> _Branch:
     return _Branch(branch.label, branch.name, own, {str(at): child for at, child in enumerate(children)})
 
 
-def scope_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> list[Scope]:
+def scope_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> list[ScopeEntry]:
     """Every scope, each after its parent. The first is the whole model. `paths` has each node's scopes."""
-    scopes: list[Scope] = []
-    pending: list[tuple[_Branch, int | None]] = [(_tidy(_grow(paths, listed)), None)]
+    scopes: list[ScopeEntry] = []
+    pending: list[tuple[_Branch, int | None]] = [(_balanced(_build_tree(paths, listed)), None)]
     while pending:
         branch, parent = pending.pop()
         pending += [(child, len(scopes)) for child in reversed(branch.children.values())]
-        scopes.append(Scope(branch.label, parent, branch.name, branch.own))
+        scopes.append(ScopeEntry(branch.label, parent, branch.name, branch.own))
     for scope in reversed(scopes):
         scope.nodes = sorted(scope.nodes + scope.own)
         if scope.parent is not None:

@@ -12,7 +12,7 @@ from .scopes import selector_of
 
 
 @dataclass(frozen=True)
-class Selection:
+class NodeSelection:
     ids: tuple[str, ...] = ()
     selector: str | None = None  # One selector for just these nodes. An override then stays one line.
     note: str = field(default="", compare=False)  # Why these, where the query named something else than nodes.
@@ -23,32 +23,32 @@ def _worth_selecting(plan: core.Plan, found: Sequence[str]) -> tuple[str, ...]:
     return tuple(key for key in found if key in plan.nodes) or tuple(found)
 
 
-def matching(plan: core.Plan, selector: str) -> Selection:
-    return Selection(_worth_selecting(plan, plan.select(selector)), selector)
+def matching(plan: core.Plan, selector: str) -> NodeSelection:
+    return NodeSelection(_worth_selecting(plan, plan.select(selector)), selector)
 
 
-def _by_glob_if_exact(plan: core.Plan, found: list[str], pattern: str) -> Selection:
+def _by_glob_if_exact(plan: core.Plan, found: list[str], pattern: str) -> NodeSelection:
     ids = _worth_selecting(plan, found)
     is_exact = len(ids) > 1 and fnmatch.filter(plan.scopes, pattern) == found
-    return Selection(ids, pattern if is_exact else None)
+    return NodeSelection(ids, pattern if is_exact else None)
 
 
-def _around_values(plan: core.Plan, names: set[str]) -> Selection:
-    """A value stands for the node that writes it. An input or a weight has none, and stands for its readers."""
+def _around_values(plan: core.Plan, names: set[str]) -> NodeSelection:
+    """Each value's producer. An input or a weight has none, so its consumers are selected."""
     producers = {name: node.id for node in plan.graph_nodes for name in names.intersection(node.outputs)}
     given = names - producers.keys()
-    readers = [node.id for node in plan.graph_nodes if not given.isdisjoint(node.inputs)]
-    ids = _worth_selecting(plan, list(dict.fromkeys((*producers.values(), *readers))))
+    consumers = [node.id for node in plan.graph_nodes if not given.isdisjoint(node.inputs)]
+    ids = _worth_selecting(plan, list(dict.fromkeys((*producers.values(), *consumers))))
     named = f"'{min(given)}'" + f" and {len(given) - 1:,} more" * (len(given) > 1) if given else ""
     note = f"Selected what reads {named}. An input or a weight has no colour of its own." * bool(given)
-    return Selection(ids, note=note)
+    return NodeSelection(ids, note=note)
 
 
-def search(plan: core.Plan, query: str) -> Selection:
+def search(plan: core.Plan, query: str) -> NodeSelection:
     """An id, an op type, a scope, a selector, or else any part of an id, of a scope or of a value's name."""
     query = query.strip()
     if any(node.id == query for node in plan.graph_nodes):
-        return Selection((query,))
+        return NodeSelection((query,))
     folded = query.casefold()
     for op_type in {node.op_type for node in plan.graph_nodes}:
         if op_type.casefold() == folded:
@@ -71,10 +71,10 @@ def search(plan: core.Plan, query: str) -> Selection:
     return matching(plan, query)
 
 
-def twins(outline: Outline, plan: core.Plan, ids: tuple[str, ...]) -> Selection:
+def twins(outline: Outline, plan: core.Plan, ids: tuple[str, ...]) -> NodeSelection:
     """The same nodes in every layer."""
     found: set[str] = set()
     for key in ids[:200]:
         if key not in found:
             found.update(plan.twins(key))
-    return Selection((*ids, *sorted(found.difference(ids), key=outline.index.__getitem__)))
+    return NodeSelection((*ids, *sorted(found.difference(ids), key=outline.index.__getitem__)))

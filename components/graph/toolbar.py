@@ -5,7 +5,7 @@ from functools import partial
 
 import streamlit as st
 
-from .. import actions, bound, state
+from .. import actions, state, widgets
 from ..state import action
 from ..work.bench import Bench
 from . import selection
@@ -18,7 +18,7 @@ SCOPES_LISTED = 3000
 def _colour_by(name: str) -> None:
     """A colouring that lacks its measurement starts it."""
     bench, view = state.bench(), state.session().view
-    view.colouring, view.keeps_colouring = name, bool(bench.activity) and name != "Blame"
+    view.colouring, view.keeps_colouring = name, bench.jobs.busy and name != "Blame"
     actions.measure_colouring()
 
 
@@ -26,13 +26,13 @@ def _colour_by(name: str) -> None:
 def _search() -> None:
     view, query = state.session().view, st.session_state["search"]
     view.searched = query
-    found = selection.search(state.bench().plan, query) if query.strip() else selection.Selection()
+    found = selection.search(state.bench().plan, query) if query.strip() else selection.NodeSelection()
     actions.select(found)
     if found.note:
         state.tell("info", found.note)
 
 
-def settle_search() -> None:
+def commit_search() -> None:
     """A key in the graph can reach the server together with the search before it, and be handled first."""
     if (query := st.session_state.get("search")) and query != state.session().view.searched:
         _search()
@@ -69,7 +69,7 @@ def render(bench: Bench) -> None:
     view = state.session().view
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="toolbar"):
         names = [name for name in COLOURINGS if name != "File" or bench.work.mixed]
-        bound.segments("Colour by", "colouring", names, view.colouring, _colour_by, label_visibility="collapsed")
+        widgets.segments("Colour by", "colouring", names, view.colouring, _colour_by, label_visibility="collapsed")
         st.text_input(
             "Search nodes",
             key="search",
@@ -83,5 +83,7 @@ def render(bench: Bench) -> None:
             with picker:
                 _pickers(bench)
         about = "Draw the converted graph, with the Casts that it adds. Click one to see why it is there."
-        bound.toggle("Casts", "converted", view.converted, partial(setattr, view, "converted"), help=about)
-        bound.toggle("Shapes", "shapes", view.shapes, _show_shapes, help="Also draw the integer arithmetic on shapes.")
+        widgets.toggle("Casts", "converted", view.converted, partial(setattr, view, "converted"), help=about)
+        widgets.toggle(
+            "Shapes", "shapes", view.shapes, _show_shapes, help="Also draw the integer arithmetic on shapes."
+        )

@@ -15,7 +15,7 @@ from . import toolbar
 from .cache import drawing_of, graph_key, outline_of
 from .colouring import ADDED, COLOURINGS, Colouring, letters, scales_of
 from .outline import Excerpt, Outline
-from .selection import Selection, matching
+from .selection import NodeSelection, matching
 
 KEY = "viewer"
 
@@ -24,10 +24,10 @@ def _handle(event: dict[str, Any]) -> None:
     bench, view = state.bench(), state.session().view
     outline = outline_of(bench, view.shapes)
 
-    def these(nodes: list[int]) -> Selection:
-        return Selection(tuple(outline.nodes[at].id for at in nodes))
+    def these(nodes: list[int]) -> NodeSelection:
+        return NodeSelection(tuple(outline.nodes[at].id for at in nodes))
 
-    def in_scope(at: int) -> Selection:
+    def in_scope(at: int) -> NodeSelection:
         scope = outline.scopes[at]
         return matching(bench.plan, scope.selector) if scope.selector else these(scope.nodes)
 
@@ -46,12 +46,12 @@ def _handle(event: dict[str, Any]) -> None:
             actions.select(in_scope(event["scope"]))
         case "scope":  # It selects the scope too, so that an override goes to what is highlighted.
             scope = event["scope"]
-            actions.select(in_scope(scope) if scope else Selection(), scroll=False)
+            actions.select(in_scope(scope) if scope else NodeSelection(), scroll=False)
             view.excerpt = None if scope == 0 and outline.fits else Excerpt(scope)
         case "measure":
             actions.measure_colouring()
         case "page" if view.excerpt:
-            view.excerpt = outline.turned(view.excerpt, event["step"])
+            view.excerpt = outline.paged(view.excerpt, event["step"])
         case "whole":
             view.excerpt = None
         case "colour":
@@ -69,11 +69,11 @@ def _handle(event: dict[str, Any]) -> None:
 def catch_up() -> None:
     """The frame repeats its events until they are acknowledged, so each is handled once, in order.
 
-    A frame that has not spoken yet is left alone: its value dates from before the server restarted.
+    A frame that has sent nothing yet is ignored: its value dates from before the server restarted.
     """
     value, session = st.session_state.get(KEY) or {}, state.session()
-    with session.turn:
-        toolbar.settle_search()
+    with session.action_lock:
+        toolbar.commit_search()
         for event in value.get("events", ()):
             frame, handled = session.acknowledged
             if value["frame"] == frame and event["number"] > handled:
@@ -83,7 +83,7 @@ def catch_up() -> None:
 
 def _receive() -> None:
     value, session = st.session_state[KEY], state.session()
-    with session.turn:
+    with session.action_lock:
         if value and value["frame"] != session.acknowledged[0]:
             session.acknowledged = value["frame"], 0
     catch_up()
@@ -109,7 +109,7 @@ def _excerpt_bar(outline: Outline, excerpt: Excerpt) -> dict[str, object]:
     }
 
 
-def _picked_scope(outline: Outline, chosen: Selection) -> int | None:
+def _picked_scope(outline: Outline, chosen: NodeSelection) -> int | None:
     """The row of the tree that is highlighted: the scope whose nodes are the selection, if there is one."""
     nodes = sorted(outline.index[key] for key in chosen.ids if key in outline.index)
     rows = enumerate(outline.scopes if nodes else ())
@@ -147,7 +147,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
         legend=[_shade(shade) for shade in colouring.legend],
         added=_shade(ADDED),
         source=colouring.source,
-        measurable=colouring.needs is not None and not bench.awaits(colouring.needs),
+        measurable=colouring.needs is not None and not bench.jobs.awaits(colouring.needs),
         shades=letters(colouring, bench.plan),
         scales={outline.index[key]: text.scale(scale) for key, scale in scales.items()},
         selected=[outline.index[key] for key in view.selection.ids if key in outline.index],

@@ -6,36 +6,37 @@ import streamlit as st
 
 import core
 
-from .. import actions, launch, state, text
+from .. import actions, state, text
 from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
+from ..work.files.access import access
 from ..work.wording import in_app
-from . import fixing, result
+from . import buttons, result
 
-UNASKED_BYTES = 400e6  # A smaller model is converted as soon as it has passed its check.
+AUTO_CONVERT_BYTES = 400e6  # A smaller model is converted as soon as it has passed its check.
 CONVERTERS: dict[str, Any] = {"AutoCast": "autocast", "onnxruntime": "onnxruntime"}
 
 
-def standing(bench: Bench) -> None:
+def check_status(bench: Bench) -> None:
     """The verdict of the plan's check, which starts here if it has none. Only a pass unlocks the model."""
     exports.ensure_check(bench)
-    comparison = bench.current_check()
+    comparison = bench.runs.check()
     if comparison:
         failed = comparison.failure and tag(
             "p", tag("b", "This plan failed its check,"), " so it is not fit to deploy."
         )
         text.show(result.verdict(comparison), failed, result.provenance(comparison))
-        if fixing.can_help(comparison):
-            fixing.offer(bench)
-    elif bench.activity:
+        if buttons.can_fix(comparison):
+            buttons.offer_fix(bench)
+    elif bench.jobs.busy:
         text.show(text.note("info", tag("b", "Checking this plan. "), "The model can be exported once it has passed."))
         return
     else:
         words = "Its run did not finish, so nothing is known about its error."
         text.show(text.note("warn", tag("b", "This plan has not been checked. "), words))
         st.button("Check it", "run_first", None, actions.run, type="primary")
-    if not exports.is_cleared(bench):
+    if not exports.has_passed(bench):
         st.checkbox("Export anyway. The model may give NaN or wrong answers.", key=_anyway_key(bench))
 
 
@@ -49,7 +50,7 @@ def _is_anyway(bench: Bench) -> bool:
 
 
 def _is_unlocked(bench: Bench) -> bool:
-    return exports.is_cleared(bench) or _is_anyway(bench)
+    return exports.has_passed(bench) or _is_anyway(bench)
 
 
 @state.action
@@ -58,7 +59,7 @@ def _prepare() -> None:
 
 
 def _download(label: str, data: str | bytes, name: str, key: str, **options: Any) -> None:
-    """With its data at hand: Streamlit drops a deferred download when the page reruns, as it does during a job."""
+    """The data is given at once, since Streamlit drops a deferred download when a job reruns the page."""
     st.download_button(label, data, name, key=key, on_click="ignore", icon=":material/download:", **options)
 
 
@@ -67,7 +68,7 @@ def _model(bench: Bench) -> None:
     is_unlocked = _is_unlocked(bench)
     if view.download and not (is_unlocked and view.download.is_of(bench)):
         view.download = None
-    if view.download is None and is_unlocked and size <= UNASKED_BYTES and not bench.activity:
+    if view.download is None and is_unlocked and size <= AUTO_CONVERT_BYTES and not bench.jobs.busy:
         view.download = exports.prepare(bench, anyway=_is_anyway(bench))
     data = view.download.data if view.download else None
     part = f"{text.share(bench.summary.compute_low)} of its compute" if bench.plan.computes_low else "its weights"
@@ -77,25 +78,19 @@ def _model(bench: Bench) -> None:
     text.show(tag("h4", "Model"), quiet(about, too_large, zipped))
     st.space("stretch")
     if view.download and data:
-        label, kind = ("the model", "primary") if exports.is_cleared(bench) else ("it anyway", "secondary")
+        label, kind = ("the model", "primary") if exports.has_passed(bench) else ("it anyway", "secondary")
         _download(f"Download {label}", data, view.download.name, "download_model", type=kind)
     elif not is_unlocked:
-        st.button("Checking…" if bench.activity else "It has not passed", "locked", disabled=True)
-    elif bench.activity and bench.activity.kind == "convert":
+        st.button("Checking…" if bench.jobs.busy else "It has not passed", "locked", disabled=True)
+    elif bench.jobs.is_running("convert"):
         st.button("Converting and checking…", "converting", disabled=True)
     else:
-        st.button(
-            "Prepare the download",
-            "prepare",
-            None,
-            _prepare,
-            type="primary",
-            disabled=bool(too_large or bench.activity),
-        )
+        is_barred = bool(too_large) or bench.jobs.busy
+        st.button("Prepare the download", "prepare", None, _prepare, type="primary", disabled=is_barred)
 
 
 def downloads(bench: Bench) -> None:
-    plan, name, run = bench.plan, exports.stem(bench), bench.current_run()
+    plan, name, run = bench.plan, exports.stem(bench), bench.runs.current()
     model, locked, report = (column.container(border=True, height="stretch") for column in st.columns(3))
     with model:
         _model(bench)
@@ -109,7 +104,7 @@ def downloads(bench: Bench) -> None:
         text.show(tag("h4", "Report"), quiet(about))
         st.space("stretch")
         page = core.render_report(
-            plan, bench.current_check() or (bench.verdict(run) if run else None), bench.work.label
+            plan, bench.runs.check() or (bench.runs.judged(run) if run else None), bench.work.label
         )
         _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
 
@@ -117,7 +112,7 @@ def downloads(bench: Bench) -> None:
 @state.action
 def _save() -> None:
     replace, st.session_state["replace"] = st.session_state["replace"], False  # The box is ticked for one save alone.
-    bench, path = state.bench(), launch.access().path(st.session_state["export_path"])
+    bench, path = state.bench(), access().path(st.session_state["export_path"])
     exports.save(bench, path, replace=replace, anyway=_is_anyway(bench))
 
 
@@ -130,7 +125,7 @@ def to_path(bench: Bench) -> None:
             "Path", key="export_path", placeholder=f"deploy/{exports.stem(bench)}.onnx", label_visibility="collapsed"
         )
         st.checkbox("Replace existing files", key="replace")
-        is_barred = bool(bench.activity) or not _is_unlocked(bench)
+        is_barred = bench.jobs.busy or not _is_unlocked(bench)
         st.form_submit_button("Save", key="save_to_path", on_click=_save, disabled=is_barred)
 
 

@@ -8,11 +8,11 @@ import streamlit as st
 import core
 from core import internal
 
-from .. import actions, bound, palette, state, text
+from .. import actions, palette, state, text, widgets
 from ..graph.colouring import peak_of, scales_of
-from ..graph.selection import Selection
+from ..graph.selection import NodeSelection
 from ..work.bench import Bench
-from ..work.store import short_hash
+from ..work.saved.store import short_hash
 from ..work.wording import in_app
 
 CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
@@ -22,7 +22,7 @@ TALL, COMPACT = 62, 28  # Pixels. The grid wraps text only in rows of over 4 rem
 
 
 def frame(bench: Bench) -> pd.DataFrame:
-    plan, ranges, overridden = bench.plan, bench.ranges, bench.plan.overridden()
+    plan, ranges, overridden = bench.plan, bench.inputs.ranges, bench.plan.overridden()
     nodes = [(node, plan.nodes[node.id]) for node in plan.graph_nodes if node.id in plan.nodes]
     columns: dict[str, list[object]] = {
         "Node": [node.id for node, _ in nodes],
@@ -37,12 +37,12 @@ def frame(bench: Bench) -> pd.DataFrame:
     if scales := scales_of(plan):
         columns["Scale"] = [text.scale(scales[node.id]) if node.id in scales else "" for node, _ in nodes]
     if ranges:
-        columns["Peak (made-up inputs)" if bench.synthetic else "Peak"] = [peak_of(ranges, node) for node, _ in nodes]
-    if bench.blame and bench.is_current(bench.blame):
-        errors = bench.blame.blame.node_errors
-        columns["Own error (emulated)"] = [
-            errors[node.id].local_error if node.id in errors else None for node, _ in nodes
+        columns["Peak (made-up inputs)" if bench.inputs.synthetic else "Peak"] = [
+            peak_of(ranges, node) for node, _ in nodes
         ]
+    if blame := bench.results.plan_blame():
+        errors = {key: found.local_error for key, found in blame.node_errors.items()}
+        columns["Own error (emulated)"] = [errors.get(node.id) for node, _ in nodes]
     columns["Reason"] = [in_app(decision.reason) for _, decision in nodes]
     return pd.DataFrame(columns).astype(dict.fromkeys(("Node", "Op", "Colour", "Precision", "Reason"), str))
 
@@ -85,11 +85,8 @@ def for_display(table: pd.DataFrame, *, tall: bool) -> pd.DataFrame:
         names, table = names + table["Scope"].map(lambda scope: scope and f" ({scope})"), table.drop(columns="Scope")
     figures = {name: table[name].map(FIGURES[name], na_action="ignore") for name in FIGURES if name in table}
     shown = table.assign(Node=names, **figures).drop(columns="Override")
-    first = [
-        name
-        for name in ("Node", "Op", "Colour", "Precision", "Peak", "Peak (made-up inputs)", "Reason")
-        if name in shown
-    ]
+    order = "Node", "Op", "Colour", "Precision", "Peak", "Peak (made-up inputs)", "Reason"
+    first = [name for name in order if name in shown]
     return shown[[*first, *(name for name in shown if name not in first)]]
 
 
@@ -98,7 +95,7 @@ def _clicked(key: str, ids: list[str]) -> None:
     """A click on a heading sorts by it: one way, the other way, and then in graph order again."""
     picked, view = st.session_state[key]["selection"], state.session().view
     if not picked["columns"]:
-        actions.select(Selection(tuple(ids[row] for row in picked["rows"])))
+        actions.select(NodeSelection(tuple(ids[row] for row in picked["rows"])))
         return
     column = picked["columns"][0]
     first = column, column not in FIGURES
@@ -110,7 +107,7 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
     chosen = set(view.selection.ids)
     rows = [row for row, node_id in enumerate(ids) if node_id in chosen]
     # Rows are reported by position, so another list of rows is another widget.
-    key = bound.key_for(
+    key = widgets.key_for(
         f"table_{short_hash(repr(ids))}",
         lambda shown: not shown["selection"]["columns"] and sorted(shown["selection"]["rows"]) == rows,
     )
@@ -169,15 +166,8 @@ def render(bench: Bench) -> None:
         )
         table = in_order(filtered(bench.plan, frame(bench), query.strip(), wanted), state.session().view.sort)
         ids = tuple(table["Node"])
-        st.button(
-            f"Select {len(ids):,}",
-            "select_listed",
-            None,
-            actions.select,
-            [Selection(ids)],
-            disabled=not ids,
-            size="medium",
-        )
+        label, listed = f"Select {len(ids):,}", NodeSelection(ids)
+        st.button(label, "select_listed", None, actions.select, [listed], disabled=not ids, size="medium")
         compact = st.toggle("Compact", key="compact", persist_state="session")
         st.download_button("CSV", as_csv(table), "nodes.csv", "text/csv", key="csv", on_click="ignore", size="medium")
     with st.container(key="grid", height=600, border=False):

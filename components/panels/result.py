@@ -11,8 +11,9 @@ from .. import actions, text
 from ..plots import base, error, speed
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
-from ..work.records import Run
-from . import devices, fixing
+from ..work.saved.records import SavedRun
+from . import buttons
+from .settings import devices
 
 AGREEMENTS_LISTED = 4
 _ON_THE_CPU = "The CPU widens fp16 back to fp32 to compute, so any difference comes from Casts, fusions and noise."
@@ -69,8 +70,8 @@ def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
     return "good", tag("b", "Passes. "), within
 
 
-def staleness(bench: Bench, run: Run) -> Html:
-    if bench.is_current(run):
+def staleness(bench: Bench, run: SavedRun) -> Html:
+    if bench.runs.is_current(run):
         return Html()
     return text.note("warn", tag("b", "Stale. "), f"The plan or the inputs changed since run {run.number}.")
 
@@ -114,45 +115,43 @@ def speed_up(latency: internal.Latency) -> Html:
 
 
 def invitation(bench: Bench) -> None:
-    if bench.awaits("compare"):
+    if bench.jobs.awaits("compare"):
         text.show(tag("h5", "The first run is under way"), quiet("Its result will appear here."))
         return
     text.show(
         tag("h5", "This plan has not been run yet"),
         quiet("A run measures each output's error against fp32, and times both models."),
     )
-    st.button("Run this plan", "first_run", None, actions.run, type="primary", disabled=bool(bench.activity))
+    buttons.run(bench, "Run this plan", "first_run")
     devices.offer_webgpu(bench)
 
 
 def render(bench: Bench) -> None:
-    run = bench.shown_run()
+    run = bench.runs.shown()
     if run is None:
         return invitation(bench)
-    comparison, current = bench.verdict(run), bench.is_current(run)
+    comparison, current = bench.runs.judged(run), bench.runs.is_current(run)
     if not current:  # Its verdict and its plots would be read as the current plan's.
         earlier = quiet(f"Then: {text.headline(comparison)}, {text.origin(comparison)}. The Runs page has the rest.")
         text.show(staleness(bench, run), earlier)
-        st.button(
-            "Run again", "run_again", None, actions.run, type="primary", disabled=bool(bench.activity), size="medium"
-        )
+        buttons.run(bench, "Run again", "run_again", size="medium")
         return None
     text.show(verdict(comparison), provenance(comparison))
     with st.container(horizontal=True, gap="xsmall"):
-        busy = bool(bench.activity)
+        busy = bench.jobs.busy
         if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
             st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
             if comparison.passed:
                 st.button("Export", "to_export", None, actions.go, ["export"], size="medium")
-        elif fixing.can_help(comparison):
-            fixing.button(bench)
+        elif buttons.can_fix(comparison):
+            buttons.fix(bench)
             st.button("Find the cause", "find_cause", None, actions.blame, disabled=busy, size="medium")
         else:
             st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
         st.button("Outputs", "to_outputs", None, actions.go, ["outputs"], size="medium")
         st.button("All plots", "to_runs", None, actions.go, ["runs"], size="medium")
-    if fixing.can_help(comparison):
-        text.show(fixing.explanation(bench.plan))
+    if buttons.can_fix(comparison):
+        text.show(buttons.about_fix(bench.plan))
     devices.offer_webgpu(bench)
     base.draw(
         error.per_output(comparison, most=6, name_length=20), "side_error", "Each output's error against its bound"
@@ -162,7 +161,7 @@ def render(bench: Bench) -> None:
         base.draw(
             speed.distributions(comparison.latency, 120), "side_latency", "Latency of the fp32 and the mixed model"
         )
-    elif bench.timing:
+    elif bench.jobs.timing:
         text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
     text.show(notes(comparison))
     return None

@@ -1,4 +1,6 @@
-"""The strip on top of every page: what the plan amounts to, how it last measured, and the Run button."""
+"""The strip on top of every page: the plan's figures, its latest error, and the Run button."""
+
+from typing import Any
 
 import streamlit as st
 
@@ -7,10 +9,11 @@ from core import internal
 
 from .. import actions, state, text
 from ..text import Html, tag
-from ..work import jobs
 from ..work.bench import Bench
-from ..work.sources import as_named
-from . import next_step, settings
+from ..work.bench.queue import TITLES
+from ..work.files.sources import as_named
+from . import next_step
+from .settings import popover
 
 POLL_SECONDS = 0.3
 
@@ -20,13 +23,13 @@ def _cell(label: str, *value: object, title: str, kind: str = "figure") -> Html:
 
 
 def _error_cell(bench: Bench) -> Html:
-    run = bench.shown_run()
+    run = bench.runs.shown()
     if run is None:
         return _cell("Error", tag("span.dim", "not run yet"), title="Run measures the plan against fp32.", kind="error")
-    comparison = bench.verdict(run)
+    comparison = bench.runs.judged(run)
     lead = comparison.headline
     label = f"{lead.title[0].upper()}{lead.title[1:]} of {text.tail(lead.output, 20)}"
-    if not bench.is_current(run):
+    if not bench.runs.is_current(run):
         title = f"Of run {run.number}. The plan or the inputs have changed since."
         stale = tag("span.dim", lead.figure), tag("span.chip.warn", "stale")
         return _cell(f"{label} · an earlier run", *stale, title=title, kind="error")
@@ -67,7 +70,7 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
 
 def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
-    inputs = "Inputs missing" if bench.lacks_inputs else f"{bench.provenance.capitalize()} inputs"
+    inputs = "Inputs missing" if bench.document.lacks_inputs else f"{bench.inputs.provenance.capitalize()} inputs"
     inputs += f" · for {internal.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
@@ -103,25 +106,24 @@ def _figures(bench: Bench) -> Html:
 
 
 def progress_bar(bench: Bench) -> Html:
-    activity = bench.activity
-    if activity is None:
+    if (job := bench.jobs.active) is None:
         return Html()
-    words = f"{'Stopping' if activity.stopping else jobs.TITLES[activity.kind]}… {activity.task.message}"
-    return text.progress(words, activity.task.fraction)
+    words = f"{'Stopping' if job.stopping else TITLES[job.kind]}… {job.task.message}"
+    return text.progress(words, job.task.fraction)
 
 
 @st.fragment(run_every=POLL_SECONDS)
-def _activity(bench: Bench) -> None:
-    if bench.activity is None or bench.outcome not in (None, state.session().seen):
+def _job_progress(bench: Bench) -> None:
+    if not bench.jobs.busy or bench.jobs.outcome not in (None, state.session().seen):
         st.rerun()
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="activity"):
         st.html(progress_bar(bench) or "<span></span>")
-        st.button("Cancel", key="cancel", on_click=state.action(jobs.cancel), args=[bench])
+        st.button("Cancel", key="cancel", on_click=state.action(bench.jobs.cancel))
 
 
 @st.fragment(run_every=2 * POLL_SECONDS)
 def _timing(bench: Bench) -> None:
-    if bench.timing is None:
+    if bench.jobs.timing is None:
         st.rerun()
     st.html(tag("small.timing", "timing…"), width="content")
 
@@ -130,42 +132,29 @@ def render(bench: Bench) -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="strip"):
         st.html(_figures(bench))
         with st.container(width="content"):
-            if bench.timing:
+            if bench.jobs.timing:
                 _timing(bench)
         for label, step, history, keys in (
-            ("Undo", actions.undo, bench.past, "Ctrl+Z"),
-            ("Redo", actions.redo, bench.future, "Ctrl+Shift+Z"),
+            ("Undo", actions.undo, bench.editor.past, "Ctrl+Z"),
+            ("Redo", actions.redo, bench.editor.future, "Ctrl+Shift+Z"),
         ):
-            name = label.lower()
-            st.button(
-                "",
-                name,
-                f"{label} ({keys})",
-                step,
-                type="tertiary",
-                icon=f":material/{name}:",
-                disabled=not history,
-                shortcut=keys,
-            )
+            name, about = label.lower(), f"{label} ({keys})"
+            icon = f":material/{name}:"
+            st.button("", name, about, step, type="tertiary", icon=icon, disabled=not history, shortcut=keys)
         with st.container(
             horizontal=True,
             horizontal_alignment="right",
             vertical_alignment="center",
             wrap=False,
-            width=330 if bench.activity else "content",
+            width=330 if bench.jobs.busy else "content",
             key="controls",
         ):
-            if bench.activity:
-                _activity(bench)
+            if bench.jobs.busy:
+                _job_progress(bench)
             else:
-                settings.popover(bench)
-                is_next = not bench.store.is_tour and next_step.of(bench).is_run
+                popover.render(bench)
+                is_next = not bench.store.is_tour and next_step.suggest(bench).is_run
+                kind: Any = "primary" if is_next else "secondary"
                 st.button(
-                    "Run",
-                    "run",
-                    None,
-                    actions.run,
-                    type="primary" if is_next else "secondary",
-                    icon=":material/play_arrow:",
-                    shortcut="Ctrl+Enter",
+                    "Run", "run", None, actions.run, type=kind, icon=":material/play_arrow:", shortcut="Ctrl+Enter"
                 )

@@ -5,18 +5,20 @@ from typing import NamedTuple
 
 import streamlit as st
 
+import core
+
 from .. import actions, state, text
-from ..graph.selection import Selection
+from ..graph.selection import NodeSelection
 from ..text import count, tag
-from ..work import edits, fixing, jobs, opening
+from ..work import edits, opening
 from ..work.bench import Bench
-from ..work.records import Choice
-from ..work.sources import SAMPLES
+from ..work.files.sources import SAMPLES
+from ..work.jobs import fixing, measuring
 
 SAMPLE = SAMPLES / "overflow_transformer"
 
 
-class Stop(NamedTuple):
+class TourStep(NamedTuple):
     title: str
     page: str
     enter: Callable[[Bench], None]  # It sets up the plan whatever came before, so that Back works too.
@@ -24,19 +26,19 @@ class Stop(NamedTuple):
 
 
 def _plan(bench: Bench, *, forced: bool) -> None:
-    choice = Choice(overrides=(edits.FORCED,), repair="off") if forced else Choice()
-    bench.edit(**choice.options)
+    options = core.Options(overrides=(edits.FORCED,), repair="off") if forced else core.Options()
+    bench.editor.edit(**dict(options))
 
 
 def _run(bench: Bench, *, forced: bool) -> None:
     _plan(bench, forced=forced)
-    if bench.current_run() is None:
-        jobs.run_next(bench)
+    if bench.runs.current() is None:
+        measuring.run_next(bench)
 
 
 def _blame(bench: Bench) -> None:
     _plan(bench, forced=True)
-    jobs.blame(bench)
+    measuring.blame(bench)
 
 
 def _fix(bench: Bench) -> None:
@@ -53,18 +55,18 @@ def _about_the_model(bench: Bench) -> str:
 
 
 def _about_the_failure(bench: Bench) -> str | None:
-    if not (run := bench.current_run()) or not edits.is_forced(bench.plan) or not bench.verdict(run).failure:
+    if not (run := bench.runs.current()) or not edits.is_forced(bench.plan) or not bench.runs.judged(run).failure:
         return None
     return (
         "Here every operation is in fp16, as a plain converter would leave it. It gives no warning, and the file "
-        f"loads. But run it as a GPU would round it, and the answers break: {bench.verdict(run).failure}"
+        f"loads. But run it as a GPU would round it, and the answers break: {bench.runs.judged(run).failure}"
     )
 
 
 def _about_the_cause(bench: Bench) -> str | None:
-    if not bench.blame or not bench.is_current(bench.blame) or not bench.blame.blame.nodes:
+    if not (blame := bench.results.plan_blame()) or not blame.nodes:
         return None
-    cause = bench.blame.blame.nodes[0]
+    cause = blame.nodes[0]
     return (
         f"Halfwise traces the failure to one {cause.op_type}, in dark red with the operations that its result "
         f"reaches. {cause.explanation}"
@@ -72,8 +74,8 @@ def _about_the_cause(bench: Bench) -> str | None:
 
 
 def _about_the_fix(bench: Bench) -> str | None:
-    rescaled = " ".join(repair.reason for repair in bench.plan.repairs if repair.kind == "rescale")
-    if not rescaled or not (run := bench.current_run()) or not bench.verdict(run).passed:
+    rescaled = " ".join(edits.rescalings(bench.plan))
+    if not rescaled or not (run := bench.runs.current()) or not bench.runs.judged(run).passed:
         return None
     error = run.comparison.error
     return (
@@ -83,7 +85,7 @@ def _about_the_fix(bench: Bench) -> str | None:
 
 
 def _about_the_answers(bench: Bench) -> str | None:
-    if not (run := bench.current_run()) or not (answers := run.comparison.answers):
+    if not (run := bench.runs.current()) or not (answers := run.comparison.answers):
         return None
     sentences = " ".join(item.sentence for item in answers.distinct)
     return f"Halfwise also compares the answers themselves, and shows the worst example first. {sentences}"
@@ -97,13 +99,13 @@ def _about_the_export(bench: Bench) -> str:
     )
 
 
-STOPS = (
-    Stop("The model", "graph", lambda bench: _plan(bench, forced=False), _about_the_model),
-    Stop("A plain conversion breaks it", "outputs", lambda bench: _run(bench, forced=True), _about_the_failure),
-    Stop("The cause", "graph", _blame, _about_the_cause),
-    Stop("The fix", "graph", _fix, _about_the_fix),
-    Stop("Are the answers the same?", "outputs", lambda bench: _run(bench, forced=False), _about_the_answers),
-    Stop("Take it away", "export", lambda bench: _run(bench, forced=False), _about_the_export),
+STEPS = (
+    TourStep("The model", "graph", lambda bench: _plan(bench, forced=False), _about_the_model),
+    TourStep("A plain conversion breaks it", "outputs", lambda bench: _run(bench, forced=True), _about_the_failure),
+    TourStep("The cause", "graph", _blame, _about_the_cause),
+    TourStep("The fix", "graph", _fix, _about_the_fix),
+    TourStep("Are the answers the same?", "outputs", lambda bench: _run(bench, forced=False), _about_the_answers),
+    TourStep("Take it away", "export", lambda bench: _run(bench, forced=False), _about_the_export),
 )
 
 
@@ -111,20 +113,20 @@ STOPS = (
 def start() -> None:
     session = state.session()
     bench = opening.open_sample(SAMPLE, for_tour=True)
-    bench.configure(latency=False)  # A toy's time says nothing.
+    bench.document.configure(latency=False)  # So small a model's latency says nothing.
     session.close()
-    session.take(bench)
-    session.goto = STOPS[0].page
+    session.attach(bench)
+    session.goto = STEPS[0].page
 
 
 @state.action
-def _turn_to(number: int) -> None:
+def _go_to_step(number: int) -> None:
     view = state.session().view
-    STOPS[number].enter(state.bench())
+    STEPS[number].enter(state.bench())
     view.tour_step, view.panel, view.example = number, "Node", None
     view.colouring = view.colouring if number in (2, 3) else "Intent"
-    view.selection = Selection()
-    actions.go(STOPS[number].page)
+    view.selection = NodeSelection()
+    actions.go(STEPS[number].page)
 
 
 @state.action
@@ -134,22 +136,17 @@ def _end() -> None:
 
 
 def render(bench: Bench) -> None:
-    number = min(max(state.session().view.tour_step, 0), len(STOPS) - 1)
-    stop, busy, is_last = STOPS[number], bool(bench.activity), number == len(STOPS) - 1
-    words = None if busy and 0 < number < len(STOPS) - 1 else stop.words(bench)
+    number = min(max(state.session().view.tour_step, 0), len(STEPS) - 1)
+    step, busy, is_last = STEPS[number], bench.jobs.busy, number == len(STEPS) - 1
+    words = None if busy and 0 < number < len(STEPS) - 1 else step.words(bench)
+    words = words or ("Measuring…" if busy else "The plan has changed since this step. Next goes on with the tour.")
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="tour"):
-        text.show(
-            tag("div.heading", tag("h4", stop.title), tag("span.dim", f"{number + 1} of {len(STOPS)}")),
-            tag(
-                "p",
-                words
-                or ("Measuring…" if busy else "The plan has changed since this step. Next goes on with the tour."),
-            ),
-        )
+        heading = tag("div.heading", tag("h4", step.title), tag("span.dim", f"{number + 1} of {len(STEPS)}"))
+        text.show(heading, tag("p", words))
         if not is_last:
             st.button("End the tour", "tour_end", None, _end, type="tertiary")
-        st.button("Back", f"tour_back--{number}", None, _turn_to, [number - 1], disabled=busy or not number)
+        st.button("Back", f"tour_back--{number}", None, _go_to_step, [number - 1], disabled=busy or not number)
         if is_last:
             st.button("Open your own model", "tour_end", None, _end, type="primary")
         else:
-            st.button("Next", f"tour_next--{number}", None, _turn_to, [number + 1], type="primary", disabled=busy)
+            st.button("Next", f"tour_next--{number}", None, _go_to_step, [number + 1], type="primary", disabled=busy)

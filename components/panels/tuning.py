@@ -7,14 +7,15 @@ import streamlit as st
 import core
 from core import internal
 
-from .. import actions, bound, state, text, typed_bounds
+from .. import actions, bound_fields, plan_options, state, text, widgets
 from ..plots import base, tradeoff
 from ..state import action
 from ..text import count, quiet, tag
-from ..work import edits, jobs, searching
+from ..work import edits
 from ..work.bench import Bench
-from ..work.records import SavedTuning
-from . import settings, strip
+from ..work.jobs import measuring, searching
+from ..work.saved.records import SavedTuning
+from . import strip
 
 STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": " You stopped it."}
 
@@ -24,25 +25,25 @@ def _can_resume(bench: Bench) -> bool:
 
 
 @action
-def _start(freeing: bool = False) -> None:
-    """With `freeing`, the overrides that keep nodes low are dropped first."""
+def _start(unforce: bool = False) -> None:
+    """With `unforce`, the overrides that keep nodes low are dropped first."""
     bench = state.bench()
-    typed_bounds.settle()
-    if freeing:
+    bound_fields.commit()
+    if unforce:
         plan, dropped = bench.plan, edits.forcing(bench.plan)
         options = edits.unforced(plan) if edits.is_forced(plan) else {}
         with actions.reported(f"{count(len(dropped), 'override')} dropped; Undo brings that back.", with_options=True):
-            bench.edit(**options | {"overrides": tuple(one for one in plan.overrides if one not in dropped)})
+            bench.editor.edit(**options | {"overrides": tuple(one for one in plan.overrides if one not in dropped)})
     is_warm = _can_resume(bench) and st.session_state.get("warm_start", False)
     searching.start(bench, st.session_state["budget"], warm_start=is_warm)
 
 
-def _offer_freeing(bench: Bench, key: str, verb: str) -> None:
+def _offer_unforcing(bench: Bench, key: str, verb: str) -> None:
     label = f"Drop {'that override' if len(edits.forcing(bench.plan)) == 1 else 'those overrides'} and {verb}"
-    st.button(label, key, None, _start, [True], type="primary", disabled=bool(bench.activity))
+    st.button(label, key, None, _start, [True], type="primary", disabled=bench.jobs.busy)
 
 
-def _held_low(plan: core.Plan) -> text.Html:
+def _forced_low_note(plan: core.Plan) -> text.Html:
     forcing = edits.forcing(plan)
     nodes = sum(override in forcing for key, override in plan.overridden().items() if key in plan.nodes)
     named = ", ".join(text.tail(override.selector, 30) for override in forcing[:3]) + ", …" * (len(forcing) > 3)
@@ -62,29 +63,30 @@ def controls(bench: Bench) -> None:
                 "Finds the plan that keeps the least work in fp32 within your bound, and verifies it on every sample."
             ),
         )
-        settings.bounds(bench, "tune")
+        bound_fields.render(bench, "tune")
         st.number_input(
             "Time budget, seconds", 1, None, None, 30, key="budget", placeholder="no limit", persist_state="session"
         )
         if _can_resume(bench):
             about = "Keeps this plan if it still meets the bound, and else moves more of it to fp32. That is quick."
-            st.checkbox("Start from the earlier search's plan", bool(bench.carrying), "warm_start", about)
+            st.checkbox("Start from the earlier search's plan", bool(bench.transfers.offer), "warm_start", about)
         if forcing := edits.forcing(bench.plan):
-            text.show(_held_low(bench.plan))
+            text.show(_forced_low_note(bench.plan))
         if forced := edits.is_forced(bench.plan):
-            _offer_freeing(bench, "free_and_tune", "search")
+            _offer_unforcing(bench, "free_and_tune", "search")
         st.button(
             "Search with it in place" if forced else "Start the search",
             "tune",
             None,
             _start,
             type="secondary" if forced or searching.waits_to_be_applied(bench) else "primary",
-            disabled=bool(bench.activity),
+            disabled=bench.jobs.busy,
         )
-        fixed = len(edits.users(bench.plan))
+        fixed = len(edits.manual(bench.plan))
         holdout = bench.work.holdout
         text.show(
-            bench.synthetic and text.note("warn", "The inputs are made up, so the result may not hold on real data."),
+            bench.inputs.synthetic
+            and text.note("warn", "The inputs are made up, so the result may not hold on real data."),
             fixed > 0
             and not forcing
             and text.note("info", f"The search leaves your {count(fixed, 'override')} in place."),
@@ -95,15 +97,7 @@ def controls(bench: Bench) -> None:
             ),
         )
         if fixed:
-            st.button(
-                "Remove all overrides",
-                "untie",
-                None,
-                actions.edit,
-                ["Overrides removed."],
-                {"overrides": ()},
-                size="small",
-            )
+            st.button("Remove all overrides", "untie", None, actions.remove_overrides, size="small")
 
 
 @st.fragment(run_every=strip.POLL_SECONDS)
@@ -119,13 +113,12 @@ def _apply(plan_json: str, done: str) -> None:
     """The plan is run at once, so that what gets exported has its own full measurement, with latency."""
     bench = state.bench()
     actions.restore(done, plan_json)
-    typed_bounds.settle()
-    jobs.run_next(bench)
+    bound_fields.commit()
+    measuring.run_next(bench)
 
 
-def _choose(at: int | None) -> None:
-    if at is not None:
-        state.session().view.point = at
+def _choose(at: int) -> None:
+    state.session().view.point = at
 
 
 def _is_good(tuning: core.Tuning) -> bool:
@@ -153,7 +146,7 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     )
     best = searching.best_plan(bench, saved)
     if not tuning.met and not changes and edits.forcing(bench.plan):
-        _offer_freeing(bench, "free_and_tune_again", "search again")
+        _offer_unforcing(bench, "free_and_tune_again", "search again")
     elif best.digest != bench.plan.digest:
         st.button(
             f"Apply the {'best' if tuning.met else 'closest'} plan{_going_back(bench, best)}",
@@ -169,8 +162,8 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
 
 def _going_back(bench: Bench, searched: core.Plan) -> str:
     """For the label of a button that applies a stale search: what the user would lose by it."""
-    undone = edits.option_changes(bench.plan, searched)
-    undone += ["its overrides"] * (edits.users(bench.plan) != edits.users(searched))
+    undone = plan_options.changes(bench.plan, searched)
+    undone += ["its overrides"] * (edits.manual(bench.plan) != edits.manual(searched))
     return f", going back to what it had: {', '.join(undone)}" * bool(undone)
 
 
@@ -201,20 +194,14 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
         quiet("Each point is a plan that was evaluated, and that none beat in both error and cost. Click one."),
     )
     plot = tradeoff.scatter(points, tradeoff.COST, chosen, joined=True)
-    base.draw(
-        plot,
-        "frontier",
-        "The frontier of error against cost",
-        on_select=lambda: _choose(base.clicked("frontier")),
-        selection_mode="points",
-    )
+    base.draw(plot, "frontier", "The frontier of error against cost", _choose)
     labels = [
         f"Point {at + 1} · {_label(points[at])} · cost {point.cost:.3f}"
         f" · {point.heavy_low} of {bench.summary.heavy} heavy nodes low"
         for at, point in enumerate(frontier)
     ]
     with st.container(horizontal=True):
-        bound.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
+        widgets.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
         st.button(
             f"Apply this point{_going_back(bench, searching.best_plan(bench, saved))}",
             "apply_point",
@@ -225,11 +212,11 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
 
 
 def result(bench: Bench) -> None:
-    if bench.activity and bench.activity.kind == "tune":
+    if bench.jobs.is_running("tune"):
         _progress(bench)
-    elif bench.tuning:
-        _outcome(bench, bench.tuning, searching.changes_since(bench, bench.tuning))
-        if bench.tuning.tuning.frontier:
-            _frontier(bench, bench.tuning)
+    elif saved := bench.results.tuning:
+        _outcome(bench, saved, searching.changes_since(bench, saved, plan_options.changes))
+        if saved.tuning.frontier:
+            _frontier(bench, saved)
     else:
         text.show(tag("div.empty", "The search's best plan, and its frontier of error against cost, will appear here."))

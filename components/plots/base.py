@@ -88,11 +88,13 @@ def verdict_colour(passed: bool | None) -> str:
     return palette.RED if passed is False else palette.BLUE if passed else palette.GREY
 
 
-def draw(plot: go.Figure, key: str, alt: str, **options: Any) -> None:
-    st.plotly_chart(plot, theme=None, config=CONFIG, key=key, alt=alt, **options)
+def draw(plot: go.Figure, key: str, alt: str, on_click: Callable[[int], None] | None = None) -> None:
+    """`on_click` gets the first item of the clicked point's custom data."""
 
+    def selected() -> None:
+        points = st.session_state[key]["selection"]["points"]
+        if on_click and points and points[0].get("customdata"):
+            on_click(points[0]["customdata"][0])
 
-def clicked(key: str) -> Any:
-    """The first item of custom data on the point that was clicked in the chart with this key."""
-    points = st.session_state[key]["selection"]["points"]
-    return points[0]["customdata"][0] if points and points[0].get("customdata") else None
+    clicks: dict[str, Any] = {"on_select": selected, "selection_mode": "points"} if on_click else {}
+    st.plotly_chart(plot, theme=None, config=CONFIG, key=key, alt=alt, **clicks)

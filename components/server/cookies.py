@@ -9,8 +9,8 @@ from filelock import FileLock
 from itsdangerous import BadData, URLSafeTimedSerializer
 from starlette.requests import HTTPConnection
 
-from ..work.access import access
-from ..work.store import data_folder, short_hash
+from ..work.files.access import access
+from ..work.saved.store import data_folder, short_hash
 
 LIFETIME_SECONDS = 30 * 24 * 3600
 _KEY_BYTES = 32

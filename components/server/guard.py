@@ -14,7 +14,7 @@ from streamlit.url_util import make_url_path
 
 from core import internal
 
-from ..work.access import access
+from ..work.files.access import access
 from .cookies import Cookies
 
 _SIGN_IN = Path(__file__).with_name("sign_in.html")

@@ -8,17 +8,6 @@ import core
 from core import internal
 
 FORCED = core.Override("*", "always")  # What "Force every node low" writes, to show what a plain converter does.
-_OPTIONS = {
-    "dtype": "low type",
-    "target": "target",
-    "opset": "opset",
-    "io": "inputs and outputs",
-    "io_by_port": "types by port",
-    "weights": "weights of fp32 nodes",
-    "repair": "repairs",
-    "skip_repairs": "repairs that are off",
-    "freeze": "frozen weights",
-}
 
 
 def covered(plan: core.Plan, override: core.Override) -> list[str]:
@@ -61,14 +50,14 @@ def recoloured(
     return (*kept, *core.shorten(rest, own.values(), exact=True))
 
 
-def users(plan: core.Plan) -> list[core.Override]:
+def manual(plan: core.Plan) -> list[core.Override]:
     """The overrides that no search made."""
     return [override for override in plan.overrides if not override.tuned]
 
 
 def forcing(plan: core.Plan) -> list[core.Override]:
     """The user's overrides that keep nodes low. Neither a fix nor a search may change those nodes."""
-    return [override for override in users(plan) if override.colour != "never"]
+    return [override for override in manual(plan) if override.colour != "never"]
 
 
 def is_forced(plan: core.Plan) -> bool:
@@ -95,13 +84,12 @@ def moved(before: core.Plan, after: core.Plan) -> list[str]:
     return [key for key, (old, new) in before.diff(after).items() if old and new and old.precision != new.precision]
 
 
-def option_changes(before: core.Plan, after: core.Plan) -> list[str]:
-    """Each option that differs, as in "low type fp16 → bf16"."""
+def rescalings(plan: core.Plan, before: core.Plan | None = None) -> list[str]:
+    """The reason for each rescaling in `plan` that `before` does not have."""
+    earlier = before.repairs if before else ()
+    return [repair.reason for repair in plan.repairs if repair.kind == "rescale" and repair not in earlier]
 
-    def words(value: object) -> str:
-        if isinstance(value, tuple):
-            return f"{len(value)} set" if value else "none"
-        return "the model's" if value is None else ("off", "on")[value] if isinstance(value, bool) else str(value)
 
-    pairs = ((label, getattr(before, name), getattr(after, name)) for name, label in _OPTIONS.items())
-    return [f"{label} {words(old)} → {words(new)}" for label, old, new in pairs if old != new]
+def changed_options(before: core.Plan, after: core.Plan) -> list[str]:
+    """The fields of `core.Options` that differ, apart from the overrides."""
+    return [name for name, old in before.options if name != "overrides" and old != getattr(after.options, name)]

@@ -2,16 +2,19 @@
 
 import re
 import zipfile
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import core
 from core import internal
 
-from . import jobs, protection
-from .activity import Outcome
+from . import protection
 from .bench import Bench
-from .sources import is_upload
+from .bench.queue import Outcome
+from .files.sources import is_upload
+from .jobs import measuring, worker
 from .wording import in_app
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
@@ -44,29 +47,35 @@ class Download:
         return (self.digest, self.stem) == (bench.plan.digest, stem(bench))
 
 
-def is_cleared(bench: Bench) -> bool:
+def has_passed(bench: Bench) -> bool:
     """Whether the current plan has passed its check, as it must for the command to write it."""
-    check = bench.current_check()
+    check = bench.runs.check()
     return check is not None and check.failure is None
 
 
 def ensure_check(bench: Bench) -> None:
     """Run a plan that has no current check. It is tried once, as the run may be cancelled, or be impossible."""
     with bench.lock:
-        subject = bench.plan.digest, bench.inputs, bench.work.bounds.task_metrics.keys(), bench.work.device
-        if bench.current_check() is None and not bench.activity and bench.checked != subject:
-            bench.checked = subject
-            jobs.run(bench, times_later=False)  # The export would have to wait for that.
+        subject = bench.plan.digest, bench.inputs.key, bench.work.bounds.task_metrics.keys(), bench.work.device
+        if bench.runs.check() is None and not bench.jobs.busy and bench.jobs.check_requested != subject:
+            bench.jobs.check_requested = subject
+            measuring.run(bench, times_later=False)  # The export would have to wait for that.
 
 
-def _require_clearance(bench: Bench, anyway: bool) -> None:
-    if not anyway and not is_cleared(bench):
+def _require_pass(bench: Bench, anyway: bool) -> None:
+    if not anyway and not has_passed(bench):
         raise core.InputError("This plan has not passed its check, so nothing was written. Fix it, or export anyway.")
+
+
+def _convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **fields: Any) -> core.Task:
+    """With no inputs and no bounds, the job writes the plan as it is."""
+    fields |= {"inputs": core.InputSpec(), "max_error": core.Bounds(), "output": str(path)}
+    return worker.start(bench, "convert", lambda export, *_: then(export), **fields)
 
 
 def prepare(bench: Bench, *, anyway: bool) -> Download:
     """Start converting the current plan. Without `anyway`, it must have passed its check."""
-    _require_clearance(bench, anyway)
+    _require_pass(bench, anyway)
     download, folder = Download(bench.plan.digest, stem(bench)), core.Scratch()
 
     def then(export: core.Export) -> Outcome | None:
@@ -79,7 +88,7 @@ def prepare(bench: Bench, *, anyway: bool) -> Download:
         download.name, download.data = path.name, path.read_bytes()
         return Outcome("convert", "warn", " ".join(map(in_app, export.notes))) if export.notes else None
 
-    jobs.convert(bench, folder.path / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.remove())
+    _convert(bench, folder.path / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.remove())
     return download
 
 
@@ -89,11 +98,11 @@ def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
         raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
     plan_path = path.with_suffix(".plan.json")
     protection.check_export(bench, path, plan_path, replace=replace)
-    _require_clearance(bench, anyway)
+    _require_pass(bench, anyway)
 
     def then(export: core.Export) -> Outcome:
         data = f", its weights as {Path(export.data_path).name}" if export.data_path else ""
         words = f"Saved {export.path}{data}, and its plan as {plan_path.name}."
         return Outcome("convert", "warn" if export.notes else "good", " ".join((words, *map(in_app, export.notes))))
 
-    jobs.convert(bench, path, then, save_plan=str(plan_path), replace=replace)
+    _convert(bench, path, then, save_plan=str(plan_path), replace=replace)

@@ -5,24 +5,21 @@ import shutil
 import threading
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
 
 import core
 from core import internal
 
-from . import carrying, jobs
-from .access import confined
-from .activity import Outcome
+from . import inheritance, input_setup
 from .bench import Bench
-from .records import Choice, Work
-from .sources import repository_of, samples
-from .store import TOUR_KEY, Store, recent, samples_key
+from .bench.queue import Outcome
+from .files.sources import repository_of, samples
+from .saved.records import SavedWork
+from .saved.store import TOUR_KEY, WORK, Store, recent
 from .wording import in_app
 
 OPEN_AT_ONCE = 6
-GENERATED = 40  # Tokens after each of a language model's prompts, until the user gives a number.
 _lock = threading.RLock()
-_open: dict[Path, tuple[object, Bench]] = {}  # By the store's folder, the least recently used first.
+_open: dict[Path, tuple[object, Bench]] = {}  # By the store's folder, the oldest first.
 
 
 def _stamp(model: core.Model) -> object:
@@ -39,44 +36,32 @@ def _about(model: core.Model) -> str:
     return f"{core.format_size(model.size_bytes)}, gives {first}" + f" and {len(others):,} more" * bool(others)
 
 
-def _inherited(model: core.Model, before: Work) -> Work:
-    """A file that was exported again keeps the settings of the one that it replaced, and its inputs if they fit."""
-    bounds = before.bounds.fitted([port.name for port in model.outputs])
-    work = before.model_copy(update={"choice": Choice(), "bounds": bounds, "mixed": None})
-    try:
-        if not before.inputs.function:  # Whether this server may run it is not known here.
-            core.preview_inputs(model, confined(before.inputs))
-    except core.InputError:
-        return work.model_copy(update={"inputs": core.InputSpec(), "holdout": None})
-    return work
-
-
 def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
-    work, outcome, earlier = Work(model=str(path), title=_title(model)), None, None
+    work, outcome, earlier = SavedWork(model=str(path), title=_title(model)), None, None
     if store.is_tour:
         return Bench(model, store, work)
-    if store.stamp("work.json") is None:
+    if store.stamp(WORK) is None:
         earlier = next((found for found in recent() if found[1].model == work.model), None)
-        work = _inherited(model, earlier[1]) if earlier else work
-    elif store.read("work.json", Work) is None:
-        kept = store.set_aside("work.json")
+        work = inheritance.settings(model, earlier[1]) if earlier else work
+    elif store.read(WORK, SavedWork) is None:
+        kept = store.set_aside(WORK)
         outcome = Outcome(
             "open", "warn", f"The saved plan was damaged, and is now {kept}. Restore a run on the Runs page."
         )
     try:
         bench = Bench(model, store, work)
     except core.InputError as error:
-        if store.read("work.json", Work) is None:
+        if store.read(WORK, SavedWork) is None:
             raise
-        kept = store.set_aside("work.json")
+        kept = store.set_aside(WORK)
         bench = Bench(model, store, work)
         outcome = Outcome("open", "warn", f"The saved plan no longer loads, and is now {kept}. {in_app(error)}")
     if earlier:
-        outcome = carrying.from_earlier_file(bench, *earlier)
+        outcome = inheritance.carry_plan(bench, *earlier)
         if work.inputs != earlier[1].inputs:
             outcome = replace(outcome, tone="warn", message=f"{outcome.message} The earlier inputs do not fit it.")
     converted = bench.plan.warning("already_converted")
-    bench.outcome = outcome or (Outcome("open", "warn", in_app(converted)) if converted else None)
+    bench.jobs.outcome = outcome or (Outcome("open", "warn", in_app(converted)) if converted else None)
     return bench
 
 
@@ -89,19 +74,19 @@ def open_path(path: Path, *, for_tour: bool = False) -> Bench:
                 and stamp == _stamp(bench.model)
                 and bench.store.folder == Store(bench.store.key).folder
             ):
-                bench.configure()
+                bench.document.configure()  # It moves to the top of the recent work.
                 return bench
         model = core.open_model(path)
         store = Store(TOUR_KEY) if for_tour else Store.of(model)
-        if store.folder in _open:  # The same content in another file: the tabs on it go along.
+        if store.folder in _open:  # The same content in another file: its tabs switch to that file.
             _, bench = _open.pop(store.folder)
-            bench.model = model
-            bench.carrying = bench.carrying and replace(bench.carrying, model=model)
+            bench.document.model = model
+            bench.transfers.offer = bench.transfers.offer and replace(bench.transfers.offer, model=model)
         else:
             bench = _new_bench(model, store, path)
-        bench.configure(model=str(path), title=_title(model), about=_about(model))
+        bench.document.configure(model=str(path), title=_title(model), about=_about(model))
         _open[store.folder] = _stamp(model), bench
-        for folder in [folder for folder, (_, old) in _open.items() if not old.activity][:-OPEN_AT_ONCE]:
+        for folder in [folder for folder, (_, old) in _open.items() if not old.jobs.busy][:-OPEN_AT_ONCE]:
             del _open[folder]
         return bench
 
@@ -112,21 +97,19 @@ def open_sample(folder: Path, *, for_tour: bool = False) -> Bench:
         close(Store(TOUR_KEY).folder)
         shutil.rmtree(Store(TOUR_KEY).folder, ignore_errors=True)
     bench = open_path(folder / "model.onnx", for_tour=for_tour)
-    if bench.synthetic:
-        use_inputs(bench, spec_for(bench, folder / "inputs.npz"))
-        use_holdout(bench, folder / "inputs_holdout.npz")
+    if bench.inputs.synthetic:
+        input_setup.use_inputs(bench, input_setup.spec_for(bench, folder / "inputs.npz"))
+        input_setup.use_holdout(bench, folder / "inputs_holdout.npz")
     return bench
 
 
 def rename(store: Store, name: str) -> None:
     """An empty name brings back the model's own title."""
-    with _lock:
-        _, bench = _open.get(store.folder, (None, None))
-    if bench:
-        bench.configure(name=name)
+    if bench := opened(store):
+        bench.document.configure(name=name)
     else:
         with store.lock:
-            store.write("work.json", saved_work(store.key).model_copy(update={"name": name}))
+            store.write(WORK, saved_work(store.key).model_copy(update={"name": name}))
 
 
 @functools.cache
@@ -136,8 +119,8 @@ def warm_up() -> None:
         core.summarise(core.resolve(core.open_model(sample.folder / "model.onnx")))
 
 
-def saved_work(key: str) -> Work:
-    work = Store(key).read("work.json", Work)
+def saved_work(key: str) -> SavedWork:
+    work = Store(key).read(WORK, SavedWork)
     if work is None:
         raise core.InputError("No saved work answers to this link. Choose a model on the Open page.")
     return work
@@ -150,6 +133,11 @@ def find(key: str) -> Bench | None:
     return bench if bench and stamp == _stamp(bench.model) else None
 
 
+def opened(store: Store) -> Bench | None:
+    with _lock:
+        return _open.get(store.folder, (None, None))[1]
+
+
 def benches() -> list[Bench]:
     with _lock:
         return [bench for _, bench in _open.values()]
@@ -160,66 +148,6 @@ def close(folder: Path) -> None:
     with _lock:
         _, bench = _open.pop(folder, (None, None))
     if bench:
-        jobs.abandon(bench)
-        if timing := bench.timing:
+        bench.jobs.abandon()
+        if timing := bench.jobs.timing:
             timing.cancel()
-
-
-def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
-    """Check the inputs against the model, and only then take them. Those that only lack a setting wait for it."""
-    try:
-        preview = core.preview_inputs(bench.model, confined(spec))
-    except core.InputError as error:
-        if error.lacks_setting:
-            columns = cast(core.Diagnostic, error.message).arguments.get("columns")
-            bench.configure(waiting=spec, waiting_columns=tuple(columns.split("\n")) if columns else ())
-        raise
-    if bench.activity and bench.activity.kind == "ranges" and samples_key(spec) != bench.samples:
-        jobs.abandon(bench)
-    with bench.lock:
-        bench.configure(inputs=spec, waiting=None)
-        bench.preview = bench.inputs, preview
-    jobs.ensure_ranges(bench)
-    return preview
-
-
-def preview_of(bench: Bench) -> core.Preview:
-    with bench.lock:
-        key, spec, known = bench.inputs, bench.work.inputs, bench.preview
-    if known is None or known[0] != key or bench.lacks_inputs:
-        known = bench.preview = key, core.preview_inputs(bench.model, confined(spec))
-    return known[1]
-
-
-def spec_for(bench: Bench, path: Path | None) -> core.InputSpec:
-    """The spec for the samples at `path`, with the processor and settings that are in use now.
-
-    A shipped sample's inputs come with their labels. A language model's first real prompts are also continued.
-    """
-    present = bench.work.inputs
-    if path is None or str(path) == present.path:
-        return present if path else present.for_samples(None)
-    spec, needs = present.for_samples(str(path)).changed(columns=()), core.input_needs(bench.model)
-    is_shipped = path.name.startswith("inputs") and any(sample.folder == path.parent for sample in samples())
-    if needs.can_generate and bench.synthetic and (is_shipped or path.suffix.lower() in needs.suffixes):
-        spec = spec.model_copy(update={"generate": spec.generate or GENERATED})
-    return spec.model_copy(update={"labels": str(path.with_name("labels.npz"))}) if is_shipped else spec
-
-
-def start_from(bench: Bench, plan_path: Path | None, inputs_path: Path | None) -> tuple[str, ...]:
-    """Take a locked plan and inputs together: if either is refused, nothing changes. Returns what to tell of them.
-
-    A plan of another export is left in `bench.carrying`, for the user to accept.
-    """
-    plan = carrying.replay_or_offer(bench, plan_path, plan_path.name) if plan_path else None
-    notes = use_inputs(bench, spec_for(bench, inputs_path)).notes if inputs_path else ()
-    if plan:
-        carrying.replay(bench, plan)
-    return (*(plan.warnings[:2] if plan else ()), *notes)
-
-
-def use_holdout(bench: Bench, path: Path | None) -> None:
-    spec = core.InputSpec(path=str(path)) if path else None
-    if spec:
-        core.preview_inputs(bench.model, confined(bench.work.inputs.for_samples(spec.path)))
-    bench.configure(holdout=spec)

@@ -8,16 +8,16 @@ from pathlib import Path
 import core
 
 from . import opening
-from .access import confined
 from .bench import Bench
-from .records import Work
-from .store import recent
+from .files.access import confined
+from .saved.records import SavedWork
+from .saved.store import recent
 
 
 def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) -> None:
     """The command line's check of paths, made for this work and for every other."""
 
-    def check(work: Work) -> None:
+    def check(work: SavedWork) -> None:
         for reads in (filter(os.path.exists, _files_of(work)), *_samples_in(path.parent, work)):
             core.check_outputs(bench.model, path, [plan_path], reads=reads)
 
@@ -34,7 +34,7 @@ def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) ->
     core.check_outputs(bench.model, path, [plan_path], replace=replace)
 
 
-def _files_of(work: Work) -> Iterator[Path]:
+def _files_of(work: SavedWork) -> Iterator[Path]:
     """A model that is gone or damaged names no data files."""
     for model in map(Path, filter(None, (work.model, work.mixed))):
         yield model
@@ -43,7 +43,7 @@ def _files_of(work: Work) -> Iterator[Path]:
     yield from (Path(file) for spec in work.specs for file in (spec.file, spec.labels) if file and os.path.isfile(file))
 
 
-def _samples_in(folder: Path, work: Work) -> Iterator[tuple[Path, ...]]:
+def _samples_in(folder: Path, work: SavedWork) -> Iterator[tuple[Path, ...]]:
     """Each set of inputs in `folder`. It is checked by itself, or a model there would pass for a sample."""
     for spec in work.specs:
         if spec.file and folder.resolve() == Path(spec.file).resolve():

@@ -9,9 +9,9 @@ from typing import Literal
 import core
 
 from . import opening
-from .records import Work
-from .sources import hub_folder, uploads_folder
-from .store import Store, recent
+from .files.sources import hub_folder, uploads_folder
+from .saved.records import SavedWork
+from .saved.store import Store, recent
 
 _CACHES = {
     "evaluations": "Finished evaluations, from which a search resumes",
@@ -26,7 +26,7 @@ class Stored:
     title: str
     folder: Path
     size: int
-    used_by: tuple[Work, ...] = ()  # The saved work that it is, or that names a file in it.
+    used_by: tuple[SavedWork, ...] = ()  # The saved work that it is, or that names a file in it.
 
 
 def _files(folder: Path) -> list[Path]:
@@ -37,7 +37,7 @@ def _size(folder: Path) -> int:
     return sum(file.lstat().st_size for file in _files(folder) if os.path.lexists(file))
 
 
-def of_work(store: Store, work: Work) -> Stored:
+def of_work(store: Store, work: SavedWork) -> Stored:
     return Stored("work", work.label, store.folder, _size(store.folder), (work,))
 
 
@@ -59,7 +59,7 @@ def listed() -> list[Stored]:
 
 def delete(item: Stored) -> None:
     for bench in opening.benches():
-        if bench.activity and (bench.store.folder == item.folder or bench.work.uses(item.folder)):
+        if bench.jobs.busy and (bench.store.folder == item.folder or bench.work.uses(item.folder)):
             raise core.InputError(f"{bench.work.label} is running on it. Wait for that, or cancel it.")
     if item.kind == "work":
         opening.close(item.folder)
@@ -70,16 +70,18 @@ def delete(item: Stored) -> None:
 def delete_old_runs(item: Stored) -> int:
     """All but the latest, and the current plan's. Returns how many went."""
     store, (work,) = Store(item.folder.name), item.used_by
-    bench = next((bench for bench in opening.benches() if bench.store.folder == store.folder), None)
-    with bench.changing() if bench else store.lock:
-        current = bench and bench.current_run()
+    bench = opening.opened(store)
+    with bench.document.changing() if bench else store.lock:
+        if bench:
+            bench.runs.refresh()
+        current = bench and bench.runs.current()
         runs = {number: store.read_run(number) for number in store.run_numbers()}
         old = [number for number in list(runs)[:-1] if not current or number != current.number]
-        choices = [bench.work.choice, *bench.past, *bench.future] if bench else [work.choice]
+        choices = [bench.work.choice, *bench.editor.past, *bench.editor.future] if bench else [work.choice]
         needed = {name for choice in choices for name in (choice.locked, choice.basis)}
         needed |= {run.plan for number, run in runs.items() if run and number not in old}
         for number in old:
             store.delete_run(number, with_plan=run.plan if (run := runs[number]) and run.plan not in needed else None)
         if bench:
-            bench.refresh()
+            bench.runs.refresh()
     return len(old)

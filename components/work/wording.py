@@ -2,7 +2,7 @@
 
 import core
 
-from .sources import as_named
+from .files.sources import as_named
 
 _CONTROLS = {
     "inputs": "the Inputs page",

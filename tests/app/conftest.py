@@ -5,8 +5,14 @@ import pytest
 from streamlit import config
 from streamlit.runtime.pages_manager import PagesManager
 
-from components.work import jobs, opening
+from components.work import opening
+from components.work.jobs import worker
 from tests.app import driver, models
+
+
+def close_benches():
+    for bench in opening.benches():
+        opening.close(bench.store.folder)
 
 
 @pytest.fixture(autouse=True)
@@ -14,13 +20,14 @@ def data(tmp_path, monkeypatch):
     """Saved work goes to a folder of the test's own, and the app sees an empty command line."""
     monkeypatch.setenv("HALFWISE_DATA_DIR", str(tmp_path / "data"))
     monkeypatch.setattr(sys, "argv", ["app.py"])
-    return tmp_path / "data"
+    yield tmp_path / "data"
+    close_benches()  # Their jobs would hold up the next test's.
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _close_worker():
     yield
-    jobs.worker().close()
+    worker.get().close()
 
 
 @pytest.fixture
@@ -47,6 +54,6 @@ def overflowing(tmp_path):
 
 
 @pytest.fixture
-def restart(monkeypatch):
-    """Forget all that a server holds in memory."""
-    return lambda: monkeypatch.setattr(opening, "_open", {})
+def restart():
+    """Close every bench, so that the next one is read from disk."""
+    return close_benches

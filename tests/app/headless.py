@@ -15,8 +15,8 @@ class App:
         self.test = AppTest.from_file(ROOT / "app.py", default_timeout=PATIENCE)
         self.visit(page)
         # Opening a bare model starts measuring its ranges. That may have ended just after the page was drawn as busy.
-        if self.bench and self.bench.synthetic and self.bench.tried:
-            wait_for(lambda: not self.bench.awaits("ranges"))
+        if self.bench and self.bench.inputs.synthetic and self.bench.jobs.ranges_requested:
+            wait_for(lambda: not self.bench.jobs.awaits("ranges"))
             self.run()
 
     def visit(self, page):
@@ -45,12 +45,12 @@ class App:
         return self.click(button)
 
     def settle(self):
-        wait_for(lambda: not self.bench.activity)
+        wait_for(lambda: not self.bench.jobs.busy)
         return self.run()
 
     def finish(self):
         """Waits also for the jobs that a page starts when one has ended, as Export converts after its check."""
-        while self.settle().bench.activity:
+        while self.settle().bench.jobs.busy:
             pass
         return self.run()
 

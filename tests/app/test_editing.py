@@ -60,7 +60,7 @@ def test_any_run_of_edits_gives_each_node_the_last_colour_that_it_was_given(plan
     for _ in range(60):
         chosen, colour = selection.matching(plan, rng.choice(selectors)), rng.choice([*internal.COLOURS, None, None])
         if rng.random() < 0.5:
-            chosen = selection.Selection(tuple(rng.sample(chosen.ids, rng.randint(1, min(8, len(chosen.ids))))))
+            chosen = selection.NodeSelection(tuple(rng.sample(chosen.ids, rng.randint(1, min(8, len(chosen.ids))))))
         plan = plan.edit(overrides=edits.recoloured(plan, chosen.ids, colour, chosen.selector))
         expected = {key: value for key, value in (expected | dict.fromkeys(chosen.ids, colour)).items() if value}
         assert {key: one.colour for key, one in plan.overridden().items() if key in plan.nodes} == expected
@@ -113,8 +113,8 @@ def test_a_saved_view_that_no_longer_fits_is_passed_over(layered):
 
 def test_a_search_offers_to_drop_the_override_that_forces_every_node_low(overflowing):
     app = App("graph", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
-    app.bench.configure(latency=False)
+    app.bench.document.configure(latency=False)
     app.panel("Overrides").click("force_low").visit("tune").click("tune").settle()
-    assert not app.bench.tuning.tuning.met and "best_applied" not in [button.key for button in app.test.button]
+    assert not app.bench.results.tuning.tuning.met and "best_applied" not in [button.key for button in app.test.button]
     app.click("free_and_tune_again").settle()
-    assert app.bench.tuning.tuning.met and (app.bench.plan.overrides, app.bench.plan.repair) == ((), "auto")
+    assert app.bench.results.tuning.tuning.met and (app.bench.plan.overrides, app.bench.plan.repair) == ((), "auto")

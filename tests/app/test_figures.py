@@ -12,7 +12,8 @@ from components.graph.colouring import COLOURINGS
 from components.palette import HEAT
 from components.panels import node_table
 from components.plots import tradeoff
-from components.work import edits, jobs, opening, searching
+from components.work import edits, input_setup, opening
+from components.work.jobs import measuring, searching
 from tests.app import results
 from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App
@@ -23,7 +24,7 @@ MATMUL, CULPRIT = "/net/layer.1/dense/MatMul", "/blocks.2/ffn/down/MatMul"
 
 def opened(folder, page="graph"):
     app = App(page, folder / "model.onnx", "--inputs", folder / "inputs.npz").settle()
-    app.bench.configure(latency=False)
+    app.bench.document.configure(latency=False)
     return app
 
 
@@ -36,39 +37,39 @@ def test_a_search_says_nothing_of_the_plan_until_it_is_applied_and_then_it_is_ti
     app = opened(four_outputs, "tune").type("tune_bound", "3e-4").click("tune").settle()
     assert "not run yet" in app.words and "stale" not in app.words and "apply the plan that the search" in app.words
     assert "not the current plan" in app.visit("runs").words
-    app.bench.configure(latency=True)
+    app.bench.document.configure(latency=True)
     app.visit("tune").click("apply_best").settle()
-    wait_for(lambda: not app.bench.timing)
-    assert "✓ passes" in app.run().words and app.bench.current_run().comparison.latency.mixed.median > 0
+    wait_for(lambda: not app.bench.jobs.timing)
+    assert "✓ passes" in app.run().words and app.bench.runs.current().comparison.latency.mixed.median > 0
 
 
 def test_a_search_is_stale_for_another_type_and_says_what_applying_it_undoes(four_outputs):
     app = opened(four_outputs, "tune").type("tune_bound", "3e-4").click("tune").settle()
-    app.bench.edit(dtype="bf16")
+    app.bench.editor.edit(dtype="bf16")
     assert "Stale. Changed since this search: low type fp16 → bf16" in app.run().words
     assert "bf16 → fp16" in app.test.button(key="apply_best").label
     assert "Changed: low type bf16 → fp16" in app.click("apply_best").words
-    assert searching.changes_since(app.settle().bench, app.bench.tuning) == []
+    assert searching.changes_since(app.settle().bench, app.bench.results.tuning) == []
 
 
 def test_with_a_bound_for_each_output_what_fails_is_above_the_line(four_outputs):
     app = opened(four_outputs, "tune")
-    outputs = app.click("run").settle().bench.current_run().comparison.outputs
+    outputs = app.click("run").settle().bench.runs.current().comparison.outputs
     name, least = min(((name, one.error) for name, one in outputs.items() if one.error), key=lambda pair: pair[1])
-    app.bench.configure(bounds=core.Bounds(default=0.5, outputs={name: float(f"{least / 2:.0e}")}))
+    app.bench.document.configure(bounds=core.Bounds(default=0.5, outputs={name: float(f"{least / 2:.0e}")}))
     bound = core.format_bound(app.bench.work.bounds.bound(name))
     assert (
         f"Error of {name} · emulated{text.error(least)}> {bound}" in app.run().words and "bounds by output" in app.words
     )
-    frontier = app.click("tune").settle().bench.tuning.tuning.frontier
+    frontier = app.click("tune").settle().bench.results.tuning.tuning.frontier
     assert {point.passed for point in frontier} == {True, False}
     assert all(point.error < 0.5 and point.passed == (point.times_bound <= 1) for point in frontier)
     assert [point.times_bound for point in frontier] == sorted((point.times_bound for point in frontier), reverse=True)
 
 
 def test_an_error_just_over_its_bound_does_not_read_as_equal(bench):
-    bench.configure(bounds=core.Bounds(default=5e-4))
-    bench.keep_run(bench.plan, bench.inputs, results.comparison("y3", MATMUL, error=5.03e-4), "compare")
+    bench.document.configure(bounds=core.Bounds(default=5e-4))
+    bench.runs.keep(bench.plan, bench.inputs.key, results.comparison("y3", MATMUL, error=5.03e-4), "compare")
     words = App("graph").panel("Result").words
     assert "5.03e-4> 5.0e-4" in words and "is 5.03e-4, over the bound of 5.0e-4" in words
 
@@ -89,9 +90,9 @@ def test_inputs_that_were_deleted_are_not_shown_as_good(overflowing):
 
 def test_blame_goes_to_the_culprit_colours_by_rank_and_lets_go_after_the_fix(overflowing):
     app = opened(overflowing).panel("Overrides").click("force_low")
-    app.bench.edit(overrides=(edits.FORCED, core.Override("scope:blocks.0", "never")))
+    app.bench.editor.edit(overrides=(edits.FORCED, core.Override("scope:blocks.0", "never")))
     app.panel("Blame").click("first_blame").settle()
-    causes, colouring = app.bench.blame.blame.nodes, COLOURINGS["Blame"](app.bench)
+    causes, colouring = app.bench.results.blame.blame.nodes, COLOURINGS["Blame"](app.bench)
     assert app.session.view.reveal[0] == causes[0].id == CULPRIT and "The first fix is enough" in app.words
     heat = [HEAT.index(colouring.legend[colouring.shades[cause.id]].fill) for cause in causes]
     assert heat == sorted(heat) and heat[:3] == [0, 1, 2]
@@ -105,10 +106,10 @@ def test_blame_goes_to_the_culprit_colours_by_rank_and_lets_go_after_the_fix(ove
 
 def test_time_waits_for_blame_and_follows_each_run(overflowing):
     app = opened(overflowing)
-    jobs.blame(app.bench)
+    measuring.blame(app.bench)
     app.widget("segmented_control", "colouring").set_value("Time")
     app.run().settle()
-    assert app.bench.blame and app.session.view.colouring == "Time" and COLOURINGS["Time"](app.bench).shades
+    assert app.bench.results.blame and app.session.view.colouring == "Time" and COLOURINGS["Time"](app.bench).shades
     app.type("search", CULPRIT).click("set_never")
     assert COLOURINGS["Time"](app.bench).shades == {}
     assert COLOURINGS["Time"](app.click("run").settle().bench).shades
@@ -116,8 +117,8 @@ def test_time_waits_for_blame_and_follows_each_run(overflowing):
 
 def test_a_profile_that_cannot_be_had_says_why(layered):
     app = App("graph", layered)
-    app.bench.edit(dtype="bf16")
-    app.bench.configure(device="cpu")
+    app.bench.editor.edit(dtype="bf16")
+    app.bench.document.configure(device="cpu")
     app.widget("segmented_control", "colouring").set_value("Time")
     notice = app.run().settle().session.notice
     assert notice.tone == "warn" and "bf16" in notice.message and "--" not in notice.message
@@ -130,15 +131,15 @@ def test_a_follower_shows_which_way_it_went(bench):
         return found.legend[found.shades["/net/layer.1/Tanh"]].label
 
     assert label() == "follow → fp16"
-    bench.edit(overrides=(core.Override(MATMUL, "never"), core.Override("/net/layer.2/dense/MatMul", "never")))
+    bench.editor.edit(overrides=(core.Override(MATMUL, "never"), core.Override("/net/layer.2/dense/MatMul", "never")))
     assert label() == "follow → fp32"
 
 
 def test_the_table_shows_a_huge_peak_and_sorts_it_highest():
     case = ROOT / "tests" / "cases" / "mask_finfo_min"
     bench = opening.open_path(case / "model.onnx")
-    opening.use_inputs(bench, core.InputSpec(path=str(case / "inputs.npz")))
-    wait_for(lambda: not bench.activity)
+    input_setup.use_inputs(bench, core.InputSpec(path=str(case / "inputs.npz")))
+    wait_for(lambda: not bench.jobs.busy)
     shown = node_table.for_display(node_table.in_order(node_table.frame(bench), ("Peak", False)), tall=True)
     peaks = shown["Peak"].dropna().tolist()
     assert peaks[0] == "3.4e38" and all(re.fullmatch(r"[\d,.]+(e-?\d+)?", peak) for peak in peaks)
@@ -162,5 +163,5 @@ def test_a_saturated_sentinel_is_not_shown_as_an_overflow(tmp_path):
     app = opened(case)
     assert 0 not in COLOURINGS["Headroom"](app.bench).shades.values()
     assert "3.4e38 → 30,000" in app.type("search", "op:Softmax").words and "overflows" not in app.words
-    app.bench.edit(repair="off")
+    app.bench.editor.edit(repair="off")
     assert 0 in COLOURINGS["Headroom"](app.bench).shades.values() and "3.4e38: overflows" in app.run().words

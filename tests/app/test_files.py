@@ -17,8 +17,10 @@ import pytest
 
 import core
 from components.panels.node_table import as_csv
-from components.work import exports, jobs, mixed, opening, sources
-from components.work.access import Access
+from components.work import exports, input_setup, opening
+from components.work.files import sources
+from components.work.files.access import Access
+from components.work.jobs import measuring, mixed
 from components.work.wording import in_app
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
@@ -27,7 +29,7 @@ from tests.app.headless import App
 
 def downloaded(bench):
     download = exports.prepare(bench, anyway=True)
-    wait_for(lambda: not bench.activity)
+    wait_for(lambda: not bench.jobs.busy)
     return download.data
 
 
@@ -80,7 +82,7 @@ def test_two_uploaded_models_are_refused():
 
 def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tmp_path):
     bench = opening.open_path(models.layered(tmp_path / "a b'$(touch x);.onnx", 2))
-    bench.edit(overrides=(core.Override("op:Tanh", "never"),))
+    bench.editor.edit(overrides=(core.Override("op:Tanh", "never"),))
     bench.plan.save(tmp_path / f"{exports.stem(bench)}.plan.json")
     program, *arguments = shlex.split(exports.command(bench))
     script = f"import sys; sys.path.insert(0, {str(ROOT)!r}); from core.cli import main; main()"
@@ -91,7 +93,7 @@ def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tm
 
 def test_saving_to_a_path_writes_the_plan_too_and_replaces_only_on_request(bench, layered, tmp_path):
     exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=True)
-    wait_for(lambda: not bench.activity)
+    wait_for(lambda: not bench.jobs.busy)
     assert core.load_plan(bench.model, tmp_path / "out.plan.json").digest == bench.plan.digest
     with pytest.raises(core.InputError, match="exists"):
         exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=True)
@@ -107,7 +109,7 @@ def test_saving_never_replaces_a_file_that_any_work_needs(bench, tmp_path, resta
     mixed.attach(bench, converted)
     (samples := tmp_path / "samples").mkdir()
     (samples / "first.plan.json").write_text(json.dumps({"x": [[1.0] * models.WIDTH]}))
-    other.configure(inputs=core.InputSpec(path=str(samples)))
+    other.document.configure(inputs=core.InputSpec(path=str(samples)))
     restart()
     before = {file: file.read_bytes() for file in (converted, other.model.path, *samples.iterdir())}
     refusals = {converted: "which this work needs", other.model.path: "saved work 'other.onnx'"}
@@ -120,9 +122,9 @@ def test_saving_never_replaces_a_file_that_any_work_needs(bench, tmp_path, resta
 
 def test_an_export_may_lie_beside_a_model_whose_folder_holds_its_samples(bench, layered):
     np.savez(layered.with_name("sample.npz"), x=np.ones((1, models.WIDTH), np.float32))
-    bench.configure(inputs=core.InputSpec(path=str(layered.parent)))
+    bench.document.configure(inputs=core.InputSpec(path=str(layered.parent)))
     exports.save(bench, layered.with_name("out.onnx"), replace=False, anyway=True)
-    wait_for(lambda: not bench.activity)
+    wait_for(lambda: not bench.jobs.busy)
     assert core.load_plan(bench.model, layered.with_name("out.plan.json")).digest == bench.plan.digest
 
 
@@ -146,15 +148,15 @@ def test_replace_is_ticked_for_one_save_and_a_windows_path_points_to_download(la
 
 
 def test_a_source_that_changed_since_its_check_is_not_exported(bench, layered, tmp_path):
-    jobs.run(bench, times_later=False)
-    wait_for(lambda: not bench.activity)
+    measuring.run(bench, times_later=False)
+    wait_for(lambda: not bench.jobs.busy)
     times, proto = layered.stat(), onnx.load(layered)
     proto.graph.initializer[0].raw_data = bytes(4 * models.WIDTH**2)
     onnx.save(proto, layered)
     os.utime(layered, ns=(times.st_atime_ns, times.st_mtime_ns))
     exports.save(bench, tmp_path / "out.onnx", replace=False, anyway=False)
-    wait_for(lambda: not bench.activity)
-    assert "has changed since" in bench.outcome.message and not (tmp_path / "out.onnx").exists()
+    wait_for(lambda: not bench.jobs.busy)
+    assert "has changed since" in bench.jobs.outcome.message and not (tmp_path / "out.onnx").exists()
     assert opening.find(bench.store.key) is None
 
 
@@ -191,13 +193,13 @@ def test_a_root_holds_through_linked_folders_and_for_links_that_appear_later(lay
     for file in (tmp_path / "secret.pb", root / "real" / "input_0.pb"):
         onnx.save_tensor(onnx.numpy_helper.from_array(np.ones((1, models.WIDTH), np.float32)), file)
     bench = opening.open_path(layered)
-    opening.use_inputs(bench, core.InputSpec(path=str(Access(root).path("inputs"))))
-    wait_for(lambda: not bench.activity)
+    input_setup.use_inputs(bench, core.InputSpec(path=str(Access(root).path("inputs"))))
+    wait_for(lambda: not bench.jobs.busy)
     (root / "real" / "input_0.pb").unlink()
     (root / "real" / "input_0.pb").symlink_to(tmp_path / "secret.pb")
-    jobs.run(bench)
-    wait_for(lambda: not bench.activity)
-    assert "leads outside" in bench.outcome.message and not bench.runs
+    measuring.run(bench)
+    wait_for(lambda: not bench.jobs.busy)
+    assert "leads outside" in bench.jobs.outcome.message and not bench.runs.all
     with pytest.raises(core.InputError, match="only"):
         Access(root).path("inputs")
 

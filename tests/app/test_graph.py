@@ -7,7 +7,7 @@ import core
 from components.graph import colouring, selection
 from components.graph.drawing import drawing
 from components.graph.outline import Excerpt, Outline, graphs
-from components.graph.scopes import FAN, PART
+from components.graph.scopes import MAX_CHILDREN, PART
 from components.work import edits
 from tests.app import models
 from tests.app.driver import ROOT
@@ -53,12 +53,12 @@ def test_every_node_of_a_big_graph_can_be_reached(tmp_path, named):
     assert sorted(at for scope in outline.scopes for at in scope.own) == outline.counted == outline.scopes[0].nodes
     assert outline.scopes[0].drawn == outline.drawn
     assert max(len(scope.own) for scope in outline.scopes) <= PART
-    assert max(sum(scope.parent == at for scope in outline.scopes) for at in range(len(outline.scopes))) <= FAN
+    assert max(sum(scope.parent == at for scope in outline.scopes) for at in range(len(outline.scopes))) <= MAX_CHILDREN
     assert all(at in outline.shown(outline.around(at)) for at in outline.drawn[::97])
     seen, excerpt = set(), Excerpt()
     for _ in range(10):
         seen.update(outline.shown(excerpt))
-        excerpt = outline.turned(excerpt, 1)
+        excerpt = outline.paged(excerpt, 1)
     assert seen == set(outline.drawn)
 
 
@@ -120,7 +120,7 @@ def test_an_id_that_looks_like_a_selector_overrides_only_its_node(tmp_path, name
 
 
 def test_letters_carry_the_shade_and_the_override(bench):
-    bench.edit(overrides=(core.Override(MATMUL, "never"),))
+    bench.editor.edit(overrides=(core.Override(MATMUL, "never"),))
     letters = dict(
         zip((node.id for node in bench.plan.graph_nodes), colouring.letters(colouring.intent(bench), bench.plan))
     )

@@ -11,7 +11,7 @@ import pytest
 from huggingface_hub import file_download, hf_api
 
 import core
-from components.work import hub, sources
+from components.work.files import hub, sources
 from tests import toys
 from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App

@@ -5,7 +5,9 @@ import onnx
 import pytest
 
 import core
-from components.work import exports, opening, sources, store
+from components.work import exports, input_setup, opening
+from components.work.files import sources
+from components.work.saved import store
 from components.work.wording import in_app
 from tests.app import models
 from tests.app.headless import App
@@ -16,7 +18,7 @@ pytestmark = pytest.mark.usefixtures("headless")
 
 def test_the_next_step_leads_from_a_bare_model_to_its_export(overflowing):
     app = App("graph", overflowing / "model.onnx")
-    app.bench.configure(latency=False, bounds=core.Bounds(default=6e-4))
+    app.bench.document.configure(latency=False, bounds=core.Bounds(default=6e-4))
     assert "Next: give it real inputs" in app.words
     assert "Next: press Run" in app.click("next--use_it").settle().words
     assert "Next: this plan fails" in app.click("run").settle().words
@@ -29,7 +31,7 @@ def test_a_plan_that_lowers_nothing_is_not_sent_to_the_export(tmp_path):
         parse("g (float[2,4] x) => (float[2,4] y) { y = MatMul(x, w) }", 11, w=normal(4, 4)), tmp_path / "old.onnx"
     )
     app = App("nodes", tmp_path / "old.onnx")
-    app.bench.edit(dtype="bf16")
+    app.bench.editor.edit(dtype="bf16")
     assert "Next: nothing is in bf16" in app.run().words
     assert "opset 13 (in Settings)" in app.click("next--see_why").words
 
@@ -62,7 +64,7 @@ def test_a_message_names_an_upload_as_the_user_does(bench, tmp_path):
     np.savez(tmp_path / "wrong.npz", x=np.ones((2, 3), np.float32))
     for files in ({"wrong.npz": (tmp_path / "wrong.npz").read_bytes()}, {"a.npz": b"no", "b.npz": b"no"}):
         with pytest.raises(core.InputError) as caught:
-            opening.use_inputs(bench, core.InputSpec(path=str(sources.keep_inputs(files))))
+            input_setup.use_inputs(bench, core.InputSpec(path=str(sources.keep_inputs(files))))
         assert next(iter(files)) in in_app(caught.value) and "uploads" not in in_app(caught.value)
 
 

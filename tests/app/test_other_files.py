@@ -10,7 +10,7 @@ import core
 from components.graph import colouring, selection
 from components.panels import node_table
 from components.work import opening
-from components.work.bench import ORIGIN
+from components.work.saved.store import ORIGIN
 from tests import exports
 from tests.app.headless import App
 from tests.helpers import stored
@@ -32,13 +32,13 @@ def overridden(plan):
 def earlier(tmp_path):
     """The work on a first export, with one override by id."""
     bench = opening.open_path(saved(tmp_path / "model.onnx", exports.transformer()))
-    bench.edit(overrides=(core.Override(exports.ids(bench.plan)[KEY], "never"),), target="webgpu")
+    bench.editor.edit(overrides=(core.Override(exports.ids(bench.plan)[KEY], "never"),), target="webgpu")
     return bench
 
 
 def test_search_and_the_table_know_scopes(earlier):
     plan, scope = earlier.plan, "encoder.layer.2.attention.k"
-    assert selection.search(plan, scope) == selection.Selection(plan.select(f"scope:{scope}"), f"scope:{scope}")
+    assert selection.search(plan, scope) == selection.NodeSelection(plan.select(f"scope:{scope}"), f"scope:{scope}")
     assert len(selection.search(plan, "MLP.UP").ids) == len(selection.search(plan, "*.mlp.up").ids) == 8
     assert node_table.filtered(plan, node_table.frame(earlier), scope, [])["Op"].tolist() == ["MatMul", "Add"]
 
@@ -62,13 +62,13 @@ def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_tak
 @pytest.mark.parametrize("answer", ["close_transfer", "carry", "replay_other"])
 def test_a_plan_of_other_weights_changes_nothing_before_the_answer(answer, earlier, tmp_path):
     app = App("inputs", saved(tmp_path / "new.onnx", exports.transformer(seed=1)))
-    app.bench.edit(overrides=(core.Override("op:Softmax", "never"),))
+    app.bench.editor.edit(overrides=(core.Override("op:Softmax", "never"),))
     own = app.bench.work.choice
     app.widget("file_uploader", "upload_plan").set_value(("plan.json", earlier.plan.to_json().encode("utf-16"), ""))
     assert "Made for another export" in app.run().words and app.bench.work.choice == own
     plan = app.click(answer).bench.plan
     if answer == "close_transfer":
-        assert (app.bench.work.choice, app.bench.carrying) == (own, None)
+        assert (app.bench.work.choice, app.bench.transfers.offer) == (own, None)
     else:
         assert (overridden(plan), plan.replayed) == ([KEY], answer == "replay_other")
 
@@ -81,7 +81,7 @@ def test_the_transfer_tab_outlasts_a_restart_until_it_is_closed(earlier, tmp_pat
     assert "1 override carried" in listed and listed[:300] in app.words and "New → fp" in app.words
     app.click("close_transfer")
     restart()
-    assert App("graph", path).bench.carrying is None
+    assert App("graph", path).bench.transfers.offer is None
 
 
 def test_the_command_line_names_a_plan_to_carry_and_a_converted_file(earlier, tmp_path):
@@ -98,7 +98,7 @@ def test_a_file_that_changed_keeps_each_override_on_its_own_node(earlier, restar
     app = App("graph", saved(earlier.model.path, exports.transformer(seed=1, in_front=["Neg"] * 2)))
     assert (overridden(app.bench.plan), app.bench.plan.target) == ([KEY], "webgpu")
     assert app.session.view.panel == "Transfer" and "1 override carried, 0 dropped" in app.words
-    assert [change.before for change in app.bench.carrying.transfer.changes(app.bench.plan)] == [None, None]
+    assert [change.before for change in app.bench.transfers.offer.transfer.changes(app.bench.plan)] == [None, None]
     restart()
     assert overridden(opening.open_path(earlier.model.path).plan) == [KEY]
 
@@ -106,18 +106,18 @@ def test_a_file_that_changed_keeps_each_override_on_its_own_node(earlier, restar
 @pytest.mark.parametrize("was_edited_from_a_plan", [False, True])
 def test_work_that_does_not_describe_its_graph_carries_no_id(earlier, was_edited_from_a_plan):
     if was_edited_from_a_plan:
-        earlier.replay(stored(earlier.plan, 1))
-    earlier.edit(overrides=(*earlier.plan.overrides, core.Override("op:Softmax", "never")))
+        earlier.editor.replay(stored(earlier.plan, 1))
+    earlier.editor.edit(overrides=(*earlier.plan.overrides, core.Override("op:Softmax", "never")))
     (earlier.store.folder / ORIGIN).unlink()  # As the first release saved it.
     changed = opening.open_path(saved(earlier.model.path, exports.transformer(in_front=["Neg"] * 2)))
     assert [override.selector for override in changed.plan.overrides] == ["op:Softmax"]
-    assert earlier.plan.overrides[0].selector in changed.outcome.message
+    assert earlier.plan.overrides[0].selector in changed.jobs.outcome.message
 
 
 def test_the_first_releases_work_is_carried_by_the_modules_in_its_ids(tmp_path):
     bench = opening.open_path(saved(tmp_path / "model.onnx", exports.transformer("path")))
-    bench.replay(stored(bench.plan, 1))
-    bench.edit(overrides=(core.Override(exports.ids(bench.plan)[KEY], "never"),), io="low")
+    bench.editor.replay(stored(bench.plan, 1))
+    bench.editor.edit(overrides=(core.Override(exports.ids(bench.plan)[KEY], "never"),), io="low")
     (bench.store.folder / ORIGIN).unlink()
     changed = opening.open_path(saved(bench.model.path, exports.transformer("path", in_front=["Neg"])))
     assert (overridden(changed.plan), changed.plan.io) == ([KEY], "low")
@@ -125,7 +125,7 @@ def test_the_first_releases_work_is_carried_by_the_modules_in_its_ids(tmp_path):
 
 def test_an_unrelated_file_at_a_known_path_starts_anew(earlier, overflowing):
     changed = opening.open_path(shutil.copy(overflowing / "model.onnx", earlier.model.path))
-    assert changed.plan.overrides == () and "no export of the model" in changed.outcome.message
+    assert changed.plan.overrides == () and "no export of the model" in changed.jobs.outcome.message
 
 
 def test_another_converters_file_is_coloured_blamed_and_adopted(overflowing, tmp_path, restart):
@@ -139,16 +139,16 @@ def test_another_converters_file_is_coloured_blamed_and_adopted(overflowing, tmp
     assert app.session.view.colouring == "File" and "needless round trips" in app.words
 
     app.click("blame_file").settle()
-    assert "Fails." in app.words and not app.bench.runs
+    assert "Fails." in app.words and not app.bench.runs.all
     drawn = colouring.converted_file(app.bench)
     shown = [drawn.legend[drawn.shades[node]].label for node in ("/head/MatMul", "/blocks.2/ffn/down/MatMul")]
     assert shown == ["fp16", "at fault"]
     app.click("adopt").click("run").settle()
-    assert app.bench.verdict(app.bench.current_run()).passed is False
+    assert app.bench.runs.judged(app.bench.runs.current()).passed is False
     app.click("mend").settle()
-    assert app.bench.verdict(app.bench.current_run()).passed and app.bench.summary.heavy_low == 25
+    assert app.bench.runs.judged(app.bench.runs.current()).passed and app.bench.summary.heavy_low == 25
     app.panel("File").click("adopt_fixed").click("run").settle()
-    assert app.bench.verdict(app.bench.current_run()).passed
+    assert app.bench.runs.judged(app.bench.runs.current()).passed
 
     restart()
     app = App("graph", source).panel("File")

@@ -5,8 +5,11 @@ import shutil
 import pytest
 
 import core
-from components import launch
-from components.work import jobs, opening, sources, storage, store
+from components.work import input_setup, opening, storage
+from components.work.files import sources
+from components.work.files.access import access
+from components.work.jobs import measuring
+from components.work.saved import store
 from tests import toys
 from tests.app.driver import wait_for
 from tests.app.headless import App
@@ -38,15 +41,15 @@ def test_each_sample_has_a_telling_view(name, words):
 
 def test_any_example_is_shown_and_a_kind_is_changed_without_new_ranges():
     app = sample("multi_head")
-    kept = {example.number for example in app.bench.runs[0].comparison.answers.examples}
+    kept = {example.number for example in app.bench.runs.all[0].comparison.answers.examples}
     other = min(set(range(180)) - kept)
     app.widget("number_input", "example_number").set_value(other + 1)
-    assert f"Image {other + 1}" in app.run().settle().words and list(app.bench.examples) == [(1, other)]
+    assert f"Image {other + 1}" in app.run().settle().words and list(app.bench.runs.examples) == [(1, other)]
 
-    ranges = app.bench.ranges
+    ranges = app.bench.inputs.ranges
     app.widget("selectbox", "kind_2").set_value("plain numbers")
     assert "Cosine" not in app.run().settle().words
-    assert app.bench.current_run().number == 2 and app.bench.ranges is ranges
+    assert app.bench.runs.current().number == 2 and app.bench.inputs.ranges is ranges
 
 
 def test_typed_prompts_are_continued_and_outlive_a_restart(tmp_path, restart):
@@ -55,37 +58,35 @@ def test_typed_prompts_are_continued_and_outlive_a_restart(tmp_path, restart):
     typed(app, "the cat sat\na dog").click("to_outputs").settle()
     assert app.session.page == "outputs" and "The same text on 2 of 2 prompts" in app.words
     app.widget("number_input", "generate").set_value(5)
-    texts = [item.mixed for item in app.run().settle().bench.current_run().comparison.generation]
+    texts = [item.mixed for item in app.run().settle().bench.runs.current().comparison.generation]
     assert texts == [toys.greedy("the cat sat", 5), toys.greedy("a dog", 5)]
     restart()
     again = App("inputs")
-    assert again.widget("text_area", "typed_text").value == "the cat sat\na dog" and again.bench.current_run()
+    assert again.widget("text_area", "typed_text").value == "the cat sat\na dog" and again.bench.runs.current()
 
 
-def test_the_bench_never_looks_idle_between_the_ranges_and_the_run_that_follows(overflowing, monkeypatch):
-    bench, submit, was_busy = opening.open_path(overflowing / "model.onnx"), jobs._submit, []
-    bench.configure(latency=False)
+def test_the_bench_never_looks_idle_between_the_ranges_and_the_run_that_follows(overflowing):
+    bench, was_busy = opening.open_path(overflowing / "model.onnx"), []
 
-    def watched(*arguments, **options):
-        was_busy.append(bench.activity is not None)
-        return submit(*arguments, **options)
+    def run():
+        was_busy.append(bench.jobs.busy)
+        measuring.run(bench, times_later=False)
 
-    monkeypatch.setattr(jobs, "_submit", watched)
     with bench.lock:  # The ranges cannot end before the run is asked for.
-        opening.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
-        jobs.run_next(bench)
-    wait_for(lambda: not bench.activity)
-    assert was_busy == [False, True] and bench.current_run()
+        input_setup.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+        assert not bench.jobs.start_or_queue("compare", run)
+    wait_for(lambda: not bench.jobs.busy)
+    assert was_busy == [True] and bench.runs.current()
 
 
 def test_a_bound_on_labels_judges_the_run_and_labels_make_it_stale(tmp_path):
     model, folder = toys.colour_classifier(tmp_path / "model"), toys.photos(tmp_path / "photos")
     app = App("graph", model.path, "--inputs", folder).settle().click("run").settle()
     app.visit("tune").type("tune_bound", "").type("tune_bound_labels", "0")
-    assert "Passes" in app.visit("outputs").words and app.bench.current_check().outputs["(labels)"].passed
+    assert "Passes" in app.visit("outputs").words and app.bench.runs.check().outputs["(labels)"].passed
     (tmp_path / "labels.txt").write_text("blue\ngreen\ngreen")
     app.visit("inputs").submit("use_labels", "labels_path", tmp_path / "labels.txt")
-    assert app.bench.current_run() is None
+    assert app.bench.runs.current() is None
     assert "(2 and 2 right of 3)" in app.click("to_outputs").settle().words
 
 
@@ -93,13 +94,13 @@ def test_a_table_waits_for_its_column_and_its_labels_come_along(tmp_path):
     app = App("inputs", toys.text_classifier(tmp_path / "model").path)
     (tmp_path / "a.csv").write_text("utterance,mood\nthe cat,good\na dog,bad\n")
     app.submit("use_path", "inputs_path", tmp_path / "a.csv")
-    assert "need a choice of columns" in app.words and app.bench.synthetic
+    assert "need a choice of columns" in app.words and app.bench.inputs.synthetic
     assert app.widget("selectbox", "column_0").options == ["utterance", "mood"]
     app.widget("selectbox", "column_0").select("utterance")
     app.widget("selectbox", "column_2").select("mood")
     assert "Real inputs: 2 texts" in app.click("use_columns").words and "the column 'utterance'" in app.words
     words = app.settle().click("to_outputs").finish().words
-    lead = app.bench.current_check().headline
+    lead = app.bench.runs.check().headline
     assert "right of 2)" in words and f"KL divergence of logits · emulated{lead.figure}{lead.bound}" in words
     (tmp_path / "b.csv").write_text("text\nthe cat\n")
     assert "Real inputs: 1 text" in app.visit("inputs").submit("use_path", "inputs_path", tmp_path / "b.csv").words
@@ -112,7 +113,7 @@ def test_uploads_that_share_a_name_are_all_kept(tmp_path):
         [("1.jpg", file.read_bytes(), "image/jpeg") for file in sorted(folder.glob("*.JPG"))]
     )
     assert "Real inputs: 3 images" in app.run().words
-    assert {name for name, _ in app.bench.preview[1].items} == {"1.jpg", "1 (2).jpg", "1 (3).jpg"}
+    assert {name for name, _ in app.bench.inputs.preview.items} == {"1.jpg", "1 (2).jpg", "1 (3).jpg"}
 
 
 def test_a_kv_caches_outputs_share_one_bound(build):
@@ -129,9 +130,8 @@ def test_photos_given_on_opening_wait_for_a_processor(tmp_path):
     app.submit("open_path", "open_model", model.path)
     assert app.session.page == "inputs" and "One more step" in app.words and "--" not in app.words
     app.submit("use_preparation", "processor", toys.colour_classifier(tmp_path / "other").path.parent)
-    assert "Real inputs: 3 images" in app.words and app.bench.waiting is None
+    assert "Real inputs: 3 images" in app.words and app.bench.work.waiting is None
     shutil.rmtree(folder)
-    app.bench.preview = None  # As after a restart.
     assert "The inputs cannot be used" in app.settle().words
 
 
@@ -152,10 +152,10 @@ def test_uploaded_photos_still_wait_after_a_restart(tmp_path, restart):
 def test_prompts_that_wait_for_a_tokenizer_show_their_own_settings(tmp_path):
     home = toys.language_model(tmp_path / "own").path
     app = typed(App("inputs", shutil.copy(home, tmp_path)), "a cat")
-    assert "need a tokenizer" in app.words and app.widget("number_input", "generate").value == opening.GENERATED
+    assert "need a tokenizer" in app.words and app.widget("number_input", "generate").value == input_setup.GENERATED
     assert "Sample rate" not in [field.label for field in app.test.number_input]
     app.submit("use_preparation", "processor", home.parent)
-    assert app.bench.work.inputs.generate == opening.GENERATED and "Real inputs: 1 text" in app.words
+    assert app.bench.work.inputs.generate == input_setup.GENERATED and "Real inputs: 1 text" in app.words
 
 
 def test_numbered_inputs_each_show_their_own_shape(build):
@@ -184,21 +184,21 @@ def maker(layered):
 
 def test_a_private_server_runs_a_function(layered, maker):
     app = App("inputs", layered).submit("use_path", "inputs_path", maker).settle()
-    assert app.bench.ranges.peak("x") == 1
+    assert app.bench.inputs.ranges.peak("x") == 1
 
 
 @pytest.mark.parametrize("way", ["inputs", "holdout", "open", "saved"])
 def test_a_shared_server_never_runs_a_visitors_function(way, layered, maker):
     root = "--root", layered.parent
     if way == "saved":
-        opening.open_path(layered).configure(inputs=core.InputSpec(path=maker))
+        opening.open_path(layered).document.configure(inputs=core.InputSpec(path=maker))
     app = App("open" if way == "open" else "inputs", layered, *root)
     if way == "open":
         app.widget("text_input", "open_inputs").set_value(maker)
         app.submit("open_path", "open_model", layered)
     elif way != "saved":
         app.submit("use_path" if way == "inputs" else "use_holdout", f"{way}_path", maker)
-    assert "code" in app.session.notice.message and app.settle().bench.synthetic
+    assert "code" in app.session.notice.message and app.settle().bench.inputs.synthetic
     assert not layered.with_name("ran").exists()
 
 
@@ -206,7 +206,7 @@ def test_a_shared_server_reads_no_labels_or_processor_outside_its_root(layered, 
     app = App("inputs", layered, "--root", layered.parent)
     for button, field in (("use_labels", "labels_path"), ("use_preparation", "processor")):
         assert "only" in app.submit(button, field, tmp_path).session.notice.message
-    assert not launch.access().allows_inputs(core.InputSpec(labels=str(tmp_path / "secret.txt")))
+    assert not access().allows_inputs(core.InputSpec(labels=str(tmp_path / "secret.txt")))
 
 
 def test_the_key_of_the_samples_follows_their_preparation_and_not_their_labels():

@@ -1,8 +1,7 @@
 """Every page, run by Streamlit's AppTest against the real library and worker."""
 
+import os
 import re
-import threading
-import time
 
 import numpy as np
 import onnx
@@ -10,11 +9,13 @@ import pytest
 from streamlit.runtime.scriptrunner import RerunData, get_script_run_ctx
 
 import core
-from components import launch, navigation
+from components import navigation
 from components.graph.colouring import COLOURINGS
-from components.panels import devices
-from components.work import edits, jobs, opening
-from components.work.access import Access
+from components.graph.selection import NodeSelection
+from components.panels.settings import devices
+from components.work import input_setup, opening
+from components.work.files.access import Access, access
+from components.work.jobs import measuring, worker
 from components.work.wording import in_app
 from tests.app import models, results
 from tests.app.driver import ROOT, wait_for
@@ -47,7 +48,7 @@ def test_built_in_ranges_colour_the_graph_and_leave_a_sound_plan_as_it_is(layere
     app.widget("segmented_control", "colouring").set_value("Headroom")
     app.run().settle()
     assert "built-in" in COLOURINGS["Headroom"](app.bench).source
-    assert app.bench.ranges is not None and app.bench.plan.digest == core.resolve(app.bench.model).digest
+    assert app.bench.inputs.ranges is not None and app.bench.plan.digest == core.resolve(app.bench.model).digest
 
 
 def test_the_command_lines_plan_is_replayed_once(layered, tmp_path):
@@ -70,7 +71,7 @@ def test_a_bad_model_gets_one_message_and_the_open_one_stays(layered, tmp_path, 
 
 def test_a_sample_opens_with_one_click_and_comes_back_as_recent_work():
     app = App("open").click("sample_multi_head").settle()
-    assert app.session.page == "graph" and not app.bench.synthetic
+    assert app.session.page == "graph" and not app.bench.inputs.synthetic
     assert App("open").click(f"resume_{app.bench.store.key}").bench is app.bench
 
 
@@ -80,7 +81,7 @@ def test_saved_work_outside_the_root_is_neither_listed_nor_opened(bench, tmp_pat
     assert bench.work.title not in app.words
     app.test.query_params["work"] = bench.store.key
     assert "outside the folder" in app.run().words and app.bench is None
-    assert launch.access() == Access((tmp_path / "root").resolve())
+    assert access() == Access((tmp_path / "root").resolve())
 
 
 def test_an_override_says_how_far_it_reached_and_can_be_undone(layered):
@@ -98,7 +99,7 @@ def test_repairs_can_be_turned_off_and_stay_off(restart):
     path = ROOT / "tests" / "cases" / "mask_finfo_min" / "model.onnx"
     bench = opening.open_path(path)
     assert len(bench.plan.repairs) == 1 and "is saturated" in App("graph", path).words
-    bench.edit(repair="off")
+    bench.editor.edit(repair="off")
     restart()
     assert opening.open_path(path).plan.repairs == ()
 
@@ -113,13 +114,13 @@ def test_one_repair_is_turned_off_and_on(overflowing):
 def test_a_ruined_row_fails_and_one_button_fixes_it(restart):
     case = ROOT / "tests" / "more_cases" / "one_bad_row_of_many"
     app = App("graph", case / "model.onnx", "--inputs", case / "inputs.npz").settle()
-    app.bench.edit(overrides=(core.Override("MatMul_0", "always"),))
+    app.bench.editor.edit(overrides=(core.Override("MatMul_0", "always"),))
     assert "✕ fails" in app.click("run").settle().words and "[700, :] of it is 21% off" in app.words
     assert "With 1 more node in fp32" in app.click("mend").settle().words and "✓ passes" in app.words
     assert [override.selector for override in app.bench.plan.overrides] == ["MatMul_0", "id:trap/MatMul_1"]
     assert "✕ fails" in app.click("undo").words and "✓ passes" in app.click("redo").words
     restart()
-    assert opening.open_path(case / "model.onnx").current_run().origin == "mend"
+    assert opening.open_path(case / "model.onnx").runs.current().origin == "mend"
 
 
 def test_a_node_is_given_the_other_low_type_from_the_inspector_and_from_blame(overflowing):
@@ -128,9 +129,9 @@ def test_a_node_is_given_the_other_low_type_from_the_inspector_and_from_blame(ov
     assert app.bench.plan.nodes[culprit].precision == "bf16" and "Compute in fp16/bf16" in app.words
     assert COLOURINGS["Precision"](app.bench).shades[culprit] == 1
     assert app.visit("nodes").visit("graph").click("reset").bench.plan.overrides == ()
-    app.bench.edit(repair="off", overrides=(core.Override("op:MatMul", "always"),))
-    opening.use_inputs(app.bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
-    jobs.blame(app.run().settle().bench)
+    app.bench.editor.edit(repair="off", overrides=(core.Override("op:MatMul", "always"),))
+    input_setup.use_inputs(app.bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    measuring.blame(app.run().settle().bench)
     assert "With all repairs on" in app.settle().words
     assert app.click("other_fix_1").bench.plan.nodes[culprit].precision == "bf16"
 
@@ -142,7 +143,7 @@ def test_weights_that_are_listed_as_inputs_are_frozen_in_one_step_and_every_page
     onnx.save(proto, layered)
     app = App("graph", layered)
     assert app.bench.summary.casts == 3 and app.click("freeze_weights").bench.summary.casts == 2
-    app.bench.edit(target="cpu", io_by_port=(("x", "low"),))
+    app.bench.editor.edit(target="cpu", io_by_port=(("x", "low"),))
     assert "For a CPU" in app.click("run").settle().words and "Passes" in app.words
     for page in ("nodes", "runs", "tune", "export"):
         assert "For a CPU" in app.visit(page).settle().words
@@ -158,31 +159,31 @@ def test_a_remedy_names_the_workbenchs_controls_and_leaves_a_nodes_name_alone(bu
 
 
 def test_a_newer_click_does_not_cut_an_action_short(layered, monkeypatch):
-    recoloured = edits.recoloured
+    """The newer click arrives while the edit is being saved."""
 
-    def overtaken(*arguments):
-        context = get_script_run_ctx()
-        context.script_requests.request_rerun(RerunData(page_script_hash=context.page_script_hash))
-        return recoloured(*arguments)
+    def overtaken(_):
+        if context := get_script_run_ctx(suppress_warning=True):
+            context.script_requests.request_rerun(RerunData(page_script_hash=context.page_script_hash))
+            clicks.append(context)
 
-    app = App("graph", layered).type("search", MATMUL)
-    monkeypatch.setattr(edits, "recoloured", overtaken)
-    assert "1 node set to never" in app.click("set_never").words
+    app, clicks = App("graph", layered).type("search", MATMUL), []
+    monkeypatch.setattr(os, "fsync", overtaken)
+    assert "1 node set to never" in app.click("set_never").words and clicks
 
 
 def test_a_page_waits_for_the_action_before_it(layered):
+    class HeldByAnEdit:
+        """A lock that another click's action holds, until it has changed the plan."""
+
+        def __enter__(self):
+            bench.editor.edit(dtype="bf16")
+
+        def __exit__(self, *_):
+            pass
+
     app = App("nodes", layered)
-    turn, bench, begun = app.session.turn, app.bench, threading.Event()
-
-    def slow_action():
-        with turn:
-            begun.set()
-            time.sleep(0.5)
-            bench.edit(dtype="bf16")
-
-    threading.Thread(target=slow_action).start()
-    begun.wait()
-    assert "Compute in bf16" in app.run().words
+    bench, app.session.action_lock = app.bench, HeldByAnEdit()
+    assert "bf16" in app.run().test.dataframe[0].value["Precision"].tolist()
 
 
 def test_the_override_list_is_edited_in_place(layered):
@@ -217,7 +218,7 @@ def test_a_bad_bound_is_refused(layered, typed):
 
 def test_history_diffs_and_restores(layered):
     app = App("graph", layered)
-    app.bench.configure(latency=False)
+    app.bench.document.configure(latency=False)
     app.click("run").settle().type("search", MATMUL).click("set_never")
     assert "stale" in app.words
     app.session.view.runs_tab = "History"
@@ -228,7 +229,7 @@ def test_history_diffs_and_restores(layered):
 
 @pytest.mark.parametrize("gpu", [True, False])
 def test_speed_says_where_it_was_measured(bench, gpu):
-    bench.keep_run(bench.plan, bench.inputs, results.comparison("y3", MATMUL, gpu=gpu), "compare")
+    bench.runs.keep(bench.plan, bench.inputs.key, results.comparison("y3", MATMUL, gpu=gpu), "compare")
     app = App("runs")
     assert ("Emulated error" in app.test.dataframe[0].value) == gpu
     app.session.view.runs_tab = "Speed"
@@ -243,7 +244,7 @@ def test_speed_says_where_it_was_measured(bench, gpu):
 
 def test_a_missing_device_says_why(layered):
     app = App("graph", layered)
-    missing = [device for device in jobs.device_search().result() if not device.works]
+    missing = [device for device in worker.device_search().result() if not device.works]
     app.test.session_state["settings"] = True
     words = app.run().words
     offered = {label.partition(": ")[0] for label in app.widget("selectbox", "device").options}
@@ -252,27 +253,27 @@ def test_a_missing_device_says_why(layered):
 
 
 def test_the_error_comes_first_and_the_cpu_timing_joins_its_run(bench, layered, restart):
-    bench.configure(device="cpu")
-    jobs.run(bench)
-    wait_for(lambda: not bench.activity)
-    wait_for(lambda: not bench.timing)
+    bench.document.configure(device="cpu")
+    measuring.run(bench)
+    wait_for(lambda: not bench.jobs.busy)
+    wait_for(lambda: not bench.jobs.timing)
     restart()
-    (run,) = opening.open_path(layered).runs
+    (run,) = opening.open_path(layered).runs.all
     assert run.comparison.emulated and run.comparison.latency.on_gpu is False
 
 
 def test_a_cancelled_run_leaves_no_result(bench):
     app = App("graph")
-    jobs.run(bench)
-    jobs.cancel(bench)
-    assert "was cancelled" in app.settle().words and bench.runs == []
+    measuring.run(bench)
+    bench.jobs.cancel()
+    assert "was cancelled" in app.settle().words and bench.runs.all == []
 
 
-def test_a_defect_is_one_message_and_no_traceback(layered, monkeypatch):
+def test_a_defect_is_one_message_and_no_traceback(layered):
     app = App("graph", layered)
-    monkeypatch.setitem(COLOURINGS, "Intent", lambda _: 1 / 0)
+    app.session.view.selection = NodeSelection(("no such node",))
     app.test.run()
-    assert not app.test.exception and "unexpected ZeroDivisionError" in app.words
+    assert not app.test.exception and "unexpected KeyError" in app.words
 
 
 def test_a_model_that_was_deleted_is_a_message(tmp_path):
@@ -286,7 +287,7 @@ def test_a_model_that_was_deleted_is_a_message(tmp_path):
 def test_wrong_inputs_beside_a_good_plan_change_nothing(way, bench, layered, tmp_path):
     core.resolve(bench.model, dtype="bf16").save(tmp_path / "plan.json")
     (tmp_path / "wrong.npz").write_text("no")
-    bench.edit(overrides=(core.Override(MATMUL, "never"),))
+    bench.editor.edit(overrides=(core.Override(MATMUL, "never"),))
     if way == "page":
         app = App("open")
         for key, value in (("open_plan", tmp_path / "plan.json"), ("open_inputs", tmp_path / "wrong.npz")):
@@ -302,7 +303,7 @@ def test_a_converted_file_is_named_on_opening_and_never_passes(layered, tmp_path
     app = App("graph", half)
     assert "already converted to fp16" in app.words
     app.click("run").settle()
-    assert "Check a conversion" in app.words and not app.bench.runs
+    assert "Check a conversion" in app.words and not app.bench.runs.all
 
 
 def test_an_empty_batch_is_no_pass_in_the_app(layered, tmp_path):
@@ -313,11 +314,11 @@ def test_an_empty_batch_is_no_pass_in_the_app(layered, tmp_path):
 
 def test_a_search_waits_for_a_bound_that_can_be_read(layered):
     app = App("tune", layered)
-    opening.use_inputs(app.bench, core.InputSpec(seed=1))
+    input_setup.use_inputs(app.bench, core.InputSpec(seed=1))
     app.settle().type("tune_bound", "1e-3x").click("tune")
-    assert "Nothing was run" in app.words and not app.bench.activity and not app.bench.tuning
+    assert "Nothing was run" in app.words and not app.bench.jobs.busy and not app.bench.results.tuning
     app.submit("tune", "tune_bound", "0,002").settle()
-    assert app.bench.tuning.bounds.default == 0.002 and "one sample and no holdout" in app.words
+    assert app.bench.results.tuning.bounds.default == 0.002 and "one sample and no holdout" in app.words
 
 
 @pytest.mark.parametrize(
@@ -331,18 +332,22 @@ def test_a_search_waits_for_a_bound_that_can_be_read(layered):
         (True, False, "cuda", None),
     ],
 )
-def test_webgpu_is_offered_where_a_run_would_be_emulated(software, has_cuda, target, words, layered, monkeypatch):
+def test_webgpu_is_offered_where_a_run_would_be_emulated(software, has_cuda, target, words, bench):
     found = (
         core.Device(name="cuda", label="CUDA", works=has_cuda),
         core.Device(name="webgpu", label="Iris", works=True, software=software),
     )
-    monkeypatch.setattr(devices, "_found", lambda: (found, None))
-    monkeypatch.setattr(jobs, "run", lambda bench, **_: ran.append(bench.work.device))
-    ran, app = [], App("graph", layered)
-    app.bench.edit(target=target)
-    app.run()
-    assert ("run_on_webgpu" in [button.key for button in app.test.button]) == bool(words)
-    if words:
-        assert re.search(words, app.words)
-        app.click("run_on_webgpu")
-        assert ran == ["webgpu"] and "run_on_webgpu" not in [button.key for button in app.test.button]
+    offer = devices.webgpu_offer(bench.plan.edit(target=target), found)
+    assert re.search(words, " ".join(offer)) if words else offer is None
+
+
+@pytest.mark.gpu
+def test_the_offer_of_webgpu_runs_the_plan_there(layered, webgpu):
+    if not webgpu.software:
+        pytest.skip("`auto` takes a real GPU by itself")
+    app = App("graph", layered)
+    worker.device_search().result()
+    app.bench.editor.edit(target="webgpu")
+    assert "This machine has a software adapter" in app.run().words
+    assert app.click("run_on_webgpu").settle().bench.runs.current().comparison.device == "webgpu"
+    assert "run_on_webgpu" not in [button.key for button in app.test.button]

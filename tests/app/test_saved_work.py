@@ -10,9 +10,11 @@ import numpy as np
 import pytest
 
 import core
-from components.work import jobs, opening, searching, store
+from components.work import input_setup, opening
 from components.work.bench import Bench
-from components.work.records import Work
+from components.work.jobs import measuring, searching
+from components.work.saved import store
+from components.work.saved.records import SavedWork
 from tests.app import models, results
 from tests.app.driver import ROOT, wait_for
 from tests.helpers import stored
@@ -22,12 +24,12 @@ NEVER = (core.Override("op:Tanh", "never"),)
 
 
 def add(bench, selector):
-    with bench.changing():
-        bench.edit(overrides=(*bench.plan.overrides, core.Override(selector, "never")))
+    with bench.document.changing():
+        bench.editor.edit(overrides=(*bench.plan.overrides, core.Override(selector, "never")))
 
 
 def keep_a_run(bench):
-    bench.keep_run(bench.plan, bench.inputs, results.comparison("y3", "/net/layer.0/Tanh"), "compare")
+    bench.runs.keep(bench.plan, bench.inputs.key, results.comparison("y3", "/net/layer.0/Tanh"), "compare")
 
 
 def test_format_1_is_still_read(data):
@@ -35,74 +37,77 @@ def test_format_1_is_still_read(data):
     model = core.open_model(GOLDEN / "model.onnx")
     shutil.copytree(GOLDEN / "work", data / "work")
     bench = opening.open_path(model.path)
-    assert bench.outcome is None
+    assert bench.jobs.outcome is None
     assert bench.plan.overrides == (core.Override("op:Tanh", "never", "a note"),)
     assert (bench.work.device, bench.work.inputs.seed, bench.work.bounds) == (
         "cpu",
         7,
         core.Bounds(default=0.002, outputs={"y1": 0.004}),
     )
-    assert [(run.number, run.origin) for run in bench.runs] == [(1, "compare"), (2, "tune")]
-    assert bench.runs[0].comparison.latency.fp32.median > 0
-    assert (bench.runs[0].inputs, bench.runs[0].digest) == (bench.inputs, bench.plan_of(bench.runs[0]).digest)
-    assert bench.ranges.peak("y1") > 0
-    assert bench.blame.blame.node_errors and bench.tuning.tuning.frontier
+    assert [(run.number, run.origin) for run in bench.runs.all] == [(1, "compare"), (2, "tune")]
+    assert bench.runs.all[0].comparison.latency.fp32.median > 0
+    assert (bench.runs.all[0].inputs, bench.runs.all[0].digest) == (
+        bench.inputs.key,
+        bench.runs.plan_of(bench.runs.all[0]).digest,
+    )
+    assert bench.inputs.ranges.peak("y1") > 0
+    assert bench.results.blame.blame.node_errors and bench.results.tuning.tuning.frontier
 
 
 def test_overrides_settings_and_runs_return_after_a_restart(bench, layered, restart):
-    bench.edit(overrides=NEVER, dtype="bf16")
-    bench.configure(bounds=core.Bounds(default=0.5))
+    bench.editor.edit(overrides=NEVER, dtype="bf16")
+    bench.document.configure(bounds=core.Bounds(default=0.5))
     keep_a_run(bench)
     restart()
     again = opening.open_path(layered)
     assert again is not bench
     assert (again.plan.digest, again.plan.overrides, again.work.bounds.default) == (bench.plan.digest, NEVER, 0.5)
-    assert again.current_run().number == 1
+    assert again.runs.current().number == 1
 
 
 def test_a_replay_stays_one_until_it_is_edited(bench, layered, restart):
     recorded = json.loads(bench.plan.to_json())
     recorded["nodes"]["/net/layer.0/dense/MatMul"].update(colour="never", precision="fp32")
-    bench.replay(json.dumps(recorded))
+    bench.editor.replay(json.dumps(recorded))
     restart()
     bench = opening.open_path(layered)
     assert bench.plan.replayed and bench.plan.nodes["/net/layer.0/dense/MatMul"].precision == "fp32"
-    bench.edit(overrides=NEVER)
+    bench.editor.edit(overrides=NEVER)
     assert not bench.plan.replayed and bench.plan.nodes["/net/layer.0/dense/MatMul"].precision == "fp16"
-    assert bench.undo() and bench.plan.replayed
+    assert bench.editor.undo() and bench.plan.replayed
 
 
 def test_undo_and_redo(bench):
-    bench.edit(overrides=NEVER)
-    assert bench.undo() and bench.plan.overrides == () and not bench.undo()
-    assert bench.redo() and bench.plan.overrides == NEVER and not bench.redo()
+    bench.editor.edit(overrides=NEVER)
+    assert bench.editor.undo() and bench.plan.overrides == () and not bench.editor.undo()
+    assert bench.editor.redo() and bench.plan.overrides == NEVER and not bench.editor.redo()
 
 
 def test_a_refused_edit_changes_nothing(bench):
     with pytest.raises(core.InputError):
-        bench.edit(overrides=(core.Override("nothing", "never"),))
-    assert bench.work.choice.overrides == bench.plan.overrides == () and not bench.past
+        bench.editor.edit(overrides=(core.Override("nothing", "never"),))
+    assert bench.work.choice.options.overrides == bench.plan.overrides == () and not bench.editor.past
 
 
 def test_a_run_goes_stale_with_the_plan_or_the_inputs(bench):
     keep_a_run(bench)
-    bench.edit(overrides=NEVER)
-    assert bench.current_run() is None and bench.shown_run().number == 1
-    bench.restore(bench.store.plan_text(bench.runs[0].plan))
-    assert bench.current_run().number == 1 and not bench.plan.replayed
-    bench.configure(inputs=core.InputSpec(seed=1))
-    assert bench.current_run() is None
+    bench.editor.edit(overrides=NEVER)
+    assert bench.runs.current() is None and bench.runs.shown().number == 1
+    bench.editor.restore(bench.store.plan_text(bench.runs.all[0].plan))
+    assert bench.runs.current().number == 1 and not bench.plan.replayed
+    bench.document.configure(inputs=core.InputSpec(seed=1))
+    assert bench.runs.current() is None
 
 
 def test_ranges_follow_an_inputs_file_that_changes_and_outlive_one_that_goes(overflowing):
     def measured():
         bench.refresh()
-        jobs.ensure_ranges(bench)
-        wait_for(lambda: not bench.activity)
+        measuring.ensure_ranges(bench)
+        wait_for(lambda: not bench.jobs.busy)
         return bench.plan.ranges
 
     bench = opening.open_path(overflowing / "model.onnx")
-    opening.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
+    input_setup.use_inputs(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
     first = measured()
     (overflowing / "inputs_holdout.npz").replace(overflowing / "inputs.npz")
     second = measured()
@@ -112,9 +117,9 @@ def test_ranges_follow_an_inputs_file_that_changes_and_outlive_one_that_goes(ove
 
 def test_moving_the_bound_judges_a_run_anew(bench):
     keep_a_run(bench)
-    assert bench.verdict(bench.runs[0]).passed
-    bench.configure(bounds=core.Bounds(default=1e-4))
-    assert bench.verdict(bench.runs[0]).passed is False
+    assert bench.runs.judged(bench.runs.all[0]).passed
+    bench.document.configure(bounds=core.Bounds(default=1e-4))
+    assert bench.runs.judged(bench.runs.all[0]).passed is False
 
 
 def test_two_servers_lose_none_of_each_others_edits_or_runs(bench):
@@ -132,16 +137,16 @@ def test_two_servers_lose_none_of_each_others_edits_or_runs(bench):
         thread.join()
     bench.refresh()
     assert len(bench.plan.overrides) == 8
-    assert [run.number for run in bench.runs] == list(range(1, 9))
+    assert [run.number for run in bench.runs.all] == list(range(1, 9))
 
 
 def test_a_kill_in_mid_write_leaves_the_work_before_it(bench, layered, restart, tmp_path):
-    bench.edit(overrides=NEVER)
+    bench.editor.edit(overrides=NEVER)
     script = (
         "import os, sys, time, pathlib; from components.work import opening\n"
         "bench = opening.open_path(pathlib.Path(sys.argv[1]))\n"
         "os.fsync = lambda file: (os.ftruncate(file, 20), pathlib.Path(sys.argv[2]).touch(), time.sleep(600))\n"
-        "bench.edit(overrides=())"
+        "bench.editor.edit(overrides=())"
     )
     with subprocess.Popen([sys.executable, "-c", script, layered, tmp_path / "writing"], cwd=ROOT) as writer:
         try:
@@ -159,11 +164,11 @@ def test_a_full_disk_keeps_the_edit_and_says_so(bench, monkeypatch):
 
     with monkeypatch.context() as patched:
         patched.setattr(os, "fsync", full)
-        bench.edit(overrides=NEVER)
-        assert bench.plan.overrides == NEVER and "No space left" in bench.save_problem
+        bench.editor.edit(overrides=NEVER)
+        assert bench.plan.overrides == NEVER and "No space left" in bench.saver.problem
     assert not list(bench.store.folder.glob("*.part"))
-    bench.configure()
-    assert bench.save_problem is None and bench.store.read("work.json", Work).choice.overrides == NEVER
+    bench.document.configure()
+    assert bench.saver.problem is None and bench.store.read("work.json", SavedWork).choice.overrides == NEVER
 
 
 def test_a_damaged_file_is_set_aside_and_the_runs_remain(bench, layered, restart):
@@ -171,7 +176,7 @@ def test_a_damaged_file_is_set_aside_and_the_runs_remain(bench, layered, restart
     (bench.store.folder / "work.json").write_text('{"format": 1, "mod')
     restart()
     again = opening.open_path(layered)
-    assert "damaged" in again.outcome.message and len(again.runs) == 1
+    assert "damaged" in again.jobs.outcome.message and len(again.runs.all) == 1
     assert len(list(bench.store.folder.glob("*.damaged"))) == 1
 
 
@@ -185,18 +190,18 @@ def test_a_newer_format_is_refused_and_left_alone(bench, layered, restart):
 
 
 def test_work_follows_a_file_that_moved(bench, layered, tmp_path):
-    bench.edit(overrides=NEVER)
+    bench.editor.edit(overrides=NEVER)
     moved = opening.open_path(layered.rename(tmp_path / "moved.onnx"))
     assert (moved.plan.overrides, moved.work.model) == (NEVER, str(tmp_path / "moved.onnx"))
     assert moved.plan.model.path == tmp_path / "moved.onnx"
 
 
 def test_a_model_exported_again_keeps_its_overrides_but_not_its_runs(bench, layered):
-    bench.edit(overrides=NEVER)
+    bench.editor.edit(overrides=NEVER)
     keep_a_run(bench)
     changed = opening.open_path(models.layered(layered, 5))
-    assert (changed.plan.overrides, changed.runs) == (NEVER, [])
-    assert "carried over" in changed.outcome.message
+    assert (changed.plan.overrides, changed.runs.all) == (NEVER, [])
+    assert "carried over" in changed.jobs.outcome.message
 
 
 def test_a_link_cannot_name_another_folder():
@@ -209,18 +214,18 @@ def is_guarded(bench):
 
 
 def use(bench, spec):
-    opening.use_inputs(bench, spec)
-    wait_for(lambda: not bench.activity)
+    input_setup.use_inputs(bench, spec)
+    wait_for(lambda: not bench.jobs.busy)
 
 
 def test_synthetic_inputs_do_not_take_the_guards_away(overflowing, restart):
     bench = opening.open_path(overflowing / "model.onnx")
     use(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
-    bench.edit(overrides=(core.Override("/head/MatMul", "never"),))
+    bench.editor.edit(overrides=(core.Override("/head/MatMul", "never"),))
     use(bench, core.InputSpec())
-    jobs.measure_ranges(bench)
-    wait_for(lambda: not bench.activity)
-    assert bench.ranges.synthetic and is_guarded(bench) and bench.undo() and is_guarded(bench)
+    measuring.measure_ranges(bench)
+    wait_for(lambda: not bench.jobs.busy)
+    assert bench.inputs.ranges.synthetic and is_guarded(bench) and bench.editor.undo() and is_guarded(bench)
     restart()
     assert is_guarded(opening.open_path(overflowing / "model.onnx"))
 
@@ -236,8 +241,8 @@ def test_an_edit_keeps_a_loaded_plans_guards_until_other_real_inputs_come(versio
     wild = core.measure_ranges(bench.model, core.load_inputs(bench.model, tmp_path / "wild.npz"))
     use(bench, core.InputSpec(path=str(tmp_path / "tame.npz")))
     use(bench, core.InputSpec())
-    bench.replay(stored(core.resolve(bench.model, ranges=wild, repair="off"), version))
-    bench.edit(overrides=NEVER, repair="off")
+    bench.editor.replay(stored(core.resolve(bench.model, ranges=wild, repair="off"), version))
+    bench.editor.edit(overrides=NEVER, repair="off")
     restart()
     bench = opening.open_path(layered)
     assert not bench.plan.replayed and not lowers()
@@ -247,8 +252,8 @@ def test_an_edit_keeps_a_loaded_plans_guards_until_other_real_inputs_come(versio
 
 
 def test_an_edit_keeps_a_loaded_plans_op_table(bench, layered, restart):
-    bench.replay(core.resolve(bench.model, op_table={**core.OP_TABLE, "MatMul": "never"}).to_json())
-    bench.edit(overrides=NEVER)
+    bench.editor.replay(core.resolve(bench.model, op_table={**core.OP_TABLE, "MatMul": "never"}).to_json())
+    bench.editor.edit(overrides=NEVER)
     restart()
     assert opening.open_path(layered).plan.nodes["/net/layer.0/dense/MatMul"].colour == "never"
 
@@ -256,9 +261,9 @@ def test_an_edit_keeps_a_loaded_plans_op_table(bench, layered, restart):
 def test_a_search_that_stops_early_leaves_a_finished_one(overflowing):
     bench = opening.open_path(overflowing / "model.onnx")
     use(bench, core.InputSpec(path=str(overflowing / "inputs.npz")))
-    bench.configure(bounds=core.Bounds(default=5e-4))
+    bench.document.configure(bounds=core.Bounds(default=5e-4))
     for budget in (None, 1e-6):
         searching.start(bench, budget)
-        wait_for(lambda: not bench.activity)
-    assert bench.tuning.tuning.stopped == "finished" and len(bench.runs) == 1
-    assert "nothing has changed" in bench.outcome.message
+        wait_for(lambda: not bench.jobs.busy)
+    assert bench.results.tuning.tuning.stopped == "finished" and len(bench.runs.all) == 1
+    assert "nothing has changed" in bench.jobs.outcome.message

@@ -7,8 +7,11 @@ import numpy as np
 import pytest
 
 import core
-from components.work import jobs, opening, resources, sources, storage, store
-from components.work.store import short_hash
+from components.work import opening, storage
+from components.work.files import sources
+from components.work.jobs import measuring, resources
+from components.work.saved import store
+from components.work.saved.store import short_hash
 from tests.app.driver import wait_for
 from tests.app.headless import App
 from tests.dask_cluster import DaskCluster
@@ -32,9 +35,9 @@ def stored(app):
 
 def ran(bench, times):
     for at in range(times):
-        bench.edit(overrides=(core.Override(f"/net/layer.{at}/dense/MatMul", "never"),))
-        jobs.run(bench)
-        wait_for(lambda: not bench.activity)
+        bench.editor.edit(overrides=(core.Override(f"/net/layer.{at}/dense/MatMul", "never"),))
+        measuring.run(bench)
+        wait_for(lambda: not bench.jobs.busy)
 
 
 def test_a_refused_upload_is_removed_and_an_accepted_one_stays(layered):
@@ -68,16 +71,16 @@ def test_what_is_stored_is_listed_with_its_size_and_can_be_deleted(layered, cach
 
 
 def test_old_runs_go_and_the_latest_the_plan_and_undo_stay(bench, restart):
-    bench.configure(latency=False)
+    bench.document.configure(latency=False)
     ran(bench, 3)
-    bench.replay(bench.plan_of(bench.runs[0]).to_json())
-    bench.edit(overrides=())
+    bench.editor.replay(bench.runs.plan_of(bench.runs.all[0]).to_json())
+    bench.editor.edit(overrides=())
     app = stored(App("graph").visit("open")).click(f"delete_runs_{short_hash(str(bench.store.folder))}")
-    assert "Deleted 2 old runs" in app.session.notice.message and [run.number for run in bench.runs] == [3]
-    assert len(list(bench.store.folder.glob("plans/*"))) == 2 and bench.plan_of(bench.runs[0])
-    assert bench.undo() and bench.plan.replayed
+    assert "Deleted 2 old runs" in app.session.notice.message and [run.number for run in bench.runs.all] == [3]
+    assert len(list(bench.store.folder.glob("plans/*"))) == 2 and bench.runs.plan_of(bench.runs.all[0])
+    assert bench.editor.undo() and bench.plan.replayed
     restart()
-    assert [run.number for run in opening.open_path(bench.model.path).runs] == [3]
+    assert [run.number for run in opening.open_path(bench.model.path).runs.all] == [3]
 
 
 def settings(app):
@@ -89,11 +92,11 @@ def test_the_workbench_sends_its_runs_to_a_cluster(layered, tmp_path):
     with contextlib.closing(DaskCluster(tmp_path)) as cluster:
         cluster.ensure("far")
         app = settings(App("graph", layered))
-        app.bench.configure(latency=False)
+        app.bench.document.configure(latency=False)
         app = app.submit("apply_resources", "resources_cluster", f" {cluster.address} ").click("run").settle()
         assert "device auto on a cluster" in app.words and "emulated on the CPU of worker far" in app.words
         app = settings(app).submit("apply_resources", "resources_cluster", "").click("run").settle()
-        assert [run.comparison.workers for run in app.bench.runs] == [("far",), ()]
+        assert [run.comparison.workers for run in app.bench.runs.all] == [("far",), ()]
 
 
 def test_wrong_settings_change_nothing(layered):
@@ -110,7 +113,7 @@ def test_a_shared_server_takes_a_cluster_from_its_operator_alone(layered, tmp_pa
 
 def test_a_ranking_goes_stale_when_outputs_are_weighed_anew(layered):
     app = App("graph", layered).panel("Blame").click("first_blame").settle()
-    app.bench.configure(bounds=core.Bounds(default=1))
+    app.bench.document.configure(bounds=core.Bounds(default=1))
     assert "Stale" not in app.panel("Blame").words
-    app.bench.configure(bounds=core.Bounds(outputs={app.bench.model.outputs[0].name: 1}))
+    app.bench.document.configure(bounds=core.Bounds(outputs={app.bench.model.outputs[0].name: 1}))
     assert "the bounds changed since this ranking" in app.panel("Blame").words

@@ -1,0 +1,105 @@
+"""The Open page's Hugging Face tab: a repository's ONNX files, and the download of one."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Literal
+
+import streamlit as st
+
+from ... import state, text
+from ...paging import paged
+from ...text import quiet, tag
+from ...work.files import hub
+from ..strip import POLL_SECONDS
+
+
+@state.action
+def _download(place: hub.HubPath) -> None:
+    session = state.session()
+    session.fetch, session.awaits_fetch = hub.Fetch(place), True
+
+
+@state.slow_action
+def _take(open_model: Callable[[Path], None], fetch: hub.Fetch) -> None:
+    state.session().fetch = None
+    open_model(fetch.path.result())
+
+
+@state.slow_action
+def _look_up() -> None:
+    """A link to one file downloads it. Anything else lists what there is."""
+    session = state.session()
+    session.hub_files = {}
+    if not st.session_state["repo"].strip():
+        state.tell("info", "Type a repository's name, or paste a link to it, first.")
+    elif (place := hub.parse(st.session_state["repo"])).is_model:
+        _download(place)
+    else:
+        with st.spinner("Asking Hugging Face…"):
+            session.hub_files = hub.models_in(place)
+
+
+@state.action
+def _cancel() -> None:
+    session = state.session()
+    if fetch := session.fetch:
+        fetch.cancel()
+        session.fetch = None
+        state.tell("info", "The download was cancelled.")
+
+
+@st.fragment(run_every=POLL_SECONDS)
+def _progress() -> None:
+    session = state.session()
+    fetch, session.awaits_fetch = session.fetch, True
+    if fetch is None or fetch.path.done():
+        st.rerun()
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+        st.html(text.progress(f"Downloading {fetch.message}", fetch.fraction))
+        st.button("Cancel", "cancel_download", None, _cancel)
+
+
+def _files(files: dict[hub.HubPath, int]) -> None:
+    for at, (place, size), rows in paged(list(files.items()), "hub_page"):
+        with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
+            caution = place.looks_converted and " · by its name, already converted or quantised"
+            text.show(tag("code", place.path), tag("span.dim", f" {text.size(size)}", caution))
+            st.button(
+                "Download and open",
+                f"hub_file_{at}",
+                None,
+                _download,
+                [place],
+                type="secondary" if at or caution else "primary",
+                size="medium",
+            )
+
+
+def render(open_model: Callable[[Path], None]) -> None:
+    session = state.session()
+    fetch = session.fetch
+    if fetch and fetch.path.done() and session.awaits_fetch:
+        _take(open_model, fetch)
+        if session.goto:
+            st.rerun()
+    with st.form("by_hub", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        st.text_input(
+            "Repository, or a link to it or to one of its files", key="repo", placeholder="Xenova/all-MiniLM-L6-v2"
+        )
+        kind: Literal["primary", "secondary"] = "secondary" if session.hub_files else "primary"
+        st.form_submit_button(
+            "Look it up",
+            key="open_hub",
+            on_click=_look_up,
+            type=kind,
+            disabled=bool(session.fetch and not session.fetch.path.done()),
+        )
+    if session.fetch and session.fetch.path.done():  # It ended while the user was on another page.
+        text.show(quiet("The download of ", tag("code", session.fetch.place.path), " has ended."))
+        st.button("Open it", "open_download", None, _take, [open_model, session.fetch], type="primary")
+    elif session.fetch:
+        _progress()
+    elif session.hub_files:
+        _files(session.hub_files)
+    else:
+        text.show(quiet("Its tokenizer or image processor comes along, so that you can give it text or photos."))

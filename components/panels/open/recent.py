@@ -1,0 +1,73 @@
+"""The Open page's list of saved work."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import streamlit as st
+
+from ... import state, text
+from ...paging import paged
+from ...text import count, quiet, tag
+from ...work import opening, storage
+from ...work.files.access import access
+from ...work.files.sources import as_named, is_upload
+from ...work.saved import store
+from ...work.saved.records import SavedWork
+from ...work.saved.store import Store
+from . import storage as stored
+
+A_PAGE = 4
+
+
+@state.action
+def _rename(saved: Store, key: str) -> None:
+    name = " ".join(st.session_state[key].split())
+    opening.rename(saved, name)
+    st.session_state[f"more_{saved.key}"] = False
+    state.tell("good", f"It is now called {name}." if name else "It goes by its model's name again.")
+
+
+@state.action
+def _delete(saved: Store, work: SavedWork) -> None:
+    stored.delete(storage.of_work(saved, work))
+
+
+def _menu(saved: Store, work: SavedWork) -> None:
+    key = f"name_{saved.key}"
+    with st.form(f"renaming_{saved.key}", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
+        st.text_input("Name", work.name, 80, key, placeholder=work.title, width=220)
+        st.form_submit_button("Rename", key=f"rename_{saved.key}", on_click=_rename, args=[saved, key])
+    st.button("Delete this work", f"forget_{saved.key}", None, _delete, [saved, work], size="medium")
+    text.show(quiet("Its overrides, runs and plans go for good. The model's file stays."))
+
+
+def _row(saved: Store, work: SavedWork, resume: Callable[[str], None]) -> None:
+    missing = not Path(work.model).is_file()
+    place = f"uploaded {as_named(work.model)}" if is_upload(work.model) else text.tail(as_named(work.model), 44)
+    done = (
+        count(len(work.choice.options.overrides), "override"),
+        count(len(saved.run_numbers()), "run"),
+        text.ago(work.time),
+    )
+    text.show(
+        tag("b", work.label),
+        tag("span.dim", f" {work.about}"),
+        tag("code.id", place, title=as_named(work.model)),
+        quiet(" · ".join(done), missing and " · the file has moved: open it at its new path to go on"),
+    )
+    st.button("Resume", f"resume_{saved.key}", None, resume, [saved.key], disabled=missing, size="medium")
+    with st.popover(
+        "", icon=":material/edit:", help="Rename or delete", key=f"more_{saved.key}", on_change="rerun", size="medium"
+    ):
+        _menu(saved, work)
+
+
+def render(resume: Callable[[str], None]) -> None:
+    found = [(saved, work) for saved, work in store.recent() if access().allows(work.model)]
+    text.show(
+        tag("h4", "Recent work"),
+        not found and quiet("Overrides and runs are saved as you go, and will be listed here."),
+    )
+    for _, (saved, work), rows in paged(found, "recent_page", A_PAGE):
+        with rows.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
+            _row(saved, work, resume)

@@ -1,0 +1,143 @@
+"""All runs: choosing one, comparing them, and going back to one."""
+
+import pandas as pd
+import streamlit as st
+
+import core
+
+from ... import actions, plan_options, state, text, widgets
+from ...paging import paged
+from ...plots import base, tradeoff
+from ...state import action
+from ...text import count, quiet, tag
+from ...work.bench import Bench
+from ...work.saved.records import SavedRun
+from ...work.wording import in_app
+
+CURRENT = 0  # Runs are numbered from 1.
+ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}
+
+
+def _label(bench: Bench, run: SavedRun) -> str:
+    mark = " · the current plan" if bench.runs.is_current(run) else " · only proposed" * run.is_proposal
+    return (
+        f"Run {run.number} · {run.dtype} · {text.headline(bench.runs.judged(run))} "
+        f"· {count(run.overrides, 'override')}{mark}"
+    )
+
+
+@action
+def _restore(run: SavedRun) -> None:
+    actions.restore(f"The plan of run {run.number} is restored.", state.bench().store.plan_text(run.plan))
+
+
+def _restore_button(bench: Bench, run: SavedRun, key: str, label: str = "Restore") -> None:
+    st.button(label, key, None, _restore, [run], disabled=run.digest == bench.plan.digest, size="medium")
+
+
+def _show_run(number: int) -> None:
+    state.session().view.run = number
+
+
+def choose_run(bench: Bench) -> SavedRun | None:
+    runs, default = {run.number: run for run in reversed(bench.runs.all)}, bench.runs.shown()
+    default = default or next(iter(runs.values()), None)
+    if default is None:
+        return None
+    run = runs.get(state.session().view.run or 0, default)
+    labels = {number: _label(bench, other) for number, other in runs.items()}
+    with st.container(horizontal=True, vertical_alignment="center"):
+        widgets.selectbox("Run", "shown_run", labels, run.number, _show_run, label_visibility="collapsed", width=480)
+        if run.digest != bench.plan.digest:
+            st.html(tag("div.hw", tag("span.chip.warn", "not the current plan")), width="content")
+            _restore_button(bench, run, "restore_shown", "Restore its plan")
+        text.show(tag("span.dim", text.ago(run.time), run.inputs != bench.inputs.key and ", on other inputs"))
+    return run
+
+
+def _scatter(bench: Bench, places: dict[int, float], title: str, marked: int, key: str) -> None:
+    verdicts = {run.number: bench.runs.judged(run) for run in bench.runs.all if run.number in places}
+    points = [
+        tradeoff.Point(number, str(number), places[number], found.error, found.times_bound, found.passed)
+        for number, found in verdicts.items()
+    ]
+    plot = tradeoff.scatter(points, title, marked)
+    base.draw(plot, key, f"Each run's error against {title}", _show_run)
+
+
+def _scatters(bench: Bench, shown: SavedRun) -> None:
+    """Runs share a plot only if they had the same inputs, and latencies only if one device measured them."""
+    alike = [run for run in bench.runs.all if run.inputs == shown.inputs]
+    left_out = len(bench.runs.all) - len(alike)
+    others = left_out > 0 and f" Left out: {count(left_out, 'run')} on other inputs."
+    timed = [(run, run.comparison.latency) for run in alike if run.comparison.latency]
+    latest = shown.comparison.latency or (timed[-1][1] if timed else None)
+    columns = st.columns(2 if latest else 1, gap="medium")
+    if latest:
+        with columns[0]:
+            is_relevant = latest.on_gpu or latest.on_target
+            about = "Measured" if is_relevant else f"Measured on {latest.place}, which says nothing about a GPU"
+            text.show(tag("h5", "Error against latency"), quiet(about))
+            places = {run.number: latency.mixed.median for run, latency in timed if latency.device == latest.device}
+            _scatter(bench, places, f"median ms on {latest.place}", shown.number, "by_latency")
+    with columns[-1]:
+        text.show(tag("h5", "Error against cost"), quiet("An estimate from compute and bytes moved.", others))
+        _scatter(bench, {run.number: run.summary.cost for run in alike}, tradeoff.COST, shown.number, "by_cost")
+
+
+def _list(bench: Bench) -> None:
+    text.show(tag("h5", "Every run, with its plan"))
+    for _, run, rows in paged(bench.runs.all[::-1], "run_page"):
+        found, summary = bench.runs.judged(run), run.summary
+        figures = f"{text.headline(found, with_bound=True)}, {text.origin(found)}"
+        details = (
+            f"{text.share(summary.compute_low)} in {run.dtype} · "
+            f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"
+            f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
+        )
+        with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
+            text.show(
+                tag("div.heading", tag("b", f"Run {run.number}"), text.verdict_chip(found), figures),
+                quiet(details),
+            )
+            _restore_button(bench, run, f"restore_{run.number}")
+
+
+def differences(first: core.Plan, second: core.Plan) -> pd.DataFrame:
+    def words(decision: core.Decision | None) -> str:
+        return f"{decision.colour} → {decision.precision}" if decision else "–"
+
+    rows = [
+        (key, words(old), words(new), in_app(new.reason) if new else "")
+        for key, (old, new) in first.diff(second).items()
+    ]
+    return pd.DataFrame(rows, columns=["Node", "From", "To", "Why"])
+
+
+def _diff(bench: Bench) -> None:
+    runs = {run.number: run for run in reversed(bench.runs.all)}
+    names = {CURRENT: "The current plan", **{number: f"Run {number}" for number in runs}}
+    other = next((at for at, run in enumerate(runs.values(), 1) if run.digest != bench.plan.digest), 1)
+    text.show(tag("h5", "Compare two plans"))
+    with st.container(horizontal=True):
+        chosen = [st.selectbox(label, names, at, names.__getitem__) for label, at in (("From", other), ("To", 0))]
+    first, second = (bench.plan if number == CURRENT else bench.runs.plan_of(runs[number]) for number in chosen)
+    table = differences(first, second)
+    options = [f" {words[0].upper()}{words[1:]}." for words in plan_options.changes(first, second)]
+    text.show(tag("p", f"They differ in {count(len(table), 'node')}." if len(table) else "No node differs.", *options))
+    if len(table):
+        st.dataframe(
+            table.assign(Node=table["Node"].map(text.tail)),
+            hide_index=True,
+            row_height=28,
+            alt="The nodes in which the two plans differ",
+        )
+
+
+def render(bench: Bench, run: SavedRun) -> None:
+    _scatters(bench, run)
+    left, right = st.columns(2, gap="medium")
+    with left:
+        _list(bench)
+    with right:
+        _diff(bench)

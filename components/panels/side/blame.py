@@ -1,0 +1,170 @@
+"""The nodes that cause the error, the worst first, each with its fix."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import streamlit as st
+
+import core
+from core import internal
+
+from ... import actions, state, text
+from ...graph.colouring import cause_shades
+from ...paging import paged
+from ...palette import Shade
+from ...text import Html, count, quiet, tag
+from ...work.bench import Bench
+from .. import buttons
+
+FIRST_LISTED = 5  # For a plan that needs no fix.
+KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
+
+
+def _explanation(suspect: internal.Suspect) -> str:
+    """A word joiner keeps a line from ending inside 3.8e-4. Only the other kinds' texts hold names."""
+    return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
+
+
+def _is_applied(winners: Mapping[str, core.Override], fix: tuple[core.Override, ...]) -> bool:
+    """`winners` is `Plan.overridden()`. Blame names each node of a fix by its id."""
+    found = (winners.get(override.selector.removeprefix("id:")) for override in fix)
+    return all(one and (one.colour, one.dtype) == (fix[0].colour, fix[0].dtype) for one in found)
+
+
+@state.action
+def _apply(done: str, fix: list[core.Override]) -> None:
+    actions.add_overrides(done, *core.shorten(state.bench().plan, fix, exact=True))
+
+
+def _keep_in_fp32(label: str, key: str, suspects: Sequence[internal.Suspect], **options: Any) -> None:
+    """A button for these causes' fixes. `label` has {} where their number of nodes goes."""
+    nodes = count(sum(len(suspect.members) for suspect in suspects), "node")
+    fix = [override for suspect in suspects for override in suspect.fix]
+    st.button(label.format(nodes), key, None, _apply, [f"Fix applied: {nodes} kept in fp32.", fix], **options)
+
+
+def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
+    """`shade` is the cause's colour in the graph."""
+    suspect, has_outputs = blame.nodes[rank - 1], len(blame.comparison.outputs) > 1
+    shares, (output, share) = sorted(suspect.shares.items(), key=lambda pair: -pair[1]), suspect.share
+    if suspect.kind in KINDS:
+        badge = tag("span.chip.bad", KINDS[suspect.kind])
+    elif share > 0:
+        whose = text.tail(output, 20) if has_outputs else "the error"
+        badge = tag("span.chip.warn", f"{text.share(share)} of {whose}", title=f"Of the error in {output}")
+    else:
+        badge = tag("span.chip.plain", "rounding")
+    others = [f"{text.share(part)} of {name}" for name, part in shares if name != output and part >= 0.005]
+    by_output = suspect.kind == "rounding" and ", ".join(others[:3])
+    fixes = "this fix" if rank == 1 else "the fixes down to here"
+    outlook = f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."
+    if not math.isfinite(suspect.expected_error):
+        outlook = "Other causes remain after this fix."
+    return tag(
+        "div.suspect",
+        tag(
+            "div.heading",
+            shade and tag("span.swatch", style=f"background:{shade.fill}"),
+            tag("b", f"{rank}. {suspect.op_type}"),
+            badge,
+            len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
+        ),
+        text.node_name(suspect.id, suspect.scope),
+        tag("p", _explanation(suspect)),
+        quiet((by_output and f"Also {by_output}. ") or None, outlook),
+    )
+
+
+def _stale(bench: Bench) -> None:
+    busy, run = bench.jobs.busy, bench.runs.current()
+    text.show(text.note("warn", tag("b", "Stale. "), "The plan, the inputs or the bounds changed since this ranking."))
+    with st.container(horizontal=True, gap="xsmall"):
+        if run is None:
+            buttons.run(bench, "Run again", "blame_run", size="medium")
+        st.button("Find the cause again", "blame_again", None, actions.blame, disabled=busy, size="medium")
+
+
+def _advice(bench: Bench, blame: core.Blame) -> None:
+    """How many of the fixes it takes."""
+    comparison, enough = blame.comparison.judged(bench.work.bounds), blame.sufficient(bench.work.bounds)
+    _, output = comparison.deciding or ("", None)
+    is_by_error = output and not output.words and output.deciding and output.deciding.figure == "error"
+    is_weighed = is_by_error or any(suspect.expected_severities for suspect in blame.nodes)
+    if not blame.nodes:
+        text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
+    elif not comparison.failure:
+        tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
+        text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
+    elif not is_weighed:
+        text.show(
+            text.note(
+                "warn", f"{comparison.failure} This ranking goes by each output's whole error, so it may miss that."
+            )
+        )
+        buttons.offer_fix(bench)
+    elif not enough:
+        text.show(text.note("bad", "Even all of these fixes together are not predicted to meet the bound."))
+        buttons.offer_fix(bench)
+    else:
+        lead = "The first fix is enough. " if len(enough) == 1 else f"It takes the first {len(enough)} fixes. "
+        text.show(
+            text.note(
+                "info", tag("b", lead), f"The error is then predicted to be {text.error(enough[-1].expected_error)}."
+            )
+        )
+        if len(enough) > 1:
+            _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, type="primary", size="medium")
+
+
+def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: internal.Suspect, *, leads: bool) -> None:
+    with st.container(horizontal=True, gap="xsmall"):
+        st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
+        if suspect.fix:
+            done, kind = _is_applied(winners, suspect.fix), "primary" if leads else "secondary"
+            _keep_in_fp32(
+                "Applied" if done else "Keep {} in fp32",
+                f"fix_{rank}",
+                [suspect],
+                type=kind,
+                disabled=done,
+                size="small",
+            )
+        if other := suspect.other_type_fix:
+            done, dtype = _is_applied(winners, other), other[0].dtype
+            arguments = [f"{count(len(other), 'node')} set to {dtype}.", list(other)]
+            label = f"In {dtype}" if done else f"Or use {dtype}"
+            st.button(label, f"other_fix_{rank}", None, _apply, arguments, disabled=done, size="small")
+
+
+def render(bench: Bench) -> None:
+    if bench.results.blame is None:
+        text.show(
+            tag("h5", "Which nodes cause the error?"),
+            quiet("Blame finds where NaN, Inf or rounding error arises, ranks the causes, and offers a fix for each."),
+        )
+        st.button("Find the cause", "first_blame", None, actions.blame, type="primary", disabled=bench.jobs.busy)
+        return
+    blame, bounds = bench.results.blame.blame, bench.work.bounds
+    current = bench.results.current_blame() is not None
+    if current:
+        _advice(bench, blame)
+    else:
+        _stale(bench)
+    needed = len(blame.needed(bounds)) if blame.comparison.judged(bounds).passed is False else 0
+    shown, shades, winners = needed or FIRST_LISTED, cause_shades(blame), bench.plan.overridden()
+
+    def cards(ranks: range, key: str) -> None:
+        for _, rank, rows in paged(ranks, key):
+            with rows.container(border=True, gap="xsmall", key=f"suspect_{rank}"):
+                text.show(card(rank, blame, shades[rank - 1] if current else None))
+                _buttons(winners, rank, blame.nodes[rank - 1], leads=current and rank == needed == 1)
+
+    cards(range(1, min(shown, len(blame.nodes)) + 1), "blame_page")
+    text.show(*(text.note("info", words) for words in blame.rescalings))
+    if rest := range(shown + 1, len(blame.nodes) + 1):
+        with st.expander(count(len(rest), "smaller cause"), key="smaller_causes"):
+            cards(rest, "smaller_page")
+    place = "by emulation" if blame.comparison.emulated else text.place_of(blame.comparison)
+    inputs = f", on {blame.comparison.provenance} inputs" * blame.comparison.synthetic
+    text.show(quiet(f"Ranked {place}{inputs}, in {text.evaluations(blame)}."), *map(quiet, blame.notes))

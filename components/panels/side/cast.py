@@ -1,0 +1,31 @@
+"""A Cast that the conversion adds: why it is there, and the override that would remove it."""
+
+import streamlit as st
+
+import core
+
+from ... import actions, text
+from ...graph.colouring import ADDED
+from ...text import quiet, tag
+from ...work.bench import Bench
+from .. import buttons
+
+
+def render(bench: Bench, cast: core.CastInfo) -> None:
+    shape = text.shape(bench.plan.value(cast.value).shape)
+    text.show(
+        tag(
+            "div.inspector",
+            tag("div.heading", tag("h4", "Cast"), text.chip("added", ADDED.fill), f"{cast.source} → {cast.to}"),
+            tag("code.id", cast.value),
+            quiet(shape),
+            tag("p.reason", cast.reason),
+            text.note("good" if cast.free else "info", cast.remedy),
+        )
+    )
+    with st.container(horizontal=True, gap="xsmall"):
+        if cast.fix and not cast.free:
+            arguments = ["The Cast is gone.", *cast.fix]
+            st.button("Remove this Cast", "remove_cast", None, actions.add_overrides, arguments, size="small")
+        if ids := tuple(filter(None, (cast.writer, *cast.readers))):
+            buttons.show_nodes("Select its nodes", "cast_nodes", ids)

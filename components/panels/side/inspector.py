@@ -1,0 +1,214 @@
+"""The selected node: its colour, precision, reason and values. With no selection, the plan as a whole."""
+
+import math
+from collections import Counter
+from typing import Literal
+
+import streamlit as st
+
+import core
+
+from ... import actions, palette, state, text
+from ...graph.cache import outline_of
+from ...graph.colouring import ceilings_of
+from ...graph.scopes import selector_of
+from ...text import Html, count, quiet, tag
+from ...work import edits
+from ...work.bench import Bench
+from ...work.wording import in_app
+from .. import buttons
+from ..settings import devices
+from . import cast, repairs
+
+VALUES_LISTED = 12
+
+
+def _gauge(before: float, scale: float, ceiling: float, plan: core.Plan) -> Html:
+    """A value's peak, after any repair, on a log scale. The low type's normal range is the middle 80%."""
+    peak = min(before * scale, ceiling)
+    low, high = math.log(plan.smallest), math.log(plan.limit)
+    place = 0.0 if peak == 0 else min(max(0.1 + 0.8 * (math.log(peak) - low) / (high - low), 0.0), 1.0)
+    if peak != before:
+        repair = f"Rescaled by {text.scale(scale)}" if scale != 1 else "A mask's sentinel, saturated"
+        words = tag(
+            "span.bad" if peak > plan.limit else "span", f"{text.number(before)} → {text.number(peak)}", title=repair
+        )
+    elif peak > plan.limit:
+        words = tag("span.bad", f"{text.number(peak)}: overflows")
+    elif 0 < peak < plan.smallest:
+        words = tag("span.bad", f"{text.number(peak)}: too small")
+    else:
+        words = tag("span", text.number(peak))
+    return tag("div.gauge", tag("div.scale", tag("i", style=f"left:{place:.0%}")), words)
+
+
+def _values(bench: Bench, node: core.Node) -> Html:
+    plan, ranges, ceilings, rows = bench.plan, bench.inputs.ranges, ceilings_of(bench.plan), []
+    for role, names in (("in", node.inputs), ("out", node.outputs)):
+        named = [name for name in names if name]
+        for name in named[:VALUES_LISTED]:
+            value = plan.value(name)
+            peak = value.peak if value.constant or ranges is None else ranges.peak(name)
+            is_float = "float" in (value.dtype or "")
+            rows.append(
+                tag(
+                    "div.value",
+                    tag("small", "weight" if value.constant and is_float else "const" if value.constant else role),
+                    tag(
+                        "div",
+                        tag("code", text.tail(name, 42), title=name),
+                        tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}"),
+                        is_float and peak is not None and _gauge(peak, value.scale, ceilings.get(name, math.inf), plan),
+                    ),
+                )
+            )
+        if len(named) > VALUES_LISTED:
+            rows.append(quiet(f"and {len(named) - VALUES_LISTED} more"))
+    limits = f"Largest magnitude; {plan.dtype} holds {text.number(plan.smallest)} to {text.number(plan.limit)}."
+    measured = (
+        "are not measured yet"
+        if ranges is None
+        else f"were measured in fp32 on {bench.inputs.provenance if bench.inputs.synthetic else 'your'} inputs"
+    )
+    return tag("div", *rows, quiet(f"{limits} Activations {measured}."))
+
+
+def _decision(bench: Bench, node: core.Node) -> Html:
+    decision = bench.plan.nodes.get(node.id)
+    chips: list[object] = [text.chip("nothing to decide", palette.PALE)]
+    reason = "It has no fp32 input or output."
+    if decision:
+        precision = text.chip(decision.precision, palette.of_precision(decision.precision, bench.plan.dtype))
+        fill = palette.of_intent(decision.colour, decision.precision)
+        chips, reason = [text.chip(decision.colour, fill), "→", precision], decision.reason
+    override = decision and bench.plan.overridden().get(node.id)
+    return tag(
+        "div.inspector",
+        tag(
+            "div.heading",
+            tag("h4", node.op_type),
+            *chips,
+            override and tag("span.dim", "◆ overridden", title=override.selector),
+        ),
+        text.node_name(node.id, bench.plan.where(node.id)),
+        tag("p.reason", in_app(reason)),
+    )
+
+
+def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -> Html:
+    is_stored_low = not set(node.inputs).isdisjoint(plan.low_weights)
+    return tag(
+        "div.context",
+        region and quiet(tag("b", f"Region: {region.kind}. "), region.explanation),
+        is_stored_low and quiet(f"Its weights are stored in {plan.dtype}, and widened as the model loads."),
+    )
+
+
+def _other_type(plan: core.Plan, node: core.Node) -> None:
+    if node.id in plan.nodes and plan.computes_low:
+        other: Literal["fp16", "bf16"] = "bf16" if plan.dtype == "fp16" else "fp16"
+        refusal = plan.refusal(node.id, other)
+        gain = "fp32's range, with fewer digits" if other == "bf16" else "more digits, up to 65,504"
+        st.button(
+            f"Compute in {other}",
+            "other_type",
+            text.escaped(in_app(refusal)) if refusal else f"For the selected nodes: {gain}.",
+            actions.colour,
+            ["always", other],
+            disabled=bool(refusal),
+            size="small",
+        )
+
+
+def _local_error(bench: Bench, node: core.Node) -> Html | None:
+    error = (blame := bench.results.plan_blame()) and blame.node_errors.get(node.id)
+    if not error:
+        return None
+    masked = error.error and not error.local_error  # Its own share cannot be told from what it inherits.
+    share = "no more than its inputs bring" if masked else f"of which its own {text.error(error.local_error)}"
+    return quiet(f"Emulated error here: {text.error(error.error)}, {share}.")
+
+
+def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
+    at, step = ids.index(focus), state.action(actions.reveal)
+    tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
+    mix = ", ".join(f"{amount:,} in {precision}" for precision, amount in tally.most_common())
+    with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall", key="stepper"):
+        text.show(mix or "None has an fp32 value.")
+        st.button("", "previous", None, step, [ids[at - 1]], icon=":material/chevron_left:", size="small")
+        st.text(f"{at + 1:,} / {len(ids):,}")
+        st.button("", "next", None, step, [ids[(at + 1) % len(ids)]], icon=":material/chevron_right:", size="small")
+
+
+def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
+    outline = outline_of(bench)
+    node = outline.nodes[outline.index[focus]]
+    if len(ids) > 1:
+        _stepper(bench, ids, focus)
+    region = core.explain_region(bench.plan, node.id)
+    text.show(_decision(bench, node), _context(bench.plan, node, region), _local_error(bench, node))
+    repairs.listed(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
+    with st.container(horizontal=True, gap="xsmall"):
+        st.button("Same node in every layer", "twins", None, actions.select_twins, shortcut="L", size="small")
+        st.button("Same op type", "same_op", None, actions.select_matching, [f"op:{node.op_type}"], size="small")
+        for scope in bench.plan.scopes[node.id][-1:]:
+            about = text.escaped(scope)
+            st.button("Whole scope", "same_scope", about, actions.select_matching, [selector_of(scope)], size="small")
+        _other_type(bench.plan, node)
+        if region:
+            buttons.show_nodes("Whole region", "region", region.nodes)
+        if body := outline.bodies.get(outline.index[focus]):
+            first = next((at for at in body if outline.has_box(at)), body[0])
+            buttons.show_nodes("Enter subgraph", "enter", (outline.nodes[first].id,))
+        if node.parent is not None:
+            buttons.show_nodes("Leave subgraph", "leave", (node.parent,))
+    text.show(_values(bench, node))
+    if bench.inputs.ranges is None and not bench.jobs.busy:
+        st.button("Measure activation ranges", "measure", None, actions.measure_ranges, size="small")
+
+
+def _offer_freezing(plan: core.Plan) -> None:
+    if warning := plan.warning("weights_as_inputs"):
+        amount = count(warning.arguments["count"], "weight")
+        text.show(
+            text.note("warn", f"The model lists {amount} as inputs too, so they stay fp32 and the file stays large.")
+        )
+        about = "Makes them constants. Nobody can feed them to the export."
+        st.button(
+            "Freeze them", "freeze_weights", about, actions.edit, ["Weights frozen."], {"freeze": True}, size="small"
+        )
+
+
+def _overview(bench: Bench) -> None:
+    plan = bench.plan
+    if not plan.nodes:
+        text.show(text.note("warn", "This model has no fp32 node. If it is a converted one, open its fp32 original."))
+        return
+    if plan.warning("no_ranges") and not bench.jobs.busy:
+        text.show(text.note("warn", "No activation range was measured, so the plan cannot see what overflows."))
+    devices.offer_webgpu(bench)
+    _offer_freezing(plan)
+    if edits.lowers_nothing(plan):
+        text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))
+    repairs.overview(plan)
+    groups = core.fp32_groups(plan)
+    low = " or ".join(plan.low_types)
+    text.show(
+        tag("h5", "What stays in fp32" if groups else f"Every node computes in {low}"),
+        bool(groups) and quiet(f"{sum(len(group.nodes) for group in groups):,} of {count(len(plan.nodes), 'node')}."),
+    )
+    for group in groups:
+        with st.container(horizontal=True, wrap=False):
+            ops = ", ".join(f"{amount:,} {op}" for op, amount in group.ops[:4]) + ", …" * (len(group.ops) > 4)
+            text.show(tag("b", group.title), quiet(f"{count(len(group.nodes), 'node')}: {ops}"))
+            buttons.show_nodes("Show", f"group_{group.code}", group.nodes)
+
+
+def render(bench: Bench) -> None:
+    view = state.session().view
+    if ids := view.selection.ids:
+        _node(bench, ids, view.focus if view.focus and view.focus in ids else ids[0])
+    elif view.cast and (added := core.explain_cast(bench.plan, view.cast)):
+        cast.render(bench, added)
+    else:
+        _overview(bench)

@@ -1,0 +1,159 @@
+"""The plan's overrides, as a list that can be edited."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import streamlit as st
+
+import core
+from core import internal
+
+from ... import actions, state, text, widgets
+from ...graph.selection import NodeSelection
+from ...paging import paged
+from ...text import count, quiet, tag
+from ...work import edits
+from ...work.bench import Bench
+from ...work.wording import in_app
+
+CHOICES = (*internal.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
+
+
+def _replace(done: str, old: core.Override, *new: core.Override) -> None:
+    """By value, not by position: another tab may have changed the list."""
+    present = state.bench().plan.overrides
+    if old not in present:
+        raise core.InputError(f"The override '{old.selector}' has changed or gone meanwhile, so nothing was done.")
+    actions.edit(done, overrides=tuple(kept for one in present for kept in (new if one == old else (one,))))
+
+
+def _remove_key(at: int) -> str:
+    """A new key after each removal, so that a double click cannot remove the row that moves up."""
+    removals = state.session().generations["remove"]
+    return f"remove_{at}--{removals}" if removals else f"remove_{at}"
+
+
+@state.action
+def _remove(old: core.Override) -> None:
+    """The click first commits any selector that was being typed, so `old` may have just been replaced."""
+    view = state.session().view
+    if view.last_edit and view.last_edit[0] == old and old not in state.bench().plan.overrides:
+        old = view.last_edit[1]
+    widgets.renew("remove")
+    view.editing = None
+    _replace(f"The override '{old.selector}' is removed.", old)
+
+
+def _override(selector: str, choice: Any) -> core.Override:
+    if choice in internal.COLOURS:
+        return core.Override(selector, choice)
+    return core.Override(selector, "always", dtype=choice)
+
+
+def _change(old: core.Override, selector: str, choice: str) -> None:
+    view, selector = state.session().view, selector.strip()
+    if not selector:
+        return _remove(old)
+    new = replace(_override(selector, choice), excluding=old.excluding if selector == old.selector else ())
+    _replace(f"The override is now '{selector}': {choice}.", old, new)
+    if new in state.bench().plan.overrides:
+        view.editing, view.last_edit = None, (old, new)
+    return None
+
+
+def _rename(old: core.Override, selector: str) -> None:
+    if old in state.bench().plan.overrides:  # Else a click on Remove was handled first.
+        _change(old, selector, old.dtype or old.colour)
+
+
+@state.action
+def _open_for_editing(override: core.Override) -> None:
+    view = state.session().view
+    view.editing = None if view.editing == override else override
+
+
+@state.action
+def _select(override: core.Override) -> None:
+    nodes = tuple(edits.covered(state.bench().plan, override))
+    actions.select(NodeSelection(nodes, None if override.excluding else override.selector), panel=None)
+
+
+def _add() -> None:
+    selector = st.session_state["new_selector"].strip()
+    if not selector:
+        state.tell("info", "Type a node id, a glob such as */norm/*, scope:NAME or op:TYPE first.")
+        return
+    override = _override(selector, st.session_state["new_colour"])
+    actions.add_overrides(f"The override '{selector}' is added.", override)
+    if override in state.bench().plan.overrides:
+        st.session_state["new_selector"] = ""
+
+
+def _force_low() -> None:
+    repairs = " Repairs are off; Settings turns them on again." * (state.bench().plan.repair == "auto")
+    actions.edit(f"Every node set to always.{repairs}", overrides=(edits.FORCED,), repair="off")
+
+
+def _row(plan: core.Plan, at: int, override: core.Override) -> None:
+    selector, colour = override.selector, override.dtype or override.colour
+    with st.container(border=True, gap="xsmall", key=f"override_row_{at}"):
+        if override == state.session().view.editing:
+            change = partial(_rename, override)
+            widgets.text_input(f"Selector {at + 1}", f"selector_{at}", selector, change, label_visibility="collapsed")
+        else:  # A text field would cut off the end of an id, which is what tells it from the others.
+            left_out = ", ".join(override.excluding[:3]) + ", …" * (len(override.excluding) > 3)
+            text.show(
+                tag("code.scope", selector),
+                bool(left_out) and quiet(f"Except {count(len(override.excluding), 'node')}: ", tag("code", left_out)),
+                bool(override.note) and quiet(override.note),
+            )
+        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="small"):
+            text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and " · from a search"))
+            widgets.selectbox(
+                f"Colour {at + 1}",
+                f"colour_{at}",
+                {name: name for name in CHOICES},
+                colour,
+                partial(_change, override, selector),
+                label_visibility="collapsed",
+                width=104,
+            )
+            for key, about, act, icon in (
+                (f"find_{at}", "Select its nodes", _select, "my_location"),
+                (f"edit_{at}", "Edit its selector", _open_for_editing, "edit"),
+                (_remove_key(at), "Remove", _remove, "delete"),
+            ):
+                st.button("", key, about, act, [override], type="tertiary", icon=f":material/{icon}:")
+
+
+def render(bench: Bench) -> None:
+    plan = bench.plan
+    with st.form("new_override", border=False), st.container(horizontal=True, wrap=False, gap="xsmall"):
+        st.text_input(
+            "New selector", key="new_selector", placeholder="id, glob, scope: or op:", label_visibility="collapsed"
+        )
+        st.selectbox("New colour", CHOICES, 2, key="new_colour", label_visibility="collapsed", width=96)
+        st.form_submit_button("Add", key="add_override", on_click=_add)
+    with st.container(horizontal=True, gap="xsmall"):
+        st.button(
+            "Force every node low",
+            "force_low",
+            "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back.",
+            _force_low,
+            disabled=not plan.computes_low,
+            size="small",
+        )
+        st.button("Remove all", "remove_all", None, actions.remove_overrides, disabled=not plan.overrides, size="small")
+    for at, override, rows in paged(plan.overrides, "override_page"):
+        with rows:
+            _row(plan, at, override)
+    precedence = "An id takes precedence over a glob or a scope, and those over op:TYPE. Of two alike, the later does."
+    text.show(quiet(precedence if plan.overrides else "No overrides yet."))
+    warnings(plan)
+
+
+def warnings(plan: core.Plan) -> None:
+    if plan.warnings:
+        with st.expander(f"{count(len(plan.warnings), 'warning')} about this plan", icon=":material/warning:"):
+            text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))

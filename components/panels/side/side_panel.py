@@ -1,0 +1,73 @@
+"""The panel beside the graph and the table: the override buttons, and tabs."""
+
+from functools import partial
+
+import streamlit as st
+
+import core
+from core import internal
+
+from ... import actions, state, text, widgets
+from ...text import tag
+from ...work.bench import Bench
+from .. import result
+from . import blame, inspector, mixed_file, overrides, transfer
+
+PANELS = {
+    "Node": inspector.render,
+    "Result": result.render,
+    "Blame": blame.render,
+    "Overrides": overrides.render,
+    "Transfer": transfer.render,
+    "File": mixed_file.render,
+}
+
+
+def _selected(plan: core.Plan, chosen: list[str]) -> text.Html:
+    """What the buttons will act on, whichever tab is open."""
+    session = state.session()
+    selection = session.view.selection
+    if not chosen:
+        hint = (
+            "Click a node to see why, or to override it." if session.page == "graph" else "Tick rows to override them."
+        )
+        return tag("div.hw.selected", "These nodes have nothing to decide." if selection.ids else hint)
+    name = selection.selector or (chosen[0] if len(chosen) == 1 else "")
+    amount = tag("b", f"{text.count(len(chosen), 'node')} selected")
+    return tag("div.hw.selected", amount, bool(name) and tag("code", f" {text.tail(name, 32)}"), title=name)
+
+
+def _buttons(bench: Bench) -> None:
+    plan, low = bench.plan, bench.plan.dtype
+    chosen = [key for key in state.session().view.selection.ids if key in plan.nodes]
+    overridden = bool(chosen) and not plan.overridden().keys().isdisjoint(chosen)
+    buttons: list[tuple[internal.Colour | None, str, str, str]] = [
+        ("always", "A", f"in {low}", f"Compute in {low}, even where that takes a Cast."),
+        ("follow", "F", "as its inputs", f"Compute in {low} if its inputs arrive in {low}, and else in fp32."),
+        ("never", "N", "in fp32", "Stay in fp32: safe, but it may take Casts."),
+        (None, "U", "no override", "Take your override away, so that Halfwise decides again."),
+    ]
+    with st.container(key="overriding"):
+        st.html(_selected(plan, chosen))
+        with st.container(horizontal=True, wrap=False, gap="xsmall", key="colours"):
+            for colour, shortcut, _, _ in buttons:
+                st.button(
+                    (colour or "reset").title(),
+                    f"set_{colour}" if colour else "reset",
+                    None,
+                    actions.colour,
+                    [colour],
+                    disabled=not (chosen if colour else overridden),
+                    width="stretch",
+                    shortcut=shortcut,
+                    size="medium",
+                )
+        st.html(tag("div.hw.meanings", *(tag("span", short, title=long) for _, _, short, long in buttons)))
+
+
+def render(bench: Bench, names: tuple[str, ...]) -> None:
+    _buttons(bench)
+    session = state.session()
+    current = session.view.panel if session.view.panel in names else names[0]
+    with widgets.tabs(f"panel_{session.page}", names, current, partial(setattr, session.view, "panel")):
+        PANELS[current](bench)

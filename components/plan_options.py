@@ -1,0 +1,68 @@
+"""The control for each field of `core.Options`, and the words for a change of it. A new option needs only a control."""
+
+from collections.abc import Callable
+
+from onnx import defs
+
+import core
+from core import internal
+
+from . import widgets
+from .work import edits
+
+# How a message names each option, in the order in which it lists them. Any other follows, under its field's name.
+_TITLES = {
+    "dtype": "low type",
+    "target": "target",
+    "opset": "opset",
+    "io": "inputs and outputs",
+    "io_by_port": "types by port",
+    "weights": "weights of fp32 nodes",
+    "repair": "repairs",
+    "skip_repairs": "repairs that are off",
+    "freeze": "frozen weights",
+}
+_KEEP_OR_LOW = {"keep": "keep fp32", "low": "low"}
+
+
+def changes(before: core.Plan, after: core.Plan) -> list[str]:
+    """Each option that differs, as in "low type fp16 → bf16"."""
+    titles = _TITLES | {name: name.replace("_", " ") for name in core.Options.model_fields if name not in _TITLES}
+    changed, old, new = edits.changed_options(before, after), dict(before.options), dict(after.options)
+    return [f"{title} {_words(old[name])} → {_words(new[name])}" for name, title in titles.items() if name in changed]
+
+
+def _words(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"{len(value)} set" if value else "none"
+    return "the model's" if value is None else ("off", "on")[value] if isinstance(value, bool) else str(value)
+
+
+def main(plan: core.Plan, edit: Callable[..., None]) -> None:
+    """`edit` takes the changed options as keywords."""
+    about = "Where the model will run. Each has its own kernels and guards. For a CPU, only the weights go low."
+    widgets.segments("Target", "target", internal.TARGET_LABELS, plan.target, lambda to: edit(target=to), help=about)
+    about = "bf16 has fp32's range, so it does not overflow, but it has fewer digits than fp16."
+    widgets.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, lambda to: edit(dtype=to), help=about)
+
+
+def advanced(plan: core.Plan, edit: Callable[..., None]) -> None:
+    options, source, is_cpu = plan.options, plan.model.opset, not plan.computes_low
+    widgets.segments("Inputs and outputs", "io", _KEEP_OR_LOW, options.io, lambda to: edit(io=to, io_by_port=()))
+    label, weights = "Weights of fp32 nodes", "low" if is_cpu else options.weights
+    widgets.segments(label, "weights", _KEEP_OR_LOW, weights, lambda to: edit(weights=to), disabled=is_cpu)
+    widgets.toggle(
+        "Repairs",
+        "repair",
+        options.repair == "auto",
+        lambda on: edit(repair="auto" if on else "off"),
+        help="Rescales what would overflow, saturates a mask's huge sentinel, and respells norms so that they fuse.",
+        disabled=is_cpu,
+    )
+    if options.freeze or plan.warning("weights_as_inputs"):
+        about = "Makes constants of the weights that the model also lists as inputs."
+        widgets.toggle("Freeze weights", "freeze", options.freeze, lambda on: edit(freeze=on), help=about)
+    newer = sorted({*range(source + 1, defs.onnx_opset_version() + 1), *filter(None, [options.opset])})
+    opsets = {None: f"{source}, as in the model", **{opset: str(opset) for opset in newer}}
+    about = "Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling."
+    widgets.selectbox("Opset", "opset", opsets, options.opset, lambda to: edit(opset=to), help=about)

@@ -1,0 +1,74 @@
+"""Controlled widgets, whose value lives outside Streamlit: an undo, a job or another tab may change it.
+
+A widget that shows another value is replaced by a new one. Setting its state instead is not safe: the browser misses
+that when a run is interrupted, and then reports the old value as the user's change.
+"""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, TypeVar
+
+import streamlit as st
+from streamlit.delta_generator import DeltaGenerator
+
+from . import state
+
+T = TypeVar("T")
+
+
+def key_for(name: str, shows_it: Callable[[Any], bool]) -> str:
+    """The key of the widget called `name`: a new one, unless `shows_it` accepts the present widget's value."""
+    generations = state.session().generations
+
+    def key() -> str:
+        return f"{name}--{generations[name]}" if generations[name] else name
+
+    if key() in st.session_state and not shows_it(st.session_state[key()]):
+        generations[name] += 1
+    return key()
+
+
+def renew(name: str) -> None:
+    """Replace the widget called `name` by a new, empty one."""
+    state.session().generations[name] += 1
+
+
+def _binding(name: str, value: T, change: Callable[[T], object]) -> dict[str, Any]:
+    key = key_for(name, lambda shown: shown == value)
+    return {"key": key, "on_change": state.action(lambda: change(st.session_state[key]))}
+
+
+def text_input(label: str, name: str, value: str, change: Callable[[str], object], **options: Any) -> str:
+    """Returns its key."""
+    binding = _binding(name, value, change)
+    st.text_input(label, value, **binding, **options)
+    return binding["key"]
+
+
+def number_input(label: str, name: str, value: int, change: Callable[[int], object], **options: Any) -> None:
+    st.number_input(label, value=value, **_binding(name, value, change), **options)
+
+
+def toggle(label: str, name: str, value: bool, change: Callable[[bool], object], **options: Any) -> None:
+    st.toggle(label, value, **_binding(name, value, change), **options)
+
+
+def segments(
+    label: str, name: str, choices: Collection[str], value: str, change: Callable[[str], object], **options: Any
+) -> None:
+    """`choices` may map each value to its label."""
+    options["format_func"] = choices.get if isinstance(choices, Mapping) else None
+    st.segmented_control(label, list(choices), default=value, required=True, **_binding(name, value, change), **options)
+
+
+def selectbox(
+    label: str, name: str, labels: Mapping[T, str], value: T, change: Callable[[T], object], **options: Any
+) -> None:
+    """The labels are the options, so that a label that changes is shown changed."""
+    values = {shown: choice for choice, shown in labels.items()}
+    binding = _binding(name, labels[value], lambda shown: change(values[shown]))
+    st.selectbox(label, values, list(labels).index(value), **binding, **options)
+
+
+def tabs(name: str, labels: Sequence[str], value: str, change: Callable[[str], object]) -> DeltaGenerator:
+    """Returns the open tab."""
+    return st.tabs(labels, default=value, **_binding(name, value, change))[labels.index(value)]

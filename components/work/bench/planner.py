@@ -1,0 +1,59 @@
+"""From a user's choice to a plan, with the latest calibration ranges."""
+
+import functools
+
+import core
+
+from ..saved.records import PlanChoice, SavedRanges
+from ..saved.store import Store
+
+_REAL, _SYNTHETIC = "ranges.json", "synthetic_ranges.json"
+
+
+class Planner:
+    """Ranges from real inputs inform every plan until others replace them, whatever inputs are in use meanwhile.
+
+    Until there are any, the ranges on made-up inputs do, which only guard against overflow.
+    """
+
+    def __init__(self, store: Store) -> None:
+        self.real: SavedRanges | None = None
+        self._synthetic: SavedRanges | None = None
+        self._stored = functools.lru_cache(1)(lambda model, name: core.parse_plan(model, store.plan_text(name)))
+        # The last plan and its basis. Editing it is quicker than resolving anew.
+        self._latest: tuple[str | None, core.Plan] | None = None
+        for name in (_REAL, _SYNTHETIC):
+            if saved := store.read(name, SavedRanges):
+                self.take(saved)
+
+    def take(self, saved: SavedRanges) -> str:
+        """Returns the name of the file that they belong in."""
+        if saved.ranges.are_evidence:
+            self.real = saved
+            return _REAL
+        self._synthetic = saved
+        return _SYNTHETIC
+
+    def ranges_on(self, samples: str) -> core.Ranges | None:
+        return next((saved.ranges for saved in (self.real, self._synthetic) if saved and saved.inputs == samples), None)
+
+    def plan(self, model: core.Model, choice: PlanChoice, samples: str) -> core.Plan:
+        if choice.locked:
+            return self._stored(model, choice.locked)
+        start = self._stored(model, choice.basis) if choice.basis else None
+        ranges = start.ranges if start else None
+        if real := self.real:
+            is_outdated = start and start.has_evidence and choice.since and choice.since > real.time
+            ranges = ranges if is_outdated and real.inputs != samples else real.ranges
+        if (
+            not (ranges and ranges.are_evidence)
+            and self._synthetic
+            and self._synthetic.ranges.built_in_peaks is not None
+        ):
+            ranges = self._synthetic.ranges
+        if self._latest and self._latest[0] == choice.basis and self._latest[1].model is model:
+            start = self._latest[1]
+        options = {**dict(choice.options), "ranges": ranges}
+        plan = start.edit(**options) if start else core.resolve(model, **options)
+        self._latest = choice.basis, plan
+        return plan

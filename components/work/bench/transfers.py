@@ -1,0 +1,80 @@
+"""Carries over the plan of another export of the model. It is only offered, until the user accepts it."""
+
+import functools
+import json
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import core
+
+from ..saved.records import SavedTransfer
+from .document import Document
+from .editor import PlanEditor
+
+_FILE = "transfer.json"
+
+
+@dataclass(eq=False)
+class TransferOffer:
+    model: core.Model
+    saved: SavedTransfer
+
+    @functools.cached_property
+    def transfer(self) -> core.Transfer:
+        saved = self.saved
+        found = core.transfer_plan(self.model, saved.plan.encode(), overrides=saved.overrides)
+        if saved.options is None:
+            return found
+        return replace(found, plan=found.plan.edit(**dict(saved.options.changed(overrides=found.plan.overrides))))
+
+
+class Transfers:
+    def __init__(self, document: Document, editor: PlanEditor) -> None:
+        self._document, self._editor = document, editor
+        saved = document.store.read(_FILE, SavedTransfer)
+        self.offer = TransferOffer(document.model, saved) if saved else None
+
+    @property
+    def is_accepted(self) -> bool:
+        """Whether the offer is the basis of the current plan. After an Undo, it no longer is."""
+        return bool(self.offer and (basis := self.offer.saved.basis) and basis == self._document.work.choice.basis)
+
+    def replay_or_offer(self, plan: Path | bytes, name: str) -> core.Plan | None:
+        """Returns the replay of a plan that was made for this model. Any other plan becomes the offer."""
+        model = self._document.model
+        try:
+            locked = core.load_plan(model, plan) if isinstance(plan, Path) else core.parse_plan(model, plan)
+        except core.InputError as error:
+            if error.code != "other_graph":
+                raise
+            locked = None
+        if locked and not locked.warning("other_weights"):
+            return locked
+        self.propose(plan, name, can_replay=locked is not None)
+        return None
+
+    def propose(self, plan: Path | bytes, name: str, **fields: Any) -> None:
+        """`fields` are those of `SavedTransfer`. A plan that cannot be carried over is refused."""
+        data = plan.read_bytes() if isinstance(plan, Path) else plan
+        saved = SavedTransfer(source=name, plan=data.decode(json.detect_encoding(data), "replace"), **fields)
+        offer = TransferOffer(self._document.model, saved)
+        _ = offer.transfer  # It raises before anything is kept.
+        self.offer = offer
+        self._document.saver.save(_FILE, saved)
+
+    def accept(self) -> None:
+        if offer := self.offer:
+            self._editor.start_from(offer.transfer.plan)
+            offer.saved = offer.saved.model_copy(update={"basis": self._document.work.choice.basis})
+            self._document.saver.save(_FILE, offer.saved)
+
+    def replay(self, plan: core.Plan) -> None:
+        """Use a locked plan as it is, in place of any offer."""
+        self._editor.replay(plan.to_json())
+        self.close()
+
+    def close(self) -> None:
+        self.offer = None
+        with self._document.saver.attempt():
+            (self._document.store.folder / _FILE).unlink(missing_ok=True)

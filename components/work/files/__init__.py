@@ -1,0 +1,1 @@
+"""The user's files: which ones a visitor may name, uploads, samples and downloads."""

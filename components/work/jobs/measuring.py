@@ -1,0 +1,113 @@
+"""The jobs that measure the current plan: its ranges, a run, its timing, one example, and blame."""
+
+import core
+
+from .. import edits
+from ..bench import Bench
+from ..bench.queue import Outcome
+from ..saved.records import SavedBlame, SavedRanges, SavedRun
+from ..wording import in_app
+from . import worker
+
+
+def measure_ranges(bench: Bench) -> None:
+    def keep(ranges: core.Ranges, plan: core.Plan, inputs: str) -> Outcome | None:
+        with bench.lock:
+            if samples != bench.document.samples_key:
+                return None
+            before = bench.plan
+            bench.document.keep_ranges(SavedRanges(inputs=samples, ranges=ranges))
+            moved = tuple(edits.moved(before, bench.plan))
+            rescaled = edits.rescalings(bench.plan, before)
+        effects = ["showed an overflow, which a rescaling now avoids"] * bool(rescaled)
+        effects += [f"changed the precision of {core.format_count(len(moved), 'node')}"] * bool(moved)
+        whose = f"the {bench.inputs.provenance}" if bench.inputs.synthetic else "your"
+        words = f"The activation ranges on {whose} inputs {', and '.join(effects)}."
+        return Outcome("ranges", "good", words, moved) if effects else None
+
+    with bench.lock:
+        samples = bench.document.samples_key
+        worker.start(bench, "ranges", keep)
+
+
+def ensure_ranges(bench: Bench) -> None:
+    """Ranges inform the plan, so they are measured without being asked for, once."""
+    with bench.lock:
+        plan, ranges, samples = bench.plan, bench.inputs.ranges, bench.document.samples_key
+        is_known = ranges and (ranges.built_in_peaks is not None or bench.document.lacks_inputs)
+        is_useless = bench.inputs.synthetic and (plan.replayed or not plan.nodes or plan.warning("already_converted"))
+        if not is_known and not is_useless and not bench.jobs.busy and bench.jobs.ranges_requested != samples:
+            bench.jobs.ranges_requested = samples
+            measure_ranges(bench)
+
+
+def time_later(bench: Bench, run: SavedRun, plan: core.Plan) -> None:
+    """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing."""
+    comparison = run.comparison
+    if not bench.work.latency or comparison.latency or comparison.software or run.inputs != bench.inputs.key:
+        return
+    task = bench.jobs.timing = worker.get().submit(worker.job(bench, "compare", plan=plan.to_json(), latency=True))
+
+    def finish(task: core.Task) -> None:
+        try:
+            timed = task.result()
+            bench.runs.amend(run, latency=timed.latency, notes=timed.notes, speed_problem=timed.speed_problem)
+        except core.Cancelled:
+            pass
+        except core.HalfwiseError as error:
+            bench.jobs.outcome = Outcome("timing", "warn", f"The error stands, but timing failed. {in_app(error)}")
+        finally:
+            if bench.jobs.timing is task:
+                bench.jobs.timing = None
+
+    task.on_done(finish)
+
+
+def run(bench: Bench, *, profile: bool = False, kind: str = "compare", times_later: bool = True) -> None:
+    """Timing on the CPU takes many times longer than the error, so it follows the run, if `times_later`."""
+    device = bench.work.device
+
+    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> Outcome:
+        kept = bench.runs.keep(plan, inputs, comparison, "compare")
+        if profile and not comparison.profile:
+            return Outcome(kind, "warn", comparison.speed_problem or "The run could not be profiled.")
+        if times_later and comparison.emulated and device == bench.work.device:
+            time_later(bench, kept, plan)
+        return Outcome(kind, "good")
+
+    timed = True if profile else None if bench.work.latency else False  # None means on a GPU only.
+    worker.start(bench, kind, keep, latency=timed, profile=timed)
+
+
+def profile(bench: Bench) -> None:
+    """A run for the sake of its profile alone."""
+    run(bench, profile=True, kind="profile")
+
+
+def run_next(bench: Bench) -> None:
+    """Run now, or else after the present job: the ranges of new inputs, for one, may change the plan."""
+    with bench.lock:
+        if not bench.jobs.is_running("compare"):
+            bench.jobs.start_or_queue("compare", lambda: run(bench))
+
+
+def fetch_example(bench: Bench, run: SavedRun, number: int) -> None:
+    """A run holds only its worst examples. Any other is run again by itself, with that run's plan and device."""
+
+    def keep(example: core.Example, *_: object) -> None:
+        bench.runs.examples[run.number, number] = example
+
+    device = "cpu" if run.comparison.emulated else bench.work.device
+    plan = bench.store.plan_text(run.plan).decode()
+    worker.start(bench, "example", keep, example=number, plan=plan, device=device)
+
+
+def blame(bench: Bench) -> None:
+    bounds = bench.work.bounds
+
+    def keep(found: core.Blame, plan: core.Plan, inputs: str) -> None:
+        bench.results.keep(blame=SavedBlame(inputs=inputs, digest=plan.digest, blame=found, bounds=bounds))
+        if not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs.all):
+            bench.runs.keep(plan, inputs, found.comparison, "blame")
+
+    worker.start(bench, "blame", keep, budget=bench.work.blame_budget)

@@ -1,0 +1,65 @@
+"""The search for the cheapest plan within the bounds, and whether its result still fits the work."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import core
+
+from .. import edits
+from ..bench import Bench
+from ..bench.queue import Outcome
+from ..files.access import confined
+from ..saved.records import SavedTuning
+from . import worker
+
+
+@functools.lru_cache(maxsize=2)
+def _parsed(model: core.Model, plan_json: str) -> core.Plan:
+    return core.parse_plan(model, plan_json)
+
+
+def best_plan(bench: Bench, saved: SavedTuning) -> core.Plan:
+    return _parsed(bench.model, saved.tuning.plan_json)
+
+
+def changes_since(
+    bench: Bench, saved: SavedTuning, options: Callable[[core.Plan, core.Plan], list[str]] = edits.changed_options
+) -> list[str]:
+    """What has changed since this search, of all that it depended on. `options` words the changes of plan options."""
+    try:
+        searched = best_plan(bench, saved)
+    except core.InputError:  # That must not keep the user from searching again.
+        return ["its plan, which no longer loads"]
+    others = {"the inputs": saved.inputs != bench.inputs.key, "the bounds": saved.bounds != bench.work.bounds}
+    others["your overrides"] = edits.manual(searched) != edits.manual(bench.plan)
+    return [*options(searched, bench.plan), *(name for name, differs in others.items() if differs)]
+
+
+def waits_to_be_applied(bench: Bench) -> bool:
+    """Whether a current search has met its bounds, and the user has neither applied its plan nor run another since."""
+    saved, runs = bench.results.tuning, bench.runs.all
+    if not saved or not saved.tuning.met or not runs or runs[-1].origin != "tune":
+        return False
+    return runs[-1].digest != bench.plan.digest and not changes_since(bench, saved)
+
+
+def _cost(tuning: core.Tuning) -> float:
+    return min((point.cost for point in tuning.frontier if point.passed), default=math.inf)
+
+
+def start(bench: Bench, budget: float | None, *, warm_start: bool = False) -> None:
+    bounds, saved = bench.work.bounds, bench.results.tuning
+    earlier = saved.tuning if saved and not changes_since(bench, saved) else None
+
+    def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
+        if tuning.stopped_short:
+            return Outcome("tune", "info", "The search stopped before it had verified a plan, so nothing has changed.")
+        if earlier and tuning.stopped != "finished" and _cost(tuning) >= _cost(earlier):
+            return Outcome("tune", "info", "The search stopped with nothing better, so the earlier result stays.")
+        bench.results.keep(tuning=SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
+        bench.runs.keep(bench.editor.editable(tuning.plan_json), inputs, tuning.comparison, "tune")
+        return None
+
+    holdout = bench.work.holdout and confined(bench.work.inputs.for_samples(bench.work.holdout.path))
+    worker.start(bench, "tune", keep, holdout=holdout, budget=budget, warm_start=warm_start)

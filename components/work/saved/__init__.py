@@ -1,0 +1,1 @@
+"""Saved work: its format, and its files on disk."""
