@@ -28,17 +28,12 @@ TASK_METRICS = {
 def render(bench: Bench, place: str) -> None:
     """`place` keeps the widgets of the popover and of a page apart."""
     current = bench.work.bounds
-    _field(
-        "Error bound",
-        f"{place}_bound",
-        None,
-        placeholder="default",
-        help=(
-            "Relative L2 error against fp32 on the worst sample: 1e-2 is 1%. "
-            "For an integer output, the share of elements that differ. Until you type one, it suits each output's kind "
-            "and the low type. The answers are checked too, whatever you type here."
-        ),
+    about = (
+        "Relative L2 error against fp32 on the worst sample: 1e-2 is 1%. "
+        "For an integer output, the share of elements that differ. Until you type one, it suits each output's kind "
+        "and the low type. The answers are checked too, whatever you type here."
     )
+    _field("Error bound", f"{place}_bound", None, placeholder="default", help=about)
     outputs, metrics = _bounded_outputs(bench), _bounded_metrics(bench)
     is_set = bool(current.outputs.keys() - metrics)
     if len(bench.model.outputs) > 1 or is_set:

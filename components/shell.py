@@ -15,7 +15,7 @@ from .graph import viewer
 from .graph.cache import graph_key, is_big
 from .graph.colouring import COLOURINGS
 from .graph.selection import NodeSelection
-from .panels import next_step, strip, tour
+from .panels import buttons, next_step, strip, tour
 from .panels.settings import devices
 from .panels.side import mixed_file
 from .work import opening
@@ -118,9 +118,7 @@ def _notice() -> None:
     with st.container(horizontal=True, vertical_alignment="center", wrap=False, key=f"notice_{notice.tone}"):
         st.html(text.tag("div.hw.notice", notice.message, role="alert" if notice.tone == "bad" else "status"))
         if notice.nodes and session.page in ("graph", "nodes"):
-            st.button(
-                "Show", key="notice_show", on_click=actions.select, args=[NodeSelection(notice.nodes)], size="small"
-            )
+            buttons.show_nodes("Show", "notice_show", notice.nodes)
         dismiss = state.action(lambda: None)  # Every action clears the notice.
         st.button("", "dismiss", "Dismiss", dismiss, icon=":material/close:", type="tertiary")
 

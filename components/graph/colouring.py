@@ -142,11 +142,8 @@ def headroom(bench: Bench) -> Colouring:
             vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
             shades[node.id] = 4 if vanishes else _bin(peak, thresholds)
     inputs = bench.inputs.provenance if bench.inputs.synthetic else "your"
-    return Colouring(
-        legend,
-        shades,
-        f"fp32 on {inputs} inputs{', after repairs' * bool(rescaled or ceilings)}; limit {number(plan.limit)}",
-    )
+    repaired = ", after repairs" * bool(rescaled or ceilings)
+    return Colouring(legend, shades, f"fp32 on {inputs} inputs{repaired}; limit {number(plan.limit)}")
 
 
 def time(bench: Bench) -> Colouring:

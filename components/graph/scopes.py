@@ -27,7 +27,7 @@ class _Branch:
     label: str
     name: str | None = None
     own: list[int] = field(default_factory=list)
-    children: dict[str, "_Branch"] = field(default_factory=dict)
+    children: list["_Branch"] = field(default_factory=list)
 
 
 def selector_of(scope: str) -> str:
@@ -36,12 +36,14 @@ def selector_of(scope: str) -> str:
 
 def _build_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> _Branch:
     root = _Branch("All nodes")
+    by_path: dict[tuple[str, ...], _Branch] = {}
     for index in listed:
         branch = root
-        for name in paths[index]:
-            if name not in branch.children:
-                branch.children[name] = _Branch(_label(name, branch.name), name)
-            branch = branch.children[name]
+        for depth, name in enumerate(paths[index], 1):
+            if (path := paths[index][:depth]) not in by_path:
+                by_path[path] = _Branch(_label(name, branch.name), name)
+                branch.children.append(by_path[path])
+            branch = by_path[path]
         branch.own.append(index)
     return root
 
@@ -54,9 +56,9 @@ def _label(name: str, outer: str | None) -> str:
 def _balanced(branch: _Branch) -> _Branch:
     """Join chains of only children, and cut what is too long to scan into parts."""
     while branch.name and not branch.own and len(branch.children) == 1:
-        (child,) = branch.children.values()
+        (child,) = branch.children
         branch = _Branch(f"{branch.label}.{child.label}", child.name, child.own, child.children)
-    children = [_balanced(child) for child in branch.children.values()]
+    children = [_balanced(child) for child in branch.children]
     own = branch.own
     if len(own) > PART:
         parts = [own[start : start + PART] for start in range(0, len(own), PART)]
@@ -66,14 +68,9 @@ def _balanced(branch: _Branch) -> _Branch:
         own = []
     while len(children) > MAX_CHILDREN:
         groups = [children[start : start + MAX_CHILDREN // 2] for start in range(0, len(children), MAX_CHILDREN // 2)]
-        children = [
-            _Branch(
-                f"{group[0].label.split(' … ')[0]} … {group[-1].label.split(' … ')[-1]}",
-                children={str(at): child for at, child in enumerate(group)},
-            )
-            for group in groups
-        ]
-    return _Branch(branch.label, branch.name, own, {str(at): child for at, child in enumerate(children)})
+        labels = (f"{group[0].label.split(' … ')[0]} … {group[-1].label.split(' … ')[-1]}" for group in groups)
+        children = [_Branch(label, children=group) for label, group in zip(labels, groups)]
+    return _Branch(branch.label, branch.name, own, children)
 
 
 def scope_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> list[ScopeEntry]:
@@ -82,7 +79,7 @@ def scope_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> list[
     pending: list[tuple[_Branch, int | None]] = [(_balanced(_build_tree(paths, listed)), None)]
     while pending:
         branch, parent = pending.pop()
-        pending += [(child, len(scopes)) for child in reversed(branch.children.values())]
+        pending += [(child, len(scopes)) for child in reversed(branch.children)]
         scopes.append(ScopeEntry(branch.label, parent, branch.name, branch.own))
     for scope in reversed(scopes):
         scope.nodes = sorted(scope.nodes + scope.own)

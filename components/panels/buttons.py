@@ -1,5 +1,6 @@
 """The buttons that several panels show."""
 
+from collections.abc import Callable
 from typing import Any
 
 import streamlit as st
@@ -17,8 +18,9 @@ def show_nodes(label: str, key: str, ids: tuple[str, ...], panel: str | None = "
     st.button(label, key, None, actions.select, [NodeSelection(ids)], {"panel": panel}, size="small")
 
 
-def run(bench: Bench, label: str, key: str, kind: Any = "primary", **options: Any) -> None:
-    st.button(label, key, None, actions.run, type=kind, disabled=bench.jobs.busy, **options)
+def job(bench: Bench, label: str, key: str, start: Callable[..., None], *args: Any, **options: Any) -> None:
+    """For an action that starts a job. It is disabled while another job runs."""
+    st.button(label, key, None, start, args, disabled=bench.jobs.busy, **options)
 
 
 def can_fix(comparison: core.Comparison) -> bool:
@@ -27,7 +29,7 @@ def can_fix(comparison: core.Comparison) -> bool:
 
 
 def fix(bench: Bench) -> None:
-    st.button("Fix it", "mend", None, actions.fix, type="primary", disabled=bench.jobs.busy, size="medium")
+    job(bench, "Fix it", "mend", actions.fix, type="primary", size="medium")
 
 
 def about_fix(plan: core.Plan) -> text.Html:

@@ -87,7 +87,7 @@ def overview(bench: Bench, run: SavedRun) -> None:
     comparison = bench.runs.judged(run)
     text.show(result.staleness(bench, run), result.verdict(comparison), result.provenance(comparison))
     if not bench.runs.is_current(run):
-        buttons.run(bench, "Run again", "run_again")
+        buttons.job(bench, "Run again", "run_again", actions.run, type="primary")
     elif buttons.can_fix(comparison):
         buttons.fix(bench)
     elif comparison.synthetic:
@@ -120,7 +120,7 @@ def example(bench: Bench, run: SavedRun) -> None:
     answers = run.comparison.answers
     if not answers or not answers.scores:
         text.show(tag("div.empty", "This run has no examples to show."), result.notes(run.comparison))
-        buttons.run(bench, "Run it again", "run_for_examples", "secondary")
+        buttons.job(bench, "Run it again", "run_for_examples", actions.run)
         return
     number = _chosen(answers)
     with st.container(key="example"):

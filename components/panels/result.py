@@ -55,13 +55,8 @@ def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
         return "bad", tag("b", "Fails. "), *_failure(name, output, sentence), more
     within = f"{sentence} "
     if standing == "synthetic":
-        return (
-            "warn",
-            tag("b", f"Passes on {comparison.provenance} inputs only. "),
-            within,
-            "Give your own inputs to see the error that you will get. ",
-            comparison.caveat,
-        )
+        advice = "Give your own inputs to see the error that you will get. "
+        return "warn", tag("b", f"Passes on {comparison.provenance} inputs only. "), within, advice, comparison.caveat
     if comparison.is_narrow:
         used = f"It uses {text.share(comparison.share_used)} of its bound on few examples, so the next one may fail. "
         return "warn", tag("b", "Passes narrowly. "), within, used, comparison.caveat
@@ -96,22 +91,16 @@ def speed_up(latency: internal.Latency) -> Html:
     if not latency.on_gpu and not latency.on_target:
         times = f"fp32 takes {text.number(latency.fp32.median)} ms and mixed {text.number(latency.mixed.median)} ms"
         why = _ON_THE_CPU if latency.device == "CPU" else "It is software, which runs on the CPU."
-        return tag(
-            "div",
-            tag("b", "No GPU latency"),
-            quiet(f"On {latency.place}, {times}. That says nothing about a GPU. {why}"),
-        )
+        caveat = quiet(f"On {latency.place}, {times}. That says nothing about a GPU. {why}")
+        return tag("div", tag("b", "No GPU latency"), caveat)
     low, high = latency.interval
     words = {
         "faster": f"{latency.speedup:.2f}× faster",
         "slower": f"{1 / latency.speedup:.2f}× slower",
         "no difference": "No difference",
     }[latency.verdict]
-    return tag(
-        "div",
-        tag("b", f"{words} on {latency.place}"),
-        quiet(f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f})."),
-    )
+    interval = quiet(f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}).")
+    return tag("div", tag("b", f"{words} on {latency.place}"), interval)
 
 
 def invitation(bench: Bench) -> None:
@@ -122,7 +111,7 @@ def invitation(bench: Bench) -> None:
         tag("h5", "This plan has not been run yet"),
         quiet("A run measures each output's error against fp32, and times both models."),
     )
-    buttons.run(bench, "Run this plan", "first_run")
+    buttons.job(bench, "Run this plan", "first_run", actions.run, type="primary")
     devices.offer_webgpu(bench)
 
 
@@ -134,18 +123,17 @@ def render(bench: Bench) -> None:
     if not current:  # Its verdict and its plots would be read as the current plan's.
         earlier = quiet(f"Then: {text.headline(comparison)}, {text.origin(comparison)}. The Runs page has the rest.")
         text.show(staleness(bench, run), earlier)
-        buttons.run(bench, "Run again", "run_again", size="medium")
+        buttons.job(bench, "Run again", "run_again", actions.run, type="primary", size="medium")
         return None
     text.show(verdict(comparison), provenance(comparison))
     with st.container(horizontal=True, gap="xsmall"):
-        busy = bench.jobs.busy
         if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
             st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
             if comparison.passed:
                 st.button("Export", "to_export", None, actions.go, ["export"], size="medium")
         elif buttons.can_fix(comparison):
             buttons.fix(bench)
-            st.button("Find the cause", "find_cause", None, actions.blame, disabled=busy, size="medium")
+            buttons.job(bench, "Find the cause", "find_cause", actions.blame, size="medium")
         else:
             st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
         st.button("Outputs", "to_outputs", None, actions.go, ["outputs"], size="medium")
@@ -153,14 +141,11 @@ def render(bench: Bench) -> None:
     if buttons.can_fix(comparison):
         text.show(buttons.about_fix(bench.plan))
     devices.offer_webgpu(bench)
-    base.draw(
-        error.per_output(comparison, most=6, name_length=20), "side_error", "Each output's error against its bound"
-    )
-    if comparison.latency:
-        text.show(speed_up(comparison.latency))
-        base.draw(
-            speed.distributions(comparison.latency, 120), "side_latency", "Latency of the fp32 and the mixed model"
-        )
+    plot = error.per_output(comparison, most=6, name_length=20)
+    base.draw(plot, "side_error", "Each output's error against its bound")
+    if latency := comparison.latency:
+        text.show(speed_up(latency))
+        base.draw(speed.distributions(latency, 120), "side_latency", "Latency of the fp32 and the mixed model")
     elif bench.jobs.timing:
         text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
     text.show(notes(comparison))

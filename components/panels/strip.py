@@ -72,37 +72,22 @@ def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
     inputs = "Inputs missing" if bench.document.lacks_inputs else f"{bench.inputs.provenance.capitalize()} inputs"
     inputs += f" · for {internal.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
+    inputs += " · locked plan" * plan.replayed
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
         f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."
     )
-    return tag(
-        "div.hw.strip",
-        _cell(
-            inputs + " · locked plan" * plan.replayed, bench.work.label, title=as_named(bench.work.model), kind="model"
-        ),
-        _cell(
-            f"Compute in {'/'.join(plan.low_types)}",
-            text.share(summary.compute_low),
-            title=f"Estimated from shapes. {heavy}",
-        )
-        if plan.computes_low
-        else _cell("For a CPU", f"{plan.dtype} weights", title="Every node computes in fp32."),
-        _cell(
-            "Casts",
-            f"{summary.casts:,}",
-            title="The Cast nodes that the conversion adds. Some fuse away.",
-            kind="casts",
-        ),
-        *_estimates(summary, plan.target),
-        _cell(
-            "File size",
-            text.size(summary.size_bytes),
-            tag("span.dim.aside", f"of {text.size(summary.source_bytes)}"),
-            title="The export's size, computed to within 1%, beside the source's.",
-        ),
-        _error_cell(bench),
-    )
+    model = _cell(inputs, bench.work.label, title=as_named(bench.work.model), kind="model")
+    compute = _cell("For a CPU", f"{plan.dtype} weights", title="Every node computes in fp32.")
+    if plan.computes_low:
+        label = f"Compute in {'/'.join(plan.low_types)}"
+        compute = _cell(label, text.share(summary.compute_low), title=f"Estimated from shapes. {heavy}")
+    about = "The Cast nodes that the conversion adds. Some fuse away."
+    casts = _cell("Casts", f"{summary.casts:,}", title=about, kind="casts")
+    about = "The export's size, computed to within 1%, beside the source's."
+    source = tag("span.dim.aside", f"of {text.size(summary.source_bytes)}")
+    size = _cell("File size", text.size(summary.size_bytes), source, title=about)
+    return tag("div.hw.strip", model, compute, casts, *_estimates(summary, plan.target), size, _error_cell(bench))
 
 
 def progress_bar(bench: Bench) -> Html:

@@ -1,6 +1,7 @@
 """The search: its settings, its progress, and the frontier that it found."""
 
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -15,7 +16,7 @@ from ..work import edits
 from ..work.bench import Bench
 from ..work.jobs import measuring, searching
 from ..work.saved.records import SavedTuning
-from . import strip
+from . import buttons, strip
 
 STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": " You stopped it."}
 
@@ -40,29 +41,22 @@ def _start(unforce: bool = False) -> None:
 
 def _offer_unforcing(bench: Bench, key: str, verb: str) -> None:
     label = f"Drop {'that override' if len(edits.forcing(bench.plan)) == 1 else 'those overrides'} and {verb}"
-    st.button(label, key, None, _start, [True], type="primary", disabled=bench.jobs.busy)
+    buttons.job(bench, label, key, _start, True, type="primary")
 
 
 def _forced_low_note(plan: core.Plan) -> text.Html:
     forcing = edits.forcing(plan)
     nodes = sum(override in forcing for key, override in plan.overridden().items() if key in plan.nodes)
     named = ", ".join(text.tail(override.selector, 30) for override in forcing[:3]) + ", …" * (len(forcing) > 3)
-    cause = (
-        ["“Force every node low” holds"]
-        if edits.is_forced(plan)
-        else ["Your overrides (", tag("code", named), ") hold"]
-    )
+    cause = ["Your overrides (", tag("code", named), ") hold"]
+    cause = ["“Force every node low” holds"] if edits.is_forced(plan) else cause
     return text.note("warn", *cause, f" {count(nodes, 'node')} low, and the search cannot move those to fp32.")
 
 
 def controls(bench: Bench) -> None:
     with st.container(border=True):
-        text.show(
-            tag("h4", "Search for the best plan"),
-            quiet(
-                "Finds the plan that keeps the least work in fp32 within your bound, and verifies it on every sample."
-            ),
-        )
+        about = "Finds the plan that keeps the least work in fp32 within your bound, and verifies it on every sample."
+        text.show(tag("h4", "Search for the best plan"), quiet(about))
         bound_fields.render(bench, "tune")
         st.number_input(
             "Time budget, seconds", 1, None, None, 30, key="budget", placeholder="no limit", persist_state="session"
@@ -74,28 +68,16 @@ def controls(bench: Bench) -> None:
             text.show(_forced_low_note(bench.plan))
         if forced := edits.is_forced(bench.plan):
             _offer_unforcing(bench, "free_and_tune", "search")
-        st.button(
-            "Search with it in place" if forced else "Start the search",
-            "tune",
-            None,
-            _start,
-            type="secondary" if forced or searching.waits_to_be_applied(bench) else "primary",
-            disabled=bench.jobs.busy,
-        )
-        fixed = len(edits.manual(bench.plan))
-        holdout = bench.work.holdout
-        text.show(
-            bench.inputs.synthetic
-            and text.note("warn", "The inputs are made up, so the result may not hold on real data."),
-            fixed > 0
-            and not forcing
-            and text.note("info", f"The search leaves your {count(fixed, 'override')} in place."),
-            quiet(
-                f"Holdout: {Path(holdout.path).name}."
-                if holdout and holdout.path
-                else "No holdout; the Inputs page takes one."
-            ),
-        )
+        kind = "secondary" if forced or searching.waits_to_be_applied(bench) else "primary"
+        buttons.job(bench, "Search with it in place" if forced else "Start the search", "tune", _start, type=kind)
+        fixed, holdout = len(edits.manual(bench.plan)), bench.work.holdout and bench.work.holdout.path
+        notes = []
+        if bench.inputs.synthetic:
+            notes.append(text.note("warn", "The inputs are made up, so the result may not hold on real data."))
+        if fixed and not forcing:
+            notes.append(text.note("info", f"The search leaves your {count(fixed, 'override')} in place."))
+        about = f"Holdout: {Path(holdout).name}." if holdout else "No holdout; the Inputs page takes one."
+        text.show(*notes, quiet(about))
         if fixed:
             st.button("Remove all overrides", "untie", None, actions.remove_overrides, size="small")
 
@@ -130,13 +112,16 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     tuning = saved.tuning
     holdout = tuning.holdout and f" On the holdout: {text.headline(tuning.holdout)}."
     noise = max(tuning.self_error.values(), default=0.0)
+    if changes:
+        stale = text.note(
+            "warn", tag("b", "Stale. "), f"Changed since this search: {', '.join(changes)}. Search again."
+        )
+        notes = [stale, quiet(f"Then: {tuning.message}")]
+    else:
+        tone = "bad" if not tuning.met else "good" if _is_good(tuning) else "warn"
+        notes = [text.note(tone, tuning.message), *(text.note("warn", caution) for caution in tuning.cautions)]
     text.show(
-        bool(changes)
-        and text.note("warn", tag("b", "Stale. "), f"Changed since this search: {', '.join(changes)}. Search again."),
-        quiet(f"Then: {tuning.message}")
-        if changes
-        else text.note("bad" if not tuning.met else "good" if _is_good(tuning) else "warn", tuning.message),
-        *(text.note("warn", caution) for caution in tuning.cautions if not changes),
+        *notes,
         quiet(
             f"{tuning.comparison.headline.sentence.removesuffix('.')} ({text.origin(tuning.comparison)}).",
             holdout,
@@ -148,14 +133,9 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     if not tuning.met and not changes and edits.forcing(bench.plan):
         _offer_unforcing(bench, "free_and_tune_again", "search again")
     elif best.digest != bench.plan.digest:
-        st.button(
-            f"Apply the {'best' if tuning.met else 'closest'} plan{_going_back(bench, best)}",
-            "apply_best",
-            None,
-            _apply,
-            [tuning.plan_json, "The search's plan is applied."],
-            type="primary" if tuning.met and not changes else "secondary",
-        )
+        label = f"Apply the {'best' if tuning.met else 'closest'} plan{_going_back(bench, best)}"
+        kind: Any = "primary" if tuning.met and not changes else "secondary"
+        st.button(label, "apply_best", None, _apply, [tuning.plan_json, "The search's plan is applied."], type=kind)
     elif tuning.met and not changes:
         st.button("It is the current plan: go to Export", "best_applied", None, actions.go, ["export"])
 
@@ -202,13 +182,8 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
     ]
     with st.container(horizontal=True):
         widgets.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
-        st.button(
-            f"Apply this point{_going_back(bench, searching.best_plan(bench, saved))}",
-            "apply_point",
-            None,
-            _apply,
-            [frontier[chosen].plan_json, f"Point {chosen + 1} is applied."],
-        )
+        label = f"Apply this point{_going_back(bench, searching.best_plan(bench, saved))}"
+        st.button(label, "apply_point", None, _apply, [frontier[chosen].plan_json, f"Point {chosen + 1} is applied."])
 
 
 def result(bench: Bench) -> None:

@@ -48,18 +48,9 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
         hoverinfo="text",
         showlegend=not comparison.emulated,
     )
-    marks = (
-        (
-            "bound",
-            [bar.bound for bar in bars],
-            {"symbol": "line-ns", "size": 18, "line": {"width": 3, "color": palette.INK}},
-        ),
-        (
-            "emulated",
-            [bar.emulated for bar in bars],
-            {"symbol": "diamond", "size": 9, "color": palette.ORANGE},
-        ),
-    )
+    line = {"symbol": "line-ns", "size": 18, "line": {"width": 3, "color": palette.INK}}
+    diamond = {"symbol": "diamond", "size": 9, "color": palette.ORANGE}
+    marks = ("bound", [bar.bound for bar in bars], line), ("emulated", [bar.emulated for bar in bars], diamond)
     for label, values, marker in marks:
         if any(value is not None for value in values):
             plot.add_scatter(

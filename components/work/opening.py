@@ -45,9 +45,8 @@ def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
         work = inheritance.settings(model, earlier[1]) if earlier else work
     elif store.read(WORK, SavedWork) is None:
         kept = store.set_aside(WORK)
-        outcome = Outcome(
-            "open", "warn", f"The saved plan was damaged, and is now {kept}. Restore a run on the Runs page."
-        )
+        words = f"The saved plan was damaged, and is now {kept}. Restore a run on the Runs page."
+        outcome = Outcome("open", "warn", words)
     try:
         bench = Bench(model, store, work)
     except core.InputError as error:
@@ -67,13 +66,8 @@ def _new_bench(model: core.Model, store: Store, path: Path) -> Bench:
 
 def open_path(path: Path, *, for_tour: bool = False) -> Bench:
     with _lock:
-        for stamp, bench in list(_open.values()):
-            if (
-                bench.work.model == str(path)
-                and bench.store.is_tour == for_tour
-                and stamp == _stamp(bench.model)
-                and bench.store.folder == Store(bench.store.key).folder
-            ):
+        for bench in benches():
+            if (bench.work.model, bench.store.is_tour) == (str(path), for_tour) and find(bench.store.key) is bench:
                 bench.document.configure()  # It moves to the top of the recent work.
                 return bench
         model = core.open_model(path)
@@ -126,16 +120,15 @@ def saved_work(key: str) -> SavedWork:
     return work
 
 
-def find(key: str) -> Bench | None:
-    """The bench with this key, if it is open and its file is as it was."""
-    folder = Store(key).folder
-    stamp, bench = _open.get(folder, (None, None))
-    return bench if bench and stamp == _stamp(bench.model) else None
-
-
 def opened(store: Store) -> Bench | None:
     with _lock:
         return _open.get(store.folder, (None, None))[1]
+
+
+def find(key: str) -> Bench | None:
+    """The bench with this key, if it is open and its files are as they were."""
+    stamp, bench = _open.get(Store(key).folder, (None, None))
+    return bench if bench and stamp == _stamp(bench.model) else None
 
 
 def benches() -> list[Bench]:

@@ -54,6 +54,14 @@ def test_format_1_is_still_read(data):
     assert bench.results.blame.blame.node_errors and bench.results.tuning.tuning.frontier
 
 
+def test_the_options_are_written_as_format_1_has_them(bench):
+    bench.editor.edit(overrides=NEVER)
+    files = (bench.store.folder / "work.json", *GOLDEN.glob("work/*/work.json"))
+    written, golden = (json.loads(file.read_text())["choice"] for file in files)
+    assert list(written) == [*core.Options.model_fields, "locked", "basis", "since"]
+    assert written.keys() >= golden.keys() and written["overrides"][0]["selector"] == "op:Tanh"
+
+
 def test_overrides_settings_and_runs_return_after_a_restart(bench, layered, restart):
     bench.editor.edit(overrides=NEVER, dtype="bf16")
     bench.document.configure(bounds=core.Bounds(default=0.5))

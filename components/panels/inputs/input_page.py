@@ -2,6 +2,7 @@
 
 import os
 from pathlib import Path
+from typing import Any
 
 import streamlit as st
 
@@ -57,32 +58,19 @@ def _typed(bench: Bench) -> None:
     is_typed = path.name == TYPED and is_upload(str(path)) and path.is_file()
     key = f"typed_text--{bench.store.key}"
     with st.form("typed", border=False):
-        st.text_area(
-            "One text a line, like those that the model will get",
-            path.read_text(encoding="utf-8") if is_typed else "",
-            key=key,
-            height=130,
-        )
-        st.form_submit_button(
-            "Use these texts",
-            key="use_text",
-            on_click=_use_text,
-            args=[key],
-            type="secondary" if is_typed else "primary",
-        )
+        shown = path.read_text(encoding="utf-8") if is_typed else ""
+        st.text_area("One text a line, like those that the model will get", shown, key=key, height=130)
+        kind: Any = "secondary" if is_typed else "primary"
+        st.form_submit_button("Use these texts", key="use_text", on_click=_use_text, args=[key], type=kind)
 
 
 def _files(bench: Bench, needs: core.Needs) -> None:
     if bench.inputs.synthetic and (beside := input_choice.beside_model(bench)):
         take = action(input_choice.use_samples)
         st.button("Use the inputs.npz beside the model", "use_beside", None, take, [beside], type="primary")
-    text.show(
-        quiet(
-            _FILES[needs.noun],
-            "Tensors come as an .npz keyed by input name, an .npy, ONNX test_data_set folders or Polygraphy's JSON.",
-            not access().is_shared and " For anything else, name a FILE.py:FUNCTION that yields samples.",
-        )
-    )
+    tensors = "Tensors come as an .npz keyed by input name, an .npy, ONNX test_data_set folders or Polygraphy's JSON."
+    code = not access().is_shared and " For anything else, name a FILE.py:FUNCTION that yields samples."
+    text.show(quiet(_FILES[needs.noun], tensors, code))
     label = "Upload one file, or several at once"
     input_choice.uploader(label, "upload_inputs", _suffixes(needs), input_choice.use_samples)
     label = "Or the path of a file or a folder"
@@ -170,12 +158,11 @@ def interface(bench: Bench) -> None:
 def holdout(bench: Bench, needs: core.Needs) -> None:
     spec = bench.work.holdout
     with st.expander("Holdout for the search" + " (set)" * bool(spec)):
+        is_gone = spec and not os.path.exists(spec.file or "")
         text.show(
             quiet("Samples that the search does not see, on which its result must hold too."),
             spec and tag("code", text.tail(as_named(spec.path or ""), 60)),
-            spec
-            and not os.path.exists(spec.file or "")
-            and text.note("bad", "It is gone. Remove it, or choose another."),
+            is_gone and text.note("bad", "It is gone. Remove it, or choose another."),
         )
         if spec:
             st.button("Remove", "remove_holdout", None, action(_use_holdout), [None], size="small")
@@ -185,10 +172,5 @@ def holdout(bench: Bench, needs: core.Needs) -> None:
 
 def locked_plan() -> None:
     key = widgets.key_for("upload_plan", lambda file: not file)  # It empties after each upload.
-    st.expander("Start from an existing plan").file_uploader(
-        "A locked plan of this model, or of an earlier export of it. Undo brings the current one back.",
-        ["json"],
-        key=key,
-        on_change=_load_plan,
-        args=[key],
-    )
+    label = "A locked plan of this model, or of an earlier export of it. Undo brings the current one back."
+    st.expander("Start from an existing plan").file_uploader(label, ["json"], key=key, on_change=_load_plan, args=[key])

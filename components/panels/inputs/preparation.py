@@ -83,11 +83,8 @@ def columns(bench: Bench, needs: core.Needs) -> None:
 
 
 def processor(bench: Bench, needs: core.Needs) -> None:
-    waiting, spec, chosen = (
-        bench.work.waiting and not bench.work.unchosen_columns,
-        bench.work.edited_inputs,
-        bench.work.edited_inputs.preprocessing,
-    )
+    spec, waiting = bench.work.edited_inputs, bench.work.waiting and not bench.work.unchosen_columns
+    chosen = spec.preprocessing
     keys = {name: f"{name}--{bench.store.key}" for name in ("processor", *internal.Preprocessing.model_fields)}
     found = "the one named" if spec.processor else "the model's own" if needs.has_processor else "none found"
     with st.expander(f"Processor: {found}", expanded=bool(waiting)), st.form("preparation", border=False):

@@ -28,12 +28,7 @@ def _use_synthetic(fields: dict[str, dict[str, str]]) -> None:
         )
         for kind, separator in (("shape", r"\s*[x×,\s]\s*"), ("range", r"\s*(?:\.\.|,|to)\s*"))
     )
-    chosen = {
-        "shapes": shapes,
-        "ranges": ranges,
-        "seed": st.session_state["seed"],
-        "samples": st.session_state["samples"],
-    }
+    chosen = {"shapes": shapes, "ranges": ranges} | {name: st.session_state[name] for name in ("seed", "samples")}
     input_choice.use(input_setup.spec_for(state.bench(), None).model_copy(update=chosen))
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from pathlib import Path
-from typing import Literal
+from typing import Any
 
 import streamlit as st
 
@@ -64,15 +64,8 @@ def _files(files: dict[hub.HubPath, int]) -> None:
         with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
             caution = place.looks_converted and " · by its name, already converted or quantised"
             text.show(tag("code", place.path), tag("span.dim", f" {text.size(size)}", caution))
-            st.button(
-                "Download and open",
-                f"hub_file_{at}",
-                None,
-                _download,
-                [place],
-                type="secondary" if at or caution else "primary",
-                size="medium",
-            )
+            kind: Any = "secondary" if at or caution else "primary"
+            st.button("Download and open", f"hub_file_{at}", None, _download, [place], type=kind, size="medium")
 
 
 def render(open_model: Callable[[Path], None]) -> None:
@@ -86,14 +79,9 @@ def render(open_model: Callable[[Path], None]) -> None:
         st.text_input(
             "Repository, or a link to it or to one of its files", key="repo", placeholder="Xenova/all-MiniLM-L6-v2"
         )
-        kind: Literal["primary", "secondary"] = "secondary" if session.hub_files else "primary"
-        st.form_submit_button(
-            "Look it up",
-            key="open_hub",
-            on_click=_look_up,
-            type=kind,
-            disabled=bool(session.fetch and not session.fetch.path.done()),
-        )
+        kind: Any = "secondary" if session.hub_files else "primary"
+        is_fetching = bool(session.fetch and not session.fetch.path.done())
+        st.form_submit_button("Look it up", key="open_hub", on_click=_look_up, type=kind, disabled=is_fetching)
     if session.fetch and session.fetch.path.done():  # It ended while the user was on another page.
         text.show(quiet("The download of ", tag("code", session.fetch.place.path), " has ended."))
         st.button("Open it", "open_download", None, _take, [open_model, session.fetch], type="primary")

@@ -44,11 +44,8 @@ def _menu(saved: Store, work: SavedWork) -> None:
 def _row(saved: Store, work: SavedWork, resume: Callable[[str], None]) -> None:
     missing = not Path(work.model).is_file()
     place = f"uploaded {as_named(work.model)}" if is_upload(work.model) else text.tail(as_named(work.model), 44)
-    done = (
-        count(len(work.choice.options.overrides), "override"),
-        count(len(saved.run_numbers()), "run"),
-        text.ago(work.time),
-    )
+    overrides, runs = len(work.choice.options.overrides), len(saved.run_numbers())
+    done = count(overrides, "override"), count(runs, "run"), text.ago(work.time)
     text.show(
         tag("b", work.label),
         tag("span.dim", f" {work.about}"),

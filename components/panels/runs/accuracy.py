@@ -78,7 +78,7 @@ def _depth(bench: Bench, run: SavedRun) -> None:
         base.draw(plot, "depth", "Error at each node, in graph order", lambda at: _reveal(saved.blame, at))
     elif bench.runs.is_current(run):
         text.show(heading, quiet("This takes a look inside the model, which also ranks the nodes to blame."))
-        st.button("Measure every node", "measure_depth", None, actions.blame, disabled=bench.jobs.busy)
+        buttons.job(bench, "Measure every node", "measure_depth", actions.blame)
     else:
         text.show(heading, quiet("Restore this run's plan to measure it node by node."))
 

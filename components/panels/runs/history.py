@@ -96,10 +96,8 @@ def _list(bench: Bench) -> None:
             f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
         )
         with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
-            text.show(
-                tag("div.heading", tag("b", f"Run {run.number}"), text.verdict_chip(found), figures),
-                quiet(details),
-            )
+            heading = tag("div.heading", tag("b", f"Run {run.number}"), text.verdict_chip(found), figures)
+            text.show(heading, quiet(details))
             _restore_button(bench, run, f"restore_{run.number}")
 
 
@@ -126,12 +124,8 @@ def _diff(bench: Bench) -> None:
     options = [f" {words[0].upper()}{words[1:]}." for words in plan_options.changes(first, second)]
     text.show(tag("p", f"They differ in {count(len(table), 'node')}." if len(table) else "No node differs.", *options))
     if len(table):
-        st.dataframe(
-            table.assign(Node=table["Node"].map(text.tail)),
-            hide_index=True,
-            row_height=28,
-            alt="The nodes in which the two plans differ",
-        )
+        shown = table.assign(Node=table["Node"].map(text.tail))
+        st.dataframe(shown, hide_index=True, row_height=28, alt="The nodes in which the two plans differ")
 
 
 def render(bench: Bench, run: SavedRun) -> None:

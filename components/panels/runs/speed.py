@@ -10,7 +10,7 @@ from ...plots import base, speed
 from ...text import count, quiet, tag
 from ...work.bench import Bench
 from ...work.saved.records import SavedRun
-from .. import result
+from .. import buttons, result
 
 KERNELS_LISTED = 500
 _ADDED = ("Cast", "Transpose", "Reorder", "Memcpy")  # Where a value changes its type, its layout or its device.
@@ -24,13 +24,9 @@ def _latency(latency: internal.Latency) -> None:
             for name, timing in (("fp32", latency.fp32), ("mixed", latency.mixed))
         ]
         rounds = "in alternating rounds" if latency.alternated else "one after the other, as they did not fit together"
-        text.show(
-            result.speed_up(latency),
-            text.table(["ms", "median", "p90", "p99", "end to end"], rows),
-            quiet(
-                f"Timed {rounds}, with the inputs on the device. End to end includes all copies from and to the host."
-            ),
-        )
+        method = f"Timed {rounds}, with the inputs on the device. End to end includes all copies from and to the host."
+        table = text.table(["ms", "median", "p90", "p99", "end to end"], rows)
+        text.show(result.speed_up(latency), table, quiet(method))
     with right:
         base.draw(speed.distributions(latency, 200), "latency", "Latency of the fp32 and the mixed model")
 
@@ -56,16 +52,10 @@ def _colour_by_time() -> None:
 def _profile(profile: internal.Profile) -> None:
     fell = sum(deviation.kind == "provider" for deviation in profile.deviations)
     untraced = sum(kernel.node_id is None and not kernel.op_type.startswith(_ADDED) for kernel in profile.mixed.kernels)
-    text.show(
-        tag(
-            "p",
-            f"On {profile.place}, Casts take {text.share(profile.mixed.cast_share)} of the mixed model's time",
-            profile.device != "CPU" and f", and {count(fell, 'node')} fell to another provider",
-            ". ",
-            untraced > 0 and f"{count(untraced, 'fused kernel')} cannot be traced to a node. ",
-        ),
-        quiet("The profiler slows a run: read shares here, and latency above."),
-    )
+    words = f"On {profile.place}, Casts take {text.share(profile.mixed.cast_share)} of the mixed model's time"
+    words += ". " if profile.device == "CPU" else f", and {count(fell, 'node')} fell to another provider. "
+    words += f"{count(untraced, 'fused kernel')} cannot be traced to a node. " if untraced else ""
+    text.show(tag("p", words), quiet("The profiler slows a run: read shares here, and latency above."))
     left, right = st.columns(2, gap="medium")
     with left:
         base.draw(speed.by_op(profile), "by_op", "Time in each op type, for both models")
@@ -73,29 +63,15 @@ def _profile(profile: internal.Profile) -> None:
     with right:
         for tab, model in zip(st.tabs(["Mixed kernels", "fp32 kernels"]), (profile.mixed, profile.fp32)):
             config = {"ms": st.column_config.NumberColumn(format="%.3f")}
-            tab.dataframe(
-                _kernels(model),
-                hide_index=True,
-                height=320,
-                row_height=28,
-                column_config=config,
-                alt="The slowest kernels",
-            )
-    heading = tag("h5", "Did the runtime honour the plan?")
+            table, alt = _kernels(model), "The slowest kernels"
+            tab.dataframe(table, hide_index=True, height=320, row_height=28, column_config=config, alt=alt)
+    heading, place = tag("h5", "Did the runtime honour the plan?"), f"On {profile.place}, "
     if not profile.deviations:
-        text.show(
-            heading,
-            tag("p", f"On {profile.place}, no node was seen to run on another provider or in another type."),
-        )
+        text.show(heading, tag("p", place, "no node was seen to run on another provider or in another type."))
         return
     expected = profile.device == "CPU" and " That is expected of the CPU provider, and is why the error is emulated."
     text.show(
-        heading,
-        tag(
-            "p",
-            f"On {profile.place}, {count(len(profile.deviations), 'node')} ran otherwise than planned.",
-            expected,
-        ),
+        heading, tag("p", place, count(len(profile.deviations), "node"), " ran otherwise than planned.", expected)
     )
     rows = [(found.node_id, found.op_type, found.kind, found.planned, found.actual) for found in profile.deviations]
     table = pd.DataFrame(rows, columns=["Node", "Op", "Differs in", "Planned", "Actual"])
@@ -109,11 +85,8 @@ def render(bench: Bench, run: SavedRun) -> None:
     elif bench.jobs.timing:
         text.show(text.note("info", "Timing both models…"))
     else:
-        why = (
-            " Emulation gives no latency."
-            if comparison.emulated
-            else " Software gives no GPU latency." * comparison.software
-        )
+        why = " Software gives no GPU latency." * comparison.software
+        why = " Emulation gives no latency." if comparison.emulated else why
         text.show(
             text.note("info", f"This run was not timed.{why}"),
             *(quiet(note) for note in comparison.notes if note != comparison.speed_problem),
@@ -124,13 +97,9 @@ def render(bench: Bench, run: SavedRun) -> None:
     elif comparison.speed_problem:
         text.show(text.note("warn", comparison.speed_problem))
     elif bench.runs.is_current(run):
-        text.show(
-            quiet(
-                "A profile shows the time in each op type and node, "
-                "the share of Casts, and nodes that did not run as planned."
-            )
-        )
-        st.button("Run with the profiler", "profile", None, actions.run, [True], disabled=bench.jobs.busy)
+        about = "the time in each op type and node, the share of Casts, and nodes that did not run as planned"
+        text.show(quiet(f"A profile shows {about}."))
+        buttons.job(bench, "Run with the profiler", "profile", actions.run, True)
     else:
         text.show(quiet("Restore this run's plan to profile it."))
     text.show(result.environment(comparison))

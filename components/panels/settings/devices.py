@@ -11,6 +11,7 @@ from ... import actions, state, text, widgets
 from ...text import tag
 from ...work.bench import Bench
 from ...work.jobs import resources, worker
+from .. import buttons
 
 _SOFTWARE = "It computes real fp16 on the CPU, slowly, and gives no GPU latency."
 
@@ -80,4 +81,4 @@ def offer_webgpu(bench: Bench) -> None:
     if bench.work.device == "auto" and (offer := webgpu_offer(bench.plan, _found()[0])):
         where = "The cluster" if resources.current().cluster else "This machine"
         text.show(text.note("info", tag("b", f"{where} {offer[0]}. "), offer[1]))
-        st.button("Run on WebGPU", "run_on_webgpu", None, _run_on_webgpu, disabled=bench.jobs.busy, size="medium")
+        buttons.job(bench, "Run on WebGPU", "run_on_webgpu", _run_on_webgpu, size="medium")

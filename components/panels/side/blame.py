@@ -61,15 +61,11 @@ def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
     outlook = f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."
     if not math.isfinite(suspect.expected_error):
         outlook = "Other causes remain after this fix."
+    swatch = shade and tag("span.swatch", style=f"background:{shade.fill}")
+    size = len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node"))
     return tag(
         "div.suspect",
-        tag(
-            "div.heading",
-            shade and tag("span.swatch", style=f"background:{shade.fill}"),
-            tag("b", f"{rank}. {suspect.op_type}"),
-            badge,
-            len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node")),
-        ),
+        tag("div.heading", swatch, tag("b", f"{rank}. {suspect.op_type}"), badge, size),
         text.node_name(suspect.id, suspect.scope),
         tag("p", _explanation(suspect)),
         quiet((by_output and f"Also {by_output}. ") or None, outlook),
@@ -77,12 +73,11 @@ def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
 
 
 def _stale(bench: Bench) -> None:
-    busy, run = bench.jobs.busy, bench.runs.current()
     text.show(text.note("warn", tag("b", "Stale. "), "The plan, the inputs or the bounds changed since this ranking."))
     with st.container(horizontal=True, gap="xsmall"):
-        if run is None:
-            buttons.run(bench, "Run again", "blame_run", size="medium")
-        st.button("Find the cause again", "blame_again", None, actions.blame, disabled=busy, size="medium")
+        if bench.runs.current() is None:
+            buttons.job(bench, "Run again", "blame_run", actions.run, type="primary", size="medium")
+        buttons.job(bench, "Find the cause again", "blame_again", actions.blame, size="medium")
 
 
 def _advice(bench: Bench, blame: core.Blame) -> None:
@@ -97,22 +92,16 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
         tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
         text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
     elif not is_weighed:
-        text.show(
-            text.note(
-                "warn", f"{comparison.failure} This ranking goes by each output's whole error, so it may miss that."
-            )
-        )
+        caveat = "This ranking goes by each output's whole error, so it may miss that."
+        text.show(text.note("warn", f"{comparison.failure} {caveat}"))
         buttons.offer_fix(bench)
     elif not enough:
         text.show(text.note("bad", "Even all of these fixes together are not predicted to meet the bound."))
         buttons.offer_fix(bench)
     else:
         lead = "The first fix is enough. " if len(enough) == 1 else f"It takes the first {len(enough)} fixes. "
-        text.show(
-            text.note(
-                "info", tag("b", lead), f"The error is then predicted to be {text.error(enough[-1].expected_error)}."
-            )
-        )
+        outlook = f"The error is then predicted to be {text.error(enough[-1].expected_error)}."
+        text.show(text.note("info", tag("b", lead), outlook))
         if len(enough) > 1:
             _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, type="primary", size="medium")
 
@@ -122,14 +111,8 @@ def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: internal.
         st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
         if suspect.fix:
             done, kind = _is_applied(winners, suspect.fix), "primary" if leads else "secondary"
-            _keep_in_fp32(
-                "Applied" if done else "Keep {} in fp32",
-                f"fix_{rank}",
-                [suspect],
-                type=kind,
-                disabled=done,
-                size="small",
-            )
+            label = "Applied" if done else "Keep {} in fp32"
+            _keep_in_fp32(label, f"fix_{rank}", [suspect], type=kind, disabled=done, size="small")
         if other := suspect.other_type_fix:
             done, dtype = _is_applied(winners, other), other[0].dtype
             arguments = [f"{count(len(other), 'node')} set to {dtype}.", list(other)]
@@ -143,7 +126,7 @@ def render(bench: Bench) -> None:
             tag("h5", "Which nodes cause the error?"),
             quiet("Blame finds where NaN, Inf or rounding error arises, ranks the causes, and offers a fix for each."),
         )
-        st.button("Find the cause", "first_blame", None, actions.blame, type="primary", disabled=bench.jobs.busy)
+        buttons.job(bench, "Find the cause", "first_blame", actions.blame, type="primary")
         return
     blame, bounds = bench.results.blame.blame, bench.work.bounds
     current = bench.results.current_blame() is not None

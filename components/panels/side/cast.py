@@ -12,17 +12,10 @@ from .. import buttons
 
 
 def render(bench: Bench, cast: core.CastInfo) -> None:
-    shape = text.shape(bench.plan.value(cast.value).shape)
-    text.show(
-        tag(
-            "div.inspector",
-            tag("div.heading", tag("h4", "Cast"), text.chip("added", ADDED.fill), f"{cast.source} → {cast.to}"),
-            tag("code.id", cast.value),
-            quiet(shape),
-            tag("p.reason", cast.reason),
-            text.note("good" if cast.free else "info", cast.remedy),
-        )
-    )
+    heading = tag("div.heading", tag("h4", "Cast"), text.chip("added", ADDED.fill), f"{cast.source} → {cast.to}")
+    value = tag("code.id", cast.value), quiet(text.shape(bench.plan.value(cast.value).shape))
+    remedy = text.note("good" if cast.free else "info", cast.remedy)
+    text.show(tag("div.inspector", heading, *value, tag("p.reason", cast.reason), remedy))
     with st.container(horizontal=True, gap="xsmall"):
         if cast.fix and not cast.free:
             arguments = ["The Cast is gone.", *cast.fix]

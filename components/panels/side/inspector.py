@@ -50,26 +50,16 @@ def _values(bench: Bench, node: core.Node) -> Html:
             value = plan.value(name)
             peak = value.peak if value.constant or ranges is None else ranges.peak(name)
             is_float = "float" in (value.dtype or "")
-            rows.append(
-                tag(
-                    "div.value",
-                    tag("small", "weight" if value.constant and is_float else "const" if value.constant else role),
-                    tag(
-                        "div",
-                        tag("code", text.tail(name, 42), title=name),
-                        tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}"),
-                        is_float and peak is not None and _gauge(peak, value.scale, ceilings.get(name, math.inf), plan),
-                    ),
-                )
-            )
+            kind = "weight" if value.constant and is_float else "const" if value.constant else role
+            gauge = is_float and peak is not None and _gauge(peak, value.scale, ceilings.get(name, math.inf), plan)
+            about = tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}")
+            body = tag("div", tag("code", text.tail(name, 42), title=name), about, gauge)
+            rows.append(tag("div.value", tag("small", kind), body))
         if len(named) > VALUES_LISTED:
             rows.append(quiet(f"and {len(named) - VALUES_LISTED} more"))
     limits = f"Largest magnitude; {plan.dtype} holds {text.number(plan.smallest)} to {text.number(plan.limit)}."
-    measured = (
-        "are not measured yet"
-        if ranges is None
-        else f"were measured in fp32 on {bench.inputs.provenance if bench.inputs.synthetic else 'your'} inputs"
-    )
+    whose = bench.inputs.provenance if bench.inputs.synthetic else "your"
+    measured = "are not measured yet" if ranges is None else f"were measured in fp32 on {whose} inputs"
     return tag("div", *rows, quiet(f"{limits} Activations {measured}."))
 
 
@@ -82,17 +72,10 @@ def _decision(bench: Bench, node: core.Node) -> Html:
         fill = palette.of_intent(decision.colour, decision.precision)
         chips, reason = [text.chip(decision.colour, fill), "→", precision], decision.reason
     override = decision and bench.plan.overridden().get(node.id)
-    return tag(
-        "div.inspector",
-        tag(
-            "div.heading",
-            tag("h4", node.op_type),
-            *chips,
-            override and tag("span.dim", "◆ overridden", title=override.selector),
-        ),
-        text.node_name(node.id, bench.plan.where(node.id)),
-        tag("p.reason", in_app(reason)),
-    )
+    mark = override and tag("span.dim", "◆ overridden", title=override.selector)
+    heading = tag("div.heading", tag("h4", node.op_type), *chips, mark)
+    name = text.node_name(node.id, bench.plan.where(node.id))
+    return tag("div.inspector", heading, name, tag("p.reason", in_app(reason)))
 
 
 def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -> Html:
@@ -109,15 +92,9 @@ def _other_type(plan: core.Plan, node: core.Node) -> None:
         other: Literal["fp16", "bf16"] = "bf16" if plan.dtype == "fp16" else "fp16"
         refusal = plan.refusal(node.id, other)
         gain = "fp32's range, with fewer digits" if other == "bf16" else "more digits, up to 65,504"
-        st.button(
-            f"Compute in {other}",
-            "other_type",
-            text.escaped(in_app(refusal)) if refusal else f"For the selected nodes: {gain}.",
-            actions.colour,
-            ["always", other],
-            disabled=bool(refusal),
-            size="small",
-        )
+        about = text.escaped(in_app(refusal)) if refusal else f"For the selected nodes: {gain}."
+        label = f"Compute in {other}"
+        st.button(label, "other_type", about, actions.colour, ["always", other], disabled=bool(refusal), size="small")
 
 
 def _local_error(bench: Bench, node: core.Node) -> Html | None:

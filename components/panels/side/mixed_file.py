@@ -83,7 +83,7 @@ def render(bench: Bench) -> None:
         text.show(text.note("bad", state.explain(error)))
         st.button("Close it", "close_file", None, _close, size="medium")
         return
-    found, busy = mixed.blame_of(bench), bench.jobs.busy
+    found = mixed.blame_of(bench)
     comparison = found and found.comparison.judged(bench.work.bounds)
     fixes = found.needed(bench.work.bounds) if found and comparison and comparison.passed is False else None
     text.show(_summary(file))
@@ -94,9 +94,7 @@ def render(bench: Bench) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         if found is None:
             start = action(lambda: mixed.start_blame(state.bench()))
-            st.button(
-                "Measure it and find the cause", "blame_file", None, start, type="primary", disabled=busy, size="medium"
-            )
+            buttons.job(bench, "Measure it and find the cause", "blame_file", start, type="primary", size="medium")
         elif fixes:
             about = f"With the fixes for the first {count(len(fixes), 'cause')} below."
             st.button("Adopt with the fix", "adopt_fixed", about, _adopt, [fixes], type="primary", size="medium")

@@ -136,14 +136,8 @@ def render(bench: Bench) -> None:
         st.selectbox("New colour", CHOICES, 2, key="new_colour", label_visibility="collapsed", width=96)
         st.form_submit_button("Add", key="add_override", on_click=_add)
     with st.container(horizontal=True, gap="xsmall"):
-        st.button(
-            "Force every node low",
-            "force_low",
-            "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back.",
-            _force_low,
-            disabled=not plan.computes_low,
-            size="small",
-        )
+        about = "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back."
+        st.button("Force every node low", "force_low", about, _force_low, disabled=not plan.computes_low, size="small")
         st.button("Remove all", "remove_all", None, actions.remove_overrides, disabled=not plan.overrides, size="small")
     for at, override, rows in paged(plan.overrides, "override_page"):
         with rows:
