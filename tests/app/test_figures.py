@@ -104,13 +104,13 @@ def test_blame_goes_to_the_culprit_colours_by_rank_and_lets_go_after_the_fix(ove
     assert "✓ passes" in app.click("run").settle().words and app.session.view.colouring == "Intent"
 
 
-def test_time_waits_for_blame_and_follows_each_run(overflowing):
-    app = opened(overflowing)
+def test_time_waits_for_blame_and_follows_each_run(layered):
+    app = App("graph", layered)
     measuring.blame(app.bench)
     app.widget("segmented_control", "colouring").set_value("Time")
     app.run().settle()
     assert app.bench.results.blame and app.session.view.colouring == "Time" and COLOURINGS["Time"](app.bench).shades
-    app.type("search", CULPRIT).click("set_never")
+    app.type("search", MATMUL).click("set_never")
     assert COLOURINGS["Time"](app.bench).shades == {}
     assert COLOURINGS["Time"](app.click("run").settle().bench).shades
 

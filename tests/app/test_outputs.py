@@ -18,7 +18,9 @@ pytestmark = pytest.mark.usefixtures("headless")
 
 
 def sample(name):
-    return App("open").click(f"sample_{name}").settle().click("run").settle().visit("outputs")
+    app = App("open").click(f"sample_{name}")
+    app.bench.document.configure(latency=False)
+    return app.settle().click("run").settle().visit("outputs")
 
 
 def typed(app, text):

@@ -176,7 +176,7 @@ def test_a_full_disk_keeps_the_edit_and_says_so(bench, monkeypatch):
         assert bench.plan.overrides == NEVER and "No space left" in bench.saver.problem
     assert not list(bench.store.folder.glob("*.part"))
     bench.document.configure()
-    assert bench.saver.problem is None and bench.store.read("work.json", SavedWork).choice.overrides == NEVER
+    assert bench.saver.problem is None and bench.store.read("work.json", SavedWork).choice.options.overrides == NEVER
 
 
 def test_a_damaged_file_is_set_aside_and_the_runs_remain(bench, layered, restart):

@@ -148,7 +148,7 @@ def test_the_token_can_be_pasted(server):
         tab = Tab(browser, server, signed_in=False).open()
         tab.page.get_by_label("Token").fill(f" {token_of(server)} ")
         tab.page.get_by_role("button", name="Open").click()
-        tab.drawn()
+        expect(tab.strip).to_be_visible()
 
 
 @pytest.mark.browser
@@ -170,9 +170,9 @@ def test_ui_opens_the_browser_with_no_token_on_a_command_line_and_stops_cleanly(
             first.page.goto(address)
             first.drawn()
             expect(first.page).to_have_url(re.compile(r"/graph\?work=\w+$"))
-            first.page.reload()
-            first.drawn()
-            Tab(browser, own, signed_in=False).open().drawn()
+            first.page.goto(f"{own.url}/nodes")  # A new page load, with the cookie alone.
+            expect(first.strip).to_be_visible()
+            expect(Tab(browser, own, signed_in=False).open("nodes").strip).to_be_visible()
             server = psutil.Process(own.process.pid)
             lines = [address, *(" ".join(process.cmdline()) for process in (server, *server.children()))]
             assert not any(token_of(own) in line for line in lines)

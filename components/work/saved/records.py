@@ -128,17 +128,17 @@ class SavedTransfer(Saved):
     basis: str | None = None  # The name of the stored plan that it gave, once it was carried over.
 
 
-class Measurement(Saved):
+class Measured(Saved):
     inputs: str  # A hash of the inputs that it was measured on.
 
 
-class SavedRanges(Measurement):
+class SavedRanges(Measured):
     """ranges.json, from the latest real inputs; synthetic_ranges.json, from the latest made-up ones."""
 
     ranges: core.Ranges
 
 
-class SavedRun(Measurement):
+class SavedRun(Measured):
     """runs/NUMBER.json."""
 
     number: int
@@ -157,7 +157,7 @@ class SavedRun(Measurement):
         return self.origin == "tune" or self.set_aside
 
 
-class BlameRecord(Measurement):
+class BlameRecord(Measured):
     blame: core.Blame
     # Those that weighed its outputs. None in older saved work, which weighed all alike.
     bounds: core.Bounds | None = None
@@ -179,7 +179,7 @@ class SavedFileBlame(BlameRecord):
     file: str  # A hash of that file's path, size and time.
 
 
-class SavedTuning(Measurement):
+class SavedTuning(Measured):
     """tuning.json: the latest."""
 
     bounds: core.Bounds
