@@ -49,7 +49,7 @@ def reported(
         words.insert(1, f"Changed: {', '.join(options)}.")
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
     # A plan lists only its first few warnings. So after a safer edit, a "new" one may just have moved up the list.
-    safer = changed and all(after.nodes[key].precision == "fp32" for key in changed)
+    safer = changed and not any(after.nodes[key].is_low for key in changed)
     if safer:
         fresh = [one for one in fresh if isinstance(one, core.Diagnostic) and one.code in _ABOUT_SPEED]
     if before.replayed and not after.replayed:

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+from core import internal
+
 INK, WHITE = "#1c2430", "#ffffff"
 BLUE, SKY, ORANGE, RED, GREEN = "#0072b2", "#a5d5f2", "#f0a830", "#c4400a", "#00795a"
 SAND = "#fbe0ad"  # To ORANGE as SKY is to BLUE: a follower that ends in fp32.
@@ -24,8 +26,8 @@ class Shade(NamedTuple):
 
 def of_precision(precision: str, dtype: str) -> str:
     """`dtype` is the plan's low type."""
-    return ORANGE if precision == "fp32" else BLUE if precision == dtype else GREEN
+    return BLUE if precision == dtype else GREEN if internal.is_low(precision) else ORANGE
 
 
 def of_intent(colour: str, precision: str) -> str:
-    return SAND if (colour, precision) == ("follow", "fp32") else INTENT[colour]
+    return SAND if colour == "follow" and not internal.is_low(precision) else INTENT[colour]

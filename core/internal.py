@@ -19,5 +19,7 @@ from .system.paths import as_path as as_path
 from .system.paths import stamp as stamp
 from .system.process import quoted as quoted
 from .targets import TARGET_LABELS as TARGET_LABELS
+from .targets.lowtype import LOW_TYPES as LOW_TYPES
+from .targets.lowtype import is_low as is_low
 from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import Colour as Colour

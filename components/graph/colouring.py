@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import core
+from core import internal
 
 from .. import palette
 from ..palette import HEAT, PALE, Shade
@@ -45,7 +46,7 @@ def intent(bench: Bench) -> Colouring:
         Shade("nothing to decide", PALE, always=False),
     )
     shades = {
-        key: {"always": 0, "never": 3}.get(decision.colour, 1 + (decision.precision == "fp32"))
+        key: {"always": 0, "never": 3}.get(decision.colour, 1 if decision.is_low else 2)
         for key, decision in plan.nodes.items()
     }
     return Colouring(legend, shades, "")
@@ -75,7 +76,7 @@ def cause_shades(found: core.Blame) -> list[Shade]:
 def blame(bench: Bench) -> Colouring:
     if (found := bench.results.current_blame()) is None:
         return _unmeasured(bench, "blame", "The last ranking is stale" if bench.results.blame else "Not measured yet")
-    low = {key for key, decision in bench.plan.nodes.items() if decision.precision != "fp32"}
+    low = {key for key, decision in bench.plan.nodes.items() if decision.is_low}
     ranked = cause_shades(found)
     legend = (*dict.fromkeys(ranked), Shade("fp32 or not blamed", PALE))
     shades = {
@@ -170,7 +171,7 @@ def converted_file(bench: Bench) -> Colouring:
         file = mixed.file_of(bench)
     except core.InputError:  # The File tab says why.
         return Colouring((Shade("no figure", PALE),), {}, "The converted file cannot be read")
-    types = (*sorted({*file.precisions.values()} - {"fp32"}), "fp32")
+    types = (*sorted(set(filter(internal.is_low, file.precisions.values()))), "fp32")
     legend = (
         *(Shade(name, palette.of_precision(name, file.dtype)) for name in types),
         Shade("fp32, then rounded", palette.SKY, always=False),

@@ -59,7 +59,7 @@ def filtered(plan: core.Plan, table: pd.DataFrame, query: str, wanted: list[str]
     if colours := set(wanted) & set(internal.COLOURS):
         table = table[table["Colour"].isin(colours)]
     if ("low" in wanted) != ("fp32" in wanted):
-        table = table[(table["Precision"] == "fp32") == ("fp32" in wanted)]
+        table = table[table["Precision"].isin(internal.LOW_TYPES) == ("low" in wanted)]
     return table[table["Override"] != ""] if "overridden" in wanted else table
 
 

@@ -76,7 +76,7 @@ def unforced(plan: core.Plan) -> dict[str, Any]:
 
 
 def lowers_nothing(plan: core.Plan) -> bool:
-    return not plan.low_weights and all(decision.precision == "fp32" for decision in plan.nodes.values())
+    return not any(internal.is_low(decision.weights) for decision in plan.nodes.values())
 
 
 def moved(before: core.Plan, after: core.Plan) -> list[str]:

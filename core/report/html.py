@@ -52,7 +52,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
         verdict=_verdict(comparison),
         warnings=[without_flags(warning) for warning in plan.warnings[:NODES_LISTED]],
         causes=fp32_groups(plan),
-        low_ports=fold_names(port for port, precision in plan.ports.items() if precision != "fp32"),
+        low_ports=fold_names(plan.low_ports),
         types=" or ".join(plan.low_types),
         listed=NODES_LISTED,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import streamlit as st
 
 import core
+from core import internal
 
 from ... import actions, text, widgets
 from ...text import tag
@@ -28,7 +29,7 @@ def render(plan: core.Plan) -> None:
         return
     with st.expander("A type for each input and output", expanded=bool(plan.io_by_port), key="port_types"):
         for at, (label, names) in enumerate(list(core.fold_names(types).items())[:LISTED]):
-            choices = {"keep" if types[name] == "fp32" else "low" for name in names}
+            choices = {"low" if internal.is_low(types[name]) else "keep" for name in names}
             shown = choices.pop() if len(choices) == 1 else "some"
             labels = {"keep": "fp32", **({"some": "both"} if shown == "some" else {}), "low": plan.dtype}
             with st.container(horizontal=True, vertical_alignment="center", wrap=False):

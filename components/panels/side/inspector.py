@@ -79,11 +79,12 @@ def _decision(bench: Bench, node: core.Node) -> Html:
 
 
 def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -> Html:
-    is_stored_low = not set(node.inputs).isdisjoint(plan.low_weights)
+    decision = plan.nodes.get(node.id)
+    narrower = decision and decision.weights != decision.precision and decision.weights
     return tag(
         "div.context",
         region and quiet(tag("b", f"Region: {region.kind}. "), region.explanation),
-        is_stored_low and quiet(f"Its weights are stored in {plan.dtype}, and widened as the model loads."),
+        narrower and quiet(f"Its weights are stored in {narrower}, and widened as the model loads."),
     )
 
 
