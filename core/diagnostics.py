@@ -65,17 +65,3 @@ def _fill(cause: str, remedy: str, arguments: dict[str, Any], say: Callable[[Opt
         )
 
     return f"{cause} {remedy}".strip().format(**{name: text(value) for name, value in arguments.items()})
-
-
-def to_json(value: Any) -> Any:
-    """A message, or one of its arguments, as JSON data that `from_json` restores in another process."""
-    if isinstance(value, Diagnostic):
-        arguments = {name: to_json(argument) for name, argument in value.arguments.items()}
-        return {"code": value.code, "cause": value.cause, "remedy": value.remedy, **arguments}
-    return list(value) if isinstance(value, Option) else value
-
-
-def from_json(value: Any) -> Any:
-    if isinstance(value, dict):
-        return Diagnostic(**{name: from_json(field) for name, field in value.items()})
-    return Option(*value) if isinstance(value, list) else value

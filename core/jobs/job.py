@@ -77,19 +77,19 @@ class Job(Record):
     memory: str = ""
 
 
-def anchored(job: Job) -> Job:
-    """With absolute paths, which mean the same in every process."""
+def with_absolute_paths(job: Job) -> Job:
+    """A copy whose paths mean the same in every process."""
 
     def absolute(record: Any, *fields: str) -> Any:
         given = {field: path for field in fields if (path := getattr(record, field))}
         paths = {field: str(Path(os.path.expanduser(path)).absolute()) for field, path in given.items()}
         return record.model_copy(update=paths)
 
-    def whole(spec: InputSpec) -> InputSpec:
+    def absolute_spec(spec: InputSpec) -> InputSpec:
         is_folder = spec.processor and os.path.isdir(os.path.expanduser(spec.processor))  # Else it is a repository.
         return absolute(spec, "path", "root", "labels", *["processor"] * bool(is_folder))
 
-    specs = {field: whole(spec) for field in ("inputs", "holdout") if (spec := getattr(job, field))}
+    specs = {field: absolute_spec(spec) for field in ("inputs", "holdout") if (spec := getattr(job, field))}
     return absolute(job, "model", "output", "save_plan", "mixed").model_copy(update=specs)
 
 
@@ -125,7 +125,12 @@ def _use_resources(job: Job) -> None:
         _resources[key] = Resources(jobs=job.jobs, cluster=job.cluster, memory=job.memory).__enter__()
 
 
-def run_job(job: Job, progress: Progress) -> Any:
+def run_job_as_json(job: Job, progress: Progress) -> bytes:
+    """A result goes back as JSON, because pickling one would take its plan and its model along."""
+    return result_type(job.kind).dump_json(_run_job(job, progress))
+
+
+def _run_job(job: Job, progress: Progress) -> Any:
     _use_resources(job)
     if job.kind == "devices":
         return probe_devices()

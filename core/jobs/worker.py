@@ -1,11 +1,8 @@
 """Runs jobs in one long-lived process, so that a crash in the runtime costs one job and not the caller's work."""
 
-import contextlib
 import functools
-import json
 import logging
 import queue
-import subprocess
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
@@ -13,14 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from .. import errors
-from ..diagnostics import Diagnostic, Option, from_json
+from ..diagnostics import Diagnostic, Option
 from ..model.model import open_model
 from ..plan.result import link_model
 from ..progress import CANCELLED
-from ..system.process import module_command
+from ..system.child import ChildDied, ChildProcess
 from ..system.scratch import sweep
-from .job import Job, anchored, result_type
-from .serve import CANCEL
+from .job import Job, result_type, run_job_as_json, with_absolute_paths
 
 # A cancelled job stops at its next step. One that is stuck in the runtime is killed; a search gets longer,
 # because it still verifies its best plan.
@@ -32,7 +28,7 @@ class Task:
 
     def __init__(self, job: Job, worker: "Worker") -> None:
         self.job, self.fraction, self.message = job, 0.0, "Waiting for the worker"
-        self._worker, self._cancelled, self._sent = worker, False, anchored(job)
+        self._worker, self._cancelled, self._sent = worker, False, with_absolute_paths(job)
         self._future: Future[Any] = Future()
 
     def done(self) -> bool:
@@ -49,6 +45,9 @@ class Task:
     def cancel(self) -> None:
         self._worker._cancel(self)
 
+    def _show(self, fraction: float, message: str) -> None:
+        self.fraction, self.message = fraction, message
+
 
 class Worker:
     """Jobs run in the order submitted. The process starts on demand, and again after it dies. Thread-safe."""
@@ -56,16 +55,16 @@ class Worker:
     def __init__(self) -> None:
         self._lock = threading.RLock()
         self._tasks: queue.Queue[Task] = queue.Queue()
-        self._process: subprocess.Popen[str] | None = None
+        self._process: ChildProcess | None = None
         self._output_folder: Path | None = None  # Of the latest job.
         self._current: Task | None = None
-        self._listed_devices: subprocess.Popen[str] | None = None  # The last process that ran a `devices` job.
+        self._listed_devices: ChildProcess | None = None  # The last process that ran a `devices` job.
         threading.Thread(target=self._dispatch, name="halfwise-worker", daemon=True).start()
 
     @property
     def pid(self) -> int | None:
         process = self._process
-        return process.pid if process and process.poll() is None else None
+        return process.pid if process and process.status is None else None
 
     def submit(self, job: Job) -> Task:
         """The job's relative paths start at the working folder of this moment."""
@@ -88,7 +87,8 @@ class Worker:
             if task is not self._current:
                 task._future.set_exception(errors.Cancelled(CANCELLED))
                 return
-            self._send(CANCEL)
+            if self._process:
+                self._process.cancel()
         timer = threading.Timer(
             _TUNE_GRACE_SECONDS if task.job.kind in ("tune", "mend") else _GRACE_SECONDS, self._kill, [task]
         )
@@ -100,29 +100,19 @@ class Worker:
             if task is self._current:
                 self._stop()
 
-    def _send(self, line: str) -> None:
-        with contextlib.suppress(OSError, ValueError):  # The reader finds the process dead, and says so.
-            if self._process and self._process.stdin:
-                print(line, file=self._process.stdin, flush=True)
-
     def _stop(self) -> None:
-        if self._process and self._process.stdin:
-            self._process.kill()
-            self._process.wait()
-            with contextlib.suppress(OSError):
-                self._process.stdin.close()
+        if self._process:
+            self._process.close()
             for folder in {None, self._output_folder}:  # A killed process cannot remove its scratch files.
                 sweep(folder)
         self._process = None
 
-    def _start(self, job: Job) -> subprocess.Popen[str]:
+    def _process_for(self, job: Job) -> ChildProcess:
         """A repeated `devices` job gets a new process: only that can load a runtime or a driver installed since."""
         is_stale = job.kind == "devices" and self._process is self._listed_devices
-        if self._process is None or self._process.poll() is not None or is_stale:
+        if self._process is None or self._process.status is not None or is_stale:
             self._stop()
-            self._process = subprocess.Popen(
-                module_command("jobs.serve"), stdin=subprocess.PIPE, stdout=subprocess.PIPE, encoding="utf-8"
-            )
+            self._process = ChildProcess()
         if job.kind == "devices":
             self._listed_devices = self._process
         return self._process
@@ -130,14 +120,20 @@ class Worker:
     def _dispatch(self) -> None:
         while True:
             task = self._tasks.get()
+            job = task._sent
             try:
                 with self._lock:
                     if task.done():
                         continue
-                    process, self._current, task.message = self._start(task.job), task, "Starting"
-                    self._output_folder = Path(task._sent.output).parent if task._sent.output else None
-                    self._send(json.dumps(task._sent.model_dump()))
-                outcome = self._await(process, task)
+                    process, self._current, task.message = self._process_for(job), task, "Starting"
+                    self._output_folder = Path(job.output).parent if job.output else None
+                    reply = process.submit(run_job_as_json, job, on_progress=task._show)
+                outcome = result_type(job.kind).validate_json(reply.result())
+                link_model(outcome, functools.cache(functools.partial(open_model, job.model)))
+            except ChildDied as death:
+                outcome = errors.Cancelled(CANCELLED) if task._cancelled else _worker_died(death.status)
+            except errors.HalfwiseError as error:
+                outcome = error
             except Exception as error:
                 logging.getLogger(__name__).exception("The worker failed")
                 outcome = errors.DeviceError(f"The worker process could not run the job: {error}. Run it again.")
@@ -148,25 +144,10 @@ class Worker:
                 task._cancelled = True  # From here on a cancel comes too late.
             (task._future.set_exception if isinstance(outcome, Exception) else task._future.set_result)(outcome)
 
-    def _await(self, process: subprocess.Popen[str], task: Task) -> Any:
-        assert process.stdout
-        for line in process.stdout:
-            if not line.endswith("\n"):
-                break
-            reply = json.loads(line)
-            if "result" in reply:
-                result = result_type(task.job.kind).validate_json(reply["result"])
-                link_model(result, functools.cache(functools.partial(open_model, task._sent.model)))
-                return result
-            if "error" in reply:
-                return getattr(errors, reply["error"])(from_json(reply["message"]))
-            task.fraction, task.message = reply["fraction"], reply["message"]
-        process.stdout.close()
-        status = process.wait()
-        if task._cancelled:
-            return errors.Cancelled(CANCELLED)
-        cause = "was killed, as happens when memory runs out" if status == -9 else f"crashed with status {status}"
-        remedy = "Only this run is lost: run it again" + ", with a lower {memory} if it happens twice" * (status == -9)
-        return errors.DeviceError(
-            Diagnostic("worker_died", f"The worker process {cause}.", f"{remedy}.", memory=Option("memory"))
-        )
+
+def _worker_died(status: int) -> errors.DeviceError:
+    cause = "was killed, as happens when memory runs out" if status == -9 else f"crashed with status {status}"
+    remedy = "Only this run is lost: run it again" + ", with a lower {memory} if it happens twice" * (status == -9)
+    return errors.DeviceError(
+        Diagnostic("worker_died", f"The worker process {cause}.", f"{remedy}.", memory=Option("memory"))
+    )

@@ -10,14 +10,14 @@ import onnx
 
 from ...diagnostics import Diagnostic, Option
 from ...errors import DeviceError, InputError
+from ...system.vulkan import find_adapters
 from ...targets import Target, find_target, require_low_type
 from ...version import __version__
 from . import cuda, webgpu
 from .backend import Backend
 from .device import Device
 from .nvidia import find_driver
-from .probe import Failure, try_out
-from .vulkan import find_adapters
+from .probe import Failure, probe_device
 
 _SOFTWARE = (
     "A software adapter runs WebGPU's shaders on the CPU. Its error is that of real fp16, though a GPU may choose "
@@ -159,7 +159,7 @@ def problem(backend: Backend) -> str | None:
 
 
 def session_problem(backend: Backend) -> str | None:
-    found = try_out(backend)
+    found = probe_device(backend)
     if isinstance(found, Failure) and found.hung:
         return f"A test session hung on {backend.label}: {found.errors}. Check the driver, and what else uses the GPU."
     if isinstance(found, Failure):

@@ -1,23 +1,21 @@
 """Tries a device with tiny models: does it compute at all, and does it compute in the types that a file gives?
 
-That happens in a process of its own, since a broken driver can crash one, and since the runtime tells why a provider
+That happens in a child process, since a broken driver can crash one, and since the runtime tells why a provider
 did not load only on standard error.
 """
 
-import json
 import re
-import sys
-from dataclasses import asdict
 from typing import NamedTuple
 
 import numpy as np
 import onnx
 
+from ...errors import DeviceError
 from ...system import sessions
-from ...system.process import module_command, run_within
+from ...system.child import ChildDied, ChildProcess
 from .backend import Backend
 
-PROBE_SECONDS = 120  # A first session may compile kernels, or build an engine.
+_SECONDS = 120  # A first session may compile kernels, or build an engine.
 _WARNINGS = 2  # onnxruntime's log severity that includes warnings.
 _HEADER = '<ir_version: 8, opset_import: ["": 17]>'
 # The Conv tests cuDNN, and the MatMul tests cuBLAS.
@@ -54,17 +52,21 @@ def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.
     return backend.open(model, sessions.session_options(optimise=True), engine_key=key).run(None, feeds)
 
 
-def try_out(backend: Backend) -> Failure | str | None:
+def probe_device(backend: Backend, seconds: float = _SECONDS) -> Failure | str | None:
     """Returns None if the device works, a `Failure` if it does not run, or a clause on how it ignores types."""
-    done = run_within(PROBE_SECONDS, [*module_command("runtime.devices.probe"), json.dumps(asdict(backend))])
-    if done is None:
-        return Failure(f"it gave no answer in {PROBE_SECONDS} s", hung=True)
-    last = done.stdout.rstrip().rpartition("\n")[2]
-    reply = json.loads(last) if last.startswith("{") else {"raised": f"it crashed with status {done.returncode}"}
-    return failure(reply["raised"], done.stderr) if "raised" in reply else reply["found"]
+    try:
+        with ChildProcess(quiet=True) as child:
+            return child.call(_run_probes, backend, seconds=seconds)
+    except TimeoutError:
+        return Failure(f"it gave no answer in {seconds} s", hung=True)
+    except ChildDied as death:
+        return failure(f"it crashed with status {death.status}", child.log)
+    except DeviceError as error:
+        return failure(str(error), child.log)
 
 
 def failure(raised: str, log: str) -> Failure:
+    """From the exception's text and onnxruntime's log."""
     _, *parts = _LINE.split(_COLOURS.sub("", log))
     errors, warnings = (
         " ".join(text for at, text in zip(parts[::2], parts[1::2]) if at in kind) for kind in ("EF", "W")
@@ -74,7 +76,8 @@ def failure(raised: str, log: str) -> Failure:
     return Failure(f"{raised} {errors}", warnings)
 
 
-def disobedience(backend: Backend) -> str | None:
+def type_violation(backend: Backend) -> str | None:
+    """How the device departs from the types that a model declares, or None."""
     ones = np.ones((16, 16), np.float16)
     canary, island = _run(backend, _TYPED, "probe-types", x=ones * 300, m=ones / 1024)
     if np.allclose(canary, 22500, rtol=0.01):  # An overflow is undefined in WebGPU, so any wrong result counts.
@@ -84,12 +87,13 @@ def disobedience(backend: Backend) -> str | None:
     return None
 
 
-def main() -> None:
-    backend, ones = Backend(**json.loads(sys.argv[1])), np.ones((1, 1, 16, 16), np.float32)
-    sessions.ort().set_default_logger_severity(_WARNINGS)
+def _run_probes(backend: Backend) -> str | None:
+    ones = np.ones((1, 1, 16, 16), np.float32)
     try:
+        sessions.ort().set_default_logger_severity(_WARNINGS)
         (result,) = _run(backend, _PLAIN, "probe", x=ones, m=ones)
-        reply = {"found": disobedience(backend)} if (result == 4800).all() else {"raised": "it gave a wrong result"}
+        if (result == 4800).all():
+            return type_violation(backend)
     except Exception as error:  # The runtime's errors share no base class.
-        reply = {"raised": str(error)}
-    print("\n" + json.dumps(reply), flush=True)
+        raise DeviceError(str(error)) from None
+    raise DeviceError("it gave a wrong result")

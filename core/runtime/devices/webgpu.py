@@ -5,10 +5,10 @@ import sys
 from typing import Any
 
 from ...system import sessions
+from ...system.vulkan import find_adapters
 from . import plugins
 from .backend import Backend
 from .probe import Failure
-from .vulkan import find_adapters
 
 
 def find_backend() -> Backend:

@@ -1,23 +1,20 @@
 """Workers on this machine, behind a scheduler of their own. They end with the process that started them."""
 
-import contextlib
 import itertools
 import os
-import pickle
-import subprocess
 import time
 from collections.abc import Callable, Iterable
 from typing import Any
 
 from ...errors import DeviceError
-from ...system.process import away_from_terminal, module_command
+from ...system.child import ChildProcess
 from ...system.scratch import Scratch
 from ..devices.backend import Backend
 from ..devices.nvidia import find_driver
 from ..limits import usable_processors
 from . import Call, Done, Pool, Stream, Work
 from .link import Link, Member, connect, distributed
-from .local_worker import LOOPBACK, NO_PAGES
+from .local_worker import LOOPBACK, NO_PAGES, run_worker
 from .spread import Cluster
 
 
@@ -33,10 +30,10 @@ class LocalWorkers(Cluster):
         self._count, gpus = count, len(driver.gpus) if driver else 0
         self._gpus = visible.split(",")[:gpus] if visible else list(map(str, range(gpus)))
         self.one_gpu_each = gpus > 1
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
+        self._processes: dict[int, ChildProcess] = {}
         self._has_started = False
         self._joined: set[str] = set()
-        self._start_worker: Callable[[int], subprocess.Popen[bytes]]
+        self._start_worker: Callable[[int], ChildProcess]
 
     def _connect(self) -> Link:
         import dask
@@ -56,24 +53,16 @@ class LocalWorkers(Cluster):
         self._open.callback(self._stop_workers)
         client = self._closing(connect(cluster.scheduler_address, security))
 
-        def start(number: int) -> subprocess.Popen[bytes]:
+        def start(number: int) -> ChildProcess:
             processors = usable_processors()
             own = processors[number % len(processors) :: self._count] if processors else []
             threads = str(max(1, (len(processors) or os.cpu_count() or 1) // self._count))
-            variables = os.environ | dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
+            variables = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), threads)
             if self.one_gpu_each:
                 variables["CUDA_VISIBLE_DEVICES"] = self._gpus[number % len(self._gpus)]
             # It gets no Ctrl-C or SIGHUP, so it can still verify a stopped search's best plan.
-            process = subprocess.Popen(
-                module_command("runtime.workers.local_worker"),
-                stdin=subprocess.PIPE,
-                stdout=subprocess.DEVNULL,
-                env=variables,
-                **away_from_terminal(),
-            )
-            assert process.stdin
-            pickle.dump((cluster.scheduler_address, security, f"local-{number + 1}", own, str(folder)), process.stdin)
-            process.stdin.flush()
+            process = ChildProcess(variables=variables, detached=True)
+            process.submit(run_worker, cluster.scheduler_address, security, f"local-{number + 1}", own, folder)
             return process
 
         self._start_worker = start
@@ -82,14 +71,7 @@ class LocalWorkers(Cluster):
 
     def _stop_workers(self) -> None:
         for process in self._processes.values():
-            with contextlib.suppress(OSError):
-                process.stdin.close()  # type: ignore[union-attr]
-        for process in self._processes.values():
-            try:
-                process.wait(5)
-            except subprocess.TimeoutExpired:
-                process.kill()
-                process.wait()
+            process.close(grace_seconds=5)
 
     def _present(self) -> list[Member]:
         """A worker that has died is started again, unless it never got as far as the scheduler."""
@@ -97,9 +79,9 @@ class LocalWorkers(Cluster):
         self._joined |= {member.name for member in present}
         for number, process in self._processes.items():
             name = f"local-{number + 1}"
-            if process.poll() is not None and name not in {member.name for member in present}:
+            if process.status is not None and name not in {member.name for member in present}:
                 if name not in self._joined:
-                    raise DeviceError(f"Worker {name} could not start, and ended with status {process.returncode}.")
+                    raise DeviceError(f"Worker {name} could not start, and ended with status {process.status}.")
                 self._joined.remove(name)
                 self._processes[number] = self._start_worker(number)
         return present

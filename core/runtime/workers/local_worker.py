@@ -1,19 +1,15 @@
-"""The process of one local worker. It reads its settings from standard input, and ends when that closes."""
+"""What runs in the child process of one local worker."""
 
 import asyncio
 import logging
-import os
-import pickle
 import signal
-import threading
 import traceback
 from pathlib import Path
-from typing import NoReturn
+from typing import Any
 
 import psutil
 
-from ...system.process import take_stdin
-from ...system.scratch import remove_all
+from ...system.child_main import exit_now
 from . import payloads
 from .link import distributed
 
@@ -23,36 +19,25 @@ LOOPBACK = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
 NO_PAGES = {f"distributed.{server}.http.routes": list[str]() for server in ("scheduler", "worker")}
 
 
-def _end(status: int) -> NoReturn:
-    remove_all()
-    os._exit(status)
-
-
-def main() -> None:
-    parent = take_stdin()
-    address, security, name, processors, folder = pickle.load(parent)
+def run_worker(address: str, security: Any, name: str, processors: list[int], folder: Path) -> None:
+    """Serves the scheduler at `address`. The process ends when the worker does."""
     if processors:
         psutil.Process().cpu_affinity(processors)
     # A batch system signals every process, and the parent still needs this one.
     signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    payloads.receive_into(Path(folder, "received"))
-
-    def end_with_parent() -> None:
-        parent.read()
-        _end(0)
+    payloads.receive_into(folder / "received")
 
     async def serve() -> None:
         import dask
 
-        dask.config.set({**NO_PAGES, "temporary-directory": folder})
+        dask.config.set({**NO_PAGES, "temporary-directory": str(folder)})
         options = {"name": name, "security": security, "nthreads": 1, "memory_limit": 0, "dashboard": False}
         async with distributed().Worker(address, **options, **LOOPBACK) as worker:
             await worker.finished()
 
-    threading.Thread(target=end_with_parent, daemon=True).start()
     logging.disable(logging.CRITICAL)
     try:
         asyncio.run(serve())
     except Exception:
         traceback.print_exc()
-    _end(1)
+    exit_now(1)

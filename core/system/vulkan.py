@@ -1,14 +1,14 @@
 """Asks the Vulkan loader what it has. On Linux, WebGPU runs on Vulkan, and does not tell which adapter it took.
 
-Asking loads every installed driver, and a broken one can crash or hang. So this file also runs by itself, in a process
-of its own, where it imports nothing of Halfwise's.
+Asking loads every installed driver, and a broken one can crash or hang, so a child process asks. `halfwise convert`
+waits for that child, which is why this module is not in `runtime.devices`: importing that package imports onnx.
 """
 
 import ctypes
 import functools
-import json
-import sys
 from typing import NamedTuple
+
+from ..errors import DeviceError
 
 _INSTANCE_CREATE_INFO = 1
 _CPU = 4
@@ -35,11 +35,13 @@ class _Properties(ctypes.Structure):
 @functools.cache
 def find_adapters() -> tuple[Adapter, ...] | None:
     """The Vulkan adapters, with the one that WebGPU takes first. None if there is no Vulkan loader."""
-    from ...system.process import run_within
+    from .child import ChildProcess  # The child imports this module too, and does not need that one.
 
-    done = run_within(_ASK_SECONDS, [sys.executable, "-I", "-S", __file__])
-    found = [] if done is None or done.returncode else json.loads(done.stdout.splitlines()[-1])
-    return None if found is None else tuple(Adapter(*adapter) for adapter in found)
+    try:
+        with ChildProcess(quiet=True) as child:
+            return child.call(_ask_the_loader, seconds=_ASK_SECONDS)
+    except (DeviceError, TimeoutError):
+        return ()
 
 
 def _ask_the_loader() -> tuple[Adapter, ...] | None:
@@ -59,7 +61,3 @@ def _ask_the_loader() -> tuple[Adapter, ...] | None:
     vulkan.vkDestroyInstance(instance, None)
     found.sort(key=lambda one: _PREFERENCE.get(one.type, 2))
     return tuple(Adapter(one.name.decode(errors="replace"), one.type == _CPU) for one in found)
-
-
-if __name__ == "__main__":
-    print("\n" + json.dumps(_ask_the_loader()))
