@@ -1,4 +1,4 @@
-"""The `halfwise` command. It uses the public API alone, and imports none of it until a command runs."""
+"""The `halfwise` command. It imports the library only when a command runs."""
 
 import gc
 import sys

@@ -21,9 +21,10 @@ from .. import (
 from ..internal import Suspect
 from ..system.process import quoted
 from .files import check_files
-from .options import InputOptions, PlanOptions
+from .loading import checked_inputs
+from .options import InputOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import checked_inputs, plan_for
+from .plan_options import PlanOptions
 from .transfer import show_transfer, transfer_json
 from .views import comparison_json, evaluations_text, show_comparison, show_verdict
 
@@ -95,9 +96,9 @@ def run(
     if mixed and not options.only_target:
         raise InputError("--mixed blames a finished file, which has no plan. Leave out the plan options but --target.")
     bounds, model = Bounds.parse(max_error), open_model(path)
-    file, planned = (open_mixed(model, mixed), None) if mixed else (None, plan_for(model, options))
+    file, planned = (open_mixed(model, mixed), None) if mixed else (None, options.plan(model))
     inputs = checked_inputs(model, data, bounds, device)
-    check_files(model, [inputs], options.file, save_plan=save_plan, mixed=file)
+    check_files(model, [inputs], options.plan_file, save_plan=save_plan, reads=file.files if file else ())
     with progress_bar() as progress:
         shared: dict[str, Any] = {"device": device, "max_error": bounds, "budget": budget, "progress": progress}
         if planned:

@@ -7,6 +7,7 @@ from typer import Argument, Exit, Option, Typer
 
 from .. import __version__
 from . import options as o
+from .plan_options import PlanOptions
 
 app = Typer(
     add_completion=False,
@@ -44,9 +45,9 @@ def ui(
     host: Annotated[str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, give --root.")] = "127.0.0.1",
     root: Annotated[Path | None, Option(metavar="FOLDER", help="Confine the paths typed in the app to this.")] = None,
     browser: Annotated[bool, Option(help="Open a browser, if there is a screen.")] = True,
-    jobs: o.Jobs = 1,
-    cluster: o.Cluster = None,
-    memory: o.Memory = None,
+    jobs: o.JobsFlag = 1,
+    cluster: o.ClusterFlag = None,
+    memory: o.MemoryFlag = None,
 ) -> int:
     """Open the workbench in a browser."""
     from .ui import run
@@ -59,15 +60,15 @@ def ui(
 @o.with_groups
 def convert(
     model: o.ModelPath,
-    output: o.Output,
-    options: o.PlanOptions,
+    output: o.OutputFlag,
+    options: PlanOptions,
     data: o.RealInputOptions,
-    max_error: o.MaxError = None,
+    max_error: o.MaxErrorFlag = None,
     unchecked: Annotated[bool, Option("--unchecked", help="Run nothing, and write the plan as it is.")] = False,
-    budget: o.FixBudget = None,
-    save_plan: o.SavePlan = None,
-    report: o.Report = None,
-    as_json: o.Json = False,
+    budget: o.FixBudgetFlag = None,
+    save_plan: o.SavePlanFlag = None,
+    report: o.ReportFlag = None,
+    as_json: o.JsonFlag = False,
 ) -> int:
     """Write the mixed-precision model. It is run first, fixed if it is wrong, and not written if it stays so."""
     from .convert import run
@@ -80,18 +81,18 @@ def convert(
 @o.with_groups
 def compare(
     model: o.ModelPath,
-    options: o.PlanOptions,
+    options: PlanOptions,
     data: o.InputOptions,
-    mixed: o.Mixed = None,
-    device: o.Device = "auto",
-    max_error: o.MaxError = None,
-    metric: o.Metric = None,
+    mixed: o.MixedFlag = None,
+    device: o.DeviceFlag = "auto",
+    max_error: o.MaxErrorFlag = None,
+    metric: o.MetricFlag = None,
     latency: Annotated[bool | None, Option(help="Time both models.  [default: on a GPU]")] = None,
     profile: Annotated[
         bool | None, Option(help="Time each node, and check its placement.  [default: on a GPU]")
     ] = None,
-    report: o.Report = None,
-    as_json: o.Json = False,
+    report: o.ReportFlag = None,
+    as_json: o.JsonFlag = False,
 ) -> int:
     """Measure error and latency against fp32."""
     from .compare import run
@@ -104,14 +105,14 @@ def compare(
 @o.with_groups
 def blame(
     model: o.ModelPath,
-    options: o.PlanOptions,
+    options: PlanOptions,
     data: o.InputOptions,
-    mixed: o.Mixed = None,
-    device: o.Device = "auto",
-    max_error: o.MaxError = None,
-    budget: o.BlameBudget = None,
+    mixed: o.MixedFlag = None,
+    device: o.DeviceFlag = "auto",
+    max_error: o.MaxErrorFlag = None,
+    budget: o.BlameBudgetFlag = None,
     save_plan: Annotated[Path | None, Option(metavar="F", help="Write the plan with the fix in it.")] = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> int:
     """Name the nodes that cause the error."""
     from .blame import run
@@ -124,17 +125,17 @@ def blame(
 @o.with_groups
 def tune(
     model: o.ModelPath,
-    max_error: o.RequiredMaxError,
-    output: o.Output,
-    options: o.PlanOptions,
+    max_error: o.RequiredMaxErrorFlag,
+    output: o.OutputFlag,
+    options: PlanOptions,
     data: o.InputOptions,
     holdout: Annotated[Path | None, Option(metavar="F", help="Other inputs that the plan must pass too.")] = None,
-    device: o.Device = "auto",
-    metric: o.Metric = None,
-    budget: o.TuneBudget = None,
-    save_plan: o.SavePlan = None,
-    report: o.Report = None,
-    as_json: o.Json = False,
+    device: o.DeviceFlag = "auto",
+    metric: o.MetricFlag = None,
+    budget: o.TuneBudgetFlag = None,
+    save_plan: o.SavePlanFlag = None,
+    report: o.ReportFlag = None,
+    as_json: o.JsonFlag = False,
 ) -> int:
     """Find the cheapest plan within an error bound."""
     from .tune import run
@@ -150,7 +151,7 @@ def inputs(
     output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write the samples.")],
     data: o.InputOptions,
     source: Annotated[Path | None, Argument(metavar="[F]", help="The same as --inputs F.")] = None,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> int:
     """Freeze inputs as .npz files, one a sample."""
     from .inputs import run
@@ -167,9 +168,9 @@ def lists(
         Literal["onnxruntime", "autocast"], Option("--for", help="The converter that will read them.")
     ],
     output: Annotated[Path, Option("-o", "--output", metavar="F.json", help="Where to write its arguments.")],
-    options: o.PlanOptions,
+    options: PlanOptions,
     data: o.RealInputOptions,
-    as_json: o.Json = False,
+    as_json: o.JsonFlag = False,
 ) -> int:
     """Write a plan as the node lists that another converter takes."""
     from .lists import run
@@ -179,7 +180,7 @@ def lists(
 
 @app.command()
 @o.with_resources
-def doctor(as_json: o.Json = False) -> int:
+def doctor(as_json: o.JsonFlag = False) -> int:
     """List versions and devices, and try the samples on each."""
     from .doctor import run
 

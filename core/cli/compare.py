@@ -5,9 +5,10 @@ from typing import Any
 
 from .. import Bounds, InputError, compare, compare_file, open_model, render_report, write_text
 from .files import check_files
-from .options import InputOptions, PlanOptions
+from .loading import checked_inputs, metric_file, metric_for
+from .options import InputOptions
 from .output import print_json, progress_bar, warn
-from .setup import checked_inputs, metric_for, plan_for
+from .plan_options import PlanOptions
 from .transfer import show_transfer, transfer_json
 from .views import comparison_json, show_advice, show_comparison, show_verdict
 
@@ -30,9 +31,9 @@ def run(
             "--mixed measures a finished file, which has no plan. Leave out --report and the plan options but --target."
         )
     bounds, model = Bounds.parse(max_error), open_model(path)
-    own, planned = metric_for(metric), None if mixed else plan_for(model, options)
+    own, planned = metric_for(metric), None if mixed else options.plan(model)
     inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
-    check_files(model, [inputs], options.file, report=report)
+    check_files(model, [inputs], options.plan_file, report=report, reads=metric_file(metric))
     with progress_bar() as progress:
         shared: dict[str, Any] = {
             "device": device,

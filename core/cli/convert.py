@@ -9,15 +9,15 @@ from .. import (
     Inputs,
     Mending,
     Plan,
-    check_outputs,
     has_gpu,
     open_model,
     prepare,
 )
 from .files import check_files, write_files
-from .options import PlanOptions, RealInputOptions
+from .loading import checked_inputs, spec_for
+from .options import RealInputOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import checked_inputs, plan_for, spec_for
+from .plan_options import PlanOptions
 from .transfer import show_transfer, transfer_json
 from .views import (
     comparison_json,
@@ -87,11 +87,10 @@ def run(
     as_json: bool,
 ) -> int:
     bounds, model, facts = Bounds.parse(max_error), open_model(path), dict[str, Any]()
-    planned = plan_for(model, options)
+    planned = options.plan(model)
     inputs: Inputs | None = checked_inputs(model, data, bounds, "cpu") if data.path and not unchecked else None
-    check_files(model, [inputs], options.file, output, save_plan, report)
-    if data.path and unchecked:
-        check_outputs(model, output, filter(None, (save_plan, report)), reads=[data.path])
+    unread = [data.path] if data.path and unchecked else []  # They are not loaded, but must not be overwritten.
+    check_files(model, [inputs], options.plan_file, output, save_plan, report, reads=unread)
     source = inputs or (None if data == RealInputOptions() else spec_for(model, data))
     with progress_bar() as progress:
         conversion = prepare(planned, source, bounds, unchecked=unchecked, budget=budget, progress=progress)
@@ -114,7 +113,7 @@ def run(
         _show_export(conversion, facts, unchecked=unchecked)
     if not as_json:
         show_transfer(conversion.planned)
-        if facts and not options.target and not options.file and not has_gpu():
+        if facts and not options.target and not options.plan_file and not has_gpu():
             say(_NO_GPU.format(dtype=plan.dtype))
     about_inputs = inputs.notes if inputs else ()
     warn([warning for warning in warnings if warning not in about_inputs])

@@ -1,29 +1,31 @@
 """The files that a command writes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .. import Conversion, Inputs, MixedFile, Model, Progress, check_outputs, export, summarise
+from .. import Conversion, Inputs, Model, Progress, check_outputs, export, summarise
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
 
 def check_files(
     model: Model,
-    inputs: Sequence[Inputs | None],
+    inputs: Iterable[Inputs | None],
     plan: Path | None,
     output: Path | None = None,
     save_plan: Path | None = None,
     report: Path | None = None,
-    mixed: MixedFile | None = None,
+    *,
+    reads: Iterable[Path] = (),
 ) -> None:
-    """Checks all of a command's paths before any work. Only --save-plan may replace the plan that was read."""
+    """Checks all of a command's paths before any work. `reads` are the files that it reads besides those named."""
     samples = [file for some in inputs if some for file in some.paths]
-    texts = [path for path in (save_plan, report) if path]
-    check_outputs(model, output, texts, reads=[*samples, *(mixed.files if mixed else ())])
-    if plan:
-        check_outputs(model, output, [report] if report else [], reads=[plan])
+    # Each set by itself, or a file that lies among the samples would be taken for one.
+    for read in (samples, *([file] for file in reads)):
+        check_outputs(model, output, filter(None, (save_plan, report)), reads=read)
+    if plan:  # Only --save-plan may replace it.
+        check_outputs(model, output, filter(None, [report]), reads=[plan])
 
 
 def write_files(

@@ -4,9 +4,9 @@ from dataclasses import replace
 from pathlib import Path
 
 from .. import InputError, format_count, open_model, save_inputs
+from .loading import inputs_for
 from .options import InputOptions
 from .output import print_json, say, warn
-from .setup import inputs_for
 
 
 def run(path: Path, data: InputOptions, source: Path | None, output: Path, as_json: bool) -> int:

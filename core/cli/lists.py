@@ -5,9 +5,10 @@ from typing import Literal
 
 from .. import node_lists, open_model, write_text
 from .files import check_files
-from .options import PlanOptions, RealInputOptions
+from .loading import inputs_for
+from .options import RealInputOptions
 from .output import print_json, progress_bar, say, warn
-from .setup import inputs_for, plan_for
+from .plan_options import PlanOptions
 from .transfer import show_transfer, transfer_json
 
 
@@ -21,9 +22,9 @@ def run(
 ) -> int:
     model = open_model(path)
     inputs = inputs_for(model, data) if data.path else None
-    check_files(model, [inputs], options.file, report=output)
+    check_files(model, [inputs], options.plan_file, report=output)
     with progress_bar() as progress:
-        planned = plan_for(model, options).with_ranges(inputs, progress)
+        planned = options.plan(model).with_ranges(inputs, progress)
     lists = node_lists(planned.plan, converter)
     write_text(output, lists.to_json())
     warnings = [*planned.warnings, *lists.warnings]

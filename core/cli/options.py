@@ -1,15 +1,14 @@
-"""The options that commands share."""
+"""The flags that commands share, but for those of a plan."""
 
 import functools
 import inspect
 from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass, replace
+from dataclasses import dataclass, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-_SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
 _BOUND = (
     "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=1% or kl=0.01. "
     "What it does not name keeps its default bound. May be repeated."
@@ -30,76 +29,35 @@ TRANSFER = "Carry the options and overrides of --plan to this export of its mode
 TRANSFER_NEEDS_PLAN = "--transfer carries a locked plan over to this model. Name that plan with --plan."
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An fp32 ONNX model.")]
-Output = Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write the mixed model.")]
-Metric = Annotated[
+OutputFlag = Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write the mixed model.")]
+MetricFlag = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Your own error, of the fp32 outputs and the mixed ones.")
 ]
-Device = Annotated[str, Option(metavar="D", help="auto, cuda, tensorrt, webgpu or cpu; cuda:1 is the second GPU.")]
-MaxError = Annotated[list[str] | None, Option(metavar="E", help=_BOUND)]
-RequiredMaxError = Annotated[list[str], Option(metavar="E", help=_BOUND)]
-FixBudget = Annotated[float | None, Option(metavar="SECONDS", help=_FIX_BUDGET)]
-BlameBudget = Annotated[float | None, Option(metavar="SECONDS", help=_BLAME_BUDGET)]
-TuneBudget = Annotated[float | None, Option(metavar="SECONDS", help=_TUNE_BUDGET)]
-SavePlan = Annotated[Path | None, Option(metavar="F", help="Write the locked plan.")]
-Report = Annotated[Path | None, Option(metavar="F", help="Write a self-contained HTML report.")]
-Mixed = Annotated[
+DeviceFlag = Annotated[str, Option(metavar="D", help="auto, cuda, tensorrt, webgpu or cpu; cuda:1 is the second GPU.")]
+MaxErrorFlag = Annotated[list[str] | None, Option(metavar="E", help=_BOUND)]
+RequiredMaxErrorFlag = Annotated[list[str], Option(metavar="E", help=_BOUND)]
+FixBudgetFlag = Annotated[float | None, Option(metavar="SECONDS", help=_FIX_BUDGET)]
+BlameBudgetFlag = Annotated[float | None, Option(metavar="SECONDS", help=_BLAME_BUDGET)]
+TuneBudgetFlag = Annotated[float | None, Option(metavar="SECONDS", help=_TUNE_BUDGET)]
+SavePlanFlag = Annotated[Path | None, Option(metavar="F", help="Write the locked plan.")]
+ReportFlag = Annotated[Path | None, Option(metavar="F", help="Write a self-contained HTML report.")]
+MixedFlag = Annotated[
     Path | None, Option(metavar="OTHER.onnx", help="A file that any tool converted from MODEL, in place of a plan.")
 ]
-Jobs = Annotated[int, Option(metavar="N", help="Start N workers here, one to a GPU where there are several.")]
-Cluster = Annotated[
+JobsFlag = Annotated[int, Option(metavar="N", help="Start N workers here, one to a GPU where there are several.")]
+ClusterFlag = Annotated[
     str | None, Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler that you trust.")
 ]
-Memory = Annotated[
+MemoryFlag = Annotated[
     str | None,
     Option(metavar="SIZE", help="Such as 8GB. A larger model runs in segments.  [default: half of the free]"),
 ]
-Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
-
-
-@dataclass(frozen=True)
-class PlanOptions:
-    """Each field is an option of every command that makes a plan."""
-
-    file: Annotated[
-        Path | None, Option("--plan", metavar="F", help="Replay a locked plan. With another plan option, resolve anew.")
-    ] = None
-    transfer: Annotated[bool, Option("--transfer", help=TRANSFER)] = False
-    dtype: Annotated[Literal["fp16", "bf16"] | None, Option(help="The low type.  [default: fp16]")] = None
-    io: Annotated[
-        list[str] | None,
-        Option(metavar="[GLOB=]keep|low", help="The type of inputs and outputs. May be repeated.  [default: keep]"),
-    ] = None
-    opset: Annotated[int | None, Option(metavar="N", help="Upgrade the model to this opset first.")] = None
-    target: Annotated[
-        Literal["cuda", "tensorrt", "webgpu", "cpu"] | None,
-        Option(help="Where the model will run. On cpu, only weights go low.  [default: cuda]"),
-    ] = None
-    weights: Annotated[
-        Literal["keep", "low"] | None, Option(help="low: store the weights of fp32 nodes low too.  [default: keep]")
-    ] = None
-    freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
-    repair: Annotated[
-        Literal["auto", "off"] | None,
-        Option(help="Rescale what would overflow, clamp mask constants, and rewrite norms.  [default: auto]"),
-    ] = None
-    skip_repair: Annotated[
-        list[str] | None, Option(metavar="NAME", help="Leave out one repair, or one kind. May be repeated.")
-    ] = None
-    always: Annotated[list[str] | None, Option(metavar="S", help=f"Compute in the low type. {_SELECTOR}")] = None
-    fp16: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp16, whatever --dtype is.")] = None
-    bf16: Annotated[list[str] | None, Option(metavar="S", help="Compute in bf16, whatever --dtype is.")] = None
-    follow: Annotated[list[str] | None, Option(metavar="S", help="Go low only where the inputs already are.")] = None
-    never: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp32.")] = None
-
-    @property
-    def only_target(self) -> bool:
-        """Whether no option other than --target was given."""
-        return replace(self, target=None) == PlanOptions()
+JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 @dataclass(frozen=True)
 class RealInputOptions:
-    """Each field is an option of every command that takes inputs."""
+    """Each field is a flag of every command that takes inputs."""
 
     path: Annotated[
         Path | None,
@@ -166,7 +124,7 @@ def with_groups(command: Callable[..., int]) -> Callable[..., int]:
 def with_resources(command: Callable[..., int]) -> Callable[..., int]:
     """Adds the options that say where the command's measurements run."""
 
-    def run(jobs: Jobs = 1, cluster: Cluster = None, memory: Memory = None, **given: Any) -> int:
+    def run(jobs: JobsFlag = 1, cluster: ClusterFlag = None, memory: MemoryFlag = None, **given: Any) -> int:
         if (jobs, cluster, memory) == (1, None, None):  # A plain convert then imports nothing that measures.
             return command(**given)
         from .. import Resources

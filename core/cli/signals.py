@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from typer import Exit
 
 from .. import Cancelled, Progress
-from ..system.scratch import ENDINGS, handling_signals
+from ..system.scratch import TERMINATION_SIGNALS, handling_signals
 
 
-class Stopping:
+class GracefulStop:
     """Inside its `with`, SIGTERM and SIGHUP cancel the search, and leave the command to write what that found.
 
     Unlike a second Ctrl-C, a repeat does not abort, because these signals are often delivered twice. Under nohup,
@@ -21,10 +21,10 @@ class Stopping:
     def __init__(self) -> None:
         self._caught, self._progress, self._open = 0, Progress(), contextlib.ExitStack()
 
-    def __enter__(self) -> "Stopping":
-        heeded = [number for number in ENDINGS if signal.getsignal(number) is not signal.SIG_IGN]
+    def __enter__(self) -> "GracefulStop":
+        handled = [number for number in TERMINATION_SIGNALS if signal.getsignal(number) is not signal.SIG_IGN]
         self._terminals = [descriptor for descriptor in (1, 2) if os.isatty(descriptor)]
-        self._open.enter_context(handling_signals(heeded, self._end))
+        self._open.enter_context(handling_signals(handled, self._terminate))
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
@@ -32,7 +32,7 @@ class Stopping:
         if isinstance(error, Cancelled):
             raise Exit(128 + (self._caught or signal.SIGINT)) from None
 
-    def _end(self, number: int, _: object) -> None:
+    def _terminate(self, number: int, _: object) -> None:
         self._caught = number
         self._progress.cancel()
         for descriptor in self._terminals if number != signal.SIGTERM else ():  # The terminal is gone.

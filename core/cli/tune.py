@@ -6,10 +6,11 @@ from typing import Any
 from .. import Bounds, Cancelled, Conversion, Progress, format_share, load_inputs, open_model, tune
 from ..text import passing_bound
 from .files import check_files, write_files
-from .options import InputOptions, PlanOptions
+from .loading import checked_inputs, metric_file, metric_for
+from .options import InputOptions
 from .output import print_json, progress_bar, say, table, warn
-from .setup import checked_inputs, metric_for, plan_for
-from .signals import Stopping
+from .plan_options import PlanOptions
+from .signals import GracefulStop
 from .transfer import show_transfer, transfer_json
 from .views import comparison_json, evaluations_text, show_comparison, show_plan, show_verdict, show_written
 
@@ -29,12 +30,12 @@ def run(
     as_json: bool,
 ) -> int:
     bounds, model = Bounds.parse(max_error), open_model(path)
-    own, planned = metric_for(metric), plan_for(model, options)  # The search measures the ranges itself.
+    own, planned = metric_for(metric), options.plan(model)  # The search measures the ranges itself.
     inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
     holdout = load_inputs(model, inputs.spec.for_samples(str(holdout_path))) if holdout_path else None
-    check_files(model, [inputs, holdout], options.file, output, save_plan, report)
-    with Stopping() as stopping:
-        with progress_bar() as progress, stopping.searching(progress):
+    check_files(model, [inputs, holdout], options.plan_file, output, save_plan, report, reads=metric_file(metric))
+    with GracefulStop() as stop:
+        with progress_bar() as progress, stop.searching(progress):
             start = planned.plan
             shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
             result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
@@ -44,7 +45,7 @@ def run(
         plan, planned, facts = result.plan, planned.with_plan(result.plan), dict[str, Any]()
         warnings = [*planned.warnings, *result.cautions]
         if start.replayed:
-            warnings.append(f"The search starts from the overrides in {options.file}, not from its precisions.")
+            warnings.append(f"The search starts from the overrides in {options.plan_file}, not from its precisions.")
         if result.met:
             facts, notes = write_files(Conversion(planned, result.comparison), output, save_plan, report, Progress())
             warnings += notes

@@ -71,7 +71,7 @@ def show_plan(facts: dict[str, Any], plan: Plan) -> None:
         f"(fp32: {format_size(estimate['fp32_traffic_bytes'])})."
     )
     _show_repairs(plan)
-    # Constants, followers and the insides of norms are fp32 in every good conversion.
+    # Constants, follow nodes and the nodes within a norm are fp32 in every good conversion.
     groups = [group for group in fp32_groups(plan) if group.code not in ("constant", "follow", "region")]
     for group in groups[:_REASONS]:
         nodes = f"{format_count(len(group.nodes), 'node')} in fp32"

@@ -1,4 +1,4 @@
-"""One piece of work, described by JSON and file paths alone, so that any process or machine can do it."""
+"""A job: one library call, described by JSON and file paths alone, so that any process or machine can run it."""
 
 import functools
 import os

@@ -1,11 +1,11 @@
-"""Checks a command's output paths against its inputs and against each other."""
+"""Which files the export of a model writes, and which it must not overwrite."""
 
 import contextlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import InputError
-from ..system.files import check_absent, check_place, check_target
+from ..system.destinations import Destination, check_destinations
 from ..system.paths import StrPath, as_path, real
 from .model import Model, graph_of
 from .read import data_locations
@@ -28,34 +28,20 @@ def check_outputs(
     """Check that `export`, its data file and `others` can be written without failing or destroying a file.
 
     None of them may be one of the model's files or of `reads`, a copy of one, or another of the outputs. If `reads`
-    has a folder of samples besides its files, none may become one more sample. Without `replace`, none may exist. That
-    is checked last, so that `replace` is suggested only where it would help.
+    has a folder of samples besides its files, none may become one more sample. Without `replace`, none may exist.
     """
     read = list(map(as_path, reads))
     sources = [model.path, *model.data_files, *read]
-    written: list[Path] = []
+    check_destinations(_destinations(model, export, others), sources, samples=read, replace=replace)
+
+
+def _destinations(model: Model, export: StrPath | None, others: Iterable[StrPath]) -> Iterator[Destination]:
+    """Lazy, because the data file can be looked up only once the export's own path has passed."""
     if export:
-        check_target(target := as_path(export), sources)
-        written.append(target)
+        yield Destination(target := as_path(export))
         if _may_be_split(model):
-            _check_data_path(target, sources)
-            written.append(data_path(target))
-    for path in map(as_path, others):
-        check_target(path, sources)
-        check_place(path, written)
-        written.append(path)
-    _check_not_samples(written, read)
-    if not replace:
-        check_absent(written)
-
-
-def _check_not_samples(written: list[Path], sources: list[Path]) -> None:
-    folders = [real(source) for source in sources if source.is_dir()]
-    for path in written:
-        home = real(path.parent)
-        alike = (source for source in sources if source.suffix.lower() == path.suffix.lower())
-        if any(map(home.is_relative_to, folders)) and any(real(file.parent) == home for file in alike):
-            raise InputError(f"{path} would lie among the samples, and be read as one next time. Choose another path.")
+            yield _data_destination(target)
+    yield from (Destination(as_path(other)) for other in others)
 
 
 def _may_be_split(model: Model) -> bool:
@@ -67,17 +53,14 @@ def _may_be_split(model: Model) -> bool:
     return bool(model.data_files) or total_size(graph.proto, graph.weights) * 2 > MAX_INLINE_BYTES
 
 
-def _check_data_path(export: Path, sources: list[Path]) -> None:
+def _data_destination(export: Path) -> Destination:
     """The data file may overwrite that of the model which `export` replaces, but not another model's."""
-    data = data_path(export)
-    check_place(data, sources)
+    data = as_path(data_path(export))
     if not data.exists():
-        return
-    if not _keeps_weights_in(export, data):
-        check_target(data, sources)
-    for other in sorted(export.parent.glob("*.onnx")):
-        if other.name != export.name and not other.is_symlink() and _keeps_weights_in(other, data):
-            raise InputError(f"Writing {data} would overwrite the weights of {other.name}. Choose another path.")
+        return Destination(data)
+    others = (one for one in sorted(export.parent.glob("*.onnx")) if one.name != export.name and not one.is_symlink())
+    owner = next((other.name for other in others if _keeps_weights_in(other, data)), "")
+    return Destination(data, may_equal_source=_keeps_weights_in(export, data), weights_of=owner)
 
 
 def _keeps_weights_in(model: Path, data: Path) -> bool:

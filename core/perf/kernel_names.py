@@ -16,7 +16,7 @@ def _nodes(model: ModelProto) -> list[NodeProto]:
     return [node for graph in walk.graphs(model.graph) for node in graph.node if node.op_type != "Constant"]
 
 
-def _is_main(node: NodeProto, kernel: NodeProto) -> bool:
+def _is_main_op(node: NodeProto, kernel: NodeProto) -> bool:
     """Whether `node` is the main op of a fused kernel, as Conv is of FusedConv, or MatMul of Gemm."""
     return node.op_type in HEAVY if kernel.op_type.endswith(tuple(HEAVY)) else kernel.op_type.endswith(node.op_type)
 
@@ -35,17 +35,17 @@ def nodes_of_kernels(given: ModelProto, optimised: ModelProto) -> dict[str, str]
             value = converted[value]
         return producers.get(value)
 
-    def namesake(kernel: NodeProto) -> NodeProto | None:
+    def node_by_name(kernel: NodeProto) -> NodeProto | None:
         """A fused kernel is often named after one of its nodes, or that node's output, with words around it."""
         name = kernel.name.removeprefix("fused ").removeprefix("InsertedPrecisionFreeCast_")
         ends = sorted((match.start() for match in re.finditer(r"[/_ ]|$", name)), reverse=True)
         return next(filter(None, (nodes.get(name[:end]) or producers.get(name[:end]) for end in ends)), None)
 
     skipped = {one.name for one in added}
-    clues = {one.name: (last_node(one), namesake(one)) for one in _nodes(optimised) if one.name not in skipped}
-    owners = {node.name: kernel for kernel, found in clues.items() for node in found if node}
+    anchors = {one.name: (last_node(one), node_by_name(one)) for one in _nodes(optimised) if one.name not in skipped}
+    owners = {node.name: kernel for kernel, found in anchors.items() for node in found if node}
 
-    def taken_in(kernel: NodeProto, last: NodeProto) -> Iterator[NodeProto]:
+    def fused_nodes(kernel: NodeProto, last: NodeProto) -> Iterator[NodeProto]:
         """The nodes fused into `kernel`: from `last` backwards, up to its inputs or another kernel's nodes."""
         queue, seen = [last], {last.name}
         for node in queue:
@@ -57,11 +57,11 @@ def nodes_of_kernels(given: ModelProto, optimised: ModelProto) -> dict[str, str]
 
     found = {}
     for kernel in _nodes(optimised):
-        last, named = clues.get(kernel.name, (None, None))
+        last, named = anchors.get(kernel.name, (None, None))
         if kernel.name in nodes:
             found[kernel.name] = kernel.name
         elif start := last or named:
-            alike = (node for node in taken_in(kernel, start) if _is_main(node, kernel))
+            alike = (node for node in fused_nodes(kernel, start) if _is_main_op(node, kernel))
             found[kernel.name] = next(alike, start).name
         elif (
             kernel.op_type == "Transpose" and (node := producers.get(kernel.output[0])) and node.op_type == "Transpose"

@@ -13,7 +13,7 @@ import onnx
 
 from ..data.fit import Sample
 from ..errors import DeviceError
-from ..runtime.binding import Bound, feeds_for
+from ..runtime.binding import BoundSession, feeds_for
 from ..runtime.devices.backend import Backend
 from ..runtime.runner import Deployed
 from ..system import sessions
@@ -63,7 +63,7 @@ def _events(path: Path, engine_key: str, sample: Sample, backend: Backend) -> li
     def profile(model: str, options: Any, runs: int) -> list[Event]:
         options.enable_profiling, options.profile_file_prefix = True, str(folder / "profile")
         session = backend.open(model, options, engine_key=engine_key)
-        bound = Bound(session, feeds_for(session, sample), backend)
+        bound = BoundSession(session, feeds_for(session, sample), backend)
         for _ in range(runs):
             bound.prepare()
             bound.run()

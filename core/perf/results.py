@@ -11,13 +11,14 @@ def _place(device: str) -> str:
 
 
 def of_workers(names: Sequence[str]) -> str:
+    """The words to add to a device's name, such as " of workers a, b"."""
     if len(names) > 3:
         return f" of {len(names)} workers"
     return f" of worker{'s' * (len(names) > 1)} {', '.join(names)}" if names else ""
 
 
 class Timing(Record):
-    """Milliseconds a run, with inputs and outputs bound on the device."""
+    """Milliseconds per run, with inputs and outputs bound on the device."""
 
     median: float
     p90: float
@@ -38,11 +39,11 @@ class Latency(Record):
     verdict: Literal["faster", "slower", "no difference"]
     alternated: bool  # False where the two did not fit together and ran one after the other.
     on_target: bool = False  # The plan is made for this CPU, so its times are the ones that count.
-    worker: str = ""  # The one that timed both models. Empty for the process that asked.
+    worker: str = ""  # The worker that timed both models. Empty without workers.
 
     @property
     def place(self) -> str:
-        """`device`, to follow "on"."""
+        """The device as a sentence names it after "on"."""
         return _place(self.device) + of_workers([self.worker] if self.worker else [])
 
 
@@ -51,11 +52,10 @@ class KernelTime(Record):
 
     name: str
     op_type: str
-    node_id: (
-        str | None
-    )  # The node that does most of its work. None for a Cast of ours, a change of layout or an engine.
+    # The node that does most of its work. None for an inserted Cast, a change of layout or a TensorRT engine.
+    node_id: str | None
     provider: str
-    ms: float  # A run.
+    ms: float  # Per run.
 
 
 class ModelProfile(Record):
@@ -86,5 +86,5 @@ class Profile(Record):
 
     @property
     def place(self) -> str:
-        """`device`, to follow "on"."""
+        """The device as a sentence names it after "on"."""
         return _place(self.device)

@@ -23,13 +23,13 @@ def summarise_times(rounds: Rounds, end_to_end: Sequence[float]) -> Timing:
 
 
 def without_drift(fp32: Rounds, mixed: Rounds) -> tuple[list[list[float]], list[list[float]]]:
-    """Both models' times, with each round scaled to the machine's pace in its median round.
+    """Both models' times, with each round scaled so that the machine runs as fast as in the median round.
 
     Throttling or another process slows both models alike for a while. Uncorrected, that would put the two medians in
     different rounds, and their ratio would not be the speed-up.
     """
-    paces = np.sqrt([np.median(ours) * np.median(theirs) for ours, theirs in zip(fp32, mixed, strict=True)])
-    scales = np.median(paces) / paces
+    round_times = np.sqrt([np.median(ours) * np.median(theirs) for ours, theirs in zip(fp32, mixed, strict=True)])
+    scales = np.median(round_times) / round_times
     ours, theirs = (
         [(np.array(times) * scale).tolist() for times, scale in zip(side, scales)] for side in (fp32, mixed)
     )

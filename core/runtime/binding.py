@@ -50,7 +50,7 @@ def run(session: Any, feeds: Mapping[str, Any]) -> list[Any]:
     """Runs the session, and returns its outputs in host memory."""
     if all(port.type != _BF16 for port in session.get_outputs()):
         return session.run(None, dict(feeds))
-    bound = Bound(session, feeds, Backend())
+    bound = BoundSession(session, feeds, Backend())
     bound.prepare()
     bound.run()
     return [_array(value) for value in bound.binding.get_outputs()]
@@ -63,7 +63,7 @@ def _array(value: Any) -> np.ndarray:
     return np.frombuffer(data, numpy_type(TensorProto.BFLOAT16)).reshape(value.shape())
 
 
-class Bound:
+class BoundSession:
     """A session with IO binding: inputs and outputs stay on the device, so a timed run includes no copies."""
 
     def __init__(self, session: Any, feeds: Mapping[str, Any], backend: Backend) -> None:

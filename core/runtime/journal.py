@@ -64,8 +64,8 @@ def keep(key: str, result: Record) -> None:
     file = _file(key)
     with contextlib.suppress(OSError):
         file.parent.mkdir(0o700, parents=True, exist_ok=True)
-        draft = file.with_suffix(f".{secrets.token_hex(4)}")
-        draft.write_text(result.model_dump_json(), encoding="utf-8")
-        draft.replace(file)
+        temporary = file.with_suffix(f".{secrets.token_hex(4)}")
+        temporary.write_text(result.model_dump_json(), encoding="utf-8")
+        temporary.replace(file)
         if next(_writes) % _WRITES_BETWEEN_CHECKS == 0:
             make_room(file.parent, CACHE_BYTES, keep=[file.name])

@@ -19,12 +19,12 @@ class Limits(NamedTuple):
     # The runtime sums in an order that depends on its number of threads. So workers take this number from the process
     # that sends them work, and the figures are the same wherever they were computed.
     given_threads: int | None = None
-    sharers: int = 1  # Workers on this machine, which share its default memory.
+    memory_sharers: int = 1  # Processes on this machine, which share its free memory.
     process_limit: int | None = None  # The size at which Dask kills this worker. It pauses the worker at 80% of that.
 
     @property
     def memory(self) -> int:
-        wanted = self.given_memory or _free_memory() // 2 // self.sharers
+        wanted = self.given_memory or _free_memory() // 2 // self.memory_sharers
         if not self.process_limit:
             return wanted
         return min(wanted, max((self.process_limit - _IDLE_BYTES) // 2, 1))  # The other half is for activations.

@@ -17,7 +17,7 @@ def _choose_here(device: str, target: str | None, searching: bool) -> ExecutionP
 
 
 def choose(device: str, target: str | None = None, *, searching: bool = False) -> ExecutionProvider:
-    """`devices.choose` across the workers. With `searching`, it gives the `ExecutionProvider.for_searching`.
+    """`devices.choose` across the workers. With `searching`, it gives that provider's `for_searching`.
 
     Results from different GPUs cannot be compared, so if the workers differ, the most common GPU is taken.
     """

@@ -52,7 +52,7 @@ class Resources:
         processes = self.jobs + (self.jobs > 1)  # The calling process runs models too.
         pool = self._open.enter_context(contextlib.closing(self._pool()))
         self._open.callback(POOL.reset, POOL.set(pool))
-        limits = Limits(self.memory and self.memory // processes, sharers=processes)
+        limits = Limits(self.memory and self.memory // processes, memory_sharers=processes)
         self._open.callback(LIMITS.reset, LIMITS.set(limits))
         return self
 
@@ -62,9 +62,9 @@ class Resources:
 
 def _bytes(memory: int | str | None) -> int:
     text = str(memory).strip()
-    spelt = f"{text}B" if text[-1:].lower() in tuple("kmgt") else text
+    with_unit = f"{text}B" if text[-1:].lower() in tuple("kmgt") else text
     with contextlib.suppress(pydantic.ValidationError):
-        size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(spelt)
+        size = pydantic.TypeAdapter(pydantic.ByteSize).validate_python(with_unit)
         if size >= _LEAST_MEMORY and re.fullmatch(r"[\d.]+ *[A-Za-z]*", text):  # pydantic skips what follows a size.
             return int(size)
     raise InputError(f"'{text}' is not an amount of memory. Give at least 1MB, with its unit, such as 8GB or 1.5GiB.")

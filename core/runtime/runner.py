@@ -110,7 +110,7 @@ class Deployed:
         """With `threads=0` the runtime chooses their number."""
         options = sessions.session_options(optimise=True)
         options.intra_op_num_threads = threads
-        # Idle threads of one session would otherwise spin through the other's turn.
+        # One session's idle threads would otherwise spin while the other is timed.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         with runtime_errors(f"load the model on {backend.label}"):
             return backend.open(str(self.path), options, settings, engine_key=self.key)

@@ -1,4 +1,4 @@
-"""What the library and the workbench share about Hugging Face: its failures in words, and the layout of its cache."""
+"""What the library and the workbench share about Hugging Face: its error messages, and the layout of its cache."""
 
 import contextlib
 import re

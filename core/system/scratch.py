@@ -21,7 +21,7 @@ from filelock import BaseFileLock, FileLock
 from ..errors import DeviceError
 
 _PREFIX = ".halfwise-"
-ENDINGS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
+TERMINATION_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)]
 _live: dict[Path, BaseFileLock] = {}  # By folder.
 _busy = threading.RLock()  # Held while files are being renamed, so that `remove_all` waits for them.
 if hasattr(os, "register_at_fork"):
@@ -35,9 +35,9 @@ class Scratch:
         sweep(parent)
         self.path = Path(parent or tempfile.gettempdir()).absolute() / f"{_PREFIX}{secrets.token_hex(6)}.part"
         self.remove = weakref.finalize(self, _remove, self.path)
-        _handle_endings(signal.SIG_DFL, _end)
+        _swap_handlers(signal.SIG_DFL, _terminate)
         lock = _live[self.path] = FileLock(self.path.with_suffix(".lock"), thread_local=False)
-        with contextlib.nullcontext() if parent else writing_scratch():  # Whoever names a folder reports its faults.
+        with contextlib.nullcontext() if parent else writing_scratch():  # With `parent`, the caller reports errors.
             lock.acquire()
             self.path.mkdir(0o700)
 
@@ -50,7 +50,7 @@ class Scratch:
 
 @contextlib.contextmanager
 def writing_scratch() -> Iterator[None]:
-    """Says that a failure to write in the system's temporary folder is the disk's, and not the model's."""
+    """Reports a failure to write in the system's temporary folder as a fault of the disk, and not of the model."""
     try:
         yield
     except OSError as error:
@@ -79,7 +79,7 @@ def undisturbed(folder: Path) -> Iterator[None]:
     lock = FileLock(folder.absolute() / f"{_PREFIX}turn.lock").acquire().lock
     caught: list[int] = []
     try:
-        with handling_signals([signal.SIGINT, *ENDINGS], lambda number, _: caught.append(number)):
+        with handling_signals([signal.SIGINT, *TERMINATION_SIGNALS], lambda number, _: caught.append(number)):
             try:
                 with _busy:
                     yield
@@ -117,18 +117,18 @@ def _remove(folder: Path) -> None:
         _discard(lock)
         _live.pop(folder, None)
     if not _live:
-        _handle_endings(_end, signal.SIG_DFL)
+        _swap_handlers(_terminate, signal.SIG_DFL)
 
 
-def _handle_endings(old: object, new: Any) -> None:
+def _swap_handlers(old: object, new: Any) -> None:
     """Swaps the `old` handler of SIGTERM and SIGHUP for `new`. A host program's own handlers are left alone."""
     if threading.current_thread() is threading.main_thread():
-        for number in ENDINGS:
+        for number in TERMINATION_SIGNALS:
             if signal.getsignal(number) is old:
                 signal.signal(number, new)
 
 
-def _end(number: int, _: object) -> None:
+def _terminate(number: int, _: object) -> None:
     remove_all()
     signal.signal(number, signal.SIG_DFL)
     signal.raise_signal(number)

@@ -37,7 +37,7 @@ def session_options(*, optimise: bool) -> Any:
 @functools.cache
 def _register_arena() -> None:
     memory = ort().OrtMemoryInfo("Cpu", ort().OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort().OrtMemType.DEFAULT)
-    with contextlib.suppress(RuntimeError):  # The user's program has registered one, which serves as well.
+    with contextlib.suppress(RuntimeError):  # The user's program has registered one, which will do.
         ort().create_and_register_allocator(memory, None)
 
 

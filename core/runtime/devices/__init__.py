@@ -26,7 +26,7 @@ _SOFTWARE = (
 
 
 class ExecutionProvider(NamedTuple):
-    """Where a measurement is made."""
+    """The backend that runs a measurement, and the target that its result stands for."""
 
     backend: Backend
     target: Target  # What the result is valid for: the device's own target, or the one that is emulated.
@@ -34,7 +34,7 @@ class ExecutionProvider(NamedTuple):
 
     @property
     def for_searching(self) -> "ExecutionProvider":
-        """The venue for a search. TensorRT would build an engine for every plan, so CUDA or emulation replaces it."""
+        """The provider for a search. TensorRT would build an engine for every plan, so it is CUDA or emulation."""
         if not self.backend.builds_engines:
             return self
         backend = reference_backend(self.backend)
@@ -166,7 +166,7 @@ def session_problem(backend: Backend) -> str | None:
         is_webgpu = backend.kind == "webgpu"
         return webgpu.explain(backend, found) if is_webgpu else cuda.explain(backend, found, cuda.wheel_cuda())
     is_weakly_typed = backend.kind == "tensorrt" and not backend.rtx
-    remedy = cuda.other_route(backend) if is_weakly_typed else "Update its driver, or use another device."
+    remedy = cuda.tensorrt_remedy(backend) if is_weakly_typed else "Update its driver, or use another device."
     return found and f"It does not obey a model's types, so it cannot verify a plan: {found}. {remedy}"
 
 

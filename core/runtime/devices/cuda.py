@@ -30,7 +30,7 @@ def _suits_rtx(capability: str) -> bool:
     return capability in ("", *_RTX_CAPABILITIES)
 
 
-def other_route(backend: Backend) -> str:
+def tensorrt_remedy(backend: Backend) -> str:
     """The remedy where onnxruntime's own TensorRT provider does not work."""
     if _suits_rtx(backend.capability):
         return f"The TensorRT-RTX plugin keeps a model's types. Run: pip install {TENSORRT_RTX.package}."
@@ -91,7 +91,7 @@ def explain(backend: Backend, failure: Failure, needed: int) -> str:
         return (
             f"TensorRT is missing ({library or 'its libraries'} did not load). onnxruntime's own provider needs "
             f'"tensorrt-cu{needed}-libs>={major},<{int(major) + 1}", and may ignore a model\'s types. '
-            f"{other_route(backend)}"
+            f"{tensorrt_remedy(backend)}"
         )
     if "cudnn" in library.lower() or (
         not library and re.search(r"cuDNN (is unavailable|is not available|library was not found)", log, re.I)
@@ -111,5 +111,5 @@ def explain(backend: Backend, failure: Failure, needed: int) -> str:
     lead = "cuDNN fails" if "cudnn frontend" in failure.errors.lower() else "A test session failed"
     remedy = f"Run: {_install(needed)}."
     if backend.kind == "tensorrt":
-        remedy = "Update the driver, or use the device cuda." if backend.rtx else other_route(backend)
+        remedy = "Update the driver, or use the device cuda." if backend.rtx else tensorrt_remedy(backend)
     return f"{lead} on {backend.label}: {sessions.brief(failure.errors)}. {remedy}"

@@ -9,7 +9,7 @@ from ...progress import Progress
 from ..devices.backend import Backend
 
 # A generator function that pickles by name. It takes a call's arguments, and then its progress.
-Work = Callable[..., Iterator[Any]]
+WorkFunction = Callable[..., Iterator[Any]]
 
 
 class Call(NamedTuple):
@@ -18,7 +18,7 @@ class Call(NamedTuple):
 
 
 class Done(NamedTuple):
-    """One thing that a call yielded."""
+    """One value that a call yielded."""
 
     value: Any
     worker: str = ""  # Empty for this process.
@@ -37,7 +37,7 @@ class Pool:
         """How many calls can run at once on `backend`."""
         return 1
 
-    def stream(self, work: Work, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
+    def stream(self, work: WorkFunction, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
         """Runs the calls, and yields their values in order. An item that is already `Done` is yielded in its place."""
         for call in calls:
             if isinstance(call, Done):
@@ -45,16 +45,16 @@ class Pool:
             else:
                 yield from map(Done, work(*call.arguments, call.progress))
 
-    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Done]:
-        """Each worker's answer, or the `HalfwiseError` that it raised."""
+    def ask_all(self, function: Callable[..., Any], *arguments: Any) -> list[Done]:
+        """Calls `function` on every worker. Gives each one's result, or the `HalfwiseError` that it raised."""
         try:
-            return [Done(question(*arguments))]
+            return [Done(function(*arguments))]
         except HalfwiseError as error:
             return [Done(error)]
 
-    def ask(self, question: Callable[[Backend], Any], backend: Backend) -> Any:
-        """The answer of one worker that has `backend`."""
-        return question(backend)
+    def ask(self, function: Callable[[Backend], Any], backend: Backend) -> Any:
+        """Calls `function` on one worker that has `backend`."""
+        return function(backend)
 
     def close(self) -> None:
         """Ends the workers and the connection that it made."""

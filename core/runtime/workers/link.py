@@ -53,7 +53,7 @@ def connect(address: str, security: Any = None) -> Any:
         ) from None
 
 
-def _entries(module: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
+def _entry_points(module: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
     """The entry points for a task and for `Client.run`.
 
     Nested functions are pickled by value, so only the worker imports Halfwise, and the scheduler need not have it.
@@ -64,45 +64,45 @@ def _entries(module: str) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
         return getattr(importlib.import_module(module), name)(*arguments)
 
-    async def call_beside(name: str, *arguments: Any) -> Any:
+    async def call_async(name: str, *arguments: Any) -> Any:
         import asyncio
 
         return await asyncio.to_thread(call, name, *arguments)  # The worker's heartbeat must go on.
 
-    return call, call_beside
+    return call, call_async
 
 
 @dataclass(eq=False)
-class Member:
+class WorkerInfo:
     """One worker process."""
 
     address: str
     name: str
     host: str
     memory_limit: int | None = None  # Dask's, in bytes.
-    is_stalled: bool = False  # It runs nothing, and Dask starts no task there while it is this near its limit.
+    is_stalled: bool = False  # It is idle, and Dask has paused it for being near its memory limit.
     problem: str = ""  # Why it cannot be used.
     lost_at: float = -math.inf  # When it last failed to answer. The scheduler may list it for much longer.
-    has: set[str] = field(default_factory=set)  # The keys of what it has received.
-    answers: dict[object, Any] = field(default_factory=dict)
+    has: set[str] = field(default_factory=set)  # The keys of the payloads that it has received.
+    answers: dict[object, Any] = field(default_factory=dict)  # The results of `Pool.ask`, by call.
 
 
-class Lost(Exception):
+class WorkerLost(Exception):
     """A worker went away."""
 
 
 class Link:
     def __init__(self, client: Any, module: str = INSTALLED) -> None:
         """`module` is the name that `remote.py` has on the workers."""
-        self.client, self.members = client, dict[str, Member]()
+        self.client, self.workers = client, dict[str, WorkerInfo]()
         self.address = getattr(client.scheduler, "address", "")
-        self._call, self._call_beside = _entries(module)
+        self._call, self._call_async = _entry_points(module)
 
     @contextlib.contextmanager
-    def _talking(self) -> Iterator[None]:
+    def _scheduler_errors(self) -> Iterator[None]:
         try:
             yield
-        except (HalfwiseError, Lost):
+        except (HalfwiseError, WorkerLost):
             raise
         except Exception as error:
             raise DeviceError(
@@ -110,34 +110,35 @@ class Link:
                 "kept, so run this again once it is back."
             ) from None
 
-    def refresh(self) -> list[Member]:
+    def refresh(self) -> list[WorkerInfo]:
         """The workers that are there now. New ones are checked."""
-        with self._talking():
+        with self._scheduler_errors():
             found = self.client.sync(self.client.scheduler.identity, n_workers=-1, callback_timeout=60)["workers"]
-            self.members = {address: member for address, member in self.members.items() if address in found}
-            if new := found.keys() - self.members.keys():
+            self.workers = {address: worker for address, worker in self.workers.items() if address in found}
+            if new := found.keys() - self.workers.keys():
                 reported = self.client.get_versions()
                 for address in sorted(new & reported["workers"].keys()):
                     about = found[address]
-                    member = Member(address, str(about["name"]), about["host"], about["memory_limit"] or None)
-                    with contextlib.suppress(Lost):
-                        member.problem = self._problem(member, reported)
-                        self.members[address] = member
-            for address, member in self.members.items():
+                    worker = WorkerInfo(address, str(about["name"]), about["host"], about["memory_limit"] or None)
+                    with contextlib.suppress(WorkerLost):
+                        worker.problem = self._problem(worker, reported)
+                        self.workers[address] = worker
+            for address, worker in self.workers.items():
                 tasks = found[address]["metrics"].get("task_counts", {})
-                member.is_stalled = found[address]["status"] == "paused" and not tasks.get("executing")
-        return list(self.members.values())
+                worker.is_stalled = found[address]["status"] == "paused" and not tasks.get("executing")
+        return list(self.workers.values())
 
-    def sharers(self, member: Member) -> int:
-        return Counter(other.host for other in self.members.values())[member.host] or 1
+    def memory_sharers(self, worker: WorkerInfo) -> int:
+        """How many workers its host has."""
+        return Counter(other.host for other in self.workers.values())[worker.host] or 1
 
-    def _problem(self, member: Member, reported: Mapping[str, Any]) -> str:
+    def _problem(self, worker: WorkerInfo, reported: Mapping[str, Any]) -> str:
         ours = "{}.{}".format(*sys.version_info)
-        for who, packages in (("The scheduler", reported["scheduler"]), ("It", reported["workers"][member.address])):
+        for who, packages in (("The scheduler", reported["scheduler"]), ("It", reported["workers"][worker.address])):
             if (theirs := ".".join(packages["packages"]["python"].split(".")[:2])) != ours:
                 return f"{who} has Python {theirs}, and this machine {ours}. Install the same on both."
         try:
-            versions = self.call(member, "versions")
+            versions = self.call(worker, "versions")
         except DeviceError as error:
             return f"It cannot import this Halfwise. Install the same there, with its cluster extra. {error}"
         for package, version in software().items():
@@ -147,39 +148,39 @@ class Link:
                 )
         return ""
 
-    def call(self, member: Member, name: str, *arguments: Any) -> Any:
+    def call(self, worker: WorkerInfo, name: str, *arguments: Any) -> Any:
         """Calls a function of `remote.py` on the worker now, even while that is running a task."""
-        with self._talking():
-            replies = self.client.run(self._call_beside, name, *arguments, workers=[member.address], on_error="return")
-        reply = replies.get(member.address)
+        with self._scheduler_errors():
+            replies = self.client.run(self._call_async, name, *arguments, workers=[worker.address], on_error="return")
+        reply = replies.get(worker.address)
         is_disk_error = isinstance(reply, OSError) and reply.errno and not isinstance(reply, ConnectionError)
         if isinstance(reply, OSError | TimeoutError) and not is_disk_error:
-            member.lost_at = time.monotonic()
-            raise Lost
+            worker.lost_at = time.monotonic()
+            raise WorkerLost
         if isinstance(reply, Exception):
-            raise DeviceError(f"Worker {member.name} reports {type(reply).__name__}: {reply}.")
+            raise DeviceError(f"Worker {worker.name} reports {type(reply).__name__}: {reply}.")
         return reply
 
-    def supply(self, member: Member, needs: Mapping[str, Content], progress: Progress) -> None:
+    def supply(self, worker: WorkerInfo, needs: Mapping[str, Content], progress: Progress) -> None:
         """Sends what the worker lacks."""
-        if unknown := [key for key in needs if key not in member.has]:
+        if unknown := [key for key in needs if key not in worker.has]:
             sender, message, size, sent = secrets.token_hex(8), list[tuple[str, bytes | None]](), 0, 0
-            for key in self.call(member, "lacking", unknown):
+            for key in self.call(worker, "lacking", unknown):
                 for block in needs[key]():
                     message.append((key, block))
                     if (size := size + len(block)) >= _MESSAGE_BYTES:
-                        progress.step(0, f"Sending the model and the inputs to {member.name}: {format_size(sent)}")
-                        self.call(member, "receive", sender, message)
+                        progress.step(0, f"Sending the model and the inputs to {worker.name}: {format_size(sent)}")
+                        self.call(worker, "receive", sender, message)
                         message, size, sent = [], 0, sent + size
                 message.append((key, None))
             if message:
-                self.call(member, "receive", sender, message)
-            member.has.update(unknown)
+                self.call(worker, "receive", sender, message)
+            worker.has.update(unknown)
 
-    def submit(self, member: Member, name: str, *data: bytes) -> tuple[Any, "concurrent.futures.Future[bytes]"]:
+    def submit(self, worker: WorkerInfo, name: str, *data: bytes) -> tuple[Any, "concurrent.futures.Future[bytes]"]:
         """Starts a task. Returns Dask's future, which keeps it alive, and a plain future that can be polled safely."""
-        with self._talking(), warnings.catch_warnings():
+        with self._scheduler_errors(), warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")  # A graph differs from one candidate to the next.
-            task = self.client.submit(self._call, "run", name, *data, key=name, workers=[member.address])
+            task = self.client.submit(self._call, "run", name, *data, key=name, workers=[worker.address])
             fetching = self.client.gather(task, asynchronous=True)
             return task, asyncio.run_coroutine_threadsafe(fetching, self.client.loop.asyncio_loop)

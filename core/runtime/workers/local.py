@@ -12,8 +12,8 @@ from ...system.scratch import Scratch
 from ..devices.backend import Backend
 from ..devices.nvidia import find_driver
 from ..limits import usable_processors
-from . import Call, Done, Pool, Stream, Work
-from .link import Link, Member, connect, distributed
+from . import Call, Done, Pool, Stream, WorkFunction
+from .link import Link, WorkerInfo, connect, distributed
 from .local_worker import LOOPBACK, NO_PAGES, run_worker
 from .spread import Cluster
 
@@ -21,7 +21,7 @@ from .spread import Cluster
 class LocalWorkers(Cluster):
     """Each has its share of the processors, and one GPU where there are several."""
 
-    same_disk, patience = True, 120.0
+    same_disk, wait_seconds = True, 120.0
 
     def __init__(self, count: int) -> None:
         super().__init__(None)
@@ -38,7 +38,7 @@ class LocalWorkers(Cluster):
     def _connect(self) -> Link:
         import dask
 
-        self._quieten()
+        self._silence_logs()
         security, folder = distributed().Security.temporary(), self._open.enter_context(Scratch())
         with dask.config.set({**NO_PAGES, "temporary-directory": str(folder)}):
             cluster = distributed().LocalCluster(
@@ -73,13 +73,13 @@ class LocalWorkers(Cluster):
         for process in self._processes.values():
             process.close(grace_seconds=5)
 
-    def _present(self) -> list[Member]:
+    def _present(self) -> list[WorkerInfo]:
         """A worker that has died is started again, unless it never got as far as the scheduler."""
         present = super()._present()
-        self._joined |= {member.name for member in present}
+        self._joined |= {worker.name for worker in present}
         for number, process in self._processes.items():
             name = f"local-{number + 1}"
-            if process.status is not None and name not in {member.name for member in present}:
+            if process.status is not None and name not in {worker.name for worker in present}:
                 if name not in self._joined:
                     raise DeviceError(f"Worker {name} could not start, and ended with status {process.status}.")
                 self._joined.remove(name)
@@ -91,22 +91,22 @@ class LocalWorkers(Cluster):
 
     def _wait_for_all(self) -> None:
         """Waits for all workers to start, so that the choice of a GPU does not depend on which came up first."""
-        end = time.monotonic() + self.patience
+        end = time.monotonic() + self.wait_seconds
         while not self._has_started and len(self._present()) < self._count and time.monotonic() < end:
             time.sleep(0.1)
         self._has_started = True
 
-    def ask_all(self, question: Callable[..., Any], *arguments: Any) -> list[Done]:
+    def ask_all(self, function: Callable[..., Any], *arguments: Any) -> list[Done]:
         if not self.one_gpu_each:
             _ = self.link  # Starts the workers in the background.
-            return Pool.ask_all(self, question, *arguments)
+            return Pool.ask_all(self, function, *arguments)
         self._wait_for_all()
-        return super().ask_all(question, *arguments)
+        return super().ask_all(function, *arguments)
 
-    def ask(self, question: Callable[[Backend], Any], backend: Backend) -> Any:
-        return super().ask(question, backend) if self.one_gpu_each else question(backend)
+    def ask(self, function: Callable[[Backend], Any], backend: Backend) -> Any:
+        return super().ask(function, backend) if self.one_gpu_each else function(backend)
 
-    def stream(self, work: Work, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
+    def stream(self, work: WorkFunction, calls: Iterable[Call | Done], backend: Backend | None = None) -> Stream:
         """A lone call on the CPU stays in this process, which has all the processors."""
         calls = iter(calls)
         first = list(itertools.islice(calls, 2))

@@ -25,10 +25,10 @@ Content = Callable[[], Iterable[bytes]]
 _ROOT = __name__.removesuffix(".runtime.workers.payloads")  # `core` or `halfwise.core`.
 # A worker's open models, each with the `stamp` of its weights file. Blaming a converted file needs three.
 _models: LRUCache[str, tuple[object, Model]] = LRUCache(3)
-_elsewhere: Path | None = None
+_received_folder: Path | None = None
 
 
-class Missing(DeviceError):
+class MissingPayload(DeviceError):
     """A worker no longer has something that it was sent."""
 
 
@@ -39,14 +39,14 @@ class Payload(NamedTuple):
 
 def received(key: str = "") -> Path:
     """The path of a worker's copy of `key`, or the folder of all copies. A copy's folder is touched on each use."""
-    folder = _elsewhere or cache_folder() / "received"
+    folder = _received_folder or cache_folder() / "received"
     return folder / key / "data" if key else folder
 
 
 def receive_into(folder: Path) -> None:
     """Stores copies in `folder` instead of the cache, for a worker that ends with the command."""
-    global _elsewhere
-    _elsewhere = folder
+    global _received_folder
+    _received_folder = folder
 
 
 def pack(value: Any, *, same_disk: bool = False) -> Payload:
@@ -60,7 +60,7 @@ def unpack(data: bytes) -> Any:
     return _Unpacker(io.BytesIO(data)).load()
 
 
-def _described(graph: Graph, weights_hash: str, same_disk: bool) -> tuple[str, bytes]:
+def _pickled_graph(graph: Graph, weights_hash: str, same_disk: bool) -> tuple[str, bytes]:
     """The hash and the pickle of a graph with the locations of its weights."""
     weights = graph.weights
     places = weights if same_disk else [(source.length, source.data_type) for source in weights.sources]
@@ -83,7 +83,7 @@ class _Packer(pickle.Pickler):
             return "sample", key
         if isinstance(value, Model):
             graph = graph_of(value)
-            key, data = graph.derived(_described, value.weights_hash, self._same_disk)
+            key, data = graph.derived(_pickled_graph, value.weights_hash, self._same_disk)
             self.needs[key] = lambda: [data]
             if not self._same_disk:
                 self.needs[f"{key}-weights"] = functools.partial(_all_weights, graph.weights)
@@ -106,19 +106,19 @@ class _Unpacker(pickle.Unpickler):
         if kind == "target":
             return find_target(key)
         if kind == "sample":
-            return functools.partial(_sample, _in_use(key))
+            return functools.partial(_sample, _touched(key))
         copy = stamp(received(f"{key}-weights"))
         if key not in _models or _models[key][0] != copy:  # It may have been deleted, and sent again.
             _models[key] = copy, _model(key)
         if copy:
-            _in_use(f"{key}-weights")
+            _touched(f"{key}-weights")
         return _models[key][1]
 
 
-def _in_use(key: str) -> Path:
+def _touched(key: str) -> Path:
     file = received(key)
     if not file.is_file():
-        raise Missing(
+        raise MissingPayload(
             f"A worker cannot keep its copy of the model and the inputs in {received()}. Free some space there."
         )
     file.parent.touch()
@@ -130,14 +130,14 @@ def _sample(file: Path) -> Sample:
 
 
 def _model(key: str) -> Model:
-    file = _in_use(key)
+    file = _touched(key)
     proto, weights_hash, weights = unpack(file.read_bytes())
     if not isinstance(weights, Weights):
-        places, weights, data = weights, Weights(), _in_use(f"{key}-weights")
+        places, weights, data = weights, Weights(), _touched(f"{key}-weights")
         for offset, (length, data_type) in zip(itertools.accumulate((size for size, _ in places), initial=0), places):
             weights.add(Source(data, offset, length, data_type))
     model = Model(file, Graph(proto, weights), (), {})
     if model.weights_hash != weights_hash:
         received(f"{key}-weights").unlink(missing_ok=True)
-        raise Missing(f"A worker's copy of the weights in {received()} is damaged. Check its disk.")
+        raise MissingPayload(f"A worker's copy of the weights in {received()} is damaged. Check its disk.")
     return model

@@ -13,9 +13,9 @@ from ..limits import LIMITS
 from .payloads import pack, received, unpack
 
 CACHE_BYTES = 64_000_000_000
-_BETWEEN_CHECKS = 50
+_CHECK_EVERY = 50
 _deliveries = itertools.count()
-_one_at_a_time = threading.Lock()  # Two calls would share the device, and spoil each other's times.
+_one_at_a_time = threading.Lock()  # Two calls would share the device, and distort each other's timings.
 _running: dict[str, Progress] = {}
 
 
@@ -26,7 +26,7 @@ def versions() -> dict[str, str]:
 def lacking(keys: list[str]) -> list[str]:
     """Of `keys`, those that must be sent. Makes room for a model, and now and then for samples."""
     absent = [key for key in keys if not received(key).is_file()]
-    if absent and (any(key.endswith("-weights") for key in absent) or next(_deliveries) % _BETWEEN_CHECKS == 0):
+    if absent and (any(key.endswith("-weights") for key in absent) or next(_deliveries) % _CHECK_EVERY == 0):
         received().mkdir(0o700, parents=True, exist_ok=True)
         make_room(received(), CACHE_BYTES, keep=set(keys))
     return absent
@@ -35,14 +35,14 @@ def lacking(keys: list[str]) -> list[str]:
 def receive(sender: str, blocks: Iterable[tuple[str, bytes | None]]) -> None:
     """Appends each block to a temporary file for its key. A block of None completes that file."""
     for key, block in blocks:
-        draft = received(key).with_name(sender)
-        draft.parent.mkdir(parents=True, exist_ok=True)
-        with draft.open("ab") as stream:
+        partial = received(key).with_name(sender)
+        partial.parent.mkdir(parents=True, exist_ok=True)
+        with partial.open("ab") as stream:
             stream.write(block or b"")
         if block is None and received(key).is_file():  # Another sender finished first, and its copy may be open.
-            draft.unlink()
+            partial.unlink()
         elif block is None:
-            draft.replace(received(key))
+            partial.replace(received(key))
 
 
 def _caught(error: Exception) -> HalfwiseError:
@@ -51,8 +51,8 @@ def _caught(error: Exception) -> HalfwiseError:
 
 def answer(data: bytes) -> bytes:
     try:
-        question, arguments = unpack(data)
-        return pack(question(*arguments)).data
+        function, arguments = unpack(data)
+        return pack(function(*arguments)).data
     except Exception as error:
         return pack(_caught(error)).data
 
