@@ -3,6 +3,7 @@
 import weakref
 
 import numpy as np
+import onnxruntime
 import pytest
 
 import core
@@ -16,7 +17,6 @@ from core.perf.profile import deviations
 from core.perf.statistics import speedup, summarise_times, without_drift
 from core.runtime import devices
 from core.runtime.devices.backend import CUDA, Backend
-from core.runtime.runner import Deployed, runtime_errors
 from core.system import sessions
 from tests.helpers import low, normal, overrides, sample_model
 from tests.patterns import ACTIVATIONS, NORMS, spelt, weights
@@ -59,6 +59,7 @@ def test_percentiles():
 
 @pytest.fixture(autouse=True)
 def briefly(monkeypatch):
+    """No caller can shorten a timing."""
     monkeypatch.setattr(timing, "_CPU_SECONDS", 0.02)
     monkeypatch.setattr(timing, "_WARM_UP_SECONDS", 0)
 
@@ -161,14 +162,17 @@ def test_a_note_on_memory_holds_no_flag(monkeypatch):
     def exhausted(*_):
         raise core.DeviceError.unforeseen(MemoryError())
 
-    monkeypatch.setattr("core.perf.speed.measure_latency", exhausted)
+    monkeypatch.setattr(onnxruntime.InferenceSession, "io_binding", exhausted)
     model, inputs = sample_model("digits_cnn")
     notes = core.compare(core.resolve(model), inputs, device="cpu", latency=True).notes
     assert notes[0].startswith("No latency: Out of memory. Give a lower memory limit,")
 
 
 def test_the_whole_gpu_comparison_with_the_cpu_standing_in(monkeypatch):
-    """Everything but the provider: real models for the error, emulation beside it, latency and profile by default."""
+    """Everything but the provider: real models for the error, emulation beside it, latency and profile by default.
+
+    No stand-in for a driver computes real numbers, so the CPU's backend is patched to pass for a GPU's.
+    """
     monkeypatch.setattr(Backend, "on_gpu", True)
     monkeypatch.setattr(Backend, "computes_low", True)
     monkeypatch.setattr(devices, "problem", lambda _: None)
@@ -186,16 +190,15 @@ def test_the_whole_gpu_comparison_with_the_cpu_standing_in(monkeypatch):
 
 
 def test_models_that_do_not_fit_together_run_one_after_the_other(monkeypatch):
-    alive, real = weakref.WeakSet(), Deployed.open
+    alive, bind = weakref.WeakSet(), onnxruntime.InferenceSession.io_binding
 
-    def room_for_one(self, *arguments, **options):
-        with runtime_errors("load the model"):
-            if alive:
-                raise RuntimeError("CUDA failure 2: out of memory")
-        alive.add(opened := real(self, *arguments, **options))
-        return opened
+    def room_for_one(session):
+        if alive:
+            raise RuntimeError("CUDA failure 2: out of memory")
+        alive.add(session)
+        return bind(session)
 
-    monkeypatch.setattr(Deployed, "open", room_for_one)
+    monkeypatch.setattr(onnxruntime.InferenceSession, "io_binding", room_for_one)
     model, inputs = sample_model("digits_cnn")
     assert core.compare(core.resolve(model), inputs, device="cpu", latency=True).latency.alternated is False
 

@@ -125,7 +125,7 @@ import core
 from core.perf import profiler
 from core.runtime.devices.backend import Backend
 from core.emulate.candidate import Candidate
-from core.runtime.binding import Bound, feeds_for
+from core.runtime.binding import BoundSession, feeds_for
 from core.perf.profile import deviations, model_profile
 from core.model.model import graph_of
 
@@ -133,7 +133,7 @@ model = core.open_model(sys.argv[1])
 plan, sample, cuda = core.load_plan(model, sys.argv[2]), core.load_inputs(model)[0], Backend("cuda")
 with Candidate.of_plan(plan).deploy() as deployed:
     session = deployed.open(cuda)
-    bound = Bound(session, feeds_for(session, sample), cuda)
+    bound = BoundSession(session, feeds_for(session, sample), cuda)
     bound.prepare()
     bound.run()
     outputs = [(value.device_name(), value.data_type(), value.shape()) for value in bound.binding.get_outputs()]

@@ -19,6 +19,7 @@ from .device import Device
 from .nvidia import find_driver
 from .probe import Failure, probe_device
 
+_PROBE_SECONDS = 120  # A first session may compile kernels, or build an engine.
 _SOFTWARE = (
     "A software adapter runs WebGPU's shaders on the CPU. Its error is that of real fp16, though a GPU may choose "
     "other shaders. It gives no GPU latency."
@@ -158,8 +159,8 @@ def problem(backend: Backend) -> str | None:
     return None
 
 
-def session_problem(backend: Backend) -> str | None:
-    found = probe_device(backend)
+def session_problem(backend: Backend, seconds: float = _PROBE_SECONDS) -> str | None:
+    found = probe_device(backend, seconds)
     if isinstance(found, Failure) and found.hung:
         return f"A test session hung on {backend.label}: {found.errors}. Check the driver, and what else uses the GPU."
     if isinstance(found, Failure):

@@ -15,7 +15,6 @@ from ...system import sessions
 from ...system.child import ChildDied, ChildProcess
 from .backend import Backend
 
-_SECONDS = 120  # A first session may compile kernels, or build an engine.
 _WARNINGS = 2  # onnxruntime's log severity that includes warnings.
 _HEADER = '<ir_version: 8, opset_import: ["": 17]>'
 # The Conv tests cuDNN, and the MatMul tests cuBLAS.
@@ -52,7 +51,7 @@ def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.
     return backend.open(model, sessions.session_options(optimise=True), engine_key=key).run(None, feeds)
 
 
-def probe_device(backend: Backend, seconds: float = _SECONDS) -> Failure | str | None:
+def probe_device(backend: Backend, seconds: float) -> Failure | str | None:
     """Returns None if the device works, a `Failure` if it does not run, or a clause on how it ignores types."""
     try:
         with ChildProcess(quiet=True) as child:
