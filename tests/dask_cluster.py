@@ -10,6 +10,9 @@ import distributed
 import psutil
 
 PATIENCE = 120
+_GIVE_UP_SOON = {"DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT": "2s"}  # How long a scheduler tries a dead worker.
+# Dask's own profiler and monitor wake each process every 10 ms.
+_IDLE = {"DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False", "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "500ms"}
 
 
 def waited_for(condition):
@@ -21,33 +24,47 @@ def waited_for(condition):
 
 
 class DaskCluster:
+    """It starts nothing until `ensure`, and then only what is missing, so tests may share it in any order."""
+
     def __init__(self, folder):
-        self.folder, self.processes = folder, {}
-        file = folder / "scheduler.json"
-        self._start("scheduler", "scheduler", "--port", "0", "--scheduler-file", file)
+        self.folder, self.processes, self.address, self.client = folder, {}, "", None
+
+    def _start_scheduler(self):
+        self.close()
+        (file := self.folder / "scheduler.json").unlink(missing_ok=True)
+        self._start("scheduler", "scheduler", "--port", "0", "--scheduler-file", file, variables=_GIVE_UP_SOON)
         self.address = json.loads(waited_for(lambda: file.exists() and file.read_text()))["address"]
         self.client = distributed.Client(self.address, set_as_default=False)
 
-    def _start(self, name, *arguments):
+    def _start(self, name, *arguments, variables=()):
         home = self.folder / name
         home.mkdir(exist_ok=True)
-        variables = os.environ | {"HALFWISE_CACHE_DIR": str(home), "DASK_TEMPORARY_DIRECTORY": str(home)}
-        if name == "scheduler":  # It tries a dead worker for this long.
-            variables["DASK_DISTRIBUTED__COMM__TIMEOUTS__CONNECT"] = "5s"
+        variables = (
+            os.environ
+            | _IDLE
+            | dict(variables)
+            | dict.fromkeys(("HALFWISE_CACHE_DIR", "DASK_TEMPORARY_DIRECTORY"), str(home))
+        )
         local = "--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"
         with (home / "log").open("w") as log:
             command = [sys.executable, "-m", "dask", *map(str, arguments), *local]
             self.processes[name] = subprocess.Popen(command, cwd=home, env=variables, stdout=log, stderr=log)
 
-    def ensure(self, *names, nanny_limit=None):
-        """Starts those of these workers that do not run, and waits until the scheduler has just them.
+    def ensure(self, *names, nanny_limit=None, variables=()):
+        """Starts and kills workers until the scheduler has just these. New ones get `variables`.
 
         With `nanny_limit`, each has Dask's nanny, which kills it at that size and starts it again.
         """
+        if "scheduler" not in self.processes:
+            self._start_scheduler()
+        for name in self.processes.keys() - {"scheduler", *names}:
+            self.kill(name)
         watch = ["--memory-limit", nanny_limit] if nanny_limit else ["--no-nanny"]
         for name in names:
             if name not in self.processes:
-                self._start(name, "worker", self.address, "--name", name, "--nthreads", "1", *watch)
+                self._start(
+                    name, "worker", self.address, "--name", name, "--nthreads", "1", *watch, variables=variables
+                )
         waited_for(lambda: {one["name"] for one in self.client.scheduler_info()["workers"].values()} == set(names))
         return self
 
@@ -63,12 +80,13 @@ class DaskCluster:
         return {file.parent.name: (file.stat().st_size, file.stat().st_ino) for file in files}
 
     def close(self):
-        self.client.close()
+        if self.client:
+            self.client.close()
         for name in list(self.processes):
             self.kill(name)
 
 
 def local_workers():
-    """Those that `--jobs` has started from this process."""
-    children = psutil.Process().children()
-    return [one for one in children if one.status() != psutil.STATUS_ZOMBIE and "pool.local" in " ".join(one.cmdline())]
+    """Those that `--jobs` has started from this process, oldest first. No other child leads a session."""
+    children = sorted(psutil.Process().children(), key=lambda one: (one.create_time(), one.pid))
+    return [one for one in children if one.status() != psutil.STATUS_ZOMBIE and os.getsid(one.pid) == one.pid]

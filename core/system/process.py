@@ -1,15 +1,13 @@
 """Quotes commands for the user's shell."""
 
+import platform
 import re
 import shlex
-import sys
-
-_WINDOWS = sys.platform == "win32"
 
 
 def quoted(word: str) -> str:
     """As one argument in this system's shell. On Windows that is PowerShell, and cmd too where a form suits both."""
-    if not _WINDOWS:
+    if platform.system() != "Windows":
         return shlex.quote(word)
     if re.fullmatch(r"[\w./\\:=-]+", word):
         return word

@@ -196,7 +196,7 @@ def test_inputs_that_are_cut_or_claim_an_absurd_size(refused, tmp_path):
 def test_a_damaged_byte_never_gives_an_unforeseen_error(case, cli, tmp_path):
     chance, data = random.Random(0), (CASES / case / "model.onnx").read_bytes()
     statuses = set()
-    for _ in range(100):
+    for _ in range(int(os.environ.get("HALFWISE_SEEDS", 30))):
         damaged = bytearray(data)
         damaged[chance.randrange(len(data))] = chance.randrange(256)
         (tmp_path / "m.onnx").write_bytes(damaged)

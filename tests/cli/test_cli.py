@@ -83,6 +83,31 @@ def test_replay_is_byte_identical_and_another_option_resolves_anew(cli, tmp_path
     assert (nodes["/head/MatMul"]["precision"], nodes["/blocks.2/ffn/down/MatMul"]["precision"]) == ("fp32", "bf16")
 
 
+def test_every_flag_of_a_plan_reaches_its_options(cli, tmp_path):
+    flags = "--dtype bf16 --io keep --io logits=low --io low --opset 21 --target tensorrt --weights low --freeze"
+    flags += " --repair off --skip-repair rescale --never op:Add --follow op:Mul"
+    flags += " --bf16 op:Pow --fp16 op:Div --always op:MatMul"
+    assert cli("convert", MODEL, "-o", "o.onnx", "--unchecked", "--save-plan", "p.json", *flags.split()).status == 0
+    assert core.load_plan(core.open_model(MODEL), tmp_path / "p.json").options == core.Options(
+        dtype="bf16",
+        io="low",
+        io_by_port=(("logits", "low"),),
+        opset=21,
+        target="tensorrt",
+        weights="low",
+        freeze=True,
+        repair="off",
+        skip_repairs=("rescale",),
+        overrides=(
+            core.Override("op:MatMul", "always"),
+            core.Override("op:Div", "always", dtype="fp16"),
+            core.Override("op:Pow", "always", dtype="bf16"),
+            core.Override("op:Mul", "follow"),
+            core.Override("op:Add", "never"),
+        ),
+    )
+
+
 def test_never_wins_on_the_command_line(cli):
     assert (
         cli("convert", MODEL, "-o", "o.onnx", "--never", "op:MatMul", "--always", "op:MatMul", "--json").json[

@@ -4,6 +4,7 @@ import os
 import shutil
 import signal
 import subprocess
+import tempfile
 
 import numpy as np
 import onnx
@@ -77,6 +78,12 @@ def test_one_check_covers_all_that_a_command_reads_and_writes(start, words, more
     refused(words, *start, source, "-o", "o.onnx", "--inputs", "samples", *more)
 
 
+@pytest.mark.parametrize("start", [["compare"], ["tune", "--max-error", "1", "-o", "o.onnx"]], ids=["compare", "tune"])
+def test_the_file_of_a_metric_is_never_overwritten(start, source, refused, tmp_path):
+    (tmp_path / "own.py").write_text("def error(fp32, mixed):\n    return 0\n")
+    refused("would overwrite own.py", *start, source, "--metric", "own.py:error", "--report", "own.py")
+
+
 def test_a_folder_that_cannot_be_written_is_refused_before_the_search(source, refused, tmp_path, monkeypatch):
     (tmp_path / "locked").mkdir(0o555)
     folder = "/proc" if os.access(tmp_path / "locked", os.W_OK) else "locked"  # Permissions do not apply to root.
@@ -147,10 +154,10 @@ def watched(source, target):
         print(flush=True), sys.stdin.readline()
     replace(source, target)
 os.replace = watched"""
-    arguments = command("convert", source, "-o", out / "o.onnx", prelude=pausing)
+    arguments = command("convert", source, "-o", out / "o.onnx", "--unchecked", prelude=pausing)
     with subprocess.Popen(arguments, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as first:
         first.stdout.readline()
-        with subprocess.Popen(command("convert", other, "-o", out / "o.onnx", "--io", "low")) as second:
+        with subprocess.Popen(command("convert", other, "-o", out / "o.onnx", "--io", "low", "--unchecked")) as second:
             wait_for(lambda: second.poll() is not None or len(list(out.glob("*/new.part"))) == 3)
             first.communicate(b"\n")
     assert (first.returncode, second.returncode) == (0, 0)
@@ -160,19 +167,20 @@ os.replace = watched"""
 
 @pytest.mark.parametrize("name", ["SIGTERM", "SIGHUP", "SIGKILL"])
 @pytest.mark.parametrize("stage", ["Writing the weights", "Profiling"])
-def test_no_scratch_file_outlives_a_command(name, stage, source, out, tmp_path):
+def test_no_scratch_file_outlives_a_command(name, stage, source, out, tmp_path, cli, monkeypatch):
     prelude = f"""
 import core, signal
 core.Progress.step = lambda _, done, text: text.startswith({stage!r}) and signal.raise_signal(signal.{name})"""
     (tmp_path / "tmp").mkdir()
     before, environment = contents(out), {**os.environ, "TMPDIR": str(tmp_path / "tmp")}
-    as_before = ["convert", "-o", out / "o.onnx", "--dtype", "bf16", "--io", "low"]
+    as_before = ["convert", "-o", out / "o.onnx", "--dtype", "bf16", "--io", "low", "--unchecked"]
     more = ["compare", "--profile", "--device", "cpu"] if stage == "Profiling" else as_before
     done = subprocess.run(command(*more, source, prelude=prelude), env=environment)
     assert done.returncode == -getattr(signal, name)
     if name == "SIGKILL":
         assert len(contents(out)) + len(contents(tmp_path / "tmp")) > len(before)
-        subprocess.run(command(*more, source), env=environment, check=True)
+        monkeypatch.setattr(tempfile, "tempdir", environment["TMPDIR"])
+        assert cli(*more, source).status == 0
     assert (contents(out), contents(tmp_path / "tmp")) == (before, {})
 
 

@@ -7,7 +7,7 @@ import os
 import pytest
 
 import core
-from core.system import files, process
+from core.system import process
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from core.system import files, process
     ],
 )
 def test_a_word_is_quoted_for_powershell(word, typed, monkeypatch):
-    monkeypatch.setattr(process, "_WINDOWS", True)
+    monkeypatch.setattr("platform.system", lambda: "Windows")
     assert process.quoted(word) == typed
 
 
@@ -41,7 +41,7 @@ def test_a_file_that_is_open_is_waited_for_and_then_named(refusals, tmp_path, mo
         raise error
 
     monkeypatch.setattr(os, "replace", in_use)
-    monkeypatch.setattr(files, "_PAUSES_SECONDS", (0, 0, 0))
+    monkeypatch.setattr("time.sleep", lambda _: None)
     with pytest.raises(core.InputError, match="has it open") if refusals > 3 else contextlib.nullcontext():
         core.write_bytes(target, b"new")
     assert target.read_bytes() == (b"old" if refusals > 3 else b"new")

@@ -1,41 +1,62 @@
-"""Real Dask workers give what one process gives."""
+"""Real Dask workers give what one process gives.
+
+The tests share one cluster. Any order works, and this one starts the fewest processes.
+"""
 
 import contextlib
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
+import time
 
 import numpy as np
+import onnx
+import onnxruntime
 import psutil
 import pytest
 
 import core
-from core.runtime import providers
+from core.runtime import journal, providers
 from core.runtime.devices import ExecutionProvider
 from core.runtime.devices.backend import Backend
-from core.runtime.devices.nvidia import Driver
-from core.runtime.workers import Done, Pool, link, local, payloads, spread
+from core.runtime.workers import POOL, Done, Pool, link, payloads, spread
 from core.targets import CUDA
 from tests import toys
 from tests.dask_cluster import DaskCluster, local_workers, waited_for
-from tests.helpers import chain, command, normal, overrides, sample_model, without_workers
+from tests.helpers import ROOT, chain, command, normal, overrides, sample_model, without_workers
+from tests.runtime.fakes import NO_VULKAN, nvidia_driver
 
 SAMPLES = [{"v0": normal(4, 32, scale=1 + seed % 3, seed=seed)} for seed in range(7)]
-BOUND = 8e-4
+LAYERS, BOUND = 8, 5.5e-4
 
 
 @pytest.fixture(scope="module")
-def started(tmp_path_factory):
+def dask(tmp_path_factory):
     with contextlib.closing(DaskCluster(tmp_path_factory.mktemp("dask"))) as cluster:
         yield cluster
 
 
 @pytest.fixture
-def cluster(started):
-    return started.ensure("one", "two")
+def cluster(dask):
+    return dask.ensure("one", "two")
+
+
+@pytest.fixture
+def nannied(dask):
+    """One worker, as `dask worker` starts it on a machine with many cores."""
+    return dask.ensure("small", nanny_limit="600MB")
+
+
+@pytest.fixture
+def briefly(monkeypatch):
+    """No caller can shorten the waits for a worker and for a scheduler."""
+    monkeypatch.setattr(spread.Cluster, "wait_seconds", 0.1)
+    monkeypatch.setattr(link, "_CONNECT_SECONDS", 1)
 
 
 @pytest.fixture
@@ -51,10 +72,21 @@ def alone_and_spread(cluster, cache):
     return both
 
 
-@pytest.fixture
-def task(build):
-    model = build(chain(24))
+@pytest.fixture(scope="module")
+def task(tmp_path_factory):
+    onnx.save(chain(LAYERS), path := tmp_path_factory.mktemp("task") / "model.onnx")
+    model = core.open_model(path)
     return core.resolve(model), core.load_inputs(model, SAMPLES)
+
+
+def search(task, progress=None):
+    holdout = core.load_inputs(task[0].model, SAMPLES[:2])
+    return core.tune(*task, BOUND, holdout=holdout, device="cpu", progress=progress)
+
+
+@pytest.fixture(scope="module")
+def searched_alone(task):
+    return without_workers(search(task))
 
 
 def once_at(start, action):
@@ -70,38 +102,31 @@ def once_at(start, action):
     return progress
 
 
-def test_a_search_gives_the_same_plan_and_sends_everything_once(task, alone_and_spread, cluster):
-    holdout = core.load_inputs(task[0].model, SAMPLES[:2])
-    alone, shared = alone_and_spread(lambda: core.tune(*task, BOUND, holdout=holdout, device="cpu"))
-    assert alone.evaluations > 30 and shared.reused == 0 and without_workers(shared) == without_workers(alone)
+def failure(cli, task, *arguments):
+    outcome = cli("compare", task[0].model.path, *arguments)
+    assert outcome.out == "" and outcome.err.count("\n") == 1
+    return outcome.status, outcome.err
+
+
+def test_a_scheduler_with_no_worker(task, dask, cli, briefly):
+    status, message = failure(cli, task, "--cluster", dask.ensure().address)
+    assert status == 3 and f"has no worker. Start one: `dask worker {dask.address}`" in message
+
+
+def test_a_search_gives_the_same_plan_and_sends_everything_once(task, searched_alone, cluster):
+    with core.Resources(cluster=cluster.client):
+        shared = search(task)
+    assert shared.evaluations > 2 * LAYERS and shared.reused == 0 and without_workers(shared) == searched_alone
     assert shared.comparison.origin == "emulated on the CPU of workers one, two for CUDA"
 
     received = cluster.received("two")
-    assert (24 * 32 * 32 * 4) in [size for size, _ in received.values()]
+    assert (LAYERS * 32 * 32 * 4) in [size for size, _ in received.values()]
     assert str(task[0].model.path.parent).encode() not in b"".join(
         b"".join(content()) for content in payloads.pack(task[0].model).needs.values()
     )
     with core.Resources(cluster=cluster.address):
         core.blame(*task, device="cpu")
     assert cluster.received("two").items() >= received.items()
-
-
-def test_a_worker_that_is_killed_costs_only_its_evaluations(task, cluster, cache):
-    alone = core.tune(*task, BOUND, device="cpu")
-    shutil.rmtree(cache)
-    with core.Resources(cluster=cluster.address):
-        progress = once_at("Measuring group 5 ", lambda: cluster.kill("one"))
-        shared = core.tune(*task, BOUND, device="cpu", progress=progress)
-    assert progress.done and without_workers(shared) == without_workers(alone)
-    assert shared.comparison.workers == ("two",)
-
-
-def test_a_worker_that_is_gone_before_its_scheduler_knows_is_passed_over(task, cluster, monkeypatch):
-    with core.Resources(cluster=cluster.address):
-        core.environment()
-        cluster.kill("one")
-        monkeypatch.setattr(link.Link, "refresh", lambda self: None)
-        assert core.compare(*task, device="cpu").workers == ("two",)
 
 
 def test_ranges_blame_and_a_rescaled_plan(alone_and_spread):
@@ -149,26 +174,53 @@ def test_the_figures_name_the_workers_device_and_one_worker_times_both_models(bu
     assert result.error == core.compare(plan, inputs, device="webgpu").error
 
 
-def test_of_unlike_workers_the_commonest_gpu_is_taken(monkeypatch):
+def test_of_unlike_workers_the_commonest_gpu_is_taken():
     gpus = [Backend(), Backend(), Backend(), Backend("cuda", 0, "A"), Backend("cuda", 0, "B"), Backend("cuda", 0, "A")]
-    answers = [Done(ExecutionProvider(backend, CUDA), "w") for backend in gpus] + [
-        Done(core.DeviceError("Broken."), "w")
-    ]
-    monkeypatch.setattr(Pool, "ask_all", lambda *_: answers)
-    assert providers.choose("auto").backend.gpu == "A"
+    answers = [*(ExecutionProvider(backend, CUDA) for backend in gpus), core.DeviceError("Broken.")]
+
+    class Unlike(Pool):
+        def ask_all(self, *_):
+            return [Done(answer, "w") for answer in answers]
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(POOL.reset, POOL.set(Unlike()))
+        assert providers.choose("auto").backend.gpu == "A"
 
 
-def test_a_worker_without_the_device_gets_none_of_its_work(build, cluster, webgpu, monkeypatch):
-    monkeypatch.setenv("VK_DRIVER_FILES", "none")
-    monkeypatch.setenv("VK_ICD_FILENAMES", "none")
+@pytest.fixture
+def with_bare(dask):
+    """A third worker, which has no WebGPU."""
+    if "bare" not in dask.processes:
+        dask.ensure("one", "two")
+    return dask.ensure("one", "two", "bare", variables=NO_VULKAN)
+
+
+def test_a_worker_without_the_device_gets_none_of_its_work(build, with_bare, webgpu):
     model = build(chain(2))
     plan, inputs = core.resolve(model, target="webgpu"), core.load_inputs(model, SAMPLES)
-    try:
-        with core.Resources(cluster=cluster.ensure("one", "two", "bare").address):
-            assert core.compare(plan, inputs, device="webgpu").workers == ("one", "two")
-            assert core.compare(plan, inputs, device="cpu").workers == ("bare", "one", "two")
-    finally:
-        cluster.kill("bare")
+    with core.Resources(cluster=with_bare.address):
+        assert core.compare(plan, inputs, device="webgpu").workers == ("one", "two")
+        assert core.compare(plan, inputs, device="cpu").workers == ("bare", "one", "two")
+
+
+class SlowToKnow:
+    """A client whose scheduler goes on listing the workers that it has now."""
+
+    def __init__(self, client):
+        self.client, self.identity = client, client.scheduler_info(n_workers=-1)
+
+    def __getattr__(self, name):
+        return getattr(self.client, name)
+
+    def sync(self, *_, **__):
+        return self.identity
+
+
+def test_a_worker_that_is_gone_before_its_scheduler_knows_is_passed_over(task, with_bare):
+    with core.Resources(cluster=SlowToKnow(with_bare.client)):
+        core.environment()
+        with_bare.kill("bare")
+        assert core.compare(*task, device="cpu").workers == ("one", "two")
 
 
 def test_a_copy_that_a_worker_loses_is_sent_again(task, cluster):
@@ -192,7 +244,7 @@ def test_a_copy_that_is_deleted_between_two_commands_is_opened_anew(task, cluste
 
 def test_cancelling_gives_the_best_plan_and_leaves_no_task(task, cluster):
     with core.Resources(cluster=cluster.client):
-        progress = once_at("Measuring group 20 ", lambda: progress.cancel())
+        progress = once_at("Measuring group 15 ", lambda: progress.cancel())
         result = core.tune(*task, BOUND, device="cpu", progress=progress)
     assert result.met and result.stopped == "cancelled" and not result.stopped_short
     assert waited_for(lambda: not cluster.client.who_has()) and cluster.client.status == "running"
@@ -205,59 +257,46 @@ def test_a_job_runs_on_the_cluster(task, cluster):
     assert spread_out.workers and not here.workers and spread_out.error == here.error
 
 
-def failure(cli, task, *arguments):
-    outcome = cli("compare", task[0].model.path, *arguments)
-    assert outcome.out == "" and outcome.err.count("\n") == 1
-    return outcome.status, outcome.err
-
-
-def test_workers_that_do_not_fit_are_one_message(task, cluster, cli, monkeypatch):
+def test_workers_that_do_not_fit_are_one_message(task, cluster, cli):
     if not any(device.works for device in core.list_devices() if device.name == "cuda"):
         status, message = failure(cli, task, "--cluster", cluster.address, "--device", "cuda")
         assert status == 3 and re.match("error: No worker has the device cuda. On (one|two): ", message)
-    newer = link.software() | {"onnxruntime": "99.0"}
-    monkeypatch.setattr(link, "software", lambda: newer)
-    status, message = failure(cli, task, "--cluster", cluster.address)
+    with contextlib.ExitStack() as stack:
+        stack.callback(journal.software.cache_clear)
+        stack.enter_context(pytest.MonkeyPatch.context()).setattr(onnxruntime, "__version__", "99.0")
+        journal.software.cache_clear()
+        status, message = failure(cli, task, "--cluster", cluster.address)
     assert status == 3 and re.search(r"It has onnxruntime 1\.\S+, and this machine 99.0. Install the same", message)
-    monkeypatch.setattr(link.Link.__init__, "__defaults__", ("no_such_package",))
-    assert "It cannot import this Halfwise" in failure(cli, task, "--cluster", cluster.address)[1]
+    cluster.client.run(
+        exec, f"import sys; sys.hidden = sys.modules[{link.INSTALLED!r}]; sys.modules[{link.INSTALLED!r}] = None"
+    )
+    try:
+        assert "It cannot import this Halfwise" in failure(cli, task, "--cluster", cluster.address)[1]
+    finally:
+        cluster.client.run(exec, f"import sys; sys.modules[{link.INSTALLED!r}] = sys.hidden")
 
 
-def test_a_scheduler_with_no_worker_and_one_that_goes_away(task, cli, tmp_path, monkeypatch):
-    monkeypatch.setattr(spread.Cluster, "patience", 0.1)
-    monkeypatch.setattr(link, "_CONNECT_SECONDS", 1)
-    with contextlib.closing(DaskCluster(tmp_path)) as empty:
-        status, message = failure(cli, task, "--cluster", empty.address)
-        assert status == 3 and f"has no worker. Start one: `dask worker {empty.address}`" in message
-        empty.ensure("one").client.close()
-        progress = once_at("Measuring group 5 ", lambda: empty.kill("scheduler"))
-        with core.Resources(cluster=empty.address), pytest.raises(core.DeviceError, match="no longer answers"):
-            core.tune(*task, BOUND, device="cpu", progress=progress)
-    assert core.tune(*task, BOUND, device="cpu").reused > 3
+def test_a_worker_that_is_killed_costs_only_its_evaluations(task, searched_alone, cluster):
+    with core.Resources(cluster=cluster.address):
+        shared = search(task, progress := once_at("Measuring group 2 ", lambda: cluster.kill("one")))
+    assert progress.done and without_workers(shared) == searched_alone
+    assert shared.comparison.workers == ("two",)
 
 
-@pytest.fixture(scope="module")
-def nannied(tmp_path_factory):
-    """One worker, as `dask worker` starts it on a machine with many cores."""
-    with contextlib.closing(DaskCluster(tmp_path_factory.mktemp("nanny"))) as cluster:
-        yield cluster.ensure("small", nanny_limit="600MB")
+def test_a_worker_that_its_nanny_restarts_costs_no_traceback(task, nannied):
+    def die_after_two_tasks(dask_worker):
+        def watch(last):
+            while dask_worker.state.executed_count < last:
+                time.sleep(0.001)
+            os.kill(os.getpid(), signal.SIGKILL)
 
+        threading.Thread(target=watch, args=[dask_worker.state.executed_count + 2]).start()
+        return os.getpid()
 
-def test_a_worker_that_its_nanny_restarts_costs_no_traceback(task, nannied, tmp_path):
-    kill = f"""
-import os, core
-from core.runtime.workers import spread
-wait, left = spread.Cluster._wait, [{next(iter(nannied.client.run(os.getpid).values()))}]
-def killing(self, jobs):
-    if left and len(jobs) > 2:
-        os.kill(left.pop(), signal.SIGKILL)
-        print("killed")
-    wait(self, jobs)
-spread.Cluster._wait = killing
-"""
+    (first,) = nannied.client.run(die_after_two_tasks).values()
     arguments = "blame", task[0].model.path, "--device", "cpu", "--cluster", nannied.address
-    done = subprocess.run(command(*arguments, prelude=kill), capture_output=True, text=True)
-    assert done.returncode == 0 and done.stdout.startswith("killed")
+    done = subprocess.run(command(*arguments), capture_output=True, text=True)
+    assert done.returncode == 0 and not psutil.pid_exists(first)
     assert not re.search("Traceback|WARNING|never retrieved", done.stderr)
 
 
@@ -272,18 +311,29 @@ def test_weights_that_would_fill_a_workers_limit_are_streamed(build, nannied):
     assert "Pausing" not in (nannied.folder / "small" / "log").read_text()
 
 
-def test_a_worker_that_dask_has_paused_is_a_message_and_no_hang(task, nannied, cli, monkeypatch):
-    monkeypatch.setattr(spread.Cluster, "patience", 0.1)
-    nannied.client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_pause_fraction", 0.01))
-    waited_for(lambda: [one["status"] for one in nannied.client.scheduler_info()["workers"].values()] == ["paused"])
-    status, message = failure(cli, task, "--cluster", nannied.address)
-    assert (
-        status == 3 and "paused worker small" in message and "600 MB: start it with a higher --memory-limit" in message
-    )
+def test_a_worker_that_dask_has_paused_is_a_message_and_no_hang(task, nannied, cli, briefly):
+    def pause_at(fraction, status):
+        nannied.client.run(lambda dask_worker: setattr(dask_worker.memory_manager, "memory_pause_fraction", fraction))
+        waited_for(lambda: [one["status"] for one in nannied.client.scheduler_info()["workers"].values()] == [status])
+
+    pause_at(0.01, "paused")
+    try:
+        status, message = failure(cli, task, "--cluster", nannied.address)
+    finally:
+        pause_at(0.8, "running")
+    assert status == 3 and "paused worker small" in message
+    assert "600 MB: start it with a higher --memory-limit" in message
 
 
-def test_an_address_where_nothing_listens_or_that_is_none(task, cli, refused, monkeypatch):
-    monkeypatch.setattr(link, "_CONNECT_SECONDS", 1)
+def test_a_scheduler_that_goes_away_leaves_the_finished_evaluations(task, nannied, briefly):
+    nannied.client.close()
+    progress = once_at("Measuring group 5 ", lambda: nannied.kill("scheduler"))
+    with core.Resources(cluster=nannied.address), pytest.raises(core.DeviceError, match="no longer answers"):
+        search(task, progress)
+    assert search(task).reused > 3
+
+
+def test_an_address_where_nothing_listens_or_that_is_none(task, cli, refused, briefly, monkeypatch):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         address = f"tcp://127.0.0.1:{closed.getsockname()[1]}"
@@ -297,9 +347,8 @@ def test_an_address_where_nothing_listens_or_that_is_none(task, cli, refused, mo
     refused("cluster extra", "compare", path, "--jobs", 2)
 
 
-def test_local_workers_give_the_same_plan_and_one_that_dies_is_replaced(task, cache):
-    alone, seen = core.tune(*task, BOUND, device="cpu"), []
-    shutil.rmtree(cache)
+def test_local_workers_give_the_same_plan_and_one_that_dies_is_replaced(task, searched_alone, cache):
+    seen = []
 
     def kill_one():
         seen.extend(local_workers())
@@ -310,32 +359,32 @@ def test_local_workers_give_the_same_plan_and_one_that_dies_is_replaced(task, ca
         seen[0].kill()
 
     with core.Resources(jobs=2):
-        shared = core.tune(*task, BOUND, device="cpu", progress=once_at("Measuring group 14 ", kill_one))
+        shared = search(task, once_at("Measuring group 3 ", kill_one))
         assert len(local_workers()) == 2 and seen[0] not in local_workers()
-    assert without_workers(shared) == without_workers(alone) and not local_workers()
+    assert without_workers(shared) == searched_alone and not local_workers()
     assert not (cache / "received").exists()
 
 
-def test_local_workers_get_a_gpu_each_and_end_with_a_parent_that_is_killed(task):
-    prelude = """
-import os, signal, psutil, core
-from core.runtime.devices.nvidia import Driver
-from core.runtime.workers import local
-local.find_driver = lambda: Driver("999", 13, ("A", "B"))
-def report(*_):
-    print(*(f"{one.pid}:{one.environ()['CUDA_VISIBLE_DEVICES']}" for one in psutil.Process().children()), flush=True)
-    os.kill(os.getpid(), signal.SIGKILL)
-local.LocalWorkers._wait_for_all = lambda self: report(self.link)
-os.environ["CUDA_VISIBLE_DEVICES"] = "5,2"
-"""
-    arguments = command("compare", task[0].model.path, "--jobs", 3, prelude=prelude)
-    printed = subprocess.run(arguments, capture_output=True, text=True, timeout=120)
+def test_local_workers_get_a_gpu_each_and_end_with_a_parent_that_is_killed():
+    script = """import os, threading, core
+from tests.dask_cluster import local_workers, waited_for
+from tests.runtime.fakes import nvidia_driver
+def report():
+    waited_for(lambda: len(local_workers()) == 3 and "-P" in local_workers()[-1].cmdline())
+    print(*(one.environ()["CUDA_VISIBLE_DEVICES"] for one in local_workers()), flush=True)
+    os.kill(os.getpid(), 9)
+threading.Thread(target=report).start()
+with nvidia_driver(A="8.0", B="8.0"), core.Resources(jobs=3):
+    core.environment()
+    threading.Event().wait()"""
+    arguments = {"cwd": ROOT, "env": os.environ | {"CUDA_VISIBLE_DEVICES": "5,2"}, "timeout": 120}
     # The workers share that pipe as their stderr, so its closing shows that they have ended.
-    assert [pair.partition(":")[2] for pair in printed.stdout.split()] == ["5", "2", "5"]
+    printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **arguments)
+    assert printed.stdout.split() == ["5", "2", "5"]
 
 
-def test_workers_with_a_gpu_each_choose_the_device_and_none_can_be_named(task, cli, refused, monkeypatch):
-    monkeypatch.setattr(local, "find_driver", lambda: Driver("999", 13, ("A", "B")))
-    refused("CUDA_VISIBLE_DEVICES", "compare", task[0].model.path, "--jobs", 2, "--device", "cuda:1")
-    found = cli("compare", task[0].model.path, "--jobs", 2, "--samples", 4, "--device", "cpu", "--json").json
+def test_workers_with_a_gpu_each_choose_the_device_and_none_can_be_named(task, cli, refused):
+    with nvidia_driver(A="8.0", B="8.0"):
+        refused("CUDA_VISIBLE_DEVICES", "compare", task[0].model.path, "--jobs", 2, "--device", "cuda:1")
+        found = cli("compare", task[0].model.path, "--jobs", 2, "--samples", 4, "--device", "cpu", "--json").json
     assert found["workers"] == ["local-1", "local-2"]

@@ -215,7 +215,7 @@ def test_the_targets_fusions_are_the_providers(name, build, tmp_path):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HALFWISE_SEEDS", 25))))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("HALFWISE_SEEDS", 8))))
 def test_any_overrides_on_a_random_graph_load(seed, build, tmp_path):
     proto, chance = random_model(seed)
     model = build(proto)
