@@ -5,21 +5,27 @@ Users import `halfwise.core`, and the app imports `core`. If both were loaded, e
 """
 
 import importlib
-import importlib.abc
 import importlib.machinery
 import sys
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 _NAMES = ("core", "halfwise.core")
 
 
-class _Alias(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _Alias:
+    """A finder and a loader. It does not inherit from `importlib.abc`, which is slow to import."""
+
     def __init__(self, alias: str, real: str) -> None:
         self.alias, self.real = alias, real
 
     def find_spec(self, name: str, *_: object) -> importlib.machinery.ModuleSpec | None:
-        return importlib.machinery.ModuleSpec(name, self) if name.startswith(f"{self.alias}.") else None
+        loader: Any = self
+        return importlib.machinery.ModuleSpec(name, loader) if name.startswith(f"{self.alias}.") else None
+
+    def create_module(self, _: object) -> None:
+        """Python then makes an empty one."""
 
     def exec_module(self, module: ModuleType) -> None:
         """Swaps in the real module: an import returns whatever is in `sys.modules` after this call."""

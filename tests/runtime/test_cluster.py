@@ -134,7 +134,7 @@ def test_ranges_blame_and_a_rescaled_plan(alone_and_spread):
         model, inputs = sample_model("overflow_transformer")
         plan = core.resolve(model, ranges=(ranges := core.measure_ranges(model, inputs)))
         assert plan.repairs
-        broken = plan.edit(overrides=overrides(always="*"), repair="off")
+        broken = plan.edit(overrides=overrides(never="*", always="/blocks.2/ffn/*"), repair="off")
         found = core.compare(plan, inputs, device="cpu"), core.blame(broken, inputs, device="cpu")
         return [without_workers(result) for result in (ranges, *found, core.show_example(plan, inputs, 3))]
 
@@ -244,7 +244,7 @@ def test_a_copy_that_is_deleted_between_two_commands_is_opened_anew(task, cluste
 
 def test_cancelling_gives_the_best_plan_and_leaves_no_task(task, cluster):
     with core.Resources(cluster=cluster.client):
-        progress = once_at("Measuring group 15 ", lambda: progress.cancel())
+        progress = once_at("Measuring group 9 ", lambda: progress.cancel())
         result = core.tune(*task, BOUND, device="cpu", progress=progress)
     assert result.met and result.stopped == "cancelled" and not result.stopped_short
     assert waited_for(lambda: not cluster.client.who_has()) and cluster.client.status == "running"
@@ -294,7 +294,7 @@ def test_a_worker_that_its_nanny_restarts_costs_no_traceback(task, nannied):
         return os.getpid()
 
     (first,) = nannied.client.run(die_after_two_tasks).values()
-    arguments = "blame", task[0].model.path, "--device", "cpu", "--cluster", nannied.address
+    arguments = "blame", task[0].model.path, "--samples", 2, "--device", "cpu", "--cluster", nannied.address
     done = subprocess.run(command(*arguments), capture_output=True, text=True)
     assert done.returncode == 0 and not psutil.pid_exists(first)
     assert not re.search("Traceback|WARNING|never retrieved", done.stderr)

@@ -62,7 +62,9 @@ def test_a_square_overflows_and_blame_finds_it(build, device):
 
 
 def test_the_samples_overflow_is_real_and_blame_finds_it(device):
-    plan, inputs = sample_plan("overflow_transformer", overrides=overrides(always="op:MatMul"), repair="off")
+    one_block = overrides(never="*", always="/blocks.2/ffn/*MatMul")  # Each low node costs an evaluation.
+    plan, inputs = sample_plan("overflow_transformer", overrides=one_block, repair="off")
+    assert len(low(plan)) > 1
     result = core.blame(plan, inputs, device=device)
     assert result.comparison.passed is False and not result.comparison.emulated
     assert result.nodes[0].id == "/blocks.2/ffn/down/MatMul"
