@@ -3,18 +3,8 @@
 from pathlib import Path
 from typing import Any
 
-from .. import (
-    Bounds,
-    Conversion,
-    Inputs,
-    Mending,
-    Plan,
-    has_gpu,
-    open_model,
-    prepare,
-)
+from .. import Bounds, Conversion, Mending, Plan, has_gpu, open_model, prepare
 from .files import check_files, write_files
-from .loading import checked_inputs, spec_for
 from .options import RealInputOptions
 from .output import print_json, progress_bar, say, table, warn
 from .plan_options import PlanOptions
@@ -88,12 +78,16 @@ def run(
 ) -> int:
     bounds, model, facts = Bounds.parse(max_error), open_model(path), dict[str, Any]()
     planned = options.plan(model)
-    inputs: Inputs | None = checked_inputs(model, data, bounds, "cpu") if data.path and not unchecked else None
+    inputs, spec = None, None
+    if data != RealInputOptions():
+        from .loading import checked_inputs, spec_for  # An unchecked conversion starts sooner without these.
+
+        inputs = checked_inputs(model, data, bounds, "cpu") if data.path and not unchecked else None
+        spec = spec_for(model, data)
     unread = [data.path] if data.path and unchecked else []  # They are not loaded, but must not be overwritten.
     check_files(model, [inputs], options.plan_file, output, save_plan, report, reads=unread)
-    source = inputs or (None if data == RealInputOptions() else spec_for(model, data))
     with progress_bar() as progress:
-        conversion = prepare(planned, source, bounds, unchecked=unchecked, budget=budget, progress=progress)
+        conversion = prepare(planned, inputs or spec, bounds, unchecked=unchecked, budget=budget, progress=progress)
         warnings = list(conversion.warnings)
         if not conversion.refusal:
             facts, notes = write_files(conversion, output, save_plan, report, progress)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .. import (
     Blame,
@@ -21,9 +21,11 @@ from .. import (
     fp32_groups,
     passing_bounds,
 )
-from ..internal import Latency, OutputError, Profile
 from ..system.process import quoted
 from .output import say, table
+
+if TYPE_CHECKING:
+    from ..internal import Latency, OutputError, Profile
 
 _SHOWN, _REASONS = 8, 4
 _PLOT_DATA = {"reference_values", "mixed_values"}
@@ -90,7 +92,7 @@ def _show_repairs(plan: Plan) -> None:
         say(f"And {format_count(more, 'more repair')}, which --save-plan lists.")
 
 
-def _verdict(output: OutputError) -> str:
+def _verdict(output: "OutputError") -> str:
     if output.shape_changed:
         return "FAIL: the shape changed"
     if output.nothing_compared:
@@ -184,12 +186,12 @@ def show_advice(result: Comparison, bounds: Bounds, *, has_plan: bool) -> None:
         say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")
 
 
-def speedup_text(latency: Latency) -> str:
+def speedup_text(latency: "Latency") -> str:
     least, most = latency.interval
     return f"{latency.speedup:.2f}x, {latency.verdict} (95% interval {least:.2f} to {most:.2f})"
 
 
-def _show_latency(latency: Latency, *, has_tf32: bool) -> None:
+def _show_latency(latency: "Latency", *, has_tf32: bool) -> None:
     turns = "in alternating rounds" if latency.alternated else "one model after the other"
     say(f"Latency in ms, measured on {latency.device}, {turns}:")
     table(
@@ -205,7 +207,7 @@ def _show_latency(latency: Latency, *, has_tf32: bool) -> None:
     say(f"Speed-up: {speedup_text(latency)}.")
 
 
-def _show_profile(profile: Profile) -> None:
+def _show_profile(profile: "Profile") -> None:
     before, after = profile.fp32.by_op, profile.mixed.by_op
     say(f"Time by op in ms, profiled on {profile.device}; Casts are {format_share(profile.mixed.cast_share)} of mixed:")
     ops = sorted({*before, *after}, key=lambda op: -max(before.get(op, 0), after.get(op, 0)))[:_SHOWN]
