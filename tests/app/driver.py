@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 
-from playwright.sync_api import BrowserContext, Locator, Page, expect, sync_playwright
+from playwright.sync_api import BrowserContext, Error, Locator, Page, Request, expect, sync_playwright
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE = 90  # Seconds. Only a failure waits this long.
@@ -30,7 +30,10 @@ _STALL = """() => {
   const send = WebSocket.prototype.send, held = [];
   WebSocket.prototype.send = function (data) { held.push([this, data.slice()]); };
   return {
-    end() {
+    held,
+    async end() {
+      // Streamlit sends a click from a timer, so let the pending ones fire.
+      await new Promise((resolve) => requestAnimationFrame(() => setTimeout(resolve)));
       WebSocket.prototype.send = send;
       held.forEach(([socket, data]) => socket.send(data));
     },
@@ -103,14 +106,21 @@ class Server:
 
 
 @contextmanager
-def chromium(size: tuple[int, int] = (1366, 768)) -> Iterator[BrowserContext]:
-    """The one that HALFWISE_CHROMIUM names, else one on PATH, else Playwright's own."""
+def chromium(size: tuple[int, int] = (1366, 768), *, economical: bool = False) -> Iterator[BrowserContext]:
+    """The one that HALFWISE_CHROMIUM names, else one on PATH, else Playwright's own.
+
+    `economical` paints the same layout with a quarter of the pixels, so it is wrong for a timing or a screenshot.
+    """
     found = (os.environ.get("HALFWISE_CHROMIUM"), *map(shutil.which, ("chromium", "google-chrome")))
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=next(filter(None, found), None), args=_QUIET)
         try:
-            context = browser.new_context(viewport={"width": size[0], "height": size[1]})
+            context = browser.new_context(
+                viewport={"width": size[0], "height": size[1]},
+                device_scale_factor=0.5 if economical else 1,
+                reduced_motion="reduce" if economical else None,
+            )
             context.set_default_timeout(PATIENCE * 1000)
             context.add_init_script(_KEEP_EVAL)
             yield context
@@ -121,22 +131,36 @@ def chromium(size: tuple[int, int] = (1366, 768)) -> Iterator[BrowserContext]:
 class Tab:
     """One browser tab on the workbench. It records requests that leave the server, and script errors."""
 
-    def __init__(self, browser: BrowserContext, server: Server, *, signed_in: bool = True) -> None:
-        self.url = url = server.url
+    def __init__(
+        self, browser: BrowserContext, server: Server, *, signed_in: bool = True, page: Page | None = None
+    ) -> None:
+        self.url = server.url
         if signed_in:
             browser.request.get(server.link)
-        self.page: Page = browser.new_page()
+        self.page: Page = page or browser.new_page()
         self.outside: list[str] = []
         self.errors: list[str] = []
-        own = (url, f"blob:{url}", "data:")
-        self.page.on(
-            "request", lambda request: None if request.url.startswith(own) else self.outside.append(request.url)
-        )
-        self.page.on("pageerror", lambda error: self.errors.append(error.message))
+        self.page.on("request", self._note_request)
+        self.page.on("pageerror", self._note_error)
         self.graph = self.page.frame_locator(".st-key-viewer iframe")
         self.strip = self.key("strip")
         self.side = self.key("side")
         self.notice = self.page.locator(".hw.notice")
+
+    def _note_request(self, request: Request) -> None:
+        if not request.url.startswith((self.url, f"blob:{self.url}", "data:")):
+            self.outside.append(request.url)
+
+    def _note_error(self, error: Error) -> None:
+        self.errors.append(error.message)
+
+    def release(self, running: Server) -> None:
+        """Leave the workbench, and keep the page for another `Tab`. On the same site, it keeps its process too."""
+        self.page.remove_listener("request", self._note_request)
+        self.page.remove_listener("pageerror", self._note_error)
+        self.page.unroute_all()
+        self.page.goto(f"{running.url}/_stcore/health")
+        self.page.evaluate("() => { sessionStorage.clear(); localStorage.clear(); }")
 
     def open(self, path: str = "") -> "Tab":
         self.page.goto(f"{self.url}/{path}")
@@ -151,7 +175,7 @@ class Tab:
         """What the tab says meanwhile reaches the server all at once, at the end."""
         stall = self.page.evaluate_handle(_STALL)
         yield
-        self.page.wait_for_timeout(100)  # Streamlit sends a click a moment after it.
+        self.page.wait_for_function("(stall) => stall.held.length", arg=stall)
         stall.evaluate("(stall) => stall.end()")
 
     def key(self, key: str) -> Locator:
@@ -167,18 +191,19 @@ class Tab:
 
     def visit(self, page: str) -> None:
         self.page.get_by_test_id("stHeader").get_by_role("link", name=page).click()
-        expect(self.key(f"page_{page.lower()}")).to_be_attached()
+        self.key(f"page_{page.lower()}").wait_for(state="attached")
 
     def panel(self, name: str) -> None:
         self.page.get_by_role("tab", name=name, exact=True).last.click()
 
     def drawn(self) -> None:
-        expect(self.graph.locator("html")).to_have_attribute("data-state", "ready")
+        # Not `expect`: after each failed try, it takes an accessibility snapshot of the whole graph.
+        self.graph.locator('html[data-state="ready"]').wait_for(state="attached")
 
     def idle(self) -> None:
         """Wait until no job is running."""
-        expect(self.key("run")).to_be_visible()
-        expect(self.page.get_by_test_id("stApp")).to_have_attribute("data-test-script-state", "notRunning")
+        self.key("run").wait_for()
+        self.page.locator('[data-testid="stApp"][data-test-script-state="notRunning"]').wait_for(state="attached")
 
     def node(self, node_id: str) -> Locator:
         quoted = node_id.replace("\\", "\\\\").replace('"', '\\"')
