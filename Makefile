@@ -12,15 +12,27 @@ CAN_STUB := $(shell [ "$$(uname -sm)" = "Linux x86_64" ] && command -v gcc)
 
 VULKAN := $(VENV)/vulkan/loader/libvulkan.so.1
 ON_LINUX := $(filter Linux,$(shell uname -s))
+PROVIDERS := $(if $(CAN_STUB),stub) $(if $(ON_LINUX),vulkan)
 
-.PHONY: run test lint install browser stub vulkan kernels releases floors
+SEEDS ?= 300
+# The tests start many Python processes. Without cached bytecode, each would compile all its imports anew. And they run
+# side by side, so OpenBLAS's threads would only spin on cores that are busy.
+FOR_TESTS := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1
+PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest
+
+.PHONY: run test sweeps lint install browser stub vulkan kernels releases floors
 
 run: install
 	$(BIN)/halfwise ui $(SAMPLE)/model.onnx --inputs $(SAMPLE)/inputs.npz $(ARGS)
 
-# The browser tests come first and mostly wait, so they get a third worker even on two cores.
-test: install browser $(if $(CAN_STUB),stub) $(if $(ON_LINUX),vulkan)
-	$(BIN)/python -m pytest -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+# A file stays on one worker, since its tests share servers and models. Files go out in the order of their folders, which
+# puts the long browser journeys early. Those often wait, so there is a third worker even on two cores.
+test: install browser $(PROVIDERS)
+	$(PYTEST) -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+
+# The sweeps that `make test` samples: all of ONNX's operator tests, and SEEDS cases of each random sweep.
+sweeps: install $(PROVIDERS)
+	HALFWISE_SEEDS=$(SEEDS) $(PYTEST) -n auto -m sweep $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -32,7 +44,7 @@ lint: install
 floors: install
 	$(BIN)/uv venv --quiet --clear --python $(BIN)/python $(VENV)/floors
 	$(BIN)/uv pip install --quiet --python $(VENV)/floors --resolution lowest-direct --editable '.[data,cluster]' 'pytest>=8' 'playwright>=1.60' 'py-rattler>=0.30'
-	$(VENV)/floors/bin/python -m pytest -m floors $(ARGS)
+	$(FOR_TESTS) $(VENV)/floors/bin/python -m pytest -m floors $(ARGS)
 
 install: $(INSTALLED)
 

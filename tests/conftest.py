@@ -14,6 +14,10 @@ from tests import cuda_stub, helpers, software_vulkan
 software_vulkan.activate()
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "sweep: many generated cases, which `make test` samples and `make sweeps` runs")
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _shared_cache(tmp_path_factory):
     """For the fixtures that outlive a test."""

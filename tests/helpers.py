@@ -1,6 +1,7 @@
 """Builds small models from ONNX's text format, and looks at exports with nothing but onnx and onnxruntime."""
 
 import json
+import os
 import sys
 from pathlib import Path
 
@@ -18,6 +19,20 @@ CASES = ROOT / "tests" / "cases"
 SAMPLES = ROOT / "sample_models"
 FLOAT, FLOAT16, BFLOAT16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 CODES = {"fp32": FLOAT, "fp16": FLOAT16, "bf16": BFLOAT16}
+
+# A sweep checks one property on many generated cases. `make test` runs a fixed sample of each. `make sweeps` sets this
+# variable, and then a random sweep takes that many seeds, and a sweep over a finite list takes all of it.
+SWEEP_SEEDS = int(os.environ.get("HALFWISE_SEEDS") or 0)
+
+
+def seeds(sampled):
+    """The seeds of a sweep that loops over them itself. Mark its test with `pytest.mark.sweep`."""
+    return range(SWEEP_SEEDS or sampled)
+
+
+def sweep(sampled):
+    """Decorates a test that takes a `seed`, which is also its id. `make test` runs the first `sampled`."""
+    return lambda test: pytest.mark.sweep(pytest.mark.parametrize("seed", seeds(sampled))(test))
 
 
 def normal(*shape, scale=1.0, seed=0):

@@ -1,7 +1,6 @@
 """Carrying a plan to another export of its model."""
 
 import json
-import os
 import random
 
 import numpy as np
@@ -11,9 +10,8 @@ from onnx import helper, numpy_helper
 
 import core
 from tests import exports
-from tests.helpers import SAMPLES, low, minilm, normal, sample_model, stored
+from tests.helpers import SAMPLES, low, minilm, normal, sample_model, seeds, stored
 
-SEEDS = int(os.environ.get("HALFWISE_SEEDS", "150"))
 UNARY = ("Relu", "Tanh", "Sigmoid", "Identity")
 
 
@@ -90,10 +88,11 @@ def insert(graph, chance, number):
     graph.node.append(helper.make_node(op, inputs, [f"extra_{number}"], f"extra_{op}_{number}", doc_string="new"))
 
 
+@pytest.mark.sweep
 @pytest.mark.parametrize("direction", ["more", "fewer"])
 def test_no_override_is_ever_misplaced(build, direction):
     carried = total = 0
-    for seed in range(SEEDS):
+    for seed in seeds(40):
         chance, edited = random.Random(seed), random_net(seed)
         for number in range(chance.randint(0, 1 + len(edited.graph.node) // 10)):
             insert(edited.graph, chance, number)

@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import core
-from tests.helpers import FLOAT16, normal, parse, session
+from tests.helpers import FLOAT16, normal, parse, session, sweep
 from tests.rewrite.test_random_graphs import SAMPLE, random_model
 
 W = normal(8, 8)
@@ -98,7 +98,7 @@ def test_the_sources_annotations_are_kept_where_they_hold(build, export):
     assert (kept.doc_string, kept.type.tensor_type.elem_type) == ("hidden", FLOAT16)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@sweep(15)
 def test_annotations_of_random_graphs_hold(seed, build, export):
     proto, _ = random_model(seed)
     for port in proto.graph.input[:2]:

@@ -1,4 +1,4 @@
-"""ONNX's own operator tests, with every node forced low."""
+"""ONNX's own operator tests, with every node forced low. `make test` takes one for each op, and `make sweeps` all."""
 
 import copy
 import itertools
@@ -14,8 +14,9 @@ import core
 from core.emulate.candidate import Candidate
 from core.model.model import graph_of
 from core.model.shapes import proved_shapes
-from tests.helpers import FLOAT, session
+from tests.helpers import FLOAT, SWEEP_SEEDS, session
 
+pytestmark = pytest.mark.sweep
 REWRITTEN = ("Dropout", "Range")  # Before placement, the runtime removes Dropout and expands an fp16 Range.
 
 
@@ -31,14 +32,20 @@ def feeds_of(case):
 def runnable():
     with warnings.catch_warnings(action="ignore"):
         cases = collect_testcases(None)
-    found = []
-    for case in cases:
+    found, sampled = [], set()
+    for number, case in enumerate(cases):
+        first, *others = case.model.graph.node
+        # The sample also has a few of the cases of several nodes, which spell out an op's function body.
+        if not SWEEP_SEEDS and (number % 25 if others else first.op_type in sampled):
+            continue
         if any(value.type.tensor_type.elem_type == FLOAT for value in case.model.graph.input):
             try:
                 session(case.model).run(None, feeds_of(case))
             except Exception:  # Skip it: the runtime lacks the op, the type or the opset.
                 continue
             found.append(case)
+            sampled |= set() if others else {first.op_type}
+    assert len(found) > (1000 if SWEEP_SEEDS else 130)
     return found
 
 
@@ -65,7 +72,8 @@ def test_every_operator_converts(runnable, dtype, tmp_path):
             failures[case.name] = str(error)[:300]
     print(f"{dtype}: {len(runnable)} operator tests, {dict(counts)}, {len(failures)} failures")
     assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
-    assert counts["lowered"] > {"fp16": 0.8, "bf16": 0.6}[dtype] * len(runnable) > 500  # CUDA lacks many bf16 kernels.
+    # CUDA lacks many bf16 kernels, mostly for the rarer ops, which have more weight in the sample.
+    assert counts["lowered"] > {"fp16": 0.8, "bf16": 0.6 if SWEEP_SEEDS else 0.45}[dtype] * len(runnable)
 
 
 def test_no_proved_shape_is_wrong(runnable, tmp_path):
@@ -112,4 +120,4 @@ def test_every_operator_loads_on_cuda_and_any_that_leaves_it_is_named(runnable, 
             if named != bool(found["on_cpu"]) and (named or "tested" in found["on_cpu"]):
                 failures[case.name] = f"named: {named}, on the CPU: {found['on_cpu']}"
     assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
-    assert on_cpu > 20
+    assert on_cpu > (20 if SWEEP_SEEDS else 5)

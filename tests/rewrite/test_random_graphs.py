@@ -1,7 +1,6 @@
 """Properties that hold for any graph and any overrides. The seed is the test's id."""
 
 import contextlib
-import os
 import random
 
 import numpy as np
@@ -11,7 +10,7 @@ from onnxruntime.capi.onnxruntime_pybind11_state import InvalidArgument
 
 import core
 from core import internal
-from tests.helpers import CODES, FLOAT, all_nodes, all_types, barriers, low, normal, parse, session
+from tests.helpers import CODES, FLOAT, all_nodes, all_types, barriers, low, normal, parse, session, sweep
 from tests.patterns import ACTIVATIONS, MASKS, NORMS, NUMBERS, spelt
 
 UNARY = ["Relu", "Tanh", "Sigmoid", "Neg", "Abs", "Softmax", "Transpose", "Identity", "Erf", "Sin", "Cast <to = 1>"]
@@ -122,7 +121,20 @@ def relative_error(found, expected):
     return np.linalg.norm(found.astype("d") - expected) / max(np.linalg.norm(expected), 1e-3)
 
 
-@pytest.mark.parametrize("seed", range(120))
+def rounding_noise(proto, sample):
+    """The relative error that one rounding to fp16 causes in this graph. Some random graphs amplify it a lot.
+
+    It is measured in fp32, by perturbing the inputs by that much.
+    """
+    source = session(proto, False)
+    expected, errors = source.run(None, sample), [2**-11]
+    for at in range(4):
+        nudged = {name: sample[name] * (1 + normal(4, 4, scale=2**-11, seed=at)) for name in "xy"}
+        errors += map(relative_error, source.run(None, sample | nudged), expected)
+    return max(errors)
+
+
+@sweep(40)
 def test_any_overrides_export_as_planned(seed, build, export, tmp_path):
     proto, chance = random_model(seed)
     model = build(proto)
@@ -153,10 +165,7 @@ def test_any_overrides_export_as_planned(seed, build, export, tmp_path):
     assert (tmp_path / "again.onnx").read_bytes() == first
 
 
-SEEDS = int(os.environ.get("HALFWISE_SEEDS", 100))  # Set it to some thousands after a change to regions or barriers.
-
-
-@pytest.mark.parametrize("seed", range(SEEDS))
+@sweep(25)
 def test_any_overrides_load_on_cuda_in_both_types(seed, build, census, on_cuda, tmp_path):
     proto, chance = random_model(seed, lambda drawn: census(build(drawn).path)["loads"])
     model = build(proto)
@@ -169,7 +178,7 @@ def test_any_overrides_load_on_cuda_in_both_types(seed, build, census, on_cuda, 
         assert uncertain or barriers(onnx.load(tmp_path / "cuda.onnx")) == []
 
 
-@pytest.mark.parametrize("seed", range(SEEDS // 3))
+@sweep(12)
 def test_both_low_types_in_one_plan_load_on_cuda_as_planned(seed, build, census, on_cuda, tmp_path):
     proto, chance = random_model(seed, lambda drawn: census(build(drawn).path)["loads"])
     model = build(proto)
@@ -189,21 +198,14 @@ def test_both_low_types_in_one_plan_load_on_cuda_as_planned(seed, build, census,
     assert onnx.load(tmp_path / "again.onnx") == mixed
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@sweep(25)
 def test_any_overrides_keep_the_values(seed, build, export):
     """Emulated, which fuses nothing, and as the CPU provider fuses it."""
     proto, chance = random_model(seed)
     model = build(proto)
     inputs = core.load_inputs(model, SAMPLE)
     ranges, chosen = core.measure_ranges(model, inputs), random_overrides(model, chance)
-    expected = session(proto, False).run(None, SAMPLE)
-    # Some random graphs amplify any rounding. Measure how much by perturbing the fp32 model's inputs.
-    nudged = [
-        {**SAMPLE, **{name: SAMPLE[name] * (1 + normal(4, 4, scale=2**-11, seed=at)) for name in "xy"}}
-        for at in range(4)
-    ]
-    runs = [session(proto, False).run(None, sample) for sample in nudged]
-    unit = max(2**-11, *(relative_error(*pair) for run in runs for pair in zip(run, expected)))
+    expected, unit = session(proto, False).run(None, SAMPLE), rounding_noise(proto, SAMPLE)
     for dtype, coarser in (("fp16", 1), ("bf16", 8)):
         plan = core.resolve(model, dtype=dtype, ranges=ranges, overrides=chosen)
         if any(warning.code == "guard_defied" for warning in plan.warnings):
@@ -214,7 +216,7 @@ def test_any_overrides_keep_the_values(seed, build, export):
             assert max(map(relative_error, session(export(plan)).run(None, SAMPLE), expected)) < bound
 
 
-@pytest.mark.parametrize("seed", range(30))
+@sweep(12)
 def test_all_never_is_exactly_fp32(seed, build, export):
     proto, _ = random_model(seed)
     plan = core.resolve(build(proto), overrides=[core.Override("*", "never")])
@@ -227,7 +229,7 @@ def test_all_never_is_exactly_fp32(seed, build, export):
         np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("seed", range(30))
+@sweep(12)
 def test_ranges_are_those_of_the_real_tensors(seed, build):
     proto, _ = random_model(seed)
     model = build(proto)

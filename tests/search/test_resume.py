@@ -1,5 +1,6 @@
 """A search that is stopped in any way goes on where it was."""
 
+import json
 import os
 import signal
 import subprocess
@@ -87,7 +88,7 @@ def test_blame_and_another_bound_reuse_what_they_can(plan):
     assert again.reused == again.evaluations - 1 and without_workers(again) == without_workers(blamed)
 
 
-def test_nothing_is_reused_once_anything_that_it_rests_on_differs(plan, build, monkeypatch):
+def test_nothing_is_reused_once_anything_that_it_rests_on_differs(plan, build):
     retrained = chain(24)
     retrained.graph.initializer[-1].raw_data = normal(32, 32, scale=0.1).tobytes()
     tuned(plan)
@@ -95,8 +96,16 @@ def test_nothing_is_reused_once_anything_that_it_rests_on_differs(plan, build, m
     assert tuned(core.resolve(build(retrained))).reused == 0
     assert tuned(plan, {"v0": normal(4, 32, seed=1)}).reused == 0
     assert tuned(plan.edit(target="webgpu")).reused == 0
-    monkeypatch.setattr(journal, "software", lambda: {"onnxruntime": "another"})
-    assert tuned(plan).reused == 0
+
+
+def test_nothing_is_reused_under_another_onnxruntime(plan, cli):
+    arguments = "blame", plan.model.path, "--device", "cpu", "--budget", "1e-9", "--json"
+    assert cli(*arguments).json["reused"] == 0
+    same, other = (
+        json.loads(subprocess.check_output(command(*arguments, prelude=prelude)))["reused"]
+        for prelude in ("", "import onnxruntime; onnxruntime.__version__ += '+another'")
+    )
+    assert same > 0 == other
 
 
 def test_other_labels_are_judged_anew(build, tmp_path):
@@ -119,6 +128,7 @@ def test_a_damaged_or_unwritable_cache_costs_only_time(plan, cache, monkeypatch,
 
 
 def test_the_cache_keeps_to_its_limit(plan, cache, monkeypatch):
+    """The real limit takes tens of thousands of evaluations to reach, so a patch lowers it."""
     monkeypatch.setattr(journal, "CACHE_BYTES", 10 * 4096)
     monkeypatch.setattr(journal, "_WRITES_BETWEEN_CHECKS", 1)
     assert tuned(plan).evaluations > 20 and len(list(cache.glob("evaluations/*"))) == 10

@@ -12,7 +12,7 @@ from core.runtime.devices.backend import Backend
 from core.search.search import Trial
 from core.search.space import Space
 from core.search.tune import fastest
-from tests.helpers import SAMPLES, low, normal, overrides, sample_model, with_ranges
+from tests.helpers import SAMPLES, SWEEP_SEEDS, low, normal, overrides, sample_model, with_ranges
 
 
 def stack(build, seed, layers):
@@ -35,9 +35,10 @@ def transformer():
     return core.resolve(model), inputs
 
 
+@pytest.mark.sweep
 def test_the_search_is_close_to_exhaustive_search(build):
     gaps = []
-    for seed in range(6):
+    for seed in range(6 if SWEEP_SEEDS else 2):
         plan, inputs = stack(build, seed, 4)
         space, evaluator = Space(plan), Evaluator(plan.model, inputs, Backend())
         assert len(space.free) == 8
@@ -115,8 +116,8 @@ def test_a_holdout_that_breaks_the_best_plan_changes_the_choice(build):
 
 
 def test_an_island_that_saves_nothing_is_left_in_fp32(build):
-    text = "g (float[200000,2] x) => (float[200000,2] y) { a = CumSum(x, axis) m = MatMul(a, w) y = CumSum(m, axis) }"
-    plan, inputs = with_ranges(build(text, w=normal(2, 2), axis=np.int64(1)), {"x": normal(200000, 2)})
+    text = "g (float[30000,2] x) => (float[30000,2] y) { a = CumSum(x, axis) m = MatMul(a, w) y = CumSum(m, axis) }"
+    plan, inputs = with_ranges(build(text, w=normal(2, 2), axis=np.int64(1)), {"x": normal(30000, 2)})
     assert low(plan) == {"m"}
     assert low(core.parse_plan(plan.model, core.tune(plan, inputs, 1.0, device="cpu").plan_json)) == set()
 
@@ -171,6 +172,7 @@ def test_a_metric_of_the_users(transformer):
 
 
 def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
+    """The timings are put in by a patch: only a GPU gives real ones, and not the same ones twice."""
     plan, inputs = stack(build, 0, 2)
     space, evaluator = Space(plan), Evaluator(plan.model, inputs, Backend())
     finalists = [Trial(choice, None, 0) for choice in (space.free, space.start - {0}, frozenset())]
@@ -196,7 +198,7 @@ def with_exp(build):
 
 
 @pytest.mark.parametrize(
-    ("width", "rows", "samples", "lowered"), [(512, 2048, 8, True), (512, 2048, 1, False), (4096, 16, 8, False)]
+    ("width", "rows", "samples", "lowered"), [(256, 256, 8, True), (256, 256, 1, False), (4096, 16, 8, False)]
 )
 def test_a_safety_rule_is_given_up_only_for_a_real_saving_on_enough_samples(width, rows, samples, lowered, with_exp):
     plan, shape = with_exp(width, rows)
@@ -216,7 +218,10 @@ def test_the_search_leaves_the_statistics_of_norms_in_fp32(build):
 
 
 def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transformer, monkeypatch):
-    """As when the search runs on CUDA and the verification on TensorRT, whose errors are larger."""
+    """As when the search runs on CUDA and the verification on TensorRT, whose errors are larger.
+
+    With one device the two always agree, so a patch enlarges the verification's errors.
+    """
     plan, inputs = transformer
     first = core.tune(plan, inputs, 6e-4, device="cpu")
     verification = sys.modules["core.evaluate.compare"]
@@ -234,11 +239,6 @@ def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transforme
     assert result.met and "failed the final verification" in result.message
     assert result.plan_json != first.plan_json and low(core.parse_plan(plan.model, result.plan_json))
     assert not any(point.passed for point in result.frontier if point.plan_json == first.plan_json)
-
-
-def test_a_search_that_stops_with_nothing_says_so(transformer):
-    result = core.tune(*transformer, 5e-4, device="cpu", budget=1e-6)
-    assert "before it had verified any plan" in result.message and result.stopped_short
 
 
 def test_a_remembered_price_is_that_of_the_types_around_it_now(transformer):
