@@ -42,20 +42,33 @@ def checkout(tmp_path_factory):
     return copy
 
 
-@pytest.fixture(scope="module", params=["wheel", "git"])
-def installed(request, checkout, tmp_path_factory):
-    """A new environment that has Halfwise of its own, and borrows the dependencies of this one."""
-    home = tmp_path_factory.mktemp(request.param)
+def install(source, home):
+    """Halfwise's folder in a new environment, which borrows the dependencies of this one."""
     run(sys.executable, "-m", "venv", "--without-pip", "env", cwd=home)
     (packages,) = home.glob("env/lib/*/site-packages")
-    source = f"git+{checkout.as_uri()}"
-    if request.param == "wheel":
-        run(sys.executable, "-m", "build", "--wheel", "--outdir", home, cwd=checkout)
-        (source,) = home.glob("*.whl")
     run(sys.executable, "-m", "pip", "--python", "env/bin/python", "install", "--no-deps", source, cwd=home)
     assert sorted(entry.name.partition("-")[0] for entry in packages.iterdir()) == ["halfwise", "halfwise"]
     (packages / "borrowed.pth").write_text("\n".join(site.getsitepackages()))
-    return home, packages / "halfwise"
+    return packages / "halfwise"
+
+
+@pytest.fixture(scope="module")
+def installed(checkout, tmp_path_factory):
+    home = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--wheel", "--installer", "uv", "--outdir", home, cwd=checkout)
+    (wheel,) = home.glob("*.whl")
+    return home, install(wheel, home)
+
+
+def test_an_install_from_git_is_the_same_as_the_wheels(installed, checkout, tmp_path):
+    """So the other tests, which run the wheel's, hold for both."""
+
+    def contents(package):
+        files = (file for file in package.rglob("*") if file.is_file() and file.suffix != ".pyc")
+        return {file.relative_to(package): hash(file.read_bytes()) for file in files}
+
+    assert contents(install(f"git+{checkout.as_uri()}", tmp_path)) == contents(installed[1])
+    assert run("env/bin/halfwise", "--help", cwd=tmp_path) == run("env/bin/halfwise", "--help", cwd=installed[0])
 
 
 def test_every_file_of_the_product_is_installed(installed, checkout):
@@ -84,7 +97,7 @@ def test_ui_draws_the_graph(installed):
     try:
         command = home / "env/bin/halfwise", "ui", model, "--port", str(server.port), "--no-browser"
         server.start(*command, environment=ENVIRONMENT)
-        with driver.chromium() as browser:
+        with driver.chromium(economical=True) as browser:
             tab = driver.Tab(browser, server).open()
             tab.drawn()
             assert tab.graph.locator("[data-id]").count() > 5
