@@ -1,19 +1,17 @@
 """On random graphs, a rescaled model run in fp32 equals its source bit for bit. The seed is the test's id."""
 
-import os
-
 import numpy as np
+import onnx
 import pytest
 
 import core
 from core.model.model import graph_of
 from core.passes import repaired
 from core.passes.rescale.stretches import Structure
-from core.plan.plan import rules_of
-from tests.helpers import normal, parse, session
-from tests.rewrite.test_random_graphs import SAMPLE, Writer
+from tests.helpers import all_nodes, normal, parse, seeds, session, sweep
+from tests.rewrite.test_random_graphs import SAMPLE, Writer, rounding_noise
 
-SEEDS = int(os.environ.get("HALFWISE_SEEDS", 80))
+BOTH_BRANCHES = [SAMPLE, {**SAMPLE, "flag": np.array(False)}]
 IMAGE = "{o}i = Reshape({a}, image)\n{o}j = %s\n{o} = Reshape({o}j, square)"
 LAYERS = [
     "{o} = MatMul({a}, huge)",
@@ -70,12 +68,12 @@ def drawn(seed):
 
 def assert_same(proto, graph, rescales):
     before, after = session(proto, False), session(repaired(graph, rescales).proto, False)
-    for sample in (SAMPLE, {**SAMPLE, "flag": np.array(False)}):
+    for sample in BOTH_BRANCHES:
         for expected, found in zip(before.run(None, sample), after.run(None, sample), strict=True):
             np.testing.assert_array_equal(found, expected)
 
 
-@pytest.mark.parametrize("seed", range(SEEDS))
+@sweep(3 * len(LAYERS))
 def test_any_solution_of_the_laws_is_exact(seed, build):
     """Whatever the ranges would ask for: every stretch is scaled at random, some of them through added Muls."""
     proto, chance = drawn(seed)
@@ -91,24 +89,33 @@ def test_any_solution_of_the_laws_is_exact(seed, build):
     assert_same(proto, graph, (core.Repair("rescale", nodes, "", exponents=tuple(scaled.items())),))
 
 
+def muls(proto):
+    return sum(node.op_type == "Mul" for node in all_nodes(proto.graph))
+
+
+@pytest.mark.sweep
 def test_the_rescalings_that_plans_make_are_exact_and_export(build, tmp_path):
-    rescaled = with_muls = 0
-    for seed in range(SEEDS):
+    """Scaling by a power of two adds no error, so in fp16 only ordinary rounding may remain.
+
+    The unit is the error of one rounding. A graph has some tens of nodes that round, so none may reach 20 units, and
+    since most roundings are small or cancel, the median graph stays under 2.
+    """
+    drawn_seeds, errors, with_muls = seeds(len(LAYERS)), [], 0
+    for seed in drawn_seeds:
         proto, _ = drawn(seed)
         model = build(proto)
-        inputs = core.load_inputs(model, [SAMPLE, {**SAMPLE, "flag": np.array(False)}])
+        inputs = core.load_inputs(model, BOTH_BRANCHES)
         plan = core.resolve(model, ranges=core.measure_ranges(model, inputs))
         if not (rescales := tuple(repair for repair in plan.repairs if repair.kind == "rescale")):
             continue
-        rescaled, with_muls = rescaled + 1, with_muls + bool(rules_of(plan).added)
         for some in {rescales, rescales[:1]}:
             assert_same(proto, graph_of(model), some)
         core.convert(plan, tmp_path / "first.onnx")
         core.convert(core.parse_plan(core.open_model(model.path), plan.to_json()), tmp_path / "again.onnx")
         assert (tmp_path / "again.onnx").read_bytes() == (tmp_path / "first.onnx").read_bytes(), seed
-        # Random graphs amplify rounding too much for a fixed bound, but rescaling must not be what breaks one.
-        error, unrepaired = (
-            core.compare(one, inputs, device="cpu").error for one in (plan, plan.edit(skip_repairs=["rescale"]))
-        )
-        assert np.isfinite(error) or not np.isfinite(unrepaired), seed
-    assert rescaled > SEEDS / 3 and rescaled > with_muls > SEEDS / 10
+        with_muls += muls(onnx.load(tmp_path / "first.onnx")) > muls(proto)
+        noise = max(rounding_noise(proto, sample) for sample in BOTH_BRANCHES)
+        errors.append(core.compare(plan, inputs, device="cpu").error / noise)
+        assert errors[-1] < 20, seed
+    assert np.median(errors) < 2
+    assert len(errors) > len(drawn_seeds) / 3 and len(errors) > with_muls > len(drawn_seeds) / 10

@@ -1,5 +1,6 @@
 """Small models with one trap each; `case.json` names it."""
 
+import functools
 import json
 
 import numpy as np
@@ -11,6 +12,7 @@ from tests.helpers import CASES, FLOAT16, all_types, session
 
 # The benchmark runs the peers on `cases` alone, which stay the same 36 so that its scores can be compared.
 FOLDERS = sorted(path.parent for path in CASES.parent.glob("*cases/*/case.json"))
+FP16_MAX = float(np.finfo(np.float16).max)
 
 
 def interface(path):
@@ -20,6 +22,7 @@ def interface(path):
     ]
 
 
+@functools.cache  # Plans and inputs are immutable, and several tests need the same ones.
 def plan_for(folder, **options):
     model = core.open_model(folder / "model.onnx")
     inputs = core.load_inputs(model, folder / "inputs.npz")
@@ -75,13 +78,45 @@ def test_loads_on_cuda(folder, options, on_cuda):
         on_cuda(each)
 
 
+# By case, the port that a guard warns of when it is made fp16. Every other case gives no such warning.
+UNSAFE_PORTS = {
+    "cumsum_phase": "increments",
+    "epsilon_log": "power",
+    "float_timestep": "t",
+    "gemm_alpha_large": "y",
+    "tiny_output_column": "farads",
+}
+# By case, the output that then fails its check. Every other output passes.
+SPOILT_OUTPUTS = {
+    # Their unsafe port does the harm that the warning names.
+    "cumsum_phase": "y",
+    "float_timestep": "y",
+    "gemm_alpha_large": "y",
+    "tiny_output_column": "farads",
+    # No guard sees their traps. Only measuring does, and this test leaves out the automatic fix.
+    "acos_small_angles": "y",
+    "one_bad_row_of_many": "y",
+    "one_pass_variance": "y",
+    "world_to_ego": "y",
+}
+
+
 @pytest.mark.parametrize("folder", FOLDERS, ids=lambda folder: folder.name)
 def test_low_io_takes_and_gives_fp16(folder, export, tmp_path):
     plan, inputs = plan_for(folder, io="low")
     mixed = export(plan)
     assert onnx.TensorProto.FLOAT not in [v.type.tensor_type.elem_type for v in mixed.graph.output]
     assert all(port.type != "tensor(float)" for port in session(tmp_path / "export.onnx").get_inputs())
-    assert np.isfinite(core.compare(plan, inputs, device="cpu").error) or any("unsafe" in w for w in plan.warnings)
+    warned = [warning.arguments["port"] for warning in plan.warnings if warning.code == "unsafe_port"]
+    assert warned == ([UNSAFE_PORTS[folder.name]] if folder.name in UNSAFE_PORTS else [])
+
+    source = session(folder / "model.onnx")
+    for name, output in core.compare(plan, inputs, device="cpu").outputs.items():
+        is_spoilt = name == SPOILT_OUTPUTS.get(folder.name)
+        assert output.passed is not is_spoilt and (is_spoilt or output.error < 2e-3), name
+        # Inf is right only for a value that an fp16 output cannot hold, and NaN never is.
+        expected = [source.run([name], sample)[0] for sample in inputs] if is_spoilt else []
+        assert output.non_finite == sum((abs(values) > FP16_MAX).sum() for values in expected), name
 
 
 def test_probes_run_on_a_model_whose_declared_shapes_mislead():
