@@ -22,8 +22,8 @@ from .evaluate.examples import Preview as Preview
 from .evaluate.examples import preview_inputs as preview_inputs
 from .evaluate.examples import show_example as show_example
 from .evaluate.preflight import check_run as check_run
-from .evaluate.remedies import passing_bounds as passing_bounds
 from .evaluate.results import Comparison as Comparison
+from .evaluate.suggested_bounds import passing_bounds as passing_bounds
 from .inputs.load import load_inputs as load_inputs
 from .interop.foreign.mixed_file import MixedFile as MixedFile
 from .interop.foreign.mixed_file import RoundTrip as RoundTrip

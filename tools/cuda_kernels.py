@@ -35,7 +35,7 @@ def tables() -> dict[str, dict[str, list[Any]]]:
     for kernel in sessions.ort().capi._pybind_state.get_all_opkernel_def():
         if kernel.provider in PROVIDERS and kernel.domain in DOMAINS:
             types = {
-                name: frozenset(spelt[7:-1] for spelt in allowed if spelt.startswith("tensor("))
+                name: frozenset(type_string[7:-1] for type_string in allowed if type_string.startswith("tensor("))
                 for name, allowed in kernel.type_constraints.items()
             }
             first, last = kernel.version_range
@@ -43,8 +43,8 @@ def tables() -> dict[str, dict[str, list[Any]]]:
     result: dict[str, dict[str, list[Any]]] = {device: defaultdict(list) for device in PROVIDERS.values()}
     for (device, op, first, last), kernels in sorted(found.items()):
         for types in merged(kernels):
-            spelt = {name: " ".join(sorted(types[name])) for name in sorted(types)}
-            result[device][op].append([first, None if last == OPEN_END else last, spelt])
+            type_string = {name: " ".join(sorted(types[name])) for name in sorted(types)}
+            result[device][op].append([first, None if last == OPEN_END else last, type_string])
     if not result["gpu"]:
         raise SystemExit("The CUDA provider did not load. Run this through `make kernels`.")
     return result

@@ -22,7 +22,7 @@ class Conversion:
 
 
 @dataclass(frozen=True)
-class Evidence:
+class Calibration:
     """What is known about a conversion. Each step needs the one before it; `problem` says where that stopped."""
 
     problem: str | None
@@ -40,7 +40,7 @@ def describe_sources(models: Sequence[Path], timeout: int) -> list[Json]:
     return descriptions
 
 
-def examine(conversions: Sequence[Conversion], device: str, timeout: int) -> list[Evidence]:
+def examine(conversions: Sequence[Conversion], device: str, timeout: int) -> list[Calibration]:
     written = [conversion for conversion in conversions if not conversion.failure]
     descriptions = dict(zip(written, _describe([conversion.target for conversion in written], timeout)))
     loading = [each for each in written if "error" not in descriptions[each] and not descriptions[each]["load_error"]]
@@ -48,17 +48,17 @@ def examine(conversions: Sequence[Conversion], device: str, timeout: int) -> lis
     return [_evidence(each, descriptions.get(each), comparisons.get(each)) for each in conversions]
 
 
-def _evidence(conversion: Conversion, description: Json | None, comparison: Json | None) -> Evidence:
+def _evidence(conversion: Conversion, description: Json | None, comparison: Json | None) -> Calibration:
     if description is None:
-        return Evidence(f"conversion failed: {conversion.failure}")
+        return Calibration(f"conversion failed: {conversion.failure}")
     if "error" in description:
-        return Evidence(f"does not load: {description['error']}")
+        return Calibration(f"does not load: {description['error']}")
     if comparison is None:
-        return Evidence(f"does not load: {description['load_error']}", description)
+        return Calibration(f"does not load: {description['load_error']}", description)
     if "outputs" not in comparison:
-        return Evidence(f"could not be measured: {comparison['error']}", description)
+        return Calibration(f"could not be measured: {comparison['error']}", description)
     checker_error = description["checker_error"]
-    return Evidence(f"fails the checker: {checker_error}" if checker_error else None, description, comparison)
+    return Calibration(f"fails the checker: {checker_error}" if checker_error else None, description, comparison)
 
 
 def _describe(models: Sequence[Path], timeout: int) -> list[Json]:

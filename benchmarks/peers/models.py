@@ -12,7 +12,7 @@ from tests import cuda_stub
 
 from ..make_models import SAMPLE_FILES
 from .environments import MODEL_BUILDER
-from .judge import Conversion, Evidence, Json, describe_sources, examine
+from .judge import Calibration, Conversion, Json, describe_sources, examine
 from .processes import Finished, run_all
 from .tools import TOKEN_MODELS, Tool, empty_target
 
@@ -91,7 +91,7 @@ def _result(
     conversion: Conversion,
     runs: list[Finished],
     original: Json,
-    evidence: Evidence,
+    evidence: Calibration,
     censuses: tuple[Json | None, Json | None],
 ) -> ModelResult:
     written, description = not conversion.failure, evidence.description

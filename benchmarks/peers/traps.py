@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from .judge import Conversion, Evidence, Json, describe_sources, examine
+from .judge import Calibration, Conversion, Json, describe_sources, examine
 from .processes import run_all
 from .tools import Tool, empty_target
 
@@ -59,7 +59,7 @@ def _convert(tool: Tool, kinds: dict[Path, str], work: Path) -> list[Conversion]
     ]
 
 
-def first_problem(original: Json, evidence: Evidence) -> str | None:
+def first_problem(original: Json, evidence: Calibration) -> str | None:
     if evidence.problem or not evidence.description or not evidence.comparison:
         return evidence.problem
     for side, before in original["interface"].items():

@@ -18,8 +18,7 @@ from .. import (
     open_model,
     shorten,
 )
-from ..internal import Suspect
-from ..system.process import quoted
+from ..internal import Suspect, quoted
 from .files import check_files
 from .loading import checked_inputs
 from .options import InputOptions

@@ -6,6 +6,7 @@ from typing import Annotated, Literal
 from typer import Argument, Exit, Option, Typer
 
 from .. import __version__
+from ..internal import LaunchOptions
 from . import options as o
 from .plan_options import PlanOptions
 
@@ -33,26 +34,12 @@ def halfwise(
 
 
 @app.command()
-def ui(
-    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An fp32 ONNX model to open.")] = None,
-    inputs: Annotated[Path | None, Option(metavar="F", help="Real inputs, as for the other commands.")] = None,
-    plan: Annotated[Path | None, Option(metavar="F", help="A locked plan to start from.")] = None,
-    transfer: Annotated[bool, Option("--transfer", help=o.TRANSFER)] = False,
-    mixed: Annotated[Path | None, Option(metavar="OTHER.onnx", help="A converted file to look into.")] = None,
-    port: Annotated[
-        int | None, Option(metavar="N", min=1, max=65535, help="[default: the first free one from 8501]")
-    ] = None,
-    host: Annotated[str, Option(metavar="ADDRESS", help="Listen here. Beyond loopback, give --root.")] = "127.0.0.1",
-    root: Annotated[Path | None, Option(metavar="FOLDER", help="Confine the paths typed in the app to this.")] = None,
-    browser: Annotated[bool, Option(help="Open a browser, if there is a screen.")] = True,
-    jobs: o.JobsFlag = 1,
-    cluster: o.ClusterFlag = None,
-    memory: o.MemoryFlag = None,
-) -> int:
+@o.with_groups
+def ui(options: LaunchOptions) -> int:
     """Open the workbench in a browser."""
     from .ui import run
 
-    return run(model, inputs, plan, transfer, mixed, port, host, root, browser, jobs, cluster, memory)
+    return run(options)
 
 
 @app.command()

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typer import Exit
 
 from .. import Cancelled, Progress
-from ..system.scratch import TERMINATION_SIGNALS, handling_signals
+from ..internal import TERMINATION_SIGNALS, handling_signals
 
 
 class GracefulStop:

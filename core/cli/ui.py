@@ -5,7 +5,6 @@ import socket
 import subprocess
 import sys
 from pathlib import Path
-from typing import Any
 
 from .. import InputError, Resources, load_plan, open_mixed, open_model, preview_inputs, transfer_plan
 from ..internal import LaunchOptions, is_loopback
@@ -59,8 +58,7 @@ def _check(options: LaunchOptions) -> None:
         raise InputError("--inputs, --plan and --mixed belong to a model. Name the MODEL too.")
 
 
-def run(*fields: Any) -> int:
-    options = LaunchOptions(*fields)
+def run(options: LaunchOptions) -> int:
     _check(options)
     has_screen = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
     # The other settings are in .streamlit/config.toml, beside the app. These hold whatever the environment says.

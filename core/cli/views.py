@@ -21,7 +21,7 @@ from .. import (
     fp32_groups,
     passing_bounds,
 )
-from ..system.process import quoted
+from ..internal import quoted
 from .output import say, table
 
 if TYPE_CHECKING:
@@ -52,7 +52,7 @@ def show_plan(facts: dict[str, Any], plan: Plan) -> None:
         weights = format_count(len(plan.low_weights), "weight")
         say(f"Stored in {plan.dtype} and widened as the model loads: {weights} of fp32 nodes.")
     if len(set(plan.ports.values())) > 1:
-        low = fold_names(port for port, precision in plan.ports.items() if precision != "fp32")
+        low = fold_names(plan.low_ports)
         say(f"Inputs and outputs in {plan.dtype}: {', '.join(low)}.")
     if not plan.computes_low:
         say("Every node computes in fp32, as in the source.")

@@ -11,7 +11,7 @@ from .spec import OutputKind, Provenance
 
 
 @dataclass(frozen=True)
-class Loader:
+class SampleLoader:
     """Reads one sample. On its way to a worker it is replaced by one that reads the worker's copy."""
 
     inputs: Inputs
@@ -21,7 +21,7 @@ class Loader:
         return self.inputs[self.number]
 
 
-class Numbered(NamedTuple):
+class ShardSample(NamedTuple):
     """One sample of a `Shard`. `rows` is how many examples it holds."""
 
     number: int
@@ -34,7 +34,7 @@ class Numbered(NamedTuple):
 class Shard:
     """Some of the samples of one `Inputs`, none of them an empty batch."""
 
-    samples: tuple[Numbered, ...]
+    samples: tuple[ShardSample, ...]
     digest: str  # This and the rest describe all the inputs.
     total: int
     provenance: Provenance
@@ -43,7 +43,9 @@ class Shard:
     @classmethod
     def of(cls, inputs: Inputs) -> "Shard":
         numbers = (number for number in range(len(inputs)) if number not in inputs.empty)
-        samples = tuple(Numbered(at, inputs.digests[at], inputs.rows[at], Loader(inputs, at)) for at in numbers)
+        samples = tuple(
+            ShardSample(at, inputs.digests[at], inputs.rows[at], SampleLoader(inputs, at)) for at in numbers
+        )
         return cls(samples, inputs.digest, len(inputs), inputs.provenance, inputs.spec.kinds)
 
     @property

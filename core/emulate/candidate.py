@@ -22,7 +22,7 @@ from ..runtime.limits import limits
 from ..runtime.runner import Deployed, RunFailed, runtime_errors
 from ..runtime.shortage import remedies, require_room
 from ..targets import CUDA, Target
-from .segments import Emulation, SampleState
+from .segments.emulation import Emulation, SampleState
 
 Outputs = dict[str, Any]
 

@@ -34,7 +34,7 @@ def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> di
         # Opset 22 only adds bf16 to 21, and the CPU provider lacks some of its ops.
         if (opset.domain, opset.version) == ("", 22):
             opset.version = 21
-    if any(f"tensor({name})" in spelt for spelt in set(types.values()) for name in ("float16", "bfloat16")):
+    if any(f"tensor({name})" in type_string for type_string in set(types.values()) for name in ("float16", "bfloat16")):
         _Widener(model, types, weights, target).widen(model.graph, ChainMap(), is_main=True)
     return weights
 
@@ -57,7 +57,9 @@ class _Widener:
     ) -> None:
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.names = walk.Names.of(model.graph)
-        self.low = {name: code for name, spelt in types.items() if (code := element_type(spelt)) in LOW_CODES}
+        self.low = {
+            name: code for name, type_string in types.items() if (code := element_type(type_string)) in LOW_CODES
+        }
         self.weights, self.types, self.target = weights, types, target
 
     def _cast(self, nodes: list[NodeProto], source: str, code: int, target: str = "") -> str:

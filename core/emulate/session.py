@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..errors import InputError
+from ..model.elements import narrow
 from ..model.graph import Graph
 from ..model.model import graph_of, port_of
 from ..model.types import LOW_CODES, element_type
-from ..model.weights import narrow
 from ..plan.plan import Plan
 from ..runtime.devices import choose, require_low_types
 from .candidate import Candidate

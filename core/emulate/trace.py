@@ -14,7 +14,7 @@ from ..data.shards import Shard
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..passes.masks import from_products, masked_input
-from ..passes.rescale.harm import rows_that_count
+from ..passes.rescale.scale_check import rows_that_count
 from ..plan.colours.guards.activations import NEEDS_SPREAD
 from ..plan.colours.guards.constants import DIVISORS
 from ..progress import Progress
@@ -23,7 +23,7 @@ from ..runtime.workers import Call, pool
 from ..targets.op_table import RESHAPES
 from ..targets.target import Target
 from .probes import MIN_OPSET, ProbeRequest
-from .segments import Emulation
+from .segments.emulation import Emulation
 
 
 @dataclass

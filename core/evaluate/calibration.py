@@ -3,7 +3,7 @@
 from ..data.inputs import Inputs
 from ..emulate.intermediates import fused_ops
 from ..emulate.trace import probed_graph, trace
-from ..inputs import built_in
+from ..inputs.built_in.choose import built_in_inputs
 from ..model import walk
 from ..model.model import Model
 from ..model.ranges import Ranges
@@ -19,7 +19,7 @@ def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
     """`plan` with ranges measured on `inputs`. A replayed plan is unchanged, and real ranges outrank synthetic ones."""
     if plan.replayed:
         return plan
-    if inputs.synthetic and plan.ranges and plan.ranges.are_evidence:
+    if inputs.synthetic and plan.ranges and plan.ranges.are_real:
         if plan.ranges.built_in_peaks is not None:
             return plan
         peaks = measure_ranges(plan.model, inputs, progress).built_in_peaks
@@ -31,7 +31,7 @@ def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
 def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:
     """Run fp32 on the CPU over every sample and the built-in inputs. Give the result to `resolve(ranges=...)`."""
     progress = progress or Progress()
-    ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in.beside(model, inputs)
+    ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in_inputs(model, inputs)
     if extremes is None:
         return ranges.model_copy(update={"built_in_peaks": {}})
     step = progress.part(0.7, 1, "Measuring ranges on the built-in inputs")

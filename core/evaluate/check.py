@@ -2,7 +2,7 @@
 
 from ..data.inputs import Inputs
 from ..emulate.candidate import Candidate
-from ..inputs import built_in
+from ..inputs.built_in.choose import built_in_inputs
 from ..metrics.bounds import Bounds
 from ..metrics.criteria import Criteria
 from ..plan.plan import Plan
@@ -10,8 +10,8 @@ from ..progress import Progress
 from ..runtime.devices.backend import Backend
 from ..runtime.providers import choose_for
 from .compare import RunOptions, judged, measure
+from .detailed import UserMetric
 from .evaluator import Evaluator
-from .judging import Metric
 from .preflight import bounds_for
 from .results import Comparison
 
@@ -24,7 +24,7 @@ def check(
     device: str = "auto",
     latency: bool | None = False,
     profile: bool | None = False,
-    metric: Metric | None = None,
+    metric: UserMetric | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
     """As `compare`, and the plan is also run on the built-in inputs."""
@@ -40,7 +40,7 @@ def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
 
     It always emulates: TensorRT would build an engine for each of their shapes.
     """
-    extremes = built_in.beside(plan.model, inputs)
+    extremes = built_in_inputs(plan.model, inputs)
     if extremes is None or extremes.digest == inputs.digest:
         return None
     return Evaluator(plan.model, extremes, Backend(), choose_for(plan, "cpu").target)

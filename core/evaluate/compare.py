@@ -29,8 +29,8 @@ from ..runtime.providers import choose, choose_for
 from ..system.paths import StrPath
 from ..targets import find_target, require_low_type
 from ..text import format_count
+from .detailed import UserMetric
 from .evaluator import Evaluation, Evaluator
-from .judging import Metric
 from .preflight import bounds_for
 from .results import Comparison
 
@@ -45,7 +45,7 @@ class RunOptions(NamedTuple):
     max_error: MaxError
     latency: bool | None = False
     profile: bool | None = False
-    metric: Metric | None = None
+    metric: UserMetric | None = None
     target: str | None = None  # Only for a converted file. A plan has its own.
 
 
@@ -66,7 +66,7 @@ def compare(
     max_error: MaxError = None,
     latency: bool | None = None,
     profile: bool | None = None,
-    metric: Metric | None = None,
+    metric: UserMetric | None = None,
     progress: Progress | None = None,
 ) -> Comparison:
     """Measure `plan`. The default `inputs` are the built-in ones. `latency` and `profile` default to on for a GPU.
@@ -88,7 +88,7 @@ def compare_file(
     max_error: MaxError = None,
     latency: bool | None = None,
     profile: bool | None = None,
-    metric: Metric | None = None,
+    metric: UserMetric | None = None,
     progress: Progress | None = None,
     target: str | None = None,
 ) -> Comparison:
@@ -197,7 +197,7 @@ def _validate(other: Model) -> list[str]:
 def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Criteria:
     """Validates `max_error`, and tells `evaluator` which task metrics to measure."""
     bounds = bounds_for(evaluator.model, max_error, has_metric=bool(evaluator.metric))
-    evaluator.aim_at(bounds.task_metrics)
+    evaluator.set_task_metrics(bounds.task_metrics)
     return Criteria(on_the_metric(bounds) if evaluator.metric else bounds, dtype, evaluator.inputs.synthetic)
 
 

@@ -26,7 +26,7 @@ from ..runtime.devices import environment_of, reference_backend
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_RANKING, FOR_SEARCHING, Backend, CudaSettings
 from ..runtime.workers import Call, Done, pool
 from ..targets import CUDA, Target
-from .judging import DetailedRun, Metric
+from .detailed import DetailedRun, UserMetric
 from .preflight import check_task_metrics, no_task_metric
 from .run_setup import RunSetup
 
@@ -65,7 +65,7 @@ class Evaluator:
         target: Target = CUDA,
         *,
         native: bool | None = None,
-        metric: Metric | None = None,
+        metric: UserMetric | None = None,
     ) -> None:
         self.model, self.inputs, self.backend, self.target, self.metric = model, inputs, backend, target, metric
         self.native = backend.computes_low if native is None else native
@@ -80,7 +80,7 @@ class Evaluator:
         self._kept: set[str] = set()  # The journal keys that this run wrote, which do not count as reused.
         self._floors: dict[str, Evaluation] = {}  # The device's own error in fp32, by the inputs' digest.
 
-    def aim_at(self, task_metrics: Iterable[str]) -> None:
+    def set_task_metrics(self, task_metrics: Iterable[str]) -> None:
         """Sets the task metrics to measure. Raises if the model cannot give one."""
         self.task_metrics = frozenset(task_metrics)
         if self.task_metrics:
@@ -91,7 +91,7 @@ class Evaluator:
         """The `task_metrics` that are counted example by example. Every evaluation measures the others."""
         return self.task_metrics - {KL, MASKS}
 
-    def on_inputs(self, inputs: Inputs, metric: Metric | None = None) -> "Evaluator":
+    def on_inputs(self, inputs: Inputs, metric: UserMetric | None = None) -> "Evaluator":
         """A copy for other inputs, which measures no task metrics."""
         other = copy.copy(self)
         other.inputs, other.metric, other.task_metrics = inputs, metric, frozenset()

@@ -12,7 +12,7 @@ from ..data.shards import Shard
 from ..data.spec import Provenance
 from ..emulate.candidate import Candidate
 from ..errors import InputError
-from ..inputs.load import InputLoader, Source
+from ..inputs.load import InputLoader, InputSource
 from ..metrics.answers.collector import AnswerCollector, row_of
 from ..metrics.answers.interpretation import interpret_outputs
 from ..metrics.answers.matching import MatchCounts
@@ -46,7 +46,7 @@ class Preview(Record):
     paths: tuple[Path, ...] = ()  # As `Inputs.paths`.
 
 
-def preview_inputs(model: Model, source: Source = None, **options: Any) -> Preview:
+def preview_inputs(model: Model, source: InputSource = None, **options: Any) -> Preview:
     """Checks inputs as `load_inputs` does, but never runs the model."""
     inputs = InputLoader(model, source, options, may_run=False).inputs()
     viewer, first, items = ExampleViewer(model, inputs, ClassNames(inputs.processor)), inputs[inputs.first], []

@@ -9,7 +9,7 @@ from ..data.shards import Shard
 from ..diagnostics import Diagnostic, Option, without_flags
 from ..emulate.candidate import Candidate, OnDevice
 from ..emulate.reference import Reference, cached_reference
-from ..emulate.segments import Emulation
+from ..emulate.segments.emulation import Emulation
 from ..errors import DeviceError
 from ..metrics.answers.generation import Decoded, GenerationRequest, decode
 from ..metrics.answers.interpretation import SampleOutputs

@@ -33,16 +33,16 @@ from ..model.model import Model
 from ..runtime.runner import RunFailed, unfit_inputs
 from ..system.paths import as_path, stamp
 from ..text import format_count
-from .built_in import built_in_origins
+from .built_in.choose import built_in_origins
 from .sizes import accepted_generator
 from .synthetic import SampleGenerator
 
 DECODE_STEPS = 2  # After each prompt's prefill.
 MOST_GENERATED = 10_000
-Source = InputSpec | str | os.PathLike[str] | Sample | Sequence[Sample] | None
+InputSource = InputSpec | str | os.PathLike[str] | Sample | Sequence[Sample] | None
 
 
-def load_inputs(model: Model, source: Source = None, **options: Any) -> Inputs:
+def load_inputs(model: Model, source: InputSource = None, **options: Any) -> Inputs:
     """Check every sample against `model`. `source` is a path, `FILE.py:FUNCTION`, an `InputSpec`, a dict of arrays
     or a list of dicts; None gives the built-in inputs. `options` are fields of `InputSpec`, like `processor`."""
     return InputLoader(model, source, options).inputs()
@@ -51,7 +51,7 @@ def load_inputs(model: Model, source: Source = None, **options: Any) -> Inputs:
 class InputLoader:
     """Without `may_run`, the model is not run: a decoder gets no decode steps, and made-up samples are not tried."""
 
-    def __init__(self, model: Model, source: Source, options: dict[str, Any], *, may_run: bool = True) -> None:
+    def __init__(self, model: Model, source: InputSource, options: dict[str, Any], *, may_run: bool = True) -> None:
         self.model, self.may_run, self.notes = model, may_run, set[str]()
         self.arrays = [source] if isinstance(source, dict) else source if isinstance(source, list | tuple) else None
         if self.arrays is not None:

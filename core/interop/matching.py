@@ -19,7 +19,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from ..plan.file.structure import Structure
 
-Key = Callable[[Structure, int], Hashable]  # What two nodes must share to be in one class. None excludes a node.
+MatchKey = Callable[[Structure, int], Hashable]  # What two nodes must share to be in one class. None excludes a node.
 Frontier = tuple[int, frozenset[object]]  # The deepest paired or solid nodes on the paths to a node: depth and hashes.
 
 _NOTHING: Frontier = 0, frozenset()
@@ -105,7 +105,7 @@ class Matching:
         """For each graph, its paired nodes, each with a number that its partner shares."""
         return {ours: ours for ours in self._pairs}, {theirs: ours for ours, theirs in self._pairs.items()}
 
-    def _classes(self, key: Key) -> list[dict[Hashable, list[int]]]:
+    def _classes(self, key: MatchKey) -> list[dict[Hashable, list[int]]]:
         if self._gaps is None:
             self._gaps = [_gaps(graph, paired) for graph, paired in zip((self.old, self.new), self._marks())]
         found: list[dict[Hashable, list[int]]] = [defaultdict(list), defaultdict(list)]
@@ -119,7 +119,7 @@ class Matching:
         if pairs != self._pairs:
             self._pairs, self._gaps, self._fruitless = pairs, None, []
 
-    def _round(self, key: Key, *, sees_all: bool = True) -> bool:
+    def _round(self, key: MatchKey, *, sees_all: bool = True) -> bool:
         """One pass of steps 1 to 3. Returns whether it found a new pair."""
         classes = self._classes(key)
         solid = [name for name, members in classes[0].items() if len(members) == len(classes[1].get(name, ()))]
@@ -142,17 +142,17 @@ class Matching:
         self._set(self._pairs | found)
         return bool(found)
 
-    def _grow(self, hint: Key | None = None) -> None:
-        def named(key: Key, hint: Key) -> Key:
+    def _grow(self, hint: MatchKey | None = None) -> None:
+        def named(key: MatchKey, hint: MatchKey) -> MatchKey:
             return lambda graph, index: (own := key(graph, index)) and (own, hint(graph, index))
 
-        plain: list[tuple[Key, bool]] = [(_label, True), (_weighted, False), (_layer, False)]
+        plain: list[tuple[MatchKey, bool]] = [(_label, True), (_weighted, False), (_layer, False)]
         keys = [(named(key, hint), sees_all) for key, sees_all in plain] + plain if hint else plain
         while len(self._pairs) < min(len(self.old.ids), len(self.new.ids)):
             if not any(self._round(key, sees_all=sees_all) for key, sees_all in keys):
                 break
 
-    def _agreement(self, hint: Key) -> list[float]:
+    def _agreement(self, hint: MatchKey) -> list[float]:
         """For each name among the paired old nodes, the share of them whose partner has it too."""
         votes = defaultdict(list)
         for ours, theirs in self._pairs.items():
@@ -160,11 +160,11 @@ class Matching:
             votes[name].append(name == hint(self.new, theirs))
         return [sum(some) / len(some) for some in votes.values()]
 
-    def _agrees(self, hint: Key) -> bool:
+    def _agrees(self, hint: MatchKey) -> bool:
         shares = self._agreement(hint)
         return sum(shares) >= _AGREEMENT * len(shares)
 
-    def _grow_by(self, hint: Key) -> bool:
+    def _grow_by(self, hint: MatchKey) -> bool:
         """Pair more nodes with these names as a hint, if they can be trusted. Returns whether they can.
 
         If they contradict the pairs so far, matching restarts with them, and that result is kept if it pairs more
@@ -182,7 +182,7 @@ class Matching:
         self._set(before)
         return False
 
-    def _drop_contradicted(self, hint: Key) -> None:
+    def _drop_contradicted(self, hint: MatchKey) -> None:
         """Unpair nodes on which structure and trusted names disagree, as when a Concat's inputs were swapped."""
 
         def name(graph: Structure, index: int) -> Hashable:

@@ -147,8 +147,8 @@ def checked_bounds(given: MaxError, names: Collection[str]) -> Bounds:
         given = Bounds(default=given)
     # Brackets need quoting in a shell, so `labels` also means (labels), unless an output has that name.
     words = {*TASK_METRICS, BUILT_IN}
-    spelt = {key: f"({key})" if f"({key})" in words and key not in names else key for key in given.outputs}
-    given = Bounds(default=given.default, outputs={spelt[key]: bound for key, bound in given.outputs.items()})
+    type_string = {key: f"({key})" if f"({key})" in words and key not in names else key for key in given.outputs}
+    given = Bounds(default=given.default, outputs={type_string[key]: bound for key, bound in given.outputs.items()})
     for key in given.outputs.keys() - given.fitted(names).outputs.keys():
         raise InputError(
             f"The model has no output '{key}' to bound. Its outputs are {', '.join(map(repr, fold_names(names)))}."

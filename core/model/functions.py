@@ -8,10 +8,10 @@ from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
 from . import limits, walk
 
 BODY = "halfwise.body"  # The attribute in which a call keeps its copy of the body until it is inlined.
-Key = tuple[str, str, str]
+FunctionKey = tuple[str, str, str]
 
 
-def _callee(node: NodeProto) -> Key:
+def _callee(node: NodeProto) -> FunctionKey:
     return node.domain, node.op_type, node.overload
 
 
@@ -35,7 +35,9 @@ def attach_bodies(model: onnx.ModelProto) -> None:
     del model.functions[:]
 
 
-def _count(nodes: Iterable[NodeProto], functions: dict[Key, FunctionProto], sizes: dict[Key, int], depth: int) -> int:
+def _count(
+    nodes: Iterable[NodeProto], functions: dict[FunctionKey, FunctionProto], sizes: dict[FunctionKey, int], depth: int
+) -> int:
     limits.check_nesting(depth)
     total = 0
     for node in nodes:

@@ -8,6 +8,7 @@ from onnx import ValueInfoProto
 from ..errors import InputError
 from ..system.paths import StrPath, as_path
 from . import walk
+from .elements import numpy_type
 from .facts import Facts, scan_weights
 from .graph import Graph, fingerprint
 from .naming import model_name
@@ -16,7 +17,6 @@ from .read import link_weights, read_proto
 from .shapes import Shape, declared_shape
 from .types import element_type
 from .validate import validate
-from .weights import numpy_type
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Port:
     shape: Shape | None
 
 
-def dtype_name(spelt: str | None) -> str | None:
-    return numpy_type(element_type(spelt)).name if element_type(spelt) else spelt
+def dtype_name(type_string: str | None) -> str | None:
+    return numpy_type(element_type(type_string)).name if element_type(type_string) else type_string
 
 
 def port_of(graph: Graph, value: ValueInfoProto) -> Port:

@@ -24,7 +24,7 @@ class Ranges(Record):
     built_in_peaks: dict[str, float] | None = None
 
     @property
-    def are_evidence(self) -> bool:
+    def are_real(self) -> bool:
         """Whether they were measured on real inputs. Made-up ones can show an overflow, and nothing else."""
         return not self.synthetic and self.samples > 0
 
@@ -32,10 +32,6 @@ class Ranges(Record):
         """A copy whose peaks also cover the built-in inputs."""
         higher = {name: max(peak, self.peaks.get(name, 0)) for name, peak in (self.built_in_peaks or {}).items()}
         return self.model_copy(update={"peaks": self.peaks | higher})
-
-    @property
-    def are_real(self) -> bool:
-        return self.are_evidence
 
     def peak(self, name: str) -> float | None:
         return self.peaks.get(name)

@@ -13,7 +13,8 @@ from ..errors import InputError
 from ..system.hub import snapshot_of
 from ..system.paths import StrPath, as_path, real
 from . import limits, walk, wire
-from .weights import Source, Weights, numpy_type
+from .elements import numpy_type
+from .weights import ByteRange, Weights
 
 _EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli export onnx)."
 _LFS = b"version https://git-lfs"
@@ -35,7 +36,7 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
     try:
         with path.open("rb") as stream:
             _refuse_other_formats(path, stream.read(256))
-            data = wire.strip(stream, path.stat().st_size, lambda *place: weights.add(Source(path, *place)))
+            data = wire.strip(stream, path.stat().st_size, lambda *place: weights.add(ByteRange(path, *place)))
         proto = onnx.ModelProto.FromString(data)
     except FileNotFoundError:
         raise InputError(f"The model {path} does not exist. Check the path.") from None
@@ -122,7 +123,7 @@ def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[
     return tuple(dict.fromkeys(files.values()))
 
 
-def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[str, Path]) -> Source:
+def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[str, Path]) -> ByteRange:
     entries = {entry.key: entry.value for entry in tensor.external_data}
     location = entries.get("location", "")
     if location not in files:
@@ -143,7 +144,7 @@ def _external_source(name: str, tensor: TensorProto, model: Path, files: dict[st
             f"The external data file {file} is cut short: it has {size:,} bytes, and the tensor '{name}' "
             f"ends at byte {int(offset) + int(length):,}. Download or copy it again."
         )
-    return Source(file, int(offset), int(length))
+    return ByteRange(file, int(offset), int(length))
 
 
 def _data_file(location: str, model: Path) -> Path:

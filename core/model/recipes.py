@@ -37,7 +37,7 @@ class Recipe(ABC):
     def data_type(self) -> int:
         return self.parts[0].data_type
 
-    def stored(self) -> Iterator["Stored"]:
+    def stored(self) -> Iterator["InFile"]:
         """The weights in files that it reads."""
         for part in self.parts:
             yield from part.stored()
@@ -65,12 +65,12 @@ class _Leaf(Recipe):
 
 
 @dataclass(frozen=True)
-class Stored(_Leaf):
+class InFile(_Leaf):
     """A weight as its file has it."""
 
     number: int
 
-    def stored(self) -> Iterator["Stored"]:
+    def stored(self) -> Iterator["InFile"]:
         yield self
 
     def blocks(self, read: ReadStored) -> Blocks:
@@ -215,7 +215,7 @@ def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, .
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-_OPS: dict[str, Callable[..., Recipe]] = {op.__name__: op for op in (Stored, Inline, Cast, Clip, Scale, Slice, Concat)}
+_OPS: dict[str, Callable[..., Recipe]] = {op.__name__: op for op in (InFile, Inline, Cast, Clip, Scale, Slice, Concat)}
 
 
 def from_text(text: str) -> Recipe:

@@ -21,9 +21,13 @@ def tensor_type(data_type: int) -> str | None:
 
 
 @functools.cache
-def element_type(spelt: str | None) -> int:
+def element_type(type_string: str | None) -> int:
     """The ONNX code of a tensor type; 0 for anything else."""
-    return TensorProto.DataType.Value(spelt[7:-1].upper()) if spelt and spelt.startswith("tensor(") else 0
+    return (
+        TensorProto.DataType.Value(type_string[7:-1].upper())
+        if type_string and type_string.startswith("tensor(")
+        else 0
+    )
 
 
 FP32 = "tensor(float)"
@@ -55,13 +59,13 @@ def spell(declared: TypeProto) -> str | None:
     return kind and "other"  # Maps and sparse tensors: known, and never converted.
 
 
-def type_proto(spelt: str | None) -> TypeProto:
-    kind, _, inner = (spelt or "").partition("(")
+def type_proto(type_string: str | None) -> TypeProto:
+    kind, _, inner = (type_string or "").partition("(")
     if kind == "seq":
         return onnx.helper.make_sequence_type_proto(type_proto(inner[:-1]))
     if kind == "optional":
         return onnx.helper.make_optional_type_proto(type_proto(inner[:-1]))
-    return onnx.helper.make_tensor_type_proto(element_type(spelt), None) if kind == "tensor" else TypeProto()
+    return onnx.helper.make_tensor_type_proto(element_type(type_string), None) if kind == "tensor" else TypeProto()
 
 
 def output_types(node: NodeProto, schema: Schema, inputs: Sequence[str | None]) -> list[str | None]:
@@ -70,18 +74,22 @@ def output_types(node: NodeProto, schema: Schema, inputs: Sequence[str | None]) 
         return [tensor_type(node.attribute[0].t.data_type)]
     if node.op_type == "Cast" and isinstance(target := walk.attribute(node, "to"), int):
         return [tensor_type(target)]
-    bound = {schema.input(at).constraint: spelt for at, spelt in enumerate(inputs) if spelt and schema.input(at).shared}
+    bound = {
+        schema.input(at).constraint: type_string
+        for at, type_string in enumerate(inputs)
+        if type_string and schema.input(at).shared
+    }
     found: list[str | None] = []
     for position in range(len(node.output)):
         formal = schema.output(position)
         found.append(next(iter(formal.allowed)) if len(formal.allowed) == 1 else bound.get(formal.constraint))
-    if schema.native and any(name and not spelt for name, spelt in zip(node.output, found)):
-        given = {name: type_proto(spelt) for name, spelt in zip(node.input, inputs) if name}
+    if schema.native and any(name and not type_string for name, type_string in zip(node.output, found)):
+        given = {name: type_proto(type_string) for name, type_string in zip(node.input, inputs) if name}
         try:
             inferred = onnx.shape_inference.infer_node_outputs(schema.native, node, given)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
             return found
-        return [spelt or spell(inferred.get(name, TypeProto())) for name, spelt in zip(node.output, found)]
+        return [type_string or spell(inferred.get(name, TypeProto())) for name, type_string in zip(node.output, found)]
     return found
 
 
@@ -92,9 +100,9 @@ def infer_types(top: GraphProto, opsets: Mapping[str, int]) -> dict[str, str]:
     def visit(graph: GraphProto, arguments: Sequence[str | None]) -> None:
         declared = {value.name: value.type for value in (*graph.value_info, *graph.input, *graph.output)}
 
-        def record(name: str, spelt: str | None) -> None:
-            if name and (spelt := spelt or (spell(declared[name]) if name in declared else None)):
-                types[name] = spelt
+        def record(name: str, type_string: str | None) -> None:
+            if name and (type_string := type_string or (spell(declared[name]) if name in declared else None)):
+                types[name] = type_string
 
         for tensor in graph.initializer:
             record(tensor.name, tensor_type(tensor.data_type))
@@ -121,5 +129,5 @@ def _returned(node: NodeProto, body_outputs: list[str | None]) -> list[str | Non
     if node.domain:
         return []
     if node.op_type == "SequenceMap":
-        return [spelt and f"seq({spelt})" for spelt in body_outputs]
+        return [type_string and f"seq({type_string})" for type_string in body_outputs]
     return body_outputs[1:] if node.op_type == "Loop" else body_outputs

@@ -12,15 +12,14 @@ from onnx import TensorProto, numpy_helper
 from ..errors import InputError
 from ..system.paths import stamp
 from . import wire
-from .elements import narrow as narrow
 from .elements import numpy_type
-from .recipes import Cast, Inline, Recipe, Stored, from_text
+from .recipes import Cast, InFile, Inline, Recipe, from_text
 
 _BLOCK_BYTES = 1 << 20  # Stays in the processor's cache between the read and its use.
 
 
 @dataclass(eq=False)
-class Source:
+class ByteRange:
     path: Path
     offset: int
     length: int
@@ -32,7 +31,7 @@ class Source:
 class Weights:
     """Where each weight's bytes are on disk, indexed by the number in its reference."""
 
-    sources: list[Source] = field(default_factory=list)
+    sources: list[ByteRange] = field(default_factory=list)
     _stamps: dict[Path, object] = field(default_factory=dict)
 
     @property
@@ -40,7 +39,7 @@ class Weights:
         """In bytes, as they are stored."""
         return sum(source.length for source in self.sources)
 
-    def add(self, source: Source) -> int:
+    def add(self, source: ByteRange) -> int:
         if source.path not in self._stamps:
             self._stamps[source.path] = stamp(source.path)
         self.sources.append(source)
@@ -51,7 +50,7 @@ class Weights:
         key, dims = wire.key_of(tensor), tuple(tensor.dims)
         if key is None:
             return Inline(dims, tensor.data_type, _inline_bytes(tensor).hex())
-        found = from_text(text) if (text := wire.recipe_of(tensor)) else Stored(dims, self.sources[key].data_type, key)
+        found = from_text(text) if (text := wire.recipe_of(tensor)) else InFile(dims, self.sources[key].data_type, key)
         return found if found.data_type == tensor.data_type else Cast(found, tensor.data_type)
 
     def store(self, tensor: TensorProto, recipe: Recipe) -> TensorProto:
@@ -79,7 +78,7 @@ class Weights:
             return self.read(source)
         return (block.view(np.uint8) for block in self._computed(self.recipe(tensor)))
 
-    def _as_stored(self, tensor: TensorProto) -> Source | None:
+    def _as_stored(self, tensor: TensorProto) -> ByteRange | None:
         """The bytes on disk, if they are the tensor's data as they are. Only these may have a packed type, as int4."""
         key = wire.key_of(tensor)
         is_plain = key is not None and not wire.recipe_of(tensor) and self.sources[key].data_type == tensor.data_type
@@ -88,7 +87,7 @@ class Weights:
     def _computed(self, recipe: Recipe) -> Iterator[np.ndarray]:
         return recipe.blocks(lambda number: self.read(self.sources[number]))
 
-    def read(self, source: Source) -> Iterator[np.ndarray]:
+    def read(self, source: ByteRange) -> Iterator[np.ndarray]:
         """Raises at its end unless the bytes are those of the first read: a file's times do not show every change."""
         buffer, digest = np.empty(min(source.length, _BLOCK_BYTES), np.uint8), xxhash.xxh3_64()
         changed = f"{source.path} has changed since the model was opened. Open the model again."

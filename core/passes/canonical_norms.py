@@ -13,16 +13,16 @@ from onnx import numpy_helper
 from ..model import walk
 from ..model.graph import Graph
 from ..regions import norm
-from ..regions.view import View
+from ..regions.view import RuntimeView
 from .contract import Edit, Found, Pass, Proposal
 from .repair import Repair, RepairError
 
 
 def _find(graph: Graph) -> Found:
-    view, nodes = graph.derived(View), []
+    view, nodes = graph.derived(RuntimeView), []
     for found in norm.matches(view):
         odd = [node for node in (found.square, found.invert) if node and node.op in ("Mul", "Reciprocal")]
-        if odd and graph.is_fp32(found.square.outputs[0]) and norm.kernel_of(view, found, respelt=True):
+        if odd and graph.is_fp32(found.square.outputs[0]) and norm.kernel_of(view, found, canonical=True):
             nodes += [graph.nodes[index].id for node in odd for index in view.indexes(node)]
     reason = "Norms are rewritten with Pow and Div in place of Mul and Reciprocal, which is exact, so that they fuse."
     return Found([Proposal(Repair(PASS.kind, tuple(nodes), reason))] if nodes else [])
@@ -46,7 +46,7 @@ def _apply(graph: Graph, repairs: tuple[Repair, ...]) -> Edit:
 
 
 def _are_equal(graph: Graph, first: str, second: str) -> bool:
-    return first == second or graph.derived(View).name(first) == graph.derived(View).name(second)
+    return first == second or graph.derived(RuntimeView).name(first) == graph.derived(RuntimeView).name(second)
 
 
 PASS = Pass("respell_norm", lambda context: context.graph.derived(_find), _apply, helps_any_plan=True)

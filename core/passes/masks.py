@@ -15,16 +15,16 @@ from functools import partial, reduce
 import numpy as np
 
 from ..model import walk
+from ..model.elements import narrow
 from ..model.facts import SENTINEL, Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.recipes import Clip
-from ..model.weights import narrow
 from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
 from ..text import format_number
 from .contract import Context, Edit, Found, Pass, Proposal
+from .intervals import Interval, Intervals, joined, product, total
 from .repair import Repair, RepairError
-from .spans import Span, Spans, joined, product, total
 
 _SHARE = 30000 / 65504  # The share of the low type's range for all masks on one score. The rest is for the score.
 _MARGIN = 100  # exp(-100) is negligible beside 1.
@@ -57,14 +57,14 @@ class _Carrier:
     """A value that contains sentinels."""
 
     sentinels: frozenset[str]
-    span: Span  # The range of an element, in units of the sentinel. Two masks added together give (-2, 0).
+    span: Interval  # The range of an element, in units of the sentinel. Two masks added together give (-2, 0).
     factor: float = 1.0  # The smallest factor that the sentinels have been multiplied by.
     beside: frozenset[str] = frozenset()  # Other values that Where, Concat or the like has merged with them.
     added: frozenset[str] = frozenset()  # Other values that have been added to them.
 
 
 @dataclass
-class _Mask:
+class _SentinelGroup:
     """Sentinels that flow into the same node, and so must be saturated together or not at all."""
 
     sentinels: set[str]
@@ -78,9 +78,9 @@ class _Tracer:
     """Follows every large constant forwards, in one pass over the graph."""
 
     def __init__(self, graph: Graph, facts: Facts, ranges: Ranges | None) -> None:
-        self.graph, self.ranges, self.spans = graph, ranges, Spans(graph, facts)
+        self.graph, self.ranges, self.spans = graph, ranges, Intervals(graph, facts)
         self.carriers: dict[str, _Carrier] = {}
-        self.masks: dict[str, _Mask] = {}
+        self.masks: dict[str, _SentinelGroup] = {}
         for name, extent in facts.extents.items():
             source = graph.producer.get(name)
             stored = name in graph.constants or (source is not None and source.op == "ConstantOfShape")
@@ -88,14 +88,14 @@ class _Tracer:
             if stored and extent.peak > SENTINEL and extent.levels and two_valued:
                 signs = [level / extent.peak for level in extent.levels]
                 self.carriers[name] = _Carrier(frozenset([name]), (min(signs), max(signs)))
-                self.masks[name] = _Mask({name}, [source] if source and source.op != "Constant" else [])
+                self.masks[name] = _SentinelGroup({name}, [source] if source and source.op != "Constant" else [])
         for node in graph.nodes if self.carriers else ():
             self._visit(node)
         returned = {value.name for inner in walk.graphs(graph.proto.graph) for value in inner.output}
         for name in returned & self.carriers.keys():
             self._mask_of([self.carriers[name]]).escapes = True
 
-    def _mask_of(self, carriers: Iterable[_Carrier]) -> _Mask:
+    def _mask_of(self, carriers: Iterable[_Carrier]) -> _SentinelGroup:
         first, *others = {
             id(mask): mask for one in carriers for mask in map(self.masks.__getitem__, one.sentinels)
         }.values()
@@ -150,7 +150,7 @@ class _Tracer:
             return self._scaled(node, merged, carried[0].span, next(iter(others)))
         return None
 
-    def _scaled(self, node: Node, carrier: _Carrier, span: Span, other: str) -> _Carrier | None:
+    def _scaled(self, node: Node, carrier: _Carrier, span: Interval, other: str) -> _Carrier | None:
         """Sentinels multiplied or divided by a constant, or multiplied by a value that is 0 or 1."""
         factor = self.spans.of(other)
         if factor is None or (

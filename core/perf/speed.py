@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..data.inputs import Inputs
-from ..data.shards import Numbered, Shard
+from ..data.shards import Shard, ShardSample
 from ..emulate.candidate import Candidate
 from ..errors import DeviceError
 from ..model.graph import Graph
@@ -40,7 +40,7 @@ def measure_speed(
 def _measure(
     model: Model,
     candidates: Sequence[Candidate],
-    first: Numbered,
+    first: ShardSample,
     backend: Backend,
     latency: bool,
     profile: bool,

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option, cause_of
 from ..errors import NOT_RUNNABLE, DeviceError, InputError
-from ..evaluate.remedies import passing_bounds
 from ..evaluate.results import Comparison
+from ..evaluate.suggested_bounds import passing_bounds
 from ..metrics.bounds import Bounds, MaxError, checked_bounds
 from ..plan.plan import Plan, lowers_something
 from ..plan.warnings.converted import refuse_converted
@@ -19,7 +19,7 @@ from .planning import Planned
 
 if TYPE_CHECKING:
     from ..data.inputs import Inputs
-    from ..inputs.load import Source
+    from ..inputs.load import InputSource
 
 _OPTIONS: dict[str, Any] = {name: Option(name) for name in ("inputs", "unchecked", "budget")}
 _UNUSED = Diagnostic("unused_inputs", "With {unchecked} nothing is run, so the inputs were not used.", **_OPTIONS)
@@ -57,7 +57,7 @@ class Conversion:
 
 def prepare(
     start: Planned | Plan,
-    inputs: "Inputs | Source" = None,
+    inputs: "Inputs | InputSource" = None,
     max_error: MaxError = None,
     *,
     unchecked: bool = False,
@@ -95,7 +95,7 @@ def prepare(
 def _checked(
     planned: Planned,
     may_change: bool,
-    source: "Inputs | Source",
+    source: "Inputs | InputSource",
     bounds: Bounds,
     budget: float | None,
     progress: Progress,
@@ -103,16 +103,16 @@ def _checked(
     # Imported here, so that a conversion that runs nothing does not wait for them.
     from ..data.inputs import Inputs
     from ..inputs.load import load_inputs
-    from ..search.mend import DEFAULT_BUDGET, Mender
+    from ..search.mend import DEFAULT_BUDGET, Fixer
 
     progress.step(0, "Preparing the inputs")
     inputs = source if isinstance(source, Inputs) else load_inputs(planned.plan.model, source)
-    mender = Mender(planned.plan, inputs, bounds, "cpu")
+    fixer = Fixer(planned.plan, inputs, bounds, "cpu")
     if may_change:
         planned = planned.with_ranges(inputs, progress.part(0, 0.04))
-        result = mender.fix(planned.plan, Deadline(budget or DEFAULT_BUDGET), progress)
+        result = fixer.fix(planned.plan, Deadline(budget or DEFAULT_BUDGET), progress)
     else:
-        result = mender.keep(planned.plan, progress)
+        result = fixer.keep(planned.plan, progress)
     if result.only_in_fp32 and result.met and (bounds.given or result.stopped != "finished"):
         # An all-fp32 export is no conversion, so what is reported is the failure of the plan before the search.
         return Conversion(planned, result.before, result, _refusal(result, result.before, bounds, may_change))

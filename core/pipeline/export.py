@@ -23,7 +23,7 @@ from .planning import make_plan
 
 if TYPE_CHECKING:
     from ..data.inputs import Inputs
-    from ..inputs.load import Source
+    from ..inputs.load import InputSource
 
 Texts = Mapping[str, str] | Mapping[Path, str]
 
@@ -40,7 +40,7 @@ def convert(
     path: StrPath,
     progress: Progress | None = None,
     *,
-    inputs: "Inputs | Source" = None,
+    inputs: "Inputs | InputSource" = None,
     max_error: MaxError = None,
     unchecked: bool = False,
     budget: float | None = None,
@@ -73,7 +73,7 @@ def convert(
     return export(conversion, path, progress, beside=beside, replace=replace)
 
 
-def _loaded(model: Model, source: "Inputs | Source") -> "Inputs | Source":
+def _loaded(model: Model, source: "Inputs | InputSource") -> "Inputs | InputSource":
     """Inputs from files are loaded early, so that the export cannot overwrite one."""
     from ..data.inputs import Inputs
     from ..inputs.load import load_inputs

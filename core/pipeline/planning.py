@@ -39,10 +39,10 @@ class Planned:
     def with_ranges(self, inputs: "Inputs | None", progress: Progress) -> "Planned":
         """With the ranges that a conversion would measure: on `inputs` if they are real, and on the built-in ones."""
         from ..evaluate.calibration import calibrated
-        from ..inputs import built_in
+        from ..inputs.built_in.choose import built_in_inputs
 
         if not self.plan.replayed and (inputs is None or inputs.synthetic):
-            inputs = built_in.beside(self.plan.model, inputs)
+            inputs = built_in_inputs(self.plan.model, inputs)
         return self.with_plan(calibrated(self.plan, inputs, progress)) if inputs else self
 
 

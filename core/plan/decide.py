@@ -8,7 +8,7 @@ from ..targets.lowtype import Precision, is_low
 from ..targets.op_table import Colour
 from .casts.assignment import Assignment
 from .casts.wiring import Wiring
-from .colours.defaults import Verdict
+from .colours.defaults import Classification
 from .overrides import Override
 from .rules import Rules
 
@@ -67,34 +67,36 @@ def _decide(
     obeyed = {
         index: override
         for index, override in rules.winners(overrides).items()
-        if index in rules.defaults and not rules.in_type(override.dtype).bar(index)
+        if index in rules.defaults and not rules.in_type(override.dtype).refusal(index)
         if not _is_outdated(rules, index, override)
     }
     chosen = {
-        index: Verdict(override.colour, "tuned" if override.tuned else "override", _reason(override))
+        index: Classification(override.colour, "tuned" if override.tuned else "override", _reason(override))
         for index, override in obeyed.items()
     }
-    verdicts = dict(rules.defaults)
+    classified = dict(rules.defaults)
     asked = {index: override.dtype for index, override in obeyed.items() if override.dtype and override.dtype != low}
     for region in dict.fromkeys(rules.region_of[index] for index in chosen if index in rules.region_of):
         dtype = next(filter(None, map(asked.get, region.members)), None)
         along = _taken_along(rules, region, obeyed, rules.in_type(dtype).defaults)
-        verdicts |= along
+        classified |= along
         asked |= dict.fromkeys(along.keys() - obeyed.keys(), dtype) if dtype else {}
-    verdicts |= chosen
+    classified |= chosen
     own_types = {  # The nodes whose low type is not the plan's.
         index: dtype
         for dtype in dict.fromkeys(asked.values())
         for index in _spread(rules.in_type(dtype), obeyed, [index for index in asked if asked[index] == dtype])
     }
-    yielding = {index for index, verdict in verdicts.items() if _yields(rules, index, verdict)} - own_types.keys()
-    colours: dict[int, Colour] = {index: verdict.colour for index, verdict in verdicts.items()}
+    optional = {
+        index for index, classification in classified.items() if _is_optional(rules, index, classification)
+    } - own_types.keys()
+    colours: dict[int, Colour] = {index: classification.colour for index, classification in classified.items()}
     # To its neighbours, a node in another low type is like an fp32 node: it needs a Cast.
     colours |= dict.fromkeys(own_types.keys() - wiring.constants.keys(), "never")
-    assignment, why = rules.placer.place_casts(colours, low_ports, yielding)
+    assignment, why = rules.placer.place_casts(colours, low_ports, optional)
 
     def decision(index: int) -> Decision:
-        (colour, code, reason), precision = verdicts[index], own_types.get(index) or assignment.type_of(index)
+        (colour, code, reason), precision = classified[index], own_types.get(index) or assignment.type_of(index)
         if index in own_types:
             if index not in asked:
                 colour, code, reason = chosen.get(index) or rules.in_type(precision).defaults[index]
@@ -106,7 +108,7 @@ def _decide(
             fed = next(filter(None, map(own_types.get, wiring.producers(index))), None) if own_types else None
             is_cut_off = fed and not is_low(precision)
             reason = _and(reason, f"it cannot follow its input into {fed}" if is_cut_off else why[index])
-        elif index in yielding and is_low(precision):
+        elif index in optional and is_low(precision):
             colour, op = "follow", rules.graph.nodes[index].op
             reason = f"{op} computes in fp32 inside and its result fits {low}, so fp32 would only add Casts."
         return Decision(colour, precision, reason, code, precision)
@@ -125,13 +127,13 @@ def _spread(rules: Rules, obeyed: Mapping[int, Override], asked: Collection[int]
     """
     wiring, chosen = rules.wiring, {index: override.colour for index, override in obeyed.items()}
     colours: dict[int, Colour] = dict.fromkeys(rules.defaults, "never")
-    for index, verdict in rules.defaults.items():
-        follows = verdict.colour == "follow" == chosen.get(index, "follow") and index not in wiring.constants
+    for index, classification in rules.defaults.items():
+        follows = classification.colour == "follow" == chosen.get(index, "follow") and index not in wiring.constants
         # An embedding has no float input to follow, and would otherwise always take this type.
         if follows and (wiring.feeds[index] or index in wiring.sources):
             colours[index] = "follow"
     colours |= dict.fromkeys(asked, "always")
-    low = rules.placer.following.follow(colours, (), set())
+    low = rules.placer.follow_rule.follow(colours, (), set())
     found = {end for end in low if isinstance(end, int) and end not in wiring.constants}
     theirs = (index for index in wiring.constants if wiring.readers[index] and found.issuperset(wiring.readers[index]))
     return found | {index for index in theirs if chosen.get(index) != "never"}
@@ -146,15 +148,15 @@ def _is_outdated(rules: Rules, index: int, override: Override) -> bool:
     return any(other in rules.constraints.nodes for other in together)
 
 
-def _yields(rules: Rules, index: int, verdict: Verdict) -> bool:
+def _is_optional(rules: Rules, index: int, classification: Classification) -> bool:
     """Whether a `never` node may go low to save Casts, because its kernel computes in fp32 anyway."""
     op, target = rules.graph.nodes[index].op, rules.target
-    return op in target.tame and verdict[:2] == ("never", "op_table") and target.op_table[op] == "never"
+    return op in target.fp32_inside and classification[:2] == ("never", "op_table") and target.op_table[op] == "never"
 
 
 def _taken_along(
-    rules: Rules, region: Region, obeyed: Mapping[int, Override], defaults: Mapping[int, Verdict]
-) -> dict[int, Verdict]:
+    rules: Rules, region: Region, obeyed: Mapping[int, Override], defaults: Mapping[int, Classification]
+) -> dict[int, Classification]:
     """Extend an override on one member of a region to the other members, so that the region still fuses."""
     members = (index for index in region.members if index in obeyed and obeyed[index].colour != "follow")
     decided = {(obeyed[index].colour, obeyed[index].dtype or rules.low.name): index for index in members}
@@ -164,7 +166,7 @@ def _taken_along(
     says = obeyed[leader].dtype or colour
     reason = f"Its {region.kind} is decided as one, and an override makes {rules.mention(leader)} {says}."
     followers = (index for index in region.members if defaults[index].code == "region")
-    return dict.fromkeys(followers, Verdict(colour, "region", reason))
+    return dict.fromkeys(followers, Classification(colour, "region", reason))
 
 
 def _reason(override: Override) -> str:

@@ -113,7 +113,7 @@ class Plan:
         return self._rules.ranges
 
     @property
-    def has_evidence(self) -> bool:
+    def is_calibrated(self) -> bool:
         """Whether it has ranges from real inputs, or decisions that a locked plan drew from measured ranges."""
         return self._rules.has_ranges or self._rules.inherited > 0 or bool(self._rules.recorded.repairs)
 
@@ -203,7 +203,7 @@ class Plan:
         Ranges from made-up inputs do not replace those from real ones.
         """
         options, rules = self.options.changed(**changes), self._rules
-        if ranges is _SAME or (ranges and rules.has_ranges and not ranges.are_evidence):
+        if ranges is _SAME or (ranges and rules.has_ranges and not ranges.are_real):
             ranges = self.ranges
         if options.for_rules != self.options.for_rules or ranges is not self.ranges or rules.found.replayed:
             rules = make_rules(self.model, options, ranges, rules.table, rules.recorded)
@@ -256,7 +256,7 @@ class Plan:
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
         """Why no override can lower the node to `dtype`, which defaults to the plan's. None if one can."""
         rules = self._rules.in_type(dtype and low_type(dtype).name)
-        return rules.bar(rules.index_of(node_of(self, node_id).id))
+        return rules.refusal(rules.index_of(node_of(self, node_id).id))
 
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""

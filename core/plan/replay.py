@@ -120,7 +120,7 @@ def _check_nodes(rules: Rules, file: PlanFile) -> None:
             raise InputError(f"A repair makes one node of '{node}' and '{main}'. Give them the same precision.")
         # Format 1 let an override lower a node that has no kernel. Such a plan still replays, with a warning.
         tolerated = file.format == 1 and index in rules.lowerings and not rules.lowerings[index].refusal
-        if is_low(entry.precision) and not tolerated and (cause := rules.in_type(entry.precision).bar(index)):
+        if is_low(entry.precision) and not tolerated and (cause := rules.in_type(entry.precision).refusal(index)):
             text = "The plan gives '{node}' {precision}, which cannot be: {why}"
             raise InputError(
                 Diagnostic("illegal", text, "Set it to fp32.", node=node, precision=entry.precision, why=cause)

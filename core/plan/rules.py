@@ -18,11 +18,11 @@ from ..targets.lowtype import LOW_TYPES, LowType, Precision, is_low
 from ..targets.op_table import Colour
 from ..targets.target import Target
 from .casts.assignment import Assignment
-from .casts.cost import Costs, Work
+from .casts.cost import Costs, Workload
 from .casts.placement import CastPlacer
-from .casts.rounding import Rounding
+from .casts.rounding import SafeRounding
 from .casts.wiring import Wiring
-from .colours.defaults import default_verdicts
+from .colours.defaults import classify
 from .colours.guards import run_guards
 from .colours.guards.activations import guard_overflows
 from .colours.guards.constraints import Constraint, Constraints
@@ -83,7 +83,7 @@ class Rules:
             guard_recorded(self.constraints, recorded)
         self.inherited = len(self.constraints.nodes) - unaided  # Kept in fp32 only because a locked plan did so.
         rescaled = self.repaired.exponents.keys() & graph.constants.keys()
-        self.defaults = default_verdicts(self.constraints, table, self.regions, rescaled)
+        self.defaults = classify(self.constraints, table, self.regions, rescaled)
         for index, main in self.wiring.tied.items():
             if self.defaults[index].colour == "never" != self.defaults[main].colour:
                 self.defaults[main] = self.defaults[index]
@@ -179,21 +179,21 @@ class Rules:
         return Costs(self.wiring, self.regions, self.sizes)
 
     @functools.cached_property
-    def fp32_work(self) -> Work:
+    def fp32_work(self) -> Workload:
         """The work of an all-fp32 export, which has proved shapes but no repairs."""
         same_ops = [node.op for node in self.graph.nodes] == [node.op for node in self.source.nodes]
         return self.costs.fp32 if same_ops else self._unrepaired_work(bare=False)
 
     @functools.cached_property
-    def source_work(self) -> Work:
+    def source_work(self) -> Workload:
         """The work of the source model, in which the runtime may fuse less because it knows fewer shapes."""
         return self._unrepaired_work(bare=True)
 
-    def _unrepaired_work(self, *, bare: bool) -> Work:
+    def _unrepaired_work(self, *, bare: bool) -> Workload:
         regions = self.source.derived(find_regions, bare)
         return Costs(self.source.derived(Wiring, self.target, self.low, frozenset()), regions, self.sizes).fp32
 
-    def work(self, assignment: Assignment) -> Work:
+    def work(self, assignment: Assignment) -> Workload:
         return self.costs.work(assignment) if assignment.low_nodes or assignment.casts else self.fp32_work
 
     def cost(self, assignment: Assignment) -> float:
@@ -203,10 +203,10 @@ class Rules:
 
     @functools.cached_property
     def placer(self) -> CastPlacer:
-        colours = {index: verdict.colour for index, verdict in self.defaults.items()}
+        colours = {index: classification.colour for index, classification in self.defaults.items()}
         rescaled = self.repaired.exponents.keys() - self.constraints.values.keys()
         bounded, ranges = self.repaired.bounded, self._repaired_ranges
-        rounding = Rounding(self.wiring, self.constraints, colours, self.regions, bounded, ranges, rescaled)
+        rounding = SafeRounding(self.wiring, self.constraints, colours, self.regions, bounded, ranges, rescaled)
         return CastPlacer(self.wiring, self.regions, self.costs, rounding)
 
     def repairs_for(self, low: Collection[int]) -> tuple[Repair, ...]:
@@ -220,12 +220,12 @@ class Rules:
     def with_repairs(self, repairs: tuple[Repair, ...]) -> Repaired:
         return self.repaired if repairs == self.repairs else self._partly_repaired(repairs)
 
-    def bar(self, index: int) -> str | None:
+    def refusal(self, index: int) -> str | None:
         """Why no override can lower the node, or None if one can."""
         tied = (other for other, main in self.wiring.tied.items() if main == index)
-        return next(filter(None, map(self._own_bar, (index, *tied))), None)
+        return next(filter(None, map(self._own_refusal, (index, *tied))), None)
 
-    def _own_bar(self, index: int) -> str | None:
+    def _own_refusal(self, index: int) -> str | None:
         lowering = self.lowerings.get(index)
         if lowering is None:
             return "It has no fp32 input or output."

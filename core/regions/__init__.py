@@ -8,7 +8,7 @@ from ..model.graph import Graph
 from ..model.shapes import runtime_shapes
 from . import gelu, matmul, norm, silu, softmax
 from .region import Region
-from .view import View
+from .view import RuntimeView
 
 # In the runtime's fusion order, which decides who gets a neighbour that two regions could absorb.
 _PATTERNS = (matmul.find_gemms, norm.find, gelu.find, silu.find, softmax.find, matmul.find_scaled)
@@ -19,7 +19,7 @@ def find_regions(graph: Graph, bare: bool = False) -> tuple[Region, ...]:
 
     With `bare`, using only the shapes that the runtime knows in the source model.
     """
-    view, regions = graph.derived(View).knowing(runtime_shapes) if bare else graph.derived(View), []
+    view, regions = graph.derived(RuntimeView).knowing(runtime_shapes) if bare else graph.derived(RuntimeView), []
     taken: set[int] = set()
     for find in _PATTERNS:
         for region in find(view):

@@ -12,12 +12,12 @@ from collections.abc import Iterator
 
 from ..model.graph import Node
 from .region import Region
-from .view import View
+from .view import RuntimeView
 
 _LONGEST_ARGUMENT = 7  # The most nodes between x and the Erf or Tanh.
 
 
-def find(view: View) -> Iterator[Region]:
+def find(view: RuntimeView) -> Iterator[Region]:
     for node in view.nodes:
         if node.op in ("Erf", "Tanh") and (region := _match(view, node)):
             yield region
@@ -25,7 +25,7 @@ def find(view: View) -> Iterator[Region]:
             yield Region("GELU", "BiasGelu", (node.index,), neighbours=((bias.index,),))
 
 
-def _match(view: View, curve: Node) -> Region | None:
+def _match(view: RuntimeView, curve: Node) -> Region | None:
     plus_one = view.next(curve, "Add")
     gate = view.next(plus_one, "Mul")
     if not plus_one or not gate or view.scalar(view.other(plus_one, curve.outputs[0])) != 1:
@@ -71,7 +71,7 @@ def _match(view: View, curve: Node) -> Region | None:
     )
 
 
-def _polynomial(view: View, name: str, data: str, nodes: list[Node]) -> dict[int, float] | None:
+def _polynomial(view: RuntimeView, name: str, data: str, nodes: list[Node]) -> dict[int, float] | None:
     """`name` as a polynomial in `data`: each power's coefficient. Adds the nodes that compute it to `nodes`."""
     if name == data:
         return {1: 1.0}

@@ -11,10 +11,10 @@ from collections.abc import Iterator
 from ..model import walk
 from ..model.graph import Node
 from .region import Region
-from .view import View
+from .view import RuntimeView
 
 
-def find_gemms(view: View) -> Iterator[Region]:
+def find_gemms(view: RuntimeView) -> Iterator[Region]:
     for node in view.nodes:
         add = view.next(node, "Add") if node.op == "MatMul" else None
         if add:
@@ -25,7 +25,7 @@ def find_gemms(view: View) -> Iterator[Region]:
                 yield Region("MatMul with bias", "Gemm", (node.index,), neighbours=((add.index,),))
 
 
-def find_scaled(view: View) -> Iterator[Region]:
+def find_scaled(view: RuntimeView) -> Iterator[Region]:
     for node in view.nodes:
         if node.op == "MatMul":
             after = view.next(node, "Mul", "Div")
@@ -37,7 +37,7 @@ def find_scaled(view: View) -> Iterator[Region]:
                 yield Region(kind, "FusedMatMul", (node.index,), neighbours=tuple(filter(None, chains)))
 
 
-def _before(view: View, matmul: Node, name: str) -> tuple[int, ...]:
+def _before(view: RuntimeView, matmul: Node, name: str) -> tuple[int, ...]:
     scale = view.previous(matmul, name, "Mul", "Div")
     if scale and (scaled := view.with_scalar(scale)):
         return (scale.index,) if scaled[0] not in view.constant else ()

@@ -14,7 +14,7 @@ from dataclasses import dataclass
 
 from ..model.graph import Node
 from .region import Region
-from .view import View, reduces_last_axis
+from .view import RuntimeView, reduces_last_axis
 
 LAYER_NORM, RMS_NORM = "LayerNormalization", "SimplifiedLayerNormalization"
 
@@ -38,7 +38,7 @@ class Norm:
         return tuple(filter(None, (*self.centre, self.square, *self.spread, self.invert, *self.apply)))
 
 
-def matches(view: View) -> Iterator[Norm]:
+def matches(view: RuntimeView) -> Iterator[Norm]:
     for node in view.nodes:
         inputs = view.inputs(node)
         squares = (node.op == "Pow" and view.scalar(inputs[1]) == 2) or (node.op == "Mul" and inputs[0] == inputs[1])
@@ -46,7 +46,7 @@ def matches(view: View) -> Iterator[Norm]:
             yield found
 
 
-def _match(view: View, square: Node) -> Norm | None:
+def _match(view: RuntimeView, square: Node) -> Norm | None:
     centred = view.inputs(square)[0]
     mean = view.next(square, "ReduceMean")
     epsilon = view.next(mean, "Add")
@@ -80,14 +80,14 @@ def _match(view: View, square: Node) -> Norm | None:
     )
 
 
-def _affine(view: View, before: Node | None, op: str) -> Node | None:
+def _affine(view: RuntimeView, before: Node | None, op: str) -> Node | None:
     """The next node, if it applies a learned scale or bias: a constant, or any vector."""
     node = view.next(before, op)
     given = view.other(node, before.outputs[0]) if node and before else ""
     return node if given in view.constant or (given and len(view.shape(given) or ()) == 1) else None
 
 
-def _folded_into_gain(view: View, gain: Node, data: str, mean: Node) -> tuple[Node, ...] | None:
+def _folded_into_gain(view: RuntimeView, gain: Node, data: str, mean: Node) -> tuple[Node, ...] | None:
     """TensorFlow's form: x · gain + (bias - mean · gain). Its two terms cancel, so all of it counts as statistics."""
     uses = {view.other(node, gain.outputs[0]): node for node in view.readers(gain.outputs[0]) if node.op == "Mul"}
     scaled, shift = uses.get(data), uses.get(mean.outputs[0])
@@ -100,10 +100,10 @@ def _folded_into_gain(view: View, gain: Node, data: str, mean: Node) -> tuple[No
     )
 
 
-def kernel_of(view: View, norm: Norm, *, respelt: bool = False) -> str | None:
-    """The kernel that the runtime fuses the norm into. With `respelt`, after the `respell_norm` repair."""
+def kernel_of(view: RuntimeView, norm: Norm, *, canonical: bool = False) -> str | None:
+    """The kernel that the runtime fuses the norm into. With `canonical`, after the `respell_norm` repair."""
     spelling = [node.op for node in norm.spread]
-    known = respelt or (norm.square.op == "Pow" and (norm.invert is None or norm.invert.op == "Div"))
+    known = canonical or (norm.square.op == "Pow" and (norm.invert is None or norm.invert.op == "Div"))
     if not known or spelling != ["ReduceMean", "Add", "Sqrt"] or not norm.scale:
         return None
     factor = view.other(norm.scale, (norm.cast or norm.apply[0]).outputs[0])
@@ -116,7 +116,7 @@ def kernel_of(view: View, norm: Norm, *, respelt: bool = False) -> str | None:
     return RMS_NORM  # If a LayerNorm does not fuse whole, the part after its Sub still fuses as an RMSNorm.
 
 
-def _residual(view: View, data: str, readers: tuple[Node, ...]) -> tuple[tuple[int, ...], ...]:
+def _residual(view: RuntimeView, data: str, readers: tuple[Node, ...]) -> tuple[tuple[int, ...], ...]:
     """The residual Add, and the bias Add before it, that SkipLayerNormalization absorbs."""
     add = view.producer(data, "Add")
     shapes = {view.shape(name) for name in view.inputs(add)} if add else set()
@@ -126,7 +126,7 @@ def _residual(view: View, data: str, readers: tuple[Node, ...]) -> tuple[tuple[i
     return ((add.index, *biases[:1]),)
 
 
-def find(view: View) -> Iterator[Region]:
+def find(view: RuntimeView) -> Iterator[Region]:
     for norm in matches(view):
         kernel = None if norm.cast else kernel_of(view, norm)
         statistics = view.indexes(*norm.statistics)

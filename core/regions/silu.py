@@ -3,10 +3,10 @@
 from collections.abc import Iterator
 
 from .region import Region
-from .view import View
+from .view import RuntimeView
 
 
-def find(view: View) -> Iterator[Region]:
+def find(view: RuntimeView) -> Iterator[Region]:
     for sigmoid in view.nodes:
         product = view.next(sigmoid, "Mul") if sigmoid.op == "Sigmoid" else None
         if not product:

@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from ..model import walk
 from ..model.graph import Node
 from .region import Region
-from .view import View
+from .view import RuntimeView
 
 
-def find(view: View) -> Iterator[Region]:
+def find(view: RuntimeView) -> Iterator[Region]:
     for node in view.nodes:
         masking = view.previous(node, view.inputs(node)[0], "Add", "Where") if node.op == "Softmax" else None
         if masking and not (masking.op == "Add" and any(_is_bias(view, name) for name in view.inputs(masking))):
@@ -20,11 +20,11 @@ def find(view: View) -> Iterator[Region]:
             yield Region("masked Softmax", kernel, view.indexes(masking, node))
 
 
-def _is_bias(view: View, name: str) -> bool:
+def _is_bias(view: RuntimeView, name: str) -> bool:
     return name in view.constant and len(view.shape(name) or ()) == 1
 
 
-def _fuses(view: View, add: Node, softmax: Node) -> bool:
+def _fuses(view: RuntimeView, add: Node, softmax: Node) -> bool:
     scores = view.shape(add.outputs[0])
     shapes = [view.shape(name) for name in add.inputs]
     axis = walk.attribute(softmax.proto, "axis", -1 if view.graph.opsets.get("", 0) >= 13 else 1)

@@ -21,7 +21,7 @@ def _proved(graph: Graph) -> Shapes:
     return graph.derived(proved_shapes).shapes
 
 
-class View:
+class RuntimeView:
     """Values that are known to be equal share one canonical name: that of the first of them."""
 
     def __init__(self, graph: Graph, early: bool = False) -> None:
@@ -113,7 +113,7 @@ class View:
     def shape(self, name: str) -> tuple[int | str, ...] | None:
         return self.graph.derived(self._shapes).get(name)
 
-    def knowing(self, shapes: Callable[[Graph], Shapes]) -> "View":
+    def knowing(self, shapes: Callable[[Graph], Shapes]) -> "RuntimeView":
         """A copy of the view that uses these shapes instead of the proved ones."""
         view = copy.copy(self)
         view._shapes = shapes
@@ -175,7 +175,7 @@ class View:
         return tuple(sorted(found))
 
 
-def reduces_last_axis(view: View, node: Node) -> bool:
+def reduces_last_axis(view: RuntimeView, node: Node) -> bool:
     """Whether a ReduceMean works on the last axis alone."""
     axes = walk.attribute(node.proto, "axes") or [view.scalar(name) for name in view.inputs(node)[1:]]
     return axes == [-1] or (len(axes) == 1 and axes == [len(view.shape(node.inputs[0]) or ()) - 1])

@@ -12,7 +12,7 @@ from ..model.graph import Graph, Node
 from ..model.shapes import stated_shapes
 from ..model.types import FP32
 from ..regions import norm
-from ..regions.view import View
+from ..regions.view import RuntimeView
 from ..targets.lowtype import LOW_NAMES
 from ..targets.target import Target
 
@@ -27,11 +27,11 @@ def known_faults(graph: Graph, target: Target) -> set[Edge]:
     ops, edges = {node.op for node in graph.nodes}, set(_batch_transposes(graph))
     if "ReduceMean" in ops:
         for early in {False, "CastLike" in ops}:
-            edges.update(_mistyped_norms(View(graph, early).knowing(stated_shapes), target))
+            edges.update(_mistyped_norms(RuntimeView(graph, early).knowing(stated_shapes), target))
     return edges
 
 
-def _mistyped_norms(view: View, target: Target) -> Iterator[Edge]:
+def _mistyped_norms(view: RuntimeView, target: Target) -> Iterator[Edge]:
     """A fused norm absorbs the Casts around its statistics, and fails to load if its input and scale types then differ.
 
     The default plan avoids that, so only an override can cause it.

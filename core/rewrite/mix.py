@@ -16,15 +16,15 @@ from onnx import GraphProto, NodeProto, TensorProto, ValueInfoProto, numpy_helpe
 
 from ..model import walk, wire
 from ..model.annotations import annotations, of_custom_ops
+from ..model.elements import narrow
 from ..model.graph import Graph, Node
-from ..model.weights import narrow
 from ..passes.repair import Repair
 from ..plan.casts.assignment import Assignment
 from ..plan.rules import Rules
 from ..targets.lowtype import CODES, Precision, is_low
 
 
-class Mixed(NamedTuple):
+class MixedGraph(NamedTuple):
     proto: onnx.ModelProto
     casts: dict[str, tuple[str, Precision]]  # By each added Cast's name: the source's value, and the type it goes to.
     assignment: Assignment  # For the graph that it was made from, which has only the repairs that were asked for.
@@ -32,7 +32,7 @@ class Mixed(NamedTuple):
 
 def mix(
     rules: Rules, assignment: Assignment, *, shapes: bool = False, repairs: tuple[Repair, ...] | None = None
-) -> Mixed:
+) -> MixedGraph:
     """The mixed model. With `shapes`, as for an export, it has `value_info` and the nodes keep their metadata.
 
     `repairs` default to those that benefit the assignment's low nodes.
@@ -48,7 +48,7 @@ def mix(
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    return Mixed(model, rewriter.added, rewriter.assignment)
+    return MixedGraph(model, rewriter.added, rewriter.assignment)
 
 
 class _Rewriter:

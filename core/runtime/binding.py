@@ -9,8 +9,8 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from ..data.fit import Sample, is_float
+from ..model.elements import narrow, numpy_type
 from ..model.types import element_type
-from ..model.weights import narrow, numpy_type
 from ..system import sessions
 from .devices.backend import Backend
 

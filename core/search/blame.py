@@ -20,16 +20,16 @@ from ..plan.plan import Plan, assignment_of, low_nodes, lowers_something, rules_
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
 from ..runtime.providers import choose_for
+from .bisection import WORST_FEW, Bisection
 from .deadline import Deadline
-from .depth import node_errors, trace_mixed
 from .faults import Finding, first_non_finite, joined, range_faults
 from .groups import make_groups
-from .narrowing import WORST_FEW, Narrowing
+from .node_errors import node_errors, trace_mixed
+from .output_weights import OutputWeights
 from .results import Blame
 from .suspects import make_suspects
-from .weighing import Weighing
 
-_MOST_FAULTS, _MOST_REPAIRS = 64, 8
+_MOST_FAULTS, _MOST_ROUNDS = 64, 8
 
 
 def blame(
@@ -64,29 +64,31 @@ def blame_until(
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
     whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
     comparison, evaluator = judged(evaluator, whole, criteria, fallback), evaluator.on_inputs(inputs)
-    weighing = Weighing(criteria, evaluator.names, whole.outputs)
+    weighting = OutputWeights(criteria, evaluator.names, whole.outputs)
 
-    counting = weighing.nodes(rules.graph)
+    counting = weighting.nodes(rules.graph)
     faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
     faults = _few_enough(faults, ranges)
-    rest, repaired = _repair(plan, evaluator, weighing, counting, ranges, faults, whole, progress.part(0.1, 0.15))
-    quick = evaluator.on_sample(repaired.worst_samples[weighing.worst(repaired.outputs)])
-    narrowing = Narrowing(plan, evaluator, quick, weighing, deadline, progress.part(0.15, 0.95))
-    findings = narrowing.run(faults, make_groups(assignment_of(plan).wiring, rest & counting))
-    findings.sort(key=lambda item: (-narrowing.size(item), item.kind == "rounding"))
+    rest, without_faults = _fix_faults(
+        plan, evaluator, weighting, counting, ranges, faults, whole, progress.part(0.1, 0.15)
+    )
+    quick = evaluator.on_sample(without_faults.worst_samples[weighting.worst(without_faults.outputs)])
+    bisection = Bisection(plan, evaluator, quick, weighting, deadline, progress.part(0.15, 0.95))
+    findings = bisection.run(faults, make_groups(assignment_of(plan).wiring, rest & counting))
+    findings.sort(key=lambda item: (-bisection.size(item), item.kind == "rounding"))
     findings = _what_happens_first(plan, inputs, findings)
 
     progress.step(0.95, "Following the error through the graph")
     notes = [
         f"'{name}' fails by its {check.title}, so its causes' shares are of that."
-        for name, check in list(weighing.failing.items())[:WORST_FEW]
+        for name, check in list(weighting.failing.items())[:WORST_FEW]
     ]
     by_node = (
         {}
-        if narrowing.ran_out
-        else node_errors(plan, low, one_sample(inputs, whole.worst_samples[weighing.worst(whole.outputs)]), ranges)
+        if bisection.ran_out
+        else node_errors(plan, low, one_sample(inputs, whole.worst_samples[weighting.worst(whole.outputs)]), ranges)
     )
-    if narrowing.ran_out:
+    if bisection.ran_out:
         notes.append(
             "The time ran out, so the ranking is coarser than it could be, and nodes have no error of their own."
         )
@@ -100,11 +102,11 @@ def blame_until(
         notes.append("The weights of fp32 nodes are stored low, and no node is blamed for that.")
     return Blame(
         comparison=comparison,
-        nodes=make_suspects(plan, findings, weighing, repaired.outputs, ranges),
+        nodes=make_suspects(plan, findings, weighting, without_faults.outputs, ranges),
         node_errors=by_node,
         evaluations=evaluator.count.evaluations,
         reused=evaluator.count.reused,
-        stopped="budget" if narrowing.ran_out else "finished",
+        stopped="budget" if bisection.ran_out else "finished",
         notes=tuple(notes),
         rescalings=_rescalings(plan, ranges, faults),
     )
@@ -141,7 +143,7 @@ def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str,
     """Sentences on the plan's rescalings, and on those that would fix its faults if all repairs were on."""
     made = [repair for repair in plan.repairs if repair.kind == "rescale"]
     texts = [f"Rescaled: {repair.reason}" for repair in made]
-    if faults and ranges.are_evidence and plan.computes_low:
+    if faults and ranges.are_real and plan.computes_low:
         broken = set(rules_of(plan).ids_of(index for fault in faults for index in fault.members))
         broken.difference_update(*(repair.nodes for repair in made))
         possible = rules_of(plan.edit(repair="auto", skip_repairs=(), overrides=(), ranges=ranges)).repairs
@@ -151,10 +153,10 @@ def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str,
     return tuple(texts if rest <= 1 else [*texts[:WORST_FEW], f"And {rest:,} more rescalings."])
 
 
-def _repair(
+def _fix_faults(
     plan: Plan,
     evaluator: Evaluator,
-    weighing: Weighing,
+    weighting: OutputWeights,
     counting: set[int],
     ranges: Ranges,
     faults: list[Finding],
@@ -166,11 +168,11 @@ def _repair(
     Returns the nodes that are still low, and their evaluation.
     """
     rest = set(low_nodes(plan))
-    for _ in range(_MOST_REPAIRS):
+    for _ in range(_MOST_ROUNDS):
         if removed := rest.intersection(index for fault in faults for index in fault.members):
             rest -= removed
             found = evaluator.evaluate(Candidate.of_plan(plan, rest), progress, forgiving=True)
-        if not (broken := [name for name in weighing.names if found.outputs[name].non_finite]):
+        if not (broken := [name for name in weighting.names if found.outputs[name].non_finite]):
             break
         mixed = trace_mixed(plan, rest, one_sample(evaluator.inputs, found.worst_samples[broken[0]]))
         if not (fault := first_non_finite(rules_of(plan), ranges, mixed, rest, counting)):

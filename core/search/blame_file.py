@@ -29,9 +29,9 @@ from ..system.paths import StrPath
 from ..text import format_error, format_number
 from .blame import blame_until
 from .deadline import Deadline
+from .output_weights import OutputWeights
 from .results import Blame, Suspect
 from .suspects import shares_of, sums_after
-from .weighing import Weighing
 
 _MOST_CLAMPS = 8  # The most groups of clamped constants that are measured.
 _HARMLESS = 1e-5  # A clamped constant that gives less error than this by itself is not named.
@@ -67,11 +67,11 @@ def blame_file(
     found = blame_until(deadline, plan, inputs, device, max_error, progress.part(0.1, 0.95))
     evaluator = Evaluator(model, inputs, backend, on)
     criteria = Criteria(checked_bounds(max_error, evaluator.names), comparison.dtype, inputs.synthetic)
-    weighing = Weighing(criteria, evaluator.names, comparison.outputs)
+    weighting = OutputWeights(criteria, evaluator.names, comparison.outputs)
     clamps = list(
-        _clamps(file, clamped, evaluator, weighing, progress.part(0.95, 0.95, "Measuring the clamped constants"))
+        _clamps(file, clamped, evaluator, weighting, progress.part(0.95, 0.95, "Measuring the clamped constants"))
     )
-    suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison, weighing)
+    suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison, weighting)
     explained = math.hypot(found.comparison.error, *(suspect.error_alone for suspect in clamps))
     return Blame(
         comparison=comparison,
@@ -131,7 +131,7 @@ def _needless(file: MixedFile, trip: RoundTrip) -> str:
 
 
 def _clamps(
-    file: MixedFile, clamped: list[Clamped], evaluator: Evaluator, weighing: Weighing, progress: Progress
+    file: MixedFile, clamped: list[Clamped], evaluator: Evaluator, weighting: OutputWeights, progress: Progress
 ) -> Iterator[Suspect]:
     """Suspects for the constants that the converter clamped, each measured alone in the original model.
 
@@ -143,7 +143,7 @@ def _clamps(
         alike[constant.peak].append(constant)
     groups = list(alike.values())[:_MOST_CLAMPS]
     for group, found in zip(groups, evaluator.rank((_with_constants(file.model, group), progress) for group in groups)):
-        errors, output = found.outputs, weighing.worst(found.outputs)
+        errors, output = found.outputs, weighting.worst(found.outputs)
         readers = [node for one in group for node in graph.readers.get(one.name, ()) if node.id in in_file]
         if errors[output].error > _HARMLESS and readers:
             first, ids = group[0], tuple(dict.fromkeys(node.id for node in readers))
@@ -159,7 +159,7 @@ def _clamps(
                 in_source=ids,
                 output=output,
                 error_alone=errors[output].error,
-                shares={name: errors[name].error ** 2 for name in weighing.names},  # `_merged` makes shares of these.
+                shares={name: errors[name].error ** 2 for name in weighting.names},  # `_merged` makes shares of these.
                 fix=_fix(_nodes_to_keep_fp32(file.model, ids), "blamed for a clamped constant"),
                 expected_error=math.inf,
             )
@@ -194,15 +194,15 @@ def _with_constants(model: Model, constants: list[Clamped]) -> Candidate:
 
 
 def _merged(
-    suspects: list[Suspect], clamps: list[Suspect], measured: Comparison, weighing: Weighing
+    suspects: list[Suspect], clamps: list[Suspect], measured: Comparison, weighting: OutputWeights
 ) -> tuple[Suspect, ...]:
     """Merges both kinds of suspect into one ranking. `measured` is of the file without its clamped constants."""
     if not clamps:
         return tuple(suspects)
 
-    names = weighing.names
+    names = weighting.names
     total = {name: measured.outputs[name].error for name in names}
-    ranked = sorted((*clamps, *suspects), key=lambda suspect: -weighing.times(suspect.output, suspect.error_alone))
+    ranked = sorted((*clamps, *suspects), key=lambda suspect: -weighting.times(suspect.output, suspect.error_alone))
     clamped = np.array([[item.shares[name] if item in clamps else 0.0 for name in names] for item in ranked])
     rounded = [
         [0 if item in clamps else item.shares[name] and item.shares[name] * total[name] ** 2 for name in names]

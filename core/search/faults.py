@@ -16,7 +16,7 @@ from ..plan.rules import Rules
 from ..targets.op_table import PRODUCTS
 from ..text import format_count, format_number
 
-Kind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
+FaultKind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
 
 
 @dataclass(eq=False)
@@ -24,7 +24,7 @@ class Finding:
     """A cause of error: a fault such as an overflow, or the rounding in some layers."""
 
     members: list[int]  # Node indexes, the cause first.
-    kind: Kind = "rounding"
+    kind: FaultKind = "rounding"
     explanation: str = ""
     overflowing: str = ""  # The cause's output, if that becomes Inf.
     is_hidden: bool = False  # It will happen only once another fault is fixed.
@@ -73,7 +73,7 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
         elif read or written:
             name = (read or written)[0]
             role = "output" if not read else "constant" if name in graph.constants else "input"
-            kind: Kind = "overflow" if peak(name) > typed.low.limit else "underflow"
+            kind: FaultKind = "overflow" if peak(name) > typed.low.limit else "underflow"
             verb, fate = ("reaches", "becomes Inf") if kind == "overflow" else ("is at most", "sinks towards zero")
             size = format_number(peak(name))
             text = f"Its {role} '{name}' {verb} {size} and {fate}; {against_limit(kind, typed.low)}."

@@ -16,11 +16,11 @@ from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes
 from ..plan.summary import summarise
 from ..progress import Progress
-from .changes import Changes
 from .deadline import Deadline, OutOfTime
+from .fix_space import FixSpace
 from .groups import make_groups
 from .outcome import harm_alone
-from .results import Stop
+from .results import StopReason
 from .search import Search, Trial
 from .space import Choice
 
@@ -32,7 +32,7 @@ _NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this fact
 class Fix(NamedTuple):
     plan: Plan
     changes: tuple[Override, ...] = ()  # Those that the plan gained.
-    stopped: Stop = "finished"
+    stopped: StopReason = "finished"
 
 
 def cure_gross_faults(
@@ -71,7 +71,7 @@ def _fix_within(
     share: float, plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
 ) -> Fix:
     """One search, for a plan within that share of its bounds. If only fp32 is, the bounds themselves will do."""
-    space = Changes(plan)
+    space = FixSpace(plan)
     search = Search(space, evaluator, criteria, deadline.watching(progress))
     start = search.evaluate(space.start, "Measuring the plan as it is")
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
@@ -85,14 +85,14 @@ def _fix_within(
         """The cheapest trial that leaves something low."""
         return next((trial for trial in search.passing() if trial.choice and trial.comparison.share_used <= most), None)
 
-    def aim_at(most: float) -> None:
+    def set_task_metrics(most: float) -> None:
         if search.trials[floor.choice].comparison.share_used <= most:
             search.run(lambda trial: trial.comparison.share_used <= most, most**2)
 
     def run() -> None:
-        aim_at(share)
+        set_task_metrics(share)
         if share < 1 and not best_within(share):
-            aim_at(1)
+            set_task_metrics(1)
 
     stopped = _run(search, run, lambda: best_within(1) is not None, deadline)
     best = best_within(share) or best_within(1) or floor
@@ -115,7 +115,7 @@ def _split(evaluator: Evaluator, criteria: Criteria) -> tuple[Evaluator, Evaluat
     return learning, held_back
 
 
-def _run(search: Search, run: Callable[[], None], has_result: Callable[[], bool], deadline: Deadline) -> Stop:
+def _run(search: Search, run: Callable[[], None], has_result: Callable[[], bool], deadline: Deadline) -> StopReason:
     deadline.armed = True
     try:
         run()
@@ -173,7 +173,7 @@ def _quick_guesses(search: Search) -> list[Choice]:
     return sorted(filter(None, (*guesses, search.harmless())), key=cost)
 
 
-def _explained(search: Search, space: Changes, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
+def _explained(search: Search, space: FixSpace, choice: Choice) -> tuple[Plan, tuple[Override, ...]]:
     """The plan, and the overrides that it gained. A `follow` node that goes to fp32 by itself gets none."""
     harm, raised = harm_alone(search), space.free - choice
 

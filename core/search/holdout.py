@@ -10,11 +10,11 @@ from ..metrics.bounds import Bounds
 from ..metrics.criteria import Criteria
 from ..progress import Progress
 from .search import Trial
-from .space import Choice, Space
+from .space import Choice, SearchSpace
 
 
 class Holdout:
-    def __init__(self, space: Space, evaluator: Evaluator | None, criteria: Criteria) -> None:
+    def __init__(self, space: SearchSpace, evaluator: Evaluator | None, criteria: Criteria) -> None:
         bounds = criteria.bounds
         if evaluator and "(accuracy)" in bounds.task_metrics and not evaluator.inputs.labels:
             # The holdout has no labels. Bound the share of predictions that change, which caps the accuracy lost.
@@ -22,7 +22,7 @@ class Holdout:
             limit = min(bound for name, bound in bounds.task_metrics.items() if name in ("(accuracy)", "(labels)"))
             bounds = Bounds(default=bounds.default, outputs=others | {"(labels)": limit})
         if evaluator:
-            evaluator.aim_at(bounds.task_metrics)
+            evaluator.set_task_metrics(bounds.task_metrics)
         self.space, self.evaluator, self.criteria = space, evaluator, replace(criteria, bounds=bounds)
         self.results: dict[Choice, Comparison] = {}
 

@@ -45,18 +45,18 @@ def mend(
     """
     progress, deadline = progress or Progress(), Deadline(DEFAULT_BUDGET if budget is None else budget)
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
-    mender, start = Mender(plan, inputs, max_error, device), plan
-    if not (plan.ranges and plan.ranges.are_evidence and plan.ranges.built_in_peaks is not None):
+    fixer, start = Fixer(plan, inputs, max_error, device), plan
+    if not (plan.ranges and plan.ranges.are_real and plan.ranges.built_in_peaks is not None):
         start = calibrated(plan, inputs, progress.part(0, 0.04))
     if start.digest == plan.digest:
-        return mender.fix(start, deadline, progress)
-    before, result = mender.check(plan, progress.part(0.04, 0.04)), mender.fix(start, deadline, progress)
+        return fixer.fix(start, deadline, progress)
+    before, result = fixer.check(plan, progress.part(0.04, 0.04)), fixer.fix(start, deadline, progress)
     lead = f"Before: {before.failure} " if before.failure else ""
     rest = "It now passes." if result.met and not result.changes else f"Then: {result.message.removeprefix('Before: ')}"
     return result.model_copy(update={"before": before, "message": f"{lead}{_about_ranges(plan, start)} {rest}"})
 
 
-class Mender:
+class Fixer:
     """Checks and fixes plans of one model, against one set of inputs and bounds."""
 
     def __init__(self, plan: Plan, inputs: Inputs, max_error: MaxError, device: str) -> None:

@@ -9,7 +9,7 @@ from ..plan.plan import Plan
 from ..plan.summary import summarise
 from ..text import format_error, format_share
 from .holdout import Holdout
-from .results import FrontierPoint, Stop, Tuning
+from .results import FrontierPoint, StopReason, Tuning
 from .search import Search, Trial
 from .space import Choice
 
@@ -104,11 +104,11 @@ def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, 
     )
 
 
-class Ending(NamedTuple):
+class SearchOutcome(NamedTuple):
     """How a search went. The first three are as in `Tuning`."""
 
     met: bool
-    stopped: Stop
+    stopped: StopReason
     stopped_short: bool
     rejected: int  # Plans that passed in the search, and then failed their final verification.
     refused: int  # Plans that the inputs passed, and the holdout failed.
@@ -116,7 +116,7 @@ class Ending(NamedTuple):
     any_failed: bool  # Whether a plan was turned down for its error, and not just for its cost.
 
 
-def verdict(plan: Plan, comparison: Comparison, holdout: Comparison | None, ending: Ending) -> str:
+def conclusion(plan: Plan, comparison: Comparison, holdout: Comparison | None, ending: SearchOutcome) -> str:
     summary = summarise(plan)
     stop = "ran out of time" if ending.stopped == "budget" else "was stopped"
     if ending.stopped_short:

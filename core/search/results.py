@@ -11,7 +11,7 @@ from ..plan.overrides import Override
 from ..plan.result import WithPlan
 from ..record import Record
 
-Stop = Literal["finished", "budget", "cancelled"]
+StopReason = Literal["finished", "budget", "cancelled"]
 
 
 class Suspect(Record):
@@ -61,7 +61,7 @@ class Blame(Record):
     rescalings: tuple[str, ...] = ()  # For people: those that the plan holds, and those that would repair its faults.
     round_trips: tuple[RoundTrip, ...] = ()  # From `blame_file`: all of them, harmless ones too.
     reused: int = 0  # Of the evaluations, those that an earlier run had finished.
-    stopped: Stop = "finished"
+    stopped: StopReason = "finished"
 
     @property
     def urgent(self) -> tuple[Suspect, ...]:
@@ -106,7 +106,7 @@ class Mending(WithPlan):
     changes: tuple[Override, ...] = ()  # Those that the plan gained. Each one's note says why.
     only_in_fp32: bool = False  # The changes leave no node and no weight low, so the plan gains nothing.
     evaluations: int
-    stopped: Stop = "finished"
+    stopped: StopReason = "finished"
     reused: int = 0  # Of the evaluations, those that an earlier run had finished.
 
 
@@ -120,7 +120,7 @@ class Tuning(WithPlan):
     frontier: tuple[FrontierPoint, ...]  # The cheapest first.
     self_error: dict[str, float]  # How far fp32 differs from itself when the runtime optimises it.
     evaluations: int
-    stopped: Stop
+    stopped: StopReason
     warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured, and then the cautions.
     cautions: tuple[str, ...] = ()  # About how little the search had to go on.
     stopped_short: bool = False  # It was stopped before it had verified any plan that lowers something. Not `met`.

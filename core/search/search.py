@@ -21,10 +21,10 @@ from ..metrics.criteria import Criteria
 from ..progress import Progress
 from ..text import format_share
 from .groups import make_groups
-from .pace import Pace
+from .output_weights import counted_outputs
+from .search_progress import SearchProgress
 from .sensitivity import BROKEN, Group, Sensitivity
-from .space import Choice, Space
-from .weighing import counted_outputs
+from .space import Choice, SearchSpace
 
 _SMALL = 16  # With at most this many free nodes, each is its own group, and swaps of groups are tried too.
 _STRETCHES, _PARTS = 16, 3
@@ -48,7 +48,7 @@ class Trial:
 class Search:
     def __init__(
         self,
-        space: Space,
+        space: SearchSpace,
         evaluator: Evaluator,
         criteria: Criteria,
         progress: Progress,
@@ -58,7 +58,7 @@ class Search:
         """With `within`, only those nodes may be low."""
         self.space, self.evaluator, self.criteria, self.progress = space, evaluator, criteria, progress
         self.trials: dict[Choice, Trial] = {}
-        self._pace = Pace(0.08, 0.95)
+        self._pace = SearchProgress(0.08, 0.95)
         free, start = (space.free, space.start) if within is None else (within, within)
         self._small = len(free) <= _SMALL
         self._widest = min(map(space.without_islands, dict.fromkeys((free, start))), key=space.cost)

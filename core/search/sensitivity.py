@@ -9,7 +9,7 @@ from ..evaluate.evaluator import Evaluator
 from ..metrics.criteria import Criteria
 from ..metrics.figures import OutputError
 from ..progress import Progress
-from .space import Space
+from .space import SearchSpace
 
 Group = tuple[int, ...]
 _LEAST_INFERRED = 0.1  # An inferred load below this share of the whole is noise, so the part is measured.
@@ -22,7 +22,7 @@ class Sensitivity:
     Small errors add in quadrature, so loads add, and a total over 1 fails the bound.
     """
 
-    def __init__(self, space: Space, criteria: Criteria, names: Sequence[str]) -> None:
+    def __init__(self, space: SearchSpace, criteria: Criteria, names: Sequence[str]) -> None:
         self.space, self.criteria, self.names = space, criteria, names
         self.loads: dict[Group, np.ndarray] = {}
         self.errors: dict[Group, OutputError] = {}  # For each group, low by itself: the output that it harms most.

@@ -15,7 +15,7 @@ Choice = frozenset[int]  # The free nodes that go low.
 _RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `never` op of the op table is lowered.
 
 
-class Space:
+class SearchSpace:
     """The search space. A node is *free* to change unless its schema, a guard or the user has decided it.
 
     `precisions` lists what each free node may be, the widest first. A choice gives its nodes the last, and the other
@@ -28,7 +28,7 @@ class Space:
         self.base, self.rules, self._own = base, rules_of(base), assignment_of(base)
         graph, self.costs = self.rules.graph, self.rules.costs
         unmoved, tied = self.rules.added.union(self._own.wiring.own_types), self.rules.wiring.tied
-        self._colours = {index: verdict.colour for index, verdict in self.rules.defaults.items()}
+        self._colours = {index: classification.colour for index, classification in self.rules.defaults.items()}
         self._colours |= {self.rules.listed[node]: decision.colour for node, decision in base.nodes.items()}
         self._colours |= dict.fromkeys(unmoved - self.rules.wiring.constants.keys(), "never")
         fixed, low = unmoved.union(tied, self.rules.winners(base.overrides)), low_nodes(base)
@@ -100,7 +100,7 @@ class Space:
         return self._keeping_fusions(frozenset(kept))
 
     def _unit(self, index: int) -> list[int]:
-        return [other for other in self.rules.placer.following.unit.get(index, [index]) if other in self.free]
+        return [other for other in self.rules.placer.follow_rule.unit.get(index, [index]) if other in self.free]
 
     def _keeping_fusions(self, choice: Choice) -> Choice:
         """Puts more nodes in fp32, until each region has one type, and each norm's scale has the type of its input."""
@@ -123,13 +123,15 @@ class Space:
         return {other for name in names for other in wiring.ends(name)}
 
     def _islands(self, choice: Choice) -> list[list[int]]:
-        following, left, islands = self.rules.placer.following, set(choice), []
+        follow_rule, left, islands = self.rules.placer.follow_rule, set(choice), []
         for first in sorted(choice):
             if first in left:
                 left.remove(first)
                 island = [first]
                 for index in island:
-                    near = left.intersection([*following.readers[index], *(end for _, end in following.feeds[index])])
+                    near = left.intersection(
+                        [*follow_rule.readers[index], *(end for _, end in follow_rule.feeds[index])]
+                    )
                     left -= near
                     island += sorted(near)
                 islands.append(island)

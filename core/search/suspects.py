@@ -12,9 +12,9 @@ from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..targets.lowtype import DType
 from ..text import format_error
-from .faults import Finding, Kind, range_faults
+from .faults import FaultKind, Finding, range_faults
+from .output_weights import Errors, OutputWeights
 from .results import Suspect
-from .weighing import Errors, Weighing
 
 
 def shares_of(squares: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
@@ -30,12 +30,12 @@ def sums_after(squares: np.ndarray) -> np.ndarray:
 
 
 def make_suspects(
-    plan: Plan, findings: list[Finding], weighing: Weighing, repaired: Errors, ranges: Ranges
+    plan: Plan, findings: list[Finding], weighting: OutputWeights, without_faults: Errors, ranges: Ranges
 ) -> tuple[Suspect, ...]:
-    """`findings` are in their final order. `repaired` was measured with all the faults in fp32."""
+    """`findings` are in their final order. `without_faults` was measured with all the faults in fp32."""
     if not findings:
         return ()
-    rules, names = rules_of(plan), weighing.names
+    rules, names = rules_of(plan), weighting.names
     is_rounding = np.array([item.kind == "rounding" for item in findings])
 
     def left_after(sizes: list[list[float]], totals: list[float]) -> list[list[float]]:
@@ -46,15 +46,15 @@ def make_suspects(
                 squares[is_rounding, at] *= measured**2 / predicted
         return np.sqrt(sums_after(squares)).tolist()
 
-    severities = [[weighing.severity(name, item.errors) for name in names] for item in findings]
+    severities = [[weighting.severity(name, item.errors) for name in names] for item in findings]
     shares = shares_of(np.where([[item.is_hidden] for item in findings], 0, np.square(severities)))
     errors = [[item.errors[name].error for name in names] for item in findings]
-    errors_left = left_after(errors, [repaired[name].error for name in names])
-    severities_left = left_after(severities, [weighing.severity(name, repaired) for name in names])
+    errors_left = left_after(errors, [without_faults[name].error for name in names])
+    severities_left = left_after(severities, [weighting.severity(name, without_faults) for name in names])
     suspects = []
     for finding, share, left, severity in zip(findings, shares.tolist(), errors_left, severities_left):
-        leader, output = rules.original(finding.members[0]), weighing.worst(finding.errors)
-        kind, text = _explained(plan, finding, output, weighing)
+        leader, output = rules.original(finding.members[0]), weighting.worst(finding.errors)
+        kind, text = _explained(plan, finding, output, weighting)
         suspects.append(
             Suspect(
                 id=leader.id,
@@ -70,21 +70,21 @@ def make_suspects(
                 other_type_fix=_other_type_fix(plan, finding.members, kind, ranges),
                 expected_error=max(left),
                 expected_errors=dict(zip(names, left)),
-                expected_severities={name: one for name, one in zip(names, severity) if name in weighing.failing},
+                expected_severities={name: one for name, one in zip(names, severity) if name in weighting.failing},
                 layers=len(finding.layers) or 1,
             )
         )
     return tuple(suspects)
 
 
-def _explained(plan: Plan, finding: Finding, output: str, weighing: Weighing) -> tuple[Kind, str]:
+def _explained(plan: Plan, finding: Finding, output: str, weighting: OutputWeights) -> tuple[FaultKind, str]:
     if finding.kind != "rounding":
         return finding.kind, finding.explanation
     rules, error = rules_of(plan), finding.errors[output].error
     company = f", with {len(finding.members) - 1} nodes next to it," if len(finding.members) > 2 else ""
     if len(finding.layers) > 1:
         company = f", in a stretch of {len(finding.members):,} nodes,"
-    kind: Kind = "rounding"
+    kind: FaultKind = "rounding"
     if any(error.shape_changed for error in finding.errors.values()):
         kind, text = "shape", f"Rounding here{company} changes the shape of an output."
         if finding.explanation:
@@ -92,8 +92,8 @@ def _explained(plan: Plan, finding: Finding, output: str, weighing: Weighing) ->
     elif error == math.inf:
         kind, text = "non_finite", f"Rounding here{company} leads to NaN or Inf."
     else:
-        text = f"Rounding here{company} gives an error of {format_error(error, weighing.bounds[output])} by itself."
-        if check := weighing.failing.get(output):
+        text = f"Rounding here{company} gives an error of {format_error(error, weighting.bounds[output])} by itself."
+        if check := weighting.failing.get(output):
             value = finding.errors[output].value_of(check.figure)
             text += f" That makes the {check.title} {format_error(value, check.bound)}."
     if constraint := rules.constraints.nodes.get(finding.members[0]):
@@ -119,7 +119,7 @@ def _other_type_fix(plan: Plan, members: list[int], kind: str, ranges: Ranges) -
     if kind in ("non_finite", "shape") or any(assignment.type_of(index) == wanted for index in members):
         return ()
     rules = rules_of(plan).in_type(wanted)
-    if any(rules.bar(index) or rules.lowerings[index].placement != "gpu" for index in members):
+    if any(rules.refusal(index) or rules.lowerings[index].placement != "gpu" for index in members):
         return ()
     if range_faults(rules, ranges, Assignment.lowering(rules.wiring, members)):
         return ()

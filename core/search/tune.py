@@ -10,8 +10,8 @@ from ..errors import Cancelled, DeviceError
 from ..evaluate.calibration import calibrated
 from ..evaluate.check import built_in_evaluator, check
 from ..evaluate.compare import criteria_for
+from ..evaluate.detailed import UserMetric
 from ..evaluate.evaluator import Evaluator
-from ..evaluate.judging import Metric
 from ..evaluate.results import ENOUGH_EXAMPLES
 from ..inputs.load import load_inputs
 from ..metrics.bounds import MaxError
@@ -26,10 +26,10 @@ from ..runtime.shortage import TooLarge
 from .deadline import Deadline, OutOfTime
 from .fix import cure_gross_faults
 from .holdout import Holdout
-from .outcome import Ending, as_plan, frontier, still_holds, verdict
-from .results import Stop, Tuning
+from .outcome import SearchOutcome, as_plan, conclusion, frontier, still_holds
+from .results import StopReason, Tuning
 from .search import Search, Trial
-from .space import Choice, Space
+from .space import Choice, SearchSpace
 
 _FINALISTS = 3
 _ONE_SAMPLE = Diagnostic(
@@ -52,7 +52,7 @@ def tune(
     holdout: Inputs | None = None,
     device: str = "auto",
     budget: float | None = None,
-    metric: Metric | None = None,
+    metric: UserMetric | None = None,
     progress: Progress | None = None,
     warm_start: bool = False,
 ) -> Tuning:
@@ -81,7 +81,7 @@ def tune(
         base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
     # Few samples say too little about the range of an op such as Exp.
-    space = Space(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
+    space = SearchSpace(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
     unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, criteria)
@@ -99,7 +99,7 @@ def tune(
 
     search = Search(space, evaluator, criteria, deadline.watching(progress), within=start)
     floor = search.evaluate(frozenset(), "Measuring the plan with the least in the low type")
-    stopped: Stop = "finished"
+    stopped: StopReason = "finished"
     try:
         search.evaluate(space.start if start is None else start, "Measuring the plan as it is")
         deadline.armed = True
@@ -131,12 +131,12 @@ def tune(
     stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
     met &= not stopped_short
     any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
-    ending = Ending(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
+    ending = SearchOutcome(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
     verifications = len({*rejected, best.choice}) + (start is not None)
     return Tuning.of(
         result,
         met=met,
-        message=verdict(result, comparison, checked, ending),
+        message=conclusion(result, comparison, checked, ending),
         comparison=comparison,
         holdout=checked,
         frontier=frontier(search, best, unseen, rejected),
@@ -177,7 +177,7 @@ def _self_error(evaluator: Evaluator, progress: Progress) -> dict[str, float]:
     return {name: error.error for name, error in found.outputs.items()}
 
 
-def fastest(space: Space, evaluator: Evaluator, backend: Backend, finalists: list[Trial]) -> Trial:
+def fastest(space: SearchSpace, evaluator: Evaluator, backend: Backend, finalists: list[Trial]) -> Trial:
     """The cheapest, unless another is measured to be faster beyond the cheapest one's confidence interval."""
     if len(finalists) == 1:
         return finalists[0]

@@ -1,4 +1,4 @@
-"""onnxruntime's CUDA provider. tests/test_cuda.py checks these facts against the real provider."""
+"""onnxruntime's CUDA provider. tests/targets/test_cuda.py checks these facts against the real provider."""
 
 from onnx import NodeProto, TensorProto
 

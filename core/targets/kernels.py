@@ -31,10 +31,10 @@ def bound_types(schema: Schema, inputs: Sequence[str | None], outputs: Sequence[
     """A node's element types, by type constraint and by formal parameter. A kernel may name either."""
     bound: dict[str, str] = {}
     for formal_at, types in ((schema.input, inputs), (schema.output, outputs)):
-        for at, spelt in enumerate(types):
-            if spelt and spelt.startswith("tensor("):
+        for at, type_string in enumerate(types):
+            if type_string and type_string.startswith("tensor("):
                 for key in (formal_at(at).constraint, formal_at(at).name):
-                    bound.setdefault(key, spelt[7:-1])
+                    bound.setdefault(key, type_string[7:-1])
     return bound
 
 

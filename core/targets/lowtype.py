@@ -39,7 +39,7 @@ class LowType:
     gross_bound: float  # On the built-in inputs, where only a larger error is a fault.
 
     @property
-    def spelt(self) -> str:
+    def type_string(self) -> str:
         return f"tensor({self.element})"
 
     @property
@@ -62,7 +62,7 @@ LOW_TYPES = {
     "fp16": _describe("fp16", TensorProto.FLOAT16, np.float16, 1e-2, 1e-1),
     "bf16": _describe("bf16", TensorProto.BFLOAT16, ml_dtypes.bfloat16, 5e-2, 3e-1),  # It has three bits fewer.
 }
-LOW_NAMES = {low.spelt: low.name for low in LOW_TYPES.values()}  # By ONNX type string.
+LOW_NAMES = {low.type_string: low.name for low in LOW_TYPES.values()}  # By ONNX type string.
 CODES = {"fp32": TensorProto.FLOAT} | {name: low.code for name, low in LOW_TYPES.items()}
 
 

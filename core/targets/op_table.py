@@ -10,7 +10,7 @@ from typing import Literal, get_args
 
 Colour = Literal["always", "follow", "never"]
 COLOURS: tuple[Colour, ...] = get_args(Colour)
-Group = tuple[Colour, str, frozenset[str]]  # A colour, the reason for it, and the ops that have it.
+OpGroup = tuple[Colour, str, frozenset[str]]  # A colour, the reason for it, and the ops that have it.
 
 
 def ops(onnx: str, microsoft: str = "") -> frozenset[str]:
@@ -72,7 +72,7 @@ TAME = ops("ReduceMean ReduceSum Softplus Mish LogSoftmax")
 # `follow` ops that are sensitive to rounding of their input, so they are never lowered just to save a Cast.
 DELICATE = COMPARISONS | ops("Sin Cos Floor Ceil Round Sign")
 
-GROUPS: tuple[Group, ...] = (
+GROUPS: tuple[OpGroup, ...] = (
     ("always", "is compute-bound and accumulates in fp32, so it gains the most", PRODUCTS),
     ("always", "is a fused kernel made for the low types", FUSED),
     ("follow", "only moves data", MOVES),

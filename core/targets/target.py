@@ -10,7 +10,7 @@ from onnx import NodeProto
 from .intermediates import Intermediate
 from .kernels import Kernels
 from .lowtype import DType
-from .op_table import SAFE_WITH_DATA, TAME, Colour, Group
+from .op_table import SAFE_WITH_DATA, TAME, Colour, OpGroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,7 +20,7 @@ class Target:
     kernels: Kernels | None  # None where all arithmetic is in fp32.
     # For a node that the provider rejects despite having a kernel: the attribute or input that causes it.
     declines: Callable[[NodeProto], str | None]
-    groups: tuple[Group, ...]  # The op table. If two groups list an op, the later takes precedence.
+    groups: tuple[OpGroup, ...]  # The op table. If two groups list an op, the later takes precedence.
     fusions: Mapping[str, tuple[str, ...]]  # Each fused kernel, and the precisions in which it is fused.
     # Fused norms that accept one of input and scale in fp32, and the other in one of these types.
     mixed_fusions: Mapping[str, tuple[str, ...]]
@@ -48,7 +48,7 @@ class Target:
         return MappingProxyType({op: colour for colour, _, listed in self.groups for op in sorted(listed)})
 
     @property
-    def tame(self) -> frozenset[str]:
+    def fp32_inside(self) -> frozenset[str]:
         return TAME - self.low_sums
 
     @property

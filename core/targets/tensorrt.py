@@ -64,7 +64,7 @@ _ATTRIBUTES: dict[str, dict[str, tuple[object, ...]]] = {
 }
 
 
-class _Table:
+class _OperatorTable:
     def placement(
         self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
     ) -> Placement:
@@ -78,7 +78,9 @@ class _Table:
 def refused_type(op: str, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> str | None:
     """The element type, if any, that TensorRT does not support for this op. It accepts double, computed as fp32."""
     data = outputs if op in _BY_RESULT else [*inputs[:1], *outputs] if op in _ON_BOTH_SIDES else inputs[:1]
-    elements = (spelt.removeprefix("tensor(").removesuffix(")") for spelt in data if spelt and op in TYPES)
+    elements = (
+        type_string.removeprefix("tensor(").removesuffix(")") for type_string in data if type_string and op in TYPES
+    )
     # The table's note on quantised types: a constant may have one, for DequantizeLinear to read.
     known = TYPES.get(op, frozenset()) | (TYPES["DequantizeLinear"] if op == "Constant" else frozenset())
     return next((element for element in elements if element.replace("double", "float") not in known), None)
@@ -105,7 +107,7 @@ TENSORRT = replace(
     CUDA,
     name="tensorrt",
     label="TensorRT",
-    kernels=_Table(),
+    kernels=_OperatorTable(),
     declines=_declines,
     groups=(*GROUPS, ("always", "is compute-bound, so it gains the most", PRODUCTS)),
     # TensorRT fuses adjacent nodes of one type whatever their pattern, but only the known patterns are counted.

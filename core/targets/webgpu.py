@@ -1,4 +1,4 @@
-"""onnxruntime's WebGPU provider. tests/test_webgpu.py checks these facts against the real provider."""
+"""onnxruntime's WebGPU provider. tests/runtime/test_webgpu.py checks these facts against the real provider."""
 
 from dataclasses import replace
 

@@ -85,7 +85,7 @@ def test_inputs_that_were_deleted_are_not_shown_as_good(overflowing):
     assert "Real inputs: " in app.words
     (overflowing / "inputs.npz").unlink()
     assert "The inputs cannot be used" in app.run().words and "Inputs missing" in app.words
-    assert "Real inputs" not in app.words and app.bench.plan.has_evidence
+    assert "Real inputs" not in app.words and app.bench.plan.is_calibrated
 
 
 def test_blame_goes_to_the_culprit_colours_by_rank_and_lets_go_after_the_fix(overflowing):

@@ -40,7 +40,7 @@ def test_a_deep_link_opens_the_latest_work(page, bench, restart):
 def test_the_command_line_opens_the_graph_and_real_inputs_inform_the_plan(overflowing):
     app = App("start", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
     assert app.session.page == "graph"
-    assert app.bench.plan.ranges.are_evidence and "runs at 1/32" in app.bench.plan.repairs[0].reason
+    assert app.bench.plan.ranges.are_real and "runs at 1/32" in app.bench.plan.repairs[0].reason
 
 
 def test_built_in_ranges_colour_the_graph_and_leave_a_sound_plan_as_it_is(layered):

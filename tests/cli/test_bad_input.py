@@ -13,7 +13,7 @@ import onnx
 import pytest
 
 import core
-from tests.helpers import CASES, ROOT, SAMPLES, command, normal, parse
+from tests.helpers import CASES, ROOT, SAMPLES, command, normal, parse, seeds
 
 MODEL = SAMPLES / "digits_cnn" / "model.onnx"
 INPUTS = MODEL.with_name("inputs.npz")
@@ -193,10 +193,11 @@ def test_inputs_that_are_cut_or_claim_an_absurd_size(refused, tmp_path):
 
 
 @pytest.mark.parametrize("case", ["if_outer_capture", "local_function", "resize_scales"])
+@pytest.mark.sweep
 def test_a_damaged_byte_never_gives_an_unforeseen_error(case, cli, tmp_path):
     chance, data = random.Random(0), (CASES / case / "model.onnx").read_bytes()
     statuses = set()
-    for _ in range(int(os.environ.get("HALFWISE_SEEDS", 30))):
+    for _ in seeds(30):
         damaged = bytearray(data)
         damaged[chance.randrange(len(data))] = chance.randrange(256)
         (tmp_path / "m.onnx").write_bytes(damaged)

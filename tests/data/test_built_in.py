@@ -7,7 +7,7 @@ import pytest
 
 import core
 from core import internal
-from core.inputs import built_in
+from core.inputs.built_in.choose import built_in_inputs
 from tests import toys
 from tests.helpers import low, normal, overrides
 
@@ -97,7 +97,7 @@ def test_black_and_white_are_in_the_models_own_units(first_op, given, ends, buil
     text = f"g (float[N, 3, 8, 8] x) => (float[N, 2, 8, 8] y) {{ p = {first_op} y = Conv(p, w) }}"
     model = build(text, w=normal(2, 3, 1, 1), scale=255.0, mean=0.45)
     real = given and core.load_inputs(model, {"x": np.linspace(*given, 384, dtype="f").reshape(2, 3, 8, 8)})
-    samples = by_name(built_in.beside(model, real))
+    samples = by_name(built_in_inputs(model, real))
     for name, value in zip(("a black picture", "a white picture"), ends):
         np.testing.assert_array_equal(samples[name]["x"], np.full((1, 3, 8, 8), value, "f"))
 

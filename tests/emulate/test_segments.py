@@ -12,7 +12,8 @@ import core
 from core.data.inputs import digest_of
 from core.emulate.candidate import Candidate
 from core.emulate.probes import ProbeRequest
-from core.emulate.segments import Emulation, caches, cuts
+from core.emulate.segments import caches, cuts
+from core.emulate.segments.emulation import Emulation
 from core.model.model import graph_of
 from core.runtime.runner import OutOfMemory
 from core.targets import CUDA
@@ -97,7 +98,7 @@ def test_a_real_model_over_the_limit_gives_the_same_figures(cache):
             return (
                 without_workers(ranges),
                 without_workers(result),
-                caches.held_for(graph_of(model).weights).weight_bytes,
+                caches.caches_for(graph_of(model).weights).weight_bytes,
             )
 
     (*roomy, all_bytes), (*tight, few_bytes) = measured("4GB"), measured("20MB")

@@ -1,7 +1,6 @@
 """Each kind of output passes or fails by what its users would notice."""
 
 import json
-import os
 import shlex
 from typing import get_args
 
@@ -11,7 +10,7 @@ import pytest
 import core
 from core.data.spec import OutputKind
 from tests import toys
-from tests.helpers import ROOT, low, normal, overrides, session
+from tests.helpers import ROOT, low, normal, overrides, session, sweep
 
 VERDICTS = sorted(path.parent for path in (ROOT / "tests" / "verdicts").glob("*/case.json"))
 _TYPES = {"f": "float", "b": "bool", "i": "int64"}
@@ -247,14 +246,14 @@ def test_one_frame_of_many_may_be_off_but_not_ruined_and_no_example_may(judge):
 def test_masks_are_judged_by_their_overlap(form, judge):
     ours = np.zeros((1, 100, 100), bool)
     ours[0, :4, :5] = True
-    spelt = {
+    type_string = {
         "bool": lambda mask: mask,
         "inverted": lambda mask: ~mask,
         "classes": lambda mask: mask * 7 + 1,
         "logits": lambda mask: np.where(mask, 1e-3, np.where(np.arange(100) < 10, -1e-3, -9)).astype("f"),
         "probabilities": lambda mask: np.where(mask, 0.501, 0.499).astype("f"),
     }[form]
-    pair = spelt(ours), spelt(np.roll(ours, 1, axis=2))
+    pair = type_string(ours), type_string(np.roll(ours, 1, axis=2))
     found = judge({"mask": pair}, 2e-2)
     assert found.error < 1e-2 and not found.passed and agreement(found, "(masks)").error == pytest.approx(1 - 16 / 24)
     assert "8 of 10,000 elements" in found.answers.examples[0].views[0].note
@@ -289,7 +288,7 @@ def test_boxes_are_judged_by_their_overlap_where_they_detect_something(judge):
     assert not judge({"boxes": ruined(boxes, np.s_[0, 5], 1.0005)}).passed
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HALFWISE_SEEDS", 60))))
+@sweep(60)
 def test_whatever_an_output_is_read_as_it_passes_if_equal_and_fails_on_a_nan(seed, judge):
     random = np.random.default_rng(seed)
     name = str(random.choice(["y", "logits", "probs", "mask", "boxes", "hidden", "present.0", "start_logits", "audio"]))

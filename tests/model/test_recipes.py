@@ -98,7 +98,7 @@ def test_a_change_in_the_file_is_noticed_even_outside_the_part_that_is_read(join
 
 
 def test_parts_that_do_not_fit_are_refused():
-    matrix = recipes.Stored((4, 6), TensorProto.FLOAT, 0)
+    matrix = recipes.InFile((4, 6), TensorProto.FLOAT, 0)
     for axis, start, stop in [(2, 0, 1), (1, 3, 7), (0, 2, 2)]:
         with pytest.raises(ValueError, match="no part of"):
             recipes.Slice(matrix, axis, start, stop)
@@ -112,7 +112,7 @@ def test_a_recipe_in_a_users_file_is_not_followed(tmp_path):
     opened(tmp_path, w=values)
     proto = onnx.load(tmp_path / "model.onnx")
     forged = proto.graph.initializer.add(name="forged", dims=[40, 30], data_type=TensorProto.FLOAT)
-    wire.refer(forged, 0, recipes.Stored((40, 30), TensorProto.FLOAT, 99).to_text())
+    wire.refer(forged, 0, recipes.InFile((40, 30), TensorProto.FLOAT, 99).to_text())
     (tmp_path / "forged.onnx").write_bytes(proto.SerializeToString())
     graph = graph_of(core.open_model(tmp_path / "forged.onnx"))
     assert graph.weights.raw(graph.constants["forged"]).tobytes() == values.tobytes()

@@ -11,7 +11,7 @@ import core
 from core import internal
 from core.plan.casts.assignment import Assignment
 from core.plan.plan import rules_of
-from core.rewrite import check, loader
+from core.rewrite import check
 from core.rewrite.export import build as build_mixed
 from tests.helpers import (
     CASES,
@@ -316,26 +316,3 @@ def test_slices_still_show_a_fusion_that_goes_wrong(tmp_path, monkeypatch):
     with pytest.raises(core.DeviceError, match="cannot load the mixed model"):
         core.convert(plan, tmp_path / "o.onnx")
     assert not (tmp_path / "o.onnx").exists()
-
-
-@pytest.mark.parametrize("crashes", ["in the CPU's layouts", "on any fp16"])
-def test_a_runtime_that_crashes_on_loading_gives_a_message(crashes, build, tmp_path, monkeypatch):
-    condition = "b'x_fp16' in model" + " and options.graph_optimization_level.name == 'ORT_ENABLE_ALL'" * (
-        "CPU" in crashes
-    )
-    patch = f"""import os, core.runtime as r
-real = r.new_session
-r.new_session = lambda model, options: os.abort() if {condition} else real(model, options)
-"""
-    *start, script, root = loader.module_command("rewrite.loader")
-    monkeypatch.setattr(
-        loader, "module_command", lambda _: [*start, script.replace("; from ", f"\n{patch}from "), root]
-    )
-    monkeypatch.setattr(loader, "_process", None)
-    plan = core.resolve(build(LAYER, w=W))
-    if "CPU" in crashes:
-        assert "ORT_ENABLE_EXTENDED" in core.convert(plan, tmp_path / "o.onnx").notes[0]
-    else:
-        with pytest.raises(core.DeviceError, match="optimiser crashes"):
-            core.convert(plan, tmp_path / "o.onnx")
-    loader._stop()

@@ -6,8 +6,8 @@ import pytest
 
 import core
 from core.model.model import graph_of
-from core.passes import repaired
-from core.passes.rescale.stretches import Structure
+from core.passes.pipeline import repaired
+from core.passes.rescale.stretches import ScaleEquations
 from tests.helpers import all_nodes, normal, parse, seeds, session, sweep
 from tests.rewrite.test_random_graphs import SAMPLE, Writer, rounding_noise
 
@@ -67,7 +67,7 @@ def drawn(seed):
 
 
 def assert_same(proto, graph, rescales):
-    before, after = session(proto, False), session(repaired(graph, rescales).proto, False)
+    before, after = session(proto, False), session(repaired(graph, rescales).graph.proto, False)
     for sample in BOTH_BRANCHES:
         for expected, found in zip(before.run(None, sample), after.run(None, sample), strict=True):
             np.testing.assert_array_equal(found, expected)
@@ -78,7 +78,7 @@ def test_any_solution_of_the_laws_is_exact(seed, build):
     """Whatever the ranges would ask for: every stretch is scaled at random, some of them through added Muls."""
     proto, chance = drawn(seed)
     graph = graph_of(build(proto))
-    structure = Structure(graph, {"lowest", "upper"})
+    structure = ScaleEquations(graph, {"lowest", "upper"})
     activations = [name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name)]
     activations = [name for name in activations if name not in graph.constants]
     system = structure.solved({name for name in activations if chance.random() < 0.5})

@@ -58,7 +58,7 @@ def test_a_replay_is_run_only_with_inputs_or_a_bound(cli, tmp_path):
 
 
 def test_unchecked_runs_nothing(cli, refused, monkeypatch):
-    monkeypatch.setattr("core.emulate.segments.Emulation._run", lambda *_: pytest.fail("it ran"))
+    monkeypatch.setattr("core.emulate.segments.emulation.Emulation._run", lambda *_: pytest.fail("it ran"))
     outcome = cli("convert", MODEL, "-o", "o.onnx", "--unchecked", "--inputs", INPUTS)
     assert outcome.status == 0 and outcome.out.startswith("Not checked") and "inputs were not used" in outcome.err
     refused("cannot check --max-error", "convert", MODEL, "-o", "p.onnx", "--unchecked", "--max-error", "1e-2")

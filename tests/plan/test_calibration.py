@@ -62,7 +62,7 @@ def test_a_plan_for_other_weights_keeps_its_rescaling_when_edited(product):
     model, other, loud = product(1), product(2), normal(4, 8, scale=1e5)
     plan = core.resolve(model, ranges=ranges(model, loud))
     edited = core.parse_plan(other, plan.to_json()).edit(io="keep")
-    assert low(edited) == {"y"} and edited.repairs == plan.repairs != () and edited.has_evidence
+    assert low(edited) == {"y"} and edited.repairs == plan.repairs != () and edited.is_calibrated
     assert core.compare(edited, core.load_inputs(other, {"x": loud}), device="cpu").error < 1e-3
 
 

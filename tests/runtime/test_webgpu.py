@@ -1,7 +1,6 @@
 """WebGPU as a device and as a target, against the real provider."""
 
 import json
-import os
 
 import numpy as np
 import onnx
@@ -12,7 +11,7 @@ import core
 from core.runtime.devices.plugins import WEBGPU, hardware_of
 from core.targets.kernels import read_table
 from tests import patterns
-from tests.helpers import ROOT, low, minilm, normal, overrides, sample_model, sentences, session, with_ranges
+from tests.helpers import ROOT, low, minilm, normal, overrides, sample_model, sentences, session, sweep, with_ranges
 from tests.rewrite.test_random_graphs import random_model, random_overrides
 from tools import webgpu_kernels
 
@@ -197,7 +196,7 @@ FUSIONS = (
 
 @pytest.mark.parametrize("name", FUSIONS)
 def test_the_targets_fusions_are_the_providers(name, build, tmp_path):
-    nodes = f"h = MatMul(x, w) {patterns.spelt(FUSIONS[name], 'h', 'z')} y = MatMul(z, w)"
+    nodes = f"h = MatMul(x, w) {patterns.type_string(FUSIONS[name], 'h', 'z')} y = MatMul(z, w)"
     model = build(f"g (float[B,8,8] x) => (float[B,8,8] y) {{ {nodes} }}", **patterns.weights(8))
     plan = core.resolve(model, target="webgpu")
     for each in (plan, plan.override(core.Override("*", "never"))):
@@ -215,7 +214,7 @@ def test_the_targets_fusions_are_the_providers(name, build, tmp_path):
     )
 
 
-@pytest.mark.parametrize("seed", range(int(os.environ.get("HALFWISE_SEEDS", 8))))
+@sweep(8)
 def test_any_overrides_on_a_random_graph_load(seed, build, tmp_path):
     proto, chance = random_model(seed)
     model = build(proto)

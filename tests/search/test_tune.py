@@ -10,7 +10,7 @@ from core.emulate.candidate import Candidate
 from core.evaluate.evaluator import Evaluator
 from core.runtime.devices.backend import Backend
 from core.search.search import Trial
-from core.search.space import Space
+from core.search.space import SearchSpace
 from core.search.tune import fastest
 from tests.helpers import SAMPLES, SWEEP_SEEDS, low, normal, overrides, sample_model, with_ranges
 
@@ -40,7 +40,7 @@ def test_the_search_is_close_to_exhaustive_search(build):
     gaps = []
     for seed in range(6 if SWEEP_SEEDS else 2):
         plan, inputs = stack(build, seed, 4)
-        space, evaluator = Space(plan), Evaluator(plan.model, inputs, Backend())
+        space, evaluator = SearchSpace(plan), Evaluator(plan.model, inputs, Backend())
         assert len(space.free) == 8
         choices = [frozenset(some) for count in range(9) for some in itertools.combinations(space.free, count)]
         (name,) = evaluator.names
@@ -174,7 +174,7 @@ def test_a_metric_of_the_users(transformer):
 def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
     """The timings are put in by a patch: only a GPU gives real ones, and not the same ones twice."""
     plan, inputs = stack(build, 0, 2)
-    space, evaluator = Space(plan), Evaluator(plan.model, inputs, Backend())
+    space, evaluator = SearchSpace(plan), Evaluator(plan.model, inputs, Backend())
     finalists = [Trial(choice, None, 0) for choice in (space.free, space.start - {0}, frozenset())]
     real = core.compare(plan, inputs, device="cpu", latency=True).latency
     for recorded, winner in (([1.5, 1.9, 1.0], 1), ([1.5, 1.55, 1.0], 0)):
@@ -242,7 +242,7 @@ def test_a_finalist_that_fails_its_verification_gives_way_to_the_next(transforme
 
 
 def test_a_remembered_price_is_that_of_the_types_around_it_now(transformer):
-    space, chance = Space(transformer[0]), random.Random(0)
+    space, chance = SearchSpace(transformer[0]), random.Random(0)
     groups = [tuple(sorted(space.free)[at : at + 3]) for at in range(0, len(space.free), 3)]
     for _ in range(20):
         assignment = space.assignment(frozenset(chance.sample(sorted(space.free), len(space.free) // 2)))

@@ -90,7 +90,7 @@ def _status(bench: Bench) -> text.Html:
             tag("b", f"{input_choice.extent(shown)}{':' if names else '.'} "),
             names and f"{names}. ",
             "Halfwise made them up. They can show an overflow, but not the error that your data will get.",
-            bench.plan.has_evidence and " The plan keeps the guards that earlier inputs gave it.",
+            bench.plan.is_calibrated and " The plan keeps the guards that earlier inputs gave it.",
         )
     extent = input_choice.extent(shown)
     effect = "Their activation ranges inform the plan."

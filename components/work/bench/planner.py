@@ -28,7 +28,7 @@ class Planner:
 
     def take(self, saved: SavedRanges) -> str:
         """Returns the name of the file that they belong in."""
-        if saved.ranges.are_evidence:
+        if saved.ranges.are_real:
             self.real = saved
             return _REAL
         self._synthetic = saved
@@ -43,13 +43,9 @@ class Planner:
         start = self._stored(model, choice.basis) if choice.basis else None
         ranges = start.ranges if start else None
         if real := self.real:
-            is_outdated = start and start.has_evidence and choice.since and choice.since > real.time
+            is_outdated = start and start.is_calibrated and choice.since and choice.since > real.time
             ranges = ranges if is_outdated and real.inputs != samples else real.ranges
-        if (
-            not (ranges and ranges.are_evidence)
-            and self._synthetic
-            and self._synthetic.ranges.built_in_peaks is not None
-        ):
+        if not (ranges and ranges.are_real) and self._synthetic and self._synthetic.ranges.built_in_peaks is not None:
             ranges = self._synthetic.ranges
         if self._latest and self._latest[0] == choice.basis and self._latest[1].model is model:
             start = self._latest[1]

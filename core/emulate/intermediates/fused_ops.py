@@ -31,7 +31,7 @@ _FUSED = (PRODUCTS | FUSED) - ops(
     """FusedMatMul FusedGemm FusedConv NhwcConv TransposeMatMul GemmFastGelu MatMulNBits MatMulBnb4 Gelu BiasGelu
     FastGelu QuickGelu BiasSplitGelu""",
 )
-_LOW = {low.spelt for low in LOW_TYPES.values()}
+_LOW = {low.type_string for low in LOW_TYPES.values()}
 
 
 def op_of(node: NodeProto) -> str:

@@ -23,7 +23,7 @@ _MOST_VALUE_BYTES = 1 << 28
 _MOST_THREADS, _MOST_SEGMENTS = 768, 192  # Each segment's session has threads of its own.
 
 _lock = threading.RLock()
-_held: weakref.WeakKeyDictionary[Weights, "Held"] = weakref.WeakKeyDictionary()
+_caches: weakref.WeakKeyDictionary[Weights, "ModelCaches"] = weakref.WeakKeyDictionary()
 Values = dict[str, np.ndarray]
 
 
@@ -31,7 +31,7 @@ def size_of(values: Mapping[str, Any]) -> int:
     return sum(getattr(array, "nbytes", 0) for array in values.values())
 
 
-class Held:
+class ModelCaches:
     """The caches of one model, which live as long as it does."""
 
     def __init__(self, limits: Limits) -> None:
@@ -84,19 +84,19 @@ class Held:
         return value
 
     def _make_room(self, size: int) -> bool:
-        for other in list(_held.values()):
-            if other is not self and not self.has_room_for(size + sum(one.weight_bytes for one in _held.values())):
+        for other in list(_caches.values()):
+            if other is not self and not self.has_room_for(size + sum(one.weight_bytes for one in _caches.values())):
                 other._weights, other.weight_bytes = {}, 0
         return self.has_room_for(size + self.weight_bytes)
 
 
-def held_for(weights: Weights) -> Held:
+def caches_for(weights: Weights) -> ModelCaches:
     """This model's caches. Other models' segments and values are evicted, to keep the total within the limit."""
     with _lock:
-        if weights not in _held or _held[weights].limits != limits():
-            _held[weights] = Held(limits())
-        for other in _held.values():
-            if other is not _held[weights]:
+        if weights not in _caches or _caches[weights].limits != limits():
+            _caches[weights] = ModelCaches(limits())
+        for other in _caches.values():
+            if other is not _caches[weights]:
                 other._segments.clear()
                 other._values.clear()
-        return _held[weights]
+        return _caches[weights]

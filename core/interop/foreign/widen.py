@@ -10,11 +10,12 @@ import numpy as np
 from onnx import TensorProto
 
 from ...model import walk, wire
+from ...model.elements import narrow, numpy_type
 from ...model.facts import finite_peak
 from ...model.graph import Graph
 from ...model.model import Model, graph_of
 from ...model.types import LOW_CODES, TYPE_ATTRIBUTES, widen_tensor, widen_type
-from ...model.weights import Weights, narrow, numpy_type
+from ...model.weights import Weights
 from ...plan.colours.guards.constants import unfit
 from ...plan.options import IO
 from ...plan.plan import Plan, resolve

@@ -34,7 +34,7 @@ def transfer_plan(
         base, lost, notes = replay(model, file).edit(overrides=()), list[Dropped](), list[str]()
     else:
         base, lost = _with_options(model, file)
-        notes = list(_about_evidence(file))
+        notes = list(_about_calibration(file))
     pairing = pair_nodes(file, own, base)
     carried, dropped = carry(own, pairing, base)
     if any(old != new for old, new in pairing.pairs.items()):  # Then values may have been renamed too.
@@ -72,7 +72,7 @@ def _with_options(model: Model, file: PlanFile) -> tuple[Plan, list[Dropped]]:
     return resolve(model, op_table=op_table_of(file), **dict(options)), lost
 
 
-def _about_evidence(file: PlanFile) -> Iterator[Diagnostic]:
+def _about_calibration(file: PlanFile) -> Iterator[Diagnostic]:
     held = sum(entry.reason_code in FROM_RANGES for entry in file.nodes.values())
     rescales = sum(repair.kind == "rescale" for repair in file.repairs)
     if rescales or (held and (file.evidence or file.format == 1)):

@@ -68,7 +68,7 @@ class Transfer:
 
     def cautions(self, plan: Plan | None = None) -> tuple[str, ...]:
         """The warnings, except those about dropped items."""
-        return self._about_matches + (() if (plan or self.plan).has_evidence else self._without_inputs)
+        return self._about_matches + (() if (plan or self.plan).is_calibrated else self._without_inputs)
 
     def changes(self, plan: Plan | None = None) -> tuple[Change, ...]:
         """How `plan`, or else the carried one, differs from the old plan. Ranges and edits change the answer."""

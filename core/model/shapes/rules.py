@@ -31,12 +31,12 @@ class Tensor:
     values: tuple[Dim | None, ...] | None = None
 
 
-Rule = Callable[..., Tensor]
-RULES: dict[str, Rule] = {}
+ShapeRule = Callable[..., Tensor]
+RULES: dict[str, ShapeRule] = {}
 
 
-def _rule(onnx: str, microsoft: str = "") -> Callable[[Rule], Rule]:
-    def register(rule: Rule) -> Rule:
+def _rule(onnx: str, microsoft: str = "") -> Callable[[ShapeRule], ShapeRule]:
+    def register(rule: ShapeRule) -> ShapeRule:
         RULES.update(dict.fromkeys([*onnx.split(), *(f"com.microsoft.{op}" for op in microsoft.split())], rule))
         return rule
 

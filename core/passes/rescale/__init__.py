@@ -5,7 +5,8 @@ in fp32 the model's outputs stay the same bit for bit, unless values become subn
 
 - `laws.py` gives each op's *law*: linear equations between the exponents of its inputs and outputs.
 - `stretches.py` and `system.py` solve those equations, which gives the stretches that can be scaled as one.
-- `find.py` chooses their exponents from the measured ranges, and `harm.py` rejects those that would lose precision.
+- `find.py` chooses their exponents from the measured ranges.
+- `scale_check.py` rejects those that would lose precision.
 - `scaling.py` turns recorded exponents into edits of weights and epsilons and, as a last resort, added Muls.
 """
 

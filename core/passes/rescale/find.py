@@ -7,17 +7,17 @@ from ...model.facts import Facts
 from ...model.graph import Graph
 from ...model.ranges import Ranges
 from ...regions import find_regions
-from ...regions.view import View
+from ...regions.view import RuntimeView
 from ...targets.lowtype import HEADROOM, LowType
 from ...targets.op_table import MOVES, PRODUCTS
 from ...text import format_count, format_number
 from .. import masks
 from ..contract import Proposal
 from ..repair import Repair, scale_text
-from .harm import Harm
 from .laws import EPSILONS, ends
+from .scale_check import ScaleCheck
 from .scaling import constant_exponents
-from .stretches import Links, Structure
+from .stretches import Links, ScaleEquations
 from .system import Form
 
 _HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second is used if the first would make small values underflow.
@@ -33,7 +33,9 @@ def out_of_range(graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, ti
     if not (unfit := [name for name in unfit if name not in squares and graph.is_fp32(name)]):
         return []
     exempt = (region.may_overflow for region in graph.derived(find_regions))
-    harmless = graph.derived(_in_fp32).union(masks.masked_scores(graph, facts), graph.derived(View).constant, *exempt)
+    harmless = graph.derived(_in_fp32).union(
+        masks.masked_scores(graph, facts), graph.derived(RuntimeView).constant, *exempt
+    )
     return [name for name in unfit if name not in harmless]
 
 
@@ -53,12 +55,12 @@ def find_rescales(
     """
     if not (unfit := out_of_range(graph, facts, ranges, low, tiny=tiny)):
         return [], {}
-    structure = Structure(graph, masks.masked_scores(graph, facts))
-    finder = _Finder(structure, Harm(graph, facts, ranges, low, graph.derived(_in_fp32)), unfit)
+    equations = ScaleEquations(graph, masks.masked_scores(graph, facts))
+    finder = _ExponentSolver(equations, ScaleCheck(graph, facts, ranges, low, graph.derived(_in_fp32)), unfit)
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.fixes for rescale in found))
     # An added Mul and its Casts pay off only if they let a MatMul, a Conv or the like go low.
-    freed = set().union(*finder.structure.alike(name for name in unfit if name in left and _is_heavy(graph, name)))
+    freed = set().union(*finder.equations.alike(name for name in unfit if name in left and _is_heavy(graph, name)))
     if freed and graph.opsets.get("", 0) >= _MUL_FROM:
         wider = finder.rescales(freed)
         taken = {node for rescale in wider for node in rescale.repair.nodes}
@@ -82,30 +84,30 @@ def _squares(graph: Graph) -> frozenset[str]:
     return frozenset(found)
 
 
-class _Finder:
-    def __init__(self, structure: Structure, harm: Harm, unfit: list[str]) -> None:
-        self.structure, self.harm, self.unfit = structure, harm, unfit
-        self.graph, self.peaks, self.low = structure.graph, harm.ranges.peaks, harm.low
+class _ExponentSolver:
+    def __init__(self, equations: ScaleEquations, check: ScaleCheck, unfit: list[str]) -> None:
+        self.equations, self.check, self.unfit = equations, check, unfit
+        self.graph, self.peaks, self.low = equations.graph, check.ranges.peaks, check.low
         self.objections: dict[str, str] = {}
 
     def rescales(self, freed: Set[str]) -> list[Proposal]:
         """Stretches that share a weight form one repair, since their scalings of that weight may cancel."""
         graph, exponents = self.graph, self._exponents(freed)
         scaled = {*exponents}
-        carriers = [graph.nodes[index] for index in self.structure.carriers(scaled)]
+        carriers = [graph.nodes[index] for index in self.equations.carriers(scaled)]
         links = [scaled.intersection(ends(node)) for node in carriers]
         shared = {name for node in carriers for name in node.inputs}
-        for weight in filter(self.structure.is_shared, shared & graph.constants.keys()):
+        for weight in filter(self.equations.is_shared, shared & graph.constants.keys()):
             links.append({name for node in graph.readers[weight] for name in ends(node) if name in scaled})
         found, unfit = [], set(self.unfit)
         place = {name: at for at, name in enumerate((*graph.inputs, *graph.producer))}
         for values in Links(links).around(name for name in self.unfit if name in scaled):
             own = {name: exponents[name] for name in sorted(values, key=place.__getitem__)}
             nodes, fixes = (
-                self.structure.carriers(values),
+                self.equations.carriers(values),
                 [name for name in own if name in unfit and self._fits(name, own)],
             )
-            if objection := self.harm.to_weights(nodes, own):
+            if objection := self.check.to_weights(nodes, own):
                 self.objections |= dict.fromkeys(fixes, objection)
             elif fixes:
                 found.append(self._described(nodes, own, fixes))
@@ -115,7 +117,7 @@ class _Finder:
         return self.low.smallest <= self.peaks[name] * 2.0 ** exponents.get(name, 0) <= self.low.limit / HEADROOM
 
     def _exponents(self, freed: Set[str]) -> dict[str, int]:
-        system, exponents, tried = self.structure.solved(freed), dict[str, int](), dict[object, str | None]()
+        system, exponents, tried = self.equations.solved(freed), dict[str, int](), dict[object, str | None]()
         for name in self.unfit:
             is_large, form = self.peaks[name] > 1, system.form(name)
             for free in sorted(form, key=system.reach):
@@ -134,7 +136,7 @@ class _Finder:
         objection = None
         for shift in self._shifts(stretch, exponents, is_large):
             moved = {name: exponents.get(name, 0) + int(times * shift) for name, times in stretch.items()}
-            if not (objection := self.harm.to_values(moved)):
+            if not (objection := self.check.to_values(moved)):
                 exponents |= moved
                 break
         return objection
@@ -144,7 +146,7 @@ class _Finder:
 
         Large values are scaled down just enough to fit. A stretch of only tiny ones goes up to about 1.
         """
-        peers = (name for name, times in stretch.items() if times == 1 and name not in self.harm.in_fp32)
+        peers = (name for name, times in stretch.items() if times == 1 and name not in self.check.in_fp32)
         top = max(self.peaks.get(name, 0) * 2.0 ** exponents.get(name, 0) for name in peers)
         step = math.lcm(*(times.denominator for times in stretch.values()))  # A square root needs an even exponent.
         if is_large:
@@ -153,23 +155,23 @@ class _Finder:
             yield math.floor(-math.log2(top) / step) * step
 
     def _described(self, indexes: list[int], exponents: dict[str, int], fixes: list[str]) -> Proposal:
-        structure, nodes = self.structure, [self.graph.nodes[index] for index in indexes]
+        equations, nodes = self.equations, [self.graph.nodes[index] for index in indexes]
         weights, epsilons = dict[str, None](), list[str]()
         for node in nodes:
-            scaled = constant_exponents(self.graph, node, structure.laws[node.index], exponents)
+            scaled = constant_exponents(self.graph, node, equations.laws[node.index], exponents)
             names = [ends(node)[slot] for slot, exponent in scaled.items() if exponent]
-            if node.index in structure.statistics:
+            if node.index in equations.statistics:
                 epsilons += names
             else:
                 weights |= dict.fromkeys(names)
         fused = sum(node.op in EPSILONS and node.inputs[0] in exponents for node in nodes)
         counts = {"weight": len(weights), "norm epsilon": len(epsilons) + fused}
         changed = " and ".join(format_count(count, noun) for noun, count in counts.items() if count)
-        muls = len(structure.pinned.intersection(exponents))
+        muls = len(equations.pinned.intersection(exponents))
         added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"
 
         worst = max(fixes, key=self.peaks.__getitem__)
-        (stretch,) = structure.alike([worst])
+        (stretch,) = equations.alike([worst])
         sums = sum(node.op in ("Add", "Sum") and stretch.issuperset(node.inputs) for node in nodes)
         subject = "The residual stream" if sums > 1 else f"'{worst}'"
         size = "reaches" if exponents[worst] < 0 else "is at most"

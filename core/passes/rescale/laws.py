@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from ...model import walk
 from ...model.graph import CONTROL_FLOW, Graph, Node
-from ...regions.view import View
+from ...regions.view import RuntimeView
 from ...targets.op_table import MOVES, POOLS, SHAPE_READERS
 
 # A *slot* is a position in a node's `reads + writes`. An equation maps slots to coefficients, and requires that the sum
@@ -108,7 +108,7 @@ def _power(graph: Graph, node: Node) -> float:
     if node.inputs[0] in graph.constants and node.op != "Sqrt":
         return 0
     if node.op == "Pow":
-        view = graph.derived(View)
+        view = graph.derived(RuntimeView)
         return view.scalar(view.name(node.inputs[1])) or 0
     return {"Sqrt": 0.5, "Reciprocal": -1.0, "ReduceSumSquare": 2.0}.get(node.op, 0)
 

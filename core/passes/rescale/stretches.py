@@ -15,7 +15,7 @@ from .system import System
 _NEED_EXACT = DELICATE | {"Softmax", "LogSoftmax", "Cast", "CastLike", "Exp", "Mod"}
 
 
-class Structure:
+class ScaleEquations:
     """The constraints on a graph's exponents.
 
     A value is *pinned* if it must keep its true scale, as a graph input or output or for an op with no law. Inserting a

@@ -9,12 +9,12 @@ from collections.abc import Collection, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from ...model import walk
+from ...model.elements import numpy_type
 from ...model.graph import CONTROL_FLOW, Graph, Node
 from ...model.shapes import Sizes
 from ...model.types import element_type
-from ...model.weights import numpy_type
 from ...regions.region import Region
-from ...regions.view import View
+from ...regions.view import RuntimeView
 from ...targets.lowtype import BYTES, Precision, is_low
 from ...targets.op_table import LOOKUPS, PRODUCTS
 from .assignment import Assignment
@@ -32,19 +32,19 @@ _NO_KERNEL = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", *CO
 _FILLS = ("Range", "ConstantOfShape", "Expand", "Tile")  # They make a large tensor out of a few numbers.
 
 
-class Work(NamedTuple):
+class Workload(NamedTuple):
     kernels: int = 0
     traffic: float = 0  # The bytes that they read and write.
     rest: float = 0  # The cost of their arithmetic, and of storing tables.
 
 
-def _total(parts: Iterable[Work]) -> Work:
-    return Work(*map(sum, zip(Work(), *parts)))
+def _total(parts: Iterable[Workload]) -> Workload:
+    return Workload(*map(sum, zip(Workload(), *parts)))
 
 
 def _launching(graph: Graph) -> frozenset[int]:
     """The nodes that would be GPU kernels if nothing were fused."""
-    view, found = graph.derived(View), set()
+    view, found = graph.derived(RuntimeView), set()
     on_host: set[str] = set()  # The runtime does shape arithmetic on the CPU.
     for node in view.nodes:
         inputs = [name for name in view.inputs(node) if name and name not in view.constant]
@@ -57,7 +57,7 @@ def _launching(graph: Graph) -> frozenset[int]:
     return frozenset(found)
 
 
-class _Reading(dict[End, Precision]):
+class _TrackedTypes(dict[End, Precision]):
     """A view of an assignment's types that records which of them were read."""
 
     def __init__(self, assignment: Assignment) -> None:
@@ -76,7 +76,7 @@ class _Reading(dict[End, Precision]):
 class Costs:
     def __init__(self, wiring: Wiring, regions: Sequence[Region], sizes: Sizes) -> None:
         graph = self._graph = wiring.graph
-        self._wiring, self._regions, self._view = wiring, regions, graph.derived(View)
+        self._wiring, self._regions, self._view = wiring, regions, graph.derived(RuntimeView)
         self._shapes = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()} | dict(sizes)
         for node in graph.nodes:
             self._guess_shapes(node)
@@ -94,10 +94,10 @@ class Costs:
         average = (self.fp32.traffic + self.fp32.rest) / (self.fp32.kernels or 1)
         self.launch = min(wiring.target.launch_bytes, _MOST_FOR_LAUNCHES * average)
 
-    def price(self, work: Work) -> float:
+    def price(self, work: Workload) -> float:
         return work.kernels * self.launch + work.traffic + work.rest
 
-    def work(self, assignment: Assignment) -> Work:
+    def work(self, assignment: Assignment) -> Workload:
         """The work of one inference. Each If branch and each loop body counts once."""
         return self._work(assignment, self._plain, self._regions, assignment.casts)
 
@@ -109,7 +109,7 @@ class Costs:
         key = tuple(nodes), assignment.wiring, frozenset(assignment.weight_types.items())
         read, found = self._changes.get(key, (None, 0.0))
         if read is None or any(assignment.type_of(end) != precision for end, precision in read.items()):
-            read = _Reading(assignment)
+            read = _TrackedTypes(assignment)
             found = self._change(Assignment(assignment.wiring, read, assignment.weight_types), nodes)
             self._changes[key] = dict(read), found
         return found
@@ -140,13 +140,17 @@ class Costs:
         compute, weights = assignment.precision_of(index)
         return (BYTES[compute] - BYTES[weights]) * sum(map(self._elements, assignment.narrowed_weights(index)))
 
-    def cast(self, name: str) -> Work:
+    def cast(self, name: str) -> Workload:
         """The work of casting a value. A constant's Cast is free, since the runtime folds it on loading."""
-        return Work() if self._view.name(name) in self._view.constant else Work(1, _CAST_BYTES * self._elements(name))
+        return (
+            Workload()
+            if self._view.name(name) in self._view.constant
+            else Workload(1, _CAST_BYTES * self._elements(name))
+        )
 
     def _work(
         self, assignment: Assignment, plain: Iterable[int], regions: Iterable[Region], values: Iterable[str]
-    ) -> Work:
+    ) -> Workload:
         parts = [self._kernel((index,), assignment.type_of(index)) for index in plain]
         parts += [self.cast(name) for name in values for _ in assignment.cast_to(name)]
         for region in regions:
@@ -158,12 +162,12 @@ class Costs:
                 parts.append(self._kernel(fused, precision))
                 if swallows_casts(region):  # The kernel reads its input in the type that it comes in.
                     wider = BYTES[norm_input(assignment, region)] - BYTES[precision]
-                    parts.append(Work(0, wider * self._elements(region.input)))
+                    parts.append(Workload(0, wider * self._elements(region.input)))
             swallowed = (self.cast(name) for name in swallowed_casts(assignment, region) if assignment.cast_to(name))
-            parts += [Work(-cast.kernels, -cast.traffic) for cast in swallowed]
+            parts += [Workload(-cast.kernels, -cast.traffic) for cast in swallowed]
         return _total(parts)
 
-    def _kernel_work(self, indexes: tuple[int, ...], precision: Precision) -> Work:
+    def _kernel_work(self, indexes: tuple[int, ...], precision: Precision) -> Workload:
         """The work of these nodes as one fused kernel, whose intermediate values cause no memory traffic."""
         graph, target, low = self._graph, self._wiring.target, is_low(precision)
         nodes = [graph.nodes[index] for index in indexes if index in self._launching]
@@ -178,7 +182,7 @@ class Costs:
         rate = target.low_operations if low else target.fp32_operations
         arithmetic = sum(self.operations[node.index] for node in nodes) / rate
         tie = 0 if low else _TIE_BREAK * sum(node.op in PRODUCTS for node in nodes)
-        return Work(1, sum(self._bytes(name, precision) for name in moved), arithmetic + stored + tie)
+        return Workload(1, sum(self._bytes(name, precision) for name in moved), arithmetic + stored + tie)
 
     def _bytes(self, name: str, precision: Precision) -> int:
         code = element_type(self._graph.types.get(name))

@@ -16,7 +16,7 @@ from .fusion import swallows_casts
 from .wiring import End, Wiring
 
 
-class Following:
+class FollowRule:
     """The wiring as the follow rule sees it: a fused norm's scale Mul counts as reading the norm's input."""
 
     def __init__(self, wiring: Wiring, regions: Sequence[Region]) -> None:

@@ -14,18 +14,18 @@ from ...regions.region import Region
 from ...targets.lowtype import is_low
 from ...targets.op_table import Colour
 from .assignment import Assignment
-from .cost import Costs, Work
-from .follow import Following
+from .cost import Costs, Workload
+from .follow import FollowRule
 from .fusion import may_mix, norm_input, swallows_casts
 from .mincut import Net, cheapest_move
-from .rounding import Rounding
+from .rounding import SafeRounding
 from .wiring import End, Wiring
 
 
 class CastPlacer:
-    def __init__(self, wiring: Wiring, regions: Sequence[Region], costs: Costs, rounding: Rounding) -> None:
+    def __init__(self, wiring: Wiring, regions: Sequence[Region], costs: Costs, rounding: SafeRounding) -> None:
         self.wiring, self.costs, self.rounding = wiring, costs, rounding
-        self.following = Following(wiring, regions)
+        self.follow_rule = FollowRule(wiring, regions)
         fp32 = Assignment(wiring, {})
         norms = [region for region in regions if swallows_casts(region)]
         # The norms whose fused kernel must get its input and its scale in one type.
@@ -39,15 +39,15 @@ class CastPlacer:
                 edges.pop(region.normalised, None)
         # Even a Cast that is free at run time costs one byte, so that the file gets no needless ones.
         self._nets = [
-            (costs.cast(name) if costs.cast(name).kernels else Work(0, 1), ends) for name, ends in edges.items()
+            (costs.cast(name) if costs.cast(name).kernels else Workload(0, 1), ends) for name, ends in edges.items()
         ]
-        self._nets += [bond for region in regions for bond in self._bonds(region)]
+        self._nets += [bond for region in regions for bond in self._fusion_edges(region)]
         self._nets_of: dict[End, list[int]] = {}
         for number, (_, ends) in enumerate(self._nets):
             for end in ends:
                 self._nets_of.setdefault(end, []).append(number)
 
-    def _bonds(self, region: Region) -> Iterable[tuple[Work, list[End]]]:
+    def _fusion_edges(self, region: Region) -> Iterable[tuple[Workload, list[End]]]:
         """Pairs of nodes that lose a fusion if their types differ, each with the approximate cost of that."""
         graph, target = self.wiring.graph, self.wiring.target
         if region.kernel is None:
@@ -57,22 +57,25 @@ class CastPlacer:
             yield self.costs.cast(graph.nodes[pair[1]].outputs[0]), list(pair)
         if region.kernel in target.no_cast_before or (region in self._strict_norms and region.input_names):
             each = self.costs.cast(region.input)
-            yield Work(len(region.own), len(region.own) * each.traffic), [first, self.wiring.producer.get(region.input)]
+            yield (
+                Workload(len(region.own), len(region.own) * each.traffic),
+                [first, self.wiring.producer.get(region.input)],
+            )
 
     def place_casts(
-        self, colours: Mapping[int, Colour], low_ports: Collection[str], yielding: Collection[int] = ()
+        self, colours: Mapping[int, Colour], low_ports: Collection[str], optional: Collection[int] = ()
     ) -> tuple[Assignment, dict[int, str]]:
         """The assignment, and a clause that explains each `follow` node.
 
-        `yielding` are `never` nodes that may go low.
+        `optional` are `never` nodes that may go low.
         """
         wiring = self.wiring
         pinned = {constant for index, constant in wiring.constants.items() if colours[index] == "never"}
-        low = self.following.follow(colours, low_ports, pinned)
+        low = self.follow_rule.follow(colours, low_ports, pinned)
         followers = {index for index, colour in colours.items() if colour == "follow" and index not in wiring.constants}
 
-        candidates = {index for index in (followers | set(yielding)) - low if self._may_lower(index, low, pinned)}
-        candidates = self.rounding.near_low_work(candidates, low, self.following)
+        candidates = {index for index in (followers | set(optional)) - low if self._may_lower(index, low, pinned)}
+        candidates = self.rounding.near_low_work(candidates, low, self.follow_rule)
         # A yielding node goes low only to remove a Cast, not to move it to a smaller tensor.
         penalties = {index: self._input_traffic(index) for index in candidates - followers}
         low |= self._move(candidates, low, penalties)
@@ -136,7 +139,7 @@ class CastPlacer:
         return why
 
     def _may_lower(self, index: int, low: set[End], pinned: set[str]) -> bool:
-        fresh = [name for name, producer in self.following.feeds[index] if producer not in low]
+        fresh = [name for name, producer in self.follow_rule.feeds[index] if producer not in low]
         node = self.wiring.graph.nodes[index]
         return (
             index not in self.wiring.widenings
@@ -152,7 +155,7 @@ class CastPlacer:
 
         A region's members move together, as one vertex of the cut.
         """
-        units = self.following.unit
+        units = self.follow_rule.unit
         lead: dict[End, int] = {
             index: units.get(index, (index,))[0] for index in candidates if candidates.issuperset(units.get(index, ()))
         }
@@ -171,14 +174,14 @@ class CastPlacer:
         return {index for index in candidates if lead.get(index) in moved}
 
     def _why(self, index: int, low: set[End], pinned: set[str], has_reason: bool) -> str | None:
-        following, name = self.following, self.wiring.low.name
-        feeds, readers = following.feeds[index], following.readers[index]
+        follow_rule, name = self.follow_rule, self.wiring.low.name
+        feeds, readers = follow_rule.feeds[index], follow_rule.readers[index]
         if index not in low:
             if has_reason:
                 return None
-            unit = (index, *following.unit.get(index, ()))
+            unit = (index, *follow_rule.unit.get(index, ()))
             return next(
-                filter(None, (following.objection(other, low, pinned) for other in unit)), "its region is in fp32"
+                filter(None, (follow_rule.objection(other, low, pinned) for other in unit)), "its region is in fp32"
             )
         if fresh := [value for value, producer in feeds if producer not in low]:
             if readers and low.issuperset(readers) and len(fresh) == len(feeds) == 1:

@@ -1,7 +1,7 @@
 """Which extra values may be rounded to save a Cast, beyond those that the follow rule rounds.
 
 A `never` node is often in fp32 because its output can be huge, as Exp's can. Lowering that output's consumers would
-round it after all. Such a value is *wild*: it is rounded only if real inputs show that it fits with a wide margin.
+round it after all. Such an unbounded value is rounded only if real inputs show that it fits with a wide margin.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -11,14 +11,14 @@ from ...model.ranges import Ranges
 from ...regions.region import Region
 from ...targets.op_table import BOUNDED, DELICATE, MOVES, POOLS, PRODUCTS, Colour
 from ..colours.guards.constraints import Constraints
-from .follow import Following
+from .follow import FollowRule
 from .wiring import End, Wiring
 
 _HEADROOM = 16  # A sum grows with its input's length, which the samples may not cover.
 _HARMLESS = MOVES | POOLS | {"Relu", "LeakyRelu", "Clip", "LayerNormalization", "BatchNormalization"}
 
 
-class Rounding:
+class SafeRounding:
     def __init__(
         self,
         wiring: Wiring,
@@ -31,32 +31,39 @@ class Rounding:
     ) -> None:
         """`colours` are those without overrides. Repairs made the outputs of `bounded`, and `rescaled`, fit."""
         graph = wiring.graph
-        self._wiring, self._measured = wiring, ranges is not None and ranges.are_evidence
+        self._wiring, self._measured = wiring, ranges is not None and ranges.are_real
         self._in_regions = {index for region in regions for index in region.members}
-        tamed = {index for region in regions if region.statistics for index in region.statistics}
-        self._wild: set[str] = set()
+        in_norms = {index for region in regions if region.statistics for index in region.statistics}
+        self._unbounded: set[str] = set()
         for index, colour in colours.items():
             node = graph.nodes[index]
-            if index in tamed or index in bounded or node.op in BOUNDED or (node.op in PRODUCTS and colour != "never"):
+            if (
+                index in in_norms
+                or index in bounded
+                or node.op in BOUNDED
+                or (node.op in PRODUCTS and colour != "never")
+            ):
                 continue
-            if colour == "never" or index in wiring.widenings or not self._wild.isdisjoint(node.reads):
-                self._wild.update(node.writes)
+            if colour == "never" or index in wiring.widenings or not self._unbounded.isdisjoint(node.reads):
+                self._unbounded.update(node.writes)
         if ranges and self._measured:
             limit = wiring.low.limit / _HEADROOM
-            self._wild = {name for name in self._wild if ranges.peaks.get(name, wiring.low.limit) > limit} - rescaled
+            self._unbounded = {
+                name for name in self._unbounded if ranges.peaks.get(name, wiring.low.limit) > limit
+            } - rescaled
         else:
-            self._wild |= constraints.values.keys()
+            self._unbounded |= constraints.values.keys()
 
     def allows(self, node: Node, fresh: Collection[str], low: set[End]) -> bool:
         """Whether an fp32 node may go low, which newly rounds its inputs `fresh`."""
         if node.op in DELICATE and node.op not in ("IsNaN", "IsInf"):
             return False
-        if node.op in self._wiring.target.tame and not self._wild.isdisjoint(node.outputs):
+        if node.op in self._wiring.target.fp32_inside and not self._unbounded.isdisjoint(node.outputs):
             # With an unknown range only a mean is sure to fit. Lower it only if all its consumers round it anyway.
             return node.op == "ReduceMean" and not fresh and low.issuperset(self._wiring.readers[node.index])
-        return self._wild.isdisjoint(fresh)
+        return self._unbounded.isdisjoint(fresh)
 
-    def near_low_work(self, candidates: set[int], low: set[End], following: Following) -> set[int]:
+    def near_low_work(self, candidates: set[int], low: set[End], follow_rule: FollowRule) -> set[int]:
         """The candidates that may go low.
 
         Without measured ranges, arithmetic with no low node upstream stays fp32. It may be subtracting a large offset
@@ -68,7 +75,7 @@ class Rounding:
         mixed = set(low)
         for index in sorted(candidates):
             node = self._wiring.graph.nodes[index]
-            if any(producer in mixed for _, producer in following.feeds[index]):
+            if any(producer in mixed for _, producer in follow_rule.feeds[index]):
                 mixed.add(index)
             if index in mixed or index in self._in_regions or node.op in _HARMLESS or index in self._wiring.sources:
                 kept.add(index)

@@ -9,77 +9,77 @@ from ...targets.op_table import PRODUCTS, Colour
 from .guards.constraints import Constraints
 
 
-class Verdict(NamedTuple):
+class Classification(NamedTuple):
     colour: Colour
     code: str
     reason: str  # For a `follow` node, a clause is appended once its precision is known.
 
 
-def default_verdicts(
+def classify(
     constraints: Constraints, table: Mapping[str, Colour], regions: Sequence[Region], rescaled: Set[str]
-) -> dict[int, Verdict]:
+) -> dict[int, Classification]:
     """`rescaled` are the constants that a repair has scaled."""
     if not constraints.target.computes_low:
         reason = f"The {constraints.target.label} computes in fp32, so the low type only stores weights there."
-        return dict.fromkeys(constraints.lowerings, Verdict("never", "target", reason))
-    verdicts = {index: _of_node(constraints, table, index) for index in constraints.lowerings}
+        return dict.fromkeys(constraints.lowerings, Classification("never", "target", reason))
+    classified = {index: _of_node(constraints, table, index) for index in constraints.lowerings}
     for region in regions:
-        if verdicts.keys() >= set(region.own):
+        if classified.keys() >= set(region.own):
             if any(name in rescaled for index in region.statistics for name in constraints.graph.nodes[index].inputs):
                 # Rescaling may have made the norm's epsilon tiny. That is not the model's doing, so don't report it.
-                tiny = (index for index in region.statistics if verdicts[index].code == "constant_underflow")
-                verdicts |= {index: _of_table(constraints, table, index) for index in tiny}
-            verdicts |= _of_region(constraints, table, region, verdicts)
-    return verdicts
+                tiny = (index for index in region.statistics if classified[index].code == "constant_underflow")
+                classified |= {index: _of_table(constraints, table, index) for index in tiny}
+            classified |= _of_region(constraints, table, region, classified)
+    return classified
 
 
-def _of_node(constraints: Constraints, table: Mapping[str, Colour], index: int) -> Verdict:
+def _of_node(constraints: Constraints, table: Mapping[str, Colour], index: int) -> Classification:
     found = constraints.lowerings[index].refusal or constraints.nodes.get(index)
-    return Verdict("never", *found) if found else _of_table(constraints, table, index)
+    return Classification("never", *found) if found else _of_table(constraints, table, index)
 
 
-def _of_table(constraints: Constraints, table: Mapping[str, Colour], index: int) -> Verdict:
+def _of_table(constraints: Constraints, table: Mapping[str, Colour], index: int) -> Classification:
     op = constraints.graph.nodes[index].op
     if op not in table:
-        return Verdict("never", "unlisted_op", f"{op} is not in the op table.")
-    return Verdict(table[op], "op_table", f"{constraints.target.table_reason(op, table[op])}.")
+        return Classification("never", "unlisted_op", f"{op} is not in the op table.")
+    return Classification(table[op], "op_table", f"{constraints.target.table_reason(op, table[op])}.")
 
 
 def _of_region(
-    constraints: Constraints, table: Mapping[str, Colour], region: Region, verdicts: Mapping[int, Verdict]
-) -> dict[int, Verdict]:
+    constraints: Constraints, table: Mapping[str, Colour], region: Region, classified: Mapping[int, Classification]
+) -> dict[int, Classification]:
     graph, target, low = constraints.graph, constraints.target, constraints.low.name
 
     def is_builtin(index: int) -> bool:
         """Whether the node's colour comes from the target's built-in op table."""
         op = graph.nodes[index].op
-        return verdicts[index].code == "op_table" and table[op] == target.op_table.get(op)
+        return classified[index].code == "op_table" and table[op] == target.op_table.get(op)
 
     def is_large_square(index: int) -> bool:
         """Whether a guard found what a norm's statistics are fp32 for. That is no fault of the model's."""
         op = graph.nodes[index].op
-        return verdicts[index].code == "range_overflow" and op in table and table[op] == target.op_table.get(op)
+        return classified[index].code == "range_overflow" and op in table and table[op] == target.op_table.get(op)
 
     fused = f", as they are inside the one kernel that {target.label} makes of it" if region.kernel else ""
     reason = f"It computes the statistics of a {region.kind}. Squares overflow easily, so they stay fp32{fused}."
     usual = (index for index in region.statistics if is_builtin(index) or is_large_square(index))
-    found = dict.fromkeys(usual, Verdict("never", "region", reason))
+    found = dict.fromkeys(usual, Classification("never", "region", reason))
     if len(region.members) < 2 and not region.statistics:
         return found
     open_members = list(filter(is_builtin, region.members))
     spoken = [index for index in region.members if index not in open_members]
-    held = next((index for index in spoken if verdicts[index].colour == "never"), None)
+    held = next((index for index in spoken if classified[index].colour == "never"), None)
     if held is not None:
         lead = f"Its {region.kind} is decided as one, and {constraints.mention(graph.nodes[held])} stays fp32:"
-        _, code, why = verdicts[held]
-        verdict = Verdict("never", code, Diagnostic(code, "{lead} {why}", lead=lead, why=why))
+        _, code, why = classified[held]
+        classification = Classification("never", code, Diagnostic(code, "{lead} {why}", lead=lead, why=why))
     elif _is_better_in_fp32(constraints, region):
-        verdict = Verdict(
+        classification = Classification(
             "never", "region", f"{target.label} fuses this {region.kind} into one kernel in fp32, but not in {low}."
         )
     else:
-        verdict = Verdict("follow", "region", f"It is decided as one with its {region.kind}.")
-    return found | dict.fromkeys(open_members, verdict)
+        classification = Classification("follow", "region", f"It is decided as one with its {region.kind}.")
+    return found | dict.fromkeys(open_members, classification)
 
 
 def _is_better_in_fp32(constraints: Constraints, region: Region) -> bool:

@@ -50,7 +50,7 @@ def lowerings(graph: Graph, target: Target, low: LowType) -> dict[int, Lowering]
     alike: dict[tuple[object, ...], Lowering] = {}
     for node in graph.nodes:
         reads, writes = tuple(map(graph.types.get, node.reads)), tuple(map(graph.types.get, node.writes))
-        if not any(spelt and FP32 in spelt for spelt in reads + writes):
+        if not any(type_string and FP32 in type_string for type_string in reads + writes):
             continue
         unknown = next((name for name in node.reads + node.writes if name and name not in graph.types), None)
         if graph.schema(node) is None:
@@ -102,16 +102,16 @@ def _lower(graph: Graph, target: Target, node: Node, low: LowType, opset: int) -
     writes = [at for at, name in enumerate(node.writes) if graph.is_fp32(name)]
     if node.op in CONTROL_FLOW and (reads or writes):
         lowering = Lowering(tuple(reads), tuple(writes))
-        lowering = replace(lowering, placement=placement(graph, target, node, opset, lowering, low.spelt))
-        return lowering if low.spelt in schema.output(0).allowed else no_form
+        lowering = replace(lowering, placement=placement(graph, target, node, opset, lowering, low.type_string))
+        return lowering if low.type_string in schema.output(0).allowed else no_form
     spellings = [graph.types[name] for name in node.reads + node.writes if name]
-    if any(spelt != FP32 and FP32 in spelt for spelt in spellings):
+    if any(type_string != FP32 and FP32 in type_string for type_string in spellings):
         return refused("A sequence or an optional cannot be cast, so what goes in and out of it stays fp32.")
     if node.reads != node.inputs:
         return refused(f"Only the inside of {node.op}'s subgraph can change type.")
 
     def goes(formal: Formal) -> bool:
-        return low.spelt in formal.allowed and formal.name not in SETTINGS.get(node.op, ())
+        return low.type_string in formal.allowed and formal.name not in SETTINGS.get(node.op, ())
 
     reads = [at for at in reads if goes(schema.input(at))]
     bound = {schema.input(at).constraint for at in reads}
@@ -121,26 +121,26 @@ def _lower(graph: Graph, target: Target, node: Node, low: LowType, opset: int) -
     if attribute:
         writes += free
     elif free:
-        inputs = [low.spelt if at in reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
+        inputs = [low.type_string if at in reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
         results = output_types(node.proto, schema, inputs)
         if any(results[at] is None for at in free):
             return no_form
-        writes += [at for at in free if results[at] == low.spelt]
+        writes += [at for at in free if results[at] == low.type_string]
     if not reads and not writes:
         return no_form
     lowering = Lowering(tuple(reads), tuple(sorted(writes)), attribute)
-    return replace(lowering, placement=placement(graph, target, node, opset, lowering, low.spelt))
+    return replace(lowering, placement=placement(graph, target, node, opset, lowering, low.type_string))
 
 
 def placement(
-    graph: Graph, target: Target, node: Node, opset: int, lowering: Lowering = _UNCHANGED, spelt: str = FP32
+    graph: Graph, target: Target, node: Node, opset: int, lowering: Lowering = _UNCHANGED, type_string: str = FP32
 ) -> Placement:
-    """Where the node would run at `opset`, with the values that `lowering` names in the type `spelt`."""
+    """Where the node would run at `opset`, with the values that `lowering` names in the type `type_string`."""
     if target.kernels is None:
         return "gpu"
     schema = find_schema(node.domain, node.op_type, opset)
-    inputs = [spelt if at in lowering.reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
-    outputs = [spelt if at in lowering.writes else graph.types.get(name) for at, name in enumerate(node.outputs)]
+    inputs = [type_string if at in lowering.reads else graph.types.get(name) for at, name in enumerate(node.inputs)]
+    outputs = [type_string if at in lowering.writes else graph.types.get(name) for at, name in enumerate(node.outputs)]
     declined = target.declines(node.proto) is not None
     return target.kernels.placement(node.op, schema, inputs, outputs, declined) if schema else "nowhere"
 

@@ -55,7 +55,7 @@ class Measurement(BaseModel):
     shape: tuple[int, ...] | None = Field(None, description="On the first sample.")
 
 
-class Evidence(BaseModel):
+class Calibration(BaseModel):
     samples: int
     values: dict[str, Measurement]
     built_in_peaks: dict[str, float] | None = Field(
@@ -80,7 +80,7 @@ class PlanFile(Options):
     low_weights: tuple[str, ...] = Field((), description="The weights that are stored low and read in fp32.")
     ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
     op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")
-    evidence: Evidence | None = Field(None, description="What real inputs showed. An edit's guards use it.")
+    evidence: Calibration | None = Field(None, description="What real inputs showed. An edit's guards use it.")
     structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes`.")
 
     @property
@@ -93,7 +93,7 @@ MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max
 MEASURED |= {"shape": "shapes", "quietest_row": "quietest_row", "inside": "insides"}
 
 
-def ranges_from(evidence: Evidence, fingerprint: str, weights_hash: str) -> Ranges:
+def ranges_from(evidence: Calibration, fingerprint: str, weights_hash: str) -> Ranges:
     columns: dict[str, Any] = {
         field: {name: found for name, value in evidence.values.items() if (found := getattr(value, key)) is not None}
         for key, field in MEASURED.items()

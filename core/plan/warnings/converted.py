@@ -14,27 +14,27 @@ from ...targets.op_table import MOVES, OP_TABLE
 _QUANTISED = re.compile(r"[Qq]uantize|NBits|Bnb4|FpQ4|Integer|^Q(Linear|Ordered|Attention|Gemm|MoE|Embed)")
 
 
-class Conversion(NamedTuple):
+class EarlierConversion(NamedTuple):
     low: str = ""  # The low type that it was converted to.
     whole: bool = False  # Nothing worth lowering is left.
     caveat: str = ""  # A warning for every error that is measured against this source.
     reference: str = "fp32"  # For people: what those errors are measured against.
 
 
-def _quantised(graph: Graph) -> Conversion:
+def _quantised(graph: Graph) -> EarlierConversion:
     ops = sorted({node.op_type for node in graph.nodes if _QUANTISED.search(node.op_type)})
     if not ops:
-        return Conversion()
+        return EarlierConversion()
     caveat = (
         f"The source is quantised: it has {', '.join(ops)} nodes. Errors are measured against it as it is, "
         "so they leave out what quantising lost against the fp32 original."
     )
-    return Conversion(caveat=caveat, reference="the quantised source")
+    return EarlierConversion(caveat=caveat, reference="the quantised source")
 
 
-def earlier_conversion(graph: Graph) -> Conversion:
+def earlier_conversion(graph: Graph) -> EarlierConversion:
     """Converters leave a few sensitive ops in fp32, so a conversion counts as whole if all heavy nodes are low."""
-    low = {name: LOW_NAMES[spelt] for name, spelt in graph.types.items() if spelt in LOW_NAMES}
+    low = {name: LOW_NAMES[type_string] for name, type_string in graph.types.items() if type_string in LOW_NAMES}
     if not low:
         return _quantised(graph)
 
@@ -55,7 +55,7 @@ def earlier_conversion(graph: Graph) -> Conversion:
         f"The source is partly converted: it already {part} in {name}. Errors are measured against it as it is, "
         "so they leave out what that conversion lost against the fp32 original."
     )
-    return Conversion(name, bool(done) and not left, caveat, "the partly converted source")
+    return EarlierConversion(name, bool(done) and not left, caveat, "the partly converted source")
 
 
 def already_converted(model: Model, *, lowers_more: bool = True) -> Diagnostic | None:

@@ -29,7 +29,7 @@ def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Ass
     chosen, refused = rules.winners(overrides), []
     for index, override in chosen.items():
         by_id = override.selector.removeprefix("id:") in rules.graph.source_ids(index)
-        if (cause := rules.in_type(override.dtype).bar(index)) and (
+        if (cause := rules.in_type(override.dtype).refusal(index)) and (
             override.colour != "never" if index in rules.lowerings else by_id
         ):
             refused.append((index, cause))
@@ -75,7 +75,9 @@ def about_types(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
                 "unsafe_port", text, io=Option("io", "low"), port=port, low=name, reason=constraints.values[port].reason
             )
     if unlisted := {
-        graph.nodes[index].op for index, verdict in rules.defaults.items() if verdict.code == "unlisted_op"
+        graph.nodes[index].op
+        for index, classification in rules.defaults.items()
+        if classification.code == "unlisted_op"
     }:
         yield Diagnostic(
             "unlisted_op", "Not in the op table, so fp32 unless overridden: {ops}.", ops=", ".join(sorted(unlisted))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from ...diagnostics import Diagnostic, Option
 from ...model.graph import Graph, Node
 from ...model.types import FP32
-from ...regions.view import View
+from ...regions.view import RuntimeView
 from ...targets import tensorrt
 from ...targets.lowtype import LOW_TYPES
 from ...targets.target import Target
@@ -21,7 +21,7 @@ def _tally(nodes: Iterable[Node]) -> str:
 
 def _off_the_gpu(graph: Graph, target: Target, opset: int) -> tuple[Node, ...]:
     """The float nodes with no GPU kernel at `opset`, even in fp32. Nodes that are constant-folded do not count."""
-    view, found = graph.derived(View), []
+    view, found = graph.derived(RuntimeView), []
     alike: dict[tuple[object, ...], bool] = {}
     for node in view.nodes:
         types = tuple(map(graph.types.get, node.inputs + node.outputs))
@@ -80,7 +80,7 @@ def _refused_form(rules: Rules, assignment: Assignment, node: Node) -> str | Non
         return f"{node.op} with {cause}"
     low = LOW_TYPES.get(assignment.type_of(node.index))
     inputs, outputs = (
-        [low.spelt if low and rules.graph.is_fp32(name) else rules.graph.types.get(name) for name in names]
+        [low.type_string if low and rules.graph.is_fp32(name) else rules.graph.types.get(name) for name in names]
         for names in (node.inputs, node.outputs)
     )
     element = tensorrt.refused_type(node.op, inputs, outputs)
@@ -115,7 +115,7 @@ def _about_low_kernels(rules: Rules, assignment: Assignment) -> Iterator[Diagnos
     graph, target, low = rules.graph, rules.target, assignment.low_nodes
     opset = graph.opsets.get("", 0)
     if unloadable := [
-        graph.nodes[index] for index in sorted(low) if rules.in_type(assignment.type_of(index)).bar(index)
+        graph.nodes[index] for index in sorted(low) if rules.in_type(assignment.type_of(index)).refusal(index)
     ]:
         text = "The export will not load on {target}, which has no {low} kernel for {nodes}."
         remedy = "Any edit to the plan resolves it again, and keeps those in fp32."

@@ -12,11 +12,11 @@ import xxhash
 from cachetools import LRUCache
 
 from ...data.fit import Sample
-from ...data.shards import Loader
+from ...data.shards import SampleLoader
 from ...errors import DeviceError
 from ...model.graph import Graph
 from ...model.model import Model, graph_of
-from ...model.weights import Source, Weights
+from ...model.weights import ByteRange, Weights
 from ...system.cache import cache_folder
 from ...system.paths import stamp
 from ...targets import Target, find_target
@@ -77,7 +77,7 @@ class _Packer(pickle.Pickler):
     def persistent_id(self, value: Any) -> tuple[str, str] | None:
         if isinstance(value, Target):
             return "target", value.name
-        if isinstance(value, Loader):
+        if isinstance(value, SampleLoader):
             key = value.inputs.digests[value.number].hex()
             self.needs[key] = lambda: [pickle.dumps(value(), pickle.HIGHEST_PROTOCOL)]
             return "sample", key
@@ -135,7 +135,7 @@ def _model(key: str) -> Model:
     if not isinstance(weights, Weights):
         places, weights, data = weights, Weights(), _touched(f"{key}-weights")
         for offset, (length, data_type) in zip(itertools.accumulate((size for size, _ in places), initial=0), places):
-            weights.add(Source(data, offset, length, data_type))
+            weights.add(ByteRange(data, offset, length, data_type))
     model = Model(file, Graph(proto, weights), (), {})
     if model.weights_hash != weights_hash:
         received(f"{key}-weights").unlink(missing_ok=True)

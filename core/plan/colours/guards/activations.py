@@ -93,9 +93,9 @@ class _PrecisionGuard:
         largest, named = max(node.inputs, key=self.peak), self.constraints.mention
         peak, result = self.peak(largest), self.peak(node.outputs[0])
         if node.op in ("Sin", "Cos", "Tan") and peak > _PHASE:
-            self.constraint(node, largest, _PHASE, f"is the phase of {named(node)}")
+            self.keep_path(node, largest, _PHASE, f"is the phase of {named(node)}")
         elif node.op in ("Softmax", "LogSoftmax") and self.peak(unmasked := self.unmasked(largest)) > LARGE_LOGIT:
-            self.constraint(node, unmasked, LARGE_LOGIT, f"goes into {named(node)}, which needs its differences")
+            self.keep_path(node, unmasked, LARGE_LOGIT, f"goes into {named(node)}, which needs its differences")
         elif node.op == "Softmax" and self.is_wholly_masked(node.inputs[0]):
             text = (
                 f"A row of '{node.inputs[0]}' is wholly masked, and {self.low.name} would lose its scores in the mask."
@@ -104,14 +104,14 @@ class _PrecisionGuard:
             self.constraints.node(node, constraint)
             self.constraints.path(node.inputs, self.has_masked_scores, self.seen, constraint)
         elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
-            self.constraint(
+            self.keep_path(
                 node, largest, result * _CANCELLATION / 2, f"cancels to {format_number(result)} in {named(node)}"
             )
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
-            self.constraint(node, largest, self.low.whole / 8, f"goes into {named(node)}, which needs it exact")
+            self.keep_path(node, largest, self.low.whole / 8, f"goes into {named(node)}, which needs it exact")
         elif node.op in NEEDS_SPREAD and (offset := self.offset_input(node)):
             clause = f"is never below {format_number(self.least[offset])}, so {named(node)} needs its small differences"
-            self.constraint(node, offset, self.peak(offset) / 2, clause)
+            self.keep_path(node, offset, self.peak(offset) / 2, clause)
 
     def has_masked_scores(self, producer: Node, name: str) -> bool:
         return producer.op not in PRODUCTS and name in self.scores and self.peak(name) > LARGE_LOGIT
@@ -144,7 +144,7 @@ class _PrecisionGuard:
             name = min(scores, key=self.peak)
         return name
 
-    def constraint(self, node: Node, cause: str, large: float, clause: str) -> None:
+    def keep_path(self, node: Node, cause: str, large: float, clause: str) -> None:
         """Keep `node` in fp32, and the path to its inputs above `large`, back to the nearest MatMul or Conv.
 
         At a sum or a data movement, only inputs above `large` are followed, since they dominate the rounding error. At

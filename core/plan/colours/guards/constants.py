@@ -1,6 +1,6 @@
 """Constants that overflow or underflow in the low type, and the values that they push out of range in turn.
 
-Nothing is clamped here. A mask's sentinel that `repairs/masks.py` has not saturated stays in fp32 up to its Softmax.
+Nothing is clamped here. A mask's sentinel that `passes/masks.py` has not saturated stays in fp32 up to its Softmax.
 """
 
 import math
@@ -108,7 +108,7 @@ def _unfit_factor(
 ) -> tuple[Constraint, float | None] | None:
     """Check Gemm's alpha and beta, which GPU kernels take in the low type.
 
-    Returns the hold, and the output's estimated magnitude if that is out of range too.
+    Returns the constraint, and the output's estimated magnitude if that is out of range too.
     """
     low = constraints.low
     factors = {name: abs(walk.attribute(node.proto, name, 1.0)) for name in ("alpha", "beta")}

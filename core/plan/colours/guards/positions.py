@@ -1,10 +1,10 @@
 """Float arithmetic on shapes, indexes and coordinates, where even a small rounding error gives a wrong answer."""
 
+from ....model.elements import numpy_type
 from ....model.graph import Graph, Node
 from ....model.ranges import Ranges
 from ....model.shapes import proved_shapes
 from ....model.types import element_type
-from ....model.weights import numpy_type
 from ....targets.op_table import PRODUCTS
 from ....text import format_number
 from ..legality import SETTINGS

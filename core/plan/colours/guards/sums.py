@@ -56,7 +56,7 @@ def _unsafe_mean(constraints: Constraints, node: Node, ranges: Ranges | None) ->
     window = window or constraints.graph.derived(proved_shapes).shapes.get(node.inputs[0], ())[2:]
     if not window or not all(isinstance(length, int) for length in window):
         return "sums as many terms as its input's size gives"
-    terms, mean = math.prod(map(int, window)), ranges.peak(node.outputs[0]) if ranges and ranges.are_evidence else None
+    terms, mean = math.prod(map(int, window)), ranges.peak(node.outputs[0]) if ranges and ranges.are_real else None
     if mean is None:
         return f"sums {terms:,} terms" * (terms > constraints.target.longest_sums[node.op])
     return f"sums {terms:,} terms to {format_number(terms * mean)}" * (

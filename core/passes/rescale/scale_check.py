@@ -25,7 +25,7 @@ def rows_that_count(graph: Graph) -> set[str]:
     return {*graph.outputs, *(node.inputs[0] for node in (*readers, *squared))}
 
 
-class Harm:
+class ScaleCheck:
     def __init__(self, graph: Graph, facts: Facts, ranges: Ranges, low: LowType, in_fp32: frozenset[str]) -> None:
         """`in_fp32` are the values that are never stored in the low type."""
         self.graph, self.facts, self.ranges, self.low, self.in_fp32 = graph, facts, ranges, low, in_fp32

@@ -9,31 +9,31 @@ from ..model.facts import Facts
 from ..model.graph import Graph
 from ..targets.op_table import MOVES
 
-Span = tuple[float, float]  # The least and the greatest.
+Interval = tuple[float, float]  # The least and the greatest.
 _LONGEST_PATH = 64
 
 
-def joined(*spans: Span) -> Span:
+def joined(*spans: Interval) -> Interval:
     return min(span[0] for span in spans), max(span[1] for span in spans)
 
 
-def total(*spans: Span) -> Span:
+def total(*spans: Interval) -> Interval:
     return sum(span[0] for span in spans), sum(span[1] for span in spans)
 
 
-def product(first: Span, second: Span) -> Span:
+def product(first: Interval, second: Interval) -> Interval:
     corners = [a * b for a in first for b in second]
     return min(corners), max(corners)
 
 
-def _span_of(tensor: TensorProto) -> Span | None:
+def _span_of(tensor: TensorProto) -> Interval | None:
     if tensor.data_type == tensor.STRING:
         return None
     values = numpy_helper.to_array(tensor)
     return (float(values.min()), float(values.max())) if values.dtype.kind in "fiu" and values.size else None
 
 
-class Spans:
+class Intervals:
     """Graph inputs are assumed to lie in [0, 1], as an attention mask does.
 
     Callers check that against measured ranges.
@@ -41,15 +41,15 @@ class Spans:
 
     def __init__(self, graph: Graph, facts: Facts) -> None:
         self.graph, self.facts = graph, facts
-        self._known: dict[str, Span | None] = {}
+        self._known: dict[str, Interval | None] = {}
 
-    def of(self, name: str, depth: int = 0) -> Span | None:
+    def of(self, name: str, depth: int = 0) -> Interval | None:
         """None for a value that is not plain arithmetic on inputs, booleans and constants."""
         if name not in self._known:
             self._known[name] = self._compute(name, depth) if depth < _LONGEST_PATH else None
         return self._known[name]
 
-    def _compute(self, name: str, depth: int) -> Span | None:
+    def _compute(self, name: str, depth: int) -> Interval | None:
         graph = self.graph
         if graph.types.get(name) == "tensor(bool)" or name in graph.inputs:
             return 0, 1

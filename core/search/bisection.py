@@ -11,7 +11,7 @@ from ..progress import Progress
 from .deadline import Deadline, OutOfTime
 from .faults import Finding, joined
 from .groups import at_most
-from .weighing import Weighing
+from .output_weights import OutputWeights
 
 _FEW_LAYERS = 32  # With no more than this, each is measured.
 _STRETCHES, _PARTS = 16, 4
@@ -26,7 +26,7 @@ def _stretches(layers: Sequence[list[int]], count: int) -> list[Finding]:
     return [Finding(list(itertools.chain(*part)), layers=part) for part in parts]
 
 
-class Narrowing:
+class Bisection:
     """Faults are measured on `evaluator`, and rounding on `quick`, which has the worst sample alone."""
 
     def __init__(
@@ -34,18 +34,18 @@ class Narrowing:
         plan: Plan,
         evaluator: Evaluator,
         quick: Evaluator,
-        weighing: Weighing,
+        weighting: OutputWeights,
         deadline: Deadline,
         progress: Progress,
     ) -> None:
-        self.plan, self.evaluator, self.quick, self.weighing = plan, evaluator, quick, weighing
+        self.plan, self.evaluator, self.quick, self.weighting = plan, evaluator, quick, weighting
         self.deadline, self.progress = deadline, deadline.watching(progress)
         self.ran_out = False
         self._measured = 0
 
     def size(self, finding: Finding) -> float:
         """The finding's error relative to its bound. A cause of NaN is infinite, even if it gives none by itself."""
-        return math.inf if finding.kind == "non_finite" else self.weighing.size(finding.errors)
+        return math.inf if finding.kind == "non_finite" else self.weighting.size(finding.errors)
 
     def run(self, faults: list[Finding], layers: list[list[int]]) -> list[Finding]:
         """Returns the findings, all measured. If time runs out, the remaining faults and stretches are each joined."""
@@ -83,14 +83,14 @@ class Narrowing:
             candidates = ((Candidate.of_plan(self.plan, item.members, alone=True), self._step()) for item in some)
             results = (self.quick if is_rounding else self.evaluator).rank(candidates)
             for finding, found in zip(some, results, strict=True):
-                finding.errors = {name: found.outputs[name] for name in self.weighing.names}
+                finding.errors = {name: found.outputs[name] for name in self.weighting.names}
                 if is_rounding:
                     finding.explanation = found.failure
 
     def _worth_splitting(self, findings: list[Finding], evaluations: int) -> list[Finding]:
         """The stretches to split next, the worst first, as far as `evaluations` allows."""
-        weighing, chosen = self.weighing, []
-        sums = (sum(weighing.severity(name, item.errors) ** 2 for item in findings) for name in weighing.names)
+        weighting, chosen = self.weighting, []
+        sums = (sum(weighting.severity(name, item.errors) ** 2 for item in findings) for name in weighting.names)
         total = max(sums)
         for place, finding in enumerate(sorted(findings, key=self.size, reverse=True)):
             load, parts = self.size(finding) ** 2, min(len(finding.layers), _PARTS)
@@ -107,7 +107,7 @@ class Narrowing:
         def explains(nodes: list[int]) -> bool:
             candidate = Candidate.of_plan(self.plan, nodes, alone=True)
             (found,) = self.quick.rank([(candidate, self._step("Looking inside the worst groups"))])
-            return self.weighing.size(found.outputs) >= self.size(finding) / 2
+            return self.weighting.size(found.outputs) >= self.size(finding) / 2
 
         if len(finding.layers) > 1 or len(finding.members) == 1 or explains(finding.members[:1]):
             return

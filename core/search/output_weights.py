@@ -15,7 +15,7 @@ def counted_outputs(names: Sequence[str], bounds: Bounds) -> list[str]:
     return [name for name in names if not bounds.ignores(name)] or list(names)
 
 
-class Weighing:
+class OutputWeights:
     """Weighs each output by its error relative to its bound, or by another figure if that alone fails in `outputs`."""
 
     def __init__(self, criteria: Criteria, names: Sequence[str], outputs: Errors) -> None:

@@ -7,10 +7,10 @@ from ..plan.casts.assignment import Assignment
 from ..plan.overrides import Override
 from ..plan.plan import Plan
 from ..targets.lowtype import NodePrecision, is_low
-from .space import Choice, Space
+from .space import Choice, SearchSpace
 
 
-class Changes(Space):
+class FixSpace(SearchSpace):
     """A search space whose choices are the nodes left unchanged. Each change has a price, so few are made."""
 
     def __init__(self, base: Plan) -> None:

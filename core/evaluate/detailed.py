@@ -25,7 +25,7 @@ from ..text import format_number
 from .run_setup import CandidateFailed, RunSetup
 
 # Takes the fp32 outputs and the mixed model's, each a dict per sample. Returns an error: lower is better.
-Metric = Callable[[Sequence[Outputs], Sequence[Outputs]], float]
+UserMetric = Callable[[Sequence[Outputs], Sequence[Outputs]], float]
 _METRIC_NOISE = 1e-6  # A metric such as 1 - cosine may be this far below 0 by rounding.
 _CALL_BYTES = 1 << 26  # The most bytes of outputs that one call sends back.
 
@@ -34,7 +34,7 @@ class DetailedRun:
     """Evaluates one candidate, with its samples split into about `parts` calls."""
 
     def __init__(
-        self, setup: RunSetup, inputs: Inputs, collector: AnswerCollector | None, metric: Metric | None, parts: int
+        self, setup: RunSetup, inputs: Inputs, collector: AnswerCollector | None, metric: UserMetric | None, parts: int
     ) -> None:
         self.setup, self.inputs, self.collector, self.metric, self.parts = setup, inputs, collector, metric, parts
         self.workers: set[str] = set()

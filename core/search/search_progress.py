@@ -3,7 +3,7 @@
 _STEPS_IN_HAND = 4  # A stage that overruns its estimate goes on as if this many steps were left.
 
 
-class Pace:
+class SearchProgress:
     """Moves from `start` towards `end` in stages. It never goes back, and never quite arrives."""
 
     def __init__(self, start: float, end: float) -> None:
