@@ -28,7 +28,7 @@ class Wiring:
             index: main
             for main, *others in groups
             for index in others
-            if index in self.lowerings and graph.nodes[index].op != "Constant"
+            if self.lowerings.keys() >= {index, main} and graph.nodes[index].op != "Constant"
         }
         self.ports = tuple(filter(graph.is_fp32, graph.inputs | graph.outputs))
         self.producer: dict[str, End] = {name: name for name in graph.inputs if graph.is_fp32(name)}
