@@ -59,6 +59,7 @@ class Candidate:
 
     proto: Callable[[bool], onnx.ModelProto]
     model: Model
+    data: bytes = b""  # The serialised graph, if it is `portable`.
 
     @classmethod
     def of_model(cls, model: Model) -> "Candidate":
@@ -72,22 +73,12 @@ class Candidate:
     @classmethod
     def of_assignment(cls, plan: Plan, assignment: Assignment) -> "Candidate":
         rules = rules_of(plan)
-
-        def proto(for_device: bool) -> onnx.ModelProto:
-            return build(rules, assignment).proto if for_device else mix(rules, assignment).proto
-
-        return cls(proto, plan.model)
-
-    @classmethod
-    def of_bytes(cls, model: Model, data: bytes) -> "Candidate":
-        """From a serialised graph. Unlike other candidates, this one can be pickled for a worker."""
-        return cls(functools.partial(_parsed, data), model)
-
-    def serialised(self, for_device: bool) -> bytes:
-        return self.proto(for_device).SerializeToString(deterministic=True)
+        return cls(lambda for_device: (build if for_device else mix)(rules, assignment).proto, plan.model)
 
     def portable(self, for_device: bool) -> "Candidate":
-        return Candidate.of_bytes(self.model, self.serialised(for_device))
+        """With its graph built and serialised. Unlike other candidates, this one can be pickled for a worker."""
+        data = self.proto(for_device).SerializeToString(deterministic=True)
+        return Candidate(functools.partial(_parsed, data), self.model, data)
 
     def deploy(self, only: Sample | None = None) -> Deployed:
         return Deployed(self.proto(True), graph_of(self.model).weights, self.model.weights_hash, only)

@@ -13,6 +13,7 @@ import onnx
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
 from ..model import walk
+from .builder import Builder
 
 MIN_OPSET = 11
 SKETCH = 2048  # A sketch is an evenly spaced subsample of a tensor, with at most this many elements.
@@ -56,19 +57,18 @@ def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) 
     prober = _ProbeInserter(model, wanted)
     probes = prober.visit(model.graph, is_main=True)
     # With an output for each probe, the runtime's time to load would grow with the square of their number.
-    batches = [[probe for probe in probes if (probe.kind == "shapes") == is_shape] for is_shape in (False, True)]
-    for batch in filter(None, batches):
+    by_type = ([probe for probe in probes if (probe.kind == "shapes") == is_shape] for is_shape in (False, True))
+    batches = list(filter(None, by_type))
+    for batch in batches:
         output = model.graph.output.add(name=prober.names.fresh("probes"))
         model.graph.node.add(op_type="SequenceConstruct", input=[probe.output for probe in batch], output=[output.name])
-    return list(filter(None, batches))
+    return batches
 
 
 class _ProbeInserter:
     def __init__(self, model: onnx.ModelProto, wanted: ProbeRequest) -> None:
-        self.wanted = wanted
-        self.axes_are_inputs = any(not opset.domain and opset.version >= 18 for opset in model.opset_import)
-        self.names = walk.Names.of(model.graph)
-        self.top = model.graph
+        self.wanted, self.top, self.names = wanted, model.graph, walk.Names.of(model.graph)
+        self.opset = max((opset.version for opset in model.opset_import if not opset.domain), default=0)
         self.infinity = self._constant(np.float32(np.inf))
         # Shape [1], so that broadcasting gives a scalar a last axis.
         self.zero = self._constant(np.zeros(1, np.float32))
@@ -78,38 +78,24 @@ class _ProbeInserter:
         self.top.initializer.append(numpy_helper.from_array(np.asarray(value), self.names.fresh("probe")))
         return self.top.initializer[-1].name
 
-    def _op(self, nodes: list[NodeProto], op: str, *inputs: str) -> str:
-        node = NodeProto(op_type=op, input=inputs, output=[self.names.fresh("probe")])
-        if op.startswith("Reduce"):
-            node.attribute.add(name="keepdims", type=onnx.AttributeProto.INT, i=0)
-        nodes.append(node)
-        return node.output[0]
-
-    def _probe(self, nodes: list[NodeProto], name: str, is_main: bool) -> list[Probe]:
-        def op(op_type: str, *inputs: str) -> str:
-            return self._op(nodes, op_type, *inputs)
-
-        def maxima(source: str, axis: int) -> str:
-            axes = [self._constant(np.array([axis], np.int64))] if self.axes_are_inputs else []
-            result = op("ReduceMax", source, *axes)
-            if not axes:
-                walk.set_attribute(nodes[-1], "axes", [axis])
-            return result
+    def _probe(self, build: Builder, name: str, is_main: bool) -> list[Probe]:
+        op, wanted, found = build.op, self.wanted, {}
 
         def least_above_zero(sizes: str) -> str:
-            return op("ReduceMin", op("Where", op("Greater", sizes, self.zero), sizes, self.infinity))
+            return op("ReduceMin", op("Where", op("Greater", sizes, self.zero), sizes, self.infinity), keepdims=0)
 
-        wanted, found = self.wanted, {}
         if name in wanted.peaks:
             size = op("Abs", name)
             finite = op("Where", op("Less", size, self.infinity), size, self.zero)  # ReduceMax would drop a NaN.
-            found = {"peaks": op("ReduceMax", finite), "non_finite": op("ReduceSum", op("Sub", size, finite))}
+            found["peaks"] = op("ReduceMax", finite, keepdims=0)
+            found["non_finite"] = op("ReduceSum", op("Sub", size, finite), keepdims=0)
             if name in wanted.least:
                 found["least"] = least_above_zero(size)
             if name in wanted.quietest_row:
-                found["quietest_row"] = least_above_zero(maxima(finite, -1))
+                found["quietest_row"] = least_above_zero(build.reduce("ReduceMax", finite, -1, keepdims=0))
         if name in wanted.lowest_row_max:
-            found["lowest_row_max"] = op("ReduceMin", maxima(name, wanted.lowest_row_max[name]))
+            maxima = build.reduce("ReduceMax", name, wanted.lowest_row_max[name], keepdims=0)
+            found["lowest_row_max"] = op("ReduceMin", maxima, keepdims=0)
         if is_main and name in wanted.shapes:
             found["shapes"] = op("Shape", name)
         if is_main and name in wanted.sketches:
@@ -122,18 +108,19 @@ class _ProbeInserter:
         return [Probe(kind, name, output) for kind, output in found.items()]
 
     def visit(self, graph: GraphProto, is_main: bool = False) -> list[Probe]:
-        nodes: list[NodeProto] = []
-        probes = [probe for value in graph.input for probe in self._probe(nodes, value.name, is_main)]
+        build = Builder(graph, self.names, self.opset, {})
+        probes = [probe for value in graph.input for probe in self._probe(build, value.name, is_main)]
         for node in graph.node:
             written = list(node.output)
-            nodes.append(node)
+            build.nodes.append(node)
             if not node.domain and node.op_type in ("If", "Loop", "Scan"):
-                probes += self._lift(node, nodes)
-            probes += [probe for name in written for probe in self._probe(nodes, name, is_main)]
-        walk.replace(graph.node, nodes)
+                probes += self._lift(build, node)
+            probes += [probe for name in written for probe in self._probe(build, name, is_main)]
+        walk.replace(graph.node, build.nodes)
         return probes
 
-    def _lift(self, node: NodeProto, nodes: list[NodeProto]) -> list[Probe]:
+    def _lift(self, build: Builder, node: NodeProto) -> list[Probe]:
+        """Probes the bodies of `node`, and passes their results out through new outputs of it."""
         bodies, lifted = walk.bodies(node), []
         returned = len(bodies[0].output) - (node.op_type == "Loop")
         node.output.extend(self.names.fresh("unused") for _ in range(returned - len(node.output)))
@@ -150,5 +137,5 @@ class _ProbeInserter:
                 if attribute.name in ("scan_output_axes", "scan_output_directions"):
                     attribute.ints.append(0)
             node.output.append(self.names.fresh("probe"))
-            lifted.append(probe._replace(output=self._op(nodes, fold, node.output[-1])))
+            lifted.append(probe._replace(output=build.op(fold, node.output[-1], keepdims=0)))
         return lifted

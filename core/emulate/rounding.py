@@ -16,8 +16,8 @@ from ..model.schemas import find_schema
 from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, widen_tensor, widen_type
 from ..targets.op_table import RESHAPES, SELECTS
 from ..targets.target import Target
+from .builder import Builder
 from .intermediates import fused_ops
-from .intermediates.builder import Builder
 
 # Ops that add no rounding error if their inputs are already rounded.
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
@@ -57,24 +57,17 @@ class _Widener:
     ) -> None:
         self.opsets = {opset.domain: opset.version for opset in model.opset_import}
         self.names = walk.Names.of(model.graph)
-        self.low = {
-            name: code for name, type_string in types.items() if (code := element_type(type_string)) in LOW_CODES
-        }
+        self.low = {name: code for name in types if (code := element_type(types[name])) in LOW_CODES}
         self.weights, self.types, self.target = weights, types, target
-
-    def _cast(self, nodes: list[NodeProto], source: str, code: int, target: str = "") -> str:
-        target = target or self.names.fresh(f"{source}~")
-        nodes.append(onnx.helper.make_node("Cast", [source], [target], to=code))
-        return target
 
     def widen(self, graph: GraphProto, outer: ChainMap[str, str], is_main: bool = False) -> None:
         wide = outer.new_child()  # For each low input or weight, the name of its fp32 copy in this scope.
-        nodes: list[NodeProto] = []
+        build = Builder(graph, self.names, self.opsets.get("", 0), self.types)
 
         def read(name: str) -> str:
             # A weight is widened just before its first use, so the copies are not all alive at once.
             if name in self.weights and name in self.low and name not in wide:
-                wide[name] = self._cast(nodes, name, TensorProto.FLOAT)
+                wide[name] = build.cast(name)
             return wide.get(name, name)
 
         for value in (*graph.input, *graph.output, *graph.value_info):
@@ -82,8 +75,7 @@ class _Widener:
                 widen_type(value.type)
         for value in graph.input if is_main else ():
             if value.name in self.low and value.name not in self.weights:
-                rounded = self._cast(nodes, value.name, self.low[value.name])
-                wide[value.name] = self._cast(nodes, rounded, TensorProto.FLOAT)
+                wide[value.name] = build.rounded(value.name, self.low[value.name])
         for tensor in graph.initializer:
             widen_tensor(tensor)
         for node in graph.node:
@@ -93,30 +85,25 @@ class _Widener:
             if native:
                 for at, name in enumerate(before):
                     if name in self.low:
-                        node.input[at] = self._cast(nodes, node.input[at], self.low[name])
+                        node.input[at] = build.cast(node.input[at], self.low[name])
             else:
                 self._widen_attributes(node, wide)
-            low, after = self.low.get(walk.first_output(node)), list[NodeProto]()
+            low, unrounded = self.low.get(walk.first_output(node)), dict[str, str]()
             for at, name in enumerate(node.output):
                 if name in self.low and (node.domain or node.op_type not in _EXACT):
-                    result = node.output[at] = self.names.fresh(f"{name}~")
-                    self._cast(
-                        after, result if native else self._cast(after, result, self.low[name]), TensorProto.FLOAT, name
-                    )
-            nodes += [*(self._with_rounded_intermediates(graph, node, low) if low and not native else [node]), *after]
+                    unrounded[name] = node.output[at] = self.names.fresh(f"{name}~")
+            intermediates = self.target.intermediates.get(fused_ops.op_of(node))
+            if low and not native and intermediates and (handler := fused_ops.handler_for(node, build.opset)):
+                handler.round_intermediates(build, node, intermediates, low)
+            else:
+                build.nodes.append(node)
+            for name, result in unrounded.items():
+                build.cast(result if native else build.cast(result, self.low[name]), to_name=name)
         for value in graph.output:  # Outputs are fetched by position.
             if read(value.name) != value.name:
                 value.name = wide[value.name]
                 widen_type(value.type)
-        walk.replace(graph.node, nodes)
-
-    def _with_rounded_intermediates(self, graph: GraphProto, node: NodeProto, low: int) -> list[NodeProto]:
-        rounded, opset = self.target.intermediates.get(fused_ops.op_of(node)), self.opsets.get("", 0)
-        if not rounded or not fused_ops.is_supported(node, opset):
-            return [node]
-        build = Builder(graph, self.names, opset, self.types)
-        fused_ops.round_intermediates(build, node, rounded, low)
-        return build.nodes
+        walk.replace(graph.node, build.nodes)
 
     def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
         """True for the rare op that has no fp32 form, and so must run in the low type."""

@@ -67,13 +67,10 @@ class Session:
                 raise InputError(f"The model {problem} '{names[0]}'. See `get_inputs` and `get_outputs`.")
         arrays = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in input_feed.items()}
         found = self._run({name: np.asarray(value) for name, value in arrays.items()})
-        # Emulation holds a low output in fp32.
-        return [
-            narrow(found[name], types[name])
-            if types[name] in LOW_CODES and found[name].dtype == np.float32
-            else found[name]
-            for name in output_names or types
-        ]
+        for name in output_names or types:
+            if types[name] in LOW_CODES and found[name].dtype == np.float32:  # Emulation holds a low output in fp32.
+                found[name] = narrow(found[name], types[name])
+        return [found[name] for name in output_names or types]
 
     def close(self) -> None:
         """Frees the device now, and not when the object is collected."""

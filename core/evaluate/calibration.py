@@ -32,10 +32,8 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
     """Run fp32 on the CPU over every sample and the built-in inputs. Give the result to `resolve(ranges=...)`."""
     progress = progress or Progress()
     ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in_inputs(model, inputs)
-    if extremes is None:
-        return ranges.model_copy(update={"built_in_peaks": {}})
     step = progress.part(0.7, 1, "Measuring ranges on the built-in inputs")
-    peaks = (ranges if extremes is inputs else _measure(model, extremes, step)).peaks
+    peaks = (ranges if extremes is inputs else _measure(model, extremes, step)).peaks if extremes else {}
     large = {name: peak for name, peak in peaks.items() if peak * HEADROOM > LOW_TYPES["fp16"].limit}
     return ranges.model_copy(update={"built_in_peaks": large})
 

@@ -29,7 +29,7 @@ def check(
 ) -> Comparison:
     """As `compare`, and the plan is also run on the built-in inputs."""
     progress = progress or Progress()
-    options = RunOptions(device=device, max_error=bounds, latency=latency, profile=profile, metric=metric)
+    options = RunOptions(device, bounds, latency, profile, metric)
     own = measure(plan.model, plan, inputs, options, progress.part(0, 0.8))
     bounds = bounds_for(plan.model, bounds, has_metric=bool(metric))
     return with_built_in(own, plan, built_in_evaluator(plan, inputs), progress.part(0.8, 1)).judged(bounds)

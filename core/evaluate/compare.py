@@ -75,7 +75,7 @@ def compare(
     reported as the output "(metric)", and a `max_error` that is one number then bounds it, and not the outputs.
     """
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
-    options = RunOptions(device=device, max_error=max_error, latency=latency, profile=profile, metric=metric)
+    options = RunOptions(device, max_error, latency, profile, metric)
     return measure(plan.model, plan, inputs, options, progress or Progress())
 
 
@@ -93,9 +93,7 @@ def compare_file(
     target: str | None = None,
 ) -> Comparison:
     """As `compare`, for a file that any tool converted. `target` defaults to a named device's, or cuda."""
-    options = RunOptions(
-        device=device, max_error=max_error, latency=latency, profile=profile, metric=metric, target=target
-    )
+    options = RunOptions(device, max_error, latency, profile, metric, target)
     return measure(model, open_converted(model, mixed), inputs, options, progress or Progress())
 
 
@@ -151,11 +149,9 @@ def _of_file(model: Model, other: Model, options: RunOptions) -> tuple[Execution
 def _with_emulated_errors(native: Evaluator, candidate: Candidate, found: Evaluation, progress: Progress) -> Evaluation:
     """`found`, which was measured on a device, with each output's `emulated_error` set."""
     emulator = Evaluator(native.model, native.inputs, Backend(), native.target, native=False)
-    emulated = emulator.evaluate(candidate, progress).outputs
-    outputs = {
-        name: error.model_copy(update={"emulated_error": emulated[name].error}) if name in emulated else error
-        for name, error in found.outputs.items()
-    }
+    outputs = dict(found.outputs)
+    for name, emulated in emulator.evaluate(candidate, progress).outputs.items():
+        outputs[name] = outputs[name].model_copy(update={"emulated_error": emulated.error})
     return found.model_copy(update={"outputs": outputs})
 
 
@@ -173,13 +169,9 @@ def _speeds(
             notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
             yield "latency", speed.model_copy(update={"on_target": on_target})
         else:
-            profiled = Profile(
-                device=backend.label,
-                on_gpu=backend.on_gpu,
-                fp32=model_profile(mixed.source, speed[0]),
-                mixed=model_profile(mixed.source, speed[1]),
-                deviations=tuple(deviations(mixed.source, speed[1], mixed.precisions, backend)),
-            )
+            fp32, low = (model_profile(mixed.source, recording) for recording in speed)
+            found = tuple(deviations(mixed.source, speed[1], mixed.precisions, backend))
+            profiled = Profile(device=backend.label, on_gpu=backend.on_gpu, fp32=fp32, mixed=low, deviations=found)
             yield "profile", profiled
 
 
@@ -204,7 +196,6 @@ def criteria_for(evaluator: Evaluator, max_error: MaxError, dtype: str) -> Crite
 def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: Sequence[str] = ()) -> Comparison:
     """`found` as a `Comparison` that passes or fails by `criteria`."""
     backend, earlier = evaluator.backend, evaluator.graph.derived(earlier_conversion)
-    about_data = earlier.caveat, *evaluator.inputs.notes, *_data_notes(found)
     return Comparison(
         device=backend.kind,
         source=f"measured on {backend.label}" if evaluator.native else "emulated on the CPU",
@@ -216,7 +207,7 @@ def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: S
         error=math.inf,
         passed=None,
         environment=evaluator.environment,
-        notes=tuple(filter(None, (*notes, *_emulation_notes(evaluator, found), *about_data, found.failure))),
+        notes=tuple(filter(None, (*notes, *_notes(evaluator, found, earlier.caveat), found.failure))),
         target=evaluator.target.name,
         software=backend.software,
         reference=earlier.reference,
@@ -236,18 +227,14 @@ def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputErr
     return outputs
 
 
-def _emulation_notes(evaluator: Evaluator, found: Evaluation) -> Iterator[str]:
-    """Notes on what emulation misses."""
-    if evaluator.native:
-        return
-    yield evaluator.target.caveat
+def _notes(evaluator: Evaluator, found: Evaluation, about_reference: str) -> Iterator[str]:
+    """Notes on what emulation misses, on the reference and the inputs, and on what could not be compared."""
+    if not evaluator.native:
+        yield evaluator.target.caveat
     if found.not_emulated:
         nodes = ", ".join(f"{count} {op}" for op, count in found.not_emulated.items())
         yield f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
-
-
-def _data_notes(found: Evaluation) -> Iterator[str]:
-    """Notes on what could not be compared."""
+    yield from (about_reference, *evaluator.inputs.notes)
     errors = found.outputs
     for kind in ("empty", "not_finite"):
         if names := [name for name, error in errors.items() if error.nothing_compared == kind]:

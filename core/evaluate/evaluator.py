@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from ..data.class_names import ClassNames
 from ..data.inputs import Inputs, one_sample
 from ..data.shards import Shard
-from ..emulate.candidate import Candidate
+from ..emulate.candidate import Candidate, Outputs
 from ..metrics.answers.collector import SHOWN, AnswerCollector
 from ..metrics.answers.records import Answers, Generation, agreements_of
 from ..metrics.bounds import KL, MASKS, METRIC
@@ -26,9 +26,9 @@ from ..runtime.devices import environment_of, reference_backend
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_RANKING, FOR_SEARCHING, Backend, CudaSettings
 from ..runtime.workers import Call, Done, pool
 from ..targets import CUDA, Target
-from .detailed import DetailedRun, UserMetric
+from .detailed import UserMetric, generate_texts, metric_error, sample_outputs
 from .preflight import check_task_metrics, no_task_metric
-from .run_setup import RunSetup
+from .run_setup import CandidateFailed, RunSetup
 
 
 class Evaluation(Record):
@@ -129,12 +129,12 @@ class Evaluator:
         is_journalled = not detailed and not self.metric
         if is_journalled and (known := self._recall(key, progress)):
             return known
-        parts = 1 if setup.needs_one_session else pool().size(setup.backend)
+        whole = Shard.of(self.inputs)
+        stats = RunStats(self.model, whole, plots=plots or detailed)
         if detailed or self._counted or self.metric:
-            evaluation, may_recover = self._detailed(setup, candidate, progress, parts, plots or detailed, detailed)
+            evaluation = self._detailed(setup, candidate, whole, stats, progress, detailed)
         else:
-            whole, workers = Shard.of(self.inputs), set[str]()
-            stats, shards = RunStats(self.model, whole, plots=plots), whole.parts(parts)
+            shards, workers = whole.parts(setup.parts), set[str]()
             calls = (Call((setup, candidate, shard, plots), shard.part_of(progress)) for shard in shards)
             with contextlib.closing(pool().stream(RunSetup.stats, calls, setup.backend)) as stream:
                 for later, worker in stream:
@@ -142,9 +142,9 @@ class Evaluator:
                     workers.add(worker)
                     if stats.failure:
                         break
-            evaluation, may_recover = self._evaluation(stats, workers), stats.may_recover
+            evaluation = self._evaluation(stats, workers)
         self._require_task_metrics(evaluation)
-        return self._finished(evaluation, key if is_journalled and not may_recover else None)
+        return self._finished(evaluation, key if is_journalled and not stats.may_recover else None)
 
     def rank(self, candidates: Iterable[tuple[Candidate, Progress]]) -> Iterator[Evaluation]:
         """Yields each candidate's evaluation in order, while workers run the next ones.
@@ -154,8 +154,9 @@ class Evaluator:
         """
         if self.native and self.inputs.digest not in self._floors:
             (self._floors[self.inputs.digest],) = self._ranked([(Candidate.of_model(self.model), Progress())], False)
+        floor = self._floors.get(self.inputs.digest)
         for found in self._ranked(candidates, True):
-            yield _less_floor(found, self._floors.get(self.inputs.digest))
+            yield _less_floor(found, floor) if floor else found
 
     def _ranked(self, candidates: Iterable[tuple[Candidate, Progress]], forgiving: bool) -> Iterator[Evaluation]:
         plain, keys = self.on_inputs(self.inputs), deque[str]()
@@ -176,14 +177,13 @@ class Evaluator:
 
     def _prepared(self, setup: RunSetup, candidate: Candidate, plots: bool) -> tuple[Candidate, str]:
         """The candidate in a form that can be sent to a worker, and its evaluation's key in the journal."""
-        data, inputs = candidate.serialised(bool(setup.backend)), self.inputs
+        candidate, inputs = candidate.portable(bool(setup.backend)), self.inputs
         models = self.graph.derived(_graph_key), self.model.weights_hash, candidate.model.weights_hash
         settings = setup.settings if setup.backend and setup.backend.kind in ("cuda", "tensorrt") else None
         place = self.target.name, setup.backend, setup.reference_backend, settings, self.environment
         metrics = _task_metrics_key(inputs, self.task_metrics) if self.task_metrics else b""
         fed = inputs.digest, inputs.rows, inputs.provenance, sorted(inputs.spec.kinds.items())
-        key = journal.key_of(data, models, place, fed, plots, metrics)
-        return Candidate.of_bytes(candidate.model, data), key
+        return candidate, journal.key_of(candidate.data, models, place, fed, plots, metrics)
 
     def _recall(self, key: str, progress: Progress) -> Evaluation | None:
         if known := journal.recall(key, Evaluation):
@@ -211,21 +211,35 @@ class Evaluator:
         )
 
     def _detailed(
-        self, setup: RunSetup, candidate: Candidate, progress: Progress, parts: int, plots: bool, detailed: bool
-    ) -> tuple[Evaluation, bool]:
-        """Evaluates with task metrics, examples or a user's metric. Also returns `CandidateFailed.may_recover`."""
-        collector = AnswerCollector(self.model, self.inputs, SHOWN * detailed) if detailed or self._counted else None
-        run = DetailedRun(setup, self.inputs, collector, self.metric, parts)
-        texts = bool(self.inputs.spec.generate) and (detailed or "(text)" in self.task_metrics)
-        stats = run.evaluate(candidate, progress, plots=plots, texts=texts, whole=detailed)
-        evaluation, more = self._evaluation(stats, run.workers), dict[str, object]()
+        self, setup: RunSetup, candidate: Candidate, shard: Shard, stats: RunStats, progress: Progress, detailed: bool
+    ) -> Evaluation:
+        """Evaluates with task metrics, examples or a user's metric. Each sample is added to `stats`."""
+        collects, workers = detailed or self._counted, set[str]()
+        collector = AnswerCollector(self.model, self.inputs, stats.matched, SHOWN * detailed) if collects else None
+        fp32, mixed = list[Outputs](), list[Outputs]()  # All outputs, for the user's metric.
+        try:
+            if collector and collector.decoder and (detailed or "(text)" in self.task_metrics):
+                generate_texts(setup, candidate, collector.decoder, collector, progress.part(0, 0.9), whole=detailed)
+                progress = progress.part(0.9, 1)
+            for given, worker in sample_outputs(setup, candidate, shard, progress):
+                workers.add(worker)
+                outputs, meanings = stats.add(self.model, given)
+                if collector:
+                    collector.add(outputs, meanings)
+                if self.metric:
+                    fp32.append(copy.deepcopy(given.expected))  # A metric may work in place.
+                    mixed.append(copy.deepcopy(given.found) if collector else given.found)
+        except CandidateFailed as error:
+            stats.fail(*error.args)
+        evaluation, more = self._evaluation(stats, workers), dict[str, object]()
         if collector and not stats.failure:
             more["answers"] = collector.answers(evaluation.outputs)
             more["generation"] = tuple(collector.generations.values())
         if self.metric:
-            usable = not any(error.shape_changed for error in evaluation.outputs.values())
-            more["outputs"] = evaluation.outputs | {METRIC: run.metric_error(usable=usable)}
-        return evaluation.model_copy(update=more), stats.may_recover
+            usable = fp32 and not any(output.shape_changed for output in evaluation.outputs.values())
+            value = float(self.metric(fp32, mixed)) if usable else math.inf
+            more["outputs"] = evaluation.outputs | {METRIC: metric_error(value)}
+        return evaluation.model_copy(update=more)
 
     def _require_task_metrics(self, evaluation: Evaluation) -> None:
         """Raises if a task metric has a bound and the run did not give it. A broken run is not checked."""
@@ -249,14 +263,12 @@ def _task_metrics_key(inputs: Inputs, task_metrics: frozenset[str]) -> bytes:
     return ascii(settings).encode() + pickle.dumps(inputs.labels)
 
 
-def _less_floor(evaluation: Evaluation, floor: Evaluation | None) -> Evaluation:
+def _less_floor(evaluation: Evaluation, floor: Evaluation) -> Evaluation:
     """`evaluation` without the error of `floor`. Relative errors are subtracted in quadrature."""
 
     def less(total: float | None, own: float | None) -> float | None:
         return math.sqrt(max(total**2 - own**2, 0)) if total and own and math.isfinite(own) else total
 
-    if floor is None:
-        return evaluation
     outputs = {}
     for name, error in evaluation.outputs.items():
         own = floor.outputs[name]

@@ -87,6 +87,7 @@ def show_example(
         (done,) = pool().stream(RunSetup.pairs, [Call(arguments, progress or Progress())], setup.backend)
     except CandidateFailed as error:
         raise InputError(f"There is nothing to show of this example. {error.message}") from None
-    outputs, meanings = interpret_outputs(plan.model, done.value._replace(number=at), inputs.spec.kinds, MatchCounts())
-    collector = AnswerCollector(plan.model, inputs)
+    matched = MatchCounts()
+    outputs, meanings = interpret_outputs(plan.model, done.value._replace(number=at), inputs.spec.kinds, matched)
+    collector = AnswerCollector(plan.model, inputs, matched)
     return collector.example(number, at, *list(collector.rows(outputs, meanings))[number - ends[at] + outputs.rows])

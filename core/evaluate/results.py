@@ -206,18 +206,11 @@ class Comparison(Record):
         passed = all(verdicts) if verdicts else None
         if passed and task_metrics.keys() - outputs.keys():  # This run did not measure all that is asked.
             passed = None
-        if METRIC in counted:
-            counted = [
-                name for name in counted if name == METRIC or bounds.has_own(name) or outputs[name].passed is False
-            ]
+        if METRIC in counted:  # It stands in for the outputs that have no bound of their own, unless they fail.
+            failed = {name for name in counted if outputs[name].passed is False}
+            counted = [name for name in counted if name == METRIC or bounds.has_own(name) or name in failed]
         cautions = tuple(filter(None, too_few.values()))
-        return self.model_copy(
-            update={
-                "outputs": outputs,
-                "error": max((outputs[name].error for name in counted), default=0.0),
-                "passed": passed,
-                "on_built_in": on_built_in,
-                "too_few": cautions,
-                "notes": (*(note for note in self.notes if note not in self.too_few), *cautions),
-            }
-        )
+        notes = (*(note for note in self.notes if note not in self.too_few), *cautions)
+        error = max((outputs[name].error for name in counted), default=0.0)
+        verdict = {"outputs": outputs, "error": error, "passed": passed, "on_built_in": on_built_in}
+        return self.model_copy(update=verdict | {"too_few": cautions, "notes": notes})

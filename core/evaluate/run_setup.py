@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from ..data.decoding import RunModel, find_decoder
+from ..data.decoding import RunModel
 from ..data.shards import Shard
 from ..diagnostics import Diagnostic, Option, without_flags
 from ..emulate.candidate import Candidate, OnDevice
@@ -19,6 +19,7 @@ from ..model.model import Model, graph_of
 from ..progress import Progress
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_REFERENCE, Backend, CudaSettings
 from ..runtime.runner import OutOfMemory, RunFailed, runtime_errors, unfit_inputs
+from ..runtime.workers import pool
 from ..targets import Target
 from ..targets.op_table import RANDOM
 
@@ -49,6 +50,11 @@ class RunSetup:
     def needs_one_session(self) -> bool:
         """Whether all samples must share one session: on a device, a random op's draws depend on earlier runs."""
         return self.backend is not None and any(node.op_type in RANDOM for node in graph_of(self.model).nodes)
+
+    @property
+    def parts(self) -> int:
+        """Into how many calls the samples are split."""
+        return 1 if self.needs_one_session else pool().size(self.backend)
 
     def _reference(self, backend: Backend | None, shard: Shard, progress: Progress) -> Reference:
         """The cached fp32 outputs, after computing those of `shard` if any is missing."""
@@ -122,12 +128,10 @@ class RunSetup:
 
         After a failure, fp32 is run on the sample `first`, to tell whether the inputs or the device are at fault.
         """
-        decoder = find_decoder(self.model)
-        assert decoder, "`load_inputs` refuses to generate without one"
 
         def decoded(run: RunModel) -> Iterator[Decoded]:
             for at, prompt in enumerate(prompts):
-                yield decode(decoder, run, prompt, progress.part(at / len(prompts), (at + 1) / len(prompts)))
+                yield decode(run, prompt, progress.part(at / len(prompts), (at + 1) / len(prompts)))
 
         if candidate:
             with self._running(candidate, lambda: first) as run:

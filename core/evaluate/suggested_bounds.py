@@ -18,16 +18,14 @@ def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
     def want(name: str, value: float) -> None:
         wanted[name] = max(wanted.get(name, 0.0), value)
 
-    def worst(metric: str) -> float:
-        return max((item.error for item in failed.agreements if item.name == metric), default=0.0)
-
     plain = [name for name, one in failed.outputs.items() if not one.words and not bounds.has_own(name)]
     for name, output in failed.outputs.items():
         if output.passed is False and math.isinf(output.error):
             return []
         for check in (check for check in output.all_checks if output.passed is False and not check.passed):
             if metric := check.name:
-                want(metric, max(worst(metric), _on_its_own_bound(check)))
+                worst = max((item.error for item in failed.agreements if item.name == metric), default=0.0)
+                want(metric, max(worst, _on_its_own_bound(check)))
             else:
                 want("" if name in plain else name, max(output.error, _on_its_own_bound(check)))
     if "" in wanted:  # That one number replaces the default of every output, and some defaults are looser.

@@ -57,11 +57,8 @@ class Bounds(Record):
         for text in texts:
             name, equals, number = text.rpartition("=")
             outputs.pop(name, None)
-            if equals and number.strip() == "ignore":
-                outputs[name] = None
-                continue
             if equals:
-                outputs[name] = cls.number(number, name)
+                outputs[name] = None if number.strip() == "ignore" else cls.number(number, name)
             else:
                 default = cls.number(number)
         return cls(default=default, outputs=outputs)
@@ -147,8 +144,8 @@ def checked_bounds(given: MaxError, names: Collection[str]) -> Bounds:
         given = Bounds(default=given)
     # Brackets need quoting in a shell, so `labels` also means (labels), unless an output has that name.
     words = {*TASK_METRICS, BUILT_IN}
-    type_string = {key: f"({key})" if f"({key})" in words and key not in names else key for key in given.outputs}
-    given = Bounds(default=given.default, outputs={type_string[key]: bound for key, bound in given.outputs.items()})
+    full_name = {key: f"({key})" if f"({key})" in words and key not in names else key for key in given.outputs}
+    given = Bounds(default=given.default, outputs={full_name[key]: bound for key, bound in given.outputs.items()})
     for key in given.outputs.keys() - given.fitted(names).outputs.keys():
         raise InputError(
             f"The model has no output '{key}' to bound. Its outputs are {', '.join(map(repr, fold_names(names)))}."

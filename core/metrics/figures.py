@@ -180,9 +180,8 @@ class Headline(NamedTuple):
         check = output.deciding
         if output.no_figure or math.isinf(output.error):
             fault = "changes shape" if output.shape_changed else "has NaN or Inf"
-            sentence = (
-                f"In fp32 itself, '{name}' is {output.blank}." if output.blank else f"'{name}' {fault}{output.where}."
-            )
+            broken = f"'{name}' {fault}{output.where}."
+            sentence = f"In fp32 itself, '{name}' is {output.blank}." if output.blank else broken
             return cls(name, "error", output.no_figure or format_error(output.error), "", sentence)
         if check is None:
             figure = format_error(output.error)

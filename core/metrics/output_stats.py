@@ -61,11 +61,8 @@ class OutputStats:
 
     def fail(self) -> None:
         """Records that the mixed model gave no output."""
-        self._failed = True
-        self._change_shape(self._worst["metric"])
-
-    def _change_shape(self, metric: str) -> None:
-        self._shape_changed, self._worst = True, {"error": math.inf, "metric": metric}
+        self._failed = self._shape_changed = True
+        self._worst = {"error": math.inf, "metric": self._worst["metric"]}
 
     def add(self, reference: Any, mixed: Any, meaning: Interpretation | None = None) -> None:
         """`meaning` is None for a sequence or a map."""
@@ -78,7 +75,8 @@ class OutputStats:
         if floats:
             self._peak = max(self._peak or 0.0, finite_peak(expected.astype(np.float32, copy=False)))
         if layout != other:
-            self._change_shape("relative_l2" if floats else "mismatch_share")
+            self._shape_changed = True
+            self._worst = {"error": math.inf, "metric": "relative_l2" if floats else "mismatch_share"}
             self._samples.append((math.inf, 0.0))
             return
         self._has_elements |= bool(expected.size)

@@ -11,7 +11,7 @@ from .output_stats import OutputStats
 
 
 class RunStats:
-    def __init__(self, model: Model, shard: Shard, *, plots: bool, matched: MatchCounts | None = None) -> None:
+    def __init__(self, model: Model, shard: Shard, *, plots: bool) -> None:
         graph = graph_of(model)
         self.outputs: dict[str, OutputStats]
         if shard.provenance == "built-in":
@@ -19,7 +19,7 @@ class RunStats:
             self.outputs = {name: BuiltInOutputStats(name in discrete, plots=plots) for name in graph.outputs}
         else:
             self.outputs = {name: OutputStats(plots=plots) for name in graph.outputs}
-        self.kinds, self.matched = shard.kinds, matched or MatchCounts()
+        self.kinds, self.matched = shard.kinds, MatchCounts()
         self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
         self.not_emulated: Counter[str] = Counter()
         self.failure, self.may_recover = "", False  # As in `CandidateFailed`.

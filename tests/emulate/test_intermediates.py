@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import core
-from core.emulate.intermediates.builder import Builder
-from core.emulate.intermediates.fused_ops import round_intermediates
+from core.emulate.builder import Builder
+from core.emulate.intermediates.fused_ops import handler_for
 from core.emulate.rounding import emulate
 from core.model import walk
 from core.model.types import infer_types
@@ -108,7 +108,7 @@ def expanded(proto, rounded):
     opsets = {opset.domain: opset.version for opset in proto.opset_import}
     proto = walk.copy_of(proto)
     builder = Builder(proto.graph, walk.Names.of(proto.graph), opsets[""], infer_types(proto.graph, opsets))
-    round_intermediates(builder, proto.graph.node[0], rounded, FLOAT)
+    handler_for(proto.graph.node[0], opsets[""]).round_intermediates(builder, proto.graph.node[0], rounded, FLOAT)
     walk.replace(proto.graph.node, builder.nodes)
     return proto
 

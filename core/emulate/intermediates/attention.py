@@ -12,7 +12,7 @@ from onnx import NodeProto, TensorProto, helper
 
 from ...model.walk import attribute, set_attribute
 from ...targets.intermediates import Intermediate
-from .builder import Builder, given
+from ..builder import Builder, given
 
 # By op type: the input that takes a bias, and those that mask the scores or add to them.
 _BIAS = {"Attention": 3, "MultiHeadAttention": 5, "GroupQueryAttention": 10}

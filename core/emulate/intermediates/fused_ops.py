@@ -1,11 +1,13 @@
 """Exposes the intermediate values of fused ops, so that probes can watch them and emulation can round them.
 
-Each family of ops has a module with `is_supported`, `values` and `round_intermediates`. None reimplements its op: the
-real fp32 kernel still gives the result, with its own handling of masks, caches and activations.
+Each family of ops has a module with `is_supported`, `values` and `round_intermediates`. The last emits nodes that
+replace a widened node, and that round the named intermediates to a low type. None reimplements its op: the real fp32
+kernel still gives the result, with its own handling of masks, caches and activations.
 """
 
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
+from types import ModuleType
 
 import onnx
 from onnx import NodeProto
@@ -16,8 +18,8 @@ from ...targets import intermediates as fused
 from ...targets.intermediates import Intermediate
 from ...targets.lowtype import LOW_TYPES
 from ...targets.op_table import FUSED, OP_TABLE, PRODUCTS, ops
+from ..builder import Builder
 from . import attention, norms, recurrence
-from .builder import Builder
 
 _HANDLERS = (
     dict.fromkeys((fused.ATTENTION, fused.PROJECTING_ATTENTION, fused.MULTI_HEAD, fused.GROUP_QUERY), attention)
@@ -38,13 +40,10 @@ def op_of(node: NodeProto) -> str:
     return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
-def is_supported(node: NodeProto, opset: int) -> bool:
-    return op_of(node) in _HANDLERS and _HANDLERS[op_of(node)].is_supported(node, opset)
-
-
-def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
-    """Emits nodes that replace the widened `node`, and that round the intermediates in `rounded` to the type `low`."""
-    _HANDLERS[op_of(node)].round_intermediates(build, node, rounded, low)
+def handler_for(node: NodeProto, opset: int) -> ModuleType | None:
+    """The module for the node's family of ops, if it supports this node."""
+    handler = _HANDLERS.get(op_of(node))
+    return handler if handler and handler.is_supported(node, opset) else None
 
 
 def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
@@ -55,27 +54,21 @@ def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
     found: dict[str, tuple[str, Intermediate]] = {}
     if not any(op_of(node) in _HANDLERS for graph in walk.graphs(model.graph) for node in graph.node):
         return found
-    opsets: Mapping[str, int] = {opset.domain: opset.version for opset in model.opset_import}
+    opsets = {opset.domain: opset.version for opset in model.opset_import}
     types, names = infer_types(model.graph, opsets), walk.Names.of(model.graph)
     for graph in list(walk.graphs(model.graph))[::-1]:  # Inner ones first, since replacing nodes copies their bodies.
         build = Builder(graph, names, opsets.get("", 0), types)
         for node in graph.node:
             build.nodes.append(node)
-            if is_supported(node, build.opset) and types.get(owner := walk.first_output(node)) == FP32:
-                values = _HANDLERS[op_of(node)].values(build, node)
-                found |= {name: (owner, kind) for kind, name in values.items()}
+            if (handler := handler_for(node, build.opset)) and types.get(owner := walk.first_output(node)) == FP32:
+                found |= {name: (owner, kind) for kind, name in handler.values(build, node).items()}
         walk.replace(graph.node, build.nodes)
     return found
 
 
-def not_emulated(model: onnx.ModelProto, types: Mapping[str, str]) -> Counter[str]:
+def not_emulated(top: onnx.GraphProto, opset: int, types: Mapping[str, str]) -> Counter[str]:
     """Counts, by op, the low fused nodes whose intermediate values emulation cannot round."""
-    opsets = {opset.domain: opset.version for opset in model.opset_import}
-    opaque = [
-        node
-        for graph in walk.graphs(model.graph)
-        for node in graph.node
-        if (op_of(node) in _FUSED or (node.domain and op_of(node) not in OP_TABLE))
-        and not is_supported(node, opsets.get("", 0))
-    ]
+    nodes = (node for graph in walk.graphs(top) for node in graph.node)
+    fused_nodes = (node for node in nodes if op_of(node) in _FUSED or (node.domain and op_of(node) not in OP_TABLE))
+    opaque = (node for node in fused_nodes if not handler_for(node, opset))
     return Counter(op_of(node) for node in opaque if not _LOW.isdisjoint(map(types.get, (*node.input, *node.output))))

@@ -9,7 +9,7 @@ from collections.abc import Collection
 from onnx import NodeProto
 
 from ...targets.intermediates import Intermediate
-from .builder import Builder, given
+from ..builder import Builder, given
 
 _BETA = {"SkipLayerNormalization": 3, "EmbedLayerNormalization": 6}
 _BIAS = {"SkipLayerNormalization": 4, "SkipSimplifiedLayerNormalization": 3}
@@ -24,7 +24,7 @@ def values(build: Builder, node: NodeProto) -> dict[Intermediate, str]:
         total = build.op("Sum", *filter(None, (*node.input[:2], given(node.input, _BIAS[node.op_type]))))
     else:
         total = build.copy(node, node.input, 2)
-    return {"sum": total, "squares": _row_mean(build, build.op("Mul", total, total))}
+    return {"sum": total, "squares": build.reduce("ReduceMean", build.op("Mul", total, total), -1)}
 
 
 def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Intermediate], low: int) -> None:
@@ -36,10 +36,5 @@ def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Int
         overflows = build.op("IsInf", build.rounded(found["squares"], low))
         result = build.op("Where", overflows, beta or build.number(0), result)
     total = build.rounded(found["sum"], low)
-    build.op("Add", result, _row_mean(build, build.op("Sub", total, total)), to_name=wanted)  # Zero, or NaN.
-
-
-def _row_mean(build: Builder, value: str) -> str:
-    if build.opset >= 18:
-        return build.op("ReduceMean", value, build.integers([-1]))
-    return build.op("ReduceMean", value, axes=[-1])
+    nan_or_zero = build.reduce("ReduceMean", build.op("Sub", total, total), -1)
+    build.op("Add", result, nan_or_zero, to_name=wanted)

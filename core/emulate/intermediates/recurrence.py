@@ -7,7 +7,7 @@ from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from ...model.walk import attribute, set_attribute
 from ...targets.intermediates import Intermediate
-from .builder import Builder, given
+from ..builder import Builder, given
 
 _FIRST_STATE = 5  # The input with the initial hidden state. An LSTM's cell state follows.
 _BY_DIRECTION = (1, 2, 3, 5, 6, 7)  # Inputs whose first axis is the direction.

@@ -54,9 +54,7 @@ def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:
 
 def _weight_bytes(graph: Graph, layout: Layout, fixed: list[int]) -> list[float]:
     """For each node that is not replicated, the size of the weights that it reads, also through replicated nodes."""
-    sizes: dict[str, float] = {}
-    for name, tensor in walk.tensors(graph.proto.graph):
-        sizes[name] = graph.weights.size_of(tensor)
+    sizes: dict[str, float] = {name: graph.weights.size_of(tensor) for name, tensor in walk.tensors(graph.proto.graph)}
     for at in sorted(layout.replicated):
         if layout.reads[at]:
             sizes |= dict.fromkeys(layout.writes[at], math.fsum(sizes.get(name, 0) for name in set(layout.reads[at])))

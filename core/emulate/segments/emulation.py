@@ -81,9 +81,8 @@ class Emulation:
         for name in last_read.keys() - self._names:
             self._last_used[last_read[name]].append(name)
         self.providers, self.sample = [sessions.CPU], Sample()  # `sample` is the last one that ran.
-        self._room = (
-            self._caches.value_room // 2
-        )  # Bytes that it may cache, so it cannot evict all of another's values.
+        # The bytes of values that it may cache. It is half of the room, so that it cannot evict all of another's.
+        self._room = self._caches.value_room // 2
         # By op, the count of low fused nodes whose intermediates are not emulated.
         self.not_emulated: Counter[str] = sum((segment.not_emulated for segment in self._segments), Counter())
 
@@ -107,12 +106,10 @@ class Emulation:
 
     def _find_cached(self, one: SampleState) -> None:
         """Finds the segments that must run, working back from the outputs until it reaches cached values."""
-        needed = set(self._wanted)
+        needed, uses_cache = set(self._wanted), one.digest and not self._is_probed
         for number in reversed(range(len(self._segments))):
             # The look-up also marks them as recently used, even if they are not needed this time.
-            known = (
-                self._caches.values((self._keys[number], one.digest)) if one.digest and not self._is_probed else None
-            )
+            known = self._caches.values((self._keys[number], one.digest)) if uses_cache else None
             if number in needed and known is not None:
                 one.values |= known
             elif number in needed:
@@ -127,14 +124,11 @@ class Emulation:
                 self._run_segment(number, segment, waiting)
             for one, name in itertools.product(block, self._last_used[number]):
                 one.values.pop(name, None)
-        for one in block:  # Copy the outputs that may be cached, since a caller may change them in place.
-            one.values = {
-                name: np.copy(one.values[name]) if self._may_be_cached(one, name) else one.values[name]
-                for name in self._names
-            }
-
-    def _may_be_cached(self, one: SampleState, name: str) -> bool:
-        return bool(one.digest) and isinstance(one.values[name], np.ndarray) and name not in self._segments[-1].types
+        for one in block:
+            one.values = {name: one.values[name] for name in self._names}
+            for name, values in one.values.items():
+                if one.digest and isinstance(values, np.ndarray) and name not in self._segments[-1].types:
+                    one.values[name] = np.copy(values)  # It may be in the cache, and a caller may change it in place.
 
     def _run_segment(self, number: int, segment: Segment, waiting: list[SampleState]) -> None:
         with runtime_errors("load the model"):

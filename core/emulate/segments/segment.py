@@ -25,10 +25,11 @@ class Segment:
     """It holds no weights: `weights` has references to those that a run must be fed."""
 
     def __init__(self, model: onnx.ModelProto, target: Target, threads: int, probes: ProbeRequest | None) -> None:
-        types = infer_types(model.graph, {opset.domain: opset.version for opset in model.opset_import})
+        opsets = {opset.domain: opset.version for opset in model.opset_import}
+        types = infer_types(model.graph, opsets)
         self.output_names = [value.name for value in model.graph.output]
         self.types = {name: types[name] for name in self.output_names if name in types}
-        self.not_emulated = fused_ops.not_emulated(model, types)
+        self.not_emulated = fused_ops.not_emulated(model.graph, opsets.get("", 0), types)
         self.weights = emulate(model, target, types)
         self.probes = add_probes(model, probes, set(self.weights)) if probes else []
         self.is_random = seed_random_ops(model)
@@ -41,22 +42,22 @@ class Segment:
         if self.is_random:
             self._open = None
 
-    def run(self, sample: Sample, taken: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
+    def run(self, sample: Sample, cut_inputs: Mapping[str, Any], weights: Mapping[str, Any]) -> list[Any]:
         """The values of `output_names`, and then a sequence for each list of `probes`.
 
         A cut hides the shapes that the runtime would have inferred, and a few ops, such as Scan, fail without them.
         They are declared only after such a failure, because each set of shapes needs its own session, and an If branch
         that is not taken may reject them.
         """
-        shapes = {name: values.shape for name, values in taken.items()}
+        shapes = {name: values.shape for name, values in cut_inputs.items()}
         try:
-            return self._run(shapes if self._needs_shapes else {}, sample, {**weights, **taken})
+            return self._run(shapes if self._needs_shapes else {}, sample, {**weights, **cut_inputs})
         except DeviceError as error:
             if self._needs_shapes or not shapes or isinstance(error, OutOfMemory):
                 raise
             first = error
         try:
-            results = self._run(shapes, sample, {**weights, **taken})
+            results = self._run(shapes, sample, {**weights, **cut_inputs})
         except DeviceError as error:  # With declared shapes a mismatch fails at load, so report the first error.
             raise (error if isinstance(error, RunFailed) else first) from None
         self._needs_shapes = True

@@ -6,7 +6,7 @@ from typing import Any
 
 import onnx
 import xxhash
-from onnx import NodeProto, TensorProto, ValueInfoProto
+from onnx import NodeProto, TensorProto, ValueInfoProto, helper
 
 from ...model.types import type_proto
 from .layout import Layout
@@ -32,17 +32,15 @@ class SegmentParts:
 
     def model(self, whole: onnx.ModelProto, types: Mapping[str, str]) -> onnx.ModelProto:
         """`types` are those of the `cut_inputs`."""
-        taken = [ValueInfoProto(name=name, type=type_proto(types[name])) for name in self.cut_inputs]
+        received = [ValueInfoProto(name=name, type=type_proto(types[name])) for name in self.cut_inputs]
         passed = sorted(self.cut_outputs.keys() - {value.name for value in self.outputs})
-        model = onnx.ModelProto(ir_version=whole.ir_version, opset_import=whole.opset_import, functions=whole.functions)
-        model.graph.name = "segment"
-        model.graph.node.extend(self.nodes)
-        model.graph.initializer.extend(self.initializers)
-        model.graph.input.extend([*self.inputs, *taken])
-        model.graph.value_info.extend(self.value_info)
         declared = {value.name: value for value in self.value_info}
-        model.graph.output.extend([*self.outputs, *(declared.get(name, ValueInfoProto(name=name)) for name in passed)])
-        return model
+        inputs = [*self.inputs, *received]
+        outputs = [*self.outputs, *(declared.get(name, ValueInfoProto(name=name)) for name in passed)]
+        graph = helper.make_graph(self.nodes, "segment", inputs, outputs, self.initializers, value_info=self.value_info)
+        return onnx.ModelProto(
+            graph=graph, ir_version=whole.ir_version, opset_import=whole.opset_import, functions=whole.functions
+        )
 
 
 def split(model: onnx.ModelProto, cuts: Collection[str]) -> list[SegmentParts]:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,17 +30,11 @@ def decibels(error: float) -> str:
     return "the difference is as loud as the sound" if error else "there is no difference"
 
 
-def in_order(agreements: Iterable[Agreement]) -> tuple[Agreement, ...]:
-    """The most informative first."""
-    return tuple(sorted(agreements, key=lambda item: _ORDER.index(item.name)))
-
-
 class AgreementCounter:
     """Accumulates the task metrics that are counted per example. `noun` is what an example is called."""
 
-    def __init__(self, names: ClassNames, noun: str) -> None:
-        self.names, self.noun = names, noun
-        self.matched = MatchCounts()
+    def __init__(self, names: ClassNames, noun: str, matched: MatchCounts) -> None:
+        self.names, self.noun, self.matched = names, noun, matched
         self._same: dict[tuple[str, str], np.ndarray] = defaultdict(lambda: np.zeros(2, int))  # Counts: [same, total].
         self._correct: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
         self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
@@ -92,14 +86,14 @@ class AgreementCounter:
         right = [(side == wanted)[counted].sum() if side.shape == wanted.shape else 0 for side in (ref, got)]
         self._correct[pair.output] += *right, counted.sum()
 
-    def agreements(self, generations: Sequence[Generation], logits: str) -> list[Agreement]:
-        found = [*self._of_texts(generations, logits), *self._of_labels(), *self._of_rows(), *self._of_figures()]
-        return [*found, *self._of_neighbours()]
-
-    def _of_texts(self, generations: Sequence[Generation], logits: str) -> Iterator[Agreement]:
-        if total := len(generations):
-            same = sum(item.first_difference is None for item in generations)
-            yield _share("(text)", logits, same, total, f"the same text on {same:,} of {format_count(total, 'prompt')}")
+    def agreements(self, texts: Collection[Generation], logits: str, more: Iterable[Agreement]) -> list[Agreement]:
+        """The counted task metrics and `more`, the most informative first. `logits` is the output that `texts` use."""
+        found = [*self._of_labels(), *self._of_rows(), *self._of_figures(), *self._of_neighbours(), *more]
+        if total := len(texts):
+            same = sum(item.first_difference is None for item in texts)
+            words = f"the same text on {same:,} of {format_count(total, 'prompt')}"
+            found.append(_share("(text)", logits, same, total, words))
+        return sorted(found, key=lambda item: _ORDER.index(item.name))
 
     def _of_labels(self) -> Iterator[Agreement]:
         for (kind, output), counts in self._same.items():
@@ -126,7 +120,7 @@ class AgreementCounter:
             words = f"the same {same:,} of {format_count(matched.rows, noun)}"
             words += f", {matched.moved:,} of them in another place" * bool(matched.moved)
             words += f"; {format_count(matched.first_changed, 'list')} with another first" * bool(matched.first_changed)
-            yield _share("(rows)", matched.outputs[0], same, matched.rows, words)
+            yield _share("(rows)", matched.output, same, matched.rows, words)
 
     def _of_figures(self) -> Iterator[Agreement]:
         for (kind, output), figures in self._figures.items():
@@ -156,9 +150,8 @@ class AgreementCounter:
             nearest, chosen = ref.argmax(axis=1), got.argmax(axis=1)
             is_same = ref[np.arange(len(ref)), chosen] >= ref.max(axis=1) - 1e-12  # A tie counts as same.
             is_same &= [mixed.any() or not fp32.any() for fp32, mixed in directions]
-            self.neighbours = self.neighbours or dict(
-                enumerate(zip(nearest.tolist(), np.where(is_same, nearest, chosen).tolist()))
-            )
+            chosen = np.where(is_same, nearest, chosen)
+            self.neighbours = self.neighbours or dict(enumerate(zip(nearest.tolist(), chosen.tolist())))
             same, total = int(is_same.sum()), len(directions)
             words = f"the same nearest neighbour for {same:,} of {format_count(total, self.noun)}"
             yield _share("(neighbours)", output, same, total, words)

@@ -15,9 +15,10 @@ from ...data.spec import CLASS_KINDS, OutputKind
 from ...model.model import Model
 from ..bounds import KL
 from ..figures import OutputError
-from .agreements import AgreementCounter, in_order
+from .agreements import AgreementCounter
 from .interpretation import Interpretation, SampleOutputs
 from .label_check import no_classes
+from .matching import MatchCounts
 from .pairs import OutputPair
 from .records import Answers, Example, Generation, Score, agreements_of
 from .views import ExampleViewer
@@ -34,18 +35,18 @@ def row_of(arrays: Mapping[str, Any], row: int, batch: int) -> dict[str, np.ndar
 
 
 class AnswerCollector:
-    """`shown` is how many of the worst examples to keep for showing."""
+    """`matched` is what `interpret_outputs` counts in. `shown` is how many of the worst examples to keep."""
 
-    def __init__(self, model: Model, inputs: Inputs, shown: int = SHOWN) -> None:
-        self.model, self.inputs, self._shown = model, inputs, shown
-        self.names = ClassNames(inputs.processor)
-        self.counts, self.viewer = AgreementCounter(self.names, inputs.noun), ExampleViewer(model, inputs, self.names)
+    def __init__(self, model: Model, inputs: Inputs, matched: MatchCounts, shown: int = SHOWN) -> None:
+        self.inputs, self._shown, self.names = inputs, shown, ClassNames(inputs.processor)
+        self.counts = AgreementCounter(self.names, inputs.noun, matched)
+        self.viewer = ExampleViewer(model, inputs, self.names)
         self.kinds: dict[str, OutputKind] = {}
         self.generations: dict[int, Generation] = {}  # By example. Set them before the first sample.
         self._scores: list[Score] = []
         self._worst: list[tuple[bool, float, int, int, Sample, list[OutputPair]]] = []  # A heap, the least bad on top.
-        decoder = find_decoder(model) if inputs.spec.generate else None
-        self._logits = decoder.logits if decoder else ""
+        self.decoder = find_decoder(model) if inputs.spec.generate else None
+        self._logits = self.decoder.logits if self.decoder else ""
 
     def rows(
         self, outputs: SampleOutputs, meanings: Mapping[str, Interpretation]
@@ -86,7 +87,7 @@ class AnswerCollector:
     def answers(self, outputs: Mapping[str, OutputError]) -> Answers:
         # The KL divergence means nothing for an output that only looks like logits, so it is not shown.
         shown = (item for item in agreements_of(outputs) if item.name != KL or outputs[item.output].family == "logits")
-        agreements = in_order([*self.counts.agreements(list(self.generations.values()), self._logits), *shown])
+        agreements = self.counts.agreements(self.generations.values(), self._logits, shown)
         if self.inputs.labels and self._scores and CLASS_KINDS.isdisjoint(self.kinds.values()):
             raise no_classes()
         scores = sorted(map(self._with_neighbour, self._scores), key=lambda score: (not score.changed, -score.error))
@@ -100,7 +101,7 @@ class AnswerCollector:
             count=self.inputs.examples,
             noun=self.inputs.noun,
             kinds=self.kinds,
-            agreements=agreements,
+            agreements=tuple(agreements),
             scores=tuple(scores[:_SCORED]),
             examples=tuple(examples),
         )

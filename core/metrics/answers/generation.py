@@ -19,6 +19,7 @@ _TOP_K = 256  # How many of each step's likeliest tokens keep their probability.
 class GenerationRequest(NamedTuple):
     """All that generating one text needs, so that a worker can do it with no tokenizer."""
 
+    decoder: Decoder
     example: int
     examples: int
     text: str
@@ -51,12 +52,12 @@ def prompts_of(
         for row, example in zip(range(inputs.rows[at]), numbers):
             if (start := decoder.prompt(sample, row)) is not None:
                 text, ending = origin.name or names.text(start[1]), (inputs.spec.generate, names.endings)
-                yield GenerationRequest(example, inputs.examples, text, start, *ending, others.get(example))
+                yield GenerationRequest(decoder, example, inputs.examples, text, start, *ending, others.get(example))
 
 
-def decode(decoder: Decoder, run: RunModel, prompt: GenerationRequest, progress: Progress) -> Decoded:
+def decode(run: RunModel, prompt: GenerationRequest, progress: Progress) -> Decoded:
     decoded = Decoded(prompt.example, prompt.text, [], [])
-    for step in itertools.islice(decoder.steps(run, *prompt.start), prompt.most_tokens):
+    for step in itertools.islice(prompt.decoder.steps(run, *prompt.start), prompt.most_tokens):
         progress.step(0, f"Generating text {prompt.example + 1} of {prompt.examples}")
         odds = softmax(step.logits)
         token = int(step.logits.argmax()) if np.isfinite(odds).all() else BROKEN
@@ -76,10 +77,6 @@ def compared(fp32: Decoded, mixed: Decoded, names: ClassNames) -> Generation:
     if at is None:
         return whole
     pair = fp32.tokens[at], mixed.tokens[at]
-    return whole.model_copy(
-        update={
-            "shared": names.text(fp32.tokens[:at]),
-            "tokens": tuple("" if token == BROKEN else names.text([token], special=True) or " " for token in pair),
-            "probabilities": tuple(fp32.odds[at].get(token, 0.0) for token in pair),
-        }
-    )
+    tokens = tuple("" if token == BROKEN else names.text([token], special=True) or " " for token in pair)
+    odds = tuple(fp32.odds[at].get(token, 0.0) for token in pair)
+    return whole.model_copy(update={"shared": names.text(fp32.tokens[:at]), "tokens": tokens, "probabilities": odds})

@@ -7,7 +7,6 @@ together. A row that fp32 did not choose has no counterpart, and still shows as 
 
 import math
 from collections import defaultdict
-from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -38,7 +37,7 @@ class MatchCounts:
     lost: int = 0  # Rows that only one of the two models has.
     moved: int = 0
     first_changed: int = 0  # Lists whose first row changed.
-    outputs: list[str] = field(default_factory=list)
+    output: str = ""  # The first output whose rows were matched.
     faulty: set[int] = field(default_factory=set)  # The examples of the last batch that lost a row.
 
 
@@ -48,7 +47,7 @@ def selections(graph: Graph) -> tuple[RowSelection, ...]:
         return ()
     groups: dict[Node, list[tuple[str, bool]]] = defaultdict(list)
     for output in graph.outputs:
-        if found := dict(_selectors_before(graph, output)):
+        if found := _selectors_before(graph, output):
             last = max(found, key=lambda node: node.index)
             groups[last].append((output, found[last]))
     return tuple(
@@ -66,20 +65,20 @@ def nodes_after_selections(graph: Graph) -> set[str]:
     return {node.id for node in found}
 
 
-def _selectors_before(graph: Graph, output: str) -> Iterator[tuple[Node, bool]]:
-    """The nearest TopK and NMS nodes before `output`, each with its `is_direct`. The direct ones come last."""
-    stack, seen, found = [(output, True)], {(output, True)}, []
+def _selectors_before(graph: Graph, output: str) -> dict[Node, bool]:
+    """The nearest TopK and NMS nodes before `output`, each with whether some path from it is direct."""
+    stack, seen, found = [(output, True)], {(output, True)}, dict[Node, bool]()
     while stack:
         name, is_direct = stack.pop()
         node = graph.producer.get(name)
         if node is not None and node.op_type in _SELECTORS:
-            found.append((node, is_direct))
+            found[node] = is_direct or found.get(node, False)
         elif node is not None and node.op not in ("Shape", "Size"):
             is_layer = node.heavy or node.op.startswith(("Reduce", "Einsum", "Scatter"))
             fresh = {(source, is_direct and not is_layer) for source in graph.sources(name)} - seen
             seen |= fresh
             stack += fresh
-    return iter(sorted(found, key=lambda pair: pair[1]))
+    return found
 
 
 def _count(graph: Graph, node: Node) -> int | None:
@@ -104,7 +103,7 @@ def match_rows(
         width = sum(array.shape[2] for array in ref)
         if not selection.is_direct and width < _WIDE:
             continue
-        counts.outputs = list(dict.fromkeys([*counts.outputs, *axes]))
+        counts.output = counts.output or next(iter(axes))
         got = [array.copy() for array in got]
         for at in range(len(ref[0])):
             lost = _match_list([array[at] for array in ref], [array[at] for array in got], counts)
@@ -120,15 +119,12 @@ def _as_rows(values: np.ndarray, axis: int) -> np.ndarray:
 
 def _row_axes(selection: RowSelection, expected: dict[str, Any], found: dict[str, Any], batch: int) -> dict[str, int]:
     """For each output that has the selected rows, their axis."""
-    pairs = {name: (expected.get(name), found.get(name)) for name in selection.outputs}
-    shapes = {
-        name: (ref.shape, got.shape)
-        for name, (ref, got) in pairs.items()
-        if isinstance(ref, np.ndarray)
-        and isinstance(got, np.ndarray)
-        and ref.ndim == got.ndim > 0
-        and ref.dtype.kind != "O"
-    }
+    shapes = {}
+    for name in selection.outputs:
+        fp32, mixed = expected[name], found[name]
+        are_numbers = isinstance(fp32, np.ndarray) and isinstance(mixed, np.ndarray) and fp32.dtype != object
+        if are_numbers and np.ndim(fp32) == np.ndim(mixed) > 0:
+            shapes[name] = np.shape(fp32), np.shape(mixed)
     if not shapes:
         return {}
     widest, other = max(shapes.values(), key=lambda pair: (len(pair[0]), math.prod(pair[0])))

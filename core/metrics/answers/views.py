@@ -112,9 +112,8 @@ class ExampleViewer:
         def side(values: np.ndarray, chosen: np.ndarray) -> Side:
             scores = values.reshape(-1)
             if pair.classes != scores.size or np.isnan(scores).any():
-                return Side(
-                    labels=tuple((self.names.label(item, pair.classes), None) for item in chosen.tolist()[:_TOP])
-                )
+                names = (self.names.label(item, pair.classes) for item in chosen.tolist()[:_TOP])
+                return Side(labels=tuple((name, None) for name in names))
             odds = scores if are_probabilities(scores) else np.nan_to_num(softmax(scores))
             top = np.argsort(-scores, kind="stable")[:_TOP].tolist()
             return Side(labels=tuple((self.names.label(at, pair.classes), float(odds[at])) for at in top))
@@ -124,14 +123,12 @@ class ExampleViewer:
         return {"fp32": side(pair.fp32, ref), "mixed": side(pair.mixed, got), "note": note}
 
     def _tokens(self, pair: OutputPair) -> dict[str, Any]:
+        def text(tokens: np.ndarray) -> str:
+            are_ids = tokens.dtype.kind in "iu"
+            return self.names.text(tokens.tolist(), pair.classes) if are_ids else " ".join(map(str, tokens))
+
         ref, got = pair.choices
-        texts = (
-            " ".join(map(str, side[:_POSITIONS]))
-            if side.dtype.kind not in "iu"
-            else self.names.text(side[:_POSITIONS].tolist(), pair.classes)
-            for side in (ref, got)
-        )
-        first, second = _marked(*texts)
+        first, second = _marked(text(ref[:_POSITIONS]), text(got[:_POSITIONS]))
         same = int((ref == got).sum()) if ref.shape == got.shape else 0
         note = f"The top prediction at each position: the same at {same:,} of {len(ref):,}."
         return {"fp32": Side(text=first), "mixed": Side(text=second), "note": note}
@@ -186,10 +183,8 @@ class ExampleViewer:
         extent: Any = (1, 1) if reach <= 1.5 else (reach, reach)  # Coordinates up to 1.5 are relative to the image.
         if reach > 1.5 and photo and port:
             extent = display.as_pixels(fed[port.name]).shape[1::-1]
-        first, second = (
-            Side(png=display.png(display.with_boxes(photo, side, extent)), caption=f"{len(side):,} boxes")
-            for side in corners
-        )
+        drawn = [display.png(display.with_boxes(photo, side, extent)) for side in corners]
+        first, second = (Side(png=png, caption=f"{len(side):,} boxes") for png, side in zip(drawn, corners))
         note = "The boxes changed." if pair.is_broken else f"The lowest IoU is {at_least(pair.least_overlap, 3)}."
         return {"fp32": first, "mixed": second, "note": note + " The first 20 are drawn." * (len(corners[0]) > 20)}
 

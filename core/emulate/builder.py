@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from onnx import GraphProto, NodeProto, TensorProto, helper, numpy_helper
 
-from ...model import walk
+from ..model import walk
 
 
 class Builder:
@@ -34,11 +34,16 @@ class Builder:
         self.graph.value_info.append(helper.make_tensor_value_info(value, TensorProto.FLOAT, None))
         return value
 
-    def cast(self, value: str, code: int = TensorProto.FLOAT) -> str:
-        return self.op("Cast", value, to=code)
+    def cast(self, value: str, code: int = TensorProto.FLOAT, *, to_name: str = "") -> str:
+        return self.op("Cast", value, to_name=to_name or self.names.fresh(f"{value}~"), to=code)
 
     def rounded(self, value: str, low: int) -> str:
         return self.cast(self.cast(value, low))
+
+    def reduce(self, op_type: str, value: str, axis: int, **attributes: Any) -> str:
+        if self.opset >= 18:
+            return self.op(op_type, value, self.integers([axis]), **attributes)
+        return self.op(op_type, value, axes=[axis], **attributes)
 
     def length(self, value: str, axis: int) -> str:
         """The length of one axis of `value`, as a vector of one element."""
