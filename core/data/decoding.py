@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..model.model import Model, graph_of
+from ..model.model import Model, Port, graph_of
 from .fill import fill, growing_caches, past_length, to_fixed_batch
 from .fit import Sample, numpy_dtype
 from .roles import cache_axes, cache_outputs, decoder_input, is_cross_attention, role, table_rows, token_input
@@ -22,10 +22,9 @@ class DecodeStep(NamedTuple):
 class Decoder:
     """Runs a language model step by step. Get one from `find_decoder`."""
 
-    def __init__(self, model: Model, ids: str, logits: str) -> None:
-        self.model, self.logits = model, logits
+    def __init__(self, model: Model, ids: Port, logits: str) -> None:
+        self.model, self.ids, self.logits = model, ids, logits
         self.ports = {port.name: port for port in model.inputs}
-        self.ids = self.ports[ids]
         growing = growing_caches(model)
         self.presents = cache_outputs(model)
         length = self.ids.shape[-1] if self.ids.shape else None
@@ -88,7 +87,7 @@ def find_decoder(model: Model) -> Decoder | None:
         if "float" in port.dtype and len(port.shape or (0, 0)) in (2, 3):
             if rows and isinstance(width, int):
                 if _PADDED_VOCABULARY <= width / rows <= 1 / _PADDED_VOCABULARY:
-                    return Decoder(model, ids.name, port.name)
+                    return Decoder(model, ids, port.name)
             elif "logits" in port.name and len(port.shape or (0, 0, 0)) == 3:
-                return Decoder(model, ids.name, port.name)
+                return Decoder(model, ids, port.name)
     return None

@@ -158,9 +158,8 @@ class SampleFinder:
             return [ArraySource(f"{path}, sample {at + 1}", (path,), read) for at, read in enumerate(samples)]
         return [self._entry(path, [path], read_tensors if path.suffix.lower() == ".pb" else read_numpy)]
 
-    def _entry(self, label: Path, files: Iterable[Path], read: Callable[..., Sample]) -> ArraySource:
-        files = tuple(files)
-        return ArraySource(str(label), files, lambda: read(*map(self._within_root, files)))
+    def _entry(self, label: Path, files: Sequence[Path], read: Callable[..., Sample]) -> ArraySource:
+        return ArraySource(str(label), tuple(files), lambda: read(*map(self._within_root, files)))
 
 
 def _only_array(file: Path) -> Any:

@@ -87,7 +87,8 @@ def _from_table(path: Path, examples: LabelledExamples, column: str | None, note
         )
     else:
         raise table.refusal("It is not plain which holds the label.", "label-column")
-    lead = f"The labels are {'column' if is_data else 'the column'} {_column_name(table, at, is_data)} of {path.name}"
+    titles = [f"number {other + 1}" if is_data else table.quoted(other) for other in range(len(keys))]
+    lead = f"The labels are {'column' if is_data else 'the column'} {titles[at]} of {path.name}"
     others = [other for other in range(len(keys)) if other != at]
     by = max(others, key=matches.__getitem__, default=None)
     if by is not None and not any(matches[by]):
@@ -98,12 +99,8 @@ def _from_table(path: Path, examples: LabelledExamples, column: str | None, note
     if by is None:
         notes.add(f"{lead}, in their order.")
         return table.column(at)
-    notes.add(f"{lead}, matched to the files by {_column_name(table, by, is_data)}.")
+    notes.add(f"{lead}, matched to the files by {titles[by]}.")
     return _by_file(path, table.column(by), table.column(at), examples)
-
-
-def _column_name(table: TextTable, at: int, has_no_header: bool) -> str:
-    return f"number {at + 1}" if has_no_header else table.quoted(at)
 
 
 def _is_data(table: TextTable, examples: LabelledExamples) -> bool:

@@ -82,9 +82,8 @@ def cache_axes(port: Port) -> tuple[int | None, int | None]:
     """A KV cache's batch axis and sequence axis. Each is None unless it is dynamic."""
     dynamic = {axis: str(dim).lower() for axis, dim in enumerate(port.shape or ()) if not isinstance(dim, int)}
     named = [axis for axis, name in dynamic.items() if re.search("past|seq|len|total", name)]
-    others = [
-        axis for axis in (len(port.shape or ()) - 2, *dynamic) if axis and "batch" not in dynamic.get(axis, "batch")
-    ]
+    usual = len(port.shape or ()) - 2  # As in [batch, heads, sequence, features].
+    others = [axis for axis in (usual, *dynamic) if axis and "batch" not in dynamic.get(axis, "batch")]
     grows = next(iter(named + others), None)
     return next((axis for axis in dynamic if axis != grows and axis < 2), None), grows
 

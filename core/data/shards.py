@@ -43,10 +43,8 @@ class Shard:
     @classmethod
     def of(cls, inputs: Inputs) -> "Shard":
         numbers = (number for number in range(len(inputs)) if number not in inputs.empty)
-        samples = tuple(
-            ShardSample(at, inputs.digests[at], inputs.rows[at], SampleLoader(inputs, at)) for at in numbers
-        )
-        return cls(samples, inputs.digest, len(inputs), inputs.provenance, inputs.spec.kinds)
+        samples = (ShardSample(at, inputs.digests[at], inputs.rows[at], SampleLoader(inputs, at)) for at in numbers)
+        return cls(tuple(samples), inputs.digest, len(inputs), inputs.provenance, inputs.spec.kinds)
 
     @property
     def first(self) -> int:

@@ -61,9 +61,9 @@ def load_function(named: str) -> Callable[..., Any]:
 def samples_from(named: str) -> Iterator[Sample]:
     """The function takes no argument, and yields or returns dicts of arrays keyed by input name."""
     given, file, end = load_function(named)(), as_path(split_function(named)[0]).absolute(), object()
-    if not isinstance(given, Mapping) and not hasattr(given, "__iter__"):
+    if isinstance(given, Mapping) or not hasattr(given, "__iter__"):
         given = [] if given is None else [given]
-    stream = iter([given] if isinstance(given, Mapping) else given)
+    stream = iter(given)
     while True:
         with _running(named, file):
             sample = next(stream, end)

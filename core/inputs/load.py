@@ -131,7 +131,8 @@ class InputLoader:
             if not 1 <= spec.samples <= MAX_SAMPLES or spec.seed < 0:
                 raise InputError(f"Synthetic inputs need 1 to {MAX_SAMPLES:,} samples, and a seed of 0 or more.")
             generator = (accepted_generator if self.may_run else SampleGenerator)(model, spec.shapes, spec.ranges)
-            return [Origin(generator.loader(spec.seed, at), provenance="synthetic") for at in range(spec.samples)]
+            loaders = (functools.partial(generator.sample, spec.seed, at) for at in range(spec.samples))
+            return [Origin(load, provenance="synthetic") for load in loaders]
         if not spec.path:
             raise InputError("These inputs have no path. Name a file; arrays in memory must be saved as an .npz first.")
         if spec.shapes or spec.ranges:
@@ -217,10 +218,8 @@ class InputLoader:
     def _from_media(self, media: Media) -> Iterator[Origin]:
         model, store, decoder = self.model, ArrayStore(), find_decoder(self.model)
         items = feed(model, media, self.prompts, self.processor, self.spec.preprocessing, self.notes)
-        with contextlib.ExitStack() as stack:
-            run = None
-            if decoder and decoder.has_cache and self.may_run:
-                run = stack.enter_context(Candidate.of_model(model).running())
+        decodes = decoder and decoder.has_cache and self.may_run
+        with Candidate.of_model(model).running() if decodes else contextlib.nullcontext() as run:
             for name, made in items:
                 samples = [fit(model, made, f"what the processor made of '{name[:40]}'", self.notes)]
                 if run and decoder and (prompt := decoder.prompt(samples[0], 0)):

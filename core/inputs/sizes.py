@@ -9,12 +9,12 @@ import contextlib
 import math
 import re
 import time
+import weakref
 from collections.abc import Iterator
 
 from ..data.decoding import RunModel
 from ..emulate.candidate import Candidate
 from ..errors import DeviceError, InputError
-from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..runtime.runner import RunFailed
 from .synthetic import Axis, SampleGenerator
@@ -24,6 +24,7 @@ _WAVEFORM = 16_000  # One second of audio. Tried only if an input has a single l
 _MOST_ELEMENTS, _SECONDS = 1 << 23, 60
 _NUMBER = re.compile(r"(?<![\w.:])\d{1,4}(?!\w)|(?<=: )\d{1,4}\b")
 Lengths = dict[Axis, int]
+_found: weakref.WeakKeyDictionary[Model, dict[tuple[str, str], Lengths]] = weakref.WeakKeyDictionary()
 
 
 def accepted_generator(model: Model, shapes: str, ranges: str) -> SampleGenerator:
@@ -31,16 +32,12 @@ def accepted_generator(model: Model, shapes: str, ranges: str) -> SampleGenerato
     typical = SampleGenerator(model, shapes, ranges)
     if all(length <= 1 for length in typical.free.values()):
         return typical
-    known = graph_of(model).derived(_lengths_cache)
+    known = _found.setdefault(model, {})
     if (shapes, ranges) not in known:
         known[shapes, ranges] = {}
         with contextlib.suppress(DeviceError), Candidate.of_model(model).running() as run:
             known[shapes, ranges] = _search(model, shapes, ranges, run)
     return SampleGenerator(model, shapes, ranges, known[shapes, ranges])
-
-
-def _lengths_cache(graph: Graph) -> dict[tuple[str, str], Lengths]:
-    return {}
 
 
 def _search(model: Model, shapes: str, ranges: str, run: RunModel) -> Lengths:
@@ -49,7 +46,7 @@ def _search(model: Model, shapes: str, ranges: str, run: RunModel) -> Lengths:
     def attempt(generator: SampleGenerator) -> tuple[float, str]:
         """The index of the node that fails, which is infinite if none does, and the runtime's message."""
         try:
-            run(generator.loader(0, 0)())
+            run(generator.sample())
         except RunFailed as error:
             names = re.findall(r"Name:'(.*?)' Status", error.detail)
             return max((graph.index_of.get(name, -1) for name in names), default=-1), error.detail

@@ -1,7 +1,7 @@
 """Seeded inputs that a model accepts: token ids inside their table, masks of ones, floats from 0 to 1."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 
@@ -37,9 +37,9 @@ class SampleGenerator:
                 given = zip(port.shape or (), self.shapes[port.name])
                 self._known.update((dim, length) for dim, length in given if isinstance(dim, str))
         missing = [port for port in self.ports if port.name not in self.shapes]
-        for port in sorted(
-            missing, key=lambda port: (role(port) == "cache", role(port) != "data", -len(port.shape or ()))
-        ):
+        # Data comes first and caches last, because the others take their lengths from the data.
+        order = sorted(missing, key=lambda port: (role(port) == "cache", role(port) != "data", -len(port.shape or ())))
+        for port in order:
             self.shapes[port.name] = self._shape(port, lengths)
         for port in missing if with_role(model, "cache") else ():
             self._follow_cache(port)
@@ -75,12 +75,9 @@ class SampleGenerator:
         elif role(port) in ("positions", "cache_position"):
             self.shapes[port.name] = (*shape[:-1], new)
 
-    def loader(self, seed: int, number: int) -> Callable[[], Sample]:
-        def load() -> Sample:
-            random = np.random.default_rng([seed, number])
-            return {port.name: np.asarray(self._values(port, random)).astype(numpy_dtype(port)) for port in self.ports}
-
-        return load
+    def sample(self, seed: int = 0, number: int = 0) -> Sample:
+        random = np.random.default_rng([seed, number])
+        return {port.name: np.asarray(self._values(port, random)).astype(numpy_dtype(port)) for port in self.ports}
 
     def _values(self, port: Port, random: np.random.Generator) -> np.ndarray:
         shape, dtype, name = self.shapes[port.name], numpy_dtype(port), port.name.lower()

@@ -81,7 +81,7 @@ class ImageFeeder:
         if not lengths <= {1, self.channels} or 0 in (chosen.std or ()):
             raise InputError(f"Give one mean and one deviation, or {self.channels} of each. No deviation may be 0.")
         self.processor = processor.load("AutoImageProcessor")
-        self.options = self._options(notes) if self.processor else {}
+        self.options = self._options() if self.processor else {}
         is_scale_unknown = not (self.processor or chosen.mean or chosen.std) and port.dtype != "uint8"
         if is_scale_unknown and not (chosen.size or chosen.layout):
             cause = "The model has no processor beside it, so how it wants its images is not known."
@@ -92,7 +92,7 @@ class ImageFeeder:
         if is_scale_unknown:
             notes.add("No mean or deviation was given, so pixels run from 0 to 1.")
 
-    def _options(self, notes: set[str]) -> dict[str, Any]:
+    def _options(self) -> dict[str, Any]:
         """The arguments that override the processor's own settings."""
         own, options = self.processor, dict[str, Any]()
         for key, values in (("image_mean", self.chosen.mean), ("image_std", self.chosen.std)):
@@ -102,7 +102,7 @@ class ImageFeeder:
         if not self.size or self._processed(probe, options).shape[1:] == self.size:
             return options
         (height, width), edge = self.size, dict(own.size).get("shortest_edge")
-        notes.add(f"The processor's size was changed to {height}x{width}, which the model takes.")
+        self.notes.add(f"The processor's size was changed to {height}x{width}, which the model takes.")
         exact = {"height": height, "width": width}
         if getattr(own, "do_center_crop", False):  # Scale the resize too, so the crop covers the same part.
             scale = max(height / own.crop_size["height"], width / own.crop_size["width"])

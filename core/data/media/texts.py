@@ -73,9 +73,8 @@ def _from_table(table: TextTable, spec: InputSpec, notes: set[str]) -> list[Prom
     names = [table.quoted(at) for at in chosen]
     is_joined = tuple(keys[at] for at in chosen) in _INSTRUCTION
     how = f"the column {names[0]}" if len(names) == 1 else f"the columns {' and '.join(names)}"
-    notes.add(
-        f"The texts of {table.path.name} are {how}{', joined' if is_joined else ', as pairs' * (len(names) > 1)}."
-    )
+    how += ", joined" if is_joined else ", as pairs" * (len(names) > 1)
+    notes.add(f"The texts of {table.path.name} are {how}.")
     label = keys.index("label") if "label" in keys else None
     if spec.label_column and not spec.labels:
         label = table.find(spec.label_column, "label-column")

@@ -112,7 +112,7 @@ def _synthetic(generator: SampleGenerator) -> Sample:
     for port in with_role(model, "cache"):
         if is_cross_attention(port.name):  # A decoder that starts from an encoder's keys and values needs some.
             generator.shapes[port.name] = tuple(size or length for size in generator.shapes[port.name])
-    sample = generator.loader(0, 0)()
+    sample = generator.sample()
     for name, values in sample.items() if tokens.ids_input(model) else ():
         if is_float(values.dtype) and values.shape[-1:] >= (_LEAST_FEATURES,) and "mask" not in name.lower():
             # Hidden states and embeddings have both signs, and may be as small as 0.1. Larger ones than a model was

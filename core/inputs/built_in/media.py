@@ -58,9 +58,8 @@ def _texts(model: Model, base: Sample, processor: Processor) -> list[Draft]:
         tokens.Row(_CODE, ids(_CODE), "right"),
         tokens.Row(_FOREIGN, ids(_FOREIGN), "left"),
     )
-    ports = {one.name: one for one in model.inputs}
-    settings = {name: values for name, values in made[_WORD].items() if name != port.name and name in ports}
-    settings = {name: values for name, values in settings.items() if role(ports[name]) == "data"}  # A Piper voice's.
+    others = {one.name for one in model.inputs if one != port and role(one) == "data"}
+    settings = {name: values for name, values in made[_WORD].items() if name in others}  # A Piper voice's.
     return tokens.of_rows(model, base | settings, rows, tokenise.pad_id, "text")
 
 

@@ -59,9 +59,8 @@ def of_rows(model: Model, base: Sample, rows: Sequence[Row], pad: int = 0, noun:
         own = len(row.ids) + _PADDING * bool(row.padded and token_mask(model))
         is_fixed = port.shape and isinstance(port.shape[-1], int)
         lengths = [usual] if is_fixed else dict.fromkeys([own, usual, *(one for one in _SHORTER if one < own)])
-        made.append(
-            Draft(row.name, [_sample(model, base, port, row, one, pad) for one in lengths], noun, row.is_prompt)
-        )
+        samples = [_sample(model, base, port, row, length, pad) for length in lengths]
+        made.append(Draft(row.name, samples, noun, row.is_prompt))
     return made
 
 
