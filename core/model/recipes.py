@@ -21,9 +21,9 @@ _BLOCK = 1 << 18  # In elements.
 
 class Recipe(ABC):
     @property
-    @abstractmethod
     def parts(self) -> Sequence["Recipe"]:
         """What it is computed from."""
+        return ()
 
     @abstractmethod
     def blocks(self, read: ReadStored) -> Blocks:
@@ -50,10 +50,6 @@ class Recipe(ABC):
 class _Leaf(Recipe):
     dims: Sequence[int]
     element: int  # Its `TensorProto.DataType`.
-
-    @property
-    def parts(self) -> Sequence[Recipe]:
-        return ()
 
     @property
     def shape(self) -> tuple[int, ...]:

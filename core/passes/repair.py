@@ -1,6 +1,9 @@
 """A repair as the plan records it: enough to replay it without input data."""
 
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 
 class RepairError(Exception):
@@ -14,11 +17,11 @@ class Repair:
     `rescale` stores each value in `exponents` as that power of two times itself, and scales `constants` to match.
     """
 
-    kind: str  # Of the pass that makes it.
-    nodes: tuple[str, ...]  # The ids of the nodes that it changes, or whose values it changes.
-    reason: str
+    kind: str
+    nodes: Annotated[tuple[str, ...], Field(description="The nodes that it changes, or whose values it changes.")]
+    reason: Annotated[str, Field(description="For people; may be reworded.")] = ""
     constants: tuple[str, ...] = ()
-    bound: float | None = None
+    bound: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None
     exponents: tuple[tuple[str, int], ...] = ()
 
     @property

@@ -2,6 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Annotated
+
+from pydantic import Field
 
 from ..errors import InputError
 from ..targets.lowtype import DType, low_type
@@ -15,11 +18,11 @@ class Override:
 
     selector: str
     colour: Colour
-    note: str = ""  # Why; it becomes part of the node's reason.
-    tuned: bool = False  # Made by the search, which may replace it. A user's override is fixed.
-    dtype: DType | None = None  # With `always`: this low type, whatever the plan's is.
-    keep_weights: bool = False  # With `never`: its weights stay fp32 too, in a plan that stores weights low.
-    excluding: tuple[str, ...] = ()  # Ids of nodes that it leaves alone, though `selector` matches them.
+    note: Annotated[str, Field(description="Why. It becomes part of the node's reason.")] = ""
+    tuned: Annotated[bool, Field(description="Made by the search, which may replace it. A user's is fixed.")] = False
+    dtype: Annotated[DType | None, Field(description="With always: this low type, whatever the plan's is.")] = None
+    keep_weights: Annotated[bool, Field(description="With never: the node's weights are not stored low.")] = False
+    excluding: Annotated[tuple[str, ...], Field(description="Ids of nodes that it leaves alone.")] = ()
 
     def __post_init__(self) -> None:
         if isinstance(self.excluding, str):

@@ -6,7 +6,7 @@ from types import MappingProxyType
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..model.model import Model, graph_of
-from ..passes.repair import Repair, RepairError
+from ..passes.repair import RepairError
 from ..system.paths import StrPath
 from ..targets.lowtype import is_low
 from .colours.guards.constraints import Constraint
@@ -34,15 +34,9 @@ def parse_plan(model: Model, text: str | bytes) -> Plan:
 
 def replay(model: Model, file: PlanFile) -> Plan:
     if file.fingerprint != model.fingerprint:
-        raise InputError(
-            Diagnostic(
-                "other_graph",
-                "The plan was made for another graph than {file}'s.",
-                "If this is a new export of the same model, {transfer} carries the plan over. Else make a new one.",
-                file=model.path.name,
-                transfer=Option("transfer"),
-            )
-        )
+        cause = "The plan was made for another graph than {file}'s."
+        remedy = "If this is a new export of the same model, {transfer} carries the plan over. Else make a new one."
+        raise InputError(Diagnostic("other_graph", cause, remedy, file=model.path.name, transfer=Option("transfer")))
     if file.format == 1 and (later := list(_beyond_format_1(file))):
         raise InputError(f'A plan of format 1 has no {later[0]}. Set its "format" to 2, or take that out.')
     options = file.options
@@ -88,13 +82,12 @@ def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
             )
     same_weights = file.weights_hash == model.weights_hash  # Other weights give other ranges.
     ranges = ranges_from(file.evidence, file.fingerprint, file.weights_hash) if file.evidence and same_weights else None
-    repairs = tuple(Repair(**vars(entry)) for entry in file.repairs)
     in_fp32 = {
         node: Constraint(one.reason_code, one.reason) for node, one in file.nodes.items() if not is_low(one.precision)
     }
-    recorded = Recorded() if ranges else Recorded.of(file.dtype, in_fp32, repairs)
+    recorded = Recorded() if ranges else Recorded.of(file.dtype, in_fp32, file.repairs)
     try:
-        return make_rules(model, options, ranges, op_table_of(file), recorded, repairs)
+        return make_rules(model, options, ranges, op_table_of(file), recorded, file.repairs)
     except RepairError as error:
         raise InputError(f"A repair in the plan does not fit the model: {error}. Make a new plan.") from None
 

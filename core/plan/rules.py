@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from ..model.facts import Facts
@@ -44,26 +45,24 @@ class Repairs(NamedTuple):
     replayed: bool = False  # They come from a locked plan, so an edit must search for repairs again.
 
 
+@dataclass(eq=False, repr=False)
 class Rules:
     """`source` is the model's graph, and `graph` is that with every repair made.
 
     Indexes are those of `graph`, and ids are those of `source`: `index_of` and `id_of` go between them.
     """
 
-    def __init__(
-        self,
-        source: Graph,
-        target: Target,
-        low: LowType,
-        facts: Facts,
-        ranges: Ranges | None,
-        table: Mapping[str, Colour],
-        repairs: Repairs,
-        recorded: Recorded,
-    ) -> None:
-        self.source, self.target, self.low, self.table = source, target, low, table
-        self.source_facts, self.ranges, self.recorded = facts, ranges, recorded
-        self.found, self.repairs = repairs, repairs.made
+    source: Graph
+    target: Target
+    low: LowType
+    source_facts: Facts
+    ranges: Ranges | None
+    table: Mapping[str, Colour]
+    found: Repairs
+    recorded: Recorded
+
+    def __post_init__(self) -> None:
+        source, ranges, self.repairs = self.source, self.ranges, self.found.made
         self.repaired: Repaired = source.derived(repaired, self.repairs)
         graph = self.graph = self.repaired.graph
         # With a subset of the repairs. A search makes too many of these to cache them all.
@@ -71,19 +70,19 @@ class Rules:
         self._in_type: dict[Precision, Rules] = {}
         self._derived: dict[Callable[[Rules], Any], Any] = {}
         self.added = frozenset(self.repaired.added)  # They are always fp32, and no plan lists them.
-        self.facts = self.repaired.facts_from(facts)
+        self.facts = self.repaired.facts_from(self.source_facts)
         self.regions: tuple[Region, ...] = graph.derived(find_regions)
-        self.wiring: Wiring = graph.derived(Wiring, target, low, frozenset())
+        self.wiring: Wiring = graph.derived(Wiring, self.target, self.low, frozenset())
         self.lowerings = self.wiring.lowerings
         self.has_ranges = ranges is not None and ranges.are_real
         self._repaired_ranges = self.repaired.ranges_from(ranges) if ranges and self.has_ranges else None
         self.constraints = self._guarded()
         unaided = len(self.constraints.nodes)
         if not self.has_ranges:
-            guard_recorded(self.constraints, recorded)
+            guard_recorded(self.constraints, self.recorded)
         self.inherited = len(self.constraints.nodes) - unaided  # Kept in fp32 only because a locked plan did so.
         rescaled = self.repaired.exponents.keys() & graph.constants.keys()
-        self.defaults = classify(self.constraints, table, self.regions, rescaled)
+        self.defaults = classify(self.constraints, self.table, self.regions, rescaled)
         for index, main in self.wiring.tied.items():
             if self.defaults[index].colour == "never" != self.defaults[main].colour:
                 self.defaults[main] = self.defaults[index]
@@ -113,8 +112,7 @@ class Rules:
         if not is_low(precision) or precision == self.low.name:
             return self
         if precision not in self._in_type:
-            settings = self.source_facts, self.ranges, self.table, self.found, self.recorded
-            self._in_type[precision] = Rules(self.source, self.target, LOW_TYPES[precision], *settings)
+            self._in_type[precision] = replace(self, low=LOW_TYPES[precision])
         return self._in_type[precision]
 
     def index_of(self, node_id: str) -> int:
@@ -144,11 +142,8 @@ class Rules:
 
     def original(self, index: int) -> Node:
         """The source model's node with the id `id_of`, or the node itself if it is one of `added`."""
-        return (
-            self.graph.nodes[index]
-            if index in self.added
-            else self.source.nodes[self.source.index_of[self.id_of(index)]]
-        )
+        graph = self.graph if index in self.added else self.source
+        return graph.nodes[graph.index_of[self.id_of(index)]]
 
     def mention(self, index: int) -> str:
         """The node as messages name it, with its scope."""
@@ -222,7 +217,7 @@ class Rules:
 
     def refusal(self, index: int) -> str | None:
         """Why no override can lower the node, or None if one can."""
-        tied = (other for other, main in self.wiring.tied.items() if main == index)
+        tied = filter(self.wiring.tied.__contains__, self.graph.indexes_of(self.id_of(index)))
         return next(filter(None, map(self._own_refusal, (index, *tied))), None)
 
     def _own_refusal(self, index: int) -> str | None:

@@ -121,4 +121,4 @@ def with_barriers(graph: Graph, edges: Collection[Edge]) -> Graph:
                 node.input[at] = behind[name]
             nodes.append(node)
         walk.replace(inner.node, nodes)
-    return Graph(model, graph.weights)
+    return Graph(model, graph.weights, graph.origins)

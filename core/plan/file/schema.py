@@ -5,7 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 from ...model.ranges import Ranges
-from ...passes import PASSES
+from ...passes.repair import Repair
 from ...targets.lowtype import DType, Precision
 from ...targets.op_table import Colour
 from ..options import IO, Options
@@ -15,32 +15,11 @@ from .structure import Place
 FORMAT = 2
 
 
-class OverrideEntry(BaseModel):
-    selector: str = Field(description="A node id, a glob over ids, scope:GLOB, op:TYPE, or id: before an exact id.")
-    colour: Colour
-    note: str = Field("", description="Why.")
-    tuned: bool = Field(False, description="Made by the search, not by the user.")
-    dtype: DType | None = Field(None, description="With always: this low type, whatever the plan's is.")
-    keep_weights: bool = Field(False, description="With never: the node's weights are not stored low.")
-    excluding: tuple[str, ...] = Field((), description="Ids of nodes that it leaves alone, though they match.")
-
-
 class NodeEntry(BaseModel):
     colour: Colour
     precision: Precision = Field(description="What replay obeys. In format 1, fp32 or the plan's dtype.")
     reason: str = Field(description="For people; may be reworded.")
     reason_code: str
-
-
-class RepairEntry(BaseModel):
-    kind: str = Field(json_schema_extra={"enum": list(PASSES)})
-    nodes: tuple[str, ...] = Field(description="The nodes that it changes, or whose values it changes.")
-    reason: str = Field("", description="For people; may be reworded.")
-    constants: tuple[str, ...] = Field((), description="The constants that it changes.")
-    bound: float | None = Field(None, gt=0, allow_inf_nan=False, description="The magnitude that they are limited to.")
-    exponents: tuple[tuple[str, int], ...] = Field(
-        (), description="Each value is stored as this power of two times itself."
-    )
 
 
 class Measurement(BaseModel):
@@ -74,9 +53,9 @@ class PlanFile(Options):
     fingerprint: str = Field(description="Of the source graph. Replay refuses another.")
     weights_hash: str = Field(description="Of the source weights. Replay warns of others.")
     versions: dict[str, str] = Field({}, description="What made the plan.")
-    overrides: list[OverrideEntry]  # type: ignore[assignment]
+    overrides: tuple[Override, ...]
     nodes: dict[str, NodeEntry] = Field(description="By node id, for each node with something to decide.")
-    repairs: list[RepairEntry] = []
+    repairs: tuple[Repair, ...] = ()
     low_weights: tuple[str, ...] = Field((), description="The weights that are stored low and read in fp32.")
     ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
     op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")
@@ -85,8 +64,7 @@ class PlanFile(Options):
 
     @property
     def options(self) -> Options:
-        recorded = {name: getattr(self, name) for name in Options.model_fields}
-        return Options().changed(**recorded | {"overrides": [Override(**vars(entry)) for entry in self.overrides]})
+        return Options().changed(**{name: getattr(self, name) for name in Options.model_fields})
 
 
 MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max", "non_finite": "non_finite"}

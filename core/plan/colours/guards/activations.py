@@ -40,11 +40,8 @@ def guard_overflows(constraints: Constraints, peaks: Mapping[str, float], where:
 
 
 def _must_fit(constraints: Constraints, name: str) -> bool:
-    return (
-        name not in constraints.graph.constants
-        and name not in constraints.may_overflow
-        and constraints.graph.is_fp32(name)
-    )
+    graph = constraints.graph
+    return name not in graph.constants and name not in constraints.may_overflow and graph.is_fp32(name)
 
 
 def _why_unscaled(constraints: Constraints, name: str) -> str:
@@ -69,16 +66,10 @@ class _PrecisionGuard:
     """Guards ops that are sensitive to absolute error, which grows with their input's magnitude."""
 
     def __init__(self, constraints: Constraints, facts: Facts, ranges: Ranges) -> None:
-        self.constraints, self.graph, self.low, self.least = (
-            constraints,
-            constraints.graph,
-            constraints.low,
-            ranges.least,
-        )
-        self.peaks = ranges.peaks | {
-            name: facts.extents[name].peak for name in self.graph.constants.keys() & facts.extents
-        }
-        self.rows = ranges.lowest_row_max
+        self.constraints, self.graph, self.low = constraints, constraints.graph, constraints.low
+        constants = self.graph.constants.keys() & facts.extents
+        self.peaks = ranges.peaks | {name: facts.extents[name].peak for name in constants}
+        self.least, self.rows = ranges.least, ranges.lowest_row_max
         self.scores: set[str] = set()  # Values downstream of a MatMul or Conv: attention scores, as opposed to masks.
         self.seen: set[str] = set()
 

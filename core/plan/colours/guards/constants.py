@@ -134,11 +134,8 @@ def _unfit_factor(
 
 def _passed_on(constraint: Constraint) -> Constraint:
     lead = "It is on the path of an out-of-range value: "
-    return (
-        constraint
-        if constraint.reason.startswith(lead)
-        else Constraint(constraint.code, lead + constraint.reason.replace("The ", "the ", 1))
-    )
+    code, reason = constraint
+    return constraint if reason.startswith(lead) else Constraint(code, lead + reason.replace("The ", "the ", 1))
 
 
 def _measured_to_fit(name: str, graph: Graph, low: LowType, ranges: Ranges | None) -> bool:

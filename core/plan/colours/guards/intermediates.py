@@ -14,18 +14,14 @@ _STATE_STEP = 1 / 4  # An LSTM's cell state changes by less than 1 per step, so 
 
 
 def guard_intermediates(constraints: Constraints, ranges: Ranges) -> None:
-    low = constraints.low
+    low, stored_low = constraints.low, constraints.target.intermediates
     for node in constraints.graph.nodes if ranges.insides else ():
         peaks = ranges.insides.get(walk.first_output(node.proto), {})
         if text := intermediate_overflow(constraints, node, ranges, HEADROOM):
             constraints.node(node, Constraint("range_overflow", text))
         elif peaks.get("logits", 0) > LARGE_LOGIT:  # Even with fp32 scores, the queries and keys are rounded.
             constraints.node(node, _too_coarse(constraints, "logits", peaks["logits"]))
-        elif (
-            node.op == "LSTM"
-            and node.op in constraints.target.intermediates
-            and low.step(peaks.get("state", 0)) >= _STATE_STEP
-        ):
+        elif node.op == "LSTM" and node.op in stored_low and low.step(peaks.get("state", 0)) >= _STATE_STEP:
             constraints.node(node, _too_coarse(constraints, "state", peaks["state"]))
 
 

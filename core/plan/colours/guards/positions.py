@@ -61,10 +61,8 @@ def guard_shapes_and_indexes(constraints: Constraints) -> None:
     graph = constraints.graph
     seen: set[str] = set()
     for start, user in _shape_makers(graph).items():
-        constraint = Constraint(
-            "shape_arithmetic", f"Its result goes into '{start}', which sets the shape of {constraints.mention(user)}."
-        )
-        constraints.path([start], lambda *_: True, seen, constraint)
+        text = f"Its result goes into '{start}', which sets the shape of {constraints.mention(user)}."
+        constraints.path([start], lambda *_: True, seen, Constraint("shape_arithmetic", text))
 
     for node in graph.nodes:
         starts = []
@@ -78,12 +76,10 @@ def guard_shapes_and_indexes(constraints: Constraints) -> None:
         elif node.op in SETTINGS and (schema := graph.schema(node)):
             starts = [name for at, name in enumerate(node.inputs) if schema.input(at).name in SETTINGS[node.op]]
         for start in starts:
-            constraint = Constraint(
-                "shape_arithmetic", f"Its result goes into '{start}', which {constraints.mention(node)} needs exact."
-            )
+            text = f"Its result goes into '{start}', which {constraints.mention(node)} needs exact."
             for name in constraints.upstream([start], lambda producer, _: producer.op not in PRODUCTS, seen):
                 if name not in graph.producer or graph.producer[name].op not in PRODUCTS:
-                    constraints.producer(name, constraint)
+                    constraints.producer(name, Constraint("shape_arithmetic", text))
 
 
 def guard_wide_casts(constraints: Constraints, ranges: Ranges | None) -> None:

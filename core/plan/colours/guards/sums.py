@@ -29,10 +29,8 @@ def guard_sums(constraints: Constraints, facts: Facts, ranges: Ranges | None, si
                 most //= 2  # Terms of one sign make the sum grow, so that later terms are rounded away sooner.
             clause = "sums an unknown number of terms" if terms is None else f"sums {terms:,} terms" * (terms > most)
         if clause:
-            constraints.node(
-                node,
-                Constraint("long_sum", f"It {clause}, and {target.label} holds that sum in {constraints.low.name}."),
-            )
+            text = f"It {clause}, and {target.label} holds that sum in {constraints.low.name}."
+            constraints.node(node, Constraint("long_sum", text))
 
 
 def guard_small_values(constraints: Constraints, ranges: Ranges) -> None:
