@@ -1,4 +1,7 @@
-"""What the user does to a plan and a selection, whether by a button, a key or a click in the graph."""
+"""What the user does to a plan and a selection, whether by a button, a key or a click in the graph.
+
+These may raise. The widget that calls one wraps it in `state.action`, which turns the error into a notice.
+"""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -13,7 +16,6 @@ from .graph import selection
 from .graph.cache import outline_of
 from .graph.colouring import COLOURINGS
 from .graph.selection import NodeSelection
-from .state import action
 from .text import count
 from .work import edits
 from .work.bench import Bench
@@ -60,7 +62,6 @@ def reported(
     state.tell(tone, " ".join(words).strip(), tuple(moved))
 
 
-@action
 def colour(wanted: internal.Colour | None, dtype: Literal["fp16", "bf16"] | None = None) -> None:
     """Override the selection; None takes its overrides away. `dtype` goes with `always`."""
     chosen, plan = state.session().view.selection, state.bench().plan
@@ -77,26 +78,22 @@ def colour(wanted: internal.Colour | None, dtype: Literal["fp16", "bf16"] | None
         bench.editor.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
 
 
-@action
 def add_overrides(done: str, *overrides: core.Override) -> None:
     plan = state.bench().plan
     with reported(done, tuple(key for override in overrides for key in plan.select(override.selector))) as bench:
         bench.editor.edit(overrides=bench.plan.override(*overrides).overrides)
 
 
-@action
 def edit(done: str, **fields: Any) -> None:
     with reported(done) as bench:
         bench.editor.edit(**fields)
 
 
-@action
 def set_options(**fields: Any) -> None:
     with reported("", with_options=True) as bench:
         bench.editor.edit(**fields)
 
 
-@action
 def restore(done: str, text: str | bytes) -> None:
     with reported(done, with_options=True) as bench:
         bench.editor.restore(text)
@@ -113,26 +110,22 @@ def tell_loaded(done: str, warnings: Sequence[str]) -> None:
         state.tell("warn" if warnings else "good", " ".join((done, *map(in_app, warnings))).strip())
 
 
-@action
 def remove_overrides() -> None:
     edit("Overrides removed.", overrides=())
 
 
-@action
 def undo() -> None:
     if state.bench().editor.past:
         with reported("Undone.", with_options=True) as bench:
             bench.editor.undo()
 
 
-@action
 def redo() -> None:
     if state.bench().editor.future:
         with reported("Redone.", with_options=True) as bench:
             bench.editor.redo()
 
 
-@action
 def run(profile: bool = False) -> None:
     """While the graph is coloured by time, a run is profiled too, so that the colours are of the current plan."""
     session = state.session()
@@ -140,7 +133,6 @@ def run(profile: bool = False) -> None:
     measuring.run(state.bench(), profile=profile or (session.page, session.view.colouring) == ("graph", "Time"))
 
 
-@action
 def see_outputs() -> None:
     """Go to the Outputs page, with a run of the current plan on the current inputs."""
     bench = state.bench()
@@ -150,18 +142,11 @@ def see_outputs() -> None:
     go("outputs")
 
 
-@action
 def fix() -> None:
     bound_fields.commit()
     fixing.start(state.bench())
 
 
-@action
-def blame() -> None:
-    measuring.blame(state.bench())
-
-
-@action
 def measure_colouring() -> None:
     """Start the measurement that the graph's colouring lacks, if it lacks one."""
     bench, name = state.bench(), state.session().view.colouring
@@ -169,11 +154,6 @@ def measure_colouring() -> None:
         begin = {"blame": measuring.blame, "ranges": measuring.measure_ranges, "profile": measuring.profile}[needs]
         if not bench.jobs.start_or_queue(needs, lambda: begin(bench)):
             state.tell("info", f"{name} is measured next, when the job under way has ended.")
-
-
-@action
-def measure_ranges() -> None:
-    measuring.measure_ranges(state.bench())
 
 
 def reveal(node_id: str) -> None:
@@ -191,7 +171,6 @@ def reveal(node_id: str) -> None:
     view.focus, view.reveal = node_id, (outline.nodes[at].id, uuid.uuid4().hex)
 
 
-@action
 def select(chosen: NodeSelection, *, scroll: bool = True, panel: str | None = "Node") -> None:
     view = state.session().view
     view.selection, view.focus, view.cast = chosen, chosen.ids[0] if chosen.ids else None, None
@@ -203,24 +182,20 @@ def select(chosen: NodeSelection, *, scroll: bool = True, panel: str | None = "N
         reveal(next((key for key, at in places if outline.has_box(at)), chosen.ids[0]))
 
 
-@action
 def show_cause(suspect: internal.Suspect) -> None:
     select(NodeSelection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
 
 
-@action
 def select_cast(cast_id: str) -> None:
     select(NodeSelection())
     view = state.session().view
     view.cast, view.panel = cast_id, "Node"
 
 
-@action
 def select_matching(selector: str) -> None:
     select(selection.matching(state.bench().plan, selector))
 
 
-@action
 def select_twins() -> None:
     bench, view = state.bench(), state.session().view
     found, focus = selection.twins(outline_of(bench), bench.plan, view.selection.ids), view.focus
@@ -231,7 +206,6 @@ def select_twins() -> None:
         view.focus = focus
 
 
-@action
 def go(page: str, panel: str | None = None) -> None:
     state.session().goto = page
     if panel:

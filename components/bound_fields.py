@@ -72,7 +72,7 @@ def _bounded_metrics(bench: Bench) -> list[str]:
 
 
 def _row(shown: object, label: str, name: str, key: str, hint: str) -> None:
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    with widgets.row():
         text.show(shown)
         _field(label, name, key, placeholder=hint, label_visibility="collapsed", width=130)
 

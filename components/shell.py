@@ -10,7 +10,7 @@ import streamlit as st
 
 import core
 
-from . import actions, launch, navigation, state, text
+from . import actions, launch, navigation, state, text, widgets
 from .graph import viewer
 from .graph.cache import graph_key, is_big
 from .graph.colouring import COLOURINGS
@@ -98,7 +98,7 @@ def _show_outcome(bench: Bench) -> None:
     elif outcome.tone == "good" and outcome.kind == "blame" and bench.results.blame:
         view.panel, view.colouring = "Blame", view.colouring if view.keeps_colouring else "Blame"
         if (blame := bench.results.plan_blame()) and blame.nodes:
-            actions.show_cause(blame.nodes[0])
+            state.action(actions.show_cause)(blame.nodes[0])
     elif outcome.kind == "file":
         mixed_file.show_file()
     elif outcome.kind == "tune":
@@ -115,12 +115,12 @@ def _notice() -> None:
         notice = state.Notice("bad", session.bench.saver.problem)
     if notice is None:
         return
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key=f"notice_{notice.tone}"):
+    with widgets.row(key=f"notice_{notice.tone}"):
         st.html(text.tag("div.hw.notice", notice.message, role="alert" if notice.tone == "bad" else "status"))
         if notice.nodes and session.page in ("graph", "nodes"):
             buttons.show_nodes("Show", "notice_show", notice.nodes)
-        dismiss = state.action(lambda: None)  # Every action clears the notice.
-        st.button("", "dismiss", "Dismiss", dismiss, icon=":material/close:", type="tertiary")
+        # Every action clears the notice.
+        widgets.button("", "dismiss", lambda: None, help="Dismiss", icon=":material/close:", type="tertiary")
 
 
 def switch(page: str, *, polled: bool = False) -> NoReturn:

@@ -1,4 +1,5 @@
-"""Controlled widgets, whose value lives outside Streamlit: an undo, a job or another tab may change it.
+"""Widgets whose callbacks run as actions, and whose values live outside Streamlit: an undo, a job or another tab may
+change them.
 
 A widget that shows another value is replaced by a new one. Setting its state instead is not safe: the browser misses
 that when a run is interrupted, and then reports the old value as the user's change.
@@ -13,6 +14,22 @@ from streamlit.delta_generator import DeltaGenerator
 from . import state
 
 T = TypeVar("T")
+
+
+def row(**options: Any) -> DeltaGenerator:
+    return st.container(horizontal=True, vertical_alignment="center", wrap=False, **options)
+
+
+def button(label: str, key: str, act: Callable[..., object], *args: Any, primary: bool = False, **options: Any) -> None:
+    """A click runs `act(*args)` as an action. A `state.slow_action` goes on a plain `st.button` instead."""
+    options.setdefault("type", "primary" if primary else "secondary")
+    st.button(label, key, on_click=state.action(act), args=args, **options)
+
+
+def submit(label: str, key: str, act: Callable[..., object], *args: Any, primary: bool = False, **options: Any) -> None:
+    """The same, for a form."""
+    options["type"] = "primary" if primary else "secondary"
+    st.form_submit_button(label, key=key, on_click=state.action(act), args=args, **options)
 
 
 def key_for(name: str, shows_it: Callable[[Any], bool]) -> str:

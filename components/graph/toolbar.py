@@ -6,7 +6,6 @@ from functools import partial
 import streamlit as st
 
 from .. import actions, state, widgets
-from ..state import action
 from ..work.bench import Bench
 from . import selection
 from .cache import outline_of
@@ -22,7 +21,7 @@ def _colour_by(name: str) -> None:
     actions.measure_colouring()
 
 
-@action
+@state.action
 def _search() -> None:
     view, query = state.session().view, st.session_state["search"]
     view.searched = query
@@ -38,7 +37,7 @@ def commit_search() -> None:
         _search()
 
 
-@action
+@state.action
 def _pick(key: str) -> None:
     selector, st.session_state[key] = st.session_state[key], None
     st.session_state["pick"] = False
@@ -67,7 +66,7 @@ def _pickers(bench: Bench) -> None:
 
 def render(bench: Bench) -> None:
     view = state.session().view
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="toolbar"):
+    with widgets.row(key="toolbar"):
         names = [name for name in COLOURINGS if name != "File" or bench.work.mixed]
         widgets.segments("Colour by", "colouring", names, view.colouring, _colour_by, label_visibility="collapsed")
         st.text_input(

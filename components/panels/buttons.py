@@ -1,13 +1,12 @@
 """The buttons that several panels show."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
-
-import streamlit as st
 
 import core
 
-from .. import actions, text
+from .. import actions, text, widgets
 from ..graph.selection import NodeSelection
 from ..text import quiet, tag
 from ..work import edits
@@ -15,12 +14,12 @@ from ..work.bench import Bench
 
 
 def show_nodes(label: str, key: str, ids: tuple[str, ...], panel: str | None = "Node") -> None:
-    st.button(label, key, None, actions.select, [NodeSelection(ids)], {"panel": panel}, size="small")
+    widgets.button(label, key, partial(actions.select, panel=panel), NodeSelection(ids), size="small")
 
 
 def job(bench: Bench, label: str, key: str, start: Callable[..., None], *args: Any, **options: Any) -> None:
     """For an action that starts a job. It is disabled while another job runs."""
-    st.button(label, key, None, start, args, disabled=bench.jobs.busy, **options)
+    widgets.button(label, key, start, *args, disabled=bench.jobs.busy, **options)
 
 
 def can_fix(comparison: core.Comparison) -> bool:
@@ -29,7 +28,7 @@ def can_fix(comparison: core.Comparison) -> bool:
 
 
 def fix(bench: Bench) -> None:
-    job(bench, "Fix it", "mend", actions.fix, type="primary", size="medium")
+    job(bench, "Fix it", "mend", actions.fix, primary=True, size="medium")
 
 
 def about_fix(plan: core.Plan) -> text.Html:
@@ -40,6 +39,6 @@ def about_fix(plan: core.Plan) -> text.Html:
 
 
 def offer_fix(bench: Bench) -> None:
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    with widgets.row():
         fix(bench)
         text.show(about_fix(bench.plan))

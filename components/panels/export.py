@@ -6,7 +6,7 @@ import streamlit as st
 
 import core
 
-from .. import actions, state, text
+from .. import actions, state, text, widgets
 from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
@@ -35,7 +35,7 @@ def check_status(bench: Bench) -> None:
     else:
         words = "Its run did not finish, so nothing is known about its error."
         text.show(text.note("warn", tag("b", "This plan has not been checked. "), words))
-        st.button("Check it", "run_first", None, actions.run, type="primary")
+        widgets.button("Check it", "run_first", actions.run, primary=True)
     if not exports.has_passed(bench):
         st.checkbox("Export anyway. The model may give NaN or wrong answers.", key=_anyway_key(bench))
 
@@ -53,7 +53,6 @@ def _is_unlocked(bench: Bench) -> bool:
     return exports.has_passed(bench) or _is_anyway(bench)
 
 
-@state.action
 def _prepare() -> None:
     state.session().view.download = exports.prepare(state.bench(), anyway=_is_anyway(state.bench()))
 
@@ -86,7 +85,7 @@ def _model(bench: Bench) -> None:
         st.button("Converting and checking…", "converting", disabled=True)
     else:
         is_barred = bool(too_large) or bench.jobs.busy
-        st.button("Prepare the download", "prepare", None, _prepare, type="primary", disabled=is_barred)
+        widgets.button("Prepare the download", "prepare", _prepare, primary=True, disabled=is_barred)
 
 
 def downloads(bench: Bench) -> None:
@@ -109,7 +108,6 @@ def downloads(bench: Bench) -> None:
         _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
 
 
-@state.action
 def _save() -> None:
     replace, st.session_state["replace"] = st.session_state["replace"], False  # The box is ticked for one save alone.
     bench, path = state.bench(), access().path(st.session_state["export_path"])
@@ -126,7 +124,7 @@ def to_path(bench: Bench) -> None:
         )
         st.checkbox("Replace existing files", key="replace")
         is_barred = bench.jobs.busy or not _is_unlocked(bench)
-        st.form_submit_button("Save", key="save_to_path", on_click=_save, disabled=is_barred)
+        widgets.submit("Save", "save_to_path", _save, disabled=is_barred)
 
 
 def node_lists(bench: Bench) -> None:

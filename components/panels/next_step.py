@@ -4,9 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import streamlit as st
-
-from .. import actions, state, text
+from .. import actions, state, text, widgets
 from ..graph.selection import NodeSelection
 from ..text import tag
 from ..work import edits
@@ -29,13 +27,12 @@ def _to(page: str, words: str, button: str, there: str) -> NextStep:
 
 def _real_inputs(bench: Bench) -> NextStep:
     if beside := input_choice.beside_model(bench):
-        take = partial(state.action(input_choice.use_samples), beside)
+        take = partial(input_choice.use_samples, beside)
         return NextStep("give it real inputs. There is an inputs.npz beside the model.", "Use it", take)
     why = "only they show the error that you will get."
     return _to("inputs", f"give it real inputs; {why}", "Choose inputs", f"type or upload real inputs; {why}")
 
 
-@state.action
 def _show_overview() -> None:
     actions.select(NodeSelection())
     actions.go("graph", "Node")
@@ -91,11 +88,9 @@ def suggest(bench: Bench) -> NextStep:
 
 def render(bench: Bench) -> None:
     step = suggest(bench)
-    with st.container(
-        horizontal=True, vertical_alignment="center", horizontal_alignment="right", wrap=False, key="next_step"
-    ):
+    with widgets.row(horizontal_alignment="right", key="next_step"):
         text.show(tag("b", "Next: "), step.words)
         if step.act:
             # A click that arrives late must not reach the step that has taken this one's place.
             key = f"next--{step.button.lower().replace(' ', '_')}"
-            st.button(step.button, key, None, step.act, type="primary", size="medium")
+            widgets.button(step.button, key, step.act, primary=True, size="medium")

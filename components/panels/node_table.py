@@ -146,7 +146,7 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
 
 def render(bench: Bench) -> None:
     work = bench.store.key  # The filters belong to one model.
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall", key="toolbar"):
+    with widgets.row(gap="xsmall", key="toolbar"):
         query = st.text_input(
             "Filter",
             key=f"filter--{work}",
@@ -167,7 +167,7 @@ def render(bench: Bench) -> None:
         table = in_order(filtered(bench.plan, frame(bench), query.strip(), wanted), state.session().view.sort)
         ids = tuple(table["Node"])
         label, listed = f"Select {len(ids):,}", NodeSelection(ids)
-        st.button(label, "select_listed", None, actions.select, [listed], disabled=not ids, size="medium")
+        widgets.button(label, "select_listed", actions.select, listed, disabled=not ids, size="medium")
         compact = st.toggle("Compact", key="compact", persist_state="session")
         st.download_button("CSV", as_csv(table), "nodes.csv", "text/csv", key="csv", on_click="ignore", size="medium")
     with st.container(key="grid", height=600, border=False):

@@ -9,7 +9,6 @@ import core
 
 from .. import actions, bound_fields, state, text, widgets
 from ..paging import paged
-from ..state import action
 from ..text import quiet, tag
 from ..work import input_setup
 from ..work.bench import Bench
@@ -42,7 +41,6 @@ def _chosen(answers: core.Answers) -> int:
     return number if number is not None and number < answers.count else answers.scores[0].number
 
 
-@action
 def _show(run: SavedRun, number: int) -> None:
     bench = state.bench()
     state.session().view.example = number
@@ -67,17 +65,10 @@ def _listed(run: SavedRun, answers: core.Answers) -> None:
     text.show(tag("h5", "Examples, the worst first", changed > 0 and tag("span.dim", f" · {changed:,}{more} changed")))
     with st.container(key="examples", gap="xsmall"):
         for at, score, rows in paged(answers.scores, f"examples_{run.number}"):
-            with rows.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
-                st.button(
-                    text.escaped(" ".join(score.name.split())[:80]),
-                    f"example_{at}",
-                    None,
-                    _show,
-                    [run, score.number],
-                    type="secondary" if score.number == chosen else "tertiary",
-                    width="stretch",
-                    size="small",
-                )
+            with rows, widgets.row(gap="xsmall"):
+                label, kind = " ".join(score.name.split())[:80], "secondary" if score.number == chosen else "tertiary"
+                show = partial(_show, run, score.number)
+                widgets.button(text.escaped(label), f"example_{at}", show, type=kind, width="stretch", size="small")
                 figure = tag("div.hw.score", score.changed and tag("span.chip.bad", "changed"), text.error(score.error))
                 st.html(figure, width="content")
     text.show(quiet(run.comparison.about_examples))
@@ -87,11 +78,11 @@ def overview(bench: Bench, run: SavedRun) -> None:
     comparison = bench.runs.judged(run)
     text.show(result.staleness(bench, run), result.verdict(comparison), result.provenance(comparison))
     if not bench.runs.is_current(run):
-        buttons.job(bench, "Run again", "run_again", actions.run, type="primary")
+        buttons.job(bench, "Run again", "run_again", actions.run, primary=True)
     elif buttons.can_fix(comparison):
         buttons.fix(bench)
     elif comparison.synthetic:
-        st.button("Use your own inputs", "to_inputs", None, actions.go, ["inputs"], type="primary")
+        widgets.button("Use your own inputs", "to_inputs", actions.go, "inputs", primary=True)
     if comparison.answers and comparison.answers.scores:
         _listed(run, comparison.answers)
 
@@ -131,5 +122,5 @@ def example(bench: Bench, run: SavedRun) -> None:
         elif job := bench.jobs.active:
             text.show(tag("div.empty", f"{TITLES[job.kind]}…"))
         else:
-            st.button(f"Run example {number + 1}", "fetch_example", None, _show, [run, number], type="primary")
+            widgets.button(f"Run example {number + 1}", "fetch_example", _show, run, number, primary=True)
     _options(bench, run, answers)

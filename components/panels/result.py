@@ -7,10 +7,11 @@ import streamlit as st
 import core
 from core import internal
 
-from .. import actions, text
+from .. import actions, text, widgets
 from ..plots import base, error, speed
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
+from ..work.jobs import measuring
 from ..work.saved.records import SavedRun
 from . import buttons
 from .settings import devices
@@ -111,7 +112,7 @@ def invitation(bench: Bench) -> None:
         tag("h5", "This plan has not been run yet"),
         quiet("A run measures each output's error against fp32, and times both models."),
     )
-    buttons.job(bench, "Run this plan", "first_run", actions.run, type="primary")
+    buttons.job(bench, "Run this plan", "first_run", actions.run, primary=True)
     devices.offer_webgpu(bench)
 
 
@@ -123,21 +124,21 @@ def render(bench: Bench) -> None:
     if not current:  # Its verdict and its plots would be read as the current plan's.
         earlier = quiet(f"Then: {text.headline(comparison)}, {text.origin(comparison)}. The Runs page has the rest.")
         text.show(staleness(bench, run), earlier)
-        buttons.job(bench, "Run again", "run_again", actions.run, type="primary", size="medium")
+        buttons.job(bench, "Run again", "run_again", actions.run, primary=True, size="medium")
         return None
     text.show(verdict(comparison), provenance(comparison))
     with st.container(horizontal=True, gap="xsmall"):
         if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
-            st.button("Choose inputs", "to_inputs", None, actions.go, ["inputs"], type="primary", size="medium")
+            widgets.button("Choose inputs", "to_inputs", actions.go, "inputs", primary=True, size="medium")
             if comparison.passed:
-                st.button("Export", "to_export", None, actions.go, ["export"], size="medium")
+                widgets.button("Export", "to_export", actions.go, "export", size="medium")
         elif buttons.can_fix(comparison):
             buttons.fix(bench)
-            buttons.job(bench, "Find the cause", "find_cause", actions.blame, size="medium")
+            buttons.job(bench, "Find the cause", "find_cause", measuring.blame, bench, size="medium")
         else:
-            st.button("Export", "to_export", None, actions.go, ["export"], type="primary", size="medium")
-        st.button("Outputs", "to_outputs", None, actions.go, ["outputs"], size="medium")
-        st.button("All plots", "to_runs", None, actions.go, ["runs"], size="medium")
+            widgets.button("Export", "to_export", actions.go, "export", primary=True, size="medium")
+        widgets.button("Outputs", "to_outputs", actions.go, "outputs", size="medium")
+        widgets.button("All plots", "to_runs", actions.go, "runs", size="medium")
     if buttons.can_fix(comparison):
         text.show(buttons.about_fix(bench.plan))
     devices.offer_webgpu(bench)

@@ -1,13 +1,11 @@
 """The strip on top of every page: the plan's figures, its latest error, and the Run button."""
 
-from typing import Any
-
 import streamlit as st
 
 import core
 from core import internal
 
-from .. import actions, state, text
+from .. import actions, state, text, widgets
 from ..text import Html, tag
 from ..work.bench import Bench
 from ..work.bench.queue import TITLES
@@ -101,9 +99,9 @@ def progress_bar(bench: Bench) -> Html:
 def _job_progress(bench: Bench) -> None:
     if not bench.jobs.busy or bench.jobs.outcome not in (None, state.session().seen):
         st.rerun()
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="activity"):
+    with widgets.row(key="activity"):
         st.html(progress_bar(bench) or "<span></span>")
-        st.button("Cancel", key="cancel", on_click=state.action(bench.jobs.cancel))
+        widgets.button("Cancel", "cancel", bench.jobs.cancel)
 
 
 @st.fragment(run_every=2 * POLL_SECONDS)
@@ -114,7 +112,7 @@ def _timing(bench: Bench) -> None:
 
 
 def render(bench: Bench) -> None:
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="strip"):
+    with widgets.row(key="strip"):
         st.html(_figures(bench))
         with st.container(width="content"):
             if bench.jobs.timing:
@@ -125,21 +123,12 @@ def render(bench: Bench) -> None:
         ):
             name, about = label.lower(), f"{label} ({keys})"
             icon = f":material/{name}:"
-            st.button("", name, about, step, type="tertiary", icon=icon, disabled=not history, shortcut=keys)
-        with st.container(
-            horizontal=True,
-            horizontal_alignment="right",
-            vertical_alignment="center",
-            wrap=False,
-            width=330 if bench.jobs.busy else "content",
-            key="controls",
-        ):
+            widgets.button("", name, step, help=about, type="tertiary", icon=icon, disabled=not history, shortcut=keys)
+        with widgets.row(horizontal_alignment="right", width=330 if bench.jobs.busy else "content", key="controls"):
             if bench.jobs.busy:
                 _job_progress(bench)
             else:
                 popover.render(bench)
                 is_next = not bench.store.is_tour and next_step.suggest(bench).is_run
-                kind: Any = "primary" if is_next else "secondary"
-                st.button(
-                    "Run", "run", None, actions.run, type=kind, icon=":material/play_arrow:", shortcut="Ctrl+Enter"
-                )
+                icon = ":material/play_arrow:"
+                widgets.button("Run", "run", actions.run, primary=is_next, icon=icon, shortcut="Ctrl+Enter")

@@ -3,11 +3,9 @@
 from collections.abc import Callable
 from typing import NamedTuple
 
-import streamlit as st
-
 import core
 
-from .. import actions, state, text
+from .. import actions, state, text, widgets
 from ..graph.selection import NodeSelection
 from ..text import count, tag
 from ..work import edits, opening
@@ -119,7 +117,6 @@ def start() -> None:
     session.goto = STEPS[0].page
 
 
-@state.action
 def _go_to_step(number: int) -> None:
     view = state.session().view
     STEPS[number].enter(state.bench())
@@ -129,7 +126,6 @@ def _go_to_step(number: int) -> None:
     actions.go(STEPS[number].page)
 
 
-@state.action
 def _end() -> None:
     state.session().close()
     actions.go("open")
@@ -140,13 +136,13 @@ def render(bench: Bench) -> None:
     step, busy, is_last = STEPS[number], bench.jobs.busy, number == len(STEPS) - 1
     words = None if busy and 0 < number < len(STEPS) - 1 else step.words(bench)
     words = words or ("Measuring…" if busy else "The plan has changed since this step. Next goes on with the tour.")
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, key="tour"):
+    with widgets.row(key="tour"):
         heading = tag("div.heading", tag("h4", step.title), tag("span.dim", f"{number + 1} of {len(STEPS)}"))
         text.show(heading, tag("p", words))
         if not is_last:
-            st.button("End the tour", "tour_end", None, _end, type="tertiary")
-        st.button("Back", f"tour_back--{number}", None, _go_to_step, [number - 1], disabled=busy or not number)
+            widgets.button("End the tour", "tour_end", _end, type="tertiary")
+        widgets.button("Back", f"tour_back--{number}", _go_to_step, number - 1, disabled=busy or not number)
         if is_last:
-            st.button("Open your own model", "tour_end", None, _end, type="primary")
+            widgets.button("Open your own model", "tour_end", _end, primary=True)
         else:
-            st.button("Next", f"tour_next--{number}", None, _go_to_step, [number + 1], type="primary", disabled=busy)
+            widgets.button("Next", f"tour_next--{number}", _go_to_step, number + 1, primary=True, disabled=busy)

@@ -1,7 +1,6 @@
 """The search: its settings, its progress, and the frontier that it found."""
 
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
@@ -10,7 +9,6 @@ from core import internal
 
 from .. import actions, bound_fields, plan_options, state, text, widgets
 from ..plots import base, tradeoff
-from ..state import action
 from ..text import count, quiet, tag
 from ..work import edits
 from ..work.bench import Bench
@@ -25,7 +23,6 @@ def _can_resume(bench: Bench) -> bool:
     return any(override.tuned for override in bench.plan.overrides)
 
 
-@action
 def _start(unforce: bool = False) -> None:
     """With `unforce`, the overrides that keep nodes low are dropped first."""
     bench = state.bench()
@@ -41,7 +38,7 @@ def _start(unforce: bool = False) -> None:
 
 def _offer_unforcing(bench: Bench, key: str, verb: str) -> None:
     label = f"Drop {'that override' if len(edits.forcing(bench.plan)) == 1 else 'those overrides'} and {verb}"
-    buttons.job(bench, label, key, _start, True, type="primary")
+    buttons.job(bench, label, key, _start, True, primary=True)
 
 
 def _forced_low_note(plan: core.Plan) -> text.Html:
@@ -68,8 +65,8 @@ def controls(bench: Bench) -> None:
             text.show(_forced_low_note(bench.plan))
         if forced := edits.is_forced(bench.plan):
             _offer_unforcing(bench, "free_and_tune", "search")
-        kind = "secondary" if forced or searching.waits_to_be_applied(bench) else "primary"
-        buttons.job(bench, "Search with it in place" if forced else "Start the search", "tune", _start, type=kind)
+        label = "Search with it in place" if forced else "Start the search"
+        buttons.job(bench, label, "tune", _start, primary=not (forced or searching.waits_to_be_applied(bench)))
         fixed, holdout = len(edits.manual(bench.plan)), bench.work.holdout and bench.work.holdout.path
         notes = []
         if bench.inputs.synthetic:
@@ -79,7 +76,7 @@ def controls(bench: Bench) -> None:
         about = f"Holdout: {Path(holdout).name}." if holdout else "No holdout; the Inputs page takes one."
         text.show(*notes, quiet(about))
         if fixed:
-            st.button("Remove all overrides", "untie", None, actions.remove_overrides, size="small")
+            widgets.button("Remove all overrides", "untie", actions.remove_overrides, size="small")
 
 
 @st.fragment(run_every=strip.POLL_SECONDS)
@@ -90,7 +87,6 @@ def _progress(bench: Bench) -> None:
     )
 
 
-@action
 def _apply(plan_json: str, done: str) -> None:
     """The plan is run at once, so that what gets exported has its own full measurement, with latency."""
     bench = state.bench()
@@ -134,10 +130,10 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
         _offer_unforcing(bench, "free_and_tune_again", "search again")
     elif best.digest != bench.plan.digest:
         label = f"Apply the {'best' if tuning.met else 'closest'} plan{_going_back(bench, best)}"
-        kind: Any = "primary" if tuning.met and not changes else "secondary"
-        st.button(label, "apply_best", None, _apply, [tuning.plan_json, "The search's plan is applied."], type=kind)
+        done = "The search's plan is applied."
+        widgets.button(label, "apply_best", _apply, tuning.plan_json, done, primary=tuning.met and not changes)
     elif tuning.met and not changes:
-        st.button("It is the current plan: go to Export", "best_applied", None, actions.go, ["export"])
+        widgets.button("It is the current plan: go to Export", "best_applied", actions.go, "export")
 
 
 def _going_back(bench: Bench, searched: core.Plan) -> str:
@@ -183,7 +179,7 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
     with st.container(horizontal=True):
         widgets.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
         label = f"Apply this point{_going_back(bench, searching.best_plan(bench, saved))}"
-        st.button(label, "apply_point", None, _apply, [frontier[chosen].plan_json, f"Point {chosen + 1} is applied."])
+        widgets.button(label, "apply_point", _apply, frontier[chosen].plan_json, f"Point {chosen + 1} is applied.")
 
 
 def result(bench: Bench) -> None:

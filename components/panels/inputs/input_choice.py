@@ -9,7 +9,6 @@ import streamlit as st
 import core
 
 from ... import state, widgets
-from ...state import action
 from ...text import count
 from ...work import input_setup
 from ...work.bench import Bench
@@ -53,10 +52,9 @@ def path_form(
     label: str, name: str, take: Callable[[Path], None], button: str = "Use", key: str = "", **options: Any
 ) -> None:
     """A field for a path, which `take` gets if this server allows it. `key` is the button's."""
-    submit = action(lambda: take(access().path(st.session_state[f"{name}_path"])))
     with st.form(f"{name}_by_path", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         st.text_input(label, key=f"{name}_path", **options)
-        st.form_submit_button(button, key=key or f"use_{name}", on_click=submit)
+        widgets.submit(button, key or f"use_{name}", lambda: take(access().path(st.session_state[f"{name}_path"])))
 
 
 def uploader(
@@ -70,7 +68,7 @@ def uploader(
     """It empties after each upload, so that a file that was refused does not spoil the next."""
     key = widgets.key_for(name, lambda files: not files)
 
-    @action
+    @state.action
     @removed_if_refused()
     def keep() -> None:
         if files := by_name((file.name, file.getbuffer()) for file in st.session_state[key]):

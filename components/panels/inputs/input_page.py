@@ -2,14 +2,12 @@
 
 import os
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
 import core
 
 from ... import actions, state, text, widgets
-from ...state import action
 from ...text import quiet, tag
 from ...work import input_setup
 from ...work.bench import Bench
@@ -27,7 +25,6 @@ _FILES = {
 }
 
 
-@action
 @removed_if_refused()
 def _use_text(key: str) -> None:
     if not st.session_state[key].strip():
@@ -40,13 +37,13 @@ def _use_holdout(path: Path | None) -> None:
     input_setup.use_holdout(state.bench(), path)
 
 
-@action
+@state.action
 def _load_plan(key: str) -> None:
     if file := st.session_state[key]:
         if plan := state.bench().transfers.replay_or_offer(file.getvalue(), file.name):
             actions.replay(plan)
         else:
-            state.session().goto = "graph"
+            actions.go("graph")
 
 
 def _suffixes(needs: core.Needs) -> tuple[str, ...]:
@@ -60,14 +57,14 @@ def _typed(bench: Bench) -> None:
     with st.form("typed", border=False):
         shown = path.read_text(encoding="utf-8") if is_typed else ""
         st.text_area("One text a line, like those that the model will get", shown, key=key, height=130)
-        kind: Any = "secondary" if is_typed else "primary"
-        st.form_submit_button("Use these texts", key="use_text", on_click=_use_text, args=[key], type=kind)
+        widgets.submit("Use these texts", "use_text", _use_text, key, primary=not is_typed)
 
 
 def _files(bench: Bench, needs: core.Needs) -> None:
     if bench.inputs.synthetic and (beside := input_choice.beside_model(bench)):
-        take = action(input_choice.use_samples)
-        st.button("Use the inputs.npz beside the model", "use_beside", None, take, [beside], type="primary")
+        widgets.button(
+            "Use the inputs.npz beside the model", "use_beside", input_choice.use_samples, beside, primary=True
+        )
     tensors = "Tensors come as an .npz keyed by input name, an .npy, ONNX test_data_set folders or Polygraphy's JSON."
     code = not access().is_shared and " For anything else, name a FILE.py:FUNCTION that yields samples."
     text.show(quiet(_FILES[needs.noun], tensors, code))
@@ -124,7 +121,7 @@ def choose(bench: Bench, needs: core.Needs) -> None:
     if not bench.work.unchosen_columns:
         preparation.columns(bench, needs)
     preparation.labels(bench)
-    st.button("Back to the graph", "back", None, actions.go, ["graph"], icon=":material/arrow_back:", type="tertiary")
+    widgets.button("Back to the graph", "back", actions.go, "graph", icon=":material/arrow_back:", type="tertiary")
 
 
 def preview(bench: Bench) -> None:
@@ -138,7 +135,7 @@ def preview(bench: Bench) -> None:
         text.show(tag("h4", "What the model is fed"), quiet(first, "The first sample: ", tag("code", shapes)))
         text.show(*map(quiet, shown.notes))
         st.html(core.render_preview(shown))
-        st.button("Run, and see the outputs", "to_outputs", None, actions.see_outputs, type="primary")
+        widgets.button("Run, and see the outputs", "to_outputs", actions.see_outputs, primary=True)
 
 
 def interface(bench: Bench) -> None:
@@ -165,7 +162,7 @@ def holdout(bench: Bench, needs: core.Needs) -> None:
             is_gone and text.note("bad", "It is gone. Remove it, or choose another."),
         )
         if spec:
-            st.button("Remove", "remove_holdout", None, action(_use_holdout), [None], size="small")
+            widgets.button("Remove", "remove_holdout", _use_holdout, None, size="small")
         input_choice.path_form("Path of the holdout", "holdout", _use_holdout)
         input_choice.uploader("Or upload a holdout", "upload_holdout", _suffixes(needs), _use_holdout)
 

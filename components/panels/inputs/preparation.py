@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from typing import Any
 
 import streamlit as st
 
@@ -11,7 +11,6 @@ import core
 from core import internal
 
 from ... import text, widgets
-from ...state import action
 from ...text import quiet, tag
 from ...work.bench import Bench
 from ...work.files import hub
@@ -34,7 +33,6 @@ def _folder(typed: str) -> str | None:
     return str(rules.path(typed)) if typed else None
 
 
-@action
 def _apply(keys: dict[str, str]) -> None:
     typed = {name: st.session_state.get(key) for name, key in keys.items()}
     settings = internal.Preprocessing.parse(*(typed[name] for name in internal.Preprocessing.model_fields))
@@ -45,18 +43,15 @@ def one_more_step(bench: Bench, needs: core.Needs) -> None:
     """For inputs that wait: what they lack, and the form that takes it."""
     wanted = "a tokenizer" if needs.noun == "text" else "a processor, or the settings below"
     wanted = "a choice of columns" if bench.work.unchosen_columns else wanted
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    with widgets.row():
         text.show(text.note("warn", tag("b", "One more step. "), f"Your inputs are kept, and need {wanted}."))
-        st.button(
-            "Drop them", "drop_waiting", None, action(bench.document.configure), None, {"waiting": None}, size="small"
-        )
+        widgets.button("Drop them", "drop_waiting", partial(bench.document.configure, waiting=None), size="small")
     if bench.work.unchosen_columns:
         columns(bench, needs)
     else:
         processor(bench, needs)
 
 
-@action
 def _use_columns(keys: list[str]) -> None:
     *texts, label = (st.session_state.get(key) for key in keys)
     input_choice.change(columns=tuple(filter(None, texts)), label_column=label)
@@ -78,8 +73,7 @@ def columns(bench: Bench, needs: core.Needs) -> None:
             hint = "choose" if offered and key == keys[0] else "optional"
             at = options.index(chosen) if chosen else None
             st.selectbox(label, options, at, key=key, placeholder=hint, accept_new_options=True)
-        kind: Any = "primary" if offered else "secondary"
-        st.form_submit_button("Apply", key="use_columns", on_click=_use_columns, args=[keys], type=kind)
+        widgets.submit("Apply", "use_columns", _use_columns, keys, primary=bool(offered))
 
 
 def processor(bench: Bench, needs: core.Needs) -> None:
@@ -110,7 +104,7 @@ def processor(bench: Bench, needs: core.Needs) -> None:
                 st.number_input(
                     "Sample rate", 1, 768_000, chosen.sample_rate, key=keys["sample_rate"], help=about, width=150
                 )
-            st.form_submit_button("Apply", key="use_preparation", on_click=_apply, args=[keys])
+            widgets.submit("Apply", "use_preparation", _apply, keys)
         if needs.noun == "image":
             text.show(
                 quiet("Mean and deviation are of pixels from 0 to 1. What you give here overrides the processor.")
@@ -130,7 +124,7 @@ def labels(bench: Bench) -> None:
             path and tag("code", Path(path).name),
         )
         if path:
-            st.button("Remove", "remove_labels", None, action(_use_labels), [None], size="small")
+            widgets.button("Remove", "remove_labels", _use_labels, None, size="small")
         input_choice.uploader("Upload the labels", "upload_labels", _LABEL_FILES, _use_labels)
         input_choice.path_form("Or their path", "labels", _use_labels)
 

@@ -6,8 +6,7 @@ import streamlit as st
 
 import core
 
-from ... import state, text
-from ...state import action
+from ... import state, text, widgets
 from ...text import quiet, tag
 from ...work import input_setup
 from ...work.bench import Bench
@@ -16,7 +15,6 @@ from . import input_choice
 PORTS_LISTED = 100
 
 
-@action
 def _use_synthetic(fields: dict[str, dict[str, str]]) -> None:
     """`fields` has, for shapes and for ranges, each input's widget key."""
     typed = {kind: {name: st.session_state[key].strip() for name, key in keys.items()} for kind, keys in fields.items()}
@@ -50,9 +48,9 @@ def _default_shapes(key: str, _model: core.Model) -> dict[str, str]:
 def form(bench: Bench) -> None:
     spec, defaults = bench.work.inputs, _default_shapes(bench.store.key, bench.model)
     fields: dict[str, dict[str, str]] = {"shape": {}, "range": {}}
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
-        built_in, use = input_setup.spec_for(bench, None), action(input_choice.use)
-        st.button("Use the built-in inputs", "use_built_in", None, use, [built_in], disabled=spec.is_built_in)
+    with widgets.row():
+        built_in, use = input_setup.spec_for(bench, None), input_choice.use
+        widgets.button("Use the built-in inputs", "use_built_in", use, built_in, disabled=spec.is_built_in)
         text.show(quiet("They are chosen to provoke an overflow, and every plan is checked on them too."))
     with st.form("synthetic", border=False):
         text.show(
@@ -80,4 +78,4 @@ def form(bench: Bench) -> None:
         with st.container(horizontal=True, vertical_alignment="bottom"):
             st.number_input("Samples", 1, 1000, spec.samples, key="samples", width=140)
             st.number_input("Seed", 0, None, spec.seed, key="seed", width=140)
-            st.form_submit_button("Use synthetic inputs", key="use_synthetic", on_click=_use_synthetic, args=[fields])
+            widgets.submit("Use synthetic inputs", "use_synthetic", _use_synthetic, fields)

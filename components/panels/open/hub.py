@@ -6,14 +6,13 @@ from typing import Any
 
 import streamlit as st
 
-from ... import state, text
+from ... import state, text, widgets
 from ...paging import paged
 from ...text import quiet, tag
 from ...work.files import hub
 from ..strip import POLL_SECONDS
 
 
-@state.action
 def _download(place: hub.HubPath) -> None:
     session = state.session()
     session.fetch, session.awaits_fetch = hub.Fetch(place), True
@@ -39,7 +38,6 @@ def _look_up() -> None:
             session.hub_files = hub.models_in(place)
 
 
-@state.action
 def _cancel() -> None:
     session = state.session()
     if fetch := session.fetch:
@@ -54,18 +52,18 @@ def _progress() -> None:
     fetch, session.awaits_fetch = session.fetch, True
     if fetch is None or fetch.path.done():
         st.rerun()
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+    with widgets.row():
         st.html(text.progress(f"Downloading {fetch.message}", fetch.fraction))
-        st.button("Cancel", "cancel_download", None, _cancel)
+        widgets.button("Cancel", "cancel_download", _cancel)
 
 
 def _files(files: dict[hub.HubPath, int]) -> None:
     for at, (place, size), rows in paged(list(files.items()), "hub_page"):
-        with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
+        with rows, widgets.row():
             caution = place.looks_converted and " · by its name, already converted or quantised"
             text.show(tag("code", place.path), tag("span.dim", f" {text.size(size)}", caution))
-            kind: Any = "secondary" if at or caution else "primary"
-            st.button("Download and open", f"hub_file_{at}", None, _download, [place], type=kind, size="medium")
+            is_best = at == 0 and not caution
+            widgets.button("Download and open", f"hub_file_{at}", _download, place, primary=is_best, size="medium")
 
 
 def render(open_model: Callable[[Path], None]) -> None:

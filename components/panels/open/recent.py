@@ -5,7 +5,7 @@ from pathlib import Path
 
 import streamlit as st
 
-from ... import state, text
+from ... import state, text, widgets
 from ...paging import paged
 from ...text import count, quiet, tag
 from ...work import opening, storage
@@ -19,7 +19,6 @@ from . import storage as stored
 A_PAGE = 4
 
 
-@state.action
 def _rename(saved: Store, key: str) -> None:
     name = " ".join(st.session_state[key].split())
     opening.rename(saved, name)
@@ -27,7 +26,6 @@ def _rename(saved: Store, key: str) -> None:
     state.tell("good", f"It is now called {name}." if name else "It goes by its model's name again.")
 
 
-@state.action
 def _delete(saved: Store, work: SavedWork) -> None:
     stored.delete(storage.of_work(saved, work))
 
@@ -36,8 +34,8 @@ def _menu(saved: Store, work: SavedWork) -> None:
     key = f"name_{saved.key}"
     with st.form(f"renaming_{saved.key}", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
         st.text_input("Name", work.name, 80, key, placeholder=work.title, width=220)
-        st.form_submit_button("Rename", key=f"rename_{saved.key}", on_click=_rename, args=[saved, key])
-    st.button("Delete this work", f"forget_{saved.key}", None, _delete, [saved, work], size="medium")
+        widgets.submit("Rename", f"rename_{saved.key}", _rename, saved, key)
+    widgets.button("Delete this work", f"forget_{saved.key}", _delete, saved, work, size="medium")
     text.show(quiet("Its overrides, runs and plans go for good. The model's file stays."))
 
 
@@ -66,5 +64,5 @@ def render(resume: Callable[[str], None]) -> None:
         not found and quiet("Overrides and runs are saved as you go, and will be listed here."),
     )
     for _, (saved, work), rows in paged(found, "recent_page", A_PAGE):
-        with rows.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall"):
+        with rows, widgets.row(gap="xsmall"):
             _row(saved, work, resume)

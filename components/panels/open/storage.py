@@ -2,9 +2,8 @@
 
 import streamlit as st
 
-from ... import state, text
+from ... import state, text, widgets
 from ...paging import paged
-from ...state import action
 from ...text import count, quiet, tag
 from ...work import storage
 from ...work.files.access import access
@@ -15,7 +14,6 @@ from ...work.storage import Stored
 _KINDS = {"work": "saved work", "upload": "upload", "download": "from Hugging Face", "cache": "cache"}
 
 
-@action
 def delete(item: Stored) -> None:
     session = state.session()
     storage.delete(item)
@@ -24,7 +22,6 @@ def delete(item: Stored) -> None:
     state.tell("good", f"Deleted: {item.title}. That freed {text.size(item.size)}.")
 
 
-@action
 def _delete_old_runs(item: Stored) -> None:
     state.tell("good", f"Deleted {count(storage.delete_old_runs(item), 'old run')} of {item.title}.")
 
@@ -50,10 +47,10 @@ def _row(item: Stored) -> None:
     )
     with st.popover("Delete…", key=f"deleting_{key}_{runs}"):
         if runs > 1:
-            st.button("Delete its old runs", f"delete_runs_{key}", None, _delete_old_runs, [item], size="medium")
+            widgets.button("Delete its old runs", f"delete_runs_{key}", _delete_old_runs, item, size="medium")
             text.show(quiet("The plan and the latest run stay."))
         label = "Delete all of it" if runs > 1 else "Delete it"
-        st.button(label, f"delete_{key}", None, delete, [item], size="medium")
+        widgets.button(label, f"delete_{key}", delete, item, size="medium")
         text.show(quiet(_loss(item)))
 
 
@@ -66,5 +63,5 @@ def render() -> None:
         total = text.size(sum(item.size for item in items))
         text.show(quiet(f"{total} in all. Caches keep to a size limit; the rest stays until you delete it."))
         for _, item, rows in paged(items, "stored_page"):
-            with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
+            with rows, widgets.row():
                 _row(item)

@@ -10,6 +10,7 @@ from ...graph.selection import NodeSelection
 from ...plots import base, error
 from ...text import quiet, tag
 from ...work.bench import Bench
+from ...work.jobs import measuring
 from ...work.saved.records import SavedRun
 from .. import buttons, result
 
@@ -66,8 +67,8 @@ def _elements(comparison: core.Comparison) -> None:
 
 @state.action
 def _reveal(blame: core.Blame, at: int) -> None:
+    actions.go("graph")
     actions.select(NodeSelection((list(blame.node_errors)[at],)))
-    state.session().goto = "graph"  # `actions.go` would clear a message from `select`.
 
 
 def _depth(bench: Bench, run: SavedRun) -> None:
@@ -78,7 +79,7 @@ def _depth(bench: Bench, run: SavedRun) -> None:
         base.draw(plot, "depth", "Error at each node, in graph order", lambda at: _reveal(saved.blame, at))
     elif bench.runs.is_current(run):
         text.show(heading, quiet("This takes a look inside the model, which also ranks the nodes to blame."))
-        buttons.job(bench, "Measure every node", "measure_depth", actions.blame)
+        buttons.job(bench, "Measure every node", "measure_depth", measuring.blame, bench)
     else:
         text.show(heading, quiet("Restore this run's plan to measure it node by node."))
 

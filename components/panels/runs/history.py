@@ -8,7 +8,6 @@ import core
 from ... import actions, plan_options, state, text, widgets
 from ...paging import paged
 from ...plots import base, tradeoff
-from ...state import action
 from ...text import count, quiet, tag
 from ...work.bench import Bench
 from ...work.saved.records import SavedRun
@@ -26,13 +25,12 @@ def _label(bench: Bench, run: SavedRun) -> str:
     )
 
 
-@action
 def _restore(run: SavedRun) -> None:
     actions.restore(f"The plan of run {run.number} is restored.", state.bench().store.plan_text(run.plan))
 
 
 def _restore_button(bench: Bench, run: SavedRun, key: str, label: str = "Restore") -> None:
-    st.button(label, key, None, _restore, [run], disabled=run.digest == bench.plan.digest, size="medium")
+    widgets.button(label, key, _restore, run, disabled=run.digest == bench.plan.digest, size="medium")
 
 
 def _show_run(number: int) -> None:
@@ -95,7 +93,7 @@ def _list(bench: Bench) -> None:
             f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"
             f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
         )
-        with rows.container(horizontal=True, vertical_alignment="center", wrap=False):
+        with rows, widgets.row():
             heading = tag("div.heading", tag("b", f"Run {run.number}"), text.verdict_chip(found), figures)
             text.show(heading, quiet(details))
             _restore_button(bench, run, f"restore_{run.number}")

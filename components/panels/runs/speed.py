@@ -5,7 +5,7 @@ import streamlit as st
 
 from core import internal
 
-from ... import actions, state, text
+from ... import actions, state, text, widgets
 from ...plots import base, speed
 from ...text import count, quiet, tag
 from ...work.bench import Bench
@@ -59,7 +59,7 @@ def _profile(profile: internal.Profile) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
         base.draw(speed.by_op(profile), "by_op", "Time in each op type, for both models")
-        st.button("Colour the graph by time", "colour_by_time", None, _colour_by_time)
+        widgets.button("Colour the graph by time", "colour_by_time", _colour_by_time)
     with right:
         for tab, model in zip(st.tabs(["Mixed kernels", "fp32 kernels"]), (profile.mixed, profile.fp32)):
             config = {"ms": st.column_config.NumberColumn(format="%.3f")}

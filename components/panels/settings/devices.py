@@ -56,7 +56,6 @@ def chooser(bench: Bench) -> None:
     )
 
 
-@state.action
 def _run_on_webgpu() -> None:
     state.bench().document.configure(device="webgpu")
     actions.run()

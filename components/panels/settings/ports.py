@@ -32,7 +32,7 @@ def render(plan: core.Plan) -> None:
             choices = {"low" if internal.is_low(types[name]) else "keep" for name in names}
             shown = choices.pop() if len(choices) == 1 else "some"
             labels = {"keep": "fp32", **({"some": "both"} if shown == "some" else {}), "low": plan.dtype}
-            with st.container(horizontal=True, vertical_alignment="center", wrap=False):
+            with widgets.row():
                 text.show(tag("code", text.tail(label, 28), title=label))
                 change = partial(_choose, plan, label, names)
                 widgets.segments(

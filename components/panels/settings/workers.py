@@ -3,7 +3,6 @@
 import streamlit as st
 
 from ... import state, text, widgets
-from ...state import action
 from ...text import quiet
 from ...work.bench import Bench
 from ...work.jobs import resources, worker
@@ -15,7 +14,6 @@ def place() -> str:
     return " on a cluster" if chosen.cluster else f", {chosen.jobs} workers" if chosen.jobs > 1 else ""
 
 
-@action
 def _apply() -> None:
     typed = st.session_state
     resources.choose(typed["resources_jobs"], typed["resources_cluster"], typed["resources_memory"])
@@ -48,7 +46,7 @@ def settings(bench: Bench) -> None:
                     help="A larger model is emulated a segment at a time. By default it is half of what is free.",
                     disabled=is_fixed,
                 )
-            st.form_submit_button("Apply", key="apply_resources", on_click=_apply, disabled=is_fixed)
+            widgets.submit("Apply", "apply_resources", _apply, disabled=is_fixed)
         if is_fixed:
             text.show(quiet("This server takes these from halfwise ui's --cluster, --jobs and --memory."))
         widgets.number_input(

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import streamlit as st
@@ -9,12 +10,13 @@ import streamlit as st
 import core
 from core import internal
 
-from ... import actions, state, text
+from ... import actions, state, text, widgets
 from ...graph.colouring import cause_shades
 from ...paging import paged
 from ...palette import Shade
 from ...text import Html, count, quiet, tag
 from ...work.bench import Bench
+from ...work.jobs import measuring
 from .. import buttons
 
 FIRST_LISTED = 5  # For a plan that needs no fix.
@@ -32,7 +34,6 @@ def _is_applied(winners: Mapping[str, core.Override], fix: tuple[core.Override, 
     return all(one and (one.colour, one.dtype) == (fix[0].colour, fix[0].dtype) for one in found)
 
 
-@state.action
 def _apply(done: str, fix: list[core.Override]) -> None:
     actions.add_overrides(done, *core.shorten(state.bench().plan, fix, exact=True))
 
@@ -41,7 +42,7 @@ def _keep_in_fp32(label: str, key: str, suspects: Sequence[internal.Suspect], **
     """A button for these causes' fixes. `label` has {} where their number of nodes goes."""
     nodes = count(sum(len(suspect.members) for suspect in suspects), "node")
     fix = [override for suspect in suspects for override in suspect.fix]
-    st.button(label.format(nodes), key, None, _apply, [f"Fix applied: {nodes} kept in fp32.", fix], **options)
+    widgets.button(label.format(nodes), key, _apply, f"Fix applied: {nodes} kept in fp32.", fix, **options)
 
 
 def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
@@ -76,8 +77,8 @@ def _stale(bench: Bench) -> None:
     text.show(text.note("warn", tag("b", "Stale. "), "The plan, the inputs or the bounds changed since this ranking."))
     with st.container(horizontal=True, gap="xsmall"):
         if bench.runs.current() is None:
-            buttons.job(bench, "Run again", "blame_run", actions.run, type="primary", size="medium")
-        buttons.job(bench, "Find the cause again", "blame_again", actions.blame, size="medium")
+            buttons.job(bench, "Run again", "blame_run", actions.run, primary=True, size="medium")
+        buttons.job(bench, "Find the cause again", "blame_again", measuring.blame, bench, size="medium")
 
 
 def _advice(bench: Bench, blame: core.Blame) -> None:
@@ -103,21 +104,21 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
         outlook = f"The error is then predicted to be {text.error(enough[-1].expected_error)}."
         text.show(text.note("info", tag("b", lead), outlook))
         if len(enough) > 1:
-            _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, type="primary", size="medium")
+            _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, primary=True, size="medium")
 
 
 def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: internal.Suspect, *, leads: bool) -> None:
     with st.container(horizontal=True, gap="xsmall"):
-        st.button("Show", f"show_{rank}", None, actions.show_cause, [suspect], size="small")
+        widgets.button("Show", f"show_{rank}", actions.show_cause, suspect, size="small")
         if suspect.fix:
-            done, kind = _is_applied(winners, suspect.fix), "primary" if leads else "secondary"
+            done = _is_applied(winners, suspect.fix)
             label = "Applied" if done else "Keep {} in fp32"
-            _keep_in_fp32(label, f"fix_{rank}", [suspect], type=kind, disabled=done, size="small")
+            _keep_in_fp32(label, f"fix_{rank}", [suspect], primary=leads, disabled=done, size="small")
         if other := suspect.other_type_fix:
             done, dtype = _is_applied(winners, other), other[0].dtype
-            arguments = [f"{count(len(other), 'node')} set to {dtype}.", list(other)]
+            apply = partial(_apply, f"{count(len(other), 'node')} set to {dtype}.", list(other))
             label = f"In {dtype}" if done else f"Or use {dtype}"
-            st.button(label, f"other_fix_{rank}", None, _apply, arguments, disabled=done, size="small")
+            widgets.button(label, f"other_fix_{rank}", apply, disabled=done, size="small")
 
 
 def render(bench: Bench) -> None:
@@ -126,7 +127,7 @@ def render(bench: Bench) -> None:
             tag("h5", "Which nodes cause the error?"),
             quiet("Blame finds where NaN, Inf or rounding error arises, ranks the causes, and offers a fix for each."),
         )
-        buttons.job(bench, "Find the cause", "first_blame", actions.blame, type="primary")
+        buttons.job(bench, "Find the cause", "first_blame", measuring.blame, bench, primary=True)
         return
     blame, bounds = bench.results.blame.blame, bench.work.bounds
     current = bench.results.current_blame() is not None

@@ -1,10 +1,12 @@
 """A Cast that the conversion adds: why it is there, and the override that would remove it."""
 
+from functools import partial
+
 import streamlit as st
 
 import core
 
-from ... import actions, text
+from ... import actions, text, widgets
 from ...graph.colouring import ADDED
 from ...text import quiet, tag
 from ...work.bench import Bench
@@ -18,7 +20,7 @@ def render(bench: Bench, cast: core.CastInfo) -> None:
     text.show(tag("div.inspector", heading, *value, tag("p.reason", cast.reason), remedy))
     with st.container(horizontal=True, gap="xsmall"):
         if cast.fix and not cast.free:
-            arguments = ["The Cast is gone.", *cast.fix]
-            st.button("Remove this Cast", "remove_cast", None, actions.add_overrides, arguments, size="small")
+            remove = partial(actions.add_overrides, "The Cast is gone.", *cast.fix)
+            widgets.button("Remove this Cast", "remove_cast", remove, size="small")
         if ids := tuple(filter(None, (cast.writer, *cast.readers))):
             buttons.show_nodes("Select its nodes", "cast_nodes", ids)

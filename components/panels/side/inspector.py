@@ -2,19 +2,21 @@
 
 import math
 from collections import Counter
+from functools import partial
 from typing import Literal
 
 import streamlit as st
 
 import core
 
-from ... import actions, palette, state, text
+from ... import actions, palette, state, text, widgets
 from ...graph.cache import outline_of
 from ...graph.colouring import ceilings_of
 from ...graph.scopes import selector_of
 from ...text import Html, count, quiet, tag
 from ...work import edits
 from ...work.bench import Bench
+from ...work.jobs import measuring
 from ...work.wording import in_app
 from .. import buttons
 from ..settings import devices
@@ -94,8 +96,8 @@ def _other_type(plan: core.Plan, node: core.Node) -> None:
         refusal = plan.refusal(node.id, other)
         gain = "fp32's range, with fewer digits" if other == "bf16" else "more digits, up to 65,504"
         about = text.escaped(in_app(refusal)) if refusal else f"For the selected nodes: {gain}."
-        label = f"Compute in {other}"
-        st.button(label, "other_type", about, actions.colour, ["always", other], disabled=bool(refusal), size="small")
+        label, apply = f"Compute in {other}", partial(actions.colour, "always", other)
+        widgets.button(label, "other_type", apply, help=about, disabled=bool(refusal), size="small")
 
 
 def _local_error(bench: Bench, node: core.Node) -> Html | None:
@@ -108,14 +110,14 @@ def _local_error(bench: Bench, node: core.Node) -> Html | None:
 
 
 def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
-    at, step = ids.index(focus), state.action(actions.reveal)
+    at, step = ids.index(focus), actions.reveal
     tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
     mix = ", ".join(f"{amount:,} in {precision}" for precision, amount in tally.most_common())
-    with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="xsmall", key="stepper"):
+    with widgets.row(gap="xsmall", key="stepper"):
         text.show(mix or "None has an fp32 value.")
-        st.button("", "previous", None, step, [ids[at - 1]], icon=":material/chevron_left:", size="small")
+        widgets.button("", "previous", step, ids[at - 1], icon=":material/chevron_left:", size="small")
         st.text(f"{at + 1:,} / {len(ids):,}")
-        st.button("", "next", None, step, [ids[(at + 1) % len(ids)]], icon=":material/chevron_right:", size="small")
+        widgets.button("", "next", step, ids[(at + 1) % len(ids)], icon=":material/chevron_right:", size="small")
 
 
 def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
@@ -127,11 +129,11 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     text.show(_decision(bench, node), _context(bench.plan, node, region), _local_error(bench, node))
     repairs.listed(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
     with st.container(horizontal=True, gap="xsmall"):
-        st.button("Same node in every layer", "twins", None, actions.select_twins, shortcut="L", size="small")
-        st.button("Same op type", "same_op", None, actions.select_matching, [f"op:{node.op_type}"], size="small")
+        widgets.button("Same node in every layer", "twins", actions.select_twins, shortcut="L", size="small")
+        widgets.button("Same op type", "same_op", actions.select_matching, f"op:{node.op_type}", size="small")
         for scope in bench.plan.scopes[node.id][-1:]:
-            about = text.escaped(scope)
-            st.button("Whole scope", "same_scope", about, actions.select_matching, [selector_of(scope)], size="small")
+            selector, about = selector_of(scope), text.escaped(scope)
+            widgets.button("Whole scope", "same_scope", actions.select_matching, selector, help=about, size="small")
         _other_type(bench.plan, node)
         if region:
             buttons.show_nodes("Whole region", "region", region.nodes)
@@ -142,19 +144,16 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
             buttons.show_nodes("Leave subgraph", "leave", (node.parent,))
     text.show(_values(bench, node))
     if bench.inputs.ranges is None and not bench.jobs.busy:
-        st.button("Measure activation ranges", "measure", None, actions.measure_ranges, size="small")
+        widgets.button("Measure activation ranges", "measure", measuring.measure_ranges, bench, size="small")
 
 
 def _offer_freezing(plan: core.Plan) -> None:
     if warning := plan.warning("weights_as_inputs"):
-        amount = count(warning.arguments["count"], "weight")
-        text.show(
-            text.note("warn", f"The model lists {amount} as inputs too, so they stay fp32 and the file stays large.")
-        )
+        words = f"The model lists {count(warning.arguments['count'], 'weight')} as inputs too"
+        text.show(text.note("warn", f"{words}, so they stay fp32 and the file stays large."))
         about = "Makes them constants. Nobody can feed them to the export."
-        st.button(
-            "Freeze them", "freeze_weights", about, actions.edit, ["Weights frozen."], {"freeze": True}, size="small"
-        )
+        freeze = partial(actions.edit, "Weights frozen.", freeze=True)
+        widgets.button("Freeze them", "freeze_weights", freeze, help=about, size="small")
 
 
 def _overview(bench: Bench) -> None:

@@ -8,9 +8,8 @@ import streamlit as st
 import core
 from core import internal
 
-from ... import actions, state, text
+from ... import actions, state, text, widgets
 from ...paging import paged
-from ...state import action
 from ...text import count, quiet, tag
 from ...work.bench import Bench
 from ...work.files import sources
@@ -30,7 +29,7 @@ def _attach(path: Path) -> None:
     with st.spinner("Reading the converted file…"):
         mixed.attach(state.bench(), path)
     show_file()
-    state.session().goto = "graph"
+    actions.go("graph")
 
 
 def chooser() -> None:
@@ -41,12 +40,6 @@ def chooser() -> None:
         input_choice.uploader(label, "upload_mixed", None, _attach, sources.keep_model)
 
 
-@action
-def _close() -> None:
-    mixed.attach(state.bench(), None)
-
-
-@action
 def _adopt(fixes: tuple[internal.Suspect, ...]) -> None:
     done = f"The file's precisions{' and the fix' * bool(fixes)} are the plan now. Run it; Undo brings yours back."
     with actions.reported(done, quietly=True) as bench:
@@ -81,7 +74,7 @@ def render(bench: Bench) -> None:
         file = mixed.file_of(bench)
     except core.InputError as error:
         text.show(text.note("bad", state.explain(error)))
-        st.button("Close it", "close_file", None, _close, size="medium")
+        widgets.button("Close it", "close_file", mixed.attach, bench, None, size="medium")
         return
     found = mixed.blame_of(bench)
     comparison = found and found.comparison.judged(bench.work.bounds)
@@ -93,14 +86,14 @@ def render(bench: Bench) -> None:
         text.show(text.note("warn", "Made-up inputs show gross faults only. Choose real ones on the Inputs page."))
     with st.container(horizontal=True, gap="xsmall"):
         if found is None:
-            start = action(lambda: mixed.start_blame(state.bench()))
-            buttons.job(bench, "Measure it and find the cause", "blame_file", start, type="primary", size="medium")
+            label = "Measure it and find the cause"
+            buttons.job(bench, label, "blame_file", mixed.start_blame, bench, primary=True, size="medium")
         elif fixes:
             about = f"With the fixes for the first {count(len(fixes), 'cause')} below."
-            st.button("Adopt with the fix", "adopt_fixed", about, _adopt, [fixes], type="primary", size="medium")
+            widgets.button("Adopt with the fix", "adopt_fixed", _adopt, fixes, help=about, primary=True, size="medium")
         about = "Replaces your plan by one with this file's precisions, and none of its round trips."
-        st.button("Adopt as it is", "adopt", about, _adopt, [()], size="medium")
-        st.button("Close", "close_file", None, _close, size="medium")
+        widgets.button("Adopt as it is", "adopt", _adopt, (), help=about, size="medium")
+        widgets.button("Close", "close_file", mixed.attach, bench, None, size="medium")
     if found:
         text.show(*map(quiet, found.rescalings))
         _causes(found)

@@ -34,7 +34,6 @@ def _remove_key(at: int) -> str:
     return f"remove_{at}--{removals}" if removals else f"remove_{at}"
 
 
-@state.action
 def _remove(old: core.Override) -> None:
     """The click first commits any selector that was being typed, so `old` may have just been replaced."""
     view = state.session().view
@@ -53,13 +52,12 @@ def _override(selector: str, choice: Any) -> core.Override:
 
 def _change(old: core.Override, selector: str, choice: str) -> None:
     view, selector = state.session().view, selector.strip()
-    if not selector:
-        return _remove(old)
-    new = replace(_override(selector, choice), excluding=old.excluding if selector == old.selector else ())
-    _replace(f"The override is now '{selector}': {choice}.", old, new)
-    if new in state.bench().plan.overrides:
+    if selector:
+        new = replace(_override(selector, choice), excluding=old.excluding if selector == old.selector else ())
+        _replace(f"The override is now '{selector}': {choice}.", old, new)
         view.editing, view.last_edit = None, (old, new)
-    return None
+    else:
+        _remove(old)
 
 
 def _rename(old: core.Override, selector: str) -> None:
@@ -67,13 +65,11 @@ def _rename(old: core.Override, selector: str) -> None:
         _change(old, selector, old.dtype or old.colour)
 
 
-@state.action
 def _open_for_editing(override: core.Override) -> None:
     view = state.session().view
     view.editing = None if view.editing == override else override
 
 
-@state.action
 def _select(override: core.Override) -> None:
     nodes = tuple(edits.covered(state.bench().plan, override))
     actions.select(NodeSelection(nodes, None if override.excluding else override.selector), panel=None)
@@ -84,10 +80,8 @@ def _add() -> None:
     if not selector:
         state.tell("info", "Type a node id, a glob such as */norm/*, scope:NAME or op:TYPE first.")
         return
-    override = _override(selector, st.session_state["new_colour"])
-    actions.add_overrides(f"The override '{selector}' is added.", override)
-    if override in state.bench().plan.overrides:
-        st.session_state["new_selector"] = ""
+    actions.add_overrides(f"The override '{selector}' is added.", _override(selector, st.session_state["new_colour"]))
+    st.session_state["new_selector"] = ""
 
 
 def _force_low() -> None:
@@ -108,7 +102,7 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
                 bool(left_out) and quiet(f"Except {count(len(override.excluding), 'node')}: ", tag("code", left_out)),
                 bool(override.note) and quiet(override.note),
             )
-        with st.container(horizontal=True, vertical_alignment="center", wrap=False, gap="small"):
+        with widgets.row(gap="small"):
             text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and " · from a search"))
             widgets.selectbox(
                 f"Colour {at + 1}",
@@ -124,7 +118,7 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
                 (f"edit_{at}", "Edit its selector", _open_for_editing, "edit"),
                 (_remove_key(at), "Remove", _remove, "delete"),
             ):
-                st.button("", key, about, act, [override], type="tertiary", icon=f":material/{icon}:")
+                widgets.button("", key, act, override, help=about, type="tertiary", icon=f":material/{icon}:")
 
 
 def render(bench: Bench) -> None:
@@ -134,11 +128,13 @@ def render(bench: Bench) -> None:
             "New selector", key="new_selector", placeholder="id, glob, scope: or op:", label_visibility="collapsed"
         )
         st.selectbox("New colour", CHOICES, 2, key="new_colour", label_visibility="collapsed", width=96)
-        st.form_submit_button("Add", key="add_override", on_click=_add)
+        widgets.submit("Add", "add_override", _add)
     with st.container(horizontal=True, gap="xsmall"):
         about = "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back."
-        st.button("Force every node low", "force_low", about, _force_low, disabled=not plan.computes_low, size="small")
-        st.button("Remove all", "remove_all", None, actions.remove_overrides, disabled=not plan.overrides, size="small")
+        widgets.button(
+            "Force every node low", "force_low", _force_low, help=about, disabled=not plan.computes_low, size="small"
+        )
+        widgets.button("Remove all", "remove_all", actions.remove_overrides, disabled=not plan.overrides, size="small")
     for at, override, rows in paged(plan.overrides, "override_page"):
         with rows:
             _row(plan, at, override)

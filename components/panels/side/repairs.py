@@ -4,7 +4,7 @@ import streamlit as st
 
 import core
 
-from ... import actions, text
+from ... import actions, text, widgets
 from ...text import quiet, tag
 from .. import buttons
 
@@ -25,7 +25,7 @@ def listed(plan: core.Plan, repairs: list[core.Repair], place: str) -> None:
             text.show(tag("div.context", quiet(tag("b", _KINDS.get(repair.kind, "Repaired. ")), repair.reason)))
             with st.container(width="content", gap="xsmall"):
                 buttons.show_nodes("Show", f"{place}_{at}", repair.nodes)
-                st.button("Turn off", f"{place}_off_{at}", None, _switch, [plan, repair.name, False], size="small")
+                widgets.button("Turn off", f"{place}_off_{at}", _switch, plan, repair.name, False, size="small")
     if len(repairs) > LISTED:
         text.show(quiet(f"And {len(repairs) - LISTED} more. Select a node to see those that touch it."))
 
@@ -37,4 +37,4 @@ def overview(plan: core.Plan) -> None:
     for at, name in enumerate(plan.skip_repairs):
         with st.container(horizontal=True, wrap=False, gap="xsmall"):
             text.show(quiet(tag("b", "Off: "), tag("code", text.tail(name), title=name)))
-            st.button("Turn on", f"repair_on_{at}", None, _switch, [plan, name, True], size="small")
+            widgets.button("Turn on", f"repair_on_{at}", _switch, plan, name, True, size="small")

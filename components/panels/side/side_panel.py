@@ -51,17 +51,9 @@ def _buttons(bench: Bench) -> None:
         st.html(_selected(plan, chosen))
         with st.container(horizontal=True, wrap=False, gap="xsmall", key="colours"):
             for colour, shortcut, _, _ in buttons:
-                st.button(
-                    (colour or "reset").title(),
-                    f"set_{colour}" if colour else "reset",
-                    None,
-                    actions.colour,
-                    [colour],
-                    disabled=not (chosen if colour else overridden),
-                    width="stretch",
-                    shortcut=shortcut,
-                    size="medium",
-                )
+                label, key = (colour.title(), f"set_{colour}") if colour else ("Reset", "reset")
+                apply, is_idle = partial(actions.colour, colour), not (chosen if colour else overridden)
+                widgets.button(label, key, apply, disabled=is_idle, width="stretch", shortcut=shortcut, size="medium")
         st.html(tag("div.hw.meanings", *(tag("span", short, title=long) for _, _, short, long in buttons)))
 
 

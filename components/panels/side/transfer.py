@@ -4,7 +4,7 @@ import streamlit as st
 
 import core
 
-from ... import actions, state, text
+from ... import actions, state, text, widgets
 from ...graph.cache import graph_variant
 from ...paging import paged
 from ...text import count, quiet, tag
@@ -14,18 +14,11 @@ from ...work.wording import in_app
 from .. import buttons
 
 
-@state.action
 def _accept() -> None:
     with actions.reported("The plan is carried over. Undo brings back the one before.") as bench:
         bench.transfers.accept()
 
 
-@state.action
-def _close() -> None:
-    state.bench().transfers.close()
-
-
-@state.action
 def _replay(offer: TransferOffer) -> None:
     actions.replay(core.parse_plan(state.bench().model, offer.saved.plan))
 
@@ -46,11 +39,12 @@ def _header(offer: TransferOffer, is_accepted: bool) -> None:
     )
     with st.container(horizontal=True, gap="xsmall"):
         if not is_accepted:
-            st.button("Carry it over", "carry", None, _accept, type="primary", size="medium")
+            widgets.button("Carry it over", "carry", _accept, primary=True, size="medium")
         if not is_accepted and offer.saved.can_replay:
             about = "Keeps every node's precision as the plan has it, though it was decided for other weights."
-            st.button("Replay it", "replay_other", about, _replay, [offer], size="medium")
-        st.button("Close" if is_accepted else "No, leave it", "close_transfer", None, _close, size="medium")
+            widgets.button("Replay it", "replay_other", _replay, offer, help=about, size="medium")
+        label = "Close" if is_accepted else "No, leave it"
+        widgets.button(label, "close_transfer", state.bench().transfers.close, size="medium")
 
 
 def _row(key: str, nodes: tuple[str, ...], *words: object) -> None:
