@@ -11,7 +11,7 @@ from typing import Any, Literal
 import core
 from core import internal
 
-from . import bound_fields, plan_options, state
+from . import bound_fields, state
 from .graph import selection
 from .graph.cache import outline_of
 from .graph.colouring import COLOURINGS
@@ -47,7 +47,7 @@ def reported(
         moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
         reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
     words = [done, reach]
-    if with_options and (options := plan_options.changes(before, after)):
+    if with_options and (options := edits.changed_options(before, after)):
         words.insert(1, f"Changed: {', '.join(options)}.")
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
     # A plan lists only its first few warnings. So after a safer edit, a "new" one may just have moved up the list.
@@ -84,13 +84,9 @@ def add_overrides(done: str, *overrides: core.Override) -> None:
         bench.editor.edit(overrides=bench.plan.override(*overrides).overrides)
 
 
-def edit(done: str, **fields: Any) -> None:
-    with reported(done) as bench:
-        bench.editor.edit(**fields)
-
-
-def set_options(**fields: Any) -> None:
-    with reported("", with_options=True) as bench:
+def edit(done: str = "", **fields: Any) -> None:
+    """With no `done`, the notice names each option that changed."""
+    with reported(done, with_options=not done) as bench:
         bench.editor.edit(**fields)
 
 

@@ -1,16 +1,39 @@
-"""Opens the files that the server was started with."""
+"""Gives a tab its model: from a link, from the command line, or from the Open page."""
+
+from pathlib import Path
 
 import streamlit as st
 
 import core
 from core import internal
 
+from . import state
 from .work import input_setup, opening
 from .work.bench import Bench
 from .work.bench.queue import Outcome
-from .work.files.access import launch_options
+from .work.files.access import access, launch_options
 from .work.jobs import mixed
+from .work.saved import store
 from .work.wording import in_app
+
+
+def open_model(path: Path, *, for_tour: bool = False) -> Bench:
+    with st.spinner("Reading the model…"):
+        return opening.open_path(path, for_tour=for_tour)
+
+
+def resume(key: str) -> Bench:
+    """Open saved work, if this server may read its files."""
+    bench = opening.find(key)
+    work = bench.work if bench else opening.saved_work(key)
+    if not access().allows(work.model):
+        raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
+    return bench or open_model(Path(work.model), for_tour=store.Store(key).is_tour)
+
+
+def enter(bench: Bench, page: str = "graph") -> None:
+    state.session().attach(bench)
+    state.session().goto = page
 
 
 @st.cache_resource(show_spinner=False)
@@ -24,7 +47,7 @@ def _apply_once(key: str, _bench: Bench, named: internal.LaunchOptions) -> None:
         mixed.attach(_bench, named.mixed)
 
 
-def named_bench() -> Bench | None:
+def _named_bench() -> Bench | None:
     """The bench of the model on the command line. Bad inputs or a bad plan leave it open, with a message."""
     named = launch_options()
     if not named.model:
@@ -36,3 +59,14 @@ def named_bench() -> Bench | None:
         except core.InputError as error:
             bench.jobs.outcome = Outcome("open", "bad", in_app(error))
     return bench
+
+
+def find_bench(needs_model: bool) -> Bench | None:
+    """The tab's own, else the link's, else the command line's, else the latest if the page needs one."""
+    session = state.session()
+    if key := session.bench.store.key if session.bench else st.query_params.get("work"):
+        return resume(key)
+    if bench := _named_bench():
+        return bench
+    latest = (found.key for found, work in store.recent() if access().allows(work.model) and Path(work.model).exists())
+    return resume(key) if needs_model and (key := next(latest, None)) else None

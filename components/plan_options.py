@@ -1,4 +1,4 @@
-"""The control for each field of `core.Options`, and the words for a change of it. A new option needs only a control."""
+"""The control for each field of `core.Options`. A new option needs only a control."""
 
 from collections.abc import Callable
 
@@ -8,34 +8,8 @@ import core
 from core import internal
 
 from . import widgets
-from .work import edits
 
-# How a message names each option, in the order in which it lists them. Any other follows, under its field's name.
-_TITLES = {
-    "dtype": "low type",
-    "target": "target",
-    "opset": "opset",
-    "io": "inputs and outputs",
-    "io_by_port": "types by port",
-    "weights": "weights of fp32 nodes",
-    "repair": "repairs",
-    "skip_repairs": "repairs that are off",
-    "freeze": "frozen weights",
-}
 _KEEP_OR_LOW = {"keep": "keep fp32", "low": "low"}
-
-
-def changes(before: core.Plan, after: core.Plan) -> list[str]:
-    """Each option that differs, as in "low type fp16 → bf16"."""
-    titles = _TITLES | {name: name.replace("_", " ") for name in core.Options.model_fields if name not in _TITLES}
-    changed, old, new = edits.changed_options(before, after), dict(before.options), dict(after.options)
-    return [f"{title} {_words(old[name])} → {_words(new[name])}" for name, title in titles.items() if name in changed]
-
-
-def _words(value: object) -> str:
-    if isinstance(value, tuple):
-        return f"{len(value)} set" if value else "none"
-    return "the model's" if value is None else ("off", "on")[value] if isinstance(value, bool) else str(value)
 
 
 def main(plan: core.Plan, edit: Callable[..., None]) -> None:

@@ -22,32 +22,8 @@ from .work import opening
 from .work.bench import Bench
 from .work.files.access import access
 from .work.jobs import measuring, worker
-from .work.saved import store
 
 HERE = Path(__file__).parent
-
-
-def resume(key: str) -> Bench:
-    """Open saved work, if this server may read its files."""
-    bench = opening.find(key)
-    work = bench.work if bench else opening.saved_work(key)
-    if not access().allows(work.model):
-        raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
-    if bench is None:
-        with st.spinner("Reading the model…"):
-            bench = opening.open_path(Path(work.model), for_tour=store.Store(key).is_tour)
-    return bench
-
-
-def _find_bench(needs_model: bool) -> Bench | None:
-    """The tab's own, else the link's, else the command line's, else the latest if the page needs one."""
-    session = state.session()
-    if key := session.bench.store.key if session.bench else st.query_params.get("work"):
-        return resume(key)
-    if bench := launch.named_bench():
-        return bench
-    latest = (found.key for found, work in store.recent() if access().allows(work.model) and Path(work.model).exists())
-    return resume(key) if needs_model and (key := next(latest, None)) else None
 
 
 def _attach(bench: Bench) -> None:
@@ -160,7 +136,7 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
     body, bottom = st.container(key=f"page_{name}"), st.container(key="bottom")
     try:
         with top:
-            bench = _find_bench(needs_model)
+            bench = launch.find_bench(needs_model)
             if bench:
                 _attach(bench)
                 _show_outcome(bench)

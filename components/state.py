@@ -6,7 +6,7 @@ import threading
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, ParamSpec
+from typing import Any, NamedTuple, ParamSpec
 
 import streamlit as st
 
@@ -23,12 +23,12 @@ from .work.saved.records import SavedView
 from .work.wording import in_app
 
 P = ParamSpec("P")
+_SAVED = SavedView.model_fields.keys() - {"format", "time"}
 _log = logging.getLogger(__name__)
 _thread = threading.local()  # A script's thread serves one tab.
 
 
-@dataclass(frozen=True)
-class Notice:
+class Notice(NamedTuple):
     tone: str
     message: str
     nodes: tuple[str, ...] = ()  # It offers to select these.
@@ -62,25 +62,18 @@ class ViewState:
     point: int | None = None  # The chosen point of the frontier.
     unread_bounds: dict[str | None, str] = field(default_factory=dict)  # As typed, by output; None is for all.
     drawn_bounds: dict[str, tuple[str, str | None, str]] = field(default_factory=dict)  # Key, output, text when drawn.
-    saved: dict[str, Any] = field(default_factory=dict)  # `persistent`, as it is on disk.
+    saved: dict[str, Any] = field(default_factory=dict)  # The fields that a reload brings back, as they are on disk.
 
     @classmethod
     def restored(cls, bench: Bench) -> "ViewState":
-        fields = (bench.store.read("view.json", SavedView) or SavedView()).model_dump(exclude={"format", "time"})
+        fields = (bench.store.read("view.json", SavedView) or SavedView()).model_dump(include=_SAVED)
         view = cls(**fields, saved=fields)
         view.excerpt = fields["excerpt"] and Excerpt(*fields["excerpt"])
         view.panel = "File" if view.colouring == "File" else view.panel
         return view
 
-    @property
-    def persistent(self) -> dict[str, Any]:
-        """What a reload brings back."""
-        excerpt = self.excerpt and (self.excerpt.scope, self.excerpt.start)
-        names = SavedView.model_fields.keys() - {"format", "time"}
-        return {name: getattr(self, name) for name in names} | {"excerpt": excerpt}
-
     def save(self, bench: Bench) -> None:
-        if (fields := self.persistent) != self.saved:
+        if (fields := {name: getattr(self, name) for name in _SAVED}) != self.saved:
             self.saved = fields
             with bench.saver.attempt():  # That this small file was saved does not show that the work is.
                 bench.store.write("view.json", SavedView(**fields))

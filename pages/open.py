@@ -2,7 +2,7 @@
 
 import streamlit as st
 
-from components import shell, state
+from components import shell
 from components.panels.open import recent, sources, storage
 
 with shell.frame("open"):
@@ -12,5 +12,5 @@ with shell.frame("open"):
     with own:
         sources.own_model()
     with saved:
-        recent.render(state.slow_action(lambda key: sources.enter(shell.resume(key))))
+        recent.render()
         storage.render()

@@ -28,10 +28,10 @@ def _outline(key: str, _plan: core.Plan, shapes: bool) -> Outline:
 
 
 @st.cache_resource(max_entries=32, show_spinner=False)
-def _drawing(key: str, _plan: core.Plan, shapes: bool, converted: str | None, part: tuple[int, int] | None) -> bytes:
+def _drawing(key: str, _plan: core.Plan, shapes: bool, converted: str | None, excerpt: Excerpt | None) -> bytes:
     outline = _outline(key, _plan, shapes)
     skeleton = _skeleton(key + (converted or ""), _plan, converted is not None)
-    return drawing(skeleton, outline, outline.shown(Excerpt(*part) if part else None))
+    return drawing(skeleton, outline, outline.shown(excerpt))
 
 
 def graph_variant(plan: core.Plan) -> str:
@@ -48,6 +48,4 @@ def outline_of(bench: Bench, shapes: bool = False) -> Outline:
 
 
 def drawing_of(bench: Bench, shapes: bool, converted: bool, excerpt: Excerpt | None) -> bytes:
-    plan = bench.plan
-    part = (excerpt.scope, excerpt.start) if excerpt else None
-    return _drawing(graph_key(bench), plan, shapes, plan.digest if converted else None, part)
+    return _drawing(graph_key(bench), bench.plan, shapes, bench.plan.digest if converted else None, excerpt)

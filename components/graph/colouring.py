@@ -14,6 +14,7 @@ from ..work.bench import Bench
 from ..work.jobs import mixed
 
 ADDED = Shade("added Cast", "#f3e8ff")
+_UNDECIDED = Shade("nothing to decide", PALE, always=False)
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ def intent(bench: Bench) -> Colouring:
         Shade(f"follow → {'/'.join(plan.low_types)}", palette.SKY),
         Shade("follow → fp32", palette.SAND),
         Shade("never", palette.ORANGE),
-        Shade("nothing to decide", PALE, always=False),
+        _UNDECIDED,
     )
     shades = {
         key: {"always": 0, "never": 3}.get(decision.colour, 1 if decision.is_low else 2)
@@ -55,10 +56,7 @@ def intent(bench: Bench) -> Colouring:
 def precision(bench: Bench) -> Colouring:
     plan = bench.plan
     types = (*plan.low_types, "fp32")
-    legend = (
-        *(Shade(name, palette.of_precision(name, plan.dtype)) for name in types),
-        Shade("nothing to decide", PALE, False),
-    )
+    legend = (*(Shade(name, palette.of_precision(name, plan.dtype)) for name in types), _UNDECIDED)
     shades = {key: types.index(decision.precision) for key, decision in plan.nodes.items()}
     return Colouring(legend, shades, "")
 
@@ -91,12 +89,8 @@ def peak_of(
     ranges: core.Ranges, node: core.Node, exponents: Mapping[str, int] = {}, ceilings: Mapping[str, float] = {}
 ) -> float | None:
     """The largest activation that the node reads or writes, each times 2 to its exponent and at most its ceiling."""
-    peaks = ((name, ranges.peak(name)) for name in (*node.inputs, *node.outputs))
-    repaired = (
-        min(peak * 2.0 ** exponents.get(name, 0), ceilings.get(name, math.inf))
-        for name, peak in peaks
-        if peak is not None
-    )
+    peaks = {name: peak for name in (*node.inputs, *node.outputs) if (peak := ranges.peak(name)) is not None}
+    repaired = (min(peak * 2.0 ** exponents.get(name, 0), ceilings.get(name, math.inf)) for name, peak in peaks.items())
     return max(repaired, default=None)
 
 

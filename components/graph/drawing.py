@@ -48,9 +48,8 @@ def _main_graph(source: onnx.GraphProto, outline: Outline, kept: set[int]) -> on
         node for node in source.node if node.name not in names and outline.index.get(node.name) not in outline.hidden
     ]
     read = dict.fromkeys(name for node in inside for name in node.input if name)
-    for body in graphs(
-        onnx.GraphProto(node=[node for node in inside if outline.index.get(node.name) in outline.bodies])
-    ):
+    holders = [node for node in inside if outline.index.get(node.name) in outline.bodies]
+    for body in graphs(onnx.GraphProto(node=holders)):
         read.update((name, None) for node in body.node for name in node.input if name)
     written = dict.fromkeys(name for node in inside for name in node.output if name)
     arriving = {name for node in outside for name in node.output} | {value.name for value in source.input}
@@ -89,7 +88,6 @@ def drawing(skeleton: onnx.ModelProto, outline: Outline, shown: Sequence[int]) -
                     del graph.node[at]
         for node in graph.node:
             del node.metadata_props[:]
-            node.metadata_props.add(
-                key=TAG, value=str(outline.index.get(node.name, -1 if node.op_type == "Cast" else -2))
-            )
+            position = outline.index.get(node.name, -1 if node.op_type == "Cast" else -2)
+            node.metadata_props.add(key=TAG, value=str(position))
     return model.SerializeToString()

@@ -3,7 +3,7 @@
 import bisect
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import onnx
 
@@ -15,8 +15,7 @@ WHOLE_LIMIT = 1500  # Drawn nodes. Past this, Netron takes too long, and draws a
 _WHOLE_NUMBERS = {number for name, number in onnx.TensorProto.DataType.items() if "INT" in name or name == "BOOL"}
 
 
-@dataclass(frozen=True)
-class Excerpt:
+class Excerpt(NamedTuple):
     """A scope, or as much of it as fits from its `start`-th node on."""
 
     scope: int = 0
@@ -28,10 +27,7 @@ def graphs(top: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
     while pending:
         graph = pending.pop()
         yield graph
-        for node in graph.node:
-            for attribute in node.attribute:
-                if attribute.type == attribute.GRAPH:
-                    pending.append(attribute.g)
+        pending += [item.g for node in graph.node for item in node.attribute if item.type == item.GRAPH]
 
 
 class Outline:
@@ -97,14 +93,12 @@ class Outline:
         if excerpt is None:
             return self.drawn
         nodes = self.scopes[excerpt.scope].drawn
-        return nodes if self.is_whole(excerpt) else nodes[excerpt.start : excerpt.start + PART]
+        is_whole = excerpt.scope > 0 and len(nodes) <= 2 * PART
+        return nodes if is_whole else nodes[excerpt.start : excerpt.start + PART]
 
     def has(self, excerpt: Excerpt) -> bool:
         """Whether there is anything to draw there."""
         return 0 <= excerpt.scope < len(self.scopes) and bool(self.shown(excerpt))
-
-    def is_whole(self, excerpt: Excerpt) -> bool:
-        return excerpt.scope > 0 and len(self.scopes[excerpt.scope].drawn) <= 2 * PART
 
     def paged(self, excerpt: Excerpt, step: int) -> Excerpt:
         """The next or the previous part of a scope. Neighbouring parts overlap a little."""

@@ -11,9 +11,10 @@ MAX_CHILDREN = 60  # A scope with more children than this groups them.
 @dataclass
 class ScopeEntry:
     label: str
-    parent: int | None
-    name: str | None  # None for the root, and for a part of a list that is too long.
+    name: str | None = None  # None for the root, and for a part of a list that is too long.
     own: list[int] = field(default_factory=list)  # Its nodes that are in none of its children.
+    children: list["ScopeEntry"] = field(default_factory=list)
+    parent: int | None = None  # A position in the list that `scope_tree` gives.
     nodes: list[int] = field(default_factory=list)  # All of them, in graph order.
     drawn: list[int] = field(default_factory=list)  # The nodes that an excerpt of it draws.
 
@@ -22,26 +23,18 @@ class ScopeEntry:
         return self.name and selector_of(self.name)
 
 
-@dataclass
-class _Branch:
-    label: str
-    name: str | None = None
-    own: list[int] = field(default_factory=list)
-    children: list["_Branch"] = field(default_factory=list)
-
-
 def selector_of(scope: str) -> str:
     return f"scope:{glob.escape(scope)}"
 
 
-def _build_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> _Branch:
-    root = _Branch("All nodes")
-    by_path: dict[tuple[str, ...], _Branch] = {}
+def _build_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> ScopeEntry:
+    root = ScopeEntry("All nodes")
+    by_path: dict[tuple[str, ...], ScopeEntry] = {}
     for index in listed:
         branch = root
         for depth, name in enumerate(paths[index], 1):
             if (path := paths[index][:depth]) not in by_path:
-                by_path[path] = _Branch(_label(name, branch.name), name)
+                by_path[path] = ScopeEntry(_label(name, branch.name), name)
                 branch.children.append(by_path[path])
             branch = by_path[path]
         branch.own.append(index)
@@ -53,36 +46,34 @@ def _label(name: str, outer: str | None) -> str:
     return name[len(outer) + 1 :] if outer and name.startswith((f"{outer}.", f"{outer}_")) else name
 
 
-def _balanced(branch: _Branch) -> _Branch:
+def _balanced(branch: ScopeEntry) -> ScopeEntry:
     """Join chains of only children, and cut what is too long to scan into parts."""
     while branch.name and not branch.own and len(branch.children) == 1:
         (child,) = branch.children
-        branch = _Branch(f"{branch.label}.{child.label}", child.name, child.own, child.children)
-    children = [_balanced(child) for child in branch.children]
-    own = branch.own
+        branch = ScopeEntry(f"{branch.label}.{child.label}", child.name, child.own, child.children)
+    children, own = [_balanced(child) for child in branch.children], branch.own
     if len(own) > PART:
-        parts = [own[start : start + PART] for start in range(0, len(own), PART)]
-        children += [
-            _Branch(f"nodes {at * PART + 1:,}–{at * PART + len(part):,}", own=part) for at, part in enumerate(parts)
-        ]
+        for start in range(0, len(own), PART):
+            part = own[start : start + PART]
+            children.append(ScopeEntry(f"nodes {start + 1:,}–{start + len(part):,}", own=part))
         own = []
     while len(children) > MAX_CHILDREN:
         groups = [children[start : start + MAX_CHILDREN // 2] for start in range(0, len(children), MAX_CHILDREN // 2)]
         labels = (f"{group[0].label.split(' … ')[0]} … {group[-1].label.split(' … ')[-1]}" for group in groups)
-        children = [_Branch(label, children=group) for label, group in zip(labels, groups)]
-    return _Branch(branch.label, branch.name, own, children)
+        children = [ScopeEntry(label, children=group) for label, group in zip(labels, groups)]
+    return ScopeEntry(branch.label, branch.name, own, children)
 
 
 def scope_tree(paths: Sequence[tuple[str, ...]], listed: Sequence[int]) -> list[ScopeEntry]:
     """Every scope, each after its parent. The first is the whole model. `paths` has each node's scopes."""
     scopes: list[ScopeEntry] = []
-    pending: list[tuple[_Branch, int | None]] = [(_balanced(_build_tree(paths, listed)), None)]
+    pending = [_balanced(_build_tree(paths, listed))]
     while pending:
-        branch, parent = pending.pop()
-        pending += [(child, len(scopes)) for child in reversed(branch.children)]
-        scopes.append(ScopeEntry(branch.label, parent, branch.name, branch.own))
+        scope = pending.pop()
+        for child in reversed(scope.children):
+            child.parent = len(scopes)
+            pending.append(child)
+        scopes.append(scope)
     for scope in reversed(scopes):
-        scope.nodes = sorted(scope.nodes + scope.own)
-        if scope.parent is not None:
-            scopes[scope.parent].nodes += scope.nodes
+        scope.nodes = sorted([*scope.own, *(at for child in scope.children for at in child.nodes)])
     return scopes

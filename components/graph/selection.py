@@ -27,12 +27,6 @@ def matching(plan: core.Plan, selector: str) -> NodeSelection:
     return NodeSelection(_worth_selecting(plan, plan.select(selector)), selector)
 
 
-def _by_glob_if_exact(plan: core.Plan, found: list[str], pattern: str) -> NodeSelection:
-    ids = _worth_selecting(plan, found)
-    is_exact = len(ids) > 1 and fnmatch.filter(plan.scopes, pattern) == found
-    return NodeSelection(ids, pattern if is_exact else None)
-
-
 def _around_values(plan: core.Plan, names: set[str]) -> NodeSelection:
     """Each value's producer. An input or a weight has none, so its consumers are selected."""
     producers = {name: node.id for node in plan.graph_nodes for name in names.intersection(node.outputs)}
@@ -63,10 +57,11 @@ def search(plan: core.Plan, query: str) -> NodeSelection:
             if named:
                 return _around_values(plan, named)
         if found:
-            return _by_glob_if_exact(plan, found, f"*{glob.escape(query)}*")
-        if not fnmatch.filter(plan.scopes, query) and any(
-            fnmatch.filter(scope, query) for scope in plan.scopes.values()
-        ):
+            ids, pattern = _worth_selecting(plan, found), f"*{glob.escape(query)}*"
+            is_exact = len(ids) > 1 and fnmatch.filter(plan.scopes, pattern) == found
+            return NodeSelection(ids, pattern if is_exact else None)
+        scopes = (name for path in plan.scopes.values() for name in path)
+        if not fnmatch.filter(plan.scopes, query) and fnmatch.filter(scopes, query):
             return matching(plan, f"scope:{query}")
     return matching(plan, query)
 

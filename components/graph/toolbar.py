@@ -83,6 +83,5 @@ def render(bench: Bench) -> None:
                 _pickers(bench)
         about = "Draw the converted graph, with the Casts that it adds. Click one to see why it is there."
         widgets.toggle("Casts", "converted", view.converted, partial(setattr, view, "converted"), help=about)
-        widgets.toggle(
-            "Shapes", "shapes", view.shapes, _show_shapes, help="Also draw the integer arithmetic on shapes."
-        )
+        about = "Also draw the integer arithmetic on shapes."
+        widgets.toggle("Shapes", "shapes", view.shapes, _show_shapes, help=about)

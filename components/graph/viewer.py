@@ -13,7 +13,7 @@ from ..palette import Shade
 from ..work.bench import Bench
 from . import toolbar
 from .cache import drawing_of, graph_key, outline_of
-from .colouring import ADDED, COLOURINGS, Colouring, letters, scales_of
+from .colouring import ADDED, COLOURINGS, letters, scales_of
 from .outline import Excerpt, Outline
 from .selection import NodeSelection, matching
 
@@ -112,17 +112,16 @@ def _excerpt_bar(outline: Outline, excerpt: Excerpt) -> dict[str, object]:
 def _picked_scope(outline: Outline, chosen: NodeSelection) -> int | None:
     """The row of the tree that is highlighted: the scope whose nodes are the selection, if there is one."""
     nodes = sorted(outline.index[key] for key in chosen.ids if key in outline.index)
-    rows = enumerate(outline.scopes if nodes else ())
-    return next(
-        (at for at, scope in rows if (chosen.selector and scope.selector == chosen.selector) or scope.nodes == nodes),
-        None,
-    )
+    for at, scope in enumerate(outline.scopes if nodes else ()):
+        if (chosen.selector and scope.selector == chosen.selector) or scope.nodes == nodes:
+            return at
+    return None
 
 
-def render(bench: Bench, colouring: Colouring) -> None:
+def render(bench: Bench) -> None:
     """The model is sent only when the frame lacks it; a new colour costs one letter a node."""
-    session = state.session()
-    view, outline = session.view, outline_of(bench, session.view.shapes)
+    view = state.session().view
+    outline, colouring = outline_of(bench, view.shapes), COLOURINGS[view.colouring](bench)
     if view.excerpt is None or not outline.has(view.excerpt):
         view.excerpt = None if outline.fits else Excerpt()
     model = drawing_of(bench, view.shapes, view.converted, view.excerpt)
@@ -154,7 +153,7 @@ def render(bench: Bench, colouring: Colouring) -> None:
         picked_scope=_picked_scope(outline, view.selection),
         cast=view.cast,
         reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,
-        acknowledged=session.acknowledged,
+        acknowledged=state.session().acknowledged,
         key=KEY,
         on_change=_receive,
     )

@@ -119,13 +119,14 @@ def invitation(bench: Bench) -> None:
 def render(bench: Bench) -> None:
     run = bench.runs.shown()
     if run is None:
-        return invitation(bench)
+        invitation(bench)
+        return
     comparison, current = bench.runs.judged(run), bench.runs.is_current(run)
     if not current:  # Its verdict and its plots would be read as the current plan's.
         earlier = quiet(f"Then: {text.headline(comparison)}, {text.origin(comparison)}. The Runs page has the rest.")
         text.show(staleness(bench, run), earlier)
         buttons.job(bench, "Run again", "run_again", actions.run, primary=True, size="medium")
-        return None
+        return
     text.show(verdict(comparison), provenance(comparison))
     with st.container(horizontal=True, gap="xsmall"):
         if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
@@ -150,4 +151,3 @@ def render(bench: Bench) -> None:
     elif bench.jobs.timing:
         text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
     text.show(notes(comparison))
-    return None

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import core
 
-from .. import actions, state, text, widgets
+from .. import actions, launch, state, text, widgets
 from ..graph.selection import NodeSelection
 from ..text import count, tag
 from ..work import edits, opening
@@ -14,34 +14,20 @@ from ..work.files.sources import SAMPLES
 from ..work.jobs import fixing, measuring
 
 SAMPLE = SAMPLES / "overflow_transformer"
+_DEFAULT, _FORCED = core.Options(), core.Options(overrides=(edits.FORCED,), repair="off")
 
 
 class TourStep(NamedTuple):
     title: str
     page: str
-    enter: Callable[[Bench], None]  # It sets up the plan whatever came before, so that Back works too.
+    options: core.Options  # Each step sets the whole plan, so that Back works too.
+    start_job: Callable[[Bench], None] | None
     words: Callable[[Bench], str | None]  # None while what they quote is not measured.
 
 
-def _plan(bench: Bench, *, forced: bool) -> None:
-    options = core.Options(overrides=(edits.FORCED,), repair="off") if forced else core.Options()
-    bench.editor.edit(**dict(options))
-
-
-def _run(bench: Bench, *, forced: bool) -> None:
-    _plan(bench, forced=forced)
+def _run(bench: Bench) -> None:
     if bench.runs.current() is None:
         measuring.run_next(bench)
-
-
-def _blame(bench: Bench) -> None:
-    _plan(bench, forced=True)
-    measuring.blame(bench)
-
-
-def _fix(bench: Bench) -> None:
-    _plan(bench, forced=True)
-    fixing.start(bench)
 
 
 def _about_the_model(bench: Bench) -> str:
@@ -98,32 +84,32 @@ def _about_the_export(bench: Bench) -> str:
 
 
 STEPS = (
-    TourStep("The model", "graph", lambda bench: _plan(bench, forced=False), _about_the_model),
-    TourStep("A plain conversion breaks it", "outputs", lambda bench: _run(bench, forced=True), _about_the_failure),
-    TourStep("The cause", "graph", _blame, _about_the_cause),
-    TourStep("The fix", "graph", _fix, _about_the_fix),
-    TourStep("Are the answers the same?", "outputs", lambda bench: _run(bench, forced=False), _about_the_answers),
-    TourStep("Take it away", "export", lambda bench: _run(bench, forced=False), _about_the_export),
+    TourStep("The model", "graph", _DEFAULT, None, _about_the_model),
+    TourStep("A plain conversion breaks it", "outputs", _FORCED, _run, _about_the_failure),
+    TourStep("The cause", "graph", _FORCED, measuring.blame, _about_the_cause),
+    TourStep("The fix", "graph", _FORCED, fixing.start, _about_the_fix),
+    TourStep("Are the answers the same?", "outputs", _DEFAULT, _run, _about_the_answers),
+    TourStep("Take it away", "export", _DEFAULT, _run, _about_the_export),
 )
 
 
 @state.slow_action
 def start() -> None:
-    session = state.session()
     bench = opening.open_sample(SAMPLE, for_tour=True)
     bench.document.configure(latency=False)  # So small a model's latency says nothing.
-    session.close()
-    session.attach(bench)
-    session.goto = STEPS[0].page
+    state.session().close()
+    launch.enter(bench, STEPS[0].page)
 
 
 def _go_to_step(number: int) -> None:
-    view = state.session().view
-    STEPS[number].enter(state.bench())
+    bench, view, step = state.bench(), state.session().view, STEPS[number]
+    bench.editor.edit(**dict(step.options))
+    if step.start_job:
+        step.start_job(bench)
     view.tour_step, view.panel, view.example = number, "Node", None
     view.colouring = view.colouring if number in (2, 3) else "Intent"
     view.selection = NodeSelection()
-    actions.go(STEPS[number].page)
+    actions.go(step.page)
 
 
 def _end() -> None:

@@ -7,7 +7,7 @@ import streamlit as st
 import core
 from core import internal
 
-from .. import actions, bound_fields, plan_options, state, text, widgets
+from .. import actions, bound_fields, state, text, widgets
 from ..plots import base, tradeoff
 from ..text import count, quiet, tag
 from ..work import edits
@@ -138,7 +138,7 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
 
 def _going_back(bench: Bench, searched: core.Plan) -> str:
     """For the label of a button that applies a stale search: what the user would lose by it."""
-    undone = plan_options.changes(bench.plan, searched)
+    undone = edits.changed_options(bench.plan, searched)
     undone += ["its overrides"] * (edits.manual(bench.plan) != edits.manual(searched))
     return f", going back to what it had: {', '.join(undone)}" * bool(undone)
 
@@ -186,7 +186,7 @@ def result(bench: Bench) -> None:
     if bench.jobs.is_running("tune"):
         _progress(bench)
     elif saved := bench.results.tuning:
-        _outcome(bench, saved, searching.changes_since(bench, saved, plan_options.changes))
+        _outcome(bench, saved, searching.changes_since(bench, saved))
         if saved.tuning.frontier:
             _frontier(bench, saved)
     else:

@@ -40,7 +40,7 @@ def figure(height: int, x: str | None = None, y: str | None = None) -> go.Figure
 
 
 class LinearScale:
-    """For values too close together for a log axis to tell apart."""
+    """For multiples of a bound that are too close together for a log axis to tell apart."""
 
     def __init__(self, values: Iterable[float]) -> None:
         self.top = 1.2 * max(values) or 1.0
@@ -53,13 +53,14 @@ class LinearScale:
         return value / self.top
 
     def axis(self) -> dict[str, Any]:
-        return {"range": [0, self.top]}
+        return {"range": [0, self.top], "ticksuffix": "×"}
 
 
 class LogScale:
     """A log axis with room for what it cannot hold: zero sits at the bottom, NaN and Inf at the top."""
 
-    def __init__(self, values: Iterable[float | None]) -> None:
+    def __init__(self, values: Iterable[float | None], label: Callable[[float], str] | None = None) -> None:
+        self.label = label
         given = [value for value in values if value is not None]
         held = [math.log10(value) for value in given if 0 < value < math.inf] or [-3.0]
         self.has_zero, self.has_broken = 0 in given, not all(map(math.isfinite, given))
@@ -72,15 +73,15 @@ class LogScale:
     def height(self, value: float) -> float:
         return (math.log10(self.place(value)) - self.low) / (self.high - self.low)
 
-    def axis(self, margin: float = 0.3, label: Callable[[float], str] | None = None) -> dict[str, Any]:
+    def axis(self) -> dict[str, Any]:
         step = math.ceil((self.high - self.low) / 6)
         powers = [*range(self.low, self.high - step + 1, step), self.high]
-        labels = [label(10.0**power) if label else "1" if power == 0 else f"1e{power}" for power in powers]
+        labels = [self.label(10.0**power) if self.label else "1" if power == 0 else f"1e{power}" for power in powers]
         if self.has_zero:
             labels[0] = "0"
         if self.has_broken:
             labels[-1] = "NaN/Inf"
-        span = [self.low - margin, self.high + margin]
+        span = [self.low - 0.3, self.high + 0.3]
         return {"type": "log", "range": span, "tickvals": [10.0**power for power in powers], "ticktext": labels}
 
 

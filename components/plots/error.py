@@ -33,7 +33,6 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
     ranked = sorted(comparison.folded().items(), key=lambda pair: (-(pair[1].times_bound or 0), -pair[1].error))[:most]
     names, outputs = zip(*ranked) if ranked else ((), ())
     bars = [_Bar.of(output) for output in outputs]
-    figures = [bar.shown for bar in bars]
     scale = LogScale(value for bar in bars for value in (bar.value, bar.bound, bar.emulated))
     rows = list(range(len(ranked)))
     plot = figure((64 if comparison.emulated else 92) + 32 * len(rows))
@@ -66,15 +65,15 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
                 hovertext=[f"{label}: {text.error(value)}" for value in values],
                 hoverinfo="text",
             )
-    for row, shown in enumerate(figures):  # In the margin, where no bar and no mark can cover them.
-        plot.add_annotation(xref="paper", x=1, y=row, xanchor="left", text=shown, showarrow=False)
+    for row, bar in enumerate(bars):  # In the margin, where no bar and no mark can cover them.
+        plot.add_annotation(xref="paper", x=1, y=row, xanchor="left", text=bar.shown, showarrow=False)
     plot.update_xaxes(scale.axis(), fixedrange=True)
     labels = [plain(name, name_length) + f"<br>{bar.title}" * (bar.title != "error") for name, bar in zip(names, bars)]
     plot.update_yaxes(tickvals=rows, ticktext=labels, range=[len(rows) - 0.5, -1], showgrid=False, fixedrange=True)
     return plot.update_layout(
         showlegend=not comparison.emulated,
         legend={"x": 1, "xanchor": "right"},
-        margin_r=16 + 7 * max(map(len, figures), default=0),
+        margin_r=16 + 7 * max((len(bar.shown) for bar in bars), default=0),
     )
 
 

@@ -50,7 +50,7 @@ def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined
     heights = [point.error if not is_bounded or point.times_bound is None else point.times_bound for point in points]
     values = heights + [1.0] * is_bounded
     close = is_bounded and max(values) <= 20 * min(filter(None, values)) < math.inf
-    scale = LinearScale(values) if close else LogScale(values)
+    scale = LinearScale(values) if close else LogScale(values, text.times if is_bounded else None)
     least, most = min(point.x for point in points), max(point.x for point in points)
     pad = 0.08 * (most - least) or 0.2 * most or 1.0
     left, right = max(least - pad, 0.0), most + pad
@@ -87,9 +87,5 @@ def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined
         plot.add_hline(y=1, line={"color": palette.INK, "width": 1, "dash": "dash"})
         plot.add_annotation(xref="paper", x=1, y=int(close), text="bound", showarrow=False, xanchor="left")
         plot.update_layout(margin_r=48)
-    y_axis = (
-        scale.axis(label=text.times if is_bounded else None)
-        if isinstance(scale, LogScale)
-        else scale.axis() | {"ticksuffix": "×"}
-    )
-    return plot.update_yaxes(y_axis).update_xaxes(exponentformat="none", range=[left, right]).update_layout(margin_t=20)
+    plot.update_xaxes(exponentformat="none", range=[left, right])
+    return plot.update_yaxes(scale.axis()).update_layout(margin_t=20)

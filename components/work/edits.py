@@ -8,6 +8,18 @@ import core
 from core import internal
 
 FORCED = core.Override("*", "always")  # What "Force every node low" writes, to show what a plain converter does.
+# How a message names each option, in the order in which it lists them. Any other follows, under its field's name.
+_TITLES = {
+    "dtype": "low type",
+    "target": "target",
+    "opset": "opset",
+    "io": "inputs and outputs",
+    "io_by_port": "types by port",
+    "weights": "weights of fp32 nodes",
+    "repair": "repairs",
+    "skip_repairs": "repairs that are off",
+    "freeze": "frozen weights",
+}
 
 
 def covered(plan: core.Plan, override: core.Override) -> list[str]:
@@ -91,5 +103,16 @@ def rescalings(plan: core.Plan, before: core.Plan | None = None) -> list[str]:
 
 
 def changed_options(before: core.Plan, after: core.Plan) -> list[str]:
-    """The fields of `core.Options` that differ, apart from the overrides."""
-    return [name for name, old in before.options if name != "overrides" and old != getattr(after.options, name)]
+    """Each option that differs, apart from the overrides, as in "low type fp16 → bf16"."""
+    old, new = dict(before.options), dict(after.options)
+    return [
+        f"{_TITLES.get(name, name.replace('_', ' '))} {_words(old[name])} → {_words(new[name])}"
+        for name in _TITLES | old
+        if name != "overrides" and old[name] != new[name]
+    ]
+
+
+def _words(value: object) -> str:
+    if isinstance(value, tuple):
+        return f"{len(value)} set" if value else "none"
+    return "the model's" if value is None else ("off", "on")[value] if isinstance(value, bool) else str(value)

@@ -1,12 +1,10 @@
 """The Open page's Hugging Face tab: a repository's ONNX files, and the download of one."""
 
-from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import streamlit as st
 
-from ... import state, text, widgets
+from ... import launch, state, text, widgets
 from ...paging import paged
 from ...text import quiet, tag
 from ...work.files import hub
@@ -19,9 +17,9 @@ def _download(place: hub.HubPath) -> None:
 
 
 @state.slow_action
-def _take(open_model: Callable[[Path], None], fetch: hub.Fetch) -> None:
+def _take(fetch: hub.Fetch) -> None:
     state.session().fetch = None
-    open_model(fetch.path.result())
+    launch.enter(launch.open_model(fetch.path.result()))
 
 
 @state.slow_action
@@ -66,23 +64,22 @@ def _files(files: dict[hub.HubPath, int]) -> None:
             widgets.button("Download and open", f"hub_file_{at}", _download, place, primary=is_best, size="medium")
 
 
-def render(open_model: Callable[[Path], None]) -> None:
+def render() -> None:
     session = state.session()
     fetch = session.fetch
     if fetch and fetch.path.done() and session.awaits_fetch:
-        _take(open_model, fetch)
+        _take(fetch)
         if session.goto:
             st.rerun()
     with st.form("by_hub", border=False), st.container(horizontal=True, vertical_alignment="bottom"):
-        st.text_input(
-            "Repository, or a link to it or to one of its files", key="repo", placeholder="Xenova/all-MiniLM-L6-v2"
-        )
+        label = "Repository, or a link to it or to one of its files"
+        st.text_input(label, key="repo", placeholder="Xenova/all-MiniLM-L6-v2")
         kind: Any = "secondary" if session.hub_files else "primary"
         is_fetching = bool(session.fetch and not session.fetch.path.done())
         st.form_submit_button("Look it up", key="open_hub", on_click=_look_up, type=kind, disabled=is_fetching)
     if session.fetch and session.fetch.path.done():  # It ended while the user was on another page.
         text.show(quiet("The download of ", tag("code", session.fetch.place.path), " has ended."))
-        st.button("Open it", "open_download", None, _take, [open_model, session.fetch], type="primary")
+        st.button("Open it", "open_download", None, _take, [session.fetch], type="primary")
     elif session.fetch:
         _progress()
     elif session.hub_files:

@@ -1,11 +1,10 @@
 """The Open page's list of saved work."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import streamlit as st
 
-from ... import state, text, widgets
+from ... import launch, state, text, widgets
 from ...paging import paged
 from ...text import count, quiet, tag
 from ...work import opening, storage
@@ -39,7 +38,7 @@ def _menu(saved: Store, work: SavedWork) -> None:
     text.show(quiet("Its overrides, runs and plans go for good. The model's file stays."))
 
 
-def _row(saved: Store, work: SavedWork, resume: Callable[[str], None]) -> None:
+def _row(saved: Store, work: SavedWork) -> None:
     missing = not Path(work.model).is_file()
     place = f"uploaded {as_named(work.model)}" if is_upload(work.model) else text.tail(as_named(work.model), 44)
     overrides, runs = len(work.choice.options.overrides), len(saved.run_numbers())
@@ -50,19 +49,17 @@ def _row(saved: Store, work: SavedWork, resume: Callable[[str], None]) -> None:
         tag("code.id", place, title=as_named(work.model)),
         quiet(" · ".join(done), missing and " · the file has moved: open it at its new path to go on"),
     )
-    st.button("Resume", f"resume_{saved.key}", None, resume, [saved.key], disabled=missing, size="medium")
-    with st.popover(
-        "", icon=":material/edit:", help="Rename or delete", key=f"more_{saved.key}", on_change="rerun", size="medium"
-    ):
+    resume = state.slow_action(lambda: launch.enter(launch.resume(saved.key)))
+    st.button("Resume", f"resume_{saved.key}", None, resume, disabled=missing, size="medium")
+    key, about = f"more_{saved.key}", "Rename or delete"
+    with st.popover("", icon=":material/edit:", help=about, key=key, on_change="rerun", size="medium"):
         _menu(saved, work)
 
 
-def render(resume: Callable[[str], None]) -> None:
+def render() -> None:
     found = [(saved, work) for saved, work in store.recent() if access().allows(work.model)]
-    text.show(
-        tag("h4", "Recent work"),
-        not found and quiet("Overrides and runs are saved as you go, and will be listed here."),
-    )
+    hint = not found and quiet("Overrides and runs are saved as you go, and will be listed here.")
+    text.show(tag("h4", "Recent work"), hint)
     for _, (saved, work), rows in paged(found, "recent_page", A_PAGE):
         with rows, widgets.row(gap="xsmall"):
-            _row(saved, work, resume)
+            _row(saved, work)

@@ -7,6 +7,7 @@ import streamlit as st
 import core
 
 from ... import actions, state, text, widgets
+from ...launch import enter, open_model
 from ...state import slow_action
 from ...text import quiet, tag
 from ...work import input_setup, opening
@@ -19,17 +20,6 @@ from ...work.wording import in_app
 from .. import tour
 from ..side import mixed_file
 from . import hub
-
-
-def enter(bench: Bench) -> None:
-    session = state.session()
-    session.attach(bench)
-    session.goto = "graph"
-
-
-def open_model(path: Path) -> Bench:
-    with st.spinner("Reading the model…"):
-        return opening.open_path(path)
 
 
 @slow_action
@@ -77,8 +67,7 @@ def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *war
         if not error.lacks_setting:
             raise
         input_setup.start_from(bench, plan, None)
-        enter(bench)
-        state.session().goto = "inputs"
+        enter(bench, "inputs")
         state.tell("warn", in_app(error))
     else:
         actions.tell_loaded("" if plan and bench.transfers.offer else done, (*notes, *warnings))
@@ -122,8 +111,7 @@ def own_model() -> None:
     text.show(tag("h4", "Your own model"))
     path, upload, from_hub, pair = st.tabs(["Path", "Upload", "Hugging Face", "Check a conversion"])
     with path, st.form("by_path", border=False):
-        root = access().root
-        if root:
+        if root := access().root:
             text.show(quiet(f"Paths are confined to {root}."))
         st.text_input("Model", key="open_model", placeholder="models/encoder.onnx")
         with st.container(horizontal=True):
@@ -132,14 +120,11 @@ def own_model() -> None:
         st.form_submit_button("Open", key="open_path", on_click=_open_path, type="primary")
     with upload:
         key = widgets.key_for("upload_model", lambda _: True)
-        files = st.file_uploader(
-            "The .onnx file, with its external data, its processor's files and inputs if it has any",
-            accept_multiple_files=True,
-            key=key,
-        )
+        label = "The .onnx file, with its external data, its processor's files and inputs if it has any"
+        files = st.file_uploader(label, accept_multiple_files=True, key=key)
         st.button("Open", "open_upload", None, _open_upload, [key], type="primary", disabled=not files)
     with from_hub:
-        hub.render(lambda path: enter(open_model(path)))
+        hub.render()
     with pair, st.form("by_pair", border=False):
         text.show(quiet("For an fp16 or bf16 file from another tool: see how it computes, and what is wrong with it."))
         with st.container(horizontal=True):

@@ -5,10 +5,11 @@ import streamlit as st
 
 import core
 
-from ... import actions, plan_options, state, text, widgets
+from ... import actions, state, text, widgets
 from ...paging import paged
 from ...plots import base, tradeoff
 from ...text import count, quiet, tag
+from ...work import edits
 from ...work.bench import Bench
 from ...work.saved.records import SavedRun
 from ...work.wording import in_app
@@ -119,7 +120,7 @@ def _diff(bench: Bench) -> None:
         chosen = [st.selectbox(label, names, at, names.__getitem__) for label, at in (("From", other), ("To", 0))]
     first, second = (bench.plan if number == CURRENT else bench.runs.plan_of(runs[number]) for number in chosen)
     table = differences(first, second)
-    options = [f" {words[0].upper()}{words[1:]}." for words in plan_options.changes(first, second)]
+    options = [f" {words[0].upper()}{words[1:]}." for words in edits.changed_options(first, second)]
     text.show(tag("p", f"They differ in {count(len(table), 'node')}." if len(table) else "No node differs.", *options))
     if len(table):
         shown = table.assign(Node=table["Node"].map(text.tail))

@@ -1,4 +1,4 @@
-"""The selected node: its colour, precision, reason and values. With no selection, the plan as a whole."""
+"""The selected node or Cast: its colour, precision, reason and values. With no selection, the plan as a whole."""
 
 import math
 from collections import Counter
@@ -11,7 +11,7 @@ import core
 
 from ... import actions, palette, state, text, widgets
 from ...graph.cache import outline_of
-from ...graph.colouring import ceilings_of
+from ...graph.colouring import ADDED, ceilings_of
 from ...graph.scopes import selector_of
 from ...text import Html, count, quiet, tag
 from ...work import edits
@@ -20,7 +20,7 @@ from ...work.jobs import measuring
 from ...work.wording import in_app
 from .. import buttons
 from ..settings import devices
-from . import cast, repairs
+from . import repairs
 
 VALUES_LISTED = 12
 
@@ -32,9 +32,8 @@ def _gauge(before: float, scale: float, ceiling: float, plan: core.Plan) -> Html
     place = 0.0 if peak == 0 else min(max(0.1 + 0.8 * (math.log(peak) - low) / (high - low), 0.0), 1.0)
     if peak != before:
         repair = f"Rescaled by {text.scale(scale)}" if scale != 1 else "A mask's sentinel, saturated"
-        words = tag(
-            "span.bad" if peak > plan.limit else "span", f"{text.number(before)} → {text.number(peak)}", title=repair
-        )
+        change = f"{text.number(before)} → {text.number(peak)}"
+        words = tag("span.bad" if peak > plan.limit else "span", change, title=repair)
     elif peak > plan.limit:
         words = tag("span.bad", f"{text.number(peak)}: overflows")
     elif 0 < peak < plan.smallest:
@@ -147,6 +146,20 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
         widgets.button("Measure activation ranges", "measure", measuring.measure_ranges, bench, size="small")
 
 
+def _cast(bench: Bench, cast: core.CastInfo) -> None:
+    """A Cast that the conversion adds: why it is there, and the override that would remove it."""
+    heading = tag("div.heading", tag("h4", "Cast"), text.chip("added", ADDED.fill), f"{cast.source} → {cast.to}")
+    value = tag("code.id", cast.value), quiet(text.shape(bench.plan.value(cast.value).shape))
+    remedy = text.note("good" if cast.free else "info", cast.remedy)
+    text.show(tag("div.inspector", heading, *value, tag("p.reason", cast.reason), remedy))
+    with st.container(horizontal=True, gap="xsmall"):
+        if cast.fix and not cast.free:
+            remove = partial(actions.add_overrides, "The Cast is gone.", *cast.fix)
+            widgets.button("Remove this Cast", "remove_cast", remove, size="small")
+        if ids := tuple(filter(None, (cast.writer, *cast.readers))):
+            buttons.show_nodes("Select its nodes", "cast_nodes", ids)
+
+
 def _offer_freezing(plan: core.Plan) -> None:
     if warning := plan.warning("weights_as_inputs"):
         words = f"The model lists {count(warning.arguments['count'], 'weight')} as inputs too"
@@ -186,6 +199,6 @@ def render(bench: Bench) -> None:
     if ids := view.selection.ids:
         _node(bench, ids, view.focus if view.focus and view.focus in ids else ids[0])
     elif view.cast and (added := core.explain_cast(bench.plan, view.cast)):
-        cast.render(bench, added)
+        _cast(bench, added)
     else:
         _overview(bench)

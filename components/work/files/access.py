@@ -21,16 +21,16 @@ def launch_options() -> internal.LaunchOptions:
 
 def is_server_file(path: str) -> bool:
     """A file that the operator named, a sample, an upload or a download. These need no permission."""
-    named, ours = launch_options(), (SAMPLES, uploads_folder(), hub_folder())
-    return Path(path) in (named.model, named.inputs, named.mixed) or any(
-        map(Path(os.path.realpath(path)).is_relative_to, ours)
-    )
+    named, real = launch_options(), Path(os.path.realpath(path))
+    is_ours = any(map(real.is_relative_to, (SAMPLES, uploads_folder(), hub_folder())))
+    return is_ours or Path(path) in (named.model, named.inputs, named.mixed)
 
 
 def require_in_root(*paths: str | None) -> None:
     """For files that were chosen earlier. Each may have become a link since."""
-    for path in filter(None, paths):
-        Access(launch_options().root).require(path)
+    rules = Access(launch_options().root)
+    if not all(map(rules.allows, filter(None, paths))):
+        raise rules.refusal()
 
 
 def confined(spec: core.InputSpec) -> core.InputSpec:
@@ -64,21 +64,15 @@ class Access:
             return Path(os.path.abspath(os.path.expanduser(typed)))
         path = Path(os.path.realpath(self.root / typed))
         if not self._within(path) or not all(map(self._within, entries_under(path))):
-            raise self._refusal()
+            raise self.refusal()
         return path
 
-    def require(self, path: str) -> None:
-        if not self.allows(path):
-            raise self._refusal()
-
-    def _refusal(self) -> core.InputError:
+    def refusal(self) -> core.InputError:
         return core.InputError(f"This server uses files under {self.root} only. Choose one there, or upload it.")
 
     def allows(self, path: str) -> bool:
         """Whether saved work may use this file: it may have been saved by a server with other rules."""
-        if not self.is_shared:
-            return True
-        return self._within(Path(path)) or is_server_file(path)
+        return not self.is_shared or self._within(Path(path)) or is_server_file(path)
 
     def allows_inputs(self, spec: core.InputSpec) -> bool:
         """A shared server runs no function, except the one that its operator started it with."""
@@ -94,7 +88,7 @@ class Access:
                 "This server is shared, so it runs no code. Freeze the samples on your own machine with "
                 "halfwise inputs, and upload those."
             )
-        raise self._refusal()
+        raise self.refusal()
 
     def _within(self, path: Path) -> bool:
         return self.root is not None and Path(os.path.realpath(path)).is_relative_to(self.root)

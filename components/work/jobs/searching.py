@@ -2,7 +2,6 @@
 
 import functools
 import math
-from collections.abc import Callable
 
 import core
 
@@ -23,17 +22,15 @@ def best_plan(bench: Bench, saved: SavedTuning) -> core.Plan:
     return _parsed(bench.model, saved.tuning.plan_json)
 
 
-def changes_since(
-    bench: Bench, saved: SavedTuning, options: Callable[[core.Plan, core.Plan], list[str]] = edits.changed_options
-) -> list[str]:
-    """What has changed since this search, of all that it depended on. `options` words the changes of plan options."""
+def changes_since(bench: Bench, saved: SavedTuning) -> list[str]:
+    """What has changed since this search, of all that it depended on."""
     try:
         searched = best_plan(bench, saved)
     except core.InputError:  # That must not keep the user from searching again.
         return ["its plan, which no longer loads"]
     others = {"the inputs": saved.inputs != bench.inputs.key, "the bounds": saved.bounds != bench.work.bounds}
     others["your overrides"] = edits.manual(searched) != edits.manual(bench.plan)
-    return [*options(searched, bench.plan), *(name for name, differs in others.items() if differs)]
+    return [*edits.changed_options(searched, bench.plan), *(name for name, differs in others.items() if differs)]
 
 
 def waits_to_be_applied(bench: Bench) -> bool:
