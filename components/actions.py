@@ -182,12 +182,6 @@ def show_cause(suspect: internal.Suspect) -> None:
     select(NodeSelection(tuple(dict.fromkeys((suspect.id, *suspect.members)))), panel=None)
 
 
-def select_cast(cast_id: str) -> None:
-    select(NodeSelection())
-    view = state.session().view
-    view.cast, view.panel = cast_id, "Node"
-
-
 def select_matching(selector: str) -> None:
     select(selection.matching(state.bench().plan, selector))
 

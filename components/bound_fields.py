@@ -34,16 +34,17 @@ def render(bench: Bench, place: str) -> None:
         "and the low type. The answers are checked too, whatever you type here."
     )
     _field("Error bound", f"{place}_bound", None, placeholder="default", help=about)
-    outputs, metrics = _bounded_outputs(bench), _bounded_metrics(bench)
+    judged = bench.runs.judged(run) if (run := bench.runs.shown()) else None
+    measured = {item.name for item in run.comparison.answers.agreements} if run and run.comparison.answers else set()
+    metrics = [key for key in TASK_METRICS if key in measured or key in current.outputs]
     is_set = bool(current.outputs.keys() - metrics)
     if len(bench.model.outputs) > 1 or is_set:
         with st.expander("A bound for each output", expanded=is_set):
-            for at, key in enumerate(outputs[:OUTPUTS_LISTED]):
+            for at, key in enumerate(_bounded_outputs(bench)[:OUTPUTS_LISTED]):
                 label = tag("code", text.tail(key, 30), title=key)
                 _row(label, f"Bound of output {at + 1}", f"{place}_bound_{at}", key, "number or ignore")
     if metrics:
         with st.expander("Bounds on the answers", expanded=bool(current.task_metrics)):
-            judged = bench.runs.judged(run) if (run := bench.runs.shown()) else None
             for key in metrics:
                 _row(TASK_METRICS[key], TASK_METRICS[key], f"{place}_bound_{key.strip('()')}", key, _hint(judged, key))
             text.show(quiet("A number replaces the default, and “ignore” turns it off."))
@@ -62,13 +63,6 @@ def _bounded_outputs(bench: Bench) -> list[str]:
     for label, names in core.fold_names(port.name for port in bench.model.outputs).items():
         keys += [label.rpartition(" ×")[0]] if len(names) >= FOLDED_FROM else names
     return list(dict.fromkeys([*keys, *(key for key in bench.work.bounds.outputs if key not in TASK_METRICS)]))
-
-
-def _bounded_metrics(bench: Bench) -> list[str]:
-    """Those that the latest run gave, and any that has a bound."""
-    run = bench.runs.shown()
-    given = {item.name for item in run.comparison.answers.agreements} if run and run.comparison.answers else set()
-    return [key for key in TASK_METRICS if key in given or key in bench.work.bounds.outputs]
 
 
 def _row(shown: object, label: str, name: str, key: str, hint: str) -> None:

@@ -62,7 +62,7 @@ def _named_bench() -> Bench | None:
 
 
 def find_bench(needs_model: bool) -> Bench | None:
-    """The tab's own, else the link's, else the command line's, else the latest if the page needs one."""
+    """The tab's own bench, else the link's, else the command line's, else the latest work if the page needs a model."""
     session = state.session()
     if key := session.bench.store.key if session.bench else st.query_params.get("work"):
         return resume(key)

@@ -33,7 +33,7 @@ def _route() -> st.Page:
 
 
 def run() -> None:
-    st.logo(str(ROOT / "components" / "logo.svg"), size="large")  # A page's own would vanish between pages.
+    st.logo(str(ROOT / "components" / "logo.svg"), size="large")  # If pages set it, it vanishes between them.
     with suppress(_Leaving):
         _route().run()
 

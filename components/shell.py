@@ -126,7 +126,7 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
     polled = session.page == name and name != "start"
     session.awaits_fetch &= name == "open"
     if session.goto == name:
-        session.page, session.goto = name, None  # The notice comes along.
+        session.page, session.goto = name, None  # The notice stays, since an action led here.
     elif session.page != name:
         session.page, session.goto, session.notice = name, None, None
     elif session.goto:
@@ -143,7 +143,7 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
     except Exception as error:
         bench = None
         session.close()
-        if session.notice is None or session.notice.tone != "bad":  # The user's own mistake comes first.
+        if session.notice is None or session.notice.tone != "bad":  # Keep the error from the user's last click.
             state.tell("bad", state.explain(error))
     if bench is None and needs_model:
         switch("open", polled=polled)

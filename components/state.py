@@ -72,6 +72,10 @@ class ViewState:
         view.panel = "File" if view.colouring == "File" else view.panel
         return view
 
+    def setter(self, name: str) -> Callable[[Any], None]:
+        """A callback for a widget that only sets one field."""
+        return functools.partial(setattr, self, name)
+
     def save(self, bench: Bench) -> None:
         if (fields := {name: getattr(self, name) for name in _SAVED}) != self.saved:
             self.saved = fields
@@ -161,11 +165,10 @@ def slow_action(callback: Callable[P, Any]) -> Callable[P, None]:
 
 def action(callback: Callable[P, Any]) -> Callable[P, None]:
     """The same, for a callback that must end before the tab's next one starts, and before its page is drawn."""
-    guarded = slow_action(callback)
 
     @functools.wraps(callback)
     def locked(*args: P.args, **kwargs: P.kwargs) -> None:
         with session().action_lock:
-            guarded(*args, **kwargs)
+            slow_action(callback)(*args, **kwargs)
 
     return locked

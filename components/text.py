@@ -129,7 +129,7 @@ def evaluations(result: core.Blame | core.Tuning) -> str:
 
 
 def place_of(comparison: core.Comparison) -> str:
-    """Of a run that was not emulated."""
+    """The device that a run was on, as in "on CUDA". Not for an emulated run."""
     return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
 
 

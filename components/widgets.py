@@ -32,16 +32,17 @@ def submit(label: str, key: str, act: Callable[..., object], *args: Any, primary
     st.form_submit_button(label, key=key, on_click=state.action(act), args=args, **options)
 
 
+def generation(name: str) -> str:
+    """The ending of a widget's key, which changes each time that the widget is replaced."""
+    replacements = state.session().generations[name]
+    return f"--{replacements}" if replacements else ""
+
+
 def key_for(name: str, shows_it: Callable[[Any], bool]) -> str:
     """The key of the widget called `name`: a new one, unless `shows_it` accepts the present widget's value."""
-    generations = state.session().generations
-
-    def key() -> str:
-        return f"{name}--{generations[name]}" if generations[name] else name
-
-    if key() in st.session_state and not shows_it(st.session_state[key()]):
-        generations[name] += 1
-    return key()
+    if (key := name + generation(name)) in st.session_state and not shows_it(st.session_state[key]):
+        renew(name)
+    return name + generation(name)
 
 
 def renew(name: str) -> None:

@@ -1,7 +1,5 @@
 """Every run in depth: its error, its speed, and how it stands against the others."""
 
-from functools import partial
-
 from components import shell, state, widgets
 from components.panels import result
 from components.panels.runs import accuracy, history, speed
@@ -11,7 +9,7 @@ TABS = {"Error": accuracy.render, "Speed": speed.render, "History": history.rend
 with shell.page("runs") as bench:
     view = state.session().view
     if run := history.choose_run(bench):
-        with widgets.tabs("runs_tab", list(TABS), view.runs_tab, partial(setattr, view, "runs_tab")):
+        with widgets.tabs("runs_tab", list(TABS), view.runs_tab, view.setter("runs_tab")):
             TABS[view.runs_tab](bench, run)
     else:
         result.invitation(bench)

@@ -1,4 +1,4 @@
-"""Skeletons, outlines and drawings, each made once. Arguments that start with `_` are no part of the key."""
+"""Skeletons, outlines and drawings, each made once. Arguments that start with `_` are not part of the cache key."""
 
 import onnx
 import streamlit as st

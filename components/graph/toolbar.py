@@ -1,7 +1,6 @@
 """The controls above the graph."""
 
 from collections import Counter
-from functools import partial
 
 import streamlit as st
 
@@ -82,6 +81,6 @@ def render(bench: Bench) -> None:
             with picker:
                 _pickers(bench)
         about = "Draw the converted graph, with the Casts that it adds. Click one to see why it is there."
-        widgets.toggle("Casts", "converted", view.converted, partial(setattr, view, "converted"), help=about)
+        widgets.toggle("Casts", "converted", view.converted, view.setter("converted"), help=about)
         about = "Also draw the integer arithmetic on shapes."
         widgets.toggle("Shapes", "shapes", view.shapes, _show_shapes, help=about)

@@ -18,6 +18,7 @@ from .outline import Excerpt, Outline
 from .selection import NodeSelection, matching
 
 KEY = "viewer"
+_SHORTCUTS = {"twins": actions.select_twins, "undo": actions.undo, "redo": actions.redo, "run": actions.run}
 
 
 def _handle(event: dict[str, Any]) -> None:
@@ -36,7 +37,8 @@ def _handle(event: dict[str, Any]) -> None:
             actions.select(these(event["nodes"]), scroll=False)
             view.focus = view.selection.ids[-1] if view.selection.ids else None
         case "cast":
-            actions.select_cast(event["id"])
+            actions.select(NodeSelection())
+            view.cast, view.panel = event["id"], "Node"
         case "shade":
             colouring = COLOURINGS[view.colouring](bench)
             rest = len(colouring.legend) - 1
@@ -56,14 +58,8 @@ def _handle(event: dict[str, Any]) -> None:
             view.excerpt = None
         case "colour":
             actions.colour(event["colour"])
-        case "twins":
-            actions.select_twins()
-        case "undo":
-            actions.undo()
-        case "redo":
-            actions.redo()
-        case "run":
-            actions.run()
+        case kind if kind in _SHORTCUTS:
+            _SHORTCUTS[kind]()
 
 
 def catch_up() -> None:

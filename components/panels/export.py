@@ -21,12 +21,9 @@ CONVERTERS: dict[str, Any] = {"AutoCast": "autocast", "onnxruntime": "onnxruntim
 def check_status(bench: Bench) -> None:
     """The verdict of the plan's check, which starts here if it has none. Only a pass unlocks the model."""
     exports.ensure_check(bench)
-    comparison = bench.runs.check()
-    if comparison:
-        failed = comparison.failure and tag(
-            "p", tag("b", "This plan failed its check,"), " so it is not fit to deploy."
-        )
-        text.show(result.verdict(comparison), failed, result.provenance(comparison))
+    if comparison := bench.runs.check():
+        failed = tag("p", tag("b", "This plan failed its check,"), " so it is not fit to deploy.")
+        text.show(result.verdict(comparison), comparison.failure and failed, result.provenance(comparison))
         if buttons.can_fix(comparison):
             buttons.offer_fix(bench)
     elif bench.jobs.busy:
@@ -53,8 +50,8 @@ def _is_unlocked(bench: Bench) -> bool:
     return exports.has_passed(bench) or _is_anyway(bench)
 
 
-def _prepare() -> None:
-    state.session().view.download = exports.prepare(state.bench(), anyway=_is_anyway(state.bench()))
+def _prepare(bench: Bench) -> None:
+    state.session().view.download = exports.prepare(bench, anyway=_is_anyway(bench))
 
 
 def _download(label: str, data: str | bytes, name: str, key: str, **options: Any) -> None:
@@ -68,7 +65,7 @@ def _model(bench: Bench) -> None:
     if view.download and not (is_unlocked and view.download.is_of(bench)):
         view.download = None
     if view.download is None and is_unlocked and size <= AUTO_CONVERT_BYTES and not bench.jobs.busy:
-        view.download = exports.prepare(bench, anyway=_is_anyway(bench))
+        _prepare(bench)
     data = view.download.data if view.download else None
     part = f"{text.share(bench.summary.compute_low)} of its compute" if bench.plan.computes_low else "its weights"
     about = f"{text.size(len(data) if data else size)}, with {part} in {' or '.join(bench.plan.low_types)}."
@@ -85,7 +82,7 @@ def _model(bench: Bench) -> None:
         st.button("Converting and checking…", "converting", disabled=True)
     else:
         is_barred = bool(too_large) or bench.jobs.busy
-        widgets.button("Prepare the download", "prepare", _prepare, primary=True, disabled=is_barred)
+        widgets.button("Prepare the download", "prepare", _prepare, bench, primary=True, disabled=is_barred)
 
 
 def downloads(bench: Bench) -> None:
@@ -102,9 +99,8 @@ def downloads(bench: Bench) -> None:
         about = "One HTML file that reads offline: the verdict, size, speed, examples, and what stayed in fp32 and why."
         text.show(tag("h4", "Report"), quiet(about))
         st.space("stretch")
-        page = core.render_report(
-            plan, bench.runs.check() or (bench.runs.judged(run) if run else None), bench.work.label
-        )
+        comparison = bench.runs.check() or (bench.runs.judged(run) if run else None)
+        page = core.render_report(plan, comparison, bench.work.label)
         _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
 
 
@@ -115,13 +111,11 @@ def _save() -> None:
 
 
 def to_path(bench: Bench) -> None:
-    text.show(
-        tag("h5", "Save to a path"), quiet("On the machine that runs Halfwise. The plan is written beside the model.")
-    )
+    about = "On the machine that runs Halfwise. The plan is written beside the model."
+    text.show(tag("h5", "Save to a path"), quiet(about))
     with st.form("save", border=False), st.container(horizontal=True, vertical_alignment="center"):
-        st.text_input(
-            "Path", key="export_path", placeholder=f"deploy/{exports.stem(bench)}.onnx", label_visibility="collapsed"
-        )
+        example = f"deploy/{exports.stem(bench)}.onnx"
+        st.text_input("Path", key="export_path", placeholder=example, label_visibility="collapsed")
         st.checkbox("Replace existing files", key="replace")
         is_barred = bench.jobs.busy or not _is_unlocked(bench)
         widgets.submit("Save", "save_to_path", _save, disabled=is_barred)

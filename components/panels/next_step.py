@@ -56,9 +56,8 @@ def suggest(bench: Bench) -> NextStep:
     if not bench.plan.nodes:
         return NextStep("open an fp32 model. This one has nothing to convert.", "Open", partial(actions.go, "open"))
     if bench.work.waiting:
-        words = (
-            "choose the columns of your table." if bench.work.unchosen_columns else "name a processor for your inputs."
-        )
+        columns = bench.work.unchosen_columns
+        words = "choose the columns of your table." if columns else "name a processor for your inputs."
         return _to("inputs", words, "Go to Inputs", words)
     if bench.document.lacks_inputs:
         return _to("inputs", "the inputs' file is gone.", "Choose inputs", "choose other inputs.")

@@ -37,9 +37,8 @@ def frame(bench: Bench) -> pd.DataFrame:
     if scales := scales_of(plan):
         columns["Scale"] = [text.scale(scales[node.id]) if node.id in scales else "" for node, _ in nodes]
     if ranges:
-        columns["Peak (made-up inputs)" if bench.inputs.synthetic else "Peak"] = [
-            peak_of(ranges, node) for node, _ in nodes
-        ]
+        heading = "Peak (made-up inputs)" if bench.inputs.synthetic else "Peak"
+        columns[heading] = [peak_of(ranges, node) for node, _ in nodes]
     if blame := bench.results.plan_blame():
         errors = {key: found.local_error for key, found in blame.node_errors.items()}
         columns["Own error (emulated)"] = [errors.get(node.id) for node, _ in nodes]

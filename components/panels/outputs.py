@@ -94,7 +94,7 @@ def _options(bench: Bench, run: SavedRun, answers: core.Answers) -> None:
             label, change = f"Read {text.escaped(text.tail(output, 30))} as", partial(_set_kind, output)
             widgets.selectbox(label, f"kind_{at}", _KINDS, kind, change, width=190, disabled=bench.jobs.busy)
         if core.input_needs(bench.model).can_generate:
-            preparation.tokens_to_generate(bench.work.inputs, lambda tokens: _judge_anew(generate=tokens))
+            preparation.tokens_to_generate(bench.work.inputs.generate, lambda tokens: _judge_anew(generate=tokens))
         if answers.count > len(answers.examples):
             widgets.number_input(
                 "Go to example",

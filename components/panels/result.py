@@ -33,7 +33,7 @@ def _failure(name: str, output: internal.OutputError, sentence: str) -> list[obj
 
 
 def verdict(comparison: core.Comparison) -> Html:
-    """With what the two models agree on, in the user's terms."""
+    """Whether the run passes, and how far the two models' answers agree."""
     (tone, *words), answers = _verdict(comparison), comparison.answers
     several = answers is not None and len(answers.kinds) > 1
     agreements = [
@@ -78,7 +78,7 @@ def provenance(comparison: core.Comparison) -> Html:
 
 
 def notes(comparison: core.Comparison) -> Html:
-    """Without those that `speed_up` and `verdict` already give."""
+    """The run's notes, without those that `speed_up` and `verdict` already give."""
     given = internal.CPU_LATENCY, comparison.passed and comparison.caveat, *comparison.too_few
     return tag("div", *(quiet(note) for note in comparison.notes if note not in given))
 
@@ -117,12 +117,11 @@ def invitation(bench: Bench) -> None:
 
 
 def render(bench: Bench) -> None:
-    run = bench.runs.shown()
-    if run is None:
+    if (run := bench.runs.shown()) is None:
         invitation(bench)
         return
-    comparison, current = bench.runs.judged(run), bench.runs.is_current(run)
-    if not current:  # Its verdict and its plots would be read as the current plan's.
+    comparison = bench.runs.judged(run)
+    if not bench.runs.is_current(run):  # Its verdict and its plots would be read as the current plan's.
         earlier = quiet(f"Then: {text.headline(comparison)}, {text.origin(comparison)}. The Runs page has the rest.")
         text.show(staleness(bench, run), earlier)
         buttons.job(bench, "Run again", "run_again", actions.run, primary=True, size="medium")

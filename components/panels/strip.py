@@ -31,14 +31,9 @@ def _error_cell(bench: Bench) -> Html:
         title = f"Of run {run.number}. The plan or the inputs have changed since."
         stale = tag("span.dim", lead.figure), tag("span.chip.warn", "stale")
         return _cell(f"{label} · an earlier run", *stale, title=title, kind="error")
-    return _cell(
-        f"{label} · {text.origin(comparison)}",
-        tag("span", lead.figure),
-        tag("span.dim.aside", lead.bound),
-        text.verdict_chip(comparison),
-        title=f"{lead.sentence} Run {run.number}: {comparison.origin}.",
-        kind="error",
-    )
+    title = f"{lead.sentence} Run {run.number}: {comparison.origin}."
+    figures = tag("span", lead.figure), tag("span.dim.aside", lead.bound), text.verdict_chip(comparison)
+    return _cell(f"{label} · {text.origin(comparison)}", *figures, title=title, kind="error")
 
 
 def _estimates(summary: core.Summary, target: str) -> list[Html]:
@@ -48,21 +43,12 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
     label = internal.TARGET_LABELS[target]
     method = f"An estimate for one pass on {label} after its fusions, on inputs of {shapes}. It is not measured."
     traffic, before = summary.traffic_bytes or 0, summary.fp32_traffic_bytes or 0
+    kernels = f"{summary.kernels:,}", tag("span.dim.aside", f"vs {summary.fp32_kernels:,}")
+    share = f"{traffic / (before or 1):.0%}", tag("span.dim.aside", "of fp32")
+    moved = f"The kernels read and write {text.size(traffic)}, against {text.size(before)} in fp32."
     return [
-        _cell(
-            "Kernels, est.",
-            f"{summary.kernels:,}",
-            tag("span.dim.aside", f"vs {summary.fp32_kernels:,}"),
-            title=f"Kernel launches, against fp32's. {method}",
-            kind="kernels",
-        ),
-        _cell(
-            "Traffic, est.",
-            f"{traffic / (before or 1):.0%}",
-            tag("span.dim.aside", "of fp32"),
-            title=f"The kernels read and write {text.size(traffic)}, against {text.size(before)} in fp32. {method}",
-            kind="traffic",
-        ),
+        _cell("Kernels, est.", *kernels, title=f"Kernel launches, against fp32's. {method}", kind="kernels"),
+        _cell("Traffic, est.", *share, title=f"{moved} {method}", kind="traffic"),
     ]
 
 

@@ -68,13 +68,10 @@ def controls(bench: Bench) -> None:
         label = "Search with it in place" if forced else "Start the search"
         buttons.job(bench, label, "tune", _start, primary=not (forced or searching.waits_to_be_applied(bench)))
         fixed, holdout = len(edits.manual(bench.plan)), bench.work.holdout and bench.work.holdout.path
-        notes = []
-        if bench.inputs.synthetic:
-            notes.append(text.note("warn", "The inputs are made up, so the result may not hold on real data."))
-        if fixed and not forcing:
-            notes.append(text.note("info", f"The search leaves your {count(fixed, 'override')} in place."))
+        made_up = text.note("warn", "The inputs are made up, so the result may not hold on real data.")
+        kept = text.note("info", f"The search leaves your {count(fixed, 'override')} in place.")
         about = f"Holdout: {Path(holdout).name}." if holdout else "No holdout; the Inputs page takes one."
-        text.show(*notes, quiet(about))
+        text.show(bench.inputs.synthetic and made_up, fixed > 0 and not forcing and kept, quiet(about))
         if fixed:
             widgets.button("Remove all overrides", "untie", actions.remove_overrides, size="small")
 
@@ -95,10 +92,6 @@ def _apply(plan_json: str, done: str) -> None:
     measuring.run_next(bench)
 
 
-def _choose(at: int) -> None:
-    state.session().view.point = at
-
-
 def _is_good(tuning: core.Tuning) -> bool:
     """Whether it passes with no reservation, and costs less than fp32."""
     return tuning.comparison.standing == "passes" and any(point.passed and point.cost < 1 for point in tuning.frontier)
@@ -109,10 +102,8 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     holdout = tuning.holdout and f" On the holdout: {text.headline(tuning.holdout)}."
     noise = max(tuning.self_error.values(), default=0.0)
     if changes:
-        stale = text.note(
-            "warn", tag("b", "Stale. "), f"Changed since this search: {', '.join(changes)}. Search again."
-        )
-        notes = [stale, quiet(f"Then: {tuning.message}")]
+        stale = f"Changed since this search: {', '.join(changes)}. Search again."
+        notes = [text.note("warn", tag("b", "Stale. "), stale), quiet(f"Then: {tuning.message}")]
     else:
         tone = "bad" if not tuning.met else "good" if _is_good(tuning) else "warn"
         notes = [text.note(tone, tuning.message), *(text.note("warn", caution) for caution in tuning.cautions)]
@@ -158,7 +149,8 @@ def _label(point: tradeoff.Point) -> str:
 
 
 def _frontier(bench: Bench, saved: SavedTuning) -> None:
-    frontier, chosen = saved.tuning.frontier, state.session().view.point
+    view = state.session().view
+    frontier, chosen, choose = saved.tuning.frontier, view.point, view.setter("point")
     if chosen is None or chosen >= len(frontier):
         chosen = next((at for at, point in enumerate(frontier) if point.passed), len(frontier) - 1)
     points = [
@@ -170,14 +162,14 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
         quiet("Each point is a plan that was evaluated, and that none beat in both error and cost. Click one."),
     )
     plot = tradeoff.scatter(points, tradeoff.COST, chosen, joined=True)
-    base.draw(plot, "frontier", "The frontier of error against cost", _choose)
+    base.draw(plot, "frontier", "The frontier of error against cost", choose)
     labels = [
         f"Point {at + 1} · {_label(points[at])} · cost {point.cost:.3f}"
         f" · {point.heavy_low} of {bench.summary.heavy} heavy nodes low"
         for at, point in enumerate(frontier)
     ]
     with st.container(horizontal=True):
-        widgets.selectbox("Point", "point", dict(enumerate(labels)), chosen, _choose, label_visibility="collapsed")
+        widgets.selectbox("Point", "point", dict(enumerate(labels)), chosen, choose, label_visibility="collapsed")
         label = f"Apply this point{_going_back(bench, searching.best_plan(bench, saved))}"
         widgets.button(label, "apply_point", _apply, frontier[chosen].plan_json, f"Point {chosen + 1} is applied.")
 

@@ -1,7 +1,8 @@
 """Plots of how a mixed model's results differ from fp32."""
 
 import math
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import plotly.graph_objects as go
@@ -108,36 +109,24 @@ def values(output: internal.OutputError) -> go.Figure:
 
 def depth(blame: core.Blame, most: int = 3000) -> go.Figure:
     """Error at each node in graph order. Of more than `most` nodes, the worst of each stretch."""
-    nodes = list(enumerate(blame.node_errors.items()))
-    step = math.ceil(len(nodes) / most) or 1
-    nodes = [max(nodes[at : at + step], key=lambda item: item[1][1].local_error) for at in range(0, len(nodes), step)]
-    nodes = [item for item in nodes if item[1][1].error != 0]
-    scale = LogScale(error.error for _, (_, error) in nodes)
-    plot = figure(260, "node, in graph order", "relative L2 error")
-    plot.add_scatter(
-        name="at the node, with all that it inherits",
-        x=[at for at, _ in nodes],
-        y=[scale.place(error.error) for _, (_, error) in nodes],
-        mode="lines+markers",
-        line={"color": palette.BLUE, "width": 1},
-        marker={"size": 3},
-        customdata=[[at] for at, _ in nodes],
-        hovertext=[
-            f"{plain(key)}<br>error {text.error(error.error)}, its own {text.error(error.local_error)}"
-            for _, (key, error) in nodes
-        ],
-        hoverinfo="text",
-    )
-    position = {key: at for at, key in enumerate(blame.node_errors)}
+    errors, keys = blame.node_errors, list(blame.node_errors)
+    position, step = {key: at for at, key in enumerate(keys)}, math.ceil(len(keys) / most) or 1
+    worst = (max(keys[at : at + step], key=lambda key: errors[key].local_error) for at in range(0, len(keys), step))
+    shown = [key for key in worst if errors[key].error != 0]
     blamed = [suspect.id for suspect in blame.nodes if suspect.id in position][:10]
-    plot.add_scatter(
-        name="most to blame",
-        x=[position[key] for key in blamed],
-        y=[scale.place(blame.node_errors[key].error) for key in blamed],
-        mode="markers",
-        marker={"color": palette.RED, "size": 10, "symbol": "diamond"},
-        customdata=[[position[key]] for key in blamed],
-        hovertext=[plain(key) for key in blamed],
-        hoverinfo="text",
-    )
+    scale = LogScale(errors[key].error for key in shown)
+    plot = figure(260, "node, in graph order", "relative L2 error")
+
+    def add(name: str, nodes: list[str], hover: Callable[[str], str], **style: Any) -> None:
+        x, y = [position[key] for key in nodes], [scale.place(errors[key].error) for key in nodes]
+        clicks, labels = [[at] for at in x], list(map(hover, nodes))
+        plot.add_scatter(name=name, x=x, y=y, customdata=clicks, hovertext=labels, hoverinfo="text", **style)
+
+    def figures(key: str) -> str:
+        return f"{plain(key)}<br>error {text.error(errors[key].error)}, its own {text.error(errors[key].local_error)}"
+
+    curve = {"line": {"color": palette.BLUE, "width": 1}, "marker": {"size": 3}}
+    add("at the node, with all that it inherits", shown, figures, mode="lines+markers", **curve)
+    diamond = {"color": palette.RED, "size": 10, "symbol": "diamond"}
+    add("most to blame", blamed, plain, mode="markers", marker=diamond)
     return plot.update_yaxes(scale.axis()).update_layout(showlegend=True)

@@ -41,7 +41,7 @@ class Download:
     digest: str
     stem: str
     name: str = ""
-    data: bytes | None = None  # Until the worker is done, or if it failed.
+    data: bytes | None = None  # None until the worker is done, or if it failed.
 
     def is_of(self, bench: Bench) -> bool:
         return (self.digest, self.stem) == (bench.plan.digest, stem(bench))

@@ -44,7 +44,7 @@ def _files_of(work: SavedWork) -> Iterator[Path]:
 
 
 def _samples_in(folder: Path, work: SavedWork) -> Iterator[tuple[Path, ...]]:
-    """Each set of inputs in `folder`. It is checked by itself, or a model there would pass for a sample."""
+    """Each set of inputs in `folder`. Each is checked alone, or a model there would be taken for a sample."""
     for spec in work.specs:
         if spec.file and folder.resolve() == Path(spec.file).resolve():
             with contextlib.suppress(core.InputError):

@@ -62,9 +62,8 @@ def _typed(bench: Bench) -> None:
 
 def _files(bench: Bench, needs: core.Needs) -> None:
     if bench.inputs.synthetic and (beside := input_choice.beside_model(bench)):
-        widgets.button(
-            "Use the inputs.npz beside the model", "use_beside", input_choice.use_samples, beside, primary=True
-        )
+        label = "Use the inputs.npz beside the model"
+        widgets.button(label, "use_beside", input_choice.use_samples, beside, primary=True)
     tensors = "Tensors come as an .npz keyed by input name, an .npy, ONNX test_data_set folders or Polygraphy's JSON."
     code = not access().is_shared and " For anything else, name a FILE.py:FUNCTION that yields samples."
     text.show(quiet(_FILES[needs.noun], tensors, code))
@@ -80,16 +79,16 @@ def _status(bench: Bench) -> text.Html:
             shown = bench.inputs.load_preview()
     except core.InputError as error:
         return text.note("bad", tag("b", "The inputs cannot be used. "), state.explain(error))
+    extent = input_choice.extent(shown)
     if bench.inputs.synthetic:
         names = "; ".join(name for name, _ in shown.items if name) if shown.noun == "input" else ""
         return text.note(
             "warn",
-            tag("b", f"{input_choice.extent(shown)}{':' if names else '.'} "),
+            tag("b", f"{extent}{':' if names else '.'} "),
             names and f"{names}. ",
             "Halfwise made them up. They can show an overflow, but not the error that your data will get.",
             bench.plan.is_calibrated and " The plan keeps the guards that earlier inputs gave it.",
         )
-    extent = input_choice.extent(shown)
     effect = "Their activation ranges inform the plan."
     if bench.plan.replayed:
         effect = "The plan is a replay, so their ranges do not change it."
@@ -115,7 +114,7 @@ def choose(bench: Bench, needs: core.Needs) -> None:
     with generated:
         synthetic.form(bench)
     if needs.can_generate:
-        preparation.tokens_to_generate(bench.work.edited_inputs, lambda tokens: input_choice.change(generate=tokens))
+        preparation.tokens_to_generate(bench.work.edited_inputs.generate, lambda to: input_choice.change(generate=to))
     if not bench.work.waiting or bench.work.unchosen_columns:
         preparation.processor(bench, needs)
     if not bench.work.unchosen_columns:

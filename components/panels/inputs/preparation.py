@@ -40,7 +40,7 @@ def _apply(keys: dict[str, str]) -> None:
 
 
 def one_more_step(bench: Bench, needs: core.Needs) -> None:
-    """For inputs that wait: what they lack, and the form that takes it."""
+    """For inputs that cannot be used yet: which setting they lack, and the form for it."""
     wanted = "a tokenizer" if needs.noun == "text" else "a processor, or the settings below"
     wanted = "a choice of columns" if bench.work.unchosen_columns else wanted
     with widgets.row():
@@ -106,9 +106,8 @@ def processor(bench: Bench, needs: core.Needs) -> None:
                 )
             widgets.submit("Apply", "use_preparation", _apply, keys)
         if needs.noun == "image":
-            text.show(
-                quiet("Mean and deviation are of pixels from 0 to 1. What you give here overrides the processor.")
-            )
+            about = "Mean and deviation are of pixels from 0 to 1. What you give here overrides the processor."
+            text.show(quiet(about))
 
 
 def _use_labels(path: Path | None) -> None:
@@ -129,15 +128,9 @@ def labels(bench: Bench) -> None:
         input_choice.path_form("Or their path", "labels", _use_labels)
 
 
-def tokens_to_generate(spec: core.InputSpec, change: Callable[[int], object]) -> None:
+def tokens_to_generate(tokens: int, change: Callable[[int], object]) -> None:
+    about = "Both models continue each prompt greedily, and their texts are compared. With 0, neither does."
+    label = "Tokens to generate"
     widgets.number_input(
-        "Tokens to generate",
-        "generate",
-        spec.generate,
-        change,
-        min_value=0,
-        max_value=10_000,
-        step=10,
-        width=170,
-        help="Both models continue each prompt greedily, and their texts are compared. With 0, neither does.",
+        label, "generate", tokens, change, min_value=0, max_value=10_000, step=10, width=170, help=about
     )

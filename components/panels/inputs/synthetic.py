@@ -38,7 +38,7 @@ def _given(listed: str, name: str, joint: str) -> str:
 @st.cache_data(max_entries=8, show_spinner=False)
 def _default_shapes(key: str, _model: core.Model) -> dict[str, str]:
     try:
-        shapes = core.preview_inputs(_model, seed=1).shapes  # Any setting asks for synthetic inputs.
+        shapes = core.preview_inputs(_model, seed=1).shapes  # With a seed, they are random, not built-in.
     except core.InputError:
         return {}
     groups = core.fold_names(port.name for port in _model.inputs)

@@ -42,9 +42,8 @@ def _row(item: Stored) -> None:
         details += [count(runs, "run"), text.ago(item.used_by[0].time)]
     elif item.used_by:
         details.append(f"used by {', '.join(work.label for work in item.used_by[:3])}")
-    text.show(
-        tag("b", item.title, title=as_named(item.used_by[0].model) if item.used_by else ""), quiet(" · ".join(details))
-    )
+    model = as_named(item.used_by[0].model) if item.used_by else ""
+    text.show(tag("b", item.title, title=model), quiet(" · ".join(details)))
     with st.popover("Delete…", key=f"deleting_{key}_{runs}"):
         if runs > 1:
             widgets.button("Delete its old runs", f"delete_runs_{key}", _delete_old_runs, item, size="medium")

@@ -20,10 +20,8 @@ ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search"
 
 def _label(bench: Bench, run: SavedRun) -> str:
     mark = " · the current plan" if bench.runs.is_current(run) else " · only proposed" * run.is_proposal
-    return (
-        f"Run {run.number} · {run.dtype} · {text.headline(bench.runs.judged(run))} "
-        f"· {count(run.overrides, 'override')}{mark}"
-    )
+    headline = text.headline(bench.runs.judged(run))
+    return f"Run {run.number} · {run.dtype} · {headline} · {count(run.overrides, 'override')}{mark}"
 
 
 def _restore(run: SavedRun) -> None:
@@ -34,19 +32,14 @@ def _restore_button(bench: Bench, run: SavedRun, key: str, label: str = "Restore
     widgets.button(label, key, _restore, run, disabled=run.digest == bench.plan.digest, size="medium")
 
 
-def _show_run(number: int) -> None:
-    state.session().view.run = number
-
-
 def choose_run(bench: Bench) -> SavedRun | None:
-    runs, default = {run.number: run for run in reversed(bench.runs.all)}, bench.runs.shown()
-    default = default or next(iter(runs.values()), None)
-    if default is None:
+    view, runs = state.session().view, {run.number: run for run in reversed(bench.runs.all)}
+    if not runs:
         return None
-    run = runs.get(state.session().view.run or 0, default)
-    labels = {number: _label(bench, other) for number, other in runs.items()}
+    run = runs.get(view.run or 0) or bench.runs.shown() or runs[max(runs)]
+    labels, choose = {number: _label(bench, other) for number, other in runs.items()}, view.setter("run")
     with st.container(horizontal=True, vertical_alignment="center"):
-        widgets.selectbox("Run", "shown_run", labels, run.number, _show_run, label_visibility="collapsed", width=480)
+        widgets.selectbox("Run", "shown_run", labels, run.number, choose, label_visibility="collapsed", width=480)
         if run.digest != bench.plan.digest:
             st.html(tag("div.hw", tag("span.chip.warn", "not the current plan")), width="content")
             _restore_button(bench, run, "restore_shown", "Restore its plan")
@@ -61,7 +54,7 @@ def _scatter(bench: Bench, places: dict[int, float], title: str, marked: int, ke
         for number, found in verdicts.items()
     ]
     plot = tradeoff.scatter(points, title, marked)
-    base.draw(plot, key, f"Each run's error against {title}", _show_run)
+    base.draw(plot, key, f"Each run's error against {title}", state.session().view.setter("run"))
 
 
 def _scatters(bench: Bench, shown: SavedRun) -> None:

@@ -70,9 +70,8 @@ def _profile(profile: internal.Profile) -> None:
         text.show(heading, tag("p", place, "no node was seen to run on another provider or in another type."))
         return
     expected = profile.device == "CPU" and " That is expected of the CPU provider, and is why the error is emulated."
-    text.show(
-        heading, tag("p", place, count(len(profile.deviations), "node"), " ran otherwise than planned.", expected)
-    )
+    nodes = count(len(profile.deviations), "node")
+    text.show(heading, tag("p", place, nodes, " ran otherwise than planned.", expected))
     rows = [(found.node_id, found.op_type, found.kind, found.planned, found.actual) for found in profile.deviations]
     table = pd.DataFrame(rows, columns=["Node", "Op", "Differs in", "Planned", "Actual"])
     st.dataframe(table, hide_index=True, row_height=28, alt="Nodes that ran otherwise than planned")

@@ -34,12 +34,12 @@ def _found() -> tuple[tuple[core.Device, ...], str | None]:
 
 def chooser(bench: Bench) -> None:
     (found, problem), plan, chosen = _found(), bench.plan, bench.work.device
+    configure = bench.document.configure
     own = f"{internal.TARGET_LABELS[plan.target]} where it works, else emulation" if plan.computes_low else "the CPU"
-    labels = {"auto": f"auto: {own}"} | {
-        device.name: f"{device.name}: {device.label}" for device in found if device.works
-    }
+    working = {device.name: f"{device.name}: {device.label}" for device in found if device.works}
+    labels = {"auto": f"auto: {own}", **working}
     labels.setdefault(chosen, chosen + " (not available)" * bool(found))
-    widgets.selectbox("Device", "device", labels, chosen, lambda device: bench.document.configure(device=device))
+    widgets.selectbox("Device", "device", labels, chosen, lambda device: configure(device=device))
     is_software = any(device.software and device.name == chosen for device in found)
     if about := " ".join(filter(None, (_SOFTWARE * is_software, core.device_caveat(chosen, plan.target)))):
         text.show(text.note("info", about))
@@ -51,9 +51,7 @@ def chooser(bench: Bench) -> None:
             *(text.quiet(tag("b", f"No {device.name}. "), device.problem) for device in found if not device.works),
         )
         st.button("Look again", on_click=worker.device_search.cache_clear, size="small")
-    widgets.toggle(
-        "Also time both models", "timed", bench.work.latency, lambda on: bench.document.configure(latency=on)
-    )
+    widgets.toggle("Also time both models", "timed", bench.work.latency, lambda on: configure(latency=on))
 
 
 def _run_on_webgpu() -> None:

@@ -9,7 +9,7 @@ from ...work.jobs import resources, worker
 
 
 def place() -> str:
-    """To follow a device's name."""
+    """Where jobs run, worded to follow a device's name."""
     chosen = resources.current()
     return " on a cluster" if chosen.cluster else f", {chosen.jobs} workers" if chosen.jobs > 1 else ""
 

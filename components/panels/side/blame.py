@@ -23,11 +23,6 @@ FIRST_LISTED = 5  # For a plan that needs no fix.
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
 
 
-def _explanation(suspect: internal.Suspect) -> str:
-    """A word joiner keeps a line from ending inside 3.8e-4. Only the other kinds' texts hold names."""
-    return suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
-
-
 def _is_applied(winners: Mapping[str, core.Override], fix: tuple[core.Override, ...]) -> bool:
     """`winners` is `Plan.overridden()`. Blame names each node of a fix by its id."""
     found = (winners.get(override.selector.removeprefix("id:")) for override in fix)
@@ -62,13 +57,15 @@ def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
     outlook = f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."
     if not math.isfinite(suspect.expected_error):
         outlook = "Other causes remain after this fix."
+    # A word joiner keeps a line from ending inside 3.8e-4. The other kinds' texts hold names, which must not change.
+    why = suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
     swatch = shade and tag("span.swatch", style=f"background:{shade.fill}")
     size = len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node"))
     return tag(
         "div.suspect",
         tag("div.heading", swatch, tag("b", f"{rank}. {suspect.op_type}"), badge, size),
         text.node_name(suspect.id, suspect.scope),
-        tag("p", _explanation(suspect)),
+        tag("p", why),
         quiet((by_output and f"Also {by_output}. ") or None, outlook),
     )
 

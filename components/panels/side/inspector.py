@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter
+from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -20,9 +21,8 @@ from ...work.jobs import measuring
 from ...work.wording import in_app
 from .. import buttons
 from ..settings import devices
-from . import repairs
 
-VALUES_LISTED = 12
+VALUES_LISTED, REPAIRS_LISTED = 12, 3
 
 
 def _gauge(before: float, scale: float, ceiling: float, plan: core.Plan) -> Html:
@@ -108,6 +108,34 @@ def _local_error(bench: Bench, node: core.Node) -> Html | None:
     return quiet(f"Emulated error here: {text.error(error.error)}, {share}.")
 
 
+def _switch_repair(plan: core.Plan, name: str, on: bool) -> None:
+    skipped = tuple(other for other in plan.skip_repairs if other != name) + (name,) * (not on)
+    now = "on again" if on else "off; with no node selected, you can turn it on"
+    actions.edit(f"The repair is {now}.", skip_repairs=skipped)
+
+
+def _repairs(plan: core.Plan, repairs: Sequence[core.Repair], place: str) -> None:
+    for at, repair in enumerate(repairs[:REPAIRS_LISTED]):
+        with st.container(horizontal=True, wrap=False, gap="xsmall"):
+            lead = "Rescaled. " if repair.kind == "rescale" else "Repaired. "
+            text.show(tag("div.context", quiet(tag("b", lead), repair.reason)))
+            with st.container(width="content", gap="xsmall"):
+                buttons.show_nodes("Show", f"{place}_{at}", repair.nodes)
+                widgets.button("Turn off", f"{place}_off_{at}", _switch_repair, plan, repair.name, False, size="small")
+    if len(repairs) > REPAIRS_LISTED:
+        text.show(quiet(f"And {len(repairs) - REPAIRS_LISTED} more. Select a node to see those that touch it."))
+
+
+def _all_repairs(plan: core.Plan) -> None:
+    if plan.repairs or plan.skip_repairs:
+        text.show(tag("h5", "Repairs"))
+    _repairs(plan, plan.repairs, "repair")
+    for at, name in enumerate(plan.skip_repairs):
+        with st.container(horizontal=True, wrap=False, gap="xsmall"):
+            text.show(quiet(tag("b", "Off: "), tag("code", text.tail(name), title=name)))
+            widgets.button("Turn on", f"repair_on_{at}", _switch_repair, plan, name, True, size="small")
+
+
 def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     at, step = ids.index(focus), actions.reveal
     tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
@@ -126,7 +154,7 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
         _stepper(bench, ids, focus)
     region = core.explain_region(bench.plan, node.id)
     text.show(_decision(bench, node), _context(bench.plan, node, region), _local_error(bench, node))
-    repairs.listed(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
+    _repairs(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
     with st.container(horizontal=True, gap="xsmall"):
         widgets.button("Same node in every layer", "twins", actions.select_twins, shortcut="L", size="small")
         widgets.button("Same op type", "same_op", actions.select_matching, f"op:{node.op_type}", size="small")
@@ -180,7 +208,7 @@ def _overview(bench: Bench) -> None:
     _offer_freezing(plan)
     if edits.lowers_nothing(plan):
         text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))
-    repairs.overview(plan)
+    _all_repairs(plan)
     groups = core.fp32_groups(plan)
     low = " or ".join(plan.low_types)
     text.show(

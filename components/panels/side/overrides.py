@@ -17,7 +17,7 @@ from ...work import edits
 from ...work.bench import Bench
 from ...work.wording import in_app
 
-CHOICES = (*internal.COLOURS, "fp16", "bf16")  # A type is `always`, in that type.
+CHOICES = {name: name for name in (*internal.COLOURS, "fp16", "bf16")}  # A type means `always`, in that type.
 
 
 def _replace(done: str, old: core.Override, *new: core.Override) -> None:
@@ -28,18 +28,12 @@ def _replace(done: str, old: core.Override, *new: core.Override) -> None:
     actions.edit(done, overrides=tuple(kept for one in present for kept in (new if one == old else (one,))))
 
 
-def _remove_key(at: int) -> str:
-    """A new key after each removal, so that a double click cannot remove the row that moves up."""
-    removals = state.session().generations["remove"]
-    return f"remove_{at}--{removals}" if removals else f"remove_{at}"
-
-
 def _remove(old: core.Override) -> None:
     """The click first commits any selector that was being typed, so `old` may have just been replaced."""
     view = state.session().view
     if view.last_edit and view.last_edit[0] == old and old not in state.bench().plan.overrides:
         old = view.last_edit[1]
-    widgets.renew("remove")
+    widgets.renew("remove")  # New keys, so that a double click cannot remove the row that moves up.
     view.editing = None
     _replace(f"The override '{old.selector}' is removed.", old)
 
@@ -104,19 +98,12 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
             )
         with widgets.row(gap="small"):
             text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and " · from a search"))
-            widgets.selectbox(
-                f"Colour {at + 1}",
-                f"colour_{at}",
-                {name: name for name in CHOICES},
-                colour,
-                partial(_change, override, selector),
-                label_visibility="collapsed",
-                width=104,
-            )
+            label, change = f"Colour {at + 1}", partial(_change, override, selector)
+            widgets.selectbox(label, f"colour_{at}", CHOICES, colour, change, label_visibility="collapsed", width=104)
             for key, about, act, icon in (
                 (f"find_{at}", "Select its nodes", _select, "my_location"),
                 (f"edit_{at}", "Edit its selector", _open_for_editing, "edit"),
-                (_remove_key(at), "Remove", _remove, "delete"),
+                (f"remove_{at}{widgets.generation('remove')}", "Remove", _remove, "delete"),
             ):
                 widgets.button("", key, act, override, help=about, type="tertiary", icon=f":material/{icon}:")
 
@@ -131,9 +118,8 @@ def render(bench: Bench) -> None:
         widgets.submit("Add", "add_override", _add)
     with st.container(horizontal=True, gap="xsmall"):
         about = "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back."
-        widgets.button(
-            "Force every node low", "force_low", _force_low, help=about, disabled=not plan.computes_low, size="small"
-        )
+        is_cpu = not plan.computes_low
+        widgets.button("Force every node low", "force_low", _force_low, help=about, disabled=is_cpu, size="small")
         widgets.button("Remove all", "remove_all", actions.remove_overrides, disabled=not plan.overrides, size="small")
     for at, override, rows in paged(plan.overrides, "override_page"):
         with rows:

@@ -28,9 +28,8 @@ def _selected(plan: core.Plan, chosen: list[str]) -> text.Html:
     session = state.session()
     selection = session.view.selection
     if not chosen:
-        hint = (
-            "Click a node to see why, or to override it." if session.page == "graph" else "Tick rows to override them."
-        )
+        is_graph = session.page == "graph"
+        hint = "Click a node to see why, or to override it." if is_graph else "Tick rows to override them."
         return tag("div.hw.selected", "These nodes have nothing to decide." if selection.ids else hint)
     name = selection.selector or (chosen[0] if len(chosen) == 1 else "")
     amount = tag("b", f"{text.count(len(chosen), 'node')} selected")
@@ -61,5 +60,5 @@ def render(bench: Bench, names: tuple[str, ...]) -> None:
     _buttons(bench)
     session = state.session()
     current = session.view.panel if session.view.panel in names else names[0]
-    with widgets.tabs(f"panel_{session.page}", names, current, partial(setattr, session.view, "panel")):
+    with widgets.tabs(f"panel_{session.page}", names, current, session.view.setter("panel")):
         PANELS[current](bench)

@@ -59,12 +59,8 @@ def _carried(plan: core.Plan, at: int, item: core.Carried) -> None:
     nodes = tuple(node for override in item.new for node in plan.select(override.selector))
     now = first.removeprefix("id:") + f" and {len(item.new) - 1:,} more" * (len(item.new) > 1)
     was = item.old.selector.removeprefix("id:")
-    _row(
-        f"carried_{at}",
-        nodes,
-        text.node_name(now if was == now else f"{was} → {now}", plan.where(nodes[0]) if len(nodes) == 1 else ""),
-        quiet(colour, item.old.tuned and " · from a search"),
-    )
+    name = text.node_name(now if was == now else f"{was} → {now}", plan.where(nodes[0]) if len(nodes) == 1 else "")
+    _row(f"carried_{at}", nodes, name, quiet(colour, item.old.tuned and " · from a search"))
 
 
 def render(bench: Bench) -> None:

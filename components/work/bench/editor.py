@@ -37,7 +37,7 @@ class PlanEditor:
                 self.edit(**dict(plan.options))
 
     def start_from(self, plan: core.Plan) -> None:
-        """Start anew from the options and the op table of a plan that is no replay."""
+        """Start anew from the options and the op table of a plan that is not a replay."""
         with self._document.changing():
             basis = self._document.store.keep_plan(plan.to_json())
             self._choose(PlanChoice(options=plan.options, basis=basis, since=now()))

@@ -27,7 +27,7 @@ class Planner:
                 self.take(saved)
 
     def take(self, saved: SavedRanges) -> str:
-        """Returns the name of the file that they belong in."""
+        """Use these ranges from now on. Returns the name of the file to save them in."""
         if saved.ranges.are_real:
             self.real = saved
             return _REAL

@@ -1,4 +1,4 @@
-"""The runs that were made on a model, and which of them speak for the current plan."""
+"""The runs that were made on a model, and which of them measured the current plan."""
 
 from typing import Any
 

@@ -159,7 +159,7 @@ class SavedRun(Measured):
 
 class BlameRecord(Measured):
     blame: core.Blame
-    # Those that weighed its outputs. None in older saved work, which weighed all alike.
+    # The bounds by which blame weighted the outputs. None in older saved work, which weighted all alike.
     bounds: core.Bounds | None = None
 
     def is_for(self, bounds: core.Bounds) -> bool:

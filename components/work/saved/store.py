@@ -33,7 +33,7 @@ def short_hash(text: str) -> str:
 
 
 def _stamps(path: str | None) -> list[tuple[str, int, int]]:
-    """Saved runs hold hashes of these, so they cannot give way to `internal.stamp`."""
+    """Saved runs hold hashes of these, so `internal.stamp` cannot replace them."""
     files = [] if not path else sorted(entries_under(Path(path))) if os.path.isdir(path) else [Path(path)]
     statuses = {file: file.stat() for file in files if os.path.isfile(file)}
     return [(str(file), status.st_size, status.st_mtime_ns) for file, status in statuses.items()]
