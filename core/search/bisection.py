@@ -3,6 +3,7 @@
 import itertools
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from ..emulate.candidate import Candidate
 from ..evaluate.evaluator import Evaluator
@@ -26,22 +27,16 @@ def _stretches(layers: Sequence[list[int]], count: int) -> list[Finding]:
     return [Finding(list(itertools.chain(*part)), layers=part) for part in parts]
 
 
+@dataclass
 class Bisection:
-    """Faults are measured on `evaluator`, and rounding on `quick`, which has the worst sample alone."""
-
-    def __init__(
-        self,
-        plan: Plan,
-        evaluator: Evaluator,
-        quick: Evaluator,
-        weighting: OutputWeights,
-        deadline: Deadline,
-        progress: Progress,
-    ) -> None:
-        self.plan, self.evaluator, self.quick, self.weighting = plan, evaluator, quick, weighting
-        self.deadline, self.progress = deadline, deadline.watching(progress)
-        self.ran_out = False
-        self._measured = 0
+    plan: Plan
+    evaluator: Evaluator  # Measures faults, on every sample.
+    quick: Evaluator  # Measures rounding, on the worst sample alone.
+    weighting: OutputWeights
+    deadline: Deadline
+    progress: Progress
+    ran_out: bool = False
+    _measured: int = 0
 
     def size(self, finding: Finding) -> float:
         """The finding's error relative to its bound. A cause of NaN is infinite, even if it gives none by itself."""
@@ -75,7 +70,8 @@ class Bisection:
     def _step(self, message: str = "") -> Progress:
         self._measured += 1
         fraction = self._measured / (self._measured + 2 * _STRETCHES)  # The total is not known beforehand.
-        return self.progress.part(fraction, fraction, message or f"Measuring group {self._measured}")
+        message = message or f"Measuring group {self._measured}"
+        return self.deadline.watching(self.progress).part(fraction, fraction, message)
 
     def _measure(self, findings: list[Finding]) -> None:
         for is_rounding, group in itertools.groupby(findings, key=lambda item: item.kind == "rounding"):

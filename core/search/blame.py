@@ -49,9 +49,8 @@ def blame(
     own evaluation and the search for overflows always finish, and what is still unmeasured then takes up to two more
     evaluations. If the ranking ends in time, the pass for `node_errors` follows in full.
     """
-    return blame_until(
-        Deadline(budget), plan, inputs or load_inputs(plan.model), device, max_error, progress or Progress()
-    )
+    deadline = Deadline(budget)
+    return blame_until(deadline, plan, inputs or load_inputs(plan.model), device, max_error, progress or Progress())
 
 
 def blame_until(
@@ -59,22 +58,17 @@ def blame_until(
 ) -> Blame:
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
     backend, target, fallback = choose_for(plan, device, searching=True)
-    evaluator, rules, low = Evaluator(plan.model, inputs, backend, target), rules_of(plan), low_nodes(plan)
+    evaluator = Evaluator(plan.model, inputs, backend, target)
     criteria = criteria_for(evaluator, max_error, plan.dtype)
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
     whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
     comparison, evaluator = judged(evaluator, whole, criteria, fallback), evaluator.on_inputs(inputs)
     weighting = OutputWeights(criteria, evaluator.names, whole.outputs)
 
-    counting = weighting.nodes(rules.graph)
-    faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
-    faults = _few_enough(faults, ranges)
-    rest, without_faults = _fix_faults(
-        plan, evaluator, weighting, counting, ranges, faults, whole, progress.part(0.1, 0.15)
-    )
+    faults, rest, without_faults = _find_faults(plan, evaluator, weighting, ranges, whole, progress.part(0.1, 0.15))
     quick = evaluator.on_sample(without_faults.worst_samples[weighting.worst(without_faults.outputs)])
     bisection = Bisection(plan, evaluator, quick, weighting, deadline, progress.part(0.15, 0.95))
-    findings = bisection.run(faults, make_groups(assignment_of(plan).wiring, rest & counting))
+    findings = bisection.run(faults, make_groups(assignment_of(plan).wiring, rest))
     findings.sort(key=lambda item: (-bisection.size(item), item.kind == "rounding"))
     findings = _what_happens_first(plan, inputs, findings)
 
@@ -83,17 +77,15 @@ def blame_until(
         f"'{name}' fails by its {check.title}, so its causes' shares are of that."
         for name, check in list(weighting.failing.items())[:WORST_FEW]
     ]
-    by_node = (
-        {}
-        if bisection.ran_out
-        else node_errors(plan, low, one_sample(inputs, whole.worst_samples[weighting.worst(whole.outputs)]), ranges)
-    )
     if bisection.ran_out:
+        by_node = {}
         notes.append(
             "The time ran out, so the ranking is coarser than it could be, and nodes have no error of their own."
         )
-    elif whole.reordered:
-        after = nodes_after_selections(rules.graph)
+    else:
+        by_node = node_errors(plan, one_sample(inputs, whole.worst_samples[weighting.worst(whole.outputs)]), ranges)
+    if whole.reordered and not bisection.ran_out:
+        after = nodes_after_selections(rules_of(plan).graph)
         by_node = {node: error for node, error in by_node.items() if node not in after}
         notes.append("Rows that tie changed places, so the nodes from the TopK or NMS on have no error of their own.")
     if plan.dtype in plan.ports.values():
@@ -110,14 +102,6 @@ def blame_until(
         notes=tuple(notes),
         rescalings=_rescalings(plan, ranges, faults),
     )
-
-
-def _few_enough(faults: list[Finding], ranges: Ranges) -> list[Finding]:
-    """Caps the number of faults, by joining those with the smallest overflows into one."""
-    if len(faults) <= _MOST_FAULTS:
-        return faults
-    faults = sorted(faults, key=lambda fault: -(ranges.peak(fault.overflowing) or math.inf))
-    return [*faults[: _MOST_FAULTS - 1], joined(faults[_MOST_FAULTS - 1 :])]
 
 
 def _what_happens_first(plan: Plan, inputs: Inputs, findings: list[Finding]) -> list[Finding]:
@@ -153,21 +137,20 @@ def _rescalings(plan: Plan, ranges: Ranges, faults: list[Finding]) -> tuple[str,
     return tuple(texts if rest <= 1 else [*texts[:WORST_FEW], f"And {rest:,} more rescalings."])
 
 
-def _fix_faults(
-    plan: Plan,
-    evaluator: Evaluator,
-    weighting: OutputWeights,
-    counting: set[int],
-    ranges: Ranges,
-    faults: list[Finding],
-    found: Evaluation,
-    progress: Progress,
-) -> tuple[set[int], Evaluation]:
-    """Puts the faults in fp32 until no NaN is left, and appends to `faults` each new one that this uncovers.
+def _find_faults(
+    plan: Plan, evaluator: Evaluator, weighting: OutputWeights, ranges: Ranges, found: Evaluation, progress: Progress
+) -> tuple[list[Finding], set[int], Evaluation]:
+    """Takes the faults that the ranges show, and then finds more by putting those in fp32, until no NaN is left.
 
-    Returns the nodes that are still low, and their evaluation.
+    `found` is the plan's evaluation. Returns the faults, the other low nodes that a counted output depends on, and the
+    evaluation with the faults in fp32.
     """
-    rest = set(low_nodes(plan))
+    rules, rest = rules_of(plan), set(low_nodes(plan))
+    counting = weighting.nodes(rules.graph)
+    faults = [fault for fault in range_faults(rules, ranges, assignment_of(plan)) if fault.members[0] in counting]
+    if len(faults) > _MOST_FAULTS:  # Join those with the smallest overflows into one.
+        faults.sort(key=lambda fault: -(ranges.peak(fault.overflowing) or math.inf))
+        faults[_MOST_FAULTS - 1 :] = [joined(faults[_MOST_FAULTS - 1 :])]
     for _ in range(_MOST_ROUNDS):
         if removed := rest.intersection(index for fault in faults for index in fault.members):
             rest -= removed
@@ -175,7 +158,7 @@ def _fix_faults(
         if not (broken := [name for name in weighting.names if found.outputs[name].non_finite]):
             break
         mixed = trace_mixed(plan, rest, one_sample(evaluator.inputs, found.worst_samples[broken[0]]))
-        if not (fault := first_non_finite(rules_of(plan), ranges, mixed, rest, counting)):
+        if not (fault := first_non_finite(rules, ranges, mixed, rest, counting)):
             break
         faults.append(fault)
-    return rest.difference(index for fault in faults for index in fault.members), found
+    return faults, (rest & counting).difference(*(fault.members for fault in faults)), found

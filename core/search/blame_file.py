@@ -68,9 +68,8 @@ def blame_file(
     evaluator = Evaluator(model, inputs, backend, on)
     criteria = Criteria(checked_bounds(max_error, evaluator.names), comparison.dtype, inputs.synthetic)
     weighting = OutputWeights(criteria, evaluator.names, comparison.outputs)
-    clamps = list(
-        _clamps(file, clamped, evaluator, weighting, progress.part(0.95, 0.95, "Measuring the clamped constants"))
-    )
+    step = progress.part(0.95, 0.95, "Measuring the clamped constants")
+    clamps = list(_clamps(file, clamped, evaluator, weighting, step))
     suspects = _merged([_translated(file, suspect) for suspect in found.nodes], clamps, found.comparison, weighting)
     explained = math.hypot(found.comparison.error, *(suspect.error_alone for suspect in clamps))
     return Blame(
@@ -168,15 +167,11 @@ def _clamps(
 def _nodes_to_keep_fp32(model: Model, readers: tuple[str, ...]) -> tuple[str, ...]:
     """The consumers of a constant that does not fit the low type, and the later nodes that a guard keeps in fp32."""
     plan, graph, found = resolve(model, repair="off"), graph_of(model), list(readers)
+    guarded = {node for node, decision in plan.nodes.items() if decision.reason_code.startswith("constant_")}
     for node in found:
-        after = (
-            reader.id for name in graph.nodes[graph.index_of[node]].outputs for reader in graph.readers.get(name, ())
-        )
-        found += [
-            other
-            for other in dict.fromkeys(after)
-            if other not in found and other in plan.nodes and plan.nodes[other].reason_code.startswith("constant_")
-        ]
+        outputs = graph.nodes[graph.index_of[node]].outputs
+        after = dict.fromkeys(reader.id for name in outputs for reader in graph.readers.get(name, ()))
+        found += [other for other in after if other in guarded and other not in found]
     return tuple(found)
 
 

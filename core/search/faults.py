@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
-from typing import Literal
 
 from ..emulate.trace import Trace
 from ..metrics.figures import OutputError
@@ -15,8 +14,7 @@ from ..plan.colours.guards.intermediates import intermediate_overflow
 from ..plan.rules import Rules
 from ..targets.op_table import PRODUCTS
 from ..text import format_count, format_number
-
-FaultKind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
+from .results import FaultKind
 
 
 @dataclass(eq=False)
@@ -35,14 +33,10 @@ class Finding:
 def joined(findings: list[Finding]) -> Finding:
     """Joins several faults, or several stretches of layers, to be measured as one."""
     first, *rest = findings
-    members, layers = (
-        [index for item in findings for index in item.members],
-        [one for item in findings for one in item.layers],
-    )
-    text = (
-        "" if layers else f"{first.explanation} It is measured together with {format_count(len(rest), 'more fault')}."
-    )
-    return Finding(members, first.kind, text, layers=layers) if rest else first
+    members = [index for item in findings for index in item.members]
+    layers = [layer for item in findings for layer in item.layers]
+    text = f"{first.explanation} It is measured together with {format_count(len(rest), 'more fault')}."
+    return Finding(members, first.kind, "" if layers else text, layers=layers) if rest else first
 
 
 def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[Finding]:
@@ -64,12 +58,10 @@ def range_faults(rules: Rules, ranges: Ranges, assignment: Assignment) -> list[F
         node, typed = graph.nodes[index], rules.in_type(assignment.type_of(index))
         read = [name for name in typed.constraints.rounded_by(node) if unfit(peak(name), typed.low)]
         written = [name for at in typed.lowerings[index].writes if unfit(peak(name := node.writes[at]), typed.low)]
-        carried = [
-            finding_of[producer] for name in read if (producer := assignment.wiring.producer.get(name)) in finding_of
-        ]
-        if carried:
-            finding_of[index] = carried[0]
-            carried[0].members.append(index)
+        producers = map(assignment.wiring.producer.get, read)
+        if carried := next(filter(None, map(finding_of.get, producers)), None):
+            finding_of[index] = carried
+            carried.members.append(index)
         elif read or written:
             name = (read or written)[0]
             role = "output" if not read else "constant" if name in graph.constants else "input"
@@ -102,15 +94,12 @@ def first_non_finite(
             if index in low:
                 members.append(index)
             if index == node.index or index not in low or graph.nodes[index].op not in PRODUCTS:
-                queue += [
-                    producer for producer in dict.fromkeys(rules.wiring.producers(index)) if producer not in queue
-                ]
+                queue += [other for other in dict.fromkeys(rules.wiring.producers(index)) if other not in queue]
         if not members:
             return None
         output = next(name for name in node.outputs if name in new)
-        text = (
-            f"{mixed.non_finite[output]} first appears in '{output}', from {node.op_type} {rules.mention(node.index)}."
-        )
+        source = f"{node.op_type} {rules.mention(node.index)}"
+        text = f"{mixed.non_finite[output]} first appears in '{output}', from {source}."
         if node.op in DIVISORS and (name := node.inputs[DIVISORS[node.op]]) in ranges.least:
             least = format_number(ranges.least[name])
             text += f" Its input '{name}' is as small as {least} in fp32, which rounding spoils."

@@ -2,7 +2,6 @@
 
 import itertools
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from ..data.inputs import some_samples
@@ -25,7 +24,7 @@ from .search import Search, Trial
 from .space import Choice
 
 _HELD_BACK = 4  # Where there are enough samples, the search does not learn from one in this many.
-_LEAST_SHARE = 1 / 2  # Of its bound: the lowest that a fix aims.
+_LEAST_SHARE = 1 / 2  # A fix never aims at less than this share of its bound.
 _NEAR_THE_FLOOR = 1.5  # If no plan meets the bound, accept one within this factor of the lowest possible error.
 
 
@@ -70,7 +69,7 @@ def find_fix(plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Dea
 def _fix_within(
     share: float, plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
 ) -> Fix:
-    """One search, for a plan within that share of its bounds. If only fp32 is, the bounds themselves will do."""
+    """One search, for a plan within `share` of its bounds. If only fp32 meets that, it aims at the full bounds."""
     space = FixSpace(plan)
     search = Search(space, evaluator, criteria, deadline.watching(progress))
     start = search.evaluate(space.start, "Measuring the plan as it is")
@@ -79,23 +78,10 @@ def _fix_within(
         least, most = (math.sqrt(search.load(one.comparison).max()) for one in (floor, start))
         if not least * _NEAR_THE_FLOOR < most:
             return Fix(plan)
-        search, share = search.loosened(least * _NEAR_THE_FLOOR), 1
-
-    def best_within(most: float) -> Trial | None:
-        """The cheapest trial that leaves something low."""
-        return next((trial for trial in search.passing() if trial.choice and trial.comparison.share_used <= most), None)
-
-    def set_task_metrics(most: float) -> None:
-        if search.trials[floor.choice].comparison.share_used <= most:
-            search.run(lambda trial: trial.comparison.share_used <= most, most**2)
-
-    def run() -> None:
-        set_task_metrics(share)
-        if share < 1 and not best_within(share):
-            set_task_metrics(1)
-
-    stopped = _run(search, run, lambda: best_within(1) is not None, deadline)
-    best = best_within(share) or best_within(1) or floor
+        search.loosen(least * _NEAR_THE_FLOOR)
+        share = 1
+    stopped = _run(search, share, deadline)
+    best = _best_within(search, share) or _best_within(search, 1) or floor
     if stopped == "finished" and (safer := _without_second_causes(search, best)).choice:
         best = safer
     return Fix(*_explained(search, space, best.choice), stopped)
@@ -115,18 +101,29 @@ def _split(evaluator: Evaluator, criteria: Criteria) -> tuple[Evaluator, Evaluat
     return learning, held_back
 
 
-def _run(search: Search, run: Callable[[], None], has_result: Callable[[], bool], deadline: Deadline) -> StopReason:
+def _best_within(search: Search, share: float) -> Trial | None:
+    """The cheapest trial that leaves something low, and uses at most that share of the bounds."""
+    return next((trial for trial in search.passing() if trial.choice and trial.comparison.share_used <= share), None)
+
+
+def _run(search: Search, share: float, deadline: Deadline) -> StopReason:
+    def aim_at(most: float) -> None:
+        if search.trials[frozenset()].comparison.share_used <= most:
+            search.run(lambda trial: trial.comparison.share_used <= most, most**2)
+
     deadline.armed = True
     try:
-        run()
+        aim_at(share)
+        if share < 1 and not _best_within(search, share):
+            aim_at(1)
     except Cancelled:
-        if not has_result():
+        if not _best_within(search, 1):
             raise
         return "cancelled"
     except OutOfTime:
         deadline.armed = False
         for choice in _quick_guesses(search):
-            if has_result():
+            if _best_within(search, 1):
                 break
             search.evaluate(choice)
         return "budget"
@@ -158,9 +155,7 @@ def _quick_guesses(search: Search) -> list[Choice]:
     layers = make_groups(space.rules.wiring, space.free)
 
     def part(start: float, end: float) -> Choice:
-        return frozenset(
-            index for layer in layers[int(start * len(layers)) : int(end * len(layers))] for index in layer
-        )
+        return frozenset().union(*layers[int(start * len(layers)) : int(end * len(layers))])
 
     nodes, is_table = space.rules.graph.nodes, space.rules.wiring.is_embedding
     heavy = frozenset(index for index in space.free if nodes[index].heavy or is_table(nodes[index]))
@@ -181,10 +176,8 @@ def _explained(search: Search, space: FixSpace, choice: Choice) -> tuple[Plan, t
         kept = "it" if index in low_nodes(space.base) else "its weights"
         return f"Measuring kept {kept} in fp32: {harm.get(index, 'the plan was over its bound with it low')}"
 
-    whole = space.overrides(raised, why)
-    follow = {index for index in raised if space.rules.defaults[index].colour == "follow"}
-    few = space.overrides(
-        raised - {at for at in follow if not raised.isdisjoint(space.rules.wiring.producers(at))}, why
-    )
+    follow = (index for index in raised if space.rules.defaults[index].colour == "follow")
+    implied = {index for index in follow if not raised.isdisjoint(space.rules.wiring.producers(index))}
+    whole, few = space.overrides(raised, why), space.overrides(raised - implied, why)
     plan, shorter = space.with_overrides(whole), space.with_overrides(few)
     return (shorter, tuple(few)) if shorter.digest == plan.digest else (plan, tuple(whole))

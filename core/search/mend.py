@@ -1,7 +1,5 @@
 """Checks a plan, and fixes it if it fails: by the ranges on the inputs, and then by keeping more nodes in fp32."""
 
-from typing import Any
-
 from ..data.inputs import Inputs
 from ..emulate.candidate import Candidate
 from ..evaluate.calibration import calibrated
@@ -95,12 +93,13 @@ class Fixer:
             why = "Made-up inputs change a plan only for a gross fault." if is_fine else unmovable(plan)
             return kept if kept.met else unchanged(why)
         after = self.check(found.plan, Progress(), forgiving=True)
-        if kept.met and not (after.passed and lowers_something(found.plan)):  # A margin is not worth that.
+        # A plan that only lacked a margin is better than a fix that fails, or that leaves nothing low.
+        if kept.met and not (after.passed and lowers_something(found.plan)):
             return kept
         return self._result(found, before, after, _message(plan, found, before, after))
 
     def _search(self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress) -> Fix:
-        """On real inputs first, since what is wrong on the built-in ones is then often cured too."""
+        """Fixes the plan on real inputs first, since that often cures its faults on the built-in ones too."""
         found = Fix(plan)
         made_up = [self._built_in] if self._built_in else []
         if self._inputs.synthetic:
@@ -114,9 +113,7 @@ class Fixer:
         return found
 
     def _result(self, found: Fix, before: Comparison, after: Comparison, message: str) -> Mending:
-        counts: dict[str, Any] = vars(self._evaluator.count).copy()
-        if self._built_in and found.changes:
-            counts = {key: count + getattr(self._built_in.count, key) for key, count in counts.items()}
+        used = [self._evaluator, self._built_in] if self._built_in and found.changes else [self._evaluator]
         return Mending.of(
             found.plan,
             met=after.passed is not False,
@@ -126,7 +123,8 @@ class Fixer:
             changes=found.changes,
             only_in_fp32=bool(found.changes) and not lowers_something(found.plan),
             stopped=found.stopped,
-            **counts,
+            evaluations=sum(evaluator.count.evaluations for evaluator in used),
+            reused=sum(evaluator.count.reused for evaluator in used),
         )
 
 

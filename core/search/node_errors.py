@@ -9,7 +9,7 @@ from ..data.inputs import Inputs
 from ..emulate.trace import Trace, probed_graph, trace
 from ..model.ranges import Ranges
 from ..passes.repair import RepairError
-from ..plan.plan import Plan, assignment_of, rules_of
+from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
 from ..progress import Progress
 from ..rewrite.mix import mix
 from ..runtime.runner import RunFailed
@@ -34,14 +34,15 @@ def trace_mixed(
         return Trace()
 
 
-def node_errors(plan: Plan, low: Collection[int], sample: Inputs, ranges: Ranges) -> dict[str, NodeError]:
+def node_errors(plan: Plan, sample: Inputs, ranges: Ranges) -> dict[str, NodeError]:
     graph, harmless = rules_of(plan).source, rules_of(plan).constraints.may_overflow
     watched = {
         node.id: name
         for node in graph.nodes
         if node.parent is None and node.op != "Constant" and (name := next(filter(graph.is_fp32, node.outputs), ""))
     }
-    ours, theirs = (trace_mixed(plan, low, sample, set(watched.values()), widen=wide) for wide in (True, False))
+    low, sketches = low_nodes(plan), set(watched.values())
+    ours, theirs = (trace_mixed(plan, low, sample, sketches, widen=wide) for wide in (True, False))
     errors: dict[str, float] = {}
     found = {}
     for node_id, name in watched.items():

@@ -1,15 +1,14 @@
 """Puts what a search found into plans and words."""
 
 import math
-from collections.abc import Collection
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
 
 from ..evaluate.results import Comparison
 from ..plan.plan import Plan
 from ..plan.summary import summarise
 from ..text import format_error, format_share
 from .holdout import Holdout
-from .results import FrontierPoint, StopReason, Tuning
+from .results import FrontierPoint, Tuning
 from .search import Search, Trial
 from .space import Choice
 
@@ -49,45 +48,34 @@ def as_plan(search: Search, choice: Choice) -> Plan:
     return space.plan(choice, why)
 
 
-def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[Choice]) -> tuple[FrontierPoint, ...]:
+def _times_bound(comparison: Comparison) -> float:
+    return comparison.times_bound or 0.0
+
+
+def _point(plan: Plan, cost: float, own: Comparison, holdout: Comparison | None, rejected: bool) -> FrontierPoint:
+    runs = [own, holdout] if holdout else [own]
+    passed, worst = not rejected and all(run.passed for run in runs), max(map(_times_bound, runs))
+    heavy_low = summarise(plan).heavy_low
+    return FrontierPoint.of(plan, error=own.error, cost=cost, heavy_low=heavy_low, passed=passed, times_bound=worst)
+
+
+def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[Choice]) -> Iterator[FrontierPoint]:
     """The plans that no other beat in both cost and error, where each output's error counts relative to its bound."""
-
-    def load(comparison: Comparison) -> float:
-        return comparison.times_bound or 0.0
-
     front: list[Trial] = []
-    for trial in sorted(search.trials.values(), key=lambda trial: (trial.cost, load(trial.comparison))):
-        if trial is best or load(trial.comparison) < (load(front[-1].comparison) if front else math.inf):
+    for trial in sorted(search.trials.values(), key=lambda trial: (trial.cost, _times_bound(trial.comparison))):
+        least = _times_bound(front[-1].comparison) if front else math.inf
+        if trial is best or _times_bound(trial.comparison) < least:
             front.append(trial)
     stride = -(-len(front) // _FRONTIER) or 1
-    points = []
-    for trial in (trial for at, trial in enumerate(front) if at % stride == 0 or trial is best or trial is front[-1]):
-        plan, checked = as_plan(search, trial.choice), unseen.results.get(trial.choice)
-        points.append(
-            FrontierPoint.of(
-                plan,
-                error=trial.comparison.error,
-                cost=trial.cost,
-                heavy_low=summarise(plan).heavy_low,
-                passed=bool(trial.comparison.passed and (checked is None or checked.passed))
-                and trial.choice not in rejected,
-                times_bound=max(map(load, filter(None, (trial.comparison, checked)))),
-            )
-        )
-    return tuple(points)
+    for at, trial in enumerate(front):
+        if at % stride == 0 or trial is best or trial is front[-1]:
+            plan, checked = as_plan(search, trial.choice), unseen.results.get(trial.choice)
+            yield _point(plan, trial.cost, trial.comparison, checked, trial.choice in rejected)
 
 
 def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, cautions: tuple[str, ...]) -> Tuning:
     """The result of a warm start that needed no search."""
     summary = summarise(plan)
-    point = FrontierPoint.of(
-        plan,
-        error=comparison.error,
-        cost=summary.cost,
-        heavy_low=summary.heavy_low,
-        passed=True,
-        times_bound=max(one.times_bound or 0.0 for one in (comparison, holdout) if one),
-    )
     return Tuning.of(
         plan,
         met=True,
@@ -95,7 +83,7 @@ def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, 
         "so no search was needed.",
         comparison=comparison,
         holdout=holdout,
-        frontier=(point,),
+        frontier=(_point(plan, summary.cost, comparison, holdout, rejected=False),),
         self_error={},
         evaluations=1 + (holdout is not None),
         stopped="finished",
@@ -104,45 +92,38 @@ def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, 
     )
 
 
-class SearchOutcome(NamedTuple):
-    """How a search went. The first three are as in `Tuning`."""
+def conclusion(result: Tuning, rejected: int, refused: int, any_failed: bool) -> str:
+    """The message for `result`.
 
-    met: bool
-    stopped: StopReason
-    stopped_short: bool
-    rejected: int  # Plans that passed in the search, and then failed their final verification.
-    refused: int  # Plans that the inputs passed, and the holdout failed.
-    self_error: dict[str, float]
-    any_failed: bool  # Whether a plan was turned down for its error, and not just for its cost.
-
-
-def conclusion(plan: Plan, comparison: Comparison, holdout: Comparison | None, ending: SearchOutcome) -> str:
-    summary = summarise(plan)
-    stop = "ran out of time" if ending.stopped == "budget" else "was stopped"
-    if ending.stopped_short:
+    `rejected` plans passed in the search and then failed their final verification. `refused` ones passed on the inputs
+    and failed on the holdout. `any_failed` says whether a plan was turned down for its error, and not just its cost.
+    """
+    plan, comparison, summary = result.plan, result.comparison, summarise(result.plan)
+    stop = "ran out of time" if result.stopped == "budget" else "was stopped"
+    if result.stopped_short:
         text = f"The search {stop} before it had verified any plan in {plan.dtype}."
-    elif not ending.met:
-        text = _why_not_met(plan, comparison, holdout)
+    elif not result.met:
+        text = _why_not_met(plan, comparison, result.holdout)
     elif summary.nodes_low:
         text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
     elif not plan.computes_low:
         text = f"The bound is met, with {len(plan.low_weights):,} weights stored in {plan.dtype}."
-    elif not ending.any_failed:
+    elif not any_failed:
         text = f"The bound is met with every node in fp32: by estimate, no plan in {plan.dtype} costs less."
     else:
         text = f"The bound is met, but only with every node in fp32: no cheaper plan in {plan.dtype} was close enough."
-    if ending.rejected:
-        text += f" Of the plans that passed in the search, {ending.rejected} failed the final verification"
+    if rejected:
+        text += f" Of the plans that passed in the search, {rejected} failed the final verification"
         text += f" ({comparison.source}), so the two measurements disagree."
-    if ending.met and ending.refused:
-        text += f" The holdout failed {ending.refused} of the plans that the inputs passed,"
+    if result.met and refused:
+        text += f" The holdout failed {refused} of the plans that the inputs passed,"
         text += " so it took part in the choice."
-    for name, error in ending.self_error.items():
+    for name, error in result.self_error.items():
         if (bound := comparison.outputs[name].bound) is not None and error > bound:
             text += f" fp32 differs from itself by {format_error(error, bound)} on '{name}' between sessions,"
             text += " which is more than the bound."
             text += " TF32, which is on as it is when deployed, does that." * ("tf32" in comparison.environment)
-    if ending.stopped != "finished" and not ending.stopped_short:
+    if result.stopped != "finished" and not result.stopped_short:
         text += f" The search {stop}, so a cheaper plan may exist."
     return text
 
@@ -159,7 +140,7 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
 
 
 def unmovable(plan: Plan) -> str:
-    """What the user chose that keeps a plan from its bound, and the remedy."""
+    """Names the user's own choices that stop a plan from meeting its bound, with the remedy."""
     forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
     causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced)
     causes += ["the low inputs and outputs"] * (plan.dtype in plan.ports.values())

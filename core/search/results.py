@@ -1,4 +1,4 @@
-"""What blame and tune return."""
+"""What `blame`, `mend` and `tune` return."""
 
 import itertools
 import math
@@ -12,6 +12,7 @@ from ..plan.result import WithPlan
 from ..record import Record
 
 StopReason = Literal["finished", "budget", "cancelled"]
+FaultKind = Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
 
 
 class Suspect(Record):
@@ -19,7 +20,7 @@ class Suspect(Record):
 
     id: str
     op_type: str
-    kind: Literal["overflow", "underflow", "non_finite", "shape", "rounding"]
+    kind: FaultKind
     explanation: str
     members: tuple[str, ...]
     error_alone: float  # The error of `output`, measured with only this group low.
@@ -29,7 +30,7 @@ class Suspect(Record):
     expected_error: float  # A prediction for the plan with this fix, and the fixes ranked above it.
     # Another fix, which keeps the nodes low in the other type. Empty where that has no kernel, or would not help.
     other_type_fix: tuple[Override, ...] = ()
-    scope: str = ""  # Its module, unless `id` already says that.
+    scope: str = ""  # The module that it belongs to. Empty if `id` already names that.
     in_source: tuple[str, ...] = ()  # From `blame_file`: the original's nodes that it is, or that a Cast lies between.
     output: str = ""  # The one that it harms most, relative to its bound. Empty in older saved rankings.
     expected_errors: dict[str, float] = {}  # By output. `expected_error` is the largest.

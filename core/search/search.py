@@ -9,7 +9,7 @@ of them again. `Sensitivity` defines the *load*, which is the search's measure o
 import itertools
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -26,12 +26,13 @@ from .search_progress import SearchProgress
 from .sensitivity import BROKEN, Group, Sensitivity
 from .space import Choice, SearchSpace
 
+Passes = Callable[[Choice], bool]  # Evaluates a choice, and says whether it is good enough.
 _SMALL = 16  # With at most this many free nodes, each is its own group, and swaps of groups are tried too.
 _STRETCHES, _PARTS = 16, 3
 _LARGE_SHARE = 0.15  # A group with more than this share of the total load is always split.
 _NOTABLE = 4  # A layer with this many times the mean load is measured apart from similar layers.
 _LAST_STEPS = 10  # About this many evaluations follow the last round of splitting.
-_COARSE_GUIDE = 1e-3  # The bound on every output that ranks groups for a verdict that is too coarse to.
+_COARSE_GUIDE = 1e-3  # Where the bounded figure is too coarse to rank groups by, each output gets this bound instead.
 _OPTIMISM = 1.3  # A prediction this far over the bound is still worth a try.
 
 
@@ -42,7 +43,7 @@ class Trial:
     choice: Choice
     comparison: Comparison
     cost: float
-    worst_samples: Mapping[str, int] = field(default_factory=dict)  # By output.
+    worst_samples: Mapping[str, int]  # By output.
 
 
 class Search:
@@ -72,14 +73,12 @@ class Search:
             guide = replace(criteria, bounds=Bounds(outputs=dict(limits)))
         self.sensitivity = Sensitivity(space, guide, watched)
 
-    def loosened(self, times: float) -> "Search":
-        """A search whose bounds are that many times wider, with the trials so far."""
-        criteria = replace(self.criteria, slack=times)
-        search = Search(self.space, self.evaluator, criteria, self.progress)
-        search._pace = self._pace
+    def loosen(self, times: float) -> None:
+        """Makes the bounds that many times wider, and judges the trials so far anew. Call it before `run`."""
+        self.criteria = replace(self.criteria, slack=times)
+        self.sensitivity.criteria = replace(self.sensitivity.criteria, slack=times)
         for choice, trial in self.trials.items():
-            search.trials[choice] = replace(trial, comparison=trial.comparison.by(criteria))
-        return search
+            self.trials[choice] = replace(trial, comparison=trial.comparison.by(self.criteria))
 
     def harmless(self) -> Choice:
         """The measured groups that harm least, for as long as together they are predicted to pass."""
@@ -105,9 +104,8 @@ class Search:
 
     def passing(self) -> list[Trial]:
         """The cheapest first."""
-        return sorted(
-            (trial for trial in self.trials.values() if trial.comparison.passed), key=lambda trial: trial.cost
-        )
+        passed = (trial for trial in self.trials.values() if trial.comparison.passed)
+        return sorted(passed, key=lambda trial: trial.cost)
 
     def load(self, comparison: Comparison) -> np.ndarray:
         return self.sensitivity.load(comparison.outputs)
@@ -141,7 +139,7 @@ class Search:
                 self._parts[stretch] = [stretch[1:], stretch[:1]]
         return stretches
 
-    def _refined_order(self, quick: Evaluator, limit: float, passes: Callable[[Choice], bool]) -> list[Group]:
+    def _refined_order(self, quick: Evaluator, limit: float, passes: Passes) -> list[Group]:
         """Measures and splits groups until the costly ones cannot be split.
 
         Returns the order in which to raise them.
@@ -199,7 +197,10 @@ class Search:
 
     def _measure(self, quick: Evaluator, groups: list[Group]) -> None:
         new = [group for group in groups if group not in self.sensitivity.loads]
-        self.sensitivity.measure(quick, new, lambda number: self._step(f"Measuring group {number}"))
+        numbered = enumerate(new, len(self.sensitivity.loads) + 1)
+        candidates = ((self.space.alone(group), self._step(f"Measuring group {at}")) for at, group in numbered)
+        for group, found in zip(new, quick.rank(candidates), strict=True):
+            self.sensitivity.record(group, found.outputs)
 
     def _predictions(self, order: list[Group]) -> np.ndarray:
         return self.sensitivity.predictions(order, self.load(self.trials[frozenset()].comparison))
@@ -207,7 +208,7 @@ class Search:
     def _choice(self, raised: Iterable[Group]) -> Choice:
         return self.space.without_islands(self._universe.difference(*raised))
 
-    def _first_passing(self, order: list[Group], limit: float, passes: Callable[[Choice], bool]) -> int:
+    def _first_passing(self, order: list[Group], limit: float, passes: Passes) -> int:
         """The fewest groups of `order` to raise for the plan to pass.
 
         Each evaluation corrects the prediction that picks the next. From the fourth on, every other one bisects
@@ -226,9 +227,7 @@ class Search:
                 corrected = limit * predictions[count] / measured
         return passing
 
-    def _win_back(
-        self, groups: list[Group], raised: set[Group], limit: float, passes: Callable[[Choice], bool]
-    ) -> None:
+    def _win_back(self, groups: list[Group], raised: set[Group], limit: float, passes: Passes) -> None:
         """Tries to lower some of the `raised` groups again, and keeps each change that still passes."""
         current = self.evaluate(self._choice(raised))
         seen, tries = {current.choice}, 3 * len(groups) if self._small else 4 + len(groups) // 8

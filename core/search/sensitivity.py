@@ -1,14 +1,12 @@
 """What each group adds to the error, and the order in which raising groups to fp32 pays best."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from ..evaluate.evaluator import Evaluator
 from ..metrics.criteria import Criteria
 from ..metrics.figures import OutputError
-from ..progress import Progress
 from .space import SearchSpace
 
 Group = tuple[int, ...]
@@ -33,14 +31,11 @@ class Sensitivity:
     def worst(self, errors: Mapping[str, OutputError]) -> str:
         return self.names[int(self.load(errors).argmax())]
 
-    def measure(self, evaluator: Evaluator, groups: Sequence[Group], step: Callable[[int], Progress]) -> None:
-        """`step` gives the progress of the group with that number."""
-        candidates = ((self.space.alone(group), step(at)) for at, group in enumerate(groups, len(self.loads) + 1))
-        for group, found in zip(groups, evaluator.rank(candidates), strict=True):
-            worst = found.outputs[name := self.worst(found.outputs)]
-            is_broken = worst.error == math.inf
-            self.loads[group] = np.full(len(self.names), BROKEN) if is_broken else self.load(found.outputs)
-            self.errors[group] = self.criteria.applied(name, worst)
+    def record(self, group: Group, errors: Mapping[str, OutputError]) -> None:
+        """`errors` were measured with only `group` low."""
+        worst = errors[name := self.worst(errors)]
+        self.loads[group] = np.full(len(self.names), BROKEN) if worst.error == math.inf else self.load(errors)
+        self.errors[group] = self.criteria.applied(name, worst)
 
     def infer(self, whole: Group, parts: Sequence[Group]) -> None:
         """Gives the first part the load that the others leave, unless that is too little to tell from noise."""

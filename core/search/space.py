@@ -9,7 +9,7 @@ from ..plan.casts.wiring import End
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
 from ..targets.lowtype import NodePrecision, is_low
-from ..targets.op_table import Colour
+from ..targets.op_table import SAFE_WITH_DATA, Colour
 
 Choice = frozenset[int]  # The free nodes that go low.
 _RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `never` op of the op table is lowered.
@@ -32,7 +32,8 @@ class SearchSpace:
         self._colours |= {self.rules.listed[node]: decision.colour for node, decision in base.nodes.items()}
         self._colours |= dict.fromkeys(unmoved - self.rules.wiring.constants.keys(), "never")
         fixed, low = unmoved.union(tied, self.rules.winners(base.overrides)), low_nodes(base)
-        trusted = self.rules.has_ranges
+        trusted, target = self.rules.has_ranges, self.rules.target
+        safe_with_data = SAFE_WITH_DATA - target.low_sums if well_sampled else ()
 
         def is_free(index: int) -> bool:
             colour, code, _ = self.rules.defaults[index]
@@ -43,8 +44,7 @@ class SearchSpace:
                 return colour == "follow" and self._colours[index] == colour and (trusted or index in low)
             if code != "op_table":
                 return False
-            target = self.rules.target
-            may_risk = well_sampled and op in target.safe_with_data and target.op_table[op] == colour
+            may_risk = op in safe_with_data and target.op_table[op] == colour
             return index in low or (trusted and (colour != "never" or may_risk))
 
         narrowest = NodePrecision(base.dtype, base.dtype)
@@ -76,14 +76,11 @@ class SearchSpace:
     def without_islands(self, choice: Choice) -> Choice:
         """Puts back in fp32 each connected run of low nodes, region or node that costs more than it saves.
 
-        So it does with the ops that are `never` in the op table, all together and each type alone, where they save
-        little.
+        Ops that are `never` in the op table also go back if they save little: each op type alone, then all together.
         """
         choice, nodes = self._paying(choice), self.rules.graph.nodes
-        by_op = [
-            {index for index in self._risky if nodes[index].op == op}
-            for op in sorted({nodes[index].op for index in self._risky})
-        ]
+        ops = sorted({nodes[index].op for index in self._risky})
+        by_op = [{index for index in self._risky if nodes[index].op == op} for op in ops]
         for risky in (*by_op, self._risky):
             if choice & risky and self.cost(safer := self._paying(choice - risky)) < self.cost(choice) + _RISK_PRICE:
                 choice = safer
@@ -127,14 +124,12 @@ class SearchSpace:
         for first in sorted(choice):
             if first in left:
                 left.remove(first)
-                island = [first]
+                islands.append(island := [first])
                 for index in island:
-                    near = left.intersection(
-                        [*follow_rule.readers[index], *(end for _, end in follow_rule.feeds[index])]
-                    )
+                    feeding = (end for _, end in follow_rule.feeds[index])
+                    near = left.intersection([*follow_rule.readers[index], *feeding])
                     left -= near
                     island += sorted(near)
-                islands.append(island)
         return islands
 
     def plan(self, choice: Choice, why: Callable[[int], str]) -> Plan:

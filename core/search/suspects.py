@@ -12,9 +12,9 @@ from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..targets.lowtype import DType
 from ..text import format_error
-from .faults import FaultKind, Finding, range_faults
+from .faults import Finding, range_faults
 from .output_weights import Errors, OutputWeights
-from .results import Suspect
+from .results import FaultKind, Suspect
 
 
 def shares_of(squares: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:

@@ -26,7 +26,7 @@ from ..runtime.shortage import TooLarge
 from .deadline import Deadline, OutOfTime
 from .fix import cure_gross_faults
 from .holdout import Holdout
-from .outcome import SearchOutcome, as_plan, conclusion, frontier, still_holds
+from .outcome import as_plan, conclusion, frontier, still_holds
 from .results import StopReason, Tuning
 from .search import Search, Trial
 from .space import Choice, SearchSpace
@@ -71,13 +71,11 @@ def tune(
     backend = choose_for(plan, device).backend
     evaluator = Evaluator(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
     criteria = criteria_for(evaluator, max_error, plan.dtype)
-    bounds = criteria.bounds
     refuse_converted(model)
-    base = calibrated(
-        plan.edit(overrides=[one for one in plan.overrides if not one.tuned]), inputs, progress.part(0, 0.04)
-    )
+    untuned = plan.edit(overrides=[one for one in plan.overrides if not one.tuned])
+    base = calibrated(untuned, inputs, progress.part(0, 0.04))
     ranges, extremes = base.ranges, built_in_evaluator(base, inputs)
-    if extremes:  # What that keeps in fp32 is then fixed, as the user's overrides are.
+    if extremes:  # The search may not lower the nodes that this keeps in fp32, just as with the user's overrides.
         base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
     # Few samples say too little about the range of an op such as Exp.
@@ -90,7 +88,7 @@ def tune(
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
         start = space.free & low_nodes(earlier)
         step = progress.part(0.04, 0.04, "Verifying the plan as it is")
-        comparison = check(earlier, inputs, bounds, device=device, metric=metric, progress=step)
+        comparison = check(earlier, inputs, criteria.bounds, device=device, metric=metric, progress=step)
         checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
         if comparison.passed and (checked is None or checked.passed):
             return still_holds(earlier, comparison, checked, cautions)
@@ -119,7 +117,7 @@ def tune(
     for best in _finalists(search, unseen, floor, backend if stopped == "finished" else None):
         result = as_plan(search, best.choice)
         try:
-            comparison = check(result, inputs, bounds, device=device, metric=metric)
+            comparison = check(result, inputs, criteria.bounds, device=device, metric=metric)
             if comparison.passed or not best.comparison.passed:
                 break
         except DeviceError:  # An engine may fail to build for one plan, and not for the next.
@@ -130,16 +128,14 @@ def tune(
     met = bool(comparison.passed and (checked is None or checked.passed))
     stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
     met &= not stopped_short
-    any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
-    ending = SearchOutcome(met, stopped, stopped_short, len(rejected), unseen.refused, self_error, any_failed)
     verifications = len({*rejected, best.choice}) + (start is not None)
-    return Tuning.of(
+    tuning = Tuning.of(
         result,
         met=met,
-        message=conclusion(result, comparison, checked, ending),
+        message="",
         comparison=comparison,
         holdout=checked,
-        frontier=frontier(search, best, unseen, rejected),
+        frontier=tuple(frontier(search, best, unseen, rejected)),
         self_error=self_error,
         evaluations=evaluator.count.evaluations + verifications,
         reused=evaluator.count.reused,
@@ -148,13 +144,15 @@ def tune(
         cautions=cautions,
         stopped_short=stopped_short,
     )
+    any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
+    return tuning.model_copy(update={"message": conclusion(tuning, len(rejected), unseen.refused, any_failed)})
 
 
 def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend | None) -> Iterator[Trial]:
     """The plans to verify until one passes: the best few, then the most accurate, then the one with the least low."""
     accepted = filter(unseen.accepts, search.passing())
     best = list(itertools.islice(accepted, _FINALISTS if timed_on and timed_on.on_gpu else 1))
-    if timed_on and best:
+    if timed_on and len(best) > 1:
         winner = fastest(search.space, search.evaluator, timed_on, best)
         best.sort(key=lambda trial: trial is not winner)
     yield from (trial for trial in best if trial is not floor or trial is best[0])
@@ -168,10 +166,9 @@ def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend 
 
 def _self_error(evaluator: Evaluator, progress: Progress) -> dict[str, float]:
     """How far optimised fp32 is from the reference, by output. Empty if the model is too large to load whole."""
+    plain = evaluator.on_inputs(evaluator.inputs, evaluator.metric)  # Without the task metrics.
     try:
-        found = evaluator.on_inputs(evaluator.inputs, evaluator.metric).evaluate(
-            Candidate.of_model(evaluator.model), progress, native=True
-        )
+        found = plain.evaluate(Candidate.of_model(evaluator.model), progress, native=True)
     except TooLarge:
         return {}
     return {name: error.error for name, error in found.outputs.items()}
@@ -179,8 +176,6 @@ def _self_error(evaluator: Evaluator, progress: Progress) -> dict[str, float]:
 
 def fastest(space: SearchSpace, evaluator: Evaluator, backend: Backend, finalists: list[Trial]) -> Trial:
     """The cheapest, unless another is measured to be faster beyond the cheapest one's confidence interval."""
-    if len(finalists) == 1:
-        return finalists[0]
     candidates = [space.candidate(trial.choice) for trial in finalists]
     try:
         found = measure_speed(evaluator.model, candidates, evaluator.inputs, backend, Progress())

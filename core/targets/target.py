@@ -10,7 +10,7 @@ from onnx import NodeProto
 from .intermediates import Intermediate
 from .kernels import Kernels
 from .lowtype import DType
-from .op_table import SAFE_WITH_DATA, TAME, Colour, OpGroup
+from .op_table import TAME, Colour, OpGroup
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +50,6 @@ class Target:
     @property
     def fp32_inside(self) -> frozenset[str]:
         return TAME - self.low_sums
-
-    @property
-    def safe_with_data(self) -> frozenset[str]:
-        return SAFE_WITH_DATA - self.low_sums
 
     def table_reason(self, op: str, colour: Colour) -> str:
         """Why the op table gives `op` this colour, without a full stop."""

@@ -175,7 +175,7 @@ def test_measured_latency_picks_among_the_finalists(build, monkeypatch):
     """The timings are put in by a patch: only a GPU gives real ones, and not the same ones twice."""
     plan, inputs = stack(build, 0, 2)
     space, evaluator = SearchSpace(plan), Evaluator(plan.model, inputs, Backend())
-    finalists = [Trial(choice, None, 0) for choice in (space.free, space.start - {0}, frozenset())]
+    finalists = [Trial(choice, None, 0, {}) for choice in (space.free, space.start - {0}, frozenset())]
     real = core.compare(plan, inputs, device="cpu", latency=True).latency
     for recorded, winner in (([1.5, 1.9, 1.0], 1), ([1.5, 1.55, 1.0], 0)):
         times = iter(
