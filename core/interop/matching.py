@@ -23,7 +23,7 @@ MatchKey = Callable[[Structure, int], Hashable]  # What two nodes must share to 
 Frontier = tuple[int, frozenset[object]]  # The deepest paired or solid nodes on the paths to a node: depth and hashes.
 
 _NOTHING: Frontier = 0, frozenset()
-# Names are trusted if they agree on the first share of the paired nodes, and cover the second share of all names.
+# Names are trusted if paired nodes agree on `_AGREEMENT` of them, and both graphs have `_COVERAGE` of the old ones.
 _AGREEMENT, _COVERAGE = 0.8, 0.5
 
 

@@ -9,6 +9,7 @@ from ..errors import NOT_RUNNABLE, DeviceError, InputError
 from ..evaluate.results import Comparison
 from ..evaluate.suggested_bounds import passing_bounds
 from ..metrics.bounds import Bounds, MaxError, checked_bounds
+from ..model.model import Model
 from ..plan.plan import Plan, lowers_something
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
@@ -79,34 +80,33 @@ def prepare(
         return Conversion(planned, cautions=() if inputs is None else (_UNUSED,))
     if bounds.given:
         refuse_converted(model, lowers_more=lowers_something(plan))
+    progress = progress or Progress()
+    progress.step(0, "Preparing the inputs")
     try:
-        return _checked(planned, isinstance(start, Planned), inputs, bounds, budget, progress or Progress())
+        return _checked(planned, isinstance(start, Planned), as_inputs(model, inputs), bounds, budget, progress)
     except (InputError, DeviceError) as error:
         if error.code not in NOT_RUNNABLE:
             raise
         valid_graph(plan)  # A damaged file is bad input, and would not be written without a check either.
         remedy = "Give real inputs with {inputs}, or write" if error.code == "cannot_run" else "Write"
         remedy += " it without a check with {unchecked}."
-        return Conversion(
-            planned, refusal=Diagnostic(error.code, "{why}", remedy, why=cause_of(error.message), **_OPTIONS)
-        )
+        refusal = Diagnostic(error.code, "{why}", remedy, why=cause_of(error.message), **_OPTIONS)
+        return Conversion(planned, refusal=refusal)
 
 
-def _checked(
-    planned: Planned,
-    may_change: bool,
-    source: "Inputs | InputSource",
-    bounds: Bounds,
-    budget: float | None,
-    progress: Progress,
-) -> Conversion:
+def as_inputs(model: Model, source: "Inputs | InputSource") -> "Inputs":
     # Imported here, so that a conversion that runs nothing does not wait for them.
     from ..data.inputs import Inputs
     from ..inputs.load import load_inputs
+
+    return source if isinstance(source, Inputs) else load_inputs(model, source)
+
+
+def _checked(
+    planned: Planned, may_change: bool, inputs: "Inputs", bounds: Bounds, budget: float | None, progress: Progress
+) -> Conversion:
     from ..search.mend import DEFAULT_BUDGET, Fixer
 
-    progress.step(0, "Preparing the inputs")
-    inputs = source if isinstance(source, Inputs) else load_inputs(planned.plan.model, source)
     fixer = Fixer(planned.plan, inputs, bounds, "cpu")
     if may_change:
         planned = planned.with_ranges(inputs, progress.part(0, 0.04))

@@ -18,7 +18,7 @@ from ..plan.result import WithPlan
 from ..progress import Progress
 from ..rewrite.export import Written, write
 from ..system.paths import StrPath
-from .conversion import Conversion, prepare
+from .conversion import Conversion, as_inputs, prepare
 from .planning import make_plan
 
 if TYPE_CHECKING:
@@ -62,23 +62,15 @@ def convert(
         )
     model = source.model if isinstance(source, Plan) else source if isinstance(source, Model) else open_model(source)
     start, reads = source if isinstance(source, Plan) else make_plan(model, **options), list[StrPath]()
-    if inputs is not None and not unchecked:
-        inputs = _loaded(model, inputs)
+    if inputs is not None and not unchecked and getattr(inputs, "path", "") is not None:
+        inputs = as_inputs(model, inputs)  # Files are loaded early, so that the export cannot overwrite one.
     # An unchecked conversion loads no inputs, but must not overwrite them either.
     reads += [inputs] if isinstance(inputs, str | os.PathLike) else getattr(inputs, "paths", ())
-    if plan_file := options.get("plan_file"):  # By itself, or it would pass for a sample if it lies among them.
+    if plan_file := options.get("plan_file"):  # Checked apart: in a folder of samples, it would be taken for one.
         check_outputs(model, path, beside or (), reads=[plan_file])
     check_outputs(model, path, beside or (), reads=reads, replace=replace)
     conversion = prepare(start, inputs, max_error, unchecked=unchecked, budget=budget, progress=progress)
     return export(conversion, path, progress, beside=beside, replace=replace)
-
-
-def _loaded(model: Model, source: "Inputs | InputSource") -> "Inputs | InputSource":
-    """Inputs from files are loaded early, so that the export cannot overwrite one."""
-    from ..data.inputs import Inputs
-    from ..inputs.load import load_inputs
-
-    return source if isinstance(source, Inputs) or getattr(source, "path", "") is None else load_inputs(model, source)
 
 
 def export(

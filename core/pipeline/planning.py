@@ -30,7 +30,7 @@ class Planned:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        """Those about where the plan came from, and then its own."""
+        """Warnings about where the plan came from, and then the plan's own."""
         return (*(self.transfer.warnings(self.plan) if self.transfer else self.notes), *self.plan.warnings)
 
     def with_plan(self, plan: Plan) -> "Planned":
@@ -87,5 +87,5 @@ def _over(old: Options, options: Mapping[str, Any]) -> dict[str, Any]:
     if options.get("repair") == "auto":  # It turns on again what the locked plan left out.
         changes["skip_repairs"] = new.skip_repairs
     elif any((one.selector, one.colour, one.dtype) == ("*", "always", None) for one in new.overrides):
-        changes["skip_repairs"] += ("rescale",) * ("repair" not in options)  # It is for seeing what overflows.
+        changes["skip_repairs"] += ("rescale",) * ("repair" not in options)  # So that overflows show.
     return changes

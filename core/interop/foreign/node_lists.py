@@ -49,13 +49,14 @@ def node_lists(plan: Plan, converter: Converter) -> NodeLists:
     if converter == "onnxruntime" and plan.dtype != "fp16":
         raise InputError(f"{label} makes only fp16. Take AutoCast's lists, or make an fp16 plan.")
     lists = _Lists(plan, converter)
-    arguments, cautions = (lists.for_onnxruntime if converter == "onnxruntime" else lists.for_autocast)()
-    return NodeLists(function=_CALLS[converter], arguments=arguments, warnings=(*cautions, *lists.cautions()))
+    arguments = lists.for_onnxruntime() if converter == "onnxruntime" else lists.for_autocast()
+    return NodeLists(function=_CALLS[converter], arguments=arguments, warnings=(*lists.warnings, *lists.cautions()))
 
 
 class _Lists:
     def __init__(self, given: Plan, converter: Converter) -> None:
         self.given, self.label = given, _LABELS[converter]
+        self.warnings: list[str] = []  # Those about one converter alone, from making its arguments.
         self.unmade = [kind for kind in _UNMATCHED_REPAIRS[converter] if any(one.kind == kind for one in given.repairs)]
         self.plan = given.edit(skip_repairs=(*given.skip_repairs, *self.unmade)) if self.unmade else given
         self.rules = rules_of(self.plan)
@@ -73,6 +74,9 @@ class _Lists:
     def _some(self, nodes: list[Node]) -> str:
         first = mention(self.rules.source, nodes[0].id)
         return first if len(nodes) == 1 else f"{len(nodes):,} nodes, {first} first"
+
+    def _warn(self, what_it_does: str) -> None:
+        self.warnings.append(f"{self.label} {what_it_does}")
 
     def cautions(self) -> Iterator[str]:
         given, label = self.given, self.label
@@ -93,9 +97,9 @@ class _Lists:
         if "rescale" in self.unmade and not self.plan.ranges:
             yield "The plan has no ranges to say what its rescalings protected, so these lists will overflow there."
 
-    def for_onnxruntime(self) -> tuple[dict[str, Any], list[str]]:
-        """Arguments and warnings, based on onnxruntime 1.32's float16.py."""
-        ports, label, cautions = self.plan.ports, self.label, []
+    def for_onnxruntime(self) -> dict[str, Any]:
+        """Based on onnxruntime 1.32's float16.py."""
+        ports = self.plan.ports
         kept_ports = [port for port, precision in ports.items() if not is_low(precision)]
         arguments = {
             "keep_io_types": True if len(kept_ports) == len(ports) else kept_ports,
@@ -104,18 +108,16 @@ class _Lists:
         }
         if rounded := list(self._rounded_by_onnxruntime()):
             amount = format_count(len(rounded), "value")
-            text = f"{label} rounds every value to fp16, also between two fp32 nodes: {amount} here."
+            text = f"rounds every value to fp16, also between two fp32 nodes: {amount} here."
             constraints = filter(None, map(self.rules.constraints.values.get, rounded))
             if unsafe := [constraint for constraint in constraints if constraint.code.endswith("overflow")]:
                 text += f" {len(unsafe):,} of them do not fit, so its file is likely to be wrong. {unsafe[0].reason}"
-            cautions.append(text)
+            self._warn(text)
         if inside := [node for node in self.kept if node.parent is not None]:
-            cautions.append(
-                f"{label} puts a blocked node's Casts outside its subgraph, which may not load: {self._some(inside)}."
-            )
+            self._warn(f"puts a blocked node's Casts outside its subgraph, which may not load: {self._some(inside)}.")
         if self.plan.opset:
-            cautions.append(f"{label} will not upgrade the model to opset {self.plan.opset}.")
-        return arguments, cautions
+            self._warn(f"will not upgrade the model to opset {self.plan.opset}.")
+        return arguments
 
     def _rounded_by_onnxruntime(self) -> Iterator[str]:
         """The values that the plan keeps in fp32, but that this converter rounds to fp16.
@@ -129,9 +131,8 @@ class _Lists:
             if "fp32" in taken and not is_spared and (name in graph.constants or not is_low(assignment.written(name))):
                 yield name
 
-    def for_autocast(self) -> tuple[dict[str, Any], list[str]]:
-        """Arguments and warnings, based on ModelOpt 0.49. Its range checks are turned off, so only the plan decides."""
-        label, cautions = self.label, []
+    def for_autocast(self) -> dict[str, Any]:
+        """Based on ModelOpt 0.49. Its range checks are turned off, so only the plan decides."""
         statistics = set(self.rules.ids_of(index for region in self.rules.regions for index in region.statistics))
         types = set(self.plan.ports.values())
         arguments = {
@@ -146,17 +147,14 @@ class _Lists:
             "opset": self.plan.opset,
         }
         if len(types) > 1:
-            cautions.append(f"{label} gives all inputs and outputs one type, so they all stay fp32.")
+            self._warn("gives all inputs and outputs one type, so they all stay fp32.")
         if inside := [node for node in self.low if node.parent is not None]:
-            cautions.append(
-                f"{label} reads no list inside a subgraph, and keeps most of it fp32: {self._some(inside)}."
-            )
+            self._warn(f"reads no list inside a subgraph, and keeps most of it fp32: {self._some(inside)}.")
         if refused := [node for node in self.low if node.op in _FP32_IN_AUTOCAST]:
-            cautions.append(f"{label} never lowers {self._some(refused)}.")
-        norms = [region for region in self.rules.regions if region.kind == "LayerNorm" and region.statistics]
-        if norms:
-            cautions.append(
-                f"{label} may replace a written-out LayerNorm by one node, which no name in the lists reaches, and "
+            self._warn(f"never lowers {self._some(refused)}.")
+        if norms := [region for region in self.rules.regions if region.kind == "LayerNorm" and region.statistics]:
+            self._warn(
+                "may replace a written-out LayerNorm by one node, which no name in the lists reaches, and "
                 f"lower it. This model has {len(norms):,}."
             )
-        return arguments, cautions
+        return arguments

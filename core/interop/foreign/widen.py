@@ -35,12 +35,7 @@ class Clamped(NamedTuple):
     values: np.ndarray  # As stored.
 
 
-class Widened(NamedTuple):
-    plan: Plan
-    clamped: list[Clamped]
-
-
-def widen(file: MixedFile, target: str) -> Widened:
+def widen(file: MixedFile, target: str) -> tuple[Plan, list[Clamped]]:
     graph, original = graph_of(file._converted), graph_of(file.model)
     proto, weights = walk.copy_of(graph.proto), Weights()
     for source in graph.weights.sources:
@@ -53,7 +48,8 @@ def widen(file: MixedFile, target: str) -> Widened:
         origin = file._matching.origins.get(name, "")
         before = original.constants.get(origin)
         if before and before.data_type == TensorProto.FLOAT and before.dims == tensor.dims:
-            exact, stored = original.weights.raw(before).view(np.float32), _values(weights, tensor)
+            exact = original.weights.raw(before).view(np.float32)
+            stored = weights.raw(tensor).view(numpy_type(low.code)).astype(np.float32)
             if _is_rounded(exact, stored, low):
                 _share(tensor, weights, before, original.weights)
             elif unfit(peak := finite_peak(exact), low) and (peak > low.limit or finite_peak(stored) <= low.smallest):
@@ -76,11 +72,7 @@ def widen(file: MixedFile, target: str) -> Widened:
     ports = (*file._converted.inputs, *file._converted.outputs)
     low_ports: dict[str, IO] = {port.name: "low" for port in ports if port.dtype in ("float16", "bfloat16")}
     plan = resolve(model, dtype=file.dtype, target=computing(target), repair="off", io_by_port=low_ports)
-    return Widened(with_precisions(plan, wanted), list(clamped.values()))
-
-
-def _values(weights: Weights, tensor: TensorProto) -> np.ndarray:
-    return weights.raw(tensor).view(numpy_type(tensor.data_type)).astype(np.float32)
+    return with_precisions(plan, wanted), list(clamped.values())
 
 
 def _is_rounded(exact: np.ndarray, stored: np.ndarray, low: LowType) -> bool:

@@ -19,7 +19,7 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
     winner = old_winners(old, overrides)
     paired = set(pairs.values())
     carried, dropped = list[Carried](), list[Dropped]()
-    for override in dict.fromkeys(reversed(overrides)):
+    for override in reversed(dict.fromkeys(reversed(overrides))):  # Of equal ones, only the last counts.
         selector, (strength, indexes) = override.selector, old.find(override.selector)
         wanted = {pairs[node] for index in indexes if (node := old.ids[index]) in pairs}
         found = {node for index in new.find(selector)[1] if (node := new.ids[index]) in base.nodes}
@@ -30,18 +30,18 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
             excluding = tuple(pairs[node] for node in override.excluding if node in pairs)
             carried.append(Carried(old=override, new=(replace(override, excluding=excluding),)))
             unplaced = [node for node in override.excluding if node in old.index_of and node not in pairs]
-            dropped += reversed([_dropped(f"The exception from '{selector}' for", node, pairing) for node in unplaced])
+            dropped += [_dropped(f"The exception from '{selector}' for", node, pairing) for node in unplaced]
             continue
         nodes = [old.ids[index] for index in indexes if winner.get(index) == override]
         by_id = (_renamed(pairs[node], selector) for node in nodes if node in pairs)
         if moved := [replace(override, selector=name, excluding=()) for name in by_id]:
             carried.append(Carried(old=override, new=tuple(moved)))
         lost = [node for node in nodes if node not in pairs]
-        dropped += reversed([_dropped(f"`{override.dtype or override.colour}` on", node, pairing) for node in lost])
+        dropped += [_dropped(f"`{override.dtype or override.colour}` on", node, pairing) for node in lost]
         if not indexes:
             reason = f"The override '{selector}' matches no node with something to decide."
             dropped.append(Dropped(subject=selector, why="gone", reason=reason))
-    return carried[::-1], dropped[::-1]
+    return carried, dropped
 
 
 def _renamed(node: str, selector: str) -> str:
@@ -53,9 +53,8 @@ def _dropped(what: str, node: str, pairing: Pairing) -> Dropped:
     scope = "" if from_name(node) else "".join(pairing.old.scopes[pairing.old.index_of[node]][-1:])
     subject = with_scope(f"{what} '{node}'", scope)
     if not (rivals := pairing.rivals.get(node)):
-        return Dropped(
-            subject=node, why="gone", reason=f"{subject} is dropped: this export has no such node in its place."
-        )
+        reason = f"{subject} is dropped: this export has no such node in its place."
+        return Dropped(subject=node, why="gone", reason=reason)
     named = " or ".join(f"'{other}'" for other in rivals[:_CANDIDATES_NAMED])
     more = f", or {len(rivals) - _CANDIDATES_NAMED:,} more" * (len(rivals) > _CANDIDATES_NAMED)
     reason = f"{subject} is dropped as ambiguous: it may be {named}{more}, but the graph around it has changed."
