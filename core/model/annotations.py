@@ -25,8 +25,7 @@ def annotations(graph: Graph) -> dict[str, ValueInfoProto]:
     for name in (*graph.inputs, *graph.producer):
         code = element_type(graph.types.get(name))
         if code and name in shapes and name not in graph.constants:
-            found[name] = onnx.helper.make_tensor_value_info(name, code, shapes[name])
-            if name in stored and stored[name].doc_string:
-                found[name].doc_string = stored[name].doc_string
-            found[name].metadata_props.extend(stored[name].metadata_props if name in stored else ())
+            source = stored.get(name, ValueInfoProto())
+            found[name] = onnx.helper.make_tensor_value_info(name, code, shapes[name], source.doc_string)
+            found[name].metadata_props.extend(source.metadata_props)
     return found | of_custom_ops(graph)

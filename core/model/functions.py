@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 import onnx
-from onnx import AttributeProto, FunctionProto, GraphProto, NodeProto
+from onnx import FunctionProto, GraphProto, NodeProto
 
 from . import limits, walk
 
@@ -38,7 +38,8 @@ def attach_bodies(model: onnx.ModelProto) -> None:
 def _count(
     nodes: Iterable[NodeProto], functions: dict[FunctionKey, FunctionProto], sizes: dict[FunctionKey, int], depth: int
 ) -> int:
-    limits.check_nesting(depth)
+    if depth > limits.MAX_NESTING:
+        raise limits.too_deep()
     total = 0
     for node in nodes:
         total += 1 + sum(_count(body.node, functions, sizes, depth + 1) for body in walk.bodies(node))
@@ -54,9 +55,13 @@ def _instantiate(function: FunctionProto, call: NodeProto) -> GraphProto:
     given = {held.name: held for held in (*function.attribute_proto, *call.attribute)}
     for graph in walk.graphs(body):
         for node in graph.node:
-            if any(held.ref_attr_name for held in node.attribute):
-                bound = [_bind(held, given) for held in node.attribute]
-                walk.replace(node.attribute, [held for held in bound if held is not None])
+            for held in [held for held in node.attribute if held.ref_attr_name]:
+                name = held.name
+                if held.ref_attr_name in given:
+                    held.CopyFrom(given[held.ref_attr_name])
+                    held.name = name
+                else:
+                    node.attribute.remove(held)
     for name in function.input:
         body.input.add(name=name)
     names, seen = walk.Names.of(body), set(function.input)
@@ -68,14 +73,3 @@ def _instantiate(function: FunctionProto, call: NodeProto) -> GraphProto:
         seen.add(name)
         body.output.add(name=returned)
     return body
-
-
-def _bind(held: AttributeProto, given: dict[str, AttributeProto]) -> AttributeProto | None:
-    if not held.ref_attr_name:
-        return held
-    if held.ref_attr_name not in given:
-        return None
-    bound = AttributeProto()
-    bound.CopyFrom(given[held.ref_attr_name])
-    bound.name = held.name
-    return bound

@@ -13,11 +13,6 @@ def check_nodes(count: int) -> None:
         )
 
 
-def check_nesting(depth: int) -> None:
-    if depth > MAX_NESTING:
-        raise too_deep()
-
-
 def too_deep() -> InputError:
     return InputError(
         f"The model nests subgraphs or function calls more than {MAX_NESTING} deep, which is Halfwise's limit, "

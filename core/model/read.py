@@ -19,6 +19,18 @@ from .weights import ByteRange, Weights
 _EXPORT = "Export the model to ONNX first (torch.onnx.export, or optimum-cli export onnx)."
 _LFS = b"version https://git-lfs"
 _FETCH = "is a Git LFS pointer, not the data itself. Run `git lfs pull`, or download the file."
+# How the files that are mistaken for a model begin, and what to say of each.
+_OTHER_FORMATS = {
+    rb"\Z": "is empty. Download or export the model again.",
+    _LFS: _FETCH,
+    rb"PK\x03\x04|\x80[\x02-\x05]": f"is a zip archive or a pickle, such as a PyTorch checkpoint, not ONNX. {_EXPORT}",
+    rb".{5}\0\0\0\{": f"is a safetensors file: weights with no graph. {_EXPORT}",
+    rb"(?i)\s*<(!doctype|html)": "is a web page, not a model. Download the raw file, not the page that shows it.",
+    rb".{4}ORTM": "is in onnxruntime's ORT format, which is already optimised and cannot be converted. "
+    "Give the .onnx file that it was made from.",
+    rb"GGUF": f"is a GGUF file. {_EXPORT}",
+    rb".{4}TFL3": f"is a TensorFlow Lite file. {_EXPORT}",
+}
 # How each of onnx's text formats begins, keyed by its `format` argument to `onnx.load`.
 _TEXT_FORMATS = {
     "onnxtxt": ("ONNX's textual syntax", rb"<\s*(ir_version|opset_import|producer_name)\s*:"),
@@ -58,23 +70,9 @@ def read_proto(path: Path) -> tuple[onnx.ModelProto, Weights]:
 
 
 def _refuse_other_formats(path: Path, head: bytes) -> None:
-    if not head:
-        raise InputError(f"{path} is empty. Download or export the model again.")
-    if head.startswith(_LFS):
-        raise InputError(f"{path} {_FETCH}")
-    if head.startswith((b"PK\x03\x04", b"\x80\x02", b"\x80\x03", b"\x80\x04", b"\x80\x05")):
-        raise InputError(f"{path} is a zip archive or a pickle, such as a PyTorch checkpoint, not ONNX. {_EXPORT}")
-    if head[8:9] == b"{" and head[5:8] == b"\0\0\0":
-        raise InputError(f"{path} is a safetensors file: weights with no graph. {_EXPORT}")
-    if head.lstrip().lower().startswith((b"<!doctype", b"<html")):
-        raise InputError(f"{path} is a web page, not a model. Download the raw file, not the page that shows it.")
-    if head[4:8] == b"ORTM":
-        raise InputError(
-            f"{path} is in onnxruntime's ORT format, which is already optimised and cannot be converted. "
-            "Give the .onnx file that it was made from."
-        )
-    if head[4:8] == b"TFL3" or head.startswith(b"GGUF"):
-        raise InputError(f"{path} is a {'GGUF' if head[0] == ord('G') else 'TensorFlow Lite'} file. {_EXPORT}")
+    for start, what in _OTHER_FORMATS.items():
+        if re.match(start, head, re.DOTALL):
+            raise InputError(f"{path} {what}")
     text = re.sub(rb"(?m)^#.*", b"", head.removeprefix(codecs.BOM_UTF8)).lstrip()
     for form, (name, start) in _TEXT_FORMATS.items():
         if re.match(start, text, re.IGNORECASE):
@@ -102,17 +100,14 @@ def link_weights(proto: onnx.ModelProto, weights: Weights, path: Path) -> tuple[
         if tensor.data_location == TensorProto.EXTERNAL and (key is None or key >= inline_count):
             key = weights.add(_external_source(name, tensor, path, files))
         # As in onnxruntime, external data takes precedence over `raw_data`, and that over the typed fields.
-        for field in (
-            wire.DATA_FIELDS if key is not None else wire.DATA_FIELDS[1:] if tensor.HasField("raw_data") else ()
-        ):
+        outranked = wire.DATA_FIELDS[1:] if tensor.HasField("raw_data") else ()
+        for field in outranked if key is None else wire.DATA_FIELDS:
             tensor.ClearField(field)
         if key is not None:
             wire.refer(tensor, key)  # This also drops any entry of the file's that would pass for a recipe.
             weights.sources[key].data_type = tensor.data_type
         if tensor.data_type == TensorProto.FLOAT:
-            held = (
-                weights.sources[key].length if key is not None else len(tensor.raw_data) or 4 * len(tensor.float_data)
-            )
+            held = len(tensor.raw_data) or 4 * len(tensor.float_data) if key is None else weights.sources[key].length
             if held != 4 * math.prod(tensor.dims):
                 raise InputError(
                     f"The tensor '{name}' in {path} has {held:,} bytes, which does not fit its shape "

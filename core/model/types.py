@@ -23,11 +23,9 @@ def tensor_type(data_type: int) -> str | None:
 @functools.cache
 def element_type(type_string: str | None) -> int:
     """The ONNX code of a tensor type; 0 for anything else."""
-    return (
-        TensorProto.DataType.Value(type_string[7:-1].upper())
-        if type_string and type_string.startswith("tensor(")
-        else 0
-    )
+    if type_string and type_string.startswith("tensor("):
+        return TensorProto.DataType.Value(type_string[7:-1].upper())
+    return 0
 
 
 FP32 = "tensor(float)"
@@ -79,10 +77,8 @@ def output_types(node: NodeProto, schema: Schema, inputs: Sequence[str | None]) 
         for at, type_string in enumerate(inputs)
         if type_string and schema.input(at).shared
     }
-    found: list[str | None] = []
-    for position in range(len(node.output)):
-        formal = schema.output(position)
-        found.append(next(iter(formal.allowed)) if len(formal.allowed) == 1 else bound.get(formal.constraint))
+    formals = map(schema.output, range(len(node.output)))
+    found = [next(iter(one.allowed)) if len(one.allowed) == 1 else bound.get(one.constraint) for one in formals]
     if schema.native and any(name and not type_string for name, type_string in zip(node.output, found)):
         given = {name: type_proto(type_string) for name, type_string in zip(node.input, inputs) if name}
         try:

@@ -27,12 +27,9 @@ def _against_schema(node: Node, schema: OpSchema) -> str | None:
 
 def validate(graph: Graph) -> None:
     # Protobuf gives bytes for a string that is not UTF-8.
-    texts = [
-        *graph.opsets,
-        *graph.types,
-        *(text for node in graph.nodes for text in (node.id, node.op_type, node.domain)),
-    ]
-    texts += [held.name for node in graph.nodes for held in node.proto.attribute]
+    texts = [*graph.opsets, *graph.types]
+    for node in graph.nodes:
+        texts += [node.id, node.op_type, node.domain, *(held.name for held in node.proto.attribute)]
     if not all(isinstance(text, str) for text in texts):
         raise InputError(f"A name in the model is not valid UTF-8. {_REMEDY}")
     for name, tensor in walk.tensors(graph.proto.graph):

@@ -44,12 +44,9 @@ def _match(view: RuntimeView, curve: Node) -> Region | None:
     powers = _polynomial(view, view.inputs(curve)[0], data, argument) if data else None
     slope = math.sqrt(0.5) if curve.op == "Erf" else math.sqrt(2 / math.pi)
     wanted = {1: slope} if curve.op == "Erf" else {1: slope, 3: slope * 0.044715}
-    if (
-        not half
-        or not powers
-        or powers.keys() != wanted.keys()
-        or not all(math.isclose(powers[n], wanted[n], rel_tol=5e-3) for n in wanted)
-    ):
+    if not half or not powers or powers.keys() != wanted.keys():
+        return None
+    if not all(math.isclose(powers[n], wanted[n], rel_tol=5e-3) for n in wanted):
         return None
     if not all(view.is_private(node.outputs[0], [*argument, curve]) for node in argument):
         return None

@@ -75,9 +75,8 @@ def _match(view: RuntimeView, square: Node) -> Norm | None:
         return Norm(data, centre, square, spread, invert, folded, None, None, None) if folded else None
     cast = view.next(apply, "Cast")
     scale = _affine(view, cast or apply, "Mul")
-    return Norm(
-        data, centre, square, spread, invert, (apply,), scale, _affine(view, scale, "Add") if centre else None, cast
-    )
+    bias = _affine(view, scale, "Add") if centre else None
+    return Norm(data, centre, square, spread, invert, (apply,), scale, bias, cast)
 
 
 def _affine(view: RuntimeView, before: Node | None, op: str) -> Node | None:
@@ -93,11 +92,9 @@ def _folded_into_gain(view: RuntimeView, gain: Node, data: str, mean: Node) -> t
     scaled, shift = uses.get(data), uses.get(mean.outputs[0])
     offset = view.next(shift, "Sub")
     total = view.next(scaled, "Add")
-    return (
-        (gain, scaled, shift, offset, total)
-        if scaled and shift and offset and total is view.next(offset, "Add") and total
-        else None
-    )
+    if scaled and shift and offset and total and total is view.next(offset, "Add"):
+        return gain, scaled, shift, offset, total
+    return None
 
 
 def kernel_of(view: RuntimeView, norm: Norm, *, canonical: bool = False) -> str | None:

@@ -35,11 +35,8 @@ class RuntimeView:
         self._readers: dict[str, list[Node]] = defaultdict(list)
         first: dict[Hashable, str] = {}
         for name, tensor in graph.constants.items():
-            if (
-                wire.key_of(tensor) is None
-                and math.prod(tensor.dims) <= _SHARED_ELEMENTS
-                and tensor.data_type in _NUMBERS
-            ):
+            is_small = wire.key_of(tensor) is None and math.prod(tensor.dims) <= _SHARED_ELEMENTS
+            if is_small and tensor.data_type in _NUMBERS:
                 contents = tensor.data_type, tuple(tensor.dims), numpy_helper.to_array(tensor).tobytes()
                 self._same[name] = first.setdefault(contents, name)
         originals: dict[Hashable, Node] = {}

@@ -9,17 +9,13 @@ from typing import Any, Literal, Protocol
 from ..model.schemas import Schema
 
 Placement = Literal["gpu", "cpu", "nowhere"]
+IOTypes = Sequence[str | None]  # Of a node's inputs or outputs. None where omitted or unknown.
 _NEED_NO_KERNEL = ("Constant", "CastLike")  # Constant becomes an initializer, and CastLike a Cast.
 
 
 class Kernels(Protocol):
-    def placement(
-        self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
-    ) -> Placement:
-        """Where a node with these input and output types runs.
-
-        `declined` means that its attributes rule out the GPU.
-        """
+    def placement(self, op: str, schema: Schema, inputs: IOTypes, outputs: IOTypes, declined: bool) -> Placement:
+        """Where a node with these types runs. `declined` means that its attributes rule out the GPU."""
 
 
 @functools.cache
@@ -27,7 +23,7 @@ def read_table(file: str) -> dict[str, Any]:
     return json.loads(Path(__file__).with_name(file).read_text(encoding="utf-8"))
 
 
-def bound_types(schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> dict[str, str]:
+def bound_types(schema: Schema, inputs: IOTypes, outputs: IOTypes) -> dict[str, str]:
     """A node's element types, by type constraint and by formal parameter. A kernel may name either."""
     bound: dict[str, str] = {}
     for formal_at, types in ((schema.input, inputs), (schema.output, outputs)):
@@ -44,9 +40,7 @@ class Registry:
     def __init__(self, file: str) -> None:
         self._files = {"gpu": file, "cpu": "cuda_kernels.json"}  # The CPU's kernels are copied along with CUDA's.
 
-    def placement(
-        self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
-    ) -> Placement:
+    def placement(self, op: str, schema: Schema, inputs: IOTypes, outputs: IOTypes, declined: bool) -> Placement:
         bound = bound_types(schema, inputs, outputs)
         if op in _NEED_NO_KERNEL or (not declined and self._matches("gpu", op, schema.since, bound)):
             return "gpu"

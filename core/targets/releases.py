@@ -4,7 +4,6 @@ import functools
 from collections.abc import Iterable, Iterator
 
 from ..model.graph import Graph
-from ..model.schemas import find_schema
 from .kernels import bound_types, read_table
 
 Release = tuple[int, ...]
@@ -34,12 +33,11 @@ def needs_of(graph: Graph) -> Iterator[tuple[str, str]]:
     opset = graph.opsets.get("", 1)
     yield from ((feature, feature) for feature in (f"opset {opset}", f"IR version {graph.proto.ir_version}"))
     for node in graph.nodes:
-        if schema := find_schema(node.domain, node.op_type, graph.opsets.get(node.domain, 1)):
+        if schema := graph.schema(node):
             if not schema.has_function:
                 yield kernel_feature(node.op, schema.since), f"{node.op_type} at opset {opset}"
-            types = bound_types(
-                schema, *([graph.types.get(name) for name in ends] for ends in (node.inputs, node.outputs))
-            )
+            inputs, outputs = ([graph.types.get(name) for name in ends] for ends in (node.inputs, node.outputs))
+            types = bound_types(schema, inputs, outputs)
             for constraint in (name for name, element in types.items() if element == "bfloat16"):
                 yield kernel_feature(node.op, schema.since, constraint), f"{node.op_type} in bf16"
 

@@ -3,7 +3,6 @@
 That is docs/operators.md in github.com/onnx/onnx-tensorrt. None of this has been tested against a real engine.
 """
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from onnx import NodeProto
@@ -11,7 +10,7 @@ from onnx import NodeProto
 from ..model.schemas import Schema
 from ..model.walk import attribute
 from .cuda import CUDA
-from .kernels import Placement
+from .kernels import IOTypes, Placement
 from .op_table import GROUPS, PRODUCTS, REDUCTIONS, ops
 
 OPSETS = range(9, 25)
@@ -65,9 +64,7 @@ _ATTRIBUTES: dict[str, dict[str, tuple[object, ...]]] = {
 
 
 class _OperatorTable:
-    def placement(
-        self, op: str, schema: Schema, inputs: Sequence[str | None], outputs: Sequence[str | None], declined: bool
-    ) -> Placement:
+    def placement(self, op: str, schema: Schema, inputs: IOTypes, outputs: IOTypes, declined: bool) -> Placement:
         """onnxruntime runs the nodes that TensorRT does not support on its other providers."""
         if op in TYPES and not declined and not refused_type(op, inputs, outputs):
             return "gpu"
@@ -75,12 +72,10 @@ class _OperatorTable:
         return "nowhere" if CUDA.kernels.placement(op, schema, inputs, outputs, False) == "nowhere" else "cpu"
 
 
-def refused_type(op: str, inputs: Sequence[str | None], outputs: Sequence[str | None]) -> str | None:
+def refused_type(op: str, inputs: IOTypes, outputs: IOTypes) -> str | None:
     """The element type, if any, that TensorRT does not support for this op. It accepts double, computed as fp32."""
     data = outputs if op in _BY_RESULT else [*inputs[:1], *outputs] if op in _ON_BOTH_SIDES else inputs[:1]
-    elements = (
-        type_string.removeprefix("tensor(").removesuffix(")") for type_string in data if type_string and op in TYPES
-    )
+    elements = (name.removeprefix("tensor(").removesuffix(")") for name in data if name and op in TYPES)
     # The table's note on quantised types: a constant may have one, for DequantizeLinear to read.
     known = TYPES.get(op, frozenset()) | (TYPES["DequantizeLinear"] if op == "Constant" else frozenset())
     return next((element for element in elements if element.replace("double", "float") not in known), None)

@@ -4,6 +4,8 @@ It comes from the exporter's metadata or names. A node with neither takes the sc
 name in the model is informative, repeated blocks are found from the graph's structure.
 """
 
+from itertools import takewhile
+
 from ..graph import Graph, Node
 from .blocks import repeated_blocks
 from .names import Scope, from_metadata, from_name, from_paddle, from_weights
@@ -68,11 +70,8 @@ def _with_their_biases(graph: Graph, scopes: list[Scope | None]) -> list[Scope |
     return scopes
 
 
-def _shared(first: Scope, *others: Scope) -> Scope:
-    depth = 0
-    while depth < len(first) and all(other[depth : depth + 1] == first[depth : depth + 1] for other in others):
-        depth += 1
-    return first[:depth]
+def _shared(*scopes: Scope) -> Scope:
+    return tuple(names[0] for names in takewhile(lambda names: len(set(names)) == 1, zip(*scopes)))
 
 
 def _filled(graph: Graph, known: list[Scope | None]) -> tuple[Scope, ...]:

@@ -91,9 +91,8 @@ def proved_shapes(graph: Graph) -> ProvedShapes:
         for name, dims in found.items()
     }
     sizes = {dim for dims in found.values() for dim in dims if isinstance(dim, Size) and dim not in names}
-    return ProvedShapes(
-        shapes, frozenset(size.text for size in sizes if symbols.is_made_up(size)), inference.integers()
-    )
+    made_up = frozenset(size.text for size in sizes if symbols.is_made_up(size))
+    return ProvedShapes(shapes, made_up, inference.integers())
 
 
 def _source_names(found: Mapping[str, Dims], declared: Mapping[str, Shape], symbols: Symbols) -> dict[Size, str]:

@@ -109,7 +109,7 @@ class Inference:
         bodies = walk.bodies(node.proto)
         if node.op not in ("Loop", "Scan") or self.graph.opsets.get("", 0) < 9:
             returned = [self._visit(body, depth + 1) for body in bodies]
-            return [Tensor(self._common(*pair)) for pair in zip(*returned)] if node.op == "If" else []
+            return [Tensor(self._completed(_agreed(*pair))) for pair in zip(*returned)] if node.op == "If" else []
         (body,), shapes = bodies, [tensor.dims if tensor else None for tensor in inputs]
         first = 2 if node.op == "Loop" else 0  # The state comes after the trip count and the condition.
         last = len(shapes) - walk.attribute(node.proto, "num_scan_inputs", 0)
@@ -129,9 +129,6 @@ class Inference:
                 return [Tensor(self._completed(dims)) for dims in proved]
             state = [self._completed(dims) for dims in proved]
         return []
-
-    def _common(self, first: Dims | None, second: Dims | None) -> Dims | None:
-        return self._completed(_agreed(first, second))
 
 
 def _agreed(first: Sequence[Dim | None] | None, second: Sequence[Dim | None] | None) -> list[Dim | None] | None:

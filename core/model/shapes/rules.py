@@ -6,6 +6,7 @@ short integer vectors. A rule that cannot prove its result raises `Unknown`, and
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import reduce
 from itertools import zip_longest
 from typing import Any, TypeVar
 
@@ -151,9 +152,8 @@ def _gather(symbols: Symbols, node: NodeProto, data: Tensor, indices: Tensor) ->
 @_rule("Concat")
 def _concat(symbols: Symbols, node: NodeProto, *parts: Tensor) -> Tensor:
     shapes = [_known(part.dims) for part in parts]
-    axis, length = range(len(shapes[0]))[attribute(node, "axis")], symbols.multiply(0)
-    for shape in shapes:
-        length = symbols.add(length, shape[axis])
+    axis = range(len(shapes[0]))[attribute(node, "axis")]
+    length = reduce(symbols.add, (shape[axis] for shape in shapes))
     dims = [next((dim for dim in same if isinstance(dim, int)), same[0]) for same in zip(*shapes, strict=True)]
     dims[axis] = length
     short = len(dims) == 1 and isinstance(length, int) and length <= LONGEST_TRACKED
@@ -247,9 +247,8 @@ def _slice(symbols: Symbols, node: NodeProto, data: Tensor, *given: Tensor | Non
     settings = zip_longest(("starts", "ends", "axes", "steps"), given)
     starts, ends, axes, steps = (_setting(node, name, tensor) for name, tensor in settings)
     dims, values, count = list(_known(data.dims)), data.values, len(_known(starts))
-    for axis, start, end, step in zip(
-        _numbers(axes or range(count)), _known(starts), _known(ends), steps or [1] * count
-    ):
+    cuts = zip(_numbers(axes or range(count)), _known(starts), _known(ends), steps or [1] * count)
+    for axis, start, end, step in cuts:
         try:
             first, last = (_position(symbols, index, dims[axis]) for index in (start, end))
             dims[axis] = _steps(symbols, first, last, step)
