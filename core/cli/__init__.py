@@ -1,4 +1,4 @@
-"""The `halfwise` command. It imports the library only when a command runs."""
+"""The `halfwise` command. It loads the library only when a command runs: see `library.py`."""
 
 import gc
 import sys

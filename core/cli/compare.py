@@ -1,36 +1,39 @@
 """halfwise compare"""
 
-from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
-from .. import Bounds, InputError, compare, compare_file, open_model, render_report, write_text
+from typer import Option
+
+from .. import InputError
+from . import options as o
 from .files import check_files
+from .library import core
 from .loading import checked_inputs, metric_file, metric_for
-from .options import InputOptions
 from .output import print_json, progress_bar, warn
-from .plan_options import PlanOptions
-from .transfer import show_transfer, transfer_json
-from .views import comparison_json, show_advice, show_comparison, show_verdict
+from .views import comparison_json, show_advice, show_comparison, show_transfer, show_verdict, transfer_json
 
 
 def run(
-    path: Path,
-    options: PlanOptions,
-    mixed: Path | None,
-    data: InputOptions,
-    device: str,
-    max_error: list[str],
-    metric: str | None,
-    latency: bool | None,
-    profile: bool | None,
-    report: Path | None,
-    as_json: bool,
+    model_path: o.ModelPath,
+    options: o.PlanOptions,
+    data: o.InputOptions,
+    mixed: o.MixedFlag = None,
+    device: o.DeviceFlag = "auto",
+    max_error: o.MaxErrorFlag = None,
+    metric: o.MetricFlag = None,
+    latency: Annotated[bool | None, Option(help="Time both models.  [default: on a GPU]")] = None,
+    profile: Annotated[
+        bool | None, Option(help="Time each node, and check its placement.  [default: on a GPU]")
+    ] = None,
+    report: o.ReportFlag = None,
+    as_json: o.JsonFlag = False,
 ) -> int:
+    """Measure error and latency against fp32."""
     if mixed and (not options.only_target or report):
         raise InputError(
             "--mixed measures a finished file, which has no plan. Leave out --report and the plan options but --target."
         )
-    bounds, model = Bounds.parse(max_error), open_model(path)
+    bounds, model = core.Bounds.parse(max_error or ()), core.open_model(model_path)
     own, planned = metric_for(metric), None if mixed else options.plan(model)
     inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
     check_files(model, [inputs], options.plan_file, report=report, reads=metric_file(metric))
@@ -44,12 +47,12 @@ def run(
             "progress": progress,
         }
         if mixed:
-            result = compare_file(model, mixed, inputs, target=options.target, **shared)
+            result = core.compare_file(model, mixed, inputs, target=options.target, **shared)
         elif planned:
             planned = planned.with_ranges(inputs, progress)
-            result = compare(planned.plan, inputs, **shared)
+            result = core.compare(planned.plan, inputs, **shared)
             if report:
-                write_text(report, render_report(planned.plan, result))
+                core.write_text(report, core.render_report(planned.plan, result))
     warnings = planned.warnings if planned else ()
     warn(warnings)
     warn(result.notes, "note")

@@ -1,93 +1,94 @@
 """halfwise convert"""
 
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from .. import Bounds, Conversion, Mending, Plan, has_gpu, open_model, prepare
+from typing import Annotated, Any
+
+from typer import Option
+
+from . import options as o
+from . import views
 from .files import check_files, write_files
-from .options import RealInputOptions
+from .library import core
+from .loading import checked_inputs, spec_for
 from .output import print_json, progress_bar, say, table, warn
-from .plan_options import PlanOptions
-from .transfer import show_transfer, transfer_json
-from .views import (
-    comparison_json,
-    evaluations_text,
-    named,
-    show_agreements,
-    show_comparison,
-    show_generation,
-    show_plan,
-    show_verdict,
-    show_written,
-)
 
 _CHANGES_SHOWN = 5
 _NO_GPU = (
     "No GPU was found here, and {dtype} does not speed up a CPU. This file is for CUDA; "
     "--target cpu makes a smaller file for a CPU."
 )
+_BUDGET_HELP = (
+    "End the search for a fix after this long. The command takes longer: loading, the ranges, the first three "
+    "evaluations, up to seven fallback plans, the final check and the export are never cut short.  [default: 300]"
+)
 
 
-def _show_changes(result: Mending, plan: Plan) -> None:
-    say(f"Fixed, in {evaluations_text(result)}. {result.message}")
+def has_gpu() -> bool:
+    return core.has_gpu()
+
+
+def _show_changes(result: core.Mending, plan: core.Plan) -> None:
+    say(f"Fixed, in {views.evaluations_text(result)}. {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
-    table(("node", "why"), [(named(plan, change.selector.removeprefix("id:")), change.note) for change in shown])
+    table([{"node": views.named(plan, change.selector.removeprefix("id:")), "why": change.note} for change in shown])
     if more := len(result.changes) - len(shown):
         say(f"  and {more:,} more, which --save-plan lists.")
 
 
-def _show_refusal(conversion: Conversion) -> None:
+def _show_refusal(conversion: core.Conversion) -> None:
     run = conversion.comparison
     say(f"Failed on {run.extent}, so nothing was written." if run else "Not run, so nothing was written.")
     say(conversion.refusal or "")
     if run:
         is_own = any(output.passed is False for output in run.outputs.values())
-        show_comparison(run.model_copy(update={"on_built_in": None}) if is_own else run.on_built_in or run)
+        views.show_comparison(run.model_copy(update={"on_built_in": None}) if is_own else run.on_built_in or run)
         if run.no_figure != "nothing compared":
             say(f"`halfwise blame` names the cause, with the same options{' but no --inputs' * (not is_own)}.")
 
 
-def _show_export(conversion: Conversion, facts: dict[str, Any], *, unchecked: bool) -> None:
+def _show_export(conversion: core.Conversion, facts: dict[str, Any], *, unchecked: bool) -> None:
     run, plan = conversion.comparison, conversion.plan
     if run:
-        show_verdict(run)
-        show_agreements(run)
+        views.show_verdict(run)
+        views.show_agreements(run)
     else:
         say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
-    show_written(facts, plan)
+    views.show_written(facts, plan)
     if run and run.synthetic:
         say("Made-up inputs show gross faults only. Give your own with --inputs, to check the error that you will get.")
     if run:
-        show_generation(run)
+        views.show_generation(run)
     if conversion.mending and conversion.mending.changes:
         _show_changes(conversion.mending, plan)
-    show_plan(facts, plan)
+    views.show_plan(facts, plan)
 
 
 def run(
-    path: Path,
-    options: PlanOptions,
-    data: RealInputOptions,
-    max_error: list[str],
-    unchecked: bool,
-    budget: float | None,
-    output: Path,
-    save_plan: Path | None,
-    report: Path | None,
-    as_json: bool,
+    model_path: o.ModelPath,
+    output: o.OutputFlag,
+    options: o.PlanOptions,
+    data: o.RealInputOptions,
+    max_error: o.MaxErrorFlag = None,
+    unchecked: Annotated[bool, Option("--unchecked", help="Run nothing, and write the plan as it is.")] = False,
+    budget: Annotated[float | None, Option(metavar="SECONDS", help=_BUDGET_HELP)] = None,
+    save_plan: o.SavePlanFlag = None,
+    report: o.ReportFlag = None,
+    as_json: o.JsonFlag = False,
 ) -> int:
-    bounds, model, facts = Bounds.parse(max_error), open_model(path), dict[str, Any]()
+    """Write the mixed-precision model. It is run first, fixed if it is wrong, and not written if it stays so."""
+    bounds, model, facts = core.Bounds.parse(max_error or ()), core.open_model(model_path), dict[str, Any]()
     planned = options.plan(model)
     inputs, spec = None, None
-    if data != RealInputOptions():
-        from .loading import checked_inputs, spec_for  # An unchecked conversion starts sooner without these.
-
+    if data != o.RealInputOptions():  # An unchecked conversion starts sooner without an `InputSpec`.
         inputs = checked_inputs(model, data, bounds, "cpu") if data.path and not unchecked else None
         spec = spec_for(model, data)
     unread = [data.path] if data.path and unchecked else []  # They are not loaded, but must not be overwritten.
     check_files(model, [inputs], options.plan_file, output, save_plan, report, reads=unread)
     with progress_bar() as progress:
-        conversion = prepare(planned, inputs or spec, bounds, unchecked=unchecked, budget=budget, progress=progress)
+        conversion = core.prepare(
+            planned, inputs or spec, bounds, unchecked=unchecked, budget=budget, progress=progress
+        )
         warnings = list(conversion.warnings)
         if not conversion.refusal:
             facts, notes = write_files(conversion, output, save_plan, report, progress)
@@ -95,18 +96,18 @@ def run(
     plan, mending = conversion.plan, conversion.mending
     if as_json:
         details = {
-            "comparison": conversion.comparison and comparison_json(conversion.comparison),
+            "comparison": conversion.comparison and views.comparison_json(conversion.comparison),
             "mending": mending and mending.model_dump(exclude={"plan_json", "before", "comparison"}),
             "refusal": conversion.refusal,
             "warnings": warnings,
         }
-        print_json({"output": None} | facts | transfer_json(conversion.planned) | details)
+        print_json({"output": None} | facts | views.transfer_json(conversion.planned) | details)
     elif conversion.refusal:
         _show_refusal(conversion)
     else:
         _show_export(conversion, facts, unchecked=unchecked)
     if not as_json:
-        show_transfer(conversion.planned)
+        views.show_transfer(conversion.planned)
         if facts and not options.target and not options.plan_file and not has_gpu():
             say(_NO_GPU.format(dtype=plan.dtype))
     about_inputs = inputs.notes if inputs else ()

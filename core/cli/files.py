@@ -1,17 +1,20 @@
 """The files that a command writes."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-from .. import Conversion, Inputs, Model, Progress, check_outputs, export, summarise
+from .. import Progress
+from .library import core
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
 
 
 def check_files(
-    model: Model,
-    inputs: Iterable[Inputs | None],
+    model: core.Model,
+    inputs: Iterable[core.Inputs | None],
     plan: Path | None,
     output: Path | None = None,
     save_plan: Path | None = None,
@@ -23,27 +26,21 @@ def check_files(
     samples = [file for some in inputs if some for file in some.paths]
     # Each set by itself, or a file that lies among the samples would be taken for one.
     for read in (samples, *([file] for file in reads)):
-        check_outputs(model, output, filter(None, (save_plan, report)), reads=read)
+        core.check_outputs(model, output, filter(None, (save_plan, report)), reads=read)
     if plan:  # Only --save-plan may replace it.
-        check_outputs(model, output, filter(None, [report]), reads=[plan])
+        core.check_outputs(model, output, filter(None, [report]), reads=[plan])
 
 
 def write_files(
-    conversion: Conversion,
-    output: Path,
-    save_plan: Path | None,
-    report: Path | None,
-    progress: Progress,
+    conversion: core.Conversion, output: Path, save_plan: Path | None, report: Path | None, progress: Progress
 ) -> tuple[dict[str, Any], list[str]]:
     """Writes the model, and the plan and the report if asked. Returns the facts to print, and the export's notes."""
     plan = conversion.plan
     beside = {save_plan: plan.to_json()} if save_plan else {}
     if report:
-        from .. import render_report
-
-        beside[report] = render_report(plan, conversion.comparison)
-    written = export(conversion, output, progress, beside=beside)
-    summary = summarise(plan)
+        beside[report] = core.render_report(plan, conversion.comparison)
+    written = core.export(conversion, output, progress, beside=beside)
+    summary = core.summarise(plan)
     facts = {
         "output": written.path,
         "data": written.data_path,

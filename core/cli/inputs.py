@@ -2,18 +2,29 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import Annotated
 
-from .. import InputError, format_count, open_model, save_inputs
+from typer import Argument, Option
+
+from .. import InputError, format_count
+from . import options as o
+from .library import core
 from .loading import inputs_for
-from .options import InputOptions
 from .output import print_json, say, warn
 
 
-def run(path: Path, data: InputOptions, source: Path | None, output: Path, as_json: bool) -> int:
+def run(
+    model_path: o.ModelPath,
+    output: Annotated[Path, Option("-o", "--output", metavar="FOLDER", help="Where to write the samples.")],
+    data: o.InputOptions,
+    source: Annotated[Path | None, Argument(metavar="[F]", help="The same as --inputs F.")] = None,
+    as_json: o.JsonFlag = False,
+) -> int:
+    """Freeze inputs as .npz files, one a sample."""
     if source and data.path:
         raise InputError("The inputs are named twice. Give them after the model, or with --inputs.")
-    inputs = inputs_for(open_model(path), replace(data, path=source or data.path))
-    files = save_inputs(inputs, output)
+    inputs = inputs_for(core.open_model(model_path), replace(data, path=source or data.path))
+    files = core.save_inputs(inputs, output)
     warn(inputs.notes, "note")
     if as_json:
         facts = {"samples": len(inputs), "examples": inputs.examples, "synthetic": inputs.synthetic}

@@ -1,32 +1,36 @@
 """halfwise lists"""
 
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
-from .. import node_lists, open_model, write_text
+from typer import Option
+
+from . import options as o
 from .files import check_files
+from .library import core
 from .loading import inputs_for
-from .options import RealInputOptions
 from .output import print_json, progress_bar, say, warn
-from .plan_options import PlanOptions
-from .transfer import show_transfer, transfer_json
+from .views import show_transfer, transfer_json
 
 
 def run(
-    path: Path,
-    options: PlanOptions,
-    data: RealInputOptions,
-    converter: Literal["onnxruntime", "autocast"],
-    output: Path,
-    as_json: bool,
+    model_path: o.ModelPath,
+    converter: Annotated[
+        Literal["onnxruntime", "autocast"], Option("--for", help="The converter that will read them.")
+    ],
+    output: Annotated[Path, Option("-o", "--output", metavar="F.json", help="Where to write its arguments.")],
+    options: o.PlanOptions,
+    data: o.RealInputOptions,
+    as_json: o.JsonFlag = False,
 ) -> int:
-    model = open_model(path)
+    """Write a plan as the node lists that another converter takes."""
+    model = core.open_model(model_path)
     inputs = inputs_for(model, data) if data.path else None
     check_files(model, [inputs], options.plan_file, report=output)
     with progress_bar() as progress:
         planned = options.plan(model).with_ranges(inputs, progress)
-    lists = node_lists(planned.plan, converter)
-    write_text(output, lists.to_json())
+    lists = core.node_lists(planned.plan, converter)
+    core.write_text(output, lists.to_json())
     warnings = [*planned.warnings, *lists.warnings]
     warn(warnings)
     if as_json:

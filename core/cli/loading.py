@@ -1,39 +1,43 @@
 """From a command's flags to its inputs and its metric."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from .. import Bounds, InputError, Inputs, InputSpec, Model, check_run, load_function, load_inputs
-from ..internal import Preprocessing
+from .. import InputError, internal
+from .library import core
 from .options import InputOptions, RealInputOptions
 
 
-def inputs_for(model: Model, options: RealInputOptions) -> Inputs:
-    return load_inputs(model, spec_for(model, options))
+def inputs_for(model: core.Model, options: RealInputOptions) -> core.Inputs:
+    return core.load_inputs(model, spec_for(model, options))
 
 
 def checked_inputs(
-    model: Model, options: RealInputOptions, bounds: Bounds, device: str, *, has_metric: bool = False
-) -> Inputs:
+    model: core.Model, options: RealInputOptions, bounds: core.Bounds, device: str, *, has_metric: bool = False
+) -> core.Inputs:
     """A wrong bound or device is refused first, since loading may run the model, and measuring its ranges does."""
-    check_run(model, None, bounds, device=device, has_metric=has_metric)
+    core.check_run(model, None, bounds, device=device, has_metric=has_metric)
     inputs = inputs_for(model, options)
-    check_run(model, inputs, bounds, has_metric=has_metric)
+    core.check_run(model, inputs, bounds, has_metric=has_metric)
     return inputs
 
 
-def spec_for(model: Model, options: RealInputOptions) -> InputSpec:
+def spec_for(model: core.Model, options: RealInputOptions) -> core.InputSpec:
     synthetic = options if isinstance(options, InputOptions) else InputOptions()
     kinds = [text.rpartition("=") for text in options.kind or ()]
-    return InputSpec().changed(
+    return core.InputSpec().changed(
         path=options.path,
         shapes=",".join(synthetic.shapes or ()),
         ranges=",".join(synthetic.ranges or ()),
         seed=synthetic.seed,
         samples=synthetic.samples,
         processor=options.processor,
-        preprocessing=Preprocessing.parse(options.size, options.layout, options.mean, options.std, options.sample_rate),
+        preprocessing=internal.Preprocessing.parse(
+            options.size, options.layout, options.mean, options.std, options.sample_rate
+        ),
         labels=options.labels,
         columns=options.column or (),
         label_column=options.label_column,
@@ -50,7 +54,7 @@ def metric_file(named: str | None) -> list[Path]:
 def metric_for(named: str | None) -> Callable[..., float] | None:
     if named is None:
         return None
-    function = load_function(named)
+    function = core.load_function(named)
 
     def metric(fp32: Any, mixed: Any) -> float:
         value = function(fp32, mixed)

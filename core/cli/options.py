@@ -1,32 +1,27 @@
-"""The flags that commands share, but for those of a plan."""
+"""The flags that commands share."""
 
-import functools
-import inspect
-from collections.abc import Callable
-from dataclasses import dataclass, is_dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from .library import core
+
 _BOUND = (
     "A number for all outputs, GLOB=E for some, GLOB=ignore, or a verdict such as labels=1% or kl=0.01. "
     "What it does not name keeps its default bound. May be repeated."
 )
-_FIX_BUDGET = (
-    "End the search for a fix after this long. The command takes longer: loading, the ranges, the first three "
-    "evaluations, up to seven fallback plans, the final check and the export are never cut short.  [default: 300]"
-)
-_BLAME_BUDGET = (
-    "Stop refining the ranking after this long. The command takes longer: loading, the ranges, the plan's own "
-    "evaluation, the search for overflows and a few last evaluations are never cut short."
-)
-_TUNE_BUDGET = (
-    "End the search after this long, with the best plan so far. The command takes longer: loading, the ranges, the "
-    "first three evaluations, the holdout, the final check and the export are never cut short."
-)
-TRANSFER = "Carry the options and overrides of --plan to this export of its model."
-TRANSFER_NEEDS_PLAN = "--transfer carries a locked plan over to this model. Name that plan with --plan."
+_TRANSFER = "Carry the options and overrides of --plan to this export of its model."
+_SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
+# The `Override` that each flag makes. Of two equally specific selectors the later wins, so `never` goes last.
+_OVERRIDES: dict[str, dict[str, Any]] = {
+    "always": {"colour": "always"},
+    "fp16": {"colour": "always", "dtype": "fp16"},
+    "bf16": {"colour": "always", "dtype": "bf16"},
+    "follow": {"colour": "follow"},
+    "never": {"colour": "never"},
+}
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An fp32 ONNX model.")]
 OutputFlag = Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write the mixed model.")]
@@ -36,21 +31,10 @@ MetricFlag = Annotated[
 DeviceFlag = Annotated[str, Option(metavar="D", help="auto, cuda, tensorrt, webgpu or cpu; cuda:1 is the second GPU.")]
 MaxErrorFlag = Annotated[list[str] | None, Option(metavar="E", help=_BOUND)]
 RequiredMaxErrorFlag = Annotated[list[str], Option(metavar="E", help=_BOUND)]
-FixBudgetFlag = Annotated[float | None, Option(metavar="SECONDS", help=_FIX_BUDGET)]
-BlameBudgetFlag = Annotated[float | None, Option(metavar="SECONDS", help=_BLAME_BUDGET)]
-TuneBudgetFlag = Annotated[float | None, Option(metavar="SECONDS", help=_TUNE_BUDGET)]
 SavePlanFlag = Annotated[Path | None, Option(metavar="F", help="Write the locked plan.")]
 ReportFlag = Annotated[Path | None, Option(metavar="F", help="Write a self-contained HTML report.")]
 MixedFlag = Annotated[
     Path | None, Option(metavar="OTHER.onnx", help="A file that any tool converted from MODEL, in place of a plan.")
-]
-JobsFlag = Annotated[int, Option(metavar="N", help="Start N workers here, one to a GPU where there are several.")]
-ClusterFlag = Annotated[
-    str | None, Option(metavar="ADDRESS", help="Run on the workers of a Dask scheduler that you trust.")
-]
-MemoryFlag = Annotated[
-    str | None,
-    Option(metavar="SIZE", help="Such as 8GB. A larger model runs in segments.  [default: half of the free]"),
 ]
 JsonFlag = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
@@ -104,39 +88,63 @@ class InputOptions(RealInputOptions):
     samples: Annotated[int, Option(metavar="N", help="How many synthetic samples to make.")] = 1
 
 
-def with_groups(command: Callable[..., int]) -> Callable[..., int]:
-    """Shows typer the fields of each parameter that is a dataclass, in place of that parameter."""
-    own = inspect.signature(command).parameters
-    groups: dict[str, Any] = {name: one.annotation for name, one in own.items() if is_dataclass(one.annotation)}
-    fields = {name: inspect.signature(group).parameters for name, group in groups.items()}
+@dataclass(frozen=True)
+class PlanOptions:
+    """Each field is a flag of every command that makes a plan.
 
-    @functools.wraps(command)
-    def run(**given: Any) -> int:
-        grouped = {name: group(**{field: given.pop(field) for field in fields[name]}) for name, group in groups.items()}
-        return command(**grouped, **given)
+    A flag that is named as its field of `Options` needs only its declaration here.
+    """
 
-    listed = [
-        one for name, parameter in own.items() for one in (fields[name].values() if name in groups else [parameter])
-    ]
-    return _with_options(run, listed)
+    plan_file: Annotated[
+        Path | None, Option("--plan", metavar="F", help="Replay a locked plan. With another plan option, resolve anew.")
+    ] = None
+    transfer: Annotated[bool, Option("--transfer", help=_TRANSFER)] = False
+    dtype: Annotated[Literal["fp16", "bf16"] | None, Option(help="The low type.  [default: fp16]")] = None
+    io: Annotated[
+        list[str] | None,
+        Option(metavar="[GLOB=]keep|low", help="The type of inputs and outputs. May be repeated.  [default: keep]"),
+    ] = None
+    opset: Annotated[int | None, Option(metavar="N", help="Upgrade the model to this opset first.")] = None
+    target: Annotated[
+        Literal["cuda", "tensorrt", "webgpu", "cpu"] | None,
+        Option(help="Where the model will run. On cpu, only weights go low.  [default: cuda]"),
+    ] = None
+    weights: Annotated[
+        Literal["keep", "low"] | None, Option(help="low: store the weights of fp32 nodes low too.  [default: keep]")
+    ] = None
+    freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
+    repair: Annotated[
+        Literal["auto", "off"] | None,
+        Option(help="Rescale what would overflow, clamp mask constants, and rewrite norms.  [default: auto]"),
+    ] = None
+    skip_repairs: Annotated[
+        list[str] | None,
+        Option("--skip-repair", metavar="NAME", help="Leave out one repair, or one kind. May be repeated."),
+    ] = None
+    always: Annotated[list[str] | None, Option(metavar="S", help=f"Compute in the low type. {_SELECTOR}")] = None
+    fp16: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp16, whatever --dtype is.")] = None
+    bf16: Annotated[list[str] | None, Option(metavar="S", help="Compute in bf16, whatever --dtype is.")] = None
+    follow: Annotated[list[str] | None, Option(metavar="S", help="Go low only where the inputs already are.")] = None
+    never: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp32.")] = None
 
+    @property
+    def given(self) -> dict[str, Any]:
+        """The flags that the user gave, by field."""
+        return {one.name: value for one in fields(self) if (value := getattr(self, one.name)) != one.default}
 
-def with_resources(command: Callable[..., int]) -> Callable[..., int]:
-    """Adds the options that say where the command's measurements run."""
+    @property
+    def only_target(self) -> bool:
+        """Whether no flag other than --target was given."""
+        return self.given.keys() <= {"target"}
 
-    def run(jobs: JobsFlag = 1, cluster: ClusterFlag = None, memory: MemoryFlag = None, **given: Any) -> int:
-        if (jobs, cluster, memory) == (1, None, None):  # A plain convert then imports nothing that measures.
-            return command(**given)
-        from .. import Resources
-
-        with Resources(jobs=jobs, cluster=cluster, memory=memory):
-            return command(**given)
-
-    *added, _ = inspect.signature(run).parameters.values()
-    return _with_options(functools.wraps(command)(run), [*inspect.signature(command).parameters.values(), *added])
-
-
-def _with_options(run: Callable[..., int], listed: list[inspect.Parameter]) -> Callable[..., int]:
-    run.__signature__ = inspect.Signature([one.replace(kind=one.KEYWORD_ONLY) for one in listed])  # type: ignore[attr-defined]
-    run.__annotations__ = {one.name: one.annotation for one in listed}
-    return run
+    def plan(self, model: "core.Model") -> "core.Planned":
+        given = self.given
+        overrides = [core.Override(one, **made) for flag, made in _OVERRIDES.items() for one in given.pop(flag, ())]
+        if overrides:
+            given["overrides"] = overrides
+        for glob, equals, choice in (text.rpartition("=") for text in given.pop("io", ())):
+            if equals:
+                given.setdefault("io_by_port", []).append((glob, choice))
+            else:
+                given["io"] = choice
+        return core.make_plan(model, **given)

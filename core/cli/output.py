@@ -2,11 +2,10 @@
 
 import contextlib
 import json
-import math
 import re
 import sys
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from .. import Progress
@@ -41,19 +40,14 @@ def fail(message: str, status: int, as_json: bool) -> int:
 
 
 def print_json(value: dict[str, Any]) -> None:
-    def strict(item: Any) -> Any:
-        if isinstance(item, dict):
-            return {key: strict(inner) for key, inner in item.items()}
-        if isinstance(item, list | tuple):
-            return [strict(inner) for inner in item]
-        return None if isinstance(item, float) and not math.isfinite(item) else item
-
-    print(json.dumps(strict(value), indent=2, allow_nan=False))
+    """NaN and Inf, which JSON does not have, become null."""
+    print(json.dumps(json.loads(json.dumps(value), parse_constant=lambda _: None), indent=2))
 
 
-def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    """Columns with nothing in them are left out. Nothing is cut or wrapped, so an id can be copied."""
-    cells = [[plain(cell) for cell in row] for row in (header, *rows)]
+def table(rows: Sequence[Mapping[str, str]]) -> None:
+    """A row maps headings to cells. Empty columns are left out. Nothing is cut or wrapped, so ids can be copied."""
+    headings = rows[0].keys() if rows else ()
+    cells = [[plain(cell) for cell in row] for row in (headings, *(row.values() for row in rows))]
     widths = {at: max(map(len, column)) for at, column in enumerate(zip(*cells)) if any(column[1:])}
     for row in cells:
         print("  " + "  ".join(row[at].ljust(width) for at, width in widths.items()).rstrip())

@@ -1,44 +1,60 @@
 """halfwise tune"""
 
-from pathlib import Path
-from typing import Any
+from __future__ import annotations
 
-from .. import Bounds, Cancelled, Conversion, Progress, format_share, load_inputs, open_model, tune
+import contextlib
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from .. import Cancelled, Progress, format_share, internal
 from ..text import passing_bound
+from . import options as o
+from . import views
 from .files import check_files, write_files
+from .library import core
 from .loading import checked_inputs, metric_file, metric_for
-from .options import InputOptions
 from .output import print_json, progress_bar, say, table, warn
-from .plan_options import PlanOptions
-from .signals import GracefulStop
-from .transfer import show_transfer, transfer_json
-from .views import comparison_json, evaluations_text, show_comparison, show_plan, show_verdict, show_written
+from .signals import graceful_interrupt, graceful_termination
+
+_BUDGET_HELP = (
+    "End the search after this long, with the best plan so far. The command takes longer: loading, the ranges, the "
+    "first three evaluations, the holdout, the final check and the export are never cut short."
+)
+
+
+def _frontier_row(point: internal.FrontierPoint, bounds: core.Bounds) -> dict[str, str]:
+    error, cost = passing_bound(point.error, bounds.default), format_share(point.cost)
+    return {"error": error, "cost": cost, "heavy low": str(point.heavy_low), "": "passes" * point.passed}
 
 
 def run(
-    path: Path,
-    options: PlanOptions,
-    data: InputOptions,
-    holdout_path: Path | None,
-    device: str,
-    max_error: list[str],
-    metric: str | None,
-    budget: float | None,
-    output: Path,
-    save_plan: Path | None,
-    report: Path | None,
-    as_json: bool,
+    model_path: o.ModelPath,
+    max_error: o.RequiredMaxErrorFlag,
+    output: o.OutputFlag,
+    options: o.PlanOptions,
+    data: o.InputOptions,
+    holdout: Annotated[Path | None, Option(metavar="F", help="Other inputs that the plan must pass too.")] = None,
+    device: o.DeviceFlag = "auto",
+    metric: o.MetricFlag = None,
+    budget: Annotated[float | None, Option(metavar="SECONDS", help=_BUDGET_HELP)] = None,
+    save_plan: o.SavePlanFlag = None,
+    report: o.ReportFlag = None,
+    as_json: o.JsonFlag = False,
 ) -> int:
-    bounds, model = Bounds.parse(max_error), open_model(path)
+    """Find the cheapest plan within an error bound."""
+    bounds, model = core.Bounds.parse(max_error), core.open_model(model_path)
     own, planned = metric_for(metric), options.plan(model)  # The search measures the ranges itself.
     inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
-    holdout = load_inputs(model, inputs.spec.for_samples(str(holdout_path))) if holdout_path else None
-    check_files(model, [inputs, holdout], options.plan_file, output, save_plan, report, reads=metric_file(metric))
-    with GracefulStop() as stop:
-        with progress_bar() as progress, stop.searching(progress):
-            start = planned.plan
-            shared: dict[str, Any] = {"holdout": holdout, "device": device, "budget": budget, "metric": own}
-            result = tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
+    unseen = core.load_inputs(model, inputs.spec.for_samples(str(holdout))) if holdout else None
+    check_files(model, [inputs, unseen], options.plan_file, output, save_plan, report, reads=metric_file(metric))
+    start = planned.plan
+    shared: dict[str, Any] = {"holdout": unseen, "device": device, "budget": budget, "metric": own}
+    with contextlib.ExitStack() as until_written:
+        with progress_bar() as progress, graceful_interrupt(progress):
+            until_written.enter_context(graceful_termination(progress))
+            result = core.tune(start, inputs, bounds, progress=progress, warm_start=options.transfer, **shared)
         if result.stopped == "cancelled" and result.stopped_short:
             warn(["The search was stopped before it had verified a plan, so nothing was written."])
             raise Cancelled
@@ -47,7 +63,9 @@ def run(
         if start.replayed:
             warnings.append(f"The search starts from the overrides in {options.plan_file}, not from its precisions.")
         if result.met:
-            facts, notes = write_files(Conversion(planned, result.comparison), output, save_plan, report, Progress())
+            facts, notes = write_files(
+                core.Conversion(planned, result.comparison), output, save_plan, report, Progress()
+            )
             warnings += notes
     warn(warnings)
     warn(result.comparison.notes, "note")
@@ -55,36 +73,24 @@ def run(
         details = result.model_dump(
             exclude={"plan_json": True, "comparison": True, "frontier": {"__all__": {"plan_json"}}}
         )
-        unseen = result.holdout and comparison_json(result.holdout)
-        rest = {"holdout": unseen, "warnings": warnings}
-        print_json(comparison_json(result.comparison) | details | facts | transfer_json(planned) | rest)
+        rest = {"holdout": result.holdout and views.comparison_json(result.holdout), "warnings": warnings}
+        print_json(views.comparison_json(result.comparison) | details | facts | views.transfer_json(planned) | rest)
         return int(not result.met)
 
-    show_transfer(planned)
-    say(f"{result.message} It took {evaluations_text(result)}.")
+    views.show_transfer(planned)
+    say(f"{result.message} It took {views.evaluations_text(result)}.")
     if result.stopped != "finished":
         say("The same command goes on from here: finished evaluations are kept.")
     if result.met:
-        show_verdict(result.comparison)
-    show_comparison(result.comparison)
+        views.show_verdict(result.comparison)
+    views.show_comparison(result.comparison)
     if result.holdout:
-        show_comparison(result.holdout, "on the holdout")
+        views.show_comparison(result.holdout, "on the holdout")
     say("The frontier; give a point's error as --max-error to choose it. Cost is an estimate, and fp32's is 100%:")
-    table(
-        ("error", "cost", "heavy low", ""),
-        [
-            (
-                passing_bound(point.error, bounds.default),
-                format_share(point.cost),
-                str(point.heavy_low),
-                "passes" * point.passed,
-            )
-            for point in result.frontier
-        ],
-    )
+    table([_frontier_row(point, bounds) for point in result.frontier])
     if result.met:
-        show_written(facts, plan)
-        show_plan(facts, plan)
+        views.show_written(facts, plan)
+        views.show_plan(facts, plan)
     else:
         say("No model was written.")
     return int(not result.met)

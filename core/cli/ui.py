@@ -6,9 +6,9 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .. import InputError, Resources, load_plan, open_mixed, open_model, preview_inputs, transfer_plan
+from .. import InputError
 from ..internal import LaunchOptions, is_loopback
-from .options import TRANSFER_NEEDS_PLAN
+from .library import core
 
 APP = Path(__file__).parents[2] / "app.py"
 _FIRST_PORT = 8501
@@ -31,7 +31,7 @@ def _free_port(host: str, wanted: int | None) -> int:
 def _check(options: LaunchOptions) -> None:
     """Refuse in the terminal what the server would only refuse in the browser."""
     model, inputs, plan, mixed, root = options.model, options.inputs, options.plan, options.mixed, options.root
-    Resources(jobs=options.jobs, cluster=options.cluster, memory=options.memory)
+    core.Resources(jobs=options.jobs, cluster=options.cluster, memory=options.memory)
     if not is_loopback(options.host) and root is None:
         raise InputError(
             f"On {options.host}, the token crosses the network unencrypted, and it gives access to this user's files. "
@@ -41,24 +41,25 @@ def _check(options: LaunchOptions) -> None:
     if root and not os.path.isdir(root):
         raise InputError(f"--root {root} is not a folder. Name one that exists.")
     if options.transfer and not plan:
-        raise InputError(TRANSFER_NEEDS_PLAN)
+        raise InputError("--transfer carries a locked plan over to this model. Name that plan with --plan.")
     if model:
-        opened = open_model(model)
+        opened = core.open_model(model)
         if inputs:
             try:
-                preview_inputs(opened, inputs)
+                core.preview_inputs(opened, inputs)
             except InputError as error:
                 if not error.lacks_setting:  # The Inputs page asks.
                     raise
         if plan:
-            (transfer_plan if options.transfer else load_plan)(opened, plan)
+            (core.transfer_plan if options.transfer else core.load_plan)(opened, plan)
         if mixed:
-            open_mixed(opened, mixed)
+            core.open_mixed(opened, mixed)
     elif inputs or plan or mixed:
         raise InputError("--inputs, --plan and --mixed belong to a model. Name the MODEL too.")
 
 
 def run(options: LaunchOptions) -> int:
+    """Open the workbench in a browser."""
     _check(options)
     has_screen = sys.platform != "linux" or bool(os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY"))
     # The other settings are in .streamlit/config.toml, beside the app. These hold whatever the environment says.

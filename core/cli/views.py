@@ -1,58 +1,41 @@
 """Results as a person reads them, and as JSON."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from .. import (
-    Blame,
-    Bounds,
-    Comparison,
-    Mending,
-    Plan,
-    Tuning,
-    fold_names,
-    format_bound,
-    format_count,
-    format_error,
-    format_number,
-    format_share,
-    format_size,
-    fp32_groups,
-    passing_bounds,
-)
-from ..internal import quoted
+from .. import format_bound, format_count, format_error, format_number, format_share, format_size, internal
+from .library import core
 from .output import say, table
 
-if TYPE_CHECKING:
-    from ..internal import Latency, OutputError, Profile
-
-_SHOWN, _REASONS = 8, 4
+_SHOWN, _REASONS, _TRANSFERS_SHOWN = 8, 4, 10
 _PLOT_DATA = {"reference_values", "mixed_values"}
 
 
-def named(plan: Plan, node: str) -> str:
+def named(plan: core.Plan, node: str) -> str:
     scope = plan.where(node)
     return f"{node} ({scope})" if scope else node
 
 
-def evaluations_text(result: Blame | Mending | Tuning) -> str:
+def evaluations_text(result: core.Blame | core.Mending | core.Tuning) -> str:
     reused = f", {result.reused:,} of them from an earlier run" * bool(result.reused)
     return format_count(result.evaluations, "evaluation") + reused
 
 
-def show_written(facts: dict[str, Any], plan: Plan) -> None:
+def show_written(facts: dict[str, Any], plan: core.Plan) -> None:
     size = facts["size_bytes"]
     beside = f" and {facts['data']}" if facts["data"] else ""
     say(f"Wrote {facts['output']}{beside}: {format_size(size)}, {format_share(size / plan.model.size_bytes)} of fp32.")
 
 
-def show_plan(facts: dict[str, Any], plan: Plan) -> None:
+def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
     if plan.low_weights:
         weights = format_count(len(plan.low_weights), "weight")
         say(f"Stored in {plan.dtype} and widened as the model loads: {weights} of fp32 nodes.")
     if len(set(plan.ports.values())) > 1:
-        low = fold_names(plan.low_ports)
+        low = core.fold_names(plan.low_ports)
         say(f"Inputs and outputs in {plan.dtype}: {', '.join(low)}.")
     if not plan.computes_low:
         say("Every node computes in fp32, as in the source.")
@@ -74,7 +57,7 @@ def show_plan(facts: dict[str, Any], plan: Plan) -> None:
     )
     _show_repairs(plan)
     # Constants, follow nodes and the nodes within a norm are fp32 in every good conversion.
-    groups = [group for group in fp32_groups(plan) if group.code not in ("constant", "follow", "region")]
+    groups = [group for group in core.fp32_groups(plan) if group.code not in ("constant", "follow", "region")]
     for group in groups[:_REASONS]:
         nodes = f"{format_count(len(group.nodes), 'node')} in fp32"
         say(f"{group.title}: {nodes}, {'from ' * (len(group.nodes) > 1)}{named(plan, group.nodes[0])}.")
@@ -82,17 +65,17 @@ def show_plan(facts: dict[str, Any], plan: Plan) -> None:
         say(f"{'There are more. ' * (len(groups) > _REASONS)}--save-plan and --report give every node's reason.")
 
 
-def _show_repairs(plan: Plan) -> None:
+def _show_repairs(plan: core.Plan) -> None:
     """Each rescaling by itself, since it answers an overflow. Of the routine repairs, the first of each kind."""
     shown = [one for one in plan.repairs if one.kind == "rescale"][:_REASONS]
     shown += {one.kind: one for one in reversed(plan.repairs) if one.kind != "rescale"}.values()
     for repair in shown:
-        say(f"Repaired: {repair.reason} To leave it: --skip-repair {quoted(repair.name)}")
+        say(f"Repaired: {repair.reason} To leave it: --skip-repair {internal.quoted(repair.name)}")
     if more := len(plan.repairs) - len(shown):
         say(f"And {format_count(more, 'more repair')}, which --save-plan lists.")
 
 
-def _verdict(output: "OutputError") -> str:
+def _verdict(output: internal.OutputError) -> str:
     if output.shape_changed:
         return "FAIL: the shape changed"
     if output.nothing_compared:
@@ -107,49 +90,35 @@ def _verdict(output: "OutputError") -> str:
     return f"{'FAIL: ' * (not check.passed)}{figure}{'within' if check.passed else 'over'} {format_bound(check.bound)}"
 
 
-def show_verdict(result: Comparison) -> None:
+def show_verdict(result: core.Comparison) -> None:
     lead = {True: "Passed", False: "Failed", None: "No verdict"}[result.passed]
     against = f", against {result.reference}" * (result.reference != "fp32")
     say(f"{lead} on {result.extent}, {result.origin}{against}. {result.headline.sentence}")
 
 
-def show_comparison(result: Comparison, where: str = "") -> None:
+def _output_row(name: str, output: internal.OutputError) -> dict[str, str]:
     def cell(value: float | None, form: Callable[..., str], *more: Any) -> str:
         return "" if value is None or not math.isfinite(value) else form(value, *more)
 
+    return {
+        "output": name,
+        "error": "" if output.no_figure else format_error(output.error, output.bound),
+        "emulated": "" if output.emulated_error is None else format_error(output.emulated_error, output.bound),
+        "worst row": cell(output.worst_row, format_error),
+        "metric": output.metric,
+        "max abs": cell(output.max_abs, format_number),
+        "cosine": cell(output.cosine, format, ".6f"),
+        "SNR dB": cell(output.snr_db, format, ".1f"),
+        "non-finite": f"{output.non_finite:,}",
+        "top-1": cell(output.top1_agreement, format, ".1%"),
+        "": _verdict(output),
+    }
+
+
+def show_comparison(result: core.Comparison, where: str = "") -> None:
     folded = result.folded()
     say(f"Error {where or 'against ' + result.reference}, {result.origin}, on {result.extent}:")
-    table(
-        (
-            "output",
-            "error",
-            "emulated",
-            "worst row",
-            "metric",
-            "max abs",
-            "cosine",
-            "SNR dB",
-            "non-finite",
-            "top-1",
-            "",
-        ),
-        [
-            (
-                name,
-                "" if output.no_figure else format_error(output.error, output.bound),
-                "" if output.emulated_error is None else format_error(output.emulated_error, output.bound),
-                cell(output.worst_row, format_error),
-                output.metric,
-                cell(output.max_abs, format_number),
-                cell(output.cosine, format, ".6f"),
-                cell(output.snr_db, format, ".1f"),
-                f"{output.non_finite:,}",
-                cell(output.top1_agreement, format, ".1%"),
-                _verdict(output),
-            )
-            for name, output in folded.items()
-        ],
-    )
+    table([_output_row(name, output) for name, output in folded.items()])
     if len(folded) < len(result.outputs):
         say("Outputs that differ only by a number share a row, which shows the worst of them. --json has each.")
     show_agreements(result)
@@ -160,12 +129,12 @@ def show_comparison(result: Comparison, where: str = "") -> None:
         _show_profile(result.profile)
 
 
-def show_agreements(result: Comparison) -> None:
+def show_agreements(result: core.Comparison) -> None:
     for item in result.findings[:_SHOWN]:
         say(f"{item.output}: {item.words}.")
 
 
-def show_generation(result: Comparison) -> None:
+def show_generation(result: core.Comparison) -> None:
     for text in sorted(result.generation, key=lambda text: text.first_difference is None)[:_SHOWN]:
         say(f"Prompt: {text.prompt}")
         if text.first_difference is None:
@@ -177,52 +146,77 @@ def show_generation(result: Comparison) -> None:
         say(f"And {format_count(len(result.generation) - _SHOWN, 'more prompt')}, which --json lists.")
 
 
-def show_advice(result: Comparison, bounds: Bounds, *, has_plan: bool) -> None:
+def show_advice(result: core.Comparison, bounds: core.Bounds, *, has_plan: bool) -> None:
     """What to do about a run that failed."""
-    if passing := passing_bounds(result, bounds):
-        say(f"It would pass with {' '.join(f'--max-error {quoted(bound)}' for bound in passing)}")
+    if passing := core.passing_bounds(result, bounds):
+        say(f"It would pass with {' '.join(f'--max-error {internal.quoted(bound)}' for bound in passing)}")
     if result.passed is False and result.no_figure != "nothing compared":
         blame = "halfwise blame" if has_plan else "halfwise blame --mixed"
         say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")
 
 
-def speedup_text(latency: "Latency") -> str:
+def speedup_text(latency: internal.Latency) -> str:
     least, most = latency.interval
     return f"{latency.speedup:.2f}x, {latency.verdict} (95% interval {least:.2f} to {most:.2f})"
 
 
-def _show_latency(latency: "Latency", *, has_tf32: bool) -> None:
+def _show_latency(latency: internal.Latency, *, has_tf32: bool) -> None:
     turns = "in alternating rounds" if latency.alternated else "one model after the other"
     say(f"Latency in ms, measured on {latency.device}, {turns}:")
-    table(
-        ("model", "median", "p90", "p99", "with copies"),
-        [
-            (name, *map(format_number, (times.median, times.p90, times.p99, times.end_to_end)))
-            for name, times in (
-                ("fp32 (TF32 on)" if has_tf32 else "fp32", latency.fp32),
-                ("mixed", latency.mixed),
-            )
-        ],
-    )
+    rows = []
+    for name, times in (("fp32 (TF32 on)" if has_tf32 else "fp32", latency.fp32), ("mixed", latency.mixed)):
+        figures = {"median": times.median, "p90": times.p90, "p99": times.p99, "with copies": times.end_to_end}
+        rows.append({"model": name} | {heading: format_number(ms) for heading, ms in figures.items()})
+    table(rows)
     say(f"Speed-up: {speedup_text(latency)}.")
 
 
-def _show_profile(profile: "Profile") -> None:
-    before, after = profile.fp32.by_op, profile.mixed.by_op
+def _show_profile(profile: internal.Profile) -> None:
+    fp32, mixed = profile.fp32.by_op, profile.mixed.by_op
     say(f"Time by op in ms, profiled on {profile.device}; Casts are {format_share(profile.mixed.cast_share)} of mixed:")
-    ops = sorted({*before, *after}, key=lambda op: -max(before.get(op, 0), after.get(op, 0)))[:_SHOWN]
-    table(
-        ("op", "fp32", "mixed"), [(op, format_number(before.get(op, 0)), format_number(after.get(op, 0))) for op in ops]
-    )
+    ops = sorted({*fp32, *mixed}, key=lambda op: -max(fp32.get(op, 0), mixed.get(op, 0)))[:_SHOWN]
+    table([{"op": op, "fp32": format_number(fp32.get(op, 0)), "mixed": format_number(mixed.get(op, 0))} for op in ops])
     if profile.deviations:
         say(f"Not run as planned: {len(profile.deviations):,} (--json lists all).")
-        table(
-            ("node", "planned", "ran"),
-            [(item.node_id, item.planned, item.actual) for item in profile.deviations[:_SHOWN]],
-        )
+        table([{"node": one.node_id, "planned": one.planned, "ran": one.actual} for one in profile.deviations[:_SHOWN]])
 
 
-def comparison_json(result: Comparison) -> dict[str, Any]:
+def show_transfer(planned: core.Planned | None) -> None:
+    """Prints what was carried over and what changed. Dropped overrides are printed with the warnings."""
+    if planned is None or planned.transfer is None:
+        return
+    plan, transfer = planned.plan, planned.transfer
+    say(f"Transferred. {transfer.message}")
+    carried = [
+        {
+            "override": item.old.selector,
+            "is now": item.new[0].selector + f" and {len(item.new) - 1:,} more" * (len(item.new) > 1),
+            "colour": item.old.dtype or item.old.colour,
+            "by": "tuned" if item.old.tuned else "you",
+        }
+        for item in sorted(transfer.carried, key=lambda item: item.old.tuned)
+    ]
+    changes = [
+        {"node": one.id, "scope": plan.where(one.id), "was": one.before or "new", "is": one.after}
+        for one in transfer.changes(plan)
+    ]
+    for rows in filter(None, (carried, changes)):
+        table(rows[:_TRANSFERS_SHOWN])
+        if rows[_TRANSFERS_SHOWN:]:
+            say(f"  and {len(rows) - _TRANSFERS_SHOWN:,} more, which --json lists.")
+
+
+def transfer_json(planned: core.Planned | None) -> dict[str, Any]:
+    """The "transfer" key for a command's JSON. Empty without --transfer."""
+    if planned is None or planned.transfer is None:
+        return {}
+    plan, transfer = planned.plan, planned.transfer
+    parts = {"carried": transfer.carried, "dropped": transfer.dropped, "changes": transfer.changes(plan)}
+    listed = {key: [item.model_dump() for item in items] for key, items in parts.items()}
+    return {"transfer": listed | {"new": transfer.new_nodes, "matched": len(transfer.matches)}}
+
+
+def comparison_json(result: core.Comparison) -> dict[str, Any]:
     """The comparison as JSON data. `latency_ms` is set only for a GPU; a CPU's times are under `latency` alone."""
     data = result.model_dump(
         exclude={
