@@ -49,7 +49,7 @@ def _add(name: str, run: Callable[..., int], *, measures: bool = True) -> None:
         resources = {flag.name: value for flag in added if (value := given.pop(flag.name)) != flag.default}
         for key, group in groups.items():
             given[key] = group(**{field: given.pop(field) for field in fields[key]})
-        # Without those flags, a plain convert imports nothing that measures.
+        # `Resources` imports the code that measures, which an unchecked convert does not need.
         with core.Resources(**resources) if resources else contextlib.nullcontext():
             return run(**given)
 

@@ -63,9 +63,8 @@ def run(
         if start.replayed:
             warnings.append(f"The search starts from the overrides in {options.plan_file}, not from its precisions.")
         if result.met:
-            facts, notes = write_files(
-                core.Conversion(planned, result.comparison), output, save_plan, report, Progress()
-            )
+            conversion = core.Conversion(planned, result.comparison)
+            facts, notes = write_files(conversion, output, save_plan, report, Progress())
             warnings += notes
     warn(warnings)
     warn(result.comparison.notes, "note")

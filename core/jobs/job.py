@@ -144,28 +144,24 @@ def _run_job(job: Job, progress: Progress) -> Any:
     if job.kind == "convert":
         if not job.output:
             raise InputError("There is no path to write the model to. Give one.")
-        beside = {job.save_plan: job.plan} if job.save_plan else {}
-        checks: dict[str, Any] = {
-            "inputs": None if job.inputs == InputSpec() else job.inputs,
-            "max_error": job.max_error,
-        }
-        return convert(plan, job.output, progress, beside=beside, replace=job.replace, **checks)
+        spec = None if job.inputs == InputSpec() else job.inputs
+        files: dict[str, Any] = {"beside": {job.save_plan: job.plan} if job.save_plan else {}, "replace": job.replace}
+        return convert(plan, job.output, progress, inputs=spec, max_error=job.max_error, **files)
     inputs = load_inputs(model, job.inputs)
+    if job.kind == "example":
+        return show_example(plan, inputs, job.example, device=job.device, progress=progress)
     shared: dict[str, Any] = {"device": job.device, "progress": progress}
     if job.kind == "compare":
         return compare(plan, inputs, max_error=job.max_error, latency=job.latency, profile=job.profile, **shared)
     if job.kind == "check":
         refuse_converted(model, lowers_more=lowers_something(plan))
         return check(plan, inputs, job.max_error, latency=job.latency, profile=job.profile, **shared)
-    if job.kind == "example":
-        return show_example(plan, inputs, job.example, **shared)
+    search: dict[str, Any] = shared | {"max_error": job.max_error, "budget": job.budget}
     if job.kind == "blame" and job.mixed:
-        return blame_file(
-            model, job.mixed, inputs, target=plan.target, max_error=job.max_error, budget=job.budget, **shared
-        )
+        return blame_file(model, job.mixed, inputs, target=plan.target, **search)
     if job.kind == "blame":
-        return blame(plan, inputs, max_error=job.max_error, budget=job.budget, **shared)
+        return blame(plan, inputs, **search)
     if job.kind == "mend":  # A parsed plan is a replay, which `mend` never changes. `edit()` resolves it anew.
-        return mend(plan.edit(), inputs, job.max_error, budget=job.budget, **shared)
+        return mend(plan.edit(), inputs, **search)
     holdout = load_inputs(model, job.holdout) if job.holdout else None
-    return tune(plan, inputs, job.max_error, holdout=holdout, budget=job.budget, warm_start=job.warm_start, **shared)
+    return tune(plan, inputs, holdout=holdout, warm_start=job.warm_start, **search)

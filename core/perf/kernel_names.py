@@ -63,8 +63,6 @@ def nodes_of_kernels(given: ModelProto, optimised: ModelProto) -> dict[str, str]
         elif start := last or named:
             alike = (node for node in fused_nodes(kernel, start) if _is_main_op(node, kernel))
             found[kernel.name] = next(alike, start).name
-        elif (
-            kernel.op_type == "Transpose" and (node := producers.get(kernel.output[0])) and node.op_type == "Transpose"
-        ):
-            found[kernel.name] = node.name  # The model's own Transpose, merged with an added one.
+        elif kernel.op_type == "Transpose" and (own := producers.get(kernel.output[0])) and own.op_type == "Transpose":
+            found[kernel.name] = own.name  # The model's own Transpose, merged with an added one.
     return found

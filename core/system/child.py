@@ -129,7 +129,12 @@ class ChildProcess:
                 if line.endswith(child_main.READY):
                     break
             for kind, value in child_main.messages(replies):
-                self._deliver(kind, value)
+                if kind == "result":
+                    self._pending.popleft()[0].set_result(value)
+                elif kind == "error":
+                    self._pending.popleft()[0].set_exception(value)
+                elif on_progress := self._pending[0][1]:
+                    on_progress(*value)
         finally:
             replies.close()
             self._close_requests()
@@ -138,14 +143,6 @@ class ChildProcess:
                 self._has_ended = True
             while self._pending:
                 self._pending.popleft()[0].set_exception(ChildDied(status))
-
-    def _deliver(self, kind: str, value: Any) -> None:
-        if kind == "result":
-            self._pending.popleft()[0].set_result(value)
-        elif kind == "error":
-            self._pending.popleft()[0].set_exception(value)
-        elif on_progress := self._pending[0][1]:
-            on_progress(*value)
 
     def _read_log(self, log: IO[bytes]) -> None:
         with log:

@@ -15,8 +15,8 @@ import core
 from core.emulate.candidate import Candidate
 from core.perf import profiler
 from core.runtime import devices
-from core.runtime.devices import cuda, engines, plugins, probe
-from core.runtime.devices.backend import CUDA, FOR_REFERENCE, TENSORRT, Backend
+from core.runtime.devices import cuda, plugins, probe
+from core.runtime.devices.backend import CUDA, ENGINE_CACHE_BYTES, FOR_REFERENCE, TENSORRT, Backend, engine_folder
 from core.runtime.devices.nvidia import Driver, find_driver
 from core.system import sessions
 from tests import cuda_stub
@@ -318,11 +318,11 @@ def test_engines_that_are_timed_are_built_for_the_same_shapes():
 
 def test_the_engine_cache_drops_what_was_used_longest_ago():
     for age, key in enumerate("abcd"):
-        folder = engines.engine_folder(key)
+        folder = engine_folder(key)
         with (folder / "engine").open("wb") as sparse:
-            sparse.truncate(engines.CACHE_BYTES * 2 // 5)
+            sparse.truncate(ENGINE_CACHE_BYTES * 2 // 5)
         os.utime(folder, (age, age))
-    engines.engine_folder("a")
+    engine_folder("a")
     assert sorted(path.name for path in folder.parent.iterdir()) == ["a", "c", "d"]
     shutil.rmtree(folder.parent)
 

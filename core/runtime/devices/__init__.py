@@ -160,9 +160,11 @@ def problem(backend: Backend) -> str | None:
 
 
 def session_problem(backend: Backend, seconds: float = _PROBE_SECONDS) -> str | None:
-    found = probe_device(backend, seconds)
-    if isinstance(found, Failure) and found.hung:
-        return f"A test session hung on {backend.label}: {found.errors}. Check the driver, and what else uses the GPU."
+    try:
+        found = probe_device(backend, seconds)
+    except TimeoutError:
+        cause = f"A test session hung on {backend.label}: it gave no answer in {seconds} s."
+        return f"{cause} Check the driver, and what else uses the GPU."
     if isinstance(found, Failure):
         is_webgpu = backend.kind == "webgpu"
         return webgpu.explain(backend, found) if is_webgpu else cuda.explain(backend, found, cuda.wheel_cuda())

@@ -8,15 +8,18 @@ import os
 import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from ...errors import DeviceError
 from ...system import sessions
+from ...system.cache import cache_folder, make_room
 from ...targets import TARGET_LABELS
 from . import plugins
-from .engines import engine_folder
 
 CUDA, TENSORRT = "CUDAExecutionProvider", "TensorrtExecutionProvider"
+_PROVIDERS = {"cpu": sessions.CPU, "cuda": CUDA, "tensorrt": TENSORRT}  # Those that are not plugins.
+ENGINE_CACHE_BYTES = 8 << 30
 
 
 class CudaSettings(NamedTuple):
@@ -66,9 +69,7 @@ class Backend:
 
     @property
     def provider(self) -> str:
-        return (
-            self.plugin.provider if self.plugin else {"cuda": CUDA, "tensorrt": TENSORRT}.get(self.kind, sessions.CPU)
-        )
+        return self.plugin.provider if self.plugin else _PROVIDERS[self.kind]
 
     @property
     def builds_engines(self) -> bool:
@@ -119,6 +120,19 @@ class Backend:
         if session.get_providers()[0] != self.provider:
             raise DeviceError(f"onnxruntime could not start its {self.provider}. Run `halfwise doctor` to see why.")
         return session
+
+
+def engine_folder(key: str) -> Path | None:
+    """The cache folder for the TensorRT engines of the model `key`, after evicting old ones. None if it cannot be made.
+
+    TensorRT's own key ignores weights and types, so each model gets its own folder.
+    """
+    folder = cache_folder() / "tensorrt" / key
+    with contextlib.suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        folder.touch()
+        make_room(folder.parent, ENGINE_CACHE_BYTES, keep=[key])
+    return folder if folder.is_dir() else None
 
 
 @contextlib.contextmanager

@@ -43,7 +43,6 @@ class Failure(NamedTuple):
 
     errors: str
     warnings: str = ""
-    hung: bool = False
 
 
 def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.ndarray]:
@@ -52,12 +51,13 @@ def _run(backend: Backend, text: str, key: str, **feeds: np.ndarray) -> list[np.
 
 
 def probe_device(backend: Backend, seconds: float) -> Failure | str | None:
-    """Returns None if the device works, a `Failure` if it does not run, or a clause on how it ignores types."""
+    """Returns None if the device works, a `Failure` if it does not run, or a clause on how it ignores types.
+
+    Raises `TimeoutError` if it hangs.
+    """
     try:
         with ChildProcess(quiet=True) as child:
             return child.call(_run_probes, backend, seconds=seconds)
-    except TimeoutError:
-        return Failure(f"it gave no answer in {seconds} s", hung=True)
     except ChildDied as death:
         return failure(f"it crashed with status {death.status}", child.log)
     except DeviceError as error:

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from typing import Any
 
 from ...system import sessions
 from ...system.vulkan import find_adapters
@@ -23,19 +22,15 @@ def find_backend() -> Backend:
         elif name:  # Otherwise an unsupported GPU would silently be replaced by a software driver.
             os.environ.setdefault("VK_LOADER_DRIVERS_DISABLE", "*lvp*,*swiftshader*")
         return Backend("webgpu", gpu=name, software=is_software)
-    hardware = [found.device for found in _hardware()]
+    try:
+        hardware = [found.device for found in plugins.hardware_of(plugins.WEBGPU)]
+    except Exception:  # The probe hits the same error, and reports it.
+        hardware = []
     if not hardware:
         return Backend("webgpu")
     best = min(hardware, key=lambda device: device.metadata.get("DxgiHighPerformanceIndex", "0"))
     name = best.metadata.get("Description") or f"{best.vendor} {best.type.name}"
     return Backend("webgpu", gpu=name, software=best.type.name != "GPU")
-
-
-def _hardware() -> tuple[Any, ...]:
-    try:
-        return plugins.hardware_of(plugins.WEBGPU)
-    except Exception:  # The probe hits the same error, and reports it.
-        return ()
 
 
 def setup_problem(backend: Backend) -> str | None:

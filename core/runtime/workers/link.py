@@ -8,7 +8,6 @@ import secrets
 import sys
 import time
 import warnings
-from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -110,8 +109,8 @@ class Link:
                 "kept, so run this again once it is back."
             ) from None
 
-    def refresh(self) -> list[WorkerInfo]:
-        """The workers that are there now. New ones are checked."""
+    def refresh(self) -> None:
+        """Updates `workers` to those that are there now. New ones are checked."""
         with self._scheduler_errors():
             found = self.client.sync(self.client.scheduler.identity, n_workers=-1, callback_timeout=60)["workers"]
             self.workers = {address: worker for address, worker in self.workers.items() if address in found}
@@ -126,11 +125,6 @@ class Link:
             for address, worker in self.workers.items():
                 tasks = found[address]["metrics"].get("task_counts", {})
                 worker.is_stalled = found[address]["status"] == "paused" and not tasks.get("executing")
-        return list(self.workers.values())
-
-    def memory_sharers(self, worker: WorkerInfo) -> int:
-        """How many workers its host has."""
-        return Counter(other.host for other in self.workers.values())[worker.host] or 1
 
     def _problem(self, worker: WorkerInfo, reported: Mapping[str, Any]) -> str:
         ours = "{}.{}".format(*sys.version_info)

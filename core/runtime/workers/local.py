@@ -1,5 +1,6 @@
 """Workers on this machine, behind a scheduler of their own. They end with the process that started them."""
 
+import contextlib
 import itertools
 import os
 import time
@@ -51,7 +52,7 @@ class LocalWorkers(Cluster):
             )
         self._open.callback(cluster.close)
         self._open.callback(self._stop_workers)
-        client = self._closing(connect(cluster.scheduler_address, security))
+        client = self._open.enter_context(contextlib.closing(connect(cluster.scheduler_address, security)))
 
         def start(number: int) -> ChildProcess:
             processors = usable_processors()

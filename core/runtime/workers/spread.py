@@ -70,7 +70,7 @@ class Cluster(Pool):
         if not isinstance(self._scheduler, str):
             return Link(self._scheduler)
         self._silence_logs()
-        return Link(self._closing(connect(self._scheduler)))
+        return Link(self._open.enter_context(contextlib.closing(connect(self._scheduler))))
 
     def _silence_logs(self) -> None:
         """Dask logs tracebacks for what is reported here in one message."""
@@ -78,10 +78,6 @@ class Cluster(Pool):
         for logger in map(logging.getLogger, ("distributed", "distributed.client", "tornado.application")):
             self._open.callback(logger.setLevel, logger.level)
             logger.setLevel(logging.CRITICAL + 1)
-
-    def _closing(self, client: Any) -> Any:
-        self._open.callback(client.close)
-        return client
 
     @property
     def link(self) -> Link:
@@ -100,22 +96,20 @@ class Cluster(Pool):
         return list(self.link.workers.values())
 
     def _answer(self, worker: WorkerInfo, function: Callable[..., Any], *arguments: Any) -> Any:
-        if (function, arguments) not in worker.answers:
-            worker.answers[function, arguments] = unpack(
-                self.link.call(worker, "answer", pack((function, arguments)).data)
-            )
-        return worker.answers[function, arguments]
+        if (call := (function, arguments)) not in worker.answers:
+            worker.answers[call] = unpack(self.link.call(worker, "answer", pack(call).data))
+        return worker.answers[call]
 
     def _usable(self, backend: Backend | None, progress: Progress) -> list[WorkerInfo]:
         """The workers that can run on `backend`. It waits for at least one, since they may be starting."""
         end, has_waited = time.monotonic() + self.wait_seconds, False
         while True:
             present, usable = self._present(), []
-            active = (one for one in present if not one.is_stalled)
-            for worker in (one for one in active if time.monotonic() - one.lost_at > _BACK_OFF_SECONDS):
+            for worker in present:
+                if worker.problem or worker.is_stalled or time.monotonic() - worker.lost_at <= _BACK_OFF_SECONDS:
+                    continue
                 with contextlib.suppress(WorkerLost):
-                    needs_device = backend and backend.computes_low
-                    if not worker.problem and (not needs_device or self._answer(worker, is_here, backend) is True):
+                    if not (backend and backend.computes_low) or self._answer(worker, is_here, backend) is True:
                         usable.append(worker)
             if usable:
                 return usable
@@ -127,14 +121,11 @@ class Cluster(Pool):
                     raise DeviceError(
                         f"Dask has paused worker {stalled.name}, for want of memory. {_memory_advice(stalled)}"
                     )
-                raise self._no_worker(backend if present else None)
+                at, which = self.link.address, f" with {backend.label}" if backend and present else ""
+                raise DeviceError(f"The scheduler at {at} has no worker{which}. Start one: `dask worker {at}`.")
             progress.step(0, "Waiting for a worker")
             time.sleep(_POLL_SECONDS)
             has_waited = True
-
-    def _no_worker(self, backend: Backend | None) -> DeviceError:
-        address, which = self.link.address, f" with {backend.label}" if backend else ""
-        return DeviceError(f"The scheduler at {address} has no worker{which}. Start one: `dask worker {address}`.")
 
     def size(self, backend: Backend | None = None) -> int:
         return len(self._usable(backend, Progress()))
@@ -207,7 +198,7 @@ class Cluster(Pool):
     def _start(self, job: _RemoteCall, worker: WorkerInfo) -> bool:
         """False if the worker did not answer."""
         own = limits()
-        sharers = max(own.memory_sharers, self.link.memory_sharers(worker))
+        sharers = max(own.memory_sharers, sum(other.host == worker.host for other in self.link.workers.values()))
         granted = own._replace(given_threads=own.threads, memory_sharers=sharers, process_limit=worker.memory_limit)
         try:
             self.link.supply(worker, job.payload.needs, job.progress)
