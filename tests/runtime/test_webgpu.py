@@ -196,7 +196,7 @@ FUSIONS = (
 
 @pytest.mark.parametrize("name", FUSIONS)
 def test_the_targets_fusions_are_the_providers(name, build, tmp_path):
-    nodes = f"h = MatMul(x, w) {patterns.type_string(FUSIONS[name], 'h', 'z')} y = MatMul(z, w)"
+    nodes = f"h = MatMul(x, w) {patterns.spelt(FUSIONS[name], 'h', 'z')} y = MatMul(z, w)"
     model = build(f"g (float[B,8,8] x) => (float[B,8,8] y) {{ {nodes} }}", **patterns.weights(8))
     plan = core.resolve(model, target="webgpu")
     for each in (plan, plan.override(core.Override("*", "never"))):
