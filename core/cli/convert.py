@@ -24,10 +24,6 @@ _BUDGET_HELP = (
 )
 
 
-def has_gpu() -> bool:
-    return core.has_gpu()
-
-
 def _show_changes(result: core.Mending, plan: core.Plan) -> None:
     say(f"Fixed, in {views.evaluations_text(result)}. {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
@@ -108,7 +104,7 @@ def run(
         _show_export(conversion, facts, unchecked=unchecked)
     if not as_json:
         views.show_transfer(conversion.planned)
-        if facts and not options.target and not options.plan_file and not has_gpu():
+        if facts and not options.target and not options.plan_file and not core.has_gpu():
             say(_NO_GPU.format(dtype=plan.dtype))
     about_inputs = inputs.notes if inputs else ()
     warn([warning for warning in warnings if warning not in about_inputs])

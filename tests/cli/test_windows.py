@@ -7,7 +7,7 @@ import os
 import pytest
 
 import core
-from core.system import process
+from core.system import shell
 
 
 @pytest.mark.parametrize(
@@ -25,7 +25,7 @@ from core.system import process
 )
 def test_a_word_is_quoted_for_powershell(word, typed, monkeypatch):
     monkeypatch.setattr("platform.system", lambda: "Windows")
-    assert process.quoted(word) == typed
+    assert shell.quoted(word) == typed
 
 
 @pytest.mark.parametrize("refusals", [2, 99])

@@ -24,7 +24,7 @@ def test_with_no_inputs_the_overflow_sample_comes_out_right(cli):
 
 
 def test_the_answer_comes_first(cli, monkeypatch):
-    monkeypatch.setattr("core.cli.convert.has_gpu", lambda: False)
+    monkeypatch.setattr(core, "has_gpu", lambda: False)
     out = cli("convert", MODEL, "-o", "o.onnx", "--inputs", INPUTS, "--save-plan", "p.json").out
     passed, answers, size, *reasons = out.splitlines()
     assert passed.startswith("Passed on 16 real examples and 4 built-in inputs, emulated on the CPU")

@@ -176,3 +176,10 @@ def test_links_lead_somewhere(page):
 
 def test_the_readme_lists_every_page():
     assert {page.resolve() for page in PAGES[1:]} <= {file for _, file, _ in links(PAGES[0])}
+
+
+@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
+def test_the_paths_that_the_developers_pages_name_exist(page):
+    paths = re.findall(r"`([\w./]*(?:/|\.pyi?))`", (ROOT / "docs" / page).read_text())
+    missing = [path for path in paths if not any((ROOT / top / path).exists() for top in ("", "core", "components"))]
+    assert len(paths) > 40 and missing == []
