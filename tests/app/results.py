@@ -1,14 +1,12 @@
 """Results as a GPU would give them, for the pages and the report. The figures are made up."""
 
 import core
-from core import internal
+from core.perf.results import Deviation, KernelTime, Latency, ModelProfile, Profile, Timing
 
 
 def timing(median):
     samples = tuple(median * (1 + step / 100) for step in range(-5, 6))
-    return internal.Timing(
-        median=median, p90=median * 1.04, p99=median * 1.05, end_to_end=median + 0.5, samples=samples
-    )
+    return Timing(median=median, p90=median * 1.04, p99=median * 1.05, end_to_end=median + 0.5, samples=samples)
 
 
 def profile_of(*kernels):
@@ -17,16 +15,16 @@ def profile_of(*kernels):
         by_op[kernel.op_type] = by_op.get(kernel.op_type, 0) + kernel.ms
         if kernel.node_id:
             by_node[kernel.node_id] = kernel.ms
-    return internal.ModelProfile(
+    return ModelProfile(
         kernels=kernels, by_op=by_op, by_node=by_node, cast_share=by_op.get("Cast", 0) / sum(by_op.values())
     )
 
 
 def comparison(output, node, *, gpu=True, error=2e-3, synthetic=False):
     device = "Test GPU" if gpu else "CPU"
-    kernel = internal.KernelTime(name="k", op_type="MatMul", node_id=node, provider="CUDAExecutionProvider", ms=3.0)
+    kernel = KernelTime(name="k", op_type="MatMul", node_id=node, provider="CUDAExecutionProvider", ms=3.0)
     cast = kernel.model_copy(update={"op_type": "Cast", "node_id": None, "ms": 1.0})
-    deviation = internal.Deviation(node_id=node, op_type="MatMul", kind="provider", planned="CUDA", actual="CPU")
+    deviation = Deviation(node_id=node, op_type="MatMul", kind="provider", planned="CUDA", actual="CPU")
     measured = internal.OutputError(
         error=error,
         metric="relative_l2",
@@ -45,7 +43,7 @@ def comparison(output, node, *, gpu=True, error=2e-3, synthetic=False):
         outputs={output: measured},
         error=error,
         passed=measured.passed,
-        latency=internal.Latency(
+        latency=Latency(
             device=device,
             on_gpu=gpu,
             fp32=timing(8.0),
@@ -55,7 +53,7 @@ def comparison(output, node, *, gpu=True, error=2e-3, synthetic=False):
             verdict="faster",
             alternated=True,
         ),
-        profile=internal.Profile(
+        profile=Profile(
             device=device, on_gpu=gpu, fp32=profile_of(kernel), mixed=profile_of(kernel, cast), deviations=(deviation,)
         ),
     )
