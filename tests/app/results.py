@@ -1,6 +1,7 @@
 """Results as a GPU would give them, for the pages and the report. The figures are made up."""
 
 import core
+from core.metrics.figures import OutputError
 from core.perf.results import Deviation, KernelTime, Latency, ModelProfile, Profile, Timing
 
 
@@ -25,7 +26,7 @@ def comparison(output, node, *, gpu=True, error=2e-3, synthetic=False):
     kernel = KernelTime(name="k", op_type="MatMul", node_id=node, provider="CUDAExecutionProvider", ms=3.0)
     cast = kernel.model_copy(update={"op_type": "Cast", "node_id": None, "ms": 1.0})
     deviation = Deviation(node_id=node, op_type="MatMul", kind="provider", planned="CUDA", actual="CPU")
-    measured = internal.OutputError(
+    measured = OutputError(
         error=error,
         metric="relative_l2",
         bound=1e-2,
