@@ -18,21 +18,25 @@ SEEDS ?= 300
 # The tests start many Python processes. Without cached bytecode, each would compile all its imports anew. And they run
 # side by side, so OpenBLAS's threads would only spin on cores that are busy.
 FOR_TESTS := PYTHONDONTWRITEBYTECODE= OPENBLAS_NUM_THREADS=1
-PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest
+PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest -n logical --maxprocesses 8
+# A file stays on one worker, since its tests share servers and models.
+BY_FILE := --dist loadfile
+END_TO_END := browser or hub
 
-.PHONY: run test sweeps lint install browser stub vulkan kernels releases floors
+.PHONY: run test e2e sweeps lint install browser stub vulkan kernels releases floors
 
 run: install
 	$(BIN)/halfwise ui $(SAMPLE)/model.onnx --inputs $(SAMPLE)/inputs.npz $(ARGS)
 
-# A file stays on one worker, since its tests share servers and models. Files go out in the order of their folders, which
-# puts the long browser journeys early. Those often wait, so there is a third worker even on two cores.
 test: install browser $(PROVIDERS)
-	$(PYTEST) -n 3 --dist loadfile --no-loadscope-reorder $(ARGS)
+	$(PYTEST) $(BY_FILE) -m 'not ($(END_TO_END))' $(ARGS)
+
+e2e: install browser $(PROVIDERS)
+	$(PYTEST) $(BY_FILE) -m '$(END_TO_END)' $(ARGS)
 
 # The sweeps that `make test` samples: all of ONNX's operator tests, and SEEDS cases of each random sweep.
 sweeps: install $(PROVIDERS)
-	HALFWISE_SEEDS=$(SEEDS) $(PYTEST) -n auto -m sweep $(ARGS)
+	HALFWISE_SEEDS=$(SEEDS) $(PYTEST) -m sweep $(ARGS)
 
 lint: install
 	$(BIN)/ruff check .
@@ -77,7 +81,7 @@ $(INSTALLED): requirements.txt pyproject.toml
 
 # The Chromium on PATH; else Debian's, for root; else Playwright's own.
 browser: install
-	@command -v chromium >/dev/null || command -v chromium-browser >/dev/null \
+	@command -v chromium-headless-shell >/dev/null || command -v chromium >/dev/null || command -v chromium-browser >/dev/null \
 		|| { [ "$$(id -u)" = 0 ] && grep -qs '^ID=debian' /etc/os-release \
-			&& apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium >/dev/null; } \
+			&& apt-get update -qq && DEBIAN_FRONTEND=noninteractive apt-get install -qq -y chromium-headless-shell >/dev/null; } \
 		|| $(BIN)/playwright install --with-deps chromium

@@ -16,6 +16,7 @@ from playwright.sync_api import BrowserContext, Error, Locator, Page, Request, e
 
 ROOT = Path(__file__).resolve().parents[2]
 PATIENCE = 90  # Seconds. Only a failure waits this long.
+_BROWSERS = ("chromium-headless-shell", "chromium", "google-chrome")  # The lightest first.
 _QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-gpu"]
 # Netron replaces `eval`, which Playwright needs.
 _KEEP_EVAL = "{ const kept = eval; Object.defineProperty(window, 'eval', { get: () => kept, set() {} }); }"
@@ -111,7 +112,7 @@ def chromium(size: tuple[int, int] = (1366, 768), *, economical: bool = False) -
 
     `economical` paints the same layout with a quarter of the pixels, so it is wrong for a timing or a screenshot.
     """
-    found = (os.environ.get("HALFWISE_CHROMIUM"), *map(shutil.which, ("chromium", "google-chrome")))
+    found = (os.environ.get("HALFWISE_CHROMIUM"), *map(shutil.which, _BROWSERS))
     expect.set_options(timeout=PATIENCE * 1000)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=next(filter(None, found), None), args=_QUIET)

@@ -144,7 +144,7 @@ def test_after_a_restart_the_cookie_holds_unless_the_root_differs_and_the_old_li
 
 @pytest.mark.browser
 def test_the_token_can_be_pasted(server):
-    with chromium() as browser:
+    with chromium(economical=True) as browser:
         tab = Tab(browser, server, signed_in=False).open()
         tab.page.get_by_label("Token").fill(f" {token_of(server)} ")
         tab.page.get_by_role("button", name="Open").click()
@@ -165,7 +165,7 @@ def test_ui_opens_the_browser_with_no_token_on_a_command_line_and_stops_cleanly(
         address = opened.read_text().strip()
         file = Path(urlsplit(address).path)
         assert not file.stat().st_mode & 0o077 and not file.parent.stat().st_mode & 0o077
-        with chromium() as browser:
+        with chromium(economical=True) as browser:
             first = Tab(browser, own, signed_in=False)
             first.page.goto(address)
             first.drawn()
