@@ -145,7 +145,9 @@ def test_a_full_disk_leaves_the_old_file(tmp_path):
 
     (tmp_path / "out.onnx").write_text("old")
     arguments = command("convert", MODEL, "-o", tmp_path / "out.onnx")
-    done = subprocess.run(arguments, preexec_fn=limit, capture_output=True, text=True)
+    # Under the limit, Python would cache truncated bytecode, and every later import of those modules would fail.
+    variables = os.environ | {"PYTHONDONTWRITEBYTECODE": "1"}
+    done = subprocess.run(arguments, preexec_fn=limit, env=variables, capture_output=True, text=True)
     assert done.returncode == 2 and "Free some space" in done.stderr
     assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("out.onnx", "old")]
 
