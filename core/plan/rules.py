@@ -217,6 +217,8 @@ class Rules:
 
     def refusal(self, index: int) -> str | None:
         """Why no override can lower the node, or None if one can."""
+        if not self.wiring.tied:  # An edit asks this of every low node.
+            return self._own_refusal(index)
         tied = filter(self.wiring.tied.__contains__, self.graph.indexes_of(self.id_of(index)))
         return next(filter(None, map(self._own_refusal, (index, *tied))), None)
 

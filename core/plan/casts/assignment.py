@@ -28,7 +28,8 @@ class Assignment:
         cls, wiring: Wiring, ends: Iterable[End], weight_types: Mapping[str, Precision] | None = None
     ) -> "Assignment":
         """An assignment with each of `ends` in its low type."""
-        types: dict[End, Precision] = {end: wiring.low_type_of(end) for end in ends if end not in wiring.tied}
+        types: dict[End, Precision] = {end: wiring.low.name for end in ends if end not in wiring.tied}
+        types |= {index: dtype for index, dtype in wiring.own_types.items() if index in types}
         types |= {index: types[main] for index, main in wiring.tied.items() if main in types}
         return cls(wiring, types, weight_types or {})
 

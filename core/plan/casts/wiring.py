@@ -64,10 +64,6 @@ class Wiring:
                 ):
                     self.sources.add(index)
 
-    def low_type_of(self, end: End) -> DType:
-        """The type that a node or a port has if it goes low."""
-        return self.own_types.get(end, self.low.name) if isinstance(end, int) else self.low.name
-
     def is_embedding(self, node: Node) -> bool:
         table = self.graph.constants.get(node.inputs[0]) if node.op in LOOKUPS else None
         return table is not None and wire.key_of(table) is not None
