@@ -95,6 +95,10 @@ class Graph:
         node = self.nodes[index].id
         return self.origins.get(node, (node,))
 
+    def source_id(self, index: int) -> str:
+        """The id that names the node to users: the first of `source_ids`, or its own if it has none."""
+        return next(iter(self.source_ids(index)), self.nodes[index].id)
+
     def indexes_of(self, source_id: str) -> tuple[int, ...]:
         """The nodes that stand for a node of the source model, the main one first. Empty for an unknown id."""
         if source_id in self._replacements:

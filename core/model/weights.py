@@ -80,9 +80,9 @@ class Weights:
 
     def _as_stored(self, tensor: TensorProto) -> ByteRange | None:
         """The bytes on disk, if they are the tensor's data as they are. Only these may have a packed type, as int4."""
-        key = wire.key_of(tensor)
-        is_plain = key is not None and not wire.recipe_of(tensor) and self.sources[key].data_type == tensor.data_type
-        return self.sources[key] if key is not None and is_plain else None
+        if (key := wire.key_of(tensor)) is None or wire.recipe_of(tensor):
+            return None
+        return self.sources[key] if self.sources[key].data_type == tensor.data_type else None
 
     def _computed(self, recipe: Recipe) -> Iterator[np.ndarray]:
         return recipe.blocks(lambda number: self.read(self.sources[number]))

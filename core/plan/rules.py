@@ -121,7 +121,7 @@ class Rules:
 
     def id_of(self, index: int) -> str:
         """The id that names the node to users and in overrides: its first source node's, if it has one."""
-        return next(iter(self.graph.source_ids(index)), self.graph.nodes[index].id)
+        return self.graph.source_id(index)
 
     def ids_of(self, indexes: Iterable[int]) -> tuple[str, ...]:
         """All the source's nodes that these stand for."""

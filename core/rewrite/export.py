@@ -49,7 +49,7 @@ def build(rules: Rules, assignment: Assignment) -> Graph:
         names = [after.reads[at] for at in lowering.reads if at < len(after.reads)]
         names += [after.writes[at] for at in lowering.writes]
         if before.op != "Constant" and any(graph.types.get(name) != wanted for name in names):
-            node = next(iter(repaired.source_ids(index)), before.id)
+            node = repaired.source_id(index)
             cause = "Halfwise could not give '{node}' the type that the plan asks for."
             remedy = "Keep it in fp32 with {never}, and please report this model."
             raise DeviceError(Diagnostic("mistyped", cause, remedy, node=node, never=Option("never")))

@@ -39,10 +39,8 @@ def mix(
     """
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
     repaired, annotated = rules.with_repairs(repairs), rules.source.derived(annotations if shapes else of_custom_ops)
-    graph, copies = (
-        repaired.graph,
-        {copy: annotated[name] for copy, name in repaired.copies.items() if name in annotated},
-    )
+    graph = repaired.graph
+    copies = {copy: annotated[name] for copy, name in repaired.copies.items() if name in annotated}
     model = walk.copy_of(graph.proto if shapes else graph.derived(_without_metadata))
     rewriter = _Rewriter(assignment.on(graph), ChainMap(copies, annotated))
     rewriter.rewrite(model.graph, None)

@@ -30,7 +30,7 @@ class Constraints:
     values: dict[str, Constraint] = field(default_factory=dict)  # Those that must not be stored in the low type.
 
     def mention(self, node: Node) -> str:
-        return mention(self.source, next(iter(self.graph.source_ids(node.index)), node.id))
+        return mention(self.source, self.graph.source_id(node.index))
 
     def node(self, node: Node, constraint: Constraint) -> None:
         if node.index in self.lowerings and node.op != "Constant":
