@@ -62,6 +62,7 @@ from .pipeline.planning import make_plan as make_plan
 from .plan.decide import Decision as Decision
 from .plan.groups import Fp32Group as Fp32Group
 from .plan.groups import fp32_groups as fp32_groups
+from .plan.headroom import Headroom as Headroom
 from .plan.options import Options as Options
 from .plan.overrides import Override as Override
 from .plan.plan import Plan as Plan

@@ -5,6 +5,7 @@ from .metrics.figures import OutputError as OutputError
 from .perf.results import Latency as Latency
 from .perf.results import ModelProfile as ModelProfile
 from .perf.results import Profile as Profile
+from .plan.headroom import THIN as THIN
 from .search.results import FrontierPoint as FrontierPoint
 from .search.results import Suspect as Suspect
 from .system.hub import asking as asking
@@ -20,3 +21,4 @@ from .targets.lowtype import LOW_TYPES as LOW_TYPES
 from .targets.lowtype import is_low as is_low
 from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import Colour as Colour
+from .text import format_headroom as format_headroom

@@ -63,6 +63,11 @@ def format_share(share: float) -> str:
     return "0%" if share == 0 else "<0.001%" if share < 1e-5 else f"{share * 100:.2g}%"
 
 
+def format_headroom(times: float) -> str:
+    """How many times a peak fits, rounded down."""
+    return f"{at_least(times, 1)}×" if times < 10 else f"{format_number(math.floor(times))}×"
+
+
 def format_count(amount: int, noun: str) -> str:
     """1 node, or 1,200 nodes."""
     return f"{amount:,} {noun}{'' if amount == 1 else 's'}"

@@ -13,6 +13,8 @@ from huggingface_hub import hf_hub_download
 from onnx import numpy_helper
 
 import core
+from core.model.model import facts_of, graph_of
+from core.proof import proved_ranges, reachable_ranges
 
 ROOT = Path(__file__).parents[1]
 CASES = ROOT / "tests" / "cases"
@@ -100,11 +102,19 @@ def with_ranges(model, sample, **options):
     return core.resolve(model, ranges=core.measure_ranges(model, inputs), **options), inputs
 
 
+def ranges_of(model):
+    """Its proved ranges, and its reachable ones."""
+    graph = graph_of(model)
+    return [prove(graph, facts_of(model, graph)) for prove in (proved_ranges, reachable_ranges)]
+
+
 def stored(plan, version):
     """The locked plan with only the keys that its format `version` has."""
     fields = json.loads(plan.to_json())
     first = ("dtype", "io", "opset", "fingerprint", "weights_hash", "overrides", "nodes")
-    return json.dumps(fields if version == 2 else {"format": 1} | {key: fields[key] for key in first})
+    for entry in fields["nodes"].values() if version < 3 else ():
+        entry.pop("proved_max", None)
+    return json.dumps((fields if version > 1 else {key: fields[key] for key in first}) | {"format": version})
 
 
 def command(*arguments, prelude=""):

@@ -47,7 +47,7 @@ def write_files(
         "dtype": plan.dtype,
         "size_bytes": written.size_bytes,
         "source_bytes": plan.model.size_bytes,
-        **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes"}),
+        **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes", "safety"}),
         "casts": written.casts,
         "needs_onnxruntime": written.needs_onnxruntime,
         "target": plan.target,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import format_bound, format_count, format_error, format_number, format_share, format_size, internal
@@ -55,6 +55,9 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         f"{format_size(estimate['traffic_bytes'])} of memory traffic "
         f"(fp32: {format_size(estimate['fp32_traffic_bytes'])})."
     )
+    if safety := facts["safety"]:
+        say(safety["sentence"])
+        _show_thin(safety["thin"], plan)
     _show_repairs(plan)
     # Constants, follow nodes and the nodes within a norm are fp32 in every good conversion.
     groups = [group for group in core.fp32_groups(plan) if group.code not in ("constant", "follow", "region")]
@@ -63,6 +66,15 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         say(f"{group.title}: {nodes}, {'from ' * (len(group.nodes) > 1)}{named(plan, group.nodes[0])}.")
     if groups:
         say(f"{'There are more. ' * (len(groups) > _REASONS)}--save-plan and --report give every node's reason.")
+
+
+def _show_thin(nodes: Sequence[str], plan: core.Plan) -> None:
+    if nodes:
+        rooms, more = plan.headroom(), f", and {len(nodes) - _REASONS:,} more" * (len(nodes) > _REASONS)
+        listed = (
+            f"{named(plan, node)} at {internal.format_headroom(rooms[node].times or 0)}" for node in nodes[:_REASONS]
+        )
+        say(f"Thin headroom, so larger inputs may overflow: {', '.join(listed)}{more}.")
 
 
 def _show_repairs(plan: core.Plan) -> None:

@@ -12,6 +12,7 @@ from onnx import GraphProto, NodeProto, TensorProto
 
 from ..model import walk
 from ..model.hoist import weights_as_inputs
+from ..model.interfaces import has_interface
 from ..model.schemas import find_schema
 from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, widen_tensor, widen_type
 from ..targets.op_table import RESHAPES, SELECTS
@@ -42,7 +43,7 @@ def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> di
 def _forget_shapes(top: GraphProto) -> None:
     """The runtime shares a buffer between values whose declared shapes match, and a declaration may be wrong."""
     for graph in walk.graphs(top):
-        for value in (*graph.value_info, *graph.output):
+        for value in (*graph.value_info, *(() if has_interface(graph) else graph.output)):
             if value.type.HasField("tensor_type"):
                 value.type.tensor_type.ClearField("shape")
     for value in top.input:

@@ -12,7 +12,7 @@ from ..progress import Progress
 from ..runtime import journal
 from ..runtime.runner import RunFailed, unfit_inputs
 from ..targets.cpu import CPU
-from ..targets.lowtype import HEADROOM, LOW_TYPES
+from ..targets.lowtype import AMPLE_HEADROOM, LOW_TYPES
 
 
 def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
@@ -34,8 +34,9 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
     ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in_inputs(model, inputs)
     step = progress.part(0.7, 1, "Measuring ranges on the built-in inputs")
     peaks = (ranges if extremes is inputs else _measure(model, extremes, step)).peaks if extremes else {}
-    large = {name: peak for name, peak in peaks.items() if peak * HEADROOM > LOW_TYPES["fp16"].limit}
-    return ranges.model_copy(update={"built_in_peaks": large})
+    large = LOW_TYPES["fp16"].limit / AMPLE_HEADROOM
+    telling = {name: peak for name, peak in peaks.items() if peak > large or name not in ranges.peaks}
+    return ranges.model_copy(update={"built_in_peaks": telling})
 
 
 def _measure(model: Model, inputs: Inputs, progress: Progress) -> Ranges:

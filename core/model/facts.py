@@ -21,7 +21,12 @@ class Extent:
     least: float  # The smallest magnitude above zero; infinite where there is none, or the tensor is large.
     # The distinct finite values, if the peak suggests a mask and there are only a few. Otherwise None.
     levels: frozenset[float] | None = None
-    has_both_signs: bool = False
+    lowest: float = -np.inf  # The least and the greatest value. Infinities count here.
+    highest: float = np.inf
+
+    @property
+    def has_both_signs(self) -> bool:
+        return self.lowest < 0 < self.highest
 
 
 @dataclass(frozen=True)
@@ -48,7 +53,7 @@ def scan_weights(graph: Graph, known: Facts | None = None) -> Facts:
 
 def extent_of(graph: Graph, tensor: TensorProto, on_block: Callable[[memoryview], object] = lambda _: None) -> Extent:
     """Of an fp32 tensor. `on_block` gets its bytes as they are read."""
-    peak, least, lowest, highest = 0.0, np.inf, 0.0, 0.0
+    peak, least, lowest, highest = 0.0, np.inf, np.inf, -np.inf
     small = graph.weights.size_of(tensor) <= _SMALL_BYTES
     for block in graph.weights.blocks(tensor):
         on_block(block.data)
@@ -56,11 +61,12 @@ def extent_of(graph: Graph, tensor: TensorProto, on_block: Callable[[memoryview]
             values = block.view(np.float32)
             ends = np.array([values.min(), values.max()])
             peak = max(peak, finite_peak(ends if np.isfinite(ends).all() else values))
+            ends = np.where(np.isnan(ends), [-np.inf, np.inf], ends)
             lowest, highest = min(lowest, float(ends[0])), max(highest, float(ends[1]))
             if small:
                 least = float(np.abs(values).min(where=np.abs(values) > 0, initial=np.inf))
     levels = _levels(graph, tensor) if peak > SENTINEL or peak == 1 else None
-    return Extent(peak, least, levels, lowest < 0 < highest)
+    return Extent(peak, least, levels, lowest, highest)
 
 
 def _levels(graph: Graph, tensor: TensorProto) -> frozenset[float] | None:

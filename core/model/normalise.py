@@ -16,6 +16,7 @@ from ..errors import InputError
 from . import walk
 from .functions import BODY, attach_bodies
 from .ids import assign_ids
+from .interfaces import note_interfaces
 
 _REMEDY = "The model is invalid: export it again."
 _MAX_DENSE_BYTES = 1 << 30
@@ -32,6 +33,7 @@ def normalise(model: onnx.ModelProto) -> Sparse:
     for graph in walk.graphs(model.graph):
         _refuse_repeats(graph)
         _densify(graph, sparse)
+        note_interfaces(graph)
     if model.ir_version < 4:  # Before IR version 4, initializers are listed as inputs but are constants.
         weights = {tensor.name for tensor in model.graph.initializer}
         walk.replace(model.graph.input, [value for value in model.graph.input if value.name not in weights])

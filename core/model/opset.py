@@ -32,7 +32,10 @@ def upgraded(graph: Graph, opset: int) -> Graph:
     for inner in walk.graphs(result.graph):
         for node in inner.node:
             if node.name in graph.index_of:
-                walk.replace(node.metadata_props, graph.nodes[graph.index_of[node.name]].proto.metadata_props)
+                old = graph.nodes[graph.index_of[node.name]].proto
+                walk.replace(node.metadata_props, old.metadata_props)
+                for ours, theirs in zip(walk.bodies(node), walk.bodies(old)):
+                    walk.replace(ours.metadata_props, theirs.metadata_props)
     for imported in result.opset_import:
         if imported.domain == "":
             imported.version = opset

@@ -1,5 +1,7 @@
 """The ranges of the activations, measured on an fp32 run."""
 
+from collections.abc import Mapping
+
 from ..record import Record
 
 
@@ -20,7 +22,8 @@ class Ranges(Record):
     weights_hash: str | None = None  # Of the model that ran. None in ranges saved by an older release.
     # Keyed by a fused op's first output: the peaks of its intermediate values, such as attention scores.
     insides: dict[str, dict[str, float]] = {}
-    # The peaks on the built-in inputs, of only those values that come near fp16's limit. None if they were not run.
+    # The peaks on the built-in inputs, of only those values that are large there or that no other input reached.
+    # None if they were not run.
     built_in_peaks: dict[str, float] | None = None
 
     @property
@@ -30,7 +33,11 @@ class Ranges(Record):
 
     def with_built_in(self) -> "Ranges":
         """A copy whose peaks also cover the built-in inputs."""
-        higher = {name: max(peak, self.peaks.get(name, 0)) for name, peak in (self.built_in_peaks or {}).items()}
+        return self.with_peaks(self.built_in_peaks or {})
+
+    def with_peaks(self, peaks: Mapping[str, float]) -> "Ranges":
+        """A copy whose peaks are at least these."""
+        higher = {name: max(peak, self.peaks.get(name, 0)) for name, peak in peaks.items()}
         return self.model_copy(update={"peaks": self.peaks | higher})
 
     def peak(self, name: str) -> float | None:

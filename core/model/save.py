@@ -6,6 +6,7 @@ from typing import BinaryIO
 import onnx
 
 from . import walk, wire
+from .interfaces import with_interfaces
 from .weights import Weights
 
 MAX_INLINE_BYTES = 2**31 - 2**20  # Protobuf's limit, less a margin.
@@ -19,7 +20,7 @@ def total_size(model: onnx.ModelProto, weights: Weights) -> int:
 
 def write_inline(model: onnx.ModelProto, weights: Weights, stream: BinaryIO, step: Callable[[int], None]) -> None:
     """`step` is called with the number of bytes written so far."""
-    for piece in wire.splice(model.SerializeToString(deterministic=True), weights.size_of):
+    for piece in wire.splice(with_interfaces(model).SerializeToString(deterministic=True), weights.size_of):
         if isinstance(piece, bytes):
             stream.write(piece)
         else:
@@ -42,4 +43,4 @@ def write_external(
             for key, value in (("location", name), ("offset", offset), ("length", data.tell() - offset)):
                 tensor.external_data.add(key=key, value=str(value))
             step(data.tell())
-    stream.write(model.SerializeToString(deterministic=True))
+    stream.write(with_interfaces(model).SerializeToString(deterministic=True))

@@ -19,6 +19,7 @@ from ..model.facts import Facts
 from ..model.graph import Graph
 from ..model.ranges import Ranges
 from ..targets.lowtype import LowType
+from ..targets.target import Target
 from .repair import Repair
 
 
@@ -28,6 +29,7 @@ class Context:
 
     graph: Graph  # The source model's.
     facts: Facts
+    target: Target
     low: LowType
     ranges: Ranges | None  # Measured on the source model.
     after_earlier_passes: Callable[[Ranges], Ranges]

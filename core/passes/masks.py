@@ -16,14 +16,14 @@ import numpy as np
 
 from ..model import walk
 from ..model.elements import narrow
-from ..model.facts import SENTINEL, Facts
+from ..model.facts import SENTINEL, Extent, Facts
 from ..model.graph import Graph, Node
 from ..model.ranges import Ranges
 from ..model.recipes import Clip
+from ..proof import switch_ranges
 from ..targets.op_table import LOOKUPS, MOVES, PRODUCTS, SHAPE_READERS
 from ..text import format_number
 from .contract import Context, Edit, Found, Pass, Proposal
-from .intervals import Interval, Intervals, joined, product, total
 from .repair import Repair, RepairError
 
 _SHARE = 30000 / 65504  # The share of the low type's range for all masks on one score. The rest is for the score.
@@ -32,6 +32,23 @@ _LEAST_FACTOR = 1 / 32  # A sentinel that is scaled down further may no longer m
 _COMPARES = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
 # Fused attention ops, each with the position of its additive mask input.
 _ATTENTION_BIAS = {"Attention": 3, "com.microsoft.Attention": 5, "com.microsoft.MultiHeadAttention": 5}
+_ATTENTION_BIAS |= {"com.microsoft.GroupQueryAttention": 10}
+
+
+Span = tuple[float, float]  # The least and the greatest.
+
+
+def _joined(*spans: Span) -> Span:
+    return min(span[0] for span in spans), max(span[1] for span in spans)
+
+
+def _total(*spans: Span) -> Span:
+    return sum(span[0] for span in spans), sum(span[1] for span in spans)
+
+
+def _product(first: Span, second: Span) -> Span:
+    corners = [a * b for a in first for b in second]
+    return min(corners), max(corners)
 
 
 def masked_input(graph: Graph, node: Node) -> tuple[str, int] | None:
@@ -57,7 +74,7 @@ class _Carrier:
     """A value that contains sentinels."""
 
     sentinels: frozenset[str]
-    span: Interval  # The range of an element, in units of the sentinel. Two masks added together give (-2, 0).
+    span: Span  # The range of an element, in units of the sentinel. Two masks added together give (-2, 0).
     factor: float = 1.0  # The smallest factor that the sentinels have been multiplied by.
     beside: frozenset[str] = frozenset()  # Other values that Where, Concat or the like has merged with them.
     added: frozenset[str] = frozenset()  # Other values that have been added to them.
@@ -78,7 +95,7 @@ class _Tracer:
     """Follows every large constant forwards, in one pass over the graph."""
 
     def __init__(self, graph: Graph, facts: Facts, ranges: Ranges | None) -> None:
-        self.graph, self.ranges, self.spans = graph, ranges, Intervals(graph, facts)
+        self.graph, self.ranges, self.facts = graph, ranges, facts
         self.carriers: dict[str, _Carrier] = {}
         self.masks: dict[str, _SentinelGroup] = {}
         for name, extent in facts.extents.items():
@@ -94,6 +111,11 @@ class _Tracer:
         returned = {value.name for inner in walk.graphs(graph.proto.graph) for value in inner.output}
         for name in returned & self.carriers.keys():
             self._mask_of([self.carriers[name]]).escapes = True
+
+    def _span(self, name: str) -> Span | None:
+        """None for a value that is not plain arithmetic on inputs, booleans and constants."""
+        ends = switch_ranges(self.graph, self.facts).ends.get(name)
+        return ends if ends and math.isfinite(sum(ends)) else None
 
     def _mask_of(self, carriers: Iterable[_Carrier]) -> _SentinelGroup:
         first, *others = {
@@ -129,14 +151,14 @@ class _Tracer:
         others = frozenset(name for name in names if name not in self.carriers)
         merged = _Carrier(
             frozenset().union(*(one.sentinels for one in carried)),
-            joined(*spans),
+            _joined(*spans),
             min(one.factor for one in carried),
             frozenset().union(*(one.beside for one in carried)),
             frozenset().union(*(one.added for one in carried)),
         )
         if node.op in ("Add", "Sum", "Sub", "Neg"):
-            spans[-1] = product(spans[-1], (-1, -1)) if node.op in ("Sub", "Neg") else spans[-1]
-            return replace(merged, span=total(*spans), added=merged.added | others)
+            spans[-1] = _product(spans[-1], (-1, -1)) if node.op in ("Sub", "Neg") else spans[-1]
+            return replace(merged, span=_total(*spans), added=merged.added | others)
         if node.op in ("Max", "Min"):
             pick = max if node.op == "Max" else min
             lows, highs = zip(*spans)
@@ -144,15 +166,15 @@ class _Tracer:
         if node.op in MOVES or (
             node.op.startswith("Scatter") and walk.attribute(node.proto, "reduction", b"none") == b"none"
         ):
-            span = joined(merged.span, (0, 0)) if node.op in ("Trilu", "Pad") else merged.span
+            span = _joined(merged.span, (0, 0)) if node.op in ("Trilu", "Pad") else merged.span
             return replace(merged, span=span, beside=merged.beside | others)
         if node.op in ("Mul", "Div") and len(others) == len(carried) == 1:
             return self._scaled(node, merged, carried[0].span, next(iter(others)))
         return None
 
-    def _scaled(self, node: Node, carrier: _Carrier, span: Interval, other: str) -> _Carrier | None:
+    def _scaled(self, node: Node, carrier: _Carrier, span: Span, other: str) -> _Carrier | None:
         """Sentinels multiplied or divided by a constant, or multiplied by a value that is 0 or 1."""
-        factor = self.spans.of(other)
+        factor = self._span(other)
         if factor is None or (
             node.op == "Div" and (other != node.inputs[1] or factor[0] != factor[1] or not factor[0])
         ):
@@ -165,14 +187,14 @@ class _Tracer:
             least = self.ranges.least.get(other, least)
         if carrier.factor * least < _LEAST_FACTOR or max(map(abs, factor)) > 1:
             return None
-        return replace(carrier, span=product(span, factor), factor=carrier.factor * least)
+        return replace(carrier, span=_product(span, factor), factor=carrier.factor * least)
 
     def _only_asks_where(self, node: Node, names: list[str], carried: list[_Carrier]) -> bool:
         """Whether `node` only tests for zero or for the sentinel itself, which saturation does not affect."""
         if node.op == "Cast":
             return self.graph.types.get(node.outputs[0]) == "tensor(bool)"
         plain = all(max(map(abs, one.span)) == one.factor == 1 and not one.added for one in carried)
-        zeros = all(name in self.carriers or self.spans.of(name) == (0, 0) for name in names)
+        zeros = all(name in self.carriers or self._span(name) == (0, 0) for name in names)
         return node.op in _COMPARES and zeros and (plain or len(carried) == 1)
 
 
@@ -254,7 +276,8 @@ def _facts_after(facts: Facts, bounds: dict[str, float]) -> Facts:
     extents = dict(facts.extents)
     for name, bound in bounds.items():
         old = extents[name]
-        extents[name] = replace(old, peak=min(old.peak, bound), least=min(old.least, bound))
+        ends = (end if math.isinf(end) else min(max(end, -bound), bound) for end in (old.lowest, old.highest))
+        extents[name] = Extent(min(old.peak, bound), min(old.least, bound), old.levels, *ends)
     return replace(facts, extents=extents)
 
 

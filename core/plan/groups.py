@@ -9,6 +9,8 @@ from .plan import Plan
 # By reason code, the most informative first.
 TITLES = {
     "range_overflow": "Values too large for {low}",
+    "unmeasured": "Subgraphs whose values were neither measured nor proved to fit",
+    "mask_input": "Masks from the caller, which may hold the lowest float",
     "range_underflow": "Values too small for {low}",
     "lost_precision": "Values that {low} would round too coarsely",
     "long_sum": "Sums too long for the target to hold in {low}",

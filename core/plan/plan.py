@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
@@ -17,6 +18,7 @@ from ..model.scopes import Scope, find_scopes, where
 from ..model.scopes.twins import Twins
 from ..model.shapes import Shape, proved_shapes
 from ..passes.repair import Repair
+from ..proof import proved_ranges
 from ..system.files import write_text
 from ..system.paths import StrPath
 from ..targets import require_low_type
@@ -28,6 +30,7 @@ from .colours.legality import CAST_FROM
 from .decide import Decision, assign, decide, with_weight_types
 from .file.schema import FORMAT
 from .file.writing import serialise
+from .headroom import Headroom, node_headroom
 from .options import IO, Options, RepairMode
 from .overrides import Override, winners
 from .repairing import make_rules
@@ -50,6 +53,7 @@ class Value:
     constant: bool
     peak: float | None
     scale: float = 1.0  # The power of two that a rescaling multiplies it by in the export.
+    proved: float | None = None  # The largest magnitude that any input can give an activation, if that is proved.
 
 
 @dataclass(frozen=True, repr=False)
@@ -251,7 +255,14 @@ class Plan:
         if self.ranges and shape is None:
             shape = self.ranges.shapes.get(name)
         peak = self.ranges.peak(name) if self.ranges else None
-        return Value(name, dtype, shape, False, peak, 2.0 ** self._exponents.get(name, 0))
+        limit = proved_ranges(graph, self._rules.source_facts).peak(name)
+        scale = 2.0 ** self._exponents.get(name, 0)
+        return Value(name, dtype, shape, False, peak, scale, limit if math.isfinite(limit) else None)
+
+    def headroom(self, ranges: Ranges | None = None) -> Mapping[str, Headroom]:
+        """By id, whether each of `nodes` is proved to fit the low type. `ranges` stand in for the plan's own."""
+        is_own = ranges is None or ranges is self.ranges
+        return MappingProxyType(self._rules.derived(node_headroom) if is_own else node_headroom(self._rules, ranges))
 
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
         """Why no override can lower the node to `dtype`, which defaults to the plan's. None if one can."""

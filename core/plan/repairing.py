@@ -48,7 +48,7 @@ def make_rules(
         return rules_with(Repairs(replayed, replayed=True))
     if options.repair == "off" or not target.computes_low:
         return rules_with(Repairs())
-    context = Context(graph, facts, low, ranges, lambda ranges: ranges, ())
+    context = Context(graph, facts, target, low, ranges, lambda ranges: ranges, ())
     found = _proposed(context, options, recorded.repairs)
     names = {*PASSES, *(one.repair.name for one in found.proposals)}
     unknown = tuple(name for name in options.skip_repairs if name not in names)

@@ -13,6 +13,7 @@ from ..model.shapes import Sizes, typical_sizes
 from ..passes import PASSES
 from ..passes.pipeline import Repaired, repaired
 from ..passes.repair import Repair
+from ..proof import proved_ranges, reachable_ranges
 from ..regions import find_regions
 from ..regions.region import Region
 from ..targets.lowtype import LOW_TYPES, LowType, Precision, is_low
@@ -25,7 +26,6 @@ from .casts.rounding import SafeRounding
 from .casts.wiring import Wiring
 from .colours.defaults import classify
 from .colours.guards import run_guards
-from .colours.guards.activations import guard_overflows
 from .colours.guards.constraints import Constraint, Constraints
 from .colours.guards.recorded import Recorded, guard_recorded
 from .colours.guards.runtime import no_kernel
@@ -76,6 +76,8 @@ class Rules:
         self.lowerings = self.wiring.lowerings
         self.has_ranges = ranges is not None and ranges.are_real
         self._repaired_ranges = self.repaired.ranges_from(ranges) if ranges and self.has_ranges else None
+        self.seen = ranges and self.repaired.ranges_from(ranges.with_built_in())  # On any inputs, made-up ones too.
+        self.proved = functools.partial(proved_ranges, graph, self.facts)
         self.constraints = self._guarded()
         unaided = len(self.constraints.nodes)
         if not self.has_ranges:
@@ -88,17 +90,16 @@ class Rules:
                 self.defaults[main] = self.defaults[index]
 
     def _guarded(self) -> Constraints:
-        graph, ranges = self.graph, self.ranges
+        graph = self.graph
         may_overflow = frozenset(name for region in self.regions for name in region.may_overflow)
-        found = Constraints(graph, self.source, self.target, self.low, self.lowerings, may_overflow, self.found.unfixed)
+        found = Constraints(
+            graph, self.source, self.target, self.low, self.lowerings, may_overflow, self.found.unfixed, self.proved
+        )
         for node, reason in self.found.unfit_constants.items():
             found.node(graph.nodes[self.index_of(node)], Constraint("constant_overflow", reason))
         for index, reason in self.repaired.added.items():
             found.node(graph.nodes[index], Constraint("repair", reason))
-        run_guards(found, self.facts, self._repaired_ranges, lambda: self.sizes)
-        if ranges and (ranges.built_in_peaks or not self.has_ranges):
-            peaks = self.repaired.ranges_from(ranges.with_built_in()).peaks
-            guard_overflows(found, peaks, " on the built-in inputs")
+        run_guards(found, self.facts, self._repaired_ranges, self.seen, lambda: self.sizes)
         return found
 
     def derived(self, compute: "Callable[[Rules], T]") -> T:
@@ -201,7 +202,10 @@ class Rules:
         colours = {index: classification.colour for index, classification in self.defaults.items()}
         rescaled = self.repaired.exponents.keys() - self.constraints.values.keys()
         bounded, ranges = self.repaired.bounded, self._repaired_ranges
-        rounding = SafeRounding(self.wiring, self.constraints, colours, self.regions, bounded, ranges, rescaled)
+        reachable = reachable_ranges(self.graph, self.facts)
+        rounding = SafeRounding(
+            self.wiring, self.constraints, colours, self.regions, bounded, reachable, ranges, rescaled
+        )
         return CastPlacer(self.wiring, self.regions, self.costs, rounding)
 
     def repairs_for(self, low: Collection[int]) -> tuple[Repair, ...]:

@@ -11,7 +11,7 @@ from .overrides import Override
 from .rules import Rules
 
 # These guards object only to a node's activations or its kernel. All others need its weights exact too.
-_NOT_ABOUT_WEIGHTS = ("range_overflow", "range_underflow", "no_kernel")
+_NOT_ABOUT_WEIGHTS = ("range_overflow", "range_underflow", "unmeasured", "mask_input", "no_kernel")
 # The share of weight bytes left in fp32. The smallest weights, such as norm gains, cause much of the error and save
 # little.
 _SPARED = 1 / 200

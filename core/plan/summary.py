@@ -1,6 +1,7 @@
 """A plan in a few figures, none of which needs a run."""
 
 import math
+from collections import Counter
 
 from ..model import walk
 from ..model.annotations import annotations
@@ -8,7 +9,21 @@ from ..model.graph import Graph
 from ..model.save import total_size
 from ..record import Record
 from ..targets.lowtype import BYTES
+from ..text import format_count, format_headroom
+from .headroom import node_headroom
 from .plan import Plan, assignment_of, rules_of
+
+
+class Safety(Record):
+    """How safe the low nodes are from overflow. Constants are not counted."""
+
+    proved: int
+    heavy_proved: int
+    measured: int
+    unknown: int
+    least_headroom: float | None  # Of the measured nodes: how many times the largest peak fits.
+    thin: tuple[str, ...]  # The measured nodes with little headroom, the least first.
+    sentence: str
 
 
 class Summary(Record):
@@ -28,6 +43,7 @@ class Summary(Record):
     traffic_bytes: int | None = None  # The bytes that the kernels read and write.
     fp32_traffic_bytes: int | None = None
     input_shapes: dict[str, tuple[int, ...]] = {}  # Of the first sample, or typical ones.
+    safety: Safety | None = None  # None with no fp16 node, and in older saved runs.
 
 
 _CAST_NODE_BYTES = 40  # Not counting its node, input and output names.
@@ -62,12 +78,45 @@ def summarise(plan: Plan) -> Summary:
     if not plan.computes_low:
         return summary
     estimates = {
+        "safety": _safety(plan),
         "kernels": work.kernels,
         "fp32_kernels": rules.source_work.kernels,
         "traffic_bytes": round(work.traffic),
         "fp32_traffic_bytes": round(rules.source_work.traffic),
     }
     return summary.model_copy(update=estimates)
+
+
+def _safety(plan: Plan) -> Safety | None:
+    """bf16 has fp32's range, so only fp16 can overflow."""
+    low = [node for node in plan.graph_nodes if node.op != "Constant" and node.id in plan.nodes]
+    if not (low := [node for node in low if plan.nodes[node.id].precision == "fp16"]):
+        return None
+    rooms = rules_of(plan).in_type("fp16").derived(node_headroom)
+    counts = Counter(rooms[node.id].status for node in low)
+    heavy = [rooms[node.id].status == "proved" for node in low if node.heavy]
+    measured = {node.id: rooms[node.id].times or math.inf for node in low if rooms[node.id].status == "measured"}
+    least = min(measured.values(), default=math.inf)
+    nodes = format_count(len(low), "fp16 node")
+    if counts["proved"] == len(low):
+        parts = [f"Proved from the weights: no input can overflow {'any of ' * (len(low) > 1)}the {nodes}."]
+    elif counts["proved"]:
+        among = f", among them {sum(heavy):,} of the {format_count(len(heavy), 'heavy node')}" * any(heavy)
+        parts = [f"Proved from the weights: no input can overflow {counts['proved']:,} of the {nodes}{among}."]
+    else:
+        parts = [f"No range could be proved for the {nodes}."]
+    if counts["measured"]:
+        room = f", with {format_headroom(least)} headroom at the least" if least < math.inf else ""
+        parts.append(f"Measured only: {counts['measured']:,}{room}.")
+    if counts["unknown"]:
+        parts.append(f"Neither proved nor measured: {counts['unknown']:,}.")
+    return Safety(
+        **{status: counts[status] for status in ("proved", "measured", "unknown")},
+        heavy_proved=sum(heavy),
+        least_headroom=least if least < math.inf else None,
+        thin=tuple(sorted((node for node in measured if rooms[node].is_thin), key=measured.__getitem__)),
+        sentence=" ".join(parts),
+    )
 
 
 def _elements(graph: Graph) -> dict[str, int]:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import jinja2
 
-from ..text import format_bound, format_count, format_error, format_number, format_share, format_size
+from ..text import format_bound, format_count, format_error, format_headroom, format_number, format_share, format_size
 
 
 def _log_place(error: float) -> str:
@@ -31,6 +31,7 @@ def template(name: str) -> jinja2.Template:
         percent=format_share,
         count=format_count,
         size=format_size,
+        headroom=format_headroom,
         log_place=_log_place,
     )
     return environment.get_template(name)

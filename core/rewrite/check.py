@@ -7,6 +7,7 @@ import onnx
 from ..model import walk, wire
 from ..model.graph import Graph
 from ..model.hoist import weights_as_inputs
+from ..model.interfaces import with_interfaces
 from ..model.types import infer_types, tensor_type, type_proto
 from ..system import sessions
 from .loader import try_load
@@ -25,7 +26,7 @@ def checkable(graph: Graph) -> bytes:
                 graph.weights.embed(tensor)
                 budget -= size
     weights_as_inputs(model)
-    return model.SerializeToString()
+    return with_interfaces(model).SerializeToString()
 
 
 def checker_problem(model: bytes) -> str | None:

@@ -13,6 +13,7 @@ from ..errors import InputError
 DType = Literal["fp16", "bf16"]
 Precision = Literal["fp32", "fp16", "bf16"]
 HEADROOM = 2  # Unseen inputs may give larger values, so a measured peak times this must still fit.
+AMPLE_HEADROOM = 256  # A value with less, and no proof that it fits, is rescaled wherever that costs nothing.
 BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2, "bf16": 2}  # Of one element.
 
 

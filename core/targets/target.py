@@ -36,6 +36,7 @@ class Target:
     low_sums: frozenset[str] = frozenset()  # Ops that may accumulate in the low type, and so stay fp32.
     longest_sums: Mapping[str, int] = field(default_factory=dict)  # By op, the most terms that its low kernel may sum.
     blur_small_values: frozenset[str] = frozenset()  # Ops whose low kernels are inaccurate near zero.
+    keeps_subnormals: bool = True  # Else its low kernels may flush a value below the smallest normal one to zero.
     caveat: str = ""  # A warning about how emulation differs from this target.
 
     @property

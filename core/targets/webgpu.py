@@ -52,5 +52,6 @@ WEBGPU = replace(
     # docs/benchmarks.md has the errors that were measured at each length.
     longest_sums=dict.fromkeys(_PRODUCTS, 2048) | {"Softmax": 16384, "AveragePool": 256, "GlobalAveragePool": 256},
     blur_small_values=ops("Tanh Erf Elu Selu"),
+    keeps_subnormals=False,
     caveat="Emulation is too hopeful for WebGPU, whose kernels sum in fp16: its error is often several times this.",
 )

@@ -126,6 +126,9 @@ def test_the_scores_are_those_of_numpy(form, build):
     peak, scale = abs(expected(X)).max(), 0.1 if "scale" in node else 8**-0.5
     inside = plan.ranges.insides["y"]
     assert (inside["scores"], inside["logits"]) == pytest.approx((peak, peak * scale), rel=1e-5)
+    if form in ("onnx, grouped and causal", "multi-head"):  # These take a float mask as an input.
+        assert plan.nodes["fused"].reason_code == "mask_input"
+        plan = plan.override(*FORCED)
     assert low(plan) == {"fused"} and 0 < error(plan, inputs) < 5e-3
     rounded = ("projections", "scores") if "projecting" in form else ("scores",)
     assert_expansion_changes_nothing(parse(graph_text(node, inputs[0]), opset), inputs[0], rounded)

@@ -16,7 +16,7 @@ def guarded():
     return core.resolve(model, ranges=core.measure_ranges(model, inputs), repair="off"), inputs
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_edits_keep_the_guards_through_saving_and_loading(version, guarded):
     plan, inputs = guarded
     edited = core.parse_plan(plan.model, stored(plan, version)).override(*HARMLESS)
@@ -45,7 +45,7 @@ def held(model):
     return core.resolve(model, ranges=ranges(model, normal(4, 8, scale=1e5)), repair="off")
 
 
-@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("version", [1, 2, 3])
 def test_only_other_real_inputs_replace_the_evidence(version, product):
     model = product(1)
     plan = core.parse_plan(model, stored(held(model), version))

@@ -113,13 +113,31 @@ def test_an_index_is_held_back_to_the_nearest_layer(build):
     assert {"first", "last"} <= low(plan)
 
 
-def test_integers_go_low_only_when_they_are_known_to_be_small(build):
-    model = build(
-        "g (float[4,8] x, int64 n) => (float[4,8] y) { h = MatMul(x, w) f = Cast <to = 1> (n) y = Div(h, f) }", w=W
+@pytest.mark.parametrize(
+    ("port", "body", "words"),
+    [
+        ("int64 n", "m = Identity(n)", "can be of any size"),
+        ("uint16 n", "m = Identity(n)", "can reach 65,535"),
+        ("uint8 n", "m = Identity(n)", None),
+        ("int64 n", "m = Clip(n, first, last)", None),
+        ("int64 n", "m = Mod(n, last)", None),
+        ("int64 n", "m = Size(x)", None),
+        ("int64 n_mask", "m = Identity(n_mask)", None),
+    ],
+)
+def test_an_integers_type_counts_and_not_its_sample(port, body, words, build):
+    text = (
+        f"g (float[4,8] x, {port}) => (float[4,8] y) {{ h = MatMul(x, w) {body} f = Cast <to = 1> (m) y = Mul(h, f) }}"
     )
-    assert core.resolve(model).nodes["f"].reason_code == "integer_range"
-    assert "f" in low(with_ranges(model, {"x": X, "n": np.array(7)})[0])
-    assert "reaches 5,001" in with_ranges(model, {"x": X, "n": np.array(5001)})[0].nodes["f"].reason
+    model, (dtype, name) = build(text, w=W, first=np.int64(0), last=np.int64(512)), port.split()
+    for plan in (core.resolve(model), with_ranges(model, {"x": X, name: np.array(1, dtype)})[0]):
+        assert low(plan) - {"m"} == ({"h"} if words else {"h", "f", "y"})
+        assert (words or "") in plan.nodes["f"].reason
+
+
+def test_a_sample_can_show_that_a_mask_holds_more_than_0_and_1(build):
+    model = build("g (float[4,8] x, int64 mask) => (float[4,8] y) { f = Cast <to = 1> (mask) y = Mul(x, f) }")
+    assert "can reach 5,001" in with_ranges(model, {"x": X, "mask": np.array(5001)})[0].nodes["f"].reason
 
 
 def test_rotary_angles_are_held_though_the_sample_is_short(build):

@@ -127,8 +127,8 @@ def test_another_graph_is_refused(plan, build):
 @pytest.mark.parametrize(
     ("old", "new", "words"),
     [
-        ('"format": 2', '"format": 3', "Upgrade Halfwise"),
-        ('"format": 2,', "", "not a Halfwise plan"),
+        ('"format": 3', '"format": 4', "Upgrade Halfwise"),
+        ('"format": 3,', "", "not a Halfwise plan"),
         ('"target": "cuda"', '"target": "abacus"', "not a target"),
         ('"y": "fp32"', '"y": "fp16"', "does not agree"),
         ('"repairs": []', '"repairs": [{"kind": "respell_norm", "nodes": ["act"]}]', "neither a square"),

@@ -14,7 +14,7 @@ import core
 from core.emulate.candidate import Candidate
 from core.model.model import graph_of
 from core.model.shapes import proved_shapes
-from tests.helpers import FLOAT, SWEEP_SEEDS, session
+from tests.helpers import FLOAT, SWEEP_SEEDS, ranges_of, session
 
 pytestmark = pytest.mark.sweep
 REWRITTEN = ("Dropout", "Range")  # Before placement, the runtime removes Dropout and expands an fp16 Range.
@@ -95,6 +95,46 @@ def test_no_proved_shape_is_wrong(runnable, tmp_path):
                 pairs = zip(shapes[port.name], values.shape, strict=True)
                 found = [dim if isinstance(dim, int) else lengths.setdefault(dim, real) for dim, real in pairs]
                 assert tuple(found) == values.shape, case.name
+                proved += 1
+    assert proved > len(runnable)
+
+
+def test_no_proved_range_is_wrong(runnable, tmp_path):
+    """With the inputs as constants, and with each float input free to move between its own least and greatest."""
+    proved, chance = 0, np.random.default_rng(0)
+    for case, is_free in itertools.product(runnable, (False, True)):
+        model, free = copy.deepcopy(case.model), {}
+        feeds = feeds_of(case)
+        if not all(isinstance(values, np.ndarray) for values in feeds.values()):
+            continue
+        for port in list(model.graph.input):
+            name, values = port.name, feeds[port.name]
+            if is_free and values.dtype == np.float32 and values.size > 4 and np.isfinite(values).all():
+                port.name, free[f"{name}_free"] = f"{name}_free", values
+                given = {f"{name}_least": values.min(), f"{name}_most": values.max()}
+                model.graph.node.insert(0, onnx.helper.make_node("Min", [f"{name}_raised", f"{name}_most"], [name]))
+                model.graph.node.insert(
+                    0, onnx.helper.make_node("Max", [port.name, f"{name}_least"], [f"{name}_raised"])
+                )
+            else:
+                given = {name: values}
+                model.graph.input.remove(port)
+            model.graph.initializer.extend(onnx.numpy_helper.from_array(np.asarray(v), k) for k, v in given.items())
+        if model.ir_version < 4 or (is_free and min(one.version for one in model.opset_import) < 8):
+            continue
+        onnx.save(model, tmp_path / "source.onnx")
+        ends, runner = ranges_of(core.open_model(tmp_path / "source.onnx"))[0].ends, session(model, optimise=False)
+        names = [port.name for port in model.graph.output if port.name in ends]
+        extremes = [{name: np.float32(chance.choice([-1e9, 1e9], v.shape)) for name, v in free.items()}]
+        extremes += [{name: np.full_like(values, end) for name, values in free.items()} for end in (-1e9, 1e9)]
+        is_nan = any(v.dtype.kind == "f" and np.isnan(v).any() for v in feeds.values())
+        for sample in (free, *extremes * bool(free)) if names and not is_nan else ():
+            try:
+                results = runner.run(names, sample)
+            except Exception:  # The op refuses these values, or numpy lacks the type.
+                continue
+            for name, values in zip(names, results):
+                assert not ((values < ends[name][0]) | (values > ends[name][1])).any(), (case.name, name, ends[name])
                 proved += 1
     assert proved > len(runnable)
 

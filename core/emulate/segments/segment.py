@@ -9,6 +9,7 @@ from onnx import helper
 from ...data.fit import Sample
 from ...errors import DeviceError
 from ...model import walk
+from ...model.interfaces import with_interfaces
 from ...model.types import infer_types
 from ...runtime import binding
 from ...runtime.runner import OutOfMemory, RunFailed, runtime_errors, seed_random_ops
@@ -79,4 +80,4 @@ class Segment:
         options.intra_op_num_threads = self._threads
         sessions.share_arena(options)
         with runtime_errors("load the model"):
-            return sessions.new_session(model.SerializeToString(), options)
+            return sessions.new_session(with_interfaces(model).SerializeToString(), options)

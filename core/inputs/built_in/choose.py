@@ -29,6 +29,7 @@ from ..sizes import accepted_generator
 from ..synthetic import SampleGenerator
 from . import media, signals, tokens
 from .draft import Draft
+from .switches import with_switches
 
 _SAMPLES_READ = 8  # How many of the user's samples give the scale of a float input.
 _ENCODER_LENGTH = 8  # Of a cross-attention cache whose length nothing else gives.
@@ -46,6 +47,7 @@ def built_in_origins(
     """
     failures: list[str] = []
     for drafts in filter(None, _draft_sets(model, spec, processor, real)):
+        drafts = with_switches(model, drafts)
         if not may_run:
             return [_origin(ArrayStore(), draft, draft.samples[0]) for draft in drafts]
         if origins := _runnable(model, drafts, failures):

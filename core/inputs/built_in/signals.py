@@ -58,9 +58,22 @@ def drafts(model: Model, base: Sample, seen: Sequence[Sample], *, only_media: bo
         return _drafts(base, images, lambda port: _pictures(model, port, base, seen))
     if audio := [port for port in ports if _is_audio(port, base)]:
         return _drafts(base, audio, lambda port: _sounds(port, base, seen))
-    floats = [port for port in ports if is_float(numpy_dtype(port))]
-    if only_media or not floats:
+    if only_media:
         return []
+    floats = [port for port in ports if is_float(numpy_dtype(port))]
+    integers = [port for port in ports if port not in floats]
+    ends = _drafts(base, integers, lambda port: _ends_of_type(base[port.name])) if integers else []
+    return ends + (_of_floats(model, base, seen, floats) if floats else [])
+
+
+def _ends_of_type(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Counts of 8 or 16 bits may fill their type, however small they are in the user's samples."""
+    least, most = np.iinfo(values.dtype).min, np.iinfo(values.dtype).max
+    either = np.random.default_rng(0).choice([least, most], values.shape)
+    return {"the largest integers": np.array(most), "the largest and the smallest integers": either}
+
+
+def _of_floats(model: Model, base: Sample, seen: Sequence[Sample], floats: Sequence[Port]) -> list[Draft]:
     if seen:
         largest = max(floats, key=lambda port: base[port.name].size)
         extremes = _drafts(base, floats, lambda port: _extremes(port, base, seen))

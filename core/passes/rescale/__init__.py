@@ -5,13 +5,14 @@ in fp32 the model's outputs stay the same bit for bit, unless values become subn
 
 - `laws.py` gives each op's *law*: linear equations between the exponents of its inputs and outputs.
 - `stretches.py` and `system.py` solve those equations, which gives the stretches that can be scaled as one.
-- `find.py` chooses their exponents from the measured ranges.
+- `find.py` chooses exponents that make the measured values fit, and `headroom.py` lowers them while that is free.
 - `scale_check.py` rejects those that would lose precision.
 - `scaling.py` turns recorded exponents into edits of weights and epsilons and, as a last resort, added Muls.
 """
 
 from ...diagnostics import Diagnostic, Option
 from ...errors import InputError
+from ...proof import reachable_overflows
 from ..contract import Context, Found, Pass, Proposal
 from ..repair import RepairError
 from .find import find_rescales, out_of_range
@@ -22,17 +23,18 @@ def _find(context: Context) -> Found:
     graph, facts, low, real = context.graph, context.facts, context.low, context.real_ranges
     if low.name != "fp16":  # bf16 has fp32's range.
         return Found()
-    found, unfixed = find_rescales(graph, facts, context.after_earlier_passes(real), low) if real else ([], {})
     kept = [] if real else _still_valid(context)
-    # Made-up inputs change the rescalings only if something would still overflow on them.
-    if context.ranges and (context.ranges.built_in_peaks or not real):
-        extreme = context.after_earlier_passes(context.ranges.with_built_in())
-        scaled = ranges_after(graph, extreme, scaling(graph, tuple(one.repair for one in (*kept, *found))))
-        if set(out_of_range(graph, facts, scaled, low, tiny=False)) - unfixed.keys():
-            found, unfixed = find_rescales(graph, facts, extreme, low, tiny=bool(real))
-            taken = {node for one in found for node in one.repair.nodes}
-            kept = [one for one in kept if taken.isdisjoint(one.repair.nodes)]
-    return Found([*kept, *found], unfixed)
+    if not context.ranges:
+        return Found(kept)
+    reachable = reachable_overflows(graph, facts, low)
+    ranges = context.after_earlier_passes(context.ranges.with_built_in().with_peaks(reachable))
+    if kept:  # Made-up inputs change a locked plan's rescalings only if something would still overflow on them.
+        scaled = ranges_after(graph, ranges, scaling(graph, tuple(one.repair for one in kept)))
+        if not out_of_range(graph, facts, scaled, low, tiny=False):
+            return Found(kept)
+    found, unfixed = find_rescales(context, ranges, tiny=bool(real))
+    taken = {node for one in found for node in one.repair.nodes}
+    return Found([*(one for one in kept if taken.isdisjoint(one.repair.nodes)), *found], unfixed)
 
 
 def _still_valid(context: Context) -> list[Proposal]:

@@ -2,20 +2,23 @@
 
 import math
 from collections.abc import Iterator, Mapping, Set
+from dataclasses import replace
 
 from ...model.facts import Facts
 from ...model.graph import Graph
 from ...model.ranges import Ranges
+from ...proof import proved_ranges
 from ...regions import find_regions
 from ...regions.view import RuntimeView
-from ...targets.lowtype import HEADROOM, LowType
+from ...targets.lowtype import AMPLE_HEADROOM, HEADROOM, LowType
 from ...targets.op_table import MOVES, PRODUCTS
 from ...text import format_count, format_number
 from .. import masks
-from ..contract import Proposal
+from ..contract import Context, Proposal
 from ..repair import Repair, scale_text
+from .headroom import HeadroomTaker, lack_headroom
 from .laws import EPSILONS, ends
-from .scale_check import ScaleCheck
+from .scale_check import AMPLE_QUIET, AMPLE_QUIET_IF_FLUSHED, ScaleCheck
 from .scaling import constant_exponents
 from .stretches import Links, ScaleEquations
 from .system import Form
@@ -29,6 +32,10 @@ def out_of_range(graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, ti
     """The values that a rescaling should bring into range: those that are too large, and with `tiny`, too small."""
     peaks = ranges.peaks.items()
     unfit = [name for name, peak in peaks if peak * HEADROOM > low.limit or (tiny and 0 < peak < low.smallest)]
+    return _worth_scaling(graph, facts, unfit)
+
+
+def _worth_scaling(graph: Graph, facts: Facts, unfit: list[str]) -> list[str]:
     squares = graph.derived(_squares) if unfit else frozenset()
     if not (unfit := [name for name in unfit if name not in squares and graph.is_fp32(name)]):
         return []
@@ -46,17 +53,22 @@ def _in_fp32(graph: Graph) -> frozenset[str]:
     return graph.derived(_squares) | (statistics - {region.normalised for region in regions})
 
 
-def find_rescales(
-    graph: Graph, facts: Facts, ranges: Ranges, low: LowType, *, tiny: bool = True
-) -> tuple[list[Proposal], dict[str, str]]:
+def find_rescales(context: Context, ranges: Ranges, *, tiny: bool) -> tuple[list[Proposal], dict[str, str]]:
     """The repairs, which share no node, and for values that remain out of range, a clause that says why.
 
     Without `tiny`, nothing is scaled up.
     """
-    if not (unfit := out_of_range(graph, facts, ranges, low, tiny=tiny)):
+    graph, facts, low = context.graph, context.facts, context.low
+    proved, check = proved_ranges(graph, facts), ScaleCheck(graph, facts, ranges, low, graph.derived(_in_fp32))
+    unfit = out_of_range(graph, facts, ranges, low, tiny=tiny)
+    unfit = [name for name in unfit if ranges.peaks[name] < 1 or not proved.fits(name, low)]
+    thin = _worth_scaling(graph, facts, lack_headroom(ranges.peaks, proved, check))
+    if not unfit and not thin:
         return [], {}
     equations = ScaleEquations(graph, masks.masked_scores(graph, facts))
-    finder = _ExponentSolver(equations, ScaleCheck(graph, facts, ranges, low, graph.derived(_in_fp32)), unfit)
+    quiet = AMPLE_QUIET if context.target.keeps_subnormals else AMPLE_QUIET_IF_FLUSHED
+    taker = HeadroomTaker(equations, replace(check, quiet=quiet, headroom=AMPLE_HEADROOM), proved, thin)
+    finder = _ExponentSolver(equations, check, unfit, taker)
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.fixes for rescale in found))
     # An added Mul and its Casts pay off only if they let a MatMul, a Conv or the like go low.
@@ -85,13 +97,16 @@ def _squares(graph: Graph) -> frozenset[str]:
 
 
 class _ExponentSolver:
-    def __init__(self, equations: ScaleEquations, check: ScaleCheck, unfit: list[str]) -> None:
-        self.equations, self.check, self.unfit = equations, check, unfit
+    def __init__(self, equations: ScaleEquations, check: ScaleCheck, unfit: list[str], taker: HeadroomTaker) -> None:
+        self.equations, self.check, self.unfit, self.taker = equations, check, unfit, taker
         self.graph, self.peaks, self.low = equations.graph, check.ranges.peaks, check.low
         self.objections: dict[str, str] = {}
 
     def rescales(self, freed: Set[str]) -> list[Proposal]:
-        """Stretches that share a weight form one repair, since their scalings of that weight may cancel."""
+        """Stretches that share a weight form one repair, since their scalings of that weight may cancel.
+
+        Those that only gain headroom all form one.
+        """
         graph, exponents = self.graph, self._exponents(freed)
         scaled = {*exponents}
         carriers = [graph.nodes[index] for index in self.equations.carriers(scaled)]
@@ -99,9 +114,9 @@ class _ExponentSolver:
         shared = {name for node in carriers for name in node.inputs}
         for weight in filter(self.equations.is_shared, shared & graph.constants.keys()):
             links.append({name for node in graph.readers[weight] for name in ends(node) if name in scaled})
-        found, unfit = [], set(self.unfit)
+        found, unfit, spare = [], set(self.unfit), list[set[str]]()
         place = {name: at for at, name in enumerate((*graph.inputs, *graph.producer))}
-        for values in Links(links).around(name for name in self.unfit if name in scaled):
+        for values in Links(links).around(name for name in (*self.unfit, *self.taker.names) if name in scaled):
             own = {name: exponents[name] for name in sorted(values, key=place.__getitem__)}
             nodes, fixes = (
                 self.equations.carriers(values),
@@ -111,6 +126,11 @@ class _ExponentSolver:
                 self.objections |= dict.fromkeys(fixes, objection)
             elif fixes:
                 found.append(self._described(nodes, own, fixes))
+            elif self.equations.pinned.isdisjoint(own) and unfit.isdisjoint(own):
+                spare.append(values)
+        if spare:
+            own = {name: exponents[name] for name in sorted(set().union(*spare), key=place.__getitem__)}
+            found.append(self._for_headroom(own, len(spare)))
         return found
 
     def _fits(self, name: str, exponents: Mapping[str, int]) -> bool:
@@ -128,6 +148,7 @@ class _ExponentSolver:
                     tried[key] = self._move(stretch, exponents, is_large)
                 if objection := tried[key]:
                     self.objections[name] = objection
+        self.taker.deepen(system, exponents)
         return {name: exponent for name, exponent in exponents.items() if exponent}
 
     def _move(self, stretch: Form, exponents: dict[str, int], is_large: bool) -> str | None:
@@ -155,8 +176,26 @@ class _ExponentSolver:
             yield math.floor(-math.log2(top) / step) * step
 
     def _described(self, indexes: list[int], exponents: dict[str, int], fixes: list[str]) -> Proposal:
-        equations, nodes = self.equations, [self.graph.nodes[index] for index in indexes]
-        weights, epsilons = dict[str, None](), list[str]()
+        worst = max(fixes, key=self.peaks.__getitem__)
+        (stretch,) = self.equations.alike([worst])
+        nodes = map(self.graph.nodes.__getitem__, indexes)
+        sums = sum(node.op in ("Add", "Sum") and stretch.issuperset(node.inputs) for node in nodes)
+        subject = "The residual stream" if sums > 1 else f"'{worst}'"
+        size = "reaches" if exponents[worst] < 0 else "is at most"
+        cause = f"{subject} {size} {format_number(self.peaks[worst])}, so it runs at {scale_text(exponents[worst])}."
+        return self._proposal(cause, exponents, fixes)
+
+    def _for_headroom(self, exponents: dict[str, int], stretches: int) -> Proposal:
+        gained = [name for name in self.taker.names if exponents.get(name, 0) < 0 and self._fits(name, exponents)]
+        worst = max(gained or exponents, key=lambda name: self.peaks.get(name, 0))
+        cause = f"For headroom, '{worst}', which reaches {format_number(self.peaks.get(worst))},"
+        cause += f" runs at {scale_text(exponents[worst])}"
+        cause += f", and {format_count(stretches - 1, 'other section')} at a scale too." if stretches > 1 else "."
+        return self._proposal(cause, exponents, gained)
+
+    def _proposal(self, cause: str, exponents: dict[str, int], fixes: list[str]) -> Proposal:
+        equations, weights, epsilons = self.equations, dict[str, None](), list[str]()
+        nodes = [self.graph.nodes[index] for index in equations.carriers(exponents)]
         for node in nodes:
             scaled = constant_exponents(self.graph, node, equations.laws[node.index], exponents)
             names = [ends(node)[slot] for slot, exponent in scaled.items() if exponent]
@@ -169,17 +208,7 @@ class _ExponentSolver:
         changed = " and ".join(format_count(count, noun) for noun, count in counts.items() if count)
         muls = len(equations.pinned.intersection(exponents))
         added = f"{muls:,} Muls are added" if muls > 1 else "one Mul is added" if muls else "no node is added"
-
-        worst = max(fixes, key=self.peaks.__getitem__)
-        (stretch,) = equations.alike([worst])
-        sums = sum(node.op in ("Add", "Sum") and stretch.issuperset(node.inputs) for node in nodes)
-        subject = "The residual stream" if sums > 1 else f"'{worst}'"
-        size = "reaches" if exponents[worst] < 0 else "is at most"
-        reason = (
-            f"{subject} {size} {format_number(self.peaks[worst])}, so it runs at {scale_text(exponents[worst])}. "
-            f"That is exact: the scale goes into {changed or 'no weight'}, and {added}."
-        )
+        reason = f"{cause} That is exact: the scale goes into {changed or 'no weight'}, and {added}."
         ids, constants = tuple(node.id for node in nodes), tuple(weights | dict.fromkeys(epsilons))
-        return Proposal(
-            Repair("rescale", ids, reason, constants, None, tuple(exponents.items())), tuple(fixes), muls > 0
-        )
+        repair = Repair("rescale", ids, reason, constants, None, tuple(exponents.items()))
+        return Proposal(repair, tuple(fixes), muls > 0)

@@ -1,6 +1,7 @@
 """Checks whether a scale would push other values or weights out of range. An objection is a clause for a message."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 
 from ...model.facts import Facts
 from ...model.graph import Graph
@@ -12,6 +13,8 @@ from .scaling import MOST_EXPONENT, constant_exponents
 
 # A row or a weight keeps about full precision while its peak is at least this many times the smallest normal value.
 _QUIET = 4
+# The same for a scale that only adds headroom: later inputs may be quieter, and most of a weight is far below its peak.
+AMPLE_QUIET, AMPLE_QUIET_IF_FLUSHED = 2**8, 2**13
 # Ops such as Tanh need a small absolute error. At this exponent, fp16's subnormal spacing is 2.4e-4 in true units.
 _LEAST_INTO_A_FUNCTION = -12
 _FP32_RANGE = 1e-30, 1e36
@@ -25,11 +28,18 @@ def rows_that_count(graph: Graph) -> set[str]:
     return {*graph.outputs, *(node.inputs[0] for node in (*readers, *squared))}
 
 
+@dataclass
 class ScaleCheck:
-    def __init__(self, graph: Graph, facts: Facts, ranges: Ranges, low: LowType, in_fp32: frozenset[str]) -> None:
-        """`in_fp32` are the values that are never stored in the low type."""
-        self.graph, self.facts, self.ranges, self.low, self.in_fp32 = graph, facts, ranges, low, in_fp32
-        self.laws = graph.derived(laws)
+    graph: Graph
+    facts: Facts
+    ranges: Ranges
+    low: LowType
+    in_fp32: frozenset[str]  # The values that are never stored in the low type.
+    quiet: float = _QUIET
+    headroom: float = HEADROOM  # What a value that is scaled up must keep.
+
+    def __post_init__(self) -> None:
+        self.laws = self.graph.derived(laws)
 
     def to_values(self, exponents: Mapping[str, int]) -> str | None:
         return next(filter(None, (self._to_value(name, exponent) for name, exponent in exponents.items())), None)
@@ -45,14 +55,14 @@ class ScaleCheck:
         if exponent > 0:
             if peak is None:
                 return f"the inputs do not show how large '{name}' gets"
-            return f"'{name}' would overflow" if peak * 2.0**exponent * HEADROOM > low.limit else None
+            return f"'{name}' would overflow" if peak * 2.0**exponent * self.headroom > low.limit else None
         readers = [self.laws.get(node.index) for node in graph.readers.get(name, ())]
         if None in readers and exponent < _LEAST_INTO_A_FUNCTION:
             return f"the small values in '{name}' would lose their digits"
         # A small term of a sum may underflow, as long as the sum itself does not.
         is_used = name in graph.outputs or any(not law or law.factors or law.free for law in readers)
         quietest = ranges.quietest_row.get(name, peak)
-        if is_used and quietest and quietest * 2.0**exponent < _QUIET * low.smallest:
+        if is_used and quietest and quietest * 2.0**exponent < self.quiet * low.smallest:
             part = "a row of " * (quietest != peak)
             return f"{part}'{name}' is at most {format_number(quietest)}, and would lose its digits"
         return None
@@ -69,6 +79,6 @@ class ScaleCheck:
                     return f"the constant '{name}' would leave even fp32's range"
                 if slot in law.factors and exponent > 0 and peak > self.low.limit:
                     return f"the weight '{name}' would overflow"
-                if slot in law.factors and exponent < 0 and peak < _QUIET * self.low.smallest:
+                if slot in law.factors and exponent < 0 and peak < self.quiet * self.low.smallest:
                     return f"the weight '{name}' would lose its digits"
         return None

@@ -165,8 +165,10 @@ def _rewire(inner: GraphProto, graph: Graph, found: Scaling, *, is_main: bool) -
 def _facts_after(facts: Facts, found: Scaling) -> Facts:
     def scaled(extent: Extent, exponent: int) -> Extent:
         levels = extent.levels and frozenset(math.ldexp(level, exponent) for level in extent.levels)
-        peak, least = math.ldexp(extent.peak, exponent), math.ldexp(extent.least, exponent)
-        return replace(extent, peak=peak, least=least, levels=levels)
+        peak, least, *ends = (
+            math.ldexp(n, exponent) for n in (extent.peak, extent.least, extent.lowest, extent.highest)
+        )
+        return Extent(peak, least, levels, *ends)
 
     changed = {name: scaled(facts.extents[source], exponent) for name, (source, exponent) in found.constants.items()}
     return replace(facts, extents=facts.extents | changed)

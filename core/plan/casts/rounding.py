@@ -8,6 +8,7 @@ from collections.abc import Collection, Mapping, Sequence
 
 from ...model.graph import Node
 from ...model.ranges import Ranges
+from ...proof import ProvedRanges
 from ...regions.region import Region
 from ...targets.op_table import BOUNDED, DELICATE, MOVES, POOLS, PRODUCTS, Colour
 from ..colours.guards.constraints import Constraints
@@ -15,6 +16,7 @@ from .follow import FollowRule
 from .wiring import End, Wiring
 
 _HEADROOM = 16  # A sum grows with its input's length, which the samples may not cover.
+_TAME_A_SIZE = PRODUCTS | {"Log", "Log1p"}
 _HARMLESS = MOVES | POOLS | {"Relu", "LeakyRelu", "Clip", "LayerNormalization", "BatchNormalization"}
 
 
@@ -26,6 +28,7 @@ class SafeRounding:
         colours: Mapping[int, Colour],
         regions: Sequence[Region],
         bounded: Collection[int],
+        reachable: ProvedRanges,
         ranges: Ranges | None,
         rescaled: set[str],
     ) -> None:
@@ -35,6 +38,8 @@ class SafeRounding:
         self._in_regions = {index for region in regions for index in region.members}
         in_norms = {index for region in regions if region.statistics for index in region.statistics}
         self._unbounded: set[str] = set()
+        counted = {index for index, constraint in constraints.nodes.items() if constraint.code == "integer_range"}
+        from_integers: set[str] = set()  # A sample says nothing of how large these get.
         for index, colour in colours.items():
             node = graph.nodes[index]
             if (
@@ -46,11 +51,15 @@ class SafeRounding:
                 continue
             if colour == "never" or index in wiring.widenings or not self._unbounded.isdisjoint(node.reads):
                 self._unbounded.update(node.writes)
+            if index in counted or (node.op not in _TAME_A_SIZE and not from_integers.isdisjoint(node.reads)):
+                from_integers.update(
+                    name for name in node.writes if not reachable.fits(name, wiring.low) or index in counted
+                )
         if ranges and self._measured:
             limit = wiring.low.limit / _HEADROOM
             self._unbounded = {
                 name for name in self._unbounded if ranges.peaks.get(name, wiring.low.limit) > limit
-            } - rescaled
+            } - rescaled | from_integers
         else:
             self._unbounded |= constraints.values.keys()
 

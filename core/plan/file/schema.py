@@ -1,4 +1,4 @@
-"""The locked plan's file formats. docs/plan-format.md describes them, and every later release must read both."""
+"""The locked plan's file formats. docs/plan-format.md describes them, and every later release must read them all."""
 
 from typing import Any, Literal
 
@@ -12,7 +12,7 @@ from ..options import IO, Options
 from ..overrides import Override
 from .structure import Place
 
-FORMAT = 2
+FORMAT = 3
 
 
 class NodeEntry(BaseModel):
@@ -20,6 +20,10 @@ class NodeEntry(BaseModel):
     precision: Precision = Field(description="What replay obeys. In format 1, fp32 or the plan's dtype.")
     reason: str = Field(description="For people; may be reworded.")
     reason_code: str
+    proved_max: float | None = Field(
+        default=None,
+        description="From format 3: no element of its outputs is larger in magnitude, in the source, on any input.",
+    )
 
 
 class Measurement(BaseModel):
@@ -38,7 +42,8 @@ class Calibration(BaseModel):
     samples: int
     values: dict[str, Measurement]
     built_in_peaks: dict[str, float] | None = Field(
-        None, description="The peaks on the built-in inputs, of the values that come near fp16's limit there."
+        None,
+        description="The peaks on the built-in inputs, of the values that are large there or that no sample reached.",
     )
 
 
@@ -47,7 +52,7 @@ class PlanFile(Options):
 
     model_config = ConfigDict(title="Halfwise plan")
 
-    format: Literal[1, 2]
+    format: Literal[1, 2, 3]
     dtype: DType
     io: IO
     fingerprint: str = Field(description="Of the source graph. Replay refuses another.")

@@ -12,6 +12,7 @@ from ...passes.repair import Repair
 from ...targets.lowtype import Precision
 from ...version import __version__
 from ..decide import Decision
+from ..headroom import proved_maxima
 from ..options import Options
 from ..rules import Rules
 from .schema import MEASURED, NodeEntry
@@ -77,8 +78,11 @@ def serialise(
         head |= {"target": options.target, "repair": options.repair}
         head |= options.model_dump(mode="json", exclude={"overrides"}, exclude_defaults=True)
     fields = {key: _text(value) for key, value in head.items()}
-    keys = tuple(NodeEntry.model_fields)
-    nodes = _block({node: {key: getattr(decision, key) for key in keys} for node, decision in decisions.items()})
+    keys = [key for key, field in NodeEntry.model_fields.items() if field.is_required()]
+    entries = {node: {key: getattr(decision, key) for key in keys} for node, decision in decisions.items()}
+    for node, peak in rules.derived(proved_maxima).items() if version > 2 else ():
+        entries.get(node, {})["proved_max"] = peak
+    nodes = _block(entries)
     if version == 1:
         fields |= {"overrides": _entries(options.overrides), "nodes": nodes}
     else:

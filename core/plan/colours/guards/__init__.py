@@ -5,28 +5,49 @@ from collections.abc import Callable
 from ....model.facts import Facts
 from ....model.ranges import Ranges
 from ....model.shapes import Sizes
-from .activations import guard_activations
+from ....proof import reachable_ranges
+from .activations import guard_activations, guard_overflows
+from .attention import guard_biased_scores, guard_mask_inputs
+from .branches import guard_unmeasured
 from .constants import guard_constants
 from .constraints import Constraints
-from .intermediates import guard_intermediates
+from .intermediates import guard_intermediates, guard_large_logits
 from .phases import guard_phases
-from .positions import guard_shapes_and_indexes, guard_wide_casts
+from .positions import guard_shapes_and_indexes
+from .reachable import guard_integers, guard_reachable
 from .runtime import guard_runtime
+from .spectra import guard_spectra
 from .steep import guard_steep
 from .sums import guard_small_values, guard_sums
+from .tables import guard_tables
 
 
-def run_guards(constraints: Constraints, facts: Facts, ranges: Ranges | None, sizes: Callable[[], Sizes]) -> None:
-    """`sizes` gives each value's shape. That takes time, so it is called only for a target that needs it."""
-    guard_constants(constraints, facts, ranges)
+def run_guards(
+    constraints: Constraints, facts: Facts, ranges: Ranges | None, seen: Ranges | None, sizes: Callable[[], Sizes]
+) -> None:
+    """`ranges` are of real inputs. `seen` are of any inputs, with the peaks of the built-in ones.
+
+    `sizes` gives each value's shape. That takes time, so it is called only for a target that needs it.
+    """
+    reachable = reachable_ranges(constraints.graph, facts)
+    guard_constants(constraints, facts, reachable, ranges)
+    guard_mask_inputs(constraints, reachable)
     if ranges:
         guard_activations(constraints, facts, ranges)
         guard_intermediates(constraints, ranges)
         guard_small_values(constraints, ranges)
     guard_shapes_and_indexes(constraints)
     guard_phases(constraints, facts)
-    guard_wide_casts(constraints, ranges)
+    guard_integers(constraints, reachable, seen)
+    guard_reachable(constraints, facts)
     guard_steep(constraints, facts)
+    guard_spectra(constraints, facts)
+    guard_tables(constraints, facts, reachable)
+    guard_biased_scores(constraints, facts)
     guard_runtime(constraints)
     if constraints.target.longest_sums:
         guard_sums(constraints, facts, ranges, sizes())
+    if seen:
+        guard_large_logits(constraints, seen)
+        guard_overflows(constraints, seen.peaks, where=" on the built-in inputs")
+        guard_unmeasured(constraints, seen.peaks)

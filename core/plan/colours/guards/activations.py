@@ -16,7 +16,7 @@ from .constraints import Constraint, Constraints
 # Rounding error is proportional to a value's magnitude. Past these thresholds, fp16 causes about 1% error or more.
 _PHASE = 16  # Radians into Sin, Cos or Tan.
 LARGE_LOGIT = 256  # Into Softmax. It is lenient: most rows lie far below the peak, and one logit often dominates.
-_CANCELLATION = 32  # How many times larger the terms of a sum are than the sum.
+CANCELLATION = 32  # How many times larger the terms of a sum are than the sum.
 _OFFSET = 16  # How many times larger a tensor's values are than their spread.
 NEEDS_SPREAD = CENTRING | COMPARISONS | PRODUCTS  # Ops that may cancel a common offset in their input.
 _ADDITIVE = MOVES | {"Add", "Sub", "Sum"}
@@ -31,11 +31,16 @@ def guard_activations(constraints: Constraints, facts: Facts, ranges: Ranges) ->
         guard.visit(constraints.graph.nodes[index])
 
 
-def guard_overflows(constraints: Constraints, peaks: Mapping[str, float], where: str = "") -> None:
-    """`where` ends the words that give a value's peak."""
+def guard_overflows(
+    constraints: Constraints, peaks: Mapping[str, float], verb: str = "reaches", where: str = ""
+) -> None:
+    """`verb` and `where` go round a value's peak in the reason. A value that is proved to fit needs no headroom."""
+    low = constraints.low
     for name, peak in peaks.items():
-        if peak * HEADROOM > constraints.low.limit and _must_fit(constraints, name):
-            text = f"'{name}' reaches {format_number(peak)}{where}; {against_headroom(peak, constraints.low)}."
+        if peak * HEADROOM <= low.limit or not _must_fit(constraints, name):
+            continue
+        if peak > low.limit or not constraints.proved().fits(name, low):
+            text = f"'{name}' {verb} {format_number(peak)}{where}; {against_headroom(peak, low)}."
             constraints.value(name, Constraint("range_overflow", text + _why_unscaled(constraints, name)))
 
 
@@ -94,9 +99,9 @@ class _PrecisionGuard:
             constraint = Constraint("lost_precision", text)
             self.constraints.node(node, constraint)
             self.constraints.path(node.inputs, self.has_masked_scores, self.seen, constraint)
-        elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * _CANCELLATION < peak:
+        elif node.op in ("Add", "Sub", "Sum", "Mod") and 0 < result * CANCELLATION < peak:
             self.keep_path(
-                node, largest, result * _CANCELLATION / 2, f"cancels to {format_number(result)} in {named(node)}"
+                node, largest, result * CANCELLATION / 2, f"cancels to {format_number(result)} in {named(node)}"
             )
         elif node.op in ("Floor", "Ceil", "Round", "Equal") and self.low.whole / 8 < peak <= self.low.limit:
             self.keep_path(node, largest, self.low.whole / 8, f"goes into {named(node)}, which needs it exact")
@@ -122,7 +127,7 @@ class _PrecisionGuard:
         """
         if node.op in PRODUCTS:
             terms = math.prod(map(self.peak, node.inputs[:2]))
-            if not 0 < self.peak(node.outputs[0]) * _CANCELLATION < terms:
+            if not 0 < self.peak(node.outputs[0]) * CANCELLATION < terms:
                 return None
         spreads = {name: self.peak(name) - self.least[name] for name in node.inputs if name in self.least}
         return next((name for name, spread in spreads.items() if 0 < spread * _OFFSET < self.peak(name)), None)

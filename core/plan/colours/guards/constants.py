@@ -9,8 +9,10 @@ from ....model import walk
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....model.ranges import Ranges
+from ....proof import ProvedRanges
+from ....regions.view import RuntimeView
 from ....targets.lowtype import LowType
-from ....targets.op_table import BOUNDED, LOOKUPS, MOVES, PRODUCTS
+from ....targets.op_table import BOUNDED, MOVES, PRODUCTS
 from ....text import format_number
 from .constraints import Constraint, Constraints, contents
 
@@ -42,12 +44,12 @@ def against_headroom(peak: float, low: LowType) -> str:
     return against_limit("overflow", low) + ("" if peak > low.limit else ", too close for other inputs")
 
 
-def guard_constants(constraints: Constraints, facts: Facts, ranges: Ranges | None) -> None:
-    """Propagate a rough estimate of magnitude through the graph, assuming 1 for an ordinary activation."""
+def guard_constants(constraints: Constraints, facts: Facts, reachable: ProvedRanges, ranges: Ranges | None) -> None:
+    """Follow each such constant until the magnitude fits again. An activation with no known range counts as 1."""
     graph, low = constraints.graph, constraints.low
     sizes = {name: extent.peak for name, extent in facts.extents.items()}
     causes: dict[str, Constraint] = {}
-    guessed: set[str] = set()  # Estimates that involve an activation. They propagate only while out of range.
+    folded = graph.derived(RuntimeView).constant
     for node in graph.nodes:
         if node.op == "Pad" and (fill := abs(walk.attribute(node.proto, "value", 0.0))) > low.limit:
             sizes[node.outputs[0]] = fill
@@ -67,7 +69,7 @@ def guard_constants(constraints: Constraints, facts: Facts, ranges: Ranges | Non
             for name in constraints.rounded_by(node)
             if name in causes
             and not (name in offsets and sizes[name] < 1)
-            and not (node.op in PRODUCTS and _measured_to_fit(name, graph, low, ranges))
+            and not (node.op in PRODUCTS and name not in reachable.ends and _measured_to_fit(name, graph, low, ranges))
         ]
         if met:
             constraints.node(node, causes[met[0]])
@@ -78,18 +80,13 @@ def guard_constants(constraints: Constraints, facts: Facts, ranges: Ranges | Non
             if size is not None:
                 causes[node.outputs[0]] = constraints.values[node.outputs[0]] = constraint
                 sizes[node.outputs[0]] = size
-                guessed.add(node.outputs[0])
-        for output in filter(graph.is_fp32, node.outputs):
-            inputs = [name for name in contents(graph, node, output) if graph.is_fp32(name)]
-            folded = node.op not in LOOKUPS and all(name in sizes and name not in guessed for name in inputs)
-            if output in causes or not inputs or not (met or folded):
-                continue
-            size = _estimate(graph, node, inputs, sizes)
-            if size is None:
+        for output in filter(graph.is_fp32, node.outputs if met or node.outputs[0] in folded else ()):
+            size = reachable.peak(output)
+            if math.isinf(size) and met:
+                size = _estimate(graph, node, output, sizes)
+            if output in causes or math.isinf(size):
                 continue
             sizes[output] = size
-            if not folded:
-                guessed.add(output)
             if fault := unfit(size, low):
                 text = (
                     f"'{output}', computed from constants, is near {format_number(size)}; {against_limit(fault, low)}."
@@ -143,22 +140,24 @@ def _measured_to_fit(name: str, graph: Graph, low: LowType, ranges: Ranges | Non
     return peak is not None and peak > 0 and not unfit(2 * peak, low) and not unfit(peak, low)
 
 
-def _estimate(graph: Graph, node: Node, inputs: list[str], sizes: dict[str, float]) -> float | None:
+def _estimate(graph: Graph, node: Node, output: str, sizes: dict[str, float]) -> float:
+    """The output's rough magnitude. Infinite where there is no telling."""
+    inputs = list(filter(graph.is_fp32, contents(graph, node, output)))
     peaks = [sizes.get(name, 1.0) for name in inputs]
-    if node.op in _FORGETS or node.op_type.endswith(("Attention", "Normalization", "GroupNorm")):
-        return None
+    if not inputs or node.op in _FORGETS or node.op_type.endswith(("Attention", "Normalization", "GroupNorm")):
+        return math.inf
     if node.op in _CLAMPS:  # A huge bound is rarely reached, so it says nothing about the output.
         free = [peak for name, peak in zip(inputs, peaks) if name not in graph.constants]
         return max(free or peaks)
     if node.op in _MULTIPLIES or node.op == "Div":
         if node.op == "Div" and not peaks[-1]:
-            return None
+            return math.inf
         size = peaks[0] / peaks[-1] if node.op == "Div" else math.prod(peaks[:2])
         if node.op not in PRODUCTS and size < 1 and any(_is_raw_input(graph, name) for name in inputs):
-            return None  # Scaling an input down, as from 32-bit audio, brings it into range.
+            return math.inf  # Scaling an input down, as from 32-bit audio, brings it into range.
         return max([size, *peaks[2:]])
     if node.op == "Reciprocal":
-        return 1 / peaks[0] if peaks[0] else None
+        return 1 / peaks[0] if peaks[0] else math.inf
     return math.sqrt(peaks[0]) if node.op == "Sqrt" else max(peaks)
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from ....model.graph import Graph, Node
 from ....model.scopes import mention
+from ....proof import ProvedRanges
 from ....targets.lowtype import LowType
 from ....targets.op_table import SHAPE_READERS
 from ....targets.target import Target
@@ -26,6 +27,7 @@ class Constraints:
     lowerings: dict[int, Lowering]
     may_overflow: frozenset[str]  # Values inside regions whose overflow does not change the result.
     unscaled: Mapping[str, str]  # For an out-of-range value, a clause that says why it is not rescaled.
+    proved: Callable[[], ProvedRanges]  # Proving reads the weights, so it waits until a guard needs it.
     nodes: dict[int, Constraint] = field(default_factory=dict)
     values: dict[str, Constraint] = field(default_factory=dict)  # Those that must not be stored in the low type.
 

@@ -3,13 +3,15 @@
 from ....model import walk
 from ....model.graph import Node
 from ....model.ranges import Ranges
-from ....targets.intermediates import WORDS, Intermediate
+from ....targets.intermediates import PROJECTING_ATTENTION, WORDS, Intermediate
 from ....targets.lowtype import HEADROOM
+from ....targets.op_table import ELEMENTWISE, MOVES, PRODUCTS
 from ....text import format_number
 from .activations import LARGE_LOGIT
 from .constants import against_headroom
 from .constraints import Constraint, Constraints
 
+_CARRIES = MOVES | ELEMENTWISE
 _STATE_STEP = 1 / 4  # An LSTM's cell state changes by less than 1 per step, so a coarser spacing stalls it.
 
 
@@ -19,10 +21,24 @@ def guard_intermediates(constraints: Constraints, ranges: Ranges) -> None:
         peaks = ranges.insides.get(walk.first_output(node.proto), {})
         if text := intermediate_overflow(constraints, node, ranges, HEADROOM):
             constraints.node(node, Constraint("range_overflow", text))
-        elif peaks.get("logits", 0) > LARGE_LOGIT:  # Even with fp32 scores, the queries and keys are rounded.
-            constraints.node(node, _too_coarse(constraints, "logits", peaks["logits"]))
         elif node.op == "LSTM" and node.op in stored_low and low.step(peaks.get("state", 0)) >= _STATE_STEP:
             constraints.node(node, _too_coarse(constraints, "state", peaks["state"]))
+
+
+def guard_large_logits(constraints: Constraints, ranges: Ranges) -> None:
+    """Even with fp32 scores, rounded queries and keys would move them. So those stay fp32 from their layers on."""
+    graph, seen = constraints.graph, set[str]()
+
+    def is_layer(name: str) -> bool:
+        return name in graph.producer and graph.producer[name].op in PRODUCTS
+
+    for node in graph.nodes if ranges.insides else ():
+        if (peak := ranges.insides.get(walk.first_output(node.proto), {}).get("logits", 0)) > LARGE_LOGIT:
+            constraints.node(node, _too_coarse(constraints, "logits", peak))
+            text = f"It feeds {constraints.mention(node)}, whose scores reach {format_number(peak)}"
+            constraint = Constraint("lost_precision", f"{text}, and {constraints.low.name} would blur them.")
+            operands = [name for name in node.inputs[:2] if not is_layer(name)] * (node.op != PROJECTING_ATTENTION)
+            constraints.path(operands, lambda one, name: one.op in _CARRIES and not is_layer(name), seen, constraint)
 
 
 def intermediate_overflow(constraints: Constraints, node: Node, ranges: Ranges, headroom: float = 1) -> str | None:

@@ -2,11 +2,8 @@
 
 from ....model.elements import numpy_type
 from ....model.graph import Graph, Node
-from ....model.ranges import Ranges
-from ....model.shapes import proved_shapes
 from ....model.types import element_type
 from ....targets.op_table import PRODUCTS
-from ....text import format_number
 from ..legality import SETTINGS
 from .constraints import Constraint, Constraints
 
@@ -80,20 +77,3 @@ def guard_shapes_and_indexes(constraints: Constraints) -> None:
             for name in constraints.upstream([start], lambda producer, _: producer.op not in PRODUCTS, seen):
                 if name not in graph.producer or graph.producer[name].op not in PRODUCTS:
                     constraints.producer(name, Constraint("shape_arithmetic", text))
-
-
-def guard_wide_casts(constraints: Constraints, ranges: Ranges | None) -> None:
-    graph, low = constraints.graph, constraints.low
-    for node in graph.nodes:
-        if node.op not in ("Cast", "CastLike") or not graph.is_fp32(node.outputs[0]):
-            continue
-        code = element_type(graph.types.get(node.inputs[0]))
-        if not code or _kind(graph, node.inputs[0]) not in ("i", "u") or numpy_type(code).itemsize == 1:
-            continue
-        peak = ranges.peak(node.outputs[0]) if ranges else None
-        if fixed := graph.derived(proved_shapes).integers.get(node.inputs[0]):  # A static size, such as a head's.
-            peak = max(map(abs, fixed))
-        if peak is None or peak * 2 > low.whole:
-            size = "has no known range" if peak is None else f"reaches {format_number(peak)}"
-            text = f"The integer '{node.inputs[0]}' {size}; {low.name} counts exactly only to {low.whole:,}."
-            constraints.node(node, Constraint("integer_range", text))

@@ -7,7 +7,7 @@ from ....passes import PASSES
 from ....passes.repair import Repair
 from .constraints import Constraint, Constraints
 
-FROM_RANGES = ("range_overflow", "range_underflow", "lost_precision")
+FROM_RANGES = ("range_overflow", "range_underflow", "lost_precision", "unmeasured")
 
 
 class Recorded(NamedTuple):
