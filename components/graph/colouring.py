@@ -14,6 +14,7 @@ from ..work.bench import Bench
 from ..work.jobs import mixed
 
 ADDED = Shade("added Cast", "#f3e8ff")
+_AMPLE = 256  # Times that a peak fits.
 _UNDECIDED = Shade("nothing to decide", PALE, always=False)
 
 
@@ -85,13 +86,11 @@ def blame(bench: Bench) -> Colouring:
     return Colouring(legend, shades, origin(found.comparison).replace("emulated", "Emulated", 1))
 
 
-def peak_of(
-    ranges: core.Ranges, node: core.Node, exponents: Mapping[str, int] = {}, ceilings: Mapping[str, float] = {}
-) -> float | None:
-    """The largest activation that the node reads or writes, each times 2 to its exponent and at most its ceiling."""
-    peaks = {name: peak for name in (*node.inputs, *node.outputs) if (peak := ranges.peak(name)) is not None}
-    repaired = (min(peak * 2.0 ** exponents.get(name, 0), ceilings.get(name, math.inf)) for name, peak in peaks.items())
-    return max(repaired, default=None)
+def peak_of(ranges: core.Ranges, node: core.Node) -> float | None:
+    """The largest activation that the node reads or writes."""
+    return max(
+        (peak for name in (*node.inputs, *node.outputs) if (peak := ranges.peak(name)) is not None), default=None
+    )
 
 
 def ceilings_of(plan: core.Plan) -> dict[str, float]:
@@ -119,26 +118,31 @@ def scales_of(plan: core.Plan) -> dict[str, float]:
 
 
 def headroom(bench: Bench) -> Colouring:
+    """What is proved needs no run, so it shows at once."""
     plan, ranges = bench.plan, bench.inputs.ranges
+    measured = (f"exceeds {plan.dtype}", f"< {internal.THIN}× spare", f"< {_AMPLE}×", "more")
     legend = (
-        *map(Shade, (f"exceeds {plan.dtype}", "< 4× spare", "< 64×", "more"), (*HEAT[:3], HEAT[4])),
+        *map(Shade, measured, (*HEAT[:3], HEAT[4])),
         Shade("vanishes", palette.BLUE, always=False),
+        Shade("proved to fit", palette.MINT),
         Shade("no figure", PALE, always=False),
     )
-    if ranges is None:
-        return _unmeasured(bench, "ranges", "Not measured yet")
-    thresholds = (math.nextafter(plan.limit, math.inf), plan.limit / 4, plan.limit / 64)
-    shades, rescaled, ceilings = {}, _exponents(plan), ceilings_of(plan)
+    shades, rooms, rescaled = {}, plan.headroom(ranges), _exponents(plan)
     for node in plan.graph_nodes:
-        exponents = rescaled.get(node.id, {})
-        if node.id in plan.nodes and (peak := peak_of(ranges, node, exponents, ceilings)) is not None:
-            written = ranges.peak(node.outputs[0]) if node.outputs else None
-            written = written and written * 2.0 ** exponents.get(node.outputs[0], 0)
-            vanishes = written is not None and 0 < written < plan.smallest and peak <= plan.limit
-            shades[node.id] = 4 if vanishes else _bin(peak, thresholds)
+        if (room := rooms.get(node.id)) is None or room.status == "unknown":
+            continue
+        written = ranges.peak(node.outputs[0]) if ranges and node.outputs else None
+        written = written and written * 2.0 ** rescaled.get(node.id, {}).get(node.outputs[0], 0)
+        spare = 3 if room.status == "proved" else 3 - _bin(room.times or math.inf, (_AMPLE, internal.THIN, 1))
+        shades[node.id] = (
+            4 if spare and written and written < plan.smallest else 5 if room.status == "proved" else spare
+        )
+    if ranges is None:
+        rest = "measuring the rest…" if bench.jobs.awaits("ranges") else "the rest is not measured yet"
+        return Colouring(legend, shades, f"Proved from the weights; {rest}", "ranges")
     inputs = bench.inputs.provenance if bench.inputs.synthetic else "your"
-    repaired = ", after repairs" * bool(rescaled or ceilings)
-    return Colouring(legend, shades, f"fp32 on {inputs} inputs{repaired}; limit {number(plan.limit)}")
+    repaired = ", after repairs" * bool(rescaled or ceilings_of(plan))
+    return Colouring(legend, shades, f"Proved, or fp32 on {inputs} inputs{repaired}; limit {number(plan.limit)}")
 
 
 def time(bench: Bench) -> Colouring:

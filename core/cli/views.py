@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from .. import format_bound, format_count, format_error, format_number, format_share, format_size, internal
@@ -68,13 +68,11 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         say(f"{'There are more. ' * (len(groups) > _REASONS)}--save-plan and --report give every node's reason.")
 
 
-def _show_thin(nodes: Sequence[str], plan: core.Plan) -> None:
-    if nodes:
-        rooms, more = plan.headroom(), f", and {len(nodes) - _REASONS:,} more" * (len(nodes) > _REASONS)
-        listed = (
-            f"{named(plan, node)} at {internal.format_headroom(rooms[node].times or 0)}" for node in nodes[:_REASONS]
-        )
-        say(f"Thin headroom, so larger inputs may overflow: {', '.join(listed)}{more}.")
+def _show_thin(nodes: Mapping[str, float], plan: core.Plan) -> None:
+    listed = [f"{named(plan, node)} at {internal.format_headroom(times)}" for node, times in nodes.items()]
+    if listed:
+        more = f", and {len(listed) - _REASONS:,} more" * (len(listed) > _REASONS)
+        say(f"Thin headroom, so larger inputs may overflow: {', '.join(listed[:_REASONS])}{more}.")
 
 
 def _show_repairs(plan: core.Plan) -> None:

@@ -261,7 +261,7 @@ class Plan:
 
     def headroom(self, ranges: Ranges | None = None) -> Mapping[str, Headroom]:
         """By id, whether each of `nodes` is proved to fit the low type. `ranges` stand in for the plan's own."""
-        is_own = ranges is None or ranges is self.ranges
+        is_own = ranges is None or ranges == self.ranges
         return MappingProxyType(self._rules.derived(node_headroom) if is_own else node_headroom(self._rules, ranges))
 
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:

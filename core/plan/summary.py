@@ -22,7 +22,7 @@ class Safety(Record):
     measured: int
     unknown: int
     least_headroom: float | None  # Of the measured nodes: how many times the largest peak fits.
-    thin: tuple[str, ...]  # The measured nodes with little headroom, the least first.
+    thin: dict[str, float]  # By id, the same for the nodes that have little, the least first.
     sentence: str
 
 
@@ -114,7 +114,7 @@ def _safety(plan: Plan) -> Safety | None:
         **{status: counts[status] for status in ("proved", "measured", "unknown")},
         heavy_proved=sum(heavy),
         least_headroom=least if least < math.inf else None,
-        thin=tuple(sorted((node for node in measured if rooms[node].is_thin), key=measured.__getitem__)),
+        thin={node: measured[node] for node in sorted(measured, key=measured.__getitem__) if rooms[node].is_thin},
         sentence=" ".join(parts),
     )
 

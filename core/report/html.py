@@ -48,7 +48,6 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
         plan=plan,
         target=TARGET_LABELS[plan.target],
         summary=summarise(plan),
-        rooms=plan.headroom(),
         run=comparison,
         verdict=_verdict(comparison),
         warnings=[without_flags(warning) for warning in plan.warnings[:NODES_LISTED]],

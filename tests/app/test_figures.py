@@ -157,6 +157,15 @@ def test_cost_never_runs_below_zero_and_no_label_covers_a_point(costs):
     assert labelled == (stacked if len(costs) == 4 else [("t", point.label) for point in points])
 
 
+def test_what_is_proved_shows_in_the_colouring_and_the_inspector():
+    app = opened(ROOT / "sample_models" / "overflow_transformer")
+    found = COLOURINGS["Headroom"](app.bench)
+    assert found.legend[found.shades["/head/MatMul"]].label == "proved to fit"
+    assert "no input can overflow" in app.run().words
+    words = app.type("search", "/head/MatMul").words
+    assert "No input takes its values past" in words and "on any input" in words
+
+
 def test_a_saturated_sentinel_is_not_shown_as_an_overflow(tmp_path):
     case = shutil.copytree(ROOT / "tests" / "cases" / "mask_finfo_min", tmp_path / "case")
     np.savez(case / "inputs.npz", **{**np.load(case / "inputs.npz"), "keep": np.tri(4, dtype=np.float32)})

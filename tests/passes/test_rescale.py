@@ -249,3 +249,21 @@ def test_an_old_model_is_rescaled_exported_and_blamed(build, export):
     plan = check(build(proto), {"x": X}, export, muls=1)
     found = core.blame(plan, core.load_inputs(plan.model, {"x": X}), device="cpu")
     assert 1e-4 < found.node_errors["h"].error < 1e-3
+
+
+def test_free_headroom_adds_no_work_and_spares_small_values(build):
+    """The runtime drops a Mul by 1, so no scale may go into it."""
+    body = "h = MatMul(x, loud) s = Sigmoid(x) k = Mul(s, one) g = Mul(h, k) y = MatMul(g, quiet)"
+    model = build(graph(body), loud=W * 2000, quiet=W / 2000, one=1.0)
+    plan, inputs = with_ranges(model, {"x": X})
+    unscaled = plan.edit(repair="off")
+    assert plan.repairs[0].reason.startswith("For headroom") and "one" not in plan.repairs[0].constants
+    assert core.summarise(plan).kernels == core.summarise(unscaled).kernels
+    assert plan.headroom()["g"].times > 1000 > 64 > unscaled.headroom()["g"].times
+    errors = [core.compare(one, inputs, device="cpu").error for one in (plan, unscaled)]
+    assert errors[0] < 1.05 * errors[1]
+    # One quiet row stops it. So does a lesser one on a target that flushes subnormal values to zero.
+    for quiet, target in ((1e-6, "cuda"), (1e-4, "webgpu")):
+        rows = X * np.float32([[1]] * 5 + [[quiet]])
+        assert with_ranges(model, {"x": rows}, target=target)[0].repairs == ()
+    assert with_ranges(model, {"x": rows})[0].repairs

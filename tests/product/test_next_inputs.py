@@ -199,8 +199,9 @@ def test_a_table_entry_that_is_taken_from_a_near_value(body, build, tmp_path):
 
 def test_embeddings_are_no_such_tables(build):
     text = """g (int64[6] ids, int64[6] at) => (float[6,8] y) {
-        a = Gather(words, ids) b = Gather(places, at) s = Add(a, b) y = MatMul(s, w) }"""
-    plan = core.resolve(build(text, words=normal(99, 8), places=normal(50, 8), w=W))
+        a = Gather(words, ids) b = Gather(places, at) s = Add(a, b)
+        c = Cast<to=1>(s) n = Mul(gain, c) d = Sub(n, s) y = MatMul(d, w) }"""
+    plan = core.resolve(build(text, words=normal(99, 8), places=normal(50, 8), gain=normal(8), w=W))
     assert low(plan) == set(plan.nodes)
 
 

@@ -15,8 +15,11 @@ def test_minilm_halves_with_every_heavy_node_low(tmp_path):
     written = core.convert(model, tmp_path / "minilm.onnx")
     assert written.plan.digest == plan.digest and written.comparison.passed
     assert core.summarise(plan).heavy_low == 48 and written.notes == ()
+    assert core.summarise(written.plan).safety.heavy_proved == 48
     assert written.size_bytes <= 0.55 * model.size_bytes
     assert core.compare_file(model, written.path, core.load_inputs(model, padded), device="cpu").error <= 3e-3
+    measured = core.measure_ranges(model, core.load_inputs(model, padded)).peaks
+    assert all(peak <= (plan.value(name).proved or peak) for name, peak in measured.items())
     # Its mask constant is the lowest fp32 value.
     forced = plan.edit(repair="off", overrides=[core.Override("*", "always")])
     assert core.compare(forced, inputs, device="cpu").passed is False

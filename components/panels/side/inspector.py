@@ -9,6 +9,7 @@ from typing import Literal
 import streamlit as st
 
 import core
+from core import internal
 
 from ... import actions, palette, state, text, widgets
 from ...graph.cache import outline_of
@@ -43,6 +44,32 @@ def _gauge(before: float, scale: float, ceiling: float, plan: core.Plan) -> Html
     return tag("div.gauge", tag("div.scale", tag("i", style=f"left:{place:.0%}")), words)
 
 
+def _proof(peak: float, scale: float, plan: core.Plan) -> Html | None:
+    """Nothing for a range so wide that it says nothing."""
+    scaled = f" → {text.number(peak * scale)}" * (scale != 1)
+    return tag("div.dim", f"At most {text.number(peak)}{scaled} on any input") if peak < plan.limit * 1e6 else None
+
+
+def _safety(bench: Bench, node: core.Node) -> Html | None:
+    plan, room = bench.plan, bench.plan.headroom(bench.inputs.ranges).get(node.id)
+    if room is None or node.op_type == "Constant":
+        return None
+    if room.status == "proved":
+        return quiet(
+            tag("b", "Proved. "), f"No input takes its values past {text.number(room.peak)}, which fits {plan.dtype}."
+        )
+    if room.status == "unknown":
+        return quiet(tag("b", "Unknown. "), f"Its values are neither proved to fit {plan.dtype} nor measured.")
+    if room.times is None:
+        return quiet(tag("b", "Measured. "), "Its values are zero or carry a mask, and are not proved to fit.")
+    spare = f"{internal.format_headroom(room.times)} headroom" if room.times >= 1 else "no headroom"
+    is_thin = room.is_thin and plan.nodes[node.id].is_low
+    words = (
+        f"It has {spare} in {plan.dtype} on the inputs that were tried" + ", so larger ones may overflow it" * is_thin
+    )
+    return quiet(tag("b", "Measured. "), f"{words}.")
+
+
 def _values(bench: Bench, node: core.Node) -> Html:
     plan, ranges, ceilings, rows = bench.plan, bench.inputs.ranges, ceilings_of(bench.plan), []
     for role, names in (("in", node.inputs), ("out", node.outputs)):
@@ -54,7 +81,8 @@ def _values(bench: Bench, node: core.Node) -> Html:
             kind = "weight" if value.constant and is_float else "const" if value.constant else role
             gauge = is_float and peak is not None and _gauge(peak, value.scale, ceilings.get(name, math.inf), plan)
             about = tag("div.dim", f"{value.dtype or 'unknown type'} · {text.shape(value.shape)}")
-            body = tag("div", tag("code", text.tail(name, 42), title=name), about, gauge)
+            proof = is_float and value.proved is not None and _proof(value.proved, value.scale, plan)
+            body = tag("div", tag("code", text.tail(name, 42), title=name), about, gauge, proof)
             rows.append(tag("div.value", tag("small", kind), body))
         if len(named) > VALUES_LISTED:
             rows.append(quiet(f"and {len(named) - VALUES_LISTED} more"))
@@ -152,8 +180,8 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     node = outline.nodes[outline.index[focus]]
     if len(ids) > 1:
         _stepper(bench, ids, focus)
-    region = core.explain_region(bench.plan, node.id)
-    text.show(_decision(bench, node), _context(bench.plan, node, region), _local_error(bench, node))
+    region, notes = core.explain_region(bench.plan, node.id), (_safety(bench, node), _local_error(bench, node))
+    text.show(_decision(bench, node), _context(bench.plan, node, region), *notes)
     _repairs(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
     with st.container(horizontal=True, gap="xsmall"):
         widgets.button("Same node in every layer", "twins", actions.select_twins, shortcut="L", size="small")
@@ -197,6 +225,16 @@ def _offer_freezing(plan: core.Plan) -> None:
         widgets.button("Freeze them", "freeze_weights", freeze, help=about, size="small")
 
 
+def _overflow(summary: core.Summary) -> None:
+    if safety := summary.safety:
+        text.show(tag("h5", "Can it overflow?"), quiet(safety.sentence))
+    if safety and safety.thin:
+        with st.container(horizontal=True, wrap=False):
+            words = f"{count(len(safety.thin), 'node')} with under {internal.THIN}×, which larger inputs may overflow."
+            text.show(tag("b", "Thin headroom"), quiet(words))
+            buttons.show_nodes("Show", "thin", tuple(safety.thin))
+
+
 def _overview(bench: Bench) -> None:
     plan = bench.plan
     if not plan.nodes:
@@ -208,6 +246,7 @@ def _overview(bench: Bench) -> None:
     _offer_freezing(plan)
     if edits.lowers_nothing(plan):
         text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))
+    _overflow(bench.summary)
     _all_repairs(plan)
     groups = core.fp32_groups(plan)
     low = " or ".join(plan.low_types)

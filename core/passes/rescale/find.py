@@ -10,7 +10,7 @@ from ...model.ranges import Ranges
 from ...proof import proved_ranges
 from ...regions import find_regions
 from ...regions.view import RuntimeView
-from ...targets.lowtype import AMPLE_HEADROOM, HEADROOM, LowType
+from ...targets.lowtype import HEADROOM, LowType
 from ...targets.op_table import MOVES, PRODUCTS
 from ...text import format_count, format_number
 from .. import masks
@@ -67,7 +67,7 @@ def find_rescales(context: Context, ranges: Ranges, *, tiny: bool) -> tuple[list
         return [], {}
     equations = ScaleEquations(graph, masks.masked_scores(graph, facts))
     quiet = AMPLE_QUIET if context.target.keeps_subnormals else AMPLE_QUIET_IF_FLUSHED
-    taker = HeadroomTaker(equations, replace(check, quiet=quiet, headroom=AMPLE_HEADROOM), proved, thin)
+    taker = HeadroomTaker(equations, replace(check, quiet=quiet), proved, thin)
     finder = _ExponentSolver(equations, check, unfit, taker)
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.fixes for rescale in found))

@@ -8,6 +8,7 @@ import math
 from collections.abc import Iterator
 
 from ...proof import ProvedRanges, room_for
+from ...regions.view import RuntimeView
 from ...targets.lowtype import AMPLE_HEADROOM
 from .scale_check import ScaleCheck
 from .stretches import ScaleEquations
@@ -51,14 +52,26 @@ class HeadroomTaker:
         return room_for(self.proved.peak(name), self.check.low) - exponents.get(name, 0)
 
     def _move(self, stretch: Form, exponents: dict[str, int]) -> None:
-        if any(name in self.equations.pinned and not exponents.get(name) for name in stretch):  # It would add a Mul.
+        if not self._is_free(stretch, exponents):
             return
         carriers, step = self.equations.carriers(stretch), math.lcm(*(one.denominator for one in stretch.values()))
         for shift in sorted({shift // step * step for shift in self._shifts(stretch, exponents)}):
             moved = {name: exponents.get(name, 0) + int(times * shift) for name, times in stretch.items()}
+            raised = (name for name, times in stretch.items() if times < 0 and name not in self.check.in_fp32)
+            if any(self._proof_shift(name, moved) < 0 for name in raised):  # Headroom would only move elsewhere.
+                continue
             if not self.check.to_values(moved) and not self.check.to_weights(carriers, exponents | moved):
                 exponents |= moved
                 return
+
+    def _is_free(self, stretch: Form, exponents: dict[str, int]) -> bool:
+        """Whether it adds no Mul, and leaves equal the values that the runtime computes once, such as x and x * 1."""
+        view = self.equations.graph.derived(RuntimeView)
+        return not any(
+            (name in self.equations.pinned and not exponents.get(name))
+            or any(stretch.get(alias) != times for alias in view.names(view.name(name)))
+            for name, times in stretch.items()
+        )
 
     def _shifts(self, stretch: Form, exponents: dict[str, int]) -> Iterator[int]:
         """Those that prove a value to fit. While a large value stays unproved, also each on the way to `_AIM`."""

@@ -36,7 +36,6 @@ class ScaleCheck:
     low: LowType
     in_fp32: frozenset[str]  # The values that are never stored in the low type.
     quiet: float = _QUIET
-    headroom: float = HEADROOM  # What a value that is scaled up must keep.
 
     def __post_init__(self) -> None:
         self.laws = self.graph.derived(laws)
@@ -55,7 +54,7 @@ class ScaleCheck:
         if exponent > 0:
             if peak is None:
                 return f"the inputs do not show how large '{name}' gets"
-            return f"'{name}' would overflow" if peak * 2.0**exponent * self.headroom > low.limit else None
+            return f"'{name}' would overflow" if peak * 2.0**exponent * HEADROOM > low.limit else None
         readers = [self.laws.get(node.index) for node in graph.readers.get(name, ())]
         if None in readers and exponent < _LEAST_INTO_A_FUNCTION:
             return f"the small values in '{name}' would lose their digits"

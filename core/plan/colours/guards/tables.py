@@ -7,10 +7,11 @@ from ....model.graph import Graph, Node
 from ....model.shapes import proved_shapes
 from ....proof import ProvedRanges
 from ....regions.view import RuntimeView
-from ....targets.op_table import PRODUCTS, SELECTS
+from ....targets.op_table import LOOKUPS, PRODUCTS, SELECTS
 from .activations import CANCELLATION
 from .constraints import Constraint, Constraints, contents
 
+_BOOL = "tensor(bool)"
 _LEAST_EMBEDDING = 8  # Shorter rows hold numbers that each matter. Longer ones hold features, whose errors average out.
 
 
@@ -24,29 +25,26 @@ def guard_tables(constraints: Constraints, facts: Facts, reachable: ProvedRanges
             continue
         data = [name for name in contents(graph, node, result) if graph.is_fp32(name)]
         entries = [name for name in data if name in tables]
-        if entries and node.op in ("Add", "Sub", "Sum") and learned.isdisjoint(data) and _may_cancel(node, reachable):
-            text = f"An entry of '{tables[entries[0]]}' may nearly cancel in {constraints.mention(node)},"
-            constraint = Constraint(
-                "lost_precision", f"{text} which needs more digits than {constraints.low.name} has."
-            )
+        is_plain = entries and learned.isdisjoint(data)
+        if is_plain and node.op in ("Add", "Sub", "Sum") and _may_cancel(node, reachable):
+            text = f"An entry of '{tables[entries[0]]}' may nearly cancel in {constraints.mention(node)}, which needs"
+            constraint = Constraint("lost_precision", f"{text} more digits than {constraints.low.name} has.")
             constraints.node(node, constraint)
             constraints.path(entries, lambda _, name: name in tables, seen, constraint)
-        if (
-            entries
-            and all(math.isfinite(reachable.peak(name)) or name in tables for name in data)
-            and learned.isdisjoint(data)
-        ):
+        if is_plain and all(name in tables or math.isfinite(reachable.peak(name)) for name in data):
             tables.update(dict.fromkeys(node.outputs, tables[entries[0]]))
         elif result not in constant and (table := _looked_up(graph, facts, reachable, node, constant)):
             tables.update(dict.fromkeys(node.outputs, table))
-        elif node.op in PRODUCTS or not learned.isdisjoint(data):
+        elif node.op in PRODUCTS or (node.op in LOOKUPS and node.inputs[0] in constant) or not learned.isdisjoint(data):
             learned.update(node.outputs)
 
 
 def _looked_up(graph: Graph, facts: Facts, reachable: ProvedRanges, node: Node, constant: set[str]) -> str | None:
     """The table that the node picks numbers from, by an index or by a one-hot vector."""
-    makers = [graph.producer.get(name) for name in node.inputs]
-    is_one_hot = node.op in ("Mul", "MatMul") and any(maker and maker.op in ("OneHot", "Cast") for maker in makers)
+    makers = filter(None, map(graph.producer.get, node.inputs if node.op in ("Mul", "MatMul") else ()))
+    is_one_hot = any(
+        one.op == "OneHot" or (one.op == "Cast" and graph.types.get(one.inputs[0]) == _BOOL) for one in makers
+    )
     table = next((name for name in node.inputs[: 1 + is_one_hot] if name in constant), None)
     if not table or not (node.op in SELECTS or is_one_hot) or (table in facts.extents and facts.extents[table].levels):
         return None
