@@ -2,11 +2,14 @@
 
 import numpy as np
 
-from ..model.model import Model, Port
+from ..model.model import Model, Port, graph_of
+from ..targets.op_table import ops
 from .fit import Sample, numpy_dtype
 from .roles import cache_axes, is_cross_attention, role, signal_input, token_input, with_role
 
 SPEECH_RATE = 16_000
+_SEARCHES = ops("", "BeamSearch GreedySearch Sampling")
+_NEW_TOKENS = 8
 
 
 def growing_caches(model: Model) -> list[Port]:
@@ -66,6 +69,13 @@ def fill(model: Model, given: Sample, *, start_token: int = 0, rate: int = SPEEC
     def scalar(port: Port, value: int, count: int = 1) -> np.ndarray:
         return np.full((count, *[1] * len(port.shape or ()))[: 1 if port.shape is None else len(port.shape)], value)
 
+    def lengths(port: Port) -> np.ndarray | None:
+        if any(
+            node.op in _SEARCHES and node.inputs[1] == port.name for node in graph_of(model).readers.get(port.name, ())
+        ):
+            return scalar(port, length + _NEW_TOKENS)  # It counts the prompt too.
+        return None if "past" in port.name else scalar(port, length, batch)
+
     makers = {
         "mask": mask,
         "positions": positions,
@@ -73,7 +83,7 @@ def fill(model: Model, given: Sample, *, start_token: int = 0, rate: int = SPEEC
         "cache_position": lambda port: np.arange(past, past + new),
         "use_cache": lambda port: scalar(port, past > 0),
         "zeros": lambda port: np.zeros(() if port.shape == () else values.shape),
-        "length": lambda port: None if "past" in port.name else scalar(port, length, batch),
+        "length": lengths,
         "rate": lambda port: scalar(port, rate),
     }
     for port in model.inputs:

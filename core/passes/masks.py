@@ -30,6 +30,7 @@ _SHARE = 30000 / 65504  # The share of the low type's range for all masks on one
 _MARGIN = 100  # exp(-100) is negligible beside 1.
 _LEAST_FACTOR = 1 / 32  # A sentinel that is scaled down further may no longer mask.
 _COMPARES = ("Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual")
+_BEFORE_SOFTMAX = MOVES | {"Add", "Sub", "Mul", "Div", "Min", "Max", "ConstantOfShape"}
 # Fused attention ops, each with the position of its additive mask input.
 _ATTENTION_BIAS = {"Attention": 3, "com.microsoft.Attention": 5, "com.microsoft.MultiHeadAttention": 5}
 _ATTENTION_BIAS |= {"com.microsoft.GroupQueryAttention": 10}
@@ -57,6 +58,19 @@ def masked_input(graph: Graph, node: Node) -> tuple[str, int] | None:
     if at >= len(node.inputs) or not graph.is_fp32(node.inputs[at]):
         return None
     return node.inputs[at], walk.attribute(node.proto, "axis", -1)
+
+
+def before_softmax(graph: Graph) -> frozenset[str]:
+    """The scores, biases and masks that a Softmax takes, back to the layers that they come from."""
+    found = set[str]()
+    stack = [end[0] for node in graph.nodes if (end := masked_input(graph, node))]
+    while stack:
+        name = stack.pop()
+        node = graph.producer.get(name)
+        if name not in found and (name in graph.constants or (node and node.op in _BEFORE_SOFTMAX)):
+            found.add(name)
+            stack += filter(graph.is_fp32, node.inputs[: 1 if node.op == "Div" else None] if node else ())
+    return frozenset(found)
 
 
 def from_products(graph: Graph) -> frozenset[str]:

@@ -5,15 +5,14 @@ import math
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
-from ..model.graph import Graph, Node
+from ..model.graph import Node
 from ..model.ranges import Ranges
-from ..passes.masks import masked_input
+from ..passes.masks import before_softmax
 from ..proof import fits, proved_ranges
-from ..targets.op_table import MOVES, SHAPE_READERS
+from ..targets.op_table import SHAPE_READERS
 from .rules import Rules
 
 THIN = 16  # Less headroom than this is pointed out.
-_ON_A_MASKS_WAY = MOVES | {"Add", "Sub", "Mul", "Div", "Min", "Max", "ConstantOfShape"}
 _LARGEST_WHOLE = 2.0**31  # From here on, an integer's range is just its type's.
 
 
@@ -45,7 +44,7 @@ def node_headroom(rules: Rules, ranges: Ranges | None = None) -> Mapping[str, He
     """`ranges` stand in for those of the rules."""
     seen = rules.repaired.ranges_from(ranges.with_built_in()) if ranges else rules.seen
     graph, low, proved, maxima = rules.graph, rules.low, rules.proved(), rules.derived(proved_maxima)
-    masks = graph.derived(_masked)
+    masks = graph.derived(before_softmax)  # They are large on purpose if they hold a mask's fill.
 
     def of_node(node: Node) -> tuple[Literal["proved", "measured", "unknown"], float | None, float | None]:
         names = [name for at, name in enumerate(node.reads + node.writes) if at != SHAPE_READERS.get(node.op)]
@@ -72,16 +71,3 @@ def node_headroom(rules: Rules, ranges: Ranges | None = None) -> Mapping[str, He
         return "measured", max(peaks.values()), low.limit / telling if telling else None
 
     return {node: Headroom(*of_node(graph.nodes[index]), maxima.get(node)) for node, index in rules.listed.items()}
-
-
-def _masked(graph: Graph) -> set[str]:
-    """The values between a Softmax and the layers before it. They are large on purpose if they hold a mask's fill."""
-    found = set[str]()
-    stack = [end[0] for node in graph.nodes if (end := masked_input(graph, node))]
-    while stack:
-        name = stack.pop()
-        node = graph.producer.get(name)
-        if name not in found and (name in graph.constants or (node and node.op in _ON_A_MASKS_WAY)):
-            found.add(name)
-            stack += filter(graph.is_fp32, node.inputs if node else ())
-    return found

@@ -55,7 +55,8 @@ def test_a_node_is_proved_measured_or_unknown(model):
 
 
 def test_the_proved_maximum_is_the_sources_and_the_headroom_the_exports(build):
-    text = "g (float[4,8] x) => (float[4,8] y) { n = LayerNormalization(x, gain) h = MatMul(n, loud) y = MatMul(h, quiet) }"
+    body = "n = LayerNormalization(x, gain) h = MatMul(n, loud) y = MatMul(h, quiet)"
+    text = f"g (float[4,8] x) => (float[4,8] y) {{ {body} }}"
     plan, _ = with_ranges(build(text, gain=GAIN, loud=W * 1e4, quiet=W / 1e4), {"x": X})
     room = plan.headroom()["h"]
     assert room.status == "proved" and room.peak < 65504 < room.proved_max

@@ -205,6 +205,13 @@ def test_embeddings_are_no_such_tables(build):
     assert low(plan) == set(plan.nodes)
 
 
+def test_position_biases_are_no_such_table(build):
+    text = """g (float[6,8] x, int64[6,8] bucket, bool[8] keep) => (float[6,8] y) { h = MatMul(x, w)
+        b = Gather(biases, bucket) k = Where(keep, zero, fill) m = Add(b, k) s = Add(h, m) y = Softmax(s) }"""
+    plan = core.resolve(build(text, biases=normal(32), w=W, zero=0.0, fill=-1e4))
+    assert low(plan) == set(plan.nodes)
+
+
 _FRAMES = "f = Reshape(audio, frames) g = Mul(f, window)"
 
 
@@ -299,3 +306,10 @@ def test_a_search_ops_subgraphs_keep_their_names(op, options, build, tmp_path):
     x = normal(4, 8).astype(np.float16 if "io" in options else np.float32)
     ours = session(tmp_path / "o.onnx").run(["sequences"], {"x": x, "input_ids": prompt})
     np.testing.assert_array_equal(ours, session(source).run(["sequences"], {"x": normal(4, 8), "input_ids": prompt}))
+
+
+def test_a_search_op_gets_a_max_length_beyond_its_built_in_prompts(build, tmp_path):
+    proto = search_model("BeamSearch")
+    proto.graph.node[1].input[1:3] = "max_length", ""
+    proto.graph.input.append(onnx.helper.make_tensor_value_info("max_length", onnx.TensorProto.INT32, [1]))
+    assert core.convert(build(proto), tmp_path / "o.onnx").comparison.passed

@@ -5,6 +5,7 @@ import math
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....model.shapes import proved_shapes
+from ....passes.masks import before_softmax
 from ....proof import ProvedRanges
 from ....regions.view import RuntimeView
 from ....targets.op_table import LOOKUPS, PRODUCTS, SELECTS
@@ -26,7 +27,9 @@ def guard_tables(constraints: Constraints, facts: Facts, reachable: ProvedRanges
         data = [name for name in contents(graph, node, result) if graph.is_fp32(name)]
         entries = [name for name in data if name in tables]
         is_plain = entries and learned.isdisjoint(data)
-        if is_plain and node.op in ("Add", "Sub", "Sum") and _may_cancel(node, reachable):
+        # A Softmax is indifferent to how small a term is, so a table of position biases may cancel.
+        is_sum = node.op in ("Add", "Sub", "Sum") and result not in graph.derived(before_softmax)
+        if is_plain and is_sum and _may_cancel(node, reachable):
             text = f"An entry of '{tables[entries[0]]}' may nearly cancel in {constraints.mention(node)}, which needs"
             constraint = Constraint("lost_precision", f"{text} more digits than {constraints.low.name} has.")
             constraints.node(node, constraint)
