@@ -310,6 +310,6 @@ def test_a_search_ops_subgraphs_keep_their_names(op, options, build, tmp_path):
 
 def test_a_search_op_gets_a_max_length_beyond_its_built_in_prompts(build, tmp_path):
     proto = search_model("BeamSearch")
-    proto.graph.node[1].input[1:3] = "max_length", ""
+    proto.graph.node[1].input[1:3] = "max_length", "trap/c2"
     proto.graph.input.append(onnx.helper.make_tensor_value_info("max_length", onnx.TensorProto.INT32, [1]))
     assert core.convert(build(proto), tmp_path / "o.onnx").comparison.passed
