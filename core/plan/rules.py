@@ -13,7 +13,7 @@ from ..model.shapes import Sizes, typical_sizes
 from ..passes import PASSES
 from ..passes.pipeline import Repaired, repaired
 from ..passes.repair import Repair
-from ..proof import proved_ranges, reachable_ranges
+from ..proof import proved_ranges
 from ..regions import find_regions
 from ..regions.region import Region
 from ..targets.lowtype import LOW_TYPES, LowType, Precision, is_low
@@ -202,10 +202,7 @@ class Rules:
         colours = {index: classification.colour for index, classification in self.defaults.items()}
         rescaled = self.repaired.exponents.keys() - self.constraints.values.keys()
         bounded, ranges = self.repaired.bounded, self._repaired_ranges
-        reachable = reachable_ranges(self.graph, self.facts)
-        rounding = SafeRounding(
-            self.wiring, self.constraints, colours, self.regions, bounded, reachable, ranges, rescaled
-        )
+        rounding = SafeRounding(self.wiring, self.constraints, colours, self.regions, bounded, ranges, rescaled)
         return CastPlacer(self.wiring, self.regions, self.costs, rounding)
 
     def repairs_for(self, low: Collection[int]) -> tuple[Repair, ...]:

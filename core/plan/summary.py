@@ -101,7 +101,8 @@ def _safety(plan: Plan) -> Safety | None:
     if counts["proved"] == len(low):
         parts = [f"Proved from the weights: no input can overflow {'any of ' * (len(low) > 1)}the {nodes}."]
     elif counts["proved"]:
-        among = f", among them {sum(heavy):,} of the {format_count(len(heavy), 'heavy node')}" * any(heavy)
+        share = "all" if all(heavy) and heavy[1:] else f"{sum(heavy):,} of the"
+        among = f", among them {share} {format_count(len(heavy), 'heavy node')}" * any(heavy)
         parts = [f"Proved from the weights: no input can overflow {counts['proved']:,} of the {nodes}{among}."]
     else:
         parts = [f"No range could be proved for the {nodes}."]

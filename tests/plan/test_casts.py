@@ -43,10 +43,18 @@ def test_one_fp32_table_does_not_pull_every_layer_into_fp32(build, export):
     assert plan.nodes["v1"].reason.endswith("a Cast of 'turn' costs less than staying in fp32 would.")
 
 
-@pytest.mark.parametrize(("x", "lowered"), [(None, False), (normal(64, 64), True), (normal(64, 64) + 7, False)])
-def test_a_result_that_can_be_huge_is_rounded_early_only_if_inputs_show_that_it_fits(x, lowered, build):
-    text = """g (float[64,64] x) => (float[64,64] y) { h = MatMul(x, w) s = Slice(x, first, second) e = Exp(s)
-        d = Div(h, e) y = MatMul(d, w) }"""
+@pytest.mark.parametrize(
+    ("op", "x", "lowered"),
+    [
+        ("Softplus", None, False),
+        ("Softplus", normal(64, 64), True),
+        ("Softplus", normal(64, 64) + 5000, False),
+        ("Exp", normal(64, 64), False),  # The next input need only be a little larger.
+    ],
+)
+def test_a_result_that_can_be_huge_is_rounded_early_only_if_inputs_show_that_it_fits(op, x, lowered, build):
+    text = f"""g (float[64,64] x) => (float[64,64] y) {{ h = MatMul(x, w) s = Slice(x, first, second) e = {op}(s)
+        d = Div(h, e) y = MatMul(d, w) }}"""
     model = build(text, **CONSTANTS)
     plan = core.resolve(model) if x is None else with_ranges(model, {"x": x})[0]
     assert ("d" in low(plan)) == lowered

@@ -1,22 +1,24 @@
 """Which extra values may be rounded to save a Cast, beyond those that the follow rule rounds.
 
 A `never` node is often in fp32 because its output can be huge, as Exp's can. Lowering that output's consumers would
-round it after all. Such an unbounded value is rounded only if real inputs show that it fits with a wide margin.
+round it after all. Such an unbounded value is rounded only if real inputs show that it fits with a wide margin. Where
+a sample says little of the next input, as of an integer or the Exp of a raw input, it must be proved to fit.
 """
 
+import math
 from collections.abc import Collection, Mapping, Sequence
 
 from ...model.graph import Node
 from ...model.ranges import Ranges
-from ...proof import ProvedRanges
 from ...regions.region import Region
-from ...targets.op_table import BOUNDED, DELICATE, MOVES, POOLS, PRODUCTS, Colour
+from ...targets.op_table import BOUNDED, DELICATE, MOVES, POOLS, PRODUCTS, Colour, ops
 from ..colours.guards.constraints import Constraints
 from .follow import FollowRule
 from .wiring import End, Wiring
 
 _HEADROOM = 16  # A sum grows with its input's length, which the samples may not cover.
-_TAME_A_SIZE = PRODUCTS | {"Log", "Log1p"}
+_EXPLOSIVE = ops("Exp Expm1 Sinh Cosh Tan Reciprocal ReduceProd CumProd")
+_TAMING = PRODUCTS | BOUNDED | {"Log", "Log1p"}
 _HARMLESS = MOVES | POOLS | {"Relu", "LeakyRelu", "Clip", "LayerNormalization", "BatchNormalization"}
 
 
@@ -28,7 +30,6 @@ class SafeRounding:
         colours: Mapping[int, Colour],
         regions: Sequence[Region],
         bounded: Collection[int],
-        reachable: ProvedRanges,
         ranges: Ranges | None,
         rescaled: set[str],
     ) -> None:
@@ -38,8 +39,6 @@ class SafeRounding:
         self._in_regions = {index for region in regions for index in region.members}
         in_norms = {index for region in regions if region.statistics for index in region.statistics}
         self._unbounded: set[str] = set()
-        counted = {index for index, constraint in constraints.nodes.items() if constraint.code == "integer_range"}
-        from_integers: set[str] = set()  # A sample says nothing of how large these get.
         for index, colour in colours.items():
             node = graph.nodes[index]
             if (
@@ -51,15 +50,10 @@ class SafeRounding:
                 continue
             if colour == "never" or index in wiring.widenings or not self._unbounded.isdisjoint(node.reads):
                 self._unbounded.update(node.writes)
-            if index in counted or (node.op not in _TAME_A_SIZE and not from_integers.isdisjoint(node.reads)):
-                from_integers.update(
-                    name for name in node.writes if not reachable.fits(name, wiring.low) or index in counted
-                )
         if ranges and self._measured:
             limit = wiring.low.limit / _HEADROOM
-            self._unbounded = {
-                name for name in self._unbounded if ranges.peaks.get(name, wiring.low.limit) > limit
-            } - rescaled | from_integers
+            large = {name for name in self._unbounded if ranges.peaks.get(name, wiring.low.limit) > limit}
+            self._unbounded = (large - rescaled) | (self._unbounded & _volatile(constraints))
         else:
             self._unbounded |= constraints.values.keys()
 
@@ -89,3 +83,19 @@ class SafeRounding:
             if index in mixed or index in self._in_regions or node.op in _HARMLESS or index in self._wiring.sources:
                 kept.add(index)
         return kept
+
+
+def _volatile(constraints: Constraints) -> set[str]:
+    """The values that samples say little of: from wide integers, or from Exp and the like of what the caller scales."""
+    graph, found = constraints.graph, set[str]()
+    raw = set(filter(graph.is_fp32, graph.inputs))  # No norm or other limit stands between these and an input.
+    for index in constraints.lowerings:
+        node, held = graph.nodes[index], constraints.nodes.get(index)
+        written, is_raw = list(filter(graph.is_fp32, node.writes)), not raw.isdisjoint(constraints.rounded_by(node))
+        if is_raw and node.op not in BOUNDED:
+            raw.update(name for name in written if constraints.proved().peak(name) == math.inf)
+        if held and held.code == "integer_range":  # Even one that fits needs its digits.
+            found.update(written)
+        elif (is_raw and node.op in _EXPLOSIVE) or (node.op not in _TAMING and not found.isdisjoint(node.reads)):
+            found.update(name for name in written if not constraints.proved().fits(name, constraints.low))
+    return found
