@@ -21,10 +21,10 @@ def by_name(inputs):
 def special_token_model(build, special):
     """One token's embedding is large enough for the MatMul to overflow, and the norm after it then gives NaN."""
     table = normal(1000, 16)
-    table[special] *= 3000
+    table[special] *= 60
     text = f"""g ({TOKENS}) => (float[batch, seq, 16] y) {{
         e = Gather(table, input_ids) h = MatMul(e, w) n = LayerNormalization(h, gain) y = MatMul(n, v) }}"""
-    return build(text, table=table, w=normal(16, 16, scale=30), gain=np.ones(16, "f"), v=normal(16, 16, seed=1))
+    return build(text, table=table, w=normal(16, 16, scale=1500), gain=np.ones(16, "f"), v=normal(16, 16, seed=1))
 
 
 def words(ids):
@@ -39,7 +39,7 @@ def test_an_overflow_on_a_special_token_is_cured(special, gentle, build, tmp_pat
     assert core.compare(core.resolve(model), unseen, device="cpu").passed is False
     written = core.convert(model, tmp_path / "o.onnx", inputs=gentle)
     assert core.compare_file(model, written.path, unseen, device="cpu").error < 3e-3
-    assert core.summarise(written.plan).heavy_low == 2
+    assert core.summarise(written.plan).heavy_low == 2 and written.plan.ranges.built_in_peaks["h"] > 65504
     # The cure survives in a locked plan that is resolved anew.
     assert core.parse_plan(model, written.plan_json).edit().digest == written.plan.digest
 

@@ -135,7 +135,26 @@ def test_a_branch_that_the_sample_did_not_take(port, condition, first, later, is
     samples = ({"x": X, "flag": np.array(flag, dtype)} for flag in (first, later))
     for plan in assert_right(model, *samples, tmp_path):
         assert {"p", "q"} <= low(plan) and ("big" in low(plan)) == is_tried
-        assert is_tried or plan.nodes["big"].reason.startswith("No input took this part of If 'y'")
+        assert is_tried or plan.nodes["big"].reason.startswith("No input took a part of If 'y'")
+
+
+def test_what_an_untaken_branch_returns_is_unsafe_outside_it_too(build, tmp_path):
+    text = """g (float[6,8] x, float flag) => (float[6,8] y) { h = MatMul(x, benign_w) c = Greater(flag, hundred)
+        z = If(c) <then_branch = a () => (float[6,8] p) { p = MatMul(h, loud) },
+        else_branch = b () => (float[6,8] q) { q = MatMul(h, w) }>
+        s = Add(z, h) n = LayerNormalization(s, gain) y = MatMul(n, w) }"""
+    model = build(text, benign_w=W, w=W, loud=W * 5e4, gain=np.ones(8, "f"), hundred=100.0)
+    samples = ({"x": X, "flag": np.array(flag, "f")} for flag in (1, 200))
+    assert all(low(plan) == {"h", "q", "y"} for plan in assert_right(model, *samples, tmp_path))
+
+
+def test_a_loop_that_the_sample_did_not_enter(build, tmp_path):
+    text = """g (float[6,8] x, float go) => (float[6,8] y) { h = MatMul(x, benign_w) c = Greater(go, hundred)
+        z = Loop(two, c, h) <body = l (int64 i, bool on, float[6,8] old) => (bool still, float[6,8] new) {
+            still = Identity(on) new = MatMul(old, loud) }>
+        n = LayerNormalization(z, gain) y = MatMul(n, w) }"""
+    model = build(text, benign_w=W, w=W, loud=W * 400, gain=np.ones(8, "f"), hundred=100.0, two=np.int64(2))
+    assert_right(model, *({"x": X, "go": np.array(go, "f")} for go in (1, 200)), tmp_path)
 
 
 def test_a_branch_that_only_moves_data_needs_no_run(build, tmp_path):
@@ -151,11 +170,12 @@ def test_a_branch_that_only_moves_data_needs_no_run(build, tmp_path):
     [
         ("1,6,6", "m = Add(bias, s) p = Softmax(m) y = MatMul(p, h)"),
         ("6,6", "u = Unsqueeze(bias, first) d = Mul(s, half) m = Add(d, u) p = Softmax(m) y = MatMul(p, h)"),
+        ("1,6,6", "m = Add(s, bias) e = Exp(half) d = Div(m, e) p = Softmax(d) y = MatMul(p, h)"),
         ("1,6,6", "a = Add(bias, learned) m = Add(s, a) p = Softmax(m) y = MatMul(p, h)"),
         ("1,6,6", "m = Add(s, bias) l = LogSoftmax(m) p = Exp(l) y = MatMul(p, h)"),
         ("1,1,6,6", 'y = com.microsoft.MultiHeadAttention<num_heads=1>(h, h, h, "", "", bias)'),
     ],
-    ids=["added", "moved", "with a learned bias", "log softmax", "fused"],
+    ids=["added", "moved", "then scaled", "with a learned bias", "log softmax", "fused"],
 )
 def test_a_mask_from_the_caller_that_may_hold_the_lowest_float(shape, attend, build, tmp_path):
     text = f"""g (float[1,6,8] x, float[{shape}] bias) => (float[1,6,8] y) {{

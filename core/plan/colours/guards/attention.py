@@ -5,7 +5,7 @@ from ....model.graph import Graph, Node
 from ....passes.masks import from_products, masked_input
 from ....proof import ProvedRanges
 from ....targets import intermediates as fused
-from ....targets.op_table import ELEMENTWISE, MOVES, PRODUCTS, SHAPE_READERS
+from ....targets.op_table import ELEMENTWISE, MOVES, PRODUCTS
 from ....text import format_number
 from .activations import LARGE_LOGIT
 from .constraints import Constraint, Constraints, contents
@@ -55,11 +55,11 @@ def _mask_path(graph: Graph, start: str, reachable: ProvedRanges) -> list[str]:
 
 def _carries(graph: Graph, node: Node, name: str, reachable: ProvedRanges) -> bool:
     if node.op in ("Mul", "Div"):
-        is_factor = node.op == "Mul" or node.inputs[0] == name
-        return is_factor and reachable.peak(node.inputs[node.inputs[0] == name]) <= _LARGEST_FACTOR
+        is_first, has_scores = node.inputs[0] == name, name in graph.derived(from_products)
+        return is_first if node.op == "Div" else has_scores or reachable.peak(node.inputs[is_first]) <= _LARGEST_FACTOR
     if node.op == "Clip" and node.inputs[1:2] and reachable.peak(node.inputs[1]) < 2**15:
         return False
-    return node.op in _CARRY_A_MASK and node.op not in SHAPE_READERS
+    return node.op in _CARRY_A_MASK
 
 
 def guard_biased_scores(constraints: Constraints, facts: Facts) -> None:
