@@ -22,7 +22,7 @@ def test_minilm_with_an_override_leaves_the_workbench_with_fewer_kernels_than_fp
     tab.key("open_inputs").locator("input").fill(str(inputs))
     tab.fill("open_model", minilm())
     tab.drawn()
-    expect(tab.notice).to_contain_text("activation ranges on your inputs")
+    expect(tab.side).to_contain_text("among them all 48 heavy nodes. Measured only")
     tab.idle()
     expect(tab.side).to_contain_text("is saturated from 3.4e38")
     expect(tab.strip.locator(".kernels")).to_contain_text(re.compile(r"Kernels, est\.\s*12\d\s*vs 15\d"))
