@@ -2,6 +2,7 @@
 
 import decimal
 import math
+from collections import deque
 from collections.abc import Mapping
 from typing import Literal, NamedTuple
 
@@ -40,9 +41,20 @@ def proved_maxima(rules: Rules) -> dict[str, float]:
     return found
 
 
-def node_headroom(rules: Rules, ranges: Ranges | None = None) -> Mapping[str, Headroom]:
-    """`ranges` stand in for those of the rules."""
-    seen = rules.repaired.ranges_from(ranges.with_built_in()) if ranges else rules.seen
+def headroom_on(rules: Rules, ranges: Ranges | None) -> Mapping[str, Headroom]:
+    """By id, given these ranges of the source model. The workbench asks after every click, so results are kept."""
+    kept = rules.derived(_kept)
+    if (found := next((rooms for known, rooms in tuple(kept) if known is ranges), None)) is None:
+        kept.append((ranges, found := _headroom(rules, ranges)))
+    return found
+
+
+def _kept(_: Rules) -> deque[tuple[Ranges | None, Mapping[str, Headroom]]]:
+    return deque(maxlen=2)  # For the plan's own ranges, and those of the inputs in use.
+
+
+def _headroom(rules: Rules, ranges: Ranges | None) -> Mapping[str, Headroom]:
+    seen = ranges and rules.repaired.ranges_from(ranges.with_built_in())
     graph, low, proved, maxima = rules.graph, rules.low, rules.proved(), rules.derived(proved_maxima)
     masks = graph.derived(before_softmax)  # They are large on purpose if they hold a mask's fill.
 

@@ -30,7 +30,7 @@ from .colours.legality import CAST_FROM
 from .decide import Decision, assign, decide, with_weight_types
 from .file.schema import FORMAT
 from .file.writing import serialise
-from .headroom import Headroom, node_headroom
+from .headroom import Headroom, headroom_on
 from .options import IO, Options, RepairMode
 from .overrides import Override, winners
 from .repairing import make_rules
@@ -261,8 +261,7 @@ class Plan:
 
     def headroom(self, ranges: Ranges | None = None) -> Mapping[str, Headroom]:
         """By id, whether each of `nodes` is proved to fit the low type. `ranges` stand in for the plan's own."""
-        is_own = ranges is None or ranges == self.ranges
-        return MappingProxyType(self._rules.derived(node_headroom) if is_own else node_headroom(self._rules, ranges))
+        return MappingProxyType(headroom_on(self._rules, ranges or self.ranges))
 
     def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
         """Why no override can lower the node to `dtype`, which defaults to the plan's. None if one can."""

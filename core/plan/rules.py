@@ -76,7 +76,6 @@ class Rules:
         self.lowerings = self.wiring.lowerings
         self.has_ranges = ranges is not None and ranges.are_real
         self._repaired_ranges = self.repaired.ranges_from(ranges) if ranges and self.has_ranges else None
-        self.seen = ranges and self.repaired.ranges_from(ranges.with_built_in())  # On any inputs, made-up ones too.
         self.proved = functools.partial(proved_ranges, graph, self.facts)
         self.constraints = self._guarded()
         unaided = len(self.constraints.nodes)
@@ -99,7 +98,8 @@ class Rules:
             found.node(graph.nodes[self.index_of(node)], Constraint("constant_overflow", reason))
         for index, reason in self.repaired.added.items():
             found.node(graph.nodes[index], Constraint("repair", reason))
-        run_guards(found, self.facts, self._repaired_ranges, self.seen, lambda: self.sizes)
+        seen = self.ranges and self.repaired.ranges_from(self.ranges.with_built_in())
+        run_guards(found, self.facts, self._repaired_ranges, seen, lambda: self.sizes)
         return found
 
     def derived(self, compute: "Callable[[Rules], T]") -> T:

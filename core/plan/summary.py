@@ -10,7 +10,7 @@ from ..model.save import total_size
 from ..record import Record
 from ..targets.lowtype import BYTES
 from ..text import format_count, format_headroom
-from .headroom import node_headroom
+from .headroom import headroom_on
 from .plan import Plan, assignment_of, rules_of
 
 
@@ -92,7 +92,7 @@ def _safety(plan: Plan) -> Safety | None:
     low = [node for node in plan.graph_nodes if node.op != "Constant" and node.id in plan.nodes]
     if not (low := [node for node in low if plan.nodes[node.id].precision == "fp16"]):
         return None
-    rooms = rules_of(plan).in_type("fp16").derived(node_headroom)
+    rooms = headroom_on(rules_of(plan).in_type("fp16"), plan.ranges)
     counts = Counter(rooms[node.id].status for node in low)
     heavy = [rooms[node.id].status == "proved" for node in low if node.heavy]
     measured = {node.id: rooms[node.id].times or math.inf for node in low if rooms[node.id].status == "measured"}
