@@ -39,11 +39,8 @@ def with_interfaces(model: onnx.ModelProto) -> onnx.ModelProto:
         walk.replace(body.metadata_props, [entry for entry in body.metadata_props if entry.key != _KEY])
         ports = [port.name for port in (*body.input, *body.output)]
         # Another value may have such a name by now, as the low form of an output does.
-        _rename(
-            body,
-            {name: names.fresh(f"{name}_inner") for name in _defined(body) if name in wanted}
-            | dict(zip(ports, wanted)),
-        )
+        displaced = {name: names.fresh(f"{name}_inner") for name in _defined(body) if name in wanted}
+        _rename(body, displaced | dict(zip(ports, wanted)))
     for node in (node for graph in walk.graphs(model.graph) for node in graph.node):
         if any(held.name == "init_decoder" for held in node.attribute):
             _capture_alike(walk.bodies(node), names)

@@ -15,7 +15,7 @@ from .stretches import ScaleEquations
 from .system import Form, System
 
 _AIM = 4 * AMPLE_HEADROOM  # Where no proof is within reach, the headroom at which scaling stops.
-_DEEPEST = -24
+_DEEPEST = -24  # A proof that needs a lower exponent is out of reach.
 
 
 def lack_headroom(peaks: dict[str, float], proved: ProvedRanges, check: ScaleCheck) -> list[str]:
@@ -40,7 +40,7 @@ class HeadroomTaker:
         tried: set[str] = set()
         for name in self.names:
             form = system.form(name)
-            for free in sorted(form.keys() - tried, key=system.reach):
+            for free in sorted((free for free in form if free not in tried), key=system.reach):
                 if self._proof_shift(name, exponents) >= 0:
                     break
                 tried.add(free)

@@ -27,8 +27,8 @@ def guard_mask_inputs(constraints: Constraints, reachable: ProvedRanges) -> None
     result, so the mask stays fp32 as far as its Softmax.
     """
     graph = constraints.graph
-    for name in graph.inputs.keys() - graph.defaults:
-        if graph.is_fp32(name) and (found := _mask_path(graph, name, reachable)):
+    for name in filter(graph.is_fp32, graph.inputs):
+        if name not in graph.defaults and (found := _mask_path(graph, name, reachable)):
             text = f"The input '{name}' is added to scores as a mask, so it may hold the lowest float, which is -Inf"
             constraint = Constraint("mask_input", f"{text} in {constraints.low.name}.")
             for value in found:
@@ -37,8 +37,7 @@ def guard_mask_inputs(constraints: Constraints, reachable: ProvedRanges) -> None
 
 def _mask_path(graph: Graph, start: str, reachable: ProvedRanges) -> list[str]:
     """The values that carry the input. Empty unless it joins some scores and then a Softmax, and feeds no layer."""
-    learned, found, is_mask = graph.derived(from_products), {start: None}, False
-    queue = [start]
+    learned, found, queue, is_mask = graph.derived(from_products), {start}, [start], False
     for name in queue:
         for node in graph.readers.get(name, ()):
             end = masked_input(graph, node) if node.op != "Softmax" else None
@@ -48,7 +47,7 @@ def _mask_path(graph: Graph, start: str, reachable: ProvedRanges) -> list[str]:
                 return []
             elif _carries(graph, node, name, reachable):
                 outputs = [output for output in node.outputs if graph.is_fp32(output) and output not in found]
-                found |= dict.fromkeys(outputs)
+                found.update(outputs)
                 queue += outputs
     return queue if is_mask else []
 
