@@ -17,6 +17,7 @@ from .system.scratch import TERMINATION_SIGNALS as TERMINATION_SIGNALS
 from .system.scratch import handling_signals as handling_signals
 from .system.shell import quoted as quoted
 from .targets import TARGET_LABELS as TARGET_LABELS
+from .targets.lowtype import AMPLE_HEADROOM as AMPLE_HEADROOM
 from .targets.lowtype import LOW_TYPES as LOW_TYPES
 from .targets.lowtype import is_low as is_low
 from .targets.op_table import COLOURS as COLOURS

@@ -14,7 +14,6 @@ from ..work.bench import Bench
 from ..work.jobs import mixed
 
 ADDED = Shade("added Cast", "#f3e8ff")
-_AMPLE = 256  # Times that a peak fits.
 _UNDECIDED = Shade("nothing to decide", PALE, always=False)
 
 
@@ -120,7 +119,7 @@ def scales_of(plan: core.Plan) -> dict[str, float]:
 def headroom(bench: Bench) -> Colouring:
     """What is proved needs no run, so it shows at once."""
     plan, ranges = bench.plan, bench.inputs.ranges
-    measured = (f"exceeds {plan.dtype}", f"< {internal.THIN}× spare", f"< {_AMPLE}×", "more")
+    measured = (f"exceeds {plan.dtype}", f"< {internal.THIN}× spare", f"< {internal.AMPLE_HEADROOM}×", "more")
     legend = (
         *map(Shade, measured, (*HEAT[:3], HEAT[4])),
         Shade("vanishes", palette.BLUE, always=False),
@@ -133,10 +132,13 @@ def headroom(bench: Bench) -> Colouring:
             continue
         written = ranges.peak(node.outputs[0]) if ranges and node.outputs else None
         written = written and written * 2.0 ** rescaled.get(node.id, {}).get(node.outputs[0], 0)
-        spare = 3 if room.status == "proved" else 3 - _bin(room.times or math.inf, (_AMPLE, internal.THIN, 1))
-        shades[node.id] = (
-            4 if spare and written and written < plan.smallest else 5 if room.status == "proved" else spare
-        )
+        times = room.times or math.inf
+        if written and written < plan.smallest and times >= 1:
+            shades[node.id] = 4
+        elif room.status == "proved":
+            shades[node.id] = 5
+        else:
+            shades[node.id] = sum(times >= least for least in (1, internal.THIN, internal.AMPLE_HEADROOM))
     if ranges is None:
         rest = "measuring the rest…" if bench.jobs.awaits("ranges") else "the rest is not measured yet"
         return Colouring(legend, shades, f"Proved from the weights; {rest}", "ranges")

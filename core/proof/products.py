@@ -23,26 +23,22 @@ from .interval import (
 )
 from .matrices import Matrix, stored_matrix, times_matrix
 from .norms import by_channel
+from .reductions import weighted_mean
 from .step import Rule, Step
 
 # Inputs can drive so few terms to their ends at once, as in a change of coordinates. A longer sum stays far from them.
 _FEW_TERMS = 4
 
 
-def _weighted_mean(shares: float, values: Interval, terms: int | None) -> Interval:
-    found = union(values, ZERO) * exactly(shares)
-    return summed(found, found.magnitude, terms)
-
-
 def _product(step: Step, flips_left: bool, flips_right: bool) -> Interval:
     """Of the first two inputs, each with its last two axes swapped or not."""
     graph, left = step.known.graph, step.limited(0)
-    is_vector = len(step.known.shapes.shapes.get(step.node.inputs[1], "ab")) == 1
+    is_vector = step.rank(1) == 1
     terms = step.length([-1 if flips_right or is_vector else -2], 1) or step.length([-2 if flips_left else -1], 0)
     if isinstance(left.rows, Shares) and not flips_left:
         right = step.limited(1)
         is_plain = not flips_right and min(len(step.shape(0)), len(step.shape(1))) > 1 if right.low.ndim else True
-        return _weighted_mean(left.rows.total, right.merged(-2) if is_plain else right.merged(), terms)
+        return weighted_mean(left.rows.total, right.merged(-2) if is_plain else right.merged(), terms)
     if not terms:
         raise Unproved
     if terms > _FEW_TERMS:
@@ -101,7 +97,7 @@ def _einsum(step: Step) -> Interval:
     first, *others = (step.limited(at) for at in range(len(names)))
     sums_rows = others and list(lengths) == [names[0][-1]]
     if isinstance(first.rows, Shares) and sums_rows and step.shape(0)[-1] != 1:
-        return _weighted_mean(first.rows.total, others[0].merged(), terms)
+        return weighted_mean(first.rows.total, others[0].merged(), terms)
     if terms is None:
         raise Unproved
     if terms > _FEW_TERMS:
@@ -117,7 +113,7 @@ def _conv(step: Step) -> Interval:
     terms = window * step.fixed_length([0 if is_transposed else 1], 1)
     if terms > _FEW_TERMS:
         step.refuse_estimate()
-    if is_transposed or any(step.attribute("pads", ())) or step.attribute("auto_pad", b"").startswith(b"SAME"):
+    if is_transposed or step.is_padded:
         x = union(x, ZERO)
     x = x.along(1 - rank) if groups == 1 else x.merged()
     tensor = graph.constants.get(step.node.inputs[1])
@@ -135,7 +131,7 @@ def _conv(step: Step) -> Interval:
 
 
 def _attention(step: Step) -> list[Interval]:
-    """The result is a weighted mean of the values, and the caches hold what they were given."""
+    """The result is a weighted mean of the values, cached ones too."""
     step.refuse_estimate()
     op, graph = step.node.op, step.known.graph
     if op == fused.PROJECTING_ATTENTION:
@@ -160,11 +156,11 @@ def _attention(step: Step) -> list[Interval]:
         query, key = (around(0, one.peak * tables) for one in (query, key))
     key, value = union(key, past[0]), union(value, past[1])
     heads = step.attribute("num_heads") or step.attribute("q_num_heads") or 1
-    if width and len(step.known.shapes.shapes.get(step.node.inputs[0], "abc")) in (3, 4):
-        terms = width if len(step.known.shapes.shapes.get(step.node.inputs[0], "abc")) == 4 else width // heads
+    if width and step.rank(0) in (None, 3, 4):
+        terms = width if step.rank(0) == 4 else width // heads
         scores = query.peak * key.peak * terms * (1 + rounding(terms))
         step.known.scores[step.node.outputs[0]] = max(scores, query.peak, key.peak, value.peak)
-    return [_weighted_mean(1 + rounding(None), value, None)]
+    return [weighted_mean(1 + rounding(None), value, None)]
 
 
 def _rotary(step: Step) -> Interval:
@@ -183,7 +179,7 @@ def _recurrence(step: Step) -> list[Interval]:
     if step.node.op == "GRU":
         if step.attribute("activations"):
             raise Unproved
-        found = _weighted_mean(1, union(found, first), None)
+        found = weighted_mean(1, union(found, first), None)
     return [found, union(found, first), UNKNOWN]
 
 
@@ -192,7 +188,7 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(ops("Gemm", "FusedMatMul TransposeMatMul"), _gemm),
     "Einsum": _einsum,
     **dict.fromkeys(("Conv", "ConvTranspose"), _conv),
-    **dict.fromkeys((fused.ATTENTION, fused.PROJECTING_ATTENTION, fused.MULTI_HEAD, fused.GROUP_QUERY), _attention),
+    **dict.fromkeys(fused.ATTENTIONS, _attention),
     **dict.fromkeys(ops("RotaryEmbedding", "RotaryEmbedding"), _rotary),
     **dict.fromkeys(fused.RECURRENCES, _recurrence),
 }

@@ -58,7 +58,7 @@ class Prover:
         self._facts, self._rules = facts, rules if graph.opsets.get("", 99) >= _BROADCASTS_FROM else {}
         self._live: dict[str, Interval] = {}
         self._idle = graph.derived(_idle)
-        self._norms, self._gates = DecomposedNorms(graph.derived(RuntimeView)), _gates(graph)
+        self._norms, self._gates = DecomposedNorms(graph.derived(RuntimeView)), graph.derived(_gates)
         with np.errstate(all="ignore"):
             for name in graph.inputs:
                 self._record(name, given.get(name, UNKNOWN))
@@ -88,7 +88,7 @@ class Prover:
         """`exact` rounded outwards to the value's type. An integer that leaves its type wraps round."""
         code = element_type(self.graph.types.get(name))
         if whole := _integers(code):
-            least, most = np.fmin(np.ceil(exact.low), np.trunc(exact.low)), np.trunc(exact.high)
+            least, most = np.trunc(exact.low), np.trunc(exact.high)
             fits = whole.low <= least.min() and most.max() <= whole.high and exact.peak < _EXACT_IN_FLOAT64
             if fits and code != TensorProto.BOOL:
                 return between(least, most)

@@ -65,35 +65,34 @@ def _cumulative_sum(step: Step) -> Interval:
 
 def _channels(step: Step) -> Interval:
     """An image's bounds, for an op that mixes its positions and not its channels."""
-    shape = step.known.shapes.shapes.get(step.node.inputs[0])
-    return step[0].along(1 - len(shape)) if shape else step[0].merged()
+    return step[0].along(1 - rank) if (rank := step.rank(0)) else step[0].merged()
 
 
 def _max_pool(step: Step) -> Interval:
     """A window that holds nothing but padding gives the lowest float."""
     window, dilations = step.attribute("kernel_shape", ()), step.attribute("dilations", ())
-    is_padded = any(step.attribute("pads", ())) or step.attribute("auto_pad", b"").startswith(b"SAME")
     overshoots = step.attribute("ceil_mode") and any(map(int.__gt__, step.attribute("strides", ()), window))
-    if overshoots or (is_padded and max(dilations, default=1) > 1):
+    if overshoots or (step.is_padded and max(dilations, default=1) > 1):
         raise Unproved
     return _channels(step)
 
 
-def _averaged(x: Interval, terms: int | None) -> Interval:
-    """A weighted mean of the values, and perhaps of zeros for padding."""
-    return summed(union(x, ZERO), x.magnitude, terms)
+def weighted_mean(shares: float, values: Interval, terms: int | None) -> Interval:
+    """Of the values, and perhaps of zeros for padding, with weights that sum to `shares` at most."""
+    found = union(values, ZERO) * exactly(shares)
+    return summed(found, found.magnitude, terms)
 
 
 def _average_pool(step: Step) -> Interval:
     window = step.attribute("kernel_shape")
-    return _averaged(_channels(step), math.prod(window) if window else step.length(range(2, len(step.shape(0)))))
+    return weighted_mean(1, _channels(step), math.prod(window) if window else step.length(range(2, len(step.shape(0)))))
 
 
 def _interpolated(step: Step) -> Interval:
     if b"cubic" in step.attribute("mode", b""):  # It overshoots.
         raise Unproved
     x = union(step[0].merged(), exactly(step.attribute("extrapolation_value", 0.0)))
-    return _averaged(x, None if step.attribute("antialias") or step.node.op == "RoiAlign" else 64)
+    return weighted_mean(1, x, None if step.attribute("antialias") or step.node.op == "RoiAlign" else 64)
 
 
 def _softmax_axes(step: Step) -> list[int]:

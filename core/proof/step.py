@@ -44,6 +44,11 @@ class Step:
     def opset(self) -> int:
         return self.known.graph.opsets.get("", 1)
 
+    @property
+    def is_padded(self) -> bool:
+        """Of a convolution or a pool."""
+        return any(self.attribute("pads", ())) or self.attribute("auto_pad", b"").startswith(b"SAME")
+
     def has(self, at: int) -> bool:
         return any(self.node.inputs[at : at + 1])
 
@@ -66,6 +71,10 @@ class Step:
 
     def shape(self, at: int) -> tuple[int | str, ...]:
         return self.shape_of(self.node.inputs[at])
+
+    def rank(self, at: int) -> int | None:
+        shape = self.known.shapes.shapes.get(self.node.inputs[at])
+        return None if shape is None else len(shape)
 
     def axis(self, axis: int, at: int = 0) -> int:
         return axis if axis < 0 else axis - len(self.shape(at))

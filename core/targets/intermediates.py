@@ -16,6 +16,7 @@ WORDS: dict[Intermediate, str] = {
 
 ATTENTION, PROJECTING_ATTENTION = "Attention", "com.microsoft.Attention"
 MULTI_HEAD, GROUP_QUERY = "com.microsoft.MultiHeadAttention", "com.microsoft.GroupQueryAttention"
+ATTENTIONS = (ATTENTION, PROJECTING_ATTENTION, MULTI_HEAD, GROUP_QUERY)
 SKIP_NORMS = ("com.microsoft.SkipLayerNormalization", "com.microsoft.SkipSimplifiedLayerNormalization")
 EMBEDDING_NORM = "com.microsoft.EmbedLayerNormalization"
 RECURRENCES = ("LSTM", "GRU", "RNN")

@@ -22,7 +22,7 @@ from ..builder import Builder
 from . import attention, norms, recurrence
 
 _HANDLERS = (
-    dict.fromkeys((fused.ATTENTION, fused.PROJECTING_ATTENTION, fused.MULTI_HEAD, fused.GROUP_QUERY), attention)
+    dict.fromkeys(fused.ATTENTIONS, attention)
     | dict.fromkeys((*fused.SKIP_NORMS, fused.EMBEDDING_NORM), norms)
     | dict.fromkeys(fused.RECURRENCES, recurrence)
 )

@@ -14,7 +14,6 @@ _CARRY_A_MASK = MOVES | {"Add", "Sum", "Sub", "Neg", "Min", "Max", "Clip", "Redu
 _EXPONENTIATE = ("Softmax", "LogSoftmax", "Exp", "ReduceLogSumExp", "com.microsoft.BiasSoftmax")
 _LARGEST_FACTOR = 100  # An input that is multiplied by more holds 0 and 1, and switches a constant mask on and off.
 _ORDINARY = 2  # The magnitude assumed for a query or a key that has no large bias.
-_FUSED = (fused.ATTENTION, fused.PROJECTING_ATTENTION, fused.MULTI_HEAD, fused.GROUP_QUERY)
 # The position of each op's bias.
 _BIASES = dict.fromkeys(("Gemm", "Conv", "LayerNormalization", fused.PROJECTING_ATTENTION), 2)
 _BIASES |= {fused.MULTI_HEAD: 3, "com.microsoft.MatMulNBits": 5}
@@ -66,7 +65,7 @@ def guard_biased_scores(constraints: Constraints, facts: Facts) -> None:
     graph = constraints.graph
     biases = _biases(graph, facts)
     for node in graph.nodes if biases else ():
-        if node.op in _FUSED:
+        if node.op in fused.ATTENTIONS:
             own = _bias_of(node, facts)
             operands = [name for name in node.inputs[:2] if name and name not in graph.constants]
             sizes, after = [max(biases.get(name, 0), own) for name in (operands[0], operands[-1])], list[Node]()
