@@ -1,5 +1,8 @@
 """Checks a plan, and fixes it if it fails: by the ranges on the inputs, and then by keeping more nodes in fp32."""
 
+import math
+from dataclasses import replace
+
 from ..data.inputs import Inputs
 from ..emulate.candidate import Candidate
 from ..evaluate.calibration import calibrated
@@ -8,6 +11,7 @@ from ..evaluate.compare import criteria_for, judged
 from ..evaluate.evaluator import Evaluator
 from ..evaluate.results import Comparison
 from ..metrics.bounds import MaxError
+from ..metrics.criteria import Criteria
 from ..plan.plan import Plan, lowers_something
 from ..plan.summary import summarise
 from ..plan.warnings.converted import refuse_converted
@@ -20,6 +24,7 @@ from .outcome import unmovable
 from .results import Mending
 
 DEFAULT_BUDGET = 300.0
+_MOST_ROUNDS = 3  # Of searching and verifying, where the two run in different places.
 
 
 def mend(
@@ -35,6 +40,7 @@ def mend(
 
     A plan with no ranges from real inputs first gets those of `inputs`. `max_error` is added to the default bounds.
     A gross fault on the built-in inputs fails it too. The user's overrides, and a replayed plan, are never changed.
+    Every verdict is from `device`, also on TensorRT, whose search runs on CUDA or by emulation.
 
     `budget` seconds after the call (300 by default), or on `progress.cancel()`, the search ends with the best plan that
     has passed. The call can take longer: the ranges, the first three evaluations and the last always finish. If only
@@ -58,13 +64,17 @@ class Fixer:
     """Checks and fixes plans of one model, against one set of inputs and bounds."""
 
     def __init__(self, plan: Plan, inputs: Inputs, max_error: MaxError, device: str) -> None:
-        backend, target, self._notes = choose_for(plan, device, searching=True)
-        self._evaluator, self._inputs = Evaluator(plan.model, inputs, backend, target), inputs
-        self._criteria = criteria_for(self._evaluator, max_error, plan.dtype)
+        backend, target, self._notes = choose_for(plan, device)
+        self._inputs = inputs
+        self._verifier = self._evaluator = Evaluator(plan.model, inputs, backend, target)
+        self._criteria = criteria_for(self._verifier, max_error, plan.dtype)
+        if backend.builds_engines:
+            self._evaluator = Evaluator(plan.model, inputs, *choose_for(plan, device, searching=True)[:2])
+            self._evaluator.set_task_metrics(self._verifier.task_metrics)
         self._built_in = built_in_evaluator(plan, inputs)
 
     def check(self, plan: Plan, progress: Progress, *, forgiving: bool = False) -> Comparison:
-        evaluator, candidate = self._evaluator, Candidate.of_plan(plan)
+        evaluator, candidate = self._verifier, Candidate.of_plan(plan)
         found = evaluator.evaluate(candidate, progress.part(0, 0.7), forgiving=forgiving, detailed=True)
         own = judged(evaluator, found, self._criteria, self._notes)
         return with_built_in(own, plan, self._built_in, progress.part(0.7, 1)).by(self._criteria)
@@ -87,33 +97,73 @@ class Fixer:
             return unchanged("A locked plan is replayed as it is, so nothing was changed.")
         if not inputs.distinct or before.no_figure == "nothing compared":
             return unchanged("No plan can change that.")
-        found = self._search(plan, before, deadline, progress)
+        found, after = self._search_and_verify(plan, before, deadline, progress)
         if not found.changes:
             is_fine = inputs.synthetic and before.by(self._criteria.for_gross_faults()).passed
-            why = "Made-up inputs change a plan only for a gross fault." if is_fine else unmovable(plan)
+            why = "Made-up inputs change a plan only for a gross fault." if is_fine else self._obstacle(plan, before)
             return kept if kept.met else unchanged(why)
-        after = self.check(found.plan, Progress(), forgiving=True)
         # A plan that only lacked a margin is better than a fix that fails, or that leaves nothing low.
         if kept.met and not (after.passed and lowers_something(found.plan)):
             return kept
-        return self._result(found, before, after, _message(plan, found, before, after))
+        message = _message(plan, found, before, after, self._obstacle(found.plan, after))
+        return self._result(found, before, after, message)
+
+    def _search_and_verify(
+        self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress
+    ) -> tuple[Fix, Comparison]:
+        """A search that runs elsewhere than the verification goes on from its result for as long as that fails."""
+        found, after = Fix(plan), before
+        for _ in range(1 if self._verifier is self._evaluator else _MOST_ROUNDS):
+            more = self._search(found.plan, after, deadline, progress)
+            if not more.changes:
+                break
+            found = Fix(more.plan, found.changes + more.changes, more.stopped)
+            after = self.check(found.plan, Progress(), forgiving=True)
+            if after.passed is not False or found.stopped != "finished":
+                break
+        return found, after
+
+    def _as_searched(self, plan: Plan) -> Comparison:
+        found = self._evaluator.evaluate(Candidate.of_plan(plan), Progress(), forgiving=True)
+        return judged(self._evaluator, found, self._criteria)
+
+    def _aim(self, plan: Plan, verified: Comparison) -> Criteria:
+        """The search's criteria: tighter by as much as it sees less of the plan's error than the verification does."""
+        if self._verifier is self._evaluator:
+            return self._criteria
+        names = [name for name in self._evaluator.names if not self._criteria.bounds.ignores(name)]
+        seen, real = (
+            max((self._criteria.severity(name, run.outputs[name]) for name in names), default=0.0)
+            for run in (self._as_searched(plan), verified)
+        )
+        return replace(self._criteria, slack=seen / real) if 0 < seen < real < math.inf else self._criteria
+
+    def _obstacle(self, plan: Plan, verified: Comparison) -> str:
+        """Why no fix was found for a plan that fails, and what the user can do."""
+        if self._verifier is self._evaluator or not _fails_on_its_inputs(verified) or self._as_searched(plan).failure:
+            return unmovable(plan)
+        place = f"on {self._evaluator.backend.label}" if self._evaluator.native else "by emulation"
+        return (
+            f"It fails on {self._verifier.backend.label} alone, and the search, which runs {place}, cannot see why. "
+            "Keep more nodes in fp32 with overrides."
+        )
 
     def _search(self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress) -> Fix:
         """Fixes the plan on real inputs first, since that often cures its faults on the built-in ones too."""
-        found = Fix(plan)
-        made_up = [self._built_in] if self._built_in else []
+        found, aim = Fix(plan), self._aim(plan, before)
+        made_up = [(self._built_in, self._criteria)] if self._built_in else []
         if self._inputs.synthetic:
-            made_up.insert(0, self._evaluator.on_inputs(self._inputs))
-        elif any(output.passed is False for output in before.outputs.values()) or before.is_narrow:
-            found = find_fix(plan, self._evaluator, self._criteria, deadline, progress)
-        for evaluator in made_up if found.stopped != "cancelled" else ():
-            more = cure_gross_faults(found.plan, evaluator, self._criteria, deadline, progress)
+            made_up.insert(0, (self._evaluator.on_inputs(self._inputs), aim))
+        elif _fails_on_its_inputs(before) or before.is_narrow:
+            found = find_fix(plan, self._evaluator, aim, deadline, progress)
+        for evaluator, criteria in made_up if found.stopped != "cancelled" else ():
+            more = cure_gross_faults(found.plan, evaluator, criteria, deadline, progress)
             stopped = more.stopped if found.stopped == "finished" else found.stopped
             found = Fix(more.plan, found.changes + more.changes, stopped)
         return found
 
     def _result(self, found: Fix, before: Comparison, after: Comparison, message: str) -> Mending:
-        used = [self._evaluator, self._built_in] if self._built_in and found.changes else [self._evaluator]
+        used = {self._verifier, self._evaluator, *([self._built_in] if self._built_in and found.changes else [])}
         return Mending.of(
             found.plan,
             met=after.passed is not False,
@@ -128,6 +178,11 @@ class Fixer:
         )
 
 
+def _fails_on_its_inputs(run: Comparison) -> bool:
+    """As opposed to failing only on the built-in inputs that a check adds."""
+    return any(output.passed is False for output in run.outputs.values())
+
+
 def _about_ranges(old: Plan, new: Plan) -> str:
     rescaled = [repair.reason for repair in new.repairs if repair.kind == "rescale" and repair not in old.repairs]
     moved = sum(bool(was and now and was.precision != now.precision) for was, now in old.diff(new).values())
@@ -135,7 +190,7 @@ def _about_ranges(old: Plan, new: Plan) -> str:
     return " ".join(["The plan was made again with the activation ranges.", *effects])
 
 
-def _message(old: Plan, found: Fix, before: Comparison, after: Comparison) -> str:
+def _message(old: Plan, found: Fix, before: Comparison, after: Comparison, obstacle: str) -> str:
     new, stop = found.plan, "ran out of time" if found.stopped == "budget" else "was stopped"
     if after.passed and not lowers_something(new):
         if found.stopped != "finished":
@@ -150,5 +205,5 @@ def _message(old: Plan, found: Fix, before: Comparison, after: Comparison) -> st
     text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the {lead.title} of '{lead.output}' is {lead.figure}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if not after.passed:
-        text += f" That is about the closest plan, and still fails. {unmovable(new)}"
+        text += f" That is about the closest plan, and still fails. {obstacle}"
     return text + f" The search {stop}, so fewer changes may do." * (found.stopped != "finished")
