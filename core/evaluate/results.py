@@ -72,6 +72,11 @@ class Comparison(Record):
         return self.on_built_in if self.on_built_in and self.on_built_in.passed is False and not own else None
 
     @property
+    def decided_by(self) -> "Comparison":
+        """The run that the `headline` is from: this one, or the emulated one on the built-in inputs."""
+        return self._built_in_failure or self
+
+    @property
     def standing(self) -> Standing:
         """The verdict in detail. "synthetic" and "emulation_only" are passes with a caveat."""
         if self.passed is False:
@@ -86,7 +91,7 @@ class Comparison(Record):
 
         Each kind of output has bounds of its own, so this need not be the one whose `error` is the largest.
         """
-        judged = (pair for pair in (self._built_in_failure or self).outputs.items() if pair[1].passed is not None)
+        judged = (pair for pair in self.decided_by.outputs.items() if pair[1].passed is not None)
         return max(judged, key=lambda pair: _rank(pair[1]), default=None)
 
     @property
@@ -112,7 +117,8 @@ class Comparison(Record):
         count, noun = self.samples, "input" if self.built_in else "sample"
         count, noun = (self.answers.count, self.answers.noun) if self.answers else (count, noun)
         own = format_count(count, f"{self.provenance} {noun}")
-        return f"{own} and {self.on_built_in.extent}" if self.on_built_in else own
+        joint = "and" if self.emulated else "and, by emulation,"
+        return f"{own} {joint} {self.on_built_in.extent}" if self.on_built_in else own
 
     @property
     def provenance(self) -> Provenance:
