@@ -8,7 +8,8 @@ from typing import Any, Literal
 from pydantic import TypeAdapter
 
 from ..data.spec import InputSpec
-from ..errors import InputError
+from ..diagnostics import Diagnostic
+from ..errors import DeviceError, InputError
 from ..evaluate.calibration import measure_ranges
 from ..evaluate.check import check
 from ..evaluate.compare import compare
@@ -20,13 +21,13 @@ from ..metrics.bounds import Bounds
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
 from ..pipeline.export import Export, convert
-from ..plan.plan import lowers_something
+from ..plan.plan import Plan, lowers_something
 from ..plan.replay import parse_plan
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
 from ..record import Record
 from ..runtime.devices.device import Device
-from ..runtime.providers import probe_devices
+from ..runtime.providers import choose_for, probe_devices
 from ..runtime.resources import Resources
 from ..search.blame import blame
 from ..search.blame_file import blame_file
@@ -62,6 +63,7 @@ class Job(Record):
     inputs: InputSpec = InputSpec()
     holdout: InputSpec | None = None
     device: str = "auto"
+    source: str = ""  # A `Comparison.source`. If given, the job is refused unless `device` is still that hardware.
     max_error: Bounds = Bounds()
     latency: bool | None = True
     profile: bool | None = False
@@ -125,6 +127,13 @@ def _use_resources(job: Job) -> None:
         _resources[key] = Resources(jobs=job.jobs, cluster=job.cluster, memory=job.memory).__enter__()
 
 
+def _require_source(job: Job, plan: Plan) -> None:
+    """A device's name may stand for another GPU by now, as on another machine or cluster."""
+    if job.source and not job.source.endswith(label := choose_for(plan, job.device).backend.label):
+        cause, remedy = "The device {device} is now {label}.", "Run the plan again."
+        raise DeviceError(Diagnostic("other_hardware", cause, remedy, device=job.device, label=label))
+
+
 def run_job_as_json(job: Job, progress: Progress) -> bytes:
     """A result goes back as JSON, because pickling one would take its plan and its model along."""
     return result_type(job.kind).dump_json(_run_job(job, progress))
@@ -141,6 +150,7 @@ def _run_job(job: Job, progress: Progress) -> Any:
     if job.kind == "ranges":
         return measure_ranges(model, load_inputs(model, job.inputs), progress)
     plan = parse_plan(model, job.plan)
+    _require_source(job, plan)
     if job.kind == "convert":
         if not job.output:
             raise InputError("There is no path to write the model to. Give one.")
