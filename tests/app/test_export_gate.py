@@ -86,7 +86,7 @@ def test_saved_built_in_samples_are_not_shown_as_real(overflowing, cli, tmp_path
 
 
 def test_a_narrow_pass_keeps_the_caveat_of_its_emulation(bench):
-    plan = core.resolve(bench.model, target="webgpu")
+    plan = core.resolve(bench.model, target="tensorrt")
     run = core.compare(plan, core.load_inputs(bench.model, {"x": normal(1, models.WIDTH)}), device="cpu")
     narrow = run.judged(core.Bounds(default=1.05 * run.error))
     assert "Passes narrowly" in result.verdict(narrow) and narrow.caveat[:20] in result.verdict(narrow)
