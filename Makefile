@@ -63,11 +63,14 @@ vulkan: $(VULKAN)
 $(VULKAN): | $(INSTALLED)
 	$(BIN)/python -m tests.software_vulkan
 
-kernels: stub vulkan
+kernels: stub vulkan browser
 	LD_LIBRARY_PATH=$(STUB) $(BIN)/python -m tools.cuda_kernels > $(STUB)/kernels.json
 	mv $(STUB)/kernels.json core/targets/cuda_kernels.json
 	$(BIN)/python -m tools.webgpu_kernels > $(STUB)/kernels.json
 	mv $(STUB)/kernels.json core/targets/webgpu_kernels.json
+	npm install --silent --prefix $(VENV)/web --no-save --no-package-lock --ignore-scripts onnxruntime-web@latest
+	$(BIN)/python -m tools.browser_kernels $(VENV)/web/node_modules/onnxruntime-web > $(STUB)/kernels.json
+	mv $(STUB)/kernels.json core/targets/browser_kernels.json
 
 releases: install
 	$(BIN)/python -m tools.runtime_releases > $(VENV)/releases.json

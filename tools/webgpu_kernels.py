@@ -82,13 +82,18 @@ def one_node(schema: Any, bound: dict[str, str]) -> bytes:
     return helper.make_model(graph, opset_imports=opsets, ir_version=10).SerializeToString()
 
 
-def is_taken(model: bytes) -> bool:
+def open_on_gpu(model: bytes) -> Any:
+    """A session, unless a node would fall back to the CPU."""
     options = sessions.session_options(optimise=False)
     options.intra_op_num_threads = 1
     options.add_session_config_entry("session.disable_cpu_ep_fallback", "1")
     options.add_session_config_entry("session.record_ep_graph_assignment_info", "1")
+    return choose("webgpu").backend.open(model, options)
+
+
+def is_taken(model: bytes) -> bool:
     try:
-        session = choose("webgpu").backend.open(model, options)
+        session = open_on_gpu(model)
     except Exception as error:  # The runtime's errors share no base class.
         return "webgpu/" in str(error)  # The kernel was found, and refused the made-up attributes.
     # An op with no kernel may have been expanded into simpler ones.
