@@ -13,6 +13,7 @@ from ...targets.target import Target
 from ..casts.assignment import Assignment
 from ..colours.legality import placement
 from ..rules import Rules
+from .browser import about_builds
 
 
 def _tally(nodes: Iterable[Node]) -> str:
@@ -42,6 +43,7 @@ def about_kernels(rules: Rules, assignment: Assignment, source_opset: int) -> It
         yield from _about_fallbacks(rules, assignment, source_opset)
     if rules.target.computes_low:
         yield from _about_low_kernels(rules, assignment)
+    yield from about_builds(rules, assignment)
 
 
 def _about_tensorrt(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
