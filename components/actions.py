@@ -19,7 +19,7 @@ from .graph.selection import NodeSelection
 from .text import count
 from .work import edits
 from .work.bench import Bench
-from .work.jobs import fixing, measuring
+from .work.jobs import fixing, measuring, placing
 from .work.wording import in_app
 
 REPLAYED = "The locked plan is replayed as recorded, until you edit it."
@@ -122,11 +122,17 @@ def redo() -> None:
             bench.editor.redo()
 
 
-def run(profile: bool = False) -> None:
+def run(profile: bool = False, place: placing.Place | None = None) -> None:
     """While the graph is coloured by time, a run is profiled too, so that the colours are of the current plan."""
     session = state.session()
     bound_fields.commit()
-    measuring.run(state.bench(), profile=profile or (session.page, session.view.colouring) == ("graph", "Time"))
+    profile = profile or (session.page, session.view.colouring) == ("graph", "Time")
+    measuring.run(state.bench(), place, profile=profile)
+
+
+def run_on_device(profile: bool = False) -> None:
+    """Run on the target's device if the plan has a result there, which no other run could replace."""
+    run(profile, placing.own(state.bench()))
 
 
 def see_outputs() -> None:

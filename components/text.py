@@ -11,10 +11,10 @@ from datetime import datetime
 import streamlit as st
 
 import core
-from core import internal
 
 from .palette import Shade
 from .work.saved.records import now
+from .work.wording import place_of
 
 # The library's number formats, under names short enough for f-strings.
 count, error, number = core.format_count, core.format_error, core.format_number
@@ -128,13 +128,9 @@ def evaluations(result: core.Blame | core.Tuning) -> str:
     return count(result.evaluations, "evaluation") + f", {result.reused:,} from an earlier run" * bool(result.reused)
 
 
-def place_of(comparison: core.Comparison) -> str:
-    """The device that a run was on, as in "on CUDA". Not for an emulated run."""
-    return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
-
-
 def origin(comparison: core.Comparison) -> str:
     """Where the error came from, in a word or two."""
+    comparison = comparison if comparison.emulated else comparison.decided_by
     place = "emulated" if comparison.emulated else place_of(comparison)
     place += f", {comparison.reference.removeprefix('the ')}" * (comparison.reference != "fp32")
     return f"{place}, {comparison.provenance} inputs" if comparison.synthetic else place

@@ -11,6 +11,9 @@ from ..graph.selection import NodeSelection
 from ..text import quiet, tag
 from ..work import edits
 from ..work.bench import Bench
+from ..work.jobs import placing
+from ..work.saved.records import SavedRun
+from ..work.wording import place_of
 
 
 def show_nodes(label: str, key: str, ids: tuple[str, ...], panel: str | None = "Node") -> None:
@@ -31,14 +34,22 @@ def fix(bench: Bench) -> None:
     job(bench, "Fix it", "mend", actions.fix, primary=True, size="medium")
 
 
-def about_fix(plan: core.Plan) -> text.Html:
+def run_on_device(bench: Bench, run: SavedRun, key: str, **options: Any) -> None:
+    """`run` is the plan's result on its target's device."""
+    job(bench, f"Run {place_of(run.comparison)} again", key, actions.run_on_device, **options)
+
+
+def about_fix(bench: Bench) -> text.Html:
+    plan, followed = bench.plan, placing.deciding(bench).run
+    verified = f", and verifies that {place_of(followed.comparison)}" if followed else ""
     first = "resolves the locked plan anew, then " * plan.replayed
     if edits.is_forced(plan):
         first = "takes back “Force every node low” and turns the repairs on. It then "
-    return quiet(tag("b", "Fix it "), f"{first}keeps in fp32 the fewest nodes that meet the bound. Undo reverts it.")
+    words = f"{first}keeps in fp32 the fewest nodes that meet the bound{verified}. Undo reverts it."
+    return quiet(tag("b", "Fix it "), words)
 
 
 def offer_fix(bench: Bench) -> None:
     with widgets.row():
         fix(bench)
-        text.show(about_fix(bench.plan))
+        text.show(about_fix(bench))

@@ -11,7 +11,7 @@ from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
 from ..work.files.access import access
-from ..work.wording import in_app
+from ..work.wording import in_app, place_of
 from . import buttons, result
 
 AUTO_CONVERT_BYTES = 400e6  # A smaller model is converted as soon as it has passed its check.
@@ -26,13 +26,16 @@ def check_status(bench: Bench) -> None:
         text.show(result.verdict(comparison), comparison.failure and failed, result.provenance(comparison))
         if buttons.can_fix(comparison):
             buttons.offer_fix(bench)
+        result.about_the_device(bench)
     elif bench.jobs.busy:
         text.show(text.note("info", tag("b", "Checking this plan. "), "The model can be exported once it has passed."))
         return
     else:
         words = "Its run did not finish, so nothing is known about its error."
+        if run := bench.runs.on_device():
+            words = f"Run {run.number}, {place_of(run.comparison)}, measured only part of the check."
         text.show(text.note("warn", tag("b", "This plan has not been checked. "), words))
-        widgets.button("Check it", "run_first", actions.run, primary=True)
+        widgets.button("Check it", "run_first", actions.run_on_device if run else actions.run, primary=True)
     if not exports.has_passed(bench):
         st.checkbox("Export anyway. The model may give NaN or wrong answers.", key=_anyway_key(bench))
 

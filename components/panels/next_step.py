@@ -9,7 +9,8 @@ from ..graph.selection import NodeSelection
 from ..text import tag
 from ..work import edits
 from ..work.bench import Bench
-from ..work.jobs import mixed, searching
+from ..work.jobs import mixed, placing, searching
+from ..work.wording import place_of
 from .inputs import input_choice
 
 
@@ -80,6 +81,9 @@ def suggest(bench: Bench) -> NextStep:
         return _real_inputs(bench)
     if not comparison:
         return NextStep("press Run, to measure this plan's error against fp32.", is_run=True)
+    if comparison.passed is None and placing.deciding(bench).device != bench.work.device:
+        words = f"run it {place_of(comparison)} again, to measure all that has a bound."
+        return NextStep(words, "Run there", actions.run_on_device)
     if comparison.passed is None:
         return NextStep("press Run, to measure all that has a bound.", is_run=True)
     return _to("export", "this plan passes, so export it.", "Export", "download the model, and keep its locked plan.")

@@ -111,7 +111,7 @@ def example(bench: Bench, run: SavedRun) -> None:
     answers = run.comparison.answers
     if not answers or not answers.scores:
         text.show(tag("div.empty", "This run has no examples to show."), result.notes(run.comparison))
-        buttons.job(bench, "Run it again", "run_for_examples", actions.run)
+        buttons.job(bench, "Run it again", "run_for_examples", actions.run_on_device)
         return
     number = _chosen(answers)
     with st.container(key="example"):

@@ -13,6 +13,7 @@ from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
 from ..work.jobs import measuring
 from ..work.saved.records import SavedRun
+from ..work.wording import place_of
 from . import buttons
 from .settings import devices
 
@@ -70,6 +71,33 @@ def staleness(bench: Bench, run: SavedRun) -> Html:
     if bench.runs.is_current(run):
         return Html()
     return text.note("warn", tag("b", "Stale. "), f"The plan or the inputs changed since run {run.number}.")
+
+
+def overruled(bench: Bench, standing: SavedRun, found: core.Comparison) -> Html:
+    """In place of the verdict of `found`, which is from elsewhere than the target's device."""
+    real = bench.runs.judged(standing)
+    tone, verdict = {True: ("info", "passes"), False: ("bad", "fails"), None: ("info", "has run")}[real.passed]
+    lead = tag("b", f"This plan {verdict} {place_of(real)}. ")
+    why = f"That is run {standing.number}, and the target's device outranks what is found {place_of(found)}."
+    return text.note(tone, lead, why)
+
+
+def about_the_device(bench: Bench) -> None:
+    """Why a later run has not changed the verdict, or that the plan failed on its device with other inputs."""
+    if run := bench.runs.on_device():
+        latest = max(bench.runs.ranked(), key=lambda other: other.number)
+        if latest.number == run.number:
+            return
+        found = bench.runs.judged(latest)
+        verdict = {True: "passes", False: "fails", None: "has no verdict"}[found.passed]
+        words = f"Run {latest.number} {verdict} {place_of(found)}, but the target's device outranks that"
+        text.show(text.note("info", f"{words}, so run {run.number} stands."))
+    elif run := bench.runs.failed_on_other_inputs():
+        words = f"On other inputs, this plan failed {place_of(run.comparison)}. "
+        text.show(text.note("warn", tag("b", words), f"That was run {run.number}."))
+    else:
+        return
+    buttons.run_on_device(bench, run, "run_on_device", size="medium")
 
 
 def provenance(comparison: core.Comparison) -> Html:
@@ -140,7 +168,8 @@ def render(bench: Bench) -> None:
         widgets.button("Outputs", "to_outputs", actions.go, "outputs", size="medium")
         widgets.button("All plots", "to_runs", actions.go, "runs", size="medium")
     if buttons.can_fix(comparison):
-        text.show(buttons.about_fix(bench.plan))
+        text.show(buttons.about_fix(bench))
+    about_the_device(bench)
     devices.offer_webgpu(bench)
     plot = error.per_output(comparison, most=6, name_length=20)
     base.draw(plot, "side_error", "Each output's error against its bound")

@@ -15,6 +15,7 @@ from ..work.bench import Bench
 from ..work.jobs import measuring, searching
 from ..work.saved.records import SavedTuning
 from . import buttons, strip
+from .result import overruled
 
 STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": " You stopped it."}
 
@@ -101,7 +102,11 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     tuning = saved.tuning
     holdout = tuning.holdout and f" On the holdout: {text.headline(tuning.holdout)}."
     noise = max(tuning.self_error.values(), default=0.0)
-    if changes:
+    standing = None if changes else searching.overruling(bench, saved)
+    met = tuning.met and not standing
+    if standing:
+        notes = [overruled(bench, standing, tuning.comparison)]
+    elif changes:
         stale = f"Changed since this search: {', '.join(changes)}. Search again."
         notes = [text.note("warn", tag("b", "Stale. "), stale), quiet(f"Then: {tuning.message}")]
     else:
@@ -122,8 +127,8 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
     elif best.digest != bench.plan.digest:
         label = f"Apply the {'best' if tuning.met else 'closest'} plan{_going_back(bench, best)}"
         done = "The search's plan is applied."
-        widgets.button(label, "apply_best", _apply, tuning.plan_json, done, primary=tuning.met and not changes)
-    elif tuning.met and not changes:
+        widgets.button(label, "apply_best", _apply, tuning.plan_json, done, primary=met and not changes)
+    elif met and not changes:
         widgets.button("It is the current plan: go to Export", "best_applied", actions.go, "export")
 
 

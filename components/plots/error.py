@@ -11,6 +11,7 @@ import core
 from core import internal
 
 from .. import palette, text
+from ..work.wording import place_of
 from .base import LogScale, figure, plain, verdict_colour
 
 
@@ -38,7 +39,7 @@ def per_output(comparison: core.Comparison, most: int, name_length: int = 28) ->
     rows = list(range(len(ranked)))
     plot = figure((64 if comparison.emulated else 92) + 32 * len(rows))
     plot.add_bar(
-        name="emulated" if comparison.emulated else text.place_of(comparison),
+        name="emulated" if comparison.emulated else place_of(comparison),
         y=rows,
         x=[scale.place(bar.value) for bar in bars],
         orientation="h",

@@ -14,7 +14,7 @@ from . import protection
 from .bench import Bench
 from .bench.queue import Outcome
 from .files.sources import is_upload
-from .jobs import measuring, worker
+from .jobs import measuring, placing, worker
 from .wording import in_app
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
@@ -56,10 +56,11 @@ def has_passed(bench: Bench) -> bool:
 def ensure_check(bench: Bench) -> None:
     """Run a plan that has no current check. It is tried once, as the run may be cancelled, or be impossible."""
     with bench.lock:
-        subject = bench.plan.digest, bench.inputs.key, bench.work.bounds.task_metrics.keys(), bench.work.device
+        place = placing.deciding(bench)
+        subject = bench.plan.digest, bench.inputs.key, bench.work.bounds.task_metrics.keys(), place.device
         if bench.runs.check() is None and not bench.jobs.busy and bench.jobs.check_requested != subject:
             bench.jobs.check_requested = subject
-            measuring.run(bench, times_later=False)  # The export would have to wait for that.
+            measuring.run(bench, place, times_later=False)  # The export would have to wait for that.
 
 
 def _require_pass(bench: Bench, anyway: bool) -> None:

@@ -10,7 +10,7 @@ import core
 
 from . import opening
 from .files.sources import hub_folder, uploads_folder
-from .saved.records import SavedWork
+from .saved.records import SavedRun, SavedWork
 from .saved.store import Store, recent
 
 _CACHES = {
@@ -67,8 +67,19 @@ def delete(item: Stored) -> None:
         shutil.rmtree(item.folder)
 
 
+def _standing(runs: list[SavedRun]) -> set[int]:
+    """The last run on each device, for the plan that ran last and for the one that ran last on a device.
+
+    Work that is not open has no plan to go by, and without these an emulated run would become its verdict.
+    """
+    measured = [run for run in runs if not run.comparison.emulated]
+    subjects = {(run.digest, run.inputs) for run in (*runs[-1:], *measured[-1:])}
+    last = {(run.digest, run.inputs, run.comparison.device): run.number for run in measured}
+    return {number for key, number in last.items() if key[:2] in subjects}
+
+
 def delete_old_runs(item: Stored) -> int:
-    """All but the latest, and the current plan's. Returns how many went."""
+    """All but the latest, the current plan's, and those on a device that may still stand. Returns how many went."""
     store, (work,) = Store(item.folder.name), item.used_by
     bench = opening.opened(store)
     with bench.document.changing() if bench else store.lock:
@@ -76,7 +87,8 @@ def delete_old_runs(item: Stored) -> int:
             bench.runs.refresh()
         current = bench and bench.runs.current()
         runs = {number: store.read_run(number) for number in store.run_numbers()}
-        old = [number for number in list(runs)[:-1] if not current or number != current.number]
+        kept = {*_standing([run for run in runs.values() if run]), current and current.number}
+        old = [number for number in list(runs)[:-1] if number not in kept]
         choices = [bench.work.choice, *bench.editor.past, *bench.editor.future] if bench else [work.choice]
         needed = {name for choice in choices for name in (choice.locked, choice.basis)}
         needed |= {run.plan for number, run in runs.items() if run and number not in old}

@@ -1,6 +1,7 @@
 """The library's messages, with the workbench's controls where the command line has options."""
 
 import core
+from core import internal
 
 from .files.sources import as_named
 
@@ -39,6 +40,13 @@ _CONTROLS = {
 _FURTHER_REMEDIES = {
     "windows_path": " For a file on your own computer, use Upload, or Download on the Export page.",
 }
+
+
+def place_of(comparison: core.Comparison) -> str:
+    """Where a run was, as in "on CUDA" or "by emulation"."""
+    if comparison.emulated:
+        return "on the CPU" if comparison.target == "cpu" else "by emulation"
+    return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
 
 
 def _control(option: core.Option) -> str:

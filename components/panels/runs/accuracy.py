@@ -89,8 +89,11 @@ def render(bench: Bench, run: SavedRun) -> None:
     left, right = st.columns(2, gap="medium")
     with left:
         cut = len(comparison.folded()) > OUTPUTS_PLOTTED and f": the worst {OUTPUTS_PLOTTED}"
-        text.show(result.verdict(comparison), result.provenance(comparison))
-        if bench.runs.is_current(run) and buttons.can_fix(comparison):
+        standing = bench.runs.overruling(comparison) if bench.runs.is_current(run) else None
+        if standing:
+            text.show(result.overruled(bench, standing, comparison), quiet(comparison.headline.sentence))
+        text.show(not standing and result.verdict(comparison), result.provenance(comparison))
+        if bench.runs.is_current(run) and not standing and buttons.can_fix(comparison):
             buttons.offer_fix(bench)
         text.show(tag("h5", "Error of each output", cut))
         base.draw(error.per_output(comparison, OUTPUTS_PLOTTED), "per_output", "Each output's error against its bound")

@@ -18,8 +18,16 @@ CURRENT = 0  # Runs are numbered from 1.
 ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}
 
 
+def _outranked(bench: Bench, run: SavedRun) -> str:
+    """A mark for a run of the current plan that yields to one on the target's device."""
+    standing = bench.runs.on_device() if bench.runs.is_current(run) else None
+    is_outranked = standing and standing.comparison.device != run.comparison.device
+    return f"outranked by run {standing.number}" if standing and is_outranked else ""
+
+
 def _label(bench: Bench, run: SavedRun) -> str:
     mark = " · the current plan" if bench.runs.is_current(run) else " · only proposed" * run.is_proposal
+    mark = f" · {words}" if (words := _outranked(bench, run)) else mark
     headline = text.headline(bench.runs.judged(run))
     return f"Run {run.number} · {run.dtype} · {headline} · {count(run.overrides, 'override')}{mark}"
 
@@ -88,7 +96,8 @@ def _list(bench: Bench) -> None:
             f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
         )
         with rows, widgets.row():
-            heading = tag("div.heading", tag("b", f"Run {run.number}"), text.verdict_chip(found), figures)
+            chip = tag("span.chip.plain", words) if (words := _outranked(bench, run)) else text.verdict_chip(found)
+            heading = tag("div.heading", tag("b", f"Run {run.number}"), chip, figures)
             text.show(heading, quiet(details))
             _restore_button(bench, run, f"restore_{run.number}")
 

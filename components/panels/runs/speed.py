@@ -98,7 +98,8 @@ def render(bench: Bench, run: SavedRun) -> None:
     elif bench.runs.is_current(run):
         about = "the time in each op type and node, the share of Casts, and nodes that did not run as planned"
         text.show(quiet(f"A profile shows {about}."))
-        buttons.job(bench, "Run with the profiler", "profile", actions.run, True)
+        start = actions.run_on_device if bench.runs.on_device() else actions.run
+        buttons.job(bench, "Run with the profiler", "profile", start, True)
     else:
         text.show(quiet("Restore this run's plan to profile it."))
     text.show(result.environment(comparison))

@@ -10,7 +10,7 @@ from core import internal
 from ... import actions, state, text, widgets
 from ...text import tag
 from ...work.bench import Bench
-from ...work.jobs import resources, worker
+from ...work.jobs import placing, resources, worker
 from .. import buttons
 
 _SOFTWARE = "It computes real fp16 on the CPU, slowly, and gives no GPU latency."
@@ -75,7 +75,7 @@ def webgpu_offer(plan: core.Plan, found: Sequence[core.Device]) -> tuple[str, st
 
 
 def offer_webgpu(bench: Bench) -> None:
-    if bench.work.device == "auto" and (offer := webgpu_offer(bench.plan, _found()[0])):
+    if bench.work.device == "auto" and not placing.own(bench).run and (offer := webgpu_offer(bench.plan, _found()[0])):
         where = "The cluster" if resources.current().cluster else "This machine"
         text.show(text.note("info", tag("b", f"{where} {offer[0]}. "), offer[1]))
         buttons.job(bench, "Run on WebGPU", "run_on_webgpu", _run_on_webgpu, size="medium")

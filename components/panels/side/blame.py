@@ -17,7 +17,8 @@ from ...palette import Shade
 from ...text import Html, count, quiet, tag
 from ...work.bench import Bench
 from ...work.jobs import measuring
-from .. import buttons
+from ...work.wording import place_of
+from .. import buttons, result
 
 FIRST_LISTED = 5  # For a plan that needs no fix.
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
@@ -84,7 +85,11 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
     _, output = comparison.deciding or ("", None)
     is_by_error = output and not output.words and output.deciding and output.deciding.figure == "error"
     is_weighed = is_by_error or any(suspect.expected_severities for suspect in blame.nodes)
-    if not blame.nodes:
+    if standing := bench.runs.overruling(comparison):
+        text.show(result.overruled(bench, standing, comparison))
+        if buttons.can_fix(bench.runs.judged(standing)):
+            buttons.offer_fix(bench)
+    elif not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:
         tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
@@ -132,7 +137,8 @@ def render(bench: Bench) -> None:
         _advice(bench, blame)
     else:
         _stale(bench)
-    needed = len(blame.needed(bounds)) if blame.comparison.judged(bounds).passed is False else 0
+    is_overruled = current and bench.runs.overruling(blame.comparison)
+    needed = len(blame.needed(bounds)) if blame.comparison.judged(bounds).passed is False and not is_overruled else 0
     shown, shades, winners = needed or FIRST_LISTED, cause_shades(blame), bench.plan.overridden()
 
     def cards(ranks: range, key: str) -> None:
@@ -146,6 +152,6 @@ def render(bench: Bench) -> None:
     if rest := range(shown + 1, len(blame.nodes) + 1):
         with st.expander(count(len(rest), "smaller cause"), key="smaller_causes"):
             cards(rest, "smaller_page")
-    place = "by emulation" if blame.comparison.emulated else text.place_of(blame.comparison)
+    place = place_of(blame.comparison)
     inputs = f", on {blame.comparison.provenance} inputs" * blame.comparison.synthetic
     text.show(quiet(f"Ranked {place}{inputs}, in {text.evaluations(blame)}."), *map(quiet, blame.notes))

@@ -62,13 +62,19 @@ class JobQueue:
         """Whether a job of this kind is running or queued."""
         return (job := self.active) is not None and kind in (job.kind, job.queued and job.queued[0])
 
-    def start(self, kind: str, submit: Callable[[], core.Task], keep: Callable[[Any], Outcome | None]) -> core.Task:
-        """`kind` is a key of `TITLES`. `keep` gets the result, whether or not a page is open."""
+    def start(
+        self,
+        kind: str,
+        submit: Callable[[], core.Task],
+        keep: Callable[[Any], Outcome | None],
+        explain: Callable[[core.HalfwiseError], str] = in_app,
+    ) -> core.Task:
+        """`kind` is a key of `TITLES`. `keep` gets the result, whether or not a page is open, or `explain` an error."""
         with self._lock:
             if self.active and not self.active.has_ended:
                 raise core.InputError(f"{TITLES[self.active.kind]} is under way. Wait for it, or cancel it.")
             job = self.active = ActiveJob(kind, submit())
-        job.task.on_done(lambda _: self._finish(job, _outcome(job, keep)))
+        job.task.on_done(lambda _: self._finish(job, _outcome(job, keep, explain)))
         return job.task
 
     def start_or_queue(self, kind: str, begin: Callable[[], object]) -> bool:
@@ -105,13 +111,15 @@ class JobQueue:
                         self.active = None
 
 
-def _outcome(job: ActiveJob, keep: Callable[[Any], Outcome | None]) -> Outcome:
+def _outcome(
+    job: ActiveJob, keep: Callable[[Any], Outcome | None], explain: Callable[[core.HalfwiseError], str]
+) -> Outcome:
     try:
         return keep(job.task.result()) or Outcome(job.kind, "good")
     except core.Cancelled:
         return Outcome(job.kind, "info", f"{TITLES[job.kind]} was cancelled.")
     except core.HalfwiseError as error:
-        return Outcome(job.kind, "bad", f"{TITLES[job.kind]} failed. {in_app(error)}")
+        return Outcome(job.kind, "bad", f"{TITLES[job.kind]} failed. {explain(error)}")
     except Exception as error:
         logging.getLogger(__name__).exception("A result could not be kept")
         return Outcome(job.kind, "bad", f"The result could not be kept ({error}). Try again.")

@@ -6,8 +6,8 @@ from .. import edits
 from ..bench import Bench
 from ..bench.queue import Outcome
 from ..saved.records import SavedBlame, SavedRanges, SavedRun
-from ..wording import in_app
-from . import worker
+from ..wording import in_app, place_of
+from . import placing, worker
 
 
 def measure_ranges(bench: Bench) -> None:
@@ -41,17 +41,24 @@ def ensure_ranges(bench: Bench) -> None:
             measure_ranges(bench)
 
 
+def _source(run: SavedRun) -> str:
+    """For a job that adds to `run`, and so needs the same hardware."""
+    return "" if run.comparison.emulated else run.comparison.source
+
+
 def time_later(bench: Bench, run: SavedRun, plan: core.Plan) -> None:
     """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing."""
     comparison = run.comparison
     if not bench.work.latency or comparison.latency or comparison.software or run.inputs != bench.inputs.key:
         return
-    task = bench.jobs.timing = worker.get().submit(worker.job(bench, "compare", plan=plan.to_json(), latency=True))
+    job = worker.job(bench, "compare", plan=plan.to_json(), latency=True, device=run.device_name, source=_source(run))
+    task = bench.jobs.timing = worker.get().submit(job)
 
     def finish(task: core.Task) -> None:
         try:
             timed = task.result()
-            bench.runs.amend(run, latency=timed.latency, notes=timed.notes, speed_problem=timed.speed_problem)
+            notes = tuple(dict.fromkeys((*comparison.notes, *timed.notes)))
+            bench.runs.amend(run, latency=timed.latency, notes=notes, speed_problem=timed.speed_problem)
         except core.Cancelled:
             pass
         except core.HalfwiseError as error:
@@ -63,32 +70,43 @@ def time_later(bench: Bench, run: SavedRun, plan: core.Plan) -> None:
     task.on_done(finish)
 
 
-def run(bench: Bench, *, profile: bool = False, kind: str = "compare", times_later: bool = True) -> None:
+def run(
+    bench: Bench,
+    place: placing.Place | None = None,
+    *,
+    profile: bool = False,
+    kind: str = "compare",
+    times_later: bool = True,
+) -> None:
     """Timing on the CPU takes many times longer than the error, so it follows the run, if `times_later`."""
-    device = bench.work.device
+    place = place or placing.as_set(bench)
 
     def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> Outcome:
-        kept = bench.runs.keep(plan, inputs, comparison, "compare")
+        kept = bench.runs.keep(plan, inputs, comparison, "compare", device=place.device)
         if profile and not comparison.profile:
             return Outcome(kind, "warn", comparison.speed_problem or "The run could not be profiled.")
-        if times_later and comparison.emulated and device == bench.work.device:
+        if (standing := bench.runs.on_device(plan, inputs)) and standing.number != kept.number:
+            words = f"Run {kept.number}, {place_of(comparison)}, is on the Runs page."
+            words += f" The result {place_of(standing.comparison)} stands."
+            return Outcome(kind, "warn" if bench.runs.judged(standing).failure else "good", words)
+        if times_later and comparison.emulated:
             time_later(bench, kept, plan)
         return Outcome(kind, "good")
 
     timed = True if profile else None if bench.work.latency else False  # None means on a GPU only.
-    worker.start(bench, kind, keep, latency=timed, profile=timed)
+    worker.start(bench, kind, keep, place, latency=timed, profile=timed)
 
 
 def profile(bench: Bench) -> None:
     """A run for the sake of its profile alone."""
-    run(bench, profile=True, kind="profile")
+    run(bench, placing.preferred(bench), profile=True, kind="profile")
 
 
 def run_next(bench: Bench) -> None:
     """Run now, or else after the present job: the ranges of new inputs, for one, may change the plan."""
     with bench.lock:
         if not bench.jobs.is_running("compare"):
-            bench.jobs.start_or_queue("compare", lambda: run(bench))
+            bench.jobs.start_or_queue("compare", lambda: run(bench, placing.preferred(bench)))
 
 
 def fetch_example(bench: Bench, run: SavedRun, number: int) -> None:
@@ -97,17 +115,17 @@ def fetch_example(bench: Bench, run: SavedRun, number: int) -> None:
     def keep(example: core.Example, *_: object) -> None:
         bench.runs.examples[run.number, number] = example
 
-    device = "cpu" if run.comparison.emulated else bench.work.device
     plan = bench.store.plan_text(run.plan).decode()
-    worker.start(bench, "example", keep, example=number, plan=plan, device=device)
+    worker.start(bench, "example", keep, placing.of_run(run), example=number, plan=plan, source=_source(run))
 
 
 def blame(bench: Bench) -> None:
-    bounds = bench.work.bounds
+    bounds, place = bench.work.bounds, placing.preferred(bench)
 
     def keep(found: core.Blame, plan: core.Plan, inputs: str) -> None:
         bench.results.keep(blame=SavedBlame(inputs=inputs, digest=plan.digest, blame=found, bounds=bounds))
-        if not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs.all):
-            bench.runs.keep(plan, inputs, found.comparison, "blame")
+        is_first = not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs.all)
+        if is_first or (found.comparison.device == plan.target and not bench.runs.on_device(plan, inputs)):
+            bench.runs.keep(plan, inputs, found.comparison, "blame", device=place.device)
 
-    worker.start(bench, "blame", keep, budget=bench.work.blame_budget)
+    worker.start(bench, "blame", keep, place, budget=bench.work.blame_budget)

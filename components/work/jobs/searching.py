@@ -9,8 +9,8 @@ from .. import edits
 from ..bench import Bench
 from ..bench.queue import Outcome
 from ..files.access import confined
-from ..saved.records import SavedTuning
-from . import worker
+from ..saved.records import SavedRun, SavedTuning
+from . import placing, worker
 
 
 @functools.lru_cache(maxsize=2)
@@ -33,12 +33,17 @@ def changes_since(bench: Bench, saved: SavedTuning) -> list[str]:
     return [*edits.changed_options(searched, bench.plan), *(name for name, differs in others.items() if differs)]
 
 
+def overruling(bench: Bench, saved: SavedTuning) -> SavedRun | None:
+    """For a current search: a run of its plan on the target's device, with another verdict than the search's."""
+    return bench.runs.overruling(saved.tuning.comparison, best_plan(bench, saved))
+
+
 def waits_to_be_applied(bench: Bench) -> bool:
     """Whether a current search has met its bounds, and the user has neither applied its plan nor run another since."""
     saved, runs = bench.results.tuning, bench.runs.all
     if not saved or not saved.tuning.met or not runs or runs[-1].origin != "tune":
         return False
-    return runs[-1].digest != bench.plan.digest and not changes_since(bench, saved)
+    return runs[-1].digest != bench.plan.digest and not changes_since(bench, saved) and not overruling(bench, saved)
 
 
 def _cost(tuning: core.Tuning) -> float:
@@ -46,7 +51,7 @@ def _cost(tuning: core.Tuning) -> float:
 
 
 def start(bench: Bench, budget: float | None, *, warm_start: bool = False) -> None:
-    bounds, saved = bench.work.bounds, bench.results.tuning
+    bounds, saved, place = bench.work.bounds, bench.results.tuning, placing.preferred(bench)
     earlier = saved.tuning if saved and not changes_since(bench, saved) else None
 
     def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
@@ -55,8 +60,8 @@ def start(bench: Bench, budget: float | None, *, warm_start: bool = False) -> No
         if earlier and tuning.stopped != "finished" and _cost(tuning) >= _cost(earlier):
             return Outcome("tune", "info", "The search stopped with nothing better, so the earlier result stays.")
         bench.results.keep(tuning=SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
-        bench.runs.keep(bench.editor.editable(tuning.plan_json), inputs, tuning.comparison, "tune")
+        bench.runs.keep(bench.editor.editable(tuning.plan_json), inputs, tuning.comparison, "tune", device=place.device)
         return None
 
     holdout = bench.work.holdout and confined(bench.work.inputs.for_samples(bench.work.holdout.path))
-    worker.start(bench, "tune", keep, holdout=holdout, budget=budget, warm_start=warm_start)
+    worker.start(bench, "tune", keep, place, holdout=holdout, budget=budget, warm_start=warm_start)

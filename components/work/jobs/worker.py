@@ -10,7 +10,7 @@ import core
 from ..bench import Bench
 from ..bench.queue import Outcome
 from ..files.access import confined, require_in_root
-from . import resources
+from . import placing, resources
 
 
 @functools.cache
@@ -35,11 +35,19 @@ def job(bench: Bench, kind: Any, **fields: Any) -> core.Job:
     return core.Job(kind=kind, model=str(model.path), **own | fields)
 
 
-def start(bench: Bench, kind: str, keep: Callable[[Any, core.Plan, str], Outcome | None], **fields: Any) -> core.Task:
-    """`keep(result, plan, inputs key)` stores the result, and may say how it went."""
+def start(
+    bench: Bench,
+    kind: str,
+    keep: Callable[[Any, core.Plan, str], Outcome | None],
+    place: placing.Place | None = None,
+    **fields: Any,
+) -> core.Task:
+    """`keep(result, plan, inputs key)` stores the result, and may say how it went. `place` replaces the set device."""
     if (timing := bench.jobs.timing) and kind != "convert":
         timing.cancel()
     with bench.lock:
-        plan, inputs = bench.plan, bench.inputs.key
-        sent = job(bench, "check" if kind in ("compare", "profile") else kind, **fields)
-        return bench.jobs.start(kind, lambda: get().submit(sent), lambda result: keep(result, plan, inputs))
+        plan, inputs, place = bench.plan, bench.inputs.key, place or placing.as_set(bench)
+        sent = job(bench, "check" if kind in ("compare", "profile") else kind, device=place.device, **fields)
+        return bench.jobs.start(
+            kind, lambda: get().submit(sent), lambda result: keep(result, plan, inputs), place.explain
+        )

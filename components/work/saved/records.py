@@ -15,6 +15,11 @@ def now() -> datetime:
     return datetime.now(UTC)
 
 
+def device_kind(name: str) -> str:
+    """Such as "cuda", for "cuda:1". A target's own device has the target's name as its kind."""
+    return name.partition(":")[0]
+
+
 class PlanChoice(BaseModel, frozen=True):
     """A plan's options, and the stored plan that they came from. With the model and its ranges, they give the plan.
 
@@ -150,6 +155,12 @@ class SavedRun(Measured):
     summary: core.Summary
     comparison: core.Comparison
     set_aside: bool = False  # A fix that was not applied, since the user had edited the plan meanwhile.
+    device: str = ""  # The one that its job asked for, which may be "auto". Empty in older saved work.
+
+    @property
+    def device_name(self) -> str:
+        """What a job must ask for to run where this run did. A comparison alone lacks the GPU's number."""
+        return self.device if device_kind(self.device) == self.comparison.device else self.comparison.device
 
     @property
     def is_proposal(self) -> bool:
