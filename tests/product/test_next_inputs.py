@@ -296,6 +296,8 @@ def search_model(op):
         search.op_type = op
         del search.input[3:], search.output[1:], proto.graph.output[2:]
         del proto.graph.output[1].type.tensor_type.shape.dim[1]
+    if op == "Sampling":  # It draws among the likeliest token alone, since any rounding may move a draw among more.
+        search.attribute.extend(map(onnx.helper.make_attribute, ("top_p", "min_tokens_to_keep"), (1e-3, 1)))
     search.input[2] = search.input[1]  # It never ends early, which would leave the rest of a row uninitialised.
     proto.graph.input[1].name = search.input[0] = "input_ids"
     decoder = next(held.g for held in search.attribute if held.name == "decoder")
