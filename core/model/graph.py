@@ -70,7 +70,7 @@ class Graph:
         fed = {value.name for value in graph.input}
         self.constants.update((tensor.name, tensor) for tensor in graph.initializer if tensor.name not in fed)
         for proto in graph.node:
-            op = f"{proto.domain}.{proto.op_type}" if proto.domain else proto.op_type
+            op = walk.op_of(proto)
             inputs, outputs, held = tuple(proto.input), tuple(proto.output), walk.bodies(proto)
             reads, writes = inputs, outputs
             for body in held:

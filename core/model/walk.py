@@ -40,6 +40,11 @@ def tensors(top: GraphProto) -> Iterator[tuple[str, TensorProto]]:
                     yield from ((first_output(node), tensor) for tensor in held.tensors)
 
 
+def op_of(node: NodeProto) -> str:
+    """The op type, after its domain if it has one."""
+    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
+
+
 def first_output(node: NodeProto) -> str:
     return next((name for name in node.output if name), node.op_type)
 

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from ..model.einsum import summed_axes
 from ..targets import intermediates as fused
 from ..targets.op_table import ops
 from .elementwise import approximated
@@ -87,12 +88,10 @@ def _einsum(step: Step) -> Interval:
     if len(names) > 2 or (arrow and "..." in operands and "..." not in result):
         raise Unproved
     lengths: dict[str, int | None] = {}
-    for at, axes in enumerate(names):
-        before, _, after = axes.partition("...")
-        for letter, axis in (*zip(before, range(len(before))), *zip(after, range(-len(after), 0))):
-            if letter not in result if arrow else operands.count(letter) > 1:
-                known = step.length([axis], at), lengths.get(letter, 1)
-                lengths[letter] = None if None in known else max(filter(None, known))
+    for at, axes in enumerate(summed_axes(step.node.proto)):
+        for letter, axis in axes.items():
+            known = step.length([axis], at), lengths.get(letter, 1)
+            lengths[letter] = None if None in known else max(filter(None, known))
     terms = None if None in lengths.values() else math.prod(filter(None, lengths.values()))
     first, *others = (step.limited(at) for at in range(len(names)))
     sums_rows = others and list(lengths) == [names[0][-1]]
