@@ -36,6 +36,14 @@ def advanced(plan: core.Plan, edit: Callable[..., None]) -> None:
     if options.freeze or plan.warning("weights_as_inputs"):
         about = "Makes constants of the weights that the model also lists as inputs."
         widgets.toggle("Freeze weights", "freeze", options.freeze, lambda on: edit(freeze=on), help=about)
+    if sums := internal.longest_sums(plan):
+        about = "This target rounds a running sum after every term. A longer layer is summed in blocks, which is more "
+        about += "accurate, and takes two more kernels. Fix it shortens this before it keeps any node in fp32."
+        terms = {count: f"{count:,} terms" for count in sums}
+        chosen, is_off = options.longest_sum, options.repair == "off"
+        widgets.selectbox(
+            "Longest sum", "longest_sum", terms, chosen, lambda to: edit(longest_sum=to), help=about, disabled=is_off
+        )
     newer = sorted({*range(source + 1, defs.onnx_opset_version() + 1), *filter(None, [options.opset])})
     opsets = {None: f"{source}, as in the model", **{opset: str(opset) for opset in newer}}
     about = "Upgrades the model. bf16 needs opset 13 for MatMul, and 22 for Conv and pooling."

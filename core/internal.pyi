@@ -8,6 +8,7 @@ from .perf.results import Profile as Profile
 from .plan.headroom import THIN as THIN
 from .search.results import FrontierPoint as FrontierPoint
 from .search.results import Suspect as Suspect
+from .search.sums import longest_sums as longest_sums
 from .system.hub import asking as asking
 from .system.launch import LaunchOptions as LaunchOptions
 from .system.launch import is_loopback as is_loopback

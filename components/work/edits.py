@@ -19,6 +19,7 @@ _TITLES = {
     "repair": "repairs",
     "skip_repairs": "repairs that are off",
     "freeze": "frozen weights",
+    "longest_sum": "longest sum",
 }
 
 

@@ -27,7 +27,8 @@ _BUDGET_HELP = (
 def _show_changes(result: core.Mending, plan: core.Plan) -> None:
     say(f"Fixed, in {views.evaluations_text(result)}. {result.message}")
     shown = result.changes[:_CHANGES_SHOWN]
-    table([{"node": views.named(plan, change.selector.removeprefix("id:")), "why": change.note} for change in shown])
+    if shown:
+        table([{"node": views.named(plan, one.selector.removeprefix("id:")), "why": one.note} for one in shown])
     if more := len(result.changes) - len(shown):
         say(f"  and {more:,} more, which --save-plan lists.")
 
@@ -55,7 +56,7 @@ def _show_export(conversion: core.Conversion, facts: dict[str, Any], *, unchecke
         say("Made-up inputs show gross faults only. Give your own with --inputs, to check the error that you will get.")
     if run:
         views.show_generation(run)
-    if conversion.mending and conversion.mending.changes:
+    if conversion.mending and conversion.mending.is_changed:
         _show_changes(conversion.mending, plan)
     views.show_plan(facts, plan)
 

@@ -121,6 +121,9 @@ class PlanOptions:
         list[str] | None,
         Option("--skip-repair", metavar="NAME", help="Leave out one repair, or one kind. May be repeated."),
     ] = None
+    longest_sum: Annotated[
+        int | None, Option(metavar="N", help="For webgpu: sum a layer with more terms in blocks.  [default: 2048]")
+    ] = None
     always: Annotated[list[str] | None, Option(metavar="S", help=f"Compute in the low type. {_SELECTOR}")] = None
     fp16: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp16, whatever --dtype is.")] = None
     bf16: Annotated[list[str] | None, Option(metavar="S", help="Compute in bf16, whatever --dtype is.")] = None

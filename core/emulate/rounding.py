@@ -1,11 +1,13 @@
 """Emulates low precision on the CPU, whose provider would compute an fp16 model in fp32 and hide its overflow.
 
-The model is widened to fp32, and each tensor that it declares low is rounded by a pair of Casts. This assumes that ops
-accumulate in fp32, as tensor cores do. Intermediate values that the target's fused kernels store in the low type are
-rounded too. It starts from the converted model, so what is measured is what is exported, whichever tool exported it.
+The model is widened to fp32, and each tensor that it declares low is rounded by a pair of Casts. That covers a kernel
+that accumulates in fp32, as tensor cores do. `kernels/` has those that sum in the low type, and
+`intermediates/` the values that fused kernels store in it. It starts from the converted model, so what is measured is
+what is exported, whichever tool exported it.
 """
 
-from collections import ChainMap
+from collections import ChainMap, Counter
+from collections.abc import Mapping
 
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto
@@ -15,13 +17,17 @@ from ..model.hoist import weights_as_inputs
 from ..model.interfaces import has_interface
 from ..model.schemas import find_schema
 from ..model.types import FP32, LOW_CODES, TYPE_ATTRIBUTES, element_type, widen_tensor, widen_type
+from ..runtime.runner import RunFailed
+from ..targets.lowtype import LOW_NAMES, LOW_TYPES
 from ..targets.op_table import RESHAPES, SELECTS
 from ..targets.target import Target
+from . import kernels
 from .builder import Builder
 from .intermediates import fused_ops
 
 # Ops that add no rounding error if their inputs are already rounded.
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
+_LOW_TYPES = {low.code: low for low in LOW_TYPES.values()}
 
 
 def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> dict[str, TensorProto]:
@@ -38,6 +44,17 @@ def emulate(model: onnx.ModelProto, target: Target, types: dict[str, str]) -> di
     if any(f"tensor({name})" in type_string for type_string in set(types.values()) for name in ("float16", "bfloat16")):
         _Widener(model, types, weights, target).widen(model.graph, ChainMap(), is_main=True)
     return weights
+
+
+def not_emulated(top: GraphProto, target: Target, opset: int, types: Mapping[str, str]) -> Counter[str]:
+    """Counts, by op, the low nodes with sums or other values inside that emulation cannot round."""
+    return Counter(
+        walk.op_of(node)
+        for graph in walk.graphs(top)
+        for node in graph.node
+        if (target.summation(node) or fused_ops.is_opaque(node, opset)) and not kernels.handler_for(node, target)
+        if any(types.get(name) in LOW_NAMES for name in (*node.input, *node.output))
+    )
 
 
 def _forget_shapes(top: GraphProto) -> None:
@@ -93,11 +110,7 @@ class _Widener:
             for at, name in enumerate(node.output):
                 if name in self.low and (node.domain or node.op_type not in _EXACT):
                     unrounded[name] = node.output[at] = self.names.fresh(f"{name}~")
-            intermediates = self.target.intermediates.get(fused_ops.op_of(node))
-            if low and not native and intermediates and (handler := fused_ops.handler_for(node, build.opset)):
-                handler.round_intermediates(build, node, intermediates, low)
-            else:
-                build.nodes.append(node)
+            self._compute(build, node, None if native else low)
             for name, result in unrounded.items():
                 build.cast(result if native else build.cast(result, self.low[name]), to_name=name)
         for value in graph.output:  # Outputs are fetched by position.
@@ -105,6 +118,19 @@ class _Widener:
                 value.name = wide[value.name]
                 widen_type(value.type)
         walk.replace(graph.node, build.nodes)
+
+    def _compute(self, build: Builder, node: NodeProto, low: int | None) -> None:
+        """Adds the widened node, or nodes that round inside it as the target's kernel for the type `low` does."""
+        if low and (form := self.target.fails_low(node)):
+            cause = f"{self.target.label}'s {_LOW_TYPES[low].name} kernel for {form} fails as it runs"
+            raise RunFailed(f"{cause}. Keep '{node.name or walk.first_output(node)}' in fp32.")
+        intermediates = self.target.intermediates.get(walk.op_of(node))
+        if low and (handler := kernels.handler_for(node, self.target)):
+            handler.compute(build, node, self.target.summation(node), _LOW_TYPES[low])
+        elif low and intermediates and (handler := fused_ops.handler_for(node, build.opset)):
+            handler.round_intermediates(build, node, intermediates, low)
+        else:
+            build.nodes.append(node)
 
     def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
         """True for the rare op that has no fp32 form, and so must run in the low type."""

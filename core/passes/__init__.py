@@ -5,7 +5,9 @@ To add one, write a module with a `PASS` as `contract.py` describes, and name it
 
 from importlib import import_module
 
-from .contract import Pass
+from .contract import LowPass, Pass
 
-_IN_ORDER = ("masks", "rescale", "canonical_norms")
-PASSES: dict[str, Pass] = {one.kind: one for one in (import_module(f".{name}", __name__).PASS for name in _IN_ORDER)}
+_IN_ORDER = ("masks", "rescale", "canonical_norms", "epsilons", "blocks")
+PASSES: dict[str, Pass | LowPass] = {
+    one.kind: one for one in (import_module(f".{name}", __name__).PASS for name in _IN_ORDER)
+}

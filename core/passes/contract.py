@@ -22,6 +22,8 @@ from ..targets.lowtype import LowType
 from ..targets.target import Target
 from .repair import Repair
 
+Origins = dict[str, tuple[str, ...]]  # As in `Graph`.
+
 
 @dataclass(frozen=True)
 class Context:
@@ -32,6 +34,8 @@ class Context:
     target: Target
     low: LowType
     ranges: Ranges | None  # Measured on the source model.
+    longest_sum: int  # As in `Options`.
+    graph_so_far: Callable[[], Graph]  # With the repairs of the earlier passes.
     after_earlier_passes: Callable[[Ranges], Ranges]
     locked: tuple[Repair, ...]  # This pass's repairs in the locked plan that is being edited, if its ranges are gone.
 
@@ -89,3 +93,18 @@ class Pass:
     needs_ranges: bool = False
     # Its repairs help whenever anything is low. Other repairs are exported only if one of their own nodes is.
     helps_any_plan: bool = False
+
+
+@dataclass(frozen=True)
+class LowPass:
+    """A pass that suits single nodes to their low kernels. It runs after Casts are placed, so fp32 nodes stay exact.
+
+    `check` gets the source's graph, and raises `RepairError`. `apply` edits the mixed model in place. It also gets the
+    source's graph, the repaired one, the repair and those of its nodes that are low, and gives the new nodes' origins.
+    """
+
+    kind: str
+    find: Callable[[Context], Found]
+    check: Callable[[Graph, Repair], object]
+    apply: Callable[[onnx.ModelProto, Graph, Graph, Repair, frozenset[str]], Origins]
+    needs_ranges = helps_any_plan = False

@@ -1,15 +1,17 @@
 """Makes repairs pass by pass, and traces each node of the result to the source model's."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
+
+import onnx
 
 from ..model.facts import Facts, extent_of
 from ..model.graph import Graph
 from ..model.ranges import Ranges
 from . import PASSES
-from .contract import Edit, Replacement
+from .contract import Edit, LowPass, Origins, Pass, Replacement
 from .repair import Repair, RepairError
 
 
@@ -59,20 +61,39 @@ class Repaired:
         return ranges
 
 
+def before_casts(source: Graph, repairs: tuple[Repair, ...]) -> tuple[Repair, ...]:
+    """Those that `repaired` makes. Raises `RepairError` if one of the others does not fit `source`."""
+    for repair in repairs:
+        if isinstance(one := PASSES.get(repair.kind), LowPass):
+            source.derived(one.check, repair)
+    return tuple(repair for repair in repairs if not isinstance(PASSES.get(repair.kind), LowPass))
+
+
+def after_casts(
+    model: onnx.ModelProto, source: Graph, graph: Graph, repairs: tuple[Repair, ...], is_low: Callable[[str], bool]
+) -> Origins:
+    """Makes the repairs of each `LowPass` in `model`, a mixed form of the repaired `graph`. Gives its origins."""
+    origins = dict(graph.origins)
+    for repair in repairs:
+        if isinstance(one := PASSES[repair.kind], LowPass) and (low := frozenset(filter(is_low, repair.nodes))):
+            origins |= one.apply(model, source, graph, repair, low)
+    return origins
+
+
 def repaired(graph: Graph, repairs: tuple[Repair, ...]) -> Repaired:
     """Raises `RepairError` for a repair that does not fit `graph`."""
     if unknown := {repair.kind for repair in repairs} - PASSES.keys():
         raise RepairError(f"'{min(unknown)}' is not a kind of repair")
     edits = []
     for kind, one in PASSES.items():
-        if own := tuple(repair for repair in repairs if repair.kind == kind):
+        if isinstance(one, Pass) and (own := tuple(repair for repair in repairs if repair.kind == kind)):
             edits.append(edit := one.apply(graph, own))
             before, graph = graph, Graph(edit.proto, graph.weights, _origins(graph, edit.replacements))
             _check(kind, before, graph, edit.replacements)
     return Repaired(graph, tuple(edits))
 
 
-def _origins(before: Graph, replacements: Sequence[Replacement]) -> dict[str, tuple[str, ...]]:
+def _origins(before: Graph, replacements: Sequence[Replacement]) -> Origins:
     """`Graph.origins` after the replacements. Nodes that share a source node share all of them."""
     origins = dict(before.origins)
     groups = {

@@ -15,6 +15,7 @@ class Repair:
     """`saturate_mask` limits `constants` to ±`bound`. `respell_norm` rewrites `nodes` in an equal form that fuses.
 
     `rescale` stores each value in `exponents` as that power of two times itself, and scales `constants` to match.
+    Of `nodes`, `sum_in_blocks` and `raise_epsilon` change only those that are low.
     """
 
     kind: str
@@ -23,6 +24,7 @@ class Repair:
     constants: tuple[str, ...] = ()
     bound: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None
     exponents: tuple[tuple[str, int], ...] = ()
+    blocks: Annotated[tuple[int, ...], Field(description="From format 3: how many, for each of its nodes.")] = ()
 
     @property
     def name(self) -> str:

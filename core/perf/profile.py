@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 
 from ..model.graph import CONTROL_FLOW, Graph
+from ..passes import blocks
 from ..runtime.devices.backend import Backend
 from ..system import sessions
 from .fences import KERNEL, Event
@@ -30,7 +31,8 @@ def model_profile(graph: Graph, recording: Recording) -> ModelProfile:
         op_type, provider = found[0]["args"]["op_name"], found[0]["args"]["provider"]
         if op_type not in CONTROL_FLOW:  # Its time is already counted in the nodes inside it.
             ms = sum(event["dur"] for event in found) / runs / 1e3
-            node = recording.nodes[name] if recording.nodes.get(name) in graph.index_of else None
+            exported = recording.nodes.get(name, "")
+            node = next(filter(graph.index_of.__contains__, (exported, blocks.layer_of(exported))), None)
             kernels.append(KernelTime(name=name, op_type=op_type, node_id=node, provider=provider, ms=ms))
     kernels.sort(key=lambda kernel: -kernel.ms)
     by_op = _totals((kernel.op_type, kernel.ms) for kernel in kernels)

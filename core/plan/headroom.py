@@ -70,7 +70,7 @@ def _headroom(rules: Rules, ranges: Ranges | None) -> Mapping[str, Headroom]:
             measured[""] = max(
                 (inside[kind] for kind in stored if kind in inside), default=measured.get(node.outputs[0])
             )
-        elif node.op in rules.target.longest_sums:  # Its kernel's running sum is low, and may pass the result.
+        elif rules.target.summation(node.proto):  # Its kernel's running sum is low, and may pass the result.
             limits[""], measured[""] = math.inf, measured.get(node.outputs[0])
         unproved = {name: measured[name] for name, limit in limits.items() if not fits(limit, low)}
         if not unproved:

@@ -9,6 +9,7 @@ from pydantic import Field, ValidationError, model_validator
 
 from ..errors import InputError
 from ..passes import PASSES
+from ..passes.blocks import SHORTEST
 from ..passes.repair import Repair
 from ..record import Record
 from ..targets import find_target, require_low_type
@@ -50,6 +51,11 @@ class Options(Record):
     )
     io_by_port: tuple[tuple[str, IO], ...] = Field(
         default=(), description="Names or globs of ports that depart from io."
+    )
+    longest_sum: int = Field(
+        default=2048,
+        ge=SHORTEST,
+        description="From format 3: an edit sums a layer with more terms in blocks, on a target that needs it.",
     )
 
     @model_validator(mode="after")

@@ -179,7 +179,7 @@ class Plan:
         """Equal for plans that export the same model for the same GPU target."""
         low = [node for node, decision in self.nodes.items() if decision.is_low]
         parts: list[Any] = [self.model.fingerprint, self.model.weights_hash, self.dtype, self.io, self.opset, low]
-        parts += [[one.kind, one.nodes, one.constants, one.bound, *one.exponents] for one in self.repairs]
+        parts += [[one.kind, one.nodes, one.constants, one.bound, *one.exponents, *one.blocks] for one in self.repairs]
         # Saved runs are keyed by digest, so existing digests must not change: hash these only where they are not the
         # default.
         departures = {

@@ -1,16 +1,14 @@
 """Chooses a plan's repairs, and makes the rules for the repaired graph."""
 
-import functools
 from collections.abc import Mapping
 from dataclasses import replace
 
 from ..errors import InputError
-from ..model.graph import Graph
 from ..model.model import Model, facts_of, graph_of
 from ..model.ranges import Ranges
 from ..passes import PASSES
 from ..passes.contract import Context, Found, Proposal
-from ..passes.pipeline import repaired
+from ..passes.pipeline import Repaired, before_casts, repaired
 from ..passes.repair import Repair
 from ..targets import find_target
 from ..targets.lowtype import low_type
@@ -48,7 +46,7 @@ def make_rules(
         return rules_with(Repairs(replayed, replayed=True))
     if options.repair == "off" or not target.computes_low:
         return rules_with(Repairs())
-    context = Context(graph, facts, target, low, ranges, lambda ranges: ranges, ())
+    context = Context(graph, facts, target, low, ranges, options.longest_sum, lambda: graph, lambda ranges: ranges, ())
     found = _proposed(context, options, recorded.repairs)
     names = {*PASSES, *(one.repair.name for one in found.proposals)}
     unknown = tuple(name for name in options.skip_repairs if name not in names)
@@ -70,17 +68,21 @@ def _proposed(context: Context, options: Options, locked: tuple[Repair, ...]) ->
     proposals, unfixed, unfit_constants = list[Proposal](), dict[str, str](), dict[str, str]()
     for kind, one in PASSES.items():
         earlier = tuple(filter(options.allows, (proposal.repair for proposal in proposals)))
-        after = functools.partial(_ranges_after, context.graph, earlier)
         own = tuple(repair for repair in locked if repair.kind == kind)
-        found = one.find(replace(context, after_earlier_passes=after, locked=own))
+        found = one.find(replace(_after(context, earlier), locked=own))
         proposals += found.proposals
         unfixed |= found.unfixed
         unfit_constants |= found.unfit_constants
     return Found(proposals, unfixed, unfit_constants)
 
 
-def _ranges_after(graph: Graph, repairs: tuple[Repair, ...], ranges: Ranges) -> Ranges:
-    return graph.derived(repaired, repairs).ranges_from(ranges)
+def _after(context: Context, repairs: tuple[Repair, ...]) -> Context:
+    def so_far() -> Repaired:
+        return context.graph.derived(repaired, before_casts(context.graph, repairs))
+
+    return replace(
+        context, graph_so_far=lambda: so_far().graph, after_earlier_passes=lambda ranges: so_far().ranges_from(ranges)
+    )
 
 
 def _is_useful(rules: Rules, proposal: Proposal) -> bool:

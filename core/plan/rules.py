@@ -11,7 +11,8 @@ from ..model.ranges import Ranges
 from ..model.scopes import mention
 from ..model.shapes import Sizes, typical_sizes
 from ..passes import PASSES
-from ..passes.pipeline import Repaired, repaired
+from ..passes.blocks import counts_in
+from ..passes.pipeline import Repaired, before_casts, repaired
 from ..passes.repair import Repair
 from ..proof import proved_ranges
 from ..regions import find_regions
@@ -63,7 +64,8 @@ class Rules:
 
     def __post_init__(self) -> None:
         source, ranges, self.repairs = self.source, self.ranges, self.found.made
-        self.repaired: Repaired = source.derived(repaired, self.repairs)
+        self._before_casts = before_casts(source, self.repairs)
+        self.repaired: Repaired = source.derived(repaired, self._before_casts)
         graph = self.graph = self.repaired.graph
         # With a subset of the repairs. A search makes too many of these to cache them all.
         self._partly_repaired = functools.lru_cache(4)(functools.partial(repaired, source))
@@ -99,7 +101,7 @@ class Rules:
         for index, reason in self.repaired.added.items():
             found.node(graph.nodes[index], Constraint("repair", reason))
         seen = self.ranges and self.repaired.ranges_from(self.ranges.with_built_in())
-        run_guards(found, self.facts, self._repaired_ranges, seen, lambda: self.sizes)
+        run_guards(found, self.facts, self._repaired_ranges, seen, lambda: self.sizes, self.repairs)
         return found
 
     def derived(self, compute: "Callable[[Rules], T]") -> T:
@@ -172,7 +174,8 @@ class Rules:
 
     @functools.cached_property
     def costs(self) -> Costs:
-        return Costs(self.wiring, self.regions, self.sizes)
+        blocks = {self.index_of(node): count for node, count in counts_in(self.repairs).items()}
+        return Costs(self.wiring, self.regions, self.sizes, blocks)
 
     @functools.cached_property
     def fp32_work(self) -> Workload:
@@ -187,7 +190,7 @@ class Rules:
 
     def _unrepaired_work(self, *, bare: bool) -> Workload:
         regions = self.source.derived(find_regions, bare)
-        return Costs(self.source.derived(Wiring, self.target, self.low, frozenset()), regions, self.sizes).fp32
+        return Costs(self.source.derived(Wiring, self.target, self.low, frozenset()), regions, self.sizes, {}).fp32
 
     def work(self, assignment: Assignment) -> Workload:
         return self.costs.work(assignment) if assignment.low_nodes or assignment.casts else self.fp32_work
@@ -214,7 +217,8 @@ class Rules:
         )
 
     def with_repairs(self, repairs: tuple[Repair, ...]) -> Repaired:
-        return self.repaired if repairs == self.repairs else self._partly_repaired(repairs)
+        repairs = before_casts(self.source, repairs)
+        return self.repaired if repairs == self._before_casts else self._partly_repaired(repairs)
 
     def refusal(self, index: int) -> str | None:
         """Why no override can lower the node, or None if one can."""

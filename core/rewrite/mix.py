@@ -18,6 +18,7 @@ from ..model import walk, wire
 from ..model.annotations import annotations, of_custom_ops
 from ..model.elements import narrow
 from ..model.graph import Graph, Node
+from ..passes.pipeline import after_casts
 from ..passes.repair import Repair
 from ..plan.casts.assignment import Assignment
 from ..plan.rules import Rules
@@ -28,6 +29,7 @@ class MixedGraph(NamedTuple):
     proto: onnx.ModelProto
     casts: dict[str, tuple[str, Precision]]  # By each added Cast's name: the source's value, and the type it goes to.
     assignment: Assignment  # For the graph that it was made from, which has only the repairs that were asked for.
+    origins: Mapping[str, tuple[str, ...]]  # As in `Graph`.
 
 
 def mix(
@@ -46,7 +48,8 @@ def mix(
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    return MixedGraph(model, rewriter.added, rewriter.assignment)
+    origins = after_casts(model, rules.source, graph, repairs, lambda node: assignment.is_low(rules.index_of(node)))
+    return MixedGraph(model, rewriter.added, rewriter.assignment, origins)
 
 
 class _Rewriter:

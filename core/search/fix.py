@@ -4,7 +4,7 @@ import itertools
 import math
 from typing import NamedTuple
 
-from ..data.inputs import some_samples
+from ..data.inputs import Inputs, some_samples
 from ..emulate.candidate import Candidate
 from ..errors import Cancelled
 from ..evaluate.compare import judged
@@ -34,6 +34,11 @@ class Fix(NamedTuple):
     stopped: StopReason = "finished"
 
 
+def aimed_share(inputs: Inputs) -> float:
+    """Of the bounds: n / (n + 1) for n examples, up to `SAFE_SHARE`."""
+    return max(_LEAST_SHARE, min(inputs.examples / (inputs.examples + 1), SAFE_SHARE))
+
+
 def cure_gross_faults(
     plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
 ) -> Fix:
@@ -48,10 +53,9 @@ def find_fix(plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Dea
     """The plan with the changes that meet `criteria`, or that come closest. It has none if none helps.
 
     A search stops as soon as it passes on the samples that it learns from, and the next input may then fail. So it
-    aims at n / (n + 1) of the bound for n examples, up to `SAFE_SHARE`, and holds samples back if there are enough.
+    aims at `aimed_share`, and holds samples back if there are enough.
     """
-    examples = evaluator.inputs.examples
-    share = max(_LEAST_SHARE, min(examples / (examples + 1), SAFE_SHARE))
+    share = aimed_share(evaluator.inputs)
     learning, held_back = _split(evaluator, criteria)
     if held_back:
         fix = _fix_within(share, plan, learning, criteria, deadline, progress)

@@ -32,7 +32,7 @@ class FixSpace(SearchSpace):
 
     def _price(self, index: int) -> float:
         saving = self.costs.storage_saving(self._own, index) or self.costs.saving(index)
-        return (saving + self.costs.launch + 1) / (self.costs.price(self.costs.fp32) or 1)
+        return (max(saving, 0) + self.costs.launch + 1) / (self.costs.price(self.costs.fp32) or 1)
 
     def assignment(self, choice: Choice) -> Assignment:
         """Used only for prices, which ignore the `follow` nodes, so no Cast is placed."""

@@ -1,4 +1,4 @@
-"""Checks a plan, and fixes it if it fails: by the ranges on the inputs, and then by keeping more nodes in fp32."""
+"""Checks a plan, and fixes it if it fails: by its ranges, by shorter sums, and then by keeping more nodes in fp32."""
 
 import math
 from dataclasses import replace
@@ -19,9 +19,10 @@ from ..progress import Progress
 from ..runtime.providers import choose_for
 from ..text import format_count, format_share
 from .deadline import Deadline
-from .fix import Fix, cure_gross_faults, find_fix
+from .fix import Fix, aimed_share, cure_gross_faults, find_fix
 from .outcome import unmovable
 from .results import Mending
+from .sums import longest_sums, with_blocks
 
 DEFAULT_BUDGET = 300.0
 _MOST_ROUNDS = 3  # Of searching and verifying, where the two run in different places.
@@ -56,7 +57,9 @@ def mend(
         return fixer.fix(start, deadline, progress)
     before, result = fixer.check(plan, progress.part(0.04, 0.04)), fixer.fix(start, deadline, progress)
     lead = f"Before: {before.failure} " if before.failure else ""
-    rest = "It now passes." if result.met and not result.changes else f"Then: {result.message.removeprefix('Before: ')}"
+    rest = (
+        "It now passes." if result.met and not result.is_changed else f"Then: {result.message.removeprefix('Before: ')}"
+    )
     return result.model_copy(update={"before": before, "message": f"{lead}{_about_ranges(plan, start)} {rest}"})
 
 
@@ -91,14 +94,15 @@ class Fixer:
         def unchanged(why: str) -> Mending:
             return self._result(Fix(plan), before, before, f"{before.failure} {why}")
 
-        if kept.met and (plan.replayed or not before.is_narrow):
+        may_need_blocks = inputs.synthetic and inputs.distinct and longest_sums(plan)
+        if kept.met and (plan.replayed or not (before.is_narrow or may_need_blocks)):
             return kept
         if plan.replayed:
             return unchanged("A locked plan is replayed as it is, so nothing was changed.")
         if not inputs.distinct or before.no_figure == "nothing compared":
             return unchanged("No plan can change that.")
         found, after = self._search_and_verify(plan, before, deadline, progress)
-        if not found.changes:
+        if found.plan.options == plan.options:
             is_fine = inputs.synthetic and before.by(self._criteria.for_gross_faults()).passed
             why = "Made-up inputs change a plan only for a gross fault." if is_fine else self._obstacle(plan, before)
             return kept if kept.met else unchanged(why)
@@ -106,7 +110,7 @@ class Fixer:
         if kept.met and not (after.passed and lowers_something(found.plan)):
             return kept
         message = _message(plan, found, before, after, self._obstacle(found.plan, after))
-        return self._result(found, before, after, message)
+        return self._result(found, before, after, message).model_copy(update={"is_changed": True})
 
     def _search_and_verify(
         self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress
@@ -115,7 +119,7 @@ class Fixer:
         found, after = Fix(plan), before
         for _ in range(1 if self._verifier is self._evaluator else _MOST_ROUNDS):
             more = self._search(found.plan, after, deadline, progress)
-            if not more.changes:
+            if more.plan.options == found.plan.options:
                 break
             found = Fix(more.plan, found.changes + more.changes, more.stopped)
             after = self.check(found.plan, Progress(), forgiving=True)
@@ -150,12 +154,14 @@ class Fixer:
 
     def _search(self, plan: Plan, before: Comparison, deadline: Deadline, progress: Progress) -> Fix:
         """Fixes the plan on real inputs first, since that often cures its faults on the built-in ones too."""
-        found, aim = Fix(plan), self._aim(plan, before)
+        found, aim, step = Fix(plan), self._aim(plan, before), progress.part(0.08, 0.08)
         made_up = [(self._built_in, self._criteria)] if self._built_in else []
         if self._inputs.synthetic:
             made_up.insert(0, (self._evaluator.on_inputs(self._inputs), aim))
+            found = Fix(with_blocks(plan, self._evaluator, aim, 1, step)[0])
         elif _fails_on_its_inputs(before) or before.is_narrow:
-            found = find_fix(plan, self._evaluator, aim, deadline, progress)
+            plan, is_enough = with_blocks(plan, self._evaluator, aim, aimed_share(self._inputs), step)
+            found = Fix(plan) if is_enough else find_fix(plan, self._evaluator, aim, deadline, progress)
         for evaluator, criteria in made_up if found.stopped != "cancelled" else ():
             more = cure_gross_faults(found.plan, evaluator, criteria, deadline, progress)
             stopped = more.stopped if found.stopped == "finished" else found.stopped
@@ -200,9 +206,12 @@ def _message(old: Plan, found: Fix, before: Comparison, after: Comparison, obsta
     nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
-    lead = after.headline
-    fault = before.failure or f"It used {format_share(before.share_used)} of its bound, on few examples."
-    text = f"Before: {fault} With {kept or 'other nodes'} in fp32, the {lead.title} of '{lead.output}' is {lead.figure}"
+    means = [f"{kept or 'other nodes'} in fp32"] * bool(found.changes)
+    if new.options.longest_sum != old.options.longest_sum:
+        means.insert(0, f"layers of over {new.options.longest_sum:,} terms summed in blocks")
+    lead, narrow = after.headline, f"It used {format_share(before.share_used)} of its bound, on few examples."
+    fault = before.failure or ("Its long sums made the error large." if before.synthetic else narrow)
+    text = f"Before: {fault} With {' and '.join(means)}, the {lead.title} of '{lead.output}' is {lead.figure}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if not after.passed:
         text += f" That is about the closest plan, and still fails. {obstacle}"

@@ -105,6 +105,7 @@ class Mending(WithPlan):
     before: Comparison  # Of the plan that was given.
     comparison: Comparison
     changes: tuple[Override, ...] = ()  # Those that the plan gained. Each one's note says why.
+    is_changed: bool = False  # By those, or by a lower `longest_sum`.
     only_in_fp32: bool = False  # The changes leave no node and no weight low, so the plan gains nothing.
     evaluations: int
     stopped: StopReason = "finished"

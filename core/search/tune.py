@@ -30,6 +30,7 @@ from .outcome import as_plan, conclusion, frontier, still_holds
 from .results import StopReason, Tuning
 from .search import Search, Trial
 from .space import Choice, SearchSpace
+from .sums import with_blocks
 
 _FINALISTS = 3
 _ONE_SAMPLE = Diagnostic(
@@ -77,6 +78,7 @@ def tune(
     ranges, extremes = base.ranges, built_in_evaluator(base, inputs)
     if extremes:  # The search may not lower the nodes that this keeps in fp32, just as with the user's overrides.
         base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
+    base = with_blocks(base, evaluator, criteria, 1, progress.part(0.04, 0.04))[0]
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
     # Few samples say too little about the range of an op such as Exp.
     space = SearchSpace(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)

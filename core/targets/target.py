@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from types import MappingProxyType
 
 from onnx import NodeProto
@@ -11,6 +11,7 @@ from .intermediates import Intermediate
 from .kernels import Kernels
 from .lowtype import DType
 from .op_table import TAME, Colour, OpGroup
+from .sums import Summation
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,10 +32,15 @@ class Target:
     low_operations: float
     # By op, the intermediate values that its kernel stores in the low type, in the worst of its implementations.
     intermediates: Mapping[str, tuple[Intermediate, ...]]
+    # For a node whose low kernel is listed, but fails as it runs: the op with the attribute that causes it.
+    fails_low: Callable[[NodeProto], str | None] = lambda _: None
     no_neighbours: frozenset[str] = frozenset()  # Fusions that do not absorb a region's `neighbours`.
     low_types: tuple[DType, ...] = ("fp16", "bf16")
     low_sums: frozenset[str] = frozenset()  # Ops that may accumulate in the low type, and so stay fp32.
-    longest_sums: Mapping[str, int] = field(default_factory=dict)  # By op, the most terms that its low kernel may sum.
+    # How the node's low kernel sums. None if it sums in fp32, or sums nothing.
+    summation: Callable[[NodeProto], Summation | None] = lambda _: None
+    # Norms whose low kernels round their statistics to the low type, and then every step that applies them.
+    low_norms: frozenset[str] = frozenset()
     blur_small_values: frozenset[str] = frozenset()  # Ops whose low kernels are inaccurate near zero.
     keeps_subnormals: bool = True  # Else its low kernels may flush a value below the smallest normal one to zero.
     caveat: str = ""  # A warning about how emulation differs from this target.

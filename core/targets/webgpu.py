@@ -4,14 +4,30 @@ from dataclasses import replace
 
 from onnx import NodeProto
 
-from ..model.walk import attribute
+from ..model.walk import attribute, op_of
 from . import intermediates
 from .cuda import CUDA
 from .kernels import Registry
 from .op_table import GROUPS, PRODUCTS, REDUCTIONS, ops
+from .sums import Summation
 
 _BOTH = ("fp32", "fp16")
 _PRODUCTS = ops("MatMul Gemm Einsum Conv ConvTranspose", "Attention FusedConv FusedMatMul")
+_SUMS = {
+    **dict.fromkeys(_PRODUCTS | {"CumSum"}, Summation()),
+    **dict.fromkeys(REDUCTIONS - {"CumSum"}, Summation(lanes=64)),
+    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), Summation(lanes=128, least_terms=128, may_be_serial=True)),
+    "Softmax": Summation(lanes=256),
+    "com.microsoft.MatMulNBits": Summation(at_once=4),
+}
+
+
+def _summation(node: NodeProto) -> Summation | None:
+    """A Gemm with transB, and a Conv in three dimensions, take dot products of four terms."""
+    is_gemm = node.op_type == "Gemm" and attribute(node, "transB") and not attribute(node, "transA")
+    if is_gemm or (node.op_type == "Conv" and len(attribute(node, "kernel_shape", ())) == 3):
+        return Summation(at_once=4)
+    return _SUMS.get(op_of(node))
 
 
 def _declines(node: NodeProto) -> str | None:
@@ -23,12 +39,21 @@ def _declines(node: NodeProto) -> str | None:
     return None
 
 
+def _fails_low(node: NodeProto) -> str | None:
+    if node.op_type == "Resize" and attribute(node, "mode") == b"cubic":
+        return "a cubic Resize"
+    if node.op_type == "ScatterND" and attribute(node, "reduction", b"none") != b"none":
+        return "a ScatterND with a reduction"
+    return "ThresholdedRelu" if node.op_type == "ThresholdedRelu" else None
+
+
 WEBGPU = replace(
     CUDA,
     name="webgpu",
     label="WebGPU",
     kernels=Registry("webgpu_kernels.json"),
     declines=_declines,
+    fails_low=_fails_low,
     groups=(
         *GROUPS,
         ("always", "is compute-bound, so it gains the most", PRODUCTS),
@@ -49,9 +74,11 @@ WEBGPU = replace(
     },
     low_types=("fp16",),
     low_sums=REDUCTIONS | {"LogSoftmax"},
-    # docs/benchmarks.md has the errors that were measured at each length.
-    longest_sums=dict.fromkeys(_PRODUCTS, 2048) | {"Softmax": 16384, "AveragePool": 256, "GlobalAveragePool": 256},
+    summation=_summation,
+    low_norms=ops(
+        "LayerNormalization SimplifiedLayerNormalization RMSNormalization InstanceNormalization",
+        "SkipLayerNormalization SkipSimplifiedLayerNormalization",
+    ),
     blur_small_values=ops("Tanh Erf Elu Selu"),
     keeps_subnormals=False,
-    caveat="Emulation is too hopeful for WebGPU, whose kernels sum in fp16: its error is often several times this.",
 )

@@ -351,3 +351,17 @@ def test_the_offer_of_webgpu_runs_the_plan_there(layered, webgpu):
     assert "This machine has a software adapter" in app.run().words
     assert app.click("run_on_webgpu").settle().bench.runs.current().comparison.device == "webgpu"
     assert "run_on_webgpu" not in [button.key for button in app.test.button]
+
+
+def test_the_longest_sum_is_offered_for_webgpu_alone_and_is_saved(build, restart):
+    model = build("g (float[4,1024] x) => (float[4,8] y) { y = MatMul(x, w) }", w=np.ones((1024, 8), np.float32))
+    app = App("graph", model.path)
+    for target in ("cuda", "webgpu"):
+        app.bench.editor.edit(target=target)
+        app.test.session_state["settings"] = True
+        assert ("Longest sum" in [box.label for box in app.run().test.selectbox]) == (target == "webgpu")
+    app.widget("selectbox", "longest_sum").select("512 terms")
+    app.test.session_state["settings"] = True
+    app.run()
+    restart()
+    assert [repair.blocks for repair in opening.open_path(model.path).plan.repairs] == [(4,)]

@@ -218,7 +218,7 @@ def test_a_rescaling_scales_what_is_inside(build):
     text = """g (float[2,5,16] x) => (float[2,5,16] y) {
         h = MatMul(x, w) [fused] y = com.microsoft.SkipSimplifiedLayerNormalization(h, h, gain) }"""
     plan, inputs = with_ranges(build(text, w=normal(16, 16, scale=8000), gain=GAIN), {"x": X}, target="webgpu")
-    assert plan.ranges.insides["y"]["sum"] > 65504 and [repair.kind for repair in plan.repairs] == ["rescale"]
+    assert plan.ranges.insides["y"]["sum"] > 65504 and plan.repairs[0].kind == "rescale"
     assert np.isfinite(error(plan, inputs))
     factor = plan.value("h").scale
     assert ("fused" in low(plan)) == (plan.ranges.insides["y"]["sum"] * factor * 2 <= 65504)

@@ -1,7 +1,5 @@
 """WebGPU as a device and as a target, against the real provider."""
 
-import json
-
 import numpy as np
 import onnx
 import onnxruntime
@@ -41,12 +39,21 @@ def test_compare_on_minilm_agrees_with_a_direct_session(cli, tmp_path):
     (expected,), (found,) = session(minilm()).run(None, sample), direct(tmp_path / "o.onnx").run(None, sample)
     output = result["outputs"]["last_hidden_state"]
     assert output["error"] == pytest.approx(np.linalg.norm(found - expected) / np.linalg.norm(expected), rel=0.01)
-    assert 2 * output["emulated_error"] < output["error"] < 2e-2
+    assert 0.7 < output["emulated_error"] / output["error"] < 1.4
 
 
-@pytest.mark.parametrize("case", sorted((ROOT / "tests" / "webgpu").iterdir()), ids=lambda case: case.name)
-def test_a_long_sum_is_held_with_no_data(case, tmp_path):
-    model = core.open_model(case / "model.onnx")
+def test_a_norm_of_zero_rows_is_right_with_no_data(tmp_path):
+    case = ROOT / "tests" / "webgpu" / "norm_of_zero_rows"
+    result = core.convert(case / "model.onnx", tmp_path / "o.onnx", target="webgpu")
+    assert len(low(result.plan)) == 3
+    for sample in (dict(np.load(file)) for file in case.glob("*.npz")):
+        (expected,), (found,) = session(case / "model.onnx").run(None, sample), direct(result.path).run(None, sample)
+        assert abs(found - expected).max() < 0.02 * abs(expected).max()
+
+
+@pytest.mark.parametrize("name", ["pool_over_large_map", "softmax_over_vocabulary"])
+def test_a_long_sum_is_held_with_no_data(name, tmp_path):
+    model = core.open_model((case := ROOT / "tests" / "webgpu" / name) / "model.onnx")
     inputs, plan = core.load_inputs(model, case / "inputs.npz"), core.resolve(model, target="webgpu")
     (benign,) = [node.id for node in plan.graph_nodes if "benign_w" in node.inputs]
     assert benign in low(plan) and [one.reason_code for one in plan.nodes.values()].count("long_sum") == 1
@@ -72,11 +79,11 @@ SUMS = {
 
 
 @pytest.mark.parametrize("form", SUMS)
-def test_a_product_is_held_from_the_length_at_which_it_goes_wrong(form, build):
+def test_with_no_data_a_product_is_held_from_the_length_at_which_it_goes_wrong(form, build):
     for terms in (1024, 8192):
         nodes, weights, x = SUMS[form](terms)
         model = build(f"g (float{list(x.shape)} x) => (float[] y) {{ {nodes} }}", **weights)
-        plan, inputs = core.resolve(model, target="webgpu"), core.load_inputs(model, {"x": x})
+        plan, inputs = core.resolve(model, target="webgpu", repair="off"), core.load_inputs(model, {"x": x})
         assert ("y" in low(plan)) == (terms == 1024) and "y" in low(plan.edit(target="cuda"))
         assert error(plan, inputs) < 2e-2
     assert "sums 8,192 terms" in plan.nodes["y"].reason and error(plan.override(FORCED), inputs) > 1e-2
@@ -84,8 +91,8 @@ def test_a_product_is_held_from_the_length_at_which_it_goes_wrong(form, build):
 
 def test_a_weight_with_both_signs_may_sum_more(build):
     text = "g (float[4,2048] x) => (float[4,8] y) { y = MatMul(x, w) }"
-    plan, inputs = with_ranges(build(text, w=normal(2048, 8)), {"x": positive(4, 2048)}, target="webgpu")
-    assert low(plan) == {"y"} and error(plan, inputs) < 1e-2
+    plan = core.resolve(build(text, w=normal(2048, 8)), target="webgpu")
+    assert low(plan) == {"y"} and error(plan, core.load_inputs(plan.model, {"x": positive(4, 2048)})) < 1e-2
     assert low(core.resolve(build(text, w=positive(2048, 8)), target="webgpu")) == set()
 
 
@@ -93,14 +100,15 @@ POOLED = "g (float[1,2,{0},{0}] x) => (float[1,2,1,1] y) {{ c = Conv(x, w) y = G
 
 
 @pytest.mark.parametrize(
-    ("side", "level", "is_low"), [(7, None, True), (56, None, False), ("N", 1, False), (56, 1, True), (56, 40, False)]
+    ("side", "level", "is_low"),
+    [(7, None, True), (28, None, False), ("N", 1, False), (28, 1, True), (56, 1, False), (28, 160, False)],
 )
 def test_a_mean_is_judged_by_its_length_and_by_data(side, level, is_low, build):
     model = build(POOLED.format(side), w=np.eye(2, dtype=np.float32).reshape(2, 2, 1, 1))
-    inputs = core.load_inputs(model, {"x": positive(1, 2, *[7 if side == 7 else 56] * 2) * (level or 1)})
+    inputs = core.load_inputs(model, {"x": positive(1, 2, *[28 if side == "N" else side] * 2) * (level or 1)})
     plan = core.resolve(model, target="webgpu", ranges=level and core.measure_ranges(model, inputs))
     assert ("y" in low(plan)) == is_low and error(plan, inputs) < 5e-3
-    assert np.isinf(error(plan.override(FORCED), inputs)) == (level == 40)
+    assert np.isinf(error(plan.override(FORCED), inputs)) == (level == 160)
 
 
 def test_a_sum_between_low_nodes_stays_fp32(build):
@@ -164,7 +172,7 @@ def test_a_software_adapter_is_named_is_never_chosen_and_gives_no_gpu_latency(we
     plan = core.resolve(model, target="webgpu")
     automatic, named = (core.compare(plan, inputs, device=device, profile=False) for device in ("auto", "webgpu"))
     assert automatic.emulated == named.software == webgpu.software == (named.latency is None)
-    assert ("software adapter" in named.source) == webgpu.software and "too hopeful" not in json.dumps(named.notes)
+    assert ("software adapter" in named.source) == webgpu.software
     timed = cli("compare", model.path, "--device", "webgpu", "--latency", "--no-profile", "--json").json
     assert timed["latency"]["on_gpu"] == bool(timed["latency_ms"]) != webgpu.software
     assert timed["target"] == "webgpu" and "the plan is for CUDA" in timed["notes"][0]

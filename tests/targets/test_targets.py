@@ -21,10 +21,12 @@ def test_webgpu_refuses_bf16_at_once(options, refused):
 def test_an_emulated_verdict_names_its_target_and_what_it_misses(cli):
     given = MODEL, "--inputs", MODEL.with_name("inputs.npz")
     written = cli("convert", *given, "-o", "o.onnx", "--target", "webgpu", "--max-error", "1e-2", "--report", "r.html")
-    assert written.status == 0 and "emulated on the CPU for WebGPU" in written.out and "too hopeful" in written.err
-    with open("r.html", encoding="utf-8") as report:
-        assert "Passes in emulation only" in report.read()
-    for target, words in (("webgpu", "too hopeful"), ("tensorrt", "may sum in the low type"), ("cuda", None)):
+    assert written.status == 0 and "emulated on the CPU for WebGPU" in written.out and not written.err
+    assert cli("convert", *given, "-o", "t.onnx", "--target", "tensorrt", "--report", "t.html").status == 0
+    for name, has_caveat in (("r.html", False), ("t.html", True)):
+        with open(name, encoding="utf-8") as report:
+            assert ("Passes in emulation only" in report.read()) == has_caveat
+    for target, words in (("webgpu", None), ("tensorrt", "may sum in the low type"), ("cuda", None)):
         result = cli("compare", *given, "--mixed", "o.onnx", "--target", target, "--device", "cpu", "--json").json
         assert result["target"] == target and [words in note for note in result["notes"]] == [True] * bool(words)
 
@@ -38,10 +40,24 @@ def test_the_target_is_locked_with_the_plan(target):
     assert not any("accumulates in fp32" in decision.reason for decision in plan.nodes.values())
 
 
-def test_a_sum_of_unknown_length_is_judged_by_data_where_there_is_any(build):
-    model = build("g (float[N,8] x) => (float[8,8] y) { t = Transpose(x) y = MatMul(t, x) }")
-    assert "y" in low(with_ranges(model, {"x": normal(500, 8)}, target="webgpu")[0])
-    assert "sums 5,000 terms" in with_ranges(model, {"x": normal(5000, 8)}, target="webgpu")[0].nodes["y"].reason
+def test_a_long_sum_is_left_to_the_measurement_where_there_is_data(build):
+    model = build("g (float[5000,8] x) => (float[8,8] y) { t = Transpose(x) y = MatMul(t, x) }")
+    assert "sums 5,000 terms" in core.resolve(model, target="webgpu").nodes["y"].reason
+    plan, inputs = with_ranges(model, {"x": normal(5000, 8) / 9}, target="webgpu")
+    assert "y" in low(plan) and not core.compare(plan, inputs, device="cpu").passed
+    assert "y" not in low(core.mend(plan, inputs, device="cpu").plan)
+
+
+def test_a_sum_that_is_not_emulated_is_named_and_limited(build):
+    def resolved(terms):
+        text = (
+            f"g (float[1,4,{terms}] x) => (float[1,4,8] y) {{ y = com.microsoft.Attention <num_heads = 2> (x, w, b) }}"
+        )
+        model = build(text, w=normal(terms, 24) / 99, b=normal(24))
+        return with_ranges(model, {"x": normal(1, 4, terms)}, target="webgpu")
+
+    assert "Attention" in " ".join(core.compare(*resolved(64), device="cpu").notes)
+    assert resolved(8192)[0].nodes["y"].reason_code == "long_sum"
 
 
 @pytest.mark.parametrize(("opset", "is_low"), [(11, False), (13, True)])

@@ -16,7 +16,7 @@ def start(bench: Bench) -> None:
 
     def keep(result: core.Mending, before: core.Plan, inputs: str) -> Outcome:
         is_cut_short = result.only_in_fp32 and result.stopped != "finished"
-        if is_cut_short or (not result.changes and not result.met and not forced):
+        if is_cut_short or (not result.is_changed and not result.met and not forced):
             return Outcome("mend", "bad", f"Nothing was changed. {result.message}")
         with bench.document.changing():
             plan, was_edited = bench.editor.editable(result.plan_json), bench.plan.digest != before.digest
@@ -33,7 +33,7 @@ def start(bench: Bench) -> None:
             met = bool(bench.runs.judged(other).passed)
             verdict = f"{'passes' if met else 'fails'} {place_of(other.comparison)}"
             done.append(f"That gives the plan of run {other.number}, which {verdict}.")
-        elif result.changes or not met:
+        elif result.is_changed or not met:
             done += [result.message, *[f"Verified {where}."] * (met and not result.comparison.emulated)]
         else:
             done.append(f"It passes {where}, with {run.summary.heavy_low} of {run.summary.heavy} heavy nodes low.")

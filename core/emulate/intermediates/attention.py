@@ -62,7 +62,7 @@ def round_intermediates(build: Builder, node: NodeProto, rounded: Collection[Int
 
 def _nan_or_zero(build: Builder, value: str) -> str:
     """A scalar that is zero if all of `value` is finite."""
-    return build.op("ReduceSum", build.op("Sub", value, value), keepdims=0)
+    return build.total(build.op("Sub", value, value))
 
 
 def _projections(build: Builder, node: NodeProto) -> str:

@@ -5,8 +5,6 @@ replace a widened node, and that round the named intermediates to a low type. No
 kernel still gives the result, with its own handling of masks, caches and activations.
 """
 
-from collections import Counter
-from collections.abc import Mapping
 from types import ModuleType
 
 import onnx
@@ -14,9 +12,9 @@ from onnx import NodeProto
 
 from ...model import walk
 from ...model.types import FP32, infer_types
+from ...model.walk import op_of
 from ...targets import intermediates as fused
 from ...targets.intermediates import Intermediate
-from ...targets.lowtype import LOW_TYPES
 from ...targets.op_table import FUSED, OP_TABLE, PRODUCTS, ops
 from ..builder import Builder
 from . import attention, norms, recurrence
@@ -33,11 +31,6 @@ _FUSED = (PRODUCTS | FUSED) - ops(
     """FusedMatMul FusedGemm FusedConv NhwcConv TransposeMatMul GemmFastGelu MatMulNBits MatMulBnb4 Gelu BiasGelu
     FastGelu QuickGelu BiasSplitGelu""",
 )
-_LOW = {low.type_string for low in LOW_TYPES.values()}
-
-
-def op_of(node: NodeProto) -> str:
-    return f"{node.domain}.{node.op_type}" if node.domain else node.op_type
 
 
 def handler_for(node: NodeProto, opset: int) -> ModuleType | None:
@@ -66,9 +59,6 @@ def expose(model: onnx.ModelProto) -> dict[str, tuple[str, Intermediate]]:
     return found
 
 
-def not_emulated(top: onnx.GraphProto, opset: int, types: Mapping[str, str]) -> Counter[str]:
-    """Counts, by op, the low fused nodes whose intermediate values emulation cannot round."""
-    nodes = (node for graph in walk.graphs(top) for node in graph.node)
-    fused_nodes = (node for node in nodes if op_of(node) in _FUSED or (node.domain and op_of(node) not in OP_TABLE))
-    opaque = (node for node in fused_nodes if not handler_for(node, opset))
-    return Counter(op_of(node) for node in opaque if not _LOW.isdisjoint(map(types.get, (*node.input, *node.output))))
+def is_opaque(node: NodeProto, opset: int) -> bool:
+    """Whether it has intermediate values that emulation cannot round."""
+    return (op_of(node) in _FUSED or bool(node.domain and op_of(node) not in OP_TABLE)) and not handler_for(node, opset)

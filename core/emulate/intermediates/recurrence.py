@@ -3,7 +3,7 @@
 from collections.abc import Collection
 from typing import NamedTuple
 
-from onnx import NodeProto, TensorProto, ValueInfoProto, helper
+from onnx import NodeProto, TensorProto, helper
 
 from ...model.walk import attribute, set_attribute
 from ...targets.intermediates import Intermediate
@@ -56,7 +56,7 @@ def _unroll(build: Builder, node: NodeProto, side: int, low: int) -> _Direction:
     initial = [given(inputs, at) or build.op("ConstantOfShape", shape) for at in slots]
     steps = build.op("Gather", build.op("Shape", inputs[0]), build.integers(0))
 
-    body = Builder(build.graph, build.names, build.opset, build.types)
+    body = build.inner()
     turn, going, *before = (body.fresh() for _ in range(2 + len(initial)))
     is_reversed = _directions(node)[side] == b"reverse"
     time = body.op("Sub", body.op("Sub", steps, body.integers(1)), turn) if is_reversed else body.op("Identity", turn)
@@ -76,12 +76,7 @@ def _unroll(build: Builder, node: NodeProto, side: int, low: int) -> _Direction:
         after = [body.op("Where", is_active, new, old) for new, old in zip(after, before)]
     returned = [body.op("Identity", name) for name in (going, *after, shown, after[-1], time)]
 
-    received = [
-        helper.make_tensor_value_info(turn, TensorProto.INT64, []),
-        helper.make_tensor_value_info(going, TensorProto.BOOL, []),
-        *(helper.make_tensor_value_info(name, TensorProto.FLOAT, None) for name in before),
-    ]
-    graph = helper.make_graph(body.nodes, body.fresh(), received, [ValueInfoProto(name=name) for name in returned])
+    graph = body.subgraph(returned, (turn, going), before)
     *last, hidden, states, times = results = [build.fresh() for _ in returned[1:]]
     build.nodes.append(helper.make_node("Loop", [steps, "", *initial], results, body=graph))
     return _Direction([build.op("Gather", hidden, times), *last], states)

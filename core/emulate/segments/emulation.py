@@ -16,11 +16,16 @@ import onnx
 import xxhash
 
 from ...data.fit import Sample
+from ...model import walk
+from ...model.graph import Graph
 from ...model.model import Model, graph_of
+from ...model.opset import upgraded
+from ...model.weights import Weights
 from ...runtime.runner import runtime_errors
 from ...system import sessions
 from ...targets.target import Target
-from ..probes import Probe, ProbeRequest
+from .. import kernels
+from ..probes import MIN_OPSET, Probe, ProbeRequest
 from .caches import SHARE, caches_for, size_of
 from .cuts import find_cuts
 from .segment import Segment
@@ -41,6 +46,17 @@ class SampleState:
     peak_bytes: int = 0
 
 
+def _at_least_opset(proto: onnx.ModelProto, weights: Weights, target: Target) -> onnx.ModelProto:
+    """The nodes that emulate a kernel need the same opset as probes do."""
+    opset = next((one.version for one in proto.opset_import if not one.domain), 0)
+    nodes = (node for graph in walk.graphs(proto.graph) for node in graph.node)
+    if opset >= MIN_OPSET or not any(kernels.handler_for(node, target) for node in nodes):
+        return proto
+    if not opset:
+        proto.opset_import.add(domain="", version=MIN_OPSET)
+    return upgraded(Graph(proto, weights), MIN_OPSET).proto
+
+
 class Emulation:
     """Runs `proto`, which is `model`'s graph or a mixed form of it.
 
@@ -58,7 +74,7 @@ class Emulation:
         graph = graph_of(model)
         self._weights, self._caches = graph.weights, caches_for(graph.weights)
         self._names, self._is_probed = [value.name for value in proto.graph.output], probes is not None
-        limits = self._caches.limits
+        limits, proto = self._caches.limits, _at_least_opset(proto, graph.weights, target)
         pieces = split(proto, graph.derived(find_cuts, int(limits.memory * SHARE)) if cuts is None else cuts)
         self._cut_inputs = [piece.cut_inputs for piece in pieces]
         self._wanted = {number for number, piece in enumerate(pieces) if piece.outputs or probes}

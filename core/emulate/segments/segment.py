@@ -15,9 +15,8 @@ from ...runtime import binding
 from ...runtime.runner import OutOfMemory, RunFailed, runtime_errors, seed_random_ops
 from ...system import sessions
 from ...targets.target import Target
-from ..intermediates import fused_ops
 from ..probes import ProbeRequest, add_probes
-from ..rounding import emulate
+from ..rounding import emulate, not_emulated
 
 InputShapes = dict[str, tuple[int, ...]]
 
@@ -30,7 +29,7 @@ class Segment:
         types = infer_types(model.graph, opsets)
         self.output_names = [value.name for value in model.graph.output]
         self.types = {name: types[name] for name in self.output_names if name in types}
-        self.not_emulated = fused_ops.not_emulated(model.graph, opsets.get("", 0), types)
+        self.not_emulated = not_emulated(model.graph, target, opsets.get("", 0), types)
         self.weights = emulate(model, target, types)
         self.probes = add_probes(model, probes, set(self.weights)) if probes else []
         self.is_random = seed_random_ops(model)

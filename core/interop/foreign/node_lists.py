@@ -23,7 +23,11 @@ _CALLS = {
     "autocast": "modelopt.onnx.autocast.convert_to_mixed_precision",
 }
 # onnxruntime's converter clamps every constant to fp16's range, which saturates a mask too.
-_UNMATCHED_REPAIRS = {"onnxruntime": ("rescale",), "autocast": ("rescale", "saturate_mask")}
+_FOR_KERNELS = ("raise_epsilon", "sum_in_blocks")
+_UNMATCHED_REPAIRS = {
+    "onnxruntime": ("rescale", *_FOR_KERNELS),
+    "autocast": ("rescale", "saturate_mask", *_FOR_KERNELS),
+}
 _FP32_IN_AUTOCAST = ("Upsample", "NonMaxSuppression", "Celu")  # As of ModelOpt 0.49.
 
 

@@ -5,7 +5,7 @@ It ranks plans, and is never shown as a latency. The unit of cost is one byte mo
 
 import functools
 import math
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ...model import walk
@@ -74,13 +74,16 @@ class _TrackedTypes(dict[End, Precision]):
 
 
 class Costs:
-    def __init__(self, wiring: Wiring, regions: Sequence[Region], sizes: Sizes) -> None:
+    def __init__(self, wiring: Wiring, regions: Sequence[Region], sizes: Sizes, blocks: Mapping[int, int]) -> None:
+        """`blocks` has the number of blocks that a layer is summed in when it is low."""
         graph = self._graph = wiring.graph
         self._wiring, self._regions, self._view = wiring, regions, graph.derived(RuntimeView)
         self._shapes = {name: tuple(tensor.dims) for name, tensor in graph.constants.items()} | dict(sizes)
         for node in graph.nodes:
             self._guess_shapes(node)
-        self._launching = graph.derived(_launching)
+        self._launching, self._blocks = graph.derived(_launching), blocks
+        # Layers that read the same value share its Transpose, which is counted for one of them.
+        self._transposing = set({self._view.inputs(graph.nodes[index])[0]: index for index in blocks}.values())
         self.operations = {index: self._operations(graph.nodes[index]) for index in self._launching}
         self._region_of = {index: region for region in regions for index in region.nodes}
         self._norms_on: dict[str, list[Region]] = {}
@@ -182,7 +185,15 @@ class Costs:
         rate = target.low_operations if low else target.fp32_operations
         arithmetic = sum(self.operations[node.index] for node in nodes) / rate
         tie = 0 if low else _TIE_BREAK * sum(node.op in PRODUCTS for node in nodes)
-        return Workload(1, sum(self._bytes(name, precision) for name in moved), arithmetic + stored + tie)
+        work = Workload(1, sum(self._bytes(name, precision) for name in moved), arithmetic + stored + tie)
+        split = [node for node in nodes if low and node.index in self._blocks]
+        return _total([work, *(self._for_blocks(node, precision, is_fused=len(nodes) > 1) for node in split)])
+
+    def _for_blocks(self, node: Node, precision: Precision, *, is_fused: bool) -> Workload:
+        """What summing in blocks adds: a Transpose, a ReduceSum of partial results, and the Add of a fused bias."""
+        read, written = (self._bytes(name, precision) for name in (node.inputs[0], node.outputs[0]))
+        transposes, adds = node.index in self._transposing, is_fused or any(node.inputs[2:])
+        return Workload(1 + transposes + adds, 2 * (transposes * read + (self._blocks[node.index] + adds) * written))
 
     def _bytes(self, name: str, precision: Precision) -> int:
         code = element_type(self._graph.types.get(name))

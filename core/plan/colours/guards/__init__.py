@@ -1,10 +1,11 @@
 """Guards keep a node in fp32 where the low type would be unsafe. If several apply, the first gives the reason."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ....model.facts import Facts
 from ....model.ranges import Ranges
 from ....model.shapes import Sizes
+from ....passes.repair import Repair
 from ....proof import reachable_ranges
 from .activations import guard_activations, guard_overflows
 from .attention import guard_biased_scores, guard_mask_inputs
@@ -18,12 +19,17 @@ from .reachable import guard_integers, guard_reachable
 from .runtime import guard_runtime
 from .spectra import guard_spectra
 from .steep import guard_steep
-from .sums import guard_small_values, guard_sums
+from .sums import guard_epsilons, guard_small_values, guard_sums
 from .tables import guard_tables
 
 
 def run_guards(
-    constraints: Constraints, facts: Facts, ranges: Ranges | None, seen: Ranges | None, sizes: Callable[[], Sizes]
+    constraints: Constraints,
+    facts: Facts,
+    ranges: Ranges | None,
+    seen: Ranges | None,
+    sizes: Callable[[], Sizes],
+    repairs: Sequence[Repair],
 ) -> None:
     """`ranges` are of real inputs. `seen` are of any inputs, with the peaks of the built-in ones.
 
@@ -45,8 +51,8 @@ def run_guards(
     guard_tables(constraints, facts, reachable)
     guard_biased_scores(constraints, facts)
     guard_runtime(constraints)
-    if constraints.target.longest_sums:
-        guard_sums(constraints, facts, ranges, sizes())
+    guard_sums(constraints, facts, ranges, sizes, repairs)
+    guard_epsilons(constraints, repairs)
     if seen:
         guard_large_logits(constraints, seen)
         guard_overflows(constraints, seen.peaks, where=" on the built-in inputs")

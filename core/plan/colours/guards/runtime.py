@@ -27,6 +27,9 @@ def guard_runtime(constraints: Constraints) -> None:
         node = graph.nodes[index]
         if lowering.placement != "gpu":
             constraints.node(node, Constraint("no_kernel", no_kernel(constraints, node)))
+        if form := constraints.target.fails_low(node.proto):
+            text = f"{constraints.target.label}'s {constraints.low.name} kernel for {form} fails as it runs."
+            constraints.node(node, Constraint("no_kernel", text))
         if node.op in ("ScatterND", "ScatterElements") and walk.attribute(node.proto, "reduction") in (b"add", b"mul"):
             text = (
                 f"It accumulates in '{node.outputs[0]}' itself, so {constraints.low.name} would round after every term."

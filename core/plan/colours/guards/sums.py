@@ -1,36 +1,67 @@
-"""Guards for targets whose kernels compute in the low type internally: long sums, and activations near zero."""
+"""Guards for targets whose kernels compute in the low type all through: long sums, norms, and activations near zero."""
 
 import math
+from collections.abc import Callable, Sequence
 
 from ....model import walk
+from ....model.einsum import summed_axes
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....model.ranges import Ranges
 from ....model.shapes import Sizes, proved_shapes
-from ....targets.lowtype import HEADROOM
+from ....passes import blocks, epsilons
+from ....passes.repair import Repair
+from ....targets.lowtype import HEADROOM, LowType
+from ....targets.sums import is_plain_product, rounding_error
 from ....text import format_number
 from .constraints import Constraint, Constraints
 
 _MEANS = ("AveragePool", "GlobalAveragePool")
+_UNMEASURED_MEAN = 100  # What a pool's result is taken to reach, with no real inputs.
 _SMALL = 0.1  # Below this peak, computing `1 - exp(x)` in fp16 gives an activation function about 1% error.
 
 
-def guard_sums(constraints: Constraints, facts: Facts, ranges: Ranges | None, sizes: Sizes) -> None:
-    """`sizes` are the shapes on the first sample if ranges were measured, and otherwise typical ones."""
-    graph, target = constraints.graph, constraints.target
+def guard_sums(
+    constraints: Constraints, facts: Facts, ranges: Ranges | None, sizes: Callable[[], Sizes], repairs: Sequence[Repair]
+) -> None:
+    """Limits the length of the sums that no measurement will judge: emulation on real inputs judges a plain product.
+
+    `sizes` gives the shapes on the first sample if there are `ranges`, and otherwise typical ones.
+    """
+    graph, target, low, counts = constraints.graph, constraints.target, constraints.low, blocks.counts_in(repairs)
     for node in graph.nodes:
-        if node.op not in target.longest_sums or node.index not in constraints.lowerings:
+        summation = (
+            node.index in constraints.lowerings and node.op not in target.low_sums and target.summation(node.proto)
+        )
+        if not summation or (ranges and is_plain_product(node.proto)):
             continue
         if node.op in _MEANS:
             clause = _unsafe_mean(constraints, node, ranges)
+        elif (terms := _terms(graph, node, sizes())) is None:
+            clause = "sums an unknown number of terms"
+        elif node.op == "Softmax":  # With more, a typical result is subnormal.
+            clause = f"sums {terms:,} terms" * (terms > 1 / low.smallest)
         else:
-            terms, most = _terms(graph, node, sizes), target.longest_sums[node.op]
-            if node.op != "Softmax" and not _cancels(node, facts):
-                most //= 2  # Terms of one sign make the sum grow, so that later terms are rounded away sooner.
-            clause = "sums an unknown number of terms" if terms is None else f"sums {terms:,} terms" * (terms > most)
+            steps = terms / counts[node.id] if node.id in counts else summation.most_steps(terms)
+            clause = f"sums {terms:,} terms" * (steps > _most_steps(low, cancels=_cancels(node, facts)))
         if clause:
-            text = f"It {clause}, and {target.label} holds that sum in {constraints.low.name}."
+            text = f"It {clause}, and {target.label} holds that sum in {low.name}."
             constraints.node(node, Constraint("long_sum", text))
+
+
+def _most_steps(low: LowType, *, cancels: bool) -> float:
+    """With more, one sum alone may reach the default bound. One that grows rounds its later terms away sooner."""
+    return 2 * (low.default_bound / rounding_error(low)) ** 2 if cancels else low.whole / 2
+
+
+def guard_epsilons(constraints: Constraints, repairs: Sequence[Repair]) -> None:
+    graph, target = constraints.graph, constraints.target
+    raised = {node for repair in repairs if repair.kind == epsilons.PASS.kind for node in repair.nodes}
+    for node, epsilon in epsilons.too_small(graph, target).items():
+        if node not in raised:
+            text = f"With its epsilon of {format_number(epsilon.value)}, {target.label}'s {constraints.low.name} kernel"
+            text += " turns a constant row into NaN."
+            constraints.node(graph.nodes[graph.index_of[node]], Constraint("constant_underflow", text))
 
 
 def guard_small_values(constraints: Constraints, ranges: Ranges) -> None:
@@ -49,17 +80,15 @@ def _cancels(node: Node, facts: Facts) -> bool:
 
 
 def _unsafe_mean(constraints: Constraints, node: Node, ranges: Ranges | None) -> str:
-    """Why an average pool is unsafe, or "". Both its sum and its number of terms must be known to fit."""
+    """Why an average pool is unsafe, or "". A larger batch may make its sum serial, so a sample cannot judge it."""
     window = walk.attribute(node.proto, "kernel_shape")
     window = window or constraints.graph.derived(proved_shapes).shapes.get(node.inputs[0], ())[2:]
     if not window or not all(isinstance(length, int) for length in window):
         return "sums as many terms as its input's size gives"
-    terms, mean = math.prod(map(int, window)), ranges.peak(node.outputs[0]) if ranges and ranges.are_real else None
-    if mean is None:
-        return f"sums {terms:,} terms" * (terms > constraints.target.longest_sums[node.op])
-    return f"sums {terms:,} terms to {format_number(terms * mean)}" * (
-        terms * max(mean * HEADROOM, 1) > constraints.low.limit
-    )
+    terms, mean = math.prod(map(int, window)), ranges.peak(node.outputs[0]) if ranges else None
+    if terms * (_UNMEASURED_MEAN if mean is None else mean) * HEADROOM > constraints.low.limit:
+        return f"sums {terms:,} terms" + ("" if mean is None else f" to {format_number(terms * mean)}")
+    return f"sums {terms:,} terms" * (terms > _most_steps(constraints.low, cancels=False))
 
 
 def _terms(graph: Graph, node: Node, sizes: Sizes) -> int | None:
@@ -71,7 +100,9 @@ def _terms(graph: Graph, node: Node, sizes: Sizes) -> int | None:
         axis = walk.attribute(node.proto, "axis", 1 if is_old else -1)
         return math.prod(first[axis:][: None if is_old else 1]) if first else None
     if node.op == "Einsum":
-        return _einsum_terms(walk.attribute(node.proto, "equation").decode(), shapes)
+        return _einsum_terms(node, shapes)
+    if node.op_type == "MatMulNBits":
+        return int(walk.attribute(node.proto, "K"))
     if node.op == "ConvTranspose":
         spread = math.prod(walk.attribute(node.proto, "strides", ())) * walk.attribute(node.proto, "group", 1)
         return second[0] * math.prod(second[2:]) // spread if second else None
@@ -82,13 +113,7 @@ def _terms(graph: Graph, node: Node, sizes: Sizes) -> int | None:
     return first[-2:][0 if walk.attribute(node.proto, "transA") else -1] if first else None
 
 
-def _einsum_terms(equation: str, shapes: list[tuple[int, ...] | None]) -> int | None:
-    operands, arrow, result = equation.replace(" ", "").partition("->")
-    lengths: dict[str, int] = {}
-    for axes, shape in zip(operands.split(","), shapes):
-        before, _, after = axes.partition("...")
-        lengths |= dict(zip(before, shape or ())) | dict(zip(reversed(after), reversed(shape or ())))
-    summed = {
-        axis for axis in operands if axis.isalpha() and (axis not in result if arrow else operands.count(axis) > 1)
-    }
-    return math.prod(lengths[axis] for axis in summed) if summed <= lengths.keys() else None
+def _einsum_terms(node: Node, shapes: list[tuple[int, ...] | None]) -> int | None:
+    summed = summed_axes(node.proto)
+    lengths = {letter: shape[axis] for axes, shape in zip(summed, shapes) if shape for letter, axis in axes.items()}
+    return math.prod(lengths.values()) if all(axes.keys() <= lengths.keys() for axes in summed) else None

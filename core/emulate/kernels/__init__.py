@@ -1,0 +1,18 @@
+"""Emulates the kernels that compute in the low type all through, as `Target.summation` and `low_norms` describe them.
+
+Each module has `is_supported`, and `compute`, which emits nodes in the place of a widened one.
+"""
+
+from types import ModuleType
+
+from onnx import NodeProto
+
+from ...model.walk import op_of
+from ...targets.target import Target
+from . import norms, products, reductions
+
+
+def handler_for(node: NodeProto, target: Target) -> ModuleType | None:
+    if op_of(node) in target.low_norms:
+        return norms
+    return next((one for one in (products, reductions) if target.summation(node) and one.is_supported(node)), None)
