@@ -75,10 +75,10 @@ def tune(
     refuse_converted(model)
     untuned = plan.edit(overrides=[one for one in plan.overrides if not one.tuned])
     base = calibrated(untuned, inputs, progress.part(0, 0.04))
+    base = with_blocks(base, evaluator, criteria, 1, progress.part(0.04, 0.04))[0]
     ranges, extremes = base.ranges, built_in_evaluator(base, inputs)
     if extremes:  # The search may not lower the nodes that this keeps in fp32, just as with the user's overrides.
         base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
-    base = with_blocks(base, evaluator, criteria, 1, progress.part(0.04, 0.04))[0]
     real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
     # Few samples say too little about the range of an op such as Exp.
     space = SearchSpace(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
