@@ -30,7 +30,7 @@ def advanced(plan: core.Plan, edit: Callable[..., None]) -> None:
         "repair",
         options.repair == "auto",
         lambda on: edit(repair="auto" if on else "off"),
-        help="Rescales what would overflow, saturates a mask's huge sentinel, and respells norms so that they fuse.",
+        help="Rescales what would overflow, saturates a mask's huge sentinel, rewrites norms and splits long sums.",
         disabled=is_cpu,
     )
     if options.freeze or plan.warning("weights_as_inputs"):

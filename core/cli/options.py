@@ -115,7 +115,7 @@ class PlanOptions:
     freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
     repair: Annotated[
         Literal["auto", "off"] | None,
-        Option(help="Rescale what would overflow, clamp mask constants, and rewrite norms.  [default: auto]"),
+        Option(help="Rescale overflows, clamp masks, rewrite norms and split long sums.  [default: auto]"),
     ] = None
     skip_repairs: Annotated[
         list[str] | None,
