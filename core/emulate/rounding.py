@@ -24,6 +24,7 @@ from ..targets.target import Target
 from . import kernels
 from .builder import Builder
 from .intermediates import fused_ops
+from .kernels.positions import spoil_far_elements
 
 # Ops that add no rounding error if their inputs are already rounded.
 _EXACT = RESHAPES | SELECTS | {"Constant", "Concat", "Split", "Expand", "Relu", "MaxPool", "If", "Loop", "Scan"}
@@ -131,6 +132,8 @@ class _Widener:
             handler.round_intermediates(build, node, intermediates, low)
         else:
             build.nodes.append(node)
+        if low and walk.op_of(node) in self.target.low_positions:
+            spoil_far_elements(build, _LOW_TYPES[low])
 
     def _needs_low_types(self, node: NodeProto, inputs: list[str]) -> bool:
         """True for the rare op that has no fp32 form, and so must run in the low type."""

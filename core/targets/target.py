@@ -41,6 +41,8 @@ class Target:
     summation: Callable[[NodeProto], Summation | None] = lambda _: None
     # Norms whose low kernels round their statistics to the low type, and then every step that applies them.
     low_norms: frozenset[str] = frozenset()
+    # Ops whose low kernels compute an element's position in the low type, so that a long result is wrong.
+    low_positions: frozenset[str] = frozenset()
     blur_small_values: frozenset[str] = frozenset()  # Ops whose low kernels are inaccurate near zero.
     keeps_subnormals: bool = True  # Else its low kernels may flush a value below the smallest normal one to zero.
     caveat: str = ""  # A warning about how emulation differs from this target.

@@ -79,6 +79,7 @@ WEBGPU = replace(
         "LayerNormalization SimplifiedLayerNormalization RMSNormalization InstanceNormalization",
         "SkipLayerNormalization SkipSimplifiedLayerNormalization",
     ),
+    low_positions=ops("ConvTranspose"),
     blur_small_values=ops("Tanh Erf Elu Selu"),
     keeps_subnormals=False,
 )

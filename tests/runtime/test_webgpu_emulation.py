@@ -110,3 +110,12 @@ def test_a_kernel_that_fails_in_fp16_is_held_and_fails_in_emulation_too(form, bu
     assert not emulated.passed and f"kernel for {form} fails as it runs. Keep 'y' in fp32" in emulated.notes[-1]
     default = plan.edit(overrides=())
     assert low(default) == {"h"} and max(errors(default, inputs)) < 2e-3
+
+
+@pytest.mark.parametrize(("declared", "length"), [(1000, 1000), ("N", 1000), (2000, 2000)])
+def test_a_long_transposed_convolution_is_held_since_its_positions_are_rounded(declared, length, build):
+    text = f"g (float[1,4,{declared}] x) => (float[1,4,M] y) {{ y = ConvTranspose <strides = [2]> (x, w) }}"
+    plan, inputs = with_ranges(build(text, w=normal(4, 4, 4)), {"x": normal(1, 4, length)}, target="webgpu")
+    assert ("y" in low(plan)) == (declared == 1000) and max(errors(plan, inputs)) < 2e-3
+    emulated, real = errors(plan.override(core.Override("y", "always")), inputs)
+    assert 0.5 < emulated / real < 2 and (real > 0.1) == (length == 2000)

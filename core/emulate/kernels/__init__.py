@@ -1,6 +1,6 @@
 """Emulates the kernels that compute in the low type all through, as `Target.summation` and `low_norms` describe them.
 
-Each module has `is_supported`, and `compute`, which emits nodes in the place of a widened one.
+A handler is a module whose `compute` emits nodes in the place of a widened one.
 """
 
 from types import ModuleType
