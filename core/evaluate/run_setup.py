@@ -57,13 +57,16 @@ class RunSetup:
         return 1 if self.needs_one_session else pool().size(self.backend)
 
     def _reference(self, backend: Backend | None, shard: Shard, progress: Progress) -> Reference:
-        """The cached fp32 outputs, after computing those of `shard` if any is missing."""
+        """The cached fp32 outputs, after computing those of `shard` if any is missing.
+
+        All targets share them, so where the source has low nodes, those sum in fp32.
+        """
         reference = cached_reference(self.model, shard.digest, backend)
         if all(one.number in reference for one in shard.samples):
             return reference
         try:
             with (
-                Candidate.of_model(self.model).running(backend, self.target, FOR_REFERENCE) as run,
+                Candidate.of_model(self.model).running(backend, settings=FOR_REFERENCE) as run,
                 runtime_errors("keep the fp32 outputs"),
             ):
                 results = run.over(shard.read(progress, "Running fp32"))
@@ -138,7 +141,7 @@ class RunSetup:
                 yield from decoded(run)
             return
         try:
-            with Candidate.of_model(self.model).running(self.reference_backend, self.target, FOR_REFERENCE) as run:
+            with Candidate.of_model(self.model).running(self.reference_backend, settings=FOR_REFERENCE) as run:
                 yield from decoded(run)
         except RunFailed:
             self._reference(self.reference_backend, first, progress)
