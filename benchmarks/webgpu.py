@@ -22,7 +22,7 @@ from tests import software_vulkan
 
 from .common import Rows, fresh, real_model, run
 
-MODELS = ("minilm", "flan_t5_small_encoder", "resnet50", "gpt2", "dinov2", "smollm")
+MODELS = ("minilm", "flan_t5_small_encoder", "resnet50", "gpt2", "dinov2", "piper", "smollm")
 RUNS = 5
 
 
@@ -41,15 +41,15 @@ def _described(plan: core.Plan) -> str:
     return text + f", sums up to {plan.options.longest_sum}" * any(one.blocks for one in plan.repairs)
 
 
-def _inputs(model: core.Model, name: str) -> core.Inputs:
-    return core.load_inputs(model, model.path.with_name(name))
+def _inputs(model: core.Model, *files: str) -> core.Inputs:
+    return core.load_inputs(model, [dict(np.load(model.path.with_name(file))) for file in files])
 
 
 def models(work: Path) -> Rows:
-    """The default plan, and what `convert` makes of it with and without inputs. All are measured on the holdout."""
+    """The default plan, and what `convert` makes of it with and without inputs. Measured on the holdout too."""
     for name in MODELS:
         model = core.open_model(real_model(name, work))
-        inputs, holdout, seen = _inputs(model, "inputs.npz"), _inputs(model, "inputs_holdout.npz"), set()
+        inputs, both, seen = _inputs(model, "inputs.npz"), _inputs(model, "inputs.npz", "inputs_holdout.npz"), set()
         start = core.make_plan(model, target="webgpu")
         for label, plan in (
             ("unfixed", start.with_ranges(inputs, core.Progress()).plan),
@@ -58,7 +58,7 @@ def models(work: Path) -> Rows:
         ):
             if plan.digest not in seen:
                 seen.add(plan.digest)
-                yield row(f"{name}, {label}", plan, holdout, _described(plan))
+                yield row(f"{name}, {label}", plan, both, _described(plan))
 
 
 def _evaluation_seconds(path: Path, target: str, work: Path) -> float:

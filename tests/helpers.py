@@ -167,6 +167,13 @@ def chain(layers, width=32, *, heads=0, culprit=None):
     return parse(f"g (float[N,{width}] v0) => ({outputs}) {{ {' '.join(lines)} }}", **weights)
 
 
+def long_sums(build):
+    """Three layers of 2,048 terms, whose error on WebGPU is just over the default bound."""
+    text = """g (float[B,2048] h0) => (float[B,2048] embedding) {
+        h1 = MatMul(h0, w) h2 = MatMul(h1, w) embedding = MatMul(h2, w) }"""
+    return build(text, w=normal(2048, 2048, scale=1 / 45, seed=1))
+
+
 def without_workers(result):
     """All of a result but who computed it, and what was on disk already."""
 

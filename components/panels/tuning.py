@@ -134,7 +134,7 @@ def _outcome(bench: Bench, saved: SavedTuning, changes: list[str]) -> None:
 
 def _going_back(bench: Bench, searched: core.Plan) -> str:
     """For the label of a button that applies a stale search: what the user would lose by it."""
-    undone = edits.changed_options(bench.plan, searched)
+    undone = edits.changed_options(bench.plan, searched, edits.chosen_by_search(searched, bench.plan))
     undone += ["its overrides"] * (edits.manual(bench.plan) != edits.manual(searched))
     return f", going back to what it had: {', '.join(undone)}" * bool(undone)
 

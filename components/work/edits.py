@@ -103,14 +103,19 @@ def rescalings(plan: core.Plan, before: core.Plan | None = None) -> list[str]:
     return [repair.reason for repair in plan.repairs if repair.kind == "rescale" and repair not in earlier]
 
 
-def changed_options(before: core.Plan, after: core.Plan) -> list[str]:
+def changed_options(before: core.Plan, after: core.Plan, ignoring: Collection[str] = ()) -> list[str]:
     """Each option that differs, apart from the overrides, as in "low type fp16 → bf16"."""
     old, new = dict(before.options), dict(after.options)
     return [
         f"{_TITLES.get(name, name.replace('_', ' '))} {_words(old[name])} → {_words(new[name])}"
         for name in _TITLES | old
-        if name != "overrides" and old[name] != new[name]
+        if name not in ("overrides", *ignoring) and old[name] != new[name]
     ]
+
+
+def chosen_by_search(searched: core.Plan, given: core.Plan) -> list[str]:
+    """The options that a search which started from `given` may have changed by itself."""
+    return ["longest_sum"] * (searched.options.longest_sum < given.options.longest_sum)
 
 
 def _words(value: object) -> str:

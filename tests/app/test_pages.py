@@ -20,6 +20,7 @@ from components.work.wording import in_app
 from tests.app import models, results
 from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App
+from tests.helpers import long_sums, normal
 
 pytestmark = pytest.mark.usefixtures("headless")
 MATMUL = "/net/layer.1/dense/MatMul"
@@ -354,7 +355,7 @@ def test_the_offer_of_webgpu_runs_the_plan_there(layered, webgpu):
 
 
 def test_the_longest_sum_is_offered_for_webgpu_alone_and_is_saved(build, restart):
-    model = build("g (float[4,1024] x) => (float[4,8] y) { y = MatMul(x, w) }", w=np.ones((1024, 8), np.float32))
+    model = build("g (float[4,1024] x) => (float[4,8] y) { y = MatMul(x, w) }", w=normal(1024, 8))
     app = App("graph", model.path)
     for target in ("cuda", "webgpu"):
         app.bench.editor.edit(target=target)
@@ -365,3 +366,12 @@ def test_the_longest_sum_is_offered_for_webgpu_alone_and_is_saved(build, restart
     app.run()
     restart()
     assert [repair.blocks for repair in opening.open_path(model.path).plan.repairs] == [(4,)]
+
+
+def test_a_search_that_shortens_the_sums_is_not_stale(build, tmp_path):
+    np.savez(tmp_path / "x.npz", h0=normal(4, 2048))
+    app = App("tune", long_sums(build).path, "--inputs", tmp_path / "x.npz")
+    app.bench.editor.edit(target="webgpu")
+    app.settle().type("tune_bound", "6e-3").settle().click("tune").settle()
+    assert "Stale" not in app.words and app.test.button(key="apply_best").label == "Apply the best plan"
+    assert app.click("apply_best").settle().bench.plan.options.longest_sum == 1024

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import core
-from tests.helpers import all_nodes, low, normal, overrides, session, stored, with_ranges
+from tests.helpers import all_nodes, long_sums, low, normal, overrides, session, stored, with_ranges
 
 W, BIAS = normal(4096, 16, scale=1 / 64, seed=1), normal(16, seed=2)
 LAYERS = {
@@ -102,16 +102,8 @@ def test_an_older_plan_replays_without_blocks(build, export):
     assert ops(export(core.parse_plan(model, old))) == ["Cast", "MatMul", "Cast"]
 
 
-def deep(build):
-    """Three layers of 2,048 terms, whose error on WebGPU is just over the default bound."""
-    nodes = " ".join(f"h{at + 1} = MatMul(h{at}, w)" for at in range(3))
-    return build(
-        f"g (float[B,2048] h0) => (float[B,2048] h3) {{ {nodes} }}", w=normal(2048, 2048, scale=1 / 45, seed=1)
-    )
-
-
 def test_a_fix_and_a_search_shorten_sums_before_they_keep_a_layer_in_fp32(build):
-    plan, inputs = with_ranges(deep(build), {"h0": normal(4, 2048)}, target="webgpu")
+    plan, inputs = with_ranges(long_sums(build), {"h0": normal(4, 2048)}, target="webgpu")
     fixed, tuned = core.mend(plan, inputs, device="cpu"), core.tune(plan, inputs, 6e-3, device="cpu")
     assert not fixed.before.passed and "layers of over 1,024 terms summed in blocks, the error" in fixed.message
     for result in (fixed, tuned):
@@ -120,6 +112,16 @@ def test_a_fix_and_a_search_shorten_sums_before_they_keep_a_layer_in_fp32(build)
 
 
 def test_made_up_inputs_ask_for_blocks_only_at_twice_the_default_bound(build, cli):
-    given = "convert", deep(build).path, "-o", "o.onnx", "--target", "webgpu"
+    given = "convert", long_sums(build).path, "-o", "o.onnx", "--target", "webgpu"
     assert "in blocks" not in cli(*given).out
     assert "Each fp16 layer with over 1,024 terms is summed in blocks" in cli(*given, "--max-error", "8e-3").out
+
+
+def test_a_partly_converted_source_has_one_reference_for_every_target(build, tmp_path):
+    model, sample = layer(build, "a shared weight")
+    partly = core.convert(model, tmp_path / "mixed.onnx", unchecked=True, overrides=overrides(never="k"))
+    mixed = core.open_model(partly.path)
+    inputs = core.load_inputs(mixed, sample)
+    plans = (core.resolve(mixed, target=target, longest_sum=64) for target in ("webgpu", "cuda"))
+    on_webgpu, on_cuda = (core.compare(plan, inputs, device="cpu").error for plan in plans)
+    assert on_cuda < 1e-3 and on_webgpu > 4e-3  # The layer that was low already has no blocks.

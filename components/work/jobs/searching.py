@@ -30,7 +30,8 @@ def changes_since(bench: Bench, saved: SavedTuning) -> list[str]:
         return ["its plan, which no longer loads"]
     others = {"the inputs": saved.inputs != bench.inputs.key, "the bounds": saved.bounds != bench.work.bounds}
     others["your overrides"] = edits.manual(searched) != edits.manual(bench.plan)
-    return [*edits.changed_options(searched, bench.plan), *(name for name, differs in others.items() if differs)]
+    options = edits.changed_options(searched, bench.plan, edits.chosen_by_search(searched, bench.plan))
+    return [*options, *(name for name, differs in others.items() if differs)]
 
 
 def overruling(bench: Bench, saved: SavedTuning) -> SavedRun | None:
