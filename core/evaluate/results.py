@@ -18,6 +18,9 @@ ENOUGH_EXAMPLES = 8  # With fewer, a result says little about unseen examples.
 # The share of a bound that leaves a safe margin. A fix aims below it, and above it a pass on few examples is narrow.
 SAFE_SHARE = 0.8
 
+# How a note begins in saved WebGPU runs whose emulation summed in fp32. Their figures keep that caveat.
+_WITHOUT_LOW_SUMS = "Emulation is too hopeful for WebGPU"
+
 
 def _rank(output: OutputError) -> tuple[bool, float, float]:
     return output.passed is False, output.times_bound or 0, output.error
@@ -134,7 +137,8 @@ class Comparison(Record):
     @property
     def caveat(self) -> str | None:
         """For an emulated run, what emulation misses of its target. It is among the `notes` too."""
-        return (self.emulated and self.target and find_target(self.target).caveat) or None
+        stored = next((note for note in self.notes if note.startswith(_WITHOUT_LOW_SUMS)), None)
+        return (self.emulated and self.target and (find_target(self.target).caveat or stored)) or None
 
     @property
     def origin(self) -> str:

@@ -48,8 +48,9 @@ def mix(
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    origins = after_casts(model, rules.source, graph, repairs, lambda node: assignment.is_low(rules.index_of(node)))
-    return MixedGraph(model, rewriter.added, rewriter.assignment, origins)
+    assignment = rewriter.assignment
+    origins = after_casts(model, rules.source, graph, repairs, lambda at: assignment.is_low(graph.indexes_of(at)[0]))
+    return MixedGraph(model, rewriter.added, assignment, origins)
 
 
 class _Rewriter:

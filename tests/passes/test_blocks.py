@@ -125,3 +125,10 @@ def test_a_partly_converted_source_has_one_reference_for_every_target(build, tmp
     plans = (core.resolve(mixed, target=target, longest_sum=64) for target in ("webgpu", "cuda"))
     on_webgpu, on_cuda = (core.compare(plan, inputs, device="cpu").error for plan in plans)
     assert on_cuda < 1e-3 and on_webgpu > 4e-3  # The layer that was low already has no blocks.
+
+
+def test_blame_follows_a_split_layer_at_an_old_opset(build):
+    model, sample = layer(build, "MatMul and a bias", 9)
+    plan, inputs = with_ranges(model, sample, target="webgpu")
+    split, whole = (core.blame(one, inputs, device="cpu") for one in (plan, plan.edit(longest_sum=4096)))
+    assert 1e-3 < split.node_errors["h"].error < whole.node_errors["h"].error / 3

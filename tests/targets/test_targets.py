@@ -31,6 +31,14 @@ def test_an_emulated_verdict_names_its_target_and_what_it_misses(cli):
         assert result["target"] == target and [words in note for note in result["notes"]] == [True] * bool(words)
 
 
+def test_a_saved_run_whose_emulation_summed_in_fp32_keeps_its_caveat():
+    model, inputs = sample_model("multi_head")
+    run = core.compare(core.resolve(model, target="webgpu"), inputs, device="cpu")
+    note = "Emulation is too hopeful for WebGPU, whose kernels sum in fp16: its error is often several times this."
+    saved = core.Comparison.model_validate_json(run.model_copy(update={"notes": (note,)}).model_dump_json())
+    assert (run.standing, saved.standing, saved.caveat) == ("passes", "emulation_only", note)
+
+
 @pytest.mark.parametrize("target", ["tensorrt", "webgpu"])
 def test_the_target_is_locked_with_the_plan(target):
     model, _ = sample_model("multi_head")
