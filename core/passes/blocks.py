@@ -19,7 +19,7 @@ from ..model.graph import Graph, Node
 from ..model.shapes import proved_shapes
 from ..regions.view import RuntimeView
 from ..targets.target import Target
-from .contract import Context, Found, LowPass, Origins, Proposal
+from .contract import Context, Found, LowPass, Proposal
 from .repair import Repair, RepairError
 
 SHORTEST = 64  # Of `longest_sum`.
@@ -94,19 +94,16 @@ def _layers(source: Graph, repair: Repair) -> dict[str, _Layer]:
     return found
 
 
-def _apply(model: onnx.ModelProto, source: Graph, _: Graph, repair: Repair, low: frozenset[str]) -> Origins:
-    layers, writer, origins = source.derived(_layers, repair), _Writer(model), Origins()
+def _apply(model: onnx.ModelProto, source: Graph, _: Graph, repair: Repair, low: frozenset[str]) -> None:
+    layers, writer = source.derived(_layers, repair), _Writer(model)
     for graph in list(walk.graphs(model.graph))[::-1]:  # Inner ones first, since replacing nodes copies their bodies.
         writer.enter(graph)
         for node in graph.node:
             if node.name in low:
-                first = len(writer.nodes)
                 writer.split(node, layers[node.name])
-                origins |= dict.fromkeys([node.name, *(one.name for one in writer.nodes[first:])], (node.name,))
             else:
                 writer.nodes.append(node)
         walk.replace(graph.node, writer.nodes)
-    return origins
 
 
 class _Writer:

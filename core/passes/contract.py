@@ -22,8 +22,6 @@ from ..targets.lowtype import LowType
 from ..targets.target import Target
 from .repair import Repair
 
-Origins = dict[str, tuple[str, ...]]  # As in `Graph`.
-
 
 @dataclass(frozen=True)
 class Context:
@@ -100,11 +98,11 @@ class LowPass:
     """A pass that suits single nodes to their low kernels. It runs after Casts are placed, so fp32 nodes stay exact.
 
     `check` gets the source's graph, and raises `RepairError`. `apply` edits the mixed model in place. It also gets the
-    source's graph, the repaired one, the repair and those of its nodes that are low, and gives the new nodes' origins.
+    source's graph, the repaired one, the repair, and those of its nodes that are low.
     """
 
     kind: str
     find: Callable[[Context], Found]
     check: Callable[[Graph, Repair], object]
-    apply: Callable[[onnx.ModelProto, Graph, Graph, Repair, frozenset[str]], Origins]
+    apply: Callable[[onnx.ModelProto, Graph, Graph, Repair, frozenset[str]], None]
     needs_ranges = helps_any_plan = False

@@ -16,7 +16,7 @@ from ..regions import norm
 from ..regions.view import RuntimeView
 from ..targets.target import Target
 from ..text import format_number
-from .contract import Context, Found, LowPass, Origins, Proposal
+from .contract import Context, Found, LowPass, Proposal
 from .repair import Repair, RepairError
 from .rescale.laws import EPSILONS
 
@@ -72,7 +72,7 @@ def _check(source: Graph, repair: Repair) -> None:
         raise RepairError(f"'{min(others)}' is not a norm with an epsilon")
 
 
-def _apply(model: onnx.ModelProto, _: Graph, repaired: Graph, repair: Repair, low: frozenset[str]) -> Origins:
+def _apply(model: onnx.ModelProto, _: Graph, repaired: Graph, repair: Repair, low: frozenset[str]) -> None:
     epsilons = repaired.derived(_epsilons)
     wanted = {one.holder: one.at for node, one in epsilons.items() if node in low and one.value < LEAST}
     names, graphs = walk.Names.of(model.graph), list(walk.graphs(model.graph))
@@ -90,7 +90,6 @@ def _apply(model: onnx.ModelProto, _: Graph, repaired: Graph, repair: Repair, lo
     for graph in graphs:  # The runtime warns of an initializer that nothing reads.
         for at in reversed([at for at, tensor in enumerate(graph.initializer) if tensor.name in replaced]):
             del graph.initializer[at]
-    return {}
 
 
 PASS = LowPass("raise_epsilon", _find, _check, _apply)

@@ -11,7 +11,7 @@ from ..model.facts import Facts, extent_of
 from ..model.graph import Graph
 from ..model.ranges import Ranges
 from . import PASSES
-from .contract import Edit, LowPass, Origins, Pass, Replacement
+from .contract import Edit, LowPass, Pass, Replacement
 from .repair import Repair, RepairError
 
 
@@ -71,13 +71,11 @@ def before_casts(source: Graph, repairs: tuple[Repair, ...]) -> tuple[Repair, ..
 
 def after_casts(
     model: onnx.ModelProto, source: Graph, graph: Graph, repairs: tuple[Repair, ...], is_low: Callable[[str], bool]
-) -> Origins:
-    """Makes the repairs of each `LowPass` in `model`, a mixed form of the repaired `graph`. Gives its origins."""
-    origins = dict(graph.origins)
+) -> None:
+    """Makes the repairs of each `LowPass` in `model`, a mixed form of the repaired `graph`."""
     for repair in repairs:
         if isinstance(one := PASSES[repair.kind], LowPass) and (low := frozenset(filter(is_low, repair.nodes))):
-            origins |= one.apply(model, source, graph, repair, low)
-    return origins
+            one.apply(model, source, graph, repair, low)
 
 
 def repaired(graph: Graph, repairs: tuple[Repair, ...]) -> Repaired:
@@ -93,7 +91,7 @@ def repaired(graph: Graph, repairs: tuple[Repair, ...]) -> Repaired:
     return Repaired(graph, tuple(edits))
 
 
-def _origins(before: Graph, replacements: Sequence[Replacement]) -> Origins:
+def _origins(before: Graph, replacements: Sequence[Replacement]) -> dict[str, tuple[str, ...]]:
     """`Graph.origins` after the replacements. Nodes that share a source node share all of them."""
     origins = dict(before.origins)
     groups = {

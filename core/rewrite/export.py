@@ -39,9 +39,9 @@ class Written(Record):
 
 def build(rules: Rules, assignment: Assignment) -> Graph:
     """The graph that is exported, and that runs on a device, with its types checked against the assignment."""
-    proto, _, assignment, origins = mix(rules, assignment, shapes=True)
+    proto, _, assignment = mix(rules, assignment, shapes=True)
     repaired = assignment.wiring.graph
-    graph = Graph(proto, repaired.weights, origins)
+    graph = Graph(proto, repaired.weights, repaired.origins)
     for index, lowering in assignment.wiring.lowerings.items():
         before = repaired.nodes[index]
         after = graph.nodes[graph.index_of[before.id]]

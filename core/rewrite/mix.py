@@ -29,7 +29,6 @@ class MixedGraph(NamedTuple):
     proto: onnx.ModelProto
     casts: dict[str, tuple[str, Precision]]  # By each added Cast's name: the source's value, and the type it goes to.
     assignment: Assignment  # For the graph that it was made from, which has only the repairs that were asked for.
-    origins: Mapping[str, tuple[str, ...]]  # As in `Graph`.
 
 
 def mix(
@@ -49,8 +48,8 @@ def mix(
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
     assignment = rewriter.assignment
-    origins = after_casts(model, rules.source, graph, repairs, lambda at: assignment.is_low(graph.indexes_of(at)[0]))
-    return MixedGraph(model, rewriter.added, assignment, origins)
+    after_casts(model, rules.source, graph, repairs, lambda at: assignment.is_low(graph.indexes_of(at)[0]))
+    return MixedGraph(model, rewriter.added, assignment)
 
 
 class _Rewriter:
