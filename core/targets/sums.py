@@ -13,11 +13,10 @@ class Summation(NamedTuple):
     lanes: int = 1
     at_once: int = 1  # Terms are added to each other in groups of this many first, if that divides their number.
     least_terms: int = 0  # With fewer terms than this, the kernel has a single lane.
-    may_be_serial: bool = False  # So it has in some releases, or on a larger batch.
 
     def most_steps(self, terms: int) -> float:
         """How many times a running sum may be rounded."""
-        lanes = 1 if self.may_be_serial or terms < self.least_terms else self.lanes
+        lanes = 1 if terms < self.least_terms else self.lanes
         return terms / lanes / (1 if terms % self.at_once else self.at_once)
 
 

@@ -16,7 +16,7 @@ _PRODUCTS = ops("MatMul Gemm Einsum Conv ConvTranspose", "Attention FusedConv Fu
 _SUMS = {
     **dict.fromkeys(_PRODUCTS | {"CumSum"}, Summation()),
     **dict.fromkeys(REDUCTIONS - {"CumSum"}, Summation(lanes=64)),
-    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), Summation(lanes=128, least_terms=128, may_be_serial=True)),
+    **dict.fromkeys(("AveragePool", "GlobalAveragePool"), Summation(lanes=128, least_terms=128)),
     "Softmax": Summation(lanes=256),
     "com.microsoft.MatMulNBits": Summation(at_once=4),
 }
