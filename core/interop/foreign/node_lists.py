@@ -11,6 +11,8 @@ from ...model import walk
 from ...model.graph import Node
 from ...model.read import read_proto
 from ...model.scopes import mention
+from ...passes import PASSES
+from ...passes.contract import LowPass
 from ...plan.plan import Plan, assignment_of, rules_of
 from ...record import Record
 from ...targets.lowtype import is_low
@@ -22,8 +24,8 @@ _CALLS = {
     "onnxruntime": "onnxruntime.transformers.float16.convert_float_to_float16",
     "autocast": "modelopt.onnx.autocast.convert_to_mixed_precision",
 }
+_FOR_KERNELS = tuple(kind for kind, one in PASSES.items() if isinstance(one, LowPass))
 # onnxruntime's converter clamps every constant to fp16's range, which saturates a mask too.
-_FOR_KERNELS = ("raise_epsilon", "sum_in_blocks")
 _UNMATCHED_REPAIRS = {
     "onnxruntime": ("rescale", *_FOR_KERNELS),
     "autocast": ("rescale", "saturate_mask", *_FOR_KERNELS),
