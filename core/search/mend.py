@@ -22,7 +22,7 @@ from .deadline import Deadline
 from .fix import Fix, aimed_share, cure_gross_faults, find_fix
 from .outcome import unmovable
 from .results import Mending
-from .sums import longest_sums, with_blocks
+from .sums import may_need_blocks, with_blocks
 
 DEFAULT_BUDGET = 300.0
 _MOST_ROUNDS = 3  # Of searching and verifying, where the two run in different places.
@@ -94,8 +94,8 @@ class Fixer:
         def unchanged(why: str) -> Mending:
             return self._result(Fix(plan), before, before, f"{before.failure} {why}")
 
-        may_need_blocks = inputs.synthetic and inputs.distinct and longest_sums(plan)
-        if kept.met and (plan.replayed or not (before.is_narrow or may_need_blocks)):
+        wants_blocks = inputs.synthetic and inputs.distinct and may_need_blocks(plan, before, self._criteria)
+        if kept.met and (plan.replayed or not (before.is_narrow or wants_blocks)):
             return kept
         if plan.replayed:
             return unchanged("A locked plan is replayed as it is, so nothing was changed.")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from ..emulate.candidate import Candidate
 from ..evaluate.compare import judged
 from ..evaluate.evaluator import Evaluator
+from ..evaluate.results import Comparison
 from ..metrics.criteria import Criteria
 from ..passes.blocks import SHORTEST, block_counts
 from ..plan.plan import Plan, assignment_of, rules_of
@@ -22,18 +23,25 @@ def longest_sums(plan: Plan) -> list[int]:
     return sorted({plan.options.longest_sum, *(SHORTEST << doublings for doublings in range(6))}, reverse=True)
 
 
+def _for_blocks(criteria: Criteria) -> Criteria:
+    """Blocks lose no accuracy, so made-up inputs may ask for them short of a gross fault."""
+    factor = 1 if criteria.bounds.given else _MADE_UP_FACTOR
+    return replace(criteria, made_up=False, slack=criteria.slack * factor) if criteria.made_up else criteria
+
+
+def may_need_blocks(plan: Plan, run: Comparison, criteria: Criteria) -> bool:
+    """Whether `with_blocks` could change the plan, given a `run` of it on made-up inputs."""
+    own = run.model_copy(update={"on_built_in": None})
+    return bool(longest_sums(plan)) and not own.by(_for_blocks(criteria)).passed
+
+
 def with_blocks(
     plan: Plan, evaluator: Evaluator, criteria: Criteria, share: float, progress: Progress
 ) -> tuple[Plan, bool]:
-    """The plan with the `longest_sum` that should be cheapest within `share` of its bounds, and whether it is within.
-
-    Blocks lose no accuracy, so made-up inputs may ask for them short of a gross fault.
-    """
+    """The plan with the `longest_sum` that should be cheapest within `share` of its bounds, and whether it is."""
     if not (shorter := [count for count in longest_sums(plan) if count < plan.options.longest_sum]):
         return plan, False
-    if criteria.made_up:
-        factor = 1 if criteria.bounds.given else _MADE_UP_FACTOR
-        criteria = replace(criteria, made_up=False, slack=criteria.slack * factor)
+    criteria = _for_blocks(criteria)
     # By digest: the share of fp32's cost that is saved once a search has made up the rest, and the plan.
     trials: dict[str, tuple[float, Plan]] = {}
     for count in (plan.options.longest_sum, *shorter):

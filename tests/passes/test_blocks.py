@@ -112,7 +112,9 @@ def test_a_fix_and_a_search_shorten_sums_before_they_keep_a_layer_in_fp32(build)
 
 
 def test_made_up_inputs_ask_for_blocks_only_at_twice_the_default_bound(build, cli):
-    given = "convert", long_sums(build).path, "-o", "o.onnx", "--target", "webgpu"
+    model = long_sums(build)
+    given = "convert", model.path, "-o", "o.onnx", "--target", "webgpu"
+    assert core.prepare(core.make_plan(model, target="webgpu")).mending.evaluations == 1
     assert "in blocks" not in cli(*given).out
     assert "Each fp16 layer with over 1,024 terms is summed in blocks" in cli(*given, "--max-error", "8e-3").out
 
