@@ -6,6 +6,8 @@ import numpy as np
 import pytest
 
 import core
+from core.emulate.segments.caches import caches_for
+from core.model.model import graph_of
 from tests.helpers import all_nodes, long_sums, low, normal, overrides, session, stored, with_ranges
 
 W, BIAS = normal(4096, 16, scale=1 / 64, seed=1), normal(16, seed=2)
@@ -134,3 +136,10 @@ def test_blame_follows_a_split_layer_at_an_old_opset(build):
     plan, inputs = with_ranges(model, sample, target="webgpu")
     split, whole = (core.blame(one, inputs, device="cpu") for one in (plan, plan.edit(longest_sum=4096)))
     assert 1e-3 < split.node_errors["h"].error < whole.node_errors["h"].error / 3
+
+
+def test_a_split_weight_replaces_its_other_forms_in_memory(build):
+    plan, inputs = with_ranges(*layer(build), target="webgpu")
+    for longest in (4096, 2048, 128):
+        assert core.compare(plan.edit(longest_sum=longest), inputs, device="cpu").error < 2e-2
+        assert caches_for(graph_of(plan.model).weights).weight_bytes == W.nbytes / 2

@@ -69,11 +69,12 @@ class ModelCaches:
         converted form replaces the source's, and both are kept only if that is read again, as in a search.
         """
         number = wire.key_of(tensor)
-        key = number, wire.recipe_of(tensor), tensor.data_type, tuple(tensor.dims)
-        if known := self._weights.get(key):
+        key = number, wire.recipe_of(tensor), tensor.data_type
+        if (known := self._weights.get(key)) and known[0].shape() == list(tensor.dims):
             return known[0]
         with _lock:
-            if (source := (number, "", TensorProto.FLOAT, key[-1])) != key and number not in self._replaced:
+            self.weight_bytes -= self._weights.pop(key, (None, 0))[1]  # It has been split into other blocks.
+            if (source := (number, "", TensorProto.FLOAT)) != key and number not in self._replaced:
                 self._replaced.add(number)
                 self.weight_bytes -= self._weights.pop(source, (None, 0))[1]
         data = weights.raw(tensor)
