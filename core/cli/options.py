@@ -113,6 +113,9 @@ class PlanOptions:
         Literal["keep", "low"] | None, Option(help="low: store the weights of fp32 nodes low too.  [default: keep]")
     ] = None
     freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
+    fuse: Annotated[
+        bool, Option("--fuse", help="Write attention, norms and the like as fused ops. The file then needs onnxruntime.")
+    ] = False
     repair: Annotated[
         Literal["auto", "off"] | None,
         Option(help="Rescale overflows, clamp masks, rewrite norms and split long sums.  [default: auto]"),

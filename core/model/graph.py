@@ -19,6 +19,7 @@ from .weights import Weights
 T = TypeVar("T")
 HEAVY = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose"})
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
+Body = tuple[str | None, int]  # One graph of a model: the id of the node that owns it, and its place among that node's.
 
 
 @dataclass(frozen=True, slots=True, eq=False)
@@ -38,6 +39,11 @@ class Node:
     reads: tuple[str, ...] = field(repr=False)
     writes: tuple[str, ...] = field(repr=False)
     proto: NodeProto = field(repr=False)
+    branch: int = field(default=0, repr=False)  # Which of its parent's subgraphs holds it.
+
+    @property
+    def body(self) -> Body:
+        return self.parent, self.branch
 
 
 class Graph:
@@ -52,7 +58,7 @@ class Graph:
         self.types = infer_types(proto.graph, self.opsets)
         self.nodes: list[Node] = []
         self.constants: dict[str, TensorProto] = {}  # Constant nodes, and initializers that are not also inputs.
-        self._index(proto.graph, None)
+        self._index(proto.graph, None, 0)
         self.index_of = {node.id: node.index for node in self.nodes}
         self.producer = {name: node for node in self.nodes for name in node.writes if name}
         readers = defaultdict(list)
@@ -66,7 +72,7 @@ class Graph:
         self.defaults = frozenset(tensor.name for tensor in proto.graph.initializer if tensor.name in self.inputs)
         self._derived: dict[Hashable, Any] = {}
 
-    def _index(self, graph: GraphProto, parent: str | None) -> None:
+    def _index(self, graph: GraphProto, parent: str | None, branch: int) -> None:
         fed = {value.name for value in graph.input}
         self.constants.update((tensor.name, tensor) for tensor in graph.initializer if tensor.name not in fed)
         for proto in graph.node:
@@ -77,11 +83,11 @@ class Graph:
                 reads += tuple(value.name for value in body.output)
                 writes += tuple(value.name for value in body.input)
             identity = proto.name, proto.op_type, proto.domain, inputs, outputs, parent
-            self.nodes.append(Node(*identity, op in HEAVY, len(self.nodes), op, reads, writes, proto))
+            self.nodes.append(Node(*identity, op in HEAVY, len(self.nodes), op, reads, writes, proto, branch))
             if op == "Constant" and proto.attribute and proto.attribute[0].name == "value":
                 self.constants[outputs[0]] = proto.attribute[0].t
-            for body in held:
-                self._index(body, proto.name)
+            for at, body in enumerate(held):
+                self._index(body, proto.name, at)
 
     def derived(self, compute: Callable[..., T], *arguments: Hashable) -> T:
         """`compute(graph, *arguments)`, computed once."""

@@ -39,7 +39,7 @@ def normalise(model: onnx.ModelProto) -> Sparse:
         walk.replace(model.graph.input, [value for value in model.graph.input if value.name not in weights])
     assign_ids(model.graph)
     _rename(model.graph, ChainMap(), walk.Names(), {})
-    _sort(model.graph)
+    sort_nodes(model.graph)
     return sparse
 
 
@@ -136,10 +136,10 @@ def _rename(graph: GraphProto, outer: ChainMap[str, str], names: walk.Names, bou
         walk.replace(graph.node, flat)
 
 
-def _sort(graph: GraphProto) -> set[str]:
+def sort_nodes(graph: GraphProto) -> set[str]:
     """Sort topologically, keeping the stored order if it is valid. Returns the names that `graph` reads."""
     nodes = list(graph.node)
-    reads = [set(node.input).union(*map(_sort, walk.bodies(node))) for node in nodes]
+    reads = [set(node.input).union(*map(sort_nodes, walk.bodies(node))) for node in nodes]
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
     needs = [{producer[name] for name in names if name in producer} for names in reads]
     if any(needed and max(needed) >= index for index, needed in enumerate(needs)):

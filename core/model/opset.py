@@ -11,10 +11,15 @@ from .normalise import normalise
 
 
 def upgraded(graph: Graph, opset: int) -> Graph:
-    current, newest = graph.opsets.get("", opset), onnx.defs.onnx_opset_version()
+    return Graph(upgraded_proto(graph.proto, opset), graph.weights)
+
+
+def upgraded_proto(model: onnx.ModelProto, opset: int) -> onnx.ModelProto:
+    current = next((imported.version for imported in model.opset_import if not imported.domain), opset)
+    newest = onnx.defs.onnx_opset_version()
     if not current <= opset <= newest:
         raise InputError(f"The model is at opset {current} and cannot go to {opset}. Choose {current} to {newest}.")
-    source = walk.copy_of(graph.proto)
+    source = walk.copy_of(model)
     hoisted = weights_as_inputs(source)
     try:
         converted = onnx.version_converter.convert_version(source, opset).graph
@@ -26,13 +31,13 @@ def upgraded(graph: Graph, opset: int) -> Graph:
         ) from None
 
     # The converter drops metadata and rewrites the graph's inputs and outputs, so take only its nodes and initializers.
-    result = walk.copy_of(graph.proto)
+    result = walk.copy_of(model)
     walk.replace(result.graph.node, converted.node)
     walk.replace(result.graph.initializer, [*converted.initializer, *hoisted.values()])
+    before = {node.name: node for inner in walk.graphs(model.graph) for node in inner.node}
     for inner in walk.graphs(result.graph):
         for node in inner.node:
-            if node.name in graph.index_of:
-                old = graph.nodes[graph.index_of[node.name]].proto
+            if (old := before.get(node.name)) is not None:
                 walk.replace(node.metadata_props, old.metadata_props)
                 for ours, theirs in zip(walk.bodies(node), walk.bodies(old)):
                     walk.replace(ours.metadata_props, theirs.metadata_props)
@@ -42,4 +47,4 @@ def upgraded(graph: Graph, opset: int) -> Graph:
     needed = onnx.helper.find_min_ir_version_for([onnx.helper.make_opsetid("", opset)])
     result.ir_version = max(result.ir_version, needed, 4)
     normalise(result)
-    return Graph(result, graph.weights)
+    return result

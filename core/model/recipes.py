@@ -151,6 +151,47 @@ class Slice(_Unary):
 
 
 @dataclass(frozen=True)
+class Transpose(_Unary):
+    """Of a matrix. It holds the whole matrix in memory."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.of.shape[::-1]
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        yield _whole(self.of, read).T.ravel()
+
+
+@dataclass(frozen=True)
+class Columns(_Unary):
+    """These indexes of the last axis, in this order."""
+
+    indexes: Sequence[int]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.of.shape[:-1], len(self.indexes))
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        return (rows[:, self.indexes].ravel() for rows in _rows(self.of, read))
+
+
+@dataclass(frozen=True)
+class ScaleColumns(_Unary):
+    """Multiplies each index of the last axis by its own factor, or all of them by one."""
+
+    factors: Recipe
+
+    @property
+    def parts(self) -> Sequence[Recipe]:
+        return self.of, self.factors
+
+    def blocks(self, read: ReadStored) -> Blocks:
+        factors = _whole(self.factors, read).ravel()
+        return ((rows * factors).ravel() for rows in _rows(self.of, read))
+
+
+@dataclass(frozen=True)
 class Concat(Recipe):
     of: Sequence[Recipe]
     axis: int
@@ -207,11 +248,26 @@ class _Cursor:
             pass
 
 
+def _whole(recipe: Recipe, read: ReadStored) -> np.ndarray:
+    return np.concatenate([block.copy() for block in recipe.blocks(read)]).reshape(recipe.shape)
+
+
+def _rows(recipe: Recipe, read: ReadStored) -> Iterator[np.ndarray]:
+    """Matrices of consecutive whole rows, where a row is the last axis."""
+    cursor, width, count = _Cursor(recipe.blocks(read)), recipe.shape[-1], math.prod(recipe.shape[:-1])
+    together = _BLOCK // width or 1
+    for done in range(0, count, together):
+        yield cursor.array(min(together, count - done) * width).reshape(-1, width)
+    cursor.finish()
+
+
 def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, ...]:
     return (*shape[:axis], length, *shape[axis + 1 :])
 
 
-_OPS: dict[str, Callable[..., Recipe]] = {op.__name__: op for op in (InFile, Inline, Cast, Clip, Scale, Slice, Concat)}
+_OPS: dict[str, Callable[..., Recipe]] = {
+    op.__name__: op for op in (InFile, Inline, Cast, Clip, Scale, Slice, Transpose, Columns, ScaleColumns, Concat)
+}
 
 
 def from_text(text: str) -> Recipe:

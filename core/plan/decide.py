@@ -158,7 +158,9 @@ def _taken_along(
     rules: Rules, region: Region, obeyed: Mapping[int, Override], defaults: Mapping[int, Classification]
 ) -> dict[int, Classification]:
     """Extend an override on one member of a region to the other members, so that the region still fuses."""
-    members = (index for index in region.members if index in obeyed and obeyed[index].colour != "follow")
+    members = [index for index in region.members if index in obeyed and obeyed[index].colour != "follow"]
+    if region.splits and not all(obeyed[index].tuned for index in members):
+        return {}
     decided = {(obeyed[index].colour, obeyed[index].dtype or rules.low.name): index for index in members}
     if len(decided) != 1:
         return {}

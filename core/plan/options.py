@@ -57,6 +57,10 @@ class Options(Record):
         ge=SHORTEST,
         description="From format 3: an edit sums a layer with more terms in blocks, on a target that needs it.",
     )
+    fuse: bool = Field(default=False, description="From format 3: whether the export has onnxruntime's fused ops.")
+    skip_fusions: tuple[tuple[str, str], ...] = Field(
+        default=(), description="From format 3: nodes that are left unfused, each with a clause that says why."
+    )
 
     @model_validator(mode="after")
     def _check(self) -> "Options":

@@ -15,7 +15,7 @@ from ..targets.lowtype import low_type
 from ..targets.op_table import COLOURS, PRODUCTS, Colour
 from .colours.guards.recorded import Recorded
 from .options import Options
-from .rules import Repairs, Rules
+from .rules import Fusing, Repairs, Rules
 
 
 def make_rules(
@@ -25,8 +25,12 @@ def make_rules(
     table: Mapping[str, Colour] | None,
     recorded: Recorded,
     replayed: tuple[Repair, ...] | None = None,
+    fused: frozenset[str] | None = None,
 ) -> Rules:
-    """`table` defaults to the target's op table. With `replayed`, exactly those repairs are made."""
+    """`table` defaults to the target's op table.
+
+    A locked plan gives the repairs to be `replayed`, and the only nodes that may be `fused`.
+    """
     if ranges and ranges.fingerprint != model.fingerprint:
         raise InputError("These ranges were measured on another graph. Measure them on this model.")
     if ranges and ranges.weights_hash not in (None, model.weights_hash):
@@ -38,9 +42,10 @@ def make_rules(
             raise InputError(f"The op table gives {op} the colour '{colour}'. Use always, follow or never.")
     graph = graph_of(model, options.opset, freeze=options.freeze)
     facts = facts_of(model, graph)
+    fusing = Fusing(dict(options.skip_fusions), fused) if options.fuse and not target.fuses_itself else None
 
     def rules_with(repairs: Repairs) -> Rules:
-        return Rules(graph, target, low, facts, ranges, colours, repairs, recorded)
+        return Rules(graph, target, low, facts, ranges, colours, repairs, recorded, fusing)
 
     if replayed is not None:
         return rules_with(Repairs(replayed, replayed=True))

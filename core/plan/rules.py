@@ -12,6 +12,7 @@ from ..model.scopes import mention
 from ..model.shapes import Sizes, typical_sizes
 from ..passes import PASSES
 from ..passes.blocks import counts_in
+from ..passes.fuse.regions import large_sums, with_fusions
 from ..passes.pipeline import Repaired, before_casts, repaired
 from ..passes.repair import Repair
 from ..proof import proved_ranges
@@ -46,6 +47,13 @@ class Repairs(NamedTuple):
     replayed: bool = False  # They come from a locked plan, so an edit must search for repairs again.
 
 
+class Fusing(NamedTuple):
+    """What limits `--fuse`, by the ids of the source's nodes."""
+
+    skipped: Mapping[str, str] = {}  # As `Options.skip_fusions`.
+    locked: frozenset[str] | None = None  # In a replayed plan, all the nodes that it fuses.
+
+
 @dataclass(eq=False, repr=False)
 class Rules:
     """`source` is the model's graph, and `graph` is that with every repair made.
@@ -61,6 +69,7 @@ class Rules:
     table: Mapping[str, Colour]
     found: Repairs
     recorded: Recorded
+    fusing: Fusing | None = None  # None if nothing is to be fused.
 
     def __post_init__(self) -> None:
         source, ranges, self.repairs = self.source, self.ranges, self.found.made
@@ -74,6 +83,9 @@ class Rules:
         self.added = frozenset(self.repaired.added)  # They are always fp32, and no plan lists them.
         self.facts = self.repaired.facts_from(self.source_facts)
         self.regions: tuple[Region, ...] = graph.derived(find_regions)
+        if self.fusing:
+            apart = {index for node in self.kept_apart for index in graph.indexes_of(node)}
+            self.regions = with_fusions(self.regions, graph, self.target, apart)
         self.wiring: Wiring = graph.derived(Wiring, self.target, self.low, frozenset())
         self.lowerings = self.wiring.lowerings
         self.has_ranges = ranges is not None and ranges.are_real
@@ -173,8 +185,23 @@ class Rules:
         return sizes | {copy: sizes[name] for copy, name in self.repaired.copies.items() if name in sizes}
 
     @functools.cached_property
+    def kept_apart(self) -> dict[str, str]:
+        """The source's nodes that no fusion may take in, each with a clause that says why."""
+        skipped, locked = self.fusing or Fusing()
+        if locked is not None:
+            return dict.fromkeys(self.source.index_of.keys() - locked, "the locked plan does not fuse it") | {**skipped}
+        seen = self.ranges and self.repaired.ranges_from(self.ranges.with_built_in())
+        large = large_sums(self.graph, self.target, self.low, seen.peaks) if seen else {}
+        return {self.id_of(index): why for index, why in large.items()} | {**skipped}
+
+    @functools.cached_property
+    def blocks(self) -> dict[str, int]:
+        """By id, how many blocks a layer is summed in when it is low."""
+        return counts_in(self.repairs)
+
+    @functools.cached_property
     def costs(self) -> Costs:
-        blocks = {self.index_of(node): count for node, count in counts_in(self.repairs).items()}
+        blocks = {self.index_of(node): count for node, count in self.blocks.items()}
         return Costs(self.wiring, self.regions, self.sizes, blocks)
 
     @functools.cached_property

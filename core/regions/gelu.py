@@ -17,15 +17,16 @@ from .view import RuntimeView
 _LONGEST_ARGUMENT = 7  # The most nodes between x and the Erf or Tanh.
 
 
-def find(view: RuntimeView) -> Iterator[Region]:
+def find(view: RuntimeView, tolerance: float = 5e-3) -> Iterator[Region]:
+    """`tolerance` is how far, relatively, a coefficient may be from the formula's."""
     for node in view.nodes:
-        if node.op in ("Erf", "Tanh") and (region := _match(view, node)):
+        if node.op in ("Erf", "Tanh") and (region := _match(view, node, tolerance)):
             yield region
         elif node.op in ("Gelu", "com.microsoft.Gelu") and (bias := view.bias_before(view.inputs(node)[0], [node])):
             yield Region("GELU", "BiasGelu", (node.index,), neighbours=((bias.index,),))
 
 
-def _match(view: RuntimeView, curve: Node) -> Region | None:
+def _match(view: RuntimeView, curve: Node, tolerance: float) -> Region | None:
     plus_one = view.next(curve, "Add")
     gate = view.next(plus_one, "Mul")
     if not plus_one or not gate or view.scalar(view.other(plus_one, curve.outputs[0])) != 1:
@@ -46,7 +47,7 @@ def _match(view: RuntimeView, curve: Node) -> Region | None:
     wanted = {1: slope} if curve.op == "Erf" else {1: slope, 3: slope * 0.044715}
     if not half or not powers or powers.keys() != wanted.keys():
         return None
-    if not all(math.isclose(powers[n], wanted[n], rel_tol=5e-3) for n in wanted):
+    if not all(math.isclose(powers[n], wanted[n], rel_tol=tolerance) for n in wanted):
         return None
     if not all(view.is_private(node.outputs[0], [*argument, curve]) for node in argument):
         return None

@@ -19,6 +19,7 @@ class Region:
     input_names: tuple[str, ...] = ()
     normalised: str = ""  # A norm's result before its scale.
     may_overflow: frozenset[str] = frozenset()  # Values whose overflow to infinity does not change the result.
+    splits: bool = False  # A user's override on one member leaves the others as they are, and so undoes the fusion.
 
     @property
     def own(self) -> tuple[int, ...]:

@@ -83,7 +83,7 @@ class RuntimeView:
         if not self.graph.outputs.keys().isdisjoint(node.outputs) or not self.graph.schema(node):
             return node.index
         attributes = tuple(sorted(held.SerializeToString() for held in node.proto.attribute))
-        return node.parent, node.op, self.inputs(node), attributes, tuple(map(bool, node.outputs))
+        return node.body, node.op, self.inputs(node), attributes, tuple(map(bool, node.outputs))
 
     def name(self, value: str) -> str:
         return self._same.get(value, value)
@@ -124,6 +124,13 @@ class RuntimeView:
     def readers(self, name: str) -> list[Node]:
         return self._readers.get(name, [])
 
+    def is_merged(self, constant: str) -> bool:
+        """Whether the constant is so small that it stands for all that equal it, in any subgraph."""
+        return constant in self._same
+
+    def is_returned(self, name: str) -> bool:
+        return name in self._returned
+
     def is_private(self, name: str, nodes: Iterable[Node]) -> bool:
         """Whether `nodes` are the value's only consumers, and it is not a graph output."""
         return name not in self._returned and set(self.readers(name)) <= set(nodes)
@@ -133,7 +140,7 @@ class RuntimeView:
         readers = self.readers(node.outputs[0]) if node else []
         if node is None or len(readers) != 1 or node.outputs[0] in self._returned:
             return None
-        return readers[0] if readers[0].op in ops and readers[0].parent == node.parent else None
+        return readers[0] if readers[0].op in ops and readers[0].body == node.body else None
 
     def previous(self, node: Node, name: str, *ops: str) -> Node | None:
         """The producer of `name`, if it is one of `ops` and `node` is its only consumer."""

@@ -21,6 +21,7 @@ from ..model.graph import Graph, Node
 from ..passes.pipeline import after_casts
 from ..passes.repair import Repair
 from ..plan.casts.assignment import Assignment
+from ..plan.fusing import fused_plan
 from ..plan.rules import Rules
 from ..targets.lowtype import CODES, Precision, is_low
 
@@ -28,27 +29,33 @@ from ..targets.lowtype import CODES, Precision, is_low
 class MixedGraph(NamedTuple):
     proto: onnx.ModelProto
     casts: dict[str, tuple[str, Precision]]  # By each added Cast's name: the source's value, and the type it goes to.
-    assignment: Assignment  # For the graph that it was made from, which has only the repairs that were asked for.
+    assignment: Assignment  # For the graph that it was made from, with its fusions and only the repairs asked for.
 
 
 def mix(
-    rules: Rules, assignment: Assignment, *, shapes: bool = False, repairs: tuple[Repair, ...] | None = None
+    rules: Rules,
+    assignment: Assignment,
+    *,
+    shapes: bool = False,
+    repairs: tuple[Repair, ...] | None = None,
+    fuse: bool = True,
 ) -> MixedGraph:
     """The mixed model. With `shapes`, as for an export, it has `value_info` and the nodes keep their metadata.
 
-    `repairs` default to those that benefit the assignment's low nodes.
+    `repairs` default to those that benefit the assignment's low nodes. Without `fuse`, a plan's fusions are not made.
     """
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
     repaired, annotated = rules.with_repairs(repairs), rules.source.derived(annotations if shapes else of_custom_ops)
-    graph = repaired.graph
     copies = {copy: annotated[name] for copy, name in repaired.copies.items() if name in annotated}
+    unfused = assignment.on(repaired.graph)
+    assignment = fused_plan(rules, assignment, repairs).after if fuse and rules.fusing else unfused
+    graph = assignment.wiring.graph
     model = walk.copy_of(graph.proto if shapes else graph.derived(_without_metadata))
-    rewriter = _Rewriter(assignment.on(graph), ChainMap(copies, annotated))
+    rewriter = _Rewriter(assignment, ChainMap(copies, annotated))
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    assignment = rewriter.assignment
-    after_casts(model, rules.source, graph, repairs, lambda at: assignment.is_low(graph.indexes_of(at)[0]))
+    after_casts(model, rules.source, repaired.graph, repairs, lambda at: unfused.is_low(repaired.graph.indexes_of(at)[0]))
     return MixedGraph(model, rewriter.added, assignment)
 
 

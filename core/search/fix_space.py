@@ -18,7 +18,7 @@ class FixSpace(SearchSpace):
         wiring = self._own.wiring
         users = {index for index, override in self.rules.winners(base.overrides).items() if not override.tuned}
         regions = (self.rules.region_of.get(index) for index in users)
-        fixed = users.union(wiring.constants, *(region.members for region in regions if region))
+        fixed = users.union(wiring.constants, *(region.members for region in regions if region and not region.splits))
         own = {index: self._own.precision_of(index) for index in wiring.lowerings.keys() - wiring.tied.keys()}
         self.precisions = {
             index: (NodePrecision(), precision)

@@ -28,7 +28,7 @@ def trace_mixed(
     if graph is not rules.source:
         rules = rules_of(plan.edit(opset=graph.opsets[""], overrides=()))
     try:
-        proto = mix(rules, assignment, repairs=repairs).proto
+        proto = mix(rules, assignment, repairs=repairs, fuse=False).proto
         return trace(plan.model, graph, proto, rules.target, inputs, Progress(), sketches)
     except (RunFailed, RepairError):  # The upgrade for the probes may have replaced a node that a repair names.
         return Trace()

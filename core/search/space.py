@@ -41,7 +41,7 @@ class SearchSpace:
             if index in fixed or op == "Constant" or index in self.rules.wiring.widenings:
                 return False
             if code == "region":  # Not a norm's statistics, nor a member whose colour an override changed.
-                return colour == "follow" and self._colours[index] == colour and (trusted or index in low)
+                return colour != "never" and self._colours[index] == colour and (trusted or index in low)
             if code != "op_table":
                 return False
             may_risk = op in safe_with_data and target.op_table[op] == colour

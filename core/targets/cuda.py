@@ -6,7 +6,7 @@ from ..model.walk import attribute
 from . import intermediates
 from .kernels import Registry
 from .op_table import GROUPS
-from .target import Target
+from .target import WRITTEN, Target
 
 _ALL, _NOT_BF16 = ("fp32", "fp16", "bf16"), ("fp32", "fp16")
 _CUDNN_ACTIVATIONS = {"LSTM": [b"sigmoid", b"tanh", b"tanh"], "GRU": [b"sigmoid", b"tanh"], "RNN": [b"tanh"]}
@@ -57,6 +57,7 @@ CUDA = Target(
         "Gemm": _ALL,
         "FusedMatMul": _ALL,
         "BiasSoftmax": _NOT_BF16,
+        WRITTEN: _ALL,
     },
     mixed_fusions={"SimplifiedLayerNormalization": ("fp16",)},
     no_cast_before=frozenset({"FastGelu"}),

@@ -37,8 +37,9 @@ def bound_types(schema: Schema, inputs: IOTypes, outputs: IOTypes) -> dict[str, 
 class Registry:
     """A copy of a provider's kernel registry, looked up as onnxruntime looks it up. `make kernels` writes the file."""
 
-    def __init__(self, file: str) -> None:
-        self._files = {"gpu": file, "cpu": "cuda_kernels.json"}  # The CPU's kernels are copied along with CUDA's.
+    def __init__(self, file: str, section: str = "gpu") -> None:
+        # The CPU's kernels are copied along with CUDA's.
+        self._tables = {"gpu": (file, section), "cpu": ("cuda_kernels.json", "cpu")}
 
     def placement(self, op: str, schema: Schema, inputs: IOTypes, outputs: IOTypes, declined: bool) -> Placement:
         bound = bound_types(schema, inputs, outputs)
@@ -53,8 +54,9 @@ class Registry:
 
     def _matches(self, device: str, op: str, version: int, bound: dict[str, str]) -> bool:
         """A kernel with an open version range matches only its first version, as later ones may change the op."""
+        file, section = self._tables[device]
         return any(
             first <= version <= (last or first)
             and all(bound[name] in allowed.split() for name, allowed in types.items() if name in bound)
-            for first, last, types in read_table(self._files[device])[device].get(op, ())
+            for first, last, types in read_table(file)[section].get(op, ())
         )

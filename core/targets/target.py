@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import MappingProxyType
 
 from onnx import NodeProto
@@ -12,6 +12,8 @@ from .kernels import Kernels
 from .lowtype import DType
 from .op_table import TAME, Colour, OpGroup
 from .sums import Summation
+
+WRITTEN = "written"  # In `Target.fusions`, it stands for the fused ops that `--fuse` writes into the file.
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +37,9 @@ class Target:
     # For a node whose low kernel is listed, but fails as it runs: the op with the attribute that causes it.
     fails_low: Callable[[NodeProto], str | None] = lambda _: None
     no_neighbours: frozenset[str] = frozenset()  # Fusions that do not absorb a region's `neighbours`.
+    # For `--fuse`: each kind of fusion that is not written for it, with a clause that says why.
+    never_fused: Mapping[str, str] = field(default_factory=dict)
+    fuses_itself: bool = False  # It has no use for `--fuse` at all.
     low_types: tuple[DType, ...] = ("fp16", "bf16")
     low_sums: frozenset[str] = frozenset()  # Ops that may accumulate in the low type, and so stay fp32.
     # How the node's low kernel sums. None if it sums in fp32, or sums nothing.

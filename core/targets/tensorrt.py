@@ -108,6 +108,7 @@ TENSORRT = replace(
     # TensorRT fuses adjacent nodes of one type whatever their pattern, but only the known patterns are counted.
     fusions=dict.fromkeys(CUDA.fusions, ("fp32", "fp16", "bf16")),
     mixed_fusions={},
+    fuses_itself=True,
     no_cast_before=frozenset(),
     low_sums=REDUCTIONS,  # An engine may accumulate in the layer's own type.
     caveat="Emulation sums in fp32. TensorRT chooses its kernels by their speed, and may sum in the low type.",

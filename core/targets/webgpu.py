@@ -62,6 +62,11 @@ WEBGPU = replace(
     fusions=dict.fromkeys(CUDA.fusions, _BOTH)
     | dict.fromkeys(("SimplifiedLayerNormalization", "FusedMatMul", "BiasSoftmax"), ()),
     no_neighbours=frozenset({"SiLU"}),
+    never_fused={
+        "attention": "WebGPU's fused attentions are wrong by 5% or more on some adapters, in fp32 too",
+        "packed QKV": "its Split costs WebGPU about as much as the products that it saves",
+        "linear layer": "WebGPU may flush the small weights that a folded scale gives, and its Gemm has a free bias",
+    },
     mixed_fusions={},
     # A laptop's GPU: 10 microseconds a dispatch at 100 GB a second, and fp16 at twice the rate of fp32.
     launch_bytes=1e6,

@@ -3,6 +3,8 @@
 import itertools
 import math
 
+from onnx import GraphProto
+
 from ...model import walk
 from ...model.graph import Graph
 from .layout import Layout
@@ -33,6 +35,17 @@ def find_cuts(graph: Graph, most_bytes: int) -> frozenset[str]:
         while start < len(fixed) and crossing[start] >= _IMPOSSIBLE:
             start += 1
         cuts += [start] * (start < len(fixed))
+
+
+def moved_to(form: GraphProto, graph: Graph, cuts: frozenset[str]) -> set[str]:
+    """The cuts for another form of the graph. One whose node was fused away moves to the next node that is left."""
+    left, found, is_due = {node.name for node in form.node}, set(), False
+    for node in graph.proto.graph.node:
+        is_due |= node.name in cuts
+        if is_due and node.name in left and (node.name in cuts or node.op_type not in ("Constant", "Cast")):
+            found.add(node.name)
+            is_due = False
+    return found
 
 
 def _crossing(graph: Graph, layout: Layout, fixed: list[int]) -> list[int]:

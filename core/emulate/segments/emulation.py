@@ -27,7 +27,7 @@ from ...targets.target import Target
 from .. import kernels
 from ..probes import MIN_OPSET, Probe, ProbeRequest
 from .caches import SHARE, caches_for, size_of
-from .cuts import find_cuts
+from .cuts import find_cuts, moved_to
 from .segment import Segment
 from .split import split
 
@@ -75,7 +75,9 @@ class Emulation:
         self._weights, self._caches = graph.weights, caches_for(graph.weights)
         self._names, self._is_probed = [value.name for value in proto.graph.output], probes is not None
         limits, proto = self._caches.limits, _at_least_opset(proto, graph.weights, target)
-        pieces = split(proto, graph.derived(find_cuts, int(limits.memory * SHARE)) if cuts is None else cuts)
+        if cuts is None:
+            cuts = moved_to(proto.graph, graph, graph.derived(find_cuts, int(limits.memory * SHARE)))
+        pieces = split(proto, cuts)
         self._cut_inputs = [piece.cut_inputs for piece in pieces]
         self._wanted = {number for number, piece in enumerate(pieces) if piece.outputs or probes}
         self._segments: list[Segment] = []

@@ -19,11 +19,12 @@ from .. import walk
 from ..graph import Graph
 from ..hoist import weights_as_inputs
 from .dims import Dims, Size, Symbols
-from .infer import Inference
+from .infer import NO_ASSUMPTIONS, Assumptions, Inference
 
 Shape = tuple[int | str | None, ...]
 Shapes = Mapping[str, tuple[int | str, ...]]
 Sizes = Mapping[str, tuple[int, ...]]
+_MOST_PASSES = 4
 _DATA_DEPENDENT = 64  # The length assumed for a data-dependent axis.
 
 
@@ -66,7 +67,7 @@ class ProvedShapes:
         return shape and tuple(None if dim in self.made_up else dim for dim in shape)
 
 
-def proved_shapes(graph: Graph) -> ProvedShapes:
+def symbolic_shapes(graph: Graph, assumed: Assumptions) -> Inference:
     """Input axes that share a name count as equal only if the main graph broadcasts one against the other.
 
     Exporters are often given one name for axes that differ, such as an encoder's and a decoder's `sequence`.
@@ -74,17 +75,23 @@ def proved_shapes(graph: Graph) -> ProvedShapes:
     declared = _declared(graph.proto.graph)
     taken = {dim for shape in declared.values() for dim in shape if isinstance(dim, str)}
     equal: dict[str, str] = {}
-    for _ in range(2):  # The first pass finds the input axes that are equal, and the second starts from that.
+    for _ in range(_MOST_PASSES):  # A pass finds input axes that are equal, and the next starts from that.
         symbols = Symbols(taken, equal)
         inputs = {
             name: tuple(dim if isinstance(dim, int) and dim > 0 else symbols.input_axis(dim) for dim in declared[name])
             for name in graph.inputs
             if name in declared
         }
-        inference = Inference(graph, symbols, inputs)
-        found = inference.run()
-        if not (equal := symbols.met):
+        inference = Inference(graph, symbols, inputs, assumed).run()
+        if not symbols.met:
             break
+        equal = equal | symbols.met
+    return inference
+
+
+def proved_shapes(graph: Graph) -> ProvedShapes:
+    inference, declared = graph.derived(symbolic_shapes, NO_ASSUMPTIONS), _declared(graph.proto.graph)
+    found, symbols = inference.dims(), inference.symbols
     names = _source_names(found, declared, symbols)
     shapes = {
         name: tuple(dim if isinstance(dim, int) else names.get(dim, dim.text) for dim in dims)
@@ -144,7 +151,7 @@ def typical_sizes(graph: Graph, given: tuple[tuple[str, tuple[int, ...]], ...] =
             inputs[value.name] = tuple(
                 lengths.setdefault(dim, guess) if isinstance(dim, str) else guess for dim, guess in zip(shape, guesses)
             )
-    found = Inference(graph, Symbols(), inputs | dict(given)).run()
+    found = Inference(graph, Symbols(), inputs | dict(given)).run().dims()
 
     def typical(dims: Dims) -> tuple[int, ...]:
         guessed = [axis for axis, dim in enumerate(dims) if axis and not isinstance(dim, int)][-2:]

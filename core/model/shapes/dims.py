@@ -1,6 +1,7 @@
 """Exact arithmetic on the lengths of axes. Two lengths compare equal only if they are equal in every run."""
 
 import functools
+import itertools
 import re
 from collections import Counter
 from collections.abc import Collection, Hashable, Iterable, Mapping
@@ -34,6 +35,14 @@ class Size:
         term, factor = self.terms[0]
         return term[0] if len(self.terms) == len(term) == factor == 1 else None
 
+    @property
+    def factors(self) -> "list[list[Dim]]":
+        """For each of its terms, the single symbols and the number that it is the product of."""
+        return [
+            [*(Size((((name,), 1),)) for name in term), *[factor] * (factor != 1 or not term)]
+            for term, factor in self.terms
+        ]
+
 
 Dim = int | Size
 Dims = tuple[Dim, ...]
@@ -53,6 +62,29 @@ def _collect(terms: Iterable[tuple[Term, int]]) -> Dim:
 
 def never_negative(dim: Dim) -> bool:
     return all(factor >= 0 for _, factor in _terms(dim))
+
+
+def _times(first: Dim, second: Dim) -> list[tuple[Term, int]]:
+    return [(tuple(sorted(a + b)), m * n) for a, m in _terms(first) for b, n in _terms(second)]
+
+
+def product(*dims: Dim) -> Dim:
+    result: Dim = 1
+    for dim in dims:
+        result = result * dim if isinstance(result, int) and isinstance(dim, int) else _collect(_times(result, dim))
+    return result
+
+
+def quotient(dividend: Dim, divisor: Dim) -> Dim | None:
+    """None unless the division leaves no remainder in any run."""
+    if isinstance(dividend, int) and isinstance(divisor, int):
+        return dividend // divisor if divisor and not dividend % divisor else None
+    (lead, scale), terms = max(_terms(divisor), key=lambda item: len(item[0])), []
+    for term, factor in _terms(dividend):
+        if scale and factor % scale == 0 and not Counter(lead) - Counter(term):
+            terms.append((tuple(sorted((Counter(term) - Counter(lead)).elements())), factor // scale))
+    exact = _collect(terms)
+    return exact if product(exact, divisor) == dividend else None
 
 
 class Symbols:
@@ -99,26 +131,22 @@ class Symbols:
         return _collect([*_terms(first), *((term, sign * factor) for term, factor in _terms(second))])
 
     def multiply(self, *dims: Dim) -> Dim:
-        product: Dim = 1
+        result: Dim = 1
         for dim in dims:
-            if isinstance(product, int) and isinstance(dim, int):
-                product *= dim
+            if isinstance(result, int) and isinstance(dim, int):
+                result *= dim
                 continue
-            pairs = [(tuple(sorted(a + b)), m * n) for a, m in _terms(product) for b, n in _terms(dim)]
+            pairs = _times(result, dim)
             unwieldy = len(pairs) > _MOST_TERMS or any(len(term) > _MOST_FACTORS for term, _ in pairs)
-            product = self.unknown() if unwieldy else _collect(pairs)
-        return product
+            result = self.unknown() if unwieldy else _collect(pairs)
+        return result
 
     def divide(self, dividend: Dim, divisor: Dim) -> Dim:
         """Rounds down. Neither may be negative."""
         if isinstance(dividend, int) and isinstance(divisor, int) and divisor:
             return dividend // divisor
-        (lead, scale), quotient = max(_terms(divisor), key=lambda item: len(item[0])), []
-        for term, factor in _terms(dividend):
-            if scale and factor % scale == 0 and not Counter(lead) - Counter(term):
-                quotient.append((tuple(sorted((Counter(term) - Counter(lead)).elements())), factor // scale))
-        exact = _collect(quotient)
-        return exact if self.multiply(exact, divisor) == dividend else self._derive("quotient", dividend, divisor)
+        exact = quotient(dividend, divisor)
+        return self._derive("quotient", dividend, divisor) if exact is None else exact
 
     def least(self, first: Dim, second: Dim) -> Dim:
         """Neither may be negative."""
@@ -127,6 +155,10 @@ class Symbols:
         if never_negative(self.add(first, second, -1)):
             return second
         return self._derive("least", frozenset((first, second)))
+
+    def is_capped(self, dim: Dim, whole: Dim) -> bool:
+        """Whether `dim` is `whole` up to some limit, as a slice of a table of positions is."""
+        return whole in self._parts(dim, "least")
 
     def at_least_zero(self, dim: Dim) -> Dim:
         return dim if never_negative(dim) else 0 if isinstance(dim, int) else self._derive("positive part", dim)
@@ -149,6 +181,12 @@ class Symbols:
     def _parts(self, dim: Dim, calculation: str) -> frozenset[Dim]:
         recipe = self._recipes.get(dim, ("",))
         return recipe[1] if recipe[0] == calculation and isinstance(recipe[1], frozenset) else frozenset([dim])
+
+    def note_reshape(self, dims: Dims, target: Iterable[Dim | None]) -> None:
+        """An axis that is only in a Reshape's input has met one that is only in its target."""
+        before, after = ({name for dim in some if dim for term, _ in _terms(dim) for name in term} for some in (dims, target))
+        for pair in itertools.product(before - after, after - before):
+            self._note_meeting(map(self._named, pair))
 
     def _note_meeting(self, dims: Iterable[Dim]) -> None:
         axes = sorted(dim.text for dim in dims if isinstance(dim, Size) and self.is_input_axis(dim) and self.certain)

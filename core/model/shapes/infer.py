@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -18,16 +19,33 @@ _DEEPEST_GUESS = 3  # A loop body is inferred up to three times, so loops nested
 _NOTHING = Tensor(None)
 
 
+class Assumptions(NamedTuple):
+    """What a caller takes for granted about a model's inputs, beyond what the graph enforces."""
+
+    # Input axes of one name are equal also if they meet only in a subgraph, or in the two shapes of a Reshape.
+    trusts_names: bool = False
+    not_enlarged: tuple[tuple[str, str], ...] = ()  # A broadcast's result, and the operand whose dynamic axes it has.
+
+
+NO_ASSUMPTIONS = Assumptions()
+
+
 class Inference:
-    def __init__(self, graph: Graph, symbols: Symbols, inputs: Mapping[str, Dims]) -> None:
+    def __init__(
+        self, graph: Graph, symbols: Symbols, inputs: Mapping[str, Dims], assumed: Assumptions = NO_ASSUMPTIONS
+    ) -> None:
         self.graph, self.symbols = graph, symbols
+        self._trusts_names, self._not_enlarged = assumed.trusts_names, dict(assumed.not_enlarged)
         self.known = {name: Tensor(dims) for name, dims in inputs.items()}
         self.known |= {name: _constant(tensor) for name, tensor in graph.constants.items()}
         self._answers: dict[Hashable, list[Sequence[Dim | None] | None]] = {}
         self._imports = list(graph.proto.opset_import)
 
-    def run(self) -> dict[str, Dims]:
+    def run(self) -> "Inference":
         self._visit(self.graph.proto.graph, 0)
+        return self
+
+    def dims(self) -> dict[str, Dims]:
         return {name: tensor.dims for name, tensor in self.known.items() if tensor.dims is not None}
 
     def integers(self) -> dict[str, tuple[int, ...]]:
@@ -41,20 +59,30 @@ class Inference:
             node = self.graph.nodes[self.graph.index_of[proto.name]]
             if node.op == "Constant" and node.outputs[0] in self.graph.constants:
                 continue
-            self.symbols.certain = not depth
+            self.symbols.certain = not depth or self._trusts_names
             inputs = [self.known.get(name, _NOTHING) if name else None for name in node.inputs]
             results = self._control_flow(node, inputs, depth) if walk.bodies(proto) else self._plain(node, inputs)
+            if self._trusts_names and node.op == "Reshape" and inputs[0] and inputs[-1] and inputs[1:]:
+                self.symbols.note_reshape(inputs[0].dims or (), inputs[-1].values or ())
             for at, name in enumerate(node.outputs):
                 if name:
                     result = results[at] if at < len(results) else _NOTHING
                     whole = result.values is None or element_type(self.graph.types.get(name)) in _WHOLE
                     self.known[name] = result if whole else Tensor(result.dims)
+                    if name in self._not_enlarged:
+                        self._keep_axes(name, self.known.get(self._not_enlarged[name], _NOTHING).dims)
         return [self.known.get(value.name, _NOTHING).dims for value in body.output]
+
+    def _keep_axes(self, name: str, operand: Dims | None) -> None:
+        dims = self.known[name].dims or operand
+        if operand and dims and len(operand) == len(dims):
+            self.known[name] = Tensor(tuple(dim if own == 1 else own for own, dim in zip(operand, dims)))
 
     def _plain(self, node: Node, inputs: list[Tensor | None]) -> list[Tensor]:
         if (rule := RULES.get(node.op)) and self.graph.opsets.get("", 7) >= 7:  # Older opsets broadcast differently.
             try:
-                return [rule(self.symbols, node.proto, *inputs)]
+                found = rule(self.symbols, node.proto, *inputs)
+                return found if isinstance(found, list) else [found]
             except (Unknown, IndexError, TypeError, ValueError):  # The built-in errors come from malformed nodes.
                 pass
         return [Tensor(self._completed(dims)) for dims in self._ask_onnx(node, inputs)]

@@ -32,7 +32,7 @@ class Tensor:
     values: tuple[Dim | None, ...] | None = None
 
 
-ShapeRule = Callable[..., Tensor]
+ShapeRule = Callable[..., Tensor | list[Tensor]]  # A list for an op with several outputs.
 RULES: dict[str, ShapeRule] = {}
 
 
@@ -83,11 +83,15 @@ def _broadcast(symbols: Symbols, *shapes: Dims | None) -> Dims:
 
 @_rule(
     """Relu Sigmoid Tanh Erf Sqrt Reciprocal Exp Log Abs Sin Cos Not Gelu Softmax SimplifiedLayerNormalization""",
-    """Gelu BiasGelu FastGelu QuickGelu BiasSoftmax BiasAdd RotaryEmbedding GroupNorm SkipGroupNorm
-    SkipLayerNormalization SkipSimplifiedLayerNormalization""",
+    """Gelu BiasGelu FastGelu QuickGelu BiasSoftmax BiasAdd RotaryEmbedding GroupNorm SkipGroupNorm""",
 )
 def _same_as_first(symbols: Symbols, node: NodeProto, data: Tensor, *_: Any) -> Tensor:
     return Tensor(data.dims)
+
+
+@_rule("", "SkipLayerNormalization SkipSimplifiedLayerNormalization")
+def _skip_norm(symbols: Symbols, node: NodeProto, data: Tensor, *_: Any) -> list[Tensor]:
+    return [Tensor(data.dims), Tensor(None), Tensor(None), Tensor(data.dims)]
 
 
 @_rule("Identity Cast")
@@ -262,8 +266,15 @@ def _slice(symbols: Symbols, node: NodeProto, data: Tensor, *given: Tensor | Non
 
 
 @_rule("", "Attention MultiHeadAttention GroupQueryAttention")
-def _attention(symbols: Symbols, node: NodeProto, query: Tensor, *_: Any) -> Tensor:
-    return Tensor((*_known(query.dims)[:2], symbols.unknown()))
+def _attention(symbols: Symbols, node: NodeProto, query: Tensor, *others: Tensor | None) -> Tensor:
+    values = others[1].dims if node.op_type == "MultiHeadAttention" and others[1:] and others[1] else None
+    if node.op_type == "Attention" and (sizes := attribute(node, "qkv_hidden_sizes")):
+        width = sizes[2]
+    elif values:  # Either [batch, keys, heads * size] or [batch, heads, keys, size].
+        width = symbols.multiply(*values[2:] if len(values) == 3 else values[1::2])
+    else:
+        width = symbols.unknown()
+    return Tensor((*_known(query.dims)[:2], width))
 
 
 @_rule("", "EmbedLayerNormalization")

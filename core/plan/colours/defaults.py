@@ -78,7 +78,8 @@ def _of_region(
             "never", "region", f"{target.label} fuses this {region.kind} into one kernel in fp32, but not in {low}."
         )
     else:
-        classification = Classification("follow", "region", f"It is decided as one with its {region.kind}.")
+        colour: Colour = "always" if any(classified[index].colour == "always" for index in open_members) else "follow"
+        classification = Classification(colour, "region", f"It is decided as one with its {region.kind}.")
     return found | dict.fromkeys(open_members, classification)
 
 

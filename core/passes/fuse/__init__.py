@@ -1,0 +1,109 @@
+"""`--fuse`: replaces groups of nodes by onnxruntime's fused ops. docs/fusion.md lists them.
+
+Unlike a repair, this comes after the plan, which is made for the unfused graph. A group is fused if the plan gives its
+nodes one type. So guards, proofs, overrides and blame only ever see the source's nodes.
+
+To add a fusion, write a module with a `find` that yields `Fusion`s, and call it in `Candidates`.
+"""
+
+from dataclasses import dataclass
+
+import onnx
+
+from ...model import walk
+from ...model.graph import Graph
+from ...model.opset import upgraded_proto
+from ...targets.lowtype import Precision
+from . import activations, attention, linear, norms, rotary
+from .assemble import Assembly
+from .fusion import RUNTIME, Fusion, Miss, Unfusable
+from .lengths import Lengths
+from .linear import Linear
+from .packing import PackedLayers
+from .source import Source
+from .writer import LATER, Made, Setting, Writer
+
+LEAST_OPSET = 11
+# onnxruntime 1.20 loads its own attention ops and silently misreads their bias, and 1.23.0 miscomputes the standard
+# op's grouped heads. These IR versions make the releases before 1.23, and before 1.24, refuse the file.
+_IR_FOR_ATTENTION, _IR_FOR_STANDARD_ATTENTION = 11, 12
+
+
+class Candidates:
+    """All that could be fused in a graph, whatever the target and the types. Get it through `Graph.derived`."""
+
+    def __init__(self, graph: Graph) -> None:
+        source = self.source = Source(graph)
+        layers = {layer.result: layer for layer in linear.find(source)}
+        found: list[Fusion | Miss] = [layer for layer in layers.values() if not layer.is_plain]
+        found += [*norms.find(source), *activations.find(source)]
+        found += rotary.find(source, {*layers, *(one.result for one in found if isinstance(one, Fusion))})
+        found += attention.find(source, layers, {one.result: one for one in found if isinstance(one, Fusion)})
+        if graph.opsets.get("", 0) < LEAST_OPSET:
+            found = [Miss(one.kind, one.anchor, f"the model's opset is older than {LEAST_OPSET}") for one in found]
+        # Each comes before any that reads its result.
+        self.fusions = [one for one in found if isinstance(one, Fusion)]
+        self.fusions.sort(key=lambda one: (not isinstance(one, Linear), not isinstance(one, PackedLayers), max(one.nodes)))
+        self.misses = [one for one in found if isinstance(one, Miss)]
+        inner = {index for one in (*self.fusions, *layers.values()) for index in one.nodes} | source.only_measured
+        hidden = {name for index in inner for name in graph.nodes[index].outputs}
+        self.lengths = Lengths(source, hidden - {one.result for one in self.fusions if not isinstance(one, Linear | PackedLayers)})
+
+
+@dataclass(frozen=True)
+class Fused:
+    """A fused model, still all in fp32."""
+
+    proto: onnx.ModelProto
+    made: tuple[Made, ...]
+    misses: tuple[Miss, ...]
+    types: dict[str, Precision]  # By id, the type of each node that a fusion added.
+    weight_sources: dict[str, tuple[str, ...]]  # The weights that each new one is made of.
+
+
+def fuse(graph: Graph, setting: Setting) -> Fused:
+    """Raises `InputError` if it needs a later opset, and ONNX cannot upgrade the model."""
+    candidates = graph.derived(Candidates)
+    out = Writer(candidates.source, candidates.lengths, setting)
+    written, misses = list[Made](), list(candidates.misses)
+    for fusion in candidates.fusions:
+        made = Made(fusion, setting.type_of(fusion.anchor.index), list(fusion.nodes))
+        try:
+            _write(out, made)
+            written.append(made)
+        except Unfusable as why:
+            misses.append(Miss(fusion.kind, fusion.anchor, str(why)))
+    assembly = Assembly(out, out.source.only_measured.union(*(made.nodes for made in written if made.main)))
+    proto, kept = assembly.model(), tuple(made for made in written if made.main in assembly.added)
+    types = {new.proto.name: new.made.precision for new in assembly.added if new.made}
+    # A layer that an attention has taken in is no miss.
+    misses = [miss for miss in misses if miss.anchor.index in assembly.kept]
+    misses += [Miss(made.fusion.kind, made.fusion.anchor, made.left_out[0]) for made in written if not made.main and made.left_out]
+    return Fused(_with_versions(proto, kept), kept, tuple(misses), types, out.weight_sources)
+
+
+def _write(out: Writer, made: Made) -> None:
+    fusion, view = made.fusion, out.source.view
+    out.begin(view.graph.nodes[max(fusion.nodes)], made)
+    if reason := out.setting.target.never_fused.get(fusion.kind) or out.obstacle(fusion.members):
+        raise Unfusable(reason)
+    fusion.write(out)
+    for twin in view.names(fusion.result)[1:] if made.main else ():
+        if view.graph.producer[twin].index in fusion.nodes:
+            out.replace(twin, fusion.result)
+
+
+def _with_versions(model: onnx.ModelProto, made: tuple[Made, ...]) -> onnx.ModelProto:
+    mains = [one.main.proto for one in made if one.main]
+    if any(node.domain == RUNTIME for node in mains) and all(one.domain != RUNTIME for one in model.opset_import):
+        model.opset_import.add(domain=RUNTIME, version=1)
+    if opset := max((one.opset for one in made), default=0):
+        model.opset_import.add(domain=LATER, version=1)
+        model = upgraded_proto(model, opset)
+        del model.opset_import[-1]
+        for node in (node for inner in walk.graphs(model.graph) for node in inner.node if node.domain == LATER):
+            node.ClearField("domain")
+    for node in (node for node in mains if node.op_type.endswith("Attention")):
+        needed = _IR_FOR_ATTENTION if node.domain == RUNTIME else _IR_FOR_STANDARD_ATTENTION
+        model.ir_version = max(model.ir_version, needed)
+    return model

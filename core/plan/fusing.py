@@ -1,0 +1,116 @@
+"""Fuses the graph as an assignment allows, and carries the assignment over to the fused graph."""
+
+import functools
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from ..errors import InputError
+from ..model.graph import Graph
+from ..model.shapes import typical_sizes
+from ..model.types import FP32
+from ..passes.fuse import Fused, fuse
+from ..passes.fuse.writer import Setting
+from ..passes.repair import Repair
+from ..regions import find_regions
+from ..targets.cpu import CPU_KERNELS
+from ..targets.lowtype import LOW_TYPES, Precision, is_low
+from ..targets.target import Target
+from .casts.assignment import Assignment
+from .casts.cost import Costs, Workload
+from .casts.wiring import End, Wiring
+from .colours.legality import Lowering, lowerings, placement
+from .rules import Rules
+
+
+@dataclass(frozen=True)
+class FusedPlan:
+    before: Assignment  # On the repaired graph, in which `fused` names its nodes.
+    after: Assignment
+    fused: Fused
+    rules: Rules
+
+    @functools.cached_property
+    def work(self) -> Workload:
+        rules, graph = self.rules, self.after.wiring.graph
+        given = tuple((name, rules.sizes[name]) for name in graph.inputs if name in rules.sizes)
+        sizes = {**typical_sizes(graph, given), **rules.sizes}
+        blocks = {graph.index_of[node]: count for node, count in rules.blocks.items() if node in graph.index_of}
+        return Costs(self.after.wiring, find_regions(graph), sizes, blocks).work(self.after)
+
+
+def fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...] | None = None) -> FusedPlan:
+    """`repairs` default to those that benefit the assignment's low nodes."""
+    repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
+    types, weight_types = frozenset(assignment.types.items()), frozenset(assignment.weight_types.items())
+    return rules.derived(_cache)(assignment.wiring, types, weight_types, repairs)
+
+
+def _cache(rules: Rules) -> Callable[..., FusedPlan]:
+    @functools.lru_cache(4)
+    def cached(wiring: Wiring, types: frozenset, weight_types: frozenset, repairs: tuple[Repair, ...]) -> FusedPlan:
+        return _fused_plan(rules, Assignment(wiring, dict(types), dict(weight_types)), repairs)
+
+    return cached
+
+
+def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]) -> FusedPlan:
+    repaired = rules.with_repairs(repairs)
+    graph, before = repaired.graph, assignment.on(repaired.graph)
+    apart = {index: why for node, why in rules.kept_apart.items() for index in graph.indexes_of(node)}
+    extents = (rules.facts if repaired is rules.repaired else repaired.facts_from(rules.source_facts)).extents
+
+    def fused_with(against_opset: Callable[[int], str | None]) -> Fused:
+        setting = Setting(rules.target, rules.low, before.type_of, before.written, apart, extents, against_opset)
+        return fuse(graph, setting)
+
+    try:
+        fused = fused_with(functools.partial(rules.source.derived, _against_opset, rules.target))
+    except InputError:
+        fused = fused_with(lambda _: "ONNX cannot upgrade this model that far")
+    return FusedPlan(before, _carried_over(before, fused), fused, rules)
+
+
+def _against_opset(graph: Graph, target: Target, opset: int) -> str | None:
+    """Runtimes lag behind new opsets, so an upgrade can take a kernel away. Checks run on the CPU, so its count too."""
+    current, by_type = graph.opsets[""], [graph.derived(lowerings, target, low) for low in LOW_TYPES.values()]
+    examples = {(node.op, *map(graph.types.get, node.inputs)): node for node in graph.nodes if not node.domain}
+    for node, runtime in itertools.product(examples.values(), (target, CPU_KERNELS)):
+        forms = [(Lowering(), FP32)]
+        if runtime is target:
+            lows = zip(by_type, LOW_TYPES.values())
+            forms += [(found[node.index], low.type_string) for found, low in lows if node.index in found]
+        for form in forms:
+            now, later = (placement(graph, runtime, node, version, *form) for version in (current, opset))
+            if now == "gpu" != later:
+                return f"{runtime.label} has no {node.op_type} at that opset"
+    return None
+
+
+def _carried_over(before: Assignment, fused: Fused) -> Assignment:
+    old, target, low = before.wiring.graph, before.wiring.target, before.wiring.low
+    graph, types = Graph(fused.proto, old.weights), dict[End, Precision]()
+
+    def can_be(index: int, precision: Precision) -> bool:
+        lowering = graph.derived(lowerings, target, LOW_TYPES[precision]).get(index) if is_low(precision) else None
+        return lowering is not None and not lowering.refusal and lowering.placement == "gpu"
+
+    types |= {port: before.type_of(port) for port in before.low_ports}
+    for node in graph.nodes:
+        if node.id in old.index_of and node.id not in fused.types:
+            precision = before.type_of(old.index_of[node.id])
+        elif node.op == "Shape":  # It takes its input in the type that it comes in.
+            producer = graph.producer.get(node.inputs[0])
+            precision = types.get(producer.index if producer else node.inputs[0], "fp32")
+            precision = precision if can_be(node.index, precision) else "fp32"
+        else:
+            precision = fused.types.get(node.id, "fp32")
+            precision = precision if can_be(node.index, precision) else "fp32"
+        if is_low(precision):
+            types[node.index] = precision
+    own = frozenset((end, one) for end, one in types.items() if isinstance(end, int) and is_low(one) and one != low.name)
+    stored = {name: one for name, one in before.weight_types.items() if name in graph.constants}
+    for name, sources in fused.weight_sources.items():
+        if name in graph.constants and sources and all(source in before.weight_types for source in sources):
+            stored[name] = before.weight_types[sources[0]]
+    return Assignment(Wiring(graph, target, low, own), types, stored)
