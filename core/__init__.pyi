@@ -82,6 +82,9 @@ from .rewrite.explain import CastInfo as CastInfo
 from .rewrite.explain import RegionInfo as RegionInfo
 from .rewrite.explain import explain_cast as explain_cast
 from .rewrite.explain import explain_region as explain_region
+from .rewrite.fusions import FusionInfo as FusionInfo
+from .rewrite.fusions import Fusions as Fusions
+from .rewrite.fusions import find_fusions as find_fusions
 from .rewrite.skeleton import skeleton as skeleton
 from .runtime.devices import device_caveat as device_caveat
 from .runtime.devices import has_gpu as has_gpu

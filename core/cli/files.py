@@ -10,6 +10,7 @@ from .. import Progress
 from .library import core
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
+_NODES_OF_FUSIONS = {key: {"__all__": {"nodes"}} for key in ("made", "missed")}  # The plan file has them.
 
 
 def check_files(
@@ -54,6 +55,7 @@ def write_files(
         "ports": plan.ports,
         "low_weights": len(plan.low_weights),
         "repairs": [{"name": repair.name, **vars(repair)} for repair in plan.repairs],
+        "fusions": {"fused": plan.fuse} | core.find_fusions(plan).model_dump(exclude=_NODES_OF_FUSIONS),
         "estimate": summary.model_dump(include=_ESTIMATES),
     }
     return facts, list(written.notes)

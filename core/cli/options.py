@@ -114,7 +114,8 @@ class PlanOptions:
     ] = None
     freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
     fuse: Annotated[
-        bool, Option("--fuse", help="Write attention, norms and the like as fused ops. The file then needs onnxruntime.")
+        bool,
+        Option("--fuse", help="Write attention, norms and the like as fused ops. The file then needs onnxruntime."),
     ] = False
     repair: Annotated[
         Literal["auto", "off"] | None,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -39,6 +40,7 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         say(f"Inputs and outputs in {plan.dtype}: {', '.join(low)}.")
     if not plan.computes_low:
         say("Every node computes in fp32, as in the source.")
+        _show_fusions(plan)
         return
     types = " or ".join(plan.low_types)
     say(
@@ -55,6 +57,7 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         f"{format_size(estimate['traffic_bytes'])} of memory traffic "
         f"(fp32: {format_size(estimate['fp32_traffic_bytes'])})."
     )
+    _show_fusions(plan)
     if safety := facts["safety"]:
         say(safety["sentence"])
         _show_thin(safety["thin"], plan)
@@ -66,6 +69,23 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         say(f"{group.title}: {nodes}, {'from ' * (len(group.nodes) > 1)}{named(plan, group.nodes[0])}.")
     if groups:
         say(f"{'There are more. ' * (len(groups) > _REASONS)}--save-plan and --report give every node's reason.")
+
+
+def _show_fusions(plan: core.Plan) -> None:
+    found = core.find_fusions(plan)
+    saving = f", for an estimated {found.saving}" * bool(found.saving)
+    if not plan.fuse:
+        if found.saves:
+            say(f"--fuse would fuse {found.counts}{saving}. The file then needs {found.needs}.")
+        return
+    if found.made or not plan.warning("fuses_itself"):
+        say(f"Fused: {found.counts}{saving}." if found.made else "Nothing was fused.")
+    alike: dict[tuple[str, str], list[core.FusionInfo]] = {}
+    for miss in found.missed:  # Reasons that differ only in the nodes that they name count as one.
+        alike.setdefault((miss.kind, re.sub("'.*?'", "", miss.explanation)), []).append(miss)
+    for first, *more in list(alike.values())[:_REASONS]:
+        others = f", and {len(more):,} more" * bool(more)
+        say(f"The {first.kind} at {named(plan, first.node)}{others}. {first.explanation}")
 
 
 def _show_thin(nodes: Mapping[str, float], plan: core.Plan) -> None:
@@ -103,7 +123,7 @@ def _verdict(output: internal.OutputError) -> str:
 def show_verdict(result: core.Comparison) -> None:
     lead = {True: "Passed", False: "Failed", None: "No verdict"}[result.passed]
     against = f", against {result.reference}" * (result.reference != "fp32")
-    say(f"{lead} on {result.extent}, {result.origin}{against}. {result.headline.sentence}")
+    say(f"{lead} on {result.extent}, {result.origin}{against}. {result.failure or result.headline.sentence}")
 
 
 def _output_row(name: str, output: internal.OutputError) -> dict[str, str]:

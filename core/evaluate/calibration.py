@@ -13,12 +13,16 @@ from ..runtime import journal
 from ..runtime.runner import RunFailed, unfit_inputs
 from ..targets.cpu import CPU
 from ..targets.lowtype import AMPLE_HEADROOM, LOW_TYPES
+from .fusions import verified
 
 
 def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
-    """`plan` with ranges measured on `inputs`. A replayed plan is unchanged, and real ranges outrank synthetic ones."""
-    if plan.replayed:
-        return plan
+    """`plan` with ranges measured on `inputs`, and without any fusion that fails. A replayed plan is unchanged."""
+    return plan if plan.replayed else verified(_with_ranges(plan, inputs, progress), inputs, progress.part(1, 1))
+
+
+def _with_ranges(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
+    """Real ranges outrank synthetic ones."""
     if inputs.synthetic and plan.ranges and plan.ranges.are_real:
         if plan.ranges.built_in_peaks is not None:
             return plan

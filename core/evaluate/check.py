@@ -12,6 +12,7 @@ from ..runtime.providers import choose_for
 from .compare import RunOptions, judged, measure
 from .detailed import UserMetric
 from .evaluator import Evaluator
+from .fusions import wrong_fusions
 from .preflight import bounds_for
 from .results import Comparison
 
@@ -32,7 +33,7 @@ def check(
     options = RunOptions(device, bounds, latency, profile, metric)
     own = measure(plan.model, plan, inputs, options, progress.part(0, 0.8))
     bounds = bounds_for(plan.model, bounds, has_metric=bool(metric))
-    return with_built_in(own, plan, built_in_evaluator(plan, inputs), progress.part(0.8, 1)).judged(bounds)
+    return with_built_in(own, plan, inputs, built_in_evaluator(plan, inputs), progress.part(0.8, 1)).judged(bounds)
 
 
 def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
@@ -46,9 +47,11 @@ def built_in_evaluator(plan: Plan, inputs: Inputs) -> Evaluator | None:
     return Evaluator(plan.model, extremes, Backend(), choose_for(plan, "cpu").target)
 
 
-def with_built_in(own: Comparison, plan: Plan, evaluator: Evaluator | None, progress: Progress) -> Comparison:
-    """Adds the run on the built-in inputs to `own`, a run of `plan`. The caller must judge it anew."""
-    update: dict[str, object] = {"is_check": True}
+def with_built_in(
+    own: Comparison, plan: Plan, inputs: Inputs, evaluator: Evaluator | None, progress: Progress
+) -> Comparison:
+    """Adds what the built-in inputs show to `own`, a run of `plan` on `inputs`. The caller must judge it anew."""
+    update: dict[str, object] = {"is_check": True, "wrong_fusions": wrong_fusions(plan, inputs, progress.part(0, 0))}
     if evaluator:
         step = progress.part(0, 1, "Running the mixed model on the built-in inputs")
         found = evaluator.evaluate(Candidate.of_plan(plan), step)

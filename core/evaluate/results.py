@@ -67,6 +67,8 @@ class Comparison(Record):
     # The check's run on the built-in inputs, unless this run is on those. If it fails, so does this run.
     on_built_in: "Comparison | None" = None
     too_few: tuple[str, ...] = ()  # A note for each bound that needs more examples. Also among `notes`.
+    # In a check: by node id, the plan's fusions that differ from the source in fp32, and how. Any fails the run.
+    wrong_fusions: dict[str, str] = {}
 
     @property
     def _built_in_failure(self) -> "Comparison | None":
@@ -159,7 +161,9 @@ class Comparison(Record):
 
     @property
     def failure(self) -> str | None:
-        """If it fails, a sentence on the output that fails worst."""
+        """If it fails, a sentence on the output that fails worst, or on a fusion that is wrong."""
+        for node, why in self.wrong_fusions.items():
+            return f"The fusion at '{node}' is wrong: {why}."
         return self.headline.sentence if self.passed is False else None
 
     @property
@@ -212,7 +216,7 @@ class Comparison(Record):
 
         on_built_in = self.on_built_in and self.on_built_in.by(criteria.for_gross_faults())
         verdicts = [output.passed for output in outputs.values() if output.passed is not None]
-        verdicts += [False] * bool(on_built_in and on_built_in.passed is False)
+        verdicts += [False] * bool(self.wrong_fusions or (on_built_in and on_built_in.passed is False))
         passed = all(verdicts) if verdicts else None
         if passed and task_metrics.keys() - outputs.keys():  # This run did not measure all that is asked.
             passed = None

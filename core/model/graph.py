@@ -4,7 +4,7 @@ import functools
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
@@ -104,6 +104,10 @@ class Graph:
     def source_id(self, index: int) -> str:
         """The id that names the node to users: the first of `source_ids`, or its own if it has none."""
         return next(iter(self.source_ids(index)), self.nodes[index].id)
+
+    def ids_of(self, indexes: Iterable[int]) -> tuple[str, ...]:
+        """All the source's nodes that these stand for."""
+        return tuple(dict.fromkeys(source for index in indexes for source in self.source_ids(index)))
 
     def indexes_of(self, source_id: str) -> tuple[int, ...]:
         """The nodes that stand for a node of the source model, the main one first. Empty for an unknown id."""

@@ -2,10 +2,11 @@
 
 import functools
 import itertools
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
 from ..errors import InputError
+from ..model.facts import Facts
 from ..model.graph import Graph
 from ..model.shapes import typical_sizes
 from ..model.types import FP32
@@ -29,6 +30,12 @@ class FusedPlan:
     after: Assignment
     fused: Fused
     rules: Rules
+
+    @property
+    def nodes(self) -> dict[str, tuple[str, ...]]:
+        """The ids of the source's nodes in each fusion, by the id of its anchor."""
+        graph = self.before.wiring.graph
+        return {graph.source_id(one.fusion.anchor.index): graph.ids_of(sorted(one.nodes)) for one in self.fused.made}
 
     @functools.cached_property
     def work(self) -> Workload:
@@ -54,21 +61,40 @@ def _cache(rules: Rules) -> Callable[..., FusedPlan]:
     return cached
 
 
+def exported(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...] | None = None) -> Assignment:
+    """The assignment for the graph that is written: with only these repairs, and fused if the plan asks for that."""
+    if rules.fusing:
+        return fused_plan(rules, assignment, repairs).after
+    return assignment.on(
+        rules.with_repairs(rules.repairs_for(assignment.low_nodes) if repairs is None else repairs).graph
+    )
+
+
+def exported_work(rules: Rules, assignment: Assignment) -> Workload:
+    return fused_plan(rules, assignment).work if rules.fusing else rules.work(assignment)
+
+
+def fused_in_fp32(rules: Rules, without: Collection[str]) -> Fused:
+    """The source, with no repair and with all that could be fused in any plan but the fusions at these nodes."""
+    skipped = dict.fromkeys(without, "it is on trial") | dict(rules.fusing.skipped if rules.fusing else {})
+    return _fuse(rules, Assignment(rules.wiring, {}).on(rules.source), rules.source_facts, skipped)
+
+
 def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]) -> FusedPlan:
     repaired = rules.with_repairs(repairs)
-    graph, before = repaired.graph, assignment.on(repaired.graph)
-    apart = {index: why for node, why in rules.kept_apart.items() for index in graph.indexes_of(node)}
-    extents = (rules.facts if repaired is rules.repaired else repaired.facts_from(rules.source_facts)).extents
-
-    def fused_with(against_opset: Callable[[int], str | None]) -> Fused:
-        setting = Setting(rules.target, rules.low, before.type_of, before.written, apart, extents, against_opset)
-        return fuse(graph, setting)
-
-    try:
-        fused = fused_with(functools.partial(rules.source.derived, _against_opset, rules.target))
-    except InputError:
-        fused = fused_with(lambda _: "ONNX cannot upgrade this model that far")
+    facts = rules.facts if repaired is rules.repaired else repaired.facts_from(rules.source_facts)
+    fused = _fuse(rules, before := assignment.on(repaired.graph), facts, rules.kept_apart)
     return FusedPlan(before, _carried_over(before, fused), fused, rules)
+
+
+def _fuse(rules: Rules, assignment: Assignment, facts: Facts, kept_apart: Mapping[str, str]) -> Fused:
+    graph = assignment.wiring.graph
+    apart = {index: why for node, why in kept_apart.items() for index in graph.indexes_of(node)}
+    setting = functools.partial(Setting, rules.target, rules.low, assignment.type_of, assignment.written, apart, facts)
+    try:
+        return fuse(graph, setting(functools.partial(rules.source.derived, _against_opset, rules.target)))
+    except InputError:
+        return fuse(graph, setting(lambda _: "ONNX cannot upgrade this model that far"))
 
 
 def _against_opset(graph: Graph, target: Target, opset: int) -> str | None:
@@ -97,18 +123,20 @@ def _carried_over(before: Assignment, fused: Fused) -> Assignment:
 
     types |= {port: before.type_of(port) for port in before.low_ports}
     for node in graph.nodes:
-        if node.id in old.index_of and node.id not in fused.types:
+        if node.id in old.index_of and node.id not in fused.added:
             precision = before.type_of(old.index_of[node.id])
         elif node.op == "Shape":  # It takes its input in the type that it comes in.
             producer = graph.producer.get(node.inputs[0])
             precision = types.get(producer.index if producer else node.inputs[0], "fp32")
             precision = precision if can_be(node.index, precision) else "fp32"
         else:
-            precision = fused.types.get(node.id, "fp32")
+            precision = fused.added[node.id].precision if node.id in fused.added else "fp32"
             precision = precision if can_be(node.index, precision) else "fp32"
         if is_low(precision):
             types[node.index] = precision
-    own = frozenset((end, one) for end, one in types.items() if isinstance(end, int) and is_low(one) and one != low.name)
+    own = frozenset(
+        (end, one) for end, one in types.items() if isinstance(end, int) and is_low(one) and one != low.name
+    )
     stored = {name: one for name, one in before.weight_types.items() if name in graph.constants}
     for name, sources in fused.weight_sources.items():
         if name in graph.constants and sources and all(source in before.weight_types for source in sources):

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import math
 from collections.abc import Iterable, Mapping
@@ -30,6 +31,7 @@ from .colours.legality import CAST_FROM
 from .decide import Decision, assign, decide, with_weight_types
 from .file.schema import FORMAT
 from .file.writing import serialise
+from .fusing import fused_plan
 from .headroom import Headroom, headroom_on
 from .options import IO, Options, RepairMode
 from .overrides import Override, winners
@@ -37,7 +39,7 @@ from .repairing import make_rules
 from .rules import Rules
 from .selectors import catalogue
 from .storage import weight_types
-from .warnings import decisions, support
+from .warnings import decisions, fusions, support
 from .warnings.converted import already_converted
 
 _SAME: Any = object()
@@ -109,6 +111,10 @@ class Plan:
         return self.options.freeze
 
     @property
+    def fuse(self) -> bool:
+        return self.options.fuse
+
+    @property
     def skip_repairs(self) -> tuple[str, ...]:
         return self.options.skip_repairs
 
@@ -155,6 +161,10 @@ class Plan:
         """The repairs that the export includes."""
         return self._rules.repairs_for(low_nodes(self))
 
+    @property
+    def _fusions(self) -> dict[str, tuple[str, ...]]:
+        return fused_plan(self._rules, self._assignment).nodes if self._rules.fusing else {}
+
     @functools.cached_property
     def _exponents(self) -> dict[str, int]:
         return {name: exponent for repair in self.repairs for name, exponent in repair.exponents}
@@ -187,6 +197,7 @@ class Plan:
             "ports": [port for port, precision in self.ports.items() if is_low(precision) == (self.io == "keep")],
             "weights": self.low_weights,
             "frozen": self._rules.source is not graph_of(self.model, self.opset),
+            "fusions": self._fusions,
             "target": self.computes_low and self.target != "cuda" and self.target,
         }
         parts += [departure for departure in departures.items() if departure[1]]
@@ -271,7 +282,8 @@ class Plan:
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""
         version, ports, weights = self._format or FORMAT, self.ports, self.low_weights
-        return serialise(version, self.model, self.options, self._rules, self.nodes, self.repairs, ports, weights)
+        made = self.repairs, self._fusions
+        return serialise(version, self.model, self.options, self._rules, self.nodes, *made, ports, weights)
 
     def save(self, path: StrPath) -> None:
         write_text(path, self.to_json(), (self.model.path, *self.model.data_files))
@@ -305,7 +317,11 @@ def _decided(model: Model, rules: Rules, options: Options) -> Plan:
     plan = Plan(
         model, options, MappingProxyType(with_weight_types(rules, nodes, assignment)), (), False, rules, assignment
     )
-    return with_warnings(plan, decisions.about_overrides(rules, overrides, assignment))
+    about = (
+        decisions.about_overrides(rules, overrides, assignment),
+        fusions.about_overrides(rules, overrides, assignment),
+    )
+    return with_warnings(plan, itertools.chain(*about))
 
 
 def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
@@ -317,6 +333,7 @@ def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
         *decisions.about_types(rules, assignment),
         *support.about_kernels(rules, assignment, plan.model.opset),
         *decisions.about_repairs(rules),
+        *fusions.about_options(rules, plan.options),
         *decisions.about_sparse(sparse_of(plan.model)),
     ]
     if not plan.nodes and not converted:

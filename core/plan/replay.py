@@ -74,8 +74,8 @@ def _decision(rules: Rules, node: str, entry: NodeEntry) -> Decision:
 
 
 def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
-    graph = graph_of(model, file.opset)
-    for node in (*file.nodes, *(node for entry in file.repairs for node in entry.nodes)):
+    graph, fused = graph_of(model, file.opset), frozenset().union(*file.fusions.values())
+    for node in (*file.nodes, *(node for entry in file.repairs for node in entry.nodes), *sorted(fused)):
         if node not in graph.index_of:
             raise InputError(
                 f"The plan names a node '{node}' that the model does not have. Fix it, or make a new plan."
@@ -87,7 +87,7 @@ def _rules(model: Model, file: PlanFile, options: Options) -> Rules:
     }
     recorded = Recorded() if ranges else Recorded.of(file.dtype, in_fp32, file.repairs)
     try:
-        return make_rules(model, options, ranges, op_table_of(file), recorded, file.repairs)
+        return make_rules(model, options, ranges, op_table_of(file), recorded, file.repairs, fused)
     except RepairError as error:
         raise InputError(f"A repair in the plan does not fit the model: {error}. Make a new plan.") from None
 

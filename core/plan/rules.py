@@ -35,6 +35,7 @@ from .overrides import Override, winners
 from .selectors import catalogue
 
 T = TypeVar("T")
+NOT_LOCKED = "the locked plan does not fuse it"
 
 
 class Repairs(NamedTuple):
@@ -140,7 +141,7 @@ class Rules:
 
     def ids_of(self, indexes: Iterable[int]) -> tuple[str, ...]:
         """All the source's nodes that these stand for."""
-        return tuple(dict.fromkeys(source for index in indexes for source in self.graph.source_ids(index)))
+        return self.graph.ids_of(indexes)
 
     @functools.cached_property
     def listed(self) -> dict[str, int]:
@@ -189,7 +190,7 @@ class Rules:
         """The source's nodes that no fusion may take in, each with a clause that says why."""
         skipped, locked = self.fusing or Fusing()
         if locked is not None:
-            return dict.fromkeys(self.source.index_of.keys() - locked, "the locked plan does not fuse it") | {**skipped}
+            return dict.fromkeys(self.source.index_of.keys() - locked, NOT_LOCKED) | {**skipped}
         seen = self.ranges and self.repaired.ranges_from(self.ranges.with_built_in())
         large = large_sums(self.graph, self.target, self.low, seen.peaks) if seen else {}
         return {self.id_of(index): why for index, why in large.items()} | {**skipped}
@@ -201,8 +202,16 @@ class Rules:
 
     @functools.cached_property
     def costs(self) -> Costs:
+        """With `fusing`, each fusion counts as one kernel. That is close enough to rank plans, and quick."""
+        return self._costs_with(self.regions)
+
+    @functools.cached_property
+    def unfused_costs(self) -> Costs:
+        return self._costs_with(self.graph.derived(find_regions)) if self.fusing else self.costs
+
+    def _costs_with(self, regions: Sequence[Region]) -> Costs:
         blocks = {self.index_of(node): count for node, count in self.blocks.items()}
-        return Costs(self.wiring, self.regions, self.sizes, blocks)
+        return Costs(self.wiring, regions, self.sizes, blocks)
 
     @functools.cached_property
     def fp32_work(self) -> Workload:

@@ -10,6 +10,7 @@ from ..model.save import total_size
 from ..record import Record
 from ..targets.lowtype import BYTES
 from ..text import format_count, format_headroom
+from .fusing import exported, exported_work
 from .headroom import headroom_on
 from .plan import Plan, assignment_of, rules_of
 
@@ -53,23 +54,25 @@ def summarise(plan: Plan) -> Summary:
     rules, assignment = rules_of(plan), assignment_of(plan)
     graph, low, operations = rules.graph, assignment.low_nodes, rules.costs.operations
     heavy = [plan.nodes[node.id] for node in plan.graph_nodes if node.heavy and node.id in plan.nodes]
-    annotated = rules.source.derived(_annotation_sizes)
-    size = rules.source.derived(_bare_size) + sum(annotated.values())
-    for name, types in assignment.casts.items():
+    written = exported(rules, assignment)
+    shell, casts = (written.wiring.graph, written.casts) if rules.fusing else (rules.source, assignment.casts)
+    annotated = shell.derived(_annotation_sizes)
+    size = shell.derived(_bare_size) + sum(annotated.values())
+    for name, types in casts.items():
         size += len(types) * (_CAST_NODE_BYTES + 3 * len(name) + annotated.get(name, 0))
-    size -= BYTES["fp32"] * sum(rules.source.derived(_elements).values())
-    exported = assignment.on(rules.with_repairs(plan.repairs).graph)
-    for name, count in exported.wiring.graph.derived(_elements).items():
-        stored = (exported.written(name),) if name in graph.inputs else exported.stored(name)
+    size -= BYTES["fp32"] * sum(shell.derived(_elements).values())
+    for name, count in written.wiring.graph.derived(_elements).items():
+        stored = (written.written(name),) if name in graph.inputs else written.stored(name)
         size += count * sum(map(BYTES.__getitem__, stored))
-    work, floats = rules.work(assignment), [operations[index] for index in operations if index in rules.lowerings]
+    work = exported_work(rules, assignment)
+    floats = [operations[index] for index in operations if index in rules.lowerings]
     summary = Summary(
         compute_low=sum(operations.get(index, 0) for index in low) / (sum(floats) or 1),
         heavy_low=sum(decision.is_low for decision in heavy),
         heavy=len(heavy),
         nodes_low=sum(decision.is_low for decision in plan.nodes.values()),
         nodes=len(plan.nodes),
-        casts=sum(map(len, assignment.casts.values())),
+        casts=sum(map(len, casts.values())),
         size_bytes=size,
         source_bytes=plan.model.size_bytes,
         cost=rules.cost(assignment),

@@ -2,21 +2,28 @@
 
 from collections.abc import Iterator
 
+from ..model import walk
+from ..model.graph import Node
 from .region import Region
 from .view import RuntimeView
 
 
 def find(view: RuntimeView) -> Iterator[Region]:
-    for sigmoid in view.nodes:
-        product = view.next(sigmoid, "Mul") if sigmoid.op == "Sigmoid" else None
+    for node in view.nodes:
+        if node.op == "com.microsoft.QuickGelu" and walk.attribute(node.proto, "alpha") == 1:
+            yield Region("SiLU", "SiLU", (node.index,), neighbours=_gate(view, node))
+        product = view.next(node, "Mul") if node.op == "Sigmoid" else None
         if not product:
             continue
-        data, argument = view.other(product, sigmoid.outputs[0]), view.inputs(sigmoid)[0]
-        alpha = view.previous(sigmoid, argument, "Mul")
+        data, argument = view.other(product, node.outputs[0]), view.inputs(node)[0]
+        alpha = view.previous(node, argument, "Mul")
         if argument == data:
-            gated = view.next(product, "Mul")  # SwiGLU.
-            alike = gated and view.shape(view.other(gated, product.outputs[0])) == view.shape(data)
-            neighbours = ((gated.index,),) if gated and alike else ()
-            yield Region("SiLU", "SiLU", view.indexes(sigmoid, product), neighbours=neighbours, input=data)
+            yield Region("SiLU", "SiLU", view.indexes(node, product), neighbours=_gate(view, product), input=data)
         elif (scaled := view.with_scalar(alpha)) and scaled[0] == data:
-            yield Region("QuickGELU", "QuickGelu", view.indexes(alpha, sigmoid, product), input=data)
+            yield Region("QuickGELU", "QuickGelu", view.indexes(alpha, node, product), input=data)
+
+
+def _gate(view: RuntimeView, silu: Node) -> tuple[tuple[int, ...], ...]:
+    """SwiGLU's Mul."""
+    gated, result = view.next(silu, "Mul"), silu.outputs[0]
+    return ((gated.index,),) if gated and view.shape(view.other(gated, result)) == view.shape(result) else ()

@@ -21,7 +21,7 @@ def _verdict(comparison: Comparison | None) -> tuple[str, str, str]:
     """A tone, a headline and a sentence."""
     if comparison is None:
         return "warn", "Not measured", "This plan has not been run, so nothing is known about its error or its speed."
-    standing, sentence = comparison.standing, comparison.headline.sentence
+    standing, sentence = comparison.standing, comparison.failure or comparison.headline.sentence
     if standing == "fails":
         is_unchecked = comparison.no_figure == "nothing compared"
         return "bad", "Not checked" if is_unchecked else "Fails: not fit to deploy", sentence

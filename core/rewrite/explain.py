@@ -3,11 +3,14 @@
 from collections.abc import Iterator
 
 from ..diagnostics import without_flags
+from ..plan.casts.assignment import Assignment
 from ..plan.casts.fusion import fused_nodes, obstacle, swallowed_casts
 from ..plan.casts.wiring import End
+from ..plan.fusing import exported, exported_work, fused_plan
 from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, node_of, rules_of
 from ..record import Record
+from ..regions.view import RuntimeView
 from ..targets.lowtype import is_low
 from ..targets.op_table import Colour
 from ..text import format_count, format_share
@@ -59,15 +62,14 @@ def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
 def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     """For a node of the export or of `skeleton(plan, converted=True)`. None unless it is an added Cast."""
     rules, assignment = rules_of(plan), assignment_of(plan)
-    added = mix(rules, assignment).casts
-    if cast_id not in added:
+    mixed = mix(rules, assignment)
+    if cast_id not in mixed.casts:
         return None
-    value, to = added[cast_id]
-    producer, source = assignment.wiring.producer.get(value), assignment.written(value)
-    consumers = [
-        end for end in dict.fromkeys(assignment.wiring.consumers.get(value, ())) if assignment.type_of(end) == to
-    ]
-    is_weight = value in assignment.weight_types
+    (value, to), written = mixed.casts[cast_id], mixed.assignment
+    producer, source = _planned(plan, written, written.wiring.producer.get(value)), written.written(value)
+    readers = (end for end in written.wiring.consumers.get(value, ()) if written.type_of(end) == to)
+    consumers = list(dict.fromkeys(_planned(plan, written, end) for end in readers))
+    is_weight = value in written.weight_types
     reason = f"Its value comes in {source} from {'a weight' if is_weight else _named(plan, [producer], 'input')}, "
     reason += f"and is needed in {to} by {_named(plan, consumers, 'output')}."
     ends = [end for end in (producer, *consumers) if isinstance(end, int) and not (is_weight and end == producer)]
@@ -77,7 +79,7 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
         reason += f" Why that {node.op_type} is {assignment.type_of(odd)}: {without_flags(why)}"
 
     region = next((region for region in rules.regions if value in swallowed_casts(assignment, region)), None)
-    free = bool(region) or not rules.costs.cast(value).kernels
+    free = bool(region) or value in written.wiring.graph.derived(RuntimeView).constant
     fix: tuple[Override, ...] = ()
     if free:
         fate = f"fuses it into the {region.kind}'s kernel" if region else "casts this constant once, as it loads"
@@ -89,19 +91,29 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
         remedy = f"{remedy} {price}" if free else price
     if value in plan.ports and not assignment.is_low(value):
         remedy += " Low inputs and outputs would move this Cast out of the model."
+    node_before = written.wiring.graph.producer.get(value)
+    maker = node_before and _planned(plan, written, node_before.index)
     return CastInfo(
         value=value,
         source=source,
         to=to,
-        writer=rules.id_of(maker.index)
-        if (maker := rules.graph.producer.get(value)) and maker.index not in rules.added
-        else None,
+        writer=rules.id_of(maker) if isinstance(maker, int) and maker not in rules.added else None,
         readers=rules.ids_of(end for end in consumers if isinstance(end, int)),
         reason=reason,
         free=free,
         fix=fix,
         remedy=remedy,
     )
+
+
+def _planned(plan: Plan, written: Assignment, end: End) -> End:
+    """The plan's node for one of the graph that is written. A fusion's nodes go by its anchor."""
+    if not isinstance(end, int):
+        return end
+    rules, node = rules_of(plan), written.wiring.graph.nodes[end].id
+    if rules.fusing and (new := fused_plan(rules, assignment_of(plan)).fused.added.get(node)):
+        node = (new.made.fusion.anchor if new.made else new.place).id
+    return rules.graph.index_of.get(node)
 
 
 def _named(plan: Plan, ends: list[End], port: str) -> str:
@@ -139,7 +151,7 @@ def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> tup
     options: list[tuple[bool, float, int, tuple[Override, ...], Plan, list[int]]] = []
     for fix in dict.fromkeys(_edits(plan, producer, consumers)):
         edited = plan.override(*fix)
-        if not assignment_of(edited).cast_to(value):
+        if not exported(rules, assignment_of(edited)).cast_to(value):
             lowered = sorted(low_nodes(edited) - low_nodes(plan))
             risky = [index for index in lowered if rules.defaults[index].colour == "never"]
             defied = [index for index in risky if index in rules.constraints.nodes]
@@ -150,7 +162,7 @@ def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> tup
         return None
     *_, fix, edited, risky = min(options)
     text = _listed([f"{override.dtype or override.colour} on '{override.selector[3:]}'" for override in fix])
-    before, after = (rules.work(assignment_of(one)) for one in (plan, edited))
+    before, after = (exported_work(rules, assignment_of(one)) for one in (plan, edited))
     price = (
         f"To remove it: {text}. By estimate that gives {format_count(after.kernels, 'kernel')} in place of "
         f"{before.kernels:,}, and {format_share(after.traffic / (before.traffic or 1))} of the memory traffic."

@@ -14,6 +14,7 @@ from ..model.outputs import check_outputs, data_path
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
 from ..model.types import tensor_type
 from ..plan.casts.assignment import Assignment
+from ..plan.fusing import exported
 from ..plan.plan import Plan, assignment_of, lowers_something, rules_of
 from ..plan.rules import Rules
 from ..progress import Progress
@@ -95,7 +96,7 @@ def write(
         else:
             write_inline(proto, graph.weights, stream, step)
     written = sum(file.stat().st_size for file in (target, data) if file)
-    before = rules_of(plan).with_repairs(plan.repairs).graph
+    before = exported(rules_of(plan), assignment_of(plan)).wiring.graph
     casts = sum(node.op == "Cast" and node.id not in before.index_of for node in graph.nodes)
     return Written(
         path=str(target),

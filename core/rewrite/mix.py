@@ -21,7 +21,7 @@ from ..model.graph import Graph, Node
 from ..passes.pipeline import after_casts
 from ..passes.repair import Repair
 from ..plan.casts.assignment import Assignment
-from ..plan.fusing import fused_plan
+from ..plan.fusing import exported
 from ..plan.rules import Rules
 from ..targets.lowtype import CODES, Precision, is_low
 
@@ -48,14 +48,16 @@ def mix(
     repaired, annotated = rules.with_repairs(repairs), rules.source.derived(annotations if shapes else of_custom_ops)
     copies = {copy: annotated[name] for copy, name in repaired.copies.items() if name in annotated}
     unfused = assignment.on(repaired.graph)
-    assignment = fused_plan(rules, assignment, repairs).after if fuse and rules.fusing else unfused
+    assignment = exported(rules, assignment, repairs) if fuse and rules.fusing else unfused
     graph = assignment.wiring.graph
     model = walk.copy_of(graph.proto if shapes else graph.derived(_without_metadata))
     rewriter = _Rewriter(assignment, ChainMap(copies, annotated))
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    after_casts(model, rules.source, repaired.graph, repairs, lambda at: unfused.is_low(repaired.graph.indexes_of(at)[0]))
+    after_casts(
+        model, rules.source, repaired.graph, repairs, lambda at: unfused.is_low(repaired.graph.indexes_of(at)[0])
+    )
     return MixedGraph(model, rewriter.added, assignment)
 
 

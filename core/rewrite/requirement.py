@@ -2,16 +2,22 @@
 
 from collections.abc import Iterator
 
+from ..model import walk
 from ..model.graph import Graph
 from ..model.model import graph_of
+from ..plan.fusing import FusedPlan, fused_plan
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..targets.releases import first_release, kernel_feature, needs_of
 
 _NAMED = 3
 
 
-def newer_runtime(plan: Plan, export: Graph) -> tuple[str, str] | None:
+def newer_runtime(plan: Plan, export: Graph) -> tuple[str | None, str] | None:
     """The release, such as 1.23, and a note with the cause and the remedy."""
+    rules = rules_of(plan)
+    if rules.fusing and (found := fused_plan(rules, assignment_of(plan))).fused.made:
+        version = release_for_fusions(found, export)
+        return version, f"The export has fused ops, so it needs onnxruntime{f' {version} or later' * bool(version)}."
     if plan.opset is None and "bf16" not in plan.low_types:
         return None
     release, lacking = first_release([*needs_of(export), *_needs_of_fusions(plan)])
@@ -22,6 +28,15 @@ def newer_runtime(plan: Plan, export: Graph) -> tuple[str, str] | None:
     remedy = "keep those nodes in fp32" if all("bf16" in one for one in lacking) else "keep the source's opset"
     cause = f"Unlike its source, the export needs onnxruntime {version} or later, for {named}."
     return version, f"{cause} For an older one, {remedy}."
+
+
+def release_for_fusions(found: FusedPlan, export: Graph | None = None) -> str | None:
+    """The first release that runs a fused export. None if all that are known do."""
+    needs = list(needs_of(export or found.after.wiring.graph))
+    for made in found.fused.made:
+        if made.precision == "bf16" and made.main:
+            needs.append((kernel_feature(walk.op_of(made.main.proto), 1, "T"), made.op_type))
+    return ".".join(map(str, first_release(needs)[0])) or None
 
 
 def _needs_of_fusions(plan: Plan) -> Iterator[tuple[str, str]]:

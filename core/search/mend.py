@@ -9,6 +9,7 @@ from ..evaluate.calibration import calibrated
 from ..evaluate.check import built_in_evaluator, with_built_in
 from ..evaluate.compare import criteria_for, judged
 from ..evaluate.evaluator import Evaluator
+from ..evaluate.fusions import verified
 from ..evaluate.results import Comparison
 from ..metrics.bounds import MaxError
 from ..metrics.criteria import Criteria
@@ -50,9 +51,9 @@ def mend(
     """
     progress, deadline = progress or Progress(), Deadline(DEFAULT_BUDGET if budget is None else budget)
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
-    fixer, start = Fixer(plan, inputs, max_error, device), plan
-    if not (plan.ranges and plan.ranges.are_real and plan.ranges.built_in_peaks is not None):
-        start = calibrated(plan, inputs, progress.part(0, 0.04))
+    fixer = Fixer(plan, inputs, max_error, device)
+    has_ranges = plan.ranges and plan.ranges.are_real and plan.ranges.built_in_peaks is not None
+    start = (verified if has_ranges else calibrated)(plan, inputs, progress.part(0, 0.04))
     if start.digest == plan.digest:
         return fixer.fix(start, deadline, progress)
     before, result = fixer.check(plan, progress.part(0.04, 0.04)), fixer.fix(start, deadline, progress)
@@ -80,7 +81,7 @@ class Fixer:
         evaluator, candidate = self._verifier, Candidate.of_plan(plan)
         found = evaluator.evaluate(candidate, progress.part(0, 0.7), forgiving=forgiving, detailed=True)
         own = judged(evaluator, found, self._criteria, self._notes)
-        return with_built_in(own, plan, self._built_in, progress.part(0.7, 1)).by(self._criteria)
+        return with_built_in(own, plan, self._inputs, self._built_in, progress.part(0.7, 1)).by(self._criteria)
 
     def keep(self, plan: Plan, progress: Progress) -> Mending:
         """Checks the plan, and leaves it as it is."""
@@ -131,20 +132,20 @@ class Fixer:
         found = self._evaluator.evaluate(Candidate.of_plan(plan), Progress(), forgiving=True)
         return judged(self._evaluator, found, self._criteria)
 
-    def _aim(self, plan: Plan, verified: Comparison) -> Criteria:
+    def _aim(self, plan: Plan, confirmed: Comparison) -> Criteria:
         """The search's criteria: tighter by as much as it sees less of the plan's error than the verification does."""
         if self._verifier is self._evaluator:
             return self._criteria
         names = [name for name in self._evaluator.names if not self._criteria.bounds.ignores(name)]
         seen, real = (
             max((self._criteria.severity(name, run.outputs[name]) for name in names), default=0.0)
-            for run in (self._as_searched(plan), verified)
+            for run in (self._as_searched(plan), confirmed)
         )
         return replace(self._criteria, slack=seen / real) if 0 < seen < real < math.inf else self._criteria
 
-    def _obstacle(self, plan: Plan, verified: Comparison) -> str:
+    def _obstacle(self, plan: Plan, confirmed: Comparison) -> str:
         """Why no fix was found for a plan that fails, and what the user can do."""
-        if self._verifier is self._evaluator or not _fails_on_its_inputs(verified) or self._as_searched(plan).failure:
+        if self._verifier is self._evaluator or not _fails_on_its_inputs(confirmed) or self._as_searched(plan).failure:
             return unmovable(plan)
         place = f"on {self._evaluator.backend.label}" if self._evaluator.native else "by emulation"
         return (
@@ -193,7 +194,9 @@ def _about_ranges(old: Plan, new: Plan) -> str:
     rescaled = [repair.reason for repair in new.repairs if repair.kind == "rescale" and repair not in old.repairs]
     moved = sum(bool(was and now and was.precision != now.precision) for was, now in old.diff(new).values())
     effects = [*rescaled, *[f"{format_count(moved, 'node')} changed precision."] * bool(moved)]
-    return " ".join(["The plan was made again with the activation ranges.", *effects])
+    unfused = len(new.options.skip_fusions) - len(old.options.skip_fusions)
+    causes = ["The plan was made again with the activation ranges."] * (new.ranges is not old.ranges)
+    return " ".join([*causes, *[f"It now leaves out {format_count(unfused, 'fusion')}."] * bool(unfused), *effects])
 
 
 def _message(old: Plan, found: Fix, before: Comparison, after: Comparison, obstacle: str) -> str:

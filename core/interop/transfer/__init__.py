@@ -68,7 +68,7 @@ def _with_options(model: Model, file: PlanFile) -> tuple[Plan, list[Dropped]]:
         if (glob, choice) not in kept
     ]
     opset = file.opset if file.opset and file.opset >= model.opset else None  # The new export may be at a later one.
-    options = file.options.changed(opset=opset, io_by_port=kept, overrides=())
+    options = file.options.changed(opset=opset, io_by_port=kept, overrides=(), skip_fusions=())
     return resolve(model, op_table=op_table_of(file), **dict(options)), lost
 
 

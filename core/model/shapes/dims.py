@@ -184,7 +184,9 @@ class Symbols:
 
     def note_reshape(self, dims: Dims, target: Iterable[Dim | None]) -> None:
         """An axis that is only in a Reshape's input has met one that is only in its target."""
-        before, after = ({name for dim in some if dim for term, _ in _terms(dim) for name in term} for some in (dims, target))
+        before, after = (
+            {name for dim in some if dim for term, _ in _terms(dim) for name in term} for some in (dims, target)
+        )
         for pair in itertools.product(before - after, after - before):
             self._note_meeting(map(self._named, pair))
 

@@ -6,6 +6,7 @@ nodes one type. So guards, proofs, overrides and blame only ever see the source'
 To add a fusion, write a module with a `find` that yields `Fusion`s, and call it in `Candidates`.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -13,7 +14,6 @@ import onnx
 from ...model import walk
 from ...model.graph import Graph
 from ...model.opset import upgraded_proto
-from ...targets.lowtype import Precision
 from . import activations, attention, linear, norms, rotary
 from .assemble import Assembly
 from .fusion import RUNTIME, Fusion, Miss, Unfusable
@@ -21,7 +21,7 @@ from .lengths import Lengths
 from .linear import Linear
 from .packing import PackedLayers
 from .source import Source
-from .writer import LATER, Made, Setting, Writer
+from .writer import LATER, Made, NewNode, Setting, Writer
 
 LEAST_OPSET = 11
 # onnxruntime 1.20 loads its own attention ops and silently misreads their bias, and 1.23.0 miscomputes the standard
@@ -43,11 +43,15 @@ class Candidates:
             found = [Miss(one.kind, one.anchor, f"the model's opset is older than {LEAST_OPSET}") for one in found]
         # Each comes before any that reads its result.
         self.fusions = [one for one in found if isinstance(one, Fusion)]
-        self.fusions.sort(key=lambda one: (not isinstance(one, Linear), not isinstance(one, PackedLayers), max(one.nodes)))
+        self.fusions.sort(
+            key=lambda one: (not isinstance(one, Linear), not isinstance(one, PackedLayers), max(one.nodes))
+        )
         self.misses = [one for one in found if isinstance(one, Miss)]
         inner = {index for one in (*self.fusions, *layers.values()) for index in one.nodes} | source.only_measured
         hidden = {name for index in inner for name in graph.nodes[index].outputs}
-        self.lengths = Lengths(source, hidden - {one.result for one in self.fusions if not isinstance(one, Linear | PackedLayers)})
+        self.lengths = Lengths(
+            source, hidden - {one.result for one in self.fusions if not isinstance(one, Linear | PackedLayers)}
+        )
 
 
 @dataclass(frozen=True)
@@ -57,7 +61,8 @@ class Fused:
     proto: onnx.ModelProto
     made: tuple[Made, ...]
     misses: tuple[Miss, ...]
-    types: dict[str, Precision]  # By id, the type of each node that a fusion added.
+    candidates: Sequence[Fusion]
+    added: dict[str, NewNode]  # By id.
     weight_sources: dict[str, tuple[str, ...]]  # The weights that each new one is made of.
 
 
@@ -72,14 +77,17 @@ def fuse(graph: Graph, setting: Setting) -> Fused:
             _write(out, made)
             written.append(made)
         except Unfusable as why:
-            misses.append(Miss(fusion.kind, fusion.anchor, str(why)))
+            misses.append(Miss(fusion.kind, fusion.anchor, str(why), fusion.nodes))
     assembly = Assembly(out, out.source.only_measured.union(*(made.nodes for made in written if made.main)))
     proto, kept = assembly.model(), tuple(made for made in written if made.main in assembly.added)
-    types = {new.proto.name: new.made.precision for new in assembly.added if new.made}
-    # A layer that an attention has taken in is no miss.
-    misses = [miss for miss in misses if miss.anchor.index in assembly.kept]
-    misses += [Miss(made.fusion.kind, made.fusion.anchor, made.left_out[0]) for made in written if not made.main and made.left_out]
-    return Fused(_with_versions(proto, kept), kept, tuple(misses), types, out.weight_sources)
+    misses += [
+        Miss(made.fusion.kind, made.fusion.anchor, f"it cannot take in {made.left_out[0]}", made.fusion.nodes)
+        for made in written
+        if made.left_out and not made.main
+    ]
+    remaining = tuple(miss for miss in misses if miss.anchor.index in assembly.kept)  # Not taken in by another fusion.
+    added = {new.proto.name: new for new in assembly.added}
+    return Fused(_with_versions(proto, kept), kept, remaining, candidates.fusions, added, out.weight_sources)
 
 
 def _write(out: Writer, made: Made) -> None:

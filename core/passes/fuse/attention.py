@@ -5,7 +5,6 @@ any spelling of heads, of grouped keys and of a packed projection is the same to
 """
 
 from collections.abc import Iterator, Mapping
-from itertools import takewhile
 
 from ...model import walk
 from ...model.graph import Node
@@ -33,12 +32,12 @@ def find(source: Source, layers: Mapping[str, Linear], others: Mapping[str, Fusi
         # A cache or a rotation stands between the layers and the attention.
         operands = [found.query, *([cache.new for cache in found.caches] or (found.key, found.value))]
         operands = [other.data if isinstance(other := others.get(one.base), Rotary) else one for one in operands]
-        if not found.projections and (packing := PackedLayers.of(source, layers, operands)):
+        if packing := PackedLayers.of(source, layers, operands):  # It is dropped if the attention takes the layers in.
             yield packing
     for node in source.view.nodes:
-        if node.op == "Softmax" and node not in source.score_paths and (mix := source.next(node, "MatMul", "Einsum")):
-            if source.view.constant.isdisjoint(source.view.inputs(mix)):
-                yield Miss("attention", node, "its scores are not one MatMul with scales, biases and masks")
+        mix = source.next(node, "MatMul", "Einsum") if node.op == "Softmax" and node not in source.score_paths else None
+        if mix and source.graph.is_fp32(node.outputs[0]) and source.view.constant.isdisjoint(source.view.inputs(mix)):
+            yield Miss("attention", node, "its scores are not one MatMul with scales, biases and masks")
 
 
 class _Matcher:
@@ -95,7 +94,9 @@ class _Matcher:
             is_nan, zero, weights = self.view.inputs(uses["Where"])
             if (is_nan, source.number(zero), weights) == (uses["IsNaN"].outputs[0], 0, last.outputs[0]):
                 between, last = [uses["IsNaN"], uses["Where"]], uses["Where"]
-        while (node := source.next(last, *RESHAPES)) and source.dims(node.outputs[0])[-2:] == source.dims(last.outputs[0])[-2:]:
+        while (node := source.next(last, *RESHAPES)) and source.dims(node.outputs[0])[-2:] == source.dims(
+            last.outputs[0]
+        )[-2:]:
             between.append(last := node)
         second = source.next(last, "MatMul")
         if second is None or self.view.inputs(second)[0] != last.outputs[0]:
@@ -118,7 +119,9 @@ class _Matcher:
         found = []
         for chain in chains(self.source, name, self.softmax, self.stops):
             layout, dims = chain.layout, chain.layout.dims
-            split = layout.expanded((*leading, *dims[-2:])) if len(dims) == 4 else layout.reshaped((*leading, *dims[-2:]))
+            split = (
+                layout.expanded((*leading, *dims[-2:])) if len(dims) == 4 else layout.reshaped((*leading, *dims[-2:]))
+            )
             if split:
                 found.append(chain._replace(layout=split.transposed(order)))
         return found
@@ -133,7 +136,10 @@ class _Matcher:
         concat = self.source.producer(heads.base, self.softmax, "Concat")
         if not concat or len(concat.inputs) != 2 or self.source.dims(heads.base) != heads.dims:
             return None
-        if Layout.of(heads.dims) != stored_as(heads.dims, heads.order) or walk.attribute(concat.proto, "axis") not in (2, -2):
+        if Layout.of(heads.dims) != stored_as(heads.dims, heads.order) or walk.attribute(concat.proto, "axis") not in (
+            2,
+            -2,
+        ):
             return None
         past, new = self.view.inputs(concat)
         own = self.source.dims(new)
@@ -145,7 +151,9 @@ class _Matcher:
         """Follows the result until its heads are side by side again, or as far as is proved."""
         found, nodes = Output((), BY_HEAD, dims, self.source.dims(second.outputs[0])), list[Node]()
         layout = Layout.of(dims).reshaped(found.shape)
-        for node in takewhile(lambda _: found.shape[-1] == dims[-1] or not found.nodes, outputs):
+        for node in outputs:
+            if found.nodes and found.shape[-1] != dims[-1]:
+                break
             nodes.append(node)
             if (layout := after(self.source, layout, node, node.outputs[0])) is None:
                 break

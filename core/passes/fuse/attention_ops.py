@@ -11,7 +11,7 @@ GroupQueryAttention is never used: it takes lengths in place of a mask, and so a
 
 import math
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 from ...model.graph import Node
 from ...model.shapes.dims import Dims
@@ -55,8 +55,7 @@ class Attention(Fusion):
 
     @property
     def _heads(self) -> int:
-        assert isinstance(count := self.output.dims[1], int)
-        return count
+        return cast(int, self.output.dims[1])
 
     def write(self, out: Writer) -> None:
         dims = self.output.dims
@@ -69,7 +68,9 @@ class Attention(Fusion):
         if factor != 1:
             value = out.op("Mul", value, out.number(factor))
         if bias.value and self.zeroes_masked_rows and magnitude(out.source, self.steps) == math.inf:
-            value = out.op("Mul", out.reshape(value, hidden_states(dims), in_order(dims, BY_TOKEN)), write_live_rows(out, bias))
+            value = out.op(
+                "Mul", out.reshape(value, hidden_states(dims), in_order(dims, BY_TOKEN)), write_live_rows(out, bias)
+            )
             value = out.reshape(value, in_order(dims, BY_TOKEN), hidden_states(dims))
         out.replace(self.result, from_hidden_states(out, value, dims, self.output.order, self.output.shape))
         for name, present in presents:
@@ -94,12 +95,14 @@ class Attention(Fusion):
         """Adds the caches that the op writes to `presents`, each after the name that it has in the source."""
         query, key, value = self.query, self.key, self.value
         scale, groups = self.scale * query.factor * key.factor, key.dims[1]
-        standard = {"since": _STANDARD_SINCE, "scale": scale}
+        standard: dict[str, Any] = {"since": _STANDARD_SINCE, "scale": scale}
         if self._takes_caches(out):
             caches = self.caches
             new = (one.write_hidden_states(out) for one in (query, *(cache.new for cache in caches)))
             inputs = *new, bias, *(cache.past for cache in caches)
-            result, *grown = out.fused(ATTENTION, *inputs, outputs=3, q_num_heads=self._heads, kv_num_heads=groups, **standard)
+            result, *grown = out.fused(
+                ATTENTION, *inputs, outputs=3, q_num_heads=self._heads, kv_num_heads=groups, **standard
+            )
             presents += zip((cache.concat.outputs[0] for cache in caches), grown)
             return result
         # Keys and values that are stored by head are usually a long cache, so they are not transposed.
@@ -111,12 +114,17 @@ class Attention(Fusion):
         if not by_head:
             inputs = query.write_hidden_states(out), keys, values, bias
             return out.fused(ATTENTION, *inputs, q_num_heads=self._heads, kv_num_heads=groups, **standard)[0]
-        (result,), dims = out.fused(ATTENTION, query.write(out, BY_HEAD), keys, values, bias, **standard), self.output.dims
+        (result,), dims = (
+            out.fused(ATTENTION, query.write(out, BY_HEAD), keys, values, bias, **standard),
+            self.output.dims,
+        )
         return out.reshape(out.transpose(result, BY_TOKEN), in_order(dims, BY_TOKEN), hidden_states(dims))
 
     def _takes_caches(self, out: Writer) -> bool:
         source, concats = out.source, [cache.concat for cache in self.caches]
-        for grown in (concat.outputs[0] for concat in concats):  # It will come after the mask, so that must not need it.
+        for grown in (
+            concat.outputs[0] for concat in concats
+        ):  # It will come after the mask, so that must not need it.
             early = [node for node in source.uses(grown) if node.index < self.last_product.index]
             if any(node.index not in self.members for node in early) or grown in out.producer:
                 return False

@@ -22,6 +22,7 @@ class Miss(NamedTuple):
     kind: str
     anchor: Node
     reason: str  # A clause.
+    nodes: tuple[int, ...] = ()  # All its nodes, if the match got that far.
 
 
 @dataclass(frozen=True, eq=False)

@@ -34,7 +34,7 @@ class Linear(Fusion):
 
     def misfit(self, out: Writer) -> str | None:
         """Why the scale cannot be folded in, as a clause."""
-        extents, low = out.setting.extents, out.setting.low
+        extents, low = out.setting.facts.extents, out.setting.low
         for name in filter(None, (self.weight, self.bias)) if self.scale else ():
             peak = extents[name].peak * extents[self.scale].peak
             if peak * 2 > low.limit or (name == self.weight and peak < low.smallest * AMPLE_HEADROOM):
@@ -49,7 +49,9 @@ class Linear(Fusion):
 
         weight = stored(self.weight)
         weight = recipes.Transpose(weight) if walk.attribute(self.anchor.proto, "transB") else weight
-        bias = stored(self.bias) if self.bias else recipes.Inline((self.width,), TensorProto.FLOAT, "0" * 8 * self.width)
+        bias = (
+            stored(self.bias) if self.bias else recipes.Inline((self.width,), TensorProto.FLOAT, "0" * 8 * self.width)
+        )
         if self.scale:
             return recipes.ScaleColumns(weight, stored(self.scale)), recipes.ScaleColumns(bias, stored(self.scale))
         return weight, bias

@@ -31,6 +31,7 @@ class Norm(Fusion):
     epsilon: float
     residual: Node | None  # An Add. Only Reshapes stand between it and `data`.
     statistics: tuple[int, ...] = ()  # A plan keeps them in fp32, as they are inside the fused op.
+    mean_square: str = ""  # The value that has it, in a decomposed norm.
     on_loading: str | None = None  # The kernel that a runtime may make of a decomposed norm by itself.
 
     @property
@@ -85,7 +86,9 @@ def find(source: Source) -> Iterator[Norm | Miss]:
         dims = source.shape(data) if node.op in _KINDS and source.graph.is_fp32(data) else None
         if not dims or any(node.outputs[1:]) or walk.attribute(node.proto, "axis", -1) not in (-1, len(dims) - 1):
             continue
-        if isinstance(width := dims[-1], int) and all(_is_affine(source, name, width) for name in (scale, bias) if name):
+        if isinstance(width := dims[-1], int) and all(
+            _is_affine(source, name, width) for name in (scale, bias) if name
+        ):
             epsilon, residual = walk.attribute(node.proto, "epsilon", 1e-5), _residual(source, data, node, taken)
             members = source.view.indexes(node)
             yield Norm(_KINDS[node.op], node, members, node.outputs[0], data, width, scale, bias, epsilon, residual)
@@ -118,9 +121,18 @@ def _decomposed(source: Source, kind: str, found: norm.Norm, taken: set[Node]) -
     members, scale, bias = view.indexes(*affine), *names
     apart = tuple(index for index in view.indexes(*inner, last) if index not in members) if members else ()
     return Norm(
-        *(kind, affine[0] if affine else last, members or statistics, last.outputs[0]),
-        *(found.data, width, scale, bias, epsilon[1], residual),
+        kind,
+        anchor=affine[0] if affine else last,
+        members=members or statistics,
+        result=last.outputs[0],
+        data=found.data,
+        width=width,
+        scale=scale,
+        bias=bias,
+        epsilon=epsilon[1],
+        residual=residual,
         statistics=apart,
+        mean_square=mean.outputs[0],
         on_loading=norm.kernel_of(view, found),
     )
 

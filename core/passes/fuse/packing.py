@@ -106,6 +106,9 @@ class PackedLayers(Fusion):
         (weight, bias), widths = packed(out, self.parts), [len(one.columns) for one in self.parts]
         (value,) = out.fused("MatMul", self.parts[0].data.write_hidden_states(out), weight)
         value = out.op("Add", value, bias) if any(one.layer.bias for one in self.parts) else value
+        readers = (node.index for one in self.operands for node in out.source.uses(one.base))
+        if all(out.setting.type_of(index) == "fp32" for index in readers):  # One Cast will do for all three.
+            out.precision = "fp32"
         inputs, sizes = ([value], widths) if out.opset < 13 else ([value, out.integers(widths)], None)
         pieces = out.node("Split", inputs, len(widths), axis=2, split=sizes).proto.output
         shaped = [

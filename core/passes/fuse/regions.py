@@ -5,15 +5,15 @@ from dataclasses import replace
 
 from ...model.graph import Graph
 from ...regions.region import Region
+from ...targets.lowtype import HEADROOM, LowType
 from ...targets.target import WRITTEN, Target
-from ...targets.lowtype import LowType
 from ...text import format_number
 from . import Candidates
 from .norms import Norm
 
 _OWN_REGIONS = ("attention", "rotary embedding")  # The other kinds are regions with or without `--fuse`.
 _ACTIVATIONS = ("GELU", "SiLU", "QuickGELU")
-_OUTLIERS = 16  # A mean square is taken to be that of this many channels at the peak. The check measures the real one.
+_OUTLIERS = 8  # A mean square that was not measured is taken to be that of so many channels at the peak.
 
 
 def with_fusions(
@@ -40,9 +40,11 @@ def with_fusions(
 
 def large_sums(graph: Graph, target: Target, low: LowType, peaks: Mapping[str, float]) -> dict[int, str]:
     """The residual Adds whose mean square might overflow inside a fused norm, each with a clause that says so."""
-    return {
-        one.residual.index: f"its sum reaches {format_number(peak)}, and an older kernel would square that in {low.name}"
-        for one in graph.derived(Candidates).fusions
-        if isinstance(one, Norm) and one.residual and "squares" in target.intermediates.get(one.skip_op, ())
-        if (peak := peaks.get(one.residual.outputs[0], 0)) ** 2 / one.width * _OUTLIERS > low.limit
-    }
+    found = {}
+    for norm in graph.derived(Candidates).fusions:
+        if isinstance(norm, Norm) and norm.residual and "squares" in target.intermediates.get(norm.skip_op, ()):
+            guess = peaks.get(norm.residual.outputs[0], 0) ** 2 * _OUTLIERS / norm.width
+            if (square := peaks.get(norm.mean_square, guess)) * HEADROOM > low.limit:
+                size = format_number(square)
+                found[norm.residual.index] = f"its mean square is about {size}, which older kernels hold in {low.name}"
+    return found

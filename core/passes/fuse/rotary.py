@@ -90,7 +90,10 @@ def _match(source: Source, neg: Node, swap: Node, by_sin: Node, add: Node, stops
         assert by_cos
         data, cos = view.inputs(by_cos)[at], by_cos.inputs[other]
         if source.shape(data) == dims and _is_on_last_axis(source, swap):
-            halves = (_is_part(source, first, add, data, 0, half), _is_part(source, view.inputs(neg)[0], add, data, half, half))
+            halves = (
+                _is_part(source, first, add, data, 0, half),
+                _is_part(source, view.inputs(neg)[0], add, data, half, half),
+            )
             if all(halves) and size == 2 * half:
                 break
     else:

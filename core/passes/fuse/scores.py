@@ -31,7 +31,10 @@ class Added(NamedTuple):
 
 
 class Filled(NamedTuple):
-    """The scores are replaced by `fill` wherever the boolean value `name` equals `where`."""
+    """The scores are replaced by `fill` wherever the boolean value `name` equals `where`.
+
+    With no `name`, wherever they are lower.
+    """
 
     name: str
     leading: Dims
@@ -113,7 +116,7 @@ def write_bias(out: Writer, steps: Sequence[Step], dims: Dims) -> Bias:
         if isinstance(step, float):
             bias = bias and out.op("Mul", bias, out.number(step))
             continue
-        if not step.name:
+        if isinstance(step, Filled) and not step.name:
             bias = bias and out.op("Max", bias, out.number(step.fill))
             continue
         own = (1,) * (len(step.leading) + 2 - len(out.source.dims(step.name))) + out.source.dims(step.name)

@@ -11,7 +11,7 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from ...model import walk, wire
-from ...model.facts import Extent
+from ...model.facts import Facts
 from ...model.graph import Body, Node
 from ...model.recipes import Recipe
 from ...model.shapes.dims import Dim, Dims
@@ -34,7 +34,7 @@ class Setting:
     type_of: Callable[[int], Precision]
     written: Callable[[str], Precision]  # The type that a value is computed in.
     kept_apart: Mapping[int, str]  # Nodes that no fusion may take in, each with a clause that says why.
-    extents: Mapping[str, Extent]  # Of the constants.
+    facts: Facts
     against_opset: Callable[[int], str | None]  # Why the graph must not be upgraded that far, as a clause.
 
 
@@ -47,7 +47,11 @@ class Made:
     nodes: list[int]  # The source's nodes that it replaces.
     main: "NewNode | None" = None
     opset: int = 0  # The least that it needs.
-    left_out: list[str] = field(default_factory=list)  # For each part that it could not take in, a clause.
+    left_out: list[str] = field(default_factory=list)  # For each part that it could not take in, and why.
+
+    @property
+    def op_type(self) -> str:
+        return self.main.proto.op_type if self.main else ""
 
 
 @dataclass(eq=False)
@@ -55,6 +59,7 @@ class NewNode:
     proto: NodeProto
     place: Node  # The source's node that it goes next to.
     made: Made | None  # None for shape arithmetic that serves no fusion.
+    precision: Precision
 
 
 class Writer:
@@ -74,6 +79,7 @@ class Writer:
 
     def begin(self, place: Node, made: Made | None = None) -> None:
         self._place, self._made = place, made
+        self.precision: Precision = made.precision if made else "fp32"  # Of the nodes that are added next.
 
     @property
     def made(self) -> Made:
@@ -94,14 +100,14 @@ class Writer:
         """Takes in nodes that the fusion can do without, if it may. `part` is what to call them."""
         indexes = self.source.view.indexes(*nodes)
         if reason := self.obstacle(indexes):
-            self.made.left_out.append(f"It leaves out {part}: {reason}.")
+            self.made.left_out.append(f"{part}, because {reason}")
         else:
             self.made.nodes += indexes
         return not reason
 
     def op(self, op_type: str, *inputs: str, **attributes: Any) -> str:
         """Adds a standard op of the graph's opset, and returns its result."""
-        key = op_type, inputs, repr(attributes), self._made and self._made.precision, self._place.body
+        key = op_type, inputs, repr(attributes), self.precision, self._place.body
         if key not in self._known:
             self._known[key] = self.node(op_type, inputs, 1, **attributes).proto.output[0]
         return self._known[key]
@@ -110,7 +116,8 @@ class Writer:
         name = self.names.fresh(f"{self._made.fusion.anchor.id if self._made else self._place.id}/{op_type}")
         results = [self.names.fresh(f"{name}_output_{at}") for at in range(outputs)]
         last = max(at for at, given in enumerate(inputs) if given)
-        new = NewNode(helper.make_node(op_type, inputs[: last + 1], results, name, **attributes), self._place, self._made)
+        proto = helper.make_node(op_type, inputs[: last + 1], results, name, **attributes)
+        new = NewNode(proto, self._place, self._made, self.precision)
         self.producer |= dict.fromkeys(results, new)
         return new
 
@@ -207,9 +214,7 @@ class Writer:
 def fixed_target(dims: Dims | None, wanted: Sequence[Dim]) -> list[int] | None:
     """A constant that makes a Reshape turn `dims` into `wanted`, by 0 for "the same" and -1 for "the rest"."""
     own = dims or ()
-    target = [
-        dim if isinstance(dim, int) else 0 if own[at : at + 1] == (dim,) else -1 for at, dim in enumerate(wanted)
-    ]
+    target = [dim if isinstance(dim, int) else 0 if own[at : at + 1] == (dim,) else -1 for at, dim in enumerate(wanted)]
     if 0 in wanted or (-1 in target and -1 not in wanted and 0 in target):  # -1 is undefined beside an empty axis.
         return None
     return target if target.count(-1) <= 1 else None

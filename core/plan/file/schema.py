@@ -61,6 +61,10 @@ class PlanFile(Options):
     overrides: tuple[Override, ...]
     nodes: dict[str, NodeEntry] = Field(description="By node id, for each node with something to decide.")
     repairs: tuple[Repair, ...] = ()
+    fusions: dict[str, tuple[str, ...]] = Field(
+        {},
+        description="From format 3: by the id of each fused node, the nodes that it stands for. Replay fuses no others.",
+    )
     low_weights: tuple[str, ...] = Field((), description="The weights that are stored low and read in fp32.")
     ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
     op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")

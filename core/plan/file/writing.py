@@ -62,6 +62,7 @@ def serialise(
     rules: Rules,
     decisions: Mapping[str, Decision],
     repairs: Sequence[Repair],
+    fusions: Mapping[str, Sequence[str]],
     ports: Mapping[str, Precision],
     low_weights: Sequence[str],
 ) -> str:
@@ -92,6 +93,7 @@ def serialise(
             "op_table": _block({op: rules.table.get(op) for op in changed}),
             "overrides": _entries(options.overrides),
             "repairs": _entries(repairs),
+            **({"fusions": _block(fusions)} if fusions else {}),
             "ports": _block(ports),
             **({"low_weights": _block(list(low_weights))} if low_weights else {}),
             "nodes": nodes,

@@ -17,6 +17,7 @@ from ...targets.lowtype import CODES
 from ...targets.webgpu import WEBGPU
 from ..casts.assignment import Assignment
 from ..casts.fusion import swallowed_casts
+from ..fusing import exported
 from ..rules import Rules
 
 Types = tuple[str | None, ...]
@@ -29,10 +30,10 @@ def about_builds(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
     """Name the build to import, unless both run the export as the plugin does."""
     if rules.target.name != WEBGPU.name:
         return
-    exported = assignment.on(rules.with_repairs(rules.repairs_for(assignment.low_nodes)).graph)
-    opset = exported.wiring.graph.opsets.get("", 0)
+    written = exported(rules, assignment)
+    opset = written.wiring.graph.opsets.get("", 0)
     found: dict[str, dict[Lack, Counter[str]]] = {build: {"nowhere": Counter(), "cpu": Counter()} for build in BUILDS}
-    for (form, on_gpu), count in Counter(_forms(exported)).items():
+    for (form, on_gpu), count in Counter(_forms(written)).items():
         for build in BUILDS:
             lack, label = _lack(build, form, opset)
             if lack == "nowhere" or (lack and on_gpu):

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from ...diagnostics import Diagnostic, Option
+from ...targets.target import WRITTEN
 from ...text import format_count, format_size
 from ..casts.assignment import Assignment
 from ..casts.fusion import fused_nodes, obstacle
@@ -46,6 +47,8 @@ def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Ass
     for region in rules.regions:
         inside = [index for index in region.nodes if index in chosen and not chosen[index].tuned]
         lost = len(fused_nodes(before, region)) - len(fused_nodes(assignment, region))
+        if lost > 0 and region.kernel == WRITTEN:
+            continue  # `fusions.about_overrides` says it, with the cost.
         if lost > 0 and (inside or obstacle(assignment, region)):
             cause = obstacle(assignment, region) or "a node that its kernel would take in has another type"
             broken.append(((inside or region.own)[0], f"Its {region.kind} takes more kernels, because {cause}."))
