@@ -5,7 +5,6 @@ import itertools
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass
 
-from ..errors import InputError
 from ..model.facts import Facts
 from ..model.graph import Graph
 from ..model.shapes import typical_sizes
@@ -90,11 +89,8 @@ def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...
 def _fuse(rules: Rules, assignment: Assignment, facts: Facts, kept_apart: Mapping[str, str]) -> Fused:
     graph = assignment.wiring.graph
     apart = {index: why for node, why in kept_apart.items() for index in graph.indexes_of(node)}
-    setting = functools.partial(Setting, rules.target, rules.low, assignment.type_of, assignment.written, apart, facts)
-    try:
-        return fuse(graph, setting(functools.partial(rules.source.derived, _against_opset, rules.target)))
-    except InputError:
-        return fuse(graph, setting(lambda _: "ONNX cannot upgrade this model that far"))
+    against = functools.partial(rules.source.derived, _against_opset, rules.target)
+    return fuse(graph, Setting(rules.target, rules.low, assignment.type_of, assignment.written, apart, facts, against))
 
 
 def _against_opset(graph: Graph, target: Target, opset: int) -> str | None:

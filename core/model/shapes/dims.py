@@ -182,8 +182,8 @@ class Symbols:
         recipe = self._recipes.get(dim, ("",))
         return recipe[1] if recipe[0] == calculation and isinstance(recipe[1], frozenset) else frozenset([dim])
 
-    def note_reshape(self, dims: Dims, target: Iterable[Dim | None]) -> None:
-        """An axis that is only in a Reshape's input has met one that is only in its target."""
+    def note_match(self, dims: Dims, target: Iterable[Dim | None]) -> None:
+        """An input axis that is only in a value's `dims` has met one that is only in the `target` it is fitted to."""
         before, after = (
             {name for dim in some if dim for term, _ in _terms(dim) for name in term} for some in (dims, target)
         )

@@ -22,7 +22,7 @@ _NOTHING = Tensor(None)
 class Assumptions(NamedTuple):
     """What a caller takes for granted about a model's inputs, beyond what the graph enforces."""
 
-    # Input axes of one name are equal also if they meet only in a subgraph, or in the two shapes of a Reshape.
+    # Input axes of one name are equal also if they meet only in a subgraph, in a Reshape, or as a Slice's end.
     trusts_names: bool = False
     not_enlarged: tuple[tuple[str, str], ...] = ()  # A broadcast's result, and the operand whose dynamic axes it has.
 
@@ -62,8 +62,8 @@ class Inference:
             self.symbols.certain = not depth or self._trusts_names
             inputs = [self.known.get(name, _NOTHING) if name else None for name in node.inputs]
             results = self._control_flow(node, inputs, depth) if walk.bodies(proto) else self._plain(node, inputs)
-            if self._trusts_names and node.op == "Reshape" and inputs[0] and inputs[-1] and inputs[1:]:
-                self.symbols.note_reshape(inputs[0].dims or (), inputs[-1].values or ())
+            if self._trusts_names and inputs and inputs[0] and inputs[0].dims:
+                self._note_lengths(node, inputs[0].dims, inputs)
             for at, name in enumerate(node.outputs):
                 if name:
                     result = results[at] if at < len(results) else _NOTHING
@@ -72,6 +72,13 @@ class Inference:
                     if name in self._not_enlarged:
                         self._keep_axes(name, self.known.get(self._not_enlarged[name], _NOTHING).dims)
         return [self.known.get(value.name, _NOTHING).dims for value in body.output]
+
+    def _note_lengths(self, node: Node, dims: Dims, inputs: list[Tensor | None]) -> None:
+        if node.op == "Reshape" and inputs[-1]:
+            self.symbols.note_match(dims, inputs[-1].values or ())
+        elif node.op == "Slice" and inputs[3:] and inputs[2] and inputs[3]:
+            for axis, end in zip(inputs[3].values or (), inputs[2].values or ()):
+                self.symbols.note_match(dims[axis:][:1] if isinstance(axis, int) else (), [end])
 
     def _keep_axes(self, name: str, operand: Dims | None) -> None:
         dims = self.known[name].dims or operand

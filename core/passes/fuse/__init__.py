@@ -7,10 +7,11 @@ To add a fusion, write a module with a `find` that yields `Fusion`s, and call it
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import onnx
 
+from ...errors import InputError
 from ...model import walk
 from ...model.graph import Graph
 from ...model.opset import upgraded_proto
@@ -67,7 +68,6 @@ class Fused:
 
 
 def fuse(graph: Graph, setting: Setting) -> Fused:
-    """Raises `InputError` if it needs a later opset, and ONNX cannot upgrade the model."""
     candidates = graph.derived(Candidates)
     out = Writer(candidates.source, candidates.lengths, setting)
     written, misses = list[Made](), list(candidates.misses)
@@ -87,7 +87,11 @@ def fuse(graph: Graph, setting: Setting) -> Fused:
     ]
     remaining = tuple(miss for miss in misses if miss.anchor.index in assembly.kept)  # Not taken in by another fusion.
     added = {new.proto.name: new for new in assembly.added}
-    return Fused(_with_versions(proto, kept), kept, remaining, candidates.fusions, added, out.weight_sources)
+    try:
+        proto = _with_versions(proto, kept)
+    except InputError:
+        return fuse(graph, replace(setting, against_opset=lambda _: "ONNX cannot upgrade this model that far"))
+    return Fused(proto, kept, remaining, candidates.fusions, added, out.weight_sources)
 
 
 def _write(out: Writer, made: Made) -> None:

@@ -1,10 +1,9 @@
 """Writes an attention as the fastest op that is right for every length.
 
-| op | when |
-|---|---|
-| onnxruntime's Attention | Q, K and V are linear layers on one input. The op takes that input and their packed weights. |
-| MultiHeadAttention | No cache, no grouped heads, and with a bias, as many keys as queries. On CUDA it fails otherwise, whenever 8 divides the queries and not the keys. |
-| The standard Attention of opset 23 | All else. |
+- onnxruntime's Attention, if Q, K and V are linear layers on one input. It takes that input and their packed weights.
+- MultiHeadAttention, with no cache and no grouped heads. With a bias it must have as many keys as queries, since on
+  CUDA it fails whenever 8 divides the queries and not the keys.
+- The standard Attention of opset 23, for all else.
 
 GroupQueryAttention is never used: it takes lengths in place of a mask, and so assumes padding on the right.
 """
@@ -16,7 +15,7 @@ from typing import Any, NamedTuple, cast
 from ...model.graph import Node
 from ...model.shapes.dims import Dims
 from ...targets.intermediates import ATTENTION, MULTI_HEAD, PROJECTING_ATTENTION
-from .fusion import Fusion, Unfusable
+from .fusion import Fusion
 from .heads import BY_HEAD, BY_TOKEN, Heads, Order, from_hidden_states, hidden_states, in_order
 from .packing import Projection, packed
 from .scores import Step, magnitude, write_bias, write_live_rows
@@ -122,15 +121,12 @@ class Attention(Fusion):
 
     def _takes_caches(self, out: Writer) -> bool:
         source, concats = out.source, [cache.concat for cache in self.caches]
-        for grown in (
-            concat.outputs[0] for concat in concats
-        ):  # It will come after the mask, so that must not need it.
-            early = [node for node in source.uses(grown) if node.index < self.last_product.index]
-            if any(node.index not in self.members for node in early) or grown in out.producer:
+        for concat in concats:  # The grown cache will come after the mask, so the mask must not be made from it.
+            grown = concat.outputs[0]
+            early = (node for node in source.view.readers(grown) if node.index < self.last_product.index)
+            if grown in out.producer or any(node.op != "Shape" and node.index not in self.members for node in early):
                 return False
-            try:
-                out.shape(source.dims(grown))
-            except Unfusable:
+            if not all(out.lengths.is_known(dim, concat) for dim in source.dims(grown)):
                 return False
         moves = source.only_for((node for cache in self.caches for node in cache.new.nodes), concats)
         return bool(concats) and out.takes("the cache's Concats", [*concats, *moves])

@@ -147,8 +147,9 @@ def _residual(source: Source, data: str, reader: Node, taken: set[Node]) -> Node
     if add is None or len(dims) not in (2, 3) or dims not in shapes or dims[-1] != width:
         return None
     other = shapes[shapes[0] == dims]
-    is_shared = len(other) == len(dims) == 3 and other[0] in (1, dims[0]) and other[2] == width
-    if other != dims and not (is_shared and source.symbols.is_capped(other[1], dims[1])):
+    padded = (1,) * (3 - len(other)) + other
+    is_shared = len(dims) == 3 and len(other) in (2, 3) and padded[0] in (1, dims[0]) and padded[2] == width
+    if other != dims and not (is_shared and source.symbols.is_capped(padded[1], dims[1])):
         return None
     taken.add(add)
     return add

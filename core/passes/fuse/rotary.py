@@ -40,8 +40,7 @@ class Rotary(Fusion):
         rows = out.op("Gather", out.op("Shape", cos), out.integers(0))
         tokens = out.axes(out.read(self.cos), self.order.index(2) - 4)
         positions = out.op("Reshape", out.op("Range", out.integers(0), rows, out.integers(1)), out.shape([-1, tokens]))
-        if _padded(out.source.dims(self.cos))[0] != dims[0]:
-            positions = out.op("Expand", positions, out.shape([dims[0], 1]))
+        positions = out.op("Expand", positions, out.shape([dims[0], 1]))  # The whole batch may share its angles.
         (value,) = out.fused(
             f"{RUNTIME}.RotaryEmbedding",
             *(self.data.write_hidden_states(out), positions, cos, sin),

@@ -1,7 +1,7 @@
 """The graph as patterns read it: without no-ops and duplicates, and with exact shapes."""
 
 import math
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Mapping
 
 import numpy as np
 from onnx import TensorProto
@@ -10,6 +10,7 @@ from ...model.graph import Graph, Node
 from ...model.shapes import symbolic_shapes
 from ...model.shapes.dims import Dim, Dims
 from ...model.shapes.infer import Assumptions
+from ...model.shapes.rules import Tensor
 from ...regions.view import RuntimeView
 from .fusion import Unfusable
 
@@ -22,8 +23,25 @@ _ARITHMETIC: dict[str, Callable[..., np.float32]] = {
     "Div": np.divide,
     "Pow": np.power,
 }
-_ON_SCORES = ("Add", "Sub", "Mul", "Div", "Where", "Max", "Reshape")
+_MASKING = ("Add", "Sub", "Where")
+_ON_SCORES = (*_MASKING, "Mul", "Div", "Max", "Reshape")
 _MOST_STEPS = 12  # Between attention's first product and its Softmax.
+
+
+class _View(RuntimeView):
+    """It also sees through a Slice, an Expand or a Reshape that is proved to keep its input as it is."""
+
+    def __init__(self, graph: Graph, known: Mapping[str, Tensor]) -> None:
+        self._known = known
+        super().__init__(graph)
+
+    def _passes_on(self, node: Node) -> str | None:
+        if node.op in ("Slice", "Expand", "Reshape"):
+            before, after = (self._known.get(name, Tensor(None)).dims for name in (node.inputs[0], node.outputs[0]))
+            steps = self._known.get(node.inputs[4], Tensor(None)).values if any(node.inputs[4:]) else (1,)
+            if before is not None and before == after and steps and set(steps) == {1}:
+                return self.name(node.inputs[0])
+        return super()._passes_on(node)
 
 
 class Source:
@@ -31,26 +49,25 @@ class Source:
 
     def __init__(self, graph: Graph) -> None:
         self.graph, self.view = graph, graph.derived(RuntimeView)
+        paths = self._score_paths().values()
+        masked = tuple((node.outputs[0], scores) for path in paths for node, scores in path if node.op in _MASKING)
+        shapes = graph.derived(symbolic_shapes, Assumptions(bool(paths), masked))
+        self._known, self.symbols = shapes.known, shapes.symbols
+        self.view = _View(graph, self._known) if paths else self.view
+        self.score_paths = self._score_paths()
         self.only_measured: set[int] = set()  # Nodes whose results are needed only for their shapes.
         for node in reversed(self.view.nodes):
             if all(graph.is_fp32(name) and self.is_private(name, ()) for name in node.outputs):
                 self.only_measured.add(node.index)
-        # For each Softmax, the nodes from a product of two activations up to it, each with the input on that path.
-        self.score_paths = {
+
+    def _score_paths(self) -> dict[Node, list[tuple[Node, str]]]:
+        """For each Softmax, the nodes from a product of two activations up to it, each with its input on that path."""
+        return {
             node: path
             for node in self.view.nodes
-            if node.op == "Softmax" and graph.is_fp32(node.outputs[0])
+            if node.op == "Softmax" and self.graph.is_fp32(node.outputs[0])
             if (path := self._from_product(node, self.view.inputs(node)[0], _MOST_STEPS))
         }
-        masked = (
-            (node.outputs[0], scores)
-            for path in self.score_paths.values()
-            for node, scores in path
-            if node.op in ("Add", "Sub", "Where")
-        )
-        assumed = Assumptions(bool(self.score_paths), tuple(masked))
-        shapes = graph.derived(symbolic_shapes, assumed)
-        self._known, self.symbols = shapes.known, shapes.symbols
 
     def _from_product(self, reader: Node, name: str, steps: int) -> list[tuple[Node, str]]:
         node = self.producer(name, reader, "MatMul", *_ON_SCORES)

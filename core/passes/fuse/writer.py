@@ -66,7 +66,7 @@ class Writer:
     """Equal nodes and constants are added once, so layers share what they derive from a mask or a table."""
 
     def __init__(self, source: Source, lengths: Lengths, setting: Setting) -> None:
-        self.source, self.setting, self._lengths, self._graph = source, setting, lengths, source.graph
+        self.source, self.setting, self.lengths, self._graph = source, setting, lengths, source.graph
         self.opset, self.names = self._graph.opsets.get("", 0), walk.Names.of(self._graph.proto.graph)
         self.producer: dict[str, NewNode] = {}
         self.renamed: dict[str, str] = {}  # New values that take the names of the source's.
@@ -198,7 +198,7 @@ class Writer:
         if isinstance(dim, int):
             return self.integers([dim])
         first = self._graph.nodes[min(self._made.fusion.nodes)] if self._made else self._place
-        if home := self._lengths.home(dim, first):
+        if home := self.lengths.home(dim, first):
             return self.axes(*home)
         if dim.symbol:
             raise Unfusable("the length of one of its axes is known only inside it")

@@ -63,7 +63,7 @@ class PlanFile(Options):
     repairs: tuple[Repair, ...] = ()
     fusions: dict[str, tuple[str, ...]] = Field(
         {},
-        description="From format 3: by the id of each fused node, the nodes that it stands for. Replay fuses no others.",
+        description="From format 3: by each fused node's id, the nodes that it stands for. Replay fuses no others.",
     )
     low_weights: tuple[str, ...] = Field((), description="The weights that are stored low and read in fp32.")
     ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
