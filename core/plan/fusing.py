@@ -76,21 +76,25 @@ def exported_work(rules: Rules, assignment: Assignment) -> Workload:
 def fused_in_fp32(rules: Rules, without: Collection[str]) -> Fused:
     """The source, with no repair and with all that could be fused in any plan but the fusions at these nodes."""
     skipped = dict.fromkeys(without, "it is on trial") | dict(rules.fusing.skipped if rules.fusing else {})
-    return _fuse(rules, Assignment(rules.wiring, {}).on(rules.source), rules.source_facts, skipped)
+    return _fuse(rules, Assignment(rules.wiring, {}).on(rules.source), rules.source_facts, (), skipped)
 
 
 def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]) -> FusedPlan:
     repaired = rules.with_repairs(repairs)
     facts = rules.facts if repaired is rules.repaired else repaired.facts_from(rules.source_facts)
-    fused = _fuse(rules, before := assignment.on(repaired.graph), facts, rules.kept_apart)
+    fused = _fuse(rules, before := assignment.on(repaired.graph), facts, repairs, rules.kept_apart)
     return FusedPlan(before, _carried_over(before, fused), fused, rules)
 
 
-def _fuse(rules: Rules, assignment: Assignment, facts: Facts, kept_apart: Mapping[str, str]) -> Fused:
+def _fuse(
+    rules: Rules, assignment: Assignment, facts: Facts, repairs: Collection[Repair], kept_apart: Mapping[str, str]
+) -> Fused:
     graph = assignment.wiring.graph
     apart = {index: why for node, why in kept_apart.items() for index in graph.indexes_of(node)}
     against = functools.partial(rules.source.derived, _against_opset, rules.target)
-    return fuse(graph, Setting(rules.target, rules.low, assignment.type_of, assignment.written, apart, facts, against))
+    saturated = {name for repair in repairs if repair.bound for name in repair.constants}
+    types = assignment.type_of, assignment.written
+    return fuse(graph, Setting(rules.target, rules.low, *types, apart, facts, saturated, against))
 
 
 def _against_opset(graph: Graph, target: Target, opset: int) -> str | None:

@@ -5,11 +5,16 @@ from collections.abc import Iterator
 from ..model import walk
 from ..model.graph import Graph
 from ..model.model import graph_of
+from ..passes.fuse.attention_ops import Attention
+from ..passes.fuse.fusion import RUNTIME
 from ..plan.fusing import FusedPlan, fused_plan
 from ..plan.plan import Plan, assignment_of, rules_of
+from ..targets import CUDA
 from ..targets.releases import first_release, kernel_feature, needs_of
 
 _NAMED = 3
+# 1.24 runs the standard Attention on the CPU instead, and 1.25 fails on grouped heads with a mask.
+_STANDARD_ATTENTION_ON_CUDA = 1, 26
 
 
 def newer_runtime(plan: Plan, export: Graph) -> tuple[str | None, str] | None:
@@ -36,7 +41,13 @@ def release_for_fusions(found: FusedPlan, export: Graph | None = None) -> str | 
     for made in found.fused.made:
         if made.precision == "bf16" and made.main:
             needs.append((kernel_feature(walk.op_of(made.main.proto), 1, "T"), made.op_type))
-    return ".".join(map(str, first_release(needs)[0])) or None
+    release, attentions = (
+        first_release(needs)[0],
+        (one for one in found.fused.made if isinstance(one.fusion, Attention)),
+    )
+    if found.rules.target is CUDA and any(one.main and one.main.proto.domain != RUNTIME for one in attentions):
+        release = max(release, _STANDARD_ATTENTION_ON_CUDA)
+    return ".".join(map(str, release)) or None
 
 
 def _needs_of_fusions(plan: Plan) -> Iterator[tuple[str, str]]:

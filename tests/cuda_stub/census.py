@@ -1,13 +1,15 @@
 """What onnxruntime's CUDA provider makes of a model, with no GPU. See build.sh.
 
     python -m tests.cuda_stub.census MODEL.onnx ...             does it load, and which nodes are left after fusion
-    python -m tests.cuda_stub.census --tokens 8x128 MODEL.onnx  also one pass on inputs of ones: kernels and bytes
+    python -m tests.cuda_stub.census --tokens 8x128 MODEL.onnx  also one pass on tokens of ones: kernels, launches, bytes
 
-With no model, it answers one `[path, tokens]` in JSON for each line of standard input.
-Prints one JSON object a model. These are counts, never a latency. A Conv loads but cannot run.
+With no model, it answers one `[path, tokens]` in JSON for each line of standard input. There, `tokens` may be an .npz.
+Prints one JSON object a model. These are counts, never a latency. A kernel is a node that runs on the GPU; a fused
+one may make several launches. A KV cache is fed empty. A Conv loads but cannot run.
 """
 
 import argparse
+import ctypes
 import json
 import math
 import os
@@ -27,6 +29,25 @@ import onnxruntime as ort
 
 FREE = {"Reshape", "Squeeze", "Unsqueeze", "Flatten", "Identity", "Shape", "Size"}
 BYTES = {"float16": 2, "bfloat16": 2, "int64": 8, "double": 8, "bool": 1, "int8": 1, "uint8": 1}
+
+
+def launches():
+    folder = Path(os.environ["LD_LIBRARY_PATH"].split(":")[0])
+    libraries = (file for name in ("cudart", "cuda", "cublas", "cublasLt") for file in folder.glob(f"lib{name}.so.*"))
+    return sum(ctypes.CDLL(file.name).stub_launches() for file in libraries)
+
+
+def feeds(ports, tokens):
+    """The arrays of an .npz, or tokens of ones and an empty cache of [batch, heads, past, size]."""
+    if isinstance(tokens, str):
+        return dict(np.load(tokens))
+    floats = {"tensor(float)": np.float32, "tensor(float16)": np.float16}
+    return {
+        port.name: np.zeros((tokens[0], port.shape[1], 0, port.shape[3]), floats[port.type])
+        if port.type in floats
+        else np.ones(tokens, np.int64)
+        for port in ports
+    }
 
 
 def session(path, options):
@@ -57,21 +78,23 @@ def all_nodes(graph):
                 yield from all_nodes(attribute.g)
 
 
-def traffic(path, shape, scratch):
+def traffic(path, tokens, scratch):
     """The GPU kernels of one pass, and the megabytes that they read and write."""
     options = ort.SessionOptions()
     options.enable_profiling, options.profile_file_prefix = True, f"{scratch}/profile"
     made = session(path, options)
-    made.run(None, {port.name: np.ones(shape, np.int64) for port in made.get_inputs()})
+    before = launches()
+    made.run(None, feeds(made.get_inputs(), tokens))
+    launched = launches() - before
     events = json.loads(Path(made.end_profiling()).read_text())
     kernels = [e["args"] for e in events if e.get("cat") == "Node" and e["name"].endswith("_kernel_time")]
-    kernels = [k for k in kernels if k["provider"] != "CPUExecutionProvider" and k["op_name"] not in FREE]
+    kernels = [k for k in kernels if k["provider"] != "CPUExecutionProvider" and k["op_name"] not in {*FREE, "If"}]
     moved = 0
     for kernel in kernels:
         reads = kernel["output_type_shape" if kernel["op_name"] == "Gather" else "input_type_shape"]
         for port in reads + kernel["output_type_shape"]:
             moved += sum(BYTES.get(kind, 4) * math.prod(dims) for kind, dims in port.items())
-    return {"kernels": len(kernels), "megabytes": round(moved / 1e6)}
+    return {"kernels": len(kernels), "launches": launched, "bytes": moved, "megabytes": round(moved / 1e6)}
 
 
 def census(path, tokens=None):

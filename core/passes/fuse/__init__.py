@@ -49,6 +49,7 @@ class Candidates:
         )
         self.misses = [one for one in found if isinstance(one, Miss)]
         inner = {index for one in (*self.fusions, *layers.values()) for index in one.nodes} | source.only_measured
+        inner |= {node.index for one in self.fusions for node in one.optional}
         hidden = {name for index in inner for name in graph.nodes[index].outputs}
         self.lengths = Lengths(
             source, hidden - {one.result for one in self.fusions if not isinstance(one, Linear | PackedLayers)}
@@ -79,7 +80,11 @@ def fuse(graph: Graph, setting: Setting) -> Fused:
         except Unfusable as why:
             misses.append(Miss(fusion.kind, fusion.anchor, str(why), fusion.nodes))
     assembly = Assembly(out, out.source.only_measured.union(*(made.nodes for made in written if made.main)))
-    proto, kept = assembly.model(), tuple(made for made in written if made.main in assembly.added)
+    kept = tuple(made for made in written if made.main in assembly.added)
+    if (proto := assembly.model()) is None:
+        parts = {node.index: "its mask is made from it" for made in kept for node in made.fusion.optional}
+        assert not parts.keys() <= setting.kept_apart.keys(), "only a part that a fusion takes in can close a cycle"
+        return fuse(graph, replace(setting, kept_apart=parts | dict(setting.kept_apart)))
     misses += [
         Miss(made.fusion.kind, made.fusion.anchor, f"it cannot take in {made.left_out[0]}", made.fusion.nodes)
         for made in written

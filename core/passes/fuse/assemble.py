@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 from onnx import GraphProto, NodeProto, TensorProto, numpy_helper
 
+from ...errors import InputError
 from ...model import walk
 from ...model.elements import numpy_type
 from ...model.graph import Body, Node
@@ -64,8 +65,8 @@ class Assembly:
             if wanted and (target := fixed_target(source.shape(node.inputs[0]), wanted)):
                 self._targets[node.index] = out.integers(target)
 
-    def model(self) -> onnx.ModelProto:
-        """Each fusion's main node takes the id of its anchor."""
+    def model(self) -> onnx.ModelProto | None:
+        """Each fusion's main node takes the id of its anchor. None if a fused op would need one of its own outputs."""
         out, graph = self._out, self._graph
         nodes: dict[Body, list[tuple[int, NodeProto]]] = defaultdict(list)
         for new in reversed(self.added):
@@ -98,5 +99,8 @@ class Assembly:
 
         model = walk.copy_of(graph.proto)
         rebuild(model.graph, MAIN)
-        sort_nodes(model.graph)
+        try:
+            sort_nodes(model.graph)
+        except InputError:
+            return None
         return model

@@ -83,7 +83,6 @@ class _Matcher:
             scale=scale_of(steps),
             output=output,
             zeroes_masked_rows=any(node.op == "IsNaN" for node in between),
-            last_product=second,
         )
 
     def _to_values(self) -> tuple[list[Node], Node]:

@@ -50,7 +50,11 @@ class Attention(Fusion):
     scale: float  # Of the scores. Each operand has a factor of its own.
     output: Output
     zeroes_masked_rows: bool
-    last_product: Node
+
+    @property
+    def optional(self) -> tuple[Node, ...]:
+        cached = (node for cache in self.caches for node in (cache.concat, *cache.new.nodes))
+        return *cached, *(node for one in self.projections for node in one.nodes)
 
     @property
     def _heads(self) -> int:
@@ -120,13 +124,8 @@ class Attention(Fusion):
         return out.reshape(out.transpose(result, BY_TOKEN), in_order(dims, BY_TOKEN), hidden_states(dims))
 
     def _takes_caches(self, out: Writer) -> bool:
-        source, concats = out.source, [cache.concat for cache in self.caches]
-        for concat in concats:  # The grown cache will come after the mask, so the mask must not be made from it.
-            grown = concat.outputs[0]
-            early = (node for node in source.view.readers(grown) if node.index < self.last_product.index)
-            if grown in out.producer or any(node.op != "Shape" and node.index not in self.members for node in early):
-                return False
-            if not all(out.lengths.is_known(dim, concat) for dim in source.dims(grown)):
-                return False
-        moves = source.only_for((node for cache in self.caches for node in cache.new.nodes), concats)
-        return bool(concats) and out.takes("the cache's Concats", [*concats, *moves])
+        concats = [cache.concat for cache in self.caches]
+        if not concats or any(concat.outputs[0] in out.producer for concat in concats):  # Layers may share a cache.
+            return False
+        moves = out.source.only_for((node for cache in self.caches for node in cache.new.nodes), concats)
+        return out.takes("the cache's Concats", [*concats, *moves])

@@ -39,6 +39,11 @@ class Fusion(ABC):
         """The members, and any node that it replaces whatever that node's type."""
         return self.members
 
+    @property
+    def optional(self) -> tuple[Node, ...]:
+        """Nodes that it takes in if it may, and whose results must not be counted on before it has run."""
+        return ()
+
     @abstractmethod
     def write(self, out: "Writer") -> None:
         """Adds the nodes that compute `result`. It may raise `Unfusable` until it has called `out.replace`."""

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection
 
 from ...model.graph import Body, Node
-from ...model.shapes.dims import Dim, Size
+from ...model.shapes.dims import Size
 from .source import Source
 
 Home = tuple[str, int]  # A value, and its axis.
@@ -30,9 +30,3 @@ class Lengths:
             if name not in self._graph.producer or self._graph.producer[name].index < reader.index:
                 return name, axis
         return self.home(size, self._graph.nodes[self._graph.index_of[reader.parent]]) if reader.parent else None
-
-    def is_known(self, dim: Dim, reader: Node) -> bool:
-        """Whether it can be read before `reader`, or be computed from lengths that can."""
-        if isinstance(dim, int) or self.home(dim, reader):
-            return True
-        return not dim.symbol and all(self.is_known(one, reader) for factors in dim.factors for one in factors)

@@ -89,11 +89,10 @@ class PackedLayers(Fusion):
         parts, bases = projections(source, layers, operands), {one.base for one in operands}
         if not parts or len(bases) < len(operands) or any(a.chain.factor != b.factor for a, b in zip(parts, operands)):
             return None
-        if len({one.layer for one in parts}) == 1 and all(one.order == BY_TOKEN for one in operands):
-            return None  # The source does just that.
         nodes = {node for part, heads in zip(parts, operands) for node in part.nodes if node not in heads.nodes}
         ends = {source.graph.producer[name] for name in bases}
-        if any(name not in bases for node in ends for name in node.outputs):
+        # With one end, the source has a packed layer and a Split already.
+        if len(ends) == 1 or any(name not in bases for node in ends for name in node.outputs):
             return None
         if not nodes <= {*ends, *source.only_for(nodes, ends)}:
             return None

@@ -12,6 +12,7 @@ from ...model.facts import extent_of
 from ...model.graph import Graph, Node
 from ...model.shapes.dims import Dim, Dims
 from ...targets.op_table import PRODUCTS, SHAPE_READERS
+from ...text import format_number
 from .fusion import Unfusable
 from .source import Source
 from .writer import Writer
@@ -40,6 +41,7 @@ class Filled(NamedTuple):
     leading: Dims
     where: bool
     fill: float
+    constant: str = ""  # That holds `fill`.
 
 
 Step = Added | Filled | float  # A number multiplies the scores.
@@ -60,7 +62,7 @@ def steps_of(source: Source, path: Sequence[tuple[Node, str]]) -> list[Step]:
             if not _is_zero(source, others[0]):
                 steps.append(Added(others[0], dims[:-2], node.op == "Sub"))
         elif node.op == "Where" and len(others) == 2 and number is not None and number <= _MASKS:
-            steps.append(Filled(others[0], dims[:-2], inputs[2] == scores, number))
+            steps.append(Filled(others[0], dims[:-2], inputs[2] == scores, number, source.view.name(others[1])))
         elif node.op == "Max" and len(others) == 1 and number is not None and number <= _MASKS:
             steps.append(Filled("", dims[:-2], False, number))
         elif node.op != "Reshape":
@@ -128,6 +130,10 @@ def write_bias(out: Writer, steps: Sequence[Step], dims: Dims) -> Bias:
         else:
             # A Where leaves nothing of the scores in a wholly masked row. Only a huge bias does the same.
             is_last = all(isinstance(later, float) for later in steps[at + 1 :])
+            if not is_last and step.fill > _ABSORBS and step.constant not in out.setting.saturated:
+                raise Unfusable(
+                    f"it replaces scores by {format_number(step.fill)} and then adds to them, as no bias does"
+                )
             fill = min(step.fill, _ABSORBS) if is_last and not is_fp16 else step.fill
             choices = out.number(fill), bias or out.number(0)
             bias = out.op("Where", value, *(choices if step.where else choices[::-1]))

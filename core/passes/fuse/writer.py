@@ -3,7 +3,7 @@
 Nothing is removed here. A new node takes over a value's name, and `assemble.py` drops what is no longer read.
 """
 
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -35,6 +35,7 @@ class Setting:
     written: Callable[[str], Precision]  # The type that a value is computed in.
     kept_apart: Mapping[int, str]  # Nodes that no fusion may take in, each with a clause that says why.
     facts: Facts
+    saturated: Collection[str]  # The constants that were huge before a repair made them fit the low type.
     against_opset: Callable[[int], str | None]  # Why the graph must not be upgraded that far, as a clause.
 
 
