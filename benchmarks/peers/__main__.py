@@ -59,7 +59,7 @@ def main() -> None:
     results = Results(datetime.date.today().isoformat(), machine, versions, models=[], traps=[])
     if TRAPS in arguments.models:
         print("running the trap cases", file=sys.stderr)
-        results.traps.extend(run_traps([tool for tool in tools if not tool.only and not tool.options], work))
+        results.traps.extend(run_traps([tool for tool in tools if not tool.options], work))
         save(results, work)
     for name in names:
         print(f"running {name}", file=sys.stderr)

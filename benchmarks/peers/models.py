@@ -57,7 +57,7 @@ def run_model(name: str, tools: Sequence[Tool], work: Path, device: str, timeout
     (original,) = describe_sources([source], timeout)  # This also warms the page cache, for the first tool as for all.
     results, before = [], _census(source, name)
     for tool in tools:
-        for with_data in tool.data_modes if name in (tool.only or [name]) else ():
+        for with_data in tool.data_modes:
             folder = work / "converted" / name / (f"{tool.name}-with-data" if with_data else tool.name)
             conversion, runs = _convert(tool, with_data, source, folder, work, timeout)
             (evidence,) = examine([conversion], device, timeout)

@@ -31,8 +31,6 @@ class Tool:
     """Slow imports that the trap cases share."""
     data_modes: tuple[bool, ...]
     """One row on each real model for each entry: whether the tool is given the model's inputs."""
-    only: tuple[str, ...] = ()
-    """The only real models that it supports. Empty if it takes any."""
     options: tuple[str, ...] = ()
     """Added to its command line."""
 
@@ -44,11 +42,7 @@ class Tool:
         return self.environment.prepare(work) if self.environment else HALFWISE_PYTHON
 
     def command(self, source: Path, target: Path, with_data: bool) -> Command:
-        program = (
-            [SCRIPTS / "convert.py", self.name, "--halfwise", HALFWISE_SCRIPT]
-            if self.environment
-            else [HALFWISE_SCRIPT, "convert"]
-        )
+        program = [SCRIPTS / "convert.py", self.name] if self.environment else [HALFWISE_SCRIPT, "convert"]
         data = ["--inputs", source.with_name("inputs.npz")] if with_data else []
         return [str(part) for part in (*program, source, "-o", target, *data, *self.options)]
 
@@ -65,6 +59,7 @@ def empty_target(folder: Path) -> Path:
 
 HALFWISE = Tool("halfwise", None, ("halfwise", "onnx"), HALFWISE_IMPORTS, data_modes=(False, True))
 UNCHECKED = replace(HALFWISE, name="halfwise-unchecked", data_modes=(False,), options=("--unchecked",))
+FUSED = replace(HALFWISE, name="halfwise-fused", data_modes=(True,), options=("--fuse",))
 BASELINE = Tool(
     "onnxruntime",
     environments.ONNXRUNTIME,
@@ -86,9 +81,5 @@ AUTOCAST = Tool(
     imports=("modelopt.onnx.autocast",),
     data_modes=(True,),
 )
-OPTIMIZER = replace(BASELINE, name="optimizer", only=TOKEN_MODELS)
-OPTIMIZER_THEN_HALFWISE = replace(OPTIMIZER, name="optimizer+halfwise", data_modes=(True,))
-TOOLS = {
-    tool.name: tool
-    for tool in (HALFWISE, UNCHECKED, BASELINE, ONNXCONVERTER_COMMON, AUTOCAST, OPTIMIZER, OPTIMIZER_THEN_HALFWISE)
-}
+OPTIMIZER = replace(BASELINE, name="optimizer")
+TOOLS = {tool.name: tool for tool in (HALFWISE, UNCHECKED, BASELINE, ONNXCONVERTER_COMMON, AUTOCAST)}

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
+from onnx import TensorProto
 
 from .elements import narrow, numpy_type
 
@@ -122,7 +123,16 @@ class Scale(_Unary):
     factor: float
 
     def blocks(self, read: ReadStored) -> Blocks:
-        return (narrow(block.astype(np.float64) * self.factor, self.data_type) for block in self.of.blocks(read))
+        mantissa, exponent = math.frexp(self.factor)
+        wide = (
+            np.float32
+            if mantissa == 0.5 and abs(exponent) < 100 and self.data_type == TensorProto.FLOAT
+            else np.float64
+        )
+        for block in self.of.blocks(read):  # An fp32 product with a power of two is already rounded just once.
+            with np.errstate(over="ignore"):
+                product = np.multiply(block, self.factor, dtype=wide)
+            yield narrow(product, self.data_type)
 
 
 @dataclass(frozen=True)

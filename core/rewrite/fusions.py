@@ -45,9 +45,9 @@ class Fusions(Record):
 
     @property
     def counts(self) -> str:
-        """For people: "6 attention, 13 LayerNorm, 6 GELU"."""
+        """For people: "attention ×6, LayerNorm ×13, GELU ×6"."""
         counts = Counter(one.kind for one in sorted(self.made, key=lambda one: one.kind != "attention"))
-        return ", ".join(f"{count:,} {kind}" for kind, count in counts.items())
+        return ", ".join(f"{kind} ×{count:,}" for kind, count in counts.items())
 
     @property
     def saving(self) -> str:
@@ -62,7 +62,7 @@ class Fusions(Record):
     @property
     def needs(self) -> str:
         """For people: what runs the fused file."""
-        return f"onnxruntime {self.needs_onnxruntime} or later" if self.needs_onnxruntime else "onnxruntime"
+        return f"onnxruntime {self.needs_onnxruntime} or later" if self.needs_onnxruntime else "onnxruntime to run"
 
     def at(self, node_id: str) -> FusionInfo | None:
         """The fusion that a node is part of, or else the miss."""

@@ -22,7 +22,10 @@ def newer_runtime(plan: Plan, export: Graph) -> tuple[str | None, str] | None:
     rules = rules_of(plan)
     if rules.fusing and (found := fused_plan(rules, assignment_of(plan))).fused.made:
         version = release_for_fusions(found, export)
-        return version, f"The export has fused ops, so it needs onnxruntime{f' {version} or later' * bool(version)}."
+        return (
+            version,
+            f"The export has fused ops, so it needs onnxruntime{f' {version} or later' if version else ' to run'}.",
+        )
     if plan.opset is None and "bf16" not in plan.low_types:
         return None
     release, lacking = first_release([*needs_of(export), *_needs_of_fusions(plan)])

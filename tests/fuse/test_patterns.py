@@ -138,6 +138,26 @@ def test_a_mask_that_is_made_from_the_grown_cache_leaves_the_cache_outside(build
     assert error_of_file(model, tmp_path / "o.onnx", [sample]) < 2e-6 and "its mask is made from it" in made.explanation
 
 
+@pytest.mark.parametrize(
+    ("query", "key", "bias"),
+    [
+        ((5, 8), (7, 8), (7,)),
+        ((3, 2, 3, 5, 8), (3, 2, 1, 7, 8), (3, 1, 1, 5, 7)),
+        ((3, 4, 5, 8), (3, 1, 7, 8), (4, 1, 7)),
+    ],
+    ids=["no batch", "groups on an axis of their own", "one key for all heads"],
+)
+def test_products_of_any_rank(query, key, bias, build, tmp_path):
+    order = [*range(len(key) - 2), len(key) - 1, len(key) - 2]
+    text = f"""g (float{list(query)} q, float{list(key)} k, float{list(key)} v) => (float{list(query)} y) {{
+        t = Transpose <perm = {order}> (k) s = MatMul(q, t) a = Add(s, bias) p = Softmax(a) y = MatMul(p, v) }}"""
+    model = build(text, bias=normal(*bias))
+    made = core.find_fusions(fused_in_fp32(model, tmp_path / "o.onnx")).at("p")
+    sample = {"q": normal(*query), "k": normal(*key), "v": normal(*key, seed=1)}
+    assert made.op == "Attention", made.explanation
+    assert error_of_file(model, tmp_path / "o.onnx", [sample]) < 2e-6
+
+
 ROTARY = """g (float[B,S,2,8] x, int64[B,S] at) => (float[B,S,2,8] y) {
     c0 = Gather(cos, at) c = Unsqueeze(c0, two) s0 = Gather(sin, at) s = Unsqueeze(s0, two)
     first, second = Split <axis = -1> (x) n = Neg(%s) r = Concat <axis = 3> (n, %s)

@@ -76,7 +76,7 @@ def test_an_override_inside_an_attention_unfuses_just_that_one(tmp_path):
     assert all_types(proto)[softmax.output[0]] == FLOAT and core.summarise(plan).heavy_low == whole.heavy_low
     cost = f"{core.summarise(plan).kernels} kernels in place of {whole.kernels}"
     assert "unfuses the attention at" in plan.warning("fusion_broken") and cost in plan.warning("fusion_broken")
-    assert "is fp" in core.find_fusions(plan).at(SOFTMAX).explanation
+    assert f"'{SOFTMAX}' is fp32, and the rest is fp16" in core.find_fusions(plan).at(SOFTMAX).explanation
 
 
 def test_an_override_on_a_projection_takes_only_the_projections_out(tmp_path):
@@ -184,11 +184,9 @@ def test_runtimes_that_would_miscompute_it_refuse_the_file(name, options, ir_ver
 def test_the_command_offers_it_and_then_says_what_it_did(cli):
     plain, fused = (cli("convert", FOLDER / "bert.onnx", "-o", "o.onnx", *flags) for flags in ((), ["--fuse"]))
     estimate = cli("convert", FOLDER / "bert.onnx", "-o", "o.onnx", "--fuse", "--json").json["estimate"]
-    offer = (
-        f"--fuse would fuse 2 attention, 5 LayerNorm, 2 GELU, for an estimated {estimate['kernels']} kernels in place"
-    )
+    offer = f"--fuse would fuse attention ×2, LayerNorm ×5, GELU ×2, for an estimated {estimate['kernels']} kernels in place"
     assert offer in plain.out and "The file then needs onnxruntime 1.23 or later." in plain.out
-    assert "Fused: 2 attention, 5 LayerNorm, 2 GELU" in fused.out and "--fuse" not in fused.out
+    assert "Fused: attention ×2, LayerNorm ×5, GELU ×2" in fused.out and "--fuse" not in fused.out
     missed = cli("convert", FOLDER / "bert.onnx", "-o", "o.onnx", "--fuse", "--target", "webgpu").out
     assert "and 1 more. It is not fused: WebGPU's fused attentions are wrong" in missed
 

@@ -1,10 +1,9 @@
 """Convert one model with a peer, in that peer's environment. Every peer keeps the inputs and outputs in fp32."""
 
 import argparse
-import subprocess
-import tempfile
+import functools
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 import onnx
 
@@ -17,27 +16,15 @@ def with_onnxruntime(source: str, target: str, inputs: str | None) -> None:
     OnnxModel(convert_float_to_float16(source, keep_io_types=True)).save_model_to_file(target)
 
 
-def _optimised(source: str) -> Any:
-    """The model after onnxruntime's transformer optimizer, with its fusions only. It must be told the architecture."""
+def with_optimizer(source: str, target: str, inputs: str | None, *, fp32: bool = False) -> None:
+    """onnxruntime's transformer optimizer, with its fusions only. It must be told the nearest architecture."""
     from onnxruntime.transformers.optimizer import optimize_model
 
-    architecture = {"minilm": "bert", "gpt2": "gpt2", "flan_t5_small_encoder": "t5"}[Path(source).parent.name]
-    return optimize_model(source, architecture, opt_level=0)
-
-
-def with_optimizer(source: str, target: str, inputs: str | None) -> None:
-    model = _optimised(source)
-    model.convert_float_to_float16(keep_io_types=True)
+    architectures = {"minilm": "bert", "gpt2": "gpt2", "flan_t5_small_encoder": "t5", "smollm": "gpt2", "dinov2": "vit"}
+    model = optimize_model(source, architectures[Path(source).parent.name], opt_level=0)
+    if not fp32:
+        model.convert_float_to_float16(keep_io_types=True)
     model.save_model_to_file(target)
-
-
-def with_optimizer_then_halfwise(source: str, target: str, inputs: str | None, halfwise: str) -> None:
-    with tempfile.TemporaryDirectory() as folder:
-        fused = f"{folder}/fused.onnx"
-        _optimised(source).save_model_to_file(fused)
-        subprocess.run(
-            [halfwise, "convert", fused, "-o", target, *(["--inputs", inputs] if inputs else [])], check=True
-        )
 
 
 def with_onnxconverter_common(source: str, target: str, inputs: str | None) -> None:
@@ -55,7 +42,7 @@ def with_autocast(source: str, target: str, inputs: str | None) -> None:
     save_onnx(model, target)
 
 
-PEERS = {
+PEERS: dict[str, Callable[[str, str, str | None], None]] = {
     "onnxruntime": with_onnxruntime,
     "onnxconverter-common": with_onnxconverter_common,
     "autocast": with_autocast,
@@ -65,16 +52,14 @@ PEERS = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("peer", choices=[*PEERS, "optimizer+halfwise"])
+    parser.add_argument("peer", choices=PEERS)
     parser.add_argument("source")
     parser.add_argument("-o", dest="target", required=True)
     parser.add_argument("--inputs", help="calibration data, for a peer that takes it")
-    parser.add_argument("--halfwise", help="its command, for a peer that it follows")
+    parser.add_argument("--fp32", action="store_true", help="for the optimizer: fuse, and do not convert")
     arguments = parser.parse_args()
-    if arguments.peer in PEERS:
-        PEERS[arguments.peer](arguments.source, arguments.target, arguments.inputs)
-    else:
-        with_optimizer_then_halfwise(arguments.source, arguments.target, arguments.inputs, arguments.halfwise)
+    convert = functools.partial(with_optimizer, fp32=True) if arguments.fp32 else PEERS[arguments.peer]
+    convert(arguments.source, arguments.target, arguments.inputs)
 
 
 if __name__ == "__main__":

@@ -24,7 +24,6 @@ from .infer import NO_ASSUMPTIONS, Assumptions, Inference
 Shape = tuple[int | str | None, ...]
 Shapes = Mapping[str, tuple[int | str, ...]]
 Sizes = Mapping[str, tuple[int, ...]]
-_MOST_PASSES = 4
 _DATA_DEPENDENT = 64  # The length assumed for a data-dependent axis.
 
 
@@ -74,8 +73,8 @@ def symbolic_shapes(graph: Graph, assumed: Assumptions) -> Inference:
     """
     declared = _declared(graph.proto.graph)
     taken = {dim for shape in declared.values() for dim in shape if isinstance(dim, str)}
-    equal: dict[str, str] = {}
-    for _ in range(_MOST_PASSES):  # A pass finds input axes that are equal, and the next starts from that.
+    equal = graph.derived(symbolic_shapes, NO_ASSUMPTIONS).symbols.equal if assumed != NO_ASSUMPTIONS else {}
+    for _ in range(2):  # The first pass finds the input axes that are equal, and the second starts from that.
         symbols = Symbols(taken, equal)
         inputs = {
             name: tuple(dim if isinstance(dim, int) and dim > 0 else symbols.input_axis(dim) for dim in declared[name])
@@ -85,7 +84,7 @@ def symbolic_shapes(graph: Graph, assumed: Assumptions) -> Inference:
         inference = Inference(graph, symbols, inputs, assumed).run()
         if not symbols.met:
             break
-        equal = equal | symbols.met
+        equal = {**equal, **symbols.met}
     return inference
 
 

@@ -92,7 +92,7 @@ class Symbols:
 
     def __init__(self, taken: Collection[str] = (), equal: Mapping[str, str] = {}) -> None:
         """`taken` are names to avoid. `equal` is the `met` attribute of an earlier run on the same graph."""
-        self._names, self._equal = Names(taken), equal
+        self._names, self.equal = Names(taken), equal
         self._declared: dict[str, str] = {}  # For each input axis, the name that the model gives it.
         self._derived: dict[tuple[Hashable, ...], Size] = {}
         self._recipes: dict[Dim, tuple[Hashable, ...]] = {}
@@ -107,7 +107,7 @@ class Symbols:
             return self.unknown()
         name = self._names.fresh(declared) if declared in self._declared else declared
         self._declared[name] = declared
-        return self._named(self._root(self._equal, name))
+        return self._named(self._root(self.equal, name))
 
     def unknown(self) -> Size:
         return self._named(self._names.fresh("length"))

@@ -6,6 +6,7 @@ nodes one type. So guards, proofs, overrides and blame only ever see the source'
 To add a fusion, write a module with a `find` that yields `Fusion`s, and call it in `Candidates`.
 """
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -73,7 +74,7 @@ def fuse(graph: Graph, setting: Setting) -> Fused:
     out = Writer(candidates.source, candidates.lengths, setting)
     written, misses = list[Made](), list(candidates.misses)
     for fusion in candidates.fusions:
-        made = Made(fusion, setting.type_of(fusion.anchor.index), list(fusion.nodes))
+        made = Made(fusion, statistics.mode(map(setting.type_of, fusion.members)), list(fusion.nodes))
         try:
             _write(out, made)
             written.append(made)

@@ -11,7 +11,7 @@ from ...model.graph import Node
 from ...model.shapes.dims import Dim, Dims, product, quotient
 from .attention_ops import Attention, Cache, Output
 from .fusion import Fusion, Miss, Unfusable
-from .heads import BY_CHANNEL, BY_HEAD, ORDERS, Heads, as_heads, stored_as
+from .heads import BY_CHANNEL, BY_HEAD, ORDERS, Heads, Order, as_heads, stored_as
 from .layout import RESHAPES, Chain, Layout, after, chains
 from .linear import Linear
 from .packing import PackedLayers, projections
@@ -56,17 +56,18 @@ class _Matcher:
             raise Unfusable("another node reads its scores or its weights")
         outputs = list(self._after(second))
         context, (queries, keys) = source.dims(second.outputs[0]), view.inputs(first)
-        if len(scores) not in (3, 4) or len(context) != len(scores):
-            raise Unfusable("its products have neither three axes nor four")
-        heads = scores[1] if len(scores) == 4 else self._heads(scores[0], context[-1], outputs)
+        if min(len(source.dims(name)) for name in (queries, keys, view.inputs(second)[1])) < 2:
+            raise Unfusable("one of its products is with a vector")
+        heads = self._heads(scores[:-2], context[-1], outputs)
         size = source.dims(queries)[-1]
         if not all(isinstance(dim, int) for dim in (heads, size, context[-1])):
             raise Unfusable("the number or the size of its heads is not fixed")
         batch = quotient(product(*scores[:-2]), heads) or 0
         if product(*context[:-1]) != product(*scores[:-1]):
             raise Unfusable("its values are not proved to have the batch and the heads of its scores")
-        query, key = self._operand(queries, (batch, heads), BY_HEAD), self._operand(keys, (batch, heads), BY_CHANNEL)
-        value = self._operand(view.inputs(second)[1], (batch, heads), BY_HEAD)
+        query = self._operand(queries, scores[:-2], (batch, heads), BY_HEAD)
+        key = self._operand(keys, scores[:-2], (batch, heads), BY_CHANNEL)
+        value = self._operand(view.inputs(second)[1], context[:-2], (batch, heads), BY_HEAD)
         if query.dims[1] != heads or key.dims[1] != value.dims[1]:
             raise Unfusable("its heads are not grouped as in grouped-query attention")
         output = self._output(second, outputs, (batch, heads, scores[-2], context[-1]))
@@ -107,26 +108,31 @@ class _Matcher:
         while moved := self.source.next(node, *RESHAPES, "Transpose"):
             yield (node := moved)
 
-    def _heads(self, merged: Dim, size: Dim, outputs: list[Node]) -> int:
-        """For products that have batch and heads in one axis: as many heads as are later put side by side."""
-        widths = ((self.source.shape(node.outputs[0]) or (0,))[-1] for node in outputs)
-        counts = (quotient(width, size) for width in widths)
-        return next((n for n in counts if isinstance(n, int) and n > 1 and quotient(merged, n)), 1)
+    def _heads(self, leading: Dims, size: Dim, outputs: list[Node]) -> Dim:
+        """`leading` are the scores' axes before the queries. Unless they are two, it takes the width of the result."""
+        if len(leading) != 2:
+            for node in outputs:
+                count = quotient((self.source.shape(node.outputs[0]) or (0,))[-1], size)
+                if isinstance(count, int) and count > 1 and quotient(product(*leading), count):
+                    return count
+        return product(*leading[1:])
 
-    def _ways(self, name: str, leading: Dims, order: tuple[int, ...]) -> list[Chain]:
-        """`chains`, each with its layout as [batch, heads, tokens, size]. The value has its last two in `order`."""
+    def _ways(self, name: str, leading: Dims, split: Dims, order: Order) -> list[Chain]:
+        """`chains`, each with its layout as [batch, heads, tokens, size].
+
+        The value is broadcast over the axes `leading`, which are `split` into batch and heads. Its last two are in
+        `order`.
+        """
         found = []
         for chain in chains(self.source, name, self.softmax, self.stops):
-            layout, dims = chain.layout, chain.layout.dims
-            split = (
-                layout.expanded((*leading, *dims[-2:])) if len(dims) == 4 else layout.reshaped((*leading, *dims[-2:]))
-            )
-            if split:
-                found.append(chain._replace(layout=split.transposed(order)))
+            matrix = chain.layout.dims[-2:]
+            broadcast = chain.layout.expanded((*leading, *matrix))
+            if layout := broadcast and broadcast.reshaped((*split, *matrix)):
+                found.append(chain._replace(layout=layout.transposed(order)))
         return found
 
-    def _operand(self, name: str, leading: Dims, order: tuple[int, ...]) -> Heads:
-        if heads := next(as_heads(self.source, self._ways(name, leading, order)), None):
+    def _operand(self, name: str, leading: Dims, split: Dims, order: Order) -> Heads:
+        if heads := next(as_heads(self.source, self._ways(name, leading, split, order)), None):
             return heads
         raise Unfusable(f"'{name}' is not proved to have the batch and the heads of its scores")
 
@@ -142,7 +148,7 @@ class _Matcher:
             return None
         past, new = self.view.inputs(concat)
         own = self.source.dims(new)
-        ways = [way for way in self._ways(new, own[:2], BY_HEAD) if way.factor == 1]
+        ways = [way for way in self._ways(new, own[:2], own[:2], BY_HEAD) if way.factor == 1]
         added = next((one for one in as_heads(self.source, ways) if one.dims == own), None)
         return Cache(concat, past, added) if added and own[1::2] == heads.dims[1::2] else None
 
