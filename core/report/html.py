@@ -8,6 +8,7 @@ from ..metrics.folding import fold_names
 from ..plan.groups import fp32_groups
 from ..plan.plan import Plan
 from ..plan.summary import summarise
+from ..rewrite.fusions import find_fusions
 from ..system.files import encoded
 from ..targets import TARGET_LABELS
 from .examples import context_of
@@ -51,6 +52,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
         run=comparison,
         verdict=_verdict(comparison),
         warnings=[without_flags(warning) for warning in plan.warnings[:NODES_LISTED]],
+        fusions=find_fusions(plan) if plan.fuse else None,
         causes=fp32_groups(plan),
         low_ports=fold_names(plan.low_ports),
         types=" or ".join(plan.low_types),
