@@ -144,6 +144,14 @@ def see_outputs() -> None:
     go("outputs")
 
 
+def fuse() -> None:
+    """Take the offer to fuse. That makes another model, so it is run at once."""
+    edit("The plan is fused; Undo takes that back.", fuse=True)
+    bound_fields.commit()
+    if state.session().page != "export":  # That page starts the check by itself.
+        measuring.run_next(state.bench())
+
+
 def fix() -> None:
     bound_fields.commit()
     fixing.start(state.bench())
@@ -175,7 +183,7 @@ def reveal(node_id: str) -> None:
 
 def select(chosen: NodeSelection, *, scroll: bool = True, panel: str | None = "Node") -> None:
     view = state.session().view
-    view.selection, view.focus, view.cast = chosen, chosen.ids[0] if chosen.ids else None, None
+    view.selection, view.focus, view.added = chosen, chosen.ids[0] if chosen.ids else None, None
     if chosen.ids and panel:
         view.panel = panel
     if chosen.ids and scroll:

@@ -8,6 +8,7 @@ INK, WHITE = "#1c2430", "#ffffff"
 BLUE, SKY, ORANGE, RED, GREEN = "#0072b2", "#a5d5f2", "#f0a830", "#c4400a", "#00795a"
 SAND = "#fbe0ad"  # To ORANGE as SKY is to BLUE: a follower that ends in fp32.
 MINT = "#a8dfc9"  # To GREEN likewise.
+PINK = "#e3a7c8"
 GREY, PALE, PURPLE = "#7a8390", "#dde1e7", "#7b2cbf"
 HEAT = ("#67001f", "#c4400a", "#f59a4a", "#fdd9a0", "#fff7e0")  # The worst first.
 _DARK = {BLUE, RED, GREEN, GREY, PURPLE, HEAT[0]}

@@ -18,6 +18,13 @@ def main(plan: core.Plan, edit: Callable[..., None]) -> None:
     widgets.segments("Target", "target", internal.TARGET_LABELS, plan.target, lambda to: edit(target=to), help=about)
     about = "bf16 has fp32's range, so it does not overflow, but it has fewer digits than fp16."
     widgets.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, lambda to: edit(dtype=to), help=about)
+    fuse(plan, edit, "fuse")
+
+
+def fuse(plan: core.Plan, edit: Callable[..., None], key: str) -> None:
+    about = "Writes attention, norms and activations as onnxruntime's fused ops, which take fewer kernels. "
+    about += "Only onnxruntime runs such a file."
+    widgets.toggle("Fuse", key, plan.fuse, lambda on: edit(fuse=on), help=about)
 
 
 def advanced(plan: core.Plan, edit: Callable[..., None]) -> None:

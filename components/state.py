@@ -41,7 +41,7 @@ class ViewState:
     graph: str = ""  # The graph that the selection and the excerpt refer to.
     selection: NodeSelection = field(default_factory=NodeSelection)
     focus: str | None = None  # The selected node that the inspector shows.
-    cast: str | None = None  # An added Cast that the inspector shows while nothing is selected.
+    added: str | None = None  # A node that the conversion adds, which the inspector shows while nothing is selected.
     reveal: tuple[str, str] | None = None  # A node to scroll to, and a token that makes it happen once.
     excerpt: Excerpt | None = None
     colouring: str = "Intent"

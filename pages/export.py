@@ -8,6 +8,7 @@ with shell.page("export") as bench:
     export.check_status(bench)
     overrides.warnings(bench.plan)
     export.downloads(bench)
+    export.offer_fusing(bench)
     export.to_path(bench)
     export.command(bench)
     export.node_lists(bench)

@@ -13,4 +13,4 @@ with shell.page("graph") as bench, st.container(horizontal=True, wrap=False, key
         viewer.render(bench)
     with st.container(key="side"):
         extra = ["Transfer"] * bool(bench.transfers.offer) + ["File"] * bool(bench.work.mixed)
-        side_panel.render(bench, ("Node", "Result", "Blame", "Overrides", *extra))
+        side_panel.render(bench, ("Node", "Result", "Blame", "Overrides", "Fusion", *extra))

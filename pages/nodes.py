@@ -10,4 +10,4 @@ with shell.page("nodes") as bench, st.container(horizontal=True, wrap=False, key
     with st.container(key="stage"):
         node_table.render(bench)
     with st.container(key="side"):
-        side_panel.render(bench, ("Node", "Overrides"))
+        side_panel.render(bench, ("Node", "Overrides", "Fusion"))

@@ -7,6 +7,7 @@ import core
 
 from ..work.bench import Bench
 from .drawing import drawing
+from .fused import FusedGraph
 from .outline import Excerpt, Outline
 
 BIG = 2000  # Nodes.
@@ -27,11 +28,18 @@ def _outline(key: str, _plan: core.Plan, shapes: bool) -> Outline:
     return Outline(_plan, _skeleton(key, _plan, False), shapes=shapes)
 
 
+@st.cache_resource(max_entries=6, show_spinner=False)
+def _fused(key: str, _plan: core.Plan, converted: str | None) -> FusedGraph:
+    skeleton = _skeleton(key + (converted or ""), _plan, converted is not None)
+    made = core.find_fusions(_plan).made if converted and _plan.fuse else ()
+    return FusedGraph(_outline(key, _plan, False), skeleton, made)
+
+
 @st.cache_resource(max_entries=32, show_spinner=False)
 def _drawing(key: str, _plan: core.Plan, shapes: bool, converted: str | None, excerpt: Excerpt | None) -> bytes:
     outline = _outline(key, _plan, shapes)
     skeleton = _skeleton(key + (converted or ""), _plan, converted is not None)
-    return drawing(skeleton, outline, outline.shown(excerpt))
+    return drawing(skeleton, outline, outline.shown(excerpt), _fused(key, _plan, converted))
 
 
 def graph_variant(plan: core.Plan) -> str:
@@ -45,6 +53,10 @@ def graph_key(bench: Bench) -> str:
 
 def outline_of(bench: Bench, shapes: bool = False) -> Outline:
     return _outline(graph_key(bench), bench.plan, shapes)
+
+
+def fused_of(bench: Bench, converted: bool) -> FusedGraph:
+    return _fused(graph_key(bench), bench.plan, bench.plan.digest if converted else None)
 
 
 def drawing_of(bench: Bench, shapes: bool, converted: bool, excerpt: Excerpt | None) -> bytes:

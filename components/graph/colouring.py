@@ -1,5 +1,6 @@
 """The ways to colour a graph. Each gives a legend, a shade for each node, and where its figures came from."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -13,7 +14,9 @@ from ..text import number, origin
 from ..work.bench import Bench
 from ..work.jobs import mixed
 
-ADDED = Shade("added Cast", "#f3e8ff")
+ADDED = Shade("added", "#f3e8ff")
+MISSED = Shade("not fused", palette.RED, always=False)
+_FUSED = (palette.BLUE, palette.GREEN, palette.SKY, palette.MINT, palette.PINK, palette.SAND, palette.GREY)
 _UNDECIDED = Shade("nothing to decide", PALE, always=False)
 
 
@@ -59,6 +62,21 @@ def precision(bench: Bench) -> Colouring:
     legend = (*(Shade(name, palette.of_precision(name, plan.dtype)) for name in types), _UNDECIDED)
     shades = {key: types.index(decision.precision) for key, decision in plan.nodes.items()}
     return Colouring(legend, shades, "")
+
+
+def fusion_shades(found: core.Fusions) -> dict[str, Shade]:
+    """One for each kind that is fused, attention first."""
+    kinds = sorted({one.kind for one in found.made}, key=lambda kind: (kind != "attention", kind))
+    return {kind: Shade(kind, fill) for kind, fill in zip(kinds, itertools.cycle(_FUSED))}
+
+
+def fusion(bench: Bench) -> Colouring:
+    found = bench.fusions
+    by_kind = fusion_shades(found)
+    legend = (*by_kind.values(), MISSED, Shade("in no fusion", PALE))
+    shades = {key: len(by_kind) for one in found.missed for key in one.nodes}
+    shades |= {key: legend.index(by_kind[one.kind]) for one in found.made for key in one.nodes}
+    return Colouring(legend, shades, "" if bench.plan.fuse else "Fuse is off. This is what it would do")
 
 
 def cause_shades(found: core.Blame) -> list[Shade]:
@@ -190,6 +208,7 @@ def converted_file(bench: Bench) -> Colouring:
 COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
     "Intent": intent,
     "Precision": precision,
+    "Fusion": fusion,
     "Blame": blame,
     "Headroom": headroom,
     "Time": time,

@@ -30,11 +30,32 @@ def graphs(top: onnx.GraphProto) -> Iterator[onnx.GraphProto]:
         pending += [item.g for node in graph.node for item in node.attribute if item.type == item.GRAPH]
 
 
+def shape_arithmetic(skeleton: onnx.ModelProto) -> set[str]:
+    """The names of the nodes that compute whole numbers from shapes and constants alone."""
+    whole: set[str] = set()
+    static = {""}
+    for graph in graphs(skeleton.graph):
+        described = (*graph.value_info, *graph.output)
+        whole.update(value.name for value in described if value.type.tensor_type.elem_type in _WHOLE_NUMBERS)
+        static.update(tensor.name for tensor in graph.initializer)
+    whole -= {value.name for value in skeleton.graph.output}
+    found = set()
+    for node in (node for graph in graphs(skeleton.graph) for node in graph.node):
+        is_static = node.op_type in ("Shape", "Size") or static.issuperset(node.input)
+        if is_static and not any(item.type == item.GRAPH for item in node.attribute):
+            if whole.issuperset(filter(None, node.output)):
+                found.add(node.name)
+                static.update(node.output)
+            elif node.op_type == "Constant":
+                static.update(node.output)
+    return found
+
+
 class Outline:
     """Nodes are known by their position in `plan.graph_nodes`. Nothing here depends on the colours."""
 
     def __init__(self, plan: core.Plan, skeleton: onnx.ModelProto, *, shapes: bool) -> None:
-        self.nodes = plan.graph_nodes
+        self.nodes, self.shapes = plan.graph_nodes, shapes
         self.index = {node.id: at for at, node in enumerate(self.nodes)}
         consumers: dict[str, list[int]] = defaultdict(list)
         self.bodies: dict[int, list[int]] = defaultdict(list)
@@ -51,32 +72,13 @@ class Outline:
             and len(consumers.get(node.outputs[0], ())) == 1
             and self.nodes[consumers[node.outputs[0]][0]].parent == node.parent
         }
-        self.hidden = set() if shapes else self._shape_arithmetic(skeleton)
+        self.hidden = set() if shapes else {self.index[name] for name in shape_arithmetic(skeleton)}
         self.drawn = [at for at in range(len(self.nodes)) if self.has_box(at)]
         # The legend and the tree also count every node of the plan that has no box of its own, as the table does.
         self.counted = sorted({*self.drawn, *map(self.index.__getitem__, plan.nodes)})
         self.scopes = scope_tree(list(plan.scopes.values()), self.counted)
         for scope in self.scopes:
             scope.drawn = sorted(set(map(self.stand_in, scope.nodes)) - self.hidden)
-
-    def _shape_arithmetic(self, skeleton: onnx.ModelProto) -> set[int]:
-        """Nodes that compute whole numbers from shapes and constants alone."""
-        whole: set[str] = set()
-        static = {""}
-        for graph in graphs(skeleton.graph):
-            described = (*graph.value_info, *graph.output)
-            whole.update(value.name for value in described if value.type.tensor_type.elem_type in _WHOLE_NUMBERS)
-            static.update(tensor.name for tensor in graph.initializer)
-        whole -= {value.name for value in skeleton.graph.output}
-        found = set()
-        for at, node in enumerate(self.nodes):
-            if at not in self.bodies and (node.op_type in ("Shape", "Size") or static.issuperset(node.inputs)):
-                if whole.issuperset(filter(None, node.outputs)):
-                    found.add(at)
-                    static.update(node.outputs)
-                elif node.op_type == "Constant":
-                    static.update(node.outputs)
-        return found
 
     @property
     def fits(self) -> bool:

@@ -17,6 +17,8 @@ def _colour_by(name: str) -> None:
     """A colouring that lacks its measurement starts it."""
     bench, view = state.bench(), state.session().view
     view.colouring, view.keeps_colouring = name, bench.jobs.busy and name != "Blame"
+    if name == "Fusion" and not view.selection.ids:
+        view.panel = "Fusion"
     actions.measure_colouring()
 
 
@@ -80,7 +82,10 @@ def render(bench: Bench) -> None:
         if picker.open:
             with picker:
                 _pickers(bench)
-        about = "Draw the converted graph, with the Casts that it adds. Click one to see why it is there."
-        widgets.toggle("Casts", "converted", view.converted, view.setter("converted"), help=about)
+        label, added = "Casts", "the Casts that it adds"
+        if bench.plan.fuse:
+            label, added = "Fused graph", "its fused nodes and its Casts"
+        about = f"Draw the converted graph, with {added}. Click one to see why it is there."
+        widgets.toggle(label, "converted", view.converted, view.setter("converted"), help=about)
         about = "Also draw the integer arithmetic on shapes."
         widgets.toggle("Shapes", "shapes", view.shapes, _show_shapes, help=about)

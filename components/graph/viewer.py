@@ -12,7 +12,7 @@ from .. import actions, state, text
 from ..palette import Shade
 from ..work.bench import Bench
 from . import toolbar
-from .cache import drawing_of, graph_key, outline_of
+from .cache import drawing_of, fused_of, graph_key, outline_of
 from .colouring import ADDED, COLOURINGS, letters, scales_of
 from .outline import Excerpt, Outline
 from .selection import NodeSelection, matching
@@ -34,11 +34,11 @@ def _handle(event: dict[str, Any]) -> None:
 
     match event["kind"]:
         case "select":
-            actions.select(these(event["nodes"]), scroll=False)
-            view.focus = view.selection.ids[-1] if view.selection.ids else None
-        case "cast":
+            actions.select(these(fused_of(bench, view.converted).sources(event["nodes"])), scroll=False)
+            view.focus = outline.nodes[event["nodes"][-1]].id if event["nodes"] else None
+        case "added":
             actions.select(NodeSelection())
-            view.cast, view.panel = event["id"], "Node"
+            view.added, view.panel = event["id"], "Node"
         case "shade":
             colouring = COLOURINGS[view.colouring](bench)
             rest = len(colouring.legend) - 1
@@ -122,7 +122,7 @@ def render(bench: Bench) -> None:
         view.excerpt = None if outline.fits else Excerpt()
     model = drawing_of(bench, view.shapes, view.converted, view.excerpt)
     drawing_key, outline_key = hashlib.sha256(model).hexdigest(), f"{graph_key(bench)} {view.shapes}"
-    held = st.session_state.get(KEY) or {}
+    held, stand_in = st.session_state.get(KEY) or {}, fused_of(bench, view.converted).stand_in
     scopes, scales = None, scales_of(bench.plan) if colouring.of_plan else {}
     if held.get("outline") != outline_key:
         scopes = [{"label": scope.label, "parent": scope.parent, "own": scope.own} for scope in outline.scopes]
@@ -145,10 +145,10 @@ def render(bench: Bench) -> None:
         measurable=colouring.needs is not None and not bench.jobs.awaits(colouring.needs),
         shades=letters(colouring, bench.plan),
         scales={outline.index[key]: text.scale(scale) for key, scale in scales.items()},
-        selected=[outline.index[key] for key in view.selection.ids if key in outline.index],
+        selected=[stand_in(outline.index[key]) for key in view.selection.ids if key in outline.index],
         picked_scope=_picked_scope(outline, view.selection),
-        cast=view.cast,
-        reveal=[outline.index[view.reveal[0]], view.reveal[1]] if view.reveal else None,
+        picked_added=view.added,
+        reveal=[stand_in(outline.index[view.reveal[0]]), view.reveal[1]] if view.reveal else None,
         acknowledged=state.session().acknowledged,
         key=KEY,
         on_change=_receive,

@@ -45,6 +45,8 @@ def about_fix(bench: Bench) -> text.Html:
     first = "resolves the locked plan anew, then " * plan.replayed
     if edits.is_forced(plan):
         first = "takes back “Force every node low” and turns the repairs on. It then "
+    if (check := bench.runs.check()) and check.wrong_fusions:
+        first += "leaves out each fusion that is wrong, and if need be "
     words = f"{first}keeps in fp32 the fewest nodes that meet the bound{verified}. Undo reverts it."
     return quiet(tag("b", "Fix it "), words)
 

@@ -11,7 +11,7 @@ from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
 from ..work.files.access import access
-from ..work.wording import in_app, place_of
+from ..work.wording import fusing_gain, in_app, place_of
 from . import buttons, result
 
 AUTO_CONVERT_BYTES = 400e6  # A smaller model is converted as soon as it has passed its check.
@@ -74,7 +74,9 @@ def _model(bench: Bench) -> None:
     about = f"{text.size(len(data) if data else size)}, with {part} in {' or '.join(bench.plan.low_types)}."
     too_large = size > exports.DOWNLOAD_LIMIT and " Too large for a download: save it to a path, below."
     zipped = view.download and view.download.name.endswith(".zip") and " A zip, with its external data."
-    text.show(tag("h4", "Model"), quiet(about, too_large, zipped))
+    fused = bench.fusions if bench.plan.fuse else core.Fusions()
+    needs = bool(fused.made) and quiet(tag("b", f"It needs {fused.needs}"), f", for its fused ops: {fused.counts}.")
+    text.show(tag("h4", "Model"), quiet(about, too_large, zipped), needs)
     st.space("stretch")
     if view.download and data:
         label, kind = ("the model", "primary") if exports.has_passed(bench) else ("it anyway", "secondary")
@@ -105,6 +107,13 @@ def downloads(bench: Bench) -> None:
         comparison = bench.runs.check() or (bench.runs.judged(run) if run else None)
         page = core.render_report(plan, comparison, bench.work.label)
         _download("Download the report", page, f"{name}.report.html", "download_report", mime="text/html")
+
+
+def offer_fusing(bench: Bench) -> None:
+    if exports.has_passed(bench) and (found := bench.fusing_offer):
+        with widgets.row():
+            text.show(tag("h5", "Fuse it for onnxruntime"), quiet(fusing_gain(found)))
+            widgets.button("Fuse and check again", "export_fuse", actions.fuse, size="medium")
 
 
 def _save() -> None:
@@ -142,5 +151,7 @@ def node_lists(bench: Bench) -> None:
 
 
 def command(bench: Bench) -> None:
-    text.show(tag("h5", "Reproduce it from the command line"), quiet("With the downloaded plan in the working folder:"))
+    fused = bench.plan.fuse and ("The plan records each fusion, so the command needs no ", tag("code", "--fuse"), ". ")
+    about = quiet(*fused or (), "With the downloaded plan in the working folder:")
+    text.show(tag("h5", "Reproduce it from the command line"), about)
     st.code(exports.command(bench), "bash", wrap_lines=True)

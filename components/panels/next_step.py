@@ -4,13 +4,15 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import core
+
 from .. import actions, state, text, widgets
 from ..graph.selection import NodeSelection
 from ..text import tag
 from ..work import edits
 from ..work.bench import Bench
 from ..work.jobs import mixed, placing, searching
-from ..work.wording import place_of
+from ..work.wording import fusing_gain, place_of
 from .inputs import input_choice
 
 
@@ -19,6 +21,7 @@ class NextStep(NamedTuple):
     button: str = ""  # Empty where the control for it is on the page already.
     act: Callable[[], None] | None = None
     is_run: bool = False  # Then the strip's Run button is its control.
+    may_fuse: bool = False  # Fusing is offered beside it, if that would gain.
 
 
 def _to(page: str, words: str, button: str, there: str) -> NextStep:
@@ -72,6 +75,8 @@ def suggest(bench: Bench) -> NextStep:
     comparison = run and bench.runs.judged(run)
     if comparison and comparison.no_figure == "nothing compared":
         return _to("inputs", "these inputs give nothing to compare.", "Choose inputs", "choose other inputs.")
+    if comparison and comparison.wrong_fusions:
+        return NextStep("a fusion is wrong, so let Halfwise leave it out.", "Fix it", actions.fix)
     if comparison and comparison.failure and state.session().page == "tune":
         return NextStep("start the search, for the cheapest plan within the bound.")
     if comparison and comparison.failure:
@@ -86,13 +91,24 @@ def suggest(bench: Bench) -> NextStep:
         return NextStep(words, "Run there", actions.run_on_device)
     if comparison.passed is None:
         return NextStep("press Run, to measure all that has a bound.", is_run=True)
-    return _to("export", "this plan passes, so export it.", "Export", "download the model, and keep its locked plan.")
+    step = _to("export", "this plan passes, so export it.", "Export", "download the model, and keep its locked plan.")
+    return step._replace(may_fuse=not is_leaving)  # The Export page makes that offer itself.
+
+
+def _fusing(found: core.Fusions) -> text.Html:
+    gain = f"with {found.counts} as one node each"
+    if found.kernels is not None:
+        gain = f"an estimated {text.count(found.kernels, 'kernel')} in place of {found.unfused_kernels:,}"
+    return tag("div.dim", f"Or fuse it first: {gain}, for {found.needs}.", title=fusing_gain(found))
 
 
 def render(bench: Bench) -> None:
     step = suggest(bench)
     with widgets.row(horizontal_alignment="right", key="next_step"):
-        text.show(tag("b", "Next: "), step.words)
+        offer = bench.fusing_offer if step.may_fuse else None
+        text.show(tag("b", "Next: "), step.words, offer and _fusing(offer))
+        if offer:
+            widgets.button("Fuse", "next_fuse", actions.fuse, size="medium")
         if step.act:
             # A click that arrives late must not reach the step that has taken this one's place.
             key = f"next--{step.button.lower().replace(' ', '_')}"

@@ -16,6 +16,7 @@ from ..work.saved.records import SavedRun
 from ..work.wording import place_of
 from . import buttons
 from .settings import devices
+from .side import fusions
 
 AGREEMENTS_LISTED = 4
 _ON_THE_CPU = "The CPU widens fp16 back to fp32 to compute, so any difference comes from Casts, fusions and noise."
@@ -49,6 +50,9 @@ def _verdict(comparison: core.Comparison) -> tuple[object, ...]:
     """A tone, and then the words."""
     standing, (name, output) = comparison.standing, comparison.deciding or ("", None)
     sentence = comparison.headline.sentence
+    if wrong := comparison.wrong_fusions:
+        more = len(wrong) > 1 and f" {count(len(wrong) - 1, 'other fusion')} failed too."
+        return "bad", tag("b", "Fails. "), comparison.failure, more, tag("p", sentence)
     if standing == "no_verdict" or output is None:
         return "info", f"{sentence} Run again to measure all that has a bound."
     if standing == "fails":
@@ -156,7 +160,10 @@ def render(bench: Bench) -> None:
         return
     text.show(verdict(comparison), provenance(comparison))
     with st.container(horizontal=True, gap="xsmall"):
-        if comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
+        if wrong := next(iter(comparison.wrong_fusions), None):
+            buttons.fix(bench)
+            widgets.button("Show the fusion", "show_wrong", fusions.show, bench, wrong, size="medium")
+        elif comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
             widgets.button("Choose inputs", "to_inputs", actions.go, "inputs", primary=True, size="medium")
             if comparison.passed:
                 widgets.button("Export", "to_export", actions.go, "export", size="medium")

@@ -32,7 +32,8 @@ def _error_cell(bench: Bench) -> Html:
         stale = tag("span.dim", lead.figure), tag("span.chip.warn", "stale")
         return _cell(f"{label} · an earlier run", *stale, title=title, kind="error")
     title = f"{lead.sentence} Run {run.number}: {comparison.origin}."
-    figures = tag("span", lead.figure), tag("span.dim.aside", lead.bound), text.verdict_chip(comparison)
+    aside = "a fusion is wrong" if comparison.wrong_fusions else lead.bound
+    figures = tag("span", lead.figure), tag("span.dim.aside", aside), text.verdict_chip(comparison)
     return _cell(f"{label} · {text.origin(comparison)}", *figures, title=title, kind="error")
 
 
@@ -56,7 +57,7 @@ def _figures(bench: Bench) -> Html:
     summary, plan = bench.summary, bench.plan
     inputs = "Inputs missing" if bench.document.lacks_inputs else f"{bench.inputs.provenance.capitalize()} inputs"
     inputs += f" · for {internal.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
-    inputs += " · locked plan" * plan.replayed
+    inputs += " · fused" * bool(plan.fuse and bench.fusions.made) + " · locked plan" * plan.replayed
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
         f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."

@@ -20,6 +20,8 @@ _TITLES = {
     "skip_repairs": "repairs that are off",
     "freeze": "frozen weights",
     "longest_sum": "longest sum",
+    "fuse": "fusing",
+    "skip_fusions": "fusions that are left out",
 }
 
 
@@ -115,7 +117,12 @@ def changed_options(before: core.Plan, after: core.Plan, ignoring: Collection[st
 
 def chosen_by_search(searched: core.Plan, given: core.Plan) -> list[str]:
     """The options that a search which started from `given` may have changed by itself."""
-    return ["longest_sum"] * (searched.options.longest_sum < given.options.longest_sum)
+    found, before = searched.options, given.options
+    chosen = {
+        "longest_sum": found.longest_sum < before.longest_sum,
+        "skip_fusions": set(found.skip_fusions) > set(before.skip_fusions),
+    }
+    return [name for name, is_chosen in chosen.items() if is_chosen]
 
 
 def _words(value: object) -> str:

@@ -55,7 +55,7 @@ def _without_description(bench: Bench, work: SavedWork) -> Outcome:
     """With no description of the earlier graph, ids cannot be matched. So only `op:` overrides and `*` are kept."""
     ops = {f"op:{node.op_type}" for node in bench.plan.graph_nodes}
     kept = tuple(override for override in work.choice.options.overrides if override.selector in {"*", *ops})
-    bench.editor.edit(**dict(work.choice.options) | {"overrides": kept})
+    bench.editor.edit(**dict(work.choice.options) | {"overrides": kept, "skip_fusions": ()})
     lost = [override.selector for override in work.choice.options.overrides if override not in kept]
     words = "The file has changed. Your settings and overrides were carried over"
     words += f", but for {len(lost):,} whose ids may name other nodes now: {', '.join(lost[:5])}" * bool(lost)

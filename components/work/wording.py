@@ -14,6 +14,7 @@ _CONTROLS = {
     "io": "low I/O",
     "weights": "low weights (in Settings)",
     "freeze": "'Freeze weights' (in Settings)",
+    "fuse": "'Fuse'",
     "never": "Never",
     "max-error": "{value} (in Settings)",
     "dtype": "the low type in Settings",
@@ -47,6 +48,12 @@ def place_of(comparison: core.Comparison) -> str:
     if comparison.emulated:
         return "on the CPU" if comparison.target == "cpu" else "by emulation"
     return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
+
+
+def fusing_gain(found: core.Fusions) -> str:
+    """What fusing would save, and what the file would then need."""
+    saving = f" gives an estimated {found.saving}" if found.saving else " leaves fewer nodes to run"
+    return f"Fusing {found.counts}{saving}. The file then needs {found.needs}."
 
 
 def _control(option: core.Option) -> str:

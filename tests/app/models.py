@@ -16,9 +16,11 @@ HOSTILE = (
 )
 
 
-def _save(path: Path, nodes: list[onnx.NodeProto], source: str, outputs: list[str]) -> Path:
+def _save(
+    path: Path, nodes: list[onnx.NodeProto], source: str, outputs: list[str], axes: tuple[str, ...] = ("batch",)
+) -> Path:
     weight = np.random.default_rng(0).normal(size=(WIDTH, WIDTH)).astype(np.float32) / WIDTH
-    ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", WIDTH]) for name in (source, *outputs)]
+    ports = [helper.make_tensor_value_info(name, TensorProto.FLOAT, [*axes, WIDTH]) for name in (source, *outputs)]
     graph = helper.make_graph(nodes, "graph", ports[:1], ports[1:], [numpy_helper.from_array(weight, "w")])
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
@@ -42,6 +44,27 @@ def layered(path: Path, layers: int, *, named: bool = True) -> Path:
             nodes.append(helper.make_node(name.rpartition("/")[2], inputs, [output], label))
         value = total
     return _save(path, nodes, "x", [value])
+
+
+def unsafe_to_fuse(path: Path) -> Path:
+    """Two norms of sums. The second's sum cancels huge terms, so the fused kernel's other order changes it."""
+    constants = {"huge": np.full(WIDTH, 1e6), "bias": np.linspace(-0.03, 0.03, WIDTH), "gain": np.ones(WIDTH)}
+    nodes = [
+        helper.make_node("Constant", [], [name], name, value=numpy_helper.from_array(values.astype(np.float32)))
+        for name, values in constants.items()
+    ]
+    nodes += [
+        helper.make_node("MatMul", ["x", "w"], ["p"], "dense"),
+        helper.make_node("Add", ["p", "x"], ["s"], "near/Add"),
+        helper.make_node("LayerNormalization", ["s", "gain"], ["n"], "near/Norm"),
+        helper.make_node("Sub", ["x", "huge"], ["below"], "far/Sub"),
+        helper.make_node("Max", ["x", "huge"], ["above"], "far/Max"),
+        helper.make_node("Add", ["above", "bias"], ["biased"], "far/Bias"),
+        helper.make_node("Add", ["biased", "below"], ["t"], "far/Add"),
+        helper.make_node("LayerNormalization", ["t", "gain"], ["f"], "far/Norm"),
+        helper.make_node("Mul", ["n", "f"], ["y"], "Mul"),
+    ]
+    return _save(path, nodes, "x", ["y"], ("batch", "tokens"))
 
 
 def hostile(path: Path) -> Path:

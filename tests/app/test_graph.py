@@ -6,6 +6,7 @@ import pytest
 import core
 from components.graph import colouring, selection
 from components.graph.drawing import drawing
+from components.graph.fused import FusedGraph
 from components.graph.outline import Excerpt, Outline, graphs
 from components.graph.scopes import MAX_CHILDREN, PART
 from components.work import edits
@@ -21,7 +22,9 @@ def outlined(path, shapes=False):
 
 
 def drawn(plan, outline, excerpt=None, converted=False):
-    return onnx.ModelProto.FromString(drawing(core.skeleton(plan, converted), outline, outline.shown(excerpt))).graph
+    skeleton = core.skeleton(plan, converted)
+    fused = FusedGraph(outline, skeleton, core.find_fusions(plan).made if converted and plan.fuse else ())
+    return onnx.ModelProto.FromString(drawing(skeleton, outline, outline.shown(excerpt), fused)).graph
 
 
 @pytest.mark.parametrize(("shapes", "expected"), [(False, 0), (True, 4)])

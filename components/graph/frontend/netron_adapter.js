@@ -3,6 +3,8 @@
 // Netron imports these one after another as it opens a model; asking for them at once is quicker.
 const LATER = ['onnx', 'onnx-proto', 'protobuf', 'flatbuffers', 'json', 'text', 'zip'];
 
+const LANDMARKS = 40; // More than the nodes of one fusion.
+
 const tagOf = (node) => node?.metadata?.find?.((entry) => entry.name === 'node_index')?.value;
 
 // The workbench has one light theme, whatever the system prefers.
@@ -141,21 +143,23 @@ export async function startNetron(root, onBuild, onSlowLayout) {
       if (Math.abs(x) > canvas.clientWidth * 0.4 || Math.abs(y) > canvas.clientHeight * 0.4) moveTo(element, { x: 0, y: 0 });
     },
 
-    // The zoom, and the source node nearest the centre: enough to find the same place in another drawing.
+    // The zoom, and the source nodes nearest the centre: enough to find the same place in another drawing, even in
+    // one that has fused most of them away.
     place() {
       if (!view.target) return null;
-      let best = null;
-      for (const element of document.querySelectorAll('[data-node]:not(.added)')) {
-        const { x, y } = offset(element);
-        if (!best || Math.hypot(x, y) < Math.hypot(best.x, best.y)) best = { tag: element.dataset.node, x, y };
-      }
-      return best && { ...best, zoom: view.target.zoom };
+      const landmarks = [...document.querySelectorAll('[data-node]:not(.added)')]
+        .map((element) => ({ tag: element.dataset.node, ...offset(element) }))
+        .sort((one, other) => Math.hypot(one.x, one.y) - Math.hypot(other.x, other.y))
+        .slice(0, LANDMARKS);
+      return landmarks.length ? { landmarks, zoom: view.target.zoom } : null;
     },
 
-    async restore(place) {
-      const element = await enter(place.tag);
-      if (view.target) view.target.zoom = place.zoom;
-      if (element) moveTo(element, place);
+    async restore({ landmarks = [], zoom }) {
+      const landmark = landmarks.find(({ tag }) => view.model && pathTo(view.model.modules[0], tag));
+      const element = landmark && await enter(landmark.tag);
+      if (view.target) view.target.zoom = zoom;
+      // The nearest keeps its position. Another may have been out of sight, so it goes to the centre.
+      if (element) moveTo(element, landmark === landmarks[0] ? landmark : { x: 0, y: 0 });
     },
 
     // The tagged node under an event, unless the event belongs to one of Netron's own buttons.

@@ -3,13 +3,13 @@ import { isOverridden, mountChrome, shadeOf } from './chrome.js';
 import { startNetron } from './netron_adapter.js';
 
 const CLICK_SLOP = 4; // Pixels. Netron takes any movement at all for a drag.
-const ADDED_CAST = -1; // drawing.py's tag. Other added nodes have -2.
+const EXPLAINED = -1; // drawing.py's tag for an added node that the inspector explains. Other added nodes have -2.
 const KEYS = { a: 'always', f: 'follow', n: 'never', u: null };
 const status = document.documentElement.dataset;
 
 let netron, chrome, args, drawing, outline, revealed, failed;
 let selected = new Set();
-let cast = null; // The id of the added Cast that the inspector shows.
+let pickedAdded = null; // The id of the added node that the inspector shows.
 
 // Streamlit keeps only a component's latest value, so events stay in it until the page acknowledges them.
 const frame = Math.random().toString(36).slice(2);
@@ -50,7 +50,7 @@ function paint(element) {
   }
   if (element.dataset.shade !== shade.label) element.dataset.shade = shade.label;
   element.classList.toggle('added', added);
-  element.classList.toggle('picked', added ? element.dataset.id === cast : selected.has(node));
+  element.classList.toggle('picked', added ? element.dataset.id === pickedAdded : selected.has(node));
   paintScale(element, args.scales[node]);
   const overridden = !added && isOverridden(args.shades, node);
   if (overridden === element.classList.contains('overridden')) return;
@@ -64,15 +64,15 @@ function paint(element) {
 const paintAll = () => document.querySelectorAll('[data-node]').forEach(paint);
 
 function select(nodes) {
-  [selected, cast] = [new Set(nodes), null];
+  [selected, pickedAdded] = [new Set(nodes), null];
   paintAll();
   send('select', { nodes: [...selected] });
 }
 
-function selectCast(id) {
-  [selected, cast] = [new Set(), id];
+function selectAdded(id) {
+  [selected, pickedAdded] = [new Set(), id];
   paintAll();
-  send('cast', { id });
+  send('added', { id });
 }
 
 // The place survives a redraw, a visit to another page and a reload.
@@ -117,7 +117,7 @@ async function update() {
     chrome.setScopes(args.scopes);
   }
   if (args.acknowledged[0] === frame) events = events.filter(({ number }) => number > args.acknowledged[1]);
-  if (!events.length) [selected, cast] = [new Set(args.selected), args.cast];
+  if (!events.length) [selected, pickedAdded] = [new Set(args.selected), args.picked_added];
   chrome.update(args);
   if (drawing !== args.drawing) await redraw();
   if (drawing !== args.drawing) return; // A newer drawing is next in the queue.
@@ -158,10 +158,10 @@ listen('pointerdown', (event) => {
 listen('pointerup', (event) => {
   if (!press || Math.hypot(event.clientX - press.x, event.clientY - press.y) > CLICK_SLOP) return;
   const extend = event.shiftKey || event.ctrlKey || event.metaKey;
-  if (press.background && !extend && (selected.size || cast)) select([]);
+  if (press.background && !extend && (selected.size || pickedAdded)) select([]);
   if (!press.node) return;
   const node = Number(press.node.dataset.node);
-  if (node === ADDED_CAST) return selectCast(press.node.dataset.id);
+  if (node === EXPLAINED) return selectAdded(press.node.dataset.id);
   if (node < 0) return netron.showProperties(press.node);
   const nodes = new Set(extend ? selected : []);
   if (!nodes.delete(node)) nodes.add(node);
@@ -189,7 +189,7 @@ listen('keydown', (event) => {
   else if (command || event.repeat) return;
   else if (key in KEYS) send('colour', { colour: KEYS[key] });
   else if (key === 'l') send('twins');
-  else if (key === 'escape' && (selected.size || cast)) return select([]);
+  else if (key === 'escape' && (selected.size || pickedAdded)) return select([]);
   else return;
   event.preventDefault();
 });

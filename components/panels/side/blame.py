@@ -89,6 +89,11 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
         text.show(result.overruled(bench, standing, comparison))
         if buttons.can_fix(bench.runs.judged(standing)):
             buttons.offer_fix(bench)
+    elif (check := bench.runs.check()) and check.wrong_fusions:
+        text.show(
+            text.note("bad", f"{check.failure} This ranking is of the low type's errors, so it cannot show that.")
+        )
+        buttons.offer_fix(bench)
     elif not blame.nodes:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:

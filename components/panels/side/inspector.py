@@ -1,4 +1,4 @@
-"""The selected node or Cast: its colour, precision, reason and values. With no selection, the plan as a whole."""
+"""The selected or added node: its colour, precision, reason and values. With no selection, the plan as a whole."""
 
 import math
 from collections import Counter
@@ -12,8 +12,9 @@ import core
 from core import internal
 
 from ... import actions, palette, state, text, widgets
-from ...graph.cache import outline_of
+from ...graph.cache import fused_of, outline_of
 from ...graph.colouring import ADDED, ceilings_of
+from ...graph.fused import Helper
 from ...graph.scopes import selector_of
 from ...text import Html, count, quiet, tag
 from ...work import edits
@@ -22,6 +23,7 @@ from ...work.jobs import measuring
 from ...work.wording import in_app
 from .. import buttons
 from ..settings import devices
+from . import fusions
 
 VALUES_LISTED, REPAIRS_LISTED = 12, 3
 
@@ -117,6 +119,11 @@ def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -
     )
 
 
+def _fusion_at(bench: Bench, node: core.Node) -> core.FusionInfo | None:
+    """What an unfused plan would give takes a while to find, so that is told only under the colouring that shows it."""
+    return bench.fusions.at(node.id) if bench.plan.fuse or state.session().view.colouring == "Fusion" else None
+
+
 def _other_type(plan: core.Plan, node: core.Node) -> None:
     if node.id in plan.nodes and plan.computes_low:
         other: Literal["fp16", "bf16"] = "bf16" if plan.dtype == "fp16" else "fp16"
@@ -181,7 +188,13 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     if len(ids) > 1:
         _stepper(bench, ids, focus)
     region, notes = core.explain_region(bench.plan, node.id), (_safety(bench, node), _local_error(bench, node))
-    text.show(_decision(bench, node), _context(bench.plan, node, region), *notes)
+    fusion = _fusion_at(bench, node)
+    if fusion and bench.plan.fuse:  # The runtime's own fusion of these nodes no longer applies.
+        region = None
+    in_fusion = fusion and tag("div.context", fusions.describe(bench.plan, fusion))
+    is_overridden_miss = fusion and not fusion.op and not bench.plan.overridden().keys().isdisjoint(fusion.nodes)
+    cost = bool(is_overridden_miss and bench.plan.fuse) and fusions.broken(bench.plan)
+    text.show(_decision(bench, node), in_fusion, cost, _context(bench.plan, node, region), *notes)
     _repairs(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
     with st.container(horizontal=True, gap="xsmall"):
         widgets.button("Same node in every layer", "twins", actions.select_twins, shortcut="L", size="small")
@@ -190,6 +203,8 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
             selector, about = selector_of(scope), text.escaped(scope)
             widgets.button("Whole scope", "same_scope", actions.select_matching, selector, help=about, size="small")
         _other_type(bench.plan, node)
+        if fusion:
+            buttons.show_nodes("Whole fusion", "fusion", fusion.nodes)
         if region:
             buttons.show_nodes("Whole region", "region", region.nodes)
         if body := outline.bodies.get(outline.index[focus]):
@@ -214,6 +229,18 @@ def _cast(bench: Bench, cast: core.CastInfo) -> None:
             widgets.button("Remove this Cast", "remove_cast", remove, size="small")
         if ids := tuple(filter(None, (cast.writer, *cast.readers))):
             buttons.show_nodes("Select its nodes", "cast_nodes", ids)
+
+
+def _helper(bench: Bench, name: str, helper: Helper) -> None:
+    fusion = next((one for one in bench.fusions.made if one.node == helper.added_for), None)
+    reason = f"It does the shape arithmetic of '{helper.added_for}', without the values that fusing removes."
+    if fusion:
+        reason = f"Fusing adds it for the {fusion.op} at '{fusion.node}', and others may share it."
+    heading = tag("div.heading", tag("h4", helper.op_type), text.chip("added", ADDED.fill))
+    about = quiet("It is not in the plan, so it takes no override.")
+    text.show(tag("div.inspector", heading, tag("code.id", name), tag("p.reason", reason), about))
+    label, ids = ("Select the fusion", fusion.nodes) if fusion else ("Select that node", (helper.added_for,))
+    buttons.show_nodes(label, "helper_nodes", ids)
 
 
 def _offer_freezing(plan: core.Plan) -> None:
@@ -265,7 +292,9 @@ def render(bench: Bench) -> None:
     view = state.session().view
     if ids := view.selection.ids:
         _node(bench, ids, view.focus if view.focus and view.focus in ids else ids[0])
-    elif view.cast and (added := core.explain_cast(bench.plan, view.cast)):
-        _cast(bench, added)
+    elif view.added and (helper := fused_of(bench, converted=True).helpers.get(view.added)):
+        _helper(bench, view.added, helper)
+    elif view.added and (cast := core.explain_cast(bench.plan, view.added)):
+        _cast(bench, cast)
     else:
         _overview(bench)

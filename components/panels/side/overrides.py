@@ -16,6 +16,7 @@ from ...text import count, quiet, tag
 from ...work import edits
 from ...work.bench import Bench
 from ...work.wording import in_app
+from . import fusions
 
 CHOICES = {name: name for name in (*internal.COLOURS, "fp16", "bf16")}  # A type means `always`, in that type.
 
@@ -121,6 +122,8 @@ def render(bench: Bench) -> None:
         is_cpu = not plan.computes_low
         widgets.button("Force every node low", "force_low", _force_low, help=about, disabled=is_cpu, size="small")
         widgets.button("Remove all", "remove_all", actions.remove_overrides, disabled=not plan.overrides, size="small")
+    if plan.fuse and plan.warning("fusion_broken"):
+        text.show(fusions.broken(plan))
     for at, override, rows in paged(plan.overrides, "override_page"):
         with rows:
             _row(plan, at, override)

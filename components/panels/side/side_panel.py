@@ -11,13 +11,14 @@ from ... import actions, state, text, widgets
 from ...text import tag
 from ...work.bench import Bench
 from .. import result
-from . import blame, inspector, mixed_file, overrides, transfer
+from . import blame, fusions, inspector, mixed_file, overrides, transfer
 
 PANELS = {
     "Node": inspector.render,
     "Result": result.render,
     "Blame": blame.render,
     "Overrides": overrides.render,
+    "Fusion": fusions.render,
     "Transfer": transfer.render,
     "File": mixed_file.render,
 }

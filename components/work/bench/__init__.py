@@ -45,6 +45,15 @@ class Bench:
     def summary(self) -> core.Summary:
         return self.document.summary()
 
+    @property
+    def fusions(self) -> core.Fusions:
+        return self.document.fusions()
+
+    @property
+    def fusing_offer(self) -> core.Fusions | None:
+        """What fusing would give, if the plan is not fused and would gain by it."""
+        return self.fusions if not self.plan.fuse and self.fusions.saves else None
+
     def refresh(self) -> None:
         """Read what another server has saved meanwhile."""
         self.document.refresh()

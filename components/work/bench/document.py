@@ -24,6 +24,7 @@ class Document:
         self.lock, self._summarising = threading.RLock(), threading.Lock()
         self.planner = Planner(self.store)
         self.summarised: tuple[core.Plan, core.Summary] | None = None
+        self._fusions: tuple[core.Plan, core.Fusions] | None = None
         self._origin: core.Plan | None = None  # The plan in origin.json.
         self._stamp = self.store.stamp(WORK)
         self._resolve(self.store.read(WORK, SavedWork) or default)
@@ -35,6 +36,14 @@ class Document:
             if self.summarised is None or self.summarised[0] is not plan:
                 self.summarised = plan, core.summarise(plan)
             return self.summarised[1]
+
+    def fusions(self) -> core.Fusions:
+        """Likewise. For a plan without `fuse`, they are what it would give."""
+        with self._summarising:
+            plan = self.plan
+            if self._fusions is None or self._fusions[0] is not plan:
+                self._fusions = plan, core.find_fusions(plan)
+            return self._fusions[1]
 
     @property
     def lacks_inputs(self) -> bool:

@@ -78,12 +78,14 @@ class RunLog:
     def judged(self, run: SavedRun) -> core.Comparison:
         """The run's result under the current bounds.
 
-        A check always emulates the built-in inputs, so a run that left them out takes them from any check of its plan.
+        A check always emulates the built-in inputs and verifies the fusions, so a run that left those out takes them
+        from any check of its plan.
         """
         found = run.comparison
         others = [] if found.is_check else self._ranked(run.digest, run.inputs, None)
         if whole := next((other.comparison for other in others if other.comparison.is_check), None):
-            found = found.model_copy(update={"is_check": True, "on_built_in": whole.on_built_in})
+            checked = {"is_check": True, "on_built_in": whole.on_built_in, "wrong_fusions": whole.wrong_fusions}
+            found = found.model_copy(update=checked)
         return found.judged(self._document.work.bounds)
 
     def plan_of(self, run: SavedRun) -> core.Plan:

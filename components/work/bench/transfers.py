@@ -26,7 +26,8 @@ class TransferOffer:
         found = core.transfer_plan(self.model, saved.plan.encode(), overrides=saved.overrides)
         if saved.options is None:
             return found
-        return replace(found, plan=found.plan.edit(**dict(saved.options.changed(overrides=found.plan.overrides))))
+        options = saved.options.changed(overrides=found.plan.overrides, skip_fusions=found.plan.options.skip_fusions)
+        return replace(found, plan=found.plan.edit(**dict(options)))
 
 
 class Transfers:
