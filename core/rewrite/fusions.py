@@ -45,7 +45,7 @@ class Fusions(Record):
 
     @property
     def counts(self) -> str:
-        """For people: "attention ×6, LayerNorm ×13, GELU ×6"."""
+        """For people: how many of each kind are made."""
         counts = Counter(one.kind for one in sorted(self.made, key=lambda one: one.kind != "attention"))
         return ", ".join(f"{kind} ×{count:,}" for kind, count in counts.items())
 

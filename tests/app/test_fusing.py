@@ -85,7 +85,7 @@ def test_the_export_is_unfused_until_the_offer_is_taken(app, overflowing, tmp_pa
     assert (ops()["Softmax"], ops()["Attention"]) == (3, 0)
     words = app.click("export_fuse").finish().words
     assert (ops()["Softmax"], ops()["Attention"]) == (0, 3)
-    assert "It needs onnxruntime 1.23 or later, for its fused ops: 3 attention, " in words
+    assert "It needs onnxruntime 1.23 or later, for its fused ops: attention ×3, " in words
     digest = app.bench.plan.digest
     restart()
     assert opening.open_path(overflowing / "model.onnx").plan.digest == digest
@@ -200,6 +200,6 @@ def test_a_new_model_at_the_same_path_tries_every_fusion_again(layered):
 def test_the_report_says_what_was_fused_and_what_was_not(fused):
     plan = fused.plan.edit(skip_fusions=((ATTENTION, "it <b>failed</b>"),))
     words = Page(core.render_report(plan)).words
-    assert "Fused: 2 attention" in words and "The file needs onnxruntime 1.23 or later." in words
+    assert "Fused: attention ×2" in words and "The file needs onnxruntime 1.23 or later." in words
     assert f"Not fused: 1 attention {ATTENTION}It is not fused: it <b>failed</b>." in words
     assert "needs onnxruntime" not in Page(core.render_report(plan.edit(fuse=False))).words

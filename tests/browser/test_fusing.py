@@ -23,7 +23,7 @@ def test_fuse_look_inside_unfuse_one_and_download(tab, tmp_path):
     tab.idle()
 
     tab.key("colouring").get_by_text("Fusion").click()
-    expect(tab.side).to_contain_text("Fused: 3 attention")
+    expect(tab.side).to_contain_text("Fused: attention ×3")
     expect(tab.node(ATTENTION)).to_have_attribute("data-shade", "attention")
     tab.key("fused_kind_0").locator("summary").click()
     tab.click("fused_0_1")

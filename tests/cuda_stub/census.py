@@ -1,7 +1,7 @@
 """What onnxruntime's CUDA provider makes of a model, with no GPU. See build.sh.
 
     python -m tests.cuda_stub.census MODEL.onnx ...             does it load, and which nodes are left after fusion
-    python -m tests.cuda_stub.census --tokens 8x128 MODEL.onnx  also one pass on tokens of ones: kernels, launches, bytes
+    python -m tests.cuda_stub.census --tokens 8x128 MODEL.onnx  also one pass on ones: kernels, launches, bytes
 
 With no model, it answers one `[path, tokens]` in JSON for each line of standard input. There, `tokens` may be an .npz.
 Prints one JSON object a model. These are counts, never a latency. A kernel is a node that runs on the GPU; a fused

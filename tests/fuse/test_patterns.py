@@ -20,7 +20,8 @@ WEIGHTS |= {"slopes": normal(1, 2, 1, 1)}
 
 def attention(build, middle, *, keys="x", ports="", outputs="", opset=17, **weights):
     """`middle` makes `p` from the scores `s`. `keep` is the boolean mask, as [B, 1, 1, T]."""
-    text = f"""g (float[B,S,16] x, int64[B,{"T" if keys == "memory" else "S"}] mask {ports}) => (float[B,S,16] y {outputs}) {{
+    length = "T" if keys == "memory" else "S"
+    text = f"""g (float[B,S,16] x, int64[B,{length}] mask {ports}) => (float[B,S,16] y {outputs}) {{
         q0 = MatMul(x, wq) q1 = Reshape(q0, split) q = Transpose <perm = [0,2,1,3]> (q1)
         k0 = MatMul({keys}, wk) k1 = Reshape(k0, split) k = Transpose <perm = [0,2,3,1]> (k1)
         v0 = MatMul({keys}, wv) v1 = Reshape(v0, split) v = Transpose <perm = [0,2,1,3]> (v1)

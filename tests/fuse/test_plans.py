@@ -148,11 +148,7 @@ def test_a_search_keeps_the_attentions_fused():
 def test_for_a_cpu_packed_weights_are_stored_low(tmp_path):
     model = tiny("llama_optimum")
     export = core.convert(model, tmp_path / "o.onnx", fuse=True, target="cpu")
-    packed = [
-        one
-        for one in onnx.load(export.path).graph.initializer
-        if list(one.dims) == [32, 64] and "q_proj" in one.name or "/weight" in one.name
-    ]
+    packed = [one for one in onnx.load(export.path).graph.initializer if one.name.endswith("/weight")]
     assert len(packed) == 2 and {one.data_type for one in packed} == {FLOAT16} and ops(export.path)["Attention"] == 2
     assert 1e-5 < error_of_file(model, export.path, samples(model)) < 2e-3
 
@@ -184,7 +180,7 @@ def test_runtimes_that_would_miscompute_it_refuse_the_file(name, options, ir_ver
 def test_the_command_offers_it_and_then_says_what_it_did(cli):
     plain, fused = (cli("convert", FOLDER / "bert.onnx", "-o", "o.onnx", *flags) for flags in ((), ["--fuse"]))
     estimate = cli("convert", FOLDER / "bert.onnx", "-o", "o.onnx", "--fuse", "--json").json["estimate"]
-    offer = f"--fuse would fuse attention ×2, LayerNorm ×5, GELU ×2, for an estimated {estimate['kernels']} kernels in place"
+    offer = f"--fuse would fuse attention ×2, LayerNorm ×5, GELU ×2, for an estimated {estimate['kernels']} kernels"
     assert offer in plain.out and "The file then needs onnxruntime 1.23 or later." in plain.out
     assert "Fused: attention ×2, LayerNorm ×5, GELU ×2" in fused.out and "--fuse" not in fused.out
     missed = cli("convert", FOLDER / "bert.onnx", "-o", "o.onnx", "--fuse", "--target", "webgpu").out

@@ -14,8 +14,8 @@ class Lengths:
     def __init__(self, source: Source, hidden: Collection[str]) -> None:
         """`hidden` are the values that may be gone."""
         self._graph = source.graph
-        # In each graph, the first such axis at a layer with weights, and the first at any. The former is the safer: a caller
-        # may give positions or a mask a batch of 1, whatever they are declared to have.
+        # In each graph, the first such axis at a layer with weights, and the first elsewhere. The former is safer: a
+        # caller may give positions or a mask a batch of 1, whatever they are declared to have.
         self._homes: dict[tuple[Size, Body], dict[bool, Home]] = defaultdict(dict)
         for node in (node for node in source.view.nodes if node.reads == node.inputs):
             for name in (name for name in source.view.inputs(node) + node.outputs if name not in hidden):
