@@ -13,7 +13,7 @@ import numpy as np
 from ..data.fit import Sample, is_float
 from ..data.inputs import Inputs, digest_of
 from ..emulate.candidate import Candidate, Outputs
-from ..emulate.reference import ArrayStore, cached_reference
+from ..emulate.reference import cached_reference
 from ..errors import DeviceError
 from ..inputs.built_in.awkward import awkward_samples
 from ..inputs.built_in.choose import built_in_inputs
@@ -76,31 +76,28 @@ def _culprits(plan: Plan, trial: "_Trial", whole: Fused, progress: Progress) -> 
 
 class _Trial:
     def __init__(self, model: Model, inputs: Inputs, numbers: Collection[int]) -> None:
-        self._model, self._store = model, ArrayStore()
-        reference = cached_reference(model, inputs.digest, None)
+        self._model, self._reference = model, cached_reference(model, inputs.digest, None)
         with Candidate.of_model(model).running() as emulation:
 
             def run(sample: Sample) -> Outputs:
                 return next(emulation.over([(sample, digest_of(sample))])).values
 
-            def cases() -> Iterator[tuple[str, Sample, Outputs]]:
-                yield from awkward_samples(model, inputs[inputs.first], run)
-                for at in numbers:
-                    yield inputs.origins[at].name, inputs[at], reference[at] if at in reference else run(inputs[at])
+            awkward = list(awkward_samples(model, inputs[inputs.first], run))
+            self._reference.add((at, run(inputs[at])) for at in numbers if at not in self._reference)
+        self._awkward, self._inputs, self._numbers = awkward, inputs, numbers
 
-            keep = self._store.keep
-            self._cases = [
-                (name, sample, {key: keep(one) for key, one in outputs.items()}) for name, sample, outputs in cases()
-            ]
+    def _cases(self) -> Iterator[tuple[str, Sample, Outputs]]:
+        yield from self._awkward
+        yield from ((self._inputs.origins[at].name, self._inputs[at], self._reference[at]) for at in self._numbers)
 
     def fault(self, fused: Fused) -> str | None:
         """How the fused graph differs from the source, as a clause."""
         name = "loading"
         try:
             with Candidate(lambda _: walk.copy_of(fused.proto), self._model).running() as emulation:
-                for name, sample, expected in self._cases:
+                for name, sample, expected in self._cases():
                     found = next(emulation.over([(sample, digest_of(sample))])).values
-                    error = _error({key: self._store.fetch(one) for key, one in expected.items()}, found)
+                    error = _error(expected, found)
                     if error > TOLERANCE:
                         size = f"by {format_error(error)}" if error < math.inf else "in shape or by NaN"
                         return f"in fp32 it differed from the source {size}, on {name[:60]}"
@@ -118,8 +115,11 @@ def _error(expected: Mapping[str, Any], found: Mapping[str, Any]) -> float:
     for name in [name for name, one in arrays.items() if is_float(one.dtype)] or arrays:
         if arrays[name].shape != found[name].shape:
             return math.inf
-        finite = np.isfinite(arrays[name])
-        theirs, ours = (np.where(finite, one, 0).astype(np.float64).ravel() for one in (arrays[name], found[name]))
-        error = float(np.linalg.norm(ours - theirs) / (np.linalg.norm(theirs) or 1))
+        theirs, ours = (one.astype(np.result_type(one, np.float32), copy=False) for one in (arrays[name], found[name]))
+        if not (finite := np.isfinite(theirs)).all():
+            theirs, ours = theirs[finite], ours[finite]
+        with np.errstate(over="ignore", invalid="ignore"):
+            peak = max(-theirs.min(initial=0), theirs.max(initial=0)) or 1  # So that the squares do not overflow.
+            error = float(np.linalg.norm((ours - theirs) / peak) / (np.linalg.norm(theirs / peak) or 1))
         worst = max(worst, math.inf if math.isnan(error) else error)
     return worst

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from .elements import narrow, numpy_type
+from .elements import narrow, narrow_weights, numpy_type
 
 Blocks = Iterator[np.ndarray]  # Consecutive elements, flat. A block is valid only until the next is read.
 ReadStored = Callable[[int], Blocks]  # Gives the bytes of the weight with that number.
@@ -102,7 +102,7 @@ class Cast(_Unary):
         return self.to
 
     def blocks(self, read: ReadStored) -> Blocks:
-        return (narrow(block, self.to) for block in self.of.blocks(read))
+        return (narrow_weights(block, self.to) for block in self.of.blocks(read))
 
 
 @dataclass(frozen=True)
