@@ -9,7 +9,7 @@ from ..model.facts import Facts
 from ..model.graph import Graph
 from ..model.shapes import typical_sizes
 from ..model.types import FP32
-from ..passes.fuse import Fused, fuse
+from ..passes.fuse import Candidates, Fused, fuse
 from ..passes.fuse.writer import Setting
 from ..passes.repair import Repair
 from ..regions import find_regions
@@ -52,6 +52,12 @@ def fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]
     return rules.derived(_cache)(assignment.wiring, types, weight_types, repairs)
 
 
+def has_candidates(rules: Rules, assignment: Assignment) -> bool:
+    """Whether `fused_plan` has anything to tell. It takes a third of the time."""
+    candidates = rules.with_repairs(rules.repairs_for(assignment.low_nodes)).graph.derived(Candidates)
+    return bool(candidates.fusions or candidates.misses)
+
+
 def _cache(rules: Rules) -> Callable[..., FusedPlan]:
     @functools.lru_cache(4)
     def cached(wiring: Wiring, types: frozenset, weight_types: frozenset, repairs: tuple[Repair, ...]) -> FusedPlan:
@@ -82,7 +88,14 @@ def fused_in_fp32(rules: Rules, without: Collection[str]) -> Fused:
 def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]) -> FusedPlan:
     repaired = rules.with_repairs(repairs)
     facts = rules.facts if repaired is rules.repaired else repaired.facts_from(rules.source_facts)
-    fused = _fuse(rules, before := assignment.on(repaired.graph), facts, repairs, rules.kept_apart)
+    before, kept_apart = assignment.on(repaired.graph), rules.kept_apart
+    locked = rules.fusing.locked if rules.fusing else None
+    while True:  # A locked plan lacks the ranges that kept some nodes apart, and may be from a release that fused less.
+        fused = _fuse(rules, before, facts, repairs, kept_apart)
+        taken = set(repaired.graph.ids_of(index for made in fused.made for index in made.nodes))
+        if locked is None or not (more := taken - locked - kept_apart.keys()):
+            break
+        kept_apart = kept_apart | dict.fromkeys(more, "the locked plan does not fuse it")
     return FusedPlan(before, _carried_over(before, fused), fused, rules)
 
 

@@ -35,7 +35,6 @@ from .overrides import Override, winners
 from .selectors import catalogue
 
 T = TypeVar("T")
-NOT_LOCKED = "the locked plan does not fuse it"
 
 
 class Repairs(NamedTuple):
@@ -189,9 +188,7 @@ class Rules:
     def kept_apart(self) -> dict[str, str]:
         """The source's nodes that no fusion may take in, each with a clause that says why."""
         skipped, locked = self.fusing or Fusing()
-        if locked is not None:
-            return dict.fromkeys(self.source.index_of.keys() - locked, NOT_LOCKED) | {**skipped}
-        seen = self.ranges and self.repaired.ranges_from(self.ranges.with_built_in())
+        seen = self.ranges and locked is None and self.repaired.ranges_from(self.ranges.with_built_in())
         large = large_sums(self.graph, self.target, self.low, seen.peaks) if seen else {}
         return {self.id_of(index): why for index, why in large.items()} | {**skipped}
 

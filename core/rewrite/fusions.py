@@ -5,9 +5,8 @@ from collections import Counter
 from ..model.graph import Graph
 from ..passes.fuse.fusion import Miss
 from ..passes.fuse.writer import Made
-from ..plan.fusing import fused_plan
+from ..plan.fusing import fused_plan, has_candidates
 from ..plan.plan import Plan, assignment_of, rules_of
-from ..plan.rules import NOT_LOCKED
 from ..record import Record
 from ..targets.lowtype import Precision
 from ..text import format_count, format_size
@@ -72,17 +71,13 @@ class Fusions(Record):
 def find_fusions(plan: Plan) -> Fusions:
     """Nothing is run. TensorRT fuses by itself, so for it there are none."""
     rules, assignment = rules_of(plan), assignment_of(plan)
-    if rules.target.fuses_itself:
+    if rules.target.fuses_itself or not has_candidates(rules, assignment):
         return Fusions()
     found = fused_plan(rules, assignment)
     graph, fused = found.before.wiring.graph, found.fused
     described = Fusions(
         made=tuple(_made(graph, one) for one in sorted(fused.made, key=lambda one: one.fusion.anchor.index)),
-        missed=tuple(
-            _missed(graph, one)
-            for one in sorted(fused.misses, key=lambda one: one.anchor.index)
-            if one.reason != NOT_LOCKED
-        ),
+        missed=tuple(_missed(graph, one) for one in sorted(fused.misses, key=lambda one: one.anchor.index)),
         needs_onnxruntime=release_for_fusions(found) if fused.made else None,
     )
     if not plan.computes_low or not fused.made:

@@ -159,6 +159,28 @@ def test_products_of_any_rank(query, key, bias, build, tmp_path):
     assert error_of_file(model, tmp_path / "o.onnx", [sample]) < 2e-6
 
 
+@pytest.mark.parametrize(
+    ("groups", "size", "value_size"), [(4, 26, 26), (2, 26, 26), (4, 16, 8), (2, 16, 8), (1, 512, 512)]
+)
+@pytest.mark.parametrize("has_mask", [True, False])
+def test_heads_of_unusual_sizes_run_on_cuda(groups, size, value_size, has_mask, build, census, tmp_path):
+    ports = f"float[B,{groups},{4 // groups},S,{size}] q, float[B,{groups},1,T,{size}] k"
+    ports += f", float[B,{groups},1,T,{value_size}] v"
+    text = f"""g ({ports}, bool[B,1,1,1,T] keep) => (float[B,{groups},{4 // groups},S,{value_size}] y) {{
+        t = Transpose <perm = [0,1,2,4,3]> (k) s = MatMul(q, t)
+        a = {"Where(keep, s, lowest)" if has_mask else "Identity(s)"} p = Softmax(a) y = MatMul(p, v) }}"""
+    model = build(text, lowest=LOWEST)
+    assert core.find_fusions(fused_in_fp32(model, tmp_path / "fp32.onnx")).at("p").op
+    core.convert(model, tmp_path / "fp16.onnx", fuse=True, unchecked=True)
+    for queries, keys in ((8, 15), (16, 16), (1, 5)):
+        sample = {"q": normal(4, groups, 4 // groups, queries, size, scale=0.2), "k": normal(4, groups, 1, keys, size)}
+        sample |= {"v": normal(4, groups, 1, keys, value_size, seed=1), "keep": masks(keys)[:, None, None, None] > 0}
+        assert error_of_file(model, tmp_path / "fp32.onnx", [sample]) < 2e-6
+        np.savez(tmp_path / "inputs.npz", **sample)
+        for name in ("fp32.onnx", "fp16.onnx"):
+            assert (found := census(tmp_path / name, str(tmp_path / "inputs.npz")))["loads"], found
+
+
 ROTARY = """g (float[B,S,2,8] x, int64[B,S] at) => (float[B,S,2,8] y) {
     c0 = Gather(cos, at) c = Unsqueeze(c0, two) s0 = Gather(sin, at) s = Unsqueeze(s0, two)
     first, second = Split <axis = -1> (x) n = Neg(%s) r = Concat <axis = 3> (n, %s)

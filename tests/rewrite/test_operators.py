@@ -18,6 +18,7 @@ from tests.helpers import FLOAT, SWEEP_SEEDS, ranges_of, session
 
 pytestmark = pytest.mark.sweep
 REWRITTEN = ("Dropout", "Range")  # Before placement, the runtime removes Dropout and expands an fp16 Range.
+FUSABLE = ("test_swish_expanded", "test_flexattention_gqa_expanded")  # These are always in the sample.
 
 
 def feeds_of(case):
@@ -36,7 +37,8 @@ def runnable():
     for number, case in enumerate(cases):
         first, *others = case.model.graph.node
         # The sample also has a few of the cases of several nodes, which spell out an op's function body.
-        if not SWEEP_SEEDS and (number % 25 if others else first.op_type in sampled):
+        left_out = number % 25 if others else first.op_type in sampled
+        if not SWEEP_SEEDS and left_out and not case.name.startswith(FUSABLE):
             continue
         if any(value.type.tensor_type.elem_type == FLOAT for value in case.model.graph.input):
             try:
@@ -161,3 +163,21 @@ def test_every_operator_loads_on_cuda_and_any_that_leaves_it_is_named(runnable, 
                 failures[case.name] = f"named: {named}, on the CPU: {found['on_cpu']}"
     assert not failures, "\n".join(f"{name}: {cause}" for name, cause in failures.items())
     assert on_cpu > (20 if SWEEP_SEEDS else 5)
+
+
+def test_fusing_changes_no_operator(runnable, tmp_path):
+    """The cases that spell out a function's body have attention, norms and rotations in forms of their own."""
+    fused = 0
+    for case in runnable:
+        onnx.save(case.model, tmp_path / "source.onnx")
+        plan = core.resolve(
+            core.open_model(tmp_path / "source.onnx"), fuse=True, overrides=[core.Override("*", "never")]
+        )
+        if core.find_fusions(plan).made:
+            fused += 1
+            core.convert(plan, tmp_path / "fused.onnx", unchecked=True)
+            found, expected = (session(one).run(None, feeds_of(case)) for one in (tmp_path / "fused.onnx", case.model))
+            for ours, theirs in zip(found, expected, strict=True):
+                np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=case.name)
+    print(f"{fused} of {len(runnable)} operator tests were fused")
+    assert fused >= len(FUSABLE)

@@ -110,6 +110,7 @@ class Attention(Fusion):
             return result
         # Keys and values that are stored by head are usually a long cache, so they are not transposed.
         by_head = all(one.order == BY_HEAD and one.key not in out.hidden_states for one in (key, value))
+        by_head &= key.dims[3] == value.dims[3]  # MultiHeadAttention insists.
         keys, values = (one.write(out, BY_HEAD) if by_head else one.write_hidden_states(out) for one in (key, value))
         if groups == self._heads and (not bias or query.dims[2] == key.dims[2]):
             inputs = query.write_hidden_states(out), keys, values, "", "", bias

@@ -134,7 +134,7 @@ class Writer:
 
     def replace(self, name: str, value: str) -> None:
         """Makes the new `value` stand for the source's value `name`."""
-        if value not in self.producer or value in self.renamed:
+        if value in self._graph.producer or value not in self.producer or value in self.renamed:
             value = self.node("Identity", [value], 1).proto.output[0]
         self.renamed[value], self.producer[name] = name, self.producer[value]
 
