@@ -26,6 +26,7 @@ from .peers.tools import BASELINE, FUSED, HALFWISE, OPTIMIZER, Tool
 MODELS = ("minilm", "gpt2", "flan_t5_small_encoder", "smollm", "dinov2")
 LOW_CACHE = "--io", "low", "--io", "logits=keep"
 IN_FP32 = {FUSED.name: ("--fuse", "--never", "*", "--unchecked"), OPTIMIZER.name: ("--fp32",)}
+NO_INPUTS = replace(FUSED, name="with no inputs", data_modes=(False,))
 RUNS, ROUNDS = 3, 15
 
 
@@ -63,10 +64,9 @@ def rows(name: str, work: Path) -> Rows:
     source, takes_tokens = real_model(name, work), name != "dinov2"
     with contextlib.closing(Census()) as census, fresh(work) as folder:
         target, plan_file = folder / "model.onnx", folder / "plan.json"
-        for tool in (FUSED, HALFWISE, OPTIMIZER, BASELINE):
+        for tool in (FUSED, NO_INPUTS, HALFWISE, OPTIMIZER, BASELINE):
             if is_ours := tool.environment is None:
-                ports = LOW_CACHE * (name == "smollm")
-                tool = replace(tool, options=(*tool.options, *ports, "--save-plan", str(plan_file)))
+                tool = replace(tool, options=(*tool.options, *LOW_CACHE * (name == "smollm")))
             runs = [convert(tool, source, target, work) for _ in range(RUNS)]
             counted = {} if runs[0].failure else census(target, TOKENS if takes_tokens else None)
             if not counted.get("loads"):
@@ -77,7 +77,8 @@ def rows(name: str, work: Path) -> Rows:
             cells = [
                 f"{counted[key]:,}" if key in counted else "" for key in ("nodes", "kernels", "launches", "megabytes")
             ]
-            if is_ours and takes_tokens:
+            if is_ours and takes_tokens and tool.takes_data:
+                convert(replace(tool, options=(*tool.options, "--save-plan", str(plan_file))), source, target, work)
                 summary = estimates(source, plan_file)
                 cells[1] += f" ({summary.kernels:,})"
                 cells[3] += f" ({(summary.traffic_bytes or 0) / 1e6:,.0f})"
