@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -40,8 +41,10 @@ def write_files(
     beside = {save_plan: plan.to_json()} if save_plan else {}
     if report:
         beside[report] = core.render_report(plan, conversion.comparison)
-    written = core.export(conversion, output, progress, beside=beside)
-    summary = core.summarise(plan)
+    with ThreadPoolExecutor(1) as meanwhile:  # The export mostly waits, for its load check and for the disk.
+        summarised, fused = meanwhile.submit(core.summarise, plan), meanwhile.submit(core.find_fusions, plan)
+        written = core.export(conversion, output, progress, beside=beside)
+    summary, fusions = summarised.result(), fused.result()
     facts = {
         "output": written.path,
         "data": written.data_path,
@@ -55,7 +58,7 @@ def write_files(
         "ports": plan.ports,
         "low_weights": len(plan.low_weights),
         "repairs": [{"name": repair.name, **vars(repair)} for repair in plan.repairs],
-        "fusions": {"fused": plan.fuse} | core.find_fusions(plan).model_dump(exclude=_NODES_OF_FUSIONS),
+        "fusions": {"fused": plan.fuse} | fusions.model_dump(exclude=_NODES_OF_FUSIONS),
         "estimate": summary.model_dump(include=_ESTIMATES),
     }
     return facts, list(written.notes)

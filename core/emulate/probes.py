@@ -86,13 +86,14 @@ class _ProbeInserter:
 
         if name in wanted.peaks:
             size = op("Abs", name)
-            finite = op("Where", op("Less", size, self.infinity), size, self.zero)  # ReduceMax would drop a NaN.
-            found["peaks"] = op("ReduceMax", finite, keepdims=0)
-            found["non_finite"] = op("ReduceSum", op("Sub", size, finite), keepdims=0)
+            # Minus each size, and 0 for Inf and NaN. Where would take twice as long, and ReduceMax would drop a NaN.
+            finite = op("ThresholdedRelu", op("Neg", size), alpha=-np.inf)
+            found["peaks"] = op("Neg", op("ReduceMin", finite, keepdims=0))
+            found["non_finite"] = op("ReduceSum", op("Add", size, finite), keepdims=0)
             if name in wanted.least:
                 found["least"] = least_above_zero(size)
             if name in wanted.quietest_row:
-                found["quietest_row"] = least_above_zero(build.reduce("ReduceMax", finite, -1, keepdims=0))
+                found["quietest_row"] = least_above_zero(op("Neg", build.reduce("ReduceMin", finite, -1, keepdims=0)))
         if name in wanted.lowest_row_max:
             maxima = build.reduce("ReduceMax", name, wanted.lowest_row_max[name], keepdims=0)
             found["lowest_row_max"] = op("ReduceMin", maxima, keepdims=0)

@@ -1,5 +1,7 @@
 """Measures the ranges of a model's activations, and decides when a plan gets new ones."""
 
+from concurrent.futures import ThreadPoolExecutor
+
 from ..data.inputs import Inputs
 from ..emulate.intermediates import fused_ops
 from ..emulate.trace import probed_graph, trace
@@ -13,23 +15,31 @@ from ..runtime import journal
 from ..runtime.runner import RunFailed, unfit_inputs
 from ..targets.cpu import CPU
 from ..targets.lowtype import AMPLE_HEADROOM, LOW_TYPES
-from .fusions import verified
+from .fusions import verified, without_fusions, wrong_fusions
 
 
 def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
     """`plan` with ranges measured on `inputs`, and without any fusion that fails. A replayed plan is unchanged."""
-    return plan if plan.replayed else verified(_with_ranges(plan, inputs, progress), inputs, progress.part(1, 1))
+    if plan.replayed:
+        return plan
+    if (ranges := _ranges_for(plan, inputs, progress)) == plan.ranges:
+        return verified(plan, inputs, progress.part(1, 1))
+    if not plan.fuse:
+        return plan.edit(ranges=ranges)
+    with ThreadPoolExecutor(1) as planner:  # Planning uses one core, and the verification does not depend on it.
+        planned = planner.submit(plan.edit, ranges=ranges)
+        wrong = wrong_fusions(plan, inputs, progress.part(1, 1))
+    return without_fusions(planned.result(), wrong)
 
 
-def _with_ranges(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
+def _ranges_for(plan: Plan, inputs: Inputs, progress: Progress) -> Ranges:
     """Real ranges outrank synthetic ones."""
-    if inputs.synthetic and plan.ranges and plan.ranges.are_real:
-        if plan.ranges.built_in_peaks is not None:
-            return plan
-        peaks = measure_ranges(plan.model, inputs, progress).built_in_peaks
-        return plan.edit(ranges=plan.ranges.model_copy(update={"built_in_peaks": peaks}))
-    ranges = measure_ranges(plan.model, inputs, progress)
-    return plan if ranges == plan.ranges else plan.edit(ranges=ranges)
+    if not (inputs.synthetic and plan.ranges and plan.ranges.are_real):
+        return measure_ranges(plan.model, inputs, progress)
+    if plan.ranges.built_in_peaks is not None:
+        return plan.ranges
+    peaks = measure_ranges(plan.model, inputs, progress).built_in_peaks
+    return plan.ranges.model_copy(update={"built_in_peaks": peaks})
 
 
 def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = None) -> Ranges:

@@ -37,7 +37,10 @@ class Verification(Record):
 
 def verified(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
     """`plan` without the fusions that fail. A replayed plan is unchanged."""
-    wrong = {} if plan.replayed else wrong_fusions(plan, inputs, progress)
+    return plan if plan.replayed else without_fusions(plan, wrong_fusions(plan, inputs, progress))
+
+
+def without_fusions(plan: Plan, wrong: Mapping[str, str]) -> Plan:
     return plan.edit(skip_fusions=(*plan.options.skip_fusions, *wrong.items())) if wrong else plan
 
 

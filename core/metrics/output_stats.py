@@ -16,7 +16,7 @@ from .padding import counted_elements
 from .rows import WorstRow, worst_row
 
 _PLOTTED = 1000
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16  # In float64, a few such blocks stay in the processor's cache.
 # Logits near zero mean that the model is unsure, and would inflate a relative error. So a sample's RMS counts as at
 # least this share of the median sample's.
 _LEAST_LOGITS = 1 / 2

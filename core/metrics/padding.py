@@ -108,7 +108,7 @@ def counted_elements(
 
     A new NaN or Inf counts at a padded position too, since it spreads to the real ones in the next step.
     """
-    counted = None if real is None else np.broadcast_to(real, fp32.shape)
+    counted = None if real is None or real.all() else np.broadcast_to(real, fp32.shape)
     if counted is not None and is_float(fp32.dtype):
         counted = counted | (np.isfinite(fp32) & ~np.isfinite(mixed))
     if (fills := mask_fills(fp32, mixed, are_logits=are_logits)) is not None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..targets.lowtype import LOW_TYPES
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16  # In float64, a few such blocks stay in the processor's cache.
 # Relative error blows up near zero, so a row's size counts as at least this share of the output's RMS.
 _LEAST_OF_RMS = 1 / 4
 _SHORT = 8  # A shorter row has no reliable size, so its error is relative to the output's peak.

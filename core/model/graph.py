@@ -93,7 +93,7 @@ class Graph:
         """`compute(graph, *arguments)`, computed once."""
         key = compute, arguments
         if key not in self._derived:
-            self._derived[key] = compute(self, *arguments)
+            self._derived.setdefault(key, compute(self, *arguments))  # Of two threads, both get the first result.
         return self._derived[key]
 
     def source_ids(self, index: int) -> tuple[str, ...]:

@@ -10,7 +10,7 @@ from ..figures import Figure
 from .interpretation import Interpretation, are_probabilities
 from .pairs import OutputPair
 
-_BLOCK = 1 << 18
+_BLOCK = 1 << 16  # In float64, a few such blocks stay in the processor's cache.
 _LEAST_PROBABILITY = 2.0**-24  # fp16's smallest number. A smaller probability is stored as 0.
 # Two classes tie if their fp32 scores differ by less than this share of the average (top score - mean score).
 _TIE = 0.01
