@@ -21,7 +21,7 @@ from tests.cuda_stub import Census
 from .common import Rows, compared, fresh, real_model, run
 from .peers.models import TOKENS
 from .peers.processes import Finished, run_all
-from .peers.tools import BASELINE, FUSED, HALFWISE, OPTIMIZER, Tool
+from .peers.tools import BASELINE, FUSED, HALFWISE, OPTIMIZER, Tool, empty_target
 
 MODELS = ("minilm", "gpt2", "flan_t5_small_encoder", "smollm", "dinov2")
 LOW_CACHE = "--io", "low", "--io", "logits=keep"
@@ -31,6 +31,8 @@ RUNS, ROUNDS = 3, 15
 
 
 def convert(tool: Tool, source: Path, target: Path, work: Path) -> Finished:
+    """`target` has a folder to itself."""
+    empty_target(target.parent)
     with fresh(work):
         (finished,) = run_all(tool.python(work), [tool.command(source, target, tool.takes_data)], timeout=900)
     return finished
@@ -60,35 +62,38 @@ def estimates(source: Path, plan_file: Path) -> core.Summary:
     return core.summarise(plan.edit(ranges=plan.ranges.model_copy(update={"shapes": shapes})))
 
 
+def cells(tool: Tool, source: Path, target: Path, runs: list[Finished], census: Census, work: Path) -> list[str]:
+    takes_tokens = source.parent.name != "dinov2"
+    counted = {} if runs[0].failure else census(target, TOKENS if takes_tokens else None)
+    if not counted.get("loads"):
+        return ["fails" if runs[0].failure else "does not load"]
+    holdout, plan_file = source.with_name("inputs_holdout.npz"), target.with_name("plan.json")
+    error = compared(source, "--mixed", target, "--inputs", holdout, "--device", "cpu")["worst_error"]
+    found = [f"{counted[key]:,}" if key in counted else "" for key in ("nodes", "kernels", "launches", "megabytes")]
+    if takes_tokens and tool.takes_data:
+        convert(replace(tool, options=(*tool.options, "--save-plan", str(plan_file))), source, target, work)
+        summary = estimates(source, plan_file)
+        found[1] += f" ({summary.kernels:,})"
+        found[3] += f" ({(summary.traffic_bytes or 0) / 1e6:,.0f})"
+    found.append("NaN" if error is None else core.format_error(error))
+    found.append(f"{statistics.median(one.seconds for one in runs):.1f} s")
+    found.append(f"{statistics.median(one.peak_bytes for one in runs) / 1e6:,.0f} MB")
+    if tool.name in IN_FP32:
+        convert(replace(tool, options=IN_FP32[tool.name]), source, target, work)
+        found.append(f"{speed_up(source, target):.2f}×")
+    return found
+
+
 def rows(name: str, work: Path) -> Rows:
-    source, takes_tokens = real_model(name, work), name != "dinov2"
+    source, ports = real_model(name, work), LOW_CACHE * (name == "smollm")
+    tools = [replace(tool, options=(*tool.options, *ports)) for tool in (FUSED, NO_INPUTS, HALFWISE)]
+    tools += [OPTIMIZER, BASELINE]
     with contextlib.closing(Census()) as census, fresh(work) as folder:
-        target, plan_file = folder / "model.onnx", folder / "plan.json"
-        for tool in (FUSED, NO_INPUTS, HALFWISE, OPTIMIZER, BASELINE):
-            if is_ours := tool.environment is None:
-                tool = replace(tool, options=(*tool.options, *LOW_CACHE * (name == "smollm")))
-            runs = [convert(tool, source, target, work) for _ in range(RUNS)]
-            counted = {} if runs[0].failure else census(target, TOKENS if takes_tokens else None)
-            if not counted.get("loads"):
-                yield [name, tool.name, "fails" if runs[0].failure else "does not load"]
-                continue
-            holdout = source.with_name("inputs_holdout.npz")
-            error = compared(source, "--mixed", target, "--inputs", holdout, "--device", "cpu")["worst_error"]
-            cells = [
-                f"{counted[key]:,}" if key in counted else "" for key in ("nodes", "kernels", "launches", "megabytes")
-            ]
-            if is_ours and takes_tokens and tool.takes_data:
-                convert(replace(tool, options=(*tool.options, "--save-plan", str(plan_file))), source, target, work)
-                summary = estimates(source, plan_file)
-                cells[1] += f" ({summary.kernels:,})"
-                cells[3] += f" ({(summary.traffic_bytes or 0) / 1e6:,.0f})"
-            cells.append("NaN" if error is None else core.format_error(error))
-            cells.append(f"{statistics.median(one.seconds for one in runs):.1f} s")
-            cells.append(f"{statistics.median(one.peak_bytes for one in runs) / 1e6:,.0f} MB")
-            if tool.name in IN_FP32:
-                convert(replace(tool, options=IN_FP32[tool.name]), source, target, work)
-                cells.append(f"{speed_up(source, target):.2f}×")
-            yield [name, tool.name, *cells]
+        targets = {tool.name: empty_target(folder / tool.name) for tool in tools}
+        # The tools take turns, since a machine's speed drifts.
+        rounds = [[convert(tool, source, targets[tool.name], work) for tool in tools] for _ in range(RUNS)]
+        for tool, *runs in zip(tools, *rounds):
+            yield [name, tool.name, *cells(tool, source, targets[tool.name], runs, census, work)]
 
 
 if __name__ == "__main__":

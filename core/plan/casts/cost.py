@@ -46,11 +46,16 @@ def _launching(graph: Graph) -> frozenset[int]:
     """The nodes that would be GPU kernels if nothing were fused."""
     view, found = graph.derived(RuntimeView), set()
     on_host: set[str] = set()  # The runtime does shape arithmetic on the CPU.
+    folded = set(view.constant)  # And it knows how long a shape is, so it folds what depends only on that.
     for node in view.nodes:
-        inputs = [name for name in view.inputs(node) if name and name not in view.constant]
-        if node.op in ("Shape", "Size") or (on_host.issuperset(inputs) and node.op not in _FILLS and inputs):
+        reads = [view.name(name) for name in node.reads if name]  # With those that an If's branches read.
+        inputs = [name for name in reads if name not in folded]
+        follows = not inputs and not view.constant.issuperset(reads)
+        if follows or (node.op == "Shape" and on_host.issuperset(inputs)):
+            folded.update(node.outputs)
+        elif node.op in ("Shape", "Size") or (on_host.issuperset(inputs) and node.op not in _FILLS and inputs):
             on_host.update(node.outputs)
-        elif node.op not in _NO_KERNEL and node.outputs[0] not in view.constant:
+        elif node.op not in _NO_KERNEL and node.outputs[0] not in folded:
             folds = node.op == "BatchNormalization" and view.previous(node, inputs[0], "Conv")
             if not folds and not (node.op == "Transpose" and view.next(node, "Transpose")):
                 found.add(node.index)
