@@ -99,6 +99,11 @@ class _Widener:
             widen_tensor(tensor)
         for node in graph.node:
             before = list(node.input)
+            if walk.op_of(node) == "Gather" and before[0] in self.weights and before[0] in self.low:
+                name, node.output[0] = node.output[0], self.names.fresh("rows")  # Only these are widened.
+                build.nodes.append(node)
+                build.cast(node.output[0], to_name=name)
+                continue
             node.input[:] = [read(name) for name in before]
             native = self._needs_low_types(node, before)
             if native:
