@@ -112,7 +112,7 @@ def _planned(plan: Plan, written: Assignment, end: End) -> End:
         return end
     rules, node = rules_of(plan), written.wiring.graph.nodes[end].id
     if rules.fusing and (new := fused_plan(rules, assignment_of(plan)).fused.added.get(node)):
-        node = (new.made.fusion.anchor if new.made else new.place).id
+        node = new.added_for.id
     return rules.graph.index_of.get(node)
 
 

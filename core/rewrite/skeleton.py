@@ -45,7 +45,4 @@ def _purposes(plan: Plan) -> dict[str, str]:
     """By the name of each node that fusing adds, the id of the source's node that it is for."""
     found = fused_plan(rules_of(plan), assignment_of(plan))
     graph = found.before.wiring.graph
-    return {
-        name: graph.source_id((new.made.fusion.anchor if new.made else new.place).index)
-        for name, new in found.fused.added.items()
-    }
+    return {name: graph.source_id(new.added_for.index) for name, new in found.fused.added.items()}

@@ -62,6 +62,11 @@ class NewNode:
     made: Made | None  # None for shape arithmetic that serves no fusion.
     precision: Precision
 
+    @property
+    def added_for(self) -> Node:
+        """Its fusion's anchor, or else the node whose shape arithmetic it does."""
+        return self.made.fusion.anchor if self.made else self.place
+
 
 class Writer:
     """Equal nodes and constants are added once, so layers share what they derive from a mask or a table."""
