@@ -1,4 +1,5 @@
 # The public API: the names that the manual shows. What only the app and the CLI need is in `internal`.
+from .converting import convert as convert
 from .data.inputs import Inputs as Inputs
 from .data.media.processor import download_processor as download_processor
 from .data.needs import Needs as Needs
@@ -24,6 +25,21 @@ from .evaluate.examples import show_example as show_example
 from .evaluate.preflight import check_run as check_run
 from .evaluate.results import Comparison as Comparison
 from .evaluate.suggested_bounds import passing_bounds as passing_bounds
+from .folder.check import compare_folder as compare_folder
+from .folder.contents import Folder as Folder
+from .folder.contents import open_folder as open_folder
+from .folder.conversion import FolderConversion as FolderConversion
+from .folder.conversion import FolderExport as FolderExport
+from .folder.conversion import export_folder as export_folder
+from .folder.conversion import prepare_folder as prepare_folder
+from .folder.plan import FolderPlan as FolderPlan
+from .folder.planning import make_folder_plan as make_folder_plan
+from .folder.planning import parse_folder_plan as parse_folder_plan
+from .folder.results import Culprit as Culprit
+from .folder.results import FolderComparison as FolderComparison
+from .folder.results import FolderMending as FolderMending
+from .folder.results import FolderRun as FolderRun
+from .folder.writing import check_folder_output as check_folder_output
 from .inputs.load import load_inputs as load_inputs
 from .interop.foreign.mixed_file import MixedFile as MixedFile
 from .interop.foreign.mixed_file import RoundTrip as RoundTrip
@@ -55,7 +71,6 @@ from .passes.repair import Repair as Repair
 from .pipeline.conversion import Conversion as Conversion
 from .pipeline.conversion import prepare as prepare
 from .pipeline.export import Export as Export
-from .pipeline.export import convert as convert
 from .pipeline.export import export as export
 from .pipeline.planning import Planned as Planned
 from .pipeline.planning import make_plan as make_plan
@@ -77,6 +92,7 @@ from .plan.summary import summarise as summarise
 from .progress import Progress as Progress
 from .report.examples import render_example as render_example
 from .report.examples import render_preview as render_preview
+from .report.html import render_folder_report as render_folder_report
 from .report.html import render_report as render_report
 from .rewrite.explain import CastInfo as CastInfo
 from .rewrite.explain import RegionInfo as RegionInfo

@@ -1,11 +1,16 @@
 from .data.media.processor import PROCESSOR_FILES as PROCESSOR_FILES
 from .data.spec import Preprocessing as Preprocessing
 from .evaluate.compare import CPU_LATENCY as CPU_LATENCY
+from .folder.check import folder_bounds as folder_bounds
+from .folder.feeding import FolderInputs as FolderInputs
+from .folder.feeding import with_ranges as with_ranges
 from .metrics.figures import OutputError as OutputError
+from .model.naming import looks_converted as looks_converted
 from .perf.results import Latency as Latency
 from .perf.results import ModelProfile as ModelProfile
 from .perf.results import Profile as Profile
 from .plan.headroom import THIN as THIN
+from .rewrite.export import Written as Written
 from .search.results import FrontierPoint as FrontierPoint
 from .search.results import Suspect as Suspect
 from .search.sums import longest_sums as longest_sums

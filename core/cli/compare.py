@@ -4,7 +4,8 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from .. import InputError
+from .. import InputError, internal
+from . import folders
 from . import options as o
 from .files import check_files
 from .library import core
@@ -14,7 +15,7 @@ from .views import comparison_json, show_advice, show_comparison, show_transfer,
 
 
 def run(
-    model_path: o.ModelPath,
+    model_path: o.ModelOrFolder,
     options: o.PlanOptions,
     data: o.InputOptions,
     mixed: o.MixedFlag = None,
@@ -33,7 +34,11 @@ def run(
         raise InputError(
             "--mixed measures a finished file, which has no plan. Leave out --report and the plan options but --target."
         )
-    bounds, model = core.Bounds.parse(max_error or ()), core.open_model(model_path)
+    bounds = core.Bounds.parse(max_error or ())
+    if internal.as_path(model_path).is_dir():
+        measuring = {"device": device, "max_error": bounds, "metric": metric, "latency": latency, "profile": profile}
+        return folders.compare(model_path, options, data, mixed, measuring, report, as_json)
+    model = core.open_model(model_path)
     own, planned = metric_for(metric), None if mixed else options.plan(model)
     inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
     check_files(model, [inputs], options.plan_file, report=report, reads=metric_file(metric))

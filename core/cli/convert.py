@@ -2,22 +2,20 @@
 
 from __future__ import annotations
 
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 from typer import Option
 
+from .. import InputError, internal
+from . import folders, views
 from . import options as o
-from . import views
 from .files import check_files, write_files
 from .library import core
 from .loading import checked_inputs, spec_for
 from .output import print_json, progress_bar, say, table, warn
 
 _CHANGES_SHOWN = 5
-_NO_GPU = (
-    "No GPU was found here, and {dtype} does not speed up a CPU. This file is for CUDA; "
-    "--target cpu makes a smaller file for a CPU."
-)
 _BUDGET_HELP = (
     "End the search for a fix after this long. The command takes longer: loading, the ranges, the first three "
     "evaluations, up to seven fallback plans, the final check and the export are never cut short.  [default: 300]"
@@ -53,7 +51,7 @@ def _show_export(conversion: core.Conversion, facts: dict[str, Any], *, unchecke
         say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
     views.show_written(facts, plan)
     if run and run.synthetic:
-        say("Made-up inputs show gross faults only. Give your own with --inputs, to check the error that you will get.")
+        say(views.MADE_UP)
     if run:
         views.show_generation(run)
     if conversion.mending and conversion.mending.is_changed:
@@ -62,19 +60,33 @@ def _show_export(conversion: core.Conversion, facts: dict[str, Any], *, unchecke
 
 
 def run(
-    model_path: o.ModelPath,
-    output: o.OutputFlag,
+    model_path: o.ModelOrFolder,
+    output: Annotated[
+        Path,
+        Option(
+            "-o", "--output", metavar="OUT", help="Where to write the mixed model: a file, or for a folder, a folder."
+        ),
+    ],
     options: o.PlanOptions,
     data: o.RealInputOptions,
     max_error: o.MaxErrorFlag = None,
     unchecked: Annotated[bool, Option("--unchecked", help="Run nothing, and write the plan as it is.")] = False,
     budget: Annotated[float | None, Option(metavar="SECONDS", help=_BUDGET_HELP)] = None,
+    library: Annotated[
+        Literal["transformers.js"] | None, Option("--for", help="Give a folder that library's layout, for WebGPU.")
+    ] = None,
     save_plan: o.SavePlanFlag = None,
     report: o.ReportFlag = None,
     as_json: o.JsonFlag = False,
 ) -> int:
     """Write the mixed-precision model. It is run first, fixed if it is wrong, and not written if it stays so."""
-    bounds, model, facts = core.Bounds.parse(max_error or ()), core.open_model(model_path), dict[str, Any]()
+    bounds = core.Bounds.parse(max_error or ())
+    if internal.as_path(model_path).is_dir():
+        checks = {"max_error": bounds, "unchecked": unchecked, "budget": budget}
+        return folders.convert(model_path, output, options, data, checks, library, save_plan, report, as_json)
+    model, facts = core.open_model(model_path), dict[str, Any]()
+    if library:
+        raise InputError(f"--for {library} writes a folder, with the model's configs. Give {model.path.parent}.")
     planned = options.plan(model)
     inputs, spec = None, None
     if data != o.RealInputOptions():  # An unchecked conversion starts sooner without an `InputSpec`.
@@ -105,8 +117,7 @@ def run(
         _show_export(conversion, facts, unchecked=unchecked)
     if not as_json:
         views.show_transfer(conversion.planned)
-        if facts and not options.target and not options.plan_file and not core.has_gpu():
-            say(_NO_GPU.format(dtype=plan.dtype))
+        views.show_no_gpu(options, plan.dtype if facts else None)
     about_inputs = inputs.notes if inputs else ()
     warn([warning for warning in warnings if warning not in about_inputs])
     warn(about_inputs, "note")

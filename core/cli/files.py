@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from .. import Progress
+from .. import Progress, internal
 from .library import core
 
 _ESTIMATES = {"kernels", "fp32_kernels", "traffic_bytes", "fp32_traffic_bytes", "input_shapes"}
@@ -44,8 +44,13 @@ def write_files(
     with ThreadPoolExecutor(1) as meanwhile:  # The export mostly waits, for its load check and for the disk.
         summarised, fused = meanwhile.submit(core.summarise, plan), meanwhile.submit(core.find_fusions, plan)
         written = core.export(conversion, output, progress, beside=beside)
-    summary, fusions = summarised.result(), fused.result()
-    facts = {
+    return facts_of(plan, written, summarised.result(), fused.result()), list(written.notes)
+
+
+def facts_of(
+    plan: core.Plan, written: internal.Written, summary: core.Summary, fusions: core.Fusions
+) -> dict[str, Any]:
+    return {
         "output": written.path,
         "data": written.data_path,
         "dtype": plan.dtype,
@@ -61,4 +66,3 @@ def write_files(
         "fusions": {"fused": plan.fuse} | fusions.model_dump(exclude=_NODES_OF_FUSIONS),
         "estimate": summary.model_dump(include=_ESTIMATES),
     }
-    return facts, list(written.notes)

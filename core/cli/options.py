@@ -24,6 +24,9 @@ _OVERRIDES: dict[str, dict[str, Any]] = {
 }
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An fp32 ONNX model.")]
+ModelOrFolder = Annotated[
+    Path, Argument(metavar="MODEL", help="An fp32 ONNX model, or a folder of them as optimum or the Hub has it.")
+]
 OutputFlag = Annotated[Path, Option("-o", "--output", metavar="OUT.onnx", help="Where to write the mixed model.")]
 MetricFlag = Annotated[
     str | None, Option(metavar="FILE.py:FUNCTION", help="Your own error, of the fp32 outputs and the mixed ones.")
@@ -145,6 +148,11 @@ class PlanOptions:
         return self.given.keys() <= {"target"}
 
     def plan(self, model: "core.Model") -> "core.Planned":
+        return core.make_plan(model, **self.keywords)
+
+    @property
+    def keywords(self) -> dict[str, Any]:
+        """For `make_plan`."""
         given = self.given
         overrides = [core.Override(one, **made) for flag, made in _OVERRIDES.items() for one in given.pop(flag, ())]
         if overrides:
@@ -154,4 +162,4 @@ class PlanOptions:
                 given.setdefault("io_by_port", []).append((glob, choice))
             else:
                 given["io"] = choice
-        return core.make_plan(model, **given)
+        return given

@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 from .. import InputError
-from ..internal import LaunchOptions, is_loopback
+from ..internal import LaunchOptions, as_path, is_loopback
 from .library import core
 
 APP = Path(__file__).parents[2] / "app.py"
@@ -28,6 +28,15 @@ def _free_port(host: str, wanted: int | None) -> int:
     )
 
 
+def _check_inputs(model: "core.Model | None", inputs: Path | None) -> None:
+    try:
+        if model and inputs:
+            core.preview_inputs(model, inputs)
+    except InputError as error:
+        if not error.lacks_setting:  # The Inputs page asks.
+            raise
+
+
 def _check(options: LaunchOptions) -> None:
     """Refuse in the terminal what the server would only refuse in the browser."""
     model, inputs, plan, mixed, root = options.model, options.inputs, options.plan, options.mixed, options.root
@@ -42,14 +51,16 @@ def _check(options: LaunchOptions) -> None:
         raise InputError(f"--root {root} is not a folder. Name one that exists.")
     if options.transfer and not plan:
         raise InputError("--transfer carries a locked plan over to this model. Name that plan with --plan.")
-    if model:
+    if model and as_path(model).is_dir():
+        folder = core.open_folder(model)
+        if mixed:
+            raise InputError("--mixed looks into one converted file. Name its fp32 .onnx file, in place of the folder.")
+        _check_inputs(folder.components[folder.head] if folder.head else None, inputs)
+        if plan:
+            core.make_folder_plan(folder, plan_file=plan, transfer=options.transfer)
+    elif model:
         opened = core.open_model(model)
-        if inputs:
-            try:
-                core.preview_inputs(opened, inputs)
-            except InputError as error:
-                if not error.lacks_setting:  # The Inputs page asks.
-                    raise
+        _check_inputs(opened, inputs)
         if plan:
             (core.transfer_plan if options.transfer else core.load_plan)(opened, plan)
         if mixed:

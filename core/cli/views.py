@@ -9,10 +9,13 @@ from typing import Any
 
 from .. import format_bound, format_count, format_error, format_number, format_share, format_size, internal
 from .library import core
+from .options import PlanOptions
 from .output import say, table
 
 _SHOWN, _REASONS, _TRANSFERS_SHOWN = 8, 4, 10
 _PLOT_DATA = {"reference_values", "mixed_values"}
+TIMED_SAMPLES: dict[str, Any] = {"latency": {"fp32": {"samples"}, "mixed": {"samples"}}}  # Left out of JSON.
+MADE_UP = "Made-up inputs show gross faults only. Give your own with --inputs, to check the error that you will get."
 
 
 def named(plan: core.Plan, node: str) -> str:
@@ -153,10 +156,23 @@ def show_comparison(result: core.Comparison, where: str = "") -> None:
         say("Outputs that differ only by a number share a row, which shows the worst of them. --json has each.")
     show_agreements(result)
     show_generation(result)
-    if result.latency:
-        _show_latency(result.latency, has_tf32="tf32" in result.environment)
-    if result.profile:
-        _show_profile(result.profile)
+    show_speed(result.latency, result.profile, result)
+
+
+def show_speed(latency: internal.Latency | None, profile: internal.Profile | None, run: core.Comparison) -> None:
+    if latency:
+        _show_latency(latency, has_tf32="tf32" in run.environment)
+    if profile:
+        _show_profile(profile)
+
+
+def show_no_gpu(options: PlanOptions, dtype: str | None) -> None:
+    """`dtype` is that of a file which was written for CUDA."""
+    if dtype and not options.target and not options.plan_file and not core.has_gpu():
+        say(
+            f"No GPU was found here, and {dtype} does not speed up a CPU. This file is for CUDA; "
+            "--target cpu makes a smaller file for a CPU."
+        )
 
 
 def show_agreements(result: core.Comparison) -> None:
@@ -164,22 +180,27 @@ def show_agreements(result: core.Comparison) -> None:
         say(f"{item.output}: {item.words}.")
 
 
-def show_generation(result: core.Comparison) -> None:
-    for text in sorted(result.generation, key=lambda text: text.first_difference is None)[:_SHOWN]:
-        say(f"Prompt: {text.prompt}")
+def show_generation(result: core.Comparison, most: int = _SHOWN) -> None:
+    noun = result.answers.noun if result.answers and result.answers.noun in ("image", "clip") else "prompt"
+    for text in sorted(result.generation, key=lambda text: text.first_difference is None)[:most]:
+        say(f"{noun.title()}: {text.prompt}")
         if text.first_difference is None:
             say(f"  both:  {text.fp32}")
         else:
             for line in (f"fp32:  {text.fp32}", f"mixed: {text.mixed}", text.parting):
                 say(f"  {line}")
-    if result.generation[_SHOWN:]:
-        say(f"And {format_count(len(result.generation) - _SHOWN, 'more prompt')}, which --json lists.")
+    if result.generation[most:]:
+        say(f"And {format_count(len(result.generation) - most, f'more {noun}')}, which --json lists.")
+
+
+def show_passing_bounds(result: core.Comparison, bounds: core.Bounds) -> None:
+    if passing := core.passing_bounds(result, bounds):
+        say(f"It would pass with {' '.join(f'--max-error {internal.quoted(bound)}' for bound in passing)}")
 
 
 def show_advice(result: core.Comparison, bounds: core.Bounds, *, has_plan: bool) -> None:
     """What to do about a run that failed."""
-    if passing := core.passing_bounds(result, bounds):
-        say(f"It would pass with {' '.join(f'--max-error {internal.quoted(bound)}' for bound in passing)}")
+    show_passing_bounds(result, bounds)
     if result.passed is False and result.no_figure != "nothing compared":
         blame = "halfwise blame" if has_plan else "halfwise blame --mixed"
         say(f"`{blame}` names the cause, and `halfwise tune` finds a plan.")
@@ -251,7 +272,7 @@ def comparison_json(result: core.Comparison) -> dict[str, Any]:
     data = result.model_dump(
         exclude={
             "outputs": {"__all__": _PLOT_DATA},
-            "latency": {"fp32": {"samples"}, "mixed": {"samples"}},
+            **TIMED_SAMPLES,
             "answers": {"examples"},
         }
     )

@@ -11,12 +11,18 @@ from .fit import Sample, numpy_dtype
 from .roles import cache_axes, cache_outputs, decoder_input, is_cross_attention, role, table_rows, token_input
 
 RunModel = Callable[[Sample], dict[str, Any]]  # From a sample to the outputs by name.
+Choose = Callable[[list[int], np.ndarray], int]  # From the tokens so far and the logits, to the next token.
 _PADDED_VOCABULARY = 0.9  # A model's logits and its embedding table may be padded to different lengths.
 
 
 class DecodeStep(NamedTuple):
     feeds: Sample
     logits: np.ndarray  # For the next token.
+    token: int  # The one that was chosen from them.
+
+
+def likeliest(_: list[int], logits: np.ndarray) -> int:
+    return int(logits.argmax())
 
 
 class Decoder:
@@ -50,26 +56,38 @@ class Decoder:
                 tokens = tokens[values[row, : len(tokens)] != 0]
         return (kept, tokens.tolist()) if len(tokens) else None
 
-    def steps(self, run: RunModel, constant: Sample, prompt: list[int]) -> Iterator[DecodeStep]:
-        """Yields the prefill, and then greedy decode steps without end."""
+    def steps(
+        self,
+        run: RunModel,
+        constant: Sample,
+        prompt: list[int],
+        choose: Choose = likeliest,
+        later: "tuple[Decoder, RunModel] | None" = None,
+    ) -> Iterator[DecodeStep]:
+        """Yields the prefill, and then decode steps without end. `later` runs those, if it is another model."""
         tokens, cache, done = list(prompt), Sample(), 0
+        decoder, (follower, run_follower) = self, later or (self, run)
+        pairs = cache_outputs(follower.model, self.model)
         while True:
-            new = tokens[done:][: self.window] if self.has_cache else tokens[-(self.window or len(tokens)) :]
-            feeds = self._feeds(constant | cache, new)
+            new = tokens[done:][: decoder.window] if follower.has_cache else tokens[-(self.window or len(tokens)) :]
+            feeds = decoder.feeds(constant | cache, new)
             outputs = run(feeds)
-            if self.has_cache:
+            logits = np.asarray(outputs[decoder.logits][0], np.float32)
+            if follower.has_cache:
                 done += len(new)
-                # A merged encoder-decoder export returns the cross-attention cache on its first step only.
-                presents = {past: outputs[present] for past, present in self.presents.items()}
+                # An encoder-decoder export returns the cross-attention cache on its first step only.
+                presents = {past: outputs[present] for past, present in pairs.items()}
                 cache |= {past: values for past, values in presents.items() if values.size}
+                decoder, run, pairs = follower, run_follower, follower.presents
                 if done < len(tokens):  # A model that takes one token at a time is still reading its prompt.
                     continue
-            logits = np.asarray(outputs[self.logits][0], np.float32)
             logits = logits[min(len(new), len(logits)) - 1] if logits.ndim > 1 else logits
-            yield DecodeStep(feeds, logits)
-            tokens.append(int(logits.argmax()))
+            tokens.append(choose(tokens, logits))
+            yield DecodeStep(feeds, logits, tokens[-1])
 
-    def _feeds(self, given: Sample, tokens: list[int]) -> Sample:
+    def feeds(self, given: Sample, tokens: list[int]) -> Sample:
+        """All its inputs for these new `tokens`. `given` has the cache, and the inputs that stay the same."""
+        given = {name: values for name, values in given.items() if name in self.ports}
         ids = np.array([tokens], numpy_dtype(self.ids))
         if self.window:  # With causal attention, padding on the right does not affect earlier tokens.
             ids = np.pad(ids, ((0, 0), (0, self.window - len(tokens))))

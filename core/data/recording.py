@@ -2,6 +2,7 @@
 
 import contextlib
 import re
+import weakref
 import zipfile
 from collections.abc import Mapping
 from pathlib import Path
@@ -13,10 +14,11 @@ from ..errors import InputError
 from ..system.files import move
 from ..system.paths import StrPath, as_path, real
 from ..system.scratch import Scratch, undisturbed
-from .inputs import Inputs
+from .inputs import Inputs, digest_of
 from .spec import Provenance
 
 _SAVED_NAME = re.compile(r"sample_\d+\.npz")
+_SHARED_BYTES = 1 << 16
 _UNFINISHED = ".unfinished-samples"
 # A made-up sample's .npz has one of these as its zip comment, which numpy ignores. So it is never taken for real.
 _MARKS: dict[Provenance, bytes] = {"built-in": b"halfwise: built-in", "synthetic": b"halfwise: synthetic"}
@@ -25,17 +27,24 @@ _MARKS: dict[Provenance, bytes] = {"built-in": b"halfwise: built-in", "synthetic
 class Recorder:
     """Stands in for an onnxruntime session, and keeps a copy of what `run` is fed, up to `limit` samples.
 
-    `samples` is a source for `load_inputs`. Runs through IO binding are not recorded.
+    `samples` is a source for `load_inputs`. Large arrays that are equal, such as an encoder's cache at each decode
+    step, are shared between samples. Runs through IO binding are not recorded.
     """
 
     def __init__(self, session: Any, limit: int = 100) -> None:
         self.session, self.limit = session, limit
         self.samples: list[dict[str, np.ndarray]] = []
+        self._large: weakref.WeakValueDictionary[bytes, np.ndarray] = weakref.WeakValueDictionary()  # By content.
+
+    def _kept(self, value: Any) -> np.ndarray:
+        values = np.array(value.numpy() if hasattr(value, "numpy") else value)
+        if values.nbytes < _SHARED_BYTES:
+            return values
+        return self._large.setdefault(digest_of({"": values}), values)
 
     def run(self, output_names: list[str] | None, input_feed: Mapping[str, Any], run_options: Any = None) -> Any:
         if len(self.samples) < self.limit:
-            arrays = {name: value.numpy() if hasattr(value, "numpy") else value for name, value in input_feed.items()}
-            self.samples.append({name: np.array(value) for name, value in arrays.items()})
+            self.samples.append({name: self._kept(value) for name, value in input_feed.items()})
         return self.session.run(output_names, input_feed, run_options)
 
     def __getattr__(self, name: str) -> Any:

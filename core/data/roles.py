@@ -93,10 +93,10 @@ def is_cross_attention(name: str) -> bool:
     return bool(re.search("encoder|cross", name, re.I))
 
 
-def cache_outputs(model: Model) -> dict[str, str]:
-    """For each input that is a KV cache, the output to feed it at the next step."""
+def cache_outputs(model: Model, before: Model | None = None) -> dict[str, str]:
+    """For each input that is a KV cache, the output to feed it: of `before`, if that model ran the last step."""
     pasts = [port.name for port in with_role(model, "cache")]
-    presents = [port.name for port in model.outputs if _PRESENT.search(port.name)]
+    presents = [port.name for port in (before or model).outputs if _PRESENT.search(port.name)]
     by_stem = {_CACHE_AFFIXES.sub("", name): name for name in presents}
     paired = {name: by_stem[stem] for name in pasts if (stem := _CACHE_AFFIXES.sub("", name)) in by_stem}
     return dict(zip(pasts, presents)) if len(paired) < len(pasts) == len(presents) else paired

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..data.inputs import digest_of
 from ..model.model import Model
 from ..runtime.devices.backend import Backend
 from ..runtime.limits import limits
@@ -22,22 +23,24 @@ _caches: weakref.WeakKeyDictionary[Model, Callable[[str, str], "Reference"]] = w
 class ArrayStore:
     """Keeps arrays that would be slow to make again: the first in memory, and the rest on disk."""
 
-    def __init__(self) -> None:
+    def __init__(self, memory_bytes: int = _MEMORY_BYTES) -> None:
         self._folder: Scratch | None = None
-        self._bytes = 0
+        self._bytes, self._room = 0, min(memory_bytes, limits().memory * SHARE / 2)
+        self._files: dict[bytes, Path] = {}  # By content. A decoder's steps share most of their arrays.
 
     def keep(self, value: Any) -> Any:
         """Stores `value`, and returns a handle for `fetch`."""
         if not isinstance(value, np.ndarray) or value.dtype.kind not in "fiub":
             return value
         self._bytes += value.nbytes
-        if self._bytes <= min(_MEMORY_BYTES, limits().memory * SHARE / 2) or not value.size:
+        if self._bytes <= self._room or not value.size:
             return value.copy()  # The runtime's array would keep its whole arena alive.
         self._folder = self._folder or Scratch()
-        file = self._folder.path / f"{self._bytes}.npy"
-        with writing_scratch():
-            np.save(file, value)
-        return file
+        if (key := digest_of({"": value})) not in self._files:
+            self._files[key] = self._folder.path / f"{self._bytes}.npy"
+            with writing_scratch():
+                np.save(self._files[key], value)
+        return self._files[key]
 
     def fetch(self, kept: Any) -> Any:
         return np.load(kept) if isinstance(kept, Path) else kept

@@ -1,4 +1,4 @@
-"""A plan with the interface of an onnxruntime session, for driving a loop of the user's through it."""
+"""A plan or an exported file as an onnxruntime session, for driving a loop of the user's through it."""
 
 import contextlib
 from collections.abc import Mapping, Sequence
@@ -9,10 +9,12 @@ import numpy as np
 from ..errors import InputError
 from ..model.elements import narrow
 from ..model.graph import Graph
-from ..model.model import graph_of, port_of
+from ..model.model import Model, graph_of, open_model, port_of
 from ..model.types import LOW_CODES, element_type
 from ..plan.plan import Plan
+from ..rewrite.check import uses_bf16
 from ..runtime.devices import choose, require_low_types
+from ..system.paths import StrPath
 from .candidate import Candidate
 
 
@@ -25,23 +27,30 @@ class NodeArg(NamedTuple):
 
 
 class Session:
-    """Runs `plan` where onnxruntime's `InferenceSession` would run its export, with the same inputs and outputs.
+    """Runs a plan's export, or an ONNX file, in place of onnxruntime's `InferenceSession`.
 
     On the device `cpu` it emulates the low precision, so it overflows as a GPU does. onnxruntime's own CPU provider
-    would compute the export in fp32, and hide that.
+    would compute the export in fp32, and hide that. `target` is what a file is emulated for, and defaults to cuda.
     """
 
-    def __init__(self, plan: Plan, device: str = "cpu") -> None:
-        require_low_types(device, plan.low_types)
-        candidate, (backend, target, _) = Candidate.of_plan(plan), choose(device, plan.target)
-        graph = Graph(candidate.proto(False), graph_of(plan.model).weights)
+    def __init__(self, plan: Plan | Model | StrPath, device: str = "cpu", target: str | None = None) -> None:
+        if isinstance(plan, Plan):
+            if target not in (None, plan.target):
+                raise InputError(f"The plan is for {plan.target}. Leave out `target`, or edit the plan's.")
+            candidate, low_types, target = Candidate.of_plan(plan), plan.low_types, plan.target
+        else:
+            candidate = Candidate.of_model(plan if isinstance(plan, Model) else open_model(plan))
+            low_types = ("bf16",) if uses_bf16(graph_of(candidate.model)) else ("fp16",)
+        require_low_types(device, low_types)
+        model, (backend, emulated, _) = candidate.model, choose(device, target)
+        graph = Graph(candidate.proto(False), graph_of(model).weights)
         self._inputs, self._outputs = (
             [NodeArg(value.name, graph.types[value.name], list(port_of(graph, value).shape or ())) for value in values]
             for values in (graph.proto.graph.input, graph.proto.graph.output)
         )
-        self._required = [port.name for port in plan.model.inputs if not port.dtype.startswith("optional")]
+        self._required = [port.name for port in model.inputs if not port.dtype.startswith("optional")]
         self._defaults, self._open = graph.defaults, contextlib.ExitStack()
-        self._run = self._open.enter_context(candidate.running(backend if backend.computes_low else None, target))
+        self._run = self._open.enter_context(candidate.running(backend if backend.computes_low else None, emulated))
 
     def get_inputs(self) -> list[NodeArg]:
         return [port for port in self._inputs if port.name not in self._defaults]

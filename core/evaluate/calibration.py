@@ -18,11 +18,14 @@ from ..targets.lowtype import AMPLE_HEADROOM, LOW_TYPES
 from .fusions import verified, without_fusions, wrong_fusions
 
 
-def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
-    """`plan` with ranges measured on `inputs`, and without any fusion that fails. A replayed plan is unchanged."""
+def calibrated(plan: Plan, inputs: Inputs, progress: Progress, ranges: Ranges | None = None) -> Plan:
+    """`plan` with ranges measured on `inputs`, and without any fusion that fails. A replayed plan is unchanged.
+
+    `ranges` stand in for that measurement.
+    """
     if plan.replayed:
         return plan
-    if (ranges := _ranges_for(plan, inputs, progress)) == plan.ranges:
+    if (ranges := ranges or ranges_for(plan, inputs, progress)) == plan.ranges:
         return verified(plan, inputs, progress.part(1, 1))
     if not plan.fuse:
         return plan.edit(ranges=ranges)
@@ -32,7 +35,7 @@ def calibrated(plan: Plan, inputs: Inputs, progress: Progress) -> Plan:
     return without_fusions(planned.result(), wrong)
 
 
-def _ranges_for(plan: Plan, inputs: Inputs, progress: Progress) -> Ranges:
+def ranges_for(plan: Plan, inputs: Inputs, progress: Progress) -> Ranges:
     """Real ranges outrank synthetic ones."""
     if not (inputs.synthetic and plan.ranges and plan.ranges.are_real):
         return measure_ranges(plan.model, inputs, progress)

@@ -227,13 +227,20 @@ def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputErr
     return outputs
 
 
+def unseen_overflows(not_emulated: Mapping[str, int]) -> str:
+    """A note on the fused ops whose intermediates are not emulated, if there are any."""
+    nodes = ", ".join(f"{count} {op}" for op, count in not_emulated.items())
+    return (
+        nodes
+        and f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
+    )
+
+
 def _notes(evaluator: Evaluator, found: Evaluation, about_reference: str) -> Iterator[str]:
     """Notes on what emulation misses, on the reference and the inputs, and on what could not be compared."""
     if not evaluator.native:
         yield evaluator.target.caveat
-    if found.not_emulated:
-        nodes = ", ".join(f"{count} {op}" for op, count in found.not_emulated.items())
-        yield f"Emulation cannot see inside {nodes}, so an overflow there would go unseen. Only a device can show it."
+    yield unseen_overflows(found.not_emulated)
     yield from (about_reference, *evaluator.inputs.notes)
     errors = found.outputs
     for kind in ("empty", "not_finite"):

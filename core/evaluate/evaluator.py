@@ -8,9 +8,9 @@ from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from ..data.class_names import ClassNames
 from ..data.inputs import Inputs, one_sample
 from ..data.shards import Shard
+from ..data.token_rules import TokenRules
 from ..emulate.candidate import Candidate, Outputs
 from ..metrics.answers.collector import SHOWN, AnswerCollector
 from ..metrics.answers.records import Answers, Generation, agreements_of
@@ -258,8 +258,8 @@ def _graph_key(graph: Graph) -> str:
 def _task_metrics_key(inputs: Inputs, task_metrics: frozenset[str]) -> bytes:
     """Everything besides the outputs that task metrics depend on, as part of a journal key."""
     spec, names = inputs.spec, [origin.name for origin in inputs.origins]
-    endings = sorted(ClassNames(inputs.processor).endings) if spec.generate else ()
-    settings = sorted(task_metrics), spec.generate, names, inputs.processor.settings("config.json"), endings
+    rules = vars(TokenRules(inputs.processor, has_encoder=False)) if spec.generate else ()
+    settings = sorted(task_metrics), spec.generate, names, inputs.processor.settings("config.json"), rules
     return ascii(settings).encode() + pickle.dumps(inputs.labels)
 
 

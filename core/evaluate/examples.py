@@ -12,7 +12,7 @@ from ..data.shards import Shard
 from ..data.spec import Provenance
 from ..emulate.candidate import Candidate
 from ..errors import InputError
-from ..inputs.load import InputLoader, InputSource
+from ..inputs.load import InputSource, own_or_heads
 from ..metrics.answers.collector import AnswerCollector, row_of
 from ..metrics.answers.interpretation import interpret_outputs
 from ..metrics.answers.matching import MatchCounts
@@ -48,7 +48,7 @@ class Preview(Record):
 
 def preview_inputs(model: Model, source: InputSource = None, **options: Any) -> Preview:
     """Checks inputs as `load_inputs` does, but never runs the model."""
-    inputs = InputLoader(model, source, options, may_run=False).inputs()
+    model, inputs = own_or_heads(model, source, options, may_run=False)
     viewer, first, items = ExampleViewer(model, inputs, ClassNames(inputs.processor)), inputs[inputs.first], []
     places = ((at, row) for at, rows in enumerate(inputs.rows) for row in range(rows))
     for at, row in itertools.islice(places, PREVIEWED):

@@ -9,6 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
+from ..data.chain import ENCODER, chain_before
 from ..data.class_names import ClassNames
 from ..data.decoding import find_decoder
 from ..data.fill import fill
@@ -34,6 +35,7 @@ from ..runtime.runner import RunFailed, unfit_inputs
 from ..system.paths import as_path, stamp
 from ..text import format_count
 from .built_in.choose import built_in_origins
+from .recorded import recorded_origins
 from .sizes import accepted_generator
 from .synthetic import SampleGenerator
 
@@ -44,8 +46,43 @@ InputSource = InputSpec | str | os.PathLike[str] | Sample | Sequence[Sample] | N
 
 def load_inputs(model: Model, source: InputSource = None, **options: Any) -> Inputs:
     """Check every sample against `model`. `source` is a path, `FILE.py:FUNCTION`, an `InputSpec`, a dict of arrays
-    or a list of dicts; None gives the built-in inputs. `options` are fields of `InputSpec`, like `processor`."""
-    return InputLoader(model, source, options).inputs()
+    or a list of dicts; None gives the built-in inputs. `options` are fields of `InputSpec`, like `processor`.
+
+    A decoder that lies beside its encoder also takes the encoder's inputs. Its samples are then recorded from fp32.
+    """
+    fed, inputs = own_or_heads(model, source, options)
+    return inputs if fed is model else recorded_inputs(model, inputs)
+
+
+def own_or_heads(
+    model: Model, source: InputSource, options: dict[str, Any], *, may_run: bool = True
+) -> tuple[Model, Inputs]:
+    """The inputs, with the model that they are for: this one, or else the head of the chain that it is part of."""
+    loader = InputLoader(model, source, options, may_run=may_run)
+    chain = chain_before(model) if loader.spec.path is not None else None
+    if chain is None:
+        return model, loader.inputs()
+    head = InputLoader(chain.head, source, options | {"kinds": {}}, may_run=may_run)
+    if head.is_media():
+        return chain.head, head.inputs()
+    try:
+        return model, loader.inputs()
+    except InputError:
+        with contextlib.suppress(InputError):
+            return chain.head, head.inputs()
+        raise
+
+
+def recorded_inputs(model: Model, heads: Inputs) -> Inputs:
+    """A decoder's samples, from the fp32 generation that follows the inputs of its chain's head."""
+    chain = chain_before(model)
+    assert chain, "only a decoder of a chain has recorded samples"
+    if not (origins := list(recorded_origins(chain, model, heads))):
+        cause = "fp32 ends each text at once, so {file} would never run."
+        words: dict[str, Any] = {"file": model.path.name, "inputs": Option("inputs")}
+        raise InputError(Diagnostic("no_steps", cause, "Give other inputs with {inputs}.", **words))
+    spec = heads.spec.changed(generate=0, labels=None, label_column=None)
+    return Inputs(model, spec, origins, set(heads.notes), heads.processor, heads.files)
 
 
 class InputLoader:
@@ -63,11 +100,21 @@ class InputLoader:
         self.files: list[Path] = []
         self.prompts: list[Prompt] = []
 
+    def is_media(self) -> bool:
+        """Whether the source is text, images or audio."""
+        return bool(self.spec.path) and not self.spec.function and isinstance(self._found(set()), Media)
+
+    def _found(self, notes: set[str]) -> list[ArraySource] | Media:
+        spec = self.spec
+        labels = as_path(spec.labels).absolute() if spec.labels else None
+        finder = SampleFinder(self.model, Path(spec.root) if spec.root else None, notes, labels)
+        return finder.find(as_path(spec.file or "").absolute())
+
     def inputs(self) -> Inputs:
         spec = self.spec
         if not 0 <= spec.generate <= MOST_GENERATED:
             raise InputError(f"{spec.generate} is no number of tokens to generate. Give 1 to {MOST_GENERATED:,}.")
-        if spec.generate and not find_decoder(self.model):
+        if spec.generate and not find_decoder(self.model) and self.model.path.name != ENCODER:
             cause = "The model is no language model: it does not score the tokens that it takes."
             raise InputError(Diagnostic("no_decoder", cause, "Leave out {option}.", option=Option("generate")))
         if unknown := spec.kinds.keys() - {port.name for port in self.model.outputs}:
@@ -121,7 +168,7 @@ class InputLoader:
         if self.arrays is not None:
             if not self.arrays:
                 raise InputError("The list of samples is empty. Give at least one.")
-            copies = enumerate(map(copy.deepcopy, self.arrays))
+            copies = enumerate(copy.deepcopy(self.arrays))
             return self._from_entries([ArraySource(f"sample {at}", (), sample.copy) for at, sample in copies])
         if spec.path is None and spec.labels:
             raise InputError("Labels belong to real inputs, and none were given. Give those, or leave the labels out.")
@@ -146,8 +193,7 @@ class InputLoader:
                 raise InputError("This server runs no code. Freeze the samples with `halfwise inputs`, and use those.")
             self.files = [file]
             return self._from_function(spec.path)
-        labels = as_path(spec.labels).absolute() if spec.labels else None
-        found = SampleFinder(model, Path(spec.root) if spec.root else None, self.notes, labels).find(file)
+        found = self._found(self.notes)
         if isinstance(found, Media):
             self.files = list(found.files)
             self._read_texts(found)

@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 from pydantic import TypeAdapter
 
+from ..converting import convert
 from ..data.spec import InputSpec
 from ..diagnostics import Diagnostic
 from ..errors import DeviceError, InputError
@@ -15,12 +16,19 @@ from ..evaluate.check import check
 from ..evaluate.compare import compare
 from ..evaluate.examples import show_example
 from ..evaluate.results import Comparison
+from ..folder.check import compare_folder
+from ..folder.contents import Folder, files_under, open_folder
+from ..folder.conversion import FolderExport, prepare_folder
+from ..folder.feeding import FolderInputs, folder_ranges
+from ..folder.plan import FolderPlan
+from ..folder.planning import parse_folder_plan
+from ..folder.results import FolderComparison, FolderMending
 from ..inputs.load import load_inputs
 from ..metrics.answers.records import Example
 from ..metrics.bounds import Bounds
 from ..model.model import Model, open_model
 from ..model.ranges import Ranges
-from ..pipeline.export import Export, convert
+from ..pipeline.export import Export
 from ..plan.plan import Plan, lowers_something
 from ..plan.replay import parse_plan
 from ..plan.warnings.converted import refuse_converted
@@ -46,6 +54,10 @@ _RESULTS: dict[str, Any] = {
     "devices": tuple[Device, ...],
     "convert": Export,
     "example": Example,
+    "folder_ranges": dict[str, Ranges],
+    "folder_check": FolderComparison,
+    "folder_mend": FolderMending,
+    "folder_convert": FolderExport,
 }
 
 
@@ -53,10 +65,25 @@ class Job(Record):
     """`kind` names the function to call; the other fields are its arguments.
 
     "check" is "compare" with the built-in inputs beside the given ones. "convert" replays its plan, so like the command
-    it runs nothing unless it has inputs or a bound.
+    it runs nothing unless it has inputs or a bound. For the kinds that begin with "folder_", `model` is a folder and
+    `plan` is its locked plan.
     """
 
-    kind: Literal["ranges", "compare", "check", "blame", "tune", "mend", "devices", "convert", "example"]
+    kind: Literal[
+        "ranges",
+        "compare",
+        "check",
+        "blame",
+        "tune",
+        "mend",
+        "devices",
+        "convert",
+        "example",
+        "folder_ranges",
+        "folder_check",
+        "folder_mend",
+        "folder_convert",
+    ]
     model: str = ""  # A path.
     weights_hash: str = ""  # If given, the job is refused once the model's file has other weights.
     plan: str = ""  # From `Plan.to_json`.
@@ -100,21 +127,26 @@ def result_type(kind: str) -> TypeAdapter[Any]:
     return TypeAdapter(_RESULTS[kind])
 
 
-_opened: dict[tuple[object, ...], Model] = {}
+_opened: dict[tuple[object, ...], Model | Folder] = {}
 
 
-def _stamp(*files: Path) -> tuple[object, ...]:
+def _stamp(opened: Model | Folder) -> tuple[object, ...]:
+    files = files_under(opened.path) if isinstance(opened, Folder) else (opened.path, *opened.data_files)
     return tuple((file, stamp(file)) for file in files)
 
 
-def _model(path: str) -> Model:
-    """The last model stays open, with its weights and its fp32 outputs, until one of its files changes."""
-    for known, model in _opened.items():
-        if known == _stamp(Path(path).absolute(), *model.data_files):
-            return model
+def _open(path: str) -> Any:
+    """The last model or folder stays open, with its weights and its fp32 outputs, until one of its files changes."""
+    place = Path(path).absolute()
+    for known, opened in _opened.items():
+        parts: tuple[Model | Folder, ...] = (
+            (opened, *opened.components.values()) if isinstance(opened, Folder) else (opened,)
+        )
+        if (found := next((one for one in parts if one.path == place), None)) and known == _stamp(opened):
+            return found
     _opened.clear()
-    model = open_model(path)
-    return _opened.setdefault(_stamp(model.path, *model.data_files), model)
+    opened = open_folder(place) if place.is_dir() else open_model(place)
+    return _opened.setdefault(_stamp(opened), opened)
 
 
 _resources: dict[tuple[object, ...], Resources] = {}
@@ -144,7 +176,9 @@ def _run_job(job: Job, progress: Progress) -> Any:
     if job.kind == "devices":
         return probe_devices()
     progress.step(0, "Reading the model")
-    model = _model(job.model)
+    if job.kind.startswith("folder_"):
+        return _run_folder_job(job, (_open if os.path.isdir(job.model) else open_folder)(job.model), progress)
+    model = (open_model if os.path.isdir(job.model) else _open)(job.model)
     if job.weights_hash not in ("", model.weights_hash):
         raise InputError(f"{model.path} has changed since the model was opened. Open the model again.")
     if job.kind == "ranges":
@@ -152,11 +186,7 @@ def _run_job(job: Job, progress: Progress) -> Any:
     plan = parse_plan(model, job.plan)
     _require_source(job, plan)
     if job.kind == "convert":
-        if not job.output:
-            raise InputError("There is no path to write the model to. Give one.")
-        spec = None if job.inputs == InputSpec() else job.inputs
-        files: dict[str, Any] = {"beside": {job.save_plan: job.plan} if job.save_plan else {}, "replace": job.replace}
-        return convert(plan, job.output, progress, inputs=spec, max_error=job.max_error, **files)
+        return _convert(job, plan, progress)
     inputs = load_inputs(model, job.inputs)
     if job.kind == "example":
         return show_example(plan, inputs, job.example, device=job.device, progress=progress)
@@ -175,3 +205,28 @@ def _run_job(job: Job, progress: Progress) -> Any:
         return mend(plan.edit(), inputs, **search)
     holdout = load_inputs(model, job.holdout) if job.holdout else None
     return tune(plan, inputs, holdout=holdout, warm_start=job.warm_start, **search)
+
+
+def _convert(job: Job, plan: Plan | FolderPlan, progress: Progress) -> Any:
+    if not job.output:
+        raise InputError("There is no path to write the model to. Give one.")
+    spec = None if job.inputs == InputSpec() else job.inputs
+    files: dict[str, Any] = {"beside": {job.save_plan: job.plan} if job.save_plan else {}, "replace": job.replace}
+    return convert(plan, job.output, progress, inputs=spec, max_error=job.max_error, **files)
+
+
+def _run_folder_job(job: Job, folder: Folder, progress: Progress) -> Any:
+    if job.kind == "folder_ranges":
+        return folder_ranges(FolderInputs(folder, job.inputs), progress)
+    plan = parse_folder_plan(folder, job.plan)
+    if job.kind == "folder_convert":
+        return _convert(job, plan, progress)
+    shared: dict[str, Any] = {"max_error": job.max_error, "device": job.device, "progress": progress}
+    if job.kind == "folder_check":
+        return compare_folder(plan, job.inputs, latency=job.latency, profile=job.profile, **shared)
+    # A parsed plan is a replay, which is never changed. `edit()` resolves it anew.
+    plan = plan.with_plans({name: one.edit() for name, one in plan.plans.items()})
+    conversion = prepare_folder(plan, job.inputs, budget=job.budget, **shared)
+    if conversion.mending is None:
+        raise InputError(conversion.refusal)
+    return conversion.mending

@@ -90,7 +90,9 @@ class Worker:
             if self._process:
                 self._process.cancel()
         timer = threading.Timer(
-            _TUNE_GRACE_SECONDS if task.job.kind in ("tune", "mend") else _GRACE_SECONDS, self._kill, [task]
+            _TUNE_GRACE_SECONDS if task.job.kind in ("tune", "mend", "folder_mend") else _GRACE_SECONDS,
+            self._kill,
+            [task],
         )
         timer.daemon = True
         timer.start()

@@ -66,7 +66,7 @@ class Criteria:
             return math.inf if own is None else max(own, default) if self.gross_only else own
         kl = named.get(KL, 0) if "kl" in output.figures else 0
         may_change = kl is None or kl > FIGURES["kl"].default or (self.made_up and output.family == "classes")
-        return math.inf if figure == "changed" and may_change else default
+        return math.inf if figure in ("changed", "parted") and may_change else default
 
     def checks(self, name: str, output: OutputError) -> Iterator[Check]:
         """The checks of the worst row and of each of `output.figures`. That of `error` is not among them."""

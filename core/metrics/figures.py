@@ -10,7 +10,7 @@ from .bounds import KL, MASKS
 _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
 _LOOSE = 0.1  # A bound on the error from here up only catches gross faults.
 
-Figure = Literal["error", "row", "kl", "worst_kl", "changed", "overlap", "cosine", "boxes"]
+Figure = Literal["error", "row", "kl", "worst_kl", "changed", "parted", "overlap", "cosine", "boxes"]
 # What decides an output's default bounds: scores that a softmax turns into probabilities, the classes that were chosen
 # from such scores, features in which no single position is an answer, or any other values.
 Family = Literal["logits", "classes", "features", "values"]
@@ -32,6 +32,7 @@ FIGURES: dict[Figure, FigureSpec] = {
     "kl": FigureSpec("KL divergence", KL, 5e-3, 5e-2, is_squared=True),
     "worst_kl": FigureSpec("largest KL divergence", KL, is_squared=True, is_backstop=True),
     "changed": FigureSpec("share of clearly changed predictions", "(labels)", 2e-2, 2e-1),
+    "parted": FigureSpec("share of texts that part from fp32's at no near tie", "(text)", is_backstop=True),
     "overlap": FigureSpec("IoU loss", MASKS, 2e-2, 2e-1),
     "cosine": FigureSpec("cosine distance", "(cosine)", 1e-3, is_squared=True),
     "boxes": FigureSpec("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),

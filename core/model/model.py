@@ -6,7 +6,7 @@ from pathlib import Path
 from onnx import ValueInfoProto
 
 from ..errors import InputError
-from ..system.paths import StrPath, as_path
+from ..system.paths import StrPath, as_path, stamp
 from . import walk
 from .elements import numpy_type
 from .facts import Facts, scan_weights
@@ -44,6 +44,8 @@ class Model:
         self.size_bytes = sum(file.stat().st_size for file in (path, *data_files))
         self.opset = graph.opsets.get("", 0)
         self._graph, self._sparse = graph, sparse
+        self._stamps = self._current_stamps()
+        self._beside: dict[Path, Model] = {path: self}  # Shared by all the models that were opened from one another.
         self._facts = {graph: scan_weights(graph)}
         self.weights_hash = self._facts[graph].weights_hash
         top = graph.proto.graph
@@ -58,6 +60,9 @@ class Model:
     def name(self) -> str:
         """A display name: its repository, its file or its folder, whichever is the most informative."""
         return model_name(self.path)
+
+    def _current_stamps(self) -> list[object]:
+        return [stamp(file) for file in (self.path, *self.data_files)]
 
     def __repr__(self) -> str:
         return f"Model({str(self.path)!r})"
@@ -75,6 +80,15 @@ def open_model(path: StrPath) -> Model:
         return Model(file, graph, data_files, sparse)
     except (ValueError, KeyError, IndexError, TypeError) as error:  # What onnx's helpers raise on a damaged proto.
         raise InputError(f"{file} is a damaged ONNX model ({error}). Download or export it again.") from error
+
+
+def open_beside(model: Model, path: Path) -> Model:
+    """Another model of the same folder. Each is opened once, so all that use it share its weights and its caches."""
+    known = model._beside.get(path)
+    if known is None or known._stamps != known._current_stamps():
+        known = model._beside[path] = open_model(path)
+        known._beside = model._beside
+    return known
 
 
 def graph_of(model: Model, opset: int | None = None, *, freeze: bool = False) -> Graph:

@@ -7,6 +7,12 @@ from pathlib import Path
 from ..system.hub import snapshot_of
 
 _NO_NAME = re.compile(r"onnx|models?|fp32|exports?|outputs?|uploads|snapshots|tmp|[0-9a-f]{16,}|", re.IGNORECASE)
+# How repositories name the files that are already converted or quantised.
+_NOT_FP32 = re.compile(r"(?<![a-z])(b?fp?16|q?u?int[48]|q[48]|bnb4|quanti[sz]ed)", re.IGNORECASE)
+
+
+def looks_converted(path: str) -> bool:
+    return bool(_NOT_FP32.search(path))
 
 
 def homes(path: Path) -> list[Path]:
@@ -28,6 +34,12 @@ def model_name(path: Path) -> str:
             return source
     name = homes(path)[-1].name
     return path.name if _NO_NAME.fullmatch(name) else name
+
+
+def folder_name(path: Path) -> str:
+    """As `model_name`, for a model folder."""
+    name = model_name(path / "model.onnx")
+    return homes(path / "model.onnx")[-1].name or "model" if name == "model.onnx" else name
 
 
 def _field(file: Path, key: str) -> str:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option, cause_of
-from ..errors import NOT_RUNNABLE, DeviceError, InputError
+from ..errors import NOT_RUNNABLE, DeviceError, HalfwiseError, InputError
 from ..evaluate.results import Comparison
 from ..evaluate.suggested_bounds import passing_bounds
 from ..metrics.bounds import Bounds, MaxError, checked_bounds
@@ -23,14 +23,14 @@ if TYPE_CHECKING:
     from ..inputs.load import InputSource
 
 _OPTIONS: dict[str, Any] = {name: Option(name) for name in ("inputs", "unchecked", "budget")}
-_UNUSED = Diagnostic("unused_inputs", "With {unchecked} nothing is run, so the inputs were not used.", **_OPTIONS)
-_UNSEEN = Diagnostic(
+UNUSED = Diagnostic("unused_inputs", "With {unchecked} nothing is run, so the inputs were not used.", **_OPTIONS)
+UNSEEN = Diagnostic(
     "no_ranges",
     "No activation range was checked, so an overflow would go unseen.",
     "Leave out {unchecked}.",
     **_OPTIONS,
 )
-_BUILT_IN_ALONE = Diagnostic(
+BUILT_IN_ALONE = Diagnostic(
     "built_in_alone", "The bound was checked on made-up inputs alone.", "Gate on real ones, with {inputs}.", **_OPTIONS
 )
 
@@ -53,7 +53,7 @@ class Conversion:
     def warnings(self) -> tuple[str, ...]:
         unseen = self.plan.warning("no_ranges")
         own = [one for one in self.planned.warnings if one is not unseen]
-        return (*own, *[_UNSEEN] * bool(unseen and not self.comparison and not self.refusal), *self.cautions)
+        return (*own, *[UNSEEN] * bool(unseen and not self.comparison and not self.refusal), *self.cautions)
 
 
 def prepare(
@@ -72,12 +72,8 @@ def prepare(
     planned = start if isinstance(start, Planned) else Planned(start)
     model, plan = planned.plan.model, planned.plan
     bounds = checked_bounds(max_error, [port.name for port in model.outputs])
-    Deadline(budget)  # Refuses a wrong budget before any work. The clock starts after the ranges.
-    if unchecked and bounds.given:
-        cause = "{unchecked} runs nothing, so it cannot check {bound}."
-        raise InputError(Diagnostic("unchecked_bound", cause, "Drop one.", bound=Option("max-error"), **_OPTIONS))
-    if unchecked or (plan.replayed and inputs is None and not bounds.given):
-        return Conversion(planned, cautions=() if inputs is None else (_UNUSED,))
+    if runs_nothing(plan.replayed, inputs is not None, bounds, unchecked, budget):
+        return Conversion(planned, cautions=() if inputs is None else (UNUSED,))
     if bounds.given:
         refuse_converted(model, lowers_more=lowers_something(plan))
     progress = progress or Progress()
@@ -88,10 +84,23 @@ def prepare(
         if error.code not in NOT_RUNNABLE:
             raise
         valid_graph(plan)  # A damaged file is bad input, and would not be written without a check either.
-        remedy = "Give real inputs with {inputs}, or write" if error.code == "cannot_run" else "Write"
-        remedy += " it without a check with {unchecked}."
-        refusal = Diagnostic(error.code, "{why}", remedy, why=cause_of(error.message), **_OPTIONS)
-        return Conversion(planned, refusal=refusal)
+        return Conversion(planned, refusal=cannot_run(error))
+
+
+def runs_nothing(is_replay: bool, has_inputs: bool, bounds: Bounds, unchecked: bool, budget: float | None) -> bool:
+    """Whether a conversion writes its plan as it is. Options that contradict each other are refused."""
+    Deadline(budget)  # Refuses a wrong budget before any work. The clock starts after the ranges.
+    if unchecked and bounds.given:
+        cause = "{unchecked} runs nothing, so it cannot check {bound}."
+        raise InputError(Diagnostic("unchecked_bound", cause, "Drop one.", bound=Option("max-error"), **_OPTIONS))
+    return unchecked or (is_replay and not has_inputs and not bounds.given)
+
+
+def cannot_run(error: HalfwiseError) -> Diagnostic:
+    """The refusal for an error whose code is among `NOT_RUNNABLE`."""
+    remedy = "Give real inputs with {inputs}, or write" if error.code == "cannot_run" else "Write"
+    remedy += " it without a check with {unchecked}."
+    return Diagnostic(error.code, "{why}", remedy, why=cause_of(error.message), **_OPTIONS)
 
 
 def as_inputs(model: Model, source: "Inputs | InputSource") -> "Inputs":
@@ -117,21 +126,28 @@ def _checked(
         # An all-fp32 export is no conversion, so what is reported is the failure of the plan before the search.
         return Conversion(planned, result.before, result, _refusal(result, result.before, bounds, may_change))
     planned, comparison = planned.with_plan(result.plan), result.comparison
-    cautions = [*comparison.notes, *[_BUILT_IN_ALONE] * (bounds.given and inputs.synthetic and result.met)]
+    cautions = [*comparison.notes, *[BUILT_IN_ALONE] * (bounds.given and inputs.synthetic and result.met)]
     cautions += [f"The export is all fp32. {result.message}"] * (result.only_in_fp32 and result.met)
     refusal = None if result.met else _refusal(result, comparison, bounds, may_change)
     return Conversion(planned, comparison, result, refusal, tuple(cautions))
 
 
 def _refusal(result: Mending, failed: Comparison, bounds: Bounds, may_change: bool) -> Diagnostic:
-    """The cause, and each bound or option with which the same conversion would be written."""
-    remedies = ["let the search go on with a longer {budget}"] * (result.stopped == "budget")
-    if not may_change and not result.plan.replayed:
-        remedies.append("give the model in place of the plan, which lets it be fixed")
+    is_frozen = not may_change and not result.plan.replayed
+    return refusal_of(result.message, failed, bounds, result.stopped == "budget", is_frozen)
+
+
+def refusal_of(why: str, failed: Comparison, bounds: Bounds, ran_out: bool, is_frozen: bool) -> Diagnostic:
+    """The cause, and each bound or option with which the same conversion would be written.
+
+    `ran_out` says that the search's time did, and `is_frozen` that the caller gave a plan which is no replay.
+    """
+    remedies = ["let the search go on with a longer {budget}"] * ran_out
+    remedies += ["give the model in place of the plan, which lets it be fixed"] * is_frozen
     if failed.no_figure == "nothing compared" or (failed.synthetic and math.isfinite(failed.error)):
         remedies.append(f"give {'real' if failed.synthetic else 'other'} inputs with {{inputs}}")
     passing = {f"bound{at}": Option("max-error", text) for at, text in enumerate(passing_bounds(failed, bounds))}
     remedies += ["accept that error with " + " ".join(f"{{{key}}}" for key in passing)] * bool(passing)
     remedies.append("write it without a check with {unchecked}")
     remedy = "To go on, " + ", or ".join(remedies) + "."
-    return Diagnostic("check_failed", "{why}", remedy, why=result.message, **passing, **_OPTIONS)
+    return Diagnostic("check_failed", "{why}", remedy, why=why, **passing, **_OPTIONS)

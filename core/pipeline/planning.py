@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
-from ..interop.transfer import transfer_plan
+from ..interop.transfer import transfer_file
 from ..interop.transfer.results import Transfer
 from ..model.model import Model
+from ..plan.file.reading import read_file
+from ..plan.file.schema import PlanFile
 from ..plan.options import Options
 from ..plan.plan import Plan, resolve
-from ..plan.replay import load_plan
+from ..plan.replay import replay
 from ..progress import Progress
 from ..system.paths import StrPath
 from ..targets.op_table import Colour
@@ -59,20 +61,29 @@ def make_plan(
     A `plan_file` alone is replayed. With other options it is resolved anew, and with `transfer` it is carried over
     from another export.
     """
+    check_plan_source(plan_file, transfer, op_table)
+    if plan_file is None:
+        return Planned(resolve(model, op_table=op_table, **_over(Options(), options)))
+    return from_locked(model, read_file(plan_file, model), str(plan_file), transfer, options)
+
+
+def check_plan_source(plan_file: StrPath | None, transfer: bool, op_table: Mapping[str, Colour] | None) -> None:
     if transfer and not plan_file:
         cause, remedy = "{transfer} carries a locked plan over to this model.", "Name that plan with {plan}."
         raise InputError(Diagnostic("no_plan", cause, remedy, transfer=Option("transfer"), plan=Option("plan")))
-    if plan_file is None:
-        return Planned(resolve(model, op_table=op_table, **_over(Options(), options)))
-    if op_table is not None:
+    if plan_file is not None and op_table is not None:
         raise InputError("A locked plan has its own op table. Leave out `op_table`, or the plan.")
+
+
+def from_locked(model: Model, file: PlanFile, named: str, transfer: bool, options: Mapping[str, Any]) -> Planned:
+    """`named` is what the user knows the file as."""
     if transfer:
-        carried = transfer_plan(model, plan_file)
+        carried = transfer_file(model, file)
         return Planned(carried.plan.edit(**_over(carried.plan.options, options)), carried)
-    locked = load_plan(model, plan_file)
+    locked = replay(model, file)
     if not options:
         return Planned(locked)
-    note = f"With another plan option, {plan_file} is not replayed: its overrides are resolved anew."
+    note = f"With another plan option, {named} is not replayed: its overrides are resolved anew."
     return Planned(locked.edit(**_over(locked.options, options)), notes=(note,))
 
 

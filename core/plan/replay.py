@@ -24,12 +24,12 @@ _FREE_IN_FORMAT_1 = ("opset", "versions", "target", "repair", "op_table", "ports
 
 def load_plan(model: Model, path: StrPath) -> Plan:
     """Replay the locked plan in the file at `path`."""
-    return replay(model, read_file(path))
+    return replay(model, read_file(path, model))
 
 
 def parse_plan(model: Model, text: str | bytes) -> Plan:
     """Replay a locked plan: every node gets its recorded precision, and nothing is decided again."""
-    return replay(model, parse_file(text))
+    return replay(model, parse_file(text, model))
 
 
 def replay(model: Model, file: PlanFile) -> Plan:

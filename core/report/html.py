@@ -1,9 +1,12 @@
 """A plan and its run as one page: no script, no outside file, and every name escaped."""
 
 from datetime import UTC, datetime
+from typing import Any
 
 from ..diagnostics import without_flags
 from ..evaluate.results import Comparison
+from ..folder.plan import FolderPlan
+from ..folder.results import FolderComparison
 from ..metrics.folding import fold_names
 from ..plan.groups import fp32_groups
 from ..plan.plan import Plan
@@ -40,22 +43,57 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
 
     `name` is the model's, for the title, where `Model.name` will not do.
     """
-    shown = comparison.answers.examples[:EXAMPLES_SHOWN] if comparison and comparison.answers else ()
     page = template("report.html").render(
-        name=name or plan.model.name,
-        agreements=comparison.findings if comparison else (),
-        examples=[context_of(example, comparison) for example in shown] if comparison else (),
-        date=datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
-        plan=plan,
-        target=TARGET_LABELS[plan.target],
-        summary=summarise(plan),
+        **_about_run(name or plan.model.name, plan.dtype, comparison),
+        **_about_plan(plan),
         run=comparison,
         verdict=_verdict(comparison),
         warnings=[without_flags(warning) for warning in plan.warnings[:NODES_LISTED]],
-        fusions=find_fusions(plan) if plan.fuse else None,
-        causes=fp32_groups(plan),
-        low_ports=fold_names(plan.low_ports),
-        types=" or ".join(plan.low_types),
-        listed=NODES_LISTED,
     )
     return encoded(page).decode()
+
+
+def render_folder_report(plan: FolderPlan, comparison: FolderComparison | None = None, name: str | None = None) -> str:
+    """As `render_report`: one page for all of a folder's components."""
+    parts = {component: _about_plan(one) for component, one in plan.plans.items()}
+    deciding = comparison.deciding if comparison else None
+    tone, headline, sentence = _verdict(deciding)
+    speeds = {component: one.latency for component, one in comparison.speeds.items()} if comparison else {}
+    notes = (note for run in (comparison.runs if comparison else ()) for note in run.comparison.notes)
+    cautions = *(comparison or plan.folder).notes, *map(without_flags, plan.warnings[:NODES_LISTED]), *notes
+    page = template("folder.html").render(
+        **_about_run(name or plan.folder.name, plan.dtype, deciding),
+        folder=plan.folder,
+        found=comparison,
+        verdict=(tone, headline, (comparison and comparison.failure) or sentence),
+        parts=parts,
+        size=sum(part["summary"].size_bytes for part in parts.values()),
+        source_size=sum(part["summary"].source_bytes for part in parts.values()),
+        timed={component: one for component, one in speeds.items() if one and (one.on_gpu or one.on_target)},
+        cautions=list(dict.fromkeys(cautions)),
+    )
+    return encoded(page).decode()
+
+
+def _about_run(name: str, dtype: str, comparison: Comparison | None) -> dict[str, Any]:
+    shown = comparison.answers.examples[:EXAMPLES_SHOWN] if comparison and comparison.answers else ()
+    return {
+        "name": name,
+        "dtype": dtype,
+        "agreements": comparison.findings if comparison else (),
+        "examples": [context_of(example, comparison) for example in shown] if comparison else (),
+        "date": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),
+    }
+
+
+def _about_plan(plan: Plan) -> dict[str, Any]:
+    return {
+        "plan": plan,
+        "target": TARGET_LABELS[plan.target],
+        "summary": summarise(plan),
+        "fusions": find_fusions(plan) if plan.fuse else None,
+        "causes": fp32_groups(plan),
+        "low_ports": fold_names(plan.low_ports),
+        "types": " or ".join(plan.low_types),
+        "listed": NODES_LISTED,
+    }

@@ -9,7 +9,7 @@ from ..diagnostics import Diagnostic, Option
 from ..errors import DeviceError, InputError
 from ..model import walk
 from ..model.graph import Graph
-from ..model.model import graph_of
+from ..model.model import Model, graph_of
 from ..model.outputs import check_outputs, data_path
 from ..model.save import MAX_INLINE_BYTES, total_size, write_external, write_inline
 from ..model.types import tensor_type
@@ -17,6 +17,7 @@ from ..plan.casts.assignment import Assignment
 from ..plan.fusing import exported
 from ..plan.plan import Plan, assignment_of, lowers_something, rules_of
 from ..plan.rules import Rules
+from ..plan.warnings.converted import earlier_conversion
 from ..progress import Progress
 from ..record import Record
 from ..system.files import atomic, encoded
@@ -27,6 +28,8 @@ from .check import checkable, checker_problem, load_problem, uses_bf16
 from .loader import CRASHED, start_loader
 from .mix import mix
 from .requirement import newer_runtime
+
+_UNCHANGED = "halfwise.unchanged"
 
 
 class Written(Record):
@@ -64,11 +67,12 @@ def write(
     *,
     beside: Mapping[str, str] | Mapping[Path, str] | None = None,
     replace: bool = True,
+    data_name: str | None = None,
 ) -> Written:
     """Check that the plan's model is valid and loads, and write it atomically. The model is not run.
 
     `beside` maps paths to texts, such as the plan and a report, which are written together with the model or not at
-    all. Without `replace`, no existing file is touched.
+    all. Without `replace`, no existing file is touched. `data_name` replaces the usual name of the external data.
     """
     progress, model, target = progress or Progress(), plan.model, as_path(path)
     texts = {as_path(file): text for file, text in (beside or {}).items()}
@@ -87,7 +91,7 @@ def write(
         progress.step(done / size, "Writing the weights")
 
     is_split = size > MAX_INLINE_BYTES or (model.data_files and size > proto.ByteSize())
-    data = data_path(target) if is_split else None
+    data = (target.with_name(data_name) if data_name else data_path(target)) if is_split else None
     with atomic(target, *texts, *filter(None, [data]), replace=replace) as (stream, *others):
         for other, text in zip(others, texts.values()):
             other.write(encoded(text))
@@ -146,9 +150,16 @@ def valid_graph(plan: Plan) -> tuple[Graph, tuple[str, ...]]:
     )
 
 
+def is_export(model: Model) -> bool:
+    """Whether a converter wrote it, so that overwriting it loses no original."""
+    graph = graph_of(model)
+    is_marked = any(entry.key.startswith(_UNCHANGED) for entry in graph.proto.metadata_props)
+    return is_marked or bool(graph.derived(earlier_conversion).caveat)
+
+
 def _unused_key(model: onnx.ModelProto) -> str:
     taken = {entry.key for entry in model.metadata_props}
-    return next(key for key in (f"halfwise.unchanged{'_' * at}" for at in range(len(taken) + 1)) if key not in taken)
+    return next(key for key in (_UNCHANGED + "_" * at for at in range(len(taken) + 1)) if key not in taken)
 
 
 def _loadable(graph: Graph) -> Graph | None:

@@ -51,6 +51,19 @@ def _swap(paths: Sequence[Path], temps: Sequence[Path]) -> None:
         raise
 
 
+def replace_folder(new: Path, path: Path) -> None:
+    """Renames the folder `new`, which is in a `Scratch`, to `path`. A folder that was there goes into that scratch."""
+    with undisturbed(path.parent):
+        moves = [(path, new.with_name("old.part"))] * path.exists() + [(new, path)]
+        try:
+            for source, target in moves:
+                move(source, target)
+        except BaseException:
+            if moves[1:] and not path.exists():
+                move(moves[0][1], path)
+            raise
+
+
 def move(source: Path, target: Path) -> Path:
     """`os.replace`. Windows refuses that while a file is open, so a brief reader such as a scanner is waited for."""
     for pause in _PAUSES_SECONDS:

@@ -19,7 +19,7 @@ _PATHS = ("inputs", "plan", "mixed", "root")
 class LaunchOptions:
     """The files that the workbench opens with, where it listens, and where its jobs run."""
 
-    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An fp32 ONNX model to open.")] = None
+    model: Annotated[Path | None, Argument(metavar="[MODEL]", help="An fp32 ONNX model to open, or a folder.")] = None
     inputs: Annotated[Path | None, Option(metavar="F", help="Real inputs, as for the other commands.")] = None
     plan: Annotated[Path | None, Option(metavar="F", help="A locked plan to start from.")] = None
     transfer: Annotated[

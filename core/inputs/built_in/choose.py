@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ...data.chain import chain_before
 from ...data.decoding import RunModel, find_decoder
 from ...data.fit import Sample, fit, is_float
 from ...data.inputs import Inputs, Origin, digest_of, samples_digest
@@ -25,6 +26,7 @@ from ...emulate.reference import ArrayStore, cached_reference
 from ...errors import NOT_RUNNABLE, DeviceError, InputError
 from ...model.model import Model
 from ...runtime.runner import RunFailed
+from ..recorded import recorded_origins
 from ..sizes import accepted_generator
 from ..synthetic import SampleGenerator
 from . import media, signals, tokens
@@ -46,7 +48,8 @@ def built_in_origins(
     `real` are the user's inputs. Without `may_run`, no sample is tried.
     """
     failures: list[str] = []
-    for drafts in filter(None, _draft_sets(model, spec, processor, real)):
+    recorded = _recorded(model, spec, processor) if may_run else []
+    for drafts in filter(None, itertools.chain([recorded], _draft_sets(model, spec, processor, real))):
         drafts = with_switches(model, drafts)
         if not may_run:
             return [_origin(ArrayStore(), draft, draft.samples[0]) for draft in drafts]
@@ -73,6 +76,22 @@ def built_in_inputs(model: Model, inputs: Inputs | None) -> Inputs | None:
         if error.code in NOT_RUNNABLE:
             return None
         raise
+
+
+def _recorded(model: Model, spec: InputSpec, processor: Processor) -> list[Draft]:
+    """For a decoder of a chain: what it is fed after the head's built-in inputs, and a row of extreme tokens."""
+    if (chain := chain_before(model)) is None:
+        return []
+    try:
+        heads = Inputs(chain.head, spec, built_in_origins(chain.head, spec, processor), set(), processor)
+        origins = list(recorded_origins(chain, model, heads))
+    except (InputError, DeviceError) as error:
+        if error.code in NOT_RUNNABLE:
+            return []
+        raise
+    drafts = [Draft(one.name, [one.load()], one.noun, is_step=one.is_step) for one in origins]
+    reads_prompts = any(route.first.model is model for route in chain.routes)
+    return drafts + (tokens.drafts(model, drafts[0].samples[0])[:1] if reads_prompts else [])
 
 
 def _draft_sets(model: Model, spec: InputSpec, processor: Processor, real: Inputs | None) -> Iterator[list[Draft]]:
@@ -125,7 +144,7 @@ def _synthetic(generator: SampleGenerator) -> Sample:
 
 def _origin(store: ArrayStore, draft: Draft, sample: Sample, *, is_step: bool = False) -> Origin:
     name = f"{draft.name} (a later decode step)" if is_step and draft.noun != "text" else draft.name
-    return Origin(store.keep_sample(sample), name, draft.noun, is_step, "built-in")
+    return Origin(store.keep_sample(sample), name, draft.noun, is_step or draft.is_step, "built-in")
 
 
 def _runnable(model: Model, drafts: Sequence[Draft], failures: list[str]) -> list[Origin]:

@@ -28,7 +28,11 @@ def transfer_plan(
     `Plan.edit`. `overrides` replace the plan's own, and name nodes of the earlier export.
     """
     plan = plan.to_json().encode() if isinstance(plan, Plan) else plan
-    file = parse_file(plan) if isinstance(plan, bytes) else read_file(plan)
+    file = parse_file(plan, model) if isinstance(plan, bytes) else read_file(plan, model)
+    return transfer_file(model, file, overrides)
+
+
+def transfer_file(model: Model, file: PlanFile, overrides: Iterable[Override] | None = None) -> Transfer:
     own = list(file.options.overrides if overrides is None else overrides)
     if (file.fingerprint, file.weights_hash) == (model.fingerprint, model.weights_hash):  # Its ranges still apply.
         base, lost, notes = replay(model, file).edit(overrides=()), list[Dropped](), list[str]()

@@ -91,7 +91,8 @@ class AgreementCounter:
         found = [*self._of_labels(), *self._of_rows(), *self._of_figures(), *self._of_neighbours(), *more]
         if total := len(texts):
             same = sum(item.first_difference is None for item in texts)
-            words = f"the same text on {same:,} of {format_count(total, 'prompt')}"
+            noun = self.noun if self.noun in ("image", "clip") else "prompt"
+            words = f"the same text on {same:,} of {format_count(total, noun)}"
             found.append(_share("(text)", logits, same, total, words))
         return sorted(found, key=lambda item: _ORDER.index(item.name))
 

@@ -10,6 +10,7 @@ from ...data.class_names import BROKEN, ClassNames
 from ...data.decoding import Decoder, RunModel
 from ...data.fit import Sample
 from ...data.inputs import Inputs
+from ...data.token_rules import TokenRules
 from ...progress import Progress
 from .records import Generation
 
@@ -25,7 +26,7 @@ class GenerationRequest(NamedTuple):
     text: str
     start: tuple[Sample, list[int]]  # From `Decoder.prompt`.
     most_tokens: int
-    endings: frozenset[int]
+    rules: TokenRules
     expected: list[int] | None  # Decoding stops at the first token that differs from these.
 
 
@@ -47,25 +48,29 @@ def prompts_of(
 ) -> Iterator[GenerationRequest]:
     """Yields a request per example. Decoding will stop at the first token that differs from `references`, if given."""
     numbers, others = itertools.count(), {other.example: other.tokens for other in references}
+    rules = TokenRules(inputs.processor, has_encoder=False)
     for at, origin in enumerate(inputs.origins):
         sample = inputs[at] if inputs.rows[at] else {}
         for row, example in zip(range(inputs.rows[at]), numbers):
             if (start := decoder.prompt(sample, row)) is not None:
-                text, ending = origin.name or names.text(start[1]), (inputs.spec.generate, names.endings)
+                text, ending = origin.name or names.text(start[1]), (inputs.spec.generate, rules)
                 yield GenerationRequest(decoder, example, inputs.examples, text, start, *ending, others.get(example))
 
 
+def likeliest_odds(logits: np.ndarray) -> dict[int, float]:
+    odds = softmax(logits)
+    likeliest = np.argpartition(-odds, min(_TOP_K, len(odds)) - 1)[:_TOP_K]
+    return dict(zip(likeliest.tolist(), np.nan_to_num(odds[likeliest]).tolist()))
+
+
 def decode(run: RunModel, prompt: GenerationRequest, progress: Progress) -> Decoded:
-    decoded = Decoded(prompt.example, prompt.text, [], [])
-    for step in itertools.islice(prompt.decoder.steps(run, *prompt.start), prompt.most_tokens):
+    decoded, rules = Decoded(prompt.example, prompt.text, [], []), prompt.rules
+    steps = prompt.decoder.steps(run, *prompt.start, rules.chooser(prompt.start[1]))
+    for step in rules.until_the_end(steps, prompt.most_tokens):
         progress.step(0, f"Generating text {prompt.example + 1} of {prompt.examples}")
-        odds = softmax(step.logits)
-        token = int(step.logits.argmax()) if np.isfinite(odds).all() else BROKEN
-        likeliest = np.argpartition(-odds, min(_TOP_K, len(odds)) - 1)[:_TOP_K]
-        decoded.tokens.append(token)
-        decoded.odds.append(dict(zip(likeliest.tolist(), np.nan_to_num(odds[likeliest]).tolist())))
-        has_diverged = prompt.expected is not None and decoded.tokens != prompt.expected[: len(decoded.tokens)]
-        if token == BROKEN or token in prompt.endings or has_diverged:
+        decoded.tokens.append(step.token)
+        decoded.odds.append(likeliest_odds(step.logits))
+        if prompt.expected is not None and decoded.tokens != prompt.expected[: len(decoded.tokens)]:
             break
     return decoded
 

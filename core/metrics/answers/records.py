@@ -8,6 +8,7 @@ from ...text import at_least, format_error
 from ..bounds import KL, MASKS
 from ..figures import OutputError
 
+_NEAR_TIE = 0.9  # The least ratio of two probabilities.
 MarkedText = tuple[tuple[str, bool], ...]  # A text in pieces, each with whether it differs from the other model's.
 
 
@@ -56,6 +57,11 @@ class Generation(Record):
     probabilities: tuple[float, float] | None = None
 
     @property
+    def is_near_tie(self) -> bool:
+        """Whether the texts part where fp32 rates both tokens about alike, so that any rounding could flip them."""
+        return bool(self.probabilities and self.probabilities[1] >= _NEAR_TIE * self.probabilities[0])
+
+    @property
     def parting(self) -> str:
         """A sentence on where the texts diverge, and how close the choice was."""
         if self.first_difference is None or not self.tokens or not self.probabilities:
@@ -65,7 +71,7 @@ class Generation(Record):
         if not got:
             return f"{lead}, where the mixed model gives NaN."
         odds = f"{best:.1%} and {other:.1%}" if other >= 5e-4 else f"{best:.1%} and under 0.05%"
-        how = "a near tie" if other >= 0.9 * best else "no near tie"
+        how = "a near tie" if self.is_near_tie else "no near tie"
         return f"{lead}: fp32 chose {ref!r} and mixed {got!r}. fp32 rates them {odds}, which is {how}."
 
 

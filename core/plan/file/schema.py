@@ -13,6 +13,7 @@ from ..overrides import Override
 from .structure import Place
 
 FORMAT = 3
+Layout = Literal["transformers.js"]
 
 
 class NodeEntry(BaseModel):
@@ -74,6 +75,18 @@ class PlanFile(Options):
     @property
     def options(self) -> Options:
         return Options().changed(**{name: getattr(self, name) for name in Options.model_fields})
+
+
+class FolderFile(BaseModel):
+    """The locked plan of a model folder, from format 3."""
+
+    model_config = ConfigDict(title="Halfwise plan of a folder")
+
+    format: Literal[3]
+    layout: Layout | None = Field(
+        None, description="The library whose file names the export has; null keeps the source's."
+    )
+    components: dict[str, PlanFile] = Field(min_length=1, description="By each ONNX file's path within the folder.")
 
 
 MEASURED = {"peak": "peaks", "least": "least", "lowest_row_max": "lowest_row_max", "non_finite": "non_finite"}
