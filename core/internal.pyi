@@ -1,9 +1,14 @@
 from .data.media.processor import PROCESSOR_FILES as PROCESSOR_FILES
 from .data.spec import Preprocessing as Preprocessing
+from .data.token_rules import DEFAULT_TOKENS as DEFAULT_TOKENS
 from .evaluate.compare import CPU_LATENCY as CPU_LATENCY
 from .folder.check import folder_bounds as folder_bounds
+from .folder.check import judged_outputs as judged_outputs
 from .folder.feeding import FolderInputs as FolderInputs
 from .folder.feeding import with_ranges as with_ranges
+from .folder.layouts import file_names as file_names
+from .folder.layouts import missing_for_transformers_js as missing_for_transformers_js
+from .folder.plan import linked_ports as linked_ports
 from .metrics.figures import OutputError as OutputError
 from .model.naming import looks_converted as looks_converted
 from .perf.results import Latency as Latency

@@ -45,11 +45,16 @@ def checked_alone(folder: Folder) -> list[str]:
     return [name for name in folder.components if name not in folder.chained or (name == folder.head and not is_inner)]
 
 
-def folder_bounds(folder: Folder, max_error: MaxError) -> Bounds:
-    """`max_error`, validated against the outputs that are judged. A tensor between components is not among them."""
+def judged_outputs(folder: Folder) -> list[str]:
+    """The outputs that a check judges. A tensor between components is not among them."""
     alone = (port.name for name in checked_alone(folder) for port in folder.components[name].outputs)
     logits = [route.first.logits for route in folder.chain.routes] if folder.chain else []
-    bounds = checked_bounds(max_error, dict.fromkeys([*logits, *alone]))
+    return list(dict.fromkeys([*logits, *alone]))
+
+
+def folder_bounds(folder: Folder, max_error: MaxError) -> Bounds:
+    """`max_error`, validated against the outputs that are judged."""
+    bounds = checked_bounds(max_error, judged_outputs(folder))
     if folder.chain or not folder.head:
         possible = _OF_TEXTS * bool(folder.chain)
         for metric in sorted(bounds.task_metrics.keys() - set(possible)):

@@ -147,7 +147,7 @@ def _as_counterparts(folder: Folder, plans: Mapping[str, Plan]) -> Iterator[tupl
                 break
 
 
-def _linked(folder: Folder) -> list[set[PortOf]]:
+def linked_ports(folder: Folder) -> list[set[PortOf]]:
     """The sets of ports that feed each other."""
     found: list[set[PortOf]] = []
     for source, output, reader, port in folder.chain.links() if folder.chain else ():
@@ -159,7 +159,7 @@ def _linked(folder: Folder) -> list[set[PortOf]]:
 def _ports_to_fit(folder: Folder, plans: Mapping[str, Plan]) -> defaultdict[str, dict[str, IO]]:
     """By component, the ports to change. Where linked ones differ, the one that departs from `io` was meant."""
     changes, low = defaultdict[str, dict[str, IO]](dict), {name: set(plan.low_ports) for name, plan in plans.items()}
-    for ports in _linked(folder):
+    for ports in linked_ports(folder):
         if len({port in low[name] for name, port in ports}) > 1:
             for name, port in sorted(ports):
                 if (port in low[name]) == (plans[name].io == "low") and port in plans[name].ports:
@@ -171,7 +171,7 @@ def unfit_ports(plan: FolderPlan) -> list[PortOf]:
     """The first linked ports whose types differ, as they may in a locked plan that was edited."""
     types = {name: one.ports for name, one in plan.plans.items()}
     unfit = (
-        sorted(ports) for ports in _linked(plan.folder) if len({types[name].get(port) for name, port in ports}) > 1
+        sorted(ports) for ports in linked_ports(plan.folder) if len({types[name].get(port) for name, port in ports}) > 1
     )
     return next(unfit, [])
 
@@ -181,7 +181,7 @@ def _require_fit_for_transformers_js(plan: FolderPlan) -> None:
     if any((one.target, one.low_types) != ("webgpu", ("fp16",)) for one in plan.plans.values()):
         cause, remedy = "{layout} makes fp16 files for WebGPU.", "Leave out {target} and bf16."
         raise InputError(Diagnostic("other_target", cause, remedy, **words))
-    inner = set().union(*_linked(plan.folder))
+    inner = set().union(*linked_ports(plan.folder))
     for port in (port for name, one in plan.plans.items() for port in one.low_ports if (name, port) not in inner):
         cause, remedy = "transformers.js has '{port}' in fp32.", "Lower only the cache, with {io}."
         raise InputError(Diagnostic("low_port", cause, remedy, port=port, **words))
