@@ -13,14 +13,15 @@ from core import internal
 
 from . import bound_fields, state
 from .graph import selection
-from .graph.cache import outline_of
+from .graph.cache import graph_key, outline_of
 from .graph.colouring import COLOURINGS
 from .graph.selection import NodeSelection
 from .text import count
 from .work import edits
 from .work.bench import Bench
+from .work.bench.document import WholePlan
 from .work.jobs import fixing, measuring, placing
-from .work.wording import in_app
+from .work.wording import in_app, short_names
 
 REPLAYED = "The locked plan is replayed as recorded, until you edit it."
 _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
@@ -36,7 +37,7 @@ def reported(
     """
     bench = state.bench()
     with bench.document.changing():
-        before = bench.plan
+        before, others = bench.plan, {one: one.plan for one in bench.components.values() if one is not bench}
         yield bench
         after = bench.plan
     moved = changed = edits.moved(before, after)
@@ -47,6 +48,10 @@ def reported(
         moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
         reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
     words = [done, reach]
+    names = short_names(bench.components)
+    elsewhere = {names[one.name]: len(edits.moved(plan, one.plan)) for one, plan in others.items()}
+    if listed := ", ".join(f"{amount:,} in {name}" for name, amount in elsewhere.items() if amount):
+        words.append(f"Nodes that changed in other components: {listed}.")
     if with_options and (options := edits.changed_options(before, after)):
         words.insert(1, f"Changed: {', '.join(options)}.")
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
@@ -95,7 +100,19 @@ def restore(done: str, text: str | bytes) -> None:
         bench.editor.restore(text)
 
 
-def replay(plan: core.Plan) -> None:
+def apply(done: str, text: str | bytes) -> None:
+    """For a plan of the model on show, which may be one component of a folder."""
+    with reported(done, with_options=True) as bench:
+        bench.editor.apply(text)
+
+
+def edit_all(done: str, **fields: Any) -> None:
+    """As `edit`, for every component of a folder alike."""
+    with reported(done) as bench:
+        bench.editor.edit_each(lambda *_: fields)
+
+
+def replay(plan: WholePlan) -> None:
     state.bench().transfers.replay(plan)
     tell_loaded(REPLAYED, plan.warnings[:2])
 
@@ -107,7 +124,7 @@ def tell_loaded(done: str, warnings: Sequence[str]) -> None:
 
 
 def remove_overrides() -> None:
-    edit("Overrides removed.", overrides=())
+    edit_all("Overrides removed.", overrides=())
 
 
 def undo() -> None:
@@ -164,6 +181,23 @@ def measure_colouring() -> None:
         begin = {"blame": measuring.blame, "ranges": measuring.measure_ranges, "profile": measuring.profile}[needs]
         if not bench.jobs.start_or_queue(needs, lambda: begin(bench)):
             state.tell("info", f"{name} is measured next, when the job under way has ended.")
+
+
+def show_component(name: str) -> Bench:
+    """Switch this tab to another component of its folder."""
+    session = state.session()
+    session.view.component = name
+    bench = session.attach(state.bench())
+    leave_other_graph()
+    return bench
+
+
+def leave_other_graph() -> None:
+    """Forget what the tab has selected in a graph that it no longer shows."""
+    view, key = state.session().view, graph_key(state.bench())
+    if view.graph != key:
+        view.graph, view.selection = key, NodeSelection()
+        view.focus = view.reveal = view.excerpt = view.added = view.editing = view.point = None
 
 
 def reveal(node_id: str) -> None:

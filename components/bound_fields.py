@@ -6,6 +6,7 @@ from typing import Any
 import streamlit as st
 
 import core
+from core import internal
 
 from . import state, text, widgets
 from .text import quiet, tag
@@ -38,7 +39,7 @@ def render(bench: Bench, place: str) -> None:
     measured = {item.name for item in run.comparison.answers.agreements} if run and run.comparison.answers else set()
     metrics = [key for key in TASK_METRICS if key in measured or key in current.outputs]
     is_set = bool(current.outputs.keys() - metrics)
-    if len(bench.model.outputs) > 1 or is_set:
+    if len(_outputs(bench)) > 1 or is_set:
         with st.expander("A bound for each output", expanded=is_set):
             for at, key in enumerate(_bounded_outputs(bench)[:OUTPUTS_LISTED]):
                 label = tag("code", text.tail(key, 30), title=key)
@@ -57,10 +58,15 @@ def _hint(judged: core.Comparison | None, metric: str) -> str:
     return "such as 0 or 1%" if default is None else f"default {core.Bounds.typed(default, metric)}"
 
 
+def _outputs(bench: Bench) -> list[str]:
+    """Those that are judged. A tensor that only passes between a folder's components is not."""
+    return internal.judged_outputs(bench.folder) if bench.folder else [port.name for port in bench.model.outputs]
+
+
 def _bounded_outputs(bench: Bench) -> list[str]:
     """Many outputs that differ only by a number, such as a KV cache's, share a glob."""
     keys: list[str] = []
-    for label, names in core.fold_names(port.name for port in bench.model.outputs).items():
+    for label, names in core.fold_names(_outputs(bench)).items():
         keys += [label.rpartition(" ×")[0]] if len(names) >= FOLDED_FROM else names
     return list(dict.fromkeys([*keys, *(key for key in bench.work.bounds.outputs if key not in TASK_METRICS)]))
 
@@ -106,7 +112,7 @@ def _take(output: str | None, typed: str) -> None:
     else:
         outputs[output] = None if typed.lower() == "ignore" else core.Bounds.number(typed, output)
     bounds = core.Bounds(default=default, outputs=outputs)
-    if all(bounds.ignores(port.name) for port in bench.model.outputs) and not bounds.task_metrics:
+    if all(map(bounds.ignores, _outputs(bench))) and not bounds.task_metrics:
         raise core.InputError("That would ignore every output. Leave at least one to be measured.")
     bench.document.configure(bounds=bounds)
     del unread[output]

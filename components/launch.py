@@ -11,7 +11,7 @@ from . import state
 from .work import input_setup, opening
 from .work.bench import Bench
 from .work.bench.queue import Outcome
-from .work.files.access import access, launch_options
+from .work.files.access import access, launch_options, require_folder_in_root
 from .work.jobs import mixed
 from .work.saved import store
 from .work.wording import in_app
@@ -28,6 +28,8 @@ def resume(key: str) -> Bench:
     work = bench.work if bench else opening.saved_work(key)
     if not access().allows(work.model):
         raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
+    if bench and bench.folder:
+        require_folder_in_root(bench.folder.path, bench.folder.files)
     return bench or open_model(Path(work.model), for_tour=store.Store(key).is_tour)
 
 
@@ -39,6 +41,10 @@ def enter(bench: Bench, page: str = "graph") -> None:
 @st.cache_resource(show_spinner=False)
 def _apply_once(key: str, _bench: Bench, named: internal.LaunchOptions) -> None:
     """Once in a server's life, so that a reload does not undo what the user did since."""
+    if _bench.folder and (named.transfer or named.mixed):
+        raise core.InputError(
+            "For a folder, the workbench takes neither --transfer nor --mixed. Name one of its files."
+        )
     input_setup.start_from(_bench, None if named.transfer else named.plan, named.inputs)
     if named.plan and named.transfer:
         _bench.transfers.propose(named.plan, named.plan.name)

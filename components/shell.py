@@ -12,10 +12,9 @@ import core
 
 from . import actions, launch, navigation, state, text, widgets
 from .graph import viewer
-from .graph.cache import graph_key, is_big
+from .graph.cache import is_big
 from .graph.colouring import COLOURINGS
-from .graph.selection import NodeSelection
-from .panels import buttons, next_step, strip, tour
+from .panels import buttons, next_step, strip, switcher, tour
 from .panels.settings import devices
 from .panels.side import mixed_file
 from .work import opening
@@ -26,9 +25,9 @@ from .work.jobs import measuring, worker
 HERE = Path(__file__).parent
 
 
-def _attach(bench: Bench) -> None:
+def _attach(bench: Bench) -> Bench:
     session = state.session()
-    session.attach(bench)
+    bench = session.attach(bench)
     bench.refresh()
     if not all(access().allows_inputs(spec) for spec in (bench.work.inputs, bench.work.holdout) if spec):
         bench.document.configure(inputs=core.InputSpec(), holdout=None)
@@ -45,9 +44,7 @@ def _attach(bench: Bench) -> None:
     if st.query_params.get("work") != bench.store.key:
         st.query_params["work"] = bench.store.key
     view = session.view
-    if view.graph != graph_key(bench):
-        view.graph, view.selection = graph_key(bench), NodeSelection()
-        view.focus = view.reveal = view.excerpt = None
+    actions.leave_other_graph()
     if view.mixed != bench.work.mixed:
         view.mixed = bench.work.mixed
         if view.mixed:
@@ -56,6 +53,7 @@ def _attach(bench: Bench) -> None:
         view.colouring = "Intent"
     if bench.transfers.offer and bench.transfers.offer is not session.offered:
         session.offered, view.panel = bench.transfers.offer, "Transfer"
+    return bench
 
 
 def _show_outcome(bench: Bench) -> None:
@@ -68,9 +66,11 @@ def _show_outcome(bench: Bench) -> None:
     if outcome.kind == "open":
         bench.jobs.outcome = None
     elif outcome.kind in ("compare", "mend") and outcome.tone in ("good", "warn"):
-        view.panel, view.run, view.example = "Result", None, None
+        view.panel, view.run, view.example, view.part = "Result", None, None, None
         if view.colouring == "Blame" and bench.results.current_blame() is None:  # The ranking is of an earlier plan.
             view.colouring = "Intent"
+    elif outcome.tone == "good" and outcome.kind == "blame" and outcome.component != bench.name:
+        state.tell("good", f"The causes in {outcome.component} are ranked, in that component's Blame tab.")
     elif outcome.tone == "good" and outcome.kind == "blame" and bench.results.blame:
         view.panel, view.colouring = "Blame", view.colouring if view.keeps_colouring else "Blame"
         if (blame := bench.results.plan_blame()) and blame.nodes:
@@ -81,7 +81,7 @@ def _show_outcome(bench: Bench) -> None:
         view.point = None
     view.keeps_colouring = False
     if outcome.message and (outcome.tone == "bad" or not bench.store.is_tour):  # The tour has its own text.
-        state.tell(outcome.tone, outcome.message, outcome.nodes)
+        state.tell(outcome.tone, outcome.message, outcome.nodes if outcome.component == bench.name else ())
 
 
 def _notice() -> None:
@@ -138,7 +138,7 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
         with top:
             bench = launch.find_bench(needs_model)
             if bench:
-                _attach(bench)
+                bench = _attach(bench)
                 _show_outcome(bench)
     except Exception as error:
         bench = None
@@ -153,8 +153,10 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
     # The strip comes last. A big model's first figures even wait for its drawing, which they would slow down.
     drawing = name == "graph" and not viewer.is_drawn()
     with top, _showing_errors():
-        if bench and name != "open" and not (drawing and is_big(bench.plan) and not bench.document.summarised):
+        if bench and name != "open" and not (drawing and is_big(bench.plan) and not bench.first.component.summarised):
             strip.render(bench)
+            if bench.has_siblings:
+                switcher.render(bench)
     if bench and (bench.jobs.outcome not in (None, session.seen) or (timing and not bench.jobs.timing)):
         st.rerun()  # A job ended while the page was drawn, and the strip no longer waits for it.
     with bottom:

@@ -18,7 +18,7 @@ from .work.bench import Bench
 from .work.bench.queue import Outcome
 from .work.bench.transfers import TransferOffer
 from .work.exports import Download
-from .work.files.hub import Fetch, HubPath
+from .work.files.hub import Fetch, HubFolder, HubPath
 from .work.saved.records import SavedView
 from .work.wording import in_app
 
@@ -36,8 +36,9 @@ class Notice(NamedTuple):
 
 @dataclass
 class ViewState:
-    """How a tab looks at one model."""
+    """How a tab looks at one model, or at one folder."""
 
+    component: str = ""  # Of a folder: the one on show.
     graph: str = ""  # The graph that the selection and the excerpt refer to.
     selection: NodeSelection = field(default_factory=NodeSelection)
     focus: str | None = None  # The selected node that the inspector shows.
@@ -58,6 +59,7 @@ class ViewState:
     tour_step: int = 0
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
     example: int | None = None  # The one that the Outputs page shows; None is the worst.
+    part: int | None = None  # Of a folder's run: the measurement whose examples are shown. None is the deciding one.
     download: Download | None = None
     point: int | None = None  # The chosen point of the frontier.
     unread_bounds: dict[str | None, str] = field(default_factory=dict)  # As typed, by output; None is for all.
@@ -93,6 +95,7 @@ class TabState:
     seen: Outcome | None = None
     offered: TransferOffer | None = None  # The last transfer that this tab switched to.
     hub_files: dict[HubPath, int] = field(default_factory=dict)  # The repository that the Open page lists, with sizes.
+    hub_folder: HubFolder | None = None  # The same as one folder, if it may be one.
     fetch: Fetch | None = None  # The download under way.
     awaits_fetch: bool = False  # The user is watching it, so it is opened as soon as it ends.
     acknowledged: tuple[str, int] = ("", 0)  # The viewer's frame, and its last event that was handled.
@@ -100,13 +103,15 @@ class TabState:
     # Each click starts a run at once, beside the one before. An action holds this, and the next run waits for it.
     action_lock: threading.RLock = field(default_factory=threading.RLock)
 
-    def attach(self, bench: Bench) -> None:
+    def attach(self, bench: Bench) -> Bench:
+        """Returns the bench that the tab now shows: of a folder, that of the component on show."""
         if self.bench is None or self.bench.store.key != bench.store.key:
             self.view = ViewState.restored(bench)
             # What ended before this tab came is not announced, unless it is about the opening.
             outcome = bench.jobs.outcome
             self.seen = None if outcome and outcome.kind == "open" else outcome
-        self.bench = bench
+        self.bench = bench.components.get(self.view.component, bench)
+        return self.bench
 
     def close(self) -> None:
         """Leave the model, so that the address no longer names it."""

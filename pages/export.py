@@ -1,4 +1,4 @@
-"""The exports: the model, its locked plan, the command that reproduces it, and a report."""
+"""The exports: the model or the folder, its locked plan, the command that reproduces it, and a report."""
 
 from components import shell
 from components.panels import export
@@ -6,7 +6,9 @@ from components.panels.side import overrides
 
 with shell.page("export") as bench:
     export.check_status(bench)
-    overrides.warnings(bench.plan)
+    overrides.warnings(bench.whole)
+    if bench.folder:
+        export.layout(bench, bench.folder)
     export.downloads(bench)
     export.offer_fusing(bench)
     export.to_path(bench)

@@ -8,13 +8,15 @@ from components.panels.inputs import input_page
 from components.panels.side import mixed_file
 
 with shell.page("inputs") as bench:
-    needs = core.input_needs(bench.model)
+    needs = core.input_needs(bench.inputs.model)
     left, right = st.columns([3, 2], gap="medium")
     with left:
         input_page.choose(bench, needs)
     with right:
         input_page.preview(bench)
         input_page.interface(bench)
-        input_page.holdout(bench, needs)
-        input_page.locked_plan()
-        mixed_file.chooser()
+        if bench.inputs.are_taken:
+            input_page.holdout(bench, needs)
+        input_page.locked_plan(bench)
+        if not bench.folder:
+            mixed_file.chooser()

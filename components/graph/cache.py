@@ -48,7 +48,7 @@ def graph_variant(plan: core.Plan) -> str:
 
 
 def graph_key(bench: Bench) -> str:
-    return f"{bench.store.key}@{graph_variant(bench.plan)}"
+    return f"{bench.store.key}{bench.name}@{graph_variant(bench.plan)}"
 
 
 def outline_of(bench: Bench, shapes: bool = False) -> Outline:

@@ -172,7 +172,7 @@ def time(bench: Bench) -> Colouring:
         Shade("fell to the CPU", palette.BLUE, always=False),
         Shade("inside another kernel", PALE, always=False),
     )
-    runs = [run.comparison for run in bench.runs.ranked()]
+    runs = [bench.runs.timed(run, bench.name) for run in bench.runs.ranked()]
     if (profile := next((run.profile for run in runs if run.profile), None)) is None:
         problem = next((run.speed_problem for run in runs if run.speed_problem), None)
         return _unmeasured(bench, "profile", problem or "This plan is not profiled yet")

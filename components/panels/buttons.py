@@ -43,7 +43,7 @@ def about_fix(bench: Bench) -> text.Html:
     plan, followed = bench.plan, placing.deciding(bench).run
     verified = f", and verifies that {place_of(followed.comparison)}" if followed else ""
     first = "resolves the locked plan anew, then " * plan.replayed
-    if edits.is_forced(plan):
+    if any(map(edits.is_forced, bench.plans)):
         first = "takes back “Force every node low” and turns the repairs on. It then "
     if (check := bench.runs.check()) and check.wrong_fusions:
         first += "leaves out each fusion that is wrong, and if need be "

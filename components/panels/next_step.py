@@ -57,7 +57,7 @@ def _about_other_files(bench: Bench) -> NextStep | None:
 def suggest(bench: Bench) -> NextStep:
     if bench.jobs.busy:
         return NextStep("wait for the job that is under way. You can look around meanwhile.")
-    if not bench.plan.nodes:
+    if not any(plan.nodes for plan in bench.plans):
         return NextStep("open an fp32 model. This one has nothing to convert.", "Open", partial(actions.go, "open"))
     if bench.work.waiting:
         columns = bench.work.unchosen_columns
@@ -69,7 +69,7 @@ def suggest(bench: Bench) -> NextStep:
         return step
     if searching.waits_to_be_applied(bench):
         return _to("tune", "the search has found a plan.", "See it", "apply the plan that the search found.")
-    if edits.lowers_nothing(bench.plan):
+    if all(map(edits.lowers_nothing, bench.plans)):
         return NextStep(f"nothing is in {bench.plan.dtype}, so this plan gains nothing.", "See why", _show_overview)
     run = bench.runs.current()
     comparison = run and bench.runs.judged(run)
@@ -77,12 +77,12 @@ def suggest(bench: Bench) -> NextStep:
         return _to("inputs", "these inputs give nothing to compare.", "Choose inputs", "choose other inputs.")
     if comparison and comparison.wrong_fusions:
         return NextStep("a fusion is wrong, so let Halfwise leave it out.", "Fix it", actions.fix)
-    if comparison and comparison.failure and state.session().page == "tune":
+    if comparison and comparison.failure and state.session().page == "tune" and not bench.has_siblings:
         return NextStep("start the search, for the cheapest plan within the bound.")
     if comparison and comparison.failure:
         return NextStep("this plan fails, so let Halfwise look for the smallest fix.", "Fix it", actions.fix)
     is_leaving = state.session().page == "export" and comparison and comparison.passed
-    if bench.inputs.synthetic and bench.plan.computes_low and not is_leaving:
+    if bench.inputs.synthetic and bench.inputs.are_taken and bench.plan.computes_low and not is_leaving:
         return _real_inputs(bench)
     if not comparison:
         return NextStep("press Run, to measure this plan's error against fp32.", is_run=True)
@@ -91,7 +91,8 @@ def suggest(bench: Bench) -> NextStep:
         return NextStep(words, "Run there", actions.run_on_device)
     if comparison.passed is None:
         return NextStep("press Run, to measure all that has a bound.", is_run=True)
-    step = _to("export", "this plan passes, so export it.", "Export", "download the model, and keep its locked plan.")
+    there = f"download the {'folder' if bench.folder else 'model'}, and keep its locked plan."
+    step = _to("export", "this plan passes, so export it.", "Export", there)
     return step._replace(may_fuse=not is_leaving)  # The Export page makes that offer itself.
 
 

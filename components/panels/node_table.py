@@ -144,7 +144,7 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
 
 
 def render(bench: Bench) -> None:
-    work = bench.store.key  # The filters belong to one model.
+    work = bench.store.key + bench.name  # The filters belong to one model.
     with widgets.row(gap="xsmall", key="toolbar"):
         query = st.text_input(
             "Filter",

@@ -15,7 +15,7 @@ from ..work.bench import Bench
 from ..work.bench.queue import TITLES
 from ..work.jobs import measuring
 from ..work.saved.records import SavedRun
-from . import buttons, result
+from . import buttons, folder_result, result
 from .inputs import preparation
 
 OUTPUTS_LISTED = 8
@@ -33,7 +33,31 @@ _KINDS = {
 
 def _known_example(bench: Bench, run: SavedRun, number: int) -> core.Example | None:
     kept = run.comparison.answers.examples if run.comparison.answers else ()
-    return next((item for item in kept if item.number == number), bench.runs.examples.get((run.number, number)))
+    fetched = bench.runs.examples.get((run.number, run.component, number))
+    return next((item for item in kept if item.number == number), fetched)
+
+
+def _part(bench: Bench, run: SavedRun) -> SavedRun:
+    """Of a folder's run, the measurement whose examples are shown."""
+    found, at = bench.runs.of_folder(run), state.session().view.part
+    if found is None:
+        return run
+    return run.narrowed(found.runs[at] if at is not None and at < len(found.runs) else found.deciding_run)
+
+
+def _choose_part(at: int) -> None:
+    view = state.session().view
+    view.part, view.example = at, None
+
+
+def _parts(bench: Bench, run: SavedRun) -> None:
+    found, shown = bench.runs.of_folder(run), _part(bench, run).folder
+    if found and shown and len(found.runs) > 1:
+        labels = {
+            at: folder_result.title(bench, part) + " · fails" * (part.comparison.passed is False)
+            for at, part in enumerate(found.runs)
+        }
+        widgets.selectbox("Examples of", "part", labels, found.runs.index(shown.runs[0]), _choose_part)
 
 
 def _chosen(answers: core.Answers) -> int:
@@ -77,24 +101,26 @@ def _listed(run: SavedRun, answers: core.Answers) -> None:
 def overview(bench: Bench, run: SavedRun) -> None:
     comparison = bench.runs.judged(run)
     text.show(result.staleness(bench, run), result.verdict(comparison), result.provenance(comparison))
+    folder_result.cause(bench, run)
     if not bench.runs.is_current(run):
         buttons.job(bench, "Run again", "run_again", actions.run, primary=True)
     elif buttons.can_fix(comparison):
         buttons.fix(bench)
-    elif comparison.synthetic:
+    elif comparison.synthetic and bench.inputs.are_taken:
         widgets.button("Use your own inputs", "to_inputs", actions.go, "inputs", primary=True)
-    if comparison.answers and comparison.answers.scores:
-        _listed(run, comparison.answers)
+    _parts(bench, run)
+    part = _part(bench, run)
+    if (answers := bench.runs.judged(part).answers) and answers.scores:
+        _listed(part, answers)
 
 
 def _options(bench: Bench, run: SavedRun, answers: core.Answers) -> None:
-    kinds = answers.kinds | bench.work.inputs.kinds
+    kinds = {} if bench.has_siblings else answers.kinds | bench.work.inputs.kinds
     with st.container(horizontal=True, vertical_alignment="bottom"):
         for at, (output, kind) in enumerate(list(kinds.items())[:OUTPUTS_LISTED]):
             label, change = f"Read {text.escaped(text.tail(output, 30))} as", partial(_set_kind, output)
             widgets.selectbox(label, f"kind_{at}", _KINDS, kind, change, width=190, disabled=bench.jobs.busy)
-        if core.input_needs(bench.model).can_generate:
-            preparation.tokens_to_generate(bench.work.inputs.generate, lambda tokens: _judge_anew(generate=tokens))
+        preparation.tokens_to_generate(bench, bench.work.inputs, lambda tokens: _judge_anew(generate=tokens))
         if answers.count > len(answers.examples):
             widgets.number_input(
                 "Go to example",
@@ -108,6 +134,7 @@ def _options(bench: Bench, run: SavedRun, answers: core.Answers) -> None:
 
 
 def example(bench: Bench, run: SavedRun) -> None:
+    run = _part(bench, run)
     answers = run.comparison.answers
     if not answers or not answers.scores:
         text.show(tag("div.empty", "This run has no examples to show."), result.notes(run.comparison))

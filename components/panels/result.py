@@ -11,10 +11,9 @@ from .. import actions, text, widgets
 from ..plots import base, error, speed
 from ..text import Html, count, quiet, tag
 from ..work.bench import Bench
-from ..work.jobs import measuring
 from ..work.saved.records import SavedRun
 from ..work.wording import place_of
-from . import buttons
+from . import buttons, folder_result
 from .settings import devices
 from .side import fusions
 
@@ -140,10 +139,12 @@ def invitation(bench: Bench) -> None:
     if bench.jobs.awaits("compare"):
         text.show(tag("h5", "The first run is under way"), quiet("Its result will appear here."))
         return
-    text.show(
-        tag("h5", "This plan has not been run yet"),
-        quiet("A run measures each output's error against fp32, and times both models."),
-    )
+    about = "A run measures each output's error against fp32, and times both models."
+    if bench.folder and bench.folder.generates:
+        about = "A run has all of the mixed folder write its text, and compares that with fp32's."
+    elif bench.has_siblings:
+        about = "A run measures each component's error against fp32."
+    text.show(tag("h5", "This plan has not been run yet"), quiet(about))
     buttons.job(bench, "Run this plan", "first_run", actions.run, primary=True)
     devices.offer_webgpu(bench)
 
@@ -159,17 +160,21 @@ def render(bench: Bench) -> None:
         buttons.job(bench, "Run again", "run_again", actions.run, primary=True, size="medium")
         return
     text.show(verdict(comparison), provenance(comparison))
+    folder_result.cause(bench, run)
     with st.container(horizontal=True, gap="xsmall"):
         if wrong := next(iter(comparison.wrong_fusions), None):
             buttons.fix(bench)
-            widgets.button("Show the fusion", "show_wrong", fusions.show, bench, wrong, size="medium")
-        elif comparison.no_figure == "nothing compared" or comparison.standing == "synthetic":
+            if not bench.has_siblings:
+                widgets.button("Show the fusion", "show_wrong", fusions.show, bench, wrong, size="medium")
+        elif bench.inputs.are_taken and (
+            comparison.no_figure == "nothing compared" or comparison.standing == "synthetic"
+        ):
             widgets.button("Choose inputs", "to_inputs", actions.go, "inputs", primary=True, size="medium")
             if comparison.passed:
                 widgets.button("Export", "to_export", actions.go, "export", size="medium")
         elif buttons.can_fix(comparison):
             buttons.fix(bench)
-            buttons.job(bench, "Find the cause", "find_cause", measuring.blame, bench, size="medium")
+            buttons.job(bench, "Find the cause", "find_cause", folder_result.find_cause, bench, size="medium")
         else:
             widgets.button("Export", "to_export", actions.go, "export", primary=True, size="medium")
         widgets.button("Outputs", "to_outputs", actions.go, "outputs", size="medium")
@@ -178,6 +183,8 @@ def render(bench: Bench) -> None:
         text.show(buttons.about_fix(bench))
     about_the_device(bench)
     devices.offer_webgpu(bench)
+    if bench.folder:
+        text.show(folder_result.parts(bench, run))
     plot = error.per_output(comparison, most=6, name_length=20)
     base.draw(plot, "side_error", "Each output's error against its bound")
     if latency := comparison.latency:

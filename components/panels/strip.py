@@ -32,6 +32,9 @@ def _error_cell(bench: Bench) -> Html:
         stale = tag("span.dim", lead.figure), tag("span.chip.warn", "stale")
         return _cell(f"{label} · an earlier run", *stale, title=title, kind="error")
     title = f"{lead.sentence} Run {run.number}: {comparison.origin}."
+    if (found := bench.runs.of_folder(run)) and bench.has_siblings:
+        title = f"{title} {found.deciding_run.title}."
+        label += " · end to end" * found.deciding_run.is_end_to_end
     aside = "a fusion is wrong" if comparison.wrong_fusions else lead.bound
     figures = tag("span", lead.figure), tag("span.dim.aside", aside), text.verdict_chip(comparison)
     return _cell(f"{label} · {text.origin(comparison)}", *figures, title=title, kind="error")
@@ -54,10 +57,10 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
 
 
 def _figures(bench: Bench) -> Html:
-    summary, plan = bench.summary, bench.plan
+    summary, plan = bench.total if bench.has_siblings else bench.summary, bench.plan
     inputs = "Inputs missing" if bench.document.lacks_inputs else f"{bench.inputs.provenance.capitalize()} inputs"
     inputs += f" · for {internal.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
-    inputs += " · fused" * bool(plan.fuse and bench.fusions.made) + " · locked plan" * plan.replayed
+    inputs += " · fused" * bool(plan.fuse and bench.total_fusions.made) + " · locked plan" * plan.replayed
     heavy = (
         f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
         f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."
@@ -66,12 +69,14 @@ def _figures(bench: Bench) -> Html:
     compute = _cell("For a CPU", f"{plan.dtype} weights", title="Every node computes in fp32.")
     if plan.computes_low:
         label = f"Compute in {'/'.join(plan.low_types)}"
-        compute = _cell(label, text.share(summary.compute_low), title=f"Estimated from shapes. {heavy}")
+        weighted = ", with each component weighted by its size" * bench.has_siblings
+        compute = _cell(label, text.share(summary.compute_low), title=f"Estimated from shapes{weighted}. {heavy}")
     about = "The Cast nodes that the conversion adds. Some fuse away."
     casts = _cell("Casts", f"{summary.casts:,}", title=about, kind="casts")
     about = "The export's size, computed to within 1%, beside the source's."
-    source = tag("span.dim.aside", f"of {text.size(summary.source_bytes)}")
-    size = _cell("File size", text.size(summary.size_bytes), source, title=about)
+    total = bench.total
+    source = tag("span.dim.aside", f"of {text.size(total.source_bytes)}")
+    size = _cell("Folder size" if bench.folder else "File size", text.size(total.size_bytes), source, title=about)
     return tag("div.hw.strip", model, compute, casts, *_estimates(summary, plan.target), size, _error_cell(bench))
 
 
@@ -111,7 +116,8 @@ def render(bench: Bench) -> None:
             name, about = label.lower(), f"{label} ({keys})"
             icon = f":material/{name}:"
             widgets.button("", name, step, help=about, type="tertiary", icon=icon, disabled=not history, shortcut=keys)
-        with widgets.row(horizontal_alignment="right", width=330 if bench.jobs.busy else "content", key="controls"):
+        room = 480 if bench.has_siblings else 330  # A folder's progress names the component.
+        with widgets.row(horizontal_alignment="right", width=room if bench.jobs.busy else "content", key="controls"):
             if bench.jobs.busy:
                 _job_progress(bench)
             else:

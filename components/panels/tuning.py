@@ -14,7 +14,7 @@ from ..work import edits
 from ..work.bench import Bench
 from ..work.jobs import measuring, searching
 from ..work.saved.records import SavedTuning
-from . import buttons, strip
+from . import buttons, folder_result, strip
 from .result import overruled
 
 STOPPED = {"finished": "", "budget": " The time budget ended it.", "cancelled": " You stopped it."}
@@ -29,10 +29,9 @@ def _start(unforce: bool = False) -> None:
     bench = state.bench()
     bound_fields.commit()
     if unforce:
-        plan, dropped = bench.plan, edits.forcing(bench.plan)
-        options = edits.unforced(plan) if edits.is_forced(plan) else {}
+        dropped = [override for plan in bench.plans for override in edits.forcing(plan)]
         with actions.reported(f"{count(len(dropped), 'override')} dropped; Undo brings that back.", with_options=True):
-            bench.editor.edit(**options | {"overrides": tuple(one for one in plan.overrides if one not in dropped)})
+            bench.editor.edit_each(lambda _, plan: edits.freed(plan))
     is_warm = _can_resume(bench) and st.session_state.get("warm_start", False)
     searching.start(bench, st.session_state["budget"], warm_start=is_warm)
 
@@ -54,7 +53,9 @@ def _forced_low_note(plan: core.Plan) -> text.Html:
 def controls(bench: Bench) -> None:
     with st.container(border=True):
         about = "Finds the plan that keeps the least work in fp32 within your bound, and verifies it on every sample."
-        text.show(tag("h4", "Search for the best plan"), quiet(about))
+        text.show(
+            tag("h4", "Search for the best plan"), quiet(about), folder_result.about_one_component(bench, "It searches")
+        )
         bound_fields.render(bench, "tune")
         st.number_input(
             "Time budget, seconds", 1, None, None, 30, key="budget", placeholder="no limit", persist_state="session"
@@ -88,7 +89,7 @@ def _progress(bench: Bench) -> None:
 def _apply(plan_json: str, done: str) -> None:
     """The plan is run at once, so that what gets exported has its own full measurement, with latency."""
     bench = state.bench()
-    actions.restore(done, plan_json)
+    actions.apply(done, plan_json)
     bound_fields.commit()
     measuring.run_next(bench)
 

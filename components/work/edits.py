@@ -90,6 +90,12 @@ def unforced(plan: core.Plan) -> dict[str, Any]:
     }
 
 
+def freed(plan: core.Plan) -> dict[str, Any]:
+    """The options that drop every override which keeps nodes low."""
+    kept = tuple(override for override in plan.overrides if override not in forcing(plan))
+    return (unforced(plan) if is_forced(plan) else {}) | {"overrides": kept}
+
+
 def lowers_nothing(plan: core.Plan) -> bool:
     return not any(internal.is_low(decision.weights) for decision in plan.nodes.values())
 

@@ -1,4 +1,4 @@
-"""What leaves the workbench: the model, its plan, and the command that makes one from the other."""
+"""What leaves the workbench: the model or the folder, its plan, and the command that makes one from the other."""
 
 import re
 import zipfile
@@ -15,36 +15,46 @@ from .bench import Bench
 from .bench.queue import Outcome
 from .files.sources import is_upload
 from .jobs import measuring, placing, worker
+from .saved.records import Layout
 from .wording import in_app
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
+Export = core.Export | core.FolderExport
 
 
 def stem(bench: Bench) -> str:
     """The export's name without an ending, safe in any shell and file system."""
-    name = re.sub(r"[^\w.-]+", "_", bench.work.name or Path(bench.model.path).stem).lstrip("-.")
+    own = bench.work.title.rpartition("/")[2] if bench.folder else bench.model.path.stem
+    name = re.sub(r"[^\w.-]+", "_", bench.work.name or own).lstrip("-.")
     return f"{name or 'model'}.{bench.plan.dtype}"
+
+
+def file_name(bench: Bench) -> str:
+    """Of the exported model, or of the exported folder."""
+    return stem(bench) + ".onnx" * (bench.folder is None)
 
 
 def command(bench: Bench) -> str:
     """An uploaded model goes by its own name, since the user does not know where the server keeps it."""
-    name, model = stem(bench), bench.work.model
-    model = f"./{Path(model).name}" if is_upload(model) else model
-    words = "halfwise", "convert", model, "--plan", f"{name}.plan.json", "-o", f"{name}.onnx"
+    model = bench.work.model
+    if is_upload(model):
+        model = "FOLDER" if bench.folder else f"./{Path(model).name}"
+    words = "halfwise", "convert", model, "--plan", f"{stem(bench)}.plan.json", "-o", file_name(bench)
     return " ".join(map(internal.quoted, words))
 
 
 @dataclass
 class Download:
-    """A converted model, ready for the browser. With external data it is two files, and comes as one zip."""
+    """A converted model, ready for the browser. A folder comes as a zip, and so does a model with external data."""
 
     digest: str
     stem: str
+    layout: Layout | None
     name: str = ""
     data: bytes | None = None  # None until the worker is done, or if it failed.
 
     def is_of(self, bench: Bench) -> bool:
-        return (self.digest, self.stem) == (bench.plan.digest, stem(bench))
+        return (self.digest, self.stem, self.layout) == (bench.whole.digest, stem(bench), bench.work.choice.layout)
 
 
 def has_passed(bench: Bench) -> bool:
@@ -57,7 +67,7 @@ def ensure_check(bench: Bench) -> None:
     """Run a plan that has no current check. It is tried once, as the run may be cancelled, or be impossible."""
     with bench.lock:
         place = placing.deciding(bench)
-        subject = bench.plan.digest, bench.inputs.key, bench.work.bounds.task_metrics.keys(), place.device
+        subject = bench.whole.digest, bench.inputs.key, bench.work.bounds.task_metrics.keys(), place.device
         if bench.runs.check() is None and not bench.jobs.busy and bench.jobs.check_requested != subject:
             bench.jobs.check_requested = subject
             measuring.run(bench, place, times_later=False)  # The export would have to wait for that.
@@ -68,42 +78,54 @@ def _require_pass(bench: Bench, anyway: bool) -> None:
         raise core.InputError("This plan has not passed its check, so nothing was written. Fix it, or export anyway.")
 
 
-def _convert(bench: Bench, path: Path, then: Callable[[core.Export], Outcome | None], **fields: Any) -> core.Task:
+def _convert(bench: Bench, path: Path, then: Callable[[Export], Outcome | None], **fields: Any) -> core.Task:
     """With no inputs and no bounds, the job writes the plan as it is."""
     fields |= {"inputs": core.InputSpec(), "max_error": core.Bounds(), "output": str(path)}
     return worker.start(bench, "convert", lambda export, *_: then(export), **fields)
 
 
+def _zipped(home: Path, files: list[Path], path: Path) -> Path:
+    with zipfile.ZipFile(path, "w") as archive:
+        for file in files:
+            archive.write(file, file.relative_to(home))
+    return path
+
+
+def _notes(bench: Bench, export: Export) -> list[str]:
+    """Without those on what a folder leaves out, which the Export page shows anyway."""
+    return [in_app(note) for note in export.notes if not bench.folder or note not in bench.folder.notes]
+
+
 def prepare(bench: Bench, *, anyway: bool) -> Download:
     """Start converting the current plan. Without `anyway`, it must have passed its check."""
     _require_pass(bench, anyway)
-    download, folder = Download(bench.plan.digest, stem(bench)), core.Scratch()
+    download, folder = Download(bench.whole.digest, stem(bench), bench.work.choice.layout), core.Scratch()
 
-    def then(export: core.Export) -> Outcome | None:
-        path = Path(export.path)
-        if export.data_path:
-            with zipfile.ZipFile(path.with_suffix(".zip"), "w") as archive:
-                for file in (path, Path(export.data_path)):
-                    archive.write(file, file.name)
-            path = path.with_suffix(".zip")
+    def then(export: Export) -> Outcome | None:
+        path, archive = Path(export.path), folder.path / f"{download.stem}.zip"
+        if isinstance(export, core.FolderExport):
+            path = _zipped(path.parent, sorted(filter(Path.is_file, path.rglob("*"))), archive)
+        elif export.data_path:
+            path = _zipped(path.parent, [path, Path(export.data_path)], archive)
         download.name, download.data = path.name, path.read_bytes()
-        return Outcome("convert", "warn", " ".join(map(in_app, export.notes))) if export.notes else None
+        return Outcome("convert", "warn", " ".join(notes)) if (notes := _notes(bench, export)) else None
 
-    _convert(bench, folder.path / f"{stem(bench)}.onnx", then).on_done(lambda _: folder.remove())
+    _convert(bench, folder.path / file_name(bench), then).on_done(lambda _: folder.remove())
     return download
 
 
 def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
-    """Write the model to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
-    if internal.as_path(path).suffix != ".onnx":
-        raise core.InputError(f"Name a file that ends in .onnx, such as {path / (stem(bench) + '.onnx')}.")
-    plan_path = path.with_suffix(".plan.json")
+    """Write the export to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
+    if internal.as_path(path).suffix != ".onnx" and not bench.folder:
+        raise core.InputError(f"Name a file that ends in .onnx, such as {path / file_name(bench)}.")
+    plan_path = path.parent / f"{path.name if bench.folder else path.stem}.plan.json"
     protection.check_export(bench, path, plan_path, replace=replace)
     _require_pass(bench, anyway)
 
-    def then(export: core.Export) -> Outcome:
-        data = f", its weights as {Path(export.data_path).name}" if export.data_path else ""
+    def then(export: Export) -> Outcome:
+        data_path, notes = isinstance(export, core.Export) and export.data_path, _notes(bench, export)
+        data = f", its weights as {Path(data_path).name}" if data_path else ""
         words = f"Saved {export.path}{data}, and its plan as {plan_path.name}."
-        return Outcome("convert", "warn" if export.notes else "good", " ".join((words, *map(in_app, export.notes))))
+        return Outcome("convert", "warn" if notes else "good", " ".join((words, *notes)))
 
     _convert(bench, path, then, save_plan=str(plan_path), replace=replace)

@@ -1,22 +1,24 @@
-"""What a model that was exported again inherits from the work on the file that it replaced."""
+"""What a model or a folder that was exported again inherits from the work on the one that it replaced."""
 
 import core
 
-from .bench import Bench
+from .bench import Bench, sharing
+from .bench.document import Source, models_of
 from .bench.queue import Outcome
 from .files.access import confined
 from .saved.records import PlanChoice, SavedWork
-from .saved.store import ORIGIN, Store
+from .saved.store import ORIGIN, Store, file_of
 from .wording import in_app
 
 
-def settings(model: core.Model, before: SavedWork) -> SavedWork:
+def settings(source: Source, before: SavedWork) -> SavedWork:
     """The earlier settings, with the earlier inputs if they fit."""
-    bounds = before.bounds.fitted([port.name for port in model.outputs])
+    models = list(models_of(source).values())
+    bounds = before.bounds.fitted([port.name for model in models for port in model.outputs])
     work = before.model_copy(update={"choice": PlanChoice(), "bounds": bounds, "mixed": None})
     try:
         if not before.inputs.function:  # Whether this server may run it is not known here.
-            core.preview_inputs(model, confined(before.inputs))
+            core.preview_inputs(models[0], confined(before.inputs))
     except core.InputError:
         return work.model_copy(update={"inputs": core.InputSpec(), "holdout": None})
     return work
@@ -24,6 +26,8 @@ def settings(model: core.Model, before: SavedWork) -> SavedWork:
 
 def carry_plan(bench: Bench, earlier: Store, work: SavedWork) -> Outcome:
     """Carry the options and overrides of `work` over to `bench`. Undo gives the plan without them."""
+    if bench.folder:
+        return _carry_folder(bench, earlier, work.choice)
     try:
         if work.choice.options.overrides:
             _offer_earlier(bench, earlier, work.choice)
@@ -37,6 +41,30 @@ def carry_plan(bench: Bench, earlier: Store, work: SavedWork) -> Outcome:
     dropped = bench.transfers.offer.transfer.dropped
     lost = f", but for {len(dropped):,} that no longer fit" * bool(dropped)
     words = f"The file has changed. Your overrides were carried over{lost}; its runs start anew."
+    return Outcome("open", "warn" if lost else "info", words)
+
+
+def _carry_folder(bench: Bench, earlier: Store, choice: PlanChoice) -> Outcome:
+    """Each component takes over from the one of its name. A new one gets the options that all have in common."""
+    shared = choice.parts[0].options.changed(**dict.fromkeys(sharing.OWN_OPTIONS, ()))
+    options, lost = dict.fromkeys(bench.components, shared), 0
+    for name, part in choice.components.items():
+        origin, overrides = earlier.folder / file_of(name, ORIGIN), part.options.overrides
+        if not overrides or name not in options or not origin.is_file():
+            lost += len(overrides)
+            continue
+        try:
+            transfer = core.transfer_plan(bench.components[name].model, origin.read_bytes(), overrides=overrides)
+        except core.InputError:
+            lost += len(overrides)
+        else:
+            options[name], lost = transfer.plan.options, lost + len(transfer.dropped)
+    try:
+        bench.editor.edit_each(lambda name, _: dict(options[name]))
+    except core.InputError as error:
+        return Outcome("open", "warn", f"The folder has changed, and the earlier plan does not fit it. {in_app(error)}")
+    but = f", but for {lost:,} that no longer fit" * bool(lost)
+    words = f"The folder has changed. Your settings and overrides were carried over{but}; its runs start anew."
     return Outcome("open", "warn" if lost else "info", words)
 
 

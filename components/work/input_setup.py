@@ -9,25 +9,30 @@ from .bench import Bench
 from .files.access import confined
 from .files.sources import samples
 from .jobs import measuring
-from .saved.store import samples_key
 
 GENERATED = 40  # Tokens after each of a language model's prompts, until the user gives a number.
+NOT_CHAINED = (
+    "Halfwise cannot chain this folder's components, so each is checked on the built-in inputs. "
+    "To check one on your own inputs, open its file."
+)
 
 
 def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
     """Check the inputs against the model, and only then take them. Those that only lack a setting wait for it."""
+    if spec.path and not bench.inputs.are_taken:
+        raise core.InputError(NOT_CHAINED)
     try:
-        preview = core.preview_inputs(bench.model, confined(spec))
+        preview = core.preview_inputs(bench.inputs.model, confined(spec))
     except core.InputError as error:
         if error.lacks_setting:
             columns = cast(core.Diagnostic, error.message).arguments.get("columns")
             bench.document.configure(waiting=spec, waiting_columns=tuple(columns.split("\n")) if columns else ())
         raise
-    if bench.jobs.is_running("ranges") and samples_key(spec) != bench.document.samples_key:
+    if bench.jobs.is_running("ranges") and bench.document.samples_key_of(spec) != bench.document.samples_key:
         bench.jobs.abandon()
     with bench.lock:
         bench.document.configure(inputs=spec, waiting=None)
-        bench.inputs.previewed = bench.inputs.key, preview
+        bench.document.previewed = bench.inputs.key, preview
     measuring.ensure_ranges(bench)
     return preview
 
@@ -40,9 +45,10 @@ def spec_for(bench: Bench, path: Path | None) -> core.InputSpec:
     present = bench.work.inputs
     if path is None or str(path) == present.path:
         return present if path else present.for_samples(None)
-    spec, needs = present.for_samples(str(path)).changed(columns=()), core.input_needs(bench.model)
+    spec, needs = present.for_samples(str(path)).changed(columns=()), core.input_needs(bench.inputs.model)
     is_shipped = path.name.startswith("inputs") and any(sample.folder == path.parent for sample in samples())
-    if needs.can_generate and bench.inputs.synthetic and (is_shipped or path.suffix.lower() in needs.suffixes):
+    is_first = needs.can_generate and bench.inputs.synthetic and not bench.folder  # A folder always generates.
+    if is_first and (is_shipped or path.suffix.lower() in needs.suffixes):
         spec = spec.model_copy(update={"generate": spec.generate or GENERATED})
     return spec.model_copy(update={"labels": str(path.with_name("labels.npz"))}) if is_shipped else spec
 
@@ -62,5 +68,5 @@ def start_from(bench: Bench, plan_path: Path | None, inputs_path: Path | None) -
 def use_holdout(bench: Bench, path: Path | None) -> None:
     spec = core.InputSpec(path=str(path)) if path else None
     if spec:
-        core.preview_inputs(bench.model, confined(bench.work.inputs.for_samples(spec.path)))
+        core.preview_inputs(bench.inputs.model, confined(bench.work.inputs.for_samples(spec.path)))
     bench.document.configure(holdout=spec)

@@ -2,41 +2,55 @@
 
 import contextlib
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import core
 
 from . import opening
 from .bench import Bench
+from .bench.document import models_of
 from .files.access import confined
 from .saved.records import SavedWork
-from .saved.store import recent
+from .saved.store import entries_under, recent
 
 
 def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) -> None:
     """The command line's check of paths, made for this work and for every other."""
 
+    def check_against(reads: Iterable[Path], replace: bool = True) -> None:
+        if folder := bench.folder:
+            layout = bench.work.choice.layout
+            core.check_folder_output(folder, path, [plan_path], layout=layout, reads=reads, replace=replace)
+        else:
+            core.check_outputs(bench.model, path, [plan_path], reads=reads, replace=replace)
+
     def check(work: SavedWork) -> None:
         for reads in (filter(os.path.exists, _files_of(work)), *_samples_in(path.parent, work)):
-            core.check_outputs(bench.model, path, [plan_path], reads=reads)
+            check_against(reads)
 
     check(bench.work)
     works = {store.key: work for store, work in recent()} | {one.store.key: one.work for one in opening.benches()}
     for other in (work for key, work in works.items() if key != bench.store.key):
+        refusal = core.InputError(
+            f"Saving as {path} would overwrite or add to the files that the saved work '{other.label}' reads. "
+            "Choose another path, or delete that work on the Open page."
+        )
+        if bench.folder and path.resolve().is_relative_to(Path(other.model).resolve()):
+            raise refusal
         try:
             check(other)
         except core.InputError:
-            raise core.InputError(
-                f"Saving as {path} would overwrite or add to the files that the saved work '{other.label}' reads. "
-                "Choose another path, or delete that work on the Open page."
-            ) from None
-    core.check_outputs(bench.model, path, [plan_path], replace=replace)
+            raise refusal from None
+    check_against((), replace)
 
 
 def _files_of(work: SavedWork) -> Iterator[Path]:
     """A model that is gone or damaged names no data files."""
     for model in map(Path, filter(None, (work.model, work.mixed))):
+        if model.is_dir():
+            yield from filter(Path.is_file, entries_under(model))
+            continue
         yield model
         with contextlib.suppress(core.InputError):
             yield from (model.parent / name for name in core.data_locations(model))
@@ -48,4 +62,5 @@ def _samples_in(folder: Path, work: SavedWork) -> Iterator[tuple[Path, ...]]:
     for spec in work.specs:
         if spec.file and folder.resolve() == Path(spec.file).resolve():
             with contextlib.suppress(core.InputError):
-                yield core.preview_inputs(core.open_model(work.model), confined(spec)).paths
+                first, *_ = models_of(opening.read(Path(work.model))).values()
+                yield core.preview_inputs(first, confined(spec)).paths

@@ -90,7 +90,7 @@ def delete_old_runs(item: Stored) -> int:
         kept = {*_standing([run for run in runs.values() if run]), current and current.number}
         old = [number for number in list(runs)[:-1] if number not in kept]
         choices = [bench.work.choice, *bench.editor.past, *bench.editor.future] if bench else [work.choice]
-        needed = {name for choice in choices for name in (choice.locked, choice.basis)}
+        needed = {name for choice in choices for part in choice.parts for name in (part.locked, part.basis)}
         needed |= {run.plan for number, run in runs.items() if run and number not in old}
         for number in old:
             store.delete_run(number, with_plan=run.plan if (run := runs[number]) and run.plan not in needed else None)

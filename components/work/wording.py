@@ -1,5 +1,8 @@
 """The library's messages, with the workbench's controls where the command line has options."""
 
+from collections.abc import Collection
+from pathlib import PurePosixPath
+
 import core
 from core import internal
 
@@ -36,10 +39,14 @@ _CONTROLS = {
     "cluster": "'Dask cluster' (in Settings)",
     "unchecked": "'Export anyway'",
     "save-plan": "the Export page",
+    "for": "The layout for {value}",
 }
 
+_OTHER_LAYOUT = " Or choose the source's layout, on the Export page."
 _FURTHER_REMEDIES = {
     "windows_path": " For a file on your own computer, use Upload, or Download on the Export page.",
+    "other_target": _OTHER_LAYOUT,
+    "low_port": _OTHER_LAYOUT,
 }
 
 
@@ -48,6 +55,16 @@ def place_of(comparison: core.Comparison) -> str:
     if comparison.emulated:
         return "on the CPU" if comparison.target == "cpu" else "by emulation"
     return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
+
+
+def short_names(components: Collection[str]) -> dict[str, str]:
+    """Each component's name in short: its file's stem, or else its folder's name, if those tell them apart."""
+    paths = {name: PurePosixPath(name) for name in components}
+    for shortened in (lambda path: path.stem, lambda path: path.parent.name):
+        found = {name: shortened(path) for name, path in paths.items()}
+        if len({*found.values()} - {""}) == len(found):
+            return found
+    return {name: name for name in components}
 
 
 def fusing_gain(found: core.Fusions) -> str:

@@ -197,6 +197,6 @@ def test_the_check_and_the_examples_run_where_the_plan_did(bench, webgpu):
 
     kept, fetch = real.comparison.answers.examples[0], functools.partial(measuring.fetch_example, bench)
     fetch(real, kept.number)
-    assert settled(bench).tone == "good" and bench.runs.examples[2, kept.number].views == kept.views
+    assert settled(bench).tone == "good" and bench.runs.examples[2, "", kept.number].views == kept.views
     fetch(bench.runs.all[0], kept.number)  # That run names another GPU.
     assert f"The device webgpu is now {webgpu.label}." in settled(bench).message and len(bench.runs.examples) == 1

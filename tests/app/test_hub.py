@@ -181,3 +181,18 @@ def test_a_model_in_the_cache_gets_the_processor_of_its_own_commit(mock_hub, tmp
     (texts := tmp_path / "texts.txt").write_text("the cat")
     for processor in (None, "owner/name@v1"):
         assert core.load_inputs(model, texts, processor=processor)[0]["input_ids"].tolist() == [toys.ids("the cat")]
+
+
+@pytest.mark.parametrize("typed", ["owner/name", "https://huggingface.co/owner/name/tree/main/onnx"])
+def test_a_repository_opens_as_a_folder_without_its_variants_and_other_weights(mock_hub, typed):
+    tiny = (ROOT / "tests" / "tiny_folders" / "t5").iterdir()
+    wanted = {"onnx/" * (file.suffix == ".onnx") + file.name: file.read_bytes() for file in tiny}
+    others = "onnx/encoder_model_q4.onnx", "onnx/decoder_model_fp16.onnx_data", "model.safetensors", "README.md"
+    mock_hub.commits[NEW] = wanted | dict.fromkeys(others, b"1")
+    app = App("open").submit("open_hub", "repo", typed)
+    assert "4 fp32 models" in app.words and app.test.button(key="hub_folder").proto.type == "primary"
+    app.click("hub_folder")
+    wait_for(lambda: not app.session.fetch or app.session.fetch.path.done())
+    folder = app.run().bench.folder
+    assert {file.relative_to(folder.path).as_posix() for file in folder.files} == wanted.keys()
+    assert (app.bench.work.title, app.bench.name) == ("owner/name", "onnx/encoder_model.onnx")

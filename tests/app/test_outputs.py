@@ -46,7 +46,7 @@ def test_any_example_is_shown_and_a_kind_is_changed_without_new_ranges():
     kept = {example.number for example in app.bench.runs.all[0].comparison.answers.examples}
     other = min(set(range(180)) - kept)
     app.widget("number_input", "example_number").set_value(other + 1)
-    assert f"Image {other + 1}" in app.run().settle().words and list(app.bench.runs.examples) == [(1, other)]
+    assert f"Image {other + 1}" in app.run().settle().words and list(app.bench.runs.examples) == [(1, "", other)]
 
     ranges = app.bench.inputs.ranges
     app.widget("selectbox", "kind_2").set_value("plain numbers")

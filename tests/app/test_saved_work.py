@@ -131,7 +131,7 @@ def test_moving_the_bound_judges_a_run_anew(bench):
 
 
 def test_two_servers_lose_none_of_each_others_edits_or_runs(bench):
-    other = Bench(bench.model, store.Store(bench.store.key), bench.work)
+    other = Bench.open(bench.model, store.Store(bench.store.key), bench.work)
 
     def work(own, op_type):
         for key in own.plan.select(f"op:{op_type}"):

@@ -45,7 +45,7 @@ def change(**fields: Any) -> None:
 
 def beside_model(bench: Bench) -> Path | None:
     beside = Path(bench.work.model).with_name("inputs.npz")
-    return beside if beside.is_file() and access().allows(str(beside)) else None
+    return beside if not bench.folder and beside.is_file() and access().allows(str(beside)) else None
 
 
 def path_form(

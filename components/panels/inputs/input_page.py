@@ -13,6 +13,7 @@ from ...work import input_setup
 from ...work.bench import Bench
 from ...work.files.access import access
 from ...work.files.sources import as_named, is_upload, keep_inputs, removed_if_refused
+from ...work.wording import short_names
 from . import input_choice, preparation, synthetic
 from .synthetic import PORTS_LISTED
 
@@ -100,6 +101,9 @@ def _status(bench: Bench) -> text.Html:
 
 
 def choose(bench: Bench, needs: core.Needs) -> None:
+    if not bench.inputs.are_taken:
+        text.show(tag("h4", "Inputs"), text.note("info", input_setup.NOT_CHAINED))
+        return
     with st.container():  # What is in here comes and goes, and the tabs stay as they are.
         text.show(tag("h4", "Inputs"), not bench.work.waiting and _status(bench))
         if bench.work.waiting:
@@ -112,14 +116,14 @@ def choose(bench: Bench, needs: core.Needs) -> None:
     with files:
         _files(bench, needs)
     with generated:
-        synthetic.form(bench)
-    if needs.can_generate:
-        preparation.tokens_to_generate(bench.work.edited_inputs.generate, lambda to: input_choice.change(generate=to))
+        synthetic.form(bench.first)
+    preparation.tokens_to_generate(bench, bench.work.edited_inputs, lambda to: input_choice.change(generate=to))
     if not bench.work.waiting or bench.work.unchosen_columns:
         preparation.processor(bench, needs)
     if not bench.work.unchosen_columns:
         preparation.columns(bench, needs)
-    preparation.labels(bench)
+    if not (bench.folder and bench.folder.generates):
+        preparation.labels(bench)
     widgets.button("Back to the graph", "back", actions.go, "graph", icon=":material/arrow_back:", type="tertiary")
 
 
@@ -148,7 +152,12 @@ def interface(bench: Bench) -> None:
             else:
                 rows += [[role, tag("code", name), ports[name].dtype, text.shape(ports[name].shape)] for name in names]
     table = text.table(["", "name", "type", "shape"], rows[:PORTS_LISTED])
-    text.show(tag("h4", "The model's interface"), tag("div.scrolls", table))
+    title = (
+        f"The interface of {short_names(bench.components)[bench.name]}"
+        if bench.has_siblings
+        else "The model's interface"
+    )
+    text.show(tag("h4", title), tag("div.scrolls", table))
 
 
 def holdout(bench: Bench, needs: core.Needs) -> None:
@@ -166,7 +175,8 @@ def holdout(bench: Bench, needs: core.Needs) -> None:
         input_choice.uploader("Or upload a holdout", "upload_holdout", _suffixes(needs), _use_holdout)
 
 
-def locked_plan() -> None:
+def locked_plan(bench: Bench) -> None:
     key = widgets.key_for("upload_plan", lambda file: not file)  # It empties after each upload.
-    label = "A locked plan of this model, or of an earlier export of it. Undo brings the current one back."
+    whose = "this folder" if bench.folder else "this model, or of an earlier export of it"
+    label = f"A locked plan of {whose}. Undo brings the current one back."
     st.expander("Start from an existing plan").file_uploader(label, ["json"], key=key, on_change=_load_plan, args=[key])

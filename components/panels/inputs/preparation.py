@@ -128,9 +128,16 @@ def labels(bench: Bench) -> None:
         input_choice.path_form("Or their path", "labels", _use_labels)
 
 
-def tokens_to_generate(tokens: int, change: Callable[[int], object]) -> None:
+def tokens_to_generate(bench: Bench, spec: core.InputSpec, change: Callable[[int], object]) -> None:
+    """It is drawn only for a model or a folder that writes text."""
     about = "Both models continue each prompt greedily, and their texts are compared. With 0, neither does."
+    tokens, least = spec.generate, 0
+    if bench.folder and bench.folder.generates:
+        about = "The most that fp32 and the mixed folder write for each input. Their texts are compared."
+        tokens, least = spec.generate or internal.DEFAULT_TOKENS, 1
+    elif not core.input_needs(bench.inputs.model).can_generate:
+        return
     label = "Tokens to generate"
     widgets.number_input(
-        label, "generate", tokens, change, min_value=0, max_value=10_000, step=10, width=170, help=about
+        label, "generate", tokens, change, min_value=least, max_value=10_000, step=10, width=170, help=about
     )

@@ -39,15 +39,18 @@ def _menu(saved: Store, work: SavedWork) -> None:
 
 
 def _row(saved: Store, work: SavedWork) -> None:
-    missing = not Path(work.model).is_file()
-    place = f"uploaded {as_named(work.model)}" if is_upload(work.model) else text.tail(as_named(work.model), 44)
-    overrides, runs = len(work.choice.options.overrides), len(saved.run_numbers())
+    missing = not Path(work.model).exists()
+    kind = "folder" if work.choice.components else "file"
+    place = text.tail(as_named(work.model), 44)
+    if is_upload(work.model):
+        place = f"uploaded {', '.join(work.choice.components) or as_named(work.model)}"
+    overrides, runs = sum(len(part.options.overrides) for part in work.choice.parts), len(saved.run_numbers())
     done = count(overrides, "override"), count(runs, "run"), text.ago(work.time)
     text.show(
         tag("b", work.label),
         tag("span.dim", f" {work.about}"),
         tag("code.id", place, title=as_named(work.model)),
-        quiet(" · ".join(done), missing and " · the file has moved: open it at its new path to go on"),
+        quiet(" · ".join(done), missing and f" · the {kind} has moved: open it at its new path to go on"),
     )
     resume = state.slow_action(lambda: launch.enter(launch.resume(saved.key)))
     st.button("Resume", f"resume_{saved.key}", None, resume, disabled=missing, size="medium")

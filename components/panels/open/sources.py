@@ -1,4 +1,4 @@
-"""The ways to open a model: a sample, a path, an upload, or an original with its converted file."""
+"""The ways to open a model or a folder: a sample, a path, an upload, or an original with its converted file."""
 
 from pathlib import Path
 
@@ -80,7 +80,7 @@ def _open_upload(key: str) -> None:
     files = sources.by_name((file.name, file.getbuffer()) for file in st.session_state[key])
     widgets.renew("upload_model")  # A file that is refused would spoil the next try.
     bench = open_model(sources.keep_model(files))
-    inputs, unused = sources.uploaded_beside(bench.model, files)
+    inputs, unused = sources.uploaded_beside(bench.model, files, bench.folder)
     left_out = [f"Not used: {', '.join(unused)}. The Inputs page takes JSON inputs and locked plans."] * bool(unused)
     _start(bench, None, inputs, "The uploaded inputs are in use." * bool(inputs), *left_out)
 
@@ -113,14 +113,15 @@ def own_model() -> None:
     with path, st.form("by_path", border=False):
         if root := access().root:
             text.show(quiet(f"Paths are confined to {root}."))
-        st.text_input("Model", key="open_model", placeholder="models/encoder.onnx")
+        hint = "models/encoder.onnx, or a folder such as models/whisper-tiny"
+        st.text_input("Model or folder", key="open_model", placeholder=hint)
         with st.container(horizontal=True):
             st.text_input("Inputs (optional)", key="open_inputs", placeholder="text, photos, audio or tensors")
             st.text_input("Locked plan (optional)", key="open_plan", placeholder="plan.json")
         st.form_submit_button("Open", key="open_path", on_click=_open_path, type="primary")
     with upload:
         key = widgets.key_for("upload_model", lambda _: True)
-        label = "The .onnx file, with its external data, its processor's files and inputs if it has any"
+        label = "The .onnx file, or all of a folder's, with any external data, configs, processor's files and inputs"
         files = st.file_uploader(label, accept_multiple_files=True, key=key)
         st.button("Open", "open_upload", None, _open_upload, [key], type="primary", disabled=not files)
     with from_hub:

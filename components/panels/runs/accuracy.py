@@ -12,7 +12,7 @@ from ...text import quiet, tag
 from ...work.bench import Bench
 from ...work.jobs import measuring
 from ...work.saved.records import SavedRun
-from .. import buttons, result
+from .. import buttons, folder_result, result
 
 OUTPUTS_PLOTTED = 16
 
@@ -73,7 +73,12 @@ def _reveal(blame: core.Blame, at: int) -> None:
 
 def _depth(bench: Bench, run: SavedRun) -> None:
     saved, heading = bench.results.blame, tag("h5", "Error along the depth of the graph")
-    if saved and (saved.digest, saved.inputs) == (run.digest, run.inputs) and saved.blame.stopped == "finished":
+    heading = (
+        tag("div", heading, folder_result.about_one_component(bench, "This is about")) if bench.folder else heading
+    )
+    # Blame is of one component, whose plan in a folder's run is at hand only while that run is current.
+    digest = bench.plan.digest if bench.runs.is_current(run) else run.digest
+    if saved and (saved.digest, saved.inputs) == (digest, run.inputs) and saved.blame.stopped == "finished":
         text.show(heading, quiet("Emulated, on the worst sample. Click a point to see its node in the graph."))
         plot = error.depth(saved.blame)
         base.draw(plot, "depth", "Error at each node, in graph order", lambda at: _reveal(saved.blame, at))
@@ -93,9 +98,10 @@ def render(bench: Bench, run: SavedRun) -> None:
         if standing:
             text.show(result.overruled(bench, standing, comparison), quiet(comparison.headline.sentence))
         text.show(not standing and result.verdict(comparison), result.provenance(comparison))
+        folder_result.cause(bench, run)
         if bench.runs.is_current(run) and not standing and buttons.can_fix(comparison):
             buttons.offer_fix(bench)
-        text.show(tag("h5", "Error of each output", cut))
+        text.show(folder_result.parts(bench, run), tag("h5", "Error of each output", cut))
         base.draw(error.per_output(comparison, OUTPUTS_PLOTTED), "per_output", "Each output's error against its bound")
     with right:
         _depth(bench, run)

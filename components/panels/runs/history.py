@@ -11,8 +11,9 @@ from ...plots import base, tradeoff
 from ...text import count, quiet, tag
 from ...work import edits
 from ...work.bench import Bench
+from ...work.bench.document import plans_of
 from ...work.saved.records import SavedRun
-from ...work.wording import in_app
+from ...work.wording import in_app, short_names
 
 CURRENT = 0  # Runs are numbered from 1.
 ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}
@@ -37,7 +38,7 @@ def _restore(run: SavedRun) -> None:
 
 
 def _restore_button(bench: Bench, run: SavedRun, key: str, label: str = "Restore") -> None:
-    widgets.button(label, key, _restore, run, disabled=run.digest == bench.plan.digest, size="medium")
+    widgets.button(label, key, _restore, run, disabled=run.digest == bench.whole.digest, size="medium")
 
 
 def choose_run(bench: Bench) -> SavedRun | None:
@@ -48,7 +49,7 @@ def choose_run(bench: Bench) -> SavedRun | None:
     labels, choose = {number: _label(bench, other) for number, other in runs.items()}, view.setter("run")
     with st.container(horizontal=True, vertical_alignment="center"):
         widgets.selectbox("Run", "shown_run", labels, run.number, choose, label_visibility="collapsed", width=480)
-        if run.digest != bench.plan.digest:
+        if run.digest != bench.whole.digest:
             st.html(tag("div.hw", tag("span.chip.warn", "not the current plan")), width="content")
             _restore_button(bench, run, "restore_shown", "Restore its plan")
         text.show(tag("span.dim", text.ago(run.time), run.inputs != bench.inputs.key and ", on other inputs"))
@@ -116,13 +117,15 @@ def differences(first: core.Plan, second: core.Plan) -> pd.DataFrame:
 def _diff(bench: Bench) -> None:
     runs = {run.number: run for run in reversed(bench.runs.all)}
     names = {CURRENT: "The current plan", **{number: f"Run {number}" for number in runs}}
-    other = next((at for at, run in enumerate(runs.values(), 1) if run.digest != bench.plan.digest), 1)
+    other = next((at for at, run in enumerate(runs.values(), 1) if run.digest != bench.whole.digest), 1)
     text.show(tag("h5", "Compare two plans"))
     with st.container(horizontal=True):
         chosen = [st.selectbox(label, names, at, names.__getitem__) for label, at in (("From", other), ("To", 0))]
-    first, second = (bench.plan if number == CURRENT else bench.runs.plan_of(runs[number]) for number in chosen)
-    table = differences(first, second)
-    options = [f" {words[0].upper()}{words[1:]}." for words in edits.changed_options(first, second)]
+    first, second = (plans_of(bench.whole if at == CURRENT else bench.runs.plan_of(runs[at])) for at in chosen)
+    tables = {short: differences(first[name], second[name]) for name, short in short_names(bench.components).items()}
+    table = pd.concat(tables, names=["Component"]).reset_index(level=0, drop=not bench.has_siblings)
+    changed = dict.fromkeys(words for name in first for words in edits.changed_options(first[name], second[name]))
+    options = [f" {words[0].upper()}{words[1:]}." for words in changed]
     text.show(tag("p", f"They differ in {count(len(table), 'node')}." if len(table) else "No node differs.", *options))
     if len(table):
         shown = table.assign(Node=table["Node"].map(text.tail))

@@ -10,7 +10,7 @@ from ...plots import base, speed
 from ...text import count, quiet, tag
 from ...work.bench import Bench
 from ...work.saved.records import SavedRun
-from .. import buttons, result
+from .. import buttons, folder_result, result
 
 KERNELS_LISTED = 500
 _ADDED = ("Cast", "Transpose", "Reorder", "Memcpy")  # Where a value changes its type, its layout or its device.
@@ -78,7 +78,9 @@ def _profile(profile: internal.Profile) -> None:
 
 
 def render(bench: Bench, run: SavedRun) -> None:
-    comparison = run.comparison
+    comparison = bench.runs.timed(run, bench.name)
+    if bench.has_siblings:
+        text.show(folder_result.about_one_component(bench, "These times are of"))
     if comparison.latency:
         _latency(comparison.latency)
     elif bench.jobs.timing:

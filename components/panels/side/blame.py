@@ -18,7 +18,7 @@ from ...text import Html, count, quiet, tag
 from ...work.bench import Bench
 from ...work.jobs import measuring
 from ...work.wording import place_of
-from .. import buttons, result
+from .. import buttons, folder_result, result
 
 FIRST_LISTED = 5  # For a plan that needs no fix.
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
@@ -98,7 +98,8 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
         text.show(text.note("good" if comparison.passed is not False else "warn", "No node adds error worth naming."))
     elif not comparison.failure:
         tone, where = ("warn", f" on {comparison.provenance} inputs") if comparison.synthetic else ("good", "")
-        text.show(text.note(tone, f"The plan needs no fix{where}. These nodes add the most to its error."))
+        subject = "By itself, this component" if bench.has_siblings else "The plan"
+        text.show(text.note(tone, f"{subject} needs no fix{where}. These nodes add the most to its error."))
     elif not is_weighed:
         caveat = "This ranking goes by each output's whole error, so it may miss that."
         text.show(text.note("warn", f"{comparison.failure} {caveat}"))
@@ -129,6 +130,8 @@ def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: internal.
 
 
 def render(bench: Bench) -> None:
+    if bench.has_siblings:
+        text.show(folder_result.about_one_component(bench, "This is about"))
     if bench.results.blame is None:
         text.show(
             tag("h5", "Which nodes cause the error?"),

@@ -15,6 +15,7 @@ from ...paging import paged
 from ...text import count, quiet, tag
 from ...work import edits
 from ...work.bench import Bench
+from ...work.bench.document import WholePlan
 from ...work.wording import in_app
 from . import fusions
 
@@ -81,7 +82,7 @@ def _add() -> None:
 
 def _force_low() -> None:
     repairs = " Repairs are off; Settings turns them on again." * (state.bench().plan.repair == "auto")
-    actions.edit(f"Every node set to always.{repairs}", overrides=(edits.FORCED,), repair="off")
+    actions.edit_all(f"Every node set to always.{repairs}", overrides=(edits.FORCED,), repair="off")
 
 
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
@@ -98,7 +99,8 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
                 bool(override.note) and quiet(override.note),
             )
         with widgets.row(gap="small"):
-            text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and " · from a search"))
+            origin = " · automatic" if state.bench().has_siblings else " · from a search"
+            text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and origin))
             label, change = f"Colour {at + 1}", partial(_change, override, selector)
             widgets.selectbox(label, f"colour_{at}", CHOICES, colour, change, label_visibility="collapsed", width=104)
             for key, about, act, icon in (
@@ -119,9 +121,15 @@ def render(bench: Bench) -> None:
         widgets.submit("Add", "add_override", _add)
     with st.container(horizontal=True, gap="xsmall"):
         about = "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back."
-        is_cpu = not plan.computes_low
+        everywhere = " It applies to every component." * bench.has_siblings
+        about, is_cpu, has_none = (
+            about + everywhere,
+            not plan.computes_low,
+            not any(one.overrides for one in bench.plans),
+        )
         widgets.button("Force every node low", "force_low", _force_low, help=about, disabled=is_cpu, size="small")
-        widgets.button("Remove all", "remove_all", actions.remove_overrides, disabled=not plan.overrides, size="small")
+        label = "Remove all" + ", in every component" * bench.has_siblings
+        widgets.button(label, "remove_all", actions.remove_overrides, disabled=has_none, size="small")
     if plan.fuse and plan.warning("fusion_broken"):
         text.show(fusions.broken(plan))
     for at, override, rows in paged(plan.overrides, "override_page"):
@@ -132,7 +140,7 @@ def render(bench: Bench) -> None:
     warnings(plan)
 
 
-def warnings(plan: core.Plan) -> None:
+def warnings(plan: WholePlan) -> None:
     if plan.warnings:
         with st.expander(f"{count(len(plan.warnings), 'warning')} about this plan", icon=":material/warning:"):
             text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))

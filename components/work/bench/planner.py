@@ -5,7 +5,7 @@ import functools
 import core
 
 from ..saved.records import PlanChoice, SavedRanges
-from ..saved.store import Store
+from ..saved.store import Store, file_of
 
 _REAL, _SYNTHETIC = "ranges.json", "synthetic_ranges.json"
 
@@ -16,23 +16,24 @@ class Planner:
     Until there are any, the ranges on made-up inputs do, which only guard against overflow.
     """
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, component: str) -> None:
+        self._component = component
         self.real: SavedRanges | None = None
         self._synthetic: SavedRanges | None = None
         self._stored = functools.lru_cache(1)(lambda model, name: core.parse_plan(model, store.plan_text(name)))
-        # The last plan and its basis. Editing it is quicker than resolving anew.
-        self._latest: tuple[str | None, core.Plan] | None = None
+        # The last plan, after its basis and the ranges that it was given. Editing it is quicker than resolving anew.
+        self._latest: tuple[str | None, core.Ranges | None, core.Plan] | None = None
         for name in (_REAL, _SYNTHETIC):
-            if saved := store.read(name, SavedRanges):
+            if saved := store.read(file_of(component, name), SavedRanges):
                 self.take(saved)
 
     def take(self, saved: SavedRanges) -> str:
         """Use these ranges from now on. Returns the name of the file to save them in."""
         if saved.ranges.are_real:
             self.real = saved
-            return _REAL
+            return file_of(self._component, _REAL)
         self._synthetic = saved
-        return _SYNTHETIC
+        return file_of(self._component, _SYNTHETIC)
 
     def ranges_on(self, samples: str) -> core.Ranges | None:
         return next((saved.ranges for saved in (self.real, self._synthetic) if saved and saved.inputs == samples), None)
@@ -47,9 +48,11 @@ class Planner:
             ranges = ranges if is_outdated and real.inputs != samples else real.ranges
         if not (ranges and ranges.are_real) and self._synthetic and self._synthetic.ranges.built_in_peaks is not None:
             ranges = self._synthetic.ranges
-        if self._latest and self._latest[0] == choice.basis and self._latest[1].model is model:
-            start = self._latest[1]
+        if self._latest and self._latest[0] == choice.basis and self._latest[2].model is model:
+            _, given, start = self._latest
+            if given is ranges and start.options == choice.options:
+                return start
         options = {**dict(choice.options), "ranges": ranges}
         plan = start.edit(**options) if start else core.resolve(model, **options)
-        self._latest = choice.basis, plan
+        self._latest = choice.basis, ranges, plan
         return plan

@@ -39,6 +39,7 @@ class Outcome:
     tone: Literal["good", "info", "warn", "bad"]
     message: str = ""
     nodes: tuple[str, ...] = ()  # Those that it changed.
+    component: str = ""  # Of a folder: the one that was on show when the job began, and that has those nodes.
 
 
 class JobQueue:

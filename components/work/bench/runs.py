@@ -1,4 +1,4 @@
-"""The runs that were made on a model, and which of them gives a plan its verdict.
+"""The runs that were made on a model or a folder, and which of them gives a plan its verdict.
 
 Of one plan's runs on the same inputs, the latest on its target's own device stands. Only with none there does the
 latest of the others, such as an emulated one.
@@ -12,7 +12,10 @@ import core
 
 from ..saved.records import SavedRun
 from ..saved.store import short_hash
-from .document import Document
+from . import totals
+from .document import Document, WholePlan, plans_of, target_of
+
+_SPEED = ("latency", "profile", "speed_problem")
 
 
 class RunLog:
@@ -20,8 +23,8 @@ class RunLog:
         self._document, self.is_current = document, document.is_current
         self._runs: dict[int, SavedRun | None] = {}  # None for a damaged file.
         self._listed: set[int] = set()  # The runs that were on disk at the last refresh.
-        # Examples that were fetched after their run, by its number and theirs.
-        self.examples = cachetools.FIFOCache[tuple[int, int], core.Example](32)
+        # Examples that were fetched after their run, by its number, their component and their own number.
+        self.examples = cachetools.FIFOCache[tuple[int, str, int], core.Example](32)
         self.refresh()
 
     @property
@@ -36,19 +39,19 @@ class RunLog:
     def ranked(self) -> list[SavedRun]:
         """The runs of the current plan on the current inputs, from the one that stands on."""
         plan = self._document.plan
-        return self._ranked(plan.digest, self._document.inputs_key, plan.target)
+        return self._ranked(plan.digest, self._document.inputs_key, target_of(plan))
 
     def current(self) -> SavedRun | None:
         """The run that stands for the current plan on the current inputs."""
         return next(iter(self.ranked()), None)
 
-    def on_device(self, plan: core.Plan | None = None, inputs: str | None = None) -> SavedRun | None:
+    def on_device(self, plan: WholePlan | None = None, inputs: str | None = None) -> SavedRun | None:
         """The run that stands, if it was on the target's own device. The plan and inputs default to the current."""
         plan = plan or self._document.plan
-        runs = self._ranked(plan.digest, inputs or self._document.inputs_key, plan.target)
-        return next((run for run in runs if run.comparison.device == plan.target), None)
+        runs = self._ranked(plan.digest, inputs or self._document.inputs_key, target_of(plan))
+        return next((run for run in runs if run.comparison.device == target_of(plan)), None)
 
-    def overruling(self, found: core.Comparison, plan: core.Plan | None = None) -> SavedRun | None:
+    def overruling(self, found: core.Comparison, plan: WholePlan | None = None) -> SavedRun | None:
         """The run on the device, if `found` is from elsewhere and has another verdict on the same plan and inputs."""
         run = self.on_device(plan)
         if run is None or run.comparison.device == found.device:
@@ -58,8 +61,8 @@ class RunLog:
 
     def failed_on_other_inputs(self) -> SavedRun | None:
         """The current plan's latest run on its device, if that failed and none there is on the current inputs."""
-        plan = self._document.plan
-        runs = (run for run in reversed(self.all) if (run.digest, run.comparison.device) == (plan.digest, plan.target))
+        subject = self._document.plan.digest, target_of(self._document.plan)
+        runs = (run for run in reversed(self.all) if (run.digest, run.comparison.device) == subject)
         run = next(runs, None)
         return run if run and not self.on_device() and self.judged(run).failure else None
 
@@ -81,6 +84,8 @@ class RunLog:
         A check always emulates the built-in inputs and verifies the fusions, so a run that left those out takes them
         from any check of its plan.
         """
+        if whole_folder := self.of_folder(run):
+            return whole_folder.deciding.model_copy(update={name: getattr(run.comparison, name) for name in _SPEED})
         found = run.comparison
         others = [] if found.is_check else self._ranked(run.digest, run.inputs, None)
         if whole := next((other.comparison for other in others if other.comparison.is_check), None):
@@ -88,20 +93,25 @@ class RunLog:
             found = found.model_copy(update=checked)
         return found.judged(self._document.work.bounds)
 
-    def plan_of(self, run: SavedRun) -> core.Plan:
-        return core.parse_plan(self._document.model, self._document.store.plan_text(run.plan))
+    def of_folder(self, run: SavedRun | None) -> core.FolderComparison | None:
+        """All that a folder's run measured, under the current bounds."""
+        return run.folder.judged(self._document.work.bounds) if run and run.folder else None
+
+    def plan_of(self, run: SavedRun) -> WholePlan:
+        return self._document.parse(self._document.store.plan_text(run.plan))
 
     def keep(
         self,
-        plan: core.Plan,
+        plan: WholePlan,
         inputs: str,
-        comparison: core.Comparison,
+        found: core.Comparison | core.FolderComparison,
         origin: Any,
         *,
         device: str = "",
         set_aside: bool = False,
     ) -> SavedRun:
-        text, summary = plan.to_json(), core.summarise(plan)
+        text, plans = plan.to_json(), list(plans_of(plan).values())
+        summary = totals.summary(list(map(core.summarise, plans)), self._document.folder)
         with self._document.changing():
             self.refresh()
             run = SavedRun(
@@ -110,10 +120,11 @@ class RunLog:
                 inputs=inputs,
                 plan=short_hash(text),
                 digest=plan.digest,
-                dtype=plan.dtype,
-                overrides=len(plan.overrides),
+                dtype=plans[0].dtype,
+                overrides=sum(len(one.overrides) for one in plans),
                 summary=summary,
-                comparison=comparison,
+                comparison=found if isinstance(found, core.Comparison) else self._deciding(found),
+                folder=None if isinstance(found, core.Comparison) else found,
                 set_aside=set_aside,
                 device=device,
             )
@@ -121,6 +132,14 @@ class RunLog:
                 self._document.store.keep_plan(text)
             self._save(run)
         return run
+
+    def _deciding(self, found: core.FolderComparison) -> core.Comparison:
+        """The speed of a folder's only component is the folder's."""
+        return found.deciding if len(self._document.models) > 1 else _with_speed(found, self._document.first)
+
+    def timed(self, run: SavedRun, component: str) -> core.Comparison:
+        """The run's result, with that component's latency and profile."""
+        return _with_speed(run.folder, component) if run.folder and len(self._document.models) > 1 else run.comparison
 
     def amend(self, run: SavedRun, **figures: Any) -> None:
         with self._document.changing():
@@ -136,3 +155,9 @@ class RunLog:
     def _save(self, run: SavedRun) -> None:
         self._runs = {**self._runs, run.number: run}  # A new dict, since pages read it without the lock.
         self._document.saver.save(f"runs/{run.number}.json", run)
+
+
+def _with_speed(found: core.FolderComparison, component: str) -> core.Comparison:
+    if (speed := found.speeds.get(component)) is None:
+        return found.deciding
+    return found.deciding.model_copy(update=dict(zip(_SPEED, (speed.latency, speed.profile, speed.problem))))

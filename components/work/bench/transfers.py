@@ -9,7 +9,8 @@ from typing import Any
 import core
 
 from ..saved.records import SavedTransfer
-from .document import Document
+from .component import Component
+from .document import WholePlan
 from .editor import PlanEditor
 
 _FILE = "transfer.json"
@@ -31,19 +32,24 @@ class TransferOffer:
 
 
 class Transfers:
-    def __init__(self, document: Document, editor: PlanEditor) -> None:
-        self._document, self._editor = document, editor
-        saved = document.store.read(_FILE, SavedTransfer)
-        self.offer = TransferOffer(document.model, saved) if saved else None
+    def __init__(self, component: Component, editor: PlanEditor) -> None:
+        self._component, self._document, self._editor = component, component.document, editor
+        saved = self._document.store.read(_FILE, SavedTransfer)
+        self.offer = TransferOffer(component.model, saved) if saved else None
 
     @property
     def is_accepted(self) -> bool:
         """Whether the offer is the basis of the current plan. After an Undo, it no longer is."""
         return bool(self.offer and (basis := self.offer.saved.basis) and basis == self._document.work.choice.basis)
 
-    def replay_or_offer(self, plan: Path | bytes, name: str) -> core.Plan | None:
-        """Returns the replay of a plan that was made for this model. Any other plan becomes the offer."""
-        model = self._document.model
+    def replay_or_offer(self, plan: Path | bytes, name: str) -> WholePlan | None:
+        """Returns the replay of a plan that was made for this model. Any other plan becomes the offer.
+
+        A folder takes only a plan of its own.
+        """
+        if self._document.folder:
+            return self._document.parse(plan.read_bytes() if isinstance(plan, Path) else plan)
+        model = self._component.model
         try:
             locked = core.load_plan(model, plan) if isinstance(plan, Path) else core.parse_plan(model, plan)
         except core.InputError as error:
@@ -59,7 +65,7 @@ class Transfers:
         """`fields` are those of `SavedTransfer`. A plan that cannot be carried over is refused."""
         data = plan.read_bytes() if isinstance(plan, Path) else plan
         saved = SavedTransfer(source=name, plan=data.decode(json.detect_encoding(data), "replace"), **fields)
-        offer = TransferOffer(self._document.model, saved)
+        offer = TransferOffer(self._component.model, saved)
         _ = offer.transfer  # It raises before anything is kept.
         self.offer = offer
         self._document.saver.save(_FILE, saved)
@@ -70,7 +76,7 @@ class Transfers:
             offer.saved = offer.saved.model_copy(update={"basis": self._document.work.choice.basis})
             self._document.saver.save(_FILE, offer.saved)
 
-    def replay(self, plan: core.Plan) -> None:
+    def replay(self, plan: WholePlan) -> None:
         """Use a locked plan as it is, in place of any offer."""
         self._editor.replay(plan.to_json())
         self.close()

@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -31,6 +32,12 @@ def require_in_root(*paths: str | None) -> None:
     rules = Access(launch_options().root)
     if not all(map(rules.allows, filter(None, paths))):
         raise rules.refusal()
+
+
+def require_folder_in_root(folder: Path, files: Iterable[Path] = ()) -> None:
+    """For a model folder, whose export copies all that is in it. `files` are those that it reads, wherever they lie."""
+    if launch_options().root and not is_server_file(str(folder)):
+        require_in_root(*map(str, (folder, *files, *entries_under(folder))))
 
 
 def confined(spec: core.InputSpec) -> core.InputSpec:

@@ -13,13 +13,12 @@ from urllib.parse import unquote
 import core
 from core import internal
 
-from .sources import data_locations, hub_folder, repository_of
+from .sources import data_locations, hub_folder, is_config, repository_of
 
-# How repositories name the files that are already converted or quantised.
-_NOT_FP32 = re.compile(r"(?<![a-z])(b?fp?16|q?u?int[48]|q[48]|bnb4|quanti[sz]ed)", re.IGNORECASE)
 _REPO = r"(?!(?:datasets|spaces|(?:huggingface|hf)\.co)/)(\w[\w.-]*/\w[\w.-]*)"
 _REVISION, _PATH = r"(refs/(?:pr|convert)/[\w.-]+|[^/?#]+)", r"(/[^?#]*)?"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
+_MOST_MODELS = 32  # A repository with more is a collection of models, and not the components of one.
 
 
 class HubPath(NamedTuple):
@@ -35,7 +34,19 @@ class HubPath(NamedTuple):
 
     @property
     def looks_converted(self) -> bool:
-        return bool(_NOT_FP32.search(self.path))
+        return internal.looks_converted(self.path)
+
+
+class HubFolder(NamedTuple):
+    """A repository or a folder in one, as one model: its fp32 ONNX files, their data, and its configs."""
+
+    place: HubPath
+    files: dict[str, int]  # Their sizes, by their paths in the repository.
+    has_config: bool  # Without one, its ONNX files may well be unrelated.
+
+    @property
+    def models(self) -> list[str]:
+        return [path for path in self.files if path.lower().endswith(".onnx")]
 
 
 def is_name(typed: str) -> bool:
@@ -88,14 +99,35 @@ def name_of(folder: str | None) -> str | None:
     return f"{repo}@{Path(folder).name}" if _COMMIT.fullmatch(Path(folder).name) else repo
 
 
-def models_in(place: HubPath) -> dict[HubPath, int]:
-    """Each ONNX file there, with its size and that of any data file named after it. Those in fp32 come first."""
+def look_up(place: HubPath) -> tuple[dict[HubPath, int], HubFolder | None]:
+    """The ONNX files there, and all of them as one folder, if they may be one."""
     from huggingface_hub.hf_api import RepoFile, list_repo_tree
 
     place = pinned(place)
     with internal.asking(place.repo, place.revision):
         tree = list_repo_tree(place.repo, revision=place.revision, recursive=True)
         sizes = {entry.path: entry.size for entry in tree if isinstance(entry, RepoFile)}
+    return _models_in(place, sizes), _folder_at(place, sizes)
+
+
+def _folder_at(place: HubPath, sizes: dict[str, int]) -> HubFolder | None:
+    """A folder that holds all of a repository's models stands for the repository, whose configs lie above it."""
+    wanted = [path for path in sizes if not internal.looks_converted(path) and "/." not in f"/{path}"]
+    models = [path for path in wanted if path.lower().endswith(".onnx")]
+    inside = tuple(path for path in models if PurePosixPath(path).is_relative_to(place.path))
+    home = PurePosixPath("" if len(inside) == len(models) else place.path)
+    configs = (
+        path for path in wanted if is_config(PurePosixPath(path).name) and PurePosixPath(path).is_relative_to(home)
+    )
+    files = {path: sizes[path] for path in (*configs, *(path for path in wanted if path.startswith(inside)))}
+    has_config = any(str(home / name) in files for name in ("config.json", "model_index.json"))
+    if not inside or len(inside) > _MOST_MODELS or (len(inside) == 1 and not has_config):
+        return None
+    return HubFolder(place._replace(path="/".join(home.parts)), files, has_config)
+
+
+def _models_in(place: HubPath, sizes: dict[str, int]) -> dict[HubPath, int]:
+    """Each ONNX file there, with its size and that of any data file named after it. Those in fp32 come first."""
     files = (place._replace(path=path) for path in sizes if PurePosixPath(path).is_relative_to(place.path))
     if not (models := sorted((file for file in files if file.is_model), key=lambda file: file.looks_converted)):
         raise core.InputError(
@@ -114,11 +146,16 @@ def download_processor(place: HubPath) -> Path:
 
 
 class Fetch:
-    """Downloads a model and its external data and processor from one commit, in a thread. `path` gets its file."""
+    """Downloads a model and its external data and processor from one commit, in a thread.
 
-    def __init__(self, place: HubPath) -> None:
-        self.place, self.path = place, Future[Path]()
-        self.fraction, self.message = 0.0, place.path
+    `path` gets the model's file, or its folder.
+    """
+
+    def __init__(self, wanted: HubPath | HubFolder) -> None:
+        self._folder = wanted if isinstance(wanted, HubFolder) else None
+        self.place, self.path = wanted.place if isinstance(wanted, HubFolder) else wanted, Future[Path]()
+        self.name = self.place.path or self.place.repo
+        self.fraction, self.message = 0.0, self.name
         self._progress = core.Progress(lambda fraction, message: vars(self).update(fraction=fraction, message=message))
         threading.Thread(target=self._run, daemon=True).start()
 
@@ -129,20 +166,38 @@ class Fetch:
     def _run(self) -> None:
         try:
             self.place = pinned(self.place)
-            model = self._file(self.place.path)
-            for location in sorted(data_locations(model)):
-                self._file((PurePosixPath(self.place.path).parent / location).as_posix())
-            # The model opens without these, and the Inputs page says when one is missing.
-            self._progress.step(1, "its tokenizer or processor")
-            with contextlib.suppress(core.InputError):
-                download_processor(self.place)
-            with contextlib.suppress(core.InputError):
-                self._file(f"{self.place.path}.json")  # A Piper voice's config.
-            self.path.set_result(model)
+            self.path.set_result(self._whole(self._folder) if self._folder else self._model())
         except Exception as error:
             self.path.set_exception(error)
 
-    def _file(self, name: str) -> Path:
+    def _model(self) -> Path:
+        model = self._file(self.place.path, self._progress)
+        self._data_of(self.place.path, self._progress)
+        # The model opens without these, and the Inputs page says when one is missing.
+        self._progress.step(1, "its tokenizer or processor")
+        with contextlib.suppress(core.InputError):
+            download_processor(self.place)
+        with contextlib.suppress(core.InputError):
+            self._file(f"{self.place.path}.json", self._progress)  # A Piper voice's config.
+        return model
+
+    def _whole(self, folder: HubFolder) -> Path:
+        total, done = sum(folder.files.values()) or 1, 0
+        for name, size in folder.files.items():
+            self._file(name, self._progress.part(done / total, (done + size) / total))
+            done += size
+        for name in folder.models:  # Data that is not named after its model.
+            self._data_of(name, self._progress)
+        if self.place.path and not folder.has_config:  # Its processor may lie at the repository's top.
+            with contextlib.suppress(core.InputError):
+                download_processor(self.place)
+        return folder_of(self.place) / self.place.path
+
+    def _data_of(self, model: str, progress: core.Progress) -> None:
+        for location in sorted(data_locations(folder_of(self.place) / model)):
+            self._file((PurePosixPath(model).parent / location).as_posix(), progress)
+
+    def _file(self, name: str, progress: core.Progress) -> Path:
         """By plain HTTP, since `hf_hub_download` may hand over to Xet's native code, which cannot be cancelled."""
         from huggingface_hub import file_download, get_hf_file_metadata, hf_hub_url, utils
 
@@ -152,9 +207,9 @@ class Fetch:
 
         def report(done: int) -> None:
             whole = f" of {core.format_size(size)}" if size else ""
-            self._progress.step(done / (size or float("inf")), f"{name}: {core.format_size(done)}{whole}")
+            progress.step(done / (size or float("inf")), f"{name}: {core.format_size(done)}{whole}")
 
-        self._progress.step(0, name)
+        progress.step(0, name)
         url, headers = hf_hub_url(repo, name, revision=commit), utils.build_hf_headers()
         with internal.asking(repo, commit, name):
             size = get_hf_file_metadata(url, headers=headers).size

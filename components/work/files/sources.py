@@ -91,25 +91,40 @@ def removed_if_refused() -> Iterator[None]:
 
 
 def keep_model(files: Files) -> Path:
-    """Store one uploaded model with its external data, and return its path."""
-    if len(files) > 1 and sum(name.lower().endswith(".onnx") for name in files) != 1:
-        raise core.InputError("Upload exactly one .onnx file, with its external data and inputs if it has any.")
+    """Store an uploaded model with its external data, and return its path. Several models become one folder."""
+    if len(files) > 1 and not any(name.lower().endswith(".onnx") for name in files):
+        raise core.InputError("None of these is an .onnx file. Upload the model too, in the same upload.")
     folder, paths = _keep(files)
     if len(paths) == 1:
         return paths[0]
-    model = next(path for path in paths if path.suffix.lower() == ".onnx")
+    models = [path for path in paths if path.suffix.lower() == ".onnx"]
+    data = {location for model in models for location in data_locations(model)}
     # A browser drops folder names, so data that the model expects in a subfolder is moved there.
-    for location in data_locations(model):
+    for location in data:
         wanted = folder / location
         if not wanted.exists() and (folder / wanted.name).is_file():
             wanted.parent.mkdir(parents=True, exist_ok=True)
             (folder / wanted.name).replace(wanted)
-    return model
+    if len(models) == 1:
+        return models[0]
+    # A folder's export copies all of its files, so inputs must not stay among them.
+    for path in paths:
+        if path not in models and path not in map(folder.joinpath, data) and not is_config(path.name):
+            path.unlink(missing_ok=True)
+    return folder
 
 
-def uploaded_beside(model: core.Model, files: Files) -> tuple[Path | None, list[str]]:
+def is_config(name: str) -> bool:
+    """Whether a file of this name belongs with a model: a config, or a part of a tokenizer or a processor."""
+    globs = (*internal.PROCESSOR_FILES, "model_index.json", "modules.json", "normalizer.json")
+    return any(fnmatch.fnmatch(name, glob) for glob in globs)
+
+
+def uploaded_beside(
+    model: core.Model, files: Files, folder: core.Folder | None = None
+) -> tuple[Path | None, list[str]]:
     """Of the other files that came with `model`: its inputs, stored, and the names of those that are not used."""
-    own = {file.name for file in (model.path, *model.data_files)}
+    own = {file.name for file in (folder.files if folder else (model.path, *model.data_files))}
     own.update(name for glob in internal.PROCESSOR_FILES for name in fnmatch.filter(map(_safe_name, files), glob))
     others = [name for name in files if _safe_name(name) not in own]
     kinds = ((".npz", ".npy", ".pb"), core.input_needs(model).suffixes)

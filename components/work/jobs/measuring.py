@@ -4,6 +4,7 @@ import core
 
 from .. import edits
 from ..bench import Bench
+from ..bench.document import WholePlan, plans_of
 from ..bench.queue import Outcome
 from ..saved.records import SavedBlame, SavedRanges, SavedRun
 from ..wording import in_app, place_of
@@ -11,19 +12,22 @@ from . import placing, worker
 
 
 def measure_ranges(bench: Bench) -> None:
-    def keep(ranges: core.Ranges, plan: core.Plan, inputs: str) -> Outcome | None:
+    def keep(found: core.Ranges | dict[str, core.Ranges], plan: WholePlan, inputs: str) -> Outcome | None:
+        ranges = found if isinstance(found, dict) else {bench.name: found}
         with bench.lock:
             if samples != bench.document.samples_key:
                 return None
-            before = bench.plan
-            bench.document.keep_ranges(SavedRanges(inputs=samples, ranges=ranges))
-            moved = tuple(edits.moved(before, bench.plan))
-            rescaled = edits.rescalings(bench.plan, before)
+            before = plans_of(bench.whole)
+            bench.document.keep_ranges({name: SavedRanges(inputs=samples, ranges=ranges[name]) for name in before})
+            after = plans_of(bench.whole)
+        moved = {name: tuple(edits.moved(before[name], after[name])) for name in before}
+        rescaled = any(edits.rescalings(after[name], before[name]) for name in before)
+        changed = sum(map(len, moved.values()))
         effects = ["showed an overflow, which a rescaling now avoids"] * bool(rescaled)
-        effects += [f"changed the precision of {core.format_count(len(moved), 'node')}"] * bool(moved)
+        effects += [f"changed the precision of {core.format_count(changed, 'node')}"] * bool(changed)
         whose = f"the {bench.inputs.provenance}" if bench.inputs.synthetic else "your"
         words = f"The activation ranges on {whose} inputs {', and '.join(effects)}."
-        return Outcome("ranges", "good", words, moved) if effects else None
+        return Outcome("ranges", "good", words, moved[bench.name]) if effects else None
 
     with bench.lock:
         samples = bench.document.samples_key
@@ -33,7 +37,7 @@ def measure_ranges(bench: Bench) -> None:
 def ensure_ranges(bench: Bench) -> None:
     """Ranges inform the plan, so they are measured without being asked for, once."""
     with bench.lock:
-        plan, ranges, samples = bench.plan, bench.inputs.ranges, bench.document.samples_key
+        plan, ranges, samples = bench.first.plan, bench.first.inputs.ranges, bench.document.samples_key
         is_known = ranges and (ranges.built_in_peaks is not None or bench.document.lacks_inputs)
         is_useless = bench.inputs.synthetic and (plan.replayed or not plan.nodes or plan.warning("already_converted"))
         if not is_known and not is_useless and not bench.jobs.busy and bench.jobs.ranges_requested != samples:
@@ -46,12 +50,18 @@ def _source(run: SavedRun) -> str:
     return "" if run.comparison.emulated else run.comparison.source
 
 
-def time_later(bench: Bench, run: SavedRun, plan: core.Plan) -> None:
-    """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing."""
+def time_later(bench: Bench, run: SavedRun, plan: WholePlan) -> None:
+    """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing.
+
+    Several components are timed only on a GPU, or for a profile.
+    """
     comparison = run.comparison
+    if bench.has_siblings:
+        return
     if not bench.work.latency or comparison.latency or comparison.software or run.inputs != bench.inputs.key:
         return
-    job = worker.job(bench, "compare", plan=plan.to_json(), latency=True, device=run.device_name, source=_source(run))
+    text = plans_of(plan)[bench.name].to_json()
+    job = worker.job(bench, "compare", plan=text, latency=True, device=run.device_name, source=_source(run))
     task = bench.jobs.timing = worker.get().submit(job)
 
     def finish(task: core.Task) -> None:
@@ -81,8 +91,9 @@ def run(
     """Timing on the CPU takes many times longer than the error, so it follows the run, if `times_later`."""
     place = place or placing.as_set(bench)
 
-    def keep(comparison: core.Comparison, plan: core.Plan, inputs: str) -> Outcome:
-        kept = bench.runs.keep(plan, inputs, comparison, "compare", device=place.device)
+    def keep(found: core.Comparison | core.FolderComparison, plan: WholePlan, inputs: str) -> Outcome:
+        kept = bench.runs.keep(plan, inputs, found, "compare", device=place.device)
+        comparison = bench.runs.timed(kept, bench.name)
         if profile and not comparison.profile:
             return Outcome(kind, "warn", comparison.speed_problem or "The run could not be profiled.")
         if (standing := bench.runs.on_device(plan, inputs)) and standing.number != kept.number:
@@ -113,10 +124,10 @@ def fetch_example(bench: Bench, run: SavedRun, number: int) -> None:
     """A run holds only its worst examples. Any other is run again by itself, with that run's plan and device."""
 
     def keep(example: core.Example, *_: object) -> None:
-        bench.runs.examples[run.number, number] = example
+        bench.runs.examples[run.number, run.component, number] = example
 
-    plan = bench.store.plan_text(run.plan).decode()
-    worker.start(bench, "example", keep, placing.of_run(run), example=number, plan=plan, source=_source(run))
+    plan, own = bench.store.plan_text(run.plan).decode(), bench.components[run.component]
+    worker.start(own, "example", keep, placing.of_run(run), example=number, plan=plan, source=_source(run))
 
 
 def blame(bench: Bench) -> None:
@@ -124,6 +135,8 @@ def blame(bench: Bench) -> None:
 
     def keep(found: core.Blame, plan: core.Plan, inputs: str) -> None:
         bench.results.keep(blame=SavedBlame(inputs=inputs, digest=plan.digest, blame=found, bounds=bounds))
+        if bench.folder:  # Its runs are of all components together.
+            return
         is_first = not any(run.digest == plan.digest and run.inputs == inputs for run in bench.runs.all)
         if is_first or (found.comparison.device == plan.target and not bench.runs.on_device(plan, inputs)):
             bench.runs.keep(plan, inputs, found.comparison, "blame", device=place.device)

@@ -21,6 +21,8 @@ def _opened(model: core.Model, path: str, key: str) -> core.MixedFile:
 
 def attach(bench: Bench, path: Path | None) -> None:
     """A file that is refused changes nothing."""
+    if path and bench.folder:
+        raise core.InputError("A conversion is checked here one file at a time. Name an .onnx file of the folder.")
     _opened.cache_clear()
     if path:
         _opened(bench.model, str(path), file_key(str(path)))

@@ -42,7 +42,12 @@ def overruling(bench: Bench, saved: SavedTuning) -> SavedRun | None:
 def waits_to_be_applied(bench: Bench) -> bool:
     """Whether a current search has met its bounds, and the user has neither applied its plan nor run another since."""
     saved, runs = bench.results.tuning, bench.runs.all
-    if not saved or not saved.tuning.met or not runs or runs[-1].origin != "tune":
+    if not saved or not saved.tuning.met:
+        return False
+    if bench.folder:  # The search of a component is not among the runs.
+        is_latest = not runs or runs[-1].time < saved.time
+        return is_latest and not changes_since(bench, saved) and best_plan(bench, saved).digest != bench.plan.digest
+    if not runs or runs[-1].origin != "tune":
         return False
     return runs[-1].digest != bench.plan.digest and not changes_since(bench, saved) and not overruling(bench, saved)
 
@@ -61,8 +66,12 @@ def start(bench: Bench, budget: float | None, *, warm_start: bool = False) -> No
         if earlier and tuning.stopped != "finished" and _cost(tuning) >= _cost(earlier):
             return Outcome("tune", "info", "The search stopped with nothing better, so the earlier result stays.")
         bench.results.keep(tuning=SavedTuning(inputs=inputs, bounds=bounds, tuning=tuning))
-        bench.runs.keep(bench.editor.editable(tuning.plan_json), inputs, tuning.comparison, "tune", device=place.device)
+        if not bench.folder:
+            found = bench.editor.editable(tuning.plan_json)
+            bench.runs.keep(found, inputs, tuning.comparison, "tune", device=place.device)
         return None
 
-    holdout = bench.work.holdout and confined(bench.work.inputs.for_samples(bench.work.holdout.path))
+    own, held = bench.component.inputs, bench.work.holdout
+    is_fed = bench is bench.first or own.path  # Else the component runs on the built-in inputs.
+    holdout = confined(own.for_samples(held.path)) if held and is_fed else None
     worker.start(bench, "tune", keep, place, holdout=holdout, budget=budget, warm_start=warm_start)

@@ -9,6 +9,8 @@ from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_valid
 import core
 
 FORMAT = 1
+ALONE = ""  # In place of a component's name, for a file that was opened alone.
+Layout = Literal["transformers.js"]
 
 
 def now() -> datetime:
@@ -23,13 +25,15 @@ def device_kind(name: str) -> str:
 class PlanChoice(BaseModel, frozen=True):
     """A plan's options, and the stored plan that they came from. With the model and its ranges, they give the plan.
 
-    In work.json, the fields of `options` stand beside the others.
+    In work.json, the fields of `options` stand beside the others. A folder's choice is only `components` and `layout`.
     """
 
     options: core.Options = core.Options()
     locked: str | None = None  # The stored plan that is replayed, until the next edit.
     basis: str | None = None  # The stored plan that edits started from. Its op table and its ranges still apply.
     since: datetime | None = None  # When the first of those edits was made.
+    components: dict[str, "PlanChoice"] = {}
+    layout: Layout | None = None  # Of a folder's export. None is that of the source.
 
     @model_validator(mode="before")
     @classmethod
@@ -39,7 +43,20 @@ class PlanChoice(BaseModel, frozen=True):
     @model_serializer(mode="wrap")
     def _flat(self, dump: Any) -> dict[str, Any]:
         fields = dump(self)
-        return fields.pop("options") | fields
+        options = fields.pop("options", {})  # pydantic calls this twice for a model that holds its own kind.
+        return options | {key: value for key, value in fields.items() if value or key not in ("components", "layout")}
+
+    @classmethod
+    def of(cls, parts: dict[str, "PlanChoice"], layout: Layout | None = None) -> "PlanChoice":
+        """The choice that has these parts, by component."""
+        return parts[ALONE] if ALONE in parts else cls(components=parts, layout=layout)
+
+    def part(self, component: str) -> "PlanChoice":
+        return self if component == ALONE else self.components.get(component, PlanChoice())
+
+    @property
+    def parts(self) -> list["PlanChoice"]:
+        return list(self.components.values()) or [self]
 
     def edited(self, options: core.Options) -> "PlanChoice":
         """A replay ends with its first edit, and becomes the basis."""
@@ -60,7 +77,7 @@ class Saved(BaseModel):
 class SavedWork(Saved):
     """work.json: the model, the current plan and the settings."""
 
-    model: str
+    model: str  # The path of its file, or of its folder.
     title: str
     name: str = ""  # The user's own title for it, if any.
     about: str = ""  # The model's size and outputs, which tell apart models with one title.
@@ -93,7 +110,7 @@ class SavedWork(Saved):
         return [spec for spec in (self.inputs, self.holdout, self.waiting) if spec]
 
     def uses(self, folder: Path) -> bool:
-        """Whether it names a file in `folder`."""
+        """Whether it names `folder`, or a file in it."""
         named = (path for spec in self.specs for path in (spec.path, spec.labels, spec.processor))
         return any(Path(path).is_relative_to(folder) for path in (self.model, self.mixed, *named) if path)
 
@@ -120,6 +137,7 @@ class SavedView(Saved):
     excerpt: tuple[int, int] | None = None
     mixed: str | None = None  # The converted file that the view last switched to.
     tour_step: int = 0
+    component: str = ALONE
 
 
 class SavedTransfer(Saved):
@@ -156,11 +174,21 @@ class SavedRun(Measured):
     comparison: core.Comparison
     set_aside: bool = False  # A fix that was not applied, since the user had edited the plan meanwhile.
     device: str = ""  # The one that its job asked for, which may be "auto". Empty in older saved work.
+    folder: core.FolderComparison | None = None  # All that was measured of a folder. `comparison` is what decides.
 
     @property
     def device_name(self) -> str:
         """What a job must ask for to run where this run did. A comparison alone lacks the GPU's number."""
         return self.device if device_kind(self.device) == self.comparison.device else self.comparison.device
+
+    @property
+    def component(self) -> str:
+        """The first of the components that `comparison` is of."""
+        return self.folder.deciding_run.components[0] if self.folder else ALONE
+
+    def narrowed(self, part: core.FolderRun) -> "SavedRun":
+        """As if a folder's run had made only this one of its measurements."""
+        return self.model_copy(update={"comparison": part.comparison, "folder": core.FolderComparison(runs=(part,))})
 
     @property
     def is_proposal(self) -> bool:

@@ -15,7 +15,7 @@ from filelock import FileLock
 import core
 from core import internal
 
-from .records import FORMAT, Saved, SavedRun, SavedWork
+from .records import ALONE, FORMAT, Saved, SavedRun, SavedWork
 
 S = TypeVar("S", bound=Saved)
 WORK, ORIGIN = "work.json", "origin.json"
@@ -61,6 +61,17 @@ def judging_key(spec: core.InputSpec) -> str:
     return short_hash(repr((chosen, _stamps(spec.labels)))) if chosen else ""
 
 
+def configs_key(folder: core.Folder) -> str:
+    """Changes when a folder's configs or its tokenizer do, but not when it moves."""
+    files = sorted(file for file in folder.files if file.suffix == ".json" and file.is_file())
+    return short_hash(repr([(file.name, hashlib.sha256(file.read_bytes()).hexdigest()) for file in files]))
+
+
+def file_of(component: str, name: str) -> str:
+    """Where a store keeps a file that each component has one of."""
+    return name if component == ALONE else f"components/{short_hash(component)}/{name}"
+
+
 def entries_under(folder: Path) -> Iterator[Path]:
     """Files and folders, through linked folders too. Each comes before its contents, and is entered once."""
     seen = set()
@@ -84,9 +95,11 @@ class Store:
         self.is_tour = key == TOUR_KEY
 
     @classmethod
-    def of(cls, model: core.Model) -> "Store":
-        """Work belongs to a model's content, so it follows a file that moves."""
-        return cls(short_hash(f"{model.fingerprint} {model.weights_hash}"))
+    def of(cls, source: core.Model | core.Folder) -> "Store":
+        """Work belongs to a model's content, so it follows a file or a folder that moves."""
+        if isinstance(source, core.Model):
+            return cls(short_hash(f"{source.fingerprint} {source.weights_hash}"))
+        return cls(short_hash(repr(sorted((name, cls.of(model).key) for name, model in source.components.items()))))
 
     def read(self, name: str, kind: type[S]) -> S | None:
         """None for a file that is missing or damaged. A newer format is refused, so that it is not overwritten."""

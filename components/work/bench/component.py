@@ -1,0 +1,75 @@
+"""One model of a piece of work: a component of a folder, or a file that was opened alone."""
+
+import threading
+
+import core
+
+from ..saved.records import PlanChoice, SavedBlame
+from ..saved.store import file_of
+from .document import Document, plans_of
+
+
+class Component:
+    def __init__(self, document: Document, name: str) -> None:
+        self.document, self.name = document, name
+        self.summarised: tuple[core.Plan, core.Summary] | None = None
+        self._fusions: tuple[core.Plan, core.Fusions] | None = None
+        self._summarising = threading.Lock()
+
+    @property
+    def model(self) -> core.Model:
+        return self.document.models[self.name]
+
+    @property
+    def plan(self) -> core.Plan:
+        return plans_of(self.document.plan)[self.name]
+
+    @property
+    def choice(self) -> PlanChoice:
+        return self.document.work.choice.part(self.name)
+
+    @property
+    def inputs(self) -> core.InputSpec:
+        """For a job on it alone. The library records a decoder's samples from the real inputs of its encoder."""
+        spec, folder = self.document.work.inputs, self.document.folder
+        if folder is None or len(folder.components) == 1:
+            return spec
+        if self.name == folder.head:
+            return spec.changed(generate=0)
+        return spec if spec.path and folder.takes_inputs(self.name) else core.InputSpec()
+
+    @property
+    def bounds(self) -> core.Bounds:
+        """For a job on it alone. If its folder generates, task metrics are measured only end to end."""
+        bounds, folder = self.document.work.bounds, self.document.folder
+        if folder is None:
+            return bounds
+        own = bounds.fitted([port.name for port in self.model.outputs])
+        dropped = own.task_metrics if folder.generates or not folder.takes_inputs(self.name) else ()
+        return core.Bounds(
+            default=own.default, outputs={key: own.outputs[key] for key in own.outputs if key not in dropped}
+        )
+
+    def file(self, name: str) -> str:
+        """Where its own file of this name lies in the store."""
+        return file_of(self.name, name)
+
+    def is_current(self, measured: SavedBlame) -> bool:
+        """Whether it was measured with this component's current plan, on the current inputs."""
+        return measured.digest == self.plan.digest and measured.inputs == self.document.inputs_key
+
+    def summary(self) -> core.Summary:
+        """Made on demand, since a big model's first takes a while."""
+        with self._summarising:
+            plan = self.plan
+            if self.summarised is None or self.summarised[0] is not plan:
+                self.summarised = plan, core.summarise(plan)
+            return self.summarised[1]
+
+    def fusions(self) -> core.Fusions:
+        """Likewise. For a plan without `fuse`, they are what it would give."""
+        with self._summarising:
+            plan = self.plan
+            if self._fusions is None or self._fusions[0] is not plan:
+                self._fusions = plan, core.find_fusions(plan)
+            return self._fusions[1]
