@@ -45,6 +45,11 @@ class Folder:
     def generates(self) -> bool:
         return self.chain is not None
 
+    @property
+    def weights_hash(self) -> str:
+        """Changes when any component's weights do."""
+        return " ".join(model.weights_hash for model in self.components.values())
+
     def name_of(self, model: Model) -> str:
         return next(name for name, component in self.components.items() if component is model)
 

@@ -216,6 +216,8 @@ def _convert(job: Job, plan: Plan | FolderPlan, progress: Progress) -> Any:
 
 
 def _run_folder_job(job: Job, folder: Folder, progress: Progress) -> Any:
+    if job.weights_hash not in ("", folder.weights_hash):
+        raise InputError(f"{folder.path} has changed since it was opened. Open the folder again.")
     if job.kind == "folder_ranges":
         return folder_ranges(FolderInputs(folder, job.inputs), progress)
     plan = parse_folder_plan(folder, job.plan)
