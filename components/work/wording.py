@@ -76,6 +76,8 @@ def fusing_gain(found: core.Fusions) -> str:
 def _control(option: core.Option) -> str:
     if option.name in ("opset", "device", "target") and option.value is None:
         return f"{option.name} (in Settings)"
+    if option.name == "io" and "=" in str(option.value):
+        return "'A type for each input and output' (in Settings)"
     return _CONTROLS.get(option.name, option.name).format(value=option.value)
 
 

@@ -75,9 +75,9 @@ def test_an_upload_with_external_data_opens_and_downloads_as_a_zip(tmp_path):
     assert len(core.open_model(tmp_path / "out" / "model.fp16.onnx").data_files) == 1
 
 
-def test_an_upload_of_several_files_needs_a_model():
-    with pytest.raises(core.InputError, match="None of these is an"):
-        sources.keep_model({"config.json": b"1", "inputs.npz": b"2"})
+def test_two_uploaded_models_are_refused():
+    with pytest.raises(core.InputError, match="exactly one"):
+        sources.keep_model({"a.onnx": b"1", "b.onnx": b"2"})
 
 
 def test_the_command_line_reproduces_the_download_whatever_the_file_is_called(tmp_path):

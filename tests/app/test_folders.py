@@ -15,7 +15,7 @@ from components.work import edits, exports, opening, storage
 from components.work.files import sources
 from components.work.saved import store
 from tests.app import models
-from tests.app.driver import ROOT
+from tests.app.driver import ROOT, wait_for
 from tests.app.headless import App
 
 pytestmark = pytest.mark.usefixtures("headless")
@@ -188,6 +188,16 @@ def test_a_folder_that_has_changed_inherits_the_overrides(t5):
     assert {plan.dtype for plan in second.plans} == {"bf16"} and "were carried over;" in second.jobs.outcome.message
 
 
+def test_a_job_is_refused_once_a_component_has_other_weights(merged_t5):
+    bench, model = opening.open_path(merged_t5), onnx.load(merged_t5 / ENCODER)
+    weight = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    weight.raw_data = bytes(len(weight.raw_data))
+    onnx.save(model, merged_t5 / ENCODER)
+    download = exports.prepare(bench, anyway=True)
+    wait_for(lambda: not bench.jobs.busy)
+    assert download.data is None and "has changed since" in bench.jobs.outcome.message
+
+
 def test_an_export_overwrites_nothing_that_any_work_reads(t5, tmp_path, layered):
     other = shutil.copytree(TINY / "bert", tmp_path / "bert")
     single, _, bench = map(opening.open_path, (layered, other, t5))
@@ -214,7 +224,7 @@ def test_a_root_covers_every_file_of_a_folder(t5, prompts):
 
 def test_several_uploaded_models_are_a_folder_without_the_inputs_that_came_along(t5):
     files = files_of(t5) | {"prompts.txt": b"the cat", "README.md": b"T5"}
-    bench = opening.open_path(sources.keep_model(files))
+    bench = opening.open_path(sources.keep_folder(files))
     inputs, unused = sources.uploaded_beside(bench.model, files, bench.folder)
     assert {file.name for file in bench.folder.files} == files_of(t5).keys()
     assert (inputs.read_bytes(), unused) == (b"the cat", ["README.md"]) and "convert FOLDER" in exports.command(bench)

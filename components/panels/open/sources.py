@@ -79,7 +79,8 @@ def _start(bench: Bench, plan: Path | None, inputs: Path | None, done: str, *war
 def _open_upload(key: str) -> None:
     files = sources.by_name((file.name, file.getbuffer()) for file in st.session_state[key])
     widgets.renew("upload_model")  # A file that is refused would spoil the next try.
-    bench = open_model(sources.keep_model(files))
+    keep = sources.keep_folder if sources.count_models(files) > 1 else sources.keep_model
+    bench = open_model(keep(files))
     inputs, unused = sources.uploaded_beside(bench.model, files, bench.folder)
     left_out = [f"Not used: {', '.join(unused)}. The Inputs page takes JSON inputs and locked plans."] * bool(unused)
     _start(bench, None, inputs, "The uploaded inputs are in use." * bool(inputs), *left_out)

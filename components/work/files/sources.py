@@ -90,26 +90,39 @@ def removed_if_refused() -> Iterator[None]:
         _new_uploads.reset(token)
 
 
+def _place_data(model: Path) -> set[Path]:
+    """A browser drops folder names, so data that the model expects in a subfolder is moved there."""
+    places = {model.parent / location for location in data_locations(model)}
+    for wanted in places:
+        if not wanted.exists() and model.with_name(wanted.name).is_file():
+            wanted.parent.mkdir(parents=True, exist_ok=True)
+            model.with_name(wanted.name).replace(wanted)
+    return places
+
+
+def count_models(files: Files) -> int:
+    return sum(name.lower().endswith(".onnx") for name in files)
+
+
 def keep_model(files: Files) -> Path:
-    """Store an uploaded model with its external data, and return its path. Several models become one folder."""
-    if len(files) > 1 and not any(name.lower().endswith(".onnx") for name in files):
-        raise core.InputError("None of these is an .onnx file. Upload the model too, in the same upload.")
-    folder, paths = _keep(files)
+    """Store one uploaded model with its external data, and return its path."""
+    if len(files) > 1 and count_models(files) != 1:
+        raise core.InputError("Upload exactly one .onnx file, with its external data and inputs if it has any.")
+    _, paths = _keep(files)
     if len(paths) == 1:
         return paths[0]
+    model = next(path for path in paths if path.suffix.lower() == ".onnx")
+    _place_data(model)
+    return model
+
+
+def keep_folder(files: Files) -> Path:
+    """Store several uploaded models with their data and configs. Its export copies every file, so no other stays."""
+    folder, paths = _keep(files)
     models = [path for path in paths if path.suffix.lower() == ".onnx"]
-    data = {location for model in models for location in data_locations(model)}
-    # A browser drops folder names, so data that the model expects in a subfolder is moved there.
-    for location in data:
-        wanted = folder / location
-        if not wanted.exists() and (folder / wanted.name).is_file():
-            wanted.parent.mkdir(parents=True, exist_ok=True)
-            (folder / wanted.name).replace(wanted)
-    if len(models) == 1:
-        return models[0]
-    # A folder's export copies all of its files, so inputs must not stay among them.
+    own = set(models).union(*map(_place_data, models))
     for path in paths:
-        if path not in models and path not in map(folder.joinpath, data) and not is_config(path.name):
+        if path not in own and not is_config(path.name):
             path.unlink(missing_ok=True)
     return folder
 

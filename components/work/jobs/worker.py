@@ -40,7 +40,7 @@ def job(bench: Bench, kind: Any, **fields: Any) -> core.Job:
     own: dict[str, Any] = {"device": work.device, **resources.current().options}
     if folder and kind in _OF_THE_WHOLE:
         own |= {"kind": f"folder_{kind}", "model": str(folder.path), "plan": bench.whole.to_json()}
-        own |= {"inputs": confined(work.inputs), "max_error": work.bounds}
+        own |= {"inputs": confined(work.inputs), "max_error": work.bounds, "weights_hash": folder.weights_hash}
     else:
         own |= {"kind": kind, "model": str(model.path), "plan": bench.plan.to_json()}
         own |= {"inputs": confined(bench.component.inputs), "max_error": bench.component.bounds}
