@@ -25,7 +25,7 @@ from .evaluate.examples import show_example as show_example
 from .evaluate.preflight import check_run as check_run
 from .evaluate.results import Comparison as Comparison
 from .evaluate.suggested_bounds import passing_bounds as passing_bounds
-from .folder.check import compare_folder as compare_folder
+from .folder.comparing import compare_folder as compare_folder
 from .folder.contents import Folder as Folder
 from .folder.contents import open_folder as open_folder
 from .folder.conversion import FolderConversion as FolderConversion

@@ -61,6 +61,13 @@ def _show_components(plan: core.FolderPlan, facts: dict[str, dict[str, Any]]) ->
     table(rows)
     if any(one["fusions"]["made"] and not one["fusions"]["fused"] for one in facts.values()):
         say("--fuse would write attention, norms and the like as fused ops, which take fewer kernels.")
+    if any(
+        port.startswith("past") and kind == "fp32"
+        for one in plan.plans.values()
+        if one.computes_low
+        for port, kind in one.ports.items()
+    ):
+        say(f"--io 'past*=low' would keep the KV cache in {plan.dtype}, which saves its Casts at every step.")
     say("--save-plan and --report give every node's reason.")
 
 
@@ -102,7 +109,7 @@ def convert(
         conversion = core.prepare_folder(plan, inputs, progress=progress, **checks)
         export, facts = (None, {}) if conversion.refusal else _write(conversion, output, save_plan, report, progress)
     found, mending, plan = conversion.comparison, conversion.mending, conversion.plan
-    notes = export.notes if export else folder.notes
+    notes = (export or found or folder).notes
     if as_json:
         sizes = {"size_bytes": export and export.size_bytes, "source_bytes": folder.size_bytes}
         details = {

@@ -1,6 +1,7 @@
 """The components of a folder that generate text together: perhaps an encoder, and one to three decoders."""
 
 import functools
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -11,6 +12,7 @@ from ..errors import InputError
 from ..model.model import Model, Port, open_beside
 from .decoding import Choose, Decoder, DecodeStep, RunModel, find_decoder
 from .fit import Sample
+from .media.processor import Processor
 from .roles import cache_outputs, is_cross_attention, token_mask, with_role
 
 # The names that optimum and transformers.js give them.
@@ -97,8 +99,13 @@ def _decoder(model: Model | None) -> Decoder | None:
     return found if found and {*with_role(found.model, "data")} == {found.ids, *_states(found.model)} else None
 
 
+def _is_causal(model: Model) -> bool:
+    """By its config. The ports of a model that fills in masked tokens look the same."""
+    return bool(re.search("ForCausalLM|LMHeadModel", str(Processor(model).setting("architectures"))))
+
+
 def find_chain(models: Mapping[str, Model]) -> Chain | None:
-    """From the models of one directory, by file name. A language model with a KV cache may have any name."""
+    """From the models of one directory, by file name. A language model may have any name."""
     merged, plain, with_past = (_decoder(models.get(name)) for name in (MERGED, PLAIN, WITH_PAST))
     routes = [Route(merged, merged)] if merged else []
     if (first := plain or merged) and with_past and with_past.has_cache:
@@ -109,7 +116,7 @@ def find_chain(models: Mapping[str, Model]) -> Chain | None:
     if not routes:
         ordered = sorted(models, key=lambda name: name != "model.onnx")
         others = (_decoder(models[name]) for name in ordered if name != WITH_PAST)
-        routes = [Route(one, one) for one in others if one and one.has_cache][:1]
+        routes = [Route(one, one) for one in others if one and (one.has_cache or _is_causal(one.model))][:1]
     if not routes or not _states(routes[0].first.model):
         return Chain(None, tuple(routes)) if routes else None
     encoder = models.get(ENCODER)

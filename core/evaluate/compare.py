@@ -104,7 +104,7 @@ def measure(
     provider, mixed = _of_plan(subject, options) if isinstance(subject, Plan) else _of_file(model, subject, options)
     evaluator = Evaluator(model, inputs or load_inputs(model), provider.backend, provider.target, metric=options.metric)
     criteria = criteria_for(evaluator, options.max_error, mixed.dtype)
-    notes = [*provider.notes, *(() if isinstance(subject, Plan) else _validate(subject))]
+    notes = [*provider.notes, *(() if isinstance(subject, Plan) else validate_converted(subject))]
     found = evaluator.evaluate(mixed.candidate, progress.part(0, 0.5), detailed=True)
     if evaluator.native:
         try:
@@ -175,7 +175,7 @@ def _speeds(
             yield "profile", profiled
 
 
-def _validate(other: Model) -> list[str]:
+def validate_converted(other: Model) -> list[str]:
     """Raises if a converted file is invalid, and returns notes. Emulation alone would hide mismatched types."""
     graph = graph_of(other)
     data = checkable(graph)

@@ -37,7 +37,6 @@ from ..model.model import Model, graph_of
 from ..progress import Progress
 from ..runtime.devices import ExecutionProvider, environment_of
 from ..runtime.runner import RunFailed
-from ..text import format_count
 from .compare import unseen_overflows
 from .results import Comparison
 
@@ -74,9 +73,6 @@ class EndToEnd:
             except RunFailed as error:
                 tally.stats.fail()
                 notes.append(f"The mixed components fail where fp32 does not. {error}")
-        if cut := self._recording.cut:
-            limit = self._recording.limit
-            notes.append(f"Only the first {limit:,} tokens were compared of {format_count(cut, 'longer text')}.")
         outputs = {route.first.logits: tally.error()}
         return Comparison(
             device=backend.kind,

@@ -2,7 +2,7 @@
 
 import math
 
-from ..metrics.bounds import BUILT_IN, KL, TASK_METRICS, Bounds, default_bound
+from ..metrics.bounds import BUILT_IN, KL, SHARES, TASK_METRICS, Bounds, default_bound
 from ..metrics.criteria import ROW_FACTOR
 from ..metrics.figures import WORST_KL_FACTOR, Check
 from ..text import passing_bound
@@ -31,8 +31,9 @@ def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
     if "" in wanted:  # That one number replaces the default of every output, and some defaults are looser.
         for output in map(failed.outputs.__getitem__, plain):
             want("", output.error)
-    if KL in wanted and "(labels)" not in bounds.outputs:  # A looser KL divergence lets predictions change.
-        wanted.pop("(labels)", None)
+    for metric in ("(labels)", "(text)") if KL in wanted else ():  # A looser KL divergence lets predictions change.
+        if metric not in bounds.outputs:
+            wanted.pop(metric, None)
     if (extremes := failed.on_built_in) and extremes.passed is False:
         for output in (output for output in extremes.outputs.values() if output.passed is False):
             if math.isinf(output.error):
@@ -42,7 +43,8 @@ def passing_bounds(failed: Comparison, bounds: Bounds) -> list[str]:
 
     def typed(name: str, value: float) -> str:
         lead = f"{name.strip('()') if name in (*TASK_METRICS, BUILT_IN) else name}=" * bool(name)
-        return lead + Bounds.typed(float(passing_bound(_MARGIN * value)), name)
+        bound = float(passing_bound(_MARGIN * value))
+        return lead + Bounds.typed(min(bound, 1) if name in SHARES else bound, name)
 
     return [typed(name, value) for name, value in wanted.items()]
 

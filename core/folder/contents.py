@@ -21,9 +21,18 @@ MOST_FILES, MOST_COMPONENTS = 10_000, 32
 class Folder:
     """From `open_folder`. A component is an fp32 ONNX file, and its name is its path within the folder."""
 
-    def __init__(self, path: Path, components: dict[str, Model], copies: dict[str, Path], notes: list[str]) -> None:
+    def __init__(
+        self,
+        path: Path,
+        components: dict[str, Model],
+        copies: dict[str, Path],
+        notes: list[str],
+        *,
+        chains: bool = True,
+    ) -> None:
+        """`copies` are the other files of an export, by their names there."""
         self.path, self.copies, self.name = path, copies, folder_name(path)
-        self.chain: Chain | None = _first_chain(components.values())
+        self.chain: Chain | None = _first_chain(components.values()) if chains else None
         chained = self.chain.models() if self.chain else ()
         order = [*chained, *sorted(components.values(), key=lambda model: model.path.name != "model.onnx")]
         self.components = dict(sorted(components.items(), key=lambda item: order.index(item[1])))
@@ -31,15 +40,19 @@ class Folder:
         first = next(iter(self.components))
         is_one_model = len(set(map(_input_names, components.values()))) == 1
         self.head = first if self.chain or is_one_model else None  # The component that takes the user's inputs.
+        self._given_notes, self.notes = notes, tuple(notes)
         if alone := [name for name in self.components if not self.takes_inputs(name)]:
             each = "each is" if alone[1:] else "it is"
-            notes.append(f"Halfwise cannot chain {_listed(alone)}, so {each} checked alone, on built-in inputs.")
-        self.notes = tuple(notes)
+            self.notes += (f"Halfwise cannot chain {_listed(alone)}, so {each} checked alone, on built-in inputs.",)
         self.files = (*(file for one in components.values() for file in (one.path, *one.data_files)), *copies.values())
         self.size_bytes = sum(file.stat().st_size for file in set(self.files))
 
     def __repr__(self) -> str:
         return f"Folder({str(self.path)!r})"
+
+    def unchained(self, why: str) -> "Folder":
+        """The same components, for when they turn out not to generate together."""
+        return Folder(self.path, self.components, self.copies, [*self._given_notes, why], chains=False)
 
     @property
     def generates(self) -> bool:

@@ -18,12 +18,13 @@ from ..rewrite.export import Written, valid_graph
 from ..search.deadline import Deadline
 from ..search.mend import DEFAULT_BUDGET
 from ..system.paths import StrPath, as_path
-from .check import FolderCheck, as_folder_inputs, folder_bounds
-from .feeding import FolderInputs, with_ranges
+from .check import FolderCheck, folder_bounds
+from .feeding import FolderInputs, as_folder_inputs, with_ranges
 from .fixing import fix_folder
 from .layouts import missing_for_transformers_js
 from .plan import FolderPlan, merged
 from .results import FolderComparison, FolderMending
+from .tracing import traced
 from .writing import write_folder
 
 
@@ -74,7 +75,9 @@ def prepare_folder(
         return FolderConversion(plan, cautions=() if inputs is None else (UNUSED,))
     progress.step(0, "Preparing the inputs")
     try:
-        checker = FolderCheck(as_folder_inputs(plan.folder, inputs), bounds, device, plan.target, plan.dtype)
+        fed = as_folder_inputs(plan.folder, inputs)
+        fed.generate(progress.part(0, 0.05))
+        checker = FolderCheck(fed, bounds, device, plan.target, plan.dtype)
         return _checked(plan, checker, may_change and not plan.replayed, budget, progress)
     except (InputError, DeviceError) as error:
         if error.code not in NOT_RUNNABLE:
@@ -87,21 +90,21 @@ def prepare_folder(
 def _checked(
     plan: FolderPlan, checker: FolderCheck, may_change: bool, budget: float | None, progress: Progress
 ) -> FolderConversion:
+    def checked(plan: FolderPlan, step: Progress) -> FolderComparison:
+        return traced(checker, checker.run(plan.plans, step.part(0, 0.8)), plan.plans, step.part(0.8, 1))
+
     bounds, mending = checker.bounds, None
     if may_change:
-        plan = start = with_ranges(plan, checker.inputs, progress.part(0, 0.4))
-        plan, mending = fix_folder(plan, checker, Deadline(budget or DEFAULT_BUDGET), progress.part(0.4, 1))
+        start = with_ranges(plan, checker.inputs, progress.part(0.05, 0.4))
+        plan, mending = fix_folder(start, checker, Deadline(budget or DEFAULT_BUDGET), progress.part(0.4, 1))
         found, why = mending.comparison, mending.message
         if mending.is_changed and not any(map(lowers_something, plan.plans.values())):  # That is no conversion.
-            plan, found = (
-                start,
-                checker.traced(checker.run(start.plans, progress.part(1, 1)), start.plans, progress.part(1, 1)),
-            )
+            plan, found = start, checked(start, progress.part(1, 1))
             why = f"{found.failure} Of the plans that were tried, only the one with everything in fp32 passes."
     else:
-        found = checker.traced(checker.run(plan.plans, progress.part(0, 0.8)), plan.plans, progress.part(0.8, 1))
+        found = checked(plan, progress.part(0.05, 1))
         why = f"{found.failure}" + " A locked plan is replayed as it is, so nothing was changed." * plan.replayed
-    cautions = [note for run in found.runs for note in run.comparison.notes] + list(checker.inputs.notes)
+    cautions = [note for run in found.runs for note in run.comparison.notes if note not in found.notes]
     if found.passed is not False:
         is_made_up = bounds.given and found.deciding.synthetic
         return FolderConversion(plan, found, mending, None, (*cautions, *[BUILT_IN_ALONE] * is_made_up))
@@ -129,6 +132,9 @@ def export_folder(
         components=written,
         plan_json=plan.to_json(),
         comparison=conversion.comparison,
-        notes=(*plan.folder.notes, *merged({name: one.notes for name, one in written.items()})),
+        notes=(
+            *(conversion.comparison or plan.folder).notes,
+            *merged({name: one.notes for name, one in written.items()}),
+        ),
         warnings=conversion.warnings,
     )

@@ -21,7 +21,7 @@ def _for_transformers_js(name: str) -> str:
 
 def converted_names(name: str) -> tuple[str, ...]:
     """Where a component may be in a folder that was converted."""
-    return _for_transformers_js(name), name
+    return tuple(dict.fromkeys((_for_transformers_js(name), f"{name.rpartition('.')[0]}_fp16.onnx", name)))
 
 
 def file_names(folder: Folder, layout: Layout | None) -> dict[str, tuple[str, str]]:

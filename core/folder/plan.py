@@ -84,8 +84,14 @@ class FolderPlan:
 
     @property
     def warnings(self) -> tuple[str, ...]:
-        moved = {name: transfer.warnings(self.plans[name]) for name, transfer in self.transfers.items()}
-        return (*self.notes, *merged({name: (*moved.get(name, ()), *one.warnings) for name, one in self.plans.items()}))
+        """Decoders decide alike, so a kind of warning that the first has is not repeated for the others."""
+        own = {name: transfer.warnings(self.plans[name]) for name, transfer in self.transfers.items()}
+        own = {name: (*own.get(name, ()), *plan.warnings) for name, plan in self.plans.items()}
+        first, *others = list(self.folder.decoders) or [""]
+        codes = {one.code for one in own.get(first, ()) if isinstance(one, Diagnostic)}
+        for name in others:
+            own[name] = tuple(one for one in own[name] if one in own[first] or getattr(one, "code", None) not in codes)
+        return (*self.notes, *merged(own))
 
     def with_plans(self, plans: Mapping[str, Plan]) -> "FolderPlan":
         """With other plans for some components, which the rest then agree with."""

@@ -16,7 +16,7 @@ from ..evaluate.check import check
 from ..evaluate.compare import compare
 from ..evaluate.examples import show_example
 from ..evaluate.results import Comparison
-from ..folder.check import compare_folder
+from ..folder.comparing import compare_folder
 from ..folder.contents import Folder, files_under, open_folder
 from ..folder.conversion import FolderExport, prepare_folder
 from ..folder.feeding import FolderInputs, folder_ranges

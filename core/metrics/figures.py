@@ -32,7 +32,7 @@ FIGURES: dict[Figure, FigureSpec] = {
     "kl": FigureSpec("KL divergence", KL, 5e-3, 5e-2, is_squared=True),
     "worst_kl": FigureSpec("largest KL divergence", KL, is_squared=True, is_backstop=True),
     "changed": FigureSpec("share of clearly changed predictions", "(labels)", 2e-2, 2e-1),
-    "parted": FigureSpec("share of texts that part from fp32's at no near tie", "(text)", is_backstop=True),
+    "parted": FigureSpec("share of clearly changed texts", "(text)", is_backstop=True),
     "overlap": FigureSpec("IoU loss", MASKS, 2e-2, 2e-1),
     "cosine": FigureSpec("cosine distance", "(cosine)", 1e-3, is_squared=True),
     "boxes": FigureSpec("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
@@ -191,6 +191,8 @@ class Headline(NamedTuple):
         against = f"{'within' if check.passed else 'over the bound of'} {bound}"
         if output.words:
             sentence = f"It gives {output.words}, so {name} is {figure}, {against}."
+        elif check.figure == "parted":
+            sentence = f"Of the texts, {format_share(check.value)} part from fp32's where it has no near tie."
         elif check.figure == "row" and not check.passed:
             off = format_share(check.value)
             sentence = f"'{name}' is within the bound as a whole, but {output.worst_row_at} of it is {off} off."

@@ -59,11 +59,12 @@ def render_folder_report(plan: FolderPlan, comparison: FolderComparison | None =
     deciding = comparison.deciding if comparison else None
     tone, headline, sentence = _verdict(deciding)
     speeds = {component: one.latency for component, one in comparison.speeds.items()} if comparison else {}
-    notes = (note for run in (comparison.runs if comparison else ()) for note in run.comparison.notes)
+    runs = comparison.runs if comparison else ()
+    notes = (note for run in runs for note in run.comparison.notes)
     cautions = *(comparison or plan.folder).notes, *map(without_flags, plan.warnings[:NODES_LISTED]), *notes
     page = template("folder.html").render(
         **_about_run(name or plan.folder.name, plan.dtype, deciding),
-        folder=plan.folder,
+        chained={one for run in runs if run.is_end_to_end for one in run.components},
         found=comparison,
         verdict=(tone, headline, (comparison and comparison.failure) or sentence),
         parts=parts,
