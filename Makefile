@@ -14,6 +14,9 @@ VULKAN := $(VENV)/vulkan/loader/libvulkan.so.1
 ON_LINUX := $(filter Linux,$(shell uname -s))
 PROVIDERS := $(if $(CAN_STUB),stub) $(if $(ON_LINUX),vulkan)
 
+OPTIMUM := $(VENV)/optimum
+WEB := $(VENV)/transformers.js
+
 SEEDS ?= 300
 # The tests start many Python processes. Without cached bytecode, each would compile all its imports anew. And they run
 # side by side, so OpenBLAS's threads would only spin on cores that are busy.
@@ -23,7 +26,7 @@ PYTEST := $(FOR_TESTS) $(BIN)/python -m pytest -n logical --maxprocesses 8
 BY_FILE := --dist loadfile
 END_TO_END := browser or hub
 
-.PHONY: run test e2e sweeps lint install browser stub vulkan kernels releases floors
+.PHONY: run test e2e sweeps lint install browser stub vulkan consumers kernels releases floors
 
 run: install
 	$(BIN)/halfwise ui $(SAMPLE)/model.onnx --inputs $(SAMPLE)/inputs.npz $(ARGS)
@@ -62,6 +65,18 @@ vulkan: $(VULKAN)
 
 $(VULKAN): | $(INSTALLED)
 	$(BIN)/python -m tests.software_vulkan
+
+# The libraries that load an exported folder. optimum needs torch and an older transformers, so it has its own venv.
+consumers: $(OPTIMUM)/complete $(WEB)/complete
+
+$(OPTIMUM)/complete: | $(INSTALLED)
+	$(PYTHON) -m venv --clear --without-pip $(OPTIMUM)
+	$(BIN)/python -m pip --python $(OPTIMUM)/bin/python install --quiet --no-compile torch==2.13.0 'optimum-onnx[onnxruntime]==0.1.0' transformers==4.57.6
+	touch $@
+
+$(WEB)/complete: | $(INSTALLED)
+	npm install --silent --prefix $(WEB) --no-save --no-package-lock --ignore-scripts @huggingface/transformers@4
+	touch $@
 
 kernels: stub vulkan browser
 	LD_LIBRARY_PATH=$(STUB) $(BIN)/python -m tools.cuda_kernels > $(STUB)/kernels.json

@@ -26,7 +26,10 @@ def _comparison_json(found: core.FolderComparison) -> dict[str, Any]:
         {"components": run.components, "end_to_end": run.is_end_to_end} | views.comparison_json(run.comparison)
         for run in found.runs
     ]
-    whole = found.model_dump(include={"culprit", "speeds"}, exclude={"speeds": {"__all__": views.TIMED_SAMPLES}})
+    notes = tuple(dict.fromkeys((*found.notes, *found.deciding.notes)))
+    whole = {"notes": notes} | found.model_dump(
+        include={"culprit", "speeds"}, exclude={"speeds": {"__all__": views.TIMED_SAMPLES}}
+    )
     return (
         views.comparison_json(found.deciding) | whole | {"passed": found.passed, "failure": found.failure, "runs": runs}
     )

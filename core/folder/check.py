@@ -5,6 +5,7 @@ from typing import Any
 
 from ..data.chain import Route
 from ..data.inputs import Inputs
+from ..data.roles import is_cache_output
 from ..emulate.candidate import Candidate
 from ..evaluate.check import check
 from ..evaluate.compare import compare, compare_file
@@ -26,17 +27,31 @@ _OF_TEXTS = ("(text)", "(labels)", KL)  # The task metrics that an end-to-end ru
 Mixed = Mapping[str, Plan | Model]  # By component: its plan, or a file that was converted from it.
 
 
+def inner_outputs(folder: Folder, name: str) -> tuple[str, ...]:
+    """A component's outputs that only its chain is judged by: its logits, its cache, and what others read.
+
+    A language model that is the head has none, since its own inputs, such as padded ones, give answers too.
+    """
+    chain, model = folder.chain, folder.components[name]
+    if not chain or name not in folder.chained or (model is chain.head and not chain.encoder):
+        return ()
+    inner = {output for source, output, _, _ in chain.links() if source is model}
+    inner |= {chain.decoders[model].logits} if model in chain.decoders else set()
+    return tuple(port.name for port in model.outputs if port.name in inner or is_cache_output(port.name))
+
+
 def checked_alone(folder: Folder) -> list[str]:
-    """The components that the chain lacks, and a language model that is its head, whose own outputs are answers."""
-    is_inner = folder.chain and folder.chain.encoder
-    return [name for name in folder.components if name not in folder.chained or (name == folder.head and not is_inner)]
+    """The components with an output that no end-to-end run covers."""
+    return [name for name, one in folder.components.items() if len(inner_outputs(folder, name)) < len(one.outputs)]
 
 
 def judged_outputs(folder: Folder) -> list[str]:
     """The outputs that a check judges. A tensor between components is not among them."""
-    alone = (port.name for name in checked_alone(folder) for port in folder.components[name].outputs)
-    logits = [route.first.logits for route in folder.chain.routes] if folder.chain else []
-    return list(dict.fromkeys([*logits, *alone]))
+    judged = [route.first.logits for route in folder.chain.routes] if folder.chain else []
+    for name, model in folder.components.items():
+        inner = inner_outputs(folder, name)
+        judged += [port.name for port in model.outputs if port.name not in inner]
+    return list(dict.fromkeys(judged))
 
 
 def folder_bounds(folder: Folder, max_error: MaxError) -> Bounds:
@@ -72,7 +87,7 @@ class FolderCheck:
 
     def bounds_of(self, name: str) -> Bounds:
         outputs = [port.name for port in self.folder.components[name].outputs]
-        return own_bounds(self.bounds, outputs, self._takes_task_metrics(name))
+        return own_bounds(self.bounds, outputs, self._takes_task_metrics(name), inner_outputs(self.folder, name))
 
     def run(self, mixed: Mixed, progress: Progress) -> FolderComparison:
         routes, alone = self.folder.chain.routes if self.folder.chain else (), checked_alone(self.folder)
@@ -92,8 +107,9 @@ class FolderCheck:
         else:
             found = self.known.get((name, mixed.digest)) or check(mixed, inputs, bounds, **shared)
             self.known[name, mixed.digest] = found
-        takes = self._takes_task_metrics(name)
-        return FolderRun(components=(name,), is_end_to_end=False, comparison=found, takes_task_metrics=takes)
+        judging: dict[str, Any] = {"takes_task_metrics": self._takes_task_metrics(name)}
+        judging["ignored"] = inner_outputs(self.folder, name)
+        return FolderRun(components=(name,), is_end_to_end=False, comparison=found, **judging)
 
     def generate(
         self, route: Route, mixed: Mixed, progress: Progress, *, built_in: bool = False, only: list[int] | None = None
@@ -115,7 +131,7 @@ class FolderCheck:
 
     def _criteria(self, route: Route) -> Criteria:
         is_made_up = bool(self.inputs.heads and self.inputs.heads.synthetic)
-        return Criteria(own_bounds(self.bounds, [route.first.logits], True), self.dtype, is_made_up)
+        return Criteria(own_bounds(self.bounds, [route.first.logits]), self.dtype, is_made_up)
 
     def wrong_fusions(self, name: str, mixed: Plan | Model, progress: Progress) -> dict[str, str]:
         return wrong_fusions(mixed, self.inputs.of(name), progress) if isinstance(mixed, Plan) and mixed.fuse else {}

@@ -15,6 +15,7 @@ class FolderRun(Record):
     is_end_to_end: bool
     comparison: Comparison
     takes_task_metrics: bool = True  # Whether a bound on one applies. If the chain generates, its runs take them all.
+    ignored: tuple[str, ...] = ()  # The outputs that an end-to-end run covers instead.
 
     @property
     def title(self) -> str:
@@ -42,13 +43,13 @@ class Speed(Record):
     problem: str | None = None
 
 
-def own_bounds(bounds: Bounds, outputs: list[str], takes_task_metrics: bool) -> Bounds:
-    """Those of a folder's bounds that apply to a run with these outputs."""
+def own_bounds(
+    bounds: Bounds, outputs: list[str], takes_task_metrics: bool = True, ignored: tuple[str, ...] = ()
+) -> Bounds:
+    """Those of a folder's bounds that apply to a run with these outputs. The other arguments are as in `FolderRun`."""
     fitted = bounds.fitted(outputs)
-    dropped = () if takes_task_metrics else fitted.task_metrics
-    return Bounds(
-        default=fitted.default, outputs={key: one for key, one in fitted.outputs.items() if key not in dropped}
-    )
+    kept = {key: one for key, one in fitted.outputs.items() if takes_task_metrics or key not in fitted.task_metrics}
+    return Bounds(default=fitted.default, outputs=kept | dict.fromkeys(ignored))
 
 
 class FolderComparison(Record):
@@ -87,7 +88,7 @@ class FolderComparison(Record):
         """The same measurements judged by `bounds`."""
         runs = []
         for run in self.runs:
-            own = own_bounds(bounds, list(run.comparison.outputs), run.takes_task_metrics)
+            own = own_bounds(bounds, list(run.comparison.outputs), run.takes_task_metrics, run.ignored)
             runs.append(run.model_copy(update={"comparison": run.comparison.judged(own)}))
         new = self.model_copy(update={"runs": tuple(runs)})
         is_alike = new.passed is False and new.deciding_run.components == self.deciding_run.components

@@ -1,8 +1,10 @@
 """Traces a folder's failure to a component, and then to a node."""
 
+import contextlib
 from typing import Any
 
 from ..data.inputs import Inputs
+from ..errors import InputError
 from ..inputs.built_in.choose import built_in_inputs
 from ..plan.plan import Plan, lowers_something
 from ..progress import Progress
@@ -49,12 +51,12 @@ def traced(checker: FolderCheck, found: FolderComparison, mixed: Mixed, progress
     if not culprit.node:
         step = progress.part(0, 1, f"Finding the cause in {name}")
         shared: dict[str, Any] = {"device": checker.device, "budget": _BLAME_SECONDS, "progress": step}
-        if isinstance(subject, Plan):
-            causes = blame(subject, inputs, **shared).nodes
-        else:
-            causes = blame_file(
-                checker.folder.components[name], subject.path, inputs, target=checker.target, **shared
-            ).nodes
-        if causes:
-            culprit = Culprit(component=name, node=causes[0].id, explanation=causes[0].explanation)
+        with contextlib.suppress(InputError):  # A file with nothing low has no node to blame.
+            if isinstance(subject, Plan):
+                causes = blame(subject, inputs, **shared).nodes
+            else:
+                model = checker.folder.components[name]
+                causes = blame_file(model, subject.path, inputs, target=checker.target, **shared).nodes
+            if causes:
+                culprit = Culprit(component=name, node=causes[0].id, explanation=causes[0].explanation)
     return found.model_copy(update={"culprit": culprit})

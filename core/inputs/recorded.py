@@ -29,6 +29,8 @@ BUILT_IN_TOKENS = 12  # Made-up inputs only show gross faults, and those come in
 # A decode step holds the whole cache, so only the first examples keep any: their first step and their last. The
 # other positions are covered all the same, by a prefill of each example's whole text.
 _WITH_STEPS = 4
+# A language model's own check covers every prompt, and its texts seldom end. So by default only these are continued.
+_CONTINUED_PROMPTS = 4
 _MEMORY_BYTES = 1 << 25  # The rest of a recording is on disk.
 _recordings: weakref.WeakKeyDictionary[Model, LRUCache[object, "Recording"]] = weakref.WeakKeyDictionary()
 
@@ -61,11 +63,12 @@ def record(chain: Chain, inputs: Inputs, progress: Progress | None = None) -> Re
     limit = min(rules.limit(0), BUILT_IN_TOKENS) if inputs.provenance == "built-in" else rules.limit(0)
     limit = inputs.spec.generate or limit
     known, models = _recordings.setdefault(chain.head, LRUCache(3)), chain.models(chain.routes[0])
-    key = inputs.digest, tuple(inputs.rows), limit, inputs.spec.processor, *(one.weights_hash for one in models)
+    most = None if chain.encoder or inputs.spec.generate else _CONTINUED_PROMPTS
+    key = inputs.digest, tuple(inputs.rows), limit, most, inputs.spec.processor, *(one.weights_hash for one in models)
     if key not in known:
         with contextlib.ExitStack() as stack:
             runs = {model: stack.enter_context(Candidate.of_model(model).running()) for model in models}
-            texts = tuple(_texts(chain, runs, inputs, rules, limit, progress or Progress()))
+            texts = tuple(itertools.islice(_texts(chain, runs, inputs, rules, limit, progress or Progress()), most))
         if not texts:
             raise _cannot_generate("No sample has a prompt: each is empty, or is a decode step.")
         is_ours = not inputs.spec.generate and not inputs.synthetic and limit != rules.own_limit

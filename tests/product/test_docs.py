@@ -12,6 +12,7 @@ import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import core
+from tests.folder import tiny
 from tests.helpers import ROOT, SAMPLES
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -81,13 +82,15 @@ def test_only_measured_figures_may_differ(printed, agrees):
 
 @pytest.fixture(scope="module")
 def users_files(tmp_path_factory):
-    """The files that the manual's commands name as the reader's own. The overflow sample stands in for the model."""
+    """The files that the manual's commands name as the reader's own. Samples and tiny models stand in for them."""
     folder = shutil.copytree(SAMPLES / "overflow_transformer", tmp_path_factory.mktemp("manual") / "files")
     (folder / "samples").mkdir()
     shutil.copy(folder / "inputs.npz", folder / "samples")
     shutil.copy(folder / "model.onnx", folder / "retrained.onnx")
     onnx.save(convert_float_to_float16(onnx.load(folder / "model.onnx"), keep_io_types=True), folder / "theirs.onnx")
     core.resolve(core.open_model(folder / "model.onnx")).save(folder / "plan.json")
+    tiny.copy("t5", folder, (tiny.PLAIN, tiny.WITH_PAST)).rename(folder / "flan-t5-small")
+    tiny.prompts(folder)
     return folder
 
 
