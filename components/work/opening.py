@@ -38,7 +38,8 @@ def _title(source: Source) -> str:
         return repository + f" · {stem}" * (stem != "model") if repository else source.name
     if repository := repository_of(source.path):
         return "/".join((repository, *source.path.relative_to(hub_folder()).parts[3:]))
-    return "Uploaded folder" if is_upload(str(source.path)) else source.name
+    is_named = "/" in source.name or not is_upload(str(source.path))  # An upload's config may name its repository.
+    return source.name if is_named else "Uploaded folder"
 
 
 def _about(source: Source) -> str:

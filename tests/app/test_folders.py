@@ -190,6 +190,7 @@ def test_a_folder_that_has_changed_inherits_the_overrides(t5):
 
 def test_a_job_is_refused_once_a_component_has_other_weights(merged_t5):
     bench, model = opening.open_path(merged_t5), onnx.load(merged_t5 / ENCODER)
+    bench.whole.to_json()  # As the Export page does. After that, the server reads no weights.
     weight = max(model.graph.initializer, key=lambda tensor: len(tensor.raw_data))
     weight.raw_data = bytes(len(weight.raw_data))
     onnx.save(model, merged_t5 / ENCODER)
