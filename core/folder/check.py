@@ -30,13 +30,13 @@ Mixed = Mapping[str, Plan | Model]  # By component: its plan, or a file that was
 def inner_outputs(folder: Folder, name: str) -> tuple[str, ...]:
     """A component's outputs that only its chain is judged by: its logits, its cache, and what others read.
 
-    A language model that is the head has none, since its own inputs, such as padded ones, give answers too.
+    A language model that is the head also has its logits judged by itself, on every prompt and on padded ones.
     """
     chain, model = folder.chain, folder.components[name]
-    if not chain or name not in folder.chained or (model is chain.head and not chain.encoder):
+    if not chain or name not in folder.chained:
         return ()
     inner = {output for source, output, _, _ in chain.links() if source is model}
-    inner |= {chain.decoders[model].logits} if model in chain.decoders else set()
+    inner |= {chain.decoders[model].logits} if model in chain.decoders and model is not chain.head else set()
     return tuple(port.name for port in model.outputs if port.name in inner or is_cache_output(port.name))
 
 

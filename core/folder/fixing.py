@@ -2,7 +2,7 @@
 
 import math
 
-from ..data.inputs import Inputs
+from ..data.inputs import Inputs, some_samples
 from ..data.roles import is_cache_output
 from ..emulate.candidate import Candidate
 from ..evaluate.evaluator import Evaluator
@@ -10,6 +10,7 @@ from ..evaluate.fusions import verified
 from ..evaluate.results import Comparison
 from ..metrics.bounds import KL, SHARES, Bounds, default_bound
 from ..metrics.criteria import Criteria
+from ..model.graph import CONTROL_FLOW
 from ..plan.plan import Plan, lowers_something
 from ..progress import Progress
 from ..runtime.providers import choose_for
@@ -76,14 +77,14 @@ def fix_folder(
     )
 
 
-def _excess(failed: Comparison) -> float:
-    """By what factor the rounding error must shrink for an end-to-end run to pass."""
+def _excess(failed: Comparison, share: float) -> float:
+    """By what factor the rounding error must shrink for an end-to-end run to be within that share of its bounds."""
     factors = [1.0]
     for name, output in failed.outputs.items():
         for check in (check for check in output.all_checks if output.passed is False and not check.passed):
-            is_count = name in SHARES or check.name in SHARES
-            factor = math.sqrt(check.times_bound) if name == KL else check.severity
-            factors.append(_TO_REJOIN if is_count or math.isinf(factor) else factor)
+            is_count = name in SHARES or check.name in SHARES or math.isinf(check.times_bound)
+            power = 1 / 2 if KL in (name, check.name) else 1
+            factors.append(_TO_REJOIN if is_count else (check.times_bound / share) ** power)
     return max(factors)
 
 
@@ -92,16 +93,26 @@ def _fix_component(plan: Plan, inputs: Inputs, failed: Comparison, deadline: Dea
     if failed.wrong_fusions:
         return Fix(verified(plan, inputs, progress))
     backend, target, _ = choose_for(plan, failed.device, searching=True)
-    evaluator, excess = Evaluator(plan.model, inputs, backend, target), _excess(failed.decided_by)
-    own = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0, 0.05), forgiving=True).outputs
-    gross = default_bound(plan.dtype, synthetic=True)
+
+    def measured(some: Inputs) -> tuple[Evaluator, dict[str, float]]:
+        evaluator = Evaluator(plan.model, some, backend, target)
+        found = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0, 0.05), forgiving=True)
+        return evaluator, {name: output.error for name, output in found.outputs.items()}
+
+    evaluator, errors = measured(inputs)
+    if all(map(math.isfinite, errors.values())):
+        # A search ranks nodes on one sample, which takes one branch of a merged decoder. The other branch follows as
+        # its counterpart, and need not pass by itself.
+        evaluator, errors = measured(some_samples(inputs, [at for at, rows in enumerate(inputs.rows) if rows]))
+    share, gross = aimed_share(inputs), default_bound(plan.dtype, synthetic=True)
+    factor = _excess(failed.decided_by, share) * share  # The search aims at that share of these limits.
     limits = {
-        name: None if is_cache_output(name) and math.isfinite(one.error) else min(one.error / excess, gross)
-        for name, one in own.items()
+        name: None if is_cache_output(name) and math.isfinite(error) else min(error / factor, gross)
+        for name, error in errors.items()
     }
     # As on made-up inputs, the other figures need only be free of gross faults. The end-to-end run judges them.
     criteria = Criteria(Bounds(outputs=limits), plan.dtype, made_up=True)
-    plan, is_enough = with_blocks(plan, evaluator, criteria, aimed_share(inputs), progress.part(0.05, 0.1))
+    plan, is_enough = with_blocks(plan, evaluator, criteria, share, progress.part(0.05, 0.1))
     return Fix(plan) if is_enough else find_fix(plan, evaluator, criteria, deadline, progress.part(0.1, 1))
 
 
@@ -111,6 +122,8 @@ def _about(name: str, old: Plan, fix: Fix) -> str:
     if not fix.changes:
         has_blocks = fix.plan.options.longest_sum < old.options.longest_sum
         return f"{name} now has {'shorter sums' if has_blocks else 'fewer fusions'}."
-    raised = sum(bool(was and now and was.weights != now.weights) for was, now in old.diff(fix.plan).values())
-    first = fix.changes[0].selector.removeprefix("id:")
-    return f"{name} keeps {format_count(raised or len(fix.changes), 'more node')} in fp32, from '{first}'."
+    raised = {node for node, (was, now) in old.diff(fix.plan).items() if was and now and was.precision != now.precision}
+    nodes = [node for node in old.graph_nodes if node.id in raised]
+    first = max(nodes, key=lambda node: (node.heavy, node.op not in CONTROL_FLOW), default=None)
+    among = f", among them '{first.id}'" if first else ""
+    return f"{name} keeps {format_count(len(raised) or len(fix.changes), 'more node')} in fp32{among}."

@@ -100,7 +100,7 @@ class FolderPlan:
     def agreed(self) -> "FolderPlan":
         """With one type for ports that feed each other, and with decoders that decide alike.
 
-        Where one decoder has a heavy node, a weight matrix or an overridden node in fp32, so do the others. The
+        Where one decoder keeps a heavy node, a weight matrix or an overridden node in fp32, so do the others. The
         overrides that an earlier call added are dropped first. A replayed plan is unchanged.
         """
         if self.replayed:
@@ -141,8 +141,9 @@ def _as_counterparts(folder: Folder, plans: Mapping[str, Plan]) -> Iterator[tupl
     for group in folder.groups:
         decided = [(name, node, plans[name].nodes[node.id]) for name, node in group if node.id in plans[name].nodes]
         for name, node, decision in decided:
-            is_chosen = decision.colour == "never" and decision.reason_code in ("override", "tuned")
-            if not decision.is_low and (is_chosen or node.heavy or reads_matrix(folder.components[name], node)):
+            # Where a light `follow` node is fp32 for the sake of its neighbours, its counterparts will be too.
+            is_chosen = decision.reason_code in ("override", "tuned") or reads_matrix(folder.components[name], node)
+            if not decision.is_low and (node.heavy or (is_chosen and decision.colour == "never")):
                 keeps = decision.weights == "fp32" and plans[name].options.stores_low
                 note = f"{_AS_COUNTERPART}: '{node.id}' in {name}"
                 for other, twin, own in decided:

@@ -8,7 +8,7 @@ import pytest
 
 import core
 from core.plan.casts.mincut import Net, cheapest_move
-from tests.helpers import low, normal, overrides, sample_model, with_ranges
+from tests.helpers import FLOAT, low, normal, overrides, sample_model, with_ranges
 
 W = normal(64, 64, scale=0.1)
 CONSTANTS = {"w": W, "rows": np.int64([64, 64]), "first": np.int64([0]), "second": np.int64([1])}
@@ -32,6 +32,14 @@ def cast_values(proto):
 def test_casts_stand_on_the_smallest_and_fewest_values(rows, body, expected, build, export):
     plan = core.resolve(build(f"g (float[{rows},64] x) => (float[N,64] y) {{ {body} }}", **CONSTANTS))
     assert cast_values(export(plan)) == expected
+
+
+def test_a_tied_table_is_stored_once_when_its_output_layer_is_fp32(build, export):
+    text = """g (int64[3] ids) => (float[3,500] y) {
+        e = Gather(table, ids) h = MatMul(e, w) r = Add(h, e) t = Transpose(table) y = MatMul(r, t) }"""
+    plan = core.resolve(build(text, w=W, table=normal(500, 64)), overrides=overrides(never="y"))
+    assert low(plan) >= {"h"} and "e" not in low(plan) and "needs its table in fp32" in plan.nodes["e"].reason
+    assert [tensor.data_type for tensor in export(plan).graph.initializer if tensor.dims == [500, 64]] == [FLOAT]
 
 
 def test_one_fp32_table_does_not_pull_every_layer_into_fp32(build, export):

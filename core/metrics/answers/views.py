@@ -70,7 +70,8 @@ class ExampleViewer:
             values = fed[signal.name]
             if values.size == values.shape[-1]:
                 return self._sound(values, values)
-            return _drawn(display.as_pixels(values))
+            pixels = display.as_pixels(values)  # A spectrogram. With every frame, it would be drawn as a thin line.
+            return _drawn(pixels[:, :: max(1, pixels.shape[1] // (3 * len(pixels)))])
         ids = fed.get(tokens.name) if tokens and (as_tokens or not origin.name) else None
         if ids is not None and ids.ndim == 1 and self.names.can_decode():
             used = _padding_mask(self.model, fed)

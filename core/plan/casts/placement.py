@@ -12,7 +12,7 @@ from itertools import pairwise
 
 from ...regions.region import Region
 from ...targets.lowtype import is_low
-from ...targets.op_table import Colour
+from ...targets.op_table import SHAPE_READERS, Colour
 from .assignment import Assignment
 from .cost import Costs, Workload
 from .follow import FollowRule
@@ -91,7 +91,18 @@ class CastPlacer:
             if not (wiring.readers[index] and low.issuperset(wiring.readers[index])):
                 low.discard(index)
         why |= {index: clause for index in followers if (clause := self._why(index, low, pinned, index in why))}
+        for index in [index for index in followers & low if self._has_fp32_table(index, low)]:
+            low.discard(index)
+            why[index] = "another node needs its table in fp32"
         return Assignment.lowering(wiring, low), why
+
+    def _has_fp32_table(self, index: int, low: set[End]) -> bool:
+        """Whether it looks up a tied table that an fp32 node reads too. If it were low, the file would hold both."""
+        nodes = self.wiring.graph.nodes
+        readers = (
+            self.wiring.consumers.get(nodes[index].inputs[0], ()) if self.wiring.is_embedding(nodes[index]) else ()
+        )
+        return any(isinstance(end, int) and end not in low and nodes[end].op not in SHAPE_READERS for end in readers)
 
     def _within_reach(self, candidates: set[int], low: set[End]) -> dict[int, int]:
         """The candidates that may be worth moving back to fp32, each with the saving that it would give up.
