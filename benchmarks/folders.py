@@ -54,16 +54,14 @@ def inputs_of(name: str, texts: tuple[str, ...], folder: Path) -> Path:
 
 
 def file_by_file(source: Path, target: Path, work: Path) -> list[Finished]:
-    shutil.copytree(source, target, ignore=shutil.ignore_patterns("*.onnx"))
+    """A file that the converter fails on is left in fp32."""
+    shutil.copytree(source, target)
     commands = [BASELINE.command(file, target / file.name, False) for file in sorted(source.glob("*.onnx"))]
     return run_all(BASELINE.python(work), commands, timeout=900)
 
 
 def judged(source: Path, target: Path, unseen: Path, *options: str) -> list[str]:
-    try:
-        found = compared(source, "--mixed", target, "--inputs", unseen, "--no-latency", "--no-profile", *options)
-    except RuntimeError as error:
-        return ["invalid" if "not a valid model" in str(error) else "fails", ""]
+    found = compared(source, "--mixed", target, "--inputs", unseen, "--no-latency", "--no-profile", *options)
     texts = [text for one in found["runs"] for text in one["generation"]]
     same = sum(text["first_difference"] is None for text in texts)
     divergence = max(one["outputs"]["logits"]["figures"].get("kl", float("inf")) for one in found["runs"])
@@ -82,9 +80,8 @@ def rows(name: str, work: Path) -> Rows:
             else:
                 runs = [halfwise("convert", source, "-o", target, "--inputs", given, *options)]
             label = "onnxruntime" if options is None else f"`{' '.join(('convert', *options))}`"
-            if any(one.failure for one in runs):
-                yield name, label, "fails", "", "", "", ""
-                continue
+            if failed := sum(bool(one.failure) for one in runs):
+                label += f", which fails on {failed} of {len(runs)} files"
             written = sum(file.stat().st_size for file in target.rglob("*") if file.is_file())
             cost = f"{sum(one.seconds for one in runs):.0f} s", core.format_size(max(one.peak_bytes for one in runs))
             device = "webgpu" if "transformers.js" in (options or ()) else "cpu"

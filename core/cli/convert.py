@@ -33,8 +33,7 @@ def _show_changes(result: core.Mending, plan: core.Plan) -> None:
 
 def _show_refusal(conversion: core.Conversion) -> None:
     run = conversion.comparison
-    say(f"Failed on {run.extent}, so nothing was written." if run else "Not run, so nothing was written.")
-    say(conversion.refusal or "")
+    views.show_refusal(conversion.refusal, run)
     if run:
         is_own = any(output.passed is False for output in run.outputs.values())
         views.show_comparison(run.model_copy(update={"on_built_in": None}) if is_own else run.on_built_in or run)
@@ -48,7 +47,7 @@ def _show_export(conversion: core.Conversion, facts: dict[str, Any], *, unchecke
         views.show_verdict(run)
         views.show_agreements(run)
     else:
-        say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
+        views.show_not_run(unchecked=unchecked)
     views.show_written(facts, plan)
     if run and run.synthetic:
         say(views.MADE_UP)

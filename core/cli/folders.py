@@ -27,12 +27,9 @@ def _comparison_json(found: core.FolderComparison) -> dict[str, Any]:
         for run in found.runs
     ]
     notes = tuple(dict.fromkeys((*found.notes, *found.deciding.notes)))
-    whole = {"notes": notes} | found.model_dump(
-        include={"culprit", "speeds"}, exclude={"speeds": {"__all__": views.TIMED_SAMPLES}}
-    )
-    return (
-        views.comparison_json(found.deciding) | whole | {"passed": found.passed, "failure": found.failure, "runs": runs}
-    )
+    whole = found.model_dump(include={"culprit", "speeds"}, exclude={"speeds": {"__all__": views.TIMED_SAMPLES}})
+    whole |= {"passed": found.passed, "failure": found.failure, "runs": runs, "notes": notes}
+    return views.comparison_json(found.deciding) | whole
 
 
 def _show_verdict(found: core.FolderComparison) -> None:
@@ -64,14 +61,55 @@ def _show_components(plan: core.FolderPlan, facts: dict[str, dict[str, Any]]) ->
     table(rows)
     if any(one["fusions"]["made"] and not one["fusions"]["fused"] for one in facts.values()):
         say("--fuse would write attention, norms and the like as fused ops, which take fewer kernels.")
-    if any(
-        port.startswith("past") and kind == "fp32"
-        for one in plan.plans.values()
-        if one.computes_low
-        for port, kind in one.ports.items()
-    ):
+    ports = (pair for one in plan.plans.values() if one.computes_low for pair in one.ports.items())
+    if any(port.startswith("past") and kind == "fp32" for port, kind in ports):
         say(f"--io 'past*=low' would keep the KV cache in {plan.dtype}, which saves its Casts at every step.")
     say("--save-plan and --report give every node's reason.")
+
+
+def _conversion_json(conversion: core.FolderConversion, export: core.FolderExport | None) -> dict[str, Any]:
+    plan, found, mending = conversion.plan, conversion.comparison, conversion.mending
+    return {
+        "output": export and export.path,
+        "dtype": plan.dtype,
+        "target": plan.target,
+        "layout": plan.layout,
+        "size_bytes": export and export.size_bytes,
+        "source_bytes": plan.folder.size_bytes,
+        "comparison": found and _comparison_json(found),
+        "mending": mending and mending.model_dump(exclude={"plan_json", "before", "comparison"}),
+        "refusal": conversion.refusal,
+        "warnings": conversion.warnings,
+    }
+
+
+def _show_refusal(conversion: core.FolderConversion) -> None:
+    found = conversion.comparison
+    views.show_refusal(conversion.refusal, found.deciding if found else None)
+    if found:
+        views.show_generation(found.deciding)
+        _show_runs(found)
+
+
+def _show_export(
+    conversion: core.FolderConversion, export: core.FolderExport, facts: dict[str, dict[str, Any]], *, unchecked: bool
+) -> None:
+    found, folder = conversion.comparison, conversion.plan.folder
+    if found:
+        _show_verdict(found)
+        views.show_agreements(found.deciding)
+    else:
+        views.show_not_run(unchecked=unchecked)
+    share = format_share(export.size_bytes / folder.size_bytes)
+    say(f"Wrote {export.path}: {format_size(export.size_bytes)}, {share} of fp32.")
+    if found:
+        if found.deciding.synthetic and folder.head:
+            say(views.MADE_UP)
+        views.show_generation(found.deciding, most=3)
+        _show_runs(found)
+    if conversion.mending and conversion.mending.is_changed:
+        say(f"Fixed. {conversion.mending.message}")
+    _show_components(conversion.plan, facts)
 
 
 def _write(
@@ -111,50 +149,14 @@ def convert(
     with progress_bar() as progress:
         conversion = core.prepare_folder(plan, inputs, progress=progress, **checks)
         export, facts = (None, {}) if conversion.refusal else _write(conversion, output, save_plan, report, progress)
-    found, mending, plan = conversion.comparison, conversion.mending, conversion.plan
-    notes = (export or found or folder).notes
+    notes = (export or conversion.comparison or folder).notes
     if as_json:
-        sizes = {"size_bytes": export and export.size_bytes, "source_bytes": folder.size_bytes}
-        details = {
-            "components": facts,
-            "comparison": found and _comparison_json(found),
-            "mending": mending and mending.model_dump(exclude={"plan_json", "before", "comparison"}),
-            "refusal": conversion.refusal,
-            "warnings": conversion.warnings,
-            "notes": notes,
-        }
-        print_json(
-            {"output": export and export.path, "dtype": plan.dtype, "target": plan.target, "layout": plan.layout}
-            | sizes
-            | details
-        )
-    elif export is None:
-        say(
-            f"Failed on {found.deciding.extent}, so nothing was written."
-            if found
-            else "Not run, so nothing was written."
-        )
-        say(conversion.refusal or "")
-    else:
-        if found:
-            _show_verdict(found)
-            views.show_agreements(found.deciding)
-        else:
-            say(
-                "Not checked: nothing was run." if checks["unchecked"] else "Replayed as it is locked: nothing was run."
-            )
-        share = format_share(export.size_bytes / folder.size_bytes)
-        say(f"Wrote {export.path}: {format_size(export.size_bytes)}, {share} of fp32.")
-        if found and found.deciding.synthetic and folder.head:
-            say(views.MADE_UP)
-    if found and not as_json:
-        views.show_generation(found.deciding, most=8 if conversion.refusal else 3)
-        _show_runs(found)
-    if export and not as_json:
-        if mending and mending.is_changed:
-            say(f"Fixed. {mending.message}")
-        _show_components(plan, facts)
+        print_json(_conversion_json(conversion, export) | {"components": facts, "notes": notes})
+    elif export:
+        _show_export(conversion, export, facts, unchecked=checks["unchecked"])
         views.show_no_gpu(options, plan.dtype if plan.target == "cuda" else None)
+    else:
+        _show_refusal(conversion)
     warn(conversion.warnings)
     warn(notes, "note")
     return int(bool(conversion.refusal))
@@ -190,9 +192,8 @@ def compare(
     warnings = plan.warnings if plan else ()
     warn(warnings)
     problems = (speed.problem for speed in found.speeds.values() if speed.problem)
-    warn(
-        dict.fromkeys((*found.notes, *(note for run in found.runs for note in run.comparison.notes), *problems)), "note"
-    )
+    of_runs = (note for run in found.runs for note in run.comparison.notes)
+    warn(dict.fromkeys((*found.notes, *of_runs, *problems)), "note")
     if as_json:
         print_json(_comparison_json(found) | {"warnings": warnings})
     else:

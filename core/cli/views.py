@@ -129,6 +129,15 @@ def show_verdict(result: core.Comparison) -> None:
     say(f"{lead} on {result.extent}, {result.origin}{against}. {result.failure or result.headline.sentence}")
 
 
+def show_refusal(refusal: str | None, run: core.Comparison | None) -> None:
+    say(f"Failed on {run.extent}, so nothing was written." if run else "Not run, so nothing was written.")
+    say(refusal or "")
+
+
+def show_not_run(*, unchecked: bool) -> None:
+    say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
+
+
 def _output_row(name: str, output: internal.OutputError) -> dict[str, str]:
     def cell(value: float | None, form: Callable[..., str], *more: Any) -> str:
         return "" if value is None or not math.isfinite(value) else form(value, *more)

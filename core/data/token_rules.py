@@ -13,9 +13,13 @@ from .media.processor import Processor
 DEFAULT_TOKENS = 64  # How many are generated, unless the user gives a number or the config has a lower limit.
 
 
+def _listed(value: Any) -> list[Any]:
+    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+
+
 def _numbers(value: Any) -> list[int]:
-    listed = list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
-    return [number for number in listed if isinstance(number, int)]
+    """The token ids in a setting, which may be one, a list or a table of them. Anything else gives none."""
+    return [number for number in _listed(value) if isinstance(number, int) and number >= 0]
 
 
 class TokenRules:
@@ -25,7 +29,7 @@ class TokenRules:
         setting = processor.setting
         self.start = [*_numbers(setting("decoder_start_token_id")), *_numbers(setting("bos_token_id")), 0][0]
         self.endings = ClassNames(processor).endings
-        banned = [words[0] for words in setting("bad_words_ids") or () if len(_numbers(words)) == 1]
+        banned = [words[0] for words in map(_numbers, _listed(setting("bad_words_ids"))) if len(words) == 1]
         self._suppressed = [*_numbers(setting("suppress_tokens")), *banned]
         self._at_first = _numbers(setting("begin_suppress_tokens"))
         self._allowed = _allowed_by_position(processor) if has_encoder else {}
@@ -66,15 +70,15 @@ class TokenRules:
 def _allowed_by_position(processor: Processor) -> dict[int, list[int]]:
     """The forced tokens. Whisper's are a language, which it detects unless one is set, a task, and no timestamps."""
     setting = processor.setting
-    pairs = (pair for pair in setting("forced_decoder_ids") or () if isinstance(pair, list) and len(pair) == 2)
+    pairs = (pair for pair in _listed(setting("forced_decoder_ids")) if isinstance(pair, list) and len(pair) == 2)
     allowed = {position: _numbers(token) for position, token in pairs if isinstance(position, int)}
     if forced := _numbers(setting("forced_bos_token_id")):
         allowed.setdefault(1, forced)
     if isinstance(languages := setting("lang_to_id"), dict) and setting("is_multilingual") is not False:
-        named = languages.get(setting("language")) or languages.get(f"<|{setting('language')}|>")
+        named = languages.get(str(setting("language"))) or languages.get(f"<|{setting('language')}|>")
         allowed[1] = _numbers(named) or allowed.get(1) or _numbers(languages)
-        tasks = setting("task_to_id") or {}
-        allowed[2] = _numbers(tasks.get(setting("task"))) or allowed.get(2) or _numbers(tasks.get("transcribe"))
+        tasks = table if isinstance(table := setting("task_to_id"), dict) else {}
+        allowed[2] = _numbers(tasks.get(str(setting("task")))) or allowed.get(2) or _numbers(tasks.get("transcribe"))
     plain = _numbers(setting("no_timestamps_token_id"))
     if plain and not setting("return_timestamps") and plain not in allowed.values():
         allowed[1 + max(allowed, default=0)] = plain

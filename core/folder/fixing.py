@@ -7,7 +7,7 @@ from ..data.roles import is_cache_output
 from ..emulate.candidate import Candidate
 from ..evaluate.evaluator import Evaluator
 from ..evaluate.fusions import verified
-from ..evaluate.results import Comparison
+from ..evaluate.results import ENOUGH_EXAMPLES, Comparison
 from ..metrics.bounds import KL, SHARES, Bounds, default_bound
 from ..metrics.criteria import Criteria
 from ..model.graph import CONTROL_FLOW
@@ -20,10 +20,10 @@ from ..search.mend import Fixer
 from ..search.outcome import unmovable
 from ..search.results import StopReason
 from ..search.sums import with_blocks
-from ..text import format_count
+from ..text import format_count, format_share
 from .check import FolderCheck, checked_alone
 from .plan import FolderPlan
-from .results import FolderMending
+from .results import FolderComparison, FolderMending
 from .tracing import failing_component, traced
 
 _MOST_ROUNDS = 6
@@ -46,7 +46,8 @@ def fix_folder(
         stopped.append(result.stopped)
     before = found = checker.run(plan.plans, Progress() if "cancelled" in stopped else progress.part(0.1, 0.6))
     for _ in range(_MOST_ROUNDS):
-        if found.passed is not False or not found.deciding_run.is_end_to_end or {*stopped} - {"finished"}:
+        fails, wants_margin = found.passed is False, found is before and _is_narrow(found, checker)
+        if not (fails or wants_margin) or not found.deciding_run.is_end_to_end or {*stopped} - {"finished"}:
             break
         step = progress.part(0.6, 0.95)
         name, inputs = failing_component(checker, found, plan.plans, step)
@@ -55,8 +56,13 @@ def fix_folder(
         obstacle = unmovable(fix.plan)
         if (fixed := plan.with_plans({name: fix.plan})).digest == plan.digest:
             break
-        done += [f"Before: {before.deciding.failure}"] * (found is before) + [_about(name, plan.plans[name], fix)]
-        plan, found = fixed, checker.run(fixed.plans, Progress() if fix.stopped == "cancelled" else step)
+        after = checker.run(fixed.plans, Progress() if fix.stopped == "cancelled" else step)
+        if not fails and not (after.passed and lowers_something(fix.plan)):  # A narrow pass is better than that.
+            break
+        narrow = f"It used {format_share(found.deciding.share_used)} of its bound, on few examples."
+        done += [f"Before: {found.deciding.failure or narrow}"] * (found is before)
+        done.append(_about(name, plan.plans[name], fix))
+        plan, found = fixed, after
     found = found if "cancelled" in stopped else traced(checker, found, plan.plans, progress.part(0.95, 1))
     passes = f"It {'now ' * bool(done)}passes. {found.deciding.headline.sentence}"
     gained = {
@@ -77,11 +83,22 @@ def fix_folder(
     )
 
 
+def _is_narrow(found: FolderComparison, checker: FolderCheck) -> bool:
+    """Whether it passes on few real examples, with less of a margin than a fix would aim at.
+
+    One changed token changes all the text after it, so this asks for more than a single model's check does.
+    """
+    inputs = checker.inputs.heads
+    if not found.passed or not inputs or inputs.synthetic or inputs.examples >= ENOUGH_EXAMPLES:
+        return False
+    return found.deciding.share_used > aimed_share(inputs)
+
+
 def _excess(failed: Comparison, share: float) -> float:
     """By what factor the rounding error must shrink for an end-to-end run to be within that share of its bounds."""
     factors = [1.0]
     for name, output in failed.outputs.items():
-        for check in (check for check in output.all_checks if output.passed is False and not check.passed):
+        for check in (check for check in output.all_checks if check.times_bound > share):
             is_count = name in SHARES or check.name in SHARES or math.isinf(check.times_bound)
             power = 1 / 2 if KL in (name, check.name) else 1
             factors.append(_TO_REJOIN if is_count else (check.times_bound / share) ** power)

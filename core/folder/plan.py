@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import json
-import textwrap
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -78,9 +77,8 @@ class FolderPlan:
     @functools.cached_property
     def digest(self) -> str:
         """Equal for plans that export the same models. The layout only renames them, so it does not count."""
-        return hashlib.sha256(json.dumps({name: one.digest for name, one in self.plans.items()}).encode()).hexdigest()[
-            :32
-        ]
+        digests = json.dumps({name: plan.digest for name, plan in self.plans.items()})
+        return hashlib.sha256(digests.encode()).hexdigest()[:32]
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -127,9 +125,9 @@ class FolderPlan:
     def to_json(self) -> str:
         """The locked plan, which holds each component's."""
         parts = (f"{json.dumps(name)}: {plan.to_json().rstrip()}" for name, plan in self.plans.items())
-        components = textwrap.indent(",\n".join(parts), "    ", lambda line: line[0] in ' "}')
+        components = ",\n".join(parts).replace("\n", "\n    ")
         head = f'"format": {FORMAT},\n  "layout": {json.dumps(self.layout)}'
-        return f'{{\n  {head},\n  "components": {{\n{components}\n  }}\n}}\n'
+        return f'{{\n  {head},\n  "components": {{\n    {components}\n  }}\n}}\n'
 
     def save(self, path: StrPath) -> None:
         write_text(path, self.to_json(), self.folder.files)

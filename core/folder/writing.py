@@ -125,9 +125,8 @@ def write_folder(
         size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
         for other in beside.keys() - outside.keys():
             place(_inside(target, other) or "").write_bytes(encoded(beside[other]))
-        for stream, text in zip(
-            texts.enter_context(atomic(*outside, replace=replace)) if outside else (), outside.values()
-        ):
+        streams = texts.enter_context(atomic(*outside, replace=replace)) if outside else []
+        for stream, text in zip(streams, outside.values()):
             stream.write(encoded(text))
             stream.flush()
         check_folder_output(folder, target, beside, layout=plan.layout, replace=replace)  # Much time has passed.

@@ -22,6 +22,7 @@ WHISPER |= {"no_timestamps_token_id": 7}
         ({}, [9, 9, 9, 9, 9]),
         ({"suppress_tokens": [9], "begin_suppress_tokens": [8]}, [7, 8, 8, 8, 8]),
         ({"forced_bos_token_id": 3, "bad_words_ids": [[9], [8, 8]], "begin_suppress_tokens": [8]}, [3, 7, 8, 8, 8]),
+        ({"suppress_tokens": [-1, 99], "bad_words_ids": 9, "forced_decoder_ids": "none"}, [8, 8, 8, 8, 8]),
         ({"forced_decoder_ids": [[1, 2], [3, 4]]}, [2, 9, 4, 9, 9]),
         (WHISPER | {"forced_decoder_ids": [[1, None], [2, 6]], "begin_suppress_tokens": [9]}, [5, 6, 7, 8, 9]),
         (WHISPER | {"language": "en", "task": "translate"}, [4, 2, 7, 9, 9]),

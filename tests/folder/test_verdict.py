@@ -103,6 +103,15 @@ def test_a_bound_on_the_answer_is_met_by_fixing_components(cli, tmp_path):
     ]
 
 
+def test_a_narrow_pass_on_one_clip_gets_a_margin(tmp_path):
+    folder = core.open_folder(tiny.copy("whisper", tmp_path, ONLY_MERGED))
+    plan, spec = core.make_folder_plan(folder), core.InputSpec(path=str(tiny.clip(tmp_path)), generate=6)
+    first = core.prepare_folder(plan, spec)
+    narrow = core.prepare_folder(plan, spec, first.comparison.deciding.error * 1.5)
+    assert not first.mending.is_changed and "Before: It used 67% of its bound" in narrow.mending.message
+    assert narrow.comparison.passed and narrow.comparison.deciding.error < first.comparison.deciding.error
+
+
 def test_one_clearly_changed_text_fails_and_a_near_tie_does_not(tmp_path):
     """The converted file scores one token a little higher, which is too little for any other figure to fail."""
     source = tiny.copy("llama", tmp_path)

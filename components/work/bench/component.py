@@ -1,6 +1,8 @@
 """One model of a piece of work: a component of a folder, or a file that was opened alone."""
 
 import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
 
 import core
 
@@ -8,13 +10,14 @@ from ..saved.records import PlanChoice, SavedBlame
 from ..saved.store import file_of
 from .document import Document, plans_of
 
+T = TypeVar("T")
+
 
 class Component:
     def __init__(self, document: Document, name: str) -> None:
         self.document, self.name = document, name
-        self.summarised: tuple[core.Plan, core.Summary] | None = None
-        self._fusions: tuple[core.Plan, core.Fusions] | None = None
-        self._summarising = threading.Lock()
+        self._derived: dict[object, tuple[core.Plan, Any]] = {}  # By function: the last plan, and its result.
+        self._deriving = threading.Lock()
 
     @property
     def model(self) -> core.Model:
@@ -59,17 +62,21 @@ class Component:
         return measured.digest == self.plan.digest and measured.inputs == self.document.inputs_key
 
     def summary(self) -> core.Summary:
-        """Made on demand, since a big model's first takes a while."""
-        with self._summarising:
-            plan = self.plan
-            if self.summarised is None or self.summarised[0] is not plan:
-                self.summarised = plan, core.summarise(plan)
-            return self.summarised[1]
+        return self._of_plan(core.summarise)
 
     def fusions(self) -> core.Fusions:
-        """Likewise. For a plan without `fuse`, they are what it would give."""
-        with self._summarising:
+        """For a plan without `fuse`, they are what it would give."""
+        return self._of_plan(core.find_fusions)
+
+    @property
+    def is_summarised(self) -> bool:
+        """Whether any of its plans has been. A big model's first summary takes a while."""
+        return core.summarise in self._derived
+
+    def _of_plan(self, derive: Callable[[core.Plan], T]) -> T:
+        """Made on demand, and kept until the plan changes."""
+        with self._deriving:
             plan = self.plan
-            if self._fusions is None or self._fusions[0] is not plan:
-                self._fusions = plan, core.find_fusions(plan)
-            return self._fusions[1]
+            if derive not in self._derived or self._derived[derive][0] is not plan:
+                self._derived[derive] = plan, derive(plan)
+            return self._derived[derive][1]
