@@ -53,11 +53,14 @@ def _check(options: LaunchOptions) -> None:
         raise InputError("--transfer carries a locked plan over to this model. Name that plan with --plan.")
     if model and as_path(model).is_dir():
         folder = core.open_folder(model)
-        if mixed:
-            raise InputError("--mixed looks into one converted file. Name its fp32 .onnx file, in place of the folder.")
+        if mixed or options.transfer:
+            raise InputError(
+                "In the workbench, --mixed and --transfer are for one model. Name its .onnx file in place of the "
+                "folder, or use `halfwise compare` or `convert`, which take them for a folder."
+            )
         _check_inputs(folder.components[folder.head] if folder.head else None, inputs)
         if plan:
-            core.make_folder_plan(folder, plan_file=plan, transfer=options.transfer)
+            core.make_folder_plan(folder, plan_file=plan)
     elif model:
         opened = core.open_model(model)
         _check_inputs(opened, inputs)

@@ -2,54 +2,101 @@
 
 import itertools
 from collections.abc import Iterator
-from typing import Any
 
 import numpy as np
+import pydantic
 
+from ..errors import InputError
+from ..record import Record
+from ..text import decode_json
 from .class_names import BROKEN, ClassNames
 from .decoding import Choose, DecodeStep
 from .media.processor import Processor
 
 DEFAULT_TOKENS = 64  # How many are generated, unless the user gives a number or the config has a lower limit.
+_FILE = "generation_config.json"
 
 
-def _listed(value: Any) -> list[Any]:
-    return list(value.values()) if isinstance(value, dict) else value if isinstance(value, list) else [value]
+class GenerationConfig(Record):
+    """The settings of transformers that Halfwise follows."""
+
+    decoder_start_token_id: int | None = None
+    bos_token_id: int | None = None
+    eos_token_id: list[int] | int | None = None
+    max_new_tokens: int | None = None
+    max_length: int | None = None
+    suppress_tokens: list[int] = []
+    begin_suppress_tokens: list[int] = []
+    bad_words_ids: list[list[int]] = []
+    forced_bos_token_id: int | None = None
+    forced_decoder_ids: list[tuple[int, int | None]] = []
+    is_multilingual: bool = True  # This and the rest are Whisper's.
+    lang_to_id: dict[str, int] = {}
+    language: str = ""
+    task_to_id: dict[str, int] = {}
+    task: str = ""
+    no_timestamps_token_id: int | None = None
+    return_timestamps: bool | str = False
+
+    @classmethod
+    def of(cls, processor: Processor) -> "GenerationConfig":
+        """Older models have these settings in config.json."""
+        home, remedy = processor.home((_FILE,)), "Fix it, or restore it from the model's repository."
+        own = decode_json((home / _FILE).read_bytes(), str(home / _FILE), remedy) if home else {}
+        try:
+            both = (*processor.settings("config.json").items(), *_OBJECT.validate_python(own).items())
+            return cls.model_validate({key: value for key, value in both if value is not None})
+        except pydantic.ValidationError as error:
+            first = error.errors()[0]
+            where = f" at {' → '.join(map(str, first['loc']))}" * bool(first["loc"])
+            raise InputError(f"The model's {_FILE} or config.json is wrong{where}: {first['msg']}. {remedy}") from None
+
+    def forced(self) -> dict[int, list[int]]:
+        """By position, the only tokens that may come there.
+
+        Whisper's are a language, which it detects unless one is set, a task, and the token for no timestamps.
+        """
+        allowed = {1: [self.forced_bos_token_id]} | {position: [token] for position, token in self.forced_decoder_ids}
+        if self.lang_to_id and self.is_multilingual:
+            language = self.lang_to_id.get(self.language) or self.lang_to_id.get(f"<|{self.language}|>")
+            language, task = language or allowed[1][0], self.task_to_id.get(self.task) or allowed.get(2, [None])[0]
+            allowed[1] = [language] if language else [*sorted(self.lang_to_id.values())]
+            allowed[2] = [task or self.task_to_id.get("transcribe")]
+        found = {at: some for at, tokens in allowed.items() if (some := [one for one in tokens if one is not None])}
+        plain = self.no_timestamps_token_id
+        if plain is not None and not self.return_timestamps and [plain] not in found.values():
+            found[1 + max(found, default=0)] = [plain]
+        return found
 
 
-def _numbers(value: Any) -> list[int]:
-    """The token ids in a setting, which may be one, a list or a table of them. Anything else gives none."""
-    return [number for number in _listed(value) if isinstance(number, int) and number >= 0]
+_OBJECT = pydantic.TypeAdapter(dict[str, object])
 
 
 class TokenRules:
     """The start token, and the tokens that are forced or suppressed. Positions count from the decoder's first token."""
 
     def __init__(self, processor: Processor, *, has_encoder: bool) -> None:
-        setting = processor.setting
-        self.start = [*_numbers(setting("decoder_start_token_id")), *_numbers(setting("bos_token_id")), 0][0]
-        self.endings = ClassNames(processor).endings
-        banned = [words[0] for words in map(_numbers, _listed(setting("bad_words_ids"))) if len(words) == 1]
-        self._suppressed = [*_numbers(setting("suppress_tokens")), *banned]
-        self._at_first = _numbers(setting("begin_suppress_tokens"))
-        self._allowed = _allowed_by_position(processor) if has_encoder else {}
+        config = GenerationConfig.of(processor)
+        self.start = next(one for one in (config.decoder_start_token_id, config.bos_token_id, 0) if one is not None)
+        self.endings = frozenset(map(int, ClassNames(processor).endings))
+        self._suppressed = [*config.suppress_tokens, *(words[0] for words in config.bad_words_ids if len(words) == 1)]
+        self._at_first = config.begin_suppress_tokens
+        self._allowed = config.forced() if has_encoder else {}
         # A language model's `max_length` counts its prompt too, and is rarely meant.
-        limits = [*_numbers(setting("max_new_tokens")), *(one - 1 for one in _numbers(setting("max_length")))]
-        self.own_limit = limits[0] if limits and has_encoder else None
-
-    def limit(self, asked: int) -> int:
-        """The most tokens to generate. `asked` is the user's number, or 0."""
-        return asked or max(1, min(DEFAULT_TOKENS, self.own_limit or DEFAULT_TOKENS))
+        limit = config.max_new_tokens or (config.max_length and config.max_length - 1)
+        self.own_limit = limit if has_encoder else None
+        self.default_limit = max(1, min(DEFAULT_TOKENS, self.own_limit or DEFAULT_TOKENS))
 
     def scores(self, position: int, logits: np.ndarray, prompt_length: int) -> np.ndarray:
         """`logits`, with -inf for each token that may not come at `position`."""
         scores = logits.copy()
-        if allowed := [token for token in self._allowed.get(position, ()) if token < len(logits)]:
+        if allowed := [token for token in self._allowed.get(position, ()) if 0 <= token < len(logits)]:
             scores[:] = -np.inf
             scores[allowed] = logits[allowed]
             return scores
         is_first = position == max(prompt_length, 1 + max(self._allowed, default=0))
-        scores[[token for token in (*self._suppressed, *self._at_first * is_first) if token < len(logits)]] = -np.inf
+        banned = (*self._suppressed, *self._at_first * is_first)
+        scores[[token for token in banned if 0 <= token < len(logits)]] = -np.inf
         return scores
 
     def chooser(self, prompt: list[int]) -> Choose:
@@ -65,21 +112,3 @@ class TokenRules:
             yield step
             if step.token == BROKEN or step.token in self.endings:
                 return
-
-
-def _allowed_by_position(processor: Processor) -> dict[int, list[int]]:
-    """The forced tokens. Whisper's are a language, which it detects unless one is set, a task, and no timestamps."""
-    setting = processor.setting
-    pairs = (pair for pair in _listed(setting("forced_decoder_ids")) if isinstance(pair, list) and len(pair) == 2)
-    allowed = {position: _numbers(token) for position, token in pairs if isinstance(position, int)}
-    if forced := _numbers(setting("forced_bos_token_id")):
-        allowed.setdefault(1, forced)
-    if isinstance(languages := setting("lang_to_id"), dict) and setting("is_multilingual") is not False:
-        named = languages.get(str(setting("language"))) or languages.get(f"<|{setting('language')}|>")
-        allowed[1] = _numbers(named) or allowed.get(1) or _numbers(languages)
-        tasks = table if isinstance(table := setting("task_to_id"), dict) else {}
-        allowed[2] = _numbers(tasks.get(str(setting("task")))) or allowed.get(2) or _numbers(tasks.get("transcribe"))
-    plain = _numbers(setting("no_timestamps_token_id"))
-    if plain and not setting("return_timestamps") and plain not in allowed.values():
-        allowed[1 + max(allowed, default=0)] = plain
-    return {position: tokens for position, tokens in allowed.items() if tokens}

@@ -60,7 +60,7 @@ class Recording:
 def record(chain: Chain, inputs: Inputs, progress: Progress | None = None) -> Recording:
     """`inputs` are the head's. The latest few recordings are kept for as long as the head is open."""
     rules = TokenRules(inputs.processor, has_encoder=bool(chain.encoder))
-    limit = min(rules.limit(0), BUILT_IN_TOKENS) if inputs.provenance == "built-in" else rules.limit(0)
+    limit = min(rules.default_limit, BUILT_IN_TOKENS) if inputs.provenance == "built-in" else rules.default_limit
     limit = inputs.spec.generate or limit
     known, models = _recordings.setdefault(chain.head, LRUCache(3)), chain.models(chain.routes[0])
     most = None if chain.encoder or inputs.spec.generate else _CONTINUED_PROMPTS

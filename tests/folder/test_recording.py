@@ -22,7 +22,7 @@ WHISPER |= {"no_timestamps_token_id": 7}
         ({}, [9, 9, 9, 9, 9]),
         ({"suppress_tokens": [9], "begin_suppress_tokens": [8]}, [7, 8, 8, 8, 8]),
         ({"forced_bos_token_id": 3, "bad_words_ids": [[9], [8, 8]], "begin_suppress_tokens": [8]}, [3, 7, 8, 8, 8]),
-        ({"suppress_tokens": [-1, 99], "bad_words_ids": 9, "forced_decoder_ids": "none"}, [8, 8, 8, 8, 8]),
+        ({"suppress_tokens": [-1, 99], "bad_words_ids": [[9.0]], "forced_decoder_ids": None}, [8, 8, 8, 8, 8]),
         ({"forced_decoder_ids": [[1, 2], [3, 4]]}, [2, 9, 4, 9, 9]),
         (WHISPER | {"forced_decoder_ids": [[1, None], [2, 6]], "begin_suppress_tokens": [9]}, [5, 6, 7, 8, 9]),
         (WHISPER | {"language": "en", "task": "translate"}, [4, 2, 7, 9, 9]),
@@ -38,6 +38,15 @@ def test_forced_and_suppressed_tokens(tmp_path, config, tokens):
     for _ in tokens:
         written.append(choose(written, np.arange(10, dtype=np.float32)))
     assert written == [3, *tokens]
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [('{"eos_token_id": 1,}', "not valid JSON"), ('{"suppress_tokens": "all"}', "at suppress_tokens")],
+)
+def test_a_damaged_generation_config_is_refused(refused, tmp_path, text, words):
+    (tiny.copy("llama", tmp_path) / "generation_config.json").write_text(text)
+    refused(words, "convert", "llama", "-o", "out")
 
 
 def test_each_decoder_gets_samples_of_the_one_generation(tmp_path):
