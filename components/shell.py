@@ -153,7 +153,8 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
     # The strip comes last. A big model's first figures even wait for its drawing, which they would slow down.
     drawing = name == "graph" and not viewer.is_drawn()
     with top, _showing_errors():
-        if bench and name != "open" and not (drawing and is_big(bench.plan) and not bench.first.component.is_summarised):
+        waits = bench and drawing and is_big(bench.plan) and not bench.first.component.is_summarised
+        if bench and name != "open" and not waits:
             strip.render(bench)
             if bench.has_siblings:
                 switcher.render(bench)
