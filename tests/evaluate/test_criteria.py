@@ -379,7 +379,5 @@ def test_the_terminal_and_the_report_lead_with_one_figure(cli, tmp_path):
     for command in (["compare", "--device", "cpu"], ["convert", "-o", "o.onnx"]):
         printed = cli(*command, model.path, "--inputs", folder, "--always", "*", "--report", "r.html").out
         assert printed.splitlines()[0].endswith(lead.sentence)
-        assert (
-            f"KL divergence of <code>logits</code></span>\n    <b>{lead.figure}</b>"
-            in (tmp_path / "r.html").read_text()
-        )
+        report = " ".join((tmp_path / "r.html").read_text().split())
+        assert f"KL divergence of <code>logits</code></span> <b>{lead.figure}</b>" in report
