@@ -29,11 +29,7 @@ def _part(bench: Bench, part: core.FolderRun) -> Html:
 
 
 def _culprit(found: core.FolderComparison | None) -> core.Culprit | None:
-    """A run that was traced under other bounds has none, but a component that fails by itself is its own cause."""
-    if found is None or found.passed is not False:
-        return None
-    alone = None if found.deciding_run.is_end_to_end else core.Culprit(component=found.deciding_run.components[0])
-    return found.culprit or alone
+    return found.cause if found else None
 
 
 def _show(culprit: core.Culprit) -> None:

@@ -76,13 +76,18 @@ class FolderComparison(Record):
         return False if False in verdicts else None if None in verdicts else True
 
     @property
+    def cause(self) -> Culprit | None:
+        """If it fails: `culprit`, or without one, the component that fails by itself."""
+        if self.passed is not False:
+            return None
+        run = self.deciding_run
+        return self.culprit or (None if run.is_end_to_end else Culprit(component=run.components[0]))
+
+    @property
     def failure(self) -> str | None:
         """If it fails: what is wrong, then the component, and then the node."""
-        run = self.deciding_run
-        if (fault := run.comparison.failure) is None:
-            return None
-        culprit = self.culprit or (None if run.is_end_to_end else Culprit(component=run.components[0]))
-        return f"{fault} {culprit.sentence}" if culprit else fault
+        fault, cause = self.deciding.failure, self.cause
+        return f"{fault} {cause.sentence}" if fault and cause else fault
 
     def judged(self, bounds: Bounds) -> "FolderComparison":
         """The same measurements judged by `bounds`."""

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 import core
+from core import internal
 
 from ..saved.records import PlanChoice, SavedBlame
 from ..saved.store import file_of
@@ -47,11 +48,8 @@ class Component:
         bounds, folder = self.document.work.bounds, self.document.folder
         if folder is None:
             return bounds
-        own = bounds.fitted([port.name for port in self.model.outputs])
-        dropped = own.task_metrics if folder.generates or not folder.takes_inputs(self.name) else ()
-        return core.Bounds(
-            default=own.default, outputs={key: own.outputs[key] for key in own.outputs if key not in dropped}
-        )
+        takes_task_metrics = not folder.generates and folder.takes_inputs(self.name)
+        return internal.own_bounds(bounds, [port.name for port in self.model.outputs], takes_task_metrics)
 
     def file(self, name: str) -> str:
         """Where its own file of this name lies in the store."""

@@ -18,7 +18,6 @@ from .sources import data_locations, hub_folder, is_config, repository_of
 _REPO = r"(?!(?:datasets|spaces|(?:huggingface|hf)\.co)/)(\w[\w.-]*/\w[\w.-]*)"
 _REVISION, _PATH = r"(refs/(?:pr|convert)/[\w.-]+|[^/?#]+)", r"(/[^?#]*)?"
 _COMMIT = re.compile(r"[0-9a-f]{40}")
-_MOST_MODELS = 32  # A repository with more is a collection of models, and not the components of one.
 
 
 class HubPath(NamedTuple):
@@ -121,7 +120,7 @@ def _folder_at(place: HubPath, sizes: dict[str, int]) -> HubFolder | None:
     )
     files = {path: sizes[path] for path in (*configs, *(path for path in wanted if path.startswith(inside)))}
     has_config = any(str(home / name) in files for name in ("config.json", "model_index.json"))
-    if not inside or len(inside) > _MOST_MODELS or (len(inside) == 1 and not has_config):
+    if not inside or len(inside) > internal.MOST_COMPONENTS or (len(inside) == 1 and not has_config):
         return None
     return HubFolder(place._replace(path="/".join(home.parts)), files, has_config)
 

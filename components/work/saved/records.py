@@ -7,10 +7,10 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, model_serializer, model_validator
 
 import core
+from core.internal import Layout
 
 FORMAT = 1
 ALONE = ""  # In place of a component's name, for a file that was opened alone.
-Layout = Literal["transformers.js"]
 
 
 def now() -> datetime:
