@@ -51,8 +51,16 @@ def renew(name: str) -> None:
 
 
 def _binding(name: str, value: T, change: Callable[[T], object]) -> dict[str, Any]:
-    key = key_for(name, lambda shown: shown == value)
-    return {"key": key, "on_change": state.action(lambda: change(st.session_state[key]))}
+    """Streamlit also reports a change when an interrupted run has made it forget the old value. That is left out."""
+    key, last = key_for(name, lambda shown: shown == value), value
+
+    def on_change() -> None:
+        nonlocal last
+        if (now := st.session_state[key]) != last:
+            last = now
+            state.action(change)(now)
+
+    return {"key": key, "on_change": on_change}
 
 
 def text_input(label: str, name: str, value: str, change: Callable[[str], object], **options: Any) -> str:

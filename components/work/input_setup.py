@@ -28,12 +28,17 @@ def use_inputs(bench: Bench, spec: core.InputSpec) -> core.Preview:
             columns = cast(core.Diagnostic, error.message).arguments.get("columns")
             bench.document.configure(waiting=spec, waiting_columns=tuple(columns.split("\n")) if columns else ())
         raise
-    if bench.jobs.is_running("ranges") and bench.document.samples_key_of(spec) != bench.document.samples_key:
-        bench.jobs.abandon()
-    with bench.lock:
+
+    def take() -> None:
         bench.document.configure(inputs=spec, waiting=None)
         bench.document.previewed = bench.inputs.key, preview
-    measuring.ensure_ranges(bench)
+        measuring.ensure_ranges(bench)
+
+    with bench.lock:
+        if bench.jobs.is_running("ranges") and bench.document.samples_key_of(spec) != bench.document.samples_key:
+            bench.jobs.supersede(take)
+        else:
+            take()
     return preview
 
 

@@ -67,6 +67,32 @@ def test_typed_prompts_are_continued_and_outlive_a_restart(tmp_path, restart):
     assert again.widget("text_area", "typed_text").value == "the cat sat\na dog" and again.bench.runs.current()
 
 
+def test_a_queued_run_outlives_a_change_of_inputs(tmp_path):
+    bench = opening.open_path(toys.language_model(tmp_path / "model").path)
+    bench.document.configure(latency=False)
+    (tmp_path / "first.txt").write_text("the cat sat")
+    (tmp_path / "second.txt").write_text("a dog\nthe cat")
+    with bench.lock:  # No job can end meanwhile.
+        input_setup.use_inputs(bench, input_setup.spec_for(bench, tmp_path / "first.txt"))
+        measuring.run_next(bench)
+        input_setup.use_inputs(bench, input_setup.spec_for(bench, tmp_path / "second.txt"))
+        assert bench.jobs.is_running("ranges") and bench.jobs.awaits("compare")
+    wait_for(lambda: not bench.jobs.busy)
+    assert bench.runs.current().comparison.answers.count == 2
+
+
+def test_a_queued_job_that_cannot_start_says_so(overflowing):
+    def refuse():
+        raise core.InputError("The inputs are gone.")
+
+    bench = opening.open_path(overflowing / "model.onnx")
+    with bench.lock:
+        measuring.ensure_ranges(bench)
+        assert not bench.jobs.start_or_queue("compare", refuse)
+    wait_for(lambda: not bench.jobs.busy)
+    assert (bench.jobs.outcome.tone, bench.jobs.outcome.message) == ("bad", "Running failed. The inputs are gone.")
+
+
 def test_the_bench_never_looks_idle_between_the_ranges_and_the_run_that_follows(overflowing):
     bench, was_busy = opening.open_path(overflowing / "model.onnx"), []
 

@@ -93,9 +93,22 @@ class JobQueue:
             job.task.cancel()
 
     def abandon(self) -> None:
-        """Cancel without waiting and without a message, to make way for another job."""
+        """Cancel without waiting and without a message, and drop the queued job too."""
         with self._lock:
             job, self.active, self.ranges_requested = self.active, None, None
+        if job:
+            job.task.cancel()
+
+    def supersede(self, begin: Callable[[], object]) -> None:
+        """Replace the active job by whatever `begin` starts. The queued job still follows."""
+        with self._lock:
+            job, self.ranges_requested = self.active, None
+            queued, self.active = job and job.queued, None
+            try:
+                begin()
+            finally:
+                if queued:
+                    self.start_or_queue(*queued)
         if job:
             job.task.cancel()
 
@@ -106,10 +119,17 @@ class JobQueue:
                 self.outcome, job.has_ended = outcome, True
                 try:
                     if job.queued and outcome.tone != "bad" and not job.stopping:
-                        job.queued[1]()
+                        self._start_queued(*job.queued)
                 finally:
                     if self.active is job:
                         self.active = None
+
+    def _start_queued(self, kind: str, begin: Callable[[], object]) -> None:
+        """No click is there to be told of an error, so it becomes the outcome."""
+        try:
+            begin()
+        except core.HalfwiseError as error:
+            self.outcome = Outcome(kind, "bad", f"{TITLES[kind]} failed. {in_app(error)}")
 
 
 def _outcome(
