@@ -25,7 +25,9 @@ _BUDGET_HELP = (
 
 
 def _as_flags(overrides: Sequence[core.Override]) -> str:
-    return " ".join(f"--{item.dtype or item.colour} {internal.quoted(item.selector)}" for item in overrides)
+    return " ".join(
+        f"--{item.says}{'-weights' * (item.weights == 'float')} {internal.quoted(item.selector)}" for item in overrides
+    )
 
 
 def _cause_row(item: internal.Suspect, result: core.Blame) -> dict[str, str]:

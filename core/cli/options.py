@@ -13,14 +13,21 @@ _BOUND = (
     "What it does not name keeps its default bound. May be repeated."
 )
 _TRANSFER = "Carry the options and overrides of --plan to this export of its model."
+_WEIGHTS = (
+    "low: store the weights of fp32 nodes low too. int8 or int4: quantise weight matrices, down to that type, as far "
+    "as the bound allows.  [default: keep]"
+)
 _SELECTOR = "A node id, a glob over ids, scope:GLOB or op:TYPE. May be repeated."
-# The `Override` that each flag makes. Of two equally specific selectors the later wins, so `never` goes last.
+# The `Override` that each flag makes. Of two equally specific selectors the later wins, so the safer goes last.
 _OVERRIDES: dict[str, dict[str, Any]] = {
     "always": {"colour": "always"},
     "fp16": {"colour": "always", "dtype": "fp16"},
     "bf16": {"colour": "always", "dtype": "bf16"},
     "follow": {"colour": "follow"},
     "never": {"colour": "never"},
+    "int4": {"weights": "int4"},
+    "int8": {"weights": "int8"},
+    "float_weights": {"weights": "float"},
 }
 
 ModelPath = Annotated[Path, Argument(metavar="MODEL", help="An fp32 ONNX model.")]
@@ -112,9 +119,7 @@ class PlanOptions:
         Literal["cuda", "tensorrt", "webgpu", "cpu"] | None,
         Option(help="Where the model will run. On cpu, only weights go low.  [default: cuda]"),
     ] = None
-    weights: Annotated[
-        Literal["keep", "low"] | None, Option(help="low: store the weights of fp32 nodes low too.  [default: keep]")
-    ] = None
+    weights: Annotated[Literal["keep", "low", "int8", "int4"] | None, Option(help=_WEIGHTS)] = None
     freeze: Annotated[bool, Option("--freeze", help="Make constants of the weights that are listed as inputs.")] = False
     fuse: Annotated[
         bool,
@@ -136,6 +141,13 @@ class PlanOptions:
     bf16: Annotated[list[str] | None, Option(metavar="S", help="Compute in bf16, whatever --dtype is.")] = None
     follow: Annotated[list[str] | None, Option(metavar="S", help="Go low only where the inputs already are.")] = None
     never: Annotated[list[str] | None, Option(metavar="S", help="Compute in fp32.")] = None
+    int8: Annotated[list[str] | None, Option(metavar="S", help="Store weights in 8 bits, whatever --weights is.")] = (
+        None
+    )
+    int4: Annotated[list[str] | None, Option(metavar="S", help="Store weights in 4 bits, whatever --weights is.")] = (
+        None
+    )
+    float_weights: Annotated[list[str] | None, Option(metavar="S", help="Do not quantise these nodes' weights.")] = None
 
     @property
     def given(self) -> dict[str, Any]:

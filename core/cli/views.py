@@ -251,7 +251,7 @@ def show_transfer(planned: core.Planned | None) -> None:
         {
             "override": item.old.selector,
             "is now": item.new[0].selector + f" and {len(item.new) - 1:,} more" * (len(item.new) > 1),
-            "colour": item.old.dtype or item.old.colour,
+            "colour": item.old.says,
             "by": "tuned" if item.old.tuned else "you",
         }
         for item in sorted(transfer.carried, key=lambda item: item.old.tuned)

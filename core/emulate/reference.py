@@ -13,6 +13,7 @@ from ..model.model import Model
 from ..runtime.devices.backend import Backend
 from ..runtime.limits import limits
 from ..system.scratch import Scratch, writing_scratch
+from ..targets import CUDA, Target
 from .segments.caches import SHARE
 
 _MEMORY_BYTES = 1 << 28  # Past this, outputs are stored on disk, so memory does not grow with the samples.
@@ -71,8 +72,8 @@ class Reference:
         return {name: self._store.fetch(kept) for name, kept in self._runs[number].items()}
 
 
-def cached_reference(model: Model, inputs_digest: str, backend: Backend | None) -> Reference:
-    """Without a `backend`, the outputs are emulation's."""
+def cached_reference(model: Model, inputs_digest: str, backend: Backend | None, target: Target = CUDA) -> Reference:
+    """Without a `backend`, the outputs are those of emulating `target`."""
     if model not in _caches:
         _caches[model] = functools.lru_cache(_KEPT)(lambda *_: Reference())
-    return _caches[model](inputs_digest, repr(backend))
+    return _caches[model](inputs_digest, repr(backend or target.name))

@@ -55,6 +55,6 @@ def with_built_in(
     if evaluator:
         step = progress.part(0, 1, "Running the mixed model on the built-in inputs")
         found = evaluator.evaluate(Candidate.of_plan(plan), step)
-        extremes = judged(evaluator, found, Criteria(Bounds(), plan.dtype))
+        extremes = judged(evaluator, found, Criteria(Bounds(), plan.narrowest))
         update["on_built_in"] = extremes.model_copy(update={"environment": {}})
     return own.model_copy(update=update)

@@ -133,7 +133,7 @@ def measure(
 def _of_plan(plan: Plan, options: RunOptions) -> tuple[ExecutionProvider, _MixedModel]:
     planned = {node: decision.precision for node, decision in plan.nodes.items()}
     provider = choose_for(plan, options.device)
-    return provider, _MixedModel(Candidate.of_plan(plan), plan.dtype, rules_of(plan).source, planned)
+    return provider, _MixedModel(Candidate.of_plan(plan), plan.narrowest, rules_of(plan).source, planned)
 
 
 def _of_file(model: Model, other: Model, options: RunOptions) -> tuple[ExecutionProvider, _MixedModel]:

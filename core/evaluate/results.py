@@ -62,7 +62,7 @@ class Comparison(Record):
     workers: tuple[str, ...] = ()  # The workers that ran it, each on the device in `source`. Empty if none did.
     speed_problem: str | None = None  # Why a latency or a profile that was asked for is missing. Also among `notes`.
     built_in: bool = False  # The inputs are the built-in ones. They are `synthetic` too.
-    dtype: str = "fp16"  # The low type, which sets the default bound on the error.
+    dtype: str = "fp16"  # The plan's narrowest type, which sets the default bounds.
     is_check: bool = False  # It is the whole check that an export must pass, which includes the built-in inputs.
     # The check's run on the built-in inputs, unless this run is on those. If it fails, so does this run.
     on_built_in: "Comparison | None" = None

@@ -20,7 +20,7 @@ from ..progress import Progress
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_REFERENCE, Backend, CudaSettings
 from ..runtime.runner import OutOfMemory, RunFailed, runtime_errors, unfit_inputs
 from ..runtime.workers import pool
-from ..targets import Target
+from ..targets import CUDA, Target
 from ..targets.op_table import RANDOM
 
 
@@ -56,17 +56,23 @@ class RunSetup:
         """Into how many calls the samples are split."""
         return 1 if self.needs_one_session else pool().size(self.backend)
 
+    @property
+    def _reference_target(self) -> Target:
+        """What the CPU's kernels round in a source that is quantised already is no error of the conversion's."""
+        is_quantised = any(node.op_type == "MatMulNBits" for node in graph_of(self.model).nodes)
+        return self.target if is_quantised and not self.target.computes_low else CUDA
+
     def _reference(self, backend: Backend | None, shard: Shard, progress: Progress) -> Reference:
         """The cached fp32 outputs, after computing those of `shard` if any is missing.
 
-        All targets share them, so where the source has low nodes, those sum in fp32.
+        All GPU targets share them, so where the source has low nodes, those sum in fp32.
         """
-        reference = cached_reference(self.model, shard.digest, backend)
+        reference = cached_reference(self.model, shard.digest, backend, self._reference_target)
         if all(one.number in reference for one in shard.samples):
             return reference
         try:
             with (
-                Candidate.of_model(self.model).running(backend, settings=FOR_REFERENCE) as run,
+                Candidate.of_model(self.model).running(backend, self._reference_target, FOR_REFERENCE) as run,
                 runtime_errors("keep the fp32 outputs"),
             ):
                 results = run.over(shard.read(progress, "Running fp32"))
@@ -141,7 +147,9 @@ class RunSetup:
                 yield from decoded(run)
             return
         try:
-            with Candidate.of_model(self.model).running(self.reference_backend, settings=FOR_REFERENCE) as run:
+            with Candidate.of_model(self.model).running(
+                self.reference_backend, self._reference_target, FOR_REFERENCE
+            ) as run:
                 yield from decoded(run)
         except RunFailed:
             self._reference(self.reference_backend, first, progress)

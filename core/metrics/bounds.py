@@ -7,7 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 
 from ..errors import InputError
 from ..record import Record
-from ..targets.lowtype import low_type
+from ..targets.lowtype import IntType, is_integer, low_type
 from ..text import format_bound
 from .folding import fold_names
 
@@ -29,6 +29,8 @@ TASK_METRICS = {
 # The task metrics that are a share of the examples, each with the loosest bound that may be typed without a % sign.
 # People write 0.5 for half a percent, and as a share it would let half of the answers be wrong.
 SHARES = {"(text)": 0.1, "(labels)": 0.1, "(accuracy)": 0.05, "(rows)": 0.1, "(neighbours)": 0.1}
+# With integer weights: the default bound on the error on real inputs, and on made-up ones.
+_INTEGER_BOUNDS: dict[IntType, tuple[float, float]] = {"int8": (5e-2, 3e-1), "int4": (2e-1, 6e-1)}
 
 
 def _loosest_without_percent(name: str) -> float:
@@ -124,6 +126,8 @@ class Bounds(Record):
 
 def default_bound(dtype: str, *, synthetic: bool = False) -> float:
     """The bound on an output's error where the user gives none. On synthetic inputs it is much looser."""
+    if is_integer(dtype):
+        return _INTEGER_BOUNDS[dtype][synthetic]
     return low_type(dtype).gross_bound if synthetic else low_type(dtype).default_bound
 
 

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from .bounds import BUILT_IN, KL, METRIC, Bounds, default_bound
-from .figures import FIGURES, WORST_KL_FACTOR, Check, Figure, OutputError
+from .figures import FIGURES, WORST_KL_FACTOR, Check, Figure, OutputError, figure_spec
 
 # In any model, the worst of many rows has several times the error of the whole output. So a row counts as ruined
 # only when its error is over both ROW_FACTOR times the bound and RUINED.
@@ -55,7 +55,7 @@ class Criteria:
         return None if math.isinf(own) else own * self.slack
 
     def _answer_bound(self, figure: Figure, output: OutputError) -> float:
-        rule, named = FIGURES[figure], self.bounds.outputs
+        rule, named = figure_spec(figure, self.dtype), self.bounds.outputs
         if figure == "worst_kl":
             return WORST_KL_FACTOR * max(self._answer_bound("kl", output), FIGURES["kl"].default)
         if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.

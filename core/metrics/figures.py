@@ -37,6 +37,24 @@ FIGURES: dict[Figure, FigureSpec] = {
     "cosine": FigureSpec("cosine distance", "(cosine)", 1e-3, is_squared=True),
     "boxes": FigureSpec("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
 }
+# With integer weights, these replace a figure's `default` and `gross`. Such weights always change some greedy texts.
+_WITH_INTEGERS: dict[str, dict[Figure, tuple[float, float]]] = {
+    "int8": {"kl": (1e-2, 1e-1), "parted": (math.inf, math.inf), "cosine": (2e-3, math.inf)},
+    "int4": {
+        "kl": (1.5e-1, 5e-1),
+        "changed": (5e-2, 4e-1),
+        "parted": (math.inf, math.inf),
+        "overlap": (5e-2, 4e-1),
+        "cosine": (2e-2, math.inf),
+    },
+}
+
+
+def figure_spec(figure: Figure, dtype: str) -> FigureSpec:
+    """With the defaults for a plan whose narrowest type is `dtype`."""
+    spec = FIGURES[figure]
+    default, gross = _WITH_INTEGERS.get(dtype, {}).get(figure, (spec.default, spec.gross))
+    return spec._replace(default=default, gross=gross)
 
 
 class Check(Record):

@@ -8,16 +8,24 @@ import json
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
 
 import numpy as np
 from onnx import TensorProto
 
 from .elements import narrow, narrow_weights, numpy_type
+from .quantising import QuantisedMatrix, Scheme, quantise
 
 Blocks = Iterator[np.ndarray]  # Consecutive elements, flat. A block is valid only until the next is read.
-ReadStored = Callable[[int], Blocks]  # Gives the bytes of the weight with that number.
 _BLOCK = 1 << 18  # In elements.
+
+
+class Reader(NamedTuple):
+    """What recipes need of a model's weights."""
+
+    stored: Callable[[int], Blocks]  # Gives the bytes of the weight with that number.
+    latest: dict[str, QuantisedMatrix]  # The last matrix that was quantised, whose parts are read one after another.
 
 
 class Recipe(ABC):
@@ -27,7 +35,7 @@ class Recipe(ABC):
         return ()
 
     @abstractmethod
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         """The elements, in row-major order."""
 
     @property
@@ -70,8 +78,8 @@ class InFile(_Leaf):
     def stored(self) -> Iterator["InFile"]:
         yield self
 
-    def blocks(self, read: ReadStored) -> Blocks:
-        return (block.view(numpy_type(self.element)) for block in read(self.number))
+    def blocks(self, read: Reader) -> Blocks:
+        return (block.view(numpy_type(self.element)) for block in read.stored(self.number))
 
 
 @dataclass(frozen=True)
@@ -80,7 +88,7 @@ class Inline(_Leaf):
 
     hex: str
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         yield np.frombuffer(bytes.fromhex(self.hex), numpy_type(self.element))
 
 
@@ -101,7 +109,7 @@ class Cast(_Unary):
     def data_type(self) -> int:
         return self.to
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         return (narrow_weights(block, self.to) for block in self.of.blocks(read))
 
 
@@ -111,7 +119,7 @@ class Clip(_Unary):
 
     bound: float
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         for block in self.of.blocks(read):
             yield np.where(np.isfinite(block), np.clip(block, -self.bound, self.bound), block).astype(block.dtype)
 
@@ -122,7 +130,7 @@ class Scale(_Unary):
 
     factor: float
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         mantissa, exponent = math.frexp(self.factor)
         wide = (
             np.float32
@@ -151,7 +159,7 @@ class Slice(_Unary):
     def shape(self) -> tuple[int, ...]:
         return _with_length(self.of.shape, self.axis, self.stop - self.start)
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         inner = math.prod(self.of.shape[self.axis + 1 :])
         row, first, last, at = self.of.shape[self.axis] * inner, self.start * inner, self.stop * inner, 0
         for block in self.of.blocks(read):  # To its end, where a changed file is noticed.
@@ -168,7 +176,7 @@ class Transpose(_Unary):
     def shape(self) -> tuple[int, ...]:
         return self.of.shape[::-1]
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         yield _whole(self.of, read).T.ravel()
 
 
@@ -182,8 +190,8 @@ class Columns(_Unary):
     def shape(self) -> tuple[int, ...]:
         return (*self.of.shape[:-1], len(self.indexes))
 
-    def blocks(self, read: ReadStored) -> Blocks:
-        return (rows[:, self.indexes].ravel() for rows in _rows(self.of, read))
+    def blocks(self, read: Reader) -> Blocks:
+        return (rows[:, self.indexes].ravel() for rows in slabs(self.of, read))
 
 
 @dataclass(frozen=True)
@@ -196,9 +204,38 @@ class ScaleColumns(_Unary):
     def parts(self) -> Sequence[Recipe]:
         return self.of, self.factors
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         factors = _whole(self.factors, read).ravel()
-        return ((rows * factors).ravel() for rows in _rows(self.of, read))
+        return ((rows * factors).ravel() for rows in slabs(self.of, read))
+
+
+@dataclass(frozen=True)
+class Quantise(_Unary):
+    """One field of a `QuantisedMatrix`. It holds the rounded matrix in memory, and never the floats."""
+
+    by_row: bool
+    scheme: Sequence[Any]  # The fields of a `Scheme`.
+    part: str
+
+    @property
+    def _size(self) -> tuple[int, ...]:
+        return self.of.shape[:: 1 if self.by_row else -1]
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return Scheme(*self.scheme).shapes(*self._size)[self.part]
+
+    @property
+    def data_type(self) -> int:
+        return TensorProto.FLOAT if self.part == "scales" else TensorProto.UINT8
+
+    def blocks(self, read: Reader) -> Blocks:
+        key, scheme, (rows, terms) = replace(self, part="").to_text(), Scheme(*self.scheme), self._size
+        if (found := read.latest.get(key)) is None:
+            read.latest.clear()
+            parts = slabs(self.of, read, 1 if self.by_row else scheme.block)
+            found = read.latest[key] = quantise(parts, rows, terms, self.by_row, scheme)
+        yield getattr(found, self.part).ravel()
 
 
 @dataclass(frozen=True)
@@ -219,7 +256,7 @@ class Concat(Recipe):
     def shape(self) -> tuple[int, ...]:
         return _with_length(self.of[0].shape, self.axis, sum(part.shape[self.axis] for part in self.of))
 
-    def blocks(self, read: ReadStored) -> Blocks:
+    def blocks(self, read: Reader) -> Blocks:
         """Each row of the result is a row of each part in turn, where a row is all of the axes from `axis` on."""
         rows = math.prod(self.shape[: self.axis])
         cursors = [(_Cursor(part.blocks(read)), math.prod(part.shape[self.axis :])) for part in self.of]
@@ -258,14 +295,14 @@ class _Cursor:
             pass
 
 
-def _whole(recipe: Recipe, read: ReadStored) -> np.ndarray:
+def _whole(recipe: Recipe, read: Reader) -> np.ndarray:
     return np.concatenate([block.copy() for block in recipe.blocks(read)]).reshape(recipe.shape)
 
 
-def _rows(recipe: Recipe, read: ReadStored) -> Iterator[np.ndarray]:
-    """Matrices of consecutive whole rows, where a row is the last axis."""
+def slabs(recipe: Recipe, read: Reader, multiple: int = 1) -> Iterator[np.ndarray]:
+    """Matrices of consecutive whole rows, where a row is the last axis. Their numbers of rows divide by `multiple`."""
     cursor, width, count = _Cursor(recipe.blocks(read)), recipe.shape[-1], math.prod(recipe.shape[:-1])
-    together = _BLOCK // width or 1
+    together = (_BLOCK // width // multiple or 1) * multiple
     for done in range(0, count, together):
         yield cursor.array(min(together, count - done) * width).reshape(-1, width)
     cursor.finish()
@@ -276,7 +313,8 @@ def _with_length(shape: tuple[int, ...], axis: int, length: int) -> tuple[int, .
 
 
 _OPS: dict[str, Callable[..., Recipe]] = {
-    op.__name__: op for op in (InFile, Inline, Cast, Clip, Scale, Slice, Transpose, Columns, ScaleColumns, Concat)
+    op.__name__: op
+    for op in (InFile, Inline, Cast, Clip, Scale, Slice, Transpose, Columns, ScaleColumns, Quantise, Concat)
 }
 
 

@@ -1,6 +1,7 @@
 """Streams weights from their files in blocks, each through its recipe and into the type that its reference declares."""
 
 import math
+import weakref
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,9 +14,11 @@ from ..errors import InputError
 from ..system.paths import stamp
 from . import wire
 from .elements import numpy_type
-from .recipes import Cast, InFile, Inline, Recipe, from_text
+from .quantising import QuantisedMatrix
+from .recipes import Cast, InFile, Inline, Reader, Recipe, from_text, slabs
 
 _BLOCK_BYTES = 1 << 20  # Stays in the processor's cache between the read and its use.
+_latest: weakref.WeakKeyDictionary["Weights", dict[str, QuantisedMatrix]] = weakref.WeakKeyDictionary()
 
 
 @dataclass(eq=False)
@@ -85,7 +88,14 @@ class Weights:
         return self.sources[key] if self.sources[key].data_type == tensor.data_type else None
 
     def _computed(self, recipe: Recipe) -> Iterator[np.ndarray]:
-        return recipe.blocks(lambda number: self.read(self.sources[number]))
+        return recipe.blocks(self._reader())
+
+    def slabs(self, recipe: Recipe) -> Iterator[np.ndarray]:
+        """The recipe's values as matrices of consecutive whole rows."""
+        return slabs(recipe, self._reader())
+
+    def _reader(self) -> Reader:
+        return Reader(lambda number: self.read(self.sources[number]), _latest.setdefault(self, {}))
 
     def read(self, source: ByteRange) -> Iterator[np.ndarray]:
         """Raises at its end unless the bytes are those of the first read: a file's times do not show every change."""

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
 from ..regions.region import Region
-from ..targets.lowtype import Precision, is_low
+from ..targets.lowtype import IntType, Precision, WeightType, is_integer, is_low
 from ..targets.op_table import Colour
 from .casts.assignment import Assignment
 from .casts.wiring import Wiring
@@ -18,12 +18,18 @@ class Decision(NamedTuple):
     precision: Precision  # The type that the node computes in.
     reason: str
     reason_code: str
-    weights: Precision = "fp32"  # The type that its weights are stored in: `precision`, or a narrower one.
+    weights: WeightType = "fp32"  # The type that its weights are stored in: `precision`, or a narrower one.
+    weights_reason: str = ""  # Why its weight matrix is quantised, or is not. Empty where nothing asked for that.
 
     @property
     def is_low(self) -> bool:
         """Whether the node computes in a low type."""
         return is_low(self.precision)
+
+    @property
+    def integer_type(self) -> IntType | None:
+        """The type of its weight matrix, if that is quantised."""
+        return self.weights if is_integer(self.weights) else None
 
 
 def assign(
@@ -40,14 +46,15 @@ def assign(
 
 
 def with_weight_types(
-    rules: Rules, decisions: Mapping[str, Decision], assignment: Assignment
+    rules: Rules, decisions: Mapping[str, Decision], assignment: Assignment, reasons: Mapping[int, str]
 ) -> Mapping[str, Decision]:
     """The decisions, with the weight type of each node whose weights are stored narrower than it computes."""
-    if not assignment.weight_types:
+    if not assignment.weight_types and not assignment.integers and not reasons:
         return decisions
     return {
-        node: one._replace(weights=assignment.precision_of(rules.listed[node]).weights)
+        node: one._replace(weights=assignment.precision_of(index).weights, weights_reason=reasons.get(index, ""))
         for node, one in decisions.items()
+        for index in [rules.listed[node]]
     }
 
 
@@ -71,8 +78,9 @@ def _decide(
         if not _is_outdated(rules, index, override)
     }
     chosen = {
-        index: Classification(override.colour, "tuned" if override.tuned else "override", _reason(override))
+        index: Classification(override.colour, "tuned" if override.tuned else "override", override.reason)
         for index, override in obeyed.items()
+        if override.colour
     }
     classified = dict(rules.defaults)
     asked = {index: override.dtype for index, override in obeyed.items() if override.dtype and override.dtype != low}
@@ -165,15 +173,8 @@ def _taken_along(
     if len(decided) != 1:
         return {}
     (((colour, _), leader),) = decided.items()
+    assert colour, "`obeyed` has no override of weights"
     says = obeyed[leader].dtype or colour
     reason = f"Its {region.kind} is decided as one, and an override makes {rules.mention(leader)} {says}."
     followers = (index for index in region.members if defaults[index].code == "region")
     return dict.fromkeys(followers, Classification(colour, "region", reason))
-
-
-def _reason(override: Override) -> str:
-    note = override.note.removesuffix(".")
-    if override.tuned and note:
-        return f"{note}."
-    said = f"The override '{override.selector}' says {override.dtype or override.colour}"
-    return f"{said} ({note})." if note else f"{said}."

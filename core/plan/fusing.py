@@ -3,7 +3,7 @@
 import functools
 import itertools
 from collections.abc import Callable, Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ..model.facts import Facts
 from ..model.graph import Graph
@@ -14,7 +14,7 @@ from ..passes.fuse.writer import Setting
 from ..passes.repair import Repair
 from ..regions import find_regions
 from ..targets.cpu import CPU_KERNELS
-from ..targets.lowtype import LOW_TYPES, Precision, is_low
+from ..targets.lowtype import LOW_TYPES, IntType, Precision, is_low
 from ..targets.target import Target
 from .casts.assignment import Assignment
 from .casts.cost import Costs, Workload
@@ -49,7 +49,24 @@ def fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]
     """`repairs` default to those that benefit the assignment's low nodes."""
     repairs = rules.repairs_for(assignment.low_nodes) if repairs is None else repairs
     types, weight_types = frozenset(assignment.types.items()), frozenset(assignment.weight_types.items())
-    return rules.derived(_cache)(assignment.wiring, types, weight_types, repairs)
+    if not assignment.integers:
+        return rules.derived(_cache)(assignment.wiring, types, weight_types, repairs, frozenset())
+    # Few choices of integer types change what is fused, so a search over them seldom fuses anew.
+    graph = rules.with_repairs(repairs).graph
+    integers = assignment.on(graph).integers
+    unpacked = graph.derived(Candidates).unpacked(integers)
+    found = rules.derived(_cache)(assignment.wiring, types, weight_types, repairs, unpacked)
+    return replace(found, after=found.after.with_integers(_integers_after(found, integers)))
+
+
+def _integers_after(found: FusedPlan, integers: Mapping[int, IntType]) -> dict[int, IntType]:
+    """A layer that a fusion writes anew takes the type of the fusion's anchor."""
+    before, after = found.before.wiring.graph, found.after.wiring.graph
+    types = {before.nodes[index].id: dtype for index, dtype in integers.items()}
+    kept = {node: dtype for node, dtype in types.items() if node not in found.fused.added}
+    mains = ((one.main.proto.name, one.fusion.anchor.id) for one in found.fused.made if one.main)
+    written = {main: types[anchor] for main, anchor in mains if anchor in types}
+    return {after.index_of[node]: dtype for node, dtype in (kept | written).items() if node in after.index_of}
 
 
 def has_candidates(rules: Rules, assignment: Assignment) -> bool:
@@ -60,8 +77,10 @@ def has_candidates(rules: Rules, assignment: Assignment) -> bool:
 
 def _cache(rules: Rules) -> Callable[..., FusedPlan]:
     @functools.lru_cache(4)
-    def cached(wiring: Wiring, types: frozenset, weight_types: frozenset, repairs: tuple[Repair, ...]) -> FusedPlan:
-        return _fused_plan(rules, Assignment(wiring, dict(types), dict(weight_types)), repairs)
+    def cached(
+        wiring: Wiring, types: frozenset, weight_types: frozenset, repairs: tuple[Repair, ...], unpacked: frozenset[int]
+    ) -> FusedPlan:
+        return _fused_plan(rules, Assignment(wiring, dict(types), dict(weight_types)), repairs, unpacked)
 
     return cached
 
@@ -85,13 +104,15 @@ def fused_in_fp32(rules: Rules, without: Collection[str]) -> Fused:
     return _fuse(rules, Assignment(rules.wiring, {}).on(rules.source), rules.source_facts, (), skipped)
 
 
-def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...]) -> FusedPlan:
+def _fused_plan(
+    rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...], unpacked: Collection[int]
+) -> FusedPlan:
     repaired = rules.with_repairs(repairs)
     facts = rules.facts if repaired is rules.repaired else repaired.facts_from(rules.source_facts)
     before, kept_apart = assignment.on(repaired.graph), rules.kept_apart
     locked = rules.fusing.locked if rules.fusing else None
     while True:  # A locked plan lacks the ranges that kept some nodes apart, and may be from a release that fused less.
-        fused = _fuse(rules, before, facts, repairs, kept_apart)
+        fused = _fuse(rules, before, facts, repairs, kept_apart, unpacked)
         taken = set(repaired.graph.ids_of(index for made in fused.made for index in made.nodes))
         if locked is None or not (more := taken - locked - kept_apart.keys()):
             break
@@ -100,14 +121,19 @@ def _fused_plan(rules: Rules, assignment: Assignment, repairs: tuple[Repair, ...
 
 
 def _fuse(
-    rules: Rules, assignment: Assignment, facts: Facts, repairs: Collection[Repair], kept_apart: Mapping[str, str]
+    rules: Rules,
+    assignment: Assignment,
+    facts: Facts,
+    repairs: Collection[Repair],
+    kept_apart: Mapping[str, str],
+    unpacked: Collection[int] = (),
 ) -> Fused:
     graph = assignment.wiring.graph
     apart = {index: why for node, why in kept_apart.items() for index in graph.indexes_of(node)}
     against = functools.partial(rules.source.derived, _against_opset, rules.target)
     saturated = {name for repair in repairs if repair.bound for name in repair.constants}
     types = assignment.type_of, assignment.written
-    return fuse(graph, Setting(rules.target, rules.low, *types, apart, facts, saturated, against))
+    return fuse(graph, Setting(rules.target, rules.low, *types, apart, facts, saturated, against, unpacked))
 
 
 def _against_opset(graph: Graph, target: Target, opset: int) -> str | None:

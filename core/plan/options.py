@@ -7,23 +7,25 @@ from typing import Any, Literal
 
 from pydantic import Field, ValidationError, model_validator
 
+from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
 from ..passes import PASSES
 from ..passes.blocks import SHORTEST
 from ..passes.repair import Repair
 from ..record import Record
 from ..targets import find_target, require_low_type
-from ..targets.lowtype import DType, low_type
+from ..targets.lowtype import DType, is_integer, low_type
 from .overrides import Override
 
 RepairMode = Literal["auto", "off"]
 IO = Literal["keep", "low"]
+WeightMode = Literal["keep", "low", "int8", "int4"]
 _AFTER_RULES = ("overrides", "io", "io_by_port", "weights")  # Changing one of these needs no new guards or repairs.
 _CHOICES = {
     "dtype": "a low type. Use fp16 or bf16",
     "io": "an I/O choice. Use keep or low",
     "io_by_port": "an I/O choice. Use keep or low",
-    "weights": "a choice for weights. Use keep or low",
+    "weights": "a choice for weights. Use keep, low, int8 or int4",
     "repair": "a choice of repairs. Use auto or off",
 }
 
@@ -46,8 +48,10 @@ class Options(Record):
         default=(), description="The repairs that an edit leaves out, by name or by kind."
     )
     freeze: bool = Field(default=False, description="Whether weights that the source lists as inputs become constants.")
-    weights: IO = Field(
-        default="keep", description="Whether an edit stores the weights of fp32 nodes low. For a CPU it does."
+    weights: WeightMode = Field(
+        default="keep",
+        description="Unless it is keep, an edit stores the weights of fp32 nodes low, as it always does for a CPU. "
+        "From format 3, int8 or int4 is the narrowest type that a weight matrix may get.",
     )
     io_by_port: tuple[tuple[str, IO], ...] = Field(
         default=(), description="Names or globs of ports that depart from io."
@@ -65,6 +69,11 @@ class Options(Record):
     @model_validator(mode="after")
     def _check(self) -> "Options":
         require_low_type(find_target(self.target), low_type(self.dtype).name)
+        asked = filter(is_integer, (self.weights, *(override.weights for override in self.overrides)))
+        if (dtype := next(asked, None)) and (target := find_target(self.target)).accuracy_level is None:
+            cause, remedy = "{label} has no kernels for {dtype} weights.", "Leave them out, or choose another {target}."
+            words = {"label": target.label, "dtype": dtype, "target": Option("target")}
+            raise InputError(Diagnostic("no_integer_kernels", cause, remedy, **words))
         for name in self.skip_repairs:
             if name.partition(":")[0] not in PASSES:
                 kinds = ", ".join(PASSES)
@@ -94,7 +103,7 @@ class Options(Record):
 
     @property
     def stores_low(self) -> bool:
-        return self.weights == "low" or not find_target(self.target).computes_low
+        return self.weights != "keep" or not find_target(self.target).computes_low
 
     def allows(self, repair: Repair) -> bool:
         return repair.kind not in self.skip_repairs and repair.name not in self.skip_repairs

@@ -23,7 +23,7 @@ from ..proof import proved_ranges
 from ..system.files import write_text
 from ..system.paths import StrPath
 from ..targets import require_low_type
-from ..targets.lowtype import DType, Precision, is_low, low_type
+from ..targets.lowtype import BITS, DType, IntType, Precision, is_integer, is_low, low_type
 from ..targets.op_table import Colour
 from .casts.assignment import Assignment
 from .colours.guards.recorded import Recorded
@@ -33,13 +33,14 @@ from .file.schema import FORMAT
 from .file.writing import serialise
 from .fusing import fused_plan
 from .headroom import Headroom, headroom_on
-from .options import IO, Options, RepairMode
+from .integers import IntegerRules, choose_weights, weight_refusal
+from .options import IO, Options, RepairMode, WeightMode
 from .overrides import Override, winners
 from .repairing import make_rules
 from .rules import Rules
 from .selectors import catalogue
 from .storage import weight_types
-from .warnings import decisions, fusions, support
+from .warnings import decisions, fusions, integers, support
 from .warnings.converted import already_converted
 
 _SAME: Any = object()
@@ -103,7 +104,7 @@ class Plan:
         return self.options.io_by_port
 
     @property
-    def weights(self) -> IO:
+    def weights(self) -> WeightMode:
         return self.options.weights
 
     @property
@@ -154,12 +155,27 @@ class Plan:
     @functools.cached_property
     def low_weights(self) -> tuple[str, ...]:
         """The weights that are stored low, though fp32 nodes read them."""
-        return tuple(filter(self._assignment.cast_to, self._rules.graph.constants))
+        return tuple(filter(self._assignment.casts.__contains__, self._rules.graph.constants))
+
+    @functools.cached_property
+    def integer_weights(self) -> Mapping[str, IntType]:
+        """By id, the type of each node whose weight matrix is quantised."""
+        return {node: dtype for node, decision in self.nodes.items() if (dtype := decision.integer_type)}
+
+    @functools.cached_property
+    def narrowest(self) -> DType | IntType:
+        """The narrowest type that it has or allows, which sets the default bounds."""
+        types: set[str] = set(self.integer_weights.values())
+        if is_integer(self.weights) and self._rules.derived(IntegerRules).has_default:
+            types.add(self.weights)
+        return next((dtype for dtype in BITS if dtype in types), self.dtype)
 
     @functools.cached_property
     def repairs(self) -> tuple[Repair, ...]:
         """The repairs that the export includes."""
-        return self._rules.repairs_for(low_nodes(self))
+        in_floats = {node for node, one in self.nodes.items() if one.is_low and not one.integer_type}
+        found = self._rules.repairs_for(low_nodes(self))
+        return tuple(repair for repair in found if not repair.blocks or not in_floats.isdisjoint(repair.nodes))
 
     @property
     def _fusions(self) -> dict[str, tuple[str, ...]]:
@@ -196,9 +212,10 @@ class Plan:
             "types": [node for node in low if self.nodes[node].precision != self.dtype],
             "ports": [port for port, precision in self.ports.items() if is_low(precision) == (self.io == "keep")],
             "weights": self.low_weights,
+            "integers": self.integer_weights,
             "frozen": self._rules.source is not graph_of(self.model, self.opset),
             "fusions": self._fusions,
-            "target": self.computes_low and self.target != "cuda" and self.target,
+            "target": (self.computes_low or self.integer_weights) and self.target != "cuda" and self.target,
         }
         parts += [departure for departure in departures.items() if departure[1]]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()[:32]
@@ -208,9 +225,9 @@ class Plan:
         return next((one for one in self.warnings if isinstance(one, Diagnostic) and one.code == code), None)
 
     def override(self, *overrides: Override) -> "Plan":
-        """Add overrides. Each replaces an earlier one with the same selector."""
-        selectors = {override.selector for override in overrides}
-        return self.edit(overrides=(*(old for old in self.overrides if old.selector not in selectors), *overrides))
+        """Add overrides. Each replaces an earlier one of its kind with the same selector."""
+        replaced = {override.key for override in overrides}
+        return self.edit(overrides=(*(old for old in self.overrides if old.key not in replaced), *overrides))
 
     def edit(self, *, ranges: Ranges | None = _SAME, **changes: Any) -> "Plan":
         """Resolve again, with other ranges or with other values for any fields of `Options`.
@@ -229,10 +246,10 @@ class Plan:
         graph = self._rules.source
         return tuple(graph.nodes[index].id for index in graph.derived(catalogue).match(selector)[1])
 
-    def overridden(self) -> Mapping[str, Override]:
-        """The override that takes precedence on each node that has one."""
+    def overridden(self, *, of_weights: bool = False) -> Mapping[str, Override]:
+        """The override that takes precedence on each node that has one: that of its colour, or that `of_weights`."""
         graph = self._rules.source
-        found = winners(graph.derived(catalogue), self.overrides)
+        found = winners(graph.derived(catalogue), self.overrides, of_weights=of_weights)
         return {graph.nodes[index].id: override for index, override in found.items()}
 
     @property
@@ -249,11 +266,13 @@ class Plan:
         return tuple(twin.id for twin in self._rules.source.derived(Twins).of(node_of(self, node_id)))
 
     def diff(self, other: "Plan") -> dict[str, tuple[Decision | None, Decision | None]]:
-        """The nodes whose colour or precision differ: this plan's decision, then the other's."""
+        """The nodes whose colour, precision or integer type differ: this plan's decision, then the other's."""
+
+        def settled(decision: Decision | None) -> object:
+            return decision and (decision.colour, decision.precision, decision.integer_type)
+
         pairs = ((node, self.nodes.get(node), other.nodes.get(node)) for node in {**self.nodes, **other.nodes})
-        return {
-            node: (ours, theirs) for node, ours, theirs in pairs if not ours or not theirs or ours[:2] != theirs[:2]
-        }
+        return {node: (ours, theirs) for node, ours, theirs in pairs if settled(ours) != settled(theirs)}
 
     def value(self, name: str) -> Value:
         graph, extent = self._rules.source, self._rules.source_facts.extents.get(name)
@@ -274,10 +293,12 @@ class Plan:
         """By id, whether each of `nodes` is proved to fit the low type. `ranges` stand in for the plan's own."""
         return MappingProxyType(headroom_on(self._rules, ranges or self.ranges))
 
-    def refusal(self, node_id: str, dtype: DType | None = None) -> str | None:
-        """Why no override can lower the node to `dtype`, which defaults to the plan's. None if one can."""
-        rules = self._rules.in_type(dtype and low_type(dtype).name)
-        return rules.refusal(rules.index_of(node_of(self, node_id).id))
+    def refusal(self, node_id: str, dtype: DType | IntType | None = None) -> str | None:
+        """Why no override can give the node `dtype`, which defaults to the plan's low type. None if one can."""
+        index = self._rules.index_of(node_of(self, node_id).id)
+        if is_integer(dtype):
+            return weight_refusal(self._rules, index)
+        return self._rules.in_type(dtype and low_type(dtype).name).refusal(index)
 
     def to_json(self) -> str:
         """The locked plan. One that replays a file keeps that file's format."""
@@ -306,19 +327,22 @@ def _decided(model: Model, rules: Rules, options: Options) -> Plan:
         require_low_type(rules.target, override.dtype or rules.low.name)
     low, needed = rules.low.name, CAST_FROM[rules.low.name]
     if (low_ports or options.io == "low" or options.stores_low) and rules.graph.opsets.get("", needed) < needed:
-        option = Option("weights" if options.stores_low else "io", "low")
+        option = (
+            Option("weights", options.weights.replace("keep", "low")) if options.stores_low else Option("io", "low")
+        )
         cause = "{option} needs a Cast to {low}, which this opset lacks."
         raise InputError(
             Diagnostic("no_cast", cause, "Add {opset}.", option=option, low=low, opset=Option("opset", needed))
         )
     nodes = decide(rules, overrides, low_ports)
     stored = weight_types(rules, rules.winners(overrides)) if options.stores_low else {}
-    assignment = assign(rules, nodes, low_ports, stored)
-    plan = Plan(
-        model, options, MappingProxyType(with_weight_types(rules, nodes, assignment)), (), False, rules, assignment
-    )
+    weights = choose_weights(rules, options)
+    assignment = assign(rules, nodes, low_ports, stored).with_integers(weights.types)
+    nodes = with_weight_types(rules, nodes, assignment, weights.reasons)
+    plan = Plan(model, options, MappingProxyType(nodes), (), False, rules, assignment)
     about = (
         decisions.about_overrides(rules, overrides, assignment),
+        integers.about_weights(rules, options, assignment),
         fusions.about_overrides(rules, overrides, assignment),
     )
     return with_warnings(plan, itertools.chain(*about))
@@ -364,13 +388,13 @@ def rules_of(plan: Plan) -> Rules:
 
 
 def assignment_of(plan: Plan, low: Iterable[int] | None = None, *, alone: bool = False) -> Assignment:
-    """The plan's assignment. `low` replaces its low nodes, and `alone` then drops its low ports and low weights."""
+    """The plan's assignment. `low` replaces its low nodes, and `alone` then drops its low ports and narrow weights."""
     own = plan._assignment
     if low is None:
         return own
     if alone:
         return Assignment.lowering(own.wiring, low)
-    return Assignment.lowering(own.wiring, [*low, *own.low_ports], own.weight_types)
+    return Assignment.lowering(own.wiring, [*low, *own.low_ports], own.weight_types).with_integers(own.integers)
 
 
 def low_nodes(plan: Plan) -> frozenset[int]:
@@ -378,4 +402,4 @@ def low_nodes(plan: Plan) -> frozenset[int]:
 
 
 def lowers_something(plan: Plan) -> bool:
-    return bool(plan._assignment.low_nodes or plan.low_weights)
+    return bool(plan._assignment.low_nodes or plan.low_weights or plan._assignment.integers)

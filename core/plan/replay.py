@@ -8,12 +8,13 @@ from ..errors import InputError
 from ..model.model import Model, graph_of
 from ..passes.repair import RepairError
 from ..system.paths import StrPath
-from ..targets.lowtype import is_low
+from ..targets.lowtype import IntType, is_low
 from .colours.guards.constraints import Constraint
 from .colours.guards.recorded import Recorded
 from .decide import Decision, assign, with_weight_types
 from .file.reading import op_table_of, parse_file, read_file
 from .file.schema import NodeEntry, PlanFile, ranges_from
+from .integers import weight_refusal
 from .options import Options
 from .plan import Plan, with_warnings
 from .repairing import make_rules
@@ -55,7 +56,9 @@ def replay(model: Model, file: PlanFile) -> Plan:
         remedy = "Measure it on real inputs, or let {transfer} decide its guards and repairs again."
         warnings.append(Diagnostic("other_weights", text, remedy, transfer=Option("transfer")))
     assignment = assign(rules, nodes, low_ports, dict.fromkeys(file.low_weights, file.dtype))
-    decided = MappingProxyType(with_weight_types(rules, nodes, assignment))
+    assignment = assignment.with_integers(_integers(rules, file))
+    reasons = {rules.index_of(node): one.weights_reason for node, one in file.nodes.items() if one.weights_reason}
+    decided = MappingProxyType(with_weight_types(rules, nodes, assignment, reasons))
     return with_warnings(Plan(model, options, decided, (), True, rules, assignment, file.format), warnings)
 
 
@@ -118,6 +121,18 @@ def _check_nodes(rules: Rules, file: PlanFile) -> None:
             raise InputError(
                 Diagnostic("illegal", text, "Set it to fp32.", node=node, precision=entry.precision, why=cause)
             )
+
+
+def _integers(rules: Rules, file: PlanFile) -> dict[int, IntType]:
+    found = {}
+    for node, dtype in ((node, entry.weights) for node, entry in file.nodes.items() if entry.weights):
+        if file.format < 3:
+            raise InputError(f'A plan of format {file.format} has no integer weights. Set its "format" to 3.')
+        if cause := weight_refusal(rules, rules.index_of(node)):
+            text = "The plan gives '{node}' {dtype} weights, which cannot be. {why}"
+            raise InputError(Diagnostic("illegal", text, 'Take its "weights" out.', node=node, dtype=dtype, why=cause))
+        found[rules.index_of(node)] = dtype
+    return found
 
 
 def _check_values(rules: Rules, file: PlanFile, low_ports: frozenset[str]) -> None:

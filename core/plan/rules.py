@@ -164,10 +164,10 @@ class Rules:
         """The node as messages name it, with its scope."""
         return mention(self.source, self.id_of(index))
 
-    def winners(self, overrides: Sequence[Override]) -> dict[int, Override]:
+    def winners(self, overrides: Sequence[Override], *, of_weights: bool = False) -> dict[int, Override]:
         """The override that takes precedence on each node that has one. Among merged nodes, a `never` does."""
         found: dict[int, Override] = {}
-        for at, override in winners(self.source.derived(catalogue), overrides).items():
+        for at, override in winners(self.source.derived(catalogue), overrides, of_weights=of_weights).items():
             if (index := self.index_of(self.source.nodes[at].id)) not in found or override.colour == "never":
                 found[index] = override
         return found

@@ -17,15 +17,15 @@ def shorten(plan: Plan, overrides: Iterable[Override], *, exact: bool = False) -
     """Fewer overrides that do as much, added to `plan`, as these overrides of single nodes.
 
     A `never` may take more light nodes along, such as the rest of a norm or the same norm in other layers, but never
-    a heavy one. With `exact`, no other node is matched.
+    a heavy one. With `exact`, no other node is matched. Overrides of weights are left as they are.
     """
     overrides = tuple(dict.fromkeys(overrides))
-    if len(overrides) <= FEW:
+    if len(overrides) <= FEW or any(override.weights for override in overrides):
         return overrides
     nodes, found = rules_of(plan).source.derived(catalogue), list[Override]()
     alike: dict[tuple[object, ...], list[Override]] = {}
     for override in overrides:
-        alike.setdefault((override.colour, override.dtype, override.keep_weights), []).append(override)
+        alike.setdefault((override.says, override.keep_weights), []).append(override)
     for first, *others in alike.values():
         wanted = {nodes.ids[index] for one in (first, *others) for index in nodes.match(one.selector)[1]}
         may_widen = first.colour == "never" and not exact

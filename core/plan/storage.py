@@ -14,7 +14,7 @@ from .rules import Rules
 _NOT_ABOUT_WEIGHTS = ("range_overflow", "range_underflow", "unmeasured", "mask_input", "no_kernel")
 # The share of weight bytes left in fp32. The smallest weights, such as norm gains, cause much of the error and save
 # little.
-_SPARED = 1 / 200
+SPARED = 1 / 200
 _VARIANCE = 4  # The position of BatchNormalization's variance input.
 
 
@@ -25,6 +25,8 @@ def weight_types(rules: Rules, chosen: Mapping[int, Override]) -> dict[str, Prec
         index for index, constraint in rules.constraints.nodes.items() if constraint.code not in _NOT_ABOUT_WEIGHTS
     }
     exact |= {index for index, override in chosen.items() if override.keep_weights}
+    # Where a session does not fold the Cast of its scales, onnxruntime's CPU kernel for this op gives zeros.
+    exact |= {node.index for node in graph.nodes if node.op_type == "MatMulNBits"}
 
     def fits(extent: Extent | None, divides: bool) -> bool:
         if extent is None:
@@ -43,7 +45,7 @@ def weight_types(rules: Rules, chosen: Mapping[int, Override]) -> dict[str, Prec
         # An export omits any repair that it does not benefit from, so the weight must fit with and without repairs.
         if all(fits(facts.extents.get(name), divides) for facts in (rules.facts, rules.source_facts)):
             found[name] = graph.weights.size_of(tensor)
-    spared = _SPARED * sum(found.values())
+    spared = SPARED * sum(found.values())
     smallest_first = sorted(found, key=found.__getitem__)
     totals = accumulate(map(found.__getitem__, smallest_first))
     return {name: low.name for name, total in zip(smallest_first, totals) if total > spared}

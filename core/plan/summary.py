@@ -8,10 +8,11 @@ from ..model.annotations import annotations
 from ..model.graph import Graph
 from ..model.save import total_size
 from ..record import Record
-from ..targets.lowtype import BYTES
+from ..targets.lowtype import BYTES, IntType
 from ..text import format_count, format_headroom
 from .fusing import exported, exported_work
 from .headroom import headroom_on
+from .integers import stored_matrices
 from .plan import Plan, assignment_of, rules_of
 
 
@@ -45,8 +46,10 @@ class Summary(Record):
     fp32_traffic_bytes: int | None = None
     input_shapes: dict[str, tuple[int, ...]] = {}  # Of the first sample, or typical ones.
     safety: Safety | None = None  # None with no fp16 node, and in older saved runs.
+    integers: dict[IntType, int] = {}  # How many nodes have weights of each integer type.
 
 
+_PART_BYTES = 150  # The name and the shape of one tensor of a quantised matrix, and its share of its node.
 _CAST_NODE_BYTES = 40  # Not counting its node, input and output names.
 
 
@@ -63,8 +66,9 @@ def summarise(plan: Plan) -> Summary:
     size -= BYTES["fp32"] * sum(shell.derived(_elements).values())
     for name, count in written.wiring.graph.derived(_elements).items():
         stored = (written.written(name),) if name in graph.inputs else written.stored(name)
-        size += count * sum(map(BYTES.__getitem__, stored))
-    work = exported_work(rules, assignment)
+        size += count * sum(map(BYTES.__getitem__, stored)) * (name not in written.quantised)
+    layers, work = stored_matrices(rules, written).values(), exported_work(rules, assignment)
+    size += sum({key: length + _PART_BYTES for layer in layers for _, key, length in layer.parts()}.values())
     floats = [operations[index] for index in operations if index in rules.lowerings]
     summary = Summary(
         compute_low=sum(operations.get(index, 0) for index in low) / (sum(floats) or 1),
@@ -76,6 +80,7 @@ def summarise(plan: Plan) -> Summary:
         size_bytes=size,
         source_bytes=plan.model.size_bytes,
         cost=rules.cost(assignment),
+        integers=Counter(plan.integer_weights.values()),
         input_shapes={port.name: rules.sizes[port.name] for port in plan.model.inputs if port.name in rules.sizes},
     )
     if not plan.computes_low:
@@ -84,7 +89,7 @@ def summarise(plan: Plan) -> Summary:
         "safety": _safety(plan),
         "kernels": work.kernels,
         "fp32_kernels": rules.source_work.kernels,
-        "traffic_bytes": round(work.traffic),
+        "traffic_bytes": round(work.traffic) - sum(layer.saving for layer in layers if not layer.matrix.is_table),
         "fp32_traffic_bytes": round(rules.source_work.traffic),
     }
     return summary.model_copy(update=estimates)

@@ -48,9 +48,11 @@ def build(rules: Rules, assignment: Assignment) -> Graph:
     graph = Graph(proto, repaired.weights, repaired.origins)
     for index, lowering in assignment.wiring.lowerings.items():
         before = repaired.nodes[index]
+        if not assignment.quantised.isdisjoint(before.outputs):
+            continue
         after = graph.nodes[graph.index_of[before.id]]
         wanted = tensor_type(CODES[assignment.type_of(index)])
-        names = [after.reads[at] for at in lowering.reads if at < len(after.reads)]
+        names = [after.reads[at] for at in lowering.reads if at < len(after.reads) and index not in assignment.matrices]
         names += [after.writes[at] for at in lowering.writes]
         if before.op != "Constant" and any(graph.types.get(name) != wanted for name in names):
             node = repaired.source_id(index)

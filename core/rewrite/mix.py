@@ -1,4 +1,4 @@
-"""Rewrites a graph so that each node computes in the type that an assignment gives it.
+"""Rewrites a graph so that each node computes in the type that an assignment gives it, on the weights that it gives it.
 
 - A value keeps its name in the type that it is produced in, and gets one Cast, right after its producer, for each other
   type that it is read in. A graph output instead keeps its name in the type that the model returns.
@@ -22,8 +22,10 @@ from ..passes.pipeline import after_casts
 from ..passes.repair import Repair
 from ..plan.casts.assignment import Assignment
 from ..plan.fusing import exported
+from ..plan.integers import stored_matrices
 from ..plan.rules import Rules
 from ..targets.lowtype import CODES, Precision, is_low
+from .quantise import quantise
 
 
 class MixedGraph(NamedTuple):
@@ -55,9 +57,14 @@ def mix(
     rewriter.rewrite(model.graph, None)
     if rewriter.added and "" not in graph.opsets:
         model.opset_import.add(domain="", version=13)
-    after_casts(
-        model, rules.source, repaired.graph, repairs, lambda at: unfused.is_low(repaired.graph.indexes_of(at)[0])
-    )
+
+    def is_low_in_floats(node: str) -> bool:
+        index = repaired.graph.indexes_of(node)[0]
+        return unfused.is_low(index) and index not in unfused.integers
+
+    after_casts(model, rules.source, repaired.graph, repairs, is_low_in_floats)
+    if layers := {graph.nodes[index].id: one for index, one in stored_matrices(rules, assignment).items()}:
+        quantise(model, layers, graph.weights, rules.target.accuracy_level or 0)
     return MixedGraph(model, rewriter.added, assignment)
 
 

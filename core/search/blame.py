@@ -59,7 +59,7 @@ def blame_until(
     refuse_converted(plan.model, lowers_more=lowers_something(plan))
     backend, target, fallback = choose_for(plan, device, searching=True)
     evaluator = Evaluator(plan.model, inputs, backend, target)
-    criteria = criteria_for(evaluator, max_error, plan.dtype)
+    criteria = criteria_for(evaluator, max_error, plan.narrowest)
     ranges = measure_ranges(plan.model, inputs, progress.part(0, 0.05))
     whole = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0.05, 0.1), detailed=True)
     comparison, evaluator = judged(evaluator, whole, criteria, fallback), evaluator.on_inputs(inputs)

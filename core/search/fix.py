@@ -9,7 +9,7 @@ from ..emulate.candidate import Candidate
 from ..errors import Cancelled
 from ..evaluate.compare import judged
 from ..evaluate.evaluator import Evaluator
-from ..evaluate.results import ENOUGH_EXAMPLES, SAFE_SHARE
+from ..evaluate.results import ENOUGH_EXAMPLES, SAFE_SHARE, Comparison
 from ..metrics.criteria import Criteria
 from ..plan.overrides import Override
 from ..plan.plan import Plan, low_nodes
@@ -18,10 +18,11 @@ from ..progress import Progress
 from .deadline import Deadline, OutOfTime
 from .fix_space import FixSpace
 from .groups import make_groups
-from .outcome import harm_alone
+from .outcome import as_plan, harm_alone, widened
 from .results import StopReason
 from .search import Search, Trial
 from .space import Choice
+from .weight_space import WeightSpace
 
 _HELD_BACK = 4  # Where there are enough samples, the search does not learn from one in this many.
 _LEAST_SHARE = 1 / 2  # A fix never aims at less than this share of its bound.
@@ -74,6 +75,8 @@ def _fix_within(
     share: float, plan: Plan, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
 ) -> Fix:
     """One search, for a plan within `share` of its bounds. If only fp32 meets that, it aims at the full bounds."""
+    if weights := WeightSpace.of(plan):
+        return _fix_weights(share, weights, evaluator, criteria, deadline, progress)
     space = FixSpace(plan)
     search = Search(space, evaluator, criteria, deadline.watching(progress))
     start = search.evaluate(space.start, "Measuring the plan as it is")
@@ -89,6 +92,32 @@ def _fix_within(
     if stopped == "finished" and (safer := _without_second_causes(search, best)).choice:
         best = safer
     return Fix(*_explained(search, space, best.choice), stopped)
+
+
+def _fix_weights(
+    share: float, space: WeightSpace, evaluator: Evaluator, criteria: Criteria, deadline: Deadline, progress: Progress
+) -> Fix:
+    """Widens the fewest bytes of integer weights. If one step wider is not enough for all, that is fixed first."""
+
+    def measured(plan: Plan) -> Comparison:
+        step = progress.part(0.08, 0.08, "Measuring the plan with wider weights")
+        return judged(evaluator, evaluator.evaluate(Candidate.of_plan(plan), step, forgiving=True), criteria)
+
+    def is_within(run: Comparison) -> bool:
+        return bool(run.passed) and run.share_used <= share
+
+    start, wider = space.base, Fix(widened(space))
+    if is_within(measured(start)):
+        return Fix(start)
+    if not is_within(measured(wider.plan)):
+        wider = _fix_within(share, wider.plan, evaluator, criteria, deadline, progress)
+    plan, stopped, space = wider.plan, wider.stopped, space.within(wider.plan)
+    if stopped == "finished" and space.free and measured(plan).passed:
+        search = Search(space, evaluator, criteria, deadline.watching(progress))
+        floor = search.evaluate(frozenset())
+        stopped = _run(search, share, deadline)
+        plan = as_plan(search, (_best_within(search, share) or _best_within(search, 1) or floor).choice)
+    return Fix(plan, tuple(new for new in plan.overrides if new not in start.overrides), stopped)
 
 
 def _split(evaluator: Evaluator, criteria: Criteria) -> tuple[Evaluator, Evaluator | None]:
@@ -156,6 +185,8 @@ def _without_second_causes(search: Search, best: Trial) -> Trial:
 def _quick_guesses(search: Search) -> list[Choice]:
     """Fallback plans for a search that ran out of time: a few that lower large parts, the cheapest first."""
     space = search.space
+    if isinstance(space, WeightSpace):
+        return [search.harmless()]
     layers = make_groups(space.rules.wiring, space.free)
 
     def part(start: float, end: float) -> Choice:

@@ -20,6 +20,7 @@ class FixSpace(SearchSpace):
         regions = (self.rules.region_of.get(index) for index in users)
         fixed = users.union(wiring.constants, *(region.members for region in regions if region and not region.splits))
         own = {index: self._own.precision_of(index) for index in wiring.lowerings.keys() - wiring.tied.keys()}
+        own |= {at: NodePrecision(own[at].compute, own[at].compute) for at in self._own.integers}  # See `WeightSpace`.
         self.precisions = {
             index: (NodePrecision(), precision)
             for index, precision in own.items()
@@ -58,6 +59,6 @@ class FixSpace(SearchSpace):
         return self.with_overrides(self.overrides(self.free - choice, why))
 
     def with_overrides(self, added: Collection[Override]) -> Plan:
-        replaced = {override.selector for override in added}
-        kept = (old for old in self.base.overrides if not old.tuned or old.selector not in replaced)
+        replaced = {override.key for override in added}
+        kept = (old for old in self.base.overrides if not old.tuned or old.key not in replaced)
         return self.base.edit(overrides=(*kept, *added))

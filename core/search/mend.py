@@ -21,7 +21,7 @@ from ..runtime.providers import choose_for
 from ..text import format_count, format_share
 from .deadline import Deadline
 from .fix import Fix, aimed_share, cure_gross_faults, find_fix
-from .outcome import unmovable
+from .outcome import about_integers, unmovable
 from .results import Mending
 from .sums import may_need_blocks, with_blocks
 
@@ -71,7 +71,7 @@ class Fixer:
         backend, target, self._notes = choose_for(plan, device)
         self._inputs = inputs
         self._verifier = self._evaluator = Evaluator(plan.model, inputs, backend, target)
-        self._criteria = criteria_for(self._verifier, max_error, plan.dtype)
+        self._criteria = criteria_for(self._verifier, max_error, plan.narrowest)
         if backend.builds_engines:
             self._evaluator = Evaluator(plan.model, inputs, *choose_for(plan, device, searching=True)[:2])
             self._evaluator.set_task_metrics(self._verifier.task_metrics)
@@ -203,13 +203,15 @@ def _message(old: Plan, found: Fix, before: Comparison, after: Comparison, obsta
     new, stop = found.plan, "ran out of time" if found.stopped == "budget" else "was stopped"
     if after.passed and not lowers_something(new):
         if found.stopped != "finished":
-            return f"{before.failure} The search {stop} before any plan in {new.dtype} had passed."
+            return f"{before.failure} The search {stop} before any plan in {new.narrowest} had passed."
         return f"{before.failure} Of the plans that were tried, only the one with everything in fp32 meets it."
     was, now = summarise(old), summarise(new)
     nodes, weights = was.nodes_low - now.nodes_low, len({*old.low_weights} - {*new.low_weights})
     counts = ((nodes, "node"), (weights, "weight"))
     kept = " and ".join(format_count(count, f"more {noun}") for count, noun in counts if count > 0)
-    means = [f"{kept or 'other nodes'} in fp32"] * bool(found.changes)
+    means = [f"{kept or 'other nodes'} in fp32"] * any(change.colour for change in found.changes)
+    if any(change.weights for change in found.changes):
+        means.insert(0, about_integers(new) or "no weight quantised")
     if new.options.longest_sum != old.options.longest_sum:
         means.insert(0, f"layers of over {new.options.longest_sum:,} terms summed in blocks")
     lead, narrow = after.headline, f"It used {format_share(before.share_used)} of its bound, on few examples."

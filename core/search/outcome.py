@@ -1,16 +1,19 @@
 """Puts what a search found into plans and words."""
 
 import math
-from collections.abc import Collection, Iterator
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping
 
 from ..evaluate.results import Comparison
 from ..plan.plan import Plan
 from ..plan.summary import summarise
-from ..text import format_error, format_share
+from ..targets.lowtype import BITS
+from ..text import format_count, format_error, format_share, format_size
 from .holdout import Holdout
 from .results import FrontierPoint, Tuning
 from .search import Search, Trial
 from .space import Choice
+from .weight_space import WeightSpace
 
 _FRONTIER = 12  # About this many points are kept.
 
@@ -18,8 +21,9 @@ _FRONTIER = 12  # About this many points are kept.
 def harm_alone(search: Search) -> dict[int, str]:
     """For each node that was measured, a clause on what it does by itself."""
     clauses: dict[int, str] = {}
+    narrow = f"in {search.space.narrow}" if isinstance(search.space, WeightSpace) else "low"
     for group, output in search.sensitivity.errors.items():  # Later ones are parts of earlier ones, and say more.
-        subject = "low by itself it" if len(group) == 1 else f"low by itself its group of {len(group)} nodes"
+        subject = f"{narrow} by itself " + ("it" if len(group) == 1 else f"its group of {len(group)} nodes")
         if math.isinf(output.error):
             harm = "breaks an output"
         elif (check := output.deciding) is None or check.figure == "error":
@@ -33,8 +37,10 @@ def harm_alone(search: Search) -> dict[int, str]:
 
 
 def as_plan(search: Search, choice: Choice) -> Plan:
-    alone = harm_alone(search)
-    space, assignment = search.space, search.space.assignment(choice)
+    alone, space = harm_alone(search), search.space
+    if isinstance(space, WeightSpace):
+        return _with_weights(space, choice, alone)
+    assignment = space.assignment(choice)
 
     def why(index: int) -> str:
         if index in choice:
@@ -48,6 +54,30 @@ def as_plan(search: Search, choice: Choice) -> Plan:
     return space.plan(choice, why)
 
 
+def widened(space: WeightSpace) -> Plan:
+    """The plan with every free unit in the wider type."""
+    return _with_weights(space, frozenset(), {})
+
+
+def _with_weights(space: WeightSpace, choice: Choice, alone: Mapping[int, str]) -> Plan:
+    def why(first: int) -> str:
+        if first in choice:
+            return f"Measuring gave its weights {space.narrow}, the narrowest type that met the bound"
+        wide = "left its weights in floats" if space.wide == "float" else f"widened its weights to {space.wide}"
+        return f"Measuring {wide}: {alone.get(first, f'the plan was over its bound with them in {space.narrow}')}"
+
+    return space.plan(choice, why)
+
+
+def about_integers(plan: Plan) -> str:
+    """Such as "the weights of 120 nodes in int4 and 31 in int8". Empty if it has none."""
+    counts = Counter(plan.integer_weights.values())
+    if not (types := [dtype for dtype in BITS if counts[dtype]]):
+        return ""
+    rest = "".join(f" and {counts[dtype]:,} in {dtype}" for dtype in types[1:])
+    return f"the weights of {format_count(counts[types[0]], 'node')} in {types[0]}{rest}"
+
+
 def _times_bound(comparison: Comparison) -> float:
     return comparison.times_bound or 0.0
 
@@ -55,8 +85,9 @@ def _times_bound(comparison: Comparison) -> float:
 def _point(plan: Plan, cost: float, own: Comparison, holdout: Comparison | None, rejected: bool) -> FrontierPoint:
     runs = [own, holdout] if holdout else [own]
     passed, worst = not rejected and all(run.passed for run in runs), max(map(_times_bound, runs))
-    heavy_low = summarise(plan).heavy_low
-    return FrontierPoint.of(plan, error=own.error, cost=cost, heavy_low=heavy_low, passed=passed, times_bound=worst)
+    figures = summarise(plan).model_dump(include={"heavy_low", "size_bytes"})
+    figures |= {"headline": own.headline.figure, "title": own.headline.title}
+    return FrontierPoint.of(plan, error=own.error, cost=cost, passed=passed, times_bound=worst, **figures)
 
 
 def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[Choice]) -> Iterator[FrontierPoint]:
@@ -76,11 +107,11 @@ def frontier(search: Search, best: Trial, unseen: Holdout, rejected: Collection[
 def still_holds(plan: Plan, comparison: Comparison, holdout: Comparison | None, cautions: tuple[str, ...]) -> Tuning:
     """The result of a warm start that needed no search."""
     summary = summarise(plan)
+    heavy = f"{summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}"
     return Tuning.of(
         plan,
         met=True,
-        message=f"The plan still holds, with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}, "
-        "so no search was needed.",
+        message=f"The plan still holds, with {about_integers(plan) or heavy}, so no search was needed.",
         comparison=comparison,
         holdout=holdout,
         frontier=(_point(plan, summary.cost, comparison, holdout, rejected=False),),
@@ -101,9 +132,11 @@ def conclusion(result: Tuning, rejected: int, refused: int, any_failed: bool) ->
     plan, comparison, summary = result.plan, result.comparison, summarise(result.plan)
     stop = "ran out of time" if result.stopped == "budget" else "was stopped"
     if result.stopped_short:
-        text = f"The search {stop} before it had verified any plan in {plan.dtype}."
+        text = f"The search {stop} before it had verified any plan in {plan.narrowest}."
     elif not result.met:
         text = _why_not_met(plan, comparison, result.holdout)
+    elif summary.integers:
+        text = f"The bound is met in {format_size(summary.size_bytes)}, with {about_integers(plan)}."
     elif summary.nodes_low:
         text = f"The bound is met with {summary.heavy_low} of {summary.heavy} heavy nodes in {plan.dtype}."
     elif not plan.computes_low:
@@ -141,12 +174,12 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
 
 def unmovable(plan: Plan) -> str:
     """Names the user's own choices that stop a plan from meeting its bound, with the remedy."""
-    forced = [item.selector for item in plan.overrides if not item.tuned and item.colour != "never"]
+    forced = [item.selector for item in plan.overrides if not item.tuned and item.says not in ("never", "float")]
     causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced)
     causes += ["the low inputs and outputs"] * (plan.dtype in plan.ports.values())
     causes += ["the weights that are stored low"] * bool(plan.low_weights)
     return (
-        f"What is left in {plan.dtype} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
+        f"What is left in {min(plan.integer_weights.values(), default=plan.dtype)} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
         if causes
         else "Loosen the bound."
     )

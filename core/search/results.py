@@ -90,11 +90,14 @@ class FrontierPoint(WithPlan):
     """A plan that was really evaluated, and that no other beat in both error and cost."""
 
     error: float
-    cost: float  # Estimated from compute and bytes moved; fp32 is 1.
+    cost: float  # Estimated from compute and bytes moved, or in a search over integer weights, the size; fp32 is 1.
     heavy_low: int
     passed: bool
     # As `Comparison.times_bound`, and of the holdout where that was worse. None in a result that format 1 stored.
     times_bound: float | None = None
+    size_bytes: int | None = None  # Of its export, estimated. None in a result that format 1 stored.
+    title: str = ""  # These two are of its run's `Comparison.headline`.
+    headline: str = ""
 
 
 class Mending(WithPlan):
@@ -125,5 +128,6 @@ class Tuning(WithPlan):
     stopped: StopReason
     warnings: tuple[str, ...] = ()  # The plan's, with the ranges that the search measured, and then the cautions.
     cautions: tuple[str, ...] = ()  # About how little the search had to go on.
+    by_size: bool = False  # It searched over integer weights, so the frontier's cost is the export's size.
     stopped_short: bool = False  # It was stopped before it had verified any plan that lowers something. Not `met`.
     reused: int = 0  # Of the evaluations, those that an earlier run had finished.

@@ -20,7 +20,6 @@ from ..metrics.bounds import Bounds
 from ..metrics.criteria import Criteria
 from ..progress import Progress
 from ..text import format_share
-from .groups import make_groups
 from .output_weights import counted_outputs
 from .search_progress import SearchProgress
 from .sensitivity import BROKEN, Group, Sensitivity
@@ -28,7 +27,7 @@ from .space import Choice, SearchSpace
 
 Passes = Callable[[Choice], bool]  # Evaluates a choice, and says whether it is good enough.
 _SMALL = 16  # With at most this many free nodes, each is its own group, and swaps of groups are tried too.
-_STRETCHES, _PARTS = 16, 3
+_PARTS = 3
 _LARGE_SHARE = 0.15  # A group with more than this share of the total load is always split.
 _NOTABLE = 4  # A layer with this many times the mean load is measured apart from similar layers.
 _LAST_STEPS = 10  # About this many evaluations follow the last round of splitting.
@@ -65,6 +64,7 @@ class Search:
         self._widest = min(map(space.without_islands, dict.fromkeys((free, start))), key=space.cost)
         self._universe = free if self._small else self._widest
         self._parts: dict[Group, list[Group]] = {}
+        self._order: list[Group] = []
         # A verdict, or a metric of the user's, is often too coarse to rank by, so the outputs' own errors do that.
         self._predicts = criteria.is_smooth
         watched, guide = counted_outputs(evaluator.names, criteria.bounds), criteria
@@ -123,8 +123,14 @@ class Search:
         worst = self.sensitivity.worst(widest.comparison.outputs)
         order = self._refined_order(self.evaluator.on_sample(widest.worst_samples[worst]), limit, passes)
         self._pace.stage(0.3, steps=3)
+        self._order = order
         count = self._first_passing(order, limit, passes)
         self._win_back(order, set(order[:count]), limit, passes)
+
+    def survey(self) -> None:
+        """After `run`, evaluates a few more plans along its order, so that the frontier has no wide gap."""
+        for count in dict.fromkeys(len(self._order) * eighths // 8 for eighths in (1, 3, 5) if self._order):
+            self.evaluate(self._choice(self._order[:count]), "Measuring a plan for the frontier")
 
     def _stretches(self, layers: list[Group], count: int) -> list[Group]:
         size, stretches = -(-len(layers) // count), []
@@ -144,9 +150,9 @@ class Search:
 
         Returns the order in which to raise them.
         """
-        sensitivity, wiring = self.sensitivity, self.space.rules.wiring
-        layers = [[index] for index in sorted(self._universe)] if self._small else make_groups(wiring, self._universe)
-        groups, first = self._stretches(list(map(tuple, layers)), _STRETCHES), True
+        sensitivity, space = self.sensitivity, self.space
+        layers = [[index] for index in sorted(self._universe)] if self._small else space.layers(self._universe)
+        groups, first = self._stretches(list(map(tuple, layers)), space.stretches), True
         single = set(map(tuple, layers))
         self._expect_round(groups, len(groups))
         self._measure(quick, groups)

@@ -10,6 +10,7 @@ from ..plan.overrides import Override
 from ..plan.plan import Plan, assignment_of, low_nodes, rules_of
 from ..targets.lowtype import NodePrecision, is_low
 from ..targets.op_table import SAFE_WITH_DATA, Colour
+from .groups import make_groups
 
 Choice = frozenset[int]  # The free nodes that go low.
 _RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `never` op of the op table is lowered.
@@ -23,6 +24,8 @@ class SearchSpace:
 
     With `well_sampled`, ops that are `never` only because their range is unknown, such as Exp and Pow, are free too.
     """
+
+    stretches = 16  # How many groups of consecutive layers are measured at first.
 
     def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
         self.base, self.rules, self._own = base, rules_of(base), assignment_of(base)
@@ -65,6 +68,14 @@ class SearchSpace:
     def alone(self, group: Collection[int]) -> Candidate:
         """A candidate with `group` at its narrowest, and all else in fp32."""
         return Candidate.of_assignment(self.base, self._own.only({at: self.precisions[at][-1] for at in group}))
+
+    def narrowest_in(self, plan: Plan) -> Choice:
+        """The choice that another plan of the same graph makes."""
+        return self.free & low_nodes(plan)
+
+    def layers(self, nodes: Collection[int]) -> list[list[int]]:
+        """These free nodes in the groups that are measured together, in graph order."""
+        return make_groups(self.rules.wiring, nodes)
 
     def change(self, assignment: Assignment, nodes: Collection[int]) -> float:
         """The change in cost if each of `nodes` switched between the low type and fp32."""

@@ -1,7 +1,7 @@
 """Finds the plan that keeps the least work in fp32 and still meets the error bounds."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from ..data.inputs import Inputs
 from ..diagnostics import Diagnostic
@@ -9,28 +9,30 @@ from ..emulate.candidate import Candidate
 from ..errors import Cancelled, DeviceError
 from ..evaluate.calibration import calibrated
 from ..evaluate.check import built_in_evaluator, check
-from ..evaluate.compare import criteria_for
+from ..evaluate.compare import criteria_for, judged
 from ..evaluate.detailed import UserMetric
 from ..evaluate.evaluator import Evaluator
 from ..evaluate.results import ENOUGH_EXAMPLES
 from ..inputs.load import load_inputs
 from ..metrics.bounds import MaxError
+from ..metrics.criteria import Criteria
 from ..perf.results import Latency
 from ..perf.speed import measure_speed
-from ..plan.plan import Plan, low_nodes, lowers_something
+from ..plan.plan import Plan, lowers_something
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
 from ..runtime.devices.backend import Backend
 from ..runtime.providers import choose_for
 from ..runtime.shortage import TooLarge
 from .deadline import Deadline, OutOfTime
-from .fix import cure_gross_faults
+from .fix import cure_gross_faults, find_fix
 from .holdout import Holdout
-from .outcome import as_plan, conclusion, frontier, still_holds
+from .outcome import as_plan, conclusion, frontier, still_holds, widened
 from .results import StopReason, Tuning
 from .search import Search, Trial
 from .space import Choice, SearchSpace
 from .sums import with_blocks
+from .weight_space import WeightSpace
 
 _FINALISTS = 3
 _ONE_SAMPLE = Diagnostic(
@@ -59,9 +61,9 @@ def tune(
 ) -> Tuning:
     """Find the cheapest plan within `max_error` and the default bounds. `inputs` default to the built-in ones.
 
-    The user's overrides in `plan` are kept, and guards hold. `metric` is as in `compare`. With `warm_start`, an earlier
-    search's overrides are tried first: `plan` is the result if it still meets the bounds, and else the search keeps
-    more of it in fp32.
+    For a plan with integer weights, the cheapest is the smallest. The user's overrides in `plan` are kept, and guards
+    hold. `metric` is as in `compare`. With `warm_start`, an earlier search's overrides are tried first: `plan` is the
+    result if it still meets the bounds, and else the search widens more of it.
 
     `budget` seconds after the call, or on `progress.cancel()`, the search ends with the best plan so far. The call can
     take longer, because the budget never cuts short the ranges, the first three evaluations (fp32 against itself, the
@@ -71,24 +73,28 @@ def tune(
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
     backend = choose_for(plan, device).backend
     evaluator = Evaluator(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)
-    criteria = criteria_for(evaluator, max_error, plan.dtype)
+    criteria = criteria_for(evaluator, max_error, plan.narrowest)
     refuse_converted(model)
     untuned = plan.edit(overrides=[one for one in plan.overrides if not one.tuned])
     base = calibrated(untuned, inputs, progress.part(0, 0.04))
     base = with_blocks(base, evaluator, criteria, 1, progress.part(0.04, 0.04))[0]
     ranges, extremes = base.ranges, built_in_evaluator(base, inputs)
-    if extremes:  # The search may not lower the nodes that this keeps in fp32, just as with the user's overrides.
-        base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
-    real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
-    # Few samples say too little about the range of an op such as Exp.
-    space = SearchSpace(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
+    held_out = evaluator.on_inputs(holdout, metric) if holdout else None
+    if weights := WeightSpace.of(base):
+        space: SearchSpace = _from_a_pass(weights, [evaluator, held_out], extremes, criteria, deadline, progress)
+    else:
+        if extremes:  # The search may not lower the nodes that this keeps in fp32, just as with the user's overrides.
+            base = cure_gross_faults(base, extremes, criteria, deadline, progress.part(0.04, 0.04)).plan
+        real = sum(some.distinct for some in (inputs, holdout) if some and not some.synthetic)
+        # Few samples say too little about the range of an op such as Exp.
+        space = SearchSpace(base, well_sampled=not inputs.synthetic and real >= ENOUGH_EXAMPLES)
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
-    unseen = Holdout(space, evaluator.on_inputs(holdout, metric) if holdout else None, criteria)
+    unseen = Holdout(space, held_out, criteria)
     cautions: tuple[str, ...] = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
-    start: Choice | None = None  # Set for a warm start: the nodes that the earlier plan has low.
+    start: Choice | None = None  # Set for a warm start: the nodes that the earlier plan has at their narrowest.
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
-        start = space.free & low_nodes(earlier)
+        start = space.narrowest_in(earlier)
         step = progress.part(0.04, 0.04, "Verifying the plan as it is")
         comparison = check(earlier, inputs, criteria.bounds, device=device, metric=metric, progress=step)
         checked = unseen.measure(Candidate.of_plan(earlier)) if comparison.passed else None
@@ -110,6 +116,8 @@ def tune(
                 # The holdout's load is this many times the inputs', so aim that much lower on the inputs.
                 harder = search.load(checked).max() / (search.load(found.comparison).max() or 1)
                 search.run(unseen.accepts, 1 / harder if 1 < harder < 100 else 1)
+            if weights:
+                search.survey()
     except OutOfTime:
         stopped = "budget"
     except Cancelled:
@@ -128,7 +136,9 @@ def tune(
         rejected.append(best.choice)
     checked = unseen.check(best.choice)
     met = bool(comparison.passed and (checked is None or checked.passed))
-    stopped_short = stopped != "finished" and not best.choice and bool(space.free) and met
+    stopped_short = (
+        stopped != "finished" and not best.choice and bool(space.free) and met and not result.integer_weights
+    )
     met &= not stopped_short
     verifications = len({*rejected, best.choice}) + (start is not None)
     tuning = Tuning.of(
@@ -145,9 +155,27 @@ def tune(
         warnings=(*result.warnings, *cautions),
         cautions=cautions,
         stopped_short=stopped_short,
+        by_size=bool(weights),
     )
     any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
     return tuning.model_copy(update={"message": conclusion(tuning, len(rejected), unseen.refused, any_failed)})
+
+
+def _from_a_pass(
+    space: WeightSpace,
+    evaluators: Sequence[Evaluator | None],
+    extremes: Evaluator | None,
+    criteria: Criteria,
+    deadline: Deadline,
+    progress: Progress,
+) -> WeightSpace:
+    """The same search, from a plan that is fixed if it fails even with every free weight one step wider."""
+    plan, step = widened(space), progress.part(0.04, 0.04, "Measuring the plan with wider weights")
+    for evaluator in filter(None, evaluators):
+        found = evaluator.evaluate(Candidate.of_plan(plan), step, forgiving=True)
+        if judged(evaluator, found, criteria).passed is False:
+            plan = find_fix(plan, evaluator, criteria, deadline, step).plan
+    return space.within(cure_gross_faults(plan, extremes, criteria, deadline, step).plan if extremes else plan)
 
 
 def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend | None) -> Iterator[Trial]:

@@ -1,4 +1,4 @@
-"""The float types that a node may have, and the limits of the two low ones."""
+"""The types that a node and its weights may have, and the limits of the two low float types."""
 
 import math
 from dataclasses import dataclass
@@ -12,6 +12,9 @@ from ..errors import InputError
 
 DType = Literal["fp16", "bf16"]
 Precision = Literal["fp32", "fp16", "bf16"]
+IntType = Literal["int8", "int4"]  # Of weights only.
+WeightType = Precision | IntType
+BITS: dict[IntType, int] = {"int4": 4, "int8": 8}  # The narrowest first.
 HEADROOM = 2  # Unseen inputs may give larger values, so a measured peak times this must still fit.
 AMPLE_HEADROOM = 256  # A value with less, and no proof that it fits, is rescaled wherever that costs nothing.
 BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2, "bf16": 2}  # Of one element.
@@ -21,11 +24,15 @@ def is_low(precision: str | None) -> TypeGuard[DType]:
     return precision in LOW_TYPES
 
 
+def is_integer(dtype: str | None) -> TypeGuard[IntType]:
+    return dtype in BITS
+
+
 class NodePrecision(NamedTuple):
     """The type that a node computes in, and the type that its weights are stored in, which is never wider."""
 
     compute: Precision = "fp32"
-    weights: Precision = "fp32"
+    weights: WeightType = "fp32"
 
 
 @dataclass(frozen=True)

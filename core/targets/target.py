@@ -50,6 +50,8 @@ class Target:
     low_positions: frozenset[str] = frozenset()
     blur_small_values: frozenset[str] = frozenset()  # Ops whose low kernels are inaccurate near zero.
     keeps_subnormals: bool = True  # Else its low kernels may flush a value below the smallest normal one to zero.
+    # The attribute of that name on the MatMulNBits nodes that are written for it. None if it has no such kernel.
+    accuracy_level: int | None = 0
     caveat: str = ""  # A warning about how emulation differs from this target.
 
     @property

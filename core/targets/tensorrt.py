@@ -101,6 +101,7 @@ def _declines(node: NodeProto) -> str | None:
 TENSORRT = replace(
     CUDA,
     name="tensorrt",
+    accuracy_level=None,
     label="TensorRT",
     kernels=_OperatorTable(),
     declines=_declines,

@@ -3,6 +3,7 @@
 import contextlib
 import threading
 import weakref
+from collections import OrderedDict
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -10,14 +11,14 @@ import numpy as np
 from cachetools import LRUCache
 from onnx import TensorProto
 
-from ...model import wire
+from ...model import recipes, wire
 from ...model.weights import Weights
 from ...runtime import binding
 from ...runtime.limits import Limits, limits
 from .segment import Segment
 
-# Shares of the memory limit. A `SHARE` each goes to one segment's weights, to the cached values and to the running
-# samples. `_WEIGHTS_SHARE` goes to the cached weights.
+# Shares of the memory limit. A `SHARE` each goes to one segment's weights, to those that sessions hold, to the
+# cached values and to the running samples. `_WEIGHTS_SHARE` goes to the cached weights.
 SHARE, _WEIGHTS_SHARE = 1 / 8, 0.4
 _MOST_VALUE_BYTES = 1 << 28
 _MOST_THREADS, _MOST_SEGMENTS = 768, 192  # Each segment's session has threads of its own.
@@ -34,13 +35,17 @@ def size_of(values: Mapping[str, Any]) -> int:
 class ModelCaches:
     """The caches of one model, which live as long as it does."""
 
-    def __init__(self, limits: Limits) -> None:
+    def __init__(self, limits: Limits, model_bytes: int) -> None:
         self.limits, self.weight_bytes = limits, 0
         self.value_room = min(int(limits.memory * SHARE), _MOST_VALUE_BYTES)
         self._weights: dict[Hashable, tuple[Any, int]] = {}  # Each with its size in bytes.
         self._replaced: set[Hashable] = set()  # Weights whose source form once made way for another form.
         self._segments: LRUCache[Hashable, Segment] = LRUCache(min(_MOST_THREADS // limits.threads, _MOST_SEGMENTS))
         self._values: LRUCache[Hashable, Values] = LRUCache(self.value_room, lambda values: size_of(values) + 1024)
+        self._holding: OrderedDict[Segment, int] = (
+            OrderedDict()
+        )  # Segments whose sessions hold weights, with the bytes.
+        self._holding_room = min(limits.memory * SHARE, model_bytes)
 
     def segment(self, key: Hashable) -> Segment | None:
         with _lock:
@@ -49,6 +54,15 @@ class ModelCaches:
     def keep_segment(self, key: Hashable, segment: Segment) -> None:
         with _lock:
             self._segments[key] = segment
+
+    def keep_open(self, segment: Segment, held_bytes: int) -> None:
+        """Closes the sessions that ran least recently, until the weights that the rest hold fit their share."""
+        if held_bytes:
+            with _lock:
+                self._holding[segment] = held_bytes
+                self._holding.move_to_end(segment)
+                while len(self._holding) > 1 and sum(self._holding.values()) > self._holding_room:
+                    self._holding.popitem(last=False)[0].close()
 
     def values(self, key: Hashable) -> Values | None:
         with _lock:
@@ -61,13 +75,15 @@ class ModelCaches:
     def has_room_for(self, size: int) -> bool:
         return size <= self.limits.memory * _WEIGHTS_SHARE
 
-    def weight(self, weights: Weights, tensor: TensorProto) -> Any:
+    def weight(self, weights: Weights, tensor: TensorProto, is_widened: bool = False) -> Any:
         """The weight as an `OrtValue`. Weights are cached until the cache is full, and the rest are read on each use.
 
         Every run reads the weights in the same order, so dropping the oldest would drop each just before its next use.
         A single check runs fp32 and then the mixed model, and never needs both forms of a weight. So the first
         converted form replaces the source's, and both are kept only if that is read again, as in a search.
         """
+        if is_widened:
+            tensor = weights.store(TensorProto(), recipes.Cast(weights.recipe(tensor), TensorProto.FLOAT))
         number = wire.key_of(tensor)
         key = number, wire.recipe_of(tensor), tensor.data_type
         if (known := self._weights.get(key)) and known[0].shape() == list(tensor.dims):
@@ -95,9 +111,10 @@ def caches_for(weights: Weights) -> ModelCaches:
     """This model's caches. Other models' segments and values are evicted, to keep the total within the limit."""
     with _lock:
         if weights not in _caches or _caches[weights].limits != limits():
-            _caches[weights] = ModelCaches(limits())
+            _caches[weights] = ModelCaches(limits(), weights.size)
         for other in _caches.values():
             if other is not _caches[weights]:
                 other._segments.clear()
+                other._holding.clear()
                 other._values.clear()
         return _caches[weights]

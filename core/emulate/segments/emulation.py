@@ -5,6 +5,7 @@ the values between them are cached by a hash of their content, so a candidate ru
 on.
 """
 
+import functools
 import itertools
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
@@ -149,13 +150,16 @@ class Emulation:
                     one.values[name] = np.copy(values)  # It may be in the cache, and a caller may change it in place.
 
     def _run_segment(self, number: int, segment: Segment, waiting: list[SampleState]) -> None:
+        load = functools.partial(self._caches.weight, self._weights)
         with runtime_errors("load the model"):
-            weights = {name: self._caches.weight(self._weights, tensor) for name, tensor in segment.weights.items()}
+            weights = {name: load(tensor) for name, tensor in segment.weights.items()}
+        self._caches.keep_open(segment, sum(self._weights.size_of(one.tensor) for one in segment.held.values()))
         for one in waiting:
             self.sample = one.sample
             if one.digest:
                 segment.reseed()
-            results = segment.run(one.sample, {name: one.values[name] for name in self._cut_inputs[number]}, weights)
+            received = {name: one.values[name] for name in self._cut_inputs[number]}
+            results = segment.run(one.sample, received, weights, load)
             given = dict(zip(segment.output_names, results))
             one.values |= given
             one.probed += zip(itertools.chain(*segment.probes), itertools.chain(*results[len(segment.output_names) :]))

@@ -16,7 +16,7 @@ _CANDIDATES_NAMED = 3
 def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[list[Carried], list[Dropped]]:
     """A glob or a scope is kept if it still matches the same nodes. Otherwise those nodes are listed by id."""
     old, new, pairs = pairing.old, rules_of(base).source.derived(catalogue), pairing.pairs
-    winner = old_winners(old, overrides)
+    winners = [old_winners(old, overrides, of_weights) for of_weights in (False, True)]
     paired = set(pairs.values())
     carried, dropped = list[Carried](), list[Dropped]()
     for override in reversed(dict.fromkeys(reversed(overrides))):  # Of equal ones, only the last counts.
@@ -32,12 +32,12 @@ def carry(overrides: Sequence[Override], pairing: Pairing, base: Plan) -> tuple[
             unplaced = [node for node in override.excluding if node in old.index_of and node not in pairs]
             dropped += [_dropped(f"The exception from '{selector}' for", node, pairing) for node in unplaced]
             continue
-        nodes = [old.ids[index] for index in indexes if winner.get(index) == override]
+        nodes = [old.ids[index] for index in indexes if winners[bool(override.weights)].get(index) == override]
         by_id = (_renamed(pairs[node], selector) for node in nodes if node in pairs)
         if moved := [replace(override, selector=name, excluding=()) for name in by_id]:
             carried.append(Carried(old=override, new=tuple(moved)))
         lost = [node for node in nodes if node not in pairs]
-        dropped += [_dropped(f"`{override.dtype or override.colour}` on", node, pairing) for node in lost]
+        dropped += [_dropped(f"`{override.says}` on", node, pairing) for node in lost]
         if not indexes:
             reason = f"The override '{selector}' matches no node with something to decide."
             dropped.append(Dropped(subject=selector, why="gone", reason=reason))

@@ -64,8 +64,9 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
     They are paired by id if no id has changed. If they all have the same override, or none, any pairing will do.
     """
     old, pairs, rivals = _catalogue(matching.old), dict(matching.pairs), dict[str, list[str]]()
-    winner = old_winners(old, overrides)
-    effects = {old.ids[index]: replace(override, selector="") for index, override in winner.items()}
+    effects = defaultdict[str, tuple[Override, ...]](tuple)
+    for index, override in (pair for kind in (False, True) for pair in old_winners(old, overrides, kind).items()):
+        effects[old.ids[index]] += (replace(override, selector=""),)
     ids_stay = all(ours == theirs for ours, theirs in pairs.items())
     for ours, theirs in matching.undecided():
         sides = ((matching.old, ours), (matching.new, theirs))
@@ -84,9 +85,9 @@ def _by_structure(matching: Matching, overrides: Sequence[Override]) -> Pairing:
     return Pairing(old, pairs, rivals, (caution,) * (matching.leans_on_names and before != now))
 
 
-def old_winners(old: Catalogue, overrides: Sequence[Override]) -> dict[int, Override]:
+def old_winners(old: Catalogue, overrides: Sequence[Override], of_weights: bool) -> dict[int, Override]:
     """Like `winners`, but an override may match nothing, since a plan lists only nodes with fp32 inputs or outputs."""
-    return winners(old, [override for override in overrides if old.find(override.selector)[1]])
+    return winners(old, [override for override in overrides if old.find(override.selector)[1]], of_weights=of_weights)
 
 
 def _catalogue(old: Structure) -> Catalogue:

@@ -7,7 +7,7 @@ To add a fusion, write a module with a `find` that yields `Fusion`s, and call it
 """
 
 import statistics
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
@@ -18,10 +18,11 @@ from ...model.graph import Graph
 from ...model.opset import upgraded_proto
 from . import activations, attention, linear, norms, rotary
 from .assemble import Assembly
+from .attention_ops import Attention
 from .fusion import RUNTIME, Fusion, Miss, Unfusable
 from .lengths import Lengths
 from .linear import Linear
-from .packing import PackedLayers
+from .packing import PackedLayers, Projection
 from .source import Source
 from .writer import LATER, Made, NewNode, Setting, Writer
 
@@ -55,6 +56,25 @@ class Candidates:
         self.lengths = Lengths(
             source, hidden - {one.result for one in self.fusions if not isinstance(one, Linear | PackedLayers)}
         )
+
+    @property
+    def packed_layers(self) -> list[tuple[int, ...]]:
+        """The products that each packed QKV makes one."""
+        return [_layers(one.parts) for one in self.fusions if isinstance(one, PackedLayers)]
+
+    def unpacked(self, integers: Mapping[int, str]) -> frozenset[int]:
+        """The anchors of the fusions that cannot join their layers into one, if these nodes have integer weights."""
+
+        def is_barred(fusion: Fusion) -> bool:
+            if isinstance(fusion, PackedLayers):
+                return len(set(map(integers.get, _layers(fusion.parts)))) > 1
+            return isinstance(fusion, Attention) and any(map(integers.get, _layers(fusion.projections)))
+
+        return frozenset(one.anchor.index for one in self.fusions if is_barred(one))
+
+
+def _layers(projections: Sequence[Projection]) -> tuple[int, ...]:
+    return tuple(dict.fromkeys(one.layer.anchor.index for one in projections))
 
 
 @dataclass(frozen=True)

@@ -82,6 +82,8 @@ class Attention(Fusion):
     def _takes_projections(self, out: Writer) -> bool:
         if not self.projections or any(one.layer.misfit(out) for one in self.projections):
             return False
+        if self.anchor.index in out.setting.unpacked:  # The op reads only floats.
+            return False
         return out.takes("the layers that give Q, K and V", (node for one in self.projections for node in one.nodes))
 
     def _projecting(self, out: Writer, bias: str) -> str:

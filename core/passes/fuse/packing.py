@@ -102,6 +102,8 @@ class PackedLayers(Fusion):
     def write(self, out: Writer) -> None:
         if reason := next(filter(None, (one.layer.misfit(out) for one in self.parts)), None):
             raise Unfusable(reason)
+        if self.anchor.index in out.setting.unpacked:
+            raise Unfusable("its layers have different types of weights")
         (weight, bias), widths = packed(out, self.parts), [len(one.columns) for one in self.parts]
         (value,) = out.fused("MatMul", self.parts[0].data.write_hidden_states(out), weight)
         value = out.op("Add", value, bias) if any(one.layer.bias for one in self.parts) else value

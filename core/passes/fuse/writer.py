@@ -37,6 +37,7 @@ class Setting:
     facts: Facts
     saturated: Collection[str]  # The constants that were huge before a repair made them fit the low type.
     against_opset: Callable[[int], str | None]  # Why the graph must not be upgraded that far, as a clause.
+    unpacked: Collection[int] = ()  # As `Candidates.unpacked` gives them.
 
 
 @dataclass(eq=False)

@@ -145,8 +145,8 @@ class Costs:
 
     def storage_saving(self, assignment: Assignment, index: int) -> float:
         """The bytes of file that a node saves by having its weights in a narrower type than it computes in."""
-        compute, weights = assignment.precision_of(index)
-        return (BYTES[compute] - BYTES[weights]) * sum(map(self._elements, assignment.narrowed_weights(index)))
+        wide, names = BYTES[assignment.type_of(index)], assignment.narrowed_weights(index)
+        return sum((wide - BYTES[assignment.weight_types[name]]) * self._elements(name) for name in names)
 
     def cast(self, name: str) -> Workload:
         """The work of casting a value. A constant's Cast is free, since the runtime folds it on loading."""

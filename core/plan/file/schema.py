@@ -6,7 +6,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from ...model.ranges import Ranges
 from ...passes.repair import Repair
-from ...targets.lowtype import DType, Precision
+from ...targets.lowtype import DType, IntType, Precision
 from ...targets.op_table import Colour
 from ..options import IO, Options
 from ..overrides import Override
@@ -21,6 +21,8 @@ class NodeEntry(BaseModel):
     precision: Precision = Field(description="What replay obeys. In format 1, fp32 or the plan's dtype.")
     reason: str = Field(description="For people; may be reworded.")
     reason_code: str
+    weights: IntType | None = Field(default=None, description="From format 3: replay quantises its weight matrix so.")
+    weights_reason: str = Field(default="", description="For people: why that is quantised, or is not.")
     proved_max: float | None = Field(
         default=None,
         description="From format 3: no element of its outputs is larger in magnitude, in the source, on any input.",

@@ -81,6 +81,9 @@ def serialise(
     fields = {key: _text(value) for key, value in head.items()}
     keys = [key for key, field in NodeEntry.model_fields.items() if field.is_required()]
     entries = {node: {key: getattr(decision, key) for key in keys} for node, decision in decisions.items()}
+    for node, decision in decisions.items():
+        about_weights = {"weights": decision.integer_type, "weights_reason": decision.weights_reason}
+        entries[node] |= {key: value for key, value in about_weights.items() if value}
     for node, peak in rules.derived(proved_maxima).items() if version > 2 else ():
         entries.get(node, {})["proved_max"] = peak
     nodes = _block(entries)

@@ -14,7 +14,7 @@ from ..rules import Rules
 _LISTED = 3  # How many nodes a warning names.
 
 
-def _listing(
+def listing(
     rules: Rules, code: str, lead: str, items: Sequence[tuple[int, str]], noun: str = "node"
 ) -> Iterator[Diagnostic]:
     for index, reason in items[:_LISTED]:
@@ -34,7 +34,7 @@ def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Ass
             override.colour != "never" if index in rules.lowerings else by_id
         ):
             refused.append((index, cause))
-    yield from _listing(rules, "override_refused", "An override has no effect on", refused)
+    yield from listing(rules, "override_refused", "An override has no effect on", refused)
     yield from _about_regions(rules, chosen, assignment)
 
 
@@ -59,8 +59,8 @@ def _about_regions(rules: Rules, chosen: Mapping[int, Override], assignment: Ass
                 moved.append(
                     (inside[0], f"All {size} of its {region.kind}'s nodes go to {precision}, to keep their fusion.")
                 )
-    yield from _listing(rules, "fusion_broken", "An override breaks the fusion at", broken, "place")
-    yield from _listing(rules, "region_moved", "An override takes other nodes along with", moved)
+    yield from listing(rules, "fusion_broken", "An override breaks the fusion at", broken, "place")
+    yield from listing(rules, "region_moved", "An override takes other nodes along with", moved)
 
 
 def about_types(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
@@ -70,7 +70,7 @@ def about_types(rules: Rules, assignment: Assignment) -> Iterator[Diagnostic]:
         defied = sorted(
             (index, constraint.reason) for index, constraint in held if assignment.type_of(index) == precision
         )
-        yield from _listing(rules, "guard_defied", f"Against a guard, {precision} is used for", defied)
+        yield from listing(rules, "guard_defied", f"Against a guard, {precision} is used for", defied)
     for port in filter(assignment.is_low, rules.wiring.ports):
         if port in constraints.values:
             text = "{io} makes '{port}' {low}, which is unsafe: {reason}"

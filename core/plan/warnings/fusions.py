@@ -26,10 +26,10 @@ def about_options(rules: Rules, options: Options) -> Iterator[Diagnostic]:
 
 def about_overrides(rules: Rules, overrides: Sequence[Override], assignment: Assignment) -> Iterator[Diagnostic]:
     """What the user's overrides unfuse, and what the plan costs with them."""
-    if not rules.fusing or all(override.tuned for override in overrides):
+    if not rules.fusing or all(override.tuned or override.weights for override in overrides):
         return
     ports = assignment.low_ports
-    before = fused_plan(rules, assign(rules, decide(rules, (), ports), ports))
+    before = fused_plan(rules, assign(rules, decide(rules, (), ports), ports).with_integers(assignment.integers))
     after, chosen = fused_plan(rules, assignment), set(rules.ids_of(rules.winners(overrides)))
     left, kinds = after.nodes, [one.fusion.kind for one in before.fused.made]
     split = [
