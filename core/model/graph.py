@@ -17,7 +17,7 @@ from .types import FP32, infer_types
 from .weights import Weights
 
 T = TypeVar("T")
-HEAVY = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose"})
+HEAVY = frozenset({"MatMul", "Gemm", "Conv", "ConvTranspose", "com.microsoft.MatMulNBits"})
 CONTROL_FLOW = frozenset({"If", "Loop", "Scan"})
 Body = tuple[str | None, int]  # One graph of a model: the id of the node that owns it, and its place among that node's.
 
@@ -32,7 +32,7 @@ class Node:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     parent: str | None
-    heavy: bool  # A MatMul, a Gemm or a convolution.
+    heavy: bool  # A MatMul, a MatMulNBits, a Gemm or a convolution.
     index: int = field(repr=False)
     op: str = field(repr=False)  # `op_type`, prefixed with its domain if it has one.
     # `inputs` followed by the outputs of the node's subgraphs, and `outputs` followed by their inputs.

@@ -77,7 +77,7 @@ def from_products(graph: Graph) -> frozenset[str]:
     """The values that depend on a MatMul, a Conv or an embedding table. A mask does not."""
     found: set[str] = set()
     for node in graph.nodes:
-        table = node.op in LOOKUPS and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
+        table = node.op in LOOKUPS and node.inputs[0] in graph.constants and graph.is_fp32(node.outputs[0])
         if table or node.op in PRODUCTS or (not found.isdisjoint(node.reads) and any(map(graph.is_fp32, node.outputs))):
             found.update(name for name in node.outputs if node.op not in SHAPE_READERS or node.op == "CastLike")
     return frozenset(found)

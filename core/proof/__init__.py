@@ -13,11 +13,11 @@ from ..model.facts import Facts
 from ..model.graph import Graph
 from ..targets.lowtype import AMPLE_HEADROOM, LowType
 from ..targets.op_table import MOVES
-from . import elementwise, moves, norms, products, reductions
+from . import elementwise, moves, norms, products, quantised, reductions
 from .interval import UNIT
 from .prover import Ends, Prover
 
-RULES = elementwise.RULES | moves.RULES | reductions.RULES | norms.RULES | products.RULES
+RULES = elementwise.RULES | moves.RULES | reductions.RULES | norms.RULES | products.RULES | quantised.RULES
 _SWITCHING = MOVES | {"Add", "Sub", "Mul", "Neg", "Min", "Max", "ConstantOfShape"}
 _AFTER_A_LAYER = MOVES | {"Add", "Sub", "Relu", "LeakyRelu", "MaxPool"}
 _LOW_ROUNDING = 1.01  # In the mixed model, rounded weights and inputs can take a value this far past its fp32 range.

@@ -3,7 +3,7 @@
 import math
 import weakref
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 import xxhash
@@ -19,7 +19,29 @@ _TINY = float(np.finfo(np.float32).tiny)
 _RESULTS: weakref.WeakKeyDictionary[Weights, dict[bytes, Interval]] = weakref.WeakKeyDictionary()
 
 
-class Matrix(NamedTuple):
+class Matrix(Protocol):
+    """A weight that can be read a block of rows at a time."""
+
+    @property
+    def transposed(self) -> bool:
+        """Whether each row is one output's weights, and not one term's."""
+
+    @property
+    def terms(self) -> int:
+        """How many products make up one output."""
+
+    @property
+    def outputs(self) -> int: ...
+
+    @property
+    def key(self) -> bytes | None:
+        """What identifies it in its model, if its products are worth keeping."""
+
+    def rows(self, weights: Weights) -> Iterator[np.ndarray]:
+        """Blocks of whole rows, in fp32. Each is valid until the next is read."""
+
+
+class StoredMatrix(NamedTuple):
     """An fp32 weight, seen as a matrix with one row for each index of its first axis."""
 
     tensor: TensorProto
@@ -27,11 +49,21 @@ class Matrix(NamedTuple):
 
     @property
     def terms(self) -> int:
-        """How many products make up one output."""
         return math.prod(self.tensor.dims[1:]) if self.transposed else self.tensor.dims[0]
 
+    @property
+    def outputs(self) -> int:
+        return math.prod(self.tensor.dims) // self.terms
 
-def stored_matrix(step: Step, at: int, transposed: bool = False) -> Matrix | None:
+    @property
+    def key(self) -> bytes | None:
+        return None if wire.key_of(self.tensor) is None else self.tensor.SerializeToString() + bytes([self.transposed])
+
+    def rows(self, weights: Weights) -> Iterator[np.ndarray]:
+        return _rows(weights, self.tensor)
+
+
+def stored_matrix(step: Step, at: int, transposed: bool = False) -> StoredMatrix | None:
     """The weight that a MatMul takes as this input, directly or through Transpose and Identity."""
     graph, name = step.known.graph, step.node.inputs[at]
     while (node := graph.producer.get(name)) and node.op in ("Identity", "Transpose"):
@@ -40,7 +72,7 @@ def stored_matrix(step: Step, at: int, transposed: bool = False) -> Matrix | Non
     tensor = graph.constants.get(name)
     if tensor is None or len(tensor.dims) != 2 or not graph.is_fp32(name) or not all(tensor.dims):
         return None
-    return Matrix(tensor, transposed) if step.known.may_read(tensor) else None
+    return StoredMatrix(tensor, transposed) if step.known.may_read(tensor) else None
 
 
 def times_matrix(x: Interval, matrix: Matrix, weights: Weights) -> Interval:
@@ -54,9 +86,9 @@ def times_matrix(x: Interval, matrix: Matrix, weights: Weights) -> Interval:
     error = 2 * rounding(matrix.terms) * (box.magnitude + radii)
     parts = (box.low + box.high) / 2, (box.high - box.low) / 2 + error, radii
     vectors = np.array([np.broadcast_to(part, matrix.terms) for part in parts])
-    if wire.key_of(matrix.tensor) is None:
+    if (identity := matrix.key) is None:
         return _product(vectors, matrix, weights)
-    key = xxhash.xxh3_128_digest(matrix.tensor.SerializeToString() + bytes([matrix.transposed]) + vectors.tobytes())
+    key = xxhash.xxh3_128_digest(identity + vectors.tobytes())
     known = _RESULTS.setdefault(weights, {})
     if key not in known:
         known[key] = _product(vectors, matrix, weights)
@@ -68,8 +100,8 @@ def _product(vectors: np.ndarray, matrix: Matrix, weights: Weights) -> Interval:
     scale = abs(vectors).max() or 1.0
     middle, width, radius = (vectors / scale).astype(np.float32)
     squares, done, scratch = radius**2, 0, np.zeros(0, np.float32)
-    sums = np.zeros((3, math.prod(matrix.tensor.dims) // matrix.terms))
-    for rows in _rows(weights, matrix.tensor):
+    sums = np.zeros((3, matrix.outputs))
+    for rows in matrix.rows(weights):
         span = slice(done, done := done + len(rows))
         scratch = scratch if scratch.size >= rows.size else np.empty(rows.size, np.float32)
         block, sizes, terms, into = rows, np.abs(rows, out=scratch[: rows.size].reshape(rows.shape)), span, sums
@@ -86,7 +118,6 @@ def _product(vectors: np.ndarray, matrix: Matrix, weights: Weights) -> Interval:
 
 
 def _rows(weights: Weights, tensor: TensorProto) -> Iterator[np.ndarray]:
-    """Blocks of whole rows. Each is valid until the next is read."""
     width, left = math.prod(tensor.dims[1:]), np.zeros(0, np.float32)
     for block in weights.blocks(tensor):
         values = block.view(np.float32)

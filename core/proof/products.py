@@ -22,7 +22,7 @@ from .interval import (
     summed,
     union,
 )
-from .matrices import Matrix, stored_matrix, times_matrix
+from .matrices import StoredMatrix, stored_matrix, times_matrix
 from .norms import by_channel
 from .reductions import weighted_mean
 from .step import Rule, Step
@@ -66,7 +66,7 @@ def _factor(x: Interval, flipped: bool, axis: int, terms: int) -> tuple[np.ndarr
     return np.broadcast_to((low + high) / 2, shape), np.broadcast_to((high - low) / 2, shape)
 
 
-def _biased(product: Interval, bias: Interval, terms: int | None) -> Interval:
+def biased(product: Interval, bias: Interval, terms: int | None) -> Interval:
     """A kernel may start its sum from the bias, which every term's rounding is then relative to."""
     return summed(product + bias, product.magnitude + bias.magnitude, terms)
 
@@ -79,7 +79,7 @@ def _gemm(step: Step) -> Interval:
     if not step.has(2):
         return found
     bias = step[2] * exactly(step.attribute("beta", 1.0))
-    return _biased(found, bias, step.length([-1 if flips_right else -2], 1))
+    return biased(found, bias, step.length([-1 if flips_right else -2], 1))
 
 
 def _einsum(step: Step) -> Interval:
@@ -120,13 +120,13 @@ def _conv(step: Step) -> Interval:
         found = x.merged() * step.limited(1).merged() * exactly(terms)
         found = summed(found, found.peak, terms)
     elif is_transposed:  # Each output takes some of the window's positions, so their sum covers it.
-        found = times_matrix(between(x.low.ravel(), x.high.ravel()), Matrix(tensor), graph.weights)
+        found = times_matrix(between(x.low.ravel(), x.high.ravel()), StoredMatrix(tensor), graph.weights)
         size = found.magnitude.reshape(-1, window).sum(1) if found.low.ndim else found.peak * window
         found = around(0, (size if groups == 1 else np.max(size)) * (1 + rounding(terms)))
     else:
         spread = between(*(np.repeat(ends, window if ends.size > 1 else 1) for ends in (x.low, x.high)))
-        found = times_matrix(spread, Matrix(tensor, True), graph.weights)
-    return by_channel(_biased(found, step[2], terms) if step.has(2) else found, rank)
+        found = times_matrix(spread, StoredMatrix(tensor, True), graph.weights)
+    return by_channel(biased(found, step[2], terms) if step.has(2) else found, rank)
 
 
 def _attention(step: Step) -> list[Interval]:
@@ -136,7 +136,7 @@ def _attention(step: Step) -> list[Interval]:
     if op == fused.PROJECTING_ATTENTION:
         if (matrix := stored_matrix(step, 1)) is None:
             raise Unproved
-        packed = _biased(times_matrix(step.limited(0), matrix, graph.weights), step.optional(2, ZERO), matrix.terms)
+        packed = biased(times_matrix(step.limited(0), matrix, graph.weights), step.optional(2, ZERO), matrix.terms)
         query = key = value = packed.merged()
         past = [step.optional(4, ZERO).merged()] * 2
         width = matrix.tensor.dims[1]

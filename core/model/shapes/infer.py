@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +13,7 @@ from .. import walk, wire
 from ..graph import Graph, Node
 from ..types import element_type, type_proto
 from .dims import Dim, Dims, Size, Symbols
-from .rules import LONGEST_TRACKED, RULES, Tensor, Unknown
+from .rules import LONGEST_TRACKED, RULES, TYPED, Tensor, Unknown
 
 _WHOLE = (TensorProto.INT64, TensorProto.INT32, TensorProto.BOOL)
 _DEEPEST_GUESS = 3  # A loop body is inferred up to three times, so loops nested this deep get only one pass.
@@ -86,6 +87,9 @@ class Inference:
             self.known[name] = Tensor(tuple(dim if own == 1 else own for own, dim in zip(operand, dims)))
 
     def _plain(self, node: Node, inputs: list[Tensor | None]) -> list[Tensor]:
+        if node.op in TYPED:
+            types = (element_type(self.graph.types.get(name)) or None for name in node.inputs)
+            inputs = [tensor and replace(tensor, element=code) for tensor, code in zip(inputs, types)]
         if (rule := RULES.get(node.op)) and self.graph.opsets.get("", 7) >= 7:  # Older opsets broadcast differently.
             try:
                 found = rule(self.symbols, node.proto, *inputs)

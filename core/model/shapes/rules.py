@@ -30,10 +30,12 @@ class Tensor:
 
     dims: Dims | None
     values: tuple[Dim | None, ...] | None = None
+    element: int | None = None  # Its `TensorProto.DataType`, which only the rules in `TYPED` are told.
 
 
 ShapeRule = Callable[..., Tensor | list[Tensor]]  # A list for an op with several outputs.
 RULES: dict[str, ShapeRule] = {}
+TYPED = frozenset({"com.microsoft.GatherBlockQuantized"})  # Their result's shape depends on an input's type.
 
 
 def _rule(onnx: str, microsoft: str = "") -> Callable[[ShapeRule], ShapeRule]:
@@ -137,6 +139,11 @@ def _matmul(symbols: Symbols, node: NodeProto, left: Tensor, right: Tensor) -> T
     return Tensor(_broadcast(symbols, rows[:-2], columns[:-2]) + rows[-2:-1] + (columns[-1:] * (len(columns) > 1)))
 
 
+@_rule("", "MatMulNBits")
+def _matmul_nbits(symbols: Symbols, node: NodeProto, left: Tensor, *weight: Tensor | None) -> Tensor:
+    return Tensor((*_known(left.dims or None)[:-1], _known(attribute(node, "N"))))
+
+
 @_rule("Shape")
 def _shape(symbols: Symbols, node: NodeProto, data: Tensor) -> Tensor:
     dims = _known(data.dims)[attribute(node, "start", 0) : attribute(node, "end")]
@@ -151,6 +158,18 @@ def _gather(symbols: Symbols, node: NodeProto, data: Tensor, indices: Tensor) ->
     if data.values and indices.values:
         picked = [data.values[at] if isinstance(at, int) else None for at in indices.values]
     return _tensor(dims[:axis] + _known(indices.dims) + dims[axis + 1 :], picked)
+
+
+@_rule("", "GatherBlockQuantized")
+def _gather_quantised(
+    symbols: Symbols, node: NodeProto, data: Tensor, indices: Tensor, scales: Tensor, *zero_points: Tensor | None
+) -> Tensor:
+    """A table of bytes packs several codes into each, along its last axis. Any other type has one to an element."""
+    dims = _known(data.dims)
+    if _known(data.element) == TensorProto.UINT8:
+        dims = (*dims[:-1], _numbers(dims[-1:])[0] * (8 // attribute(node, "bits", 4)))
+    axis = range(len(dims))[attribute(node, "gather_axis", 0)]
+    return Tensor(dims[:axis] + _known(indices.dims) + dims[axis + 1 :])
 
 
 @_rule("Concat")

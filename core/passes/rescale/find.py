@@ -23,7 +23,7 @@ from .scaling import constant_exponents
 from .stretches import Links, ScaleEquations
 from .system import Form
 
-_HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second is used if the first would make small values underflow.
+_HEADROOMS = (2 * HEADROOM, HEADROOM)  # The second is used if the first would make small values or weights underflow.
 _MUL_FROM = 7  # The first opset whose Mul broadcasts a scalar by itself.
 _KEEP_A_SQUARE = MOVES | {"Add", "Sum", "Sqrt", "ReduceSum", "ReduceMean", "Reciprocal", "Div", "Max", "Clip"}
 
@@ -59,7 +59,8 @@ def find_rescales(context: Context, ranges: Ranges, *, tiny: bool) -> tuple[list
     Without `tiny`, nothing is scaled up.
     """
     graph, facts, low = context.graph, context.facts, context.low
-    proved, check = proved_ranges(graph, facts), ScaleCheck(graph, facts, ranges, low, graph.derived(_in_fp32))
+    proved, least_scale = proved_ranges(graph, facts), low.floor if context.target.keeps_subnormals else low.smallest
+    check = ScaleCheck(graph, facts, ranges, low, graph.derived(_in_fp32), least_scale)
     unfit = out_of_range(graph, facts, ranges, low, tiny=tiny)
     unfit = [name for name in unfit if ranges.peaks[name] < 1 or not proved.fits(name, low)]
     thin = _worth_scaling(graph, facts, lack_headroom(ranges.peaks, proved, check))
@@ -67,7 +68,7 @@ def find_rescales(context: Context, ranges: Ranges, *, tiny: bool) -> tuple[list
         return [], {}
     equations = ScaleEquations(graph, masks.masked_scores(graph, facts))
     quiet = AMPLE_QUIET if context.target.keeps_subnormals else AMPLE_QUIET_IF_FLUSHED
-    taker = HeadroomTaker(equations, replace(check, quiet=quiet), proved, thin)
+    taker = HeadroomTaker(equations, replace(check, least_scale=low.smallest, quiet=quiet), proved, thin)
     finder = _ExponentSolver(equations, check, unfit, taker)
     found = finder.rescales(frozenset())
     left = set(unfit).difference(*(rescale.fixes for rescale in found))
@@ -154,13 +155,16 @@ class _ExponentSolver:
     def _move(self, stretch: Form, exponents: dict[str, int], is_large: bool) -> str | None:
         """Adds the stretch's exponents to `exponents`, or returns the objection."""
         stretch = {name: times for name, times in stretch.items() if name not in self.graph.constants}
-        objection = None
+        objection, allowed, carriers = None, list[dict[str, int]](), self.equations.carriers(stretch)
         for shift in self._shifts(stretch, exponents, is_large):
             moved = {name: exponents.get(name, 0) + int(times * shift) for name, times in stretch.items()}
             if not (objection := self.check.to_values(moved)):
-                exponents |= moved
-                break
-        return objection
+                allowed.append(moved)
+        if not allowed:
+            return objection
+        # An objection to the weights is not final here, since another stretch may yet cancel their scale.
+        exponents |= next((one for one in allowed if not self.check.to_weights(carriers, exponents | one)), allowed[0])
+        return None
 
     def _shifts(self, stretch: Form, exponents: Mapping[str, int], is_large: bool) -> Iterator[int]:
         """Exponents to try.

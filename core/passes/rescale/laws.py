@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from ...model import walk
+from ...model import blockwise, walk
 from ...model.graph import CONTROL_FLOW, Graph, Node
 from ...regions.view import RuntimeView
 from ...targets.op_table import MOVES, POOLS, SHAPE_READERS
@@ -13,7 +13,7 @@ from ...targets.op_table import MOVES, POOLS, SHAPE_READERS
 Equation = Mapping[int, int]
 
 # f(2x, 2y, …) = 2 f(x, y, …), over all the op's float inputs.
-_HOMOGENEOUS = (MOVES | POOLS) - {"Resize", "Upsample", "Dropout", "CastLike", "com.microsoft.GatherBlockQuantized"} | {
+_HOMOGENEOUS = (MOVES | POOLS) - {"Resize", "Upsample", "Dropout", "CastLike", blockwise.LOOKUP} | {
     *("Add", "Sub", "Sum", "Mean", "Min", "Max", "Clip", "Abs", "Neg", "Relu", "LeakyRelu", "TopK", "CumSum"),
     *("ReduceSum", "ReduceMean", "ReduceL1", "ReduceL2", "com.microsoft.BiasAdd"),
 }
@@ -85,6 +85,10 @@ def _law(graph: Graph, node: Node) -> Law | None:
     if node.op in _BILINEAR or node.op == "Einsum":
         factors = tuple(inputs if node.op == "Einsum" else inputs[:2])
         bias = _alike(inputs[len(factors) :], result)
+        return Law(({**dict.fromkeys(factors, 1), result: -1}, *bias), factors=factors)
+    if node.op in (blockwise.PRODUCT, blockwise.LOOKUP):  # A zero point counts in codes, so it is never scaled.
+        factors = (0, blockwise.SCALES) if node.op == blockwise.PRODUCT else (blockwise.SCALES,)
+        bias = _alike({blockwise.BIAS}.intersection(inputs), result)
         return Law(({**dict.fromkeys(factors, 1), result: -1}, *bias), factors=factors)
     if node.op == "Div":
         return Law(({0: 1, 1: -1, result: -1},), factors=(0, 1))

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+from ...model import blockwise
 from ...model.facts import Facts
 from ...model.graph import Graph
 from ...model.ranges import Ranges
@@ -19,11 +20,12 @@ AMPLE_QUIET, AMPLE_QUIET_IF_FLUSHED = 2**8, 2**13
 _LEAST_INTO_A_FUNCTION = -12
 _FP32_RANGE = 1e-30, 1e36
 _NORMALISE_ROWS = {"ReduceMean", "ReduceL2", "ReduceSumSquare", "Pow", "LpNormalization", *EPSILONS}
+_MULTIPLY_ROWS = {"MatMul", "Gemm", blockwise.PRODUCT}
 
 
 def rows_that_count(graph: Graph) -> set[str]:
     """The values in which a row of small numbers matters as much as any other, so that row peaks must be measured."""
-    readers = (node for node in graph.nodes if node.op in _NORMALISE_ROWS or node.op in ("MatMul", "Gemm"))
+    readers = (node for node in graph.nodes if node.op in _NORMALISE_ROWS or node.op in _MULTIPLY_ROWS)
     squared = (node for node in graph.nodes if node.op == "Mul" and len(set(node.inputs)) == 1)
     return {*graph.outputs, *(node.inputs[0] for node in (*readers, *squared))}
 
@@ -35,6 +37,7 @@ class ScaleCheck:
     ranges: Ranges
     low: LowType
     in_fp32: frozenset[str]  # The values that are never stored in the low type.
+    least_scale: float  # What the scales of a quantised weight may go down to.
     quiet: float = _QUIET
 
     def __post_init__(self) -> None:
@@ -76,8 +79,13 @@ class ScaleCheck:
                     continue
                 if not _FP32_RANGE[0] < peak < _FP32_RANGE[1]:
                     return f"the constant '{name}' would leave even fp32's range"
-                if slot in law.factors and exponent > 0 and peak > self.low.limit:
+                is_weight = slot in law.factors
+                if scales := self.graph.derived(blockwise.find_scales).get(name):
+                    is_weight, peak = True, peak * scales.steps
+                    if exponent < 0 and scales.least * 2.0**exponent < self.least_scale:
+                        return f"the scales '{name}' would underflow"
+                if is_weight and exponent > 0 and peak > self.low.limit:
                     return f"the weight '{name}' would overflow"
-                if slot in law.factors and exponent < 0 and peak < self.quiet * self.low.smallest:
+                if is_weight and exponent < 0 and peak < self.quiet * self.low.smallest:
                     return f"the weight '{name}' would lose its digits"
         return None

@@ -8,7 +8,9 @@ import math
 from collections.abc import Collection, Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-from ...model import walk
+from onnx import TensorProto
+
+from ...model import blockwise, walk
 from ...model.elements import numpy_type
 from ...model.graph import CONTROL_FLOW, Graph, Node
 from ...model.shapes import Sizes
@@ -28,6 +30,7 @@ _TIE_BREAK = 1 << 16  # Far less than a launch. Between otherwise equal plans, i
 # Launches would dominate a small model on small inputs. Assume that it is batched, so that they cost at most this
 # share.
 _MOST_FOR_LAUNCHES = 0.25
+_TWO_TO_A_BYTE = (TensorProto.INT4, TensorProto.UINT4, TensorProto.FLOAT4E2M1)
 _NO_KERNEL = {"Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape", "Size", *CONTROL_FLOW}
 _FILLS = ("Range", "ConstantOfShape", "Expand", "Tile")  # They make a large tensor out of a few numbers.
 
@@ -185,8 +188,8 @@ class Costs:
         stored = 0.0
         if nodes[0].op in LOOKUPS or nodes[0].op == "Slice":  # It reads no more than it writes.
             moved = list(written) * 2
-            table = nodes[0].inputs[0]
-            stored = self._bytes(table, precision) * (table in graph.constants) / _STORED_PER_MOVED
+            table = [nodes[0].inputs[0], *(nodes[0].inputs[2:] if nodes[0].op == blockwise.LOOKUP else ())]
+            stored = sum(self._bytes(name, precision) for name in table if name in graph.constants) / _STORED_PER_MOVED
         rate = target.low_operations if low else target.fp32_operations
         arithmetic = sum(self.operations[node.index] for node in nodes) / rate
         tie = 0 if low else _TIE_BREAK * sum(node.op in PRODUCTS for node in nodes)
@@ -203,7 +206,7 @@ class Costs:
     def _bytes(self, name: str, precision: Precision) -> int:
         code = element_type(self._graph.types.get(name))
         width = BYTES[precision] if self._graph.is_fp32(name) else numpy_type(code).itemsize if code else 4
-        return width * self._elements(name)
+        return width * self._elements(name) // (2 if code in _TWO_TO_A_BYTE else 1)
 
     def _elements(self, name: str) -> int:
         return math.prod(self._shapes.get(name, ())) if name else 0
@@ -217,7 +220,9 @@ class Costs:
             inputs = [name for name in node.inputs if graph.is_fp32(name) and name not in graph.constants]
             shape = self._shapes.get(max(inputs, key=self._elements, default=""), ())
             weight = self._shapes[node.inputs[1]] if node.heavy and node.inputs[1] in graph.constants else ()
-            if len(weight) > 2 and node.op != "MatMul":
+            if node.op == blockwise.PRODUCT:
+                shape = (*shape[:-1], walk.attribute(node.proto, "N", 1))
+            elif len(weight) > 2 and node.op != "MatMul":
                 stride, places = math.prod(walk.attribute(node.proto, "strides", ())), math.prod(shape[2:] or [64])
                 shape = (1, weight[0], -(-places // stride)) if node.op == "Conv" else (1, weight[1], places * stride)
             elif weight:
@@ -228,6 +233,8 @@ class Costs:
         produced = sum(map(self._elements, node.outputs))
         if node.op not in PRODUCTS or len(node.inputs) < 2:
             return produced
+        if node.op == blockwise.PRODUCT:
+            return 2 * produced * int(walk.attribute(node.proto, "K", 1))
         first, second = (self._shapes.get(name) or (1,) for name in node.inputs[:2])
         if node.op == "ConvTranspose":
             return 2 * math.prod(first) * math.prod(second[1:])

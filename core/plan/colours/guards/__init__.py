@@ -17,6 +17,7 @@ from .phases import guard_phases
 from .positions import guard_shapes_and_indexes
 from .reachable import guard_integers, guard_reachable
 from .runtime import guard_runtime
+from .scales import guard_scales
 from .spectra import guard_spectra
 from .steep import guard_steep
 from .sums import guard_epsilons, guard_small_values, guard_sums
@@ -37,6 +38,7 @@ def run_guards(
     """
     reachable = reachable_ranges(constraints.graph, facts)
     guard_constants(constraints, facts, reachable, ranges)
+    guard_scales(constraints, facts)
     guard_mask_inputs(constraints, reachable)
     if ranges:
         guard_activations(constraints, facts, ranges)

@@ -1,5 +1,6 @@
 """Hazards around attention that show in the graph: a mask that the caller supplies, and large biases on its scores."""
 
+from ....model import blockwise
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....passes.masks import from_products, masked_input
@@ -16,7 +17,7 @@ _LARGEST_FACTOR = 100  # An input that is multiplied by more holds 0 and 1, and 
 _ORDINARY = 2  # The magnitude assumed for a query or a key that has no large bias.
 # The position of each op's bias.
 _BIASES = dict.fromkeys(("Gemm", "Conv", "LayerNormalization", fused.PROJECTING_ATTENTION), 2)
-_BIASES |= {fused.MULTI_HEAD: 3, "com.microsoft.MatMulNBits": 5}
+_BIASES |= {fused.MULTI_HEAD: 3, blockwise.PRODUCT: blockwise.BIAS}
 
 
 def guard_mask_inputs(constraints: Constraints, reachable: ProvedRanges) -> None:

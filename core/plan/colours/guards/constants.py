@@ -5,7 +5,7 @@ Nothing is clamped here. A mask's sentinel that `passes/masks.py` has not satura
 
 import math
 
-from ....model import walk
+from ....model import blockwise, walk
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....model.ranges import Ranges
@@ -18,6 +18,7 @@ from .constraints import Constraint, Constraints, contents
 
 # Bias inputs, where underflow to zero is harmless.
 _OFFSETS = {"Conv": (2,), "ConvTranspose": (2,), "Gemm": (2,), "LayerNormalization": (2,), "BatchNormalization": (2, 3)}
+_OFFSETS |= {blockwise.PRODUCT: (blockwise.ZERO_POINTS, blockwise.BIAS)}
 # Inputs where one element that turns to zero gives Inf or NaN.
 DIVISORS = {"Div": 1, "Mod": 1, "Log": 0, "Reciprocal": 0}
 _CLAMPS = ("Min", "Max", "Clip")

@@ -3,6 +3,7 @@
 import math
 
 from ....model import walk
+from ....model.blockwise import is_embedding
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....model.shapes import proved_shapes
@@ -27,7 +28,7 @@ def _guard_counted_phases(constraints: Constraints) -> None:
     counted = set(graph.constants)  # Values that depend on no float input and no embedding table.
     for node in graph.nodes:
         floats = [name for name in constraints.rounded_by(node) if name not in counted]
-        learned = node.op == "Gather" and node.inputs[0] in graph.constants and graph.is_fp32(node.inputs[0])
+        learned = is_embedding(graph, node)
         legal = node.index not in constraints.lowerings or not constraints.lowerings[node.index].refusal
         if not learned and node.reads == node.inputs and (not floats if legal else node.op == "Range"):
             counted.update(node.outputs)

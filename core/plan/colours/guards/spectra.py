@@ -7,6 +7,7 @@ that is emptier than that, as the upper ones of telephone speech are. A sample w
 import math
 from enum import IntEnum
 
+from ....model import blockwise
 from ....model.facts import Facts
 from ....model.graph import Graph, Node
 from ....model.shapes import proved_shapes
@@ -51,7 +52,8 @@ def _after(graph: Graph, node: Node, inputs: set[_Stage]) -> _Stage:
     view, before = graph.derived(RuntimeView), max(inputs)
     weight = next((name for name in node.inputs[:2] if view.name(name) in view.constant), None)
     is_filter = node.op in _LAYERS and weight is not None
-    is_embedding = node.op == "Gather" and node.inputs[0] == weight and _taps(graph, node, node.inputs[0]) > 0
+    is_lookup = node.op in ("Gather", blockwise.LOOKUP) and node.inputs[0] == weight
+    is_embedding = is_lookup and _taps(graph, node, node.inputs[0]) > 0
     if is_embedding or (node.op in PRODUCTS and not is_filter) or inputs >= {_Stage.BANDS, _Stage.ENERGIES}:
         return _Stage.LEARNED
     if before < _Stage.BANDS and (is_filter or node.op in ("STFT", "DFT")):
