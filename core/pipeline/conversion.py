@@ -10,6 +10,7 @@ from ..evaluate.results import Comparison
 from ..evaluate.suggested_bounds import passing_bounds
 from ..metrics.bounds import Bounds, MaxError, checked_bounds
 from ..model.model import Model
+from ..plan.idle import why_idle
 from ..plan.plan import Plan, lowers_something
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
@@ -68,6 +69,7 @@ def prepare(
     """The result of `make_plan` gets its ranges, and is fixed if it fails. A `Plan` is checked, and never changed.
 
     It runs on `inputs` and on the built-in ones, by emulation. A replayed plan runs only with inputs or a bound.
+    A model with nothing to convert is not run, and its plan has the warning that says so.
     """
     planned = start if isinstance(start, Planned) else Planned(start)
     model, plan = planned.plan.model, planned.plan
@@ -76,6 +78,8 @@ def prepare(
         return Conversion(planned, cautions=() if inputs is None else (UNUSED,))
     if bounds.given:
         refuse_converted(model, lowers_more=lowers_something(plan))
+    if why_idle(plan) and not plan.options.fuse and plan.options.opset in (None, model.opset):  # No node changes.
+        return Conversion(planned)
     progress = progress or Progress()
     progress.step(0, "Preparing the inputs")
     try:

@@ -41,6 +41,7 @@ from .selectors import catalogue
 from .storage import weight_types
 from .warnings import decisions, fusions, support
 from .warnings.converted import already_converted
+from .warnings.idle import nothing_to_convert
 
 _SAME: Any = object()
 
@@ -336,8 +337,8 @@ def with_warnings(plan: Plan, first: Iterable[Diagnostic]) -> Plan:
         *fusions.about_options(rules, plan.options),
         *decisions.about_sparse(sparse_of(plan.model)),
     ]
-    if not plan.nodes and not converted:
-        warnings.append(Diagnostic("nothing_to_convert", "The model has no fp32 node, so there is nothing to convert."))
+    if not converted and not lowers_something(plan) and (idle := nothing_to_convert(rules, plan.options)):
+        warnings.append(idle)
     elif "fp16" in map(assignment.type_of, assignment.low_nodes) and not plan.replayed and not _was_run(rules):
         warnings.append(decisions.about_missing_ranges(rules))
     return replace(plan, warnings=tuple(warnings))

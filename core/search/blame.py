@@ -16,6 +16,7 @@ from ..inputs.load import load_inputs
 from ..metrics.answers.matching import nodes_after_selections
 from ..metrics.bounds import MaxError
 from ..model.ranges import Ranges
+from ..plan.idle import refuse_idle
 from ..plan.plan import Plan, assignment_of, low_nodes, lowers_something, rules_of
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
@@ -50,6 +51,7 @@ def blame(
     evaluations. If the ranking ends in time, the pass for `node_errors` follows in full.
     """
     deadline = Deadline(budget)
+    refuse_idle(plan)
     return blame_until(deadline, plan, inputs or load_inputs(plan.model), device, max_error, progress or Progress())
 
 

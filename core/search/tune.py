@@ -17,6 +17,7 @@ from ..inputs.load import load_inputs
 from ..metrics.bounds import MaxError
 from ..perf.results import Latency
 from ..perf.speed import measure_speed
+from ..plan.idle import refuse_idle
 from ..plan.plan import Plan, low_nodes, lowers_something
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
@@ -68,6 +69,7 @@ def tune(
     plan with the least low, and the plan as it is), a warm start's check, the holdout or the final verification.
     """
     deadline = Deadline(budget)
+    refuse_idle(plan)
     progress, model, inputs = progress or Progress(), plan.model, inputs or load_inputs(plan.model)
     backend = choose_for(plan, device).backend
     evaluator = Evaluator(model, inputs, *choose_for(plan, device, searching=True)[:2], metric=metric)

@@ -33,7 +33,8 @@ def test_a_converted_file_is_no_source(options, small, cli, refused, tmp_path):
     refused("already converted", "convert", "half.onnx", "-o", "o.onnx", *data, "--max-error", "1")
     outcome = cli("convert", "half.onnx", "-o", "o.onnx", *data, "--json")
     assert "already converted" in outcome.err
-    assert (outcome.status, outcome.json["comparison"]["reference"]) == (0, "the partly converted source")
+    reference = None if "--io" in options else "the partly converted source"  # With no fp32 node, nothing is run.
+    assert (outcome.status, (outcome.json["comparison"] or {}).get("reference")) == (0, reference)
 
 
 def test_an_export_that_kept_heavy_nodes_in_fp32_is_no_source_either(cli, refused):

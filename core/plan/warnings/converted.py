@@ -21,9 +21,12 @@ class EarlierConversion(NamedTuple):
     reference: str = "fp32"  # For people: what those errors are measured against.
 
 
+def quantised_ops(graph: Graph) -> list[str]:
+    return sorted({node.op_type for node in graph.nodes if _QUANTISED.search(node.op_type)})
+
+
 def _quantised(graph: Graph) -> EarlierConversion:
-    ops = sorted({node.op_type for node in graph.nodes if _QUANTISED.search(node.op_type)})
-    if not ops:
+    if not (ops := quantised_ops(graph)):
         return EarlierConversion()
     caveat = (
         f"The source is quantised: it has {', '.join(ops)} nodes. Errors are measured against it as it is, "
