@@ -94,7 +94,7 @@ def _convert_folder(
     reads = [Path(inputs)] if isinstance(inputs, str | os.PathLike) else []
     reads += fed.paths if fed and not checks["unchecked"] else ()
     for read in (reads, filter(None, [options.get("plan_file")])):
-        check_folder_output(plan.folder, path, beside or (), layout=plan.layout, reads=read, replace=replace)
+        check_folder_output(plan.folder, path, beside or (), variant=plan.variant, reads=read, replace=replace)
     conversion = prepare_folder(plan, fed, may_change=plan is not source, progress=progress, **checks)
     return export_folder(conversion, path, progress, beside=beside, replace=replace)
 

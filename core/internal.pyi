@@ -9,6 +9,7 @@ from .folder.feeding import FolderInputs as FolderInputs
 from .folder.feeding import with_ranges as with_ranges
 from .folder.layouts import file_names as file_names
 from .folder.layouts import missing_for_transformers_js as missing_for_transformers_js
+from .folder.layouts import variant_of as variant_of
 from .folder.plan import linked_ports as linked_ports
 from .folder.results import own_bounds as own_bounds
 from .metrics.figures import OutputError as OutputError
@@ -18,6 +19,8 @@ from .perf.results import ModelProfile as ModelProfile
 from .perf.results import Profile as Profile
 from .plan.file.schema import Layout as Layout
 from .plan.headroom import THIN as THIN
+from .plan.idle import refuse_idle as refuse_idle
+from .plan.overrides import WeightOverride as WeightOverride
 from .rewrite.export import Written as Written
 from .search.results import FrontierPoint as FrontierPoint
 from .search.results import Suspect as Suspect
@@ -33,6 +36,7 @@ from .system.shell import quoted as quoted
 from .targets import TARGET_LABELS as TARGET_LABELS
 from .targets.lowtype import AMPLE_HEADROOM as AMPLE_HEADROOM
 from .targets.lowtype import LOW_TYPES as LOW_TYPES
+from .targets.lowtype import is_integer as is_integer
 from .targets.lowtype import is_low as is_low
 from .targets.op_table import COLOURS as COLOURS
 from .targets.op_table import Colour as Colour

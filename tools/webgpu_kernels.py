@@ -20,7 +20,7 @@ from core.system import sessions
 from tests import software_vulkan
 from tools.cuda_kernels import DOMAINS, merged
 
-ELEMENTS = ("float", "float16", "int64", "int32", "bool", "uint8", "int8", "uint32", "double")
+ELEMENTS = ("float", "float16", "int64", "int32", "bool", "uint8", "int8", "uint32", "double", "int4", "uint4")
 OLDEST = 7  # onnxruntime loads no older opset.
 # Values for required attributes. They need only pass type inference, since a kernel is chosen before it is constructed.
 ATTRIBUTES: dict[int, Any] = {

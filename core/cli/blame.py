@@ -92,6 +92,8 @@ def run(
         raise InputError("--mixed blames a finished file, which has no plan. Leave out the plan options but --target.")
     bounds, model = core.Bounds.parse(max_error or ()), core.open_model(model_path)
     file, planned = (core.open_mixed(model, mixed), None) if mixed else (None, options.plan(model))
+    if planned:
+        internal.refuse_idle(planned.plan)
     inputs = checked_inputs(model, data, bounds, device)
     check_files(model, [inputs], options.plan_file, save_plan=save_plan, reads=file.files if file else ())
     with progress_bar() as progress:

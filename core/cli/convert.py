@@ -47,7 +47,7 @@ def _show_export(conversion: core.Conversion, facts: dict[str, Any], *, unchecke
         views.show_verdict(run)
         views.show_agreements(run)
     else:
-        views.show_not_run(unchecked=unchecked)
+        views.show_not_run(is_replay=plan.replayed and not unchecked)
     views.show_written(facts, plan)
     if run and run.synthetic:
         say(views.MADE_UP)

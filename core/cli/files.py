@@ -56,7 +56,7 @@ def facts_of(
         "dtype": plan.dtype,
         "size_bytes": written.size_bytes,
         "source_bytes": plan.model.size_bytes,
-        **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes", "safety"}),
+        **summary.model_dump(include={"heavy_low", "heavy", "nodes_low", "nodes", "safety", "integers"}),
         "casts": written.casts,
         "needs_onnxruntime": written.needs_onnxruntime,
         "target": plan.target,

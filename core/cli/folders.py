@@ -55,6 +55,7 @@ def _show_components(plan: core.FolderPlan, facts: dict[str, dict[str, Any]]) ->
         row = {"component": name, "size": format_size(own["size_bytes"])}
         row["of fp32"] = format_share(own["size_bytes"] / own["source_bytes"])
         row[f"heavy nodes in {plan.dtype}"] = f"{own['heavy_low']} of {own['heavy']}" * plan.plans[name].computes_low
+        row |= {f"weights in {dtype}": f"{count:,}" for dtype, count in sorted(own["integers"].items())}
         row["rescalings"] = str(rescalings or "")
         row["fused"] = f"{len(own['fusions']['made']):,}" * own["fusions"]["fused"]
         rows.append(row)
@@ -74,6 +75,7 @@ def _conversion_json(conversion: core.FolderConversion, export: core.FolderExpor
         "dtype": plan.dtype,
         "target": plan.target,
         "layout": plan.layout,
+        "variant": plan.variant,
         "size_bytes": export and export.size_bytes,
         "source_bytes": plan.folder.size_bytes,
         "comparison": found and _comparison_json(found),
@@ -99,7 +101,7 @@ def _show_export(
         _show_verdict(found)
         views.show_agreements(found.deciding)
     else:
-        views.show_not_run(unchecked=unchecked)
+        views.show_not_run(is_replay=conversion.plan.replayed and not unchecked)
     share = format_share(export.size_bytes / folder.size_bytes)
     say(f"Wrote {export.path}: {format_size(export.size_bytes)}, {share} of fp32.")
     if found:
@@ -143,9 +145,9 @@ def convert(
     internal.folder_bounds(folder, checks["max_error"])
     plan, inputs = core.make_folder_plan(folder, layout=layout, **options.keywords), _inputs(folder, data)
     reads = inputs.paths if inputs and not checks["unchecked"] else filter(None, [data.path])
-    core.check_folder_output(folder, output, others, layout=plan.layout, reads=reads)
+    core.check_folder_output(folder, output, others, variant=plan.variant, reads=reads)
     if options.plan_file and options.plan_file != save_plan:  # Only --save-plan may replace it.
-        core.check_folder_output(folder, output, others, layout=plan.layout, reads=[options.plan_file])
+        core.check_folder_output(folder, output, others, variant=plan.variant, reads=[options.plan_file])
     with progress_bar() as progress:
         conversion = core.prepare_folder(plan, inputs, progress=progress, **checks)
         export, facts = (None, {}) if conversion.refusal else _write(conversion, output, save_plan, report, progress)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
-from .. import Cancelled, Progress, format_share, internal
+from .. import Cancelled, Progress, format_share, format_size, internal
 from ..text import passing_bound
 from . import options as o
 from . import views
@@ -24,7 +24,15 @@ _BUDGET_HELP = (
 )
 
 
-def _frontier_row(point: internal.FrontierPoint, bounds: core.Bounds) -> dict[str, str]:
+def _frontier_row(point: internal.FrontierPoint, bounds: core.Bounds, by_size: bool) -> dict[str, str]:
+    if by_size:
+        size, figure = format_size(point.size_bytes or 0), f"{point.title} {point.headline}"
+        return {
+            "size": size,
+            "of fp32": format_share(point.cost),
+            "nearest its bound": figure,
+            "": "passes" * point.passed,
+        }
     error, cost = passing_bound(point.error, bounds.default), format_share(point.cost)
     return {"error": error, "cost": cost, "heavy low": str(point.heavy_low), "": "passes" * point.passed}
 
@@ -46,6 +54,7 @@ def run(
     """Find the cheapest plan within an error bound."""
     bounds, model = core.Bounds.parse(max_error), core.open_model(model_path)
     own, planned = metric_for(metric), options.plan(model)  # The search measures the ranges itself.
+    internal.refuse_idle(planned.plan)
     inputs = checked_inputs(model, data, bounds, device, has_metric=bool(own))
     unseen = core.load_inputs(model, inputs.spec.for_samples(str(holdout))) if holdout else None
     check_files(model, [inputs, unseen], options.plan_file, output, save_plan, report, reads=metric_file(metric))
@@ -85,8 +94,9 @@ def run(
     views.show_comparison(result.comparison)
     if result.holdout:
         views.show_comparison(result.holdout, "on the holdout")
-    say("The frontier; give a point's error as --max-error to choose it. Cost is an estimate, and fp32's is 100%:")
-    table([_frontier_row(point, bounds) for point in result.frontier])
+    about_cost = "" if result.by_size else " Cost is an estimate, and fp32's is 100%."
+    say(f"The frontier; give a point's error as --max-error to choose it.{about_cost}".removesuffix(".") + ":")
+    table([_frontier_row(point, bounds, result.by_size) for point in result.frontier])
     if result.met:
         views.show_written(facts, plan)
         views.show_plan(facts, plan)

@@ -14,7 +14,8 @@ from .output import say, table
 
 _SHOWN, _REASONS, _TRANSFERS_SHOWN = 8, 4, 10
 _PLOT_DATA = {"reference_values", "mixed_values"}
-TIMED_SAMPLES: dict[str, Any] = {"latency": {"fp32": {"samples"}, "mixed": {"samples"}}}  # Left out of JSON.
+_TIMES: dict[str, Any] = {"fp32": {"samples"}, "mixed": {"samples"}}
+TIMED_SAMPLES: dict[str, Any] = {"latency": _TIMES | {"decode": _TIMES}}  # Left out of JSON.
 MADE_UP = "Made-up inputs show gross faults only. Give your own with --inputs, to check the error that you will get."
 
 
@@ -35,6 +36,9 @@ def show_written(facts: dict[str, Any], plan: core.Plan) -> None:
 
 
 def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
+    for group in core.weight_groups(plan)[:_SHOWN]:
+        first = f"{'from ' * (len(group.nodes) > 1)}{named(plan, group.nodes[0])}"
+        say(f"Weights in {group.type}: {format_count(len(group.nodes), 'node')}, {first}. {group.reason}")
     if plan.low_weights:
         weights = format_count(len(plan.low_weights), "weight")
         say(f"Stored in {plan.dtype} and widened as the model loads: {weights} of fp32 nodes.")
@@ -43,6 +47,8 @@ def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
         say(f"Inputs and outputs in {plan.dtype}: {', '.join(low)}.")
     if not plan.computes_low:
         say("Every node computes in fp32, as in the source.")
+        if plan.integer_weights:
+            say("Integer weights speed up few tokens at a time, and may slow down many. `compare --latency` times it.")
         _show_fusions(plan)
         return
     types = " or ".join(plan.low_types)
@@ -134,8 +140,8 @@ def show_refusal(refusal: str | None, run: core.Comparison | None) -> None:
     say(refusal or "")
 
 
-def show_not_run(*, unchecked: bool) -> None:
-    say("Not checked: nothing was run." if unchecked else "Replayed as it is locked: nothing was run.")
+def show_not_run(*, is_replay: bool) -> None:
+    say("Replayed as it is locked: nothing was run." if is_replay else "Not checked: nothing was run.")
 
 
 def _output_row(name: str, output: internal.OutputError) -> dict[str, str]:
@@ -169,8 +175,8 @@ def show_comparison(result: core.Comparison, where: str = "") -> None:
 
 
 def show_speed(latency: internal.Latency | None, profile: internal.Profile | None, run: core.Comparison) -> None:
-    if latency:
-        _show_latency(latency, has_tf32="tf32" in run.environment)
+    for step, times in latency.steps.items() if latency else ():
+        _show_latency(times, step, has_tf32="tf32" in run.environment)
     if profile:
         _show_profile(profile)
 
@@ -220,9 +226,9 @@ def speedup_text(latency: internal.Latency) -> str:
     return f"{latency.speedup:.2f}x, {latency.verdict} (95% interval {least:.2f} to {most:.2f})"
 
 
-def _show_latency(latency: internal.Latency, *, has_tf32: bool) -> None:
+def _show_latency(latency: internal.Latency, step: str, *, has_tf32: bool) -> None:
     turns = "in alternating rounds" if latency.alternated else "one model after the other"
-    say(f"Latency in ms, measured on {latency.device}, {turns}:")
+    say(f"Latency{f' of a {step}' * bool(step)} in ms, measured on {latency.device}, {turns}:")
     rows = []
     for name, times in (("fp32 (TF32 on)" if has_tf32 else "fp32", latency.fp32), ("mixed", latency.mixed)):
         figures = {"median": times.median, "p90": times.p90, "p99": times.p99, "with copies": times.end_to_end}

@@ -106,6 +106,13 @@ def is_cache_output(name: str) -> bool:
     return bool(re.search(r"(^|[._])(present|past)|cache", name, re.I))
 
 
+def has_past(model: Model, sample: Sample) -> bool:
+    """Whether the sample is a decode step: it brings the keys and values of earlier tokens, and uses them."""
+    caches = (port.name for port in with_role(model, "cache") if not is_cross_attention(port.name))
+    is_used = all(np.any(sample.get(port.name, True)) for port in with_role(model, "use_cache"))
+    return is_used and any(np.size(sample[name]) for name in caches if name in sample)
+
+
 def batch_size(model: Model, sample: Sample) -> int:
     """How many examples `sample` holds: the length of a first axis that its data and an output share."""
     lengths = {len(sample[port.name]) for port in with_role(model, "data") if np.ndim(sample.get(port.name, 0)) >= 2}

@@ -71,6 +71,15 @@ class Candidate:
         return cls.of_assignment(plan, assignment_of(plan, low, alone=alone))
 
     @classmethod
+    def of_nodes(cls, plan: Plan, nodes: Collection[int]) -> "Candidate":
+        """With these nodes' compute types and integer weights as the plan has them, and all else in fp32."""
+        own = assignment_of(plan)
+        alone = assignment_of(plan, own.low_nodes.intersection(nodes), alone=True)
+        return cls.of_assignment(
+            plan, alone.with_integers({at: own.integers[at] for at in nodes if at in own.integers})
+        )
+
+    @classmethod
     def of_assignment(cls, plan: Plan, assignment: Assignment) -> "Candidate":
         rules = rules_of(plan)
         return cls(lambda for_device: (build if for_device else mix)(rules, assignment).proto, plan.model)

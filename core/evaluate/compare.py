@@ -14,6 +14,7 @@ from ..interop.foreign.mixed_file import declared_precisions, open_converted
 from ..metrics.bounds import MaxError, on_the_metric
 from ..metrics.criteria import Criteria
 from ..metrics.figures import OutputError
+from ..model import blockwise
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
 from ..perf.profile import deviations, model_profile
@@ -138,12 +139,17 @@ def _of_plan(plan: Plan, options: RunOptions) -> tuple[ExecutionProvider, _Mixed
 
 def _of_file(model: Model, other: Model, options: RunOptions) -> tuple[ExecutionProvider, _MixedModel]:
     refuse_converted(model)
-    dtype = "bf16" if uses_bf16(graph_of(other)) else "fp16"
-    if dtype == "bf16":
+    if uses_bf16(graph_of(other)):
         require_low_types(options.device, ("bf16",))
         require_low_type(find_target(options.target or "cuda"), "bf16")
     provider, declared = choose(options.device, options.target), declared_precisions(graph_of(other))
-    return provider, _MixedModel(Candidate.of_model(other), dtype, graph_of(model), declared)
+    return provider, _MixedModel(Candidate.of_model(other), narrowest_in(model, other), graph_of(model), declared)
+
+
+def narrowest_in(source: Model, converted: Model) -> str:
+    """As `Plan.narrowest`, for a file. Integer weights that its source has too do not count."""
+    new = blockwise.widths(graph_of(converted)) - blockwise.widths(graph_of(source))
+    return ("int8" if min(new) == 8 else "int4") if new else "bf16" if uses_bf16(graph_of(converted)) else "fp16"
 
 
 def _with_emulated_errors(native: Evaluator, candidate: Candidate, found: Evaluation, progress: Progress) -> Evaluation:
@@ -167,7 +173,8 @@ def _speeds(
         if isinstance(speed, Latency):
             notes += [CPU_LATENCY] * (not backend.computes_low and not on_target)
             notes += [_WEBGPU_LATENCY] * (backend.kind == "webgpu")
-            yield "latency", speed.model_copy(update={"on_target": on_target})
+            decode = speed.decode and speed.decode.model_copy(update={"on_target": on_target})
+            yield "latency", speed.model_copy(update={"on_target": on_target, "decode": decode})
         else:
             fp32, low = (model_profile(mixed.source, recording) for recording in speed)
             found = tuple(deviations(mixed.source, speed[1], mixed.precisions, backend))

@@ -5,7 +5,7 @@ from typing import Any
 from ..data.inputs import Inputs, one_sample
 from ..diagnostics import Diagnostic, Option
 from ..errors import InputError
-from ..evaluate.compare import validate_converted
+from ..evaluate.compare import narrowest_in, validate_converted
 from ..inputs.load import InputSource
 from ..interop.foreign.mixed_file import open_converted
 from ..metrics.bounds import MaxError
@@ -15,6 +15,7 @@ from ..progress import Progress
 from ..rewrite.check import uses_bf16
 from ..runtime import devices
 from ..system.paths import StrPath, as_path
+from ..targets.lowtype import NARROWEST_FIRST
 from .check import FolderCheck, Mixed, compare_component, folder_bounds
 from .contents import Folder
 from .feeding import FolderInputs, as_folder_inputs
@@ -44,7 +45,7 @@ def compare_folder(
     if isinstance(subject, FolderPlan) == (mixed is not None):
         raise InputError("Give either a folder's plan, or the folder with `mixed`, its converted form.")
     if isinstance(subject, FolderPlan):
-        folder, target, dtype = subject.folder, subject.target, subject.dtype
+        folder, target, dtype = subject.folder, subject.target, subject.narrowest
         forms |= subject.plans
         devices.require_low_types(device, tuple({low for plan in subject.plans.values() for low in plan.low_types}))
     else:
@@ -52,6 +53,9 @@ def compare_folder(
         dtype = "bf16" if any(uses_bf16(graph_of(file)) for file in files.values()) else "fp16"
         forms |= files
         devices.require_low_types(device, (dtype,))
+        dtype = min(
+            (narrowest_in(folder.components[name], file) for name, file in files.items()), key=NARROWEST_FIRST.index
+        )
     bounds, fed = folder_bounds(folder, max_error), as_folder_inputs(folder, inputs)
     fed.generate(progress.part(0, 0))
     checker = FolderCheck(fed, bounds, device, target, dtype)

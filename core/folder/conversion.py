@@ -77,7 +77,7 @@ def prepare_folder(
     try:
         fed = as_folder_inputs(plan.folder, inputs)
         fed.generate(progress.part(0, 0.05))
-        checker = FolderCheck(fed, bounds, device, plan.target, plan.dtype)
+        checker = FolderCheck(fed, bounds, device, plan.target, plan.narrowest)
         return _checked(plan, checker, may_change and not plan.replayed, budget, progress)
     except (InputError, DeviceError) as error:
         if error.code not in NOT_RUNNABLE:

@@ -10,6 +10,7 @@ from ..evaluate.fusions import verified
 from ..evaluate.results import ENOUGH_EXAMPLES, Comparison
 from ..metrics.bounds import KL, SHARES, Bounds, default_bound
 from ..metrics.criteria import Criteria
+from ..metrics.figures import OutputError
 from ..model.graph import CONTROL_FLOW
 from ..plan.plan import Plan, lowers_something
 from ..progress import Progress
@@ -17,7 +18,7 @@ from ..runtime.providers import choose_for
 from ..search.deadline import Deadline
 from ..search.fix import Fix, aimed_share, find_fix
 from ..search.mend import Fixer
-from ..search.outcome import unmovable
+from ..search.outcome import about_integers, unmovable
 from ..search.results import StopReason
 from ..search.sums import with_blocks
 from ..text import format_count, format_share
@@ -111,24 +112,28 @@ def _fix_component(plan: Plan, inputs: Inputs, failed: Comparison, deadline: Dea
         return Fix(verified(plan, inputs, progress))
     backend, target, _ = choose_for(plan, failed.device, searching=True)
 
-    def measured(some: Inputs) -> tuple[Evaluator, dict[str, float]]:
+    def measured(some: Inputs) -> tuple[Evaluator, dict[str, OutputError]]:
         evaluator = Evaluator(plan.model, some, backend, target)
         found = evaluator.evaluate(Candidate.of_plan(plan), progress.part(0, 0.05), forgiving=True)
-        return evaluator, {name: output.error for name, output in found.outputs.items()}
+        return evaluator, found.outputs
 
-    evaluator, errors = measured(inputs)
-    if all(map(math.isfinite, errors.values())):
+    evaluator, outputs = measured(inputs)
+    if all(math.isfinite(output.error) for output in outputs.values()):
         # A search ranks nodes on one sample, which takes one branch of a merged decoder. The other branch follows as
         # its counterpart, and need not pass by itself.
-        evaluator, errors = measured(some_samples(inputs, [at for at, rows in enumerate(inputs.rows) if rows]))
-    share, gross = aimed_share(inputs), default_bound(plan.dtype, synthetic=True)
+        evaluator, outputs = measured(some_samples(inputs, [at for at, rows in enumerate(inputs.rows) if rows]))
+    share, gross = aimed_share(inputs), default_bound(plan.narrowest, synthetic=True)
     factor = _excess(failed.decided_by, share) * share  # The search aims at that share of these limits.
     limits = {
-        name: None if is_cache_output(name) and math.isfinite(error) else min(error / factor, gross)
-        for name, error in errors.items()
+        name: None if is_cache_output(name) and math.isfinite(output.error) else min(output.error / factor, gross)
+        for name, output in outputs.items()
     }
+    scores = {name: one.figures["kl"] for name, one in outputs.items() if one.family == "logits" and one.figures}
+    if scores and plan.integer_weights:  # They move logits in ways that the error says little about.
+        limits = {name: limit for name, limit in limits.items() if name not in scores}
+        limits[KL] = max(scores.values()) / factor**2 * share
     # As on made-up inputs, the other figures need only be free of gross faults. The end-to-end run judges them.
-    criteria = Criteria(Bounds(outputs=limits), plan.dtype, made_up=True)
+    criteria = Criteria(Bounds(outputs=limits), plan.narrowest, made_up=True)
     plan, is_enough = with_blocks(plan, evaluator, criteria, share, progress.part(0.05, 0.1))
     return Fix(plan) if is_enough else find_fix(plan, evaluator, criteria, deadline, progress.part(0.1, 1))
 
@@ -139,6 +144,8 @@ def _about(name: str, old: Plan, fix: Fix) -> str:
     if not fix.changes:
         has_blocks = fix.plan.options.longest_sum < old.options.longest_sum
         return f"{name} now has {'shorter sums' if has_blocks else 'fewer fusions'}."
+    if any(change.weights for change in fix.changes):
+        return f"{name} now has {about_integers(fix.plan) or 'no weight quantised'}."
     raised = {node for node, (was, now) in old.diff(fix.plan).items() if was and now and was.precision != now.precision}
     nodes = [node for node in old.graph_nodes if node.id in raised]
     first = max(nodes, key=lambda node: (node.heavy, node.op not in CONTROL_FLOW), default=None)

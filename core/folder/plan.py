@@ -14,15 +14,16 @@ from ..interop.transfer.results import Transfer
 from ..plan.file.schema import FORMAT, Layout
 from ..plan.options import IO
 from ..plan.overrides import Override
-from ..plan.plan import Plan
+from ..plan.plan import Plan, low_nodes
 from ..plan.selectors import exact_selector
 from ..system.files import write_text
 from ..system.paths import StrPath
-from ..targets.lowtype import DType
+from ..targets.lowtype import NARROWEST_FIRST, DType, IntType
 from .contents import Folder
 from .counterparts import reads_matrix
+from .layouts import variant_of
 
-_AS_COUNTERPART = "Its counterpart is in fp32"  # How the note of each override that `agreed` adds begins.
+_AS_COUNTERPART = "Its counterpart "  # How the note of each override that `agreed` adds begins.
 _MOST_ROUNDS = 8
 PortOf = tuple[str, str]  # A component's name, and one of its inputs or outputs.
 
@@ -67,6 +68,16 @@ class FolderPlan:
         return next(iter(self.plans.values())).dtype
 
     @property
+    def narrowest(self) -> DType | IntType:
+        return min((plan.narrowest for plan in self.plans.values()), key=NARROWEST_FIRST.index)
+
+    @property
+    def variant(self) -> str | None:
+        """With a `layout`, that library's name for these types, such as q4f16."""
+        computes_low = any(low_nodes(plan) for plan in self.plans.values())
+        return self.layout and variant_of(self.narrowest, computes_low)
+
+    @property
     def target(self) -> str:
         return next(iter(self.plans.values())).target
 
@@ -98,8 +109,9 @@ class FolderPlan:
     def agreed(self) -> "FolderPlan":
         """With one type for ports that feed each other, and with decoders that decide alike.
 
-        Where one decoder keeps a heavy node, a weight matrix or an overridden node in fp32, so do the others. The
-        overrides that an earlier call added are dropped first. A replayed plan is unchanged.
+        Where one decoder keeps a heavy node, a weight matrix or an overridden node in fp32, so do the others, and
+        a matrix has the widest type that any of them gives it. The overrides that an earlier call added are dropped first.
+        A replayed plan is unchanged.
         """
         if self.replayed:
             return self
@@ -115,7 +127,7 @@ class FolderPlan:
             plans[name] = plan if plan.options.changed(**changes) == plan.options else plan.edit(**changes)
         for _ in range(_MOST_ROUNDS):
             added = defaultdict[str, list[Override]](list)
-            for name, override in _as_counterparts(self.folder, plans):
+            for name, override in (*_as_counterparts(self.folder, plans), *_with_equal_weights(self.folder, plans)):
                 added[name].append(override)
             if not added:
                 break
@@ -143,13 +155,25 @@ def _as_counterparts(folder: Folder, plans: Mapping[str, Plan]) -> Iterator[tupl
             is_chosen = decision.reason_code in ("override", "tuned") or reads_matrix(folder.components[name], node)
             if not decision.is_low and (node.heavy or (is_chosen and decision.colour == "never")):
                 keeps = decision.weights == "fp32" and plans[name].options.stores_low
-                note = f"{_AS_COUNTERPART}: '{node.id}' in {name}"
+                note = f"{_AS_COUNTERPART}is in fp32: '{node.id}' in {name}"
                 for other, twin, own in decided:
                     winner = overridden[other].get(twin.id)
                     is_lower = own.is_low or (keeps and own.weights != "fp32")
                     if is_lower and (winner is None or (winner.tuned and winner.colour != "never")):
                         yield other, Override(exact_selector(twin.id), "never", note, tuned=True, keep_weights=keeps)
                 break
+
+
+def _with_equal_weights(folder: Folder, plans: Mapping[str, Plan]) -> Iterator[tuple[str, Override]]:
+    """For each node whose integer weights are narrower than a counterpart's, unless the user chose them."""
+    overridden = {name: plans[name].overridden(of_weights=True) for name in folder.decoders}
+    for group in folder.groups if any(plan.integer_weights for plan in plans.values()) else ():
+        types = {(name, node.id): plans[name].integer_weights.get(node.id) for name, node in group}
+        (name, node), widest = max(types.items(), key=lambda pair: NARROWEST_FIRST.index(pair[1] or "fp32"))
+        note = f"{_AS_COUNTERPART}has wider weights: '{node}' in {name}"
+        for (other, twin), own in types.items():
+            if own != widest and ((winner := overridden[other].get(twin)) is None or winner.tuned):
+                yield other, Override(exact_selector(twin), note=note, tuned=True, weights=widest or "float")
 
 
 def linked_ports(folder: Folder) -> list[set[PortOf]]:
@@ -183,8 +207,10 @@ def unfit_ports(plan: FolderPlan) -> list[PortOf]:
 
 def _require_fit_for_transformers_js(plan: FolderPlan) -> None:
     words = {"layout": Option("for", plan.layout), "target": Option("target"), "io": Option("io", "'past*=low'")}
-    if any((one.target, one.low_types) != ("webgpu", ("fp16",)) for one in plan.plans.values()):
-        cause, remedy = "{layout} makes fp16 files for WebGPU.", "Leave out {target} and bf16."
+    targets = ("webgpu",) if plan.narrowest == plan.dtype else ("webgpu", "cpu")
+    if any(one.target not in targets or one.low_types != ("fp16",) for one in plan.plans.values()):
+        cause = "{layout} makes fp16 files for WebGPU, or files with integer weights for WebGPU or the CPU."
+        remedy = "Leave out {target} and bf16."
         raise InputError(Diagnostic("other_target", cause, remedy, **words))
     inner = set().union(*linked_ports(plan.folder))
     for port in (port for name, one in plan.plans.items() for port in one.low_ports if (name, port) not in inner):

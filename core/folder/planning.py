@@ -1,6 +1,6 @@
 """From a user's options, and perhaps a locked plan, to the plan that a folder starts from."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import Any, get_args
@@ -54,7 +54,7 @@ def _from_locked(
     subject = f"The plan {named}".strip()
     file = parse_any(text, subject)
     parts = _parts(folder, file, subject)
-    if layout and any(part.target != "webgpu" for part in parts.values()):
+    if layout and any(part.target not in ("webgpu", "cpu" * part.has_integers) for part in parts.values()):
         options = {"target": "webgpu"} | options
     own, planned = _by_component(folder, options), dict[str, Planned]()
     for name, model in folder.components.items():
@@ -126,16 +126,27 @@ def _overrides(folder: Folder, options: Options) -> dict[str, list[Override]]:
             nodes[names[0]].match(override.selector)  # Raises, with a suggestion.
         for name in matching:
             found[name].append(override)
-    won = {name: {nodes[name].ids[at]: one for at, one in winners(nodes[name], found[name]).items()} for name in found}
+    for of_weights in (False, True):
+        for name, override in list(_for_counterparts(folder, nodes, found, of_weights)):
+            found[name].append(override)
+    return found
+
+
+def _for_counterparts(
+    folder: Folder, nodes: Mapping[str, Catalogue], given: Mapping[str, list[Override]], of_weights: bool
+) -> Iterator[tuple[str, Override]]:
+    won = {
+        name: {nodes[name].ids[at]: one for at, one in winners(nodes[name], own, of_weights=of_weights).items()}
+        for name, own in given.items()
+    }
     for group in folder.groups:
         places = [(name, node.id) for name, node in group if node.id in nodes[name].index_of]
         if held := [(name, won[name][node]) for name, node in places if node in won[name]]:
             leader = max(held, key=lambda pair: nodes[pair[0]].find(pair[1].selector)[0])[1]
             for name, node in places:
-                if (own := won[name].get(node)) is None or (own.colour, own.dtype) != (leader.colour, leader.dtype):
+                if (own := won[name].get(node)) is None or own.says != leader.says:
                     note = leader.note or f"as '{leader.selector}' does for its counterpart"
-                    found[name].append(replace(leader, selector=exact_selector(node), note=note, excluding=()))
-    return found
+                    yield name, replace(leader, selector=exact_selector(node), note=note, excluding=())
 
 
 def _addressed(components: Iterable[str], override: Override) -> tuple[list[str], Override]:

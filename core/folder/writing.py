@@ -8,7 +8,6 @@ from pathlib import Path, PurePosixPath
 
 from ..errors import InputError
 from ..model.model import open_model
-from ..plan.file.schema import Layout
 from ..progress import Progress
 from ..rewrite.export import Written, is_export, write
 from ..system.destinations import Destination, check_absent, check_destinations, write_errors
@@ -31,13 +30,14 @@ def check_folder_output(
     path: StrPath | None,
     others: Iterable[StrPath] = (),
     *,
-    layout: Layout | None = None,
+    variant: str | None = None,
     reads: Iterable[StrPath] = (),
     replace: bool = True,
 ) -> None:
     """As `check_outputs`, for the export of a folder to `path`. `others` may lie inside that.
 
-    The export replaces a folder that is there, so that may hold only an earlier export's files.
+    The export replaces a folder that is there, so that may hold only an earlier export's files. `variant` is as
+    `FolderPlan.variant`.
     """
     read, others = list(map(as_path, reads)), list(map(as_path, others))
     if path is not None:
@@ -47,7 +47,7 @@ def check_folder_output(
         _check_place(folder, target, read)
         own = [
             str(one)
-            for file, data in file_names(folder, layout).values()
+            for file, data in file_names(folder, variant).values()
             for one in (file, PurePosixPath(file).with_name(data))
         ]
         names = [*own, *folder.copies, *inner]
@@ -102,7 +102,7 @@ def write_folder(
 ) -> tuple[dict[str, Written], int]:
     """What was written for each component, and the size of the whole. The models are not run."""
     folder, target, written = plan.folder, as_path(path), dict[str, Written]()
-    check_folder_output(folder, target, beside, layout=plan.layout, replace=replace)
+    check_folder_output(folder, target, beside, variant=plan.variant, replace=replace)
     outside = {file: text for file, text in beside.items() if not _inside(target, file)}
     with write_errors(target), Scratch(real(target).parent) as scratch, contextlib.ExitStack() as texts:
         draft = scratch / "new"
@@ -111,7 +111,7 @@ def write_folder(
             (draft / name).parent.mkdir(parents=True, exist_ok=True)
             return draft / name
 
-        for at, (name, (file, data)) in enumerate(file_names(folder, plan.layout).items()):
+        for at, (name, (file, data)) in enumerate(file_names(folder, plan.variant).items()):
             step = progress.part(at / len(plan.plans), (at + 1) / len(plan.plans), f"Writing {file}")
             done = write(plan.plans[name], place(file), step, data_name=data)
             paths = {"path": str(target / file), "data_path": done.data_path and str((target / file).with_name(data))}
@@ -120,7 +120,7 @@ def write_folder(
             progress.step(1, f"Copying {name}")
             shutil.copyfile(source, place(name))
         with_data = [one.path for one in written.values() if one.data_path]
-        if plan.layout and (config := config_for_transformers_js(folder, with_data)):
+        if plan.variant and (config := config_for_transformers_js(folder, plan.variant, with_data)):
             place(CONFIG).write_bytes(encoded(config))
         size = sum(file.stat().st_size for file in draft.rglob("*") if file.is_file())
         for other in beside.keys() - outside.keys():
@@ -129,6 +129,6 @@ def write_folder(
         for stream, text in zip(streams, outside.values()):
             stream.write(encoded(text))
             stream.flush()
-        check_folder_output(folder, target, beside, layout=plan.layout, replace=replace)  # Much time has passed.
+        check_folder_output(folder, target, beside, variant=plan.variant, replace=replace)  # Much time has passed.
         replace_folder(draft, real(target))
     return written, size

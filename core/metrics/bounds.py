@@ -30,7 +30,7 @@ TASK_METRICS = {
 # People write 0.5 for half a percent, and as a share it would let half of the answers be wrong.
 SHARES = {"(text)": 0.1, "(labels)": 0.1, "(accuracy)": 0.05, "(rows)": 0.1, "(neighbours)": 0.1}
 # With integer weights: the default bound on the error on real inputs, and on made-up ones.
-_INTEGER_BOUNDS: dict[IntType, tuple[float, float]] = {"int8": (5e-2, 3e-1), "int4": (2e-1, 6e-1)}
+_INTEGER_BOUNDS: dict[IntType, tuple[float, float]] = {"int8": (5e-2, 1.5e-1), "int4": (2e-1, 5e-1)}
 
 
 def _loosest_without_percent(name: str) -> float:

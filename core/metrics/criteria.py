@@ -4,6 +4,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from ..data.roles import is_cache_output
+from ..targets.lowtype import is_integer
 from .bounds import BUILT_IN, KL, METRIC, Bounds, default_bound
 from .figures import FIGURES, WORST_KL_FACTOR, Check, Figure, OutputError, figure_spec
 
@@ -13,6 +15,7 @@ ROW_FACTOR, RUINED = 4, 4e-2
 # Replaces RUINED for logits, whose rows the KL divergence covers, and for features: even a good conversion of a speech
 # encoder has a frame that is 25% off.
 _RUINED_FEATURES = 0.5
+_NOTHING_LEFT = 1.0  # An error as large as the output itself.
 TIGHTEST = 1e-12  # Replaces a bound of 0, so that a figure can be divided by its bound.
 
 
@@ -43,6 +46,15 @@ class Criteria:
             return math.inf
         return chosen if gross == usual else gross * max(chosen / usual, 1) ** (1 + is_squared)
 
+    @property
+    def _margin(self) -> float:
+        """With `gross_only`, how much looser than on the user's own inputs a bound of theirs is."""
+        return 2 if is_integer(self.dtype) else 1
+
+    def _is_left_to_kl(self, name: str, output: OutputError) -> bool:
+        """Integer weights move logits and a KV cache far, also where the probabilities stay as they were."""
+        return is_integer(self.dtype) and (output.family == "logits" or is_cache_output(name))
+
     def error_bound(self, name: str, output: OutputError) -> float | None:
         own = self.bounds.bound(name)
         if self.bounds.ignores(name) or name == METRIC:
@@ -51,11 +63,12 @@ class Criteria:
             # Task metrics decide for logits and classes. Made-up inputs give ties, so there classes use `error` alone.
             gross = default_bound(self.dtype, synthetic=True)
             fine = {"logits": gross, "classes": math.inf}.get(output.family, default_bound(self.dtype))
-            own = max(own or 0, self._default(fine, gross))
+            own = max((own or 0) * self._margin, self._default(fine, gross))
+            own = max(own, _NOTHING_LEFT * self._is_left_to_kl(name, output))
         return None if math.isinf(own) else own * self.slack
 
     def _answer_bound(self, figure: Figure, output: OutputError) -> float:
-        rule, named = figure_spec(figure, self.dtype), self.bounds.outputs
+        rule, named = figure_spec(figure, self.dtype, of_tokens=output.of_tokens), self.bounds.outputs
         if figure == "worst_kl":
             return WORST_KL_FACTOR * max(self._answer_bound("kl", output), FIGURES["kl"].default)
         if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.
@@ -63,19 +76,20 @@ class Criteria:
         default = self._default(rule.default, rule.gross, is_squared=rule.is_squared)
         if rule.name in named:
             own = named[rule.name]
-            return math.inf if own is None else max(own, default) if self.gross_only else own
+            return math.inf if own is None else max(own * self._margin, default) if self.gross_only else own
         kl = named.get(KL, 0) if "kl" in output.figures else 0
         may_change = kl is None or kl > FIGURES["kl"].default or (self.made_up and output.family == "classes")
         return math.inf if figure in ("changed", "parted") and may_change else default
 
     def checks(self, name: str, output: OutputError) -> Iterator[Check]:
         """The checks of the worst row and of each of `output.figures`. That of `error` is not among them."""
-        if (bound := self.error_bound(name, output)) is not None and output.worst_row is not None:
+        has_rows = output.worst_row is not None and not self._is_left_to_kl(name, output)
+        if (bound := self.error_bound(name, output)) is not None and has_rows:
             least = _RUINED_FEATURES if output.family in ("logits", "features") else RUINED
             # A default that is loose because task metrics decide must not loosen the rows too.
             is_own = self.made_up or self.bounds.bound(name) is not None
             bound = bound if is_own else default_bound(self.dtype) * self.slack
-            yield Check(figure="row", value=output.worst_row, bound=max(ROW_FACTOR * bound, least * self.slack))
+            yield Check(figure="row", value=output.value_of("row"), bound=max(ROW_FACTOR * bound, least * self.slack))
         for figure, value in output.figures.items():
             if math.isfinite(bound := self._answer_bound(figure, output)):
                 yield Check(figure=figure, value=value, bound=bound * self.slack ** (1 + FIGURES[figure].is_squared))

@@ -37,23 +37,29 @@ FIGURES: dict[Figure, FigureSpec] = {
     "cosine": FigureSpec("cosine distance", "(cosine)", 1e-3, is_squared=True),
     "boxes": FigureSpec("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
 }
-# With integer weights, these replace a figure's `default` and `gross`. Such weights always change some greedy texts.
+# With integer weights, these replace a figure's `default` and `gross`. The two lie close, since such weights harm
+# made-up inputs much as they do real ones, and a conversion with no inputs must be usable too.
+_ANY_TEXT = math.inf, math.inf  # Integer weights change some greedy texts, whatever the mix.
 _WITH_INTEGERS: dict[str, dict[Figure, tuple[float, float]]] = {
-    "int8": {"kl": (1e-2, 1e-1), "parted": (math.inf, math.inf), "cosine": (2e-3, math.inf)},
+    "int8": {"kl": (1e-2, 2e-2), "parted": _ANY_TEXT, "cosine": (2e-3, 1e-2)},
     "int4": {
-        "kl": (1.5e-1, 5e-1),
+        "kl": (2e-2, 1e-1),
         "changed": (5e-2, 4e-1),
-        "parted": (math.inf, math.inf),
-        "overlap": (5e-2, 4e-1),
-        "cosine": (2e-2, math.inf),
+        "parted": _ANY_TEXT,
+        "overlap": (5e-2, 2e-1),
+        "cosine": (2e-2, 1e-1),
     },
+}
+# Many next tokens are about as good as the best, which does not hold for labels.
+_FOR_TOKENS: dict[str, dict[Figure, tuple[float, float]]] = {
+    "int4": {"kl": (1.5e-1, 2.5e-1), "changed": (2.5e-1, 4e-1)}
 }
 
 
-def figure_spec(figure: Figure, dtype: str) -> FigureSpec:
+def figure_spec(figure: Figure, dtype: str, *, of_tokens: bool = False) -> FigureSpec:
     """With the defaults for a plan whose narrowest type is `dtype`."""
-    spec = FIGURES[figure]
-    default, gross = _WITH_INTEGERS.get(dtype, {}).get(figure, (spec.default, spec.gross))
+    spec, own = FIGURES[figure], _WITH_INTEGERS.get(dtype, {}) | (_FOR_TOKENS.get(dtype, {}) if of_tokens else {})
+    default, gross = own.get(figure, (spec.default, spec.gross))
     return spec._replace(default=default, gross=gross)
 
 
@@ -130,6 +136,7 @@ class OutputError(Record):
     words: str | None = None  # Of a task metric: "the same label on 178 of 180 images".
     worst_input: str | None = None  # On the built-in inputs, the name of the one that it is worst on.
     family: Family = "values"
+    of_tokens: bool = False  # It scores or names a token at each position.
     figures: dict[Figure, float] = {}  # Its task metrics, such as the KL divergence of logits.
     checks: tuple[Check, ...] = ()  # The checks that it must pass besides `bound`.
 

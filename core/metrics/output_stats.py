@@ -46,6 +46,7 @@ class OutputStats:
         self._peak: float | None = None
         self._non_finite = 0
         self._failed = self._shape_changed = self._has_elements = self._compared = self._is_logits = False
+        self._of_tokens = False
         self.fp32_has_nan = False
 
     @property
@@ -92,6 +93,7 @@ class OutputStats:
     ) -> None:
         """Accumulates what the error of the whole output can hide: its worst row, and its task metrics."""
         self._family, self._is_logits = meaning.family, meaning.traits.is_logits
+        self._of_tokens = meaning.kind == "tokens"
         if is_float(fp32.dtype):
             # A logit has a unit: a change of much less than 1 moves no probability.
             least = float(meaning.family == "logits" and self._is_logits)
@@ -105,7 +107,7 @@ class OutputStats:
         if later._shape_changed or later.error > self.error:
             self._worst = later._worst
         if later._has_elements:
-            self._family, self._is_logits = later._family, later._is_logits
+            self._family, self._is_logits, self._of_tokens = later._family, later._is_logits, later._of_tokens
         self._row = max(filter(None, (self._row, later._row)), default=None)
         self._max_abs = max((one for one in (self._max_abs, later._max_abs) if one is not None), default=None)
         self._peak = max((one for one in (self._peak, later._peak) if one is not None), default=None)
@@ -182,6 +184,7 @@ class OutputStats:
             shape_changed=self._shape_changed,
             reference_peak=self._peak,
             family=self._family,
+            of_tokens=self._of_tokens,
             figures=self._answers.figures() if math.isfinite(error) else {},
         )
 

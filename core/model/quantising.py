@@ -11,8 +11,8 @@ from typing import NamedTuple
 import numpy as np
 
 # A 4-bit block tries its range divided into 15 steps plus each of these. More steps clip its ends, and round the rest
-# more finely. With 8 bits the search gains under 1%.
-_MORE_STEPS = {4: (0, -0.5, 0.5, 1, 1.5), 8: (0,)}
+# more finely. With 8 bits most of the error lies elsewhere.
+_MORE_STEPS = {4: (0, -1, -0.5, 0.5, 1), 8: (0,)}
 _TOGETHER = 1 << 16  # This many elements, with their temporaries, stay in the processor's cache.
 
 
@@ -56,12 +56,17 @@ def quantise(slabs: Iterable[np.ndarray], rows: int, terms: int, by_row: bool, s
 
 
 def _rounded(weights: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each column: its packed codes, its scale and its zero point. They have the least squared error of a few."""
+    """For each column: its packed codes, its scale and its zero point. They are the best of a few.
+
+    The error counts more on large weights. The plain squared error would clip those, and models do no better for it.
+    """
     top = np.float32(2**scheme.bits - 1)
     lowest, highest = np.minimum(weights.min(axis=0), 0), np.maximum(weights.max(axis=0), 0)
     peak = np.where(highest > -lowest, highest, lowest)
     unit = np.where(peak == 0, np.float32(1), np.abs(peak))  # In this unit no square overflows or underflows.
     weights, lowest, highest, least = weights / unit, lowest / unit, highest / unit, scheme.least_scale / unit
+    importance = np.abs(weights)
+    importance += importance.mean(axis=0)
     best: tuple[np.ndarray, ...] = ()
     for more in _MORE_STEPS[scheme.bits]:
         if scheme.has_zero_points:
@@ -71,8 +76,10 @@ def _rounded(weights: np.ndarray, scheme: Scheme) -> tuple[np.ndarray, np.ndarra
             zero = np.full_like(peak, (top + 1) / 2)
             step = np.copysign(np.maximum(1 / (zero + more / 2), least), -peak)
         levels = np.clip(np.rint(weights / step), -zero, top - zero)
-        along, squares = (levels * weights).sum(axis=0), (levels * levels).sum(axis=0)
-        scale = np.copysign(np.maximum(np.abs(along) / np.maximum(squares, 1), least), step)  # By least squares.
+        weighted = levels * importance
+        along, squares = (weighted * weights).sum(axis=0), (weighted * levels).sum(axis=0)
+        fitted = np.abs(along) / np.maximum(squares, np.float32(1e-30))  # By least squares.
+        scale = np.copysign(np.maximum(fitted, least), step)
         trial = scale * (scale * squares - 2 * along), step, zero, scale  # The first is the error, less a constant.
         best = tuple(np.where(trial[0] < best[0], new, old) for new, old in zip(trial, best)) or trial
     _, step, zero, scale = best

@@ -40,6 +40,13 @@ class Latency(Record):
     alternated: bool  # False where the two did not fit together and ran one after the other.
     on_target: bool = False  # The plan is made for this CPU, so its times are the ones that count.
     worker: str = ""  # The worker that timed both models. Empty without workers.
+    # For a model with a KV cache, the same on a decode step. The other fields are then of a prefill.
+    decode: "Latency | None" = None
+
+    @property
+    def steps(self) -> dict[str, "Latency"]:
+        """Each sample's times, by what it is called. That is empty where only one was timed."""
+        return {"prefill": self, "decode step": self.decode} if self.decode else {"": self}
 
     @property
     def place(self) -> str:

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Sequence
 
 from ..data.inputs import Inputs
+from ..data.roles import has_past, with_role
 from ..data.shards import Shard, ShardSample
 from ..emulate.candidate import Candidate
 from ..errors import DeviceError
@@ -18,6 +19,7 @@ from .results import Latency
 from .timing import measure_latency
 
 Recordings = tuple[profiler.Recording, profiler.Recording]  # Of fp32, and of the candidate.
+_SEARCHED = 16  # This many samples are looked at for a decode step.
 
 
 def measure_speed(
@@ -30,23 +32,34 @@ def measure_speed(
     latency: bool = True,
     profile: bool = False,
 ) -> Iterator[Latency | Recordings]:
-    """Yields each candidate's latency and then its profile, as far as they are asked for, on the first sample."""
+    """Yields each candidate's latency and then its profile, as far as they are asked for, on the first sample.
+
+    Where there are both, the first prefill is that sample, and the first decode step is timed too.
+    """
     portable = [candidate.portable(True) for candidate in candidates]
-    call = Call((model, portable, Shard.of(inputs).samples[0], backend, latency, profile), progress)
+    call = Call((model, portable, _samples(model, inputs, backend), backend, latency, profile), progress)
     for found, worker in pool().stream(_measure, [call], backend):
         yield found.model_copy(update={"worker": worker}) if isinstance(found, Latency) else found
+
+
+def _samples(model: Model, inputs: Inputs, backend: Backend) -> list[ShardSample]:
+    """TensorRT would build two more engines for a second sample."""
+    samples = Shard.of(inputs).samples
+    early = samples[:_SEARCHED] if with_role(model, "cache") and not backend.builds_engines else ()
+    by_kind = {has_past(model, one.load()): one for one in reversed(early)}
+    return [by_kind[False], by_kind[True]] if len(by_kind) == 2 else [samples[0]]
 
 
 def _measure(
     model: Model,
     candidates: Sequence[Candidate],
-    first: ShardSample,
+    samples: Sequence[ShardSample],
     backend: Backend,
     latency: bool,
     profile: bool,
     progress: Progress,
 ) -> Iterator[Latency | Recordings]:
-    sample = first.load()
+    sample, *steps = (one.load() for one in samples)
     require_room(model, backend)
     for candidate in () if backend.computes_low else candidates:
         _require_cpu_load(candidate)
@@ -57,7 +70,9 @@ def _measure(
         for candidate in candidates:
             with candidate.deploy_for_timing(sample, backend) as mixed:
                 if latency:
-                    yield measure_latency(fp32, mixed, sample, backend, progress.part(0, 0.75))
+                    times = measure_latency(fp32, mixed, sample, backend, progress.part(0, 0.75 / len(samples)))
+                    later = (measure_latency(fp32, mixed, one, backend, progress.part(0.375, 0.75)) for one in steps)
+                    yield times.model_copy(update={"decode": next(later, None)})
                 if profile:
                     progress.step(0.75, f"Profiling on {backend.label}")
                     yield profiler.record(fp32, sample, backend), profiler.record(mixed, sample, backend)

@@ -1,9 +1,11 @@
-"""The nodes that a plan keeps in fp32, grouped by why, for the workbench and the report."""
+"""A plan's fp32 nodes, and its weight matrices, grouped by why they have their types."""
 
+import re
 from collections import Counter, defaultdict
 
 from ..model.graph import Node
 from ..record import Record
+from ..targets.lowtype import NARROWEST_FIRST, WeightType
 from .plan import Plan
 
 # By reason code, the most informative first.
@@ -61,4 +63,25 @@ def fp32_groups(plan: Plan) -> tuple[Fp32Group, ...]:
         )
         for code in dict.fromkeys((*TITLES, *grouped))
         if code in grouped
+    )
+
+
+class WeightGroup(Record):
+    """Nodes whose weight matrices have one type, for one kind of reason."""
+
+    type: WeightType
+    reason: str  # That of the first node.
+    nodes: tuple[str, ...]  # In graph order.
+
+
+def weight_groups(plan: Plan) -> tuple[WeightGroup, ...]:
+    """The narrowest type first. Empty unless integer weights were asked for."""
+    grouped: dict[tuple[WeightType, str], list[str]] = defaultdict(list)
+    for node, decision in plan.nodes.items():
+        if decision.weights_reason or decision.integer_type:  # Names and figures make no other kind of reason.
+            grouped[decision.weights, re.sub(r"'[^']*'|\d| by itself.*", "", decision.weights_reason)].append(node)
+    ordered = sorted(grouped.items(), key=lambda pair: (NARROWEST_FIRST.index(pair[0][0]), -len(pair[1])))
+    return tuple(
+        WeightGroup(type=dtype, reason=plan.nodes[nodes[0]].weights_reason, nodes=tuple(nodes))
+        for (dtype, _), nodes in ordered
     )

@@ -17,9 +17,9 @@ from .storage import SPARED
 
 # A guard with one of these codes needs the node's weights exact. The others object only to a low compute type.
 _NEEDS_EXACT_WEIGHTS = ("lost_precision", "shape_arithmetic", "integer_range", "constant_overflow", "repair")
-# By bits. Each block has a scale in the compute type: onnxruntime's CPU kernel gives zeros for scales that a Cast
-# widens, unless the session folds that Cast.
-BLOCK = {8: 32, 4: 32}
+# Blocks of 64 save 5 to 10% of the bytes, and give a third to a half more KL divergence. Each block's scale is in the
+# compute type: onnxruntime's CPU kernel gives zeros for scales that a Cast widens, unless the session folds that Cast.
+_BLOCK = 32
 
 
 class IntegerRules:
@@ -153,9 +153,7 @@ class Stored(NamedTuple):
 def _scheme_for(dtype: IntType, terms: int, has_table: bool, least_scale: float = 0.0) -> Scheme:
     """Zero points pay only with 4 bits. A table has none, since releases disagree on how its rows pad them."""
     bits = BITS[dtype]
-    return Scheme(
-        bits, BLOCK[bits] if terms % BLOCK[bits] == 0 else SHORTEST_BLOCK, bits == 4 and not has_table, least_scale
-    )
+    return Scheme(bits, _BLOCK if terms % _BLOCK == 0 else SHORTEST_BLOCK, bits == 4 and not has_table, least_scale)
 
 
 def stored_matrices(rules: Rules, written: Assignment) -> Mapping[int, Stored]:

@@ -30,7 +30,7 @@ class Safety(Record):
 
 class Summary(Record):
     compute_low: float  # The share of the arithmetic, estimated from shapes.
-    heavy_low: int  # Of the fp32 model's MatMul, Gemm and convolution nodes.
+    heavy_low: int  # Of the source's matrix products and convolutions.
     heavy: int
     nodes_low: int
     nodes: int  # Those with an fp32 input or output.

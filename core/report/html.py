@@ -8,7 +8,7 @@ from ..evaluate.results import Comparison
 from ..folder.plan import FolderPlan
 from ..folder.results import FolderComparison
 from ..metrics.folding import fold_names
-from ..plan.groups import fp32_groups
+from ..plan.groups import fp32_groups, weight_groups
 from ..plan.plan import Plan
 from ..plan.summary import summarise
 from ..rewrite.fusions import find_fusions
@@ -94,6 +94,7 @@ def _about_plan(plan: Plan) -> dict[str, Any]:
         "summary": summarise(plan),
         "fusions": find_fusions(plan) if plan.fuse else None,
         "causes": fp32_groups(plan),
+        "weights": weight_groups(plan),
         "low_ports": fold_names(plan.low_ports),
         "types": " or ".join(plan.low_types),
         "listed": NODES_LISTED,

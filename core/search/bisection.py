@@ -76,7 +76,7 @@ class Bisection:
     def _measure(self, findings: list[Finding]) -> None:
         for is_rounding, group in itertools.groupby(findings, key=lambda item: item.kind == "rounding"):
             some = list(group)
-            candidates = ((Candidate.of_plan(self.plan, item.members, alone=True), self._step()) for item in some)
+            candidates = ((Candidate.of_nodes(self.plan, item.members), self._step()) for item in some)
             results = (self.quick if is_rounding else self.evaluator).rank(candidates)
             for finding, found in zip(some, results, strict=True):
                 finding.errors = {name: found.outputs[name] for name in self.weighting.names}
@@ -101,7 +101,7 @@ class Bisection:
         """If a layer's first node does not explain its error, bisects for the node that does, and puts that first."""
 
         def explains(nodes: list[int]) -> bool:
-            candidate = Candidate.of_plan(self.plan, nodes, alone=True)
+            candidate = Candidate.of_nodes(self.plan, nodes)
             (found,) = self.quick.rank([(candidate, self._step("Looking inside the worst groups"))])
             return self.weighting.size(found.outputs) >= self.size(finding) / 2
 

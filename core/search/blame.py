@@ -16,6 +16,7 @@ from ..inputs.load import load_inputs
 from ..metrics.answers.matching import nodes_after_selections
 from ..metrics.bounds import MaxError
 from ..model.ranges import Ranges
+from ..plan.idle import refuse_idle
 from ..plan.plan import Plan, assignment_of, low_nodes, lowers_something, rules_of
 from ..plan.warnings.converted import refuse_converted
 from ..progress import Progress
@@ -50,6 +51,7 @@ def blame(
     evaluations. If the ranking ends in time, the pass for `node_errors` follows in full.
     """
     deadline = Deadline(budget)
+    refuse_idle(plan)
     return blame_until(deadline, plan, inputs or load_inputs(plan.model), device, max_error, progress or Progress())
 
 
@@ -68,6 +70,8 @@ def blame_until(
     faults, rest, without_faults = _find_faults(plan, evaluator, weighting, ranges, whole, progress.part(0.1, 0.15))
     quick = evaluator.on_sample(without_faults.worst_samples[weighting.worst(without_faults.outputs)])
     bisection = Bisection(plan, evaluator, quick, weighting, deadline, progress.part(0.15, 0.95))
+    quantised = weighting.nodes(rules_of(plan).graph).intersection(assignment_of(plan).integers)
+    rest |= quantised.difference(*(fault.members for fault in faults))
     findings = bisection.run(faults, make_groups(assignment_of(plan).wiring, rest))
     findings.sort(key=lambda item: (-bisection.size(item), item.kind == "rounding"))
     findings = _what_happens_first(plan, inputs, findings)

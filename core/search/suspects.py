@@ -15,6 +15,7 @@ from ..text import format_error
 from .faults import Finding, range_faults
 from .output_weights import Errors, OutputWeights
 from .results import FaultKind, Suspect
+from .weight_space import WIDER
 
 
 def shares_of(squares: Sequence[Sequence[float]] | np.ndarray) -> np.ndarray:
@@ -93,6 +94,8 @@ def _explained(plan: Plan, finding: Finding, output: str, weighting: OutputWeigh
         kind, text = "non_finite", f"Rounding here{company} leads to NaN or Inf."
     else:
         text = f"Rounding here{company} gives an error of {format_error(error, weighting.bounds[output])} by itself."
+        if types := sorted({dtype for at, dtype in assignment_of(plan).integers.items() if at in finding.members}):
+            text += f" The weights are in {' and '.join(types)}."
         if check := weighting.failing.get(output):
             value = finding.errors[output].value_of(check.figure)
             text += f" That makes the {check.title} {format_error(value, check.bound)}."
@@ -102,8 +105,15 @@ def _explained(plan: Plan, finding: Finding, output: str, weighting: OutputWeigh
 
 
 def _fix(plan: Plan, members: list[int], kind: str) -> tuple[Override, ...]:
-    """A `never` override for each member that would not follow the others into fp32 by itself."""
-    rules, fix, group = rules_of(plan), [], set(members)
+    """A `never` override for each member that would not follow the others into fp32 by itself.
+
+    Integer weights round far more coarsely than any compute type, so where there are some, the fix widens those.
+    """
+    rules, fix, group, integers = rules_of(plan), [], set(members), assignment_of(plan).integers
+    if kind == "rounding" and (wider := {at: WIDER[integers[at]] for at in members if at in integers}):
+        return tuple(
+            Override(f"id:{rules.id_of(at)}", note="blamed for rounding", weights=to) for at, to in wider.items()
+        )
     for index in members:
         node = rules.id_of(index)
         fed = any(producer in group for _, producer in rules.wiring.feeds[index])
@@ -116,6 +126,8 @@ def _other_type_fix(plan: Plan, members: list[int], kind: str, ranges: Ranges) -
     """bf16 for a value out of fp16's range, and fp16 for what bf16 rounds too coarsely."""
     wanted: DType = "fp16" if kind == "rounding" else "bf16"
     assignment = assignment_of(plan)
+    if kind == "rounding" and not assignment.integers.keys().isdisjoint(members):
+        return ()
     if kind in ("non_finite", "shape") or any(assignment.type_of(index) == wanted for index in members):
         return ()
     rules = rules_of(plan).in_type(wanted)

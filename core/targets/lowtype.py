@@ -15,6 +15,7 @@ Precision = Literal["fp32", "fp16", "bf16"]
 IntType = Literal["int8", "int4"]  # Of weights only.
 WeightType = Precision | IntType
 BITS: dict[IntType, int] = {"int4": 4, "int8": 8}  # The narrowest first.
+NARROWEST_FIRST = ("int4", "int8", "bf16", "fp16", "fp32")  # By how many digits each holds.
 HEADROOM = 2  # Unseen inputs may give larger values, so a measured peak times this must still fit.
 AMPLE_HEADROOM = 256  # A value with less, and no proof that it fits, is rescaled wherever that costs nothing.
 BYTES: dict[Precision, int] = {"fp32": 4, "fp16": 2, "bf16": 2}  # Of one element.

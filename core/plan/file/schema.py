@@ -75,6 +75,10 @@ class PlanFile(Options):
     structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes`.")
 
     @property
+    def has_integers(self) -> bool:
+        return any(entry.weights for entry in self.nodes.values())
+
+    @property
     def options(self) -> Options:
         return Options().changed(**{name: getattr(self, name) for name in Options.model_fields})
 
