@@ -9,7 +9,6 @@ from .folder.feeding import FolderInputs as FolderInputs
 from .folder.feeding import with_ranges as with_ranges
 from .folder.layouts import file_names as file_names
 from .folder.layouts import missing_for_transformers_js as missing_for_transformers_js
-from .folder.layouts import variant_of as variant_of
 from .folder.plan import linked_ports as linked_ports
 from .folder.results import own_bounds as own_bounds
 from .metrics.figures import OutputError as OutputError

@@ -4,6 +4,7 @@ import contextlib
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
+from typing import cast
 
 import core
 
@@ -20,8 +21,8 @@ def check_export(bench: Bench, path: Path, plan_path: Path, *, replace: bool) ->
 
     def check_against(reads: Iterable[Path], replace: bool = True) -> None:
         if folder := bench.folder:
-            layout = bench.work.choice.layout
-            core.check_folder_output(folder, path, [plan_path], layout=layout, reads=reads, replace=replace)
+            variant = cast(core.FolderPlan, bench.whole).variant
+            core.check_folder_output(folder, path, [plan_path], variant=variant, reads=reads, replace=replace)
         else:
             core.check_outputs(bench.model, path, [plan_path], reads=reads, replace=replace)
 

@@ -36,9 +36,9 @@ def show_written(facts: dict[str, Any], plan: core.Plan) -> None:
 
 
 def show_plan(facts: dict[str, Any], plan: core.Plan) -> None:
-    for group in core.weight_groups(plan)[:_SHOWN]:
-        first = f"{'from ' * (len(group.nodes) > 1)}{named(plan, group.nodes[0])}"
-        say(f"Weights in {group.type}: {format_count(len(group.nodes), 'node')}, {first}. {group.reason}")
+    for alike in core.weight_groups(plan)[:_SHOWN]:
+        first = f"{'from ' * (len(alike.nodes) > 1)}{named(plan, alike.nodes[0])}"
+        say(f"Weights in {alike.type}: {format_count(len(alike.nodes), 'node')}, {first}. {alike.reason}")
     if plan.low_weights:
         weights = format_count(len(plan.low_weights), "weight")
         say(f"Stored in {plan.dtype} and widened as the model loads: {weights} of fp32 nodes.")

@@ -29,6 +29,7 @@ from ..runtime.devices.backend import Backend
 from ..runtime.providers import choose, choose_for
 from ..system.paths import StrPath
 from ..targets import find_target, require_low_type
+from ..targets.lowtype import DType, IntType
 from ..text import format_count
 from .detailed import UserMetric
 from .evaluator import Evaluation, Evaluator
@@ -146,7 +147,7 @@ def _of_file(model: Model, other: Model, options: RunOptions) -> tuple[Execution
     return provider, _MixedModel(Candidate.of_model(other), narrowest_in(model, other), graph_of(model), declared)
 
 
-def narrowest_in(source: Model, converted: Model) -> str:
+def narrowest_in(source: Model, converted: Model) -> DType | IntType:
     """As `Plan.narrowest`, for a file. Integer weights that its source has too do not count."""
     new = blockwise.widths(graph_of(converted)) - blockwise.widths(graph_of(source))
     return ("int8" if min(new) == 8 else "int4") if new else "bf16" if uses_bf16(graph_of(converted)) else "fp16"

@@ -109,9 +109,9 @@ class FolderPlan:
     def agreed(self) -> "FolderPlan":
         """With one type for ports that feed each other, and with decoders that decide alike.
 
-        Where one decoder keeps a heavy node, a weight matrix or an overridden node in fp32, so do the others, and
-        a matrix has the widest type that any of them gives it. The overrides that an earlier call added are dropped first.
-        A replayed plan is unchanged.
+        Where one decoder keeps a heavy node, a weight matrix or an overridden node in fp32, so do the others, and a
+        matrix has the widest type that any of them gives it. The overrides that an earlier call added are dropped
+        first. A replayed plan is unchanged.
         """
         if self.replayed:
             return self

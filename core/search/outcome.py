@@ -178,8 +178,9 @@ def unmovable(plan: Plan) -> str:
     causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced)
     causes += ["the low inputs and outputs"] * (plan.dtype in plan.ports.values())
     causes += ["the weights that are stored low"] * bool(plan.low_weights)
+    left = min(plan.integer_weights.values(), default=plan.dtype)
     return (
-        f"What is left in {min(plan.integer_weights.values(), default=plan.dtype)} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
+        f"What is left in {left} is there because of {' and '.join(causes)}: drop that, or loosen the bound."
         if causes
         else "Loosen the bound."
     )
