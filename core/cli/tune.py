@@ -26,7 +26,7 @@ _BUDGET_HELP = (
 
 def _frontier_row(point: internal.FrontierPoint, bounds: core.Bounds, by_size: bool) -> dict[str, str]:
     if by_size:
-        size, figure = format_size(point.size_bytes or 0), f"{point.title} {point.headline}"
+        size, figure = format_size(point.size_bytes or 0), point.headline
         return {
             "size": size,
             "of fp32": format_share(point.cost),

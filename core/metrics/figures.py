@@ -5,7 +5,7 @@ from typing import Literal, NamedTuple
 
 from ..record import Record
 from ..text import format_bound, format_error, format_share
-from .bounds import KL, MASKS
+from .bounds import KL, MASKS, TASK_METRICS
 
 _BLANKS = {"empty": "empty", "not_finite": "all NaN or Inf"}
 _LOOSE = 0.1  # A bound on the error from here up only catches gross faults.
@@ -200,6 +200,11 @@ class Headline(NamedTuple):
     figure: str  # Such as "1.9e-4", "NaN/Inf" or "shape changed".
     bound: str  # Such as "≤ 5.0e-3". Empty where the figure is no number, or has no bound.
     sentence: str
+
+    @property
+    def named(self) -> str:
+        """The figure after its title, or after the name of the task metric that it is: "(kl) 1.9e-4"."""
+        return f"{self.output if self.output in TASK_METRICS else self.title} {self.figure}"
 
     @classmethod
     def of(cls, name: str, output: OutputError) -> "Headline":

@@ -14,6 +14,7 @@ from ..plan.summary import summarise
 from ..rewrite.fusions import find_fusions
 from ..system.files import encoded
 from ..targets import TARGET_LABELS
+from ..targets.lowtype import is_integer
 from .examples import context_of
 from .templates import template
 
@@ -44,7 +45,7 @@ def render_report(plan: Plan, comparison: Comparison | None = None, name: str | 
     `name` is the model's, for the title, where `Model.name` will not do.
     """
     page = template("report.html").render(
-        **_about_run(name or plan.model.name, plan.narrowest, comparison),
+        **_about_run(name or plan.model.name, plan, comparison),
         **_about_plan(plan),
         run=comparison,
         verdict=_verdict(comparison),
@@ -63,7 +64,7 @@ def render_folder_report(plan: FolderPlan, comparison: FolderComparison | None =
     notes = (note for run in runs for note in run.comparison.notes)
     cautions = *(comparison or plan.folder).notes, *map(without_flags, plan.warnings[:NODES_LISTED]), *notes
     page = template("folder.html").render(
-        **_about_run(name or plan.folder.name, plan.narrowest, deciding),
+        **_about_run(name or plan.folder.name, plan, deciding),
         chained={one for run in runs if run.is_end_to_end for one in run.components},
         found=comparison,
         verdict=(tone, headline, (comparison and comparison.failure) or sentence),
@@ -76,11 +77,12 @@ def render_folder_report(plan: FolderPlan, comparison: FolderComparison | None =
     return encoded(page).decode()
 
 
-def _about_run(name: str, dtype: str, comparison: Comparison | None) -> dict[str, Any]:
+def _about_run(name: str, plan: Plan | FolderPlan, comparison: Comparison | None) -> dict[str, Any]:
     shown = comparison.answers.examples[:EXAMPLES_SHOWN] if comparison and comparison.answers else ()
     return {
         "name": name,
-        "form": f"with {dtype} weights" if is_integer(dtype) else f"in mixed {dtype}",
+        "dtype": plan.dtype,
+        "form": f"with weights down to {plan.narrowest}" if is_integer(plan.narrowest) else f"in mixed {plan.dtype}",
         "agreements": comparison.findings if comparison else (),
         "examples": [context_of(example, comparison) for example in shown] if comparison else (),
         "date": datetime.now(UTC).strftime("%Y-%m-%d %H:%M UTC"),

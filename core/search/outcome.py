@@ -86,7 +86,7 @@ def _point(plan: Plan, cost: float, own: Comparison, holdout: Comparison | None,
     runs = [own, holdout] if holdout else [own]
     passed, worst = not rejected and all(run.passed for run in runs), max(map(_times_bound, runs))
     figures = summarise(plan).model_dump(include={"heavy_low", "size_bytes"})
-    figures |= {"headline": own.headline.figure, "title": own.headline.title}
+    figures |= {"headline": own.headline.named}
     return FrontierPoint.of(plan, error=own.error, cost=cost, passed=passed, times_bound=worst, **figures)
 
 

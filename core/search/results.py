@@ -96,8 +96,7 @@ class FrontierPoint(WithPlan):
     # As `Comparison.times_bound`, and of the holdout where that was worse. None in a result that format 1 stored.
     times_bound: float | None = None
     size_bytes: int | None = None  # Of its export, estimated. None in a result that format 1 stored.
-    title: str = ""  # These two are of its run's `Comparison.headline`.
-    headline: str = ""
+    headline: str = ""  # For people: the figure that is nearest to its bound, such as "KL divergence 1.9e-4".
 
 
 class Mending(WithPlan):

@@ -91,7 +91,7 @@ class Search:
     def _step(self, message: str) -> Progress:
         for best in self.passing()[:1]:
             lead, cost = best.comparison.headline, format_share(best.cost)
-            message += f" (best so far: {lead.title} {lead.figure} at {cost} of fp32's cost)"
+            message += f" (best so far: {lead.named} at {cost} of fp32's {self.space.cost_is})"
         fraction = self._pace.step()
         return self.progress.part(fraction, fraction, message)
 

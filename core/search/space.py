@@ -25,6 +25,7 @@ class SearchSpace:
     With `well_sampled`, ops that are `never` only because their range is unknown, such as Exp and Pow, are free too.
     """
 
+    cost_is = "cost"  # What to call it.
     stretches = 16  # How many groups of consecutive layers are measured at first.
 
     def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:

@@ -36,6 +36,7 @@ def free_units(plan: Plan) -> list[Unit]:
 class WeightSpace(SearchSpace):
     """Each unit is known by its first node. A choice gives its units the type `narrow`, and the others the next."""
 
+    cost_is = "size"
     # Neighbouring layers differ tenfold in how much they harm, so each is measured by itself.
     stretches = 512
 
