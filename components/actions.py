@@ -6,7 +6,7 @@ These may raise. The widget that calls one wraps it in `state.action`, which tur
 import uuid
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Literal
+from typing import Any
 
 import core
 from core import internal
@@ -27,6 +27,14 @@ REPLAYED = "The locked plan is replayed as recorded, until you edit it."
 _ABOUT_SPEED = ("fusion_broken", "cpu_fallback")  # Warnings that more fp32 can cause.
 
 
+def _changed(before: core.Plan, after: core.Plan, moved: Sequence[str]) -> str:
+    computing = sum(before.nodes[key].precision != after.nodes[key].precision for key in moved)
+    storing = sum(before.integer_weights.get(key) != after.integer_weights.get(key) for key in moved)
+    words = [f"{count(computing, 'node')} changed precision."] * bool(computing)
+    words += [f"The weights of {count(storing, 'node')} changed type."] * bool(storing)
+    return " ".join(words) or "No node changed precision."
+
+
 @contextmanager
 def reported(
     done: str, targets: tuple[str, ...] | None = None, *, quietly: bool = False, with_options: bool = False
@@ -43,7 +51,7 @@ def reported(
     moved = changed = edits.moved(before, after)
     tone = "info"
     if targets is None:
-        reach = f"{count(len(moved), 'node')} changed precision." if moved else "No node changed precision."
+        reach = _changed(before, after, moved)
     else:
         moved = sorted(set(moved).difference(targets), key=outline_of(bench).index.__getitem__)
         reach = f"{count(len(moved), 'other node')} changed with it." if moved else "No other node changed with it."
@@ -56,7 +64,7 @@ def reported(
         words.insert(1, f"Changed: {', '.join(options)}.")
     fresh = [warning for warning in after.warnings if warning not in before.warnings]
     # A plan lists only its first few warnings. So after a safer edit, a "new" one may just have moved up the list.
-    safer = changed and not any(after.nodes[key].is_low for key in changed)
+    safer = changed and not any(after.nodes[key].is_low or key in after.integer_weights for key in changed)
     if safer:
         fresh = [one for one in fresh if isinstance(one, core.Diagnostic) and one.code in _ABOUT_SPEED]
     if before.replayed and not after.replayed:
@@ -65,27 +73,47 @@ def reported(
         tone = "warn"
         words.append(in_app(fresh[0]))
     state.tell(tone, " ".join(words).strip(), tuple(moved))
+    view = state.session().view
+    if view.colouring == "Intent" and after.integer_weights and not before.integer_weights:
+        view.colouring = "Precision"  # Intent does not show weights.
 
 
-def colour(wanted: internal.Colour | None, dtype: Literal["fp16", "bf16"] | None = None) -> None:
-    """Override the selection; None takes its overrides away. `dtype` goes with `always`."""
-    chosen, plan = state.session().view.selection, state.bench().plan
-    ids = tuple(key for key in chosen.ids if key in plan.nodes)
-    if not ids:
-        state.tell(
-            "info", "These nodes have no fp32 value, so nothing to decide." if chosen.ids else "Select a node first."
-        )
-        return
-    done = f"{count(len(ids), 'node')} set to {dtype or wanted}." if wanted else f"{count(len(ids), 'node')} reset."
-    if len(ids) > 1 and chosen.selector:
-        done = f"{chosen.selector}: {done}"
-    with reported(done, ids) as bench:
-        bench.editor.edit(overrides=edits.recoloured(bench.plan, ids, wanted, chosen.selector, dtype))
+def _selected(*, of_weights: bool) -> tuple[str, ...]:
+    """The selected nodes that an override of this kind means something for. With none, it says why."""
+    chosen, plan = state.session().view.selection.ids, state.bench().plan
+    ids = tuple(edits.reached(plan, chosen, of_weights=of_weights))
+    if not chosen:
+        state.tell("info", "Select a node first.")
+    elif not ids:
+        lack = "weights that can be quantised" if of_weights else "fp32 value"
+        state.tell("info", f"These nodes have no {lack}, so nothing to decide.")
+    return ids
+
+
+def _done(ids: Sequence[str], verb: str, of_weights: bool | None) -> str:
+    selector = state.session().view.selection.selector
+    done = f"{'Weights of ' * bool(of_weights)}{count(len(ids), 'node')} {verb}."
+    return f"{selector}: {done}" if len(ids) > 1 and selector else done
+
+
+def override(says: str) -> None:
+    """Give the selection a colour, a low type or a type of weights."""
+    of_weights, selector = says in edits.WEIGHT_TYPES, state.session().view.selection.selector
+    if ids := _selected(of_weights=of_weights):
+        with reported(_done(ids, f"set to {says}", of_weights), ids) as bench:
+            bench.editor.edit(overrides=edits.assigned(bench.plan, ids, says, selector))
+
+
+def reset(of_weights: bool | None = None) -> None:
+    """Take the selection's overrides away: all, or those of one kind."""
+    if ids := _selected(of_weights=bool(of_weights)):
+        with reported(_done(ids, "reset", of_weights), ids) as bench:
+            bench.editor.edit(overrides=edits.reset(bench.plan, ids, of_weights=of_weights))
 
 
 def add_overrides(done: str, *overrides: core.Override) -> None:
     plan = state.bench().plan
-    with reported(done, tuple(key for override in overrides for key in plan.select(override.selector))) as bench:
+    with reported(done, tuple(key for one in overrides for key in plan.select(one.selector))) as bench:
         bench.editor.edit(overrides=bench.plan.override(*overrides).overrides)
 
 
@@ -106,12 +134,6 @@ def apply(done: str, text: str | bytes) -> None:
         bench.editor.apply(text)
 
 
-def edit_all(done: str, **fields: Any) -> None:
-    """As `edit`, for every component of a folder alike."""
-    with reported(done) as bench:
-        bench.editor.edit_each(lambda *_: fields)
-
-
 def replay(plan: WholePlan) -> None:
     state.bench().transfers.replay(plan)
     tell_loaded(REPLAYED, plan.warnings[:2])
@@ -124,7 +146,8 @@ def tell_loaded(done: str, warnings: Sequence[str]) -> None:
 
 
 def remove_overrides() -> None:
-    edit_all("Overrides removed.", overrides=())
+    with reported("Overrides removed.") as bench:
+        bench.editor.edit_each(lambda *_: {"overrides": ()})
 
 
 def undo() -> None:

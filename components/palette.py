@@ -9,9 +9,10 @@ BLUE, SKY, ORANGE, RED, GREEN = "#0072b2", "#a5d5f2", "#f0a830", "#c4400a", "#00
 SAND = "#fbe0ad"  # To ORANGE as SKY is to BLUE: a follower that ends in fp32.
 MINT = "#a8dfc9"  # To GREEN likewise.
 PINK = "#e3a7c8"
+ROSE, WINE = "#cc79a7", "#571239"  # Integer weights: the fewer bits, the darker.
 GREY, PALE, PURPLE = "#7a8390", "#dde1e7", "#7b2cbf"
 HEAT = ("#67001f", "#c4400a", "#f59a4a", "#fdd9a0", "#fff7e0")  # The worst first.
-_DARK = {BLUE, RED, GREEN, GREY, PURPLE, HEAT[0]}
+_DARK = {BLUE, RED, GREEN, GREY, PURPLE, WINE, HEAT[0]}
 
 INTENT = {"always": BLUE, "follow": SKY, "never": ORANGE}
 
@@ -29,6 +30,11 @@ class Shade(NamedTuple):
 def of_precision(precision: str, dtype: str) -> str:
     """`dtype` is the plan's low type."""
     return BLUE if precision == dtype else GREEN if internal.is_low(precision) else ORANGE
+
+
+def of_weights(stored: str) -> str:
+    """For weights that are stored narrower than their node computes."""
+    return {"int4": WINE, "int8": ROSE}.get(stored, SKY)
 
 
 def of_intent(colour: str, precision: str) -> str:

@@ -7,9 +7,10 @@ from onnx import defs
 import core
 from core import internal
 
-from . import widgets
+from . import text, widgets
 
 _KEEP_OR_LOW = {"keep": "keep fp32", "low": "low"}
+_WEIGHTS = {"keep": "as computed", "low": "all low", "int8": "int8", "int4": "int4"}
 
 
 def main(plan: core.Plan, edit: Callable[..., None]) -> None:
@@ -18,7 +19,20 @@ def main(plan: core.Plan, edit: Callable[..., None]) -> None:
     widgets.segments("Target", "target", internal.TARGET_LABELS, plan.target, lambda to: edit(target=to), help=about)
     about = "bf16 has fp32's range, so it does not overflow, but it has fewer digits than fp16."
     widgets.segments("Low type", "dtype", ["fp16", "bf16"], plan.dtype, lambda to: edit(dtype=to), help=about)
+    _weights(plan, edit)
     fuse(plan, edit, "fuse")
+
+
+def _weights(plan: core.Plan, edit: Callable[..., None]) -> None:
+    """For a CPU, `keep` means the same as `low`, and is left out."""
+    choices = {mode: label for mode, label in _WEIGHTS.items() if plan.computes_low or mode != "keep"}
+    about = "How weights are stored. “All low” also halves those of fp32 nodes. int8 or int4 quantises the weight "
+    about += "matrices, with looser default bounds, and Fix it widens those that harm most."
+    shown = plan.weights if plan.weights in choices else "low"
+    widgets.segments("Weights", "weights", choices, shown, lambda to: edit(weights=to), help=about)
+    if not plan.computes_low and not internal.is_integer(plan.weights):
+        words = f"On a CPU, {plan.dtype} weights only make the file smaller. For speed, try int8 or int4."
+        text.show(text.note("info", words))
 
 
 def fuse(plan: core.Plan, edit: Callable[..., None], key: str) -> None:
@@ -30,8 +44,6 @@ def fuse(plan: core.Plan, edit: Callable[..., None], key: str) -> None:
 def advanced(plan: core.Plan, edit: Callable[..., None]) -> None:
     options, source, is_cpu = plan.options, plan.model.opset, not plan.computes_low
     widgets.segments("Inputs and outputs", "io", _KEEP_OR_LOW, options.io, lambda to: edit(io=to, io_by_port=()))
-    label, weights = "Weights of fp32 nodes", "low" if is_cpu else options.weights
-    widgets.segments(label, "weights", _KEEP_OR_LOW, weights, lambda to: edit(weights=to), disabled=is_cpu)
     widgets.toggle(
         "Repairs",
         "repair",

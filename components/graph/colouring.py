@@ -11,8 +11,10 @@ from core import internal
 from .. import palette
 from ..palette import HEAT, PALE, Shade
 from ..text import number, origin
+from ..work import edits
 from ..work.bench import Bench
 from ..work.jobs import mixed
+from ..work.wording import weights_apart
 
 ADDED = Shade("added", "#f3e8ff")
 MISSED = Shade("not fused", palette.RED, always=False)
@@ -57,10 +59,20 @@ def intent(bench: Bench) -> Colouring:
 
 
 def precision(bench: Bench) -> Colouring:
+    """A node whose weights are stored narrower than it computes has the shade of its weights."""
     plan = bench.plan
-    types = (*plan.low_types, "fp32")
-    legend = (*(Shade(name, palette.of_precision(name, plan.dtype)) for name in types), _UNDECIDED)
-    shades = {key: types.index(decision.precision) for key, decision in plan.nodes.items()}
+    apart = {label: decision.weights for decision in plan.nodes.values() if (label := weights_apart(decision))}
+    legend = (
+        *(
+            Shade(label, palette.of_weights(apart[label]))
+            for label in sorted(apart, key=lambda one: ("int" not in one, one))
+        ),
+        *(Shade(name, palette.of_precision(name, plan.dtype), plan.computes_low) for name in plan.low_types),
+        Shade("fp32", palette.ORANGE),
+        _UNDECIDED,
+    )
+    places = {shade.label: at for at, shade in enumerate(legend)}
+    shades = {key: places[weights_apart(decision) or decision.precision] for key, decision in plan.nodes.items()}
     return Colouring(legend, shades, "")
 
 
@@ -92,7 +104,7 @@ def cause_shades(found: core.Blame) -> list[Shade]:
 def blame(bench: Bench) -> Colouring:
     if (found := bench.results.current_blame()) is None:
         return _unmeasured(bench, "blame", "The last ranking is stale" if bench.results.blame else "Not measured yet")
-    low = {key for key, decision in bench.plan.nodes.items() if decision.is_low}
+    low = {key for key, decision in bench.plan.nodes.items() if decision.weights != "fp32"}
     ranked = cause_shades(found)
     legend = (*dict.fromkeys(ranked), Shade("fp32 or not blamed", PALE))
     shades = {
@@ -218,8 +230,7 @@ COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
 
 def letters(colouring: Colouring, plan: core.Plan) -> str:
     """One letter for each of the plan's graph nodes: `a` is the first shade, and a capital marks an override."""
-    overridden, decided, rest = plan.overridden() if colouring.of_plan else {}, plan.nodes, len(colouring.legend) - 1
+    overridden, rest = edits.winners(plan) if colouring.of_plan else {}, len(colouring.legend) - 1
     return "".join(
-        chr((65 if node.id in overridden and node.id in decided else 97) + colouring.shades.get(node.id, rest))
-        for node in plan.graph_nodes
+        chr((65 if node.id in overridden else 97) + colouring.shades.get(node.id, rest)) for node in plan.graph_nodes
     )

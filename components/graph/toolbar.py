@@ -85,6 +85,8 @@ def render(bench: Bench) -> None:
         label, added = "Casts", "the Casts that it adds"
         if bench.plan.fuse:
             label, added = "Fused graph", "its fused nodes and its Casts"
+        elif bench.plan.integer_weights:
+            label, added = "Converted", "its quantised nodes and its Casts"
         about = f"Draw the converted graph, with {added}. Click one to see why it is there."
         widgets.toggle(label, "converted", view.converted, view.setter("converted"), help=about)
         about = "Also draw the integer arithmetic on shapes."

@@ -56,8 +56,10 @@ def _handle(event: dict[str, Any]) -> None:
             view.excerpt = outline.paged(view.excerpt, event["step"])
         case "whole":
             view.excerpt = None
+        case "colour" if event["colour"]:
+            actions.override(event["colour"])
         case "colour":
-            actions.colour(event["colour"])
+            actions.reset()
         case kind if kind in _SHORTCUTS:
             _SHORTCUTS[kind]()
 

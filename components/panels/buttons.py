@@ -47,7 +47,10 @@ def about_fix(bench: Bench) -> text.Html:
         first = "takes back “Force every node low” and turns the repairs on. It then "
     if (check := bench.runs.check()) and check.wrong_fusions:
         first += "leaves out each fusion that is wrong, and if need be "
-    words = f"{first}keeps in fp32 the fewest nodes that meet the bound{verified}. Undo reverts it."
+    remedy = "keeps in fp32 the fewest nodes that meet the bound"
+    if edits.has_integers(bench.whole):
+        remedy = "widens the weights that harm most, until the bound is met"
+    words = f"{first}{remedy}{verified}. Undo reverts it."
     return quiet(tag("b", "Fix it "), words)
 
 

@@ -12,7 +12,7 @@ from ..text import quiet, tag
 from ..work import exports
 from ..work.bench import Bench
 from ..work.files.access import access
-from ..work.wording import fusing_gain, in_app, place_of
+from ..work.wording import fusing_gain, in_app, narrowed, place_of
 from . import buttons, folder_result, result
 
 AUTO_CONVERT_BYTES = 400e6  # A smaller model is converted as soon as it has passed its check.
@@ -78,8 +78,8 @@ def _model(bench: Bench) -> None:
     if view.download is None and is_unlocked and size <= AUTO_CONVERT_BYTES and not bench.jobs.busy:
         _prepare(bench)
     data = view.download.data if view.download else None
-    part = f"{text.share(bench.total.compute_low)} of its compute" if bench.plan.computes_low else "its weights"
-    about = f"{text.size(len(data) if data else size)}, with {part} in {' or '.join(bench.plan.low_types)}."
+    part = narrowed(bench.total, " or ".join(bench.plan.low_types), bench.plan.computes_low)
+    about = f"{text.size(len(data) if data else size)}, with {part}."
     too_large = size > exports.DOWNLOAD_LIMIT and " Too large for a download: save it to a path, below."
     zipped = view.download and view.download.name.endswith(".zip") and " A zip, with its external data."
     if bench.folder:
@@ -129,11 +129,12 @@ def _lay_out(choice: str) -> None:
 
 def layout(bench: Bench, folder: core.Folder) -> None:
     """The choice of the export's file names, and what it will hold."""
-    chosen = bench.work.choice.layout
+    chosen, variant = bench.work.choice.layout, exports.variant(bench)
     about = "The source's file names, so it loads as the source does, such as in optimum."
     if chosen:
-        about = "That library's file names, and a config that names fp16. The target is WebGPU."
-    names = [path for path, _ in internal.file_names(folder, chosen).values()]
+        target = "WebGPU" if bench.plan.computes_low else "the CPU"
+        about = f"That library's file names, and a config that names {variant}. The target is {target}."
+    names = [path for path, _ in internal.file_names(folder, variant).values()]
     missing = internal.missing_for_transformers_js(folder) if chosen else ()
     with widgets.row():
         widgets.segments(

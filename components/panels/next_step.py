@@ -70,7 +70,8 @@ def suggest(bench: Bench) -> NextStep:
     if searching.waits_to_be_applied(bench):
         return _to("tune", "the search has found a plan.", "See it", "apply the plan that the search found.")
     if all(map(edits.lowers_nothing, bench.plans)):
-        return NextStep(f"nothing is in {bench.plan.dtype}, so this plan gains nothing.", "See why", _show_overview)
+        types = " or ".join(dict.fromkeys((bench.plan.dtype, bench.whole.narrowest)))
+        return NextStep(f"nothing is in {types}, so this plan gains nothing.", "See why", _show_overview)
     run = bench.runs.current()
     comparison = run and bench.runs.judged(run)
     if comparison and comparison.no_figure == "nothing compared":
@@ -78,11 +79,13 @@ def suggest(bench: Bench) -> NextStep:
     if comparison and comparison.wrong_fusions:
         return NextStep("a fusion is wrong, so let Halfwise leave it out.", "Fix it", actions.fix)
     if comparison and comparison.failure and state.session().page == "tune" and not bench.has_siblings:
-        return NextStep("start the search, for the cheapest plan within the bound.")
+        best = "smallest file" if edits.has_integers(bench.plan) else "cheapest plan"
+        return NextStep(f"start the search, for the {best} within the bound.")
     if comparison and comparison.failure:
         return NextStep("this plan fails, so let Halfwise look for the smallest fix.", "Fix it", actions.fix)
     is_leaving = state.session().page == "export" and comparison and comparison.passed
-    if bench.inputs.synthetic and bench.inputs.are_taken and bench.plan.computes_low and not is_leaving:
+    rounds_much = bench.plan.computes_low or edits.has_integers(bench.whole)
+    if bench.inputs.synthetic and bench.inputs.are_taken and rounds_much and not is_leaving:
         return _real_inputs(bench)
     if not comparison:
         return NextStep("press Run, to measure this plan's error against fp32.", is_run=True)

@@ -11,9 +11,10 @@ from core import internal
 from .. import actions, palette, state, text, widgets
 from ..graph.colouring import peak_of, scales_of
 from ..graph.selection import NodeSelection
+from ..work import edits
 from ..work.bench import Bench
 from ..work.saved.store import short_hash
-from ..work.wording import in_app
+from ..work.wording import reasons, weights_apart
 
 CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
 FILTERS = ("always", "follow", "never", "low", "fp32", "overridden")
@@ -22,7 +23,7 @@ TALL, COMPACT = 62, 28  # Pixels. The grid wraps text only in rows of over 4 rem
 
 
 def frame(bench: Bench) -> pd.DataFrame:
-    plan, ranges, overridden = bench.plan, bench.inputs.ranges, bench.plan.overridden()
+    plan, ranges, overridden = bench.plan, bench.inputs.ranges, edits.winners(bench.plan)
     nodes = [(node, plan.nodes[node.id]) for node in plan.graph_nodes if node.id in plan.nodes]
     columns: dict[str, list[object]] = {
         "Node": [node.id for node, _ in nodes],
@@ -34,6 +35,9 @@ def frame(bench: Bench) -> pd.DataFrame:
     }
     if not any(columns["Scope"]):  # The ids say it all.
         del columns["Scope"]
+    stored = [decision.weights if decision.weights_reason or weights_apart(decision) else None for _, decision in nodes]
+    if any(stored):
+        columns["Weights"] = list(stored)
     if scales := scales_of(plan):
         columns["Scale"] = [text.scale(scales[node.id]) if node.id in scales else "" for node, _ in nodes]
     if ranges:
@@ -42,7 +46,7 @@ def frame(bench: Bench) -> pd.DataFrame:
     if blame := bench.results.plan_blame():
         errors = {key: found.local_error for key, found in blame.node_errors.items()}
         columns["Own error (emulated)"] = [errors.get(node.id) for node, _ in nodes]
-    columns["Reason"] = [in_app(decision.reason) for _, decision in nodes]
+    columns["Reason"] = [reasons(decision) for _, decision in nodes]
     return pd.DataFrame(columns).astype(dict.fromkeys(("Node", "Op", "Colour", "Precision", "Reason"), str))
 
 
@@ -59,6 +63,8 @@ def filtered(plan: core.Plan, table: pd.DataFrame, query: str, wanted: list[str]
         table = table[table["Colour"].isin(colours)]
     if ("low" in wanted) != ("fp32" in wanted):
         table = table[table["Precision"].isin(internal.LOW_TYPES) == ("low" in wanted)]
+    if integers := list(filter(internal.is_integer, wanted)):
+        table = table[table["Node"].map(plan.integer_weights.get).isin(integers)]
     return table[table["Override"] != ""] if "overridden" in wanted else table
 
 
@@ -84,7 +90,7 @@ def for_display(table: pd.DataFrame, *, tall: bool) -> pd.DataFrame:
         names, table = names + table["Scope"].map(lambda scope: scope and f" ({scope})"), table.drop(columns="Scope")
     figures = {name: table[name].map(FIGURES[name], na_action="ignore") for name in FIGURES if name in table}
     shown = table.assign(Node=names, **figures).drop(columns="Override")
-    order = "Node", "Op", "Colour", "Precision", "Peak", "Peak (made-up inputs)", "Reason"
+    order = "Node", "Op", "Colour", "Precision", "Weights", "Peak", "Peak (made-up inputs)", "Reason"
     first = [name for name in order if name in shown]
     return shown[[*first, *(name for name in shown if name not in first)]]
 
@@ -122,9 +128,11 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
     config = {
         name: st.column_config.TextColumn(heading(name), width=widths.get(name), help=about.get(name)) for name in table
     }
+    stored = [*types, "int8", "int4"]
     for name, options, fills in (
         ("Colour", list(palette.INTENT), [palette.BLUE, palette.SKY, CHIP_ORANGE]),
         ("Precision", ["fp32", *types], [CHIP_ORANGE, palette.BLUE, palette.GREEN][: 1 + len(types)]),
+        ("Weights", ["fp32", *stored], [CHIP_ORANGE, *map(palette.of_weights, stored)]),
     ):
         config[name] = st.column_config.MultiselectColumn(heading(name), options=options, color=fills, width=74)
     st.dataframe(
@@ -157,7 +165,7 @@ def render(bench: Bench) -> None:
         )
         wanted = st.pills(
             "Only",
-            FILTERS,
+            (*FILTERS, *sorted(bench.summary.integers)),
             selection_mode="multi",
             key=f"only--{work}",
             label_visibility="collapsed",

@@ -118,21 +118,39 @@ def environment(comparison: core.Comparison) -> Html:
     return quiet(", ".join(f"{name} {value}" for name, value in comparison.environment.items()))
 
 
-def speed_up(latency: internal.Latency) -> Html:
-    """A speed-up is claimed only for a GPU, or for the CPU that the plan is made for."""
+def speed_up(latency: internal.Latency, step: str = "") -> Html:
+    """Of one of `latency.steps`. A speed-up is claimed only for a GPU, or for the CPU that the plan is made for."""
+    timed, lead = latency.steps[step], f"{step.capitalize()}: " * bool(step)
+    times = f"fp32 takes {text.number(timed.fp32.median)} ms and mixed {text.number(timed.mixed.median)} ms"
     if not latency.on_gpu and not latency.on_target:
-        times = f"fp32 takes {text.number(latency.fp32.median)} ms and mixed {text.number(latency.mixed.median)} ms"
         why = _ON_THE_CPU if latency.device == "CPU" else "It is software, which runs on the CPU."
         caveat = quiet(f"On {latency.place}, {times}. That says nothing about a GPU. {why}")
-        return tag("div", tag("b", "No GPU latency"), caveat)
-    low, high = latency.interval
+        return tag("div", tag("b", f"{lead}No GPU latency"), caveat)
+    low, high = timed.interval
     words = {
-        "faster": f"{latency.speedup:.2f}× faster",
-        "slower": f"{1 / latency.speedup:.2f}× slower",
+        "faster": f"{timed.speedup:.2f}× faster",
+        "slower": f"{1 / timed.speedup:.2f}× slower",
         "no difference": "No difference",
-    }[latency.verdict]
-    interval = quiet(f"Speed-up {latency.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}).")
-    return tag("div", tag("b", f"{words} on {latency.place}"), interval)
+    }[timed.verdict]
+    verdict = tag("span.bad" if timed.verdict == "slower" else "span", words)
+    interval = quiet(f"{times}: a speed-up of {timed.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}).")
+    return tag("div", tag("b", lead, verdict, f" on {latency.place}"), interval)
+
+
+def plot_latency(latency: internal.Latency, step: str, height: int, key: str) -> None:
+    plot = speed.distributions(latency.steps[step], height, step)
+    base.draw(plot, speed.key_of(key, step), f"Latency of the fp32 and the mixed model{f' in a {step}' * bool(step)}")
+
+
+def _speed(bench: Bench, run: SavedRun) -> None:
+    if latency := bench.runs.timed(run, bench.name).latency:
+        if bench.has_siblings:
+            text.show(folder_result.about_one_component(bench, "These times are of"))
+        for step in latency.steps:
+            text.show(speed_up(latency, step))
+            plot_latency(latency, step, 120, "side_latency")
+    elif bench.jobs.timing:
+        text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
 
 
 def invitation(bench: Bench) -> None:
@@ -187,9 +205,5 @@ def render(bench: Bench) -> None:
         text.show(folder_result.parts(bench, run))
     plot = error.per_output(comparison, most=6, name_length=20)
     base.draw(plot, "side_error", "Each output's error against its bound")
-    if latency := comparison.latency:
-        text.show(speed_up(latency))
-        base.draw(speed.distributions(latency, 120), "side_latency", "Latency of the fp32 and the mixed model")
-    elif bench.jobs.timing:
-        text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
+    _speed(bench, run)
     text.show(notes(comparison))

@@ -10,6 +10,7 @@ from ..text import Html, tag
 from ..work.bench import Bench
 from ..work.bench.queue import TITLES
 from ..work.files.sources import as_named
+from ..work.wording import integer_counts
 from . import next_step
 from .settings import popover
 
@@ -56,28 +57,35 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
     ]
 
 
+def _types(bench: Bench, summary: core.Summary) -> list[Html]:
+    plan, counts = bench.plan, integer_counts(summary)
+    counted = "The figures count the nodes that read a weight matrix of each type." * bool(counts)
+    if not plan.computes_low:
+        label, about = "For a CPU" + " · weights" * bool(counts), f"Every node computes in fp32. {counted}"
+        return [_cell(label, counts or f"{plan.dtype} weights", title=about.strip())]
+    about = (
+        f"Estimated from shapes{', with each component weighted by its size' * bench.has_siblings}. "
+        f"{summary.heavy_low} of {summary.heavy} MatMul, MatMulNBits, Gemm and Conv nodes; "
+        f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."
+    )
+    compute = _cell(f"Compute in {'/'.join(plan.low_types)}", text.share(summary.compute_low), title=about)
+    return [compute, _cell("Weights", counts, title=counted)] if counts else [compute]
+
+
 def _figures(bench: Bench) -> Html:
     summary, plan = bench.total if bench.has_siblings else bench.summary, bench.plan
     inputs = "Inputs missing" if bench.document.lacks_inputs else f"{bench.inputs.provenance.capitalize()} inputs"
     inputs += f" · for {internal.TARGET_LABELS[plan.target]}" * (plan.target not in ("cuda", "cpu"))
     inputs += " · fused" * bool(plan.fuse and bench.total_fusions.made) + " · locked plan" * plan.replayed
-    heavy = (
-        f"{summary.heavy_low} of {summary.heavy} MatMul, Gemm and Conv nodes; "
-        f"{summary.nodes_low:,} of {summary.nodes:,} nodes in all."
-    )
     model = _cell(inputs, bench.work.label, title=as_named(bench.work.model), kind="model")
-    compute = _cell("For a CPU", f"{plan.dtype} weights", title="Every node computes in fp32.")
-    if plan.computes_low:
-        label = f"Compute in {'/'.join(plan.low_types)}"
-        weighted = ", with each component weighted by its size" * bench.has_siblings
-        compute = _cell(label, text.share(summary.compute_low), title=f"Estimated from shapes{weighted}. {heavy}")
     about = "The Cast nodes that the conversion adds. Some fuse away."
     casts = _cell("Casts", f"{summary.casts:,}", title=about, kind="casts")
     about = "The export's size, computed to within 1%, beside the source's."
     total = bench.total
     source = tag("span.dim.aside", f"of {text.size(total.source_bytes)}")
     size = _cell("Folder size" if bench.folder else "File size", text.size(total.size_bytes), source, title=about)
-    return tag("div.hw.strip", model, compute, casts, *_estimates(summary, plan.target), size, _error_cell(bench))
+    cells = model, *_types(bench, summary), casts, *_estimates(summary, plan.target), size, _error_cell(bench)
+    return tag("div.hw.strip" + ".quantised" * bool(summary.integers), *cells)
 
 
 def progress_bar(bench: Bench) -> Html:

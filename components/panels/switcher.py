@@ -5,7 +5,7 @@ import streamlit as st
 from .. import actions, text, widgets
 from ..text import Html, count, tag
 from ..work.bench import Bench
-from ..work.wording import short_names
+from ..work.wording import narrowed, short_names
 
 SIDE_BY_SIDE = 6  # More components than this go into a list.
 
@@ -23,7 +23,7 @@ def _labels(bench: Bench) -> dict[str, str]:
 def _figures(bench: Bench) -> Html:
     summary, plan, folder = bench.summary, bench.plan, bench.folder
     figures = [
-        *[f"{text.share(summary.compute_low)} of its compute in {'/'.join(plan.low_types)}"] * plan.computes_low,
+        narrowed(summary, "/".join(plan.low_types), plan.computes_low),
         count(summary.casts, "Cast"),
         f"{text.size(summary.size_bytes)} of {text.size(summary.source_bytes)}",
     ]

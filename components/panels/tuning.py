@@ -43,16 +43,22 @@ def _offer_unforcing(bench: Bench, key: str, verb: str) -> None:
 
 def _forced_low_note(plan: core.Plan) -> text.Html:
     forcing = edits.forcing(plan)
-    nodes = sum(override in forcing for key, override in plan.overridden().items() if key in plan.nodes)
+    nodes = sum(any(override in forcing for override in own) for own in edits.winners(plan).values())
     named = ", ".join(text.tail(override.selector, 30) for override in forcing[:3]) + ", …" * (len(forcing) > 3)
     cause = ["Your overrides (", tag("code", named), ") hold"]
     cause = ["“Force every node low” holds"] if edits.is_forced(plan) else cause
-    return text.note("warn", *cause, f" {count(nodes, 'node')} low, and the search cannot move those to fp32.")
+    held = "low, and the search cannot move those to fp32"
+    if any(override.weights for override in forcing):
+        held = "at their types, and the search cannot widen those"
+    return text.note("warn", *cause, f" {count(nodes, 'node')} {held}.")
 
 
 def controls(bench: Bench) -> None:
     with st.container(border=True):
         about = "Finds the plan that keeps the least work in fp32 within your bound, and verifies it on every sample."
+        if internal.is_integer(bench.plan.weights):
+            about = f"Finds the smallest file within your bound, with weights down to {bench.plan.weights}, "
+            about += "and verifies it on every sample."
         text.show(
             tag("h4", "Search for the best plan"), quiet(about), folder_result.about_one_component(bench, "It searches")
         )
@@ -154,25 +160,32 @@ def _label(point: tradeoff.Point) -> str:
     return f"{text.times(point.times_bound)} the bound{why}"
 
 
+def _price(bench: Bench, saved: SavedTuning, point: internal.FrontierPoint) -> str:
+    if saved.tuning.by_size:
+        return f"{text.size(point.size_bytes or 0)} · {point.headline}"
+    return f"cost {point.cost:.3f} · {point.heavy_low} of {bench.summary.heavy} heavy nodes low"
+
+
 def _frontier(bench: Bench, saved: SavedTuning) -> None:
     view = state.session().view
     frontier, chosen, choose = saved.tuning.frontier, view.point, view.setter("point")
     if chosen is None or chosen >= len(frontier):
         chosen = next((at for at, point in enumerate(frontier) if point.passed), len(frontier) - 1)
+    axis, places, price = tradeoff.COST, [point.cost for point in frontier], "cost"
+    if saved.tuning.by_size:
+        (axis, places), price = tradeoff.by_size([point.size_bytes or 0 for point in frontier]), "size"
     points = [
-        tradeoff.Point(at, str(at + 1), point.cost, point.error, _times_bound(saved, point), point.passed)
-        for at, point in enumerate(frontier)
+        tradeoff.Point(at, str(at + 1), x, point.error, _times_bound(saved, point), point.passed, point.headline)
+        for at, (point, x) in enumerate(zip(frontier, places))
     ]
     text.show(
         tag("h5", "Or choose another trade-off"),
-        quiet("Each point is a plan that was evaluated, and that none beat in both error and cost. Click one."),
+        quiet(f"Each point is a plan that was evaluated, and that none beat in both error and {price}. Click one."),
     )
-    plot = tradeoff.scatter(points, tradeoff.COST, chosen, joined=True)
-    base.draw(plot, "frontier", "The frontier of error against cost", choose)
+    plot = tradeoff.scatter(points, axis, chosen, joined=True)
+    base.draw(plot, "frontier", f"The frontier of error against {price}", choose)
     labels = [
-        f"Point {at + 1} · {_label(points[at])} · cost {point.cost:.3f}"
-        f" · {point.heavy_low} of {bench.summary.heavy} heavy nodes low"
-        for at, point in enumerate(frontier)
+        f"Point {at + 1} · {_label(points[at])} · {_price(bench, saved, point)}" for at, point in enumerate(frontier)
     ]
     with st.container(horizontal=True):
         widgets.selectbox("Point", "point", dict(enumerate(labels)), chosen, choose, label_visibility="collapsed")
@@ -188,4 +201,6 @@ def result(bench: Bench) -> None:
         if saved.tuning.frontier:
             _frontier(bench, saved)
     else:
-        text.show(tag("div.empty", "The search's best plan, and its frontier of error against cost, will appear here."))
+        price = "size" if internal.is_integer(bench.plan.weights) else "cost"
+        words = f"The search's best plan, and its frontier of error against {price}, will appear here."
+        text.show(tag("div.empty", words))

@@ -8,8 +8,14 @@ from .. import palette
 from .base import figure, plain
 
 
-def distributions(latency: internal.Latency, height: int) -> go.Figure:
-    plot = figure(height, f"ms a run, on {plain(latency.place)}")
+def key_of(plot: str, step: str) -> str:
+    """The key of a plot that is drawn once for each of `Latency.steps`."""
+    return "_".join((plot, *step.split()))
+
+
+def distributions(latency: internal.Latency, height: int, step: str = "") -> go.Figure:
+    """Of one step. A prefill and a decode step differ too much in length to share an axis."""
+    plot = figure(height, f"ms a {step or 'run'}, on {plain(latency.place)}")
     for name, timing, colour in (("mixed", latency.mixed, palette.BLUE), ("fp32", latency.fp32, palette.ORANGE)):
         plot.add_box(
             name=name,

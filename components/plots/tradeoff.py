@@ -9,7 +9,6 @@ import plotly.graph_objects as go
 from .. import palette, text
 from .base import LinearScale, LogScale, figure, plain, verdict_colour
 
-COST = "estimated cost (fp32 = 1)"
 _LABEL_WIDTH, _LABEL_HEIGHT = 0.025, 0.07  # As shares of the plot.
 
 
@@ -20,6 +19,29 @@ class Point(NamedTuple):
     error: float
     times_bound: float | None  # Of the output that is worst for its own bound.
     passed: bool | None
+    headline: str = ""  # The figure that `times_bound` is of.
+
+
+class Axis(NamedTuple):
+    """What the points' `x` is."""
+
+    title: str
+    unit: str = ""
+
+
+COST = Axis("estimated cost (fp32 = 1)")
+
+
+def by_size(sizes: Sequence[int]) -> tuple[Axis, list[float]]:
+    """An axis in the unit that suits these numbers of bytes, and their places on it."""
+    power = min(max(int(math.log10(max(*sizes, 1))) // 3, 1), 3)
+    unit = ("kB", "MB", "GB")[power - 1]
+    return Axis(f"size, {unit}", unit), [size / 1000**power for size in sizes]
+
+
+def _hover(point: Point, times: str, unit: str) -> str:
+    figure = plain(point.headline) or f"largest error {text.error(point.error)}"
+    return f"{point.label}: {times}{figure}, at {text.number(point.x)} {unit}".rstrip()
 
 
 def _label_sides(spots: Sequence[tuple[float, float]], first: int, line: float | None) -> list[str | None]:
@@ -41,7 +63,7 @@ def _label_sides(spots: Sequence[tuple[float, float]], first: int, line: float |
     return sides
 
 
-def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined: bool = False) -> go.Figure:
+def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: bool = False) -> go.Figure:
     """Error is plotted as a multiple of its own bound, so that what fails is above the line, whatever each output's
     bound is. With no bound, it is plotted as it is."""
     # A run that broke has a ratio, infinity, even with no bound.
@@ -58,7 +80,7 @@ def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined
     first = next((at for at, point in enumerate(points) if point.key == marked), 0)
     sides = _label_sides(spots, first, scale.height(1) if is_bounded else None)
 
-    plot = figure(290, plain(x_title), "error ÷ its bound" if is_bounded else "worst output's error")
+    plot = figure(290, plain(axis.title), "error ÷ its bound" if is_bounded else "worst output's error")
     plot.add_scatter(
         x=[point.x for point in points],
         y=list(map(scale.place, heights)),
@@ -77,8 +99,7 @@ def scatter(points: Sequence[Point], x_title: str, marked: int | None, *, joined
         unselected={"marker": {"opacity": 1}, "textfont": {"color": palette.INK}},
         customdata=[[point.key] for point in points],
         hovertext=[
-            f"{point.label}: {f'{text.times(height)} its bound, ' * is_bounded}largest error {text.error(point.error)}"
-            f", at {text.number(point.x)}"
+            _hover(point, f"{text.times(height)} its bound, " * is_bounded, axis.unit)
             for point, height in zip(points, heights)
         ],
         hoverinfo="text",

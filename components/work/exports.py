@@ -15,8 +15,7 @@ from .bench import Bench
 from .bench.queue import Outcome
 from .files.sources import is_upload
 from .jobs import measuring, placing, worker
-from .saved.records import Layout
-from .wording import in_app
+from .wording import in_app, narrowest_held
 
 DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to a path.
 Export = core.Export | core.FolderExport
@@ -26,12 +25,17 @@ def stem(bench: Bench) -> str:
     """The export's name without an ending, safe in any shell and file system."""
     own = bench.work.title.rpartition("/")[2] if bench.folder else bench.model.path.stem
     name = re.sub(r"[^\w.-]+", "_", bench.work.name or own).lstrip("-.")
-    return f"{name or 'model'}.{bench.plan.dtype}"
+    return f"{name or 'model'}.{narrowest_held(bench.total, bench.plan.dtype)}"
 
 
 def file_name(bench: Bench) -> str:
     """Of the exported model, or of the exported folder."""
     return stem(bench) + ".onnx" * (bench.folder is None)
+
+
+def variant(bench: Bench) -> str | None:
+    """For a folder in the layout of transformers.js: that library's name for its types, such as q4."""
+    return bench.whole.variant if isinstance(bench.whole, core.FolderPlan) else None
 
 
 def command(bench: Bench) -> str:
@@ -49,12 +53,12 @@ class Download:
 
     digest: str
     stem: str
-    layout: Layout | None
+    variant: str | None
     name: str = ""
     data: bytes | None = None  # None until the worker is done, or if it failed.
 
     def is_of(self, bench: Bench) -> bool:
-        return (self.digest, self.stem, self.layout) == (bench.whole.digest, stem(bench), bench.work.choice.layout)
+        return (self.digest, self.stem, self.variant) == (bench.whole.digest, stem(bench), variant(bench))
 
 
 def has_passed(bench: Bench) -> bool:
@@ -99,7 +103,7 @@ def _notes(bench: Bench, export: Export) -> list[str]:
 def prepare(bench: Bench, *, anyway: bool) -> Download:
     """Start converting the current plan. Without `anyway`, it must have passed its check."""
     _require_pass(bench, anyway)
-    download, folder = Download(bench.whole.digest, stem(bench), bench.work.choice.layout), core.Scratch()
+    download, folder = Download(bench.whole.digest, stem(bench), variant(bench)), core.Scratch()
 
     def then(export: Export) -> Outcome | None:
         path, archive = Path(export.path), folder.path / f"{download.stem}.zip"

@@ -15,7 +15,7 @@ _CONTROLS = {
     "opset": "opset {value} (in Settings)",
     "device": "the device {value} (in Settings)",
     "io": "low I/O",
-    "weights": "low weights (in Settings)",
+    "weights": "{value} weights (in Settings)",
     "freeze": "'Freeze weights' (in Settings)",
     "fuse": "'Fuse'",
     "never": "Never",
@@ -67,6 +67,42 @@ def short_names(components: Collection[str]) -> dict[str, str]:
     return {name: name for name in components}
 
 
+def integer_counts(summary: core.Summary) -> str:
+    """How many nodes have weights of each integer type, in little room: "30 int4, 7 int8"."""
+    return ", ".join(f"{amount:,} {dtype}" for dtype, amount in sorted(summary.integers.items()))
+
+
+def narrowed(summary: core.Summary, low: str, computes_low: bool) -> str:
+    """What an export has that is narrower than fp32, as it follows "with". `low` names the low types."""
+    parts = [f"{core.format_share(summary.compute_low)} of its compute in {low}"] * computes_low
+    for dtype, amount in sorted(summary.integers.items()):
+        parts.append(f"{dtype} weights in {core.format_count(amount, 'node')}")
+    *others, last = parts or [f"its weights in {low}"]
+    return " and ".join(filter(None, (", ".join(others), last)))
+
+
+def narrowest_held(summary: core.Summary, dtype: str) -> str:
+    """The type that names an export. Unlike `Plan.narrowest`, it is never one that the plan merely allows."""
+    return min(summary.integers, default=dtype)
+
+
+def weights_apart(decision: core.Decision) -> str:
+    """Such as "int4 weights". Empty where the node's weights have the type that it computes in."""
+    return f"{decision.weights} weights" * (decision.weights != decision.precision)
+
+
+def about_weights(decision: core.Decision) -> str:
+    """The type of a node's weights and its reason. Empty where there is nothing to add to its precision."""
+    stored = f"Its weights are stored in {decision.weights}"
+    stored += "." if decision.integer_type else ", and widened as the model loads."
+    return f"{stored * bool(weights_apart(decision))} {in_app(decision.weights_reason)}".strip()
+
+
+def reasons(decision: core.Decision) -> str:
+    """Why it has its precision, after why its weights have their type if integers were asked for."""
+    return f"{about_weights(decision) * bool(decision.weights_reason)} {in_app(decision.reason)}".strip()
+
+
 def fusing_gain(found: core.Fusions) -> str:
     """What fusing would save, and what the file would then need."""
     saving = f" gives an estimated {found.saving}" if found.saving else " leaves fewer nodes to run"
@@ -74,7 +110,7 @@ def fusing_gain(found: core.Fusions) -> str:
 
 
 def _control(option: core.Option) -> str:
-    if option.name in ("opset", "device", "target") and option.value is None:
+    if option.name in ("opset", "device", "target", "weights") and option.value is None:
         return f"{option.name} (in Settings)"
     if option.name == "io" and "=" in str(option.value):
         return "'A type for each input and output' (in Settings)"

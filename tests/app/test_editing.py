@@ -35,8 +35,8 @@ def test_the_legend_and_the_tree_count_the_nodes_that_the_table_lists(plan):
 
 def test_what_a_search_found_takes_one_override(plan):
     found = selection.search(plan, "/ffn/")
-    assert edits.recoloured(plan, found.ids, "never", found.selector) == (core.Override("*/ffn/*", "never"),)
-    assert len(edits.recoloured(plan, found.ids, "never")) == 1 < len(found.ids)
+    assert edits.assigned(plan, found.ids, "never", found.selector) == (core.Override("*/ffn/*", "never"),)
+    assert len(edits.assigned(plan, found.ids, "never")) == 1 < len(found.ids)
 
 
 def test_an_input_and_a_weight_are_found_through_their_readers(plan):
@@ -61,7 +61,8 @@ def test_any_run_of_edits_gives_each_node_the_last_colour_that_it_was_given(plan
         chosen, colour = selection.matching(plan, rng.choice(selectors)), rng.choice([*internal.COLOURS, None, None])
         if rng.random() < 0.5:
             chosen = selection.NodeSelection(tuple(rng.sample(chosen.ids, rng.randint(1, min(8, len(chosen.ids))))))
-        plan = plan.edit(overrides=edits.recoloured(plan, chosen.ids, colour, chosen.selector))
+        edited = edits.assigned(plan, chosen.ids, colour, chosen.selector) if colour else edits.reset(plan, chosen.ids)
+        plan = plan.edit(overrides=edited)
         expected = {key: value for key, value in (expected | dict.fromkeys(chosen.ids, colour)).items() if value}
         assert {key: one.colour for key, one in plan.overridden().items() if key in plan.nodes} == expected
     replayed = core.parse_plan(plan.model, plan.to_json())

@@ -149,7 +149,7 @@ def test_the_table_shows_a_huge_peak_and_sorts_it_highest():
 @pytest.mark.parametrize("costs", [(0.4,), (0.01, 1.0), (0.5, 0.5, 0.501, 0.9)])
 def test_cost_never_runs_below_zero_and_no_label_covers_a_point(costs):
     points = [tradeoff.Point(at, str(at), cost, 1e-3, 1 + at / 8, False) for at, cost in enumerate(costs)]
-    plot = tradeoff.scatter(points, "cost", marked=None)
+    plot = tradeoff.scatter(points, tradeoff.COST, marked=None)
     left, right = plot.layout.xaxis.range
     assert 0 <= left <= min(costs) and max(costs) < right
     labelled = [(side[0], label) for side, label in zip(plot.data[0].textposition, plot.data[0].text) if label]

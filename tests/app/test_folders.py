@@ -112,14 +112,12 @@ def test_a_failure_names_its_component_and_node_and_is_fixed(merged_t5, prompts)
 def test_an_override_reaches_the_decoders_that_share_its_weights(t5, restart):
     bench = opening.open_path(t5).components[DECODER]
     node, before = weighted(bench), in_fp32(bench)
-    bench.editor.edit(overrides=edits.recoloured(bench.plan, [node], "never"))
+    bench.editor.edit(overrides=edits.assigned(bench.plan, [node], "never"))
     gained = {name: count - before[name] for name, count in in_fp32(bench).items()}
     assert gained == {ENCODER: 0, DECODER: 1, WITH_PAST: 1, MERGED: 2}
 
     merged = bench.components[MERGED]  # A reset in one of its branches takes them all away.
-    merged.editor.edit(
-        overrides=edits.recoloured(merged.plan, bench.folder.counterparts(DECODER, [node])[MERGED][:1], None)
-    )
+    merged.editor.edit(overrides=edits.reset(merged.plan, bench.folder.counterparts(DECODER, [node])[MERGED][:1]))
     assert in_fp32(bench) == before and not any(plan.overrides for plan in bench.plans)
     assert bench.first.editor.undo()
     digest = bench.whole.digest
@@ -181,7 +179,7 @@ def test_a_folder_is_one_saved_work_apart_from_that_on_its_files(t5, tmp_path, r
 
 def test_a_folder_that_has_changed_inherits_the_overrides(t5):
     first = opening.open_path(t5)
-    first.editor.edit(overrides=edits.recoloured(first.plan, [weighted(first)], "never"), dtype="bf16")
+    first.editor.edit(overrides=edits.assigned(first.plan, [weighted(first)], "never"), dtype="bf16")
     (t5 / WITH_PAST).unlink()
     second = opening.open_path(t5)
     assert second.store.key != first.store.key and second.plan.digest == first.plan.digest

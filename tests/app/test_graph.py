@@ -98,28 +98,28 @@ def test_the_same_node_in_every_layer(layered, tmp_path):
 
 def test_a_wide_selection_is_one_override_and_replaces_those_within_it(bench):
     plan = bench.plan.override(core.Override(MATMUL, "follow"))
-    assert edits.recoloured(plan, plan.select("op:MatMul"), "never", "op:MatMul") == (
+    assert edits.assigned(plan, plan.select("op:MatMul"), "never", "op:MatMul") == (
         core.Override("op:MatMul", "never"),
     )
 
 
 def test_a_wide_selection_wins_over_a_stronger_override(bench):
     plan = bench.plan.override(core.Override("*", "always"))
-    plan = plan.edit(overrides=edits.recoloured(plan, plan.select("op:Tanh"), "never", "op:Tanh"))
+    plan = plan.edit(overrides=edits.assigned(plan, plan.select("op:Tanh"), "never", "op:Tanh"))
     assert {plan.nodes[key].colour for key in plan.select("op:Tanh")} == {"never"}
     assert plan.nodes[MATMUL].reason_code == "override"
 
 
 def test_resetting_one_node_leaves_the_rest_of_a_wide_override(bench):
     plan = bench.plan.override(core.Override("op:MatMul", "never"))
-    plan = plan.edit(overrides=edits.recoloured(plan, [MATMUL], None))
+    plan = plan.edit(overrides=edits.reset(plan, [MATMUL]))
     assert [plan.nodes[key].colour for key in plan.select("op:MatMul")] == ["never", "always", "never", "never"]
 
 
 @pytest.mark.parametrize("name", models.HOSTILE)
 def test_an_id_that_looks_like_a_selector_overrides_only_its_node(tmp_path, name):
     plan = core.resolve(core.open_model(models.hostile(tmp_path / "hostile.onnx")))
-    assert list(plan.edit(overrides=edits.recoloured(plan, [name], "never")).overridden()) == [name]
+    assert list(plan.edit(overrides=edits.assigned(plan, [name], "never")).overridden()) == [name]
 
 
 def test_letters_carry_the_shade_and_the_override(bench):

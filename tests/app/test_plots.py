@@ -16,7 +16,7 @@ from tests.app import models, results
 )
 def test_every_run_has_a_place_on_the_axis(errors, kind, ends):
     points = [tradeoff.Point(at, str(at), at, value, value / 1e-3, True) for at, value in enumerate(errors)]
-    plot = tradeoff.scatter(points, "cost", marked=0)
+    plot = tradeoff.scatter(points, tradeoff.COST, marked=0)
     axis = plot.layout.yaxis
     assert (axis.type, axis.ticktext and (axis.ticktext[0], axis.ticktext[-1])) == (kind, ends)
     assert all(axis.range[0] <= (math.log10(y) if kind else y) <= axis.range[1] for y in plot.data[0].y)

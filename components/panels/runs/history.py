@@ -4,16 +4,17 @@ import pandas as pd
 import streamlit as st
 
 import core
+from core import internal
 
 from ... import actions, state, text, widgets
 from ...paging import paged
-from ...plots import base, tradeoff
+from ...plots import base, speed, tradeoff
 from ...text import count, quiet, tag
 from ...work import edits
 from ...work.bench import Bench
 from ...work.bench.document import plans_of
 from ...work.saved.records import SavedRun
-from ...work.wording import in_app, short_names
+from ...work.wording import narrowed, narrowest_held, reasons, short_names, weights_apart
 
 CURRENT = 0  # Runs are numbered from 1.
 ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}
@@ -30,7 +31,8 @@ def _label(bench: Bench, run: SavedRun) -> str:
     mark = " · the current plan" if bench.runs.is_current(run) else " · only proposed" * run.is_proposal
     mark = f" · {words}" if (words := _outranked(bench, run)) else mark
     headline = text.headline(bench.runs.judged(run))
-    return f"Run {run.number} · {run.dtype} · {headline} · {count(run.overrides, 'override')}{mark}"
+    dtype = narrowest_held(run.summary, run.dtype)
+    return f"Run {run.number} · {dtype} · {headline} · {count(run.overrides, 'override')}{mark}"
 
 
 def _restore(run: SavedRun) -> None:
@@ -56,34 +58,55 @@ def choose_run(bench: Bench) -> SavedRun | None:
     return run
 
 
-def _scatter(bench: Bench, places: dict[int, float], title: str, marked: int, key: str) -> None:
+def _scatter(bench: Bench, places: dict[int, float], axis: tradeoff.Axis, marked: int, key: str) -> None:
     verdicts = {run.number: bench.runs.judged(run) for run in bench.runs.all if run.number in places}
     points = [
-        tradeoff.Point(number, str(number), places[number], found.error, found.times_bound, found.passed)
-        for number, found in verdicts.items()
+        tradeoff.Point(at, str(at), places[at], found.error, found.times_bound, found.passed, text.headline(found))
+        for at, found in verdicts.items()
     ]
-    plot = tradeoff.scatter(points, title, marked)
-    base.draw(plot, key, f"Each run's error against {title}", state.session().view.setter("run"))
+    plot = tradeoff.scatter(points, axis, marked)
+    base.draw(plot, key, f"Each run's error against {axis.title}", state.session().view.setter("run"))
+
+
+def _by_latency(bench: Bench, runs: list[SavedRun], like: internal.Latency, step: str, marked: int) -> None:
+    """Of the runs that were timed as `like` was."""
+    is_relevant = like.on_gpu or like.on_target
+    about = "Measured" if is_relevant else f"Measured on {like.place}, which says nothing about a GPU"
+    fp32 = is_relevant and f". fp32 takes {text.number(like.steps[step].fp32.median)} ms."
+    text.show(tag("h5", "Error against latency", bool(step) and f": {step}"), quiet(about, fp32))
+    places = {
+        run.number: latency.steps[step].mixed.median
+        for run in runs
+        if (latency := run.comparison.latency) and latency.device == like.device and step in latency.steps
+    }
+    axis = tradeoff.Axis(f"median ms on {like.place}", "ms")
+    _scatter(bench, places, axis, marked, speed.key_of("by_latency", step))
+
+
+def _by_price(bench: Bench, runs: list[SavedRun], marked: int) -> None:
+    """Integer weights are chosen for their size, so with any, that takes the place of the cost."""
+    left_out = len(bench.runs.all) - len(runs)
+    others = left_out > 0 and f" Left out: {count(left_out, 'run')} on other inputs."
+    if any(run.summary.integers for run in runs):
+        text.show(tag("h5", "Error against size"), quiet("Of the export.", others))
+        axis, places = tradeoff.by_size([run.summary.size_bytes for run in runs])
+    else:
+        text.show(tag("h5", "Error against cost"), quiet("An estimate from compute and bytes moved.", others))
+        axis, places = tradeoff.COST, [run.summary.cost for run in runs]
+    _scatter(bench, {run.number: place for run, place in zip(runs, places)}, axis, marked, "by_cost")
 
 
 def _scatters(bench: Bench, shown: SavedRun) -> None:
     """Runs share a plot only if they had the same inputs, and latencies only if one device measured them."""
     alike = [run for run in bench.runs.all if run.inputs == shown.inputs]
-    left_out = len(bench.runs.all) - len(alike)
-    others = left_out > 0 and f" Left out: {count(left_out, 'run')} on other inputs."
-    timed = [(run, run.comparison.latency) for run in alike if run.comparison.latency]
-    latest = shown.comparison.latency or (timed[-1][1] if timed else None)
-    columns = st.columns(2 if latest else 1, gap="medium")
+    latest = next(filter(None, (run.comparison.latency for run in (shown, *reversed(alike)))), None)
+    *columns, last = st.columns(1 + len(latest.steps if latest else ()), gap="medium")
     if latest:
-        with columns[0]:
-            is_relevant = latest.on_gpu or latest.on_target
-            about = "Measured" if is_relevant else f"Measured on {latest.place}, which says nothing about a GPU"
-            text.show(tag("h5", "Error against latency"), quiet(about))
-            places = {run.number: latency.mixed.median for run, latency in timed if latency.device == latest.device}
-            _scatter(bench, places, f"median ms on {latest.place}", shown.number, "by_latency")
-    with columns[-1]:
-        text.show(tag("h5", "Error against cost"), quiet("An estimate from compute and bytes moved.", others))
-        _scatter(bench, {run.number: run.summary.cost for run in alike}, tradeoff.COST, shown.number, "by_cost")
+        for column, step in zip(columns, latest.steps):
+            with column:
+                _by_latency(bench, alike, latest, step, shown.number)
+    with last:
+        _by_price(bench, alike, shown.number)
 
 
 def _list(bench: Bench) -> None:
@@ -92,7 +115,7 @@ def _list(bench: Bench) -> None:
         found, summary = bench.runs.judged(run), run.summary
         figures = f"{text.headline(found, with_bound=True)}, {text.origin(found)}"
         details = (
-            f"{text.share(summary.compute_low)} in {run.dtype} · "
+            f"{narrowed(summary, run.dtype, found.target != 'cpu')} · "
             f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"
             f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
         )
@@ -105,11 +128,12 @@ def _list(bench: Bench) -> None:
 
 def differences(first: core.Plan, second: core.Plan) -> pd.DataFrame:
     def words(decision: core.Decision | None) -> str:
-        return f"{decision.colour} → {decision.precision}" if decision else "–"
+        if decision is None:
+            return "–"
+        return ", ".join(filter(None, (f"{decision.colour} → {decision.precision}", weights_apart(decision))))
 
     rows = [
-        (key, words(old), words(new), in_app(new.reason) if new else "")
-        for key, (old, new) in first.diff(second).items()
+        (key, words(old), words(new), reasons(new) if new else "") for key, (old, new) in first.diff(second).items()
     ]
     return pd.DataFrame(rows, columns=["Node", "From", "To", "Why"])
 

@@ -17,18 +17,19 @@ _ADDED = ("Cast", "Transpose", "Reorder", "Memcpy")  # Where a value changes its
 
 
 def _latency(latency: internal.Latency) -> None:
-    left, right = st.columns([2, 3], gap="medium")
-    with left:
+    for step, timed in latency.steps.items():
         rows: list[list[object]] = [
             [name, *map(text.number, (timing.median, timing.p90, timing.p99, timing.end_to_end))]
-            for name, timing in (("fp32", latency.fp32), ("mixed", latency.mixed))
+            for name, timing in (("fp32", timed.fp32), ("mixed", timed.mixed))
         ]
-        rounds = "in alternating rounds" if latency.alternated else "one after the other, as they did not fit together"
-        method = f"Timed {rounds}, with the inputs on the device. End to end includes all copies from and to the host."
-        table = text.table(["ms", "median", "p90", "p99", "end to end"], rows)
-        text.show(result.speed_up(latency), table, quiet(method))
-    with right:
-        base.draw(speed.distributions(latency, 200), "latency", "Latency of the fp32 and the mixed model")
+        left, right = st.columns([2, 3], gap="medium")
+        with left:
+            text.show(result.speed_up(latency, step), text.table(["ms", "median", "p90", "p99", "end to end"], rows))
+        with right:
+            result.plot_latency(latency, step, 170, "latency")
+    rounds = "in alternating rounds" if latency.alternated else "one after the other, as they did not fit together"
+    method = f"Timed {rounds}, with the inputs on the device. End to end includes all copies from and to the host."
+    text.show(quiet(method))
 
 
 def _kernels(profile: internal.ModelProfile) -> pd.DataFrame:

@@ -57,7 +57,7 @@ def render(bench: Bench) -> None:
             with st.container():
                 with st.container():  # What is in here comes and goes, and the expander below stays as it is.
                     devices.chooser(bench)
-                with st.expander("Interface, weights, repairs and opset", key="rare_options"):
+                with st.expander("Interface, repairs and opset", key="rare_options"):
                     plan_options.advanced(bench.plan, actions.edit)
                 _ports(bench.plan)
                 workers.settings(bench)

@@ -15,6 +15,7 @@ from ...graph.colouring import cause_shades
 from ...paging import paged
 from ...palette import Shade
 from ...text import Html, count, quiet, tag
+from ...work import edits
 from ...work.bench import Bench
 from ...work.jobs import measuring
 from ...work.wording import place_of
@@ -22,23 +23,33 @@ from .. import buttons, folder_result, result
 
 FIRST_LISTED = 5  # For a plan that needs no fix.
 KINDS = {"overflow": "overflow", "underflow": "underflow", "non_finite": "NaN or Inf", "shape": "changes a shape"}
+Winners = Mapping[str, list[core.Override]]  # As `edits.winners` gives them.
 
 
-def _is_applied(winners: Mapping[str, core.Override], fix: tuple[core.Override, ...]) -> bool:
-    """`winners` is `Plan.overridden()`. Blame names each node of a fix by its id."""
-    found = (winners.get(override.selector.removeprefix("id:")) for override in fix)
-    return all(one and (one.colour, one.dtype) == (fix[0].colour, fix[0].dtype) for one in found)
+def _is_applied(winners: Winners, fix: tuple[core.Override, ...]) -> bool:
+    """Blame names each node of a fix by its id."""
+    return all(any(one.says == new.says for one in winners.get(new.selector.removeprefix("id:"), ())) for new in fix)
 
 
 def _apply(done: str, fix: list[core.Override]) -> None:
     actions.add_overrides(done, *core.shorten(state.bench().plan, fix, exact=True))
 
 
-def _keep_in_fp32(label: str, key: str, suspects: Sequence[internal.Suspect], **options: Any) -> None:
-    """A button for these causes' fixes. `label` has {} where their number of nodes goes."""
-    nodes = count(sum(len(suspect.members) for suspect in suspects), "node")
-    fix = [override for suspect in suspects for override in suspect.fix]
-    widgets.button(label.format(nodes), key, _apply, f"Fix applied: {nodes} kept in fp32.", fix, **options)
+def _remedy(suspects: Sequence[internal.Suspect]) -> tuple[str, str]:
+    """What these causes' fixes do: as something to do, and as something done."""
+    widened = [one.says for suspect in suspects for one in suspect.fix if one.weights]
+    kept = sum(len(suspect.members) for suspect in suspects if not any(one.weights for one in suspect.fix))
+    nodes, layers, types = count(kept, "node"), count(len(widened), "node"), " or ".join(dict.fromkeys(widened))
+    steps = [(f"keep {nodes} in fp32", f"{nodes} kept in fp32")] * bool(kept)
+    steps += [(f"give {layers} {types} weights", f"{layers} given {types} weights")] * bool(widened)
+    return " and ".join(step for step, _ in steps), " and ".join(done for _, done in steps)
+
+
+def _fix_button(label: str, key: str, suspects: Sequence[internal.Suspect], **options: Any) -> None:
+    """A button for these causes' fixes. `label` has {} where what they do goes."""
+    (step, done), fix = _remedy(suspects), [override for suspect in suspects for override in suspect.fix]
+    label = label.format(step)
+    widgets.button(label[0].upper() + label[1:], key, _apply, f"Fix applied: {done}.", fix, **options)
 
 
 def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
@@ -112,16 +123,16 @@ def _advice(bench: Bench, blame: core.Blame) -> None:
         outlook = f"The error is then predicted to be {text.error(enough[-1].expected_error)}."
         text.show(text.note("info", tag("b", lead), outlook))
         if len(enough) > 1:
-            _keep_in_fp32("Apply them: keep {} in fp32", "apply_all", enough, primary=True, size="medium")
+            _fix_button("Apply them: {}", "apply_all", enough, primary=True, size="medium")
 
 
-def _buttons(winners: Mapping[str, core.Override], rank: int, suspect: internal.Suspect, *, leads: bool) -> None:
+def _buttons(winners: Winners, rank: int, suspect: internal.Suspect, *, leads: bool) -> None:
     with st.container(horizontal=True, gap="xsmall"):
         widgets.button("Show", f"show_{rank}", actions.show_cause, suspect, size="small")
         if suspect.fix:
             done = _is_applied(winners, suspect.fix)
-            label = "Applied" if done else "Keep {} in fp32"
-            _keep_in_fp32(label, f"fix_{rank}", [suspect], primary=leads, disabled=done, size="small")
+            label = "Applied" if done else "{}"
+            _fix_button(label, f"fix_{rank}", [suspect], primary=leads, disabled=done, size="small")
         if other := suspect.other_type_fix:
             done, dtype = _is_applied(winners, other), other[0].dtype
             apply = partial(_apply, f"{count(len(other), 'node')} set to {dtype}.", list(other))
@@ -147,7 +158,7 @@ def render(bench: Bench) -> None:
         _stale(bench)
     is_overruled = current and bench.runs.overruling(blame.comparison)
     needed = len(blame.needed(bounds)) if blame.comparison.judged(bounds).passed is False and not is_overruled else 0
-    shown, shades, winners = needed or FIRST_LISTED, cause_shades(blame), bench.plan.overridden()
+    shown, shades, winners = needed or FIRST_LISTED, cause_shades(blame), edits.winners(bench.plan)
 
     def cards(ranks: range, key: str) -> None:
         for _, rank, rows in paged(ranks, key):

@@ -23,7 +23,7 @@ from ...work.jobs import measuring
 from ...work.wording import in_app
 from .. import buttons
 from ..settings import devices
-from . import fusions
+from . import fusions, weights
 
 VALUES_LISTED, REPAIRS_LISTED = 12, 3
 
@@ -101,22 +101,16 @@ def _decision(bench: Bench, node: core.Node) -> Html:
     if decision:
         precision = text.chip(decision.precision, palette.of_precision(decision.precision, bench.plan.dtype))
         fill = palette.of_intent(decision.colour, decision.precision)
-        chips, reason = [text.chip(decision.colour, fill), "→", precision], decision.reason
-    override = decision and bench.plan.overridden().get(node.id)
-    mark = override and tag("span.dim", "◆ overridden", title=override.selector)
+        chips, reason = [text.chip(decision.colour, fill), "→", precision, weights.chip(decision)], decision.reason
+    selectors = [override.selector for override in edits.winners(bench.plan).get(node.id, ())]
+    mark = bool(selectors) and tag("span.dim", "◆ overridden", title=", ".join(selectors))
     heading = tag("div.heading", tag("h4", node.op_type), *chips, mark)
     name = text.node_name(node.id, bench.plan.where(node.id))
-    return tag("div.inspector", heading, name, tag("p.reason", in_app(reason)))
+    return tag("div.inspector", heading, name, tag("p.reason", in_app(reason)), weights.reason(decision))
 
 
-def _context(plan: core.Plan, node: core.Node, region: core.RegionInfo | None) -> Html:
-    decision = plan.nodes.get(node.id)
-    narrower = decision and decision.weights != decision.precision and decision.weights
-    return tag(
-        "div.context",
-        region and quiet(tag("b", f"Region: {region.kind}. "), region.explanation),
-        narrower and quiet(f"Its weights are stored in {narrower}, and widened as the model loads."),
-    )
+def _context(region: core.RegionInfo | None) -> Html:
+    return tag("div.context", region and quiet(tag("b", f"Region: {region.kind}. "), region.explanation))
 
 
 def _fusion_at(bench: Bench, node: core.Node) -> core.FusionInfo | None:
@@ -130,7 +124,7 @@ def _other_type(plan: core.Plan, node: core.Node) -> None:
         refusal = plan.refusal(node.id, other)
         gain = "fp32's range, with fewer digits" if other == "bf16" else "more digits, up to 65,504"
         about = text.escaped(in_app(refusal)) if refusal else f"For the selected nodes: {gain}."
-        label, apply = f"Compute in {other}", partial(actions.colour, "always", other)
+        label, apply = f"Compute in {other}", partial(actions.override, other)
         widgets.button(label, "other_type", apply, help=about, disabled=bool(refusal), size="small")
 
 
@@ -174,7 +168,9 @@ def _all_repairs(plan: core.Plan) -> None:
 def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     at, step = ids.index(focus), actions.reveal
     tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
-    mix = ", ".join(f"{amount:,} in {precision}" for precision, amount in tally.most_common())
+    mix = ", ".join(
+        [*(f"{amount:,} in {name}" for name, amount in tally.most_common()), *weights.tally(bench.plan, ids)]
+    )
     with widgets.row(gap="xsmall", key="stepper"):
         text.show(mix or "None has an fp32 value.")
         widgets.button("", "previous", step, ids[at - 1], icon=":material/chevron_left:", size="small")
@@ -192,9 +188,11 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     if fusion and bench.plan.fuse:  # The runtime's own fusion of these nodes no longer applies.
         region = None
     in_fusion = fusion and tag("div.context", fusions.describe(bench.plan, fusion))
-    is_overridden_miss = fusion and not fusion.op and not bench.plan.overridden().keys().isdisjoint(fusion.nodes)
+    is_overridden_miss = fusion and not fusion.op and not edits.winners(bench.plan).keys().isdisjoint(fusion.nodes)
     cost = bool(is_overridden_miss and bench.plan.fuse) and fusions.broken(bench.plan)
-    text.show(_decision(bench, node), in_fusion, cost, _context(bench.plan, node, region), *notes)
+    text.show(_decision(bench, node))
+    weights.control(bench.plan, ids, node)
+    text.show(in_fusion, cost, _context(region), *notes)
     _repairs(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
     with st.container(horizontal=True, gap="xsmall"):
         widgets.button("Same node in every layer", "twins", actions.select_twins, shortcut="L", size="small")
@@ -273,6 +271,7 @@ def _overview(bench: Bench) -> None:
     _offer_freezing(plan)
     if edits.lowers_nothing(plan):
         text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))
+    weights.overview(plan)
     _overflow(bench.summary)
     _all_repairs(plan)
     groups = core.fp32_groups(plan)

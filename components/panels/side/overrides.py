@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import streamlit as st
 
@@ -19,7 +18,9 @@ from ...work.bench.document import WholePlan
 from ...work.wording import in_app
 from . import fusions
 
-CHOICES = {name: name for name in (*internal.COLOURS, "fp16", "bf16")}  # A type means `always`, in that type.
+_COLOURS = {name: name for name in (*internal.COLOURS, *internal.LOW_TYPES)}
+_WEIGHTS = {name: f"{name} weights" for name in edits.WEIGHT_TYPES}
+CHOICES = _COLOURS | _WEIGHTS
 
 
 def _replace(done: str, old: core.Override, *new: core.Override) -> None:
@@ -40,17 +41,11 @@ def _remove(old: core.Override) -> None:
     _replace(f"The override '{old.selector}' is removed.", old)
 
 
-def _override(selector: str, choice: Any) -> core.Override:
-    if choice in internal.COLOURS:
-        return core.Override(selector, choice)
-    return core.Override(selector, "always", dtype=choice)
-
-
 def _change(old: core.Override, selector: str, choice: str) -> None:
     view, selector = state.session().view, selector.strip()
     if selector:
-        new = replace(_override(selector, choice), excluding=old.excluding if selector == old.selector else ())
-        _replace(f"The override is now '{selector}': {choice}.", old, new)
+        new = replace(edits.override_of(selector, choice), excluding=old.excluding if selector == old.selector else ())
+        _replace(f"The override is now '{selector}': {CHOICES[choice]}.", old, new)
         view.editing, view.last_edit = None, (old, new)
     else:
         _remove(old)
@@ -58,7 +53,7 @@ def _change(old: core.Override, selector: str, choice: str) -> None:
 
 def _rename(old: core.Override, selector: str) -> None:
     if old in state.bench().plan.overrides:  # Else a click on Remove was handled first.
-        _change(old, selector, old.dtype or old.colour)
+        _change(old, selector, old.says)
 
 
 def _open_for_editing(override: core.Override) -> None:
@@ -76,17 +71,20 @@ def _add() -> None:
     if not selector:
         state.tell("info", "Type a node id, a glob such as */norm/*, scope:NAME or op:TYPE first.")
         return
-    actions.add_overrides(f"The override '{selector}' is added.", _override(selector, st.session_state["new_colour"]))
+    new = edits.override_of(selector, st.session_state["new_colour"])
+    actions.add_overrides(f"The override '{selector}' is added.", new)
     st.session_state["new_selector"] = ""
 
 
 def _force_low() -> None:
     repairs = " Repairs are off; Settings turns them on again." * (state.bench().plan.repair == "auto")
-    actions.edit_all(f"Every node set to always.{repairs}", overrides=(edits.FORCED,), repair="off")
+    with actions.reported(f"Every node set to always.{repairs}") as bench:
+        bench.editor.edit_each(lambda _, plan: edits.forced(plan))
 
 
 def _row(plan: core.Plan, at: int, override: core.Override) -> None:
-    selector, colour = override.selector, override.dtype or override.colour
+    selector = override.selector
+    kind, choices, width = ("Weights", _WEIGHTS, 132) if override.weights else ("Colour", _COLOURS, 104)
     with st.container(border=True, gap="xsmall", key=f"override_row_{at}"):
         if override == state.session().view.editing:
             change = partial(_rename, override)
@@ -101,8 +99,9 @@ def _row(plan: core.Plan, at: int, override: core.Override) -> None:
         with widgets.row(gap="small"):
             origin = " · automatic" if state.bench().has_siblings else " · from a search"
             text.show(quiet(count(len(edits.covered(plan, override)), "node"), override.tuned and origin))
-            label, change = f"Colour {at + 1}", partial(_change, override, selector)
-            widgets.selectbox(label, f"colour_{at}", CHOICES, colour, change, label_visibility="collapsed", width=104)
+            label, change = f"{kind} {at + 1}", partial(_change, override, selector)
+            name = f"{kind.lower()}_{at}"
+            widgets.selectbox(label, name, choices, override.says, change, label_visibility="collapsed", width=width)
             for key, about, act, icon in (
                 (f"find_{at}", "Select its nodes", _select, "my_location"),
                 (f"edit_{at}", "Edit its selector", _open_for_editing, "edit"),
@@ -117,10 +116,12 @@ def render(bench: Bench) -> None:
         st.text_input(
             "New selector", key="new_selector", placeholder="id, glob, scope: or op:", label_visibility="collapsed"
         )
-        st.selectbox("New colour", CHOICES, 2, key="new_colour", label_visibility="collapsed", width=96)
+        st.selectbox(
+            "New override", CHOICES, 2, CHOICES.__getitem__, "new_colour", label_visibility="collapsed", width=132
+        )
         widgets.submit("Add", "add_override", _add)
     with st.container(horizontal=True, gap="xsmall"):
-        about = "What a plain converter does, with no repair. It replaces your overrides; Undo brings them back."
+        about = "What a plain converter does, with no repair. It replaces the colours you set; Undo brings them back."
         everywhere = " It applies to every component." * bench.has_siblings
         about, is_cpu, has_none = (
             about + everywhere,

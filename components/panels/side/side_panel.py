@@ -9,6 +9,7 @@ from core import internal
 
 from ... import actions, state, text, widgets
 from ...text import tag
+from ...work import edits
 from ...work.bench import Bench
 from .. import result
 from . import blame, fusions, inspector, mixed_file, overrides, transfer
@@ -40,19 +41,20 @@ def _selected(plan: core.Plan, chosen: list[str]) -> text.Html:
 def _buttons(bench: Bench) -> None:
     plan, low = bench.plan, bench.plan.dtype
     chosen = [key for key in state.session().view.selection.ids if key in plan.nodes]
-    overridden = bool(chosen) and not plan.overridden().keys().isdisjoint(chosen)
+    overridden = bool(chosen) and not edits.winners(plan).keys().isdisjoint(chosen)
     buttons: list[tuple[internal.Colour | None, str, str, str]] = [
         ("always", "A", f"in {low}", f"Compute in {low}, even where that takes a Cast."),
         ("follow", "F", "as its inputs", f"Compute in {low} if its inputs arrive in {low}, and else in fp32."),
         ("never", "N", "in fp32", "Stay in fp32: safe, but it may take Casts."),
-        (None, "U", "no override", "Take your override away, so that Halfwise decides again."),
+        (None, "U", "no override", "Take the overrides of colour and weights away, so that Halfwise decides again."),
     ]
     with st.container(key="overriding"):
         st.html(_selected(plan, chosen))
         with st.container(horizontal=True, wrap=False, gap="xsmall", key="colours"):
             for colour, shortcut, _, _ in buttons:
                 label, key = (colour.title(), f"set_{colour}") if colour else ("Reset", "reset")
-                apply, is_idle = partial(actions.colour, colour), not (chosen if colour else overridden)
+                apply = partial(actions.override, colour) if colour else actions.reset
+                is_idle = not (chosen if colour else overridden)
                 widgets.button(label, key, apply, disabled=is_idle, width="stretch", shortcut=shortcut, size="medium")
         st.html(tag("div.hw.meanings", *(tag("span", short, title=long) for _, _, short, long in buttons)))
 

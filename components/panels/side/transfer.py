@@ -55,12 +55,12 @@ def _row(key: str, nodes: tuple[str, ...], *words: object) -> None:
 
 
 def _carried(plan: core.Plan, at: int, item: core.Carried) -> None:
-    first, colour = item.new[0].selector, item.old.dtype or item.old.colour
+    first, says = item.new[0].selector, item.old.says + " weights" * bool(item.old.weights)
     nodes = tuple(node for override in item.new for node in plan.select(override.selector))
     now = first.removeprefix("id:") + f" and {len(item.new) - 1:,} more" * (len(item.new) > 1)
     was = item.old.selector.removeprefix("id:")
     name = text.node_name(now if was == now else f"{was} → {now}", plan.where(nodes[0]) if len(nodes) == 1 else "")
-    _row(f"carried_{at}", nodes, name, quiet(colour, item.old.tuned and " · from a search"))
+    _row(f"carried_{at}", nodes, name, quiet(says, item.old.tuned and " · from a search"))
 
 
 def render(bench: Bench) -> None:

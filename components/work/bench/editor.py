@@ -6,13 +6,14 @@ from typing import Any
 
 import core
 
+from .. import edits
 from ..saved.records import Layout, PlanChoice, now
 from . import sharing
 from .component import Component
 from .document import WholePlan, plans_of
 
 UNDO_DEPTH = 200
-LAYOUT_NEEDS = {"target": "webgpu", "dtype": "fp16"}  # The options that the layout of transformers.js requires.
+LAYOUT_NEEDS = {"target": "webgpu", "dtype": "fp16"}  # Options that always fit the layout of transformers.js.
 
 
 @dataclass
@@ -56,9 +57,9 @@ class PlanEditor:
         """Choose how a folder's export is laid out, with the options which that requires."""
         with self._document.changing():
             choice, models = self._document.work.choice, self._document.models
-            options = {name: choice.part(name).options.changed(**LAYOUT_NEEDS if layout else {}) for name in models}
-            is_fit = all(one == choice.part(name).options for name, one in options.items())  # Then a replay stays one.
-            self._choose((choice if is_fit else self._edited(options)).model_copy(update={"layout": layout}))
+            if layout and not self._fits_layout(choice):  # Else a replay stays one.
+                choice = self._edited({name: choice.part(name).options.changed(**LAYOUT_NEEDS) for name in models})
+            self._choose(choice.model_copy(update={"layout": layout}))
 
     def replay(self, text: str | bytes) -> None:
         """Use a locked plan exactly as it is recorded."""
@@ -106,9 +107,17 @@ class PlanEditor:
     def _edited(self, options: Mapping[str, core.Options]) -> PlanChoice:
         """The current choice with these options for each component. It keeps its layout while they allow that."""
         choice = self._document.work.choice
-        fits = all(getattr(one, key) == value for one in options.values() for key, value in LAYOUT_NEEDS.items())
-        parts = {name: choice.part(name).edited(one) for name, one in options.items()}
-        return PlanChoice.of(parts, choice.layout if fits else None)
+        parts = {name: choice.part(name).edited(edits.without_spent(one)) for name, one in options.items()}
+        return PlanChoice.of(
+            parts, choice.layout if choice.layout and self._fits_layout(PlanChoice.of(parts)) else None
+        )
+
+    def _fits_layout(self, choice: PlanChoice) -> bool:
+        """transformers.js takes files for WebGPU, and for the CPU if they have integer weights."""
+        options = choice.part(self._component.name).options  # The components have these in common.
+        if (options.target, options.dtype) == ("cpu", "fp16"):
+            return edits.has_integers(self._document.plan_for(choice))
+        return all(getattr(options, key) == value for key, value in LAYOUT_NEEDS.items())
 
     def _like(self, plan: WholePlan) -> PlanChoice:
         choice = self._edited({name: one.options for name, one in plans_of(plan).items()})

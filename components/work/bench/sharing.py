@@ -54,17 +54,27 @@ def _mirrored(
     A search's overrides are not copied: `FolderPlan.agreed` carries those over.
     """
     plans = {**plan.plans, name: plan.plans[name].edit(overrides=overrides)}
-    old, new = plan.plans[name].overridden(), plans[name].overridden()
-    changes: dict[tuple[Any, Any], list[str]] = defaultdict(list)
-    for node in plans[name].nodes:
-        was, now = old.get(node), new.get(node)
-        if now != was and not (now and now.tuned):
-            changes[(now.colour, now.dtype) if now else (None, None)].append(node)
-    changed = {node for nodes in changes.values() for node in nodes}
     found: dict[str, tuple[core.Override, ...]] = {}
-    for (colour, dtype), nodes in changes.items():
-        for other, twins in plan.folder.counterparts(name, nodes).items():
-            if rest := [node for node in twins if other != name or node not in changed]:
-                current = plans[other].edit(overrides=found[other]) if other in found else plans[other]
-                found[other] = edits.recoloured(current, rest, colour, dtype=dtype)
+    for of_weights in (False, True):
+        changes = _changes(plan.plans[name], plans[name], of_weights)
+        changed = {node for nodes in changes.values() for node in nodes}
+        for says, nodes in changes.items():
+            for other, twins in plan.folder.counterparts(name, nodes).items():
+                if rest := [node for node in twins if other != name or node not in changed]:
+                    current = plans[other].edit(overrides=found[other]) if other in found else plans[other]
+                    found[other] = (
+                        edits.assigned(current, rest, says)
+                        if says
+                        else edits.reset(current, rest, of_weights=of_weights)
+                    )
+    return found
+
+
+def _changes(before: core.Plan, after: core.Plan, of_weights: bool) -> Mapping[str | None, list[str]]:
+    """The nodes whose override of one kind the user has changed, by what it says now. None stands for no override."""
+    old, new = before.overridden(of_weights=of_weights), after.overridden(of_weights=of_weights)
+    found = defaultdict[str | None, list[str]](list)
+    for node in after.nodes:
+        if (now := new.get(node)) != old.get(node) and not (now and now.tuned):
+            found[now.says if now else None].append(node)
     return found

@@ -1,5 +1,6 @@
 """The figures of a folder, from those of its components."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
@@ -23,7 +24,8 @@ def summary(parts: Sequence[core.Summary], folder: core.Folder | None) -> core.S
     }
     copied = max(folder.size_bytes - counts["source_bytes"], 0)
     sizes = {"size_bytes": counts["size_bytes"] + copied, "source_bytes": folder.size_bytes}
-    return core.Summary.model_validate(counts | shares | sizes)
+    integers = sum((Counter(part.integers) for part in parts), Counter[str]())
+    return core.Summary.model_validate(counts | shares | sizes | {"integers": integers})
 
 
 def fusions(parts: Sequence[core.Fusions]) -> core.Fusions:

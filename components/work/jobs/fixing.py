@@ -7,7 +7,7 @@ from ..bench import Bench
 from ..bench.document import WholePlan, plans_of
 from ..bench.queue import Outcome
 from ..saved.records import ALONE
-from ..wording import place_of
+from ..wording import narrowed, place_of
 from . import measuring, placing, worker
 
 
@@ -50,7 +50,10 @@ def start(bench: Bench) -> None:
         elif result.is_changed or not met:
             done += [result.message, *[f"Verified {where}."] * (met and not run.comparison.emulated)]
         else:
-            done.append(f"It passes {where}, with {run.summary.heavy_low} of {run.summary.heavy} heavy nodes low.")
+            low = f"{run.summary.heavy_low} of {run.summary.heavy} heavy nodes low"
+            if run.summary.integers or not bench.plan.computes_low:
+                low = narrowed(run.summary, run.dtype, bench.plan.computes_low)
+            done.append(f"It passes {where}, with {low}.")
         return Outcome(
             "mend", "good" if met else "bad", " ".join(done), tuple(edits.moved(old[bench.name], new[bench.name]))
         )

@@ -53,7 +53,7 @@ def _source(run: SavedRun) -> str:
 def time_later(bench: Bench, run: SavedRun, plan: WholePlan) -> None:
     """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing.
 
-    Several components are timed only on a GPU, or for a profile.
+    Several components are timed within their run, or not at all.
     """
     comparison = run.comparison
     if bench.has_siblings:
@@ -105,7 +105,10 @@ def run(
         return Outcome(kind, "good")
 
     timed = True if profile else None if bench.work.latency else False  # None means on a GPU only.
-    worker.start(bench, kind, keep, place, latency=timed, profile=timed)
+    # `time_later` takes one model, so a folder whose speed on the CPU counts is timed within its run.
+    counts = bench.has_siblings and not bench.plan.computes_low and edits.has_integers(bench.whole)
+    latency = True if timed is None and counts and times_later else timed
+    worker.start(bench, kind, keep, place, latency=latency, profile=timed)
 
 
 def profile(bench: Bench) -> None:
