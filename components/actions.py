@@ -14,7 +14,7 @@ from core import internal
 from . import bound_fields, state
 from .graph import selection
 from .graph.cache import graph_key, outline_of
-from .graph.colouring import COLOURINGS
+from .graph.colouring import COLOURINGS, plain_colouring
 from .graph.selection import NodeSelection
 from .text import count
 from .work import edits
@@ -74,8 +74,8 @@ def reported(
         words.append(in_app(fresh[0]))
     state.tell(tone, " ".join(words).strip(), tuple(moved))
     view = state.session().view
-    if view.colouring == "Intent" and after.integer_weights and not before.integer_weights:
-        view.colouring = "Precision"  # Intent does not show weights.
+    if view.colouring == plain_colouring(before) == "Intent":
+        view.colouring = plain_colouring(after)
 
 
 def _selected(*, of_weights: bool) -> tuple[str, ...]:

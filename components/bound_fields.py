@@ -32,7 +32,7 @@ def render(bench: Bench, place: str) -> None:
     about = (
         "Relative L2 error against fp32 on the worst sample: 1e-2 is 1%. "
         "For an integer output, the share of elements that differ. Until you type one, it suits each output's kind "
-        "and the low type. The answers are checked too, whatever you type here."
+        "and the narrowest type. The answers are checked too, whatever you type here."
     )
     _field("Error bound", f"{place}_bound", None, placeholder="default", help=about)
     judged = bench.runs.judged(run) if (run := bench.runs.shown()) else None

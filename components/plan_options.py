@@ -31,7 +31,8 @@ def _weights(plan: core.Plan, edit: Callable[..., None]) -> None:
     shown = plan.weights if plan.weights in choices else "low"
     widgets.segments("Weights", "weights", choices, shown, lambda to: edit(weights=to), help=about)
     if not plan.computes_low and not internal.is_integer(plan.weights):
-        words = f"On a CPU, {plan.dtype} weights only make the file smaller. For speed, try int8 or int4."
+        words = f"On a CPU, {plan.dtype} weights only make the file smaller. "
+        words += "int8 or int4 can also make it faster, which Run measures."
         text.show(text.note("info", words))
 
 

@@ -13,7 +13,7 @@ import core
 from . import actions, launch, navigation, state, text, widgets
 from .graph import viewer
 from .graph.cache import is_big
-from .graph.colouring import COLOURINGS
+from .graph.colouring import COLOURINGS, plain_colouring
 from .panels import buttons, next_step, strip, switcher, tour
 from .panels.settings import devices
 from .panels.side import mixed_file
@@ -68,7 +68,7 @@ def _show_outcome(bench: Bench) -> None:
     elif outcome.kind in ("compare", "mend") and outcome.tone in ("good", "warn"):
         view.panel, view.run, view.example, view.part = "Result", None, None, None
         if view.colouring == "Blame" and bench.results.current_blame() is None:  # The ranking is of an earlier plan.
-            view.colouring = "Intent"
+            view.colouring = plain_colouring(bench.plan)
     elif outcome.tone == "good" and outcome.kind == "blame" and outcome.component != bench.name:
         state.tell("good", f"The causes in {outcome.component} are ranked, in that component's Blame tab.")
     elif outcome.tone == "good" and outcome.kind == "blame" and bench.results.blame:

@@ -35,6 +35,7 @@ from .system.shell import quoted as quoted
 from .targets import TARGET_LABELS as TARGET_LABELS
 from .targets.lowtype import AMPLE_HEADROOM as AMPLE_HEADROOM
 from .targets.lowtype import LOW_TYPES as LOW_TYPES
+from .targets.lowtype import IntType as IntType
 from .targets.lowtype import is_integer as is_integer
 from .targets.lowtype import is_low as is_low
 from .targets.op_table import COLOURS as COLOURS

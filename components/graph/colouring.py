@@ -228,6 +228,11 @@ COLOURINGS: dict[str, Callable[[Bench], Colouring]] = {
 }
 
 
+def plain_colouring(plan: core.Plan) -> str:
+    """The one to show unasked. Intent does not show weights."""
+    return "Precision" if plan.integer_weights else "Intent"
+
+
 def letters(colouring: Colouring, plan: core.Plan) -> str:
     """One letter for each of the plan's graph nodes: `a` is the first shade, and a capital marks an override."""
     overridden, rest = edits.winners(plan) if colouring.of_plan else {}, len(colouring.legend) - 1

@@ -100,7 +100,7 @@ def suggest(bench: Bench) -> NextStep:
 
 
 def _fusing(found: core.Fusions) -> text.Html:
-    gain = f"with {found.counts} as one node each"
+    gain = f"{text.count(len(found.made), 'group')} of nodes as one each"
     if found.kernels is not None:
         gain = f"an estimated {text.count(found.kernels, 'kernel')} in place of {found.unfused_kernels:,}"
     return tag("div.dim", f"Or fuse it first: {gain}, for {found.needs}.", title=fusing_gain(found))

@@ -120,7 +120,14 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
     def heading(name: str) -> str:
         return f"{name} {'↑' if view.sort[1] else '↓'}" if view.sort and view.sort[0] == name else name
 
-    widths = {"Node": 215, "Op": 92, "Reason": 350, "Scope": 240, "Scale": 60, "Peak": 78}
+    widths = {
+        "Node": 215,
+        "Op": 92,
+        "Reason": 276 if "Weights" in table else 350,
+        "Scope": 240,
+        "Scale": 60,
+        "Peak": 78,
+    }
     about = {
         "Peak": "The largest activation that it reads or writes, in fp32 and before any repair.",
         "Node": "◆ marks an override.",

@@ -30,7 +30,8 @@ def _failure(name: str, output: internal.OutputError, sentence: str) -> list[obj
         where = output.where and f", starting{output.where}"
         return [tag("code", name), f" has {output.non_finite:,} NaN or Inf that fp32 does not{where}."]
     is_far = output.metric == "relative_l2" and max(0.1, output.bound or 0) < output.error < math.inf
-    return [sentence, is_far and f" That is {output.error:.0%} off."]
+    is_quoted = output.deciding is None or output.deciding.figure == "error"
+    return [sentence, is_far and is_quoted and f" That is {output.error:.0%} off."]
 
 
 def verdict(comparison: core.Comparison) -> Html:

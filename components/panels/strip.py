@@ -58,7 +58,7 @@ def _estimates(summary: core.Summary, target: str) -> list[Html]:
 
 
 def _types(bench: Bench, summary: core.Summary) -> list[Html]:
-    plan, counts = bench.plan, integer_counts(summary)
+    plan, counts = bench.plan, integer_counts(summary.integers)
     counted = "The figures count the nodes that read a weight matrix of each type." * bool(counts)
     if not plan.computes_low:
         label, about = "For a CPU" + " · weights" * bool(counts), f"Every node computes in fp32. {counted}"

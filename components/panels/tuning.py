@@ -170,7 +170,8 @@ def _frontier(bench: Bench, saved: SavedTuning) -> None:
     view = state.session().view
     frontier, chosen, choose = saved.tuning.frontier, view.point, view.setter("point")
     if chosen is None or chosen >= len(frontier):
-        chosen = next((at for at, point in enumerate(frontier) if point.passed), len(frontier) - 1)
+        passing = [at for at, point in enumerate(frontier) if point.passed] or [len(frontier) - 1]
+        chosen = next((at for at in passing if frontier[at].plan_json == saved.tuning.plan_json), passing[0])
     axis, places, price = tradeoff.COST, [point.cost for point in frontier], "cost"
     if saved.tuning.by_size:
         (axis, places), price = tradeoff.by_size([point.size_bytes or 0 for point in frontier]), "size"

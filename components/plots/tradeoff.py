@@ -27,6 +27,7 @@ class Axis(NamedTuple):
 
     title: str
     unit: str = ""
+    fp32: float | None = None  # Where to mark the source's own figure.
 
 
 COST = Axis("estimated cost (fp32 = 1)")
@@ -73,7 +74,8 @@ def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: 
     values = heights + [1.0] * is_bounded
     close = is_bounded and max(values) <= 20 * min(filter(None, values)) < math.inf
     scale = LinearScale(values) if close else LogScale(values, text.times if is_bounded else None)
-    least, most = min(point.x for point in points), max(point.x for point in points)
+    across = [*(point.x for point in points), *filter(None, [axis.fp32])]
+    least, most = min(across), max(across)
     pad = 0.08 * (most - least) or 0.2 * most or 1.0
     left, right = max(least - pad, 0.0), most + pad
     spots = [((point.x - left) / (right - left), scale.height(height)) for point, height in zip(points, heights)]
@@ -108,5 +110,8 @@ def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: 
         plot.add_hline(y=1, line={"color": palette.INK, "width": 1, "dash": "dash"})
         plot.add_annotation(xref="paper", x=1, y=int(close), text="bound", showarrow=False, xanchor="left")
         plot.update_layout(margin_r=48)
+    if axis.fp32:
+        plot.add_vline(x=axis.fp32, line={"color": palette.ORANGE, "width": 2})
+        plot.add_annotation(x=axis.fp32, yref="paper", y=1, text="fp32", showarrow=False, yanchor="bottom")
     plot.update_xaxes(exponentformat="none", range=[left, right])
     return plot.update_yaxes(scale.axis()).update_layout(margin_t=20)

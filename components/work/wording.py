@@ -1,6 +1,6 @@
 """The library's messages, with the workbench's controls where the command line has options."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from pathlib import PurePosixPath
 
 import core
@@ -67,9 +67,9 @@ def short_names(components: Collection[str]) -> dict[str, str]:
     return {name: name for name in components}
 
 
-def integer_counts(summary: core.Summary) -> str:
+def integer_counts(integers: Mapping[internal.IntType, int]) -> str:
     """How many nodes have weights of each integer type, in little room: "30 int4, 7 int8"."""
-    return ", ".join(f"{amount:,} {dtype}" for dtype, amount in sorted(summary.integers.items()))
+    return ", ".join(f"{amount:,} {dtype}" for dtype, amount in sorted(integers.items()))
 
 
 def narrowed(summary: core.Summary, low: str, computes_low: bool) -> str:

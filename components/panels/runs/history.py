@@ -71,15 +71,15 @@ def _scatter(bench: Bench, places: dict[int, float], axis: tradeoff.Axis, marked
 def _by_latency(bench: Bench, runs: list[SavedRun], like: internal.Latency, step: str, marked: int) -> None:
     """Of the runs that were timed as `like` was."""
     is_relevant = like.on_gpu or like.on_target
-    about = "Measured" if is_relevant else f"Measured on {like.place}, which says nothing about a GPU"
-    fp32 = is_relevant and f". fp32 takes {text.number(like.steps[step].fp32.median)} ms."
-    text.show(tag("h5", "Error against latency", bool(step) and f": {step}"), quiet(about, fp32))
+    about = "Measured. Left of the line is faster than fp32."
+    about = about if is_relevant else f"Measured on {like.place}, which says nothing about a GPU"
+    text.show(tag("h5", "Error against latency", bool(step) and f": {step}"), quiet(about))
     places = {
         run.number: latency.steps[step].mixed.median
         for run in runs
         if (latency := run.comparison.latency) and latency.device == like.device and step in latency.steps
     }
-    axis = tradeoff.Axis(f"median ms on {like.place}", "ms")
+    axis = tradeoff.Axis(f"median ms on {like.place}", "ms", like.steps[step].fp32.median if is_relevant else None)
     _scatter(bench, places, axis, marked, speed.key_of("by_latency", step))
 
 

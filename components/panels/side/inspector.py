@@ -168,11 +168,10 @@ def _all_repairs(plan: core.Plan) -> None:
 def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     at, step = ids.index(focus), actions.reveal
     tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
-    mix = ", ".join(
-        [*(f"{amount:,} in {name}" for name, amount in tally.most_common()), *weights.tally(bench.plan, ids)]
-    )
+    mix = ", ".join(f"{amount:,} in {precision}" for precision, amount in tally.most_common())
+    integers = weights.tally(bench.plan, ids)
     with widgets.row(gap="xsmall", key="stepper"):
-        text.show(mix or "None has an fp32 value.")
+        text.show(mix or "None has an fp32 value.", bool(integers) and quiet(integers))
         widgets.button("", "previous", step, ids[at - 1], icon=":material/chevron_left:", size="small")
         st.text(f"{at + 1:,} / {len(ids):,}")
         widgets.button("", "next", step, ids[(at + 1) % len(ids)], icon=":material/chevron_right:", size="small")

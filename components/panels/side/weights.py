@@ -6,12 +6,11 @@ from collections.abc import Sequence
 import streamlit as st
 
 import core
-from core import internal
 
 from ... import actions, palette, text, widgets
 from ...text import Html, count, quiet, tag
 from ...work import edits
-from ...work.wording import about_weights, in_app, weights_apart
+from ...work.wording import about_weights, in_app, integer_counts, weights_apart
 from .. import buttons
 
 _AUTO, _SEVERAL = "auto", "several"
@@ -27,10 +26,10 @@ def reason(decision: core.Decision | None) -> Html | None:
     return tag("p.reason", words) if words else None
 
 
-def tally(plan: core.Plan, ids: Sequence[str]) -> list[str]:
-    """How many of these nodes have each integer type."""
+def tally(plan: core.Plan, ids: Sequence[str]) -> str:
+    """How many of these nodes have each integer type. Empty if none has any."""
     found = Counter(filter(None, map(plan.integer_weights.get, ids)))
-    return [f"{amount:,} with {dtype} weights" for dtype, amount in sorted(found.items())]
+    return f"Weights: {integer_counts(found)}" * bool(found)
 
 
 def _choose(says: str) -> None:
@@ -67,8 +66,8 @@ def overview(plan: core.Plan) -> None:
     if groups:
         text.show(tag("h5", "Weight matrices"))
     for at, group in enumerate(groups):
-        is_integer = internal.is_integer(group.type)
-        fill = palette.of_weights(group.type) if is_integer else palette.PALE
+        is_apart = weights_apart(plan.nodes[group.nodes[0]])
+        fill = palette.of_weights(group.type) if is_apart else palette.of_precision(group.type, plan.dtype)
         heading = tag("div.heading", text.chip(group.type, fill), tag("b", count(len(group.nodes), "node")))
         with st.container(horizontal=True, wrap=False):
             is_shared = all(plan.nodes[key].weights_reason == group.reason for key in group.nodes)
