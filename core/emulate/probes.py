@@ -45,6 +45,7 @@ class ProbeRequest:
     sketches: Collection[str]
     lowest_row_max: Mapping[str, int]  # Each with the axis of its rows.
     quietest_row: Collection[str]
+    large: Collection[str] = ()  # Those with so many elements that a quicker probe pays for its extra nodes.
 
 
 def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) -> list[list[Probe]]:
@@ -63,6 +64,31 @@ def add_probes(model: onnx.ModelProto, wanted: ProbeRequest, weights: set[str]) 
         output = model.graph.output.add(name=prober.names.fresh("probes"))
         model.graph.node.add(op_type="SequenceConstruct", input=[probe.output for probe in batch], output=[output.name])
     return batches
+
+
+def _peak(build: Builder, name: str) -> tuple[str, str, str, str]:
+    """Each element's magnitude, minus that where it is finite, and the probes "peaks" and "non_finite"."""
+    op = build.op
+    size = op("Abs", name)
+    # Inf and NaN give 0. Where would take twice as long, and ReduceMax would drop a NaN.
+    finite = op("ThresholdedRelu", op("Neg", size), alpha=-np.inf)
+    peak = op("Neg", op("ReduceMin", finite, keepdims=0))
+    return size, finite, peak, op("ReduceSum", op("Add", size, finite), keepdims=0)
+
+
+def _quick_peak(build: Builder, name: str) -> list[str]:
+    """The same two probes. If the value's sum shows that all of it is finite, they take no copy of it."""
+    total, usual, careful = build.total(name), build.inner(), build.inner()
+    zero = build.op("Sub", total, total)
+    highest, lowest = (usual.op(op_type, name, keepdims=0) for op_type in ("ReduceMax", "ReduceMin"))
+    peak = usual.op("Max", highest, usual.op("Neg", lowest), zero)
+    branches = {
+        "then_branch": usual.subgraph([peak, usual.op("Identity", zero)]),
+        "else_branch": careful.subgraph(_peak(careful, name)[2:]),
+    }
+    is_finite, results = build.op("Not", build.op("IsNaN", zero)), [build.fresh(), build.fresh()]
+    build.nodes.append(onnx.helper.make_node("If", [is_finite], results, **branches))
+    return results
 
 
 class _ProbeInserter:
@@ -84,12 +110,15 @@ class _ProbeInserter:
         def least_above_zero(sizes: str) -> str:
             return op("ReduceMin", op("Where", op("Greater", sizes, self.zero), sizes, self.infinity), keepdims=0)
 
-        if name in wanted.peaks:
-            size = op("Abs", name)
-            # Minus each size, and 0 for Inf and NaN. Where would take twice as long, and ReduceMax would drop a NaN.
-            finite = op("ThresholdedRelu", op("Neg", size), alpha=-np.inf)
-            found["peaks"] = op("Neg", op("ReduceMin", finite, keepdims=0))
-            found["non_finite"] = op("ReduceSum", op("Add", size, finite), keepdims=0)
+        if (
+            name in wanted.peaks
+            and name in wanted.large
+            and name not in wanted.least
+            and name not in wanted.quietest_row
+        ):
+            found["peaks"], found["non_finite"] = _quick_peak(build, name)
+        elif name in wanted.peaks:
+            size, finite, found["peaks"], found["non_finite"] = _peak(build, name)
             if name in wanted.least:
                 found["least"] = least_above_zero(size)
             if name in wanted.quietest_row:

@@ -13,6 +13,7 @@ from ..data.inputs import Inputs
 from ..data.shards import Shard
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
+from ..model.shapes import typical_sizes
 from ..passes.masks import from_products, masked_input
 from ..passes.rescale.scale_check import rows_that_count
 from ..plan.colours.guards.activations import NEEDS_SPREAD
@@ -24,6 +25,8 @@ from ..targets.op_table import RESHAPES
 from ..targets.target import Target
 from .probes import MIN_OPSET, ProbeRequest
 from .segments.emulation import Emulation
+
+_LARGE = 1 << 19  # In elements. See `ProbeRequest.large`.
 
 
 @dataclass
@@ -70,10 +73,12 @@ def trace(
     progress: Progress,
     sketches: Collection[str] = (),
     exposed: Mapping[str, tuple[str, str]] = {},
+    only_peaks: bool = False,
 ) -> Trace:
     """Emulate `proto`, which is `graph`'s or a mixed form of it, and watch the values that are fp32 in `graph`.
 
     `graph` is a `probed_graph` of `model`, and `exposed` is what `fused_ops.expose` returned for `proto`.
+    `only_peaks` leaves out the probes of small values, which take the longest.
     """
     watched = {name for name in (*graph.inputs, *graph.producer) if graph.is_fp32(name) and name not in graph.constants}
     least = {node.inputs[DIVISORS[node.op]] for node in graph.nodes if node.op in DIVISORS}
@@ -84,6 +89,7 @@ def trace(
     least |= {name for node in graph.nodes if node.op == "Mul" for name in node.inputs if name not in learned}
     rows = dict(filter(None, (masked_input(graph, node) for node in graph.nodes)))
     quiet = rows_that_count(graph)
+    least, quiet, rows = (set(), set(), {}) if only_peaks else (least, quiet, rows)
     own_probes = least | quiet
     copies = {
         node.outputs[0]: node.inputs[0]
@@ -92,7 +98,10 @@ def trace(
     }
     if "" not in graph.opsets:
         proto.opset_import.add(domain="", version=MIN_OPSET)
-    wanted = ProbeRequest(watched.difference(copies).union(exposed), least, watched, sketches, rows, quiet)
+    first = inputs[inputs.first]
+    sizes = graph.derived(typical_sizes, tuple((name, first[name].shape) for name in graph.inputs if name in first))
+    large = {name for name in watched if math.prod(sizes.get(name, ())) >= _LARGE}
+    wanted = ProbeRequest(watched.difference(copies).union(exposed), least, watched, sketches, rows, quiet, large)
     data, shards, found = proto.SerializeToString(), Shard.of(inputs).parts(pool().size()), Trace()
     calls = (Call((model, data, target, wanted, shard), shard.part_of(progress)) for shard in shards)
     for done in pool().stream(_run, calls):

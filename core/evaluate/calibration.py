@@ -50,22 +50,27 @@ def measure_ranges(model: Model, inputs: Inputs, progress: Progress | None = Non
     progress = progress or Progress()
     ranges, extremes = _measure(model, inputs, progress.part(0, 0.7)), built_in_inputs(model, inputs)
     step = progress.part(0.7, 1, "Measuring ranges on the built-in inputs")
-    peaks = (ranges if extremes is inputs else _measure(model, extremes, step)).peaks if extremes else {}
+    peaks = (
+        (ranges if extremes is inputs else _measure(model, extremes, step, only_peaks=True)).peaks if extremes else {}
+    )
     large = LOW_TYPES["fp16"].limit / AMPLE_HEADROOM
     telling = {name: peak for name, peak in peaks.items() if peak > large or name not in ranges.peaks}
     return ranges.model_copy(update={"built_in_peaks": telling})
 
 
-def _measure(model: Model, inputs: Inputs, progress: Progress) -> Ranges:
+def _measure(model: Model, inputs: Inputs, progress: Progress, *, only_peaks: bool = False) -> Ranges:
     graph = probed_graph(model)
     data = graph.proto.SerializeToString(deterministic=True)
-    key = journal.key_of("ranges", data, model.fingerprint, model.weights_hash, inputs.digest, inputs.synthetic)
-    if known := journal.recall(key, Ranges):
+    whole = journal.key_of("ranges", data, model.fingerprint, model.weights_hash, inputs.digest, inputs.synthetic)
+    key = journal.key_of(whole, "peaks") if only_peaks else whole
+    if known := journal.recall(whole, Ranges) or journal.recall(key, Ranges):
         progress.step(0, "Reading the ranges")
         return known
     proto = walk.copy_of(graph.proto)
     try:
-        found = trace(model, graph, proto, CPU, inputs, progress, exposed=fused_ops.expose(proto))
+        found = trace(
+            model, graph, proto, CPU, inputs, progress, exposed=fused_ops.expose(proto), only_peaks=only_peaks
+        )
     except RunFailed as error:
         raise unfit_inputs(error, synthetic=inputs.synthetic) from None
     first = inputs[inputs.first]

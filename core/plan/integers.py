@@ -151,9 +151,9 @@ class Stored(NamedTuple):
 
 
 def _scheme_for(dtype: IntType, terms: int, has_table: bool, least_scale: float = 0.0) -> Scheme:
-    """Zero points pay only with 4 bits. A table has none, since releases disagree on how its rows pad them."""
-    bits = BITS[dtype]
-    return Scheme(bits, _BLOCK if terms % _BLOCK == 0 else SHORTEST_BLOCK, bits == 4 and not has_table, least_scale)
+    """Zero points pay only with 4 bits. Two share a byte, and lookup kernels disagree on how an odd row ends."""
+    bits, block = BITS[dtype], _BLOCK if terms % _BLOCK == 0 else SHORTEST_BLOCK
+    return Scheme(bits, block, bits == 4 and not (has_table and terms // block % 2), least_scale)
 
 
 def stored_matrices(rules: Rules, written: Assignment) -> Mapping[int, Stored]:

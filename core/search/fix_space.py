@@ -13,6 +13,8 @@ from .space import Choice, SearchSpace
 class FixSpace(SearchSpace):
     """A search space whose choices are the nodes left unchanged. Each change has a price, so few are made."""
 
+    negligible = 0.0
+
     def __init__(self, base: Plan) -> None:
         super().__init__(base)
         wiring = self._own.wiring

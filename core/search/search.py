@@ -64,6 +64,7 @@ class Search:
         self._widest = min(map(space.without_islands, dict.fromkeys((free, start))), key=space.cost)
         self._universe = free if self._small else self._widest
         self._parts: dict[Group, list[Group]] = {}
+        self._left_whole: dict[Group, float] = {}  # Each with the cost of raising it.
         self._order: list[Group] = []
         # A verdict, or a metric of the user's, is often too coarse to rank by, so the outputs' own errors do that.
         self._predicts = criteria.is_smooth
@@ -167,7 +168,7 @@ class Search:
             sizes = {group: sensitivity.loads[group].max() for group in groups}
             large = {group for group in groups if sizes[group] > _LARGE_SHARE * predictions[0]}
             needed = large.union(order[:count])
-            whole = [group for group in groups if group in self._parts and group in needed]
+            whole = self._worth_splitting([group for group in groups if group in self._parts and group in needed])
             if not whole:
                 return order
             notable = _NOTABLE * predictions[0] / len(layers)
@@ -181,6 +182,16 @@ class Search:
             groups = [part for group in groups for part in (self._parts[group] if group in whole else [group])]
             self._measure(quick, groups)
             first = False
+
+    def _worth_splitting(self, groups: list[Group]) -> list[Group]:
+        """Splitting a group saves at most what raising it costs. The cheapest stay whole, while that is negligible."""
+        if self.space.negligible and not self._small:
+            assignment = self.space.assignment(self._universe)
+            prices = {group: max(self.space.change(assignment, group), 0) for group in groups}
+            for group in sorted(prices.keys() - self._left_whole.keys(), key=lambda group: (prices[group], group)):
+                if sum(self._left_whole.values()) + prices[group] <= self.space.negligible:
+                    self._left_whole[group] = prices[group]
+        return [group for group in groups if group not in self._left_whole]
 
     def _expect_round(self, groups: list[Group], steps: int) -> None:
         """Gives a round of measuring `groups` its share of the progress. Deeper groups leave more for later rounds."""
@@ -235,18 +246,39 @@ class Search:
 
     def _win_back(self, groups: list[Group], raised: set[Group], limit: float, passes: Passes) -> None:
         """Tries to lower some of the `raised` groups again, and keeps each change that still passes."""
+        raised = raised if self._small else self._refilled(groups, raised, limit, passes)
         current = self.evaluate(self._choice(raised))
         seen, tries = {current.choice}, 3 * len(groups) if self._small else 4 + len(groups) // 8
         moves = self._hopeful_moves(groups, raised, current, limit)
+        least = 0 if self._small else self.space.negligible
         self._pace.stage(0.8, steps=min(tries, len(moves)))
         while moves and len(seen) <= tries:
             moved = moves.pop()
             choice = self._choice(moved)
-            if choice not in seen and self.space.cost(choice) < current.cost:
+            if choice not in seen and self.space.cost(choice) < current.cost * (1 - least):
                 seen.add(choice)
                 if passes(choice):
                     current = self.trials[choice]
                     moves = self._hopeful_moves(groups, moved, current, limit)
+
+    def _refilled(self, order: list[Group], raised: set[Group], limit: float, passes: Passes) -> set[Group]:
+        """The last group that was raised may have left room for several before it. Lowers as many as pass."""
+        load, loads = self.load(self.evaluate(self._choice(raised)).comparison), self.sensitivity.loads
+        fitting = list[Group]()
+        for group in reversed(order) if self._predicts else ():
+            if group in raised and (load + loads[group]).max() <= limit * _OPTIMISM:
+                load, fitting = load + loads[group], [*fitting, group]
+        cost, passing, failing = self.space.cost(self._choice(raised)), 0, len(fitting) + 1
+        while failing - passing > 1:
+            most = self._choice(raised.difference(fitting[: failing - 1]))
+            if self.space.cost(most) >= cost * (1 - self.space.negligible / 4):
+                break
+            count = (passing + failing + 1) // 2
+            if passes(choice := self._choice(raised.difference(fitting[:count]))):
+                passing, cost = count, self.space.cost(choice)
+            else:
+                failing = count
+        return raised.difference(fitting[:passing])
 
     def _hopeful_moves(self, groups: list[Group], raised: set[Group], current: Trial, limit: float) -> list[set[Group]]:
         """The raised sets to try next, the cheapest last: each lowers or swaps a group, and is predicted to pass."""

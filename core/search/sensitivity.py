@@ -35,7 +35,8 @@ class Sensitivity:
         """`errors` were measured with only `group` low."""
         worst = errors[name := self.worst(errors)]
         self.loads[group] = np.full(len(self.names), BROKEN) if worst.error == math.inf else self.load(errors)
-        self.errors[group] = self.criteria.applied(name, worst)
+        checks = tuple(self.criteria.checks(name, worst))  # With the task metrics, which `applied` leaves to the run.
+        self.errors[group] = self.criteria.applied(name, worst).model_copy(update={"checks": checks})
 
     def infer(self, whole: Group, parts: Sequence[Group]) -> None:
         """Gives the first part the load that the others leave, unless that is too little to tell from noise."""

@@ -14,6 +14,7 @@ from .groups import make_groups
 
 Choice = frozenset[int]  # The free nodes that go low.
 _RISK_PRICE = 0.05  # The least saving, as a share of fp32's cost, for which a `never` op of the op table is lowered.
+_MOST_NEGLIGIBLE, _SLOW_OPERATIONS = 0.03, 3e10  # That much arithmetic takes a CPU core about half a second.
 
 
 class SearchSpace:
@@ -56,6 +57,11 @@ class SearchSpace:
         self.free: Choice = frozenset(self.precisions)
         self.start: Choice = self.free & low
         self._risky = {index for index in self.free - low if self.rules.defaults[index].colour == "never"}
+
+    @property
+    def negligible(self) -> float:
+        """A share of the cost that is not worth more evaluations. It is next to nothing where those are quick."""
+        return _MOST_NEGLIGIBLE * min(1, sum(self.costs.operations.values()) / _SLOW_OPERATIONS) ** 2
 
     def assignment(self, choice: Choice) -> Assignment:
         """The whole assignment for `choice`, with the user's `always` nodes, and Casts placed."""

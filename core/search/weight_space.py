@@ -37,6 +37,7 @@ class WeightSpace(SearchSpace):
     """Each unit is known by its first node. A choice gives its units the type `narrow`, and the others the next."""
 
     cost_is = "size"
+    negligible = 0.002
     # Neighbouring layers differ tenfold in how much they harm, so each is measured by itself.
     stretches = 512
 
