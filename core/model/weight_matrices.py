@@ -82,8 +82,8 @@ def _matrix(graph: Graph, node: Node) -> Matrix | str | None:
         return "the integer kernel has no transA, alpha or beta"
     by_row = is_transposed != (node.op == "Gather" or bool(settings.get("transB")))
     rows, terms = dims if by_row else dims[::-1]
-    if terms % SHORTEST_BLOCK:
-        return f"its rows have {terms:,} numbers, which is no multiple of {SHORTEST_BLOCK}"
+    if terms % (multiple := SHORTEST_BLOCK * (2 if node.op == "Gather" else 1)):
+        return f"its rows have {terms:,} numbers, which is no multiple of {multiple}"
     return Matrix(name, by_row, rows, terms, node.op == "Gather", views)
 
 

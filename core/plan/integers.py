@@ -20,6 +20,7 @@ _NEEDS_EXACT_WEIGHTS = ("lost_precision", "shape_arithmetic", "integer_range", "
 # Blocks of 64 save 5 to 10% of the bytes, and give a third to a half more KL divergence. Each block's scale is in the
 # compute type: onnxruntime's CPU kernel gives zeros for scales that a Cast widens, unless the session folds that Cast.
 _BLOCK = 32
+PART_BYTES = 150  # The name and the shape of one tensor of a quantised matrix, and its share of its node.
 
 
 class IntegerRules:
@@ -151,9 +152,13 @@ class Stored(NamedTuple):
 
 
 def _scheme_for(dtype: IntType, terms: int, has_table: bool, least_scale: float = 0.0) -> Scheme:
-    """Zero points pay only with 4 bits. Two share a byte, and lookup kernels disagree on how an odd row ends."""
-    bits, block = BITS[dtype], _BLOCK if terms % _BLOCK == 0 else SHORTEST_BLOCK
-    return Scheme(bits, block, bits == 4 and not (has_table and terms // block % 2), least_scale)
+    """Zero points pay only with 4 bits, but a table always has them: before August 2026, CUDA took 0 for the default.
+
+    Two of 4 bits share a byte, and the lookup kernels disagree on a row with an odd number. So a table has none such.
+    """
+    bits = BITS[dtype]
+    block = SHORTEST_BLOCK if terms % (_BLOCK * (2 if has_table and bits == 4 else 1)) else _BLOCK
+    return Scheme(bits, block, bits == 4 or has_table, least_scale)
 
 
 def stored_matrices(rules: Rules, written: Assignment) -> Mapping[int, Stored]:
@@ -180,4 +185,4 @@ def stored_size(rules: Rules, assignment: Assignment, tied: Sequence[int], dtype
         return len({one.name for one in matrices}) * first.rows * first.terms * BYTES[rules.low.name]
     scheme = _scheme_for(dtype, first.terms, any(one.is_table for one in matrices))
     layer = Stored(first, content_of(rules.graph, first, rules.source), scheme, assignment.type_of(tied[0]))
-    return sum(size for _, _, size in layer.parts())
+    return sum(size + PART_BYTES for _, _, size in layer.parts())

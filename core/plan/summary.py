@@ -12,7 +12,7 @@ from ..targets.lowtype import BYTES, IntType
 from ..text import format_count, format_headroom
 from .fusing import exported, exported_work
 from .headroom import headroom_on
-from .integers import stored_matrices
+from .integers import PART_BYTES, stored_matrices
 from .plan import Plan, assignment_of, rules_of
 
 
@@ -49,7 +49,6 @@ class Summary(Record):
     integers: dict[IntType, int] = {}  # How many nodes have weights of each integer type.
 
 
-_PART_BYTES = 150  # The name and the shape of one tensor of a quantised matrix, and its share of its node.
 _CAST_NODE_BYTES = 40  # Not counting its node, input and output names.
 
 
@@ -68,7 +67,7 @@ def summarise(plan: Plan) -> Summary:
         stored = (written.written(name),) if name in graph.inputs else written.stored(name)
         size += count * sum(map(BYTES.__getitem__, stored)) * (name not in written.quantised)
     layers, work = stored_matrices(rules, written).values(), exported_work(rules, assignment)
-    size += sum({key: length + _PART_BYTES for layer in layers for _, key, length in layer.parts()}.values())
+    size += sum({key: length + PART_BYTES for layer in layers for _, key, length in layer.parts()}.values())
     floats = [operations[index] for index in operations if index in rules.lowerings]
     summary = Summary(
         compute_low=sum(operations.get(index, 0) for index in low) / (sum(floats) or 1),

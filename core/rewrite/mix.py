@@ -64,7 +64,7 @@ def mix(
 
     after_casts(model, rules.source, repaired.graph, repairs, is_low_in_floats)
     if layers := {graph.nodes[index].id: one for index, one in stored_matrices(rules, assignment).items()}:
-        quantise(model, layers, graph.weights, rules.target.accuracy_level or 0)
+        quantise(model, layers, graph.weights, rules.target)
     return MixedGraph(model, rewriter.added, assignment)
 
 

@@ -14,14 +14,17 @@ from onnx import NodeProto, TensorProto, helper, numpy_helper
 from ..model import recipes, walk
 from ..model.weights import Weights
 from ..plan.integers import Stored
+from ..targets import CUDA, Target
 from ..targets.lowtype import CODES
 
 _DOMAIN = "com.microsoft"
+# onnxruntime 1.23's CUDA kernel silently misreads a quantised table. This IR version makes that release refuse the file.
+_IR_FOR_TABLES_ON_CUDA = 12
 
 
-def quantise(model: onnx.ModelProto, layers: Mapping[str, Stored], weights: Weights, accuracy_level: int) -> None:
+def quantise(model: onnx.ModelProto, layers: Mapping[str, Stored], weights: Weights, target: Target) -> None:
     """Edits `model` in place. `layers` are by node name."""
-    writer, floats = _Writer(model, weights, accuracy_level), list[str]()
+    writer, floats = _Writer(model, weights, target.accuracy_level or 0), list[str]()
     for graph in walk.graphs(model.graph):
         for at in reversed([at for at, node in enumerate(graph.node) if node.name in layers]):
             node = graph.node[at]
@@ -31,6 +34,8 @@ def quantise(model: onnx.ModelProto, layers: Mapping[str, Stored], weights: Weig
     for at, view in enumerate(writer.views):
         model.graph.node.insert(at, view)
     _drop_unread(model, floats)
+    if writer.views and target is CUDA:
+        model.ir_version = max(model.ir_version, _IR_FOR_TABLES_ON_CUDA)
     if all(opset.domain != _DOMAIN for opset in model.opset_import):
         model.opset_import.add(domain=_DOMAIN, version=1)
 

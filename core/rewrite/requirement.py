@@ -10,22 +10,27 @@ from ..passes.fuse.fusion import RUNTIME
 from ..plan.fusing import FusedPlan, fused_plan
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..targets import CUDA
-from ..targets.releases import first_release, kernel_feature, needs_of
+from ..targets.releases import as_numbers, first_release, kernel_feature, needs_of
 
 _NAMED = 3
 # 1.24 runs the standard Attention on the CPU instead, and 1.25 fails on grouped heads with a mask.
 _STANDARD_ATTENTION_ON_CUDA = 1, 26
+_INT8_AND_TABLES = 1, 23  # The first release that runs 8-bit weights, and lookups in the layout that is written.
 
 
 def newer_runtime(plan: Plan, export: Graph) -> tuple[str | None, str] | None:
     """The release, such as 1.23, and a note with the cause and the remedy."""
-    rules = rules_of(plan)
+    rules, written = rules_of(plan), list[str]()
+    release = first_release(needs_of(export))[0] if plan.integer_weights else ()
     if rules.fusing and (found := fused_plan(rules, assignment_of(plan))).fused.made:
-        version = release_for_fusions(found, export)
-        return (
-            version,
-            f"The export has fused ops, so it needs onnxruntime{f' {version} or later' if version else ' to run'}.",
-        )
+        release, written = as_numbers(release_for_fusions(found, export) or "0"), ["fused ops"]
+    if matrices := assignment_of(plan).matrices:
+        is_new = "int8" in plan.integer_weights.values() or any(one.is_table for one in matrices.values())
+        release, written = max(release, _INT8_AND_TABLES if is_new else ()), [*written, "integer weights"]
+    if written:
+        version = ".".join(map(str, release)) if any(release) else None
+        needs = f"onnxruntime {version} or later" if version else "onnxruntime to run"
+        return version, f"The export has {' and '.join(written)}, so it needs {needs}."
     if plan.opset is None and "bf16" not in plan.low_types:
         return None
     release, lacking = first_release([*needs_of(export), *_needs_of_fusions(plan)])

@@ -1,6 +1,7 @@
 """Exports in the real optimum, and in the real transformers.js under Node. `make consumers` installs both."""
 
 import json
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -68,6 +69,15 @@ def test_transformers_js_loads_each_export_and_writes_fp32s_text(tmp_path):
     t5 = exported(split, tmp_path / "a", layout="transformers.js", **LOW_CACHE)
     llama = exported(FOLDERS / "llama", tmp_path / "b", layout="transformers.js")
     assert (tmp_path / "a/onnx/decoder_model_merged_fp16.onnx_data").exists()
-    requests = [("AutoModelForSeq2SeqLM", t5, tiny.PROMPTS[0]), ("AutoModelForCausalLM", llama, tiny.PROMPTS[0])]
+    variants = {"q4f16": {"weights": "int4"}, "q4": {"weights": "int4", "target": "cpu"}, "int8": {"weights": "int8"}}
+    small = [
+        exported(FOLDERS / "llama", tmp_path / name, layout="transformers.js", **own) for name, own in variants.items()
+    ]
+    requests = [("AutoModelForSeq2SeqLM", t5, tiny.PROMPTS[0])]
+    requests += [("AutoModelForCausalLM", folder, tiny.PROMPTS[0]) for folder in (llama, *small)]
     command = "node", ROOT / "tests/consumers/in_transformers.mjs", WEB
-    assert answers(WEB, command, requests) == [in_fp32("t5", prompts), in_fp32("llama", prompts)]
+    expected = [in_fp32("t5", prompts), in_fp32("llama", prompts)]
+    for folder in map(Path, small):  # Integer weights change a text, so each must give that of its own file.
+        shutil.copy(next((folder / "onnx").iterdir()), (alone := tiny.copy("llama", folder / "alone")) / "model.onnx")
+        expected.append(in_fp32(alone, prompts))
+    assert answers(WEB, command, requests) == expected
