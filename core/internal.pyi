@@ -1,4 +1,5 @@
 from .data.media.processor import PROCESSOR_FILES as PROCESSOR_FILES
+from .data.roles import with_role as with_role
 from .data.spec import Preprocessing as Preprocessing
 from .data.token_rules import DEFAULT_TOKENS as DEFAULT_TOKENS
 from .evaluate.compare import CPU_LATENCY as CPU_LATENCY

@@ -131,7 +131,7 @@ def speed_up(latency: internal.Latency, step: str = "") -> Html:
     words = {
         "faster": f"{timed.speedup:.2f}× faster",
         "slower": f"{1 / timed.speedup:.2f}× slower",
-        "no difference": "No difference",
+        "no difference": "no difference" if step else "No difference",
     }[timed.verdict]
     verdict = tag("span.bad" if timed.verdict == "slower" else "span", words)
     interval = quiet(f"{times}: a speed-up of {timed.speedup:.2f}× (95% interval {low:.2f} to {high:.2f}).")
@@ -143,6 +143,14 @@ def plot_latency(latency: internal.Latency, step: str, height: int, key: str) ->
     base.draw(plot, speed.key_of(key, step), f"Latency of the fp32 and the mixed model{f' in a {step}' * bool(step)}")
 
 
+def untimed_step(bench: Bench, latency: internal.Latency) -> Html | None:
+    """Where the inputs of a model with a KV cache had only one kind of step. TensorRT always times only one."""
+    is_partial = latency.decode is None and internal.with_role(bench.model, "cache") and not bench.has_siblings
+    if not is_partial or not (latency.on_gpu or latency.on_target) or bench.plan.target == "tensorrt":
+        return None
+    return quiet("Only the first sample was timed. Give inputs with both a prefill and a decode step, to time each.")
+
+
 def _speed(bench: Bench, run: SavedRun) -> None:
     if latency := bench.runs.timed(run, bench.name).latency:
         if bench.has_siblings:
@@ -150,6 +158,8 @@ def _speed(bench: Bench, run: SavedRun) -> None:
         for step in latency.steps:
             text.show(speed_up(latency, step))
             plot_latency(latency, step, 120, "side_latency")
+        if words := untimed_step(bench, latency):
+            text.show(words)
     elif bench.jobs.timing:
         text.show(tag("b", "Timing both models…"), quiet("You need not wait for it."))
 

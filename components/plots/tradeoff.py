@@ -74,7 +74,8 @@ def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: 
     values = heights + [1.0] * is_bounded
     close = is_bounded and max(values) <= 20 * min(filter(None, values)) < math.inf
     scale = LinearScale(values) if close else LogScale(values, text.times if is_bounded else None)
-    across = [*(point.x for point in points), *filter(None, [axis.fp32])]
+    # Beside fp32's figure the axis starts at zero, or noise would look like a large gain.
+    across = [point.x for point in points] + ([0.0, axis.fp32] if axis.fp32 else [])
     least, most = min(across), max(across)
     pad = 0.08 * (most - least) or 0.2 * most or 1.0
     left, right = max(least - pad, 0.0), most + pad

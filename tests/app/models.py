@@ -72,3 +72,18 @@ def hostile(path: Path) -> Path:
     values = [f"in {HOSTILE[0]}", *(f"{name} out" for name in HOSTILE)]
     nodes = [helper.make_node("MatMul", [values[at], "w"], [values[at + 1]], name) for at, name in enumerate(HOSTILE)]
     return _save(path, nodes, values[0], values[1:])
+
+
+def uneven(path: Path) -> Path:
+    """Three layers side by side that are wide enough to quantise, with real inputs. `loud` gives most of the result."""
+    rng, width, gains = np.random.default_rng(0), 64, {"loud": 1.0, "soft": 0.02, "faint": 0.01}
+    weights = {name: (rng.normal(size=(width, width)) * gain / 8).astype(np.float32) for name, gain in gains.items()}
+    nodes = [helper.make_node("MatMul", ["x", f"{name}.w"], [f"{name}.y"], name) for name in gains]
+    nodes.append(helper.make_node("Sum", [f"{name}.y" for name in gains], ["y"], "total"))
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", width]) for name in "xy")
+    stored = [numpy_helper.from_array(values, f"{name}.w") for name, values in weights.items()]
+    graph = helper.make_graph(nodes, "graph", [x], [y], stored)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
+    np.savez(path.with_name("inputs.npz"), x=rng.normal(size=(16, width)).astype(np.float32))
+    return path

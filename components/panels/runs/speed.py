@@ -16,7 +16,7 @@ KERNELS_LISTED = 500
 _ADDED = ("Cast", "Transpose", "Reorder", "Memcpy")  # Where a value changes its type, its layout or its device.
 
 
-def _latency(latency: internal.Latency) -> None:
+def _latency(bench: Bench, latency: internal.Latency) -> None:
     for step, timed in latency.steps.items():
         rows: list[list[object]] = [
             [name, *map(text.number, (timing.median, timing.p90, timing.p99, timing.end_to_end))]
@@ -29,7 +29,7 @@ def _latency(latency: internal.Latency) -> None:
             result.plot_latency(latency, step, 170, "latency")
     rounds = "in alternating rounds" if latency.alternated else "one after the other, as they did not fit together"
     method = f"Timed {rounds}, with the inputs on the device. End to end includes all copies from and to the host."
-    text.show(quiet(method))
+    text.show(quiet(method), result.untimed_step(bench, latency))
 
 
 def _kernels(profile: internal.ModelProfile) -> pd.DataFrame:
@@ -83,7 +83,7 @@ def render(bench: Bench, run: SavedRun) -> None:
     if bench.has_siblings:
         text.show(folder_result.about_one_component(bench, "These times are of"))
     if comparison.latency:
-        _latency(comparison.latency)
+        _latency(bench, comparison.latency)
     elif bench.jobs.timing:
         text.show(text.note("info", "Timing both models…"))
     else:
