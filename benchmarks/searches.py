@@ -83,7 +83,7 @@ def _against_first_release(name: str, work: Path, rounds: int) -> Rows:
 
 
 def tune(work: Path) -> Rows:
-    for name in ("minilm", "dinov2"):
+    for name in ("minilm", "dinov2", "whisper"):
         yield from _against_first_release(name, work, 3)
 
 

@@ -41,6 +41,7 @@ OPTIMUM = Environment(
     "optimum", (TORCH, "optimum-onnx==0.1.0 transformers==4.57.6 onnxruntime onnx-ir sentencepiece pillow accelerate")
 )
 ONNXRUNTIME = Environment("onnxruntime", (f"onnxruntime==1.32.0 onnx==1.24.0 sympy {ML_DTYPES}",))
+QUANTISER = Environment("quantiser", (f"onnxruntime==1.32.0 onnx==1.24.0 onnx-ir sympy {ML_DTYPES}",))
 ONNXCONVERTER_COMMON = Environment("onnxconverter-common", (f"onnxconverter-common==1.16.0 onnx==1.24.0 {ML_DTYPES}",))
 
 # ModelOpt's own `onnx` extra pulls CUDA packages, so its other requirements are listed instead.

@@ -134,7 +134,10 @@ def open_folder(path: StrPath) -> Folder:
     models: dict[str, Model] = {}
     for name in (name for name in graphs if name not in variants):
         models[name] = open_beside(next(iter(models.values())), files[name]) if models else open_model(files[name])
-    components = {name: one for name, one in models.items() if not graph_of(one).derived(earlier_conversion).caveat}
+    earlier = {name: graph_of(one).derived(earlier_conversion) for name, one in models.items()}
+    components = {name: one for name, one in models.items() if not earlier[name].caveat}
+    # With no original, a model that has integer weights and computes in fp32 still has its activations to convert.
+    components = components or {name: one for name, one in models.items() if not earlier[name].low}
     if not components:
         raise InputError(_no_model(home, graphs))
     # A converted file that is no other form of a component is a part of the model, which the export needs.

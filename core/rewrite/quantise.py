@@ -18,7 +18,7 @@ from ..targets import CUDA, Target
 from ..targets.lowtype import CODES
 
 _DOMAIN = "com.microsoft"
-# onnxruntime 1.23's CUDA kernel silently misreads a quantised table. This IR version makes that release refuse the file.
+# onnxruntime 1.23's CUDA kernel silently misreads a quantised table. This IR version makes it refuse the file.
 _IR_FOR_TABLES_ON_CUDA = 12
 
 

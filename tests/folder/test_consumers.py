@@ -1,7 +1,6 @@
 """Exports in the real optimum, and in the real transformers.js under Node. `make consumers` installs both."""
 
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -32,6 +31,17 @@ def in_fp32(name, inputs, tokens=12):
     folder = core.open_folder(FOLDERS / name)
     text = record(folder.chain, core.load_inputs(folder.chain.head, inputs, generate=tokens)).texts[0]
     return text.prompt + text.tokens
+
+
+def greedy(file, tokens, count):
+    model = session(file)
+    pasts = (port for port in model.get_inputs() if port.name.startswith("past"))
+    cache = {port.name: np.zeros((1, port.shape[1], 0, port.shape[3]), np.float32) for port in pasts}
+    for _ in range(count):
+        ids = np.array([tokens])
+        feeds = {"input_ids": ids, "attention_mask": ids * 0 + 1, "position_ids": np.arange(ids.size)[None]}
+        tokens = [*tokens, int(model.run(["logits"], feeds | cache)[0][0, -1].argmax())]
+    return tokens
 
 
 def exported(source, path, **options):
@@ -77,7 +87,6 @@ def test_transformers_js_loads_each_export_and_writes_fp32s_text(tmp_path):
     requests += [("AutoModelForCausalLM", folder, tiny.PROMPTS[0]) for folder in (llama, *small)]
     command = "node", ROOT / "tests/consumers/in_transformers.mjs", WEB
     expected = [in_fp32("t5", prompts), in_fp32("llama", prompts)]
-    for folder in map(Path, small):  # Integer weights change a text, so each must give that of its own file.
-        shutil.copy(next((folder / "onnx").iterdir()), (alone := tiny.copy("llama", folder / "alone")) / "model.onnx")
-        expected.append(in_fp32(alone, prompts))
+    prompt = expected[1][:-12]  # Integer weights change a text, so each of those must give that of its own file.
+    expected += [greedy(next(Path(folder, "onnx").iterdir()), prompt, 12) for folder in small]
     assert answers(WEB, command, requests) == expected

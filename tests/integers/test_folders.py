@@ -63,3 +63,11 @@ def test_a_folder_is_widened_until_it_passes_end_to_end(name, tmp_path):
     assert export.comparison.deciding.outputs["logits"].figures["kl"] <= bound
     bits = {one for file in (tmp_path / "b").glob("*.onnx") for one in bits_by_node(onnx.load(file)).values()}
     assert bits == {4, 8}
+
+
+def test_a_folder_that_is_quantised_already_gets_fp16_activations(tmp_path):
+    large = tiny.overflowing(tmp_path, [tiny.ENCODER, *DECODERS])
+    in_fp32 = {"weights": "int4", "overrides": [core.Override("*", "never")], "unchecked": True}
+    core.convert(large, tmp_path / "q4", **in_fp32)
+    export = core.convert(tmp_path / "q4", tmp_path / "q4f16", inputs=tiny.prompts(tmp_path))
+    assert export.comparison.passed and export.comparison.deciding.outputs["logits"].error < 0.02
