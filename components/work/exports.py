@@ -25,7 +25,8 @@ def stem(bench: Bench) -> str:
     """The export's name without an ending, safe in any shell and file system."""
     own = bench.work.title.rpartition("/")[2] if bench.folder else bench.model.path.stem
     name = re.sub(r"[^\w.-]+", "_", bench.work.name or own).lstrip("-.")
-    return f"{name or 'model'}.{narrowest_held(bench.total, bench.plan.dtype)}"
+    integers = (dtype for plan in bench.plans for dtype in plan.integer_weights.values())
+    return f"{name or 'model'}.{narrowest_held(integers, bench.plan.dtype)}"
 
 
 def file_name(bench: Bench) -> str:

@@ -1,6 +1,6 @@
 """The library's messages, with the workbench's controls where the command line has options."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import PurePosixPath
 
 import core
@@ -81,9 +81,9 @@ def narrowed(summary: core.Summary, low: str, computes_low: bool) -> str:
     return " and ".join(filter(None, (", ".join(others), last)))
 
 
-def narrowest_held(summary: core.Summary, dtype: str) -> str:
+def narrowest_held(integers: Iterable[str], dtype: str) -> str:
     """The type that names an export. Unlike `Plan.narrowest`, it is never one that the plan merely allows."""
-    return min(summary.integers, default=dtype)
+    return min(integers, default=dtype)
 
 
 def weights_apart(decision: core.Decision) -> str:

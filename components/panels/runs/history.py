@@ -31,7 +31,7 @@ def _label(bench: Bench, run: SavedRun) -> str:
     mark = " · the current plan" if bench.runs.is_current(run) else " · only proposed" * run.is_proposal
     mark = f" · {words}" if (words := _outranked(bench, run)) else mark
     headline = text.headline(bench.runs.judged(run))
-    dtype = narrowest_held(run.summary, run.dtype)
+    dtype = narrowest_held(run.summary.integers, run.dtype)
     return f"Run {run.number} · {dtype} · {headline} · {count(run.overrides, 'override')}{mark}"
 
 
