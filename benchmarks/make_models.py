@@ -5,13 +5,15 @@
 Writes OUTPUT_FOLDER/NAME/model.onnx, inputs.npz and inputs_holdout.npz (a second,
 different sample for checking that a precision choice generalises). No name means all.
 
-Needs torch, transformers, onnx, onnxscript, sentencepiece and scikit-image; minilm needs no torch, and piper and kokoro
-need piper-tts, whose bundled espeak-ng gives the phonemes. `python -m benchmarks.peers` installs them and runs this.
+Needs torch, transformers, onnx, onnxscript, sentencepiece and scikit-image; minilm needs no torch, piper and kokoro
+need piper-tts, whose bundled espeak-ng gives the phonemes, and whisper needs soundfile and espeak-ng itself.
+`python -m benchmarks.peers` installs the packages and runs this.
 """
 
 import argparse
 import json
 import shutil
+import subprocess
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
@@ -128,6 +130,24 @@ def minilm(folder: Path) -> None:
     repo = "Xenova/all-MiniLM-L6-v2"
     download(folder, repo, "onnx/model.onnx")
     save_samples(folder, tokenise(repo, ["input_ids", "attention_mask", "token_type_ids"]))
+
+
+def whisper(folder: Path) -> None:
+    """whisper-tiny's encoder, whose activations are large. espeak-ng speaks its two clips."""
+    import soundfile
+    from scipy.signal import resample_poly
+    from transformers import WhisperFeatureExtractor, WhisperModel
+
+    repo, samples = "openai/whisper-tiny", []
+    for texts in TEXTS:
+        subprocess.run(["espeak-ng", "-w", folder / "clip.wav", " ".join(texts)], check=True)
+        wave, rate = soundfile.read(folder / "clip.wav")
+        features = WhisperFeatureExtractor.from_pretrained(repo)(
+            resample_poly(wave, 16_000, rate), sampling_rate=16_000
+        )
+        samples.append({"input_features": np.float32(features["input_features"])})
+    model = WhisperModel.from_pretrained(repo, attn_implementation="eager").encoder
+    export(folder, model, samples, ["last_hidden_state"], {0: "batch"})
 
 
 def resnet50(folder: Path) -> None:
@@ -253,7 +273,7 @@ def dinov2_retrained(folder: Path) -> None:
 
 
 FOR_PEERS: tuple[Callable[[Path], None], ...] = (minilm, resnet50, gpt2, flan_t5_small_encoder, piper)
-OTHERS = flan_t5_base_encoder, smollm, dinov2, dinov2_retrained, kokoro
+OTHERS = flan_t5_base_encoder, smollm, dinov2, dinov2_retrained, kokoro, whisper
 MODELS: dict[str, Callable[..., None]] = {build.__name__: build for build in (*FOR_PEERS, *OTHERS)}
 
 

@@ -22,6 +22,7 @@ from core.runtime.workers.spread import Cluster
 from tests.helpers import ROOT, chain, normal
 
 from .common import Rows, fresh, halfwise, process, real_model, run
+from .integers import TEXTS, TOKENIZERS
 from .peers.processes import Finished
 from .peers.tools import HALFWISE_SCRIPT
 from .speed import layers, row
@@ -139,7 +140,10 @@ def workers(work: Path) -> Rows:
             start = time.perf_counter()
             with core.Resources(jobs=jobs):
                 plan = core.resolve(model := core.open_model(path))
-                if samples:
+                if name in TOKENIZERS:
+                    texts = core.load_inputs(model, TEXTS / "calibration.txt", processor=TOKENIZERS[name])
+                    core.tune(plan.edit(target="cpu", fuse=True, weights="int4"), texts, {"kl": 0.12}, device="cpu")
+                elif samples:
                     core.compare(plan, core.load_inputs(model, samples=samples), device="cpu")
                 else:
                     core.tune(plan, core.load_inputs(model, path.with_name("inputs.npz")), 5e-4, device="cpu")
@@ -148,6 +152,7 @@ def workers(work: Path) -> Rows:
     for what, name, samples in (
         ("`tune` to 5e-4", "dinov2", 0),
         ("`tune` to 5e-4", "gpt2", 0),
+        ("`tune --weights int4` to a KL of 0.12", "smollm", 0),
         ("`compare` of 400 samples", "dinov2", 400),
     ):
         alone, shared = seconds(name, 1, samples), seconds(name, 2, samples)

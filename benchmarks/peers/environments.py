@@ -35,7 +35,7 @@ class Environment:
 
 MODEL_BUILDER = Environment(
     "model-builder",
-    (TORCH, "transformers==5.27.1 onnx==1.24.0 onnxscript sentencepiece scikit-image piper-tts==1.8.0"),
+    (TORCH, "transformers==5.27.1 onnx==1.24.0 onnxscript sentencepiece scikit-image soundfile piper-tts==1.8.0"),
 )
 OPTIMUM = Environment(
     "optimum", (TORCH, "optimum-onnx==0.1.0 transformers==4.57.6 onnxruntime onnx-ir sentencepiece pillow accelerate")

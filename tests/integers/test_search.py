@@ -75,6 +75,11 @@ def test_with_no_inputs_and_no_bound_a_ruinous_layer_is_widened(build, tmp_path)
     assert wider(export.plan) == {"layer_odd": "fp16"} and export.comparison.error < 0.12
 
 
+def test_a_bound_decides_the_mix_with_no_inputs_too(build, tmp_path):
+    export = core.convert(branches(build, GAINS), tmp_path / "o.onnx", target="cpu", weights="int4", max_error=0.02)
+    assert export.comparison.synthetic and wider(export.plan) == {"layer4": "int8", "layer11": "int8"}
+
+
 def test_a_fault_of_the_compute_type_is_fixed_and_the_weights_stay_narrow(build, tmp_path):
     text = """g (float[B,64] x) => (float[B,64] y) {
         [layer] h = MatMul(x, w)  r = Relu(h)  up = Add(r, offset)  down = Sub(up, offset)  y = Mul(down, two) }"""

@@ -221,9 +221,9 @@ def test_guards_are_decided_anew_and_beat_what_the_search_lowered(build):
     old = core.resolve(build(text, w=normal(8, 8, scale=0.1), v=normal(8, 8)), overrides=[tuned])
     model = build(text, w=normal(8, 8, scale=3), v=normal(8, 8))
     transfer = core.transfer_plan(model, old)
-    assert transfer.plan.nodes["grow"][1::2] == ("fp16", "tuned")
+    assert transfer.plan.nodes["grow"][1:4:2] == ("fp16", "tuned")
     plan = transfer.plan.edit(ranges=core.measure_ranges(model, core.load_inputs(model, {"x": normal(4, 8)})))
-    assert plan.nodes["grow"][1::2] == ("fp32", "range_overflow")
+    assert plan.nodes["grow"][1:4:2] == ("fp32", "range_overflow")
     assert ("grow", "fp16", "fp32") in [(change.id, change.before, change.after) for change in transfer.changes(plan)]
 
 

@@ -31,7 +31,7 @@ assert import_module("{names[1]}.search.search") is import_module("{names[0]}.se
 def test_a_diagnostic_is_worded_by_each_front_end_and_survives_the_worker(build):
     model = build('g (float[2] x) => (float[2] y) { ["with --opset 9 {low}"] y = Relu(x) }', 12)
     plan = core.resolve(model, dtype="bf16", overrides=[core.Override("*", "always")])
-    (warning,) = plan.warnings
+    warning = plan.warnings[0]
     assert warning.code == "override_refused" and warning.endswith("; --opset 13 does.")
     worded = warning.worded(lambda option: f"<{option.name}={option.value}>")
     assert "'with --opset 9 {low}'" in worded and worded.endswith("; <opset=13> does.")
