@@ -155,7 +155,7 @@ def test_weights_that_are_listed_as_inputs_are_frozen_in_one_step_and_every_page
 
 def test_a_remedy_names_the_workbenchs_controls_and_leaves_a_nodes_name_alone(build):
     model = build('g (float[2] x) => (float[2] y) { ["--opset 9"] y = Relu(x) }', 12)
-    (warning,) = core.resolve(model, dtype="bf16", overrides=[core.Override("*", "always")]).warnings
+    warning = core.resolve(model, dtype="bf16", overrides=[core.Override("*", "always")]).warning("override_refused")
     assert "'--opset 9'" in in_app(warning) and in_app(warning).endswith("opset 13 (in Settings) does.")
 
 
