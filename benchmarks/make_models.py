@@ -145,7 +145,7 @@ def whisper(folder: Path) -> None:
         features = WhisperFeatureExtractor.from_pretrained(repo)(
             resample_poly(wave, 16_000, rate), sampling_rate=16_000
         )
-        samples.append({"input_features": np.float32(features["input_features"])})
+        samples.append({"input_features": np.asarray(features["input_features"], np.float32)})
     model = WhisperModel.from_pretrained(repo, attn_implementation="eager").encoder
     export(folder, model, samples, ["last_hidden_state"], {0: "batch"})
 

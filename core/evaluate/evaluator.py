@@ -200,8 +200,9 @@ class Evaluator:
         return evaluation
 
     def _evaluation(self, stats: RunStats, workers: Iterable[str]) -> Evaluation:
+        about = {"on_nonsense": self.inputs.synthetic and self.inputs.noun not in ("text", "image", "clip")}
         return Evaluation(
-            outputs={name: output.result() for name, output in stats.outputs.items()},
+            outputs={name: output.result().model_copy(update=about) for name, output in stats.outputs.items()},
             worst_samples=dict.fromkeys(stats.outputs, self.inputs.first) | stats.worst_samples,
             failure=stats.failure,
             not_emulated=dict(stats.not_emulated.most_common()),

@@ -16,6 +16,7 @@ ROW_FACTOR, RUINED = 4, 4e-2
 # encoder has a frame that is 25% off.
 _RUINED_FEATURES = 0.5
 _NOTHING_LEFT = 1.0  # An error as large as the output itself.
+_HARDER = 3  # Integer weights may harm the built-in inputs this many times as much as real ones, with no fault.
 TIGHTEST = 1e-12  # Replaces a bound of 0, so that a figure can be divided by its bound.
 
 
@@ -46,10 +47,11 @@ class Criteria:
             return math.inf
         return chosen if gross == usual else gross * max(chosen / usual, 1) ** (1 + is_squared)
 
-    @property
-    def _margin(self) -> float:
-        """With `gross_only`, how much looser than on the user's own inputs a bound of theirs is."""
-        return 2 if is_integer(self.dtype) else 1
+    def _beside_real(self, own: float | None, fine: float, *, is_squared: bool = False) -> float:
+        """With `gross_only`, the least bound for a figure that real inputs hold to `own`, or else to `fine`."""
+        if not self.gross_only or not is_integer(self.dtype):
+            return own or 0
+        return (fine if own is None else own) * _HARDER ** (1 + is_squared)
 
     def _is_left_to_kl(self, name: str, output: OutputError) -> bool:
         """Integer weights move logits and a KV cache far, also where the probabilities stay as they were."""
@@ -63,20 +65,20 @@ class Criteria:
             # Task metrics decide for logits and classes. Made-up inputs give ties, so there classes use `error` alone.
             gross = default_bound(self.dtype, synthetic=True)
             fine = {"logits": gross, "classes": math.inf}.get(output.family, default_bound(self.dtype))
-            own = max((own or 0) * self._margin, self._default(fine, gross))
+            own = max(self._beside_real(own, default_bound(self.dtype)), self._default(fine, gross))
             own = max(own, _NOTHING_LEFT * self._is_left_to_kl(name, output))
         return None if math.isinf(own) else own * self.slack
 
     def _answer_bound(self, figure: Figure, output: OutputError) -> float:
-        rule, named = figure_spec(figure, self.dtype, of_tokens=output.of_tokens), self.bounds.outputs
+        rule, named = figure_spec(figure, self.dtype, output), self.bounds.outputs
         if figure == "worst_kl":
             return WORST_KL_FACTOR * max(self._answer_bound("kl", output), FIGURES["kl"].default)
         if figure == "kl" and output.family != "logits":  # They only look like logits, and may be any numbers.
             return math.inf
-        default = self._default(rule.default, rule.gross, is_squared=rule.is_squared)
+        own, default = named.get(rule.name), self._default(rule.default, rule.gross, is_squared=rule.is_squared)
+        default = max(default, self._beside_real(own, rule.default, is_squared=rule.is_squared))
         if rule.name in named:
-            own = named[rule.name]
-            return math.inf if own is None else max(own * self._margin, default) if self.gross_only else own
+            return math.inf if own is None else default if self.gross_only else own
         kl = named.get(KL, 0) if "kl" in output.figures else 0
         may_change = kl is None or kl > FIGURES["kl"].default or (self.made_up and output.family == "classes")
         return math.inf if figure in ("changed", "parted") and may_change else default

@@ -37,8 +37,8 @@ FIGURES: dict[Figure, FigureSpec] = {
     "cosine": FigureSpec("cosine distance", "(cosine)", 1e-3, is_squared=True),
     "boxes": FigureSpec("IoU loss of the worst box", "(boxes)", 2.5e-1, is_backstop=True),
 }
-# With integer weights, these replace a figure's `default` and `gross`. The two lie close, since such weights harm
-# made-up inputs much as they do real ones, and a conversion with no inputs must be usable too.
+# With integer weights, these replace a figure's `default` and `gross`. The two lie close, since a conversion with no
+# inputs must be usable too.
 _ANY_TEXT = math.inf, math.inf  # Integer weights change some greedy texts, whatever the mix.
 _WITH_INTEGERS: dict[str, dict[Figure, tuple[float, float]]] = {
     "int8": {"kl": (1e-2, 2e-2), "parted": _ANY_TEXT, "cosine": (2e-3, 1e-2)},
@@ -54,11 +54,15 @@ _WITH_INTEGERS: dict[str, dict[Figure, tuple[float, float]]] = {
 _FOR_TOKENS: dict[str, dict[Figure, tuple[float, float]]] = {
     "int4": {"kl": (1.5e-1, 2.5e-1), "changed": (2.5e-1, 4e-1)}
 }
+# On token ids that are no text, a language model's KL divergence can be over ten times that on text.
+_FOR_NONSENSE: dict[str, dict[Figure, tuple[float, float]]] = {"int8": {"kl": (1e-2, 1e-1)}}
 
 
-def figure_spec(figure: Figure, dtype: str, *, of_tokens: bool = False) -> FigureSpec:
-    """With the defaults for a plan whose narrowest type is `dtype`."""
-    spec, own = FIGURES[figure], _WITH_INTEGERS.get(dtype, {}) | (_FOR_TOKENS.get(dtype, {}) if of_tokens else {})
+def figure_spec(figure: Figure, dtype: str, output: "OutputError") -> FigureSpec:
+    """With the defaults for that output of a plan whose narrowest type is `dtype`."""
+    spec, own = FIGURES[figure], _WITH_INTEGERS.get(dtype, {})
+    if output.of_tokens:
+        own = own | _FOR_TOKENS.get(dtype, {}) | (_FOR_NONSENSE.get(dtype, {}) if output.on_nonsense else {})
     default, gross = own.get(figure, (spec.default, spec.gross))
     return spec._replace(default=default, gross=gross)
 
@@ -137,6 +141,7 @@ class OutputError(Record):
     worst_input: str | None = None  # On the built-in inputs, the name of the one that it is worst on.
     family: Family = "values"
     of_tokens: bool = False  # It scores or names a token at each position.
+    on_nonsense: bool = False  # The inputs were made-up numbers, and no text, image or clip.
     figures: dict[Figure, float] = {}  # Its task metrics, such as the KL divergence of logits.
     checks: tuple[Check, ...] = ()  # The checks that it must pass besides `bound`.
 

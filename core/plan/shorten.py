@@ -17,10 +17,10 @@ def shorten(plan: Plan, overrides: Iterable[Override], *, exact: bool = False) -
     """Fewer overrides that do as much, added to `plan`, as these overrides of single nodes.
 
     A `never` may take more light nodes along, such as the rest of a norm or the same norm in other layers, but never
-    a heavy one. With `exact`, no other node is matched. Overrides of weights are left as they are.
+    a heavy one. With `exact`, no other node is matched.
     """
     overrides = tuple(dict.fromkeys(overrides))
-    if len(overrides) <= FEW or any(override.weights for override in overrides):
+    if len(overrides) <= FEW:
         return overrides
     nodes, found = rules_of(plan).source.derived(catalogue), list[Override]()
     alike: dict[tuple[object, ...], list[Override]] = {}
@@ -30,15 +30,22 @@ def shorten(plan: Plan, overrides: Iterable[Override], *, exact: bool = False) -
         wanted = {nodes.ids[index] for one in (first, *others) for index in nodes.match(one.selector)[1]}
         may_widen = first.colour == "never" and not exact
         already = [node for node, decision in plan.nodes.items() if may_widen and not decision.is_low]
-        selectors = cover(plan, wanted, already, _SPARE * may_widen, with_constants=not exact)
+        spare, of_weights = _SPARE * may_widen, bool(first.weights)
+        selectors = cover(plan, wanted, already, spare, with_constants=not exact, of_weights=of_weights)
         found += [replace(first, selector=one) for one in selectors]
     return tuple(found)
 
 
 def cover(
-    plan: Plan, wanted: Collection[str], harmless: Collection[str] = (), spare: int = 0, *, with_constants: bool = True
+    plan: Plan,
+    wanted: Collection[str],
+    harmless: Collection[str] = (),
+    spare: int = 0,
+    *,
+    with_constants: bool = True,
+    of_weights: bool = False,
 ) -> list[str]:
-    """Selectors that win on all of `wanted` when added to `plan`, chosen greedily.
+    """Selectors that win on all of `wanted` when added to `plan`, chosen greedily: for colours, or else `of_weights`.
 
     They may match `harmless` nodes too, and up to `spare` other light nodes for each wanted one.
     `with_constants` lets them match any Constant, since a Constant takes its readers' type anyway.
@@ -48,7 +55,8 @@ def cover(
     left = {graph.index_of[node] for node in wanted}
     free = left.union(map(graph.index_of.__getitem__, harmless))
     strengths = {override: nodes.match(override.selector)[0] for override in plan.overrides}
-    to_beat = {graph.index_of[node]: strengths[override] for node, override in plan.overridden().items()}
+    winning = plan.overridden(of_weights=of_weights)
+    to_beat = {graph.index_of[node]: strengths[override] for node, override in winning.items()}
     options: dict[str, tuple[set[int], int]] = {}  # The wanted nodes that each wins on, and its number of others.
     for selector in dict.fromkeys(one for index in sorted(left) for one in _wider(nodes, index)):
         strength, matched = nodes.find(selector)

@@ -16,14 +16,14 @@ from .space import Choice, SearchSpace
 class Holdout:
     def __init__(self, space: SearchSpace, evaluator: Evaluator | None, criteria: Criteria) -> None:
         bounds = criteria.bounds
-        if evaluator and "(accuracy)" in bounds.task_metrics and not evaluator.inputs.labels:
+        if evaluator and "(accuracy)" in criteria.task_metrics and not evaluator.inputs.labels:
             # The holdout has no labels. Bound the share of predictions that change, which caps the accuracy lost.
             others = {name: bound for name, bound in bounds.outputs.items() if name != "(accuracy)"}
             limit = min(bound for name, bound in bounds.task_metrics.items() if name in ("(accuracy)", "(labels)"))
             bounds = Bounds(default=bounds.default, outputs=others | {"(labels)": limit})
-        if evaluator:
-            evaluator.set_task_metrics(bounds.task_metrics)
         self.space, self.evaluator, self.criteria = space, evaluator, replace(criteria, bounds=bounds)
+        if evaluator:
+            evaluator.set_task_metrics(self.criteria.task_metrics)
         self.results: dict[Choice, Comparison] = {}
 
     def measure(self, candidate: Candidate) -> Comparison | None:
@@ -43,5 +43,5 @@ class Holdout:
         return checked is None or bool(checked.passed)
 
     @property
-    def refused(self) -> int:
-        return sum(not result.passed for result in self.results.values())
+    def refused(self) -> list[Choice]:
+        return [choice for choice, result in self.results.items() if not result.passed]

@@ -1,7 +1,7 @@
 """Finds the plan that keeps the least work in fp32 and still meets the error bounds."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from ..data.inputs import Inputs
 from ..diagnostics import Diagnostic
@@ -93,6 +93,12 @@ def tune(
     if not space.free:
         refuse_converted(model, lowers_more=lowers_something(base))
     unseen = Holdout(space, held_out, criteria)
+    # Every narrow weight adds to the error on the built-in inputs, so no cure beforehand holds for all choices.
+    gross = Holdout(space, extremes if weights else None, criteria.for_gross_faults())
+
+    def accepts(trial: Trial) -> bool:
+        return unseen.accepts(trial) and gross.accepts(trial)
+
     cautions: tuple[str, ...] = (_ONE_SAMPLE,) if inputs.distinct == 1 and not holdout else ()
     start: Choice | None = None  # Set for a warm start: the nodes that the earlier plan has at their narrowest.
     if warm_start and lowers_something(earlier := plan.edit(ranges=ranges)):
@@ -118,7 +124,14 @@ def tune(
                 # The holdout's load is this many times the inputs', so aim that much lower on the inputs.
                 harder = search.load(checked).max() / (search.load(found.comparison).max() or 1)
                 search.run(unseen.accepts, 1 / harder if 1 < harder < 100 else 1)
-            if weights:
+                found = next(filter(unseen.accepts, search.passing()), found)
+            if gross.evaluator and not gross.accepts(found):
+                step = progress.part(0.95, 0.95, "Fixing the plan on the built-in inputs")
+                cure = cure_gross_faults(as_plan(search, found.choice), gross.evaluator, criteria, deadline, step)
+                search.evaluate(space.narrowest_in(cure.plan))
+                stopped = cure.stopped
+            if weights and stopped == "finished":
+                deadline.armed = True
                 search.survey()
     except OutOfTime:
         stopped = "budget"
@@ -126,7 +139,7 @@ def tune(
         stopped = "cancelled"
 
     rejected: list[Choice] = []  # They passed in the search, and failed as a finished plan on the chosen device.
-    for best in _finalists(search, unseen, floor, backend if stopped == "finished" else None):
+    for best in _finalists(search, accepts, floor, backend if stopped == "finished" else None):
         result = as_plan(search, best.choice)
         try:
             comparison = check(result, inputs, criteria.bounds, device=device, metric=metric)
@@ -149,7 +162,7 @@ def tune(
         message="",
         comparison=comparison,
         holdout=checked,
-        frontier=tuple(frontier(search, best, unseen, rejected)),
+        frontier=tuple(frontier(search, best, unseen, [*rejected, *gross.refused])),
         self_error=self_error,
         evaluations=evaluator.count.evaluations + verifications,
         reused=evaluator.count.reused,
@@ -159,8 +172,8 @@ def tune(
         stopped_short=stopped_short,
         by_size=bool(weights),
     )
-    any_failed = bool(rejected or unseen.refused) or len(search.passing()) < len(search.trials)
-    return tuning.model_copy(update={"message": conclusion(tuning, len(rejected), unseen.refused, any_failed)})
+    any_failed = bool(rejected or unseen.refused or gross.refused) or len(search.passing()) < len(search.trials)
+    return tuning.model_copy(update={"message": conclusion(tuning, len(rejected), len(unseen.refused), any_failed)})
 
 
 def _from_a_pass(
@@ -180,9 +193,11 @@ def _from_a_pass(
     return space.within(cure_gross_faults(plan, extremes, criteria, deadline, step).plan if extremes else plan)
 
 
-def _finalists(search: Search, unseen: Holdout, floor: Trial, timed_on: Backend | None) -> Iterator[Trial]:
+def _finalists(
+    search: Search, accepts: Callable[[Trial], bool], floor: Trial, timed_on: Backend | None
+) -> Iterator[Trial]:
     """The plans to verify until one passes: the best few, then the most accurate, then the one with the least low."""
-    accepted = filter(unseen.accepts, search.passing())
+    accepted = filter(accepts, search.passing())
     best = list(itertools.islice(accepted, _FINALISTS if timed_on and timed_on.on_gpu else 1))
     if timed_on and len(best) > 1:
         winner = fastest(search.space, search.evaluator, timed_on, best)

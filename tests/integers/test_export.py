@@ -220,6 +220,19 @@ def test_a_transfer_carries_overrides_of_both_kinds(build):
     assert carried.overrides == both and carried.nodes["layer1"][1::3] == ("fp32", "int8")
 
 
+def test_a_transfer_lists_a_changed_type_of_weights(build):
+    plan = core.resolve(branches(build, [1, 1]), weights="int4")
+    transfer = core.transfer_plan(branches(build, [2, 2]), plan)
+    (change,) = transfer.changes(transfer.plan.override(int8("layer1")))
+    assert (change.id, change.before, change.after) == ("layer1", "fp16 with int4 weights", "fp16 with int8 weights")
+    assert not transfer.changes() and "layer1" in change.reason
+
+
+def test_another_converter_does_not_quantise(build):
+    lists = core.node_lists(core.resolve(branches(build, [1, 1]), weights="int4"), "onnxruntime")
+    assert "onnxruntime's converter will not quantise the weights of 2 nodes." in lists.warnings
+
+
 def test_the_floats_of_a_matrix_are_never_all_in_memory(build, tmp_path):
     model = build("g (float[B,2048] x) => (float[B,4096] y) { y = MatMul(x, w) }", w=normal(2048, 4096))
     plan = core.resolve(model, target="cpu", weights="int4")

@@ -96,6 +96,21 @@ def test_the_holdout_counts(build):
     assert result.met and 0.003 < result.holdout.error <= 0.01
 
 
+def test_the_built_in_inputs_take_part_in_the_search(build):
+    """Rounding ruins one layer, which is idle unless all features are high at once."""
+    weights = {f"w{at}": normal(64, 64, scale=0.001, seed=at) for at in range(20)}
+    odd = normal(64, 64)
+    odd[::16] = 60
+    layers = " ".join(f"[layer{name}] b{name} = MatMul(x, {name})" for name in weights)
+    text = f"""g (float[B,64] x) => (float[B,64] y) {{ {layers}
+        mean = ReduceMean<axes = [1]>(x)  over = Sub(mean, one)  gate = Relu(over)
+        m = Mul(gate, keep)  [layer_odd] h = MatMul(m, odd)  y = Sum(x, h, b{", b".join(weights)}) }}"""
+    model = build(text, keep=np.float32(np.arange(64) % 16 > 0), one=1.0, odd=odd, **weights)
+    result = core.tune(planned(model), core.load_inputs(model, rows(2)), 0.1, device="cpu")
+    assert result.met and wider(result.plan) == {"layer_odd": "int8"} and "disagree" not in result.message
+    assert min(point.size_bytes for point in result.frontier if point.passed) == core.summarise(result.plan).size_bytes
+
+
 def test_packed_layers_are_widened_together():
     model = tiny("llama_optimum")
     inputs = core.load_inputs(model, list(samples(model))[1:3])
@@ -151,10 +166,44 @@ def test_the_default_kl_divergence_of_each_type(dtype, of_tokens, passing, faili
     assert passes(passing) and not passes(failing)
 
 
+@pytest.mark.parametrize(
+    ("dtype", "on_nonsense", "beside_real", "own", "bound"),
+    [
+        ("int8", False, False, {}, 0.02),
+        ("int8", True, False, {}, 0.1),
+        ("int4", True, False, {}, 0.25),
+        ("int8", False, True, {}, 0.09),
+        ("int4", True, True, {"(kl)": 0.12}, 1.08),
+        ("fp16", True, True, {"(kl)": 0.12}, 0.12),
+    ],
+)
+def test_the_kl_divergence_on_made_up_tokens(dtype, on_nonsense, beside_real, own, bound):
+    kind = {"family": "logits", "of_tokens": True, "on_nonsense": on_nonsense}
+    output = OutputError(error=0.01, metric="relative_l2", figures={"kl": 0.0}, **kind)
+    criteria = Criteria(core.Bounds(outputs=own), dtype, made_up=True, gross_only=beside_real)
+    assert [check.bound for check in criteria.checks("logits", output)] == [pytest.approx(bound)]
+
+
+def test_token_ids_with_no_tokenizer_count_as_nonsense():
+    model = tiny("llama_optimum")
+    made_up, real = (core.load_inputs(model, given) for given in (None, list(samples(model))[:1]))
+    runs = (core.compare(planned(model, "int8"), inputs, device="cpu") for inputs in (made_up, real))
+    bounds = [next(one.bound for one in run.outputs["logits"].checks if one.figure == "kl") for run in runs]
+    assert bounds == [0.1, 0.01]
+
+
 def test_a_cache_is_left_to_the_logits_but_other_features_are_not():
     moved, criteria = OutputError(error=0.3, metric="relative_l2", family="features"), Criteria(core.Bounds(), "int8")
     assert criteria.applied("present.0.key", moved).passed and not criteria.applied("hidden", moved).passed
     assert not Criteria(core.Bounds(), "fp16").applied("present.0.key", moved).passed
+
+
+def test_a_long_fix_of_weights_is_shortened(build):
+    plan = planned(branches(build, GAINS[:6]))
+    long = [core.Override(f"id:layer{at}", weights="int8") for at in range(6)]
+    assert core.shorten(plan, long) == (core.Override("op:MatMul", weights="int8"),)
+    assert core.shorten(plan, long[1:]) == tuple(long[1:])
+    assert core.shorten(plan.override(core.Override("layer*", weights="float")), long) == tuple(long)
 
 
 def test_a_prefill_and_a_decode_step_are_both_timed(cli, tmp_path):

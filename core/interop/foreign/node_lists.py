@@ -98,6 +98,8 @@ class _Lists:
             yield f"{label} has one low type, so these are listed as fp32: {self._some(others)}."
         if given.low_weights:
             yield f"{label} will not store the weights of fp32 nodes low."
+        if given.integer_weights:
+            yield f"{label} will not quantise the weights of {format_count(len(given.integer_weights), 'node')}."
         if given.freeze:
             yield f"{label} will not freeze the weights that are listed as inputs."
         if "rescale" in self.unmade and not self.plan.ranges:

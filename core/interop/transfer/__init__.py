@@ -58,7 +58,7 @@ def transfer_file(model: Model, file: PlanFile, overrides: Iterable[Override] | 
         tuple(node for node in undecided if node not in paired),
         pairing.cautions,
         tuple(notes),
-        {node: entry.precision for node, entry in file.nodes.items()},
+        {node: (entry.precision, entry.weights) for node, entry in file.nodes.items()},
     )
 
 

@@ -29,12 +29,12 @@ class Dropped(Record):
 
 
 class Change(Record):
-    """A node that computes in another precision than it did, or a new one."""
+    """A node that has another precision or another type of integer weights than it had, or a new one."""
 
     id: str
     old_id: str | None  # These two are None for a new node.
     before: str | None
-    after: str
+    after: str  # Such as "fp16", or "fp16 with int4 weights".
     reason: str
 
 
@@ -49,7 +49,7 @@ class Transfer:
     new_nodes: tuple[str, ...]  # Nodes of the new plan that no old node was matched to, except Constants.
     _about_matches: tuple[str, ...] = field(repr=False)
     _without_inputs: tuple[str, ...] = field(repr=False)  # Warnings that apply until the plan gets real inputs.
-    _precisions: Mapping[str, str] = field(repr=False)  # By old id.
+    _types: Mapping[str, tuple[str, str | None]] = field(repr=False)  # By old id: precision and integer type.
 
     @property
     def message(self) -> str:
@@ -73,10 +73,15 @@ class Transfer:
     def changes(self, plan: Plan | None = None) -> tuple[Change, ...]:
         """How `plan`, or else the carried one, differs from the old plan. Ranges and edits change the answer."""
         old_ids, new = {node: old for old, node in self.matches.items()}, set(self.new_nodes)
-        return tuple(
-            Change(
-                id=node, old_id=old_ids.get(node), before=before, after=now.precision, reason=without_flags(now.reason)
-            )
-            for node, now in (plan or self.plan).nodes.items()
-            if (before := self._precisions.get(old_ids.get(node, ""))) not in (None, now.precision) or node in new
-        )
+        changes = []
+        for node, now in (plan or self.plan).nodes.items():
+            was, types = self._types.get(old_ids.get(node, "")), (now.precision, now.integer_type)
+            if was not in (None, types) or node in new:
+                reason = without_flags(now.weights_reason if was and was[0] == now.precision else now.reason)
+                before, after = was and _named(*was), _named(*types)
+                changes.append(Change(id=node, old_id=old_ids.get(node), before=before, after=after, reason=reason))
+        return tuple(changes)
+
+
+def _named(precision: str, weights: str | None) -> str:
+    return f"{precision} with {weights} weights" if weights else precision

@@ -200,4 +200,4 @@ class CastPlacer:
             return f"a Cast of '{fresh[0]}' costs less than staying in fp32 would"
         if index in self.wiring.sources:
             return f"its readers take {name}"
-        return f"its inputs arrive in {name}" if feeds else f"its table is stored in {name}"
+        return f"its inputs arrive in {name}" if feeds else f"it looks up a table, which gives {name} with no Cast"
