@@ -35,7 +35,7 @@ class Evaluation(Record):
     """One candidate against fp32, on every sample."""
 
     outputs: dict[str, OutputError]
-    worst_samples: dict[str, int]  # For each output, the number of the sample with its largest error.
+    worst_samples: dict[str, int]  # For each output, the number of its worst sample.
     failure: str = ""  # Why the candidate failed to run. Empty if it ran.
     not_emulated: dict[str, int] = {}  # By op, the count of low fused nodes whose intermediates were not emulated.
     nan_in_fp32: tuple[str, ...] = ()  # The outputs that hold NaN even in fp32.

@@ -11,7 +11,7 @@ from ..model.facts import finite_peak
 from .answers.interpretation import Interpretation
 from .answers.stats import AnswerStats
 from .criteria import ROW_FACTOR, RUINED
-from .figures import FIGURES, WORST_KL_FACTOR, Family, OutputError
+from .figures import FIGURES, Family, OutputError
 from .padding import counted_elements
 from .rows import WorstRow, worst_row
 
@@ -55,10 +55,10 @@ class OutputStats:
 
     @property
     def severity(self) -> tuple[float, float]:
-        """The score that picks the worst sample: the error, unless a row or a position is ruined."""
+        """The score that picks the worst sample: the error, unless a row is ruined or the KL divergence may fail."""
         row = self._row.error / ROW_FACTOR if self._row and self._row.error > RUINED else -1.0
-        is_ruined = self._family == "logits" and self._answers.worst_kl > WORST_KL_FACTOR * FIGURES["kl"].default
-        return math.inf if self.error == math.inf else self._answers.worst_kl * is_ruined, max(self.error, row)
+        by_kl = self._family == "logits" and self._answers.worst_kl > FIGURES["kl"].default
+        return math.inf if self.error == math.inf else self._answers.worst_kl * by_kl, max(self.error, row)
 
     def fail(self) -> None:
         """Records that the mixed model gave no output."""

@@ -262,11 +262,11 @@ class Search:
                     moves = self._hopeful_moves(groups, moved, current, limit)
 
     def _refilled(self, order: list[Group], raised: set[Group], limit: float, passes: Passes) -> set[Group]:
-        """The last group that was raised may have left room for several before it. Lowers as many as pass."""
+        """The last group that was raised is needed, and may have left room for others. Lowers as many as pass."""
         load, loads = self.load(self.evaluate(self._choice(raised)).comparison), self.sensitivity.loads
-        fitting = list[Group]()
-        for group in reversed(order) if self._predicts else ():
-            if group in raised and (load + loads[group]).max() <= limit * _OPTIMISM:
+        fitting, earlier = list[Group](), [group for group in order if group in raised][:-1]
+        for group in reversed(earlier) if self._predicts else ():
+            if (load + loads[group]).max() <= limit * _OPTIMISM:
                 load, fitting = load + loads[group], [*fitting, group]
         cost, passing, failing = self.space.cost(self._choice(raised)), 0, len(fitting) + 1
         while failing - passing > 1:

@@ -4,8 +4,11 @@ import numpy as np
 import pytest
 
 import core
+from core.emulate.candidate import Candidate
+from core.evaluate.evaluator import Evaluator
 from core.metrics.criteria import Criteria
 from core.metrics.figures import OutputError
+from core.runtime.providers import choose_for
 from tests.fuse.tiny import samples, tiny
 from tests.helpers import low, normal, without_workers
 from tests.integers.models import branches, rows
@@ -190,6 +193,14 @@ def test_token_ids_with_no_tokenizer_count_as_nonsense():
     runs = (core.compare(planned(model, "int8"), inputs, device="cpu") for inputs in (made_up, real))
     bounds = [next(one.bound for one in run.outputs["logits"].checks if one.figure == "kl") for run in runs]
     assert bounds == [0.1, 0.01]
+
+
+def test_logits_are_ranked_on_the_sample_with_the_worst_kl_divergence(build):
+    """Small logits have the larger relative error, and hardly move a probability."""
+    model = build("g (float[B,64] x) => (float[B,64] logits) { logits = MatMul(x, w) }", w=normal(64, 64))
+    inputs = core.load_inputs(model, [{"x": normal(1, 64, scale=0.01, seed=seed)} for seed in range(8)] + rows(1))
+    evaluator = Evaluator(model, inputs, *choose_for(plan := planned(model), "cpu")[:2])
+    assert evaluator.evaluate(Candidate.of_plan(plan), core.Progress()).worst_samples == {"logits": 8}
 
 
 def test_a_cache_is_left_to_the_logits_but_other_features_are_not():
