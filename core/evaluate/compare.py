@@ -1,7 +1,6 @@
 """One run: a plan, or another converter's file, against fp32."""
 
 import math
-import textwrap
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
@@ -13,7 +12,6 @@ from ..inputs.load import load_inputs
 from ..interop.foreign.mixed_file import declared_precisions, open_converted
 from ..metrics.bounds import MaxError, on_the_metric
 from ..metrics.criteria import Criteria
-from ..metrics.figures import OutputError
 from ..model import blockwise
 from ..model.graph import Graph
 from ..model.model import Model, graph_of
@@ -211,7 +209,7 @@ def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: S
         synthetic=evaluator.inputs.synthetic,
         samples=len(evaluator.inputs),
         built_in=evaluator.inputs.provenance == "built-in",
-        outputs=_with_worst_inputs(found, evaluator.inputs),
+        outputs=found.outputs,
         error=math.inf,
         passed=None,
         environment=evaluator.environment,
@@ -224,15 +222,6 @@ def judged(evaluator: Evaluator, found: Evaluation, criteria: Criteria, notes: S
         generation=found.generation,
         workers=found.workers,
     ).by(criteria)
-
-
-def _with_worst_inputs(found: Evaluation, inputs: Inputs) -> dict[str, OutputError]:
-    """The outputs' errors. On the built-in inputs, each also gets the name of the input that it is worst on."""
-    outputs = dict(found.outputs)
-    for name, number in found.worst_samples.items() if inputs.provenance == "built-in" else ():
-        named = textwrap.shorten(inputs.origins[number].name, 60, placeholder="…")
-        outputs[name] = outputs[name].model_copy(update={"worst_input": named or None})
-    return outputs
 
 
 def unseen_overflows(not_emulated: Mapping[str, int]) -> str:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import math
 import pickle
+import textwrap
 from collections import deque
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -200,9 +201,17 @@ class Evaluator:
         return evaluation
 
     def _evaluation(self, stats: RunStats, workers: Iterable[str]) -> Evaluation:
-        about = {"on_nonsense": self.inputs.synthetic and self.inputs.noun not in ("text", "image", "clip")}
+        inputs, outputs = self.inputs, dict[str, OutputError]()
+        for name, output in stats.outputs.items():
+            about: dict[str, object] = {
+                "on_nonsense": inputs.synthetic and inputs.noun not in ("text", "image", "clip")
+            }
+            if inputs.provenance == "built-in":
+                worst = inputs.origins[stats.largest_errors.get(name, inputs.first)]
+                about["worst_input"] = textwrap.shorten(worst.name, 60, placeholder="…") or None
+            outputs[name] = output.result().model_copy(update=about)
         return Evaluation(
-            outputs={name: output.result().model_copy(update=about) for name, output in stats.outputs.items()},
+            outputs=outputs,
             worst_samples=dict.fromkeys(stats.outputs, self.inputs.first) | stats.worst_samples,
             failure=stats.failure,
             not_emulated=dict(stats.not_emulated.most_common()),

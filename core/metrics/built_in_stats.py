@@ -39,7 +39,7 @@ class BuiltInOutputStats(OutputStats):
 
     @property
     def severity(self) -> tuple[float, float]:
-        return 0.0, self.error
+        return super().severity[0], self.error
 
     def result(self) -> OutputError:
         result = super().result().model_copy(update={"worst_row": None, "worst_row_at": None})

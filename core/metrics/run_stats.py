@@ -21,6 +21,7 @@ class RunStats:
             self.outputs = {name: OutputStats(plots=plots) for name in graph.outputs}
         self.kinds, self.matched = shard.kinds, MatchCounts()
         self.worst_samples: dict[str, int] = {}  # For each output, the number of its worst sample.
+        self.largest_errors: dict[str, int] = {}  # Likewise, but by the error alone.
         self.not_emulated: Counter[str] = Counter()
         self.failure, self.may_recover = "", False  # As in `CandidateFailed`.
 
@@ -29,16 +30,18 @@ class RunStats:
         outputs, meanings = interpret_outputs(model, given, self.kinds, self.matched)
         self.not_emulated = outputs.not_emulated
         for name, output in self.outputs.items():
-            before = output.severity
+            severity, error = output.severity, output.error
             output.add(outputs.expected[name], outputs.found[name], meanings.get(name))
-            if output.severity > before:
+            if output.severity > severity:
                 self.worst_samples[name] = outputs.number
+            if output.error > error:
+                self.largest_errors[name] = outputs.number
         return outputs, meanings
 
     def fail(self, failure: str, number: int, may_recover: bool) -> None:
         """Records that the candidate failed on the sample `number`."""
         self.failure, self.may_recover = failure, may_recover
-        self.worst_samples = dict.fromkeys(self.outputs, number)
+        self.worst_samples, self.largest_errors = (dict.fromkeys(self.outputs, number) for _ in range(2))
         for output in self.outputs.values():
             output.fail()
 
@@ -46,8 +49,11 @@ class RunStats:
         for name, output in self.outputs.items():
             if later.outputs[name].severity > output.severity:
                 self.worst_samples[name] = later.worst_samples[name]
+            if later.outputs[name].error > output.error:
+                self.largest_errors[name] = later.largest_errors[name]
             output.merge(later.outputs[name])
         self.matched.moved += later.matched.moved
         self.not_emulated |= later.not_emulated
         if later.failure:
-            self.failure, self.may_recover, self.worst_samples = later.failure, later.may_recover, later.worst_samples
+            self.failure, self.may_recover = later.failure, later.may_recover
+            self.worst_samples, self.largest_errors = later.worst_samples, later.largest_errors
