@@ -202,10 +202,9 @@ class Evaluator:
 
     def _evaluation(self, stats: RunStats, workers: Iterable[str]) -> Evaluation:
         inputs, outputs = self.inputs, dict[str, OutputError]()
+        is_nonsense = inputs.synthetic and inputs.noun not in ("text", "image", "clip")
         for name, output in stats.outputs.items():
-            about: dict[str, object] = {
-                "on_nonsense": inputs.synthetic and inputs.noun not in ("text", "image", "clip")
-            }
+            about: dict[str, object] = {"on_nonsense": is_nonsense}
             if inputs.provenance == "built-in":
                 worst = inputs.origins[stats.largest_errors.get(name, inputs.first)]
                 about["worst_input"] = textwrap.shorten(worst.name, 60, placeholder="…") or None

@@ -38,8 +38,8 @@ class BuiltInOutputStats(OutputStats):
         self._is_discrete = is_discrete
 
     @property
-    def severity(self) -> tuple[float, float]:
-        return super().severity[0], self.error
+    def _ruin(self) -> float:
+        return -1.0
 
     def result(self) -> OutputError:
         result = super().result().model_copy(update={"worst_row": None, "worst_row_at": None})

@@ -54,11 +54,18 @@ class OutputStats:
         return self._worst["error"]
 
     @property
-    def severity(self) -> tuple[float, float]:
-        """The score that picks the worst sample: the error, unless a row is ruined or the KL divergence may fail."""
-        row = self._row.error / ROW_FACTOR if self._row and self._row.error > RUINED else -1.0
-        by_kl = self._family == "logits" and self._answers.worst_kl > FIGURES["kl"].default
-        return math.inf if self.error == math.inf else self._answers.worst_kl * by_kl, max(self.error, row)
+    def severity(self) -> tuple[bool, float]:
+        """The score that picks the worst sample: the KL divergence once that may fail, and else the error."""
+        if self.error == math.inf:
+            return True, math.inf
+        if self._family == "logits" and self._answers.worst_kl > FIGURES["kl"].default:
+            return True, self._answers.worst_kl
+        return False, max(self.error, self._ruin)
+
+    @property
+    def _ruin(self) -> float:
+        """The error that a ruined row counts as."""
+        return self._row.error / ROW_FACTOR if self._row and self._row.error > RUINED else -1.0
 
     def fail(self) -> None:
         """Records that the mixed model gave no output."""

@@ -198,9 +198,9 @@ def test_token_ids_with_no_tokenizer_count_as_nonsense():
 def test_logits_are_ranked_on_the_sample_with_the_worst_kl_divergence(build):
     """Small logits have the larger relative error, and hardly move a probability."""
     model = build("g (float[B,64] x) => (float[B,64] logits) { logits = MatMul(x, w) }", w=normal(64, 64))
-    inputs = core.load_inputs(model, [{"x": normal(1, 64, scale=0.01, seed=seed)} for seed in range(8)] + rows(1))
+    inputs = core.load_inputs(model, rows(1) + [{"x": normal(1, 64, scale=0.01, seed=seed)} for seed in range(8)])
     evaluator = Evaluator(model, inputs, *choose_for(plan := planned(model), "cpu")[:2])
-    assert evaluator.evaluate(Candidate.of_plan(plan), core.Progress()).worst_samples == {"logits": 8}
+    assert evaluator.evaluate(Candidate.of_plan(plan), core.Progress()).worst_samples == {"logits": 0}
 
 
 def test_a_cache_is_left_to_the_logits_but_other_features_are_not():

@@ -36,7 +36,7 @@ def test_a_diagnostic_is_worded_by_each_front_end_and_survives_the_worker(build)
     worded = warning.worded(lambda option: f"<{option.name}={option.value}>")
     assert "'with --opset 9 {low}'" in worded and worded.endswith("; <opset=13> does.")
     assert pickle.loads(pickle.dumps(warning)).worded(str) == warning.worded(str)
-    worker, bounds = core.Worker(), core.Bounds(outputs={"(text)": 0})
+    worker, bounds, plan = core.Worker(), core.Bounds(outputs={"(text)": 0}), plan.edit(dtype="fp16")
     with contextlib.closing(worker), pytest.raises(core.InputError) as caught:
         worker.submit(core.Job(kind="tune", model=str(model.path), plan=plan.to_json(), max_error=bounds)).result()
     assert caught.value.message.code == "no_aim" and "--generate" in str(caught.value)
