@@ -19,6 +19,7 @@ from ..evaluate.results import Comparison
 from ..metrics.bounds import Bounds
 from ..metrics.criteria import Criteria
 from ..progress import Progress
+from ..targets.op_table import MOVES
 from ..text import format_share
 from .output_weights import counted_outputs
 from .search_progress import SearchProgress
@@ -175,8 +176,9 @@ class Search:
             ordinary = [group for group in whole if group in single and group not in large and sizes[group] <= notable]
             self._expect_round(whole, sum(len(self._parts[group]) - 1 for group in whole if group not in ordinary))
             self._split_alike(quick, ordinary)
-            # Unless a group is large, skip its first part, whose load is inferred from the others.
-            self._measure(quick, [part for group in whole for part in self._parts[group][group not in large :]])
+            # A group's first part is the slowest to measure, and its load can be inferred from the others'.
+            in_full = () if space.is_slow else large
+            self._measure(quick, [part for group in whole for part in self._parts[group][group not in in_full :]])
             for group in whole:
                 sensitivity.infer(group, self._parts[group])
             groups = [part for group in groups for part in (self._parts[group] if group in whole else [group])]
@@ -204,10 +206,14 @@ class Search:
 
     def _split_alike(self, quick: Evaluator, layers: list[Group]) -> None:
         """Splits layers into leader and cheap ops, with one evaluation for all layers that have the same ops."""
-        nodes, kinds = self.space.rules.graph.nodes, defaultdict(list)
+        nodes, loads, kinds = self.space.rules.graph.nodes, self.sensitivity.loads, defaultdict(list)
         for layer in layers:
-            kinds[tuple(nodes[index].op for index in layer)].append(layer)
+            leader, *cheap = (nodes[index].op for index in layer)
+            kinds[leader, *(op for op in cheap if op not in MOVES)].append(layer)
         together = {kind: tuple(layer[0] for layer in alike) for kind, alike in kinds.items()}
+        for kind, leaders in together.items():
+            if len(kind) == 1:  # The cheap ops only move data, which rounds nothing more.
+                loads.setdefault(leaders, np.sum([loads[layer] for layer in kinds[kind]], axis=0))
         self._measure(quick, list(together.values()))
         for kind, alike in kinds.items():
             self.sensitivity.apportion(together[kind], alike)

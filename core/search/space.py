@@ -27,7 +27,6 @@ class SearchSpace:
     """
 
     cost_is = "cost"  # What to call it.
-    stretches = 16  # How many groups of consecutive layers are measured at first.
 
     def __init__(self, base: Plan, *, well_sampled: bool = True) -> None:
         self.base, self.rules, self._own = base, rules_of(base), assignment_of(base)
@@ -57,6 +56,16 @@ class SearchSpace:
         self.free: Choice = frozenset(self.precisions)
         self.start: Choice = self.free & low
         self._risky = {index for index in self.free - low if self.rules.defaults[index].colour == "never"}
+
+    @property
+    def is_slow(self) -> bool:
+        """Whether one evaluation takes so long that the search should spend as few as it can."""
+        return self.negligible >= _MOST_NEGLIGIBLE
+
+    @property
+    def stretches(self) -> int:
+        """How many groups of consecutive layers are measured at first."""
+        return 9 if self.is_slow else 16
 
     @property
     def negligible(self) -> float:
