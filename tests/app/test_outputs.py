@@ -81,6 +81,22 @@ def test_a_queued_run_outlives_a_change_of_inputs(tmp_path):
     assert bench.runs.current().comparison.answers.count == 2
 
 
+@pytest.mark.parametrize("changes", [False, True])
+def test_a_run_under_way_will_do_unless_the_inputs_changed(changes, overflowing):
+    bench = opening.open_path(overflowing / "model.onnx")
+    bench.document.configure(latency=False)
+    measuring.ensure_ranges(bench)
+    wait_for(lambda: not bench.jobs.busy)
+    with bench.lock:  # No job can end meanwhile.
+        measuring.run(bench)
+        if changes:
+            input_setup.use_inputs(bench, input_setup.spec_for(bench, overflowing / "inputs.npz"))
+        measuring.run_next(bench)
+    wait_for(lambda: not bench.jobs.busy)
+    assert len(bench.runs.all) == 1 + changes and bench.runs.current()
+    assert bench.plan.is_calibrated == changes
+
+
 def test_a_queued_job_that_cannot_start_says_so(overflowing):
     def refuse():
         raise core.InputError("The inputs are gone.")

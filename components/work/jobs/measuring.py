@@ -37,12 +37,19 @@ def measure_ranges(bench: Bench) -> None:
 def ensure_ranges(bench: Bench) -> None:
     """Ranges inform the plan, so they are measured without being asked for, once."""
     with bench.lock:
-        plan, ranges, samples = bench.first.plan, bench.first.inputs.ranges, bench.document.samples_key
-        is_known = ranges and (ranges.built_in_peaks is not None or bench.document.lacks_inputs)
-        is_useless = bench.inputs.synthetic and (plan.replayed or not plan.nodes or plan.warning("already_converted"))
-        if not is_known and not is_useless and not bench.jobs.busy and bench.jobs.ranges_requested != samples:
-            bench.jobs.ranges_requested = samples
-            measure_ranges(bench)
+        if not bench.jobs.busy:
+            _start_lacking_ranges(bench)
+
+
+def _start_lacking_ranges(bench: Bench) -> bool:
+    plan, ranges, samples = bench.first.plan, bench.first.inputs.ranges, bench.document.samples_key
+    is_known = ranges and (ranges.built_in_peaks is not None or bench.document.lacks_inputs)
+    is_useless = bench.inputs.synthetic and (plan.replayed or not plan.nodes or plan.warning("already_converted"))
+    if is_known or is_useless or bench.jobs.ranges_requested == samples:
+        return False
+    bench.jobs.ranges_requested = samples
+    measure_ranges(bench)
+    return True
 
 
 def _source(run: SavedRun) -> str:
@@ -117,10 +124,20 @@ def profile(bench: Bench) -> None:
 
 
 def run_next(bench: Bench) -> None:
-    """Run now, or else after the present job: the ranges of new inputs, for one, may change the plan."""
+    """Run after the present job, and after the ranges of new inputs, which may change the plan.
+
+    A run that is under way will do, unless the plan or the inputs have changed since it began.
+    """
+
+    def begin() -> None:
+        if _start_lacking_ranges(bench):
+            run_next(bench)
+        elif not (follows_a_run and bench.runs.current()):
+            run(bench, placing.preferred(bench))
+
     with bench.lock:
-        if not bench.jobs.is_running("compare"):
-            bench.jobs.start_or_queue("compare", lambda: run(bench, placing.preferred(bench)))
+        follows_a_run = bench.jobs.is_running("compare")
+        bench.jobs.start_or_queue("compare", begin)
 
 
 def fetch_example(bench: Bench, run: SavedRun, number: int) -> None:
