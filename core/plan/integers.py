@@ -178,6 +178,11 @@ def stored_matrices(rules: Rules, written: Assignment) -> Mapping[int, Stored]:
     return found
 
 
+def traffic_saved(rules: Rules, written: Assignment) -> int:
+    """The bytes that a run reads less than with float weights. A lookup reads too few rows to count."""
+    return sum(layer.saving for layer in stored_matrices(rules, written).values() if not layer.matrix.is_table)
+
+
 def stored_size(rules: Rules, assignment: Assignment, tied: Sequence[int], dtype: IntType | None) -> int:
     """The bytes that these readers of one matrix need in that type, or else in the low type."""
     matrices = [rules.derived(IntegerRules).matrices[index] for index in tied]

@@ -12,7 +12,7 @@ from ..targets.lowtype import BYTES, IntType
 from ..text import format_count, format_headroom
 from .fusing import exported, exported_work
 from .headroom import headroom_on
-from .integers import PART_BYTES, stored_matrices
+from .integers import PART_BYTES, stored_matrices, traffic_saved
 from .plan import Plan, assignment_of, rules_of
 
 
@@ -88,7 +88,7 @@ def summarise(plan: Plan) -> Summary:
         "safety": _safety(plan),
         "kernels": work.kernels,
         "fp32_kernels": rules.source_work.kernels,
-        "traffic_bytes": round(work.traffic) - sum(layer.saving for layer in layers if not layer.matrix.is_table),
+        "traffic_bytes": round(work.traffic) - traffic_saved(rules, written),
         "fp32_traffic_bytes": round(rules.source_work.traffic),
     }
     return summary.model_copy(update=estimates)

@@ -6,6 +6,7 @@ from ..model.graph import Graph
 from ..passes.fuse.fusion import Miss
 from ..passes.fuse.writer import Made
 from ..plan.fusing import fused_plan, has_candidates
+from ..plan.integers import traffic_saved
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..record import Record
 from ..targets.lowtype import Precision
@@ -82,9 +83,9 @@ def find_fusions(plan: Plan) -> Fusions:
     )
     if not plan.computes_low or not fused.made:
         return described
-    work, unfused = found.work, rules.unfused_costs.work(assignment)
+    work, unfused, saved = found.work, rules.unfused_costs.work(assignment), traffic_saved(rules, found.after)
     estimates = {"kernels": work.kernels, "unfused_kernels": unfused.kernels}
-    estimates |= {"traffic_bytes": round(work.traffic), "unfused_traffic_bytes": round(unfused.traffic)}
+    estimates |= {"traffic_bytes": round(work.traffic) - saved, "unfused_traffic_bytes": round(unfused.traffic) - saved}
     return described.model_copy(update=estimates)
 
 

@@ -170,6 +170,12 @@ def test_real_exporters_graphs(name, fuse, tmp_path):
     assert export.casts == core.summarise(plan).casts
 
 
+def test_the_fusions_and_the_summary_estimate_the_same_traffic():
+    floats, small = (core.resolve(tiny("llama_optimum"), fuse=True, weights=one) for one in ("keep", "int4"))
+    assert core.find_fusions(small).traffic_bytes == core.summarise(small).traffic_bytes
+    assert core.find_fusions(small).unfused_traffic_bytes < core.find_fusions(floats).unfused_traffic_bytes
+
+
 def test_packed_layers_part_where_their_types_differ(tmp_path):
     plan = core.resolve(tiny("llama_optimum"), target="cpu", weights="int4", fuse=True)
     parted = plan.override(int8("/model/layers.0/self_attn/v_proj/MatMul"))
