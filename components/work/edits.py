@@ -115,7 +115,7 @@ def manual(plan: core.Plan) -> list[core.Override]:
 
 def forcing(plan: core.Plan) -> list[core.Override]:
     """The user's overrides that keep nodes low or weights in integers. Neither a fix nor a search may change those."""
-    return [override for override in manual(plan) if override.says not in ("never", "float")]
+    return [override for override in manual(plan) if override.may_narrow]
 
 
 def forced(plan: core.Plan) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from ..metrics.answers.generation import Decoded, GenerationRequest, decode
 from ..metrics.answers.interpretation import SampleOutputs
 from ..metrics.padding import Padding
 from ..metrics.run_stats import RunStats
+from ..model import blockwise
 from ..model.model import Model, graph_of
 from ..progress import Progress
 from ..runtime.devices.backend import AS_DEPLOYED, FOR_REFERENCE, Backend, CudaSettings
@@ -59,7 +60,7 @@ class RunSetup:
     @property
     def _reference_target(self) -> Target:
         """What the CPU's kernels round in a source that is quantised already is no error of the conversion's."""
-        is_quantised = any(node.op_type == "MatMulNBits" for node in graph_of(self.model).nodes)
+        is_quantised = any(node.op == blockwise.PRODUCT for node in graph_of(self.model).nodes)
         return self.target if is_quantised and not self.target.computes_low else CUDA
 
     def _reference(self, backend: Backend | None, shard: Shard, progress: Progress) -> Reference:

@@ -6,12 +6,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from . import recipes, walk, wire
+from . import blockwise, recipes, walk, wire
 from .graph import Graph, Node
 from .recipes import Recipe
 
 SHORTEST_BLOCK = 16  # Of the integer kernels.
-_VIEWS = ("Identity", "Transpose")
+VIEWS = ("Identity", "Transpose")
 
 
 class Matrix(NamedTuple):
@@ -42,14 +42,14 @@ def weight_matrices(graph: Graph) -> dict[int, Matrix | str]:
 
     Call it through `graph.derived`.
     """
-    found = ((node.index, _matrix(graph, node)) for node in graph.nodes if node.op not in _VIEWS)
+    found = ((node.index, _matrix(graph, node)) for node in graph.nodes if node.op not in VIEWS)
     return {index: one for index, one in found if one}
 
 
-def _behind_views(graph: Graph, name: str) -> tuple[str, bool, tuple[str, ...]]:
+def behind_views(graph: Graph, name: str) -> tuple[str, bool, tuple[str, ...]]:
     """The value that `name` is a view of, whether it is transposed, and the views."""
     views, is_transposed = list[str](), False
-    while (node := graph.producer.get(name)) and node.op in _VIEWS:
+    while (node := graph.producer.get(name)) and node.op in VIEWS:
         is_transposed ^= node.op == "Transpose" and walk.attribute(node.proto, "perm") != [0, 1]
         views.append(name)
         name = node.inputs[0]
@@ -62,11 +62,11 @@ def _matrix(graph: Graph, node: Node) -> Matrix | str | None:
         is_large = tensor is not None and wire.key_of(tensor) is not None and graph.is_fp32(name)
         return is_large and sum(length > 1 for length in graph.constants[name].dims) > 1
 
-    origins = [_behind_views(graph, name) for name in node.inputs]
+    origins = [behind_views(graph, name) for name in node.inputs]
     at = {"MatMul": 1, "Gemm": 1, "Gather": 0}.get(node.op)
     if at is not None and origins[at][0] in graph.defaults and graph.is_fp32(origins[at][0]):
         return "its weight is listed as an input, so it is not a constant until the model is frozen"
-    if node.op.endswith("MatMulNBits") or not any(is_weight(name) for name, _, _ in origins):
+    if node.op == blockwise.PRODUCT or not any(is_weight(name) for name, _, _ in origins):
         return None
     if at is None:
         return f"{node.op_type} has no kernel for integer weights"

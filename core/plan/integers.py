@@ -2,12 +2,12 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from itertools import accumulate
 from typing import NamedTuple
 
 from ..model.quantising import Scheme
-from ..model.weight_matrices import SHORTEST_BLOCK, Content, Matrix, content_of, weight_matrices
+from ..model.weight_matrices import SHORTEST_BLOCK, VIEWS, Content, Matrix, content_of, weight_matrices
 from ..targets.lowtype import BITS, BYTES, LOW_TYPES, IntType, Precision, is_integer
 from .casts.assignment import Assignment
 from .options import Options
@@ -52,7 +52,7 @@ class IntegerRules:
             if name in graph.outputs:
                 return "its weight is also an output"
             for node in graph.readers.get(name, ()):
-                if node.op in ("Identity", "Transpose"):
+                if node.op in VIEWS:
                     values += node.outputs
                 elif node.index not in self.matrices or node.reads.count(name) > 1:
                     return f"{rules.mention(node.index)} needs the same weight in floats"
@@ -155,7 +155,7 @@ def _scheme_for(dtype: IntType, terms: int, has_table: bool, least_scale: float 
     """Only a table has zero points: before August 2026, CUDA's lookup took 0 for their default.
 
     In a product they would cut the KL divergence of int4 by 7%, but slow the CPU's kernel by a tenth.
-    Two of 4 bits share a byte, and the lookup kernels disagree on a row with an odd number. So a table has none such.
+    Two 4-bit zero points share a byte, and the lookup kernels disagree on a row with an odd number. No table has one.
     """
     bits = BITS[dtype]
     block = SHORTEST_BLOCK if terms % (_BLOCK * (2 if has_table and bits == 4 else 1)) else _BLOCK
@@ -178,9 +178,9 @@ def stored_matrices(rules: Rules, written: Assignment) -> Mapping[int, Stored]:
     return found
 
 
-def traffic_saved(rules: Rules, written: Assignment) -> int:
+def traffic_saved(layers: Iterable[Stored]) -> int:
     """The bytes that a run reads less than with float weights. A lookup reads too few rows to count."""
-    return sum(layer.saving for layer in stored_matrices(rules, written).values() if not layer.matrix.is_table)
+    return sum(layer.saving for layer in layers if not layer.matrix.is_table)
 
 
 def stored_size(rules: Rules, assignment: Assignment, tied: Sequence[int], dtype: IntType | None) -> int:

@@ -54,6 +54,11 @@ class Override:
         return self.weights or self.dtype or str(self.colour)
 
     @property
+    def may_narrow(self) -> bool:
+        """Whether it can hold a node in a low type, or its weights in integers."""
+        return self.says not in ("never", "float")
+
+    @property
     def key(self) -> tuple[str, bool]:
         """A later override with the same key replaces it."""
         return self.selector, bool(self.weights)

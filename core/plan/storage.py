@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from itertools import accumulate
 
-from ..model import wire
+from ..model import blockwise, wire
 from ..model.facts import Extent
 from ..targets.lowtype import Precision
 from .colours.guards.constants import DIVISORS
@@ -26,7 +26,7 @@ def weight_types(rules: Rules, chosen: Mapping[int, Override]) -> dict[str, Prec
     }
     exact |= {index for index, override in chosen.items() if override.keep_weights}
     # Where a session does not fold the Cast of its scales, onnxruntime's CPU kernel for this op gives zeros.
-    exact |= {node.index for node in graph.nodes if node.op_type == "MatMulNBits"}
+    exact |= {node.index for node in graph.nodes if node.op == blockwise.PRODUCT}
 
     def fits(extent: Extent | None, divides: bool) -> bool:
         if extent is None:

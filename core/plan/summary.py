@@ -88,7 +88,7 @@ def summarise(plan: Plan) -> Summary:
         "safety": _safety(plan),
         "kernels": work.kernels,
         "fp32_kernels": rules.source_work.kernels,
-        "traffic_bytes": round(work.traffic) - traffic_saved(rules, written),
+        "traffic_bytes": round(work.traffic) - traffic_saved(layers),
         "fp32_traffic_bytes": round(rules.source_work.traffic),
     }
     return summary.model_copy(update=estimates)

@@ -9,7 +9,8 @@ import numpy as np
 import xxhash
 from onnx import TensorProto
 
-from ..model import walk, wire
+from ..model import wire
+from ..model.weight_matrices import behind_views
 from ..model.weights import Weights
 from .interval import LARGEST_TERM, Ellipsoid, Interval, around, rounding
 from .step import Step
@@ -65,14 +66,12 @@ class StoredMatrix(NamedTuple):
 
 def stored_matrix(step: Step, at: int, transposed: bool = False) -> StoredMatrix | None:
     """The weight that a MatMul takes as this input, directly or through Transpose and Identity."""
-    graph, name = step.known.graph, step.node.inputs[at]
-    while (node := graph.producer.get(name)) and node.op in ("Identity", "Transpose"):
-        name = node.inputs[0]
-        transposed ^= node.op == "Transpose" and walk.attribute(node.proto, "perm") != [0, 1]
+    graph = step.known.graph
+    name, is_flipped, _ = behind_views(graph, step.node.inputs[at])
     tensor = graph.constants.get(name)
     if tensor is None or len(tensor.dims) != 2 or not graph.is_fp32(name) or not all(tensor.dims):
         return None
-    return StoredMatrix(tensor, transposed) if step.known.may_read(tensor) else None
+    return StoredMatrix(tensor, transposed != is_flipped) if step.known.may_read(tensor) else None
 
 
 def times_matrix(x: Interval, matrix: Matrix, weights: Weights) -> Interval:

@@ -6,7 +6,7 @@ from ..model.graph import Graph
 from ..passes.fuse.fusion import Miss
 from ..passes.fuse.writer import Made
 from ..plan.fusing import fused_plan, has_candidates
-from ..plan.integers import traffic_saved
+from ..plan.integers import stored_matrices, traffic_saved
 from ..plan.plan import Plan, assignment_of, rules_of
 from ..record import Record
 from ..targets.lowtype import Precision
@@ -83,7 +83,8 @@ def find_fusions(plan: Plan) -> Fusions:
     )
     if not plan.computes_low or not fused.made:
         return described
-    work, unfused, saved = found.work, rules.unfused_costs.work(assignment), traffic_saved(rules, found.after)
+    work, unfused = found.work, rules.unfused_costs.work(assignment)
+    saved = traffic_saved(stored_matrices(rules, found.after).values())
     estimates = {"kernels": work.kernels, "unfused_kernels": unfused.kernels}
     estimates |= {"traffic_bytes": round(work.traffic) - saved, "unfused_traffic_bytes": round(unfused.traffic) - saved}
     return described.model_copy(update=estimates)

@@ -160,7 +160,7 @@ class Fixer:
         if self._inputs.synthetic:
             made_up.insert(0, (self._evaluator.on_inputs(self._inputs), aim))
             found = Fix(with_blocks(plan, self._evaluator, aim, 1, step)[0])
-            if plan.integer_weights and _fails_on_its_inputs(before):  # They harm made-up inputs much as real ones.
+            if plan.integer_weights and _fails_on_its_inputs(before):  # Made-up inputs then decide the mix.
                 found = find_fix(found.plan, self._evaluator, aim, deadline, progress)
         elif _fails_on_its_inputs(before) or before.is_narrow:
             plan, is_enough = with_blocks(plan, self._evaluator, aim, aimed_share(self._inputs), step)

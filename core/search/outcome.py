@@ -174,7 +174,7 @@ def _why_not_met(plan: Plan, comparison: Comparison, holdout: Comparison | None)
 
 def unmovable(plan: Plan) -> str:
     """Names the user's own choices that stop a plan from meeting its bound, with the remedy."""
-    forced = [item.selector for item in plan.overrides if not item.tuned and item.says not in ("never", "float")]
+    forced = [item.selector for item in plan.overrides if not item.tuned and item.may_narrow]
     causes = [f"the overrides {', '.join(map(repr, forced[:5]))}"] * bool(forced)
     causes += ["the low inputs and outputs"] * (plan.dtype in plan.ports.values())
     causes += ["the weights that are stored low"] * bool(plan.low_weights)

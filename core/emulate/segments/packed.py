@@ -9,10 +9,10 @@ from typing import NamedTuple
 import onnx
 from onnx import TensorProto
 
-from ...model import walk, wire
+from ...model import blockwise, walk, wire
 from ...targets.target import Target
 
-_CODES, _SCALES, _ZERO_POINTS = 1, 2, 3  # Positions among its inputs.
+_WEIGHTS = 1, blockwise.SCALES, blockwise.ZERO_POINTS  # Positions among its inputs. The first is that of the codes.
 
 
 class Held(NamedTuple):
@@ -34,7 +34,7 @@ def hold_quantised(model: onnx.ModelProto, target: Target) -> dict[str, Held]:
     for node in nodes:
         if target.accuracy_level != 4:
             walk.set_attribute(node, "accuracy_level", 0)
-        places = [at for at in (_CODES, _SCALES, _ZERO_POINTS) if any(node.input[at : at + 1])]
+        places = [at for at in _WEIGHTS if any(node.input[at : at + 1])]
         # With constant codes and computed scales, the kernel gives zeros.
         for at in places if all(node.input[at] in stored for at in places) else ():
             if wire.key_of(tensor := stored[name := node.input[at]]) is not None:

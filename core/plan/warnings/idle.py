@@ -12,8 +12,7 @@ _LASTING = ("quantised", "target")  # The reasons for fp32 that no measurement a
 def nothing_to_convert(rules: Rules, options: Options) -> Diagnostic | None:
     """For a plan that lowers nothing. None if inputs, a search or other overrides might still lower something."""
     graph, low, target = rules.graph, rules.low.name, rules.target
-    about_weights = options.weights != "keep" or options.stores_low
-    if options.low_ports(rules.wiring.ports) or (about_weights and options.overrides and rules.listed):
+    if options.low_ports(rules.wiring.ports) or (options.stores_low and options.overrides and rules.listed):
         return None
     work = [index for index in rules.listed.values() if graph.nodes[index].op != "Constant"]
     left = [index for index in work if rules.defaults[index].code not in _LASTING]
