@@ -1,5 +1,6 @@
 """A real Dask scheduler and workers on loopback, started as a user starts them. They share no cache with anyone."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -88,5 +89,10 @@ class DaskCluster:
 
 def local_workers():
     """Those that `--jobs` has started from this process, oldest first. No other child leads a session."""
-    children = sorted(psutil.Process().children(), key=lambda one: (one.create_time(), one.pid))
-    return [one for one in children if one.status() != psutil.STATUS_ZOMBIE and os.getsid(one.pid) == one.pid]
+    leaders = []
+    for child in psutil.Process().children():
+        # A short-lived child may end while it is looked at.
+        with contextlib.suppress(psutil.NoSuchProcess, ProcessLookupError):
+            if child.status() != psutil.STATUS_ZOMBIE and os.getsid(child.pid) == child.pid:
+                leaders.append((child.create_time(), child.pid, child))
+    return [child for *_, child in sorted(leaders)]

@@ -366,12 +366,15 @@ def test_local_workers_give_the_same_plan_and_one_that_dies_is_replaced(task, se
 
 
 def test_local_workers_get_a_gpu_each_and_end_with_a_parent_that_is_killed():
-    script = """import os, threading, core
+    script = """import os, threading, traceback, core
 from tests.dask_cluster import local_workers, waited_for
 from tests.runtime.fakes import nvidia_driver
 def report():
-    waited_for(lambda: len(local_workers()) == 3 and "-P" in local_workers()[-1].cmdline())
-    print(*(one.environ()["CUDA_VISIBLE_DEVICES"] for one in local_workers()), flush=True)
+    try:
+        waited_for(lambda: sum("-P" in one.cmdline() for one in local_workers()) == 3)
+        print(*(one.environ()["CUDA_VISIBLE_DEVICES"] for one in local_workers()), flush=True)
+    except Exception:
+        traceback.print_exc()
     os.kill(os.getpid(), 9)
 threading.Thread(target=report).start()
 with nvidia_driver(A="8.0", B="8.0"), core.Resources(jobs=3):
@@ -380,7 +383,7 @@ with nvidia_driver(A="8.0", B="8.0"), core.Resources(jobs=3):
     arguments = {"cwd": ROOT, "env": os.environ | {"CUDA_VISIBLE_DEVICES": "5,2"}, "timeout": 120}
     # The workers share that pipe as their stderr, so its closing shows that they have ended.
     printed = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, **arguments)
-    assert printed.stdout.split() == ["5", "2", "5"]
+    assert printed.stdout.split() == ["5", "2", "5"], printed.stderr
 
 
 def test_workers_with_a_gpu_each_choose_the_device_and_none_can_be_named(task, cli, refused):
