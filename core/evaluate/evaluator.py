@@ -1,4 +1,8 @@
-"""Measures the error of any mixed form of one model, on one set of inputs and one device."""
+"""Measures the error of any mixed form of one model, on one set of inputs and one device.
+
+Anything new that an evaluation depends on must go into its key in the journal, and into tests/search/test_resume.py. If
+a worker needs it, it must pickle: see `runtime/workers/payloads.py`.
+"""
 
 import contextlib
 import copy

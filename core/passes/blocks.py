@@ -4,6 +4,9 @@
 
 The rounding error of such a sum grows with the root of its length, so B blocks divide it by √B. The weight keeps its
 bytes. The price is two more kernels, however many blocks there are.
+
+The number of terms needs a divisor from 2 to 31. Storing fp16 weights under an fp32 sum would be more exact, but the
+runtime widens them as it loads, so that saves no time. `benchmarks/webgpu.py` compares the forms.
 """
 
 from collections import Counter

@@ -5,6 +5,10 @@ where every use of the sentinel ends in a Softmax, and the bound leaves room for
 
 A fully masked row stays finite but may differ: in fp32 the sentinel absorbs the scores and attention is uniform, while
 a smaller sentinel lets them through. So if real inputs have such a row, the mask is left as it is.
+
+That does not apply if the mask replaces the scores (Where), or if bf16's sentinel still drowns them. The mask is also
+left alone if real inputs show scores so large that the smaller sentinel would not hide them, or mask values other than
+0 and 1 that would matter. A model input that multiplies the sentinel is otherwise assumed to hold 0 and 1.
 """
 
 import math

@@ -23,7 +23,10 @@ class Repair:
     reason: Annotated[str, Field(description="For people; may be reworded.")] = ""
     constants: tuple[str, ...] = ()
     bound: Annotated[float | None, Field(gt=0, allow_inf_nan=False)] = None
-    exponents: tuple[tuple[str, int], ...] = ()
+    exponents: Annotated[
+        tuple[tuple[str, int], ...],
+        Field(description="Replay works out the weights' scales from them, and refuses any that change the result."),
+    ] = ()
     blocks: Annotated[tuple[int, ...], Field(description="From format 3: how many, for each of its nodes.")] = ()
 
     @property

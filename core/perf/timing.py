@@ -1,4 +1,8 @@
-"""Times fp32 and the mixed model in alternating rounds, on any device."""
+"""Times fp32 and the mixed model in alternating rounds, on any device.
+
+TF32 is on, as it is in deployment. The time with host copies is given separately. Models that do not fit in memory
+together run one after the other, and the result says so.
+"""
 
 import contextlib
 import gc

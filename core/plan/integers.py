@@ -1,4 +1,9 @@
-"""Which nodes get int8 or int4 weights, why the others do not, and how each matrix is then stored."""
+"""Which nodes get int8 or int4 weights, why the others do not, and how each matrix is then stored.
+
+A tied table is stored once, also where the source holds it twice. The smallest matrices, up to 0.5% of the bytes, and
+those that a guard needs exact stay in floats unless an override asks. The blocks and the rounding are part of the
+plan's format, so they must not change.
+"""
 
 import math
 from collections import defaultdict

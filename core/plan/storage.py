@@ -1,4 +1,8 @@
-"""Which weights may be stored in the low type though fp32 nodes read them. The runtime casts them up on loading."""
+"""Which weights may be stored in the low type though fp32 nodes read them. The runtime casts them up on loading.
+
+A weight stays fp32 if it does not fit the type, or if it is a divisor or a variance with an element that does not. So
+do constants under 1 KB, and the smallest weights.
+"""
 
 from collections.abc import Mapping
 from itertools import accumulate

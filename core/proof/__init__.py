@@ -1,7 +1,20 @@
 """Ranges that hold for every input, carried from constants, integer types and ops that limit their output.
 
-They hold in fp32, with room for rounding, on any input for which the model computes no NaN. docs/ranges.md has the
-method and what it assumes. `prover.py` walks the graph, and the other modules each have the rules for a family of ops.
+A float input may hold anything, so a proof starts at one of those. From there each channel keeps its own least and
+greatest value. The ranges hold in fp32, with room for rounding in any order of summing, on any input for which the
+model computes no NaN. docs/convert.md lists what they assume. These have no proof either:
+
+- a norm with no epsilon, or over a dynamic axis;
+- a MatMulNBits with `g_idx` or a prepacked weight, and a table of 4-bit or 8-bit floats;
+- a mask that is computed from wide integers by arithmetic, since those may hold more than 0 and 1.
+
+A *proved* range is too wide to guard by, and only tells a rescaling how far to go. The end of a *reachable* one is
+different: some input gets there. It comes from an integer of 8 or 16 bits, a table or a limiting op, through
+elementwise arithmetic, reductions and products of up to four terms. A layer whose input can reach 256 counts too. A
+reachable range that does not fit is rescaled or kept in fp32, whatever the samples show.
+
+`prover.py` walks the graph, and the other modules each have the `RULES` for a family of ops. A new rule needs a block
+in tests/proof/test_soundness.py, and a run of `make sweeps`.
 """
 
 import math

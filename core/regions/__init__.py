@@ -2,6 +2,14 @@
 
 Each pattern has a file. Patterns match on structure and proved shapes, not names, after no-ops and duplicates are
 removed as the runtime removes them.
+
+Each region is given a form that fuses, and that is also correct on a runtime that does not fuse it. A guard on one
+member keeps all of it in fp32. CUDA does not fuse a norm over any axis but the last, one between two Transposes, one
+with no scale, or tf2onnx's LayerNorm. Their statistics still stay fp32, so each costs two Casts that a plain converter
+does not add.
+
+To add a region, write a `find` here, and name its kernel in `targets/cuda.py` and `targets/webgpu.py`. Add its
+spellings to tests/patterns.py, and run `make sweeps SEEDS=2500`.
 """
 
 from ..model.graph import Graph

@@ -1,6 +1,9 @@
 """Keeps onnxruntime's optimiser from making a model that it then cannot load.
 
 A *barrier* is a Reshape of a value to its own shape. It copies nothing, and no fusion matches across it.
+
+What the runtime's clean-up makes of a CastLike that reads a norm's input is unpredictable, so both outcomes are
+covered.
 """
 
 from collections.abc import Collection, Iterator

@@ -1,4 +1,9 @@
-"""Searches for the fewest nodes to keep in fp32, so that a plan passes on one set of inputs with a margin."""
+"""Searches for the fewest nodes to keep in fp32, so that a plan passes on one set of inputs with a margin.
+
+It is the search of `tune`, but starts from the current plan and only moves nodes, with their weights, to fp32. Heavy
+nodes cost the most to move. With n examples it aims at n / (n + 1) of the bound, and at 4/5 at most. If the result
+misses its aim on the samples that were held back, a second search learns from all, and aims lower.
+"""
 
 import itertools
 import math

@@ -1,4 +1,12 @@
-"""Finds the plan that keeps the least work in fp32 and still meets the error bounds."""
+"""Finds the plan that keeps the least work in fp32 and still meets the error bounds.
+
+1. It measures how much the runtime's optimiser changes fp32's own results.
+2. `search.py` ranks the layers, predicts plans and evaluates them. The result and each point of the frontier were
+   evaluated on every sample, and a plan that does not load counts as failed.
+3. If the best plan fails the holdout, the search continues with the holdout as a second test.
+4. On a GPU, it times the cheapest passing plans.
+5. It verifies the finished plan on the chosen device, and turns to the other finalists if that fails.
+"""
 
 import itertools
 from collections.abc import Callable, Iterator, Sequence

@@ -2,6 +2,8 @@
 
 A weight matrix may be int4, int8 or left in floats. One search decides between two neighbours on that list, for the
 matrices that a plan has at its narrowest type. If the wider type is not enough, another search comes first.
+
+With `--fuse`, the layers that are packed into one product, such as Q, K and V, get one type.
 """
 
 from collections.abc import Callable, Collection, Iterable

@@ -1,4 +1,13 @@
-"""What each build of onnxruntime-web lacks of the native WebGPU plugin. `make kernels` writes the data."""
+"""What each build of onnxruntime-web lacks of the native WebGPU plugin. `make kernels` writes the data.
+
+The data comes from loading each op, at each version and in nine types, in both builds in Chromium. That was on a
+software adapter without fp16, so it shows placement only. The main gaps, in 1.31.1:
+
+- The default build runs these on the CPU: Max, Min, PRelu, Softplus, TopK, Trilu, And, ScatterElements, LSTM, GRU,
+  RMSNormalization and RotaryEmbedding; Split, Einsum, ArgMax, ArgMin and GatherElements in fp16; Conv from opset 22;
+  and Cast, Reshape and Transpose from 23. It does not load the reductions in uint32, or a Gemm on integers.
+- The other does not load most arithmetic in double, or `ai.onnx.ml`.
+"""
 
 from typing import Literal, get_args
 

@@ -1,4 +1,8 @@
-"""onnxruntime's WebGPU provider. tests/runtime/test_webgpu.py checks these facts against the real provider."""
+"""onnxruntime's WebGPU provider. tests/runtime/test_webgpu.py checks these facts against the real provider.
+
+Its kernel table comes from loading each op in each type on that provider. The sums are those of plugins 0.4 and 0.5 on
+a software adapter. Another GPU, or a browser's onnxruntime-web, may choose other shaders.
+"""
 
 from dataclasses import replace
 

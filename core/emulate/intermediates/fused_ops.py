@@ -3,6 +3,11 @@
 Each family of ops has a module with `is_supported`, `values` and `round_intermediates`. The last emits nodes that
 replace a widened node, and that round the named intermediates to a low type. None reimplements its op: the real fp32
 kernel still gives the result, with its own handling of masks, caches and activations.
+
+A new family also needs the intermediates that are low listed in each target's `intermediates`. Where a target has
+several kernels for an op, list those of the least precise. Emulation cannot see inside the packed, paged and
+decoder-masked attentions, MoE, onnxruntime's GroupNorm, an attention with a quantised or shared cache, a recurrence
+before opset 9, or a custom op.
 """
 
 from types import ModuleType

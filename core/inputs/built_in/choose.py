@@ -3,6 +3,10 @@
 With the model's processor they are texts, pictures or clips (`media.py`). Without one they are token ids
 (`tokens.py`) or flat and noisy tensors (`signals.py`). Inputs that cannot be guessed, such as a speaker's style vector,
 keep their values from a *base* sample: the user's first if there is one, and else a synthetic one.
+
+Only a processor on this machine is used, unless the user names one. An input on which fp32 fails or gives NaN is
+dropped, and a row that is too long is shortened. tests/product/test_cases.py checks that a new one raises no false
+alarm.
 """
 
 import contextlib

@@ -1,9 +1,15 @@
-"""`--fuse`: replaces groups of nodes by onnxruntime's fused ops. docs/fusion.md lists them.
+"""`--fuse`: replaces groups of nodes by onnxruntime's fused ops, and folds shape arithmetic.
 
 Unlike a repair, this comes after the plan, which is made for the unfused graph. A group is fused if the plan gives its
-nodes one type. So guards, proofs, overrides and blame only ever see the source's nodes.
+nodes one type, low or fp32. So guards, proofs, overrides and blame only ever see the source's nodes.
 
-To add a fusion, write a module with a `find` that yields `Fusion`s, and call it in `Candidates`.
+- An override on one of an attention's layers takes only the layers out of the fusion.
+- A guard or a search that keeps part of an attention in fp32 keeps its two products there too, still fused.
+- A norm leaves its Add out if the sum's mean square comes near fp16's limit, since CUDA's kernels held that in fp16
+  until mid-2026.
+
+To add a fusion, write a module with a `find` that yields `Fusion`s, and call it in `Candidates`. Test its numbers, and
+where it must not fire, in tests/fuse/. `tools/tiny_exports.py` makes real exporters' graphs for that.
 """
 
 import statistics

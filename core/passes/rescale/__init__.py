@@ -8,6 +8,22 @@ in fp32 the model's outputs stay the same bit for bit, unless values become subn
 - `find.py` chooses exponents that make the measured values fit, and `headroom.py` lowers them while that is free.
 - `scale_check.py` rejects those that would lose precision.
 - `scaling.py` turns recorded exponents into edits of weights and epsilons and, as a last resort, added Muls.
+
+A stretch is scaled:
+
+- down, if a value passes half of fp16's limit on some input or is able to reach that limit, until its peak fits four
+  times, or twice if its small values need that;
+- further down, if its proved range does not fit and that is free, until it does;
+- with no such proof and a peak over 256, down to a peak of 64, or as far as is free;
+- up, if all of it is below 6.1e-5, until its peak is about 1.
+
+The scale enters through weights, biases, tables, a norm's gain, any other constant factor, or the scales of a quantised
+weight. It leaves through the next weight, or through a norm, whose epsilon is scaled to match. Where no constant can
+absorb it, as at a graph input or beside a Tanh, an fp32 Mul is added, but only if a heavy node can then go low. A tied
+weight is scaled once and its other readers compensate. It is copied only where they cannot.
+
+bf16 has fp32's range, and is never rescaled. Neither is a plan with no measured ranges, since they show what would
+underflow. Nothing helps an out-of-range weight between two values that must share a scale.
 """
 
 from ...diagnostics import Diagnostic, Option

@@ -2,6 +2,9 @@
 
 That adds no node, and is exact in fp32. In the low type it costs only the digits of values that become subnormal, so it
 stops well before those matter.
+
+Scaling is *free* while the peak of each weight and of each measured row stays over 1/64, or over 1/2 on a target that
+may flush subnormal values to zero. The scales of a quantised weight must also stay over 6.1e-5.
 """
 
 import math

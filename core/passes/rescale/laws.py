@@ -1,4 +1,8 @@
-"""Each op's *law*: how a scale on its inputs passes to its outputs. An op with no law needs unscaled values."""
+"""Each op's *law*: how a scale on its inputs passes to its outputs. An op with no law needs unscaled values.
+
+A new law needs a layer in tests/passes/test_rescale_random.py, and a run of `make sweeps`. Never remove one: a locked
+plan records only exponents, and replay checks each law again.
+"""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

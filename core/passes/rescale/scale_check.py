@@ -1,4 +1,15 @@
-"""Checks whether a scale would push other values or weights out of range. An objection is a clause for a message."""
+"""Checks whether a scale would push other values or weights out of range. An objection is a clause for a message.
+
+A stretch stays in fp32 where its scale would:
+
+- bring a weight, or a row that goes into a layer, a norm or an output, below 2.4e-4;
+- bring the scales of a quantised weight below 7.6e-6, or below 6.1e-5 on a target that may flush them, except for
+  blocks too faint to change the weight by 0.4%;
+- make a weight or another value overflow, or enlarge one that the inputs never reached;
+- have to end just before an op that is sensitive to absolute error, such as Softmax, Exp, Sin or a Cast to integers.
+
+Rows are judged along the last axis, so one very small column can be missed. The check of the export catches that.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

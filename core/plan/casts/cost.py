@@ -1,6 +1,9 @@
 """An estimate of what a plan costs to run: the kernels left after fusion, their launches, bytes and arithmetic.
 
 It ranks plans, and is never shown as a latency. The unit of cost is one byte moved.
+
+A fused op counts as one kernel, though it may make several launches. The runtime's reordering of Transposes is not
+modelled.
 """
 
 import functools

@@ -3,6 +3,9 @@
 The follow rule (`follow.py`) lets one fp32 value, such as a rotary table, pull everything after it into fp32. So
 `follow` nodes then switch type wherever that makes the Casts cheaper, counting kernel launches, bytes moved and the
 fusions that a Cast would prevent. Elsewhere the follow rule's result stands.
+
+So a Cast goes before an Expand but after a Slice. A node returns to fp32 only if fewer bytes then move in total. An
+embedding lookup and its table go low whatever reads the result, unless an fp32 node shares that table.
 """
 
 import heapq

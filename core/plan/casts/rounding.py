@@ -3,6 +3,10 @@
 A `never` node is often in fp32 because its output can be huge, as Exp's can. Lowering that output's consumers would
 round it after all. Such an unbounded value is rounded only if real inputs show that it fits with a wide margin. Where
 a sample says little of the next input, as of an integer or the Exp of a raw input, it must be proved to fit.
+
+Nor is the input of Sin, Cos, a rounding op or a comparison rounded just to save a Cast. ReduceMean, ReduceSum,
+Softplus, Mish and LogSoftmax are `never`, but go low where that saves a Cast and their result is known to fit. Without
+real inputs, that is only a ReduceMean whose readers are all low.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""The locked plan's file formats. docs/plan-format.md describes them, and every later release must read them all."""
+"""The locked plan's file formats. docs/plans.md describes them, and every later release must read them all."""
 
 from typing import Any, Literal
 
@@ -20,7 +20,7 @@ class NodeEntry(BaseModel):
     colour: Colour
     precision: Precision = Field(description="What replay obeys. In format 1, fp32 or the plan's dtype.")
     reason: str = Field(description="For people; may be reworded.")
-    reason_code: str
+    reason_code: str = Field(description="For programs. The manual lists the codes.")
     weights: IntType | None = Field(default=None, description="From format 3: replay quantises its weight matrix so.")
     weights_reason: str = Field(default="", description="For people: why that is quantised, or is not.")
     proved_max: float | None = Field(
@@ -58,21 +58,30 @@ class PlanFile(Options):
     format: Literal[1, 2, 3]
     dtype: DType
     io: IO
-    fingerprint: str = Field(description="Of the source graph. Replay refuses another.")
-    weights_hash: str = Field(description="Of the source weights. Replay warns of others.")
+    fingerprint: str = Field(
+        description="Of the source graph: its nodes, edges, attributes and types, and the shapes of its constants. "
+        "Metadata and the way that weights are stored do not count. Replay refuses another."
+    )
+    weights_hash: str = Field(
+        description="Of the values of all constants. It is not cryptographic. Replay warns of others."
+    )
     versions: dict[str, str] = Field({}, description="What made the plan.")
     overrides: tuple[Override, ...]
     nodes: dict[str, NodeEntry] = Field(description="By node id, for each node with something to decide.")
-    repairs: tuple[Repair, ...] = ()
+    repairs: tuple[Repair, ...] = Field((), description="Those that the export has.")
     fusions: dict[str, tuple[str, ...]] = Field(
         {},
         description="From format 3: by each fused node's id, the nodes that it stands for. Replay fuses no others.",
     )
     low_weights: tuple[str, ...] = Field((), description="The weights that are stored low and read in fp32.")
-    ports: dict[str, Precision] = Field({}, description="The type of each fp32 input and output in the export.")
+    ports: dict[str, Precision] = Field(
+        {}, description="The type of each fp32 input and output in the export. It must agree with io and io_by_port."
+    )
     op_table: dict[str, Colour | None] = Field({}, description="Changes to the target's op table; null unlists an op.")
     evidence: Calibration | None = Field(None, description="What real inputs showed. An edit's guards use it.")
-    structure: dict[str, Place] = Field({}, description="By node id, for each node in `nodes`.")
+    structure: dict[str, Place] = Field(
+        {}, description="For each node in `nodes`. A transfer uses it, and replay does not."
+    )
 
     @property
     def has_integers(self) -> bool:

@@ -1,4 +1,11 @@
-"""Guards keep a node in fp32 where the low type would be unsafe. If several apply, the first gives the reason."""
+"""Guards keep a node in fp32 where the low type would be unsafe. If several apply, the first gives the reason.
+
+A guard covers the whole path of an unsafe value. Ranges are measured in fp32 over all samples, in subgraphs too, and
+are judged after rescaling. The built-in inputs are extreme, so they inform only the guards against overflow, large
+scores in a fused attention, wide integers and unmeasured branches.
+
+To add a guard, write to `Constraints` from a file here. Test where it must fire, and where it must not.
+"""
 
 from collections.abc import Callable, Sequence
 

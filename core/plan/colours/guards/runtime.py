@@ -1,4 +1,8 @@
-"""Nodes that the runtime would run worse in the low type."""
+"""Nodes that the runtime would run worse in the low type.
+
+Emulation would not show that a Scatter which adds or multiplies accumulates in its output's type. For WebGPU's
+ConvTranspose, see https://github.com/microsoft/onnxruntime/issues/28976.
+"""
 
 from ....diagnostics import Diagnostic, Option
 from ....model import walk

@@ -1,4 +1,8 @@
-"""Guards for targets whose kernels compute in the low type all through: long sums, norms, and activations near zero."""
+"""Guards for targets whose kernels compute in the low type all through: long sums, norms, and activations near zero.
+
+In fp16, a product that no measurement judges may have 4,990 steps in one running sum if a weight with both signs keeps
+that sum small, and otherwise 1,024. An unknown number of terms counts as too many.
+"""
 
 import math
 from collections.abc import Callable, Sequence
