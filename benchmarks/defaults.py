@@ -1,4 +1,10 @@
-"""The default bounds on real models: a sound fp16 export must pass them whole. Error is emulated. Needs espeak-ng."""
+"""The default bounds on real models: a sound fp16 export must pass them whole. Error is emulated. Needs espeak-ng.
+
+Each model is converted with real inputs and no option, and each cell is its run's headline. Six models are built by
+`make_models.py`, and the rest are optimum's exports, of Whisper the encoder. The clips are spoken by espeak-ng, and the
+texts are model-written. bf16 is at opset 22. The bounds were chosen with most of these models in view, but not e5 or
+whisper-small.
+"""
 
 import json
 import subprocess

@@ -2,6 +2,9 @@
 
 Each export is judged on inputs that its converter has not seen: by emulation, and for WebGPU in real fp16 on the
 software adapter of `make vulkan`.
+
+Halfwise is given four prompts, or one clip of synthesised speech. Four other inputs go through the merged decoder and
+through the other two, which makes eight texts. A file on which onnxruntime's converter fails is left in fp32.
 """
 
 import functools

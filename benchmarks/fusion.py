@@ -2,6 +2,9 @@
 
 Launches and traffic are counts on the real CUDA provider, for one pass over 8 by 128 tokens, and neither is a time. The
 one speed is the CPU's: that of each tool's fused graph in fp32, over the source's, on the model's own sample.
+
+The optimizer is told the architecture. Launches are the calls that reach the stub's driver and libraries, of which one
+kernel may make several. Halfwise's smollm has `--io low --io logits=keep`. The tools take turns.
 """
 
 import contextlib

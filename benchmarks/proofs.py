@@ -1,4 +1,8 @@
-"""How much of each real model is proved not to overflow, and what proving costs beside a whole conversion."""
+"""How much of each real model is proved not to overflow, and what proving costs beside a whole conversion.
+
+Each conversion is given one real sample. Nodes are counted by their outputs in the source, and by all their values in
+the export, after rescaling. Slack is the median ratio of a heavy node's proved peak to its measured one.
+"""
 
 import math
 import statistics

@@ -1,13 +1,12 @@
 """Large models and long searches, each beside a baseline from the same run. Every run starts with an empty cache.
 
-The first release is taken from git. The large model needs 6 GB of disk.
+The large model needs 6 GB of disk. Kokoro's voice is a made-up vector, and whisper is whisper-tiny's encoder. Blame's
+model is a chain of residual layers. The rows with `--jobs 2` are of the library.
 """
 
-import io
 import json
+import statistics
 import subprocess
-import sys
-import tarfile
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -19,15 +18,13 @@ import onnx
 
 import core
 from core.runtime.workers.spread import Cluster
-from tests.helpers import ROOT, chain, normal
+from tests.helpers import chain, normal
 
 from .common import Rows, fresh, halfwise, process, real_model, run
 from .integers import TEXTS, TOKENIZERS
 from .peers.processes import Finished
 from .peers.tools import HALFWISE_SCRIPT
 from .speed import layers, row
-
-FIRST_RELEASE = "f1b4890"
 
 
 def tuning(path: Path, folder: Path) -> list[str | Path]:
@@ -57,39 +54,28 @@ def memory(work: Path) -> Rows:
             yield row(what, "GB", done.peak_bytes / 1e9, ("the limit", 1))
 
 
-def _first_release(folder: Path) -> Path:
-    """A script that runs its command line."""
-    archive = subprocess.check_output(["git", "archive", FIRST_RELEASE, "core"], cwd=ROOT)
-    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
-        files.extractall(folder, filter="data")
-    script = folder / "first.py"
-    script.write_text(f"import sys; sys.path.insert(0, {str(folder)!r}); from core.cli import main; sys.exit(main())")
-    process(script, "--version")
-    subprocess.run([sys.executable, "-m", "compileall", "-q", folder / "core"], check=True)
-    return script
-
-
-def _against_first_release(name: str, work: Path, rounds: int) -> Rows:
-    """The median of runs that take turns. Both plans are priced by today's estimate."""
-    path, seconds, costs = real_model(name, work), dict[Path, list[float]](), {}
-    with fresh(work) as home:
-        first = _first_release(home)
-        for script in (HALFWISE_SCRIPT, first) * rounds:
-            with fresh(work) as folder:
-                seconds.setdefault(script, []).append(process(script, *tuning(path, folder), timeout=3600).seconds)
-                costs[script] = core.summarise(core.load_plan(core.open_model(path), folder / "plan.json")).cost
-    ours, theirs = (float(np.median(seconds[script])) for script in (HALFWISE_SCRIPT, first))
-    yield row(f"`tune` to 1e-3, {name}, time", "s", ours, (FIRST_RELEASE, theirs))
-    yield row("its plan's estimated cost", "%", 100 * costs[HALFWISE_SCRIPT], (FIRST_RELEASE, 100 * costs[first]))
+def _tuned(name: str, work: Path, rounds: int) -> Rows:
+    """The median of whole commands that take turns."""
+    path, searches, conversions = real_model(name, work), [], []
+    for _ in range(rounds):
+        with fresh(work) as folder:
+            searches.append(process(HALFWISE_SCRIPT, *tuning(path, folder), timeout=3600).seconds)
+            cost = core.summarise(core.load_plan(core.open_model(path), folder / "plan.json")).cost
+        with fresh(work) as folder:
+            files: list[str | Path] = ["--inputs", path.with_name("inputs.npz"), "-o", folder / "o.onnx"]
+            conversions.append(halfwise("convert", path, *files).seconds)
+    baseline = "`convert`", statistics.median(conversions)
+    yield row(f"`tune` to 1e-3, {name}, time", "s", statistics.median(searches), baseline)
+    yield row("its plan's estimated cost", "%", 100 * cost, ("fp32", 100))
 
 
 def tune(work: Path) -> Rows:
     for name in ("minilm", "dinov2", "whisper"):
-        yield from _against_first_release(name, work, 3)
+        yield from _tuned(name, work, 3)
 
 
 def kokoro(work: Path) -> Rows:
-    yield from _against_first_release("kokoro", work, 1)
+    yield from _tuned("kokoro", work, 1)
 
 
 def blame(work: Path) -> Rows:

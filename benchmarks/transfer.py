@@ -1,4 +1,8 @@
-"""Carrying a plan to another export, and blaming another converter's file, on real models. Error is emulated."""
+"""Carrying a plan to another export, and blaming another converter's file, on real models. Error is emulated.
+
+For the transfers, every node but the Shapes has an override by id. The retrain moves each weight by 1% and adds three
+ops in front. A transfer's time includes making the new plan, and not opening the model.
+"""
 
 import json
 import random

@@ -1,6 +1,9 @@
 """Emulation beside the real WebGPU provider: its error, and the time that it takes. Needs `make vulkan`.
 
 The provider runs on the software adapter, or with HALFWISE_OWN_GPU=1 on the machine's own. It is not timed.
+
+Each model is converted with its inputs or with none, and measured on those and on its holdout. "Unfixed" is the default
+plan before the check. Size and estimated cost are shares of fp32's.
 """
 
 import statistics

@@ -12,7 +12,7 @@ from .tools import BASELINE
 from .traps import RULE
 
 MISSING = "–"
-CENSUS = {"nodes": "nodes", "kernels": "kernels", "traffic, MB": "megabytes"}
+CENSUS = {"nodes": "nodes", "kernels": "kernels", "launches": "launches", "traffic, MB": "megabytes"}
 LONGEST_PROBLEM = 200
 
 METHOD = (
@@ -21,8 +21,8 @@ METHOD = (
     f"Halfwise's load check runs in a second one, which may double it. The ratios are to {BASELINE.name}'s "
     "`float16.py`. Valid means that the ONNX checker passes and onnxruntime loads the file. Error is the worst "
     "output's relative L2 error against fp32, on a holdout sample that no tool saw. Heavy nodes are MatMul, Gemm and "
-    "Conv. Nodes, kernels and traffic are counted after the fusions of the real CUDA provider on stub libraries, the "
-    f"last two for one pass over {TOKENS[0]}×{TOKENS[1]} tokens; they are no times. "
+    "Conv. Nodes, kernels, launches and traffic are counted after the fusions of the real CUDA provider on stub "
+    f"libraries, the last three for one pass over {TOKENS[0]}×{TOKENS[1]} tokens; they are no times. "
     "**Bold** marks the best figure among a model's valid results, whatever their error."
 )
 
