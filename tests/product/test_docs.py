@@ -1,23 +1,38 @@
 """The manual's commands and programs run, and print what it says. They are the test of the public API."""
 
+import contextlib
+import json
+import os
 import re
+import runpy
 import shlex
 import shutil
+import socket
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
+from xml.etree import ElementTree
 
 import onnx
+import psutil
 import pytest
 from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import core
+from benchmarks import plot
+from core.plan.groups import TITLES
+from tests import toys
+from tests.dask_cluster import waited_for
 from tests.folder import tiny
 from tests.helpers import ROOT, SAMPLES
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", SAMPLES / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-# Their commands need a GPU, a cluster, large downloads or PyTorch.
-NOT_RUN = ["docs/benchmarks.md", "docs/gpu.md", "docs/scaling.md", "sample_models/README.md"]
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", SAMPLES / "README.md", *MANUAL]
+MOST_WORDS = 15_000
+SCHEDULER_PORT, DASHBOARD_PORT = "8786", "8787"
+# The fixture that a command with these words needs. It skips the test on a machine that cannot have it.
+NEEDS = {"--device webgpu": "webgpu", "cuda_stub": "census"}
 NUMBER = r"\d+(?:,\d{3})*(?:\.\d+)?(?:e-?\d+)?"
 # CPUs sum in different orders, which moves an fp32 value's last digits and flips a few roundings to fp16. So two kinds
 # of figure have a relative tolerance. All others, such as counts, sizes, scales and bounds, must match exactly.
@@ -91,21 +106,59 @@ def users_files(tmp_path_factory):
     core.resolve(core.open_model(folder / "model.onnx")).save(folder / "plan.json")
     tiny.copy("t5", folder, (tiny.PLAIN, tiny.WITH_PAST)).rename(folder / "flan-t5-small")
     tiny.prompts(folder)
+    toys.text_classifier(folder / "minilm")
+    (folder / "sentences.txt").write_text("the cat sat\nthe dog ran\n")
+    toys.colour_classifier(folder / "resnet50")
+    toys.photos(folder / "photos")
+    (folder / "labels.csv").write_text("file,label\n" + "".join(f"{name}.JPG,{name}\n" for name in toys.COLOURS))
     return folder
 
 
-@pytest.mark.parametrize("page", [page for page in pages_with("sh") if name_of(page) not in NOT_RUN], ids=name_of)
-def test_commands(page, users_files, cli, tmp_path, monkeypatch):
-    """`make` is tried dry. `pip install` and a real `halfwise ui` are in test_packaging.py."""
-    (tmp_path / "sample_models").symlink_to(SAMPLES)
-    if page.stem not in ("walkthrough", "verdicts"):  # These start from the checkout alone.
+@pytest.fixture
+def checkout(tmp_path, monkeypatch):
+    """The working folder has what the manual uses of a checkout, and its environment is active."""
+    for name, target in {"sample_models": SAMPLES, "tests": ROOT / "tests", ".venv": sys.prefix}.items():
+        (tmp_path / name).symlink_to(target)
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    monkeypatch.setenv("DASK_TEMPORARY_DIRECTORY", str(tmp_path))
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def in_background():
+    """Starts a shell's command, which is killed after the test with all that it has started."""
+    started = []
+    yield lambda line: started.append(psutil.Popen(f"exec env {line}", shell=True, stderr=subprocess.DEVNULL))
+    for process in reversed(started):
+        for one in (process, *process.children(recursive=True)):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                one.kill()
+        process.wait()
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        return server.getsockname()[1]
+
+
+def is_listening(port):
+    with socket.socket() as client:
+        return client.connect_ex(("127.0.0.1", port)) == 0
+
+
+@pytest.mark.usefixtures("checkout")
+@pytest.mark.parametrize("page", pages_with("sh"), ids=name_of)
+def test_commands(page, users_files, cli, in_background, tmp_path, monkeypatch, request):
+    """`make` is tried dry, as it is what runs this. `pip install` and a real `ui` are in test_packaging.py."""
+    if page.stem not in ("tutorial", "verdicts"):  # These start from the checkout alone.
         shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
-    served = []
+    served, printed, port = [], "", free_port()
     monkeypatch.setattr("os.execv", lambda _, command: served.append(command) or sys.exit(0))
-    printed, ran = "", 0
     for language, text in blocks(page):
-        for line in text.splitlines() if language in ("sh", "text") else ():
+        for line in text.replace(SCHEDULER_PORT, str(port)).replace(DASHBOARD_PORT, "0").splitlines():
             words = shlex.split(line, comments=True) if language == "sh" else []
+            for fixture in (fixture for sign, fixture in NEEDS.items() if sign in " ".join(words)):
+                request.getfixturevalue(fixture)
             if language == "text":
                 assert is_in(printed, line), f"{line}\nis not in:\n{printed}"
             elif words[:2] == ["halfwise", "ui"]:
@@ -115,19 +168,29 @@ def test_commands(page, users_files, cli, tmp_path, monkeypatch):
             elif words[:1] == ["halfwise"]:
                 status, out, err = cli(*words[1:])
                 assert status == int(line.endswith("# exits 1")), err
-                printed, ran = out + err, ran + 1
-            elif words[:1] == ["make"]:
-                subprocess.run([*words, "--dry-run"], cwd=ROOT, check=True, capture_output=True)
-            elif words[:1] != ["pip"]:
-                subprocess.run(line, shell=True, check=True)
-    assert ran
+                printed = out + err
+            elif words[-1:] == ["&"]:
+                in_background(shlex.join(words[:-1]))
+                waited_for(lambda: is_listening(port))
+            elif words and words[0] != "pip":
+                command, home = (["env", *words, "--dry-run"], ROOT) if "make" in words else (["sh", "-c", line], None)
+                done = subprocess.run(command, cwd=home, capture_output=True, text=True)
+                assert done.returncode == 0, f"{line}\n{done.stderr}"
+                printed = done.stdout
 
 
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_no_block_escapes_being_run(page):
+    """The one exception is the command line's synopsis, which is held against `--help`."""
+    opening = re.findall(r"^ *```(.*)", page.read_text(), re.MULTILINE)[::2]
+    assert opening == [""] * (page.name == "cli.md") + [language for language, _ in blocks(page)]
+    assert set(dict(blocks(page))) <= {"sh", "text", "python"}
+
+
+@pytest.mark.usefixtures("checkout")
 @pytest.mark.parametrize("page", pages_with("python"), ids=name_of)
-def test_programs(page, tmp_path, monkeypatch, capsys):
+def test_programs(page, capsys):
     """A page's blocks make one program. The comment after a `print` is what it prints."""
-    (tmp_path / "sample_models").symlink_to(SAMPLES)
-    monkeypatch.chdir(tmp_path)
     program = "\n".join(text for language, text in blocks(page) if language == "python")
     exec(compile(program, f"<{name_of(page)}>", "exec"), {})
     printed = capsys.readouterr().out
@@ -140,7 +203,7 @@ def test_the_public_names_are_those_that_the_manual_shows():
     library = prose(ROOT / "docs/library.md")
     table = "\n".join(re.findall(r"^\|.*", library, re.MULTILINE))
     shown = {
-        *(name for page in (ROOT / "docs").glob("*.md") for name in re.findall(r"\bhw\.(\w+)", page.read_text())),
+        *(name for page in MANUAL for name in re.findall(r"\bhw\.(\w+)", page.read_text())),
         *re.findall(r" `(\w+)", table),
         *re.findall(r"(?<!\S)`([A-Z][a-z]\w*)", library),
     }
@@ -148,15 +211,18 @@ def test_the_public_names_are_those_that_the_manual_shows():
     assert [name for name in core.__all__ if not hasattr(core, name)] == []
 
 
-def test_the_op_table_is_the_one_in_use():
-    listed = {}
-    for colour, ops in re.findall(
-        r"^\| (always|follow|never) \|.*\| (.*) \|$", (ROOT / "docs/colours.md").read_text(), re.M
-    ):
-        own, _, contributed = ops.partition("com.microsoft:")
-        listed |= dict.fromkeys(re.findall(r"\w+", own), colour)
-        listed |= {f"com.microsoft.{op}": colour for op in re.findall(r"\w+", contributed)}
-    assert listed == dict(core.OP_TABLE)
+def spelled_in(name):
+    return set(re.findall(r"`(\w+)`", prose(ROOT / "docs" / name)))
+
+
+def test_every_reason_code_is_in_the_manual():
+    assert TITLES.keys() <= spelled_in("fixing.md")
+
+
+def test_every_key_of_a_plan_is_in_the_manual():
+    schema = json.loads((ROOT / "docs/plan.schema.json").read_text())
+    parts = schema, *(schema["$defs"][name] for name in ("NodeEntry", "Override", "Repair"))
+    assert {key for part in parts for key in part["properties"]} <= spelled_in("plans.md")
 
 
 def test_every_command_and_option_is_in_the_manual(cli, monkeypatch):
@@ -181,8 +247,50 @@ def test_the_readme_lists_every_page():
     assert {page.resolve() for page in PAGES[1:]} <= {file for _, file, _ in links(PAGES[0])}
 
 
-@pytest.mark.parametrize("page", ["architecture.md", "contributing.md"])
-def test_the_paths_that_the_developers_pages_name_exist(page):
-    paths = re.findall(r"`([\w./]*(?:/|\.pyi?))`", (ROOT / "docs" / page).read_text())
+def test_the_manual_stays_short():
+    """Words are counted as `wc -w` counts them. A method or a design's reason belongs in its module's docstring."""
+    assert sum(len(page.read_text().split()) for page in MANUAL) <= MOST_WORDS
+
+
+def test_the_paths_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w./]*(?:/|\.pyi?))`", (ROOT / "docs/architecture.md").read_text())
     missing = [path for path in paths if not any((ROOT / top / path).exists() for top in ("", "core", "components"))]
     assert len(paths) > 40 and missing == []
+
+
+def test_the_pages_that_the_code_names_exist():
+    files = (file for top in ("core", "components", "pages", "benchmarks") for file in (ROOT / top).glob("**/*.py"))
+    own = (file for file in files if not file.is_relative_to(ROOT / "benchmarks/work"))
+    named = {name for file in own for name in re.findall(r"\bdocs/\w+\.md", file.read_text())}
+    assert named - {name_of(page) for page in MANUAL} == {"docs/operators.md"}  # That one is onnx-tensorrt's.
+
+
+BENCHMARKS = sorted(set(re.findall(r"`(benchmarks\.\w+)`", (ROOT / "docs/benchmarks.md").read_text())))
+
+
+def test_the_manual_names_every_benchmark():
+    scripts = {file.stem for file in (ROOT / "benchmarks").glob("*.py") if '"__main__"' in file.read_text()}
+    assert {f"benchmarks.{name}" for name in (*scripts, "peers")} == set(BENCHMARKS)
+
+
+@pytest.mark.filterwarnings("ignore:.* found in sys.modules")
+@pytest.mark.parametrize("module", BENCHMARKS)
+def test_a_benchmark_answers_help(module, monkeypatch, capsys):
+    """They take up to half an hour each and download models, so that is as far as they run here."""
+    monkeypatch.setattr(sys, "argv", [module, "--help"])
+    with pytest.raises(SystemExit) as ended:
+        runpy.run_module(module, run_name="__main__")
+    assert ended.value.code == 0 and capsys.readouterr().out.startswith("usage:")
+
+
+def test_the_plot_shows_the_tables_figures():
+    """If this fails, run `python -m benchmarks.plot`."""
+    texts = ElementTree.parse(plot.IMAGE).iterfind(".//{*}text[@class]")
+    drawn = [text.text for text in texts if "bartext" in text.get("class")]
+    assert drawn and Counter(drawn) == Counter(label for bars in plot.figure().data for label in bars.text)
+
+
+def test_the_readmes_figures_are_the_benchmarks():
+    rows = re.findall(r"^\|.*", prose(PAGES[0]).partition("## Figures")[2].partition("\n## ")[0], re.MULTILINE)
+    figures = set(re.findall(NUMBER, " ".join(rows)))
+    assert len(figures) > 20 and figures <= set(re.findall(NUMBER, prose(ROOT / "docs/benchmarks.md")))
