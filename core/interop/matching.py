@@ -10,7 +10,9 @@
 New pairs make smaller gaps, in which more classes are solid, so this repeats. An op that was removed in one place and
 added in another spoils the hashes in its gap. Matching then retries with only the nodes that have weights, and then
 with only the *layers*: MatMul, Conv and the like. Names only split classes further, and only if they agree with the
-structure.
+structure. Last, if the graph may have both lost and gained nodes, its `lookalikes` are unpaired again.
+
+It serves a transfer and another converter's file alike. After a change, run `make sweeps ARGS=tests/interop`.
 """
 
 import re
@@ -18,6 +20,7 @@ from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Mapping, Sequence
 
 from ..plan.file.structure import Structure
+from .lookalikes import lookalikes
 
 MatchKey = Callable[[Structure, int], Hashable]  # What two nodes must share to be in one class. None excludes a node.
 Frontier = tuple[int, frozenset[object]]  # The deepest paired or solid nodes on the paths to a node: depth and hashes.
@@ -89,6 +92,8 @@ class Matching:
             self._grow()
         if trusted:
             self._drop_contradicted(trusted)
+        if not by_id and len(self._pairs) < min(len(old.ids), len(new.ids)):
+            self._drop_lookalikes(trusted)
         self.pairs = {old.ids[ours]: new.ids[theirs] for ours, theirs in self._pairs.items()}
         self.origins = self._origins()  # Maps each constant's name in `new` to its name in `old`.
         self.pairs |= self._constant_nodes()
@@ -193,6 +198,33 @@ class Matching:
         elsewhere = {name(self.new, index) for index in spare}
         doubtful = {ours for ours, _ in differing if name(self.old, ours) in elsewhere}
         self._set({ours: theirs for ours, theirs in self._pairs.items() if ours not in doubtful})
+
+    def _drop_lookalikes(self, hint: MatchKey | None) -> None:
+        """For graphs that both have nodes left over. A node stays paired if its id, or `hint`, tells it from others."""
+        ours, theirs = (Counter({name: len(some) for name, some in own.items()}) for own in self._classes(_label))
+        if ours == theirs:  # Nothing has changed, and only duplicates are left.
+            return
+        has_lost_and_gained, doubtful = bool(ours - theirs and theirs - ours), set[int]()
+        for graph, paired in zip((self.old, self.new), self._marks()):
+            for pair in lookalikes(graph, paired, only_twins=not has_lost_and_gained):
+                if hint is None or hint(graph, pair[0]) == hint(graph, pair[1]):
+                    doubtful.update(paired[index] for index in pair if index in paired)
+        namesakes = {at for at, to in self._pairs.items() if self.old.ids[at] == self.new.ids[to]}
+        named = namesakes if self._agrees(_id) else set()
+        kept = self._pairs.keys() - (doubtful - named)
+        if has_lost_and_gained:
+            kept -= self._islands(kept, hint) - named
+        self._set({ours: theirs for ours, theirs in self._pairs.items() if ours in kept})
+
+    def _islands(self, paired: set[int], hint: MatchKey | None) -> set[int]:
+        """The old nodes with no `paired` neighbour, and nothing else to go by: a common op, in no trusted module."""
+        graph, counts = self.old, Counter(self.old.labels) | Counter(self.new.labels)
+        return {
+            index
+            for index in paired
+            if paired.isdisjoint(near for _, near in graph.producers[index] + graph.readers[index])
+            and not (graph.labels[index].is_layer or counts[graph.labels[index]] == 1 or (hint and graph.module(index)))
+        }
 
     def _origins(self) -> dict[str, str]:
         """Match the constants on which all their paired consumers agree."""

@@ -114,6 +114,30 @@ def test_no_override_is_ever_misplaced(build, direction):
     assert carried > 0.7 * total
 
 
+@pytest.mark.sweep
+def test_nor_in_a_graph_that_both_gains_and_loses_nodes(build):
+    """The listed seeds have twin branches, or chains of one op, that trade a node and so look as they did."""
+    carried = total = 0
+    for seed in (34, 159, 214, 313, 722, 807, 827, 905, 1085, 659, 2366, 3121, *seeds(10)):
+        chance, pair = random.Random(seed), [random_net(seed), random_net(seed)]
+        for side, edited in enumerate(pair):
+            for number in range(chance.randint(1, 1 + len(edited.graph.node) // 10)):
+                insert(edited.graph, chance, 100 * side + number)
+        if chance.random() < 0.8:
+            exports.renumbered(pair[1], chance, among_themselves=chance.random() < 0.5)
+        plan = marked(build(pair[0]))
+        try:
+            transfer = core.transfer_plan(build(pair[1]), plan)
+        except core.InputError:  # A model of a few layers that has traded most of them.
+            assert sum(node.heavy for node in plan.graph_nodes) < 6
+            continue
+        # If what one place lost is all that it gained, the graph is the same but for its names, and nothing can tell.
+        assert misplaced(transfer) == {} or not (transfer.dropped and transfer.new_nodes), seed
+        assert len(transfer.carried) + len(transfer.dropped) == len(plan.overrides)
+        carried, total = carried + len(transfer.carried), total + len(plan.overrides)
+    assert carried > 0.3 * total
+
+
 def chain(*ops):
     body = " ".join(f"[n{at}] v{at + 1} = {op}(v{at})" for at, op in enumerate(ops))
     return (
