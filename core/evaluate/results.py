@@ -159,6 +159,14 @@ class Comparison(Record):
         """The figure of the `deciding` output, or with no verdict, the largest error."""
         return Headline.of(*self.deciding or max(self.outputs.items(), key=lambda pair: pair[1].error))
 
+    def headline_after(self, before: "Comparison") -> Headline:
+        """The figure that `before` led with, as it is in this run. Only that shows whether a change has helped."""
+        name, was = before.deciding or ("", None)
+        same_inputs = self if before.decided_by is before else self.on_built_in
+        if not (was and same_inputs and name in same_inputs.outputs):
+            return self.headline
+        return Headline.of(name, same_inputs.outputs[name], was.deciding if math.isfinite(was.error) else None)
+
     @property
     def failure(self) -> str | None:
         """If it fails, a sentence on the output that fails worst, or on a fusion that is wrong."""

@@ -65,7 +65,7 @@ def fix_folder(
         done.append(_about(name, plan.plans[name], fix))
         plan, found = fixed, after
     found = found if "cancelled" in stopped else traced(checker, found, plan.plans, progress.part(0.95, 1))
-    passes = f"It {'now ' * bool(done)}passes. {found.deciding.headline.sentence}"
+    passes = f"It {'now ' * bool(done)}passes. {found.deciding.headline_after(before.deciding).sentence}"
     gained = {
         name: [new for new in own.overrides if new not in start.plans[name].overrides]
         for name, own in plan.plans.items()

@@ -212,8 +212,10 @@ class Headline(NamedTuple):
         return f"{self.output if self.output in TASK_METRICS else self.title} {self.figure}"
 
     @classmethod
-    def of(cls, name: str, output: OutputError) -> "Headline":
-        check = output.deciding
+    def of(cls, name: str, output: OutputError, figure_of: Check | None = None) -> "Headline":
+        """Of the output's deciding check, or else of its check of the same figure as `figure_of`."""
+        alike = (check for check in output.all_checks if figure_of and check.figure == figure_of.figure)
+        check = next(alike, output.deciding)
         if output.no_figure or math.isinf(output.error):
             fault = "changes shape" if output.shape_changed else "has NaN or Inf"
             broken = f"'{name}' {fault}{output.where}."

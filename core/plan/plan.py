@@ -179,6 +179,11 @@ class Plan:
         return tuple(repair for repair in found if not repair.blocks or not in_floats.isdisjoint(repair.nodes))
 
     @property
+    def skipped_repairs(self) -> tuple[Repair, ...]:
+        """Those that `skip_repairs` turns off. A replay looks for no repairs, so it has none."""
+        return self._rules.found.skipped
+
+    @property
     def _fusions(self) -> dict[str, tuple[str, ...]]:
         return fused_plan(self._rules, self._assignment).nodes if self._rules.fusing else {}
 

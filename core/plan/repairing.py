@@ -58,11 +58,12 @@ def make_rules(
     off = {
         name: "that repair is off" for one in found.proposals if not options.allows(one.repair) for name in one.fixes
     }
+    skipped = tuple(one.repair for one in found.proposals if not options.allows(one.repair))
     wanted = [one for one in found.proposals if options.allows(one.repair)]
     wanted.sort(key=lambda one: not PASSES[one.repair.kind].needs_ranges)
     while True:
         made = tuple(one.repair for one in wanted)
-        rules = rules_with(Repairs(made, found.unfit_constants, {**found.unfixed, **off}, unknown))
+        rules = rules_with(Repairs(made, found.unfit_constants, {**found.unfixed, **off}, unknown, skipped=skipped))
         if (useful := [one for one in wanted if _is_useful(rules, one)]) == wanted:
             return rules
         wanted = useful

@@ -45,6 +45,7 @@ class Repairs(NamedTuple):
     unfixed: Mapping[str, str] = {}
     unknown: tuple[str, ...] = ()  # Names that the user turned off, and that no repair has.
     replayed: bool = False  # They come from a locked plan, so an edit must search for repairs again.
+    skipped: tuple[Repair, ...] = ()  # Those that were found, and that the user turned off.
 
 
 class Fusing(NamedTuple):

@@ -1,6 +1,7 @@
 """Explains how the runtime will fuse a node, and why an added Cast is there."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 from ..diagnostics import without_flags
 from ..plan.casts.assignment import Assignment
@@ -40,6 +41,7 @@ class CastInfo(Record):
     free: bool  # The target is expected to fuse it away, or to fold it as it loads.
     fix: tuple[Override, ...]  # Overrides that remove the Cast. Empty if none would.
     remedy: str  # What `fix` does, and what it costs.
+    only_moves: bool = False  # `fix` leaves the export with no fewer Casts.
 
 
 def explain_region(plan: Plan, node_id: str) -> RegionInfo | None:
@@ -81,13 +83,14 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
     region = next((region for region in rules.regions if value in swallowed_casts(assignment, region)), None)
     free = bool(region) or value in written.wiring.graph.derived(RuntimeView).constant
     fix: tuple[Override, ...] = ()
+    only_moves = False
     if free:
         fate = f"fuses it into the {region.kind}'s kernel" if region else "casts this constant once, as it loads"
         remedy = f"It costs nothing: {rules.target.label} {fate}."
     else:
         remedy = "No override removes it."
     if not is_weight and (found := _removal(plan, value, producer, consumers)):
-        fix, price = found
+        fix, only_moves, price = found
         remedy = f"{remedy} {price}" if free else price
     if value in plan.ports and not assignment.is_low(value):
         remedy += " Low inputs and outputs would move this Cast out of the model."
@@ -103,6 +106,7 @@ def explain_cast(plan: Plan, cast_id: str) -> CastInfo | None:
         free=free,
         fix=fix,
         remedy=remedy,
+        only_moves=only_moves,
     )
 
 
@@ -145,8 +149,18 @@ def _edits(plan: Plan, producer: End, consumers: list[End]) -> Iterator[tuple[Ov
                 yield tuple(Override(f"id:{rules.id_of(index)}", colour, dtype=dtype) for index in some)
 
 
-def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> tuple[tuple[Override, ...], str] | None:
-    """The cheapest overrides that remove the Cast, preferring those that no guard objects to, with a description."""
+class _Removal(NamedTuple):
+    fix: tuple[Override, ...]
+    only_moves: bool
+    price: str
+
+
+def _cast_count(plan: Plan) -> int:
+    return sum(map(len, exported(rules_of(plan), assignment_of(plan)).casts.values()))
+
+
+def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> _Removal | None:
+    """The cheapest overrides that take the Cast off this value, preferring those that no guard objects to."""
     rules = rules_of(plan)
     options: list[tuple[bool, float, int, tuple[Override, ...], Plan, list[int]]] = []
     for fix in dict.fromkeys(_edits(plan, producer, consumers)):
@@ -163,8 +177,11 @@ def _removal(plan: Plan, value: str, producer: End, consumers: list[End]) -> tup
     *_, fix, edited, risky = min(options)
     text = _listed([f"{override.dtype or override.colour} on '{override.selector[3:]}'" for override in fix])
     before, after = (exported_work(rules, assignment_of(one)) for one in (plan, edited))
+    only_moves = _cast_count(edited) >= _cast_count(plan)
+    lead = f"With {text}, it only moves." if only_moves else f"To remove it: {text}."
     price = (
-        f"To remove it: {text}. By estimate that gives {format_count(after.kernels, 'kernel')} in place of "
+        f"{lead} By estimate that gives {format_count(after.kernels, 'kernel')} in place of "
         f"{before.kernels:,}, and {format_share(after.traffic / (before.traffic or 1))} of the memory traffic."
     )
-    return fix, price + (f" It is a risk: {without_flags(rules.defaults[risky[0]].reason)}" if risky else "")
+    risk = f" It is a risk: {without_flags(rules.defaults[risky[0]].reason)}" if risky else ""
+    return _Removal(fix, only_moves, price + risk)

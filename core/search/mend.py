@@ -216,10 +216,12 @@ def _message(old: Plan, found: Fix, before: Comparison, after: Comparison, obsta
         means.insert(0, about_integers(new) or "no weight quantised")
     if new.options.longest_sum != old.options.longest_sum:
         means.insert(0, f"layers of over {new.options.longest_sum:,} terms summed in blocks")
-    lead, narrow = after.headline, f"It used {format_share(before.share_used)} of its bound, on few examples."
+    lead = after.headline_after(before)
+    narrow = f"It used {format_share(before.share_used)} of its bound, on few examples."
     fault = before.failure or ("Its long sums made the error large." if before.synthetic else narrow)
     text = f"Before: {fault} With {' and '.join(means)}, the {lead.title} of '{lead.output}' is {lead.figure}"
     text += f", and {now.heavy_low} of {now.heavy} heavy nodes are low." if now.heavy and new.computes_low else "."
     if not after.passed:
-        text += f" That is about the closest plan, and still fails. {obstacle}"
+        elsewhere = f" {after.failure}" * (after.headline != lead)
+        text += f" That is about the closest plan, and still fails.{elsewhere} {obstacle}"
     return text + f" The search {stop}, so fewer changes may do." * (found.stopped != "finished")
