@@ -18,14 +18,14 @@ class ClassNames:
         self._classes = {int(key): str(name) for key, name in pairs if key.isdecimal()}
         self._classes_are_letters = len(self._classes) > 2 and all(len(name) == 1 for name in self._classes.values())
 
-    def _has_classes(self, count: int | None) -> bool:
+    def has_classes(self, count: int | None) -> bool:
         """Whether the config's id2label fits an output with `count` classes. A detector adds one for "no object"."""
         return bool(self._classes) and (count is None or count - 1 - max(self._classes) in (0, 1))
 
     def label(self, found: object, count: int | None = None) -> str:
         if found == BROKEN:
             return "NaN"
-        return str(self._classes.get(found, found) if isinstance(found, int) and self._has_classes(count) else found)
+        return str(self._classes.get(found, found) if isinstance(found, int) and self.has_classes(count) else found)
 
     @functools.cached_property
     def _numbers(self) -> dict[str, int]:
@@ -57,7 +57,7 @@ class ClassNames:
         )
 
     def _text(self, tokens: list[int], count: int | None, special: bool) -> str:
-        if self._has_classes(count) and (count or self._classes_are_letters):
+        if self.has_classes(count) and (count or self._classes_are_letters):
             return ("" if self._classes_are_letters else " ").join(self.label(token) for token in tokens)
         tokenizer = self._processor.tokenizer_if_any
         if tokenizer is None or min(tokens) < 0 or (count and count < len(tokenizer) / 2):

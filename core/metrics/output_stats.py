@@ -1,4 +1,4 @@
-"""The error of one output, accumulated sample by sample."""
+"""The error of one output, accumulated sample by sample. Infinities and NaNs that match fp32's are left out."""
 
 import math
 import statistics

@@ -7,6 +7,9 @@ from pathlib import Path
 from ..system.hub import snapshot_of
 
 _NO_NAME = re.compile(r"onnx|models?|fp32|exports?|outputs?|uploads|snapshots|tmp|[0-9a-f]{16,}|", re.IGNORECASE)
+_SAYS_ONLY_ITS_ROLE = re.compile(
+    r"((en|de)coder|text|vision|audio)_(\w+_)?model(_merged)?|model"
+)  # As optimum names them.
 # How repositories name the files that are already converted or quantised.
 _NOT_FP32 = re.compile(r"(?<![a-z])(b?fp?16|q?u?int[48]|q[48]|bnb4|quanti[sz]ed)", re.IGNORECASE)
 
@@ -27,13 +30,13 @@ def model_name(path: Path) -> str:
         return title + part
     if snapshot := snapshot_of(path):
         return snapshot.repository + part
-    if part:
+    if not _SAYS_ONLY_ITS_ROLE.fullmatch(path.stem):
         return path.name
     for folder in homes(path):
         if re.fullmatch(r"\w[\w.-]*/[\w.-]+", source := _field(folder / "config.json", "_name_or_path")):
-            return source
+            return source + part
     name = homes(path)[-1].name
-    return path.name if _NO_NAME.fullmatch(name) else name
+    return path.name if _NO_NAME.fullmatch(name) else name + part
 
 
 def folder_name(path: Path) -> str:

@@ -9,6 +9,7 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import TensorProto
 
+from ..diagnostics import Diagnostic
 from ..errors import InputError
 from ..system.hub import snapshot_of
 from ..system.paths import StrPath, as_path, real
@@ -154,5 +155,6 @@ def _data_file(location: str, model: Path) -> Path:
             "there. Save the model again with its external data beside it."
         )
     if not as_path(file).is_file():
-        raise InputError(f"The model's external data file {file} is missing. Copy it next to {model.name}.")
+        cause, remedy = "The model's external data file {file} is missing.", "Copy it next to {model}."
+        raise InputError(Diagnostic("missing_data", cause, remedy, file=str(file), model=model.name))
     return file

@@ -12,8 +12,7 @@ from ..roles import signal_input
 from ..spec import Preprocessing
 from .processor import Processor, require_package
 
-# libsndfile cannot read the last two. They are listed so that such a clip gives an error and is not skipped.
-SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff", ".m4a", ".aac")
+SUFFIXES = (".wav", ".flac", ".ogg", ".opus", ".mp3", ".aif", ".aiff")
 
 
 def read_audio(path: Path, rate: int) -> np.ndarray:

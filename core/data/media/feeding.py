@@ -15,6 +15,8 @@ from .texts import Prompt
 from .tokens import Tokeniser
 
 SUFFIXES = {"image": images.SUFFIXES, "clip": audio.SUFFIXES, "text": texts.SUFFIXES}
+# No decoder here reads these. Among the samples, such a file gives an error and is not skipped.
+_UNREADABLE = {"image": (".heic", ".heif"), "clip": (".m4a", ".aac"), "text": ()}
 
 
 class Media(NamedTuple):
@@ -30,7 +32,7 @@ def nouns_for(model: Model) -> list[str]:
 
 
 def having(noun: str, files: Sequence[Path]) -> list[Path]:
-    return [file for file in files if file.suffix.lower() in SUFFIXES[noun]]
+    return [file for file in files if file.suffix.lower() in SUFFIXES[noun] + _UNREADABLE[noun]]
 
 
 def feed(

@@ -15,8 +15,7 @@ from ..roles import channel_axis, signal_input
 from ..spec import Preprocessing
 from .processor import Processor
 
-_READABLE = ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"
-SUFFIXES = *_READABLE, ".heic", ".heif"  # Pillow cannot read these two. Such a photo gives an error and is not skipped.
+SUFFIXES = ".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm", ".avif"
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 

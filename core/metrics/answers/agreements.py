@@ -1,7 +1,7 @@
 """Counts, example by example, how far the two models agree, and puts that into words."""
 
 import math
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from typing import Any
 
@@ -17,6 +17,7 @@ from .pairs import OutputPair
 from .records import Agreement, Generation
 
 _MOST_NEIGHBOURS = 2000  # The examples among which nearest neighbours are sought.
+_CLOSE = 0.9  # A lower cosine or IoU is worded as a fault, and not as a guarantee.
 _ORDER = (*TASK_METRICS, "(audio)", "(image)")
 
 
@@ -39,6 +40,7 @@ class AgreementCounter:
         self._correct: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
         self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
         self._directions: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
+        self._broken = Counter[str]()  # By output: the examples on which it is.
         self.neighbours: dict[int, tuple[int, int]] = {}  # By example: its nearest in fp32, and in the mixed model.
 
     def add(self, pairs: Sequence[OutputPair], truth: Any) -> bool:
@@ -49,6 +51,7 @@ class AgreementCounter:
             self._count_correct(classifying, truth)
         for pair in map(OutputPair.unpadded, pairs):
             key, changed = (pair.kind, pair.output), changed or pair.is_broken
+            self._broken[pair.output] += pair.is_broken
             if pair.kind in CLASS_KINDS:
                 ref, got = pair.choices
                 same = int((ref == got).sum()) if ref.shape == got.shape else 0
@@ -123,15 +126,25 @@ class AgreementCounter:
             words += f"; {format_count(matched.first_changed, 'list')} with another first" * bool(matched.first_changed)
             yield _share("(rows)", matched.output, same, matched.rows, words)
 
+    def _if_broken(self, kind: str, output: str) -> str:
+        """A broken output has no cosine or IoU. The 0 that a bound sees in its place is no figure to quote."""
+        broken, total = self._broken[output], format_count(len(self._figures[kind, output]), self.noun)
+        return f"NaN, Inf or another shape on {broken:,} of {total}" * bool(broken)
+
     def _of_figures(self) -> Iterator[Agreement]:
         for (kind, output), figures in self._figures.items():
             every = f"all {format_count(len(figures), self.noun)}" if len(figures) > 1 else f"1 {self.noun}"
             least, most = min(figures, default=0.0), max(figures, default=math.inf)
             if kind == "embedding":
                 words = f"a cosine of {at_least(least, 6)} or more on {every}"
+                words = self._if_broken(kind, output) or (
+                    words if least >= _CLOSE else f"a cosine as low as {least:.2f}"
+                )
                 yield Agreement(name="(cosine)", output=output, error=1 - least, words=words)
             elif kind == "boxes":
                 words = f"every box overlaps fp32's by an IoU of {at_least(least, 3)} or more"
+                poor = f"a box overlaps fp32's by an IoU of only {at_least(least, 2)}"
+                words = self._if_broken(kind, output) or (words if least >= _CLOSE else poor)
                 yield Agreement(name="(boxes)", output=output, error=1 - least, words=words)
             elif kind == "image":
                 words = f"no pixel off by more than {format_share(most)} of the range on {every}"

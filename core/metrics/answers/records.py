@@ -94,6 +94,7 @@ class OutputView(Record):
     mixed: Side
     difference: Side | None = None
     note: str = ""
+    lacks_names: bool = False  # Its classes or tokens are shown as numbers, for want of an id2label or a tokenizer.
 
 
 class Score(Record):

@@ -24,6 +24,7 @@ from .records import Example, MarkedText, OutputView, Side
 
 # The most labels, numbers, tokens, outputs and embedding dimensions to show.
 _TOP, _VALUES, _POSITIONS, _OUTPUTS, _STRIP = 5, 12, 1000, 8, 256
+_CLASS_IDS = 20  # As many as there are boxes drawn.
 _USUAL_RATE = 22_050
 
 
@@ -40,6 +41,15 @@ def _marked(ref: str, got: str) -> tuple[MarkedText, MarkedText]:
         tuple(("".join(first[start:end]), kind != "equal") for kind, start, end, _, _ in edits),
         tuple(("".join(second[start:end]), kind != "equal") for kind, _, _, start, end in edits),
     )
+
+
+def _are_class_ids(pair: OutputPair) -> bool:
+    """Whether it lists a class for each detection or position. Some detectors give those numbers as floats."""
+    if pair.kind not in ("values", "tokens") or not re.search("label|class", pair.output, re.IGNORECASE):
+        return False
+    sides = pair.fp32, pair.mixed
+    is_list = pair.fp32.dtype.kind in "iuf" and np.squeeze(pair.fp32).ndim <= 1
+    return is_list and all(np.isfinite(side).all() and np.array_equal(side, np.abs(side).round()) for side in sides)
 
 
 def _drawn(pixels: np.ndarray, span: tuple[float, float] | None = None, caption: str = "") -> Side:
@@ -104,7 +114,8 @@ class ExampleViewer:
             "values": self._values,
         }
         is_empty = not pair.fp32.size or not pair.mixed.size
-        shown = kinds["values" if is_empty else pair.kind](pair)
+        show = self._class_ids if _are_class_ids(pair) else kinds[pair.kind]
+        shown = (self._values if is_empty else show)(pair)
         if pair.kind == "boxes" and not pair.fp32.size and not pair.mixed.size:
             shown["note"] = "Neither model detects anything."
         return OutputView(output=pair.output, kind=pair.kind, **shown)
@@ -121,7 +132,16 @@ class ExampleViewer:
 
         ref, got = pair.choices
         note = "The same label." if np.array_equal(ref, got) else "The label changed."
-        return {"fp32": side(pair.fp32, ref), "mixed": side(pair.mixed, got), "note": note}
+        lacks_names = pair.fp32.dtype.kind != "O" and not self.names.has_classes(pair.classes)
+        return {"fp32": side(pair.fp32, ref), "mixed": side(pair.mixed, got), "note": note, "lacks_names": lacks_names}
+
+    def _class_ids(self, pair: OutputPair) -> dict[str, Any]:
+        def text(ids: np.ndarray) -> str:
+            names = (self.names.label(int(one)) for one in ids.reshape(-1)[:_CLASS_IDS])
+            return ", ".join(names) + ", …" * (ids.size > _CLASS_IDS)
+
+        first, second = _marked(text(pair.fp32), text(pair.mixed))
+        return {"fp32": Side(text=first), "mixed": Side(text=second), "lacks_names": not self.names.has_classes(None)}
 
     def _tokens(self, pair: OutputPair) -> dict[str, Any]:
         def text(tokens: np.ndarray) -> str:
@@ -132,7 +152,8 @@ class ExampleViewer:
         first, second = _marked(text(ref[:_POSITIONS]), text(got[:_POSITIONS]))
         same = int((ref == got).sum()) if ref.shape == got.shape else 0
         note = f"The top prediction at each position: the same at {same:,} of {len(ref):,}."
-        return {"fp32": Side(text=first), "mixed": Side(text=second), "note": note}
+        lacks_names = not self.names.can_decode() and not self.names.has_classes(pair.classes)
+        return {"fp32": Side(text=first), "mixed": Side(text=second), "note": note, "lacks_names": lacks_names}
 
     def _embedding(self, pair: OutputPair) -> dict[str, Any]:
         ref, got = (side[None, :_STRIP, None] for side in pair.directions)
@@ -140,7 +161,8 @@ class ExampleViewer:
         pooled = ", averaged over positions" * (pair.fp32.size > pair.fp32.shape[-1])
         caption = f"The first {ref.size} of its dimensions" if pair.fp32.shape[-1] > _STRIP else ""
         first, second = (_drawn(side, display.span_of(ref), caption) for side in (ref, got))
-        return {"fp32": first, "mixed": second, "note": f"Cosine {at_least(pair.cosine, 6)}{pooled}."}
+        note = "NaN, Inf or another shape." if pair.is_broken else f"Cosine {at_least(pair.cosine, 6)}{pooled}."
+        return {"fp32": first, "mixed": second, "note": note}
 
     def _image(self, pair: OutputPair) -> dict[str, Any]:
         ref, got = display.as_pixels(pair.fp32), display.as_pixels(pair.mixed)

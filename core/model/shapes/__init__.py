@@ -5,6 +5,7 @@ cost model, and so the placement of Casts, and the guard on long sums.
 
 onnxruntime trusts `value_info` when it fuses nodes and shares buffers, so proving never guesses. Two axes get the same
 symbol only where the graph makes them equal, and any other axis gets a symbol of its own.
+onnx-shape-inference is not used: it assumes that two names that broadcast are equal, and that a Slice is in range.
 """
 
 import contextlib
