@@ -11,7 +11,7 @@ from typing import Any
 import core
 from core import internal
 
-from . import bound_fields, state
+from . import bound_fields, node_filters, state
 from .graph import selection
 from .graph.cache import graph_key, outline_of
 from .graph.colouring import COLOURINGS, plain_colouring
@@ -78,37 +78,36 @@ def reported(
         view.colouring = plain_colouring(after)
 
 
-def _selected(*, of_weights: bool) -> tuple[str, ...]:
+def _selected(*, of_weights: bool) -> NodeSelection:
     """The selected nodes that an override of this kind means something for. With none, it says why."""
-    chosen, plan = state.session().view.selection.ids, state.bench().plan
-    ids = tuple(edits.reached(plan, chosen, of_weights=of_weights))
-    if not chosen:
+    chosen = node_filters.selected()
+    ids = tuple(edits.reached(state.bench().plan, chosen.ids, of_weights=of_weights))
+    if not chosen.ids:
         state.tell("info", "Select a node first.")
     elif not ids:
         lack = "weights that can be quantised" if of_weights else "fp32 value"
         state.tell("info", f"These nodes have no {lack}, so nothing to decide.")
-    return ids
+    return NodeSelection(ids, chosen.selector)
 
 
-def _done(ids: Sequence[str], verb: str, of_weights: bool | None) -> str:
-    selector = state.session().view.selection.selector
-    done = f"{'Weights of ' * bool(of_weights)}{count(len(ids), 'node')} {verb}."
-    return f"{selector}: {done}" if len(ids) > 1 and selector else done
+def _done(chosen: NodeSelection, verb: str, of_weights: bool | None) -> str:
+    done = f"{'Weights of ' * bool(of_weights)}{count(len(chosen.ids), 'node')} {verb}."
+    return f"{chosen.selector}: {done}" if len(chosen.ids) > 1 and chosen.selector else done
 
 
 def override(says: str) -> None:
     """Give the selection a colour, a low type or a type of weights."""
-    of_weights, selector = says in edits.WEIGHT_TYPES, state.session().view.selection.selector
-    if ids := _selected(of_weights=of_weights):
-        with reported(_done(ids, f"set to {says}", of_weights), ids) as bench:
-            bench.editor.edit(overrides=edits.assigned(bench.plan, ids, says, selector))
+    of_weights = says in edits.WEIGHT_TYPES
+    if (chosen := _selected(of_weights=of_weights)).ids:
+        with reported(_done(chosen, f"set to {says}", of_weights), chosen.ids) as bench:
+            bench.editor.edit(overrides=edits.assigned(bench.plan, chosen.ids, says, chosen.selector))
 
 
 def reset(of_weights: bool | None = None) -> None:
     """Take the selection's overrides away: all, or those of one kind."""
-    if ids := _selected(of_weights=bool(of_weights)):
-        with reported(_done(ids, "reset", of_weights), ids) as bench:
-            bench.editor.edit(overrides=edits.reset(bench.plan, ids, of_weights=of_weights))
+    if (chosen := _selected(of_weights=bool(of_weights))).ids:
+        with reported(_done(chosen, "reset", of_weights), chosen.ids) as bench:
+            bench.editor.edit(overrides=edits.reset(bench.plan, chosen.ids, of_weights=of_weights))
 
 
 def add_overrides(done: str, *overrides: core.Override) -> None:
@@ -258,9 +257,9 @@ def select_matching(selector: str) -> None:
 
 
 def select_twins() -> None:
-    bench, view = state.bench(), state.session().view
-    found, focus = selection.twins(outline_of(bench), bench.plan, view.selection.ids), view.focus
-    if len(found.ids) == len(view.selection.ids):
+    bench, view, ids = state.bench(), state.session().view, node_filters.selected().ids
+    found, focus = selection.twins(outline_of(bench), bench.plan, ids), view.focus
+    if len(found.ids) == len(ids):
         state.tell("info", "No other layer has such a node." if found.ids else "Select a node first.")
     else:
         select(found, scroll=False)

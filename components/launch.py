@@ -30,7 +30,11 @@ def resume(key: str) -> Bench:
         raise core.InputError("That work's model lies outside the folder that this server uses. Open another.")
     if bench and bench.folder:
         require_folder_in_root(bench.folder.path, bench.folder.files)
-    return bench or open_model(Path(work.model), for_tour=store.Store(key).is_tour)
+    bench = bench or open_model(Path(work.model), for_tour=store.Store(key).is_tour)
+    if bench.store.key != key and not (bench.jobs.outcome and bench.jobs.outcome.kind == "open"):
+        words = "Another model is at that work's path now. This is the work on the model that is there."
+        bench.jobs.outcome = Outcome("open", "warn", words)
+    return bench
 
 
 def enter(bench: Bench, page: str = "graph") -> None:

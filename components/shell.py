@@ -66,7 +66,8 @@ def _show_outcome(bench: Bench) -> None:
     if outcome.kind == "open":
         bench.jobs.outcome = None
     elif outcome.kind in ("compare", "mend") and outcome.tone in ("good", "warn"):
-        view.panel, view.run, view.example, view.part = "Result", None, None, None
+        view.panel, view.run = "Result", None
+        view.part = view.part if view.example else None
         if view.colouring == "Blame" and bench.results.current_blame() is None:  # The ranking is of an earlier plan.
             view.colouring = plain_colouring(bench.plan)
     elif outcome.tone == "good" and outcome.kind == "blame" and outcome.component != bench.name:

@@ -48,6 +48,7 @@ class ViewState:
     colouring: str = "Intent"
     keeps_colouring: bool = False  # It was chosen while blame ran, so blame's result does not replace it.
     searched: str = ""  # The last query of the search box that was acted on.
+    missed: str = ""  # A new token for each search with no match, which gives the search box the keys back.
     converted: bool = False
     shapes: bool = False
     panel: str = "Node"
@@ -58,7 +59,9 @@ class ViewState:
     mixed: str | None = None  # The converted file that this view last switched to.
     tour_step: int = 0
     run: int | None = None  # The run that the Runs page shows; None follows the plan.
-    example: int | None = None  # The one that the Outputs page shows; None is the worst.
+    compared: tuple[int, int] | None = None  # The runs of the History tab's diff, once they are chosen.
+    example: tuple[str, int] | None = None  # The Outputs page's, with the key of its samples. None is the worst.
+    fetched: object = None  # The last example that the page ran unasked, which it does only once.
     part: int | None = None  # Of a folder's run: the measurement whose examples are shown. None is the deciding one.
     download: Download | None = None
     point: int | None = None  # The chosen point of the frontier.

@@ -6,6 +6,7 @@ Streamlit reads Markdown in labels, captions and alerts, so such text goes throu
 import html
 import math
 import re
+from collections.abc import Iterable, Iterator
 from datetime import datetime
 
 import streamlit as st
@@ -39,17 +40,31 @@ def tag(name: str, *children: object, **attributes: str) -> Html:
     return Html(f"<{element}{opening}>{inside}</{element}>")
 
 
+def _unbroken(children: Iterable[object]) -> Iterator[object]:
+    """A browser would end a line at the minus of 1.0e-2."""
+    for child in children:
+        if isinstance(child, str) and not isinstance(child, Html):
+            pieces = enumerate(re.split(r"(\d\.\d+e-\d+)", child))
+            yield from (tag("span.unbroken", piece) if at % 2 else piece for at, piece in pieces)
+        else:
+            yield child
+
+
 def show(*children: object) -> None:
     st.html(tag("div.hw", *children))
 
 
 def note(tone: str, *children: object) -> Html:
     """`tone` is good, info, warn or bad."""
-    return tag(f"div.note.{tone}", *children)
+    return tag(f"div.note.{tone}", *_unbroken(children))
+
+
+def paragraph(*children: object) -> Html:
+    return tag("p", *_unbroken(children))
 
 
 def quiet(*children: object) -> Html:
-    return tag("p.quiet", *children)
+    return tag("p.quiet", *_unbroken(children))
 
 
 def chip(label: str, fill: str) -> Html:

@@ -1,14 +1,18 @@
 """The controls above the graph."""
 
+import uuid
 from collections import Counter
 
 import streamlit as st
 
+import core
+
 from .. import actions, state, widgets
 from ..work.bench import Bench
-from . import selection
 from .cache import outline_of
 from .colouring import COLOURINGS
+from .search import search
+from .selection import NodeSelection
 
 SCOPES_LISTED = 3000
 
@@ -22,20 +26,25 @@ def _colour_by(name: str) -> None:
     actions.measure_colouring()
 
 
-@state.action
-def _search() -> None:
-    view, query = state.session().view, st.session_state["search"]
+def find(query: str) -> None:
+    """A search with no match ends the selection too, so that no key edits nodes that the user has moved on from."""
+    view = state.session().view
     view.searched = query
-    found = selection.search(state.bench().plan, query) if query.strip() else selection.NodeSelection()
+    try:
+        found = search(state.bench().plan, query)
+    except core.InputError:
+        actions.select(NodeSelection())
+        view.missed = uuid.uuid4().hex
+        raise
     actions.select(found)
     if found.note:
         state.tell("info", found.note)
 
 
-def commit_search() -> None:
-    """A key in the graph can reach the server together with the search before it, and be handled first."""
-    if (query := st.session_state.get("search")) and query != state.session().view.searched:
-        _search()
+def _on_typed() -> None:
+    """Enter also sends the query through the graph's frame, in order with the keys that follow. It counts once."""
+    if (query := st.session_state["search"]) != state.session().view.searched:
+        state.action(find)(query)
 
 
 @state.action
@@ -67,7 +76,7 @@ def _pickers(bench: Bench) -> None:
 
 def render(bench: Bench) -> None:
     view = state.session().view
-    with widgets.row(key="toolbar"):
+    with st.container(horizontal=True, vertical_alignment="center", key="toolbar"):
         names = [name for name in COLOURINGS if name != "File" or bench.work.mixed]
         widgets.segments("Colour by", "colouring", names, view.colouring, _colour_by, label_visibility="collapsed")
         st.text_input(
@@ -75,7 +84,7 @@ def render(bench: Bench) -> None:
             key="search",
             type="search",
             placeholder="Find a node, op or weight",
-            on_change=_search,
+            on_change=_on_typed,
             label_visibility="collapsed",
         )
         picker = st.popover("Select", key="pick", on_change="rerun", size="medium")

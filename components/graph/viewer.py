@@ -8,6 +8,8 @@ import netron
 import streamlit as st
 from streamlit.components.v1 import declare_component
 
+import core
+
 from .. import actions, state, text
 from ..palette import Shade
 from ..work.bench import Bench
@@ -50,6 +52,8 @@ def _handle(event: dict[str, Any]) -> None:
             scope = event["scope"]
             actions.select(in_scope(scope) if scope else NodeSelection(), scroll=False)
             view.excerpt = None if scope == 0 and outline.fits else Excerpt(scope)
+        case "search":
+            toolbar.find(event["query"])
         case "measure":
             actions.measure_colouring()
         case "page" if view.excerpt:
@@ -71,7 +75,6 @@ def catch_up() -> None:
     """
     value, session = st.session_state.get(KEY) or {}, state.session()
     with session.action_lock:
-        toolbar.commit_search()
         for event in value.get("events", ()):
             frame, handled = session.acknowledged
             if value["frame"] == frame and event["number"] > handled:
@@ -116,6 +119,10 @@ def _picked_scope(outline: Outline, chosen: NodeSelection) -> int | None:
     return None
 
 
+def _is_outer_layer(node: core.Node) -> bool:
+    return node.heavy and node.parent is None
+
+
 def render(bench: Bench) -> None:
     """The model is sent only when the frame lacks it; a new colour costs one letter a node."""
     view = state.session().view
@@ -150,7 +157,9 @@ def render(bench: Bench) -> None:
         selected=[stand_in(outline.index[key]) for key in view.selection.ids if key in outline.index],
         picked_scope=_picked_scope(outline, view.selection),
         picked_added=view.added,
+        start=next((stand_in(at) for at in outline.shown(view.excerpt) if _is_outer_layer(outline.nodes[at])), None),
         reveal=[stand_in(outline.index[view.reveal[0]]), view.reveal[1]] if view.reveal else None,
+        missed=view.missed,
         acknowledged=state.session().acknowledged,
         key=KEY,
         on_change=_receive,

@@ -11,7 +11,7 @@ from ..graph.selection import NodeSelection
 from ..text import quiet, tag
 from ..work import edits
 from ..work.bench import Bench
-from ..work.jobs import placing
+from ..work.jobs import fixing, placing
 from ..work.saved.records import SavedRun
 from ..work.wording import place_of
 
@@ -31,7 +31,8 @@ def can_fix(comparison: core.Comparison) -> bool:
 
 
 def fix(bench: Bench) -> None:
-    job(bench, "Fix it", "mend", actions.fix, primary=True, size="medium")
+    if not fixing.is_exhausted(bench):
+        job(bench, "Fix it", "mend", actions.fix, primary=True, size="medium")
 
 
 def run_on_device(bench: Bench, run: SavedRun, key: str, **options: Any) -> None:
@@ -40,6 +41,10 @@ def run_on_device(bench: Bench, run: SavedRun, key: str, **options: Any) -> None
 
 
 def about_fix(bench: Bench) -> text.Html:
+    if fixing.is_exhausted(bench):
+        return quiet(
+            tag("b", "Fix it "), "has done what it can. It is back once the plan, the inputs or a bound changes."
+        )
     plan, followed = bench.plan, placing.deciding(bench).run
     verified = f", and verifies that {place_of(followed.comparison)}" if followed else ""
     first = "resolves the locked plan anew, then " * plan.replayed

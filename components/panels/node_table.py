@@ -1,14 +1,9 @@
 """Every node with something to decide, in a table that sorts, filters and selects."""
 
-import contextlib
-
 import pandas as pd
 import streamlit as st
 
-import core
-from core import internal
-
-from .. import actions, palette, state, text, widgets
+from .. import actions, node_filters, palette, state, text, widgets
 from ..graph.colouring import peak_of, scales_of
 from ..graph.selection import NodeSelection
 from ..work import edits
@@ -17,7 +12,6 @@ from ..work.saved.store import short_hash
 from ..work.wording import reasons, weights_apart
 
 CHIP_ORANGE = "#f8cb7e"  # The grid would write white on the palette's orange.
-FILTERS = ("always", "follow", "never", "low", "fp32", "overridden")
 FIGURES = {"Peak": text.number, "Peak (made-up inputs)": text.number, "Own error (emulated)": text.error}
 TALL, COMPACT = 62, 28  # Pixels. The grid wraps text only in rows of over 4 rem.
 
@@ -50,24 +44,6 @@ def frame(bench: Bench) -> pd.DataFrame:
     return pd.DataFrame(columns).astype(dict.fromkeys(("Node", "Op", "Colour", "Precision", "Reason"), str))
 
 
-def filtered(plan: core.Plan, table: pd.DataFrame, query: str, wanted: list[str]) -> pd.DataFrame:
-    """`query` is a part of any text column, or a selector. Filters of one kind add up; different kinds narrow."""
-    if query:
-        texts = table.filter(["Node", "Scope", "Op", "Reason"])
-        found = [texts[name].str.contains(query, case=False, regex=False) for name in texts]
-        for selector in (query, f"scope:{query}") if set(query) & set("*?[") else (query,):
-            with contextlib.suppress(core.InputError):  # It matches no node.
-                found.append(table["Node"].isin(plan.select(selector)))
-        table = table[pd.concat(found, axis=1).any(axis=1)]
-    if colours := set(wanted) & set(internal.COLOURS):
-        table = table[table["Colour"].isin(colours)]
-    if ("low" in wanted) != ("fp32" in wanted):
-        table = table[table["Precision"].isin(internal.LOW_TYPES) == ("low" in wanted)]
-    if integers := list(filter(internal.is_integer, wanted)):
-        table = table[table["Node"].map(plan.integer_weights.get).isin(integers)]
-    return table[table["Override"] != ""] if "overridden" in wanted else table
-
-
 def as_csv(table: pd.DataFrame) -> str:
     """A spreadsheet runs a cell that starts like a formula, unless an apostrophe comes first."""
     texts = table.select_dtypes(exclude="number")
@@ -83,14 +59,14 @@ def in_order(table: pd.DataFrame, sort: tuple[str, bool] | None) -> pd.DataFrame
 
 
 def for_display(table: pd.DataFrame, *, tall: bool) -> pd.DataFrame:
-    """All text, since the grid cannot format a number past 2**53. Reason comes before the columns that few need."""
+    """All text, since the grid cannot format a number past 2**53. Reason comes early, to fit a small screen."""
     names = table["Node"] if tall else table["Node"].map(lambda node: text.tail(node, 34))
     names = table["Override"].replace("◆", "◆ ") + names
     if tall and "Scope" in table:
         names, table = names + table["Scope"].map(lambda scope: scope and f" ({scope})"), table.drop(columns="Scope")
     figures = {name: table[name].map(FIGURES[name], na_action="ignore") for name in FIGURES if name in table}
     shown = table.assign(Node=names, **figures).drop(columns="Override")
-    order = "Node", "Op", "Colour", "Precision", "Weights", "Peak", "Peak (made-up inputs)", "Reason"
+    order = "Node", "Op", "Colour", "Precision", "Weights", "Reason"
     first = [name for name in order if name in shown]
     return shown[[*first, *(name for name in shown if name not in first)]]
 
@@ -121,9 +97,9 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
         return f"{name} {'↑' if view.sort[1] else '↓'}" if view.sort and view.sort[0] == name else name
 
     widths = {
-        "Node": 215,
+        "Node": 165 if "Weights" in table else 195,
         "Op": 92,
-        "Reason": 276 if "Weights" in table else 350,
+        "Reason": 370 if "Weights" in table else 405,
         "Scope": 240,
         "Scale": 60,
         "Peak": 78,
@@ -141,7 +117,7 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
         ("Precision", ["fp32", *types], [CHIP_ORANGE, palette.BLUE, palette.GREEN][: 1 + len(types)]),
         ("Weights", ["fp32", *stored], [CHIP_ORANGE, *map(palette.of_weights, stored)]),
     ):
-        config[name] = st.column_config.MultiselectColumn(heading(name), options=options, color=fills, width=74)
+        config[name] = st.column_config.MultiselectColumn(heading(name), options=options, color=fills, width=68)
     st.dataframe(
         for_display(table, tall=tall),
         key=key,
@@ -159,26 +135,28 @@ def _grid(bench: Bench, table: pd.DataFrame, *, tall: bool) -> None:
 
 
 def render(bench: Bench) -> None:
-    work = bench.store.key + bench.name  # The filters belong to one model.
-    with widgets.row(gap="xsmall", key="toolbar"):
-        query = st.text_input(
+    query_key, only_key = node_filters.keys(bench)
+    with st.container(horizontal=True, vertical_alignment="center", gap="xsmall", key="toolbar"):
+        st.text_input(
             "Filter",
-            key=f"filter--{work}",
+            key=query_key,
             type="search",
-            placeholder="Text, glob, scope: or op:",
+            placeholder="Find a node, op or weight",
             live=True,
             label_visibility="collapsed",
             persist_state="session",
         )
-        wanted = st.pills(
+        st.pills(
             "Only",
-            (*FILTERS, *sorted(bench.summary.integers)),
+            (*node_filters.KINDS, *sorted(bench.summary.integers)),
             selection_mode="multi",
-            key=f"only--{work}",
+            key=only_key,
             label_visibility="collapsed",
             persist_state="session",
         )
-        table = in_order(filtered(bench.plan, frame(bench), query.strip(), wanted), state.session().view.sort)
+        table = frame(bench)
+        table = table[table["Node"].isin(node_filters.current(bench).listed(bench.plan))]
+        table = in_order(table, state.session().view.sort)
         ids = tuple(table["Node"])
         label, listed = f"Select {len(ids):,}", NodeSelection(ids)
         widgets.button(label, "select_listed", actions.select, listed, disabled=not ids, size="medium")
@@ -188,4 +166,4 @@ def render(bench: Bench) -> None:
         if ids:
             _grid(bench, table, tall=not compact)
         else:
-            text.show(text.tag("div.empty", "No node fits the filters."))
+            text.show(text.tag("div.empty", "No node fits the filters. Names match by whole parts, as in layer.1."))

@@ -23,6 +23,7 @@ class TourStep(NamedTuple):
     options: core.Options  # Each step sets the whole plan, so that Back works too.
     start_job: Callable[[Bench], None] | None
     words: Callable[[Bench], str | None]  # None while what they quote is not measured.
+    colouring: str = "Intent"
 
 
 def _run(bench: Bench) -> None:
@@ -50,11 +51,9 @@ def _about_the_failure(bench: Bench) -> str | None:
 def _about_the_cause(bench: Bench) -> str | None:
     if not (blame := bench.results.plan_blame()) or not blame.nodes:
         return None
-    cause = blame.nodes[0]
-    return (
-        f"Halfwise traces the failure to one {cause.op_type}, in dark red with the operations that its result "
-        f"reaches. {cause.explanation}"
-    )
+    cause, is_shown = blame.nodes[0], state.session().view.colouring == "Blame"
+    marked = ", in dark red with the operations that its result reaches" * is_shown
+    return f"Halfwise traces the failure to one {cause.op_type}{marked}. {cause.explanation}"
 
 
 def _about_the_fix(bench: Bench) -> str | None:
@@ -86,7 +85,7 @@ def _about_the_export(bench: Bench) -> str:
 STEPS = (
     TourStep("The model", "graph", _DEFAULT, None, _about_the_model),
     TourStep("A plain conversion breaks it", "outputs", _FORCED, _run, _about_the_failure),
-    TourStep("The cause", "graph", _FORCED, measuring.blame, _about_the_cause),
+    TourStep("The cause", "graph", _FORCED, measuring.blame, _about_the_cause, "Blame"),
     TourStep("The fix", "graph", _FORCED, fixing.start, _about_the_fix),
     TourStep("Are the answers the same?", "outputs", _DEFAULT, _run, _about_the_answers),
     TourStep("Take it away", "export", _DEFAULT, _run, _about_the_export),
@@ -107,7 +106,7 @@ def _go_to_step(number: int) -> None:
     if step.start_job:
         step.start_job(bench)
     view.tour_step, view.panel, view.example = number, "Node", None
-    view.colouring = view.colouring if number in (2, 3) else "Intent"
+    view.colouring, view.keeps_colouring = step.colouring, False
     view.selection = NodeSelection()
     actions.go(step.page)
 

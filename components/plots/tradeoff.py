@@ -1,5 +1,6 @@
 """Error against what it buys: of the runs so far, and of the search's frontier."""
 
+import itertools
 import math
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -9,6 +10,7 @@ import plotly.graph_objects as go
 from .. import palette, text
 from .base import LinearScale, LogScale, figure, plain, verdict_colour
 
+_SYMBOLS = "circle", "diamond", "square", "triangle-up", "star", "hexagon", "triangle-down", "pentagon"
 _LABEL_WIDTH, _LABEL_HEIGHT = 0.025, 0.07  # As shares of the plot.
 
 
@@ -20,6 +22,7 @@ class Point(NamedTuple):
     times_bound: float | None  # Of the output that is worst for its own bound.
     passed: bool | None
     headline: str = ""  # The figure that `times_bound` is of.
+    group: str = ""  # Each group has a marker of its own, which a legend explains.
 
 
 class Axis(NamedTuple):
@@ -42,7 +45,8 @@ def by_size(sizes: Sequence[int]) -> tuple[Axis, list[float]]:
 
 def _hover(point: Point, times: str, unit: str) -> str:
     figure = plain(point.headline) or f"largest error {text.error(point.error)}"
-    return f"{point.label}: {times}{figure}, at {text.number(point.x)} {unit}".rstrip()
+    name = f"{point.label} {point.group}".rstrip()
+    return f"{name}: {times}{figure}, at {text.number(point.x)} {unit}".rstrip()
 
 
 def _label_sides(spots: Sequence[tuple[float, float]], first: int, line: float | None) -> list[str | None]:
@@ -83,6 +87,8 @@ def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: 
     first = next((at for at, point in enumerate(points) if point.key == marked), 0)
     sides = _label_sides(spots, first, scale.height(1) if is_bounded else None)
 
+    symbols = dict(zip(dict.fromkeys(point.group for point in points if point.group), itertools.cycle(_SYMBOLS)))
+
     plot = figure(290, plain(axis.title), "error ÷ its bound" if is_bounded else "worst output's error")
     plot.add_scatter(
         x=[point.x for point in points],
@@ -95,7 +101,7 @@ def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: 
         marker={
             "size": [15 if point.key == marked else 11 for point in points],
             "color": [verdict_colour(point.passed) for point in points],
-            "symbol": ["x" if point.passed is False else "circle" for point in points],
+            "symbol": [symbols.get(point.group) or ("x" if point.passed is False else "circle") for point in points],
             "line": {"color": palette.PURPLE, "width": [3 * (point.key == marked) for point in points]},
             "opacity": 1,
         },
@@ -106,7 +112,13 @@ def scatter(points: Sequence[Point], axis: Axis, marked: int | None, *, joined: 
             for point, height in zip(points, heights)
         ],
         hoverinfo="text",
+        showlegend=False,
     )
+    for group, symbol in symbols.items():
+        marker = {"symbol": symbol, "size": 10, "color": palette.GREY}
+        plot.add_scatter(x=[None], y=[None], mode="markers", marker=marker, name=plain(group))
+    legend = {"y": 0, "yref": "container", "yanchor": "bottom", "itemclick": False, "itemdoubleclick": False}
+    plot.update_layout(showlegend=bool(symbols), legend=legend)
     if is_bounded:
         plot.add_hline(y=1, line={"color": palette.INK, "width": 1, "dash": "dash"})
         plot.add_annotation(xref="paper", x=1, y=int(close), text="bound", showarrow=False, xanchor="left")

@@ -1,8 +1,9 @@
 """What leaves the workbench: the model or the folder, its plan, and the command that makes one from the other."""
 
+import contextlib
 import re
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from core import internal
 from . import protection
 from .bench import Bench
 from .bench.queue import Outcome
-from .files.sources import is_upload
+from .files.sources import SAMPLES, is_upload
 from .jobs import measuring, placing, worker
 from .wording import in_app, narrowest_held
 
@@ -21,9 +22,16 @@ DOWNLOAD_LIMIT = 2**31  # A download passes through memory; larger models go to 
 Export = core.Export | core.FolderExport
 
 
+def _own_name(bench: Bench) -> str:
+    """As the strip names it, without an owner. So a model.onnx goes by its repository or its folder."""
+    if (folder := bench.model.path.parent).parent == SAMPLES:  # Its title is a description.
+        return folder.name
+    return bench.work.title.rpartition("/")[2].removesuffix(".onnx")
+
+
 def stem(bench: Bench) -> str:
     """The export's name without an ending, safe in any shell and file system."""
-    own = bench.work.title.rpartition("/")[2] if bench.folder else bench.model.path.stem
+    own = _own_name(bench)
     name = re.sub(r"[^\w.-]+", "_", bench.work.name or own).lstrip("-.")
     integers = (dtype for plan in bench.plans for dtype in plan.integer_weights.values())
     return f"{name or 'model'}.{narrowest_held(integers, bench.plan.dtype)}"
@@ -119,13 +127,26 @@ def prepare(bench: Bench, *, anyway: bool) -> Download:
     return download
 
 
+@contextlib.contextmanager
+def _made_unless_refused(folder: Path) -> Iterator[None]:
+    with contextlib.ExitStack() as undo:
+        for missing in reversed([one for one in (folder, *folder.parents) if not one.exists()]):
+            missing.mkdir()
+            undo.callback(missing.rmdir)
+        yield
+        undo.pop_all()
+
+
 def save(bench: Bench, path: Path, *, replace: bool, anyway: bool) -> None:
     """Write the export to `path`, and its locked plan beside it. Without `anyway`, it must have passed its check."""
     if internal.as_path(path).suffix != ".onnx" and not bench.folder:
-        raise core.InputError(f"Name a file that ends in .onnx, such as {path / file_name(bench)}.")
+        names_a_folder = path.is_dir() or not (path.suffix or path.exists())
+        example = (path if names_a_folder else path.parent) / file_name(bench)
+        raise core.InputError(f"Name a file that ends in .onnx, such as {example}.")
     plan_path = path.parent / f"{path.name if bench.folder else path.stem}.plan.json"
-    protection.check_export(bench, path, plan_path, replace=replace)
-    _require_pass(bench, anyway)
+    with _made_unless_refused(path.parent):
+        protection.check_export(bench, path, plan_path, replace=replace)
+        _require_pass(bench, anyway)
 
     def then(export: Export) -> Outcome:
         data_path, notes = isinstance(export, core.Export) and export.data_path, _notes(bench, export)

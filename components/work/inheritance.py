@@ -1,4 +1,7 @@
-"""What a model or a folder that was exported again inherits from the work on the one that it replaced."""
+"""What a model or a folder that was exported again inherits from the work on the one that it replaced.
+
+Without origin.json, a stored plan describes the old graph. With neither, only `op:` and `*` overrides carry over.
+"""
 
 import core
 

@@ -125,7 +125,7 @@ def open_sample(folder: Path, *, for_tour: bool = False) -> Bench:
 def rename(store: Store, name: str) -> None:
     """An empty name brings back the model's own title."""
     if bench := opened(store):
-        bench.document.configure(name=name)
+        bench.document.configure(name=name, time=bench.work.time)  # The time tells which work is on the file of today.
     else:
         with store.lock:
             store.write(WORK, saved_work(store.key).model_copy(update={"name": name}))

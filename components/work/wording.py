@@ -6,7 +6,7 @@ from pathlib import PurePosixPath
 import core
 from core import internal
 
-from .files.sources import as_named
+from .files.sources import as_named, is_upload
 
 _CONTROLS = {
     "inputs": "the Inputs page",
@@ -55,6 +55,12 @@ def place_of(comparison: core.Comparison) -> str:
     if comparison.emulated:
         return "on the CPU" if comparison.target == "cpu" else "by emulation"
     return f"on {'software ' * comparison.software}{internal.TARGET_LABELS[comparison.device]}"
+
+
+def setting_of(comparison: core.Comparison) -> str:
+    """A run's target and where it ran, as in "for CUDA, by emulation"."""
+    target = comparison.target and f"for {internal.TARGET_LABELS[comparison.target]}"
+    return ", ".join(filter(None, (target, place_of(comparison))))
 
 
 def short_names(components: Collection[str]) -> dict[str, str]:
@@ -120,5 +126,7 @@ def _control(option: core.Option) -> str:
 def in_app(message: str | core.HalfwiseError) -> str:
     text = message.message if isinstance(message, core.HalfwiseError) else message
     if isinstance(text, core.Diagnostic):
+        if text.code == "missing_data" and is_upload(text.arguments["file"]):
+            text = core.Diagnostic(text.code, text.cause, "Upload it together with {model}.", **text.arguments)
         text = text.worded(_control) + _FURTHER_REMEDIES.get(text.code, "")
     return as_named(text)

@@ -3,13 +3,14 @@
 import os
 import re
 import shutil
+import signal
 import socket
 import subprocess
 import sys
 import time
 import urllib.request
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from playwright.sync_api import BrowserContext, Error, Locator, Page, Request, expect, sync_playwright
@@ -93,6 +94,21 @@ class Server:
     def children(self) -> list[int]:
         listed = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout
         return [int(pid) for pid, parent in map(str.split, listed.splitlines()) if int(parent) == self.process.pid]
+
+    @contextmanager
+    def jobs_held(self) -> Iterator[None]:
+        """The worker stands still meanwhile, so a job that starts stays under way."""
+
+        def send(number: int) -> None:
+            for pid in self.children():
+                with suppress(ProcessLookupError):
+                    os.kill(pid, number)
+
+        send(signal.SIGSTOP)
+        try:
+            yield
+        finally:
+            send(signal.SIGCONT)
 
     def kill(self) -> None:
         """With no chance to tidy up. The worker ends when its pipe closes."""

@@ -33,7 +33,7 @@ class App:
         return found
 
     def click(self, key):
-        self.test.button(key=key).click()
+        (self.test.button(key=key) if "--" in key else self.widget("button", key)).click()
         return self.run()
 
     def type(self, key, value):

@@ -6,6 +6,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+from tests.helpers import parse
+
 WIDTH = 8
 HOSTILE = (
     "<img src=x onerror=\"document.title='owned'\">",
@@ -87,3 +89,11 @@ def uneven(path: Path) -> Path:
     onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=9), path)
     np.savez(path.with_name("inputs.npz"), x=rng.normal(size=(16, width)).astype(np.float32))
     return path
+
+
+def with_inputs(folder: Path, text: str, inputs: dict[str, np.ndarray], **weights: object) -> tuple[Path, Path]:
+    """The files of a model that is given in ONNX's text form, and of its inputs."""
+    folder.mkdir(parents=True, exist_ok=True)
+    onnx.save(parse(text, **weights), folder / "model.onnx")
+    np.savez(folder / "data.npz", **inputs)
+    return folder / "model.onnx", folder / "data.npz"

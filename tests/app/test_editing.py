@@ -9,7 +9,8 @@ import streamlit as st
 import core
 from components.graph import selection
 from components.graph.outline import Excerpt, Outline
-from components.panels import node_table
+from components.graph.search import search
+from components.node_filters import Filters
 from components.work import edits, opening
 from core import internal
 from tests.app import models
@@ -34,15 +35,15 @@ def test_the_legend_and_the_tree_count_the_nodes_that_the_table_lists(plan):
 
 
 def test_what_a_search_found_takes_one_override(plan):
-    found = selection.search(plan, "/ffn/")
+    found = search(plan, "/ffn/")
     assert edits.assigned(plan, found.ids, "never", found.selector) == (core.Override("*/ffn/*", "never"),)
     assert len(edits.assigned(plan, found.ids, "never")) == 1 < len(found.ids)
 
 
 def test_an_input_and_a_weight_are_found_through_their_readers(plan):
-    assert selection.search(plan, "input_ids").ids == ("/embed/Gather",)
+    assert search(plan, "input_ids").ids == ("/embed/Gather",)
     (node,) = (node for node in plan.graph_nodes if node.id == "/blocks.2/ffn/down/MatMul")
-    found = selection.search(plan, node.inputs[1])
+    found = search(plan, node.inputs[1])
     assert found.ids == (node.id,) and node.inputs[1] in found.note
 
 
@@ -77,7 +78,7 @@ def test_an_edit_and_a_click_on_its_bin_that_arrive_together_remove_it(layered):
 
 def test_the_tables_filter_takes_selectors_and_stays_with_its_model(bench, layered, tmp_path):
     def listed(query):
-        return node_table.filtered(bench.plan, node_table.frame(bench), query, [])["Node"].tolist()
+        return Filters(query).listed(bench.plan)
 
     assert listed("*/layer.[01]/dense/*") == ["/net/layer.0/dense/MatMul", MATMUL]
     assert (len(listed("op:Tanh")), listed("scope:net.layer.1.dense"), listed("no*such")) == (4, [MATMUL], [])

@@ -212,3 +212,21 @@ def test_csv_cells_are_not_formulas():
 def test_plain_streamlit_run_is_private():
     config = tomllib.loads((ROOT / ".streamlit" / "config.toml").read_text())
     assert (config["server"]["address"], config["browser"]["gatherUsageStats"]) == ("127.0.0.1", False)
+
+
+@pytest.mark.parametrize(
+    ("file", "stem"),
+    [
+        ("whisper/onnx/decoder_with_past_model.onnx", "whisper_decoder_with_past_model"),
+        ("whisper/my net.onnx", "my_net"),
+        ("models/model.onnx", "model"),
+    ],
+)
+def test_an_export_takes_the_nearest_name_that_says_something(file, stem, tmp_path):
+    assert exports.stem(opening.open_path(models.layered(tmp_path / file, 1))) == f"{stem}.fp16"
+
+
+def test_a_refused_save_leaves_no_new_folder(bench, tmp_path):
+    with pytest.raises(core.InputError, match="has not passed"):
+        exports.save(bench, tmp_path / "deploy" / "today" / "out.onnx", replace=False, anyway=False)
+    assert not (tmp_path / "deploy").exists()

@@ -163,18 +163,18 @@ def test_components_that_are_not_chained_are_checked_on_built_in_inputs(tmp_path
     app = App("inputs", tmp_path / "pipeline", "--inputs", prompts)
     assert app.words.count("cannot chain this folder's components") == 2 and app.bench.work.inputs.is_built_in
     words = app.visit("graph").click("run").settle().words
-    assert words.count("By itself: ") == 2 and "so export it" in words
+    assert words.count("By itself: ") == 2 and "so try the export on real data" in words
 
 
 def test_a_folder_is_one_saved_work_apart_from_that_on_its_files(t5, tmp_path, restart):
     alone, whole = opening.open_path(t5 / ENCODER), opening.open_path(t5)
     whole.editor.edit(overrides=(core.Override("op:Softmax", "never"),))
-    assert not alone.plan.overrides and [work.title for _, work in store.recent()] == ["t5", ENCODER]
+    assert not alone.plan.overrides and [work.title for _, work in store.recent()] == ["t5", "t5 · encoder_model"]
     restart()
     moved = opening.open_path(t5.rename(tmp_path / "moved"))
     assert moved.store.key == whole.store.key and moved.plan.overrides and moved.model.path.parent.name == "moved"
     storage.delete(storage.of_work(moved.store, moved.work))
-    assert [work.title for _, work in store.recent()] == [ENCODER]
+    assert [work.title for _, work in store.recent()] == ["t5 · encoder_model"]
 
 
 def test_a_folder_that_has_changed_inherits_the_overrides(t5):

@@ -9,6 +9,7 @@ from components.graph.drawing import drawing
 from components.graph.fused import FusedGraph
 from components.graph.outline import Excerpt, Outline, graphs
 from components.graph.scopes import MAX_CHILDREN, PART
+from components.graph.search import search
 from components.work import edits
 from tests.app import models
 from tests.app.driver import ROOT
@@ -80,13 +81,19 @@ def test_every_drawn_node_is_tagged_with_its_position(case):
     [(MATMUL, 1, None), ("tanh", 4, "op:Tanh"), ("LAYER.2/", 5, None), ("*/dense/*", 4, "*/dense/*"), ("y3", 1, None)],
 )
 def test_search(bench, query, amount, selector):
-    found = selection.search(bench.plan, query)
+    found = search(bench.plan, query)
     assert (len(found.ids), found.selector) == (amount, selector)
+
+
+@pytest.mark.parametrize("query", ["layer.4", "ayer.1", "net.dense", "(", "[", "*a*a*a*a*a*a*a*a*b", "é"])
+def test_a_search_takes_no_part_of_a_word_but_its_start(bench, query):
+    with pytest.raises(core.InputError, match="No node matches"):
+        search(bench.plan, query)
 
 
 def test_a_search_that_finds_nothing_suggests_something(bench):
     with pytest.raises(core.InputError, match="op:MatMul"):
-        selection.search(bench.plan, "op:Matmull")
+        search(bench.plan, "op:Matmull")
 
 
 def test_the_same_node_in_every_layer(layered, tmp_path):

@@ -8,7 +8,8 @@ from onnxruntime.transformers.float16 import convert_float_to_float16
 
 import core
 from components.graph import colouring, selection
-from components.panels import node_table
+from components.graph.search import search
+from components.node_filters import Filters
 from components.work import opening
 from components.work.saved.store import ORIGIN
 from tests import exports
@@ -38,9 +39,9 @@ def earlier(tmp_path):
 
 def test_search_and_the_table_know_scopes(earlier):
     plan, scope = earlier.plan, "encoder.layer.2.attention.k"
-    assert selection.search(plan, scope) == selection.NodeSelection(plan.select(f"scope:{scope}"), f"scope:{scope}")
-    assert len(selection.search(plan, "MLP.UP").ids) == len(selection.search(plan, "*.mlp.up").ids) == 8
-    assert node_table.filtered(plan, node_table.frame(earlier), scope, [])["Op"].tolist() == ["MatMul", "Add"]
+    assert search(plan, scope) == selection.NodeSelection(plan.select(f"scope:{scope}"), f"scope:{scope}")
+    assert len(search(plan, "MLP.UP").ids) == len(search(plan, "*.mlp.up").ids) == 8
+    assert [key.split("_")[1] for key in Filters(scope).listed(plan)] == ["MatMul", "Add"]
 
 
 def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_taken(earlier, tmp_path):
@@ -52,7 +53,7 @@ def test_a_plan_that_does_not_fit_is_offered_and_changes_nothing_until_it_is_tak
         "Made for another export" in app.words and f"{earlier.plan.overrides[0].selector} → node_MatMul_" in app.words
     )
     assert "replayed" not in app.words and app.bench.plan.overrides == ()
-    app.click("carry")
+    app.settle().click("carry")
     assert (overridden(app.bench.plan), app.bench.plan.target) == ([KEY], "webgpu")
     assert "New → fp" in app.words
     app.click("undo")

@@ -108,7 +108,8 @@ def test_repairs_can_be_turned_off_and_stay_off(restart):
 def test_one_repair_is_turned_off_and_on(overflowing):
     app = App("graph", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
     assert app.bench.summary.heavy_low == 25
-    assert app.click("repair_off_0").bench.summary.heavy_low == 24 and "Off: rescale:" in app.words
+    assert app.click("repair_off_0").bench.summary.heavy_low == 24
+    assert "off With this repair: The residual stream reaches" in app.words
     assert app.click("repair_on_0").bench.summary.heavy_low == 25
 
 

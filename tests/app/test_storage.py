@@ -94,7 +94,7 @@ def test_the_workbench_sends_its_runs_to_a_cluster(layered, tmp_path):
         app = settings(App("graph", layered))
         app.bench.document.configure(latency=False)
         app = app.submit("apply_resources", "resources_cluster", f" {cluster.address} ").click("run").settle()
-        assert "device auto on a cluster" in app.words and "emulated on the CPU of worker far" in app.words
+        assert "next run: auto on a cluster" in app.words and "emulated on the CPU of worker far" in app.words
         app = settings(app).submit("apply_resources", "resources_cluster", "").click("run").settle()
         assert [run.comparison.workers for run in app.bench.runs.all] == [("far",), ()]
 

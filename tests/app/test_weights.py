@@ -8,6 +8,7 @@ import pytest
 
 import core
 from components.graph import colouring, selection
+from components.node_filters import Filters
 from components.panels import node_table
 from components.work import edits, exports, opening
 from tests.app import models, results
@@ -95,7 +96,7 @@ def test_the_table_and_the_colouring_show_a_bulk_edit(app):
     assert app.run().widget("button_group", "node_weights").value == "several"
     table, drawn = node_table.frame(bench), colouring.precision(bench)
     assert table["Weights"].fillna("").tolist() == ["int8", "int4", "fp16", ""]
-    assert node_table.filtered(bench.plan, table, "", ["int4"])["Node"].tolist() == ["soft"]
+    assert Filters(only=("int4",)).listed(bench.plan) == ["soft"]
     shades = [drawn.legend[drawn.shades[key]] for key in table["Node"]]
     assert [shade.label for shade in shades] == ["int8 weights", "int4 weights", "fp16 weights", "fp32"]
     assert len({shade.fill for shade in shades}) == 4

@@ -1,8 +1,10 @@
 """Steps and names that several journeys share."""
 
+import contextlib
 import re
 
 import onnx
+from playwright.sync_api import expect
 
 from components.panels.strip import POLL_SECONDS
 
@@ -21,3 +23,42 @@ def weight_type(path, node_id):
     graph = onnx.load(path).graph
     (node,) = (node for node in graph.node if node.name == node_id)
     return next(tensor.data_type for tensor in graph.initializer if tensor.name == node.input[1])
+
+
+def open_with_inputs(tab, model, inputs):
+    tab.open("open").key("open_inputs").locator("input").fill(str(inputs))
+    tab.fill("open_model", str(model))
+    tab.drawn()
+    tab.idle()
+
+
+def run(tab, verdict="passes"):
+    tab.idle()
+    tab.click("run")
+    expect(tab.strip).to_contain_text(verdict)
+    tab.idle()
+
+
+def choose(tab, key, option):
+    tab.key(key).locator("input").click()
+    tab.page.get_by_role("option", name=option).first.click()
+
+
+def shown(tab, key):
+    """A selectbox's field, whose value is its label."""
+    return tab.key(key).locator("input").last
+
+
+@contextlib.contextmanager
+def settings(tab):
+    tab.idle()
+    tab.click("settings")
+    yield
+    tab.idle()
+    tab.page.keyboard.press("Escape")
+
+
+def override(tab, query, colour):
+    tab.fill("search", query)
+    tab.page.keyboard.press(colour[0])
+    expect(tab.notice).to_contain_text(f"set to {colour}")

@@ -183,7 +183,7 @@ def test_the_whole_loop_on_webgpu(tab, webgpu, tmp_path):
     expect(tab.key("histogram").locator(".point").first).to_be_attached()
     tab.panel("Speed")
     if webgpu.software:
-        expect(tab.page.get_by_text("Software gives no GPU latency")).to_be_visible()
+        expect(tab.page.get_by_text("It is software, which runs on the CPU")).to_be_visible()
         tab.click("profile")
     expect(tab.key("by_op")).to_contain_text(re.compile(f"Conv.*{re.escape(webgpu.label[:8])}"))
     expect(tab.key("latency").locator(".point").first).to_be_attached()

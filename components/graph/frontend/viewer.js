@@ -7,7 +7,7 @@ const EXPLAINED = -1; // drawing.py's tag for an added node that the inspector e
 const KEYS = { a: 'always', f: 'follow', n: 'never', u: null };
 const status = document.documentElement.dataset;
 
-let netron, chrome, args, drawing, outline, revealed, failed;
+let netron, chrome, args, drawing, outline, revealed, failed, missed;
 let selected = new Set();
 let pickedAdded = null; // The id of the added node that the inspector shows.
 
@@ -23,6 +23,24 @@ const report = () => post('setComponentValue', { dataType: 'json', value: { fram
 function send(kind, details = {}) {
   events.push({ number: ++sent, kind, ...details });
   report();
+}
+
+// After a search, the keys come here, so that N overrides what was found and is not typed into the box.
+addEventListener('halfwise:search', ({ detail: query }) => {
+  send('search', { query });
+  if (query.trim()) focus();
+});
+
+// What is typed next replaces the query.
+function focusSearchBox() {
+  const box = parent.document.querySelector('.st-key-search input');
+  box?.focus();
+  box?.select();
+}
+
+function typeIntoSearchBox(text) {
+  focusSearchBox();
+  parent.document.execCommand('insertText', false, text); // Unlike setting its value, this reaches React.
 }
 
 // A label on the top edge of each node that a rescaling passes through.
@@ -103,6 +121,7 @@ async function redraw() {
   const place = remembered();
   revealed ??= place?.revealed;
   if (place) await netron.restore(place);
+  else if (args.start !== null) await netron.reveal(args.start); // Netron would begin at any input, such as a mask.
 }
 
 // Brings the frame in line with the newest arguments; only a new drawing causes a layout.
@@ -134,6 +153,8 @@ let pending = Promise.resolve();
 addEventListener('message', (event) => {
   if (event.source !== parent || event.data.type !== 'streamlit:render') return;
   args = event.data.args;
+  if (missed !== undefined && missed !== args.missed && document.hasFocus()) focusSearchBox();
+  missed = args.missed;
   pending = pending.then(update).catch((error) => {
     status.state = 'failed';
     const message = `Netron could not draw this graph (${error.message}). The Nodes page lists and edits the same nodes.`;
@@ -190,6 +211,8 @@ listen('keydown', (event) => {
   else if (key in KEYS) send('colour', { colour: KEYS[key] });
   else if (key === 'l') send('twins');
   else if (key === 'escape' && (selected.size || pickedAdded)) return select([]);
+  // Any other letter begins a word, whose later letters must not act as shortcuts.
+  else if (/^[\p{L}\d/*]$/u.test(key)) typeIntoSearchBox(event.key);
   else return;
   event.preventDefault();
 });

@@ -14,7 +14,7 @@ from ...work import input_setup, opening
 from ...work.bench import Bench
 from ...work.files import sources
 from ...work.files.access import access
-from ...work.files.hub import is_link
+from ...work.files.hub import is_link, is_name
 from ...work.jobs import mixed
 from ...work.wording import in_app
 from .. import tour
@@ -39,20 +39,30 @@ def _optional_inputs(key: str) -> Path | None:
     return inputs
 
 
+def _model_path(key: str) -> Path:
+    """What belongs in the Hugging Face tab is put there."""
+    typed = st.session_state[key].strip()
+    may_be_repository = is_name(typed) and not typed.lower().endswith(".onnx")
+    if is_link(typed):
+        cause = "That is a link, not a path. If it is to Hugging Face"
+    elif may_be_repository and not access().path(typed).parent.exists():
+        cause = f"There is no file or folder {typed}. If it is a repository"
+    else:
+        return access().path(typed)
+    st.session_state["repo"] = typed
+    raise core.InputError(f"{cause}, go to the Hugging Face tab, where it is filled in.")
+
+
 @slow_action
 def _open_path() -> None:
-    typed = st.session_state
-    if is_link(typed["open_model"]):
-        raise core.InputError("That is a link, not a path. Paste a link to Hugging Face in the Hugging Face tab.")
     inputs, plan = _optional_inputs("open_inputs"), _optional_path("open_plan")
-    _start(open_model(access().path(typed["open_model"])), plan, inputs, actions.REPLAYED if plan else "")
+    _start(open_model(_model_path("open_model")), plan, inputs, actions.REPLAYED if plan else "")
 
 
 @slow_action
 def _open_pair() -> None:
-    typed = st.session_state
-    inputs, converted = _optional_inputs("pair_inputs"), access().path(typed["pair_mixed"])
-    bench = open_model(access().path(typed["pair_model"]))
+    inputs, converted = _optional_inputs("pair_inputs"), access().path(st.session_state["pair_mixed"])
+    bench = open_model(_model_path("pair_model"))
     with st.spinner("Reading the converted file…"):
         mixed.attach(bench, converted)
     _start(bench, None, inputs, "")

@@ -14,7 +14,7 @@ from ...work import edits
 from ...work.bench import Bench
 from ...work.bench.document import plans_of
 from ...work.saved.records import SavedRun
-from ...work.wording import narrowed, narrowest_held, reasons, short_names, weights_apart
+from ...work.wording import narrowed, narrowest_held, reasons, setting_of, short_names, weights_apart
 
 CURRENT = 0  # Runs are numbered from 1.
 ORIGINS = {"compare": "", "blame": " · from blame", "tune": " · from a search", "mend": " · from Fix it"}
@@ -27,16 +27,36 @@ def _outranked(bench: Bench, run: SavedRun) -> str:
     return f"outranked by run {standing.number}" if standing and is_outranked else ""
 
 
+def _other_inputs(bench: Bench, run: SavedRun) -> str:
+    if run.inputs == bench.inputs.key:
+        return ""
+    return " · its outputs read another way" if bench.inputs.key.startswith(run.samples) else " · on other inputs"
+
+
 def _label(bench: Bench, run: SavedRun) -> str:
     mark = " · the current plan" if bench.runs.is_current(run) else " · only proposed" * run.is_proposal
     mark = f" · {words}" if (words := _outranked(bench, run)) else mark
     headline = text.headline(bench.runs.judged(run))
     dtype = narrowest_held(run.summary.integers, run.dtype)
-    return f"Run {run.number} · {dtype} · {headline} · {count(run.overrides, 'override')}{mark}"
+    setting, overrides = setting_of(run.comparison), count(run.overrides, "override")
+    return f"Run {run.number} · {dtype} {setting} · {headline} · {overrides}{mark}"
+
+
+def _compared(bench: Bench) -> tuple[int, int]:
+    """The two plans of the diff: those that were chosen, or else the latest that differs and the current one."""
+    runs, chosen = {run.number: run for run in reversed(bench.runs.all)}, state.session().view.compared
+    if chosen and {*chosen} <= {CURRENT, *runs}:
+        return chosen
+    return next((number for number, run in runs.items() if run.digest != bench.whole.digest), max(runs)), CURRENT
 
 
 def _restore(run: SavedRun) -> None:
-    actions.restore(f"The plan of run {run.number} is restored.", state.bench().store.plan_text(run.plan))
+    """The diff goes on showing the same two plans, so the one that was current now goes by its run."""
+    bench = state.bench()
+    was_current = bench.runs.current()
+    first, second = (was_current.number if at == CURRENT and was_current else at for at in _compared(bench))
+    state.session().view.compared = first, second
+    actions.restore(f"The plan of run {run.number} is restored.", bench.store.plan_text(run.plan))
 
 
 def _restore_button(bench: Bench, run: SavedRun, key: str, label: str = "Restore") -> None:
@@ -50,18 +70,27 @@ def choose_run(bench: Bench) -> SavedRun | None:
     run = runs.get(view.run or 0) or bench.runs.shown() or runs[max(runs)]
     labels, choose = {number: _label(bench, other) for number, other in runs.items()}, view.setter("run")
     with st.container(horizontal=True, vertical_alignment="center"):
-        widgets.selectbox("Run", "shown_run", labels, run.number, choose, label_visibility="collapsed", width=480)
+        widgets.selectbox("Run", "shown_run", labels, run.number, choose, label_visibility="collapsed", width=680)
         if run.digest != bench.whole.digest:
             st.html(tag("div.hw", tag("span.chip.warn", "not the current plan")), width="content")
             _restore_button(bench, run, "restore_shown", "Restore its plan")
-        text.show(tag("span.dim", text.ago(run.time), run.inputs != bench.inputs.key and ", on other inputs"))
+        text.show(tag("span.dim", text.ago(run.time), _other_inputs(bench, run)))
     return run
 
 
 def _scatter(bench: Bench, places: dict[int, float], axis: tradeoff.Axis, marked: int, key: str) -> None:
     verdicts = {run.number: bench.runs.judged(run) for run in bench.runs.all if run.number in places}
     points = [
-        tradeoff.Point(at, str(at), places[at], found.error, found.times_bound, found.passed, text.headline(found))
+        tradeoff.Point(
+            at,
+            str(at),
+            places[at],
+            found.error,
+            found.times_bound,
+            found.passed,
+            text.headline(found),
+            setting_of(found),
+        )
         for at, found in verdicts.items()
     ]
     plot = tradeoff.scatter(points, axis, marked)
@@ -97,8 +126,8 @@ def _by_price(bench: Bench, runs: list[SavedRun], marked: int) -> None:
 
 
 def _scatters(bench: Bench, shown: SavedRun) -> None:
-    """Runs share a plot only if they had the same inputs, and latencies only if one device measured them."""
-    alike = [run for run in bench.runs.all if run.inputs == shown.inputs]
+    """Runs share a plot only if they had the same samples, and latencies only if one device measured them."""
+    alike = [run for run in bench.runs.all if run.samples == shown.samples]
     latest = next(filter(None, (run.comparison.latency for run in (shown, *reversed(alike)))), None)
     *columns, last = st.columns(1 + len(latest.steps if latest else ()), gap="medium")
     if latest:
@@ -113,16 +142,17 @@ def _list(bench: Bench) -> None:
     text.show(tag("h5", "Every run, with its plan"))
     for _, run, rows in paged(bench.runs.all[::-1], "run_page"):
         found, summary = bench.runs.judged(run), run.summary
-        figures = f"{text.headline(found, with_bound=True)}, {text.origin(found)}"
+        figures = text.headline(found, with_bound=True) + f", on {found.provenance} inputs" * found.synthetic
         details = (
             f"{narrowed(summary, run.dtype, found.target != 'cpu')} · "
             f"{count(summary.casts, 'Cast')} · {text.size(summary.size_bytes)}"
             f" · {count(run.overrides, 'override')} · {text.ago(run.time)}{ORIGINS[run.origin]}"
+            f"{_other_inputs(bench, run)}"
         )
         with rows, widgets.row():
             chip = tag("span.chip.plain", words) if (words := _outranked(bench, run)) else text.verdict_chip(found)
             heading = tag("div.heading", tag("b", f"Run {run.number}"), chip, figures)
-            text.show(heading, quiet(details))
+            text.show(heading, quiet(tag("b", f"{run.dtype} {setting_of(found)}"), f" · {details}"))
             _restore_button(bench, run, f"restore_{run.number}")
 
 
@@ -141,10 +171,12 @@ def differences(first: core.Plan, second: core.Plan) -> pd.DataFrame:
 def _diff(bench: Bench) -> None:
     runs = {run.number: run for run in reversed(bench.runs.all)}
     names = {CURRENT: "The current plan", **{number: f"Run {number}" for number in runs}}
-    other = next((at for at, run in enumerate(runs.values(), 1) if run.digest != bench.whole.digest), 1)
+    view, chosen = state.session().view, _compared(bench)
     text.show(tag("h5", "Compare two plans"))
     with st.container(horizontal=True):
-        chosen = [st.selectbox(label, names, at, names.__getitem__) for label, at in (("From", other), ("To", 0))]
+        choose = view.setter("compared")
+        widgets.selectbox("From", "diff_from", names, chosen[0], lambda at: choose((at, _compared(bench)[1])))
+        widgets.selectbox("To", "diff_to", names, chosen[1], lambda at: choose((_compared(bench)[0], at)))
     first, second = (plans_of(bench.whole if at == CURRENT else bench.runs.plan_of(runs[at])) for at in chosen)
     tables = {short: differences(first[name], second[name]) for name, short in short_names(bench.components).items()}
     table = pd.concat(tables, names=["Component"]).reset_index(level=0, drop=not bench.has_siblings)

@@ -9,6 +9,7 @@ from ... import actions, state, text, widgets
 from ...plots import base, speed
 from ...text import count, quiet, tag
 from ...work.bench import Bench
+from ...work.jobs import measuring
 from ...work.saved.records import SavedRun
 from .. import buttons, folder_result, result
 
@@ -43,6 +44,10 @@ def _kernels(profile: internal.ModelProfile) -> pd.DataFrame:
         for kernel in profile.kernels[:KERNELS_LISTED]
     ]
     return pd.DataFrame(rows, columns=["ms", "Op", "Node", "Provider"])
+
+
+def _time(bench: Bench, run: SavedRun) -> None:
+    measuring.start_timing(bench, run, bench.runs.plan_of(run))
 
 
 def _colour_by_time() -> None:
@@ -93,6 +98,8 @@ def render(bench: Bench, run: SavedRun) -> None:
             text.note("info", f"This run was not timed.{why}"),
             *(quiet(note) for note in comparison.notes if note != comparison.speed_problem),
         )
+        if measuring.can_time(bench, run) and not comparison.speed_problem:
+            buttons.job(bench, "Time both models", "time_run", _time, bench, run)
     text.show(tag("h5", "Why is it not faster?"))
     if comparison.profile:
         _profile(comparison.profile)

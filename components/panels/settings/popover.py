@@ -46,7 +46,7 @@ def render(bench: Bench) -> None:
     limit = "default bounds" if work.bounds.default is None else f"bound {core.format_bound(work.bounds.default)}"
     limit = "bounds by output" if work.bounds.outputs else limit
     limit = "bound unreadable" if state.session().view.unread_bounds else limit
-    text.show(tag("div.settled", tag("div", f"device {work.device}{workers.place()}"), tag("div", limit)))
+    text.show(tag("div.settled", tag("div", f"next run: {work.device}{workers.place()}"), tag("div", limit)))
     # The label never changes, because that would close it.
     box = st.popover("Settings", icon=":material/settings:", key="settings", on_change="rerun")
     if box.open:

@@ -69,15 +69,13 @@ def card(rank: int, blame: core.Blame, shade: Shade | None = None) -> Html:
     outlook = f"Predicted error after {fixes}: {text.error(suspect.expected_error)}."
     if not math.isfinite(suspect.expected_error):
         outlook = "Other causes remain after this fix."
-    # A word joiner keeps a line from ending inside 3.8e-4. The other kinds' texts hold names, which must not change.
-    why = suspect.explanation.replace("e-", "e-\u2060") if suspect.kind == "rounding" else suspect.explanation
     swatch = shade and tag("span.swatch", style=f"background:{shade.fill}")
     size = len(suspect.members) > 1 and tag("span.dim", count(len(suspect.members), "node"))
     return tag(
         "div.suspect",
         tag("div.heading", swatch, tag("b", f"{rank}. {suspect.op_type}"), badge, size),
         text.node_name(suspect.id, suspect.scope),
-        tag("p", why),
+        text.paragraph(suspect.explanation),
         quiet((by_output and f"Also {by_output}. ") or None, outlook),
     )
 

@@ -2,7 +2,6 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
 from functools import partial
 from typing import Literal
 
@@ -11,7 +10,7 @@ import streamlit as st
 import core
 from core import internal
 
-from ... import actions, palette, state, text, widgets
+from ... import actions, node_filters, palette, state, text, widgets
 from ...graph.cache import fused_of, outline_of
 from ...graph.colouring import ADDED, ceilings_of
 from ...graph.fused import Helper
@@ -23,9 +22,9 @@ from ...work.jobs import measuring
 from ...work.wording import in_app
 from .. import buttons
 from ..settings import devices
-from . import fusions, weights
+from . import fusions, repairs, weights
 
-VALUES_LISTED, REPAIRS_LISTED = 12, 3
+VALUES_LISTED = 12
 
 
 def _gauge(before: float, scale: float, ceiling: float, plan: core.Plan) -> Html:
@@ -137,34 +136,6 @@ def _local_error(bench: Bench, node: core.Node) -> Html | None:
     return quiet(f"Emulated error here: {text.error(error.error)}, {share}.")
 
 
-def _switch_repair(plan: core.Plan, name: str, on: bool) -> None:
-    skipped = tuple(other for other in plan.skip_repairs if other != name) + (name,) * (not on)
-    now = "on again" if on else "off; with no node selected, you can turn it on"
-    actions.edit(f"The repair is {now}.", skip_repairs=skipped)
-
-
-def _repairs(plan: core.Plan, repairs: Sequence[core.Repair], place: str) -> None:
-    for at, repair in enumerate(repairs[:REPAIRS_LISTED]):
-        with st.container(horizontal=True, wrap=False, gap="xsmall"):
-            lead = "Rescaled. " if repair.kind == "rescale" else "Repaired. "
-            text.show(tag("div.context", quiet(tag("b", lead), repair.reason)))
-            with st.container(width="content", gap="xsmall"):
-                buttons.show_nodes("Show", f"{place}_{at}", repair.nodes)
-                widgets.button("Turn off", f"{place}_off_{at}", _switch_repair, plan, repair.name, False, size="small")
-    if len(repairs) > REPAIRS_LISTED:
-        text.show(quiet(f"And {len(repairs) - REPAIRS_LISTED} more. Select a node to see those that touch it."))
-
-
-def _all_repairs(plan: core.Plan) -> None:
-    if plan.repairs or plan.skip_repairs:
-        text.show(tag("h5", "Repairs"))
-    _repairs(plan, plan.repairs, "repair")
-    for at, name in enumerate(plan.skip_repairs):
-        with st.container(horizontal=True, wrap=False, gap="xsmall"):
-            text.show(quiet(tag("b", "Off: "), tag("code", text.tail(name), title=name)))
-            widgets.button("Turn on", f"repair_on_{at}", _switch_repair, plan, name, True, size="small")
-
-
 def _stepper(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     at, step = ids.index(focus), actions.reveal
     tally = Counter(bench.plan.nodes[key].precision for key in ids if key in bench.plan.nodes)
@@ -192,7 +163,7 @@ def _node(bench: Bench, ids: tuple[str, ...], focus: str) -> None:
     text.show(_decision(bench, node))
     weights.control(bench.plan, ids, node)
     text.show(in_fusion, cost, _context(region), *notes)
-    _repairs(bench.plan, [repair for repair in bench.plan.repairs if node.id in repair.nodes], "node_repair")
+    repairs.of_node(bench.plan, node.id)
     with st.container(horizontal=True, gap="xsmall"):
         widgets.button("Same node in every layer", "twins", actions.select_twins, shortcut="L", size="small")
         widgets.button("Same op type", "same_op", actions.select_matching, f"op:{node.op_type}", size="small")
@@ -222,8 +193,8 @@ def _cast(bench: Bench, cast: core.CastInfo) -> None:
     text.show(tag("div.inspector", heading, *value, tag("p.reason", cast.reason), remedy))
     with st.container(horizontal=True, gap="xsmall"):
         if cast.fix and not cast.free:
-            remove = partial(actions.add_overrides, "The Cast is gone.", *cast.fix)
-            widgets.button("Remove this Cast", "remove_cast", remove, size="small")
+            verb, done = ("Move", "The Cast has moved.") if cast.only_moves else ("Remove", "The Cast is gone.")
+            widgets.button(f"{verb} this Cast", "remove_cast", actions.add_overrides, done, *cast.fix, size="small")
         if ids := tuple(filter(None, (cast.writer, *cast.readers))):
             buttons.show_nodes("Select its nodes", "cast_nodes", ids)
 
@@ -272,7 +243,7 @@ def _overview(bench: Bench) -> None:
         text.show(*(text.note("warn", in_app(warning)) for warning in plan.warnings))
     weights.overview(plan)
     _overflow(bench.summary)
-    _all_repairs(plan)
+    repairs.of_plan(plan)
     groups = core.fp32_groups(plan)
     low = " or ".join(plan.low_types)
     text.show(
@@ -288,7 +259,7 @@ def _overview(bench: Bench) -> None:
 
 def render(bench: Bench) -> None:
     view = state.session().view
-    if ids := view.selection.ids:
+    if ids := node_filters.selected().ids:
         _node(bench, ids, view.focus if view.focus and view.focus in ids else ids[0])
     elif view.added and (helper := fused_of(bench, converted=True).helpers.get(view.added)):
         _helper(bench, view.added, helper)

@@ -16,7 +16,7 @@ from ...work import edits
 from ...work.bench import Bench
 from ...work.bench.document import WholePlan
 from ...work.wording import in_app
-from . import fusions
+from . import fusions, repairs
 
 _COLOURS = {name: name for name in (*internal.COLOURS, *internal.LOW_TYPES)}
 _WEIGHTS = {name: f"{name} weights" for name in edits.WEIGHT_TYPES}
@@ -77,8 +77,8 @@ def _add() -> None:
 
 
 def _force_low() -> None:
-    repairs = " Repairs are off; Settings turns them on again." * (state.bench().plan.repair == "auto")
-    with actions.reported(f"Every node set to always.{repairs}") as bench:
+    also = " Repairs are off." * (state.bench().plan.repair == "auto")
+    with actions.reported(f"Every node set to always.{also}") as bench:
         bench.editor.edit_each(lambda _, plan: edits.forced(plan))
 
 
@@ -138,6 +138,7 @@ def render(bench: Bench) -> None:
             _row(plan, at, override)
     precedence = "An id takes precedence over a glob or a scope, and those over op:TYPE. Of two alike, the later does."
     text.show(quiet(precedence if plan.overrides else "No overrides yet."))
+    repairs.turned_off(plan)
     warnings(plan)
 
 

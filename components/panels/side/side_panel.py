@@ -7,7 +7,8 @@ import streamlit as st
 import core
 from core import internal
 
-from ... import actions, state, text, widgets
+from ... import actions, node_filters, state, text, widgets
+from ...graph.selection import NodeSelection
 from ...text import tag
 from ...work import edits
 from ...work.bench import Bench
@@ -25,22 +26,24 @@ PANELS = {
 }
 
 
-def _selected(plan: core.Plan, chosen: list[str]) -> text.Html:
+def _selected(plan: core.Plan, selection: NodeSelection, chosen: list[str]) -> text.Html:
     """What the buttons will act on, whichever tab is open."""
     session = state.session()
-    selection = session.view.selection
-    if not chosen:
+    hidden = len(edits.reached(plan, session.view.selection.ids)) - len(chosen)
+    if not chosen and not hidden:
         is_graph = session.page == "graph"
         hint = "Click a node to see why, or to override it." if is_graph else "Tick rows to override them."
         return tag("div.hw.selected", "These nodes have nothing to decide." if selection.ids else hint)
-    name = selection.selector or (chosen[0] if len(chosen) == 1 else "")
     amount = tag("b", f"{text.count(len(chosen), 'node')} selected")
+    if hidden:
+        return tag("div.hw.selected", amount, f" · the filters hide {hidden:,} more")
+    name = selection.selector or (chosen[0] if len(chosen) == 1 else "")
     return tag("div.hw.selected", amount, bool(name) and tag("code", f" {text.tail(name, 32)}"), title=name)
 
 
 def _buttons(bench: Bench) -> None:
-    plan, low = bench.plan, bench.plan.dtype
-    chosen = [key for key in state.session().view.selection.ids if key in plan.nodes]
+    plan, low, selection = bench.plan, bench.plan.dtype, node_filters.selected()
+    chosen = edits.reached(plan, selection.ids)
     overridden = bool(chosen) and not edits.winners(plan).keys().isdisjoint(chosen)
     buttons: list[tuple[internal.Colour | None, str, str, str]] = [
         ("always", "A", f"in {low}", f"Compute in {low}, even where that takes a Cast."),
@@ -49,7 +52,7 @@ def _buttons(bench: Bench) -> None:
         (None, "U", "no override", "Take the overrides of colour and weights away, so that Halfwise decides again."),
     ]
     with st.container(key="overriding"):
-        st.html(_selected(plan, chosen))
+        st.html(_selected(plan, selection, chosen))
         with st.container(horizontal=True, wrap=False, gap="xsmall", key="colours"):
             for colour, shortcut, _, _ in buttons:
                 label, key = (colour.title(), f"set_{colour}") if colour else ("Reset", "reset")

@@ -68,18 +68,20 @@ def render(bench: Bench) -> None:
         return
     transfer, is_accepted = offer.transfer, bench.transfers.is_accepted
     is_live = is_accepted and graph_variant(bench.plan) == graph_variant(transfer.plan)
-    plan = bench.plan if is_live else transfer.plan
+    plan = bench.plan if is_live else bench.transfers.preview(offer)
     _header(offer, is_accepted)
-    text.show(*(text.note("warn", in_app(words)) for words in transfer.cautions(bench.plan)))
+    text.show(*(text.note("warn", in_app(words)) for words in transfer.cautions(plan)))
     if transfer.dropped:
         text.show(tag("h5", "Dropped"))
     for at, lost, rows in paged(transfer.dropped, "dropped_page"):
         with rows:
             _row(f"dropped_{at}", lost.candidates, tag("p", lost.reason))
-    changes = transfer.changes(plan)
-    text.show(
-        tag("h5", "What differs from the old plan"), not changes and quiet("Every node has the precision it had.")
+    is_early = bench.jobs.awaits("ranges")
+    changes = () if is_early else transfer.changes(plan)
+    same = (
+        "That depends on the ranges, which are being measured." if is_early else "Every node has the precision it had."
     )
+    text.show(tag("h5", "What differs from the old plan"), not changes and quiet(same))
     for at, change, rows in paged(changes, "changes_page"):
         with rows:
             step = tag("b", f"{change.before or 'New'} → {change.after}. ")

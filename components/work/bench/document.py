@@ -87,7 +87,7 @@ class Document:
     def configure(self, **fields: Any) -> None:
         """Change fields of the work, and save it. If no plan results, nothing changes."""
         with self.changing():
-            self._resolve(self.work.model_copy(update={**fields, "time": now()}))
+            self._resolve(self.work.model_copy(update={"time": now(), **fields}))
             self.saver.save(WORK, self.work)
             self._stamp = self.store.stamp(WORK)
             self._save_origins()

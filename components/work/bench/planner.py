@@ -1,6 +1,7 @@
 """From a user's choice to a plan, with the latest calibration ranges."""
 
 import functools
+from datetime import datetime
 
 import core
 
@@ -38,16 +39,21 @@ class Planner:
     def ranges_on(self, samples: str) -> core.Ranges | None:
         return next((saved.ranges for saved in (self.real, self._synthetic) if saved and saved.inputs == samples), None)
 
+    def ranges_for(self, start: core.Plan | None, since: datetime | None, samples: str) -> core.Ranges | None:
+        """Those that inform a plan whose edits began at the time `since`, from the plan `start`."""
+        ranges = start.ranges if start else None
+        if real := self.real:
+            is_outdated = start and start.is_calibrated and since and since > real.time
+            ranges = ranges if is_outdated and real.inputs != samples else real.ranges
+        if not (ranges and ranges.are_real) and self._synthetic and self._synthetic.ranges.built_in_peaks is not None:
+            ranges = self._synthetic.ranges
+        return ranges
+
     def plan(self, model: core.Model, choice: PlanChoice, samples: str) -> core.Plan:
         if choice.locked:
             return self._stored(model, choice.locked)
         start = self._stored(model, choice.basis) if choice.basis else None
-        ranges = start.ranges if start else None
-        if real := self.real:
-            is_outdated = start and start.is_calibrated and choice.since and choice.since > real.time
-            ranges = ranges if is_outdated and real.inputs != samples else real.ranges
-        if not (ranges and ranges.are_real) and self._synthetic and self._synthetic.ranges.built_in_peaks is not None:
-            ranges = self._synthetic.ranges
+        ranges = self.ranges_for(start, choice.since, samples)
         if self._latest and self._latest[0] == choice.basis and self._latest[2].model is model:
             _, given, start = self._latest
             if given is ranges and start.options == choice.options:

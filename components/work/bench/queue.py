@@ -51,6 +51,7 @@ class JobQueue:
         # The jobs that start unasked are tried once. These hold what each was last started for.
         self.ranges_requested: str | None = None
         self.check_requested: object = None
+        self.fix_tried: object = None  # The state of the work that Fix it last left, and could not improve on.
 
     @property
     def busy(self) -> bool:

@@ -2,13 +2,13 @@
 
 import functools
 import json
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import core
 
-from ..saved.records import SavedTransfer
+from ..saved.records import SavedTransfer, now
 from .component import Component
 from .document import WholePlan
 from .editor import PlanEditor
@@ -20,6 +20,12 @@ _FILE = "transfer.json"
 class TransferOffer:
     model: core.Model
     saved: SavedTransfer
+    _preview: tuple[core.Ranges | None, core.Plan] | None = field(default=None, init=False)
+
+    def with_ranges(self, ranges: core.Ranges | None) -> core.Plan:
+        if self._preview is None or self._preview[0] is not ranges:
+            self._preview = ranges, self.transfer.plan.edit(ranges=ranges)
+        return self._preview[1]
 
     @functools.cached_property
     def transfer(self) -> core.Transfer:
@@ -41,6 +47,11 @@ class Transfers:
     def is_accepted(self) -> bool:
         """Whether the offer is the basis of the current plan. After an Undo, it no longer is."""
         return bool(self.offer and (basis := self.offer.saved.basis) and basis == self._document.work.choice.basis)
+
+    def preview(self, offer: TransferOffer) -> core.Plan:
+        """The plan that accepting gives. This work's ranges inform it, as they do every plan."""
+        planner = self._document.planners[self._component.name]
+        return offer.with_ranges(planner.ranges_for(offer.transfer.plan, now(), self._document.samples_key))
 
     def replay_or_offer(self, plan: Path | bytes, name: str) -> WholePlan | None:
         """Returns the replay of a plan that was made for this model. Any other plan becomes the offer.

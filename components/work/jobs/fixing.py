@@ -22,14 +22,25 @@ def _is_only_in_fp32(bench: Bench, result: core.Mending | core.FolderMending) ->
     return all(map(edits.lowers_nothing, plans_of(bench.document.parse(result.plan_json)).values()))
 
 
+def _subject(bench: Bench) -> object:
+    """All that a fix depends on."""
+    return bench.work.choice, bench.whole.digest, bench.inputs.key, bench.work.bounds, bench.work.device
+
+
+def is_exhausted(bench: Bench) -> bool:
+    """Whether Fix it has run to its end on the work as it is, so that it would find nothing new."""
+    return bench.jobs.fix_tried == _subject(bench)
+
+
 def start(bench: Bench) -> None:
     forced = any(map(edits.is_forced, bench.plans))  # That leaves no node that a fix may change.
     given = _unforced(bench.whole) if forced else bench.whole
-    place = placing.deciding(bench)
+    place, subject = placing.deciding(bench), _subject(bench)
 
     def keep(result: core.Mending | core.FolderMending, before: WholePlan, inputs: str) -> Outcome:
         is_cut_short = result.stopped != "finished" and _is_only_in_fp32(bench, result)
         if is_cut_short or (not result.is_changed and not result.met and not forced):
+            bench.jobs.fix_tried = subject if result.stopped == "finished" else None
             return Outcome("mend", "bad", f"Nothing was changed. {result.message}")
         with bench.document.changing():
             plan, was_edited = bench.editor.editable(result.plan_json), bench.whole.digest != before.digest
@@ -37,7 +48,9 @@ def start(bench: Bench) -> None:
             if was_edited:
                 words = f"You edited the plan meanwhile, so the fix waits as run {run.number} on the Runs page."
                 return Outcome("mend", "info", words)
+            is_final = result.stopped == "finished" and subject == _subject(bench)
             bench.editor.restore(result.plan_json)
+            bench.jobs.fix_tried = _subject(bench) if is_final else None
         measuring.time_later(bench, run, plan)
         done = ["“Force every node low” is taken back."] * forced
         old, new = plans_of(before), plans_of(plan)

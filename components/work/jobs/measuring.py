@@ -58,15 +58,18 @@ def _source(run: SavedRun) -> str:
 
 
 def time_later(bench: Bench, run: SavedRun, plan: WholePlan) -> None:
-    """Add latency to a run that has none, in the background. Software adapters are too slow to be worth timing.
+    if bench.work.latency and can_time(bench, run):
+        start_timing(bench, run, plan)
 
-    Several components are timed within their run, or not at all.
-    """
+
+def can_time(bench: Bench, run: SavedRun) -> bool:
+    """Several components are timed within their run, or not at all."""
+    return not bench.has_siblings and not run.comparison.latency and run.inputs == bench.inputs.key
+
+
+def start_timing(bench: Bench, run: SavedRun, plan: WholePlan) -> None:
+    """Add latency to a run, in the background, on the hardware that it ran on."""
     comparison = run.comparison
-    if bench.has_siblings:
-        return
-    if not bench.work.latency or comparison.latency or comparison.software or run.inputs != bench.inputs.key:
-        return
     text = plans_of(plan)[bench.name].to_json()
     job = worker.job(bench, "compare", plan=text, latency=True, device=run.device_name, source=_source(run))
     task = bench.jobs.timing = worker.get().submit(job)
@@ -95,7 +98,7 @@ def run(
     kind: str = "compare",
     times_later: bool = True,
 ) -> None:
-    """Timing on the CPU takes many times longer than the error, so it follows the run, if `times_later`."""
+    """Timing on the CPU or a software adapter takes far longer than the error, so it follows, if `times_later`."""
     place = place or placing.as_set(bench)
 
     def keep(found: core.Comparison | core.FolderComparison, plan: WholePlan, inputs: str) -> Outcome:
@@ -107,7 +110,7 @@ def run(
             words = f"Run {kept.number}, {place_of(comparison)}, is on the Runs page."
             words += f" The result {place_of(standing.comparison)} stands."
             return Outcome(kind, "warn" if bench.runs.judged(standing).failure else "good", words)
-        if times_later and comparison.emulated:
+        if times_later and not comparison.speed_problem:
             time_later(bench, kept, plan)
         return Outcome(kind, "good")
 
@@ -126,17 +129,18 @@ def profile(bench: Bench) -> None:
 def run_next(bench: Bench) -> None:
     """Run after the present job, and after the ranges of new inputs, which may change the plan.
 
-    A run that is under way will do, unless the plan or the inputs have changed since it began.
+    A run that is under way will do, unless the plan or the inputs have changed since it began. An earlier one, such as
+    a search's own, will not.
     """
 
     def begin() -> None:
         if _start_lacking_ranges(bench):
             run_next(bench)
-        elif not (follows_a_run and bench.runs.current()):
+        elif not (follows_a_run and any(one.number > last for one in bench.runs.ranked())):
             run(bench, placing.preferred(bench))
 
     with bench.lock:
-        follows_a_run = bench.jobs.is_running("compare")
+        follows_a_run, last = bench.jobs.is_running("compare"), max((one.number for one in bench.runs.all), default=0)
         bench.jobs.start_or_queue("compare", begin)
 
 

@@ -34,6 +34,11 @@ def changes_since(bench: Bench, saved: SavedTuning) -> list[str]:
     return [*options, *(name for name, differs in others.items() if differs)]
 
 
+def current(bench: Bench) -> SavedTuning | None:
+    """The latest search, unless something that it depended on has changed."""
+    return saved if (saved := bench.results.tuning) and not changes_since(bench, saved) else None
+
+
 def overruling(bench: Bench, saved: SavedTuning) -> SavedRun | None:
     """For a current search: a run of its plan on the target's device, with another verdict than the search's."""
     return bench.runs.overruling(saved.tuning.comparison, best_plan(bench, saved))
@@ -57,8 +62,8 @@ def _cost(tuning: core.Tuning) -> float:
 
 
 def start(bench: Bench, budget: float | None, *, warm_start: bool = False) -> None:
-    bounds, saved, place = bench.work.bounds, bench.results.tuning, placing.preferred(bench)
-    earlier = saved.tuning if saved and not changes_since(bench, saved) else None
+    bounds, saved, place = bench.work.bounds, current(bench), placing.preferred(bench)
+    earlier = saved and saved.tuning
 
     def keep(tuning: core.Tuning, plan: core.Plan, inputs: str) -> Outcome | None:
         if tuning.stopped_short:

@@ -59,7 +59,8 @@ def start(
 
     That plan is the folder's, if the job is about all of it.
     """
-    if (timing := bench.jobs.timing) and kind != "convert":
+    # An export waits for the timing only where the CPU is the target. Any other timing in the background is no GPU's.
+    if (timing := bench.jobs.timing) and (kind != "convert" or bench.plan.computes_low):
         timing.cancel()
 
     def finish(result: Any) -> Outcome:

@@ -10,6 +10,7 @@ import core
 from core.internal import Layout
 
 FORMAT = 1
+HASH_LENGTH = 16
 ALONE = ""  # In place of a component's name, for a file that was opened alone.
 
 
@@ -152,7 +153,12 @@ class SavedTransfer(Saved):
 
 
 class Measured(Saved):
-    inputs: str  # A hash of the inputs that it was measured on.
+    inputs: str  # A hash of the samples, then one of any columns, labels, tokens to generate and kinds.
+
+    @property
+    def samples(self) -> str:
+        """The part of `inputs` that stays when only the way of judging the outputs changes."""
+        return self.inputs[:HASH_LENGTH]
 
 
 class SavedRanges(Measured):

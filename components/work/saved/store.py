@@ -15,7 +15,7 @@ from filelock import FileLock
 import core
 from core import internal
 
-from .records import ALONE, FORMAT, Saved, SavedRun, SavedWork
+from .records import ALONE, FORMAT, HASH_LENGTH, Saved, SavedRun, SavedWork
 
 S = TypeVar("S", bound=Saved)
 WORK, ORIGIN = "work.json", "origin.json"
@@ -29,7 +29,7 @@ def data_folder() -> Path:
 
 
 def short_hash(text: str) -> str:
-    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:16]
+    return hashlib.sha256(text.encode(errors="replace")).hexdigest()[:HASH_LENGTH]
 
 
 def _stamps(path: str | None) -> list[tuple[str, int, int]]:
