@@ -62,3 +62,17 @@ def override(tab, query, colour):
     tab.fill("search", query)
     tab.page.keyboard.press(colour[0])
     expect(tab.notice).to_contain_text(f"set to {colour}")
+
+
+def double_click(tab, button, link, has_moved):
+    """On a fast link, the second click comes once `has_moved()` has seen the page change under the pointer."""
+    button.hover()
+    tab.idle()
+    if link == "slow":
+        tab.lag(SLOW_LINK)
+    for clicks in (1, 2):
+        tab.page.mouse.down(click_count=clicks)
+        tab.page.mouse.up(click_count=clicks)
+        if link == "fast":
+            has_moved()
+            tab.idle()

@@ -6,7 +6,7 @@ from playwright.sync_api import expect
 from components.graph.scopes import PART
 from tests.app import models
 from tests.app.driver import ROOT, wait_for
-from tests.browser.steps import MATMUL, PICKED, SLOW_LINK, open_path
+from tests.browser.steps import MATMUL, PICKED, double_click, open_path
 
 pytestmark = pytest.mark.browser
 
@@ -143,16 +143,8 @@ def test_a_double_click_on_a_bin_removes_one_override(link, tab, tmp_path):
     overridden, count = tab.graph.locator(".overridden"), 3
     expect(overridden).to_have_count(count)
     tab.panel("Overrides")
-    tab.key("remove_0").locator("button:visible").first.hover()
-    tab.idle()
-    if link == "slow":
-        tab.lag(SLOW_LINK)
-    for clicks in (1, 2):
-        tab.page.mouse.down(click_count=clicks)
-        tab.page.mouse.up(click_count=clicks)
-        if link == "fast":  # The next row is under the pointer by the second click.
-            expect(overridden).to_have_count(count - 1)
-            tab.idle()
+    first_bin = tab.key("remove_0").locator("button:visible").first
+    double_click(tab, first_bin, link, lambda: expect(overridden).to_have_count(count - 1))
     tab.click("run")
     expect(tab.strip).to_contain_text("passes")
     expect(overridden).to_have_count(count - 1)

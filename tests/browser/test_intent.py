@@ -6,7 +6,7 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.app import models
-from tests.browser.steps import MATMUL, SLOW_LINK, open_path, open_with_inputs, run
+from tests.browser.steps import MATMUL, double_click, open_path, open_with_inputs, run
 from tests.helpers import normal
 
 pytestmark = pytest.mark.browser
@@ -77,16 +77,7 @@ def test_a_double_click_turns_off_one_repair_which_stays_in_view(link, tab, tmp_
     turn_off, turn_on = (tab.side.get_by_role("button", name=name) for name in ("Turn off", "Turn on"))
     expect(turn_off).to_have_count(2)
     reason = tab.side.locator(".context").first.inner_text().removeprefix("Rescaled. ")
-    turn_off.first.hover()
-    tab.idle()
-    if link == "slow":
-        tab.lag(SLOW_LINK)
-    for clicks in (1, 2):
-        tab.page.mouse.down(click_count=clicks)
-        tab.page.mouse.up(click_count=clicks)
-        if link == "fast":  # Another button is under the pointer by the second click.
-            expect(turn_on).to_have_count(1)
-            tab.idle()
+    double_click(tab, turn_off.first, link, lambda: expect(turn_on).to_have_count(1))
     run(tab)
     for panel, still_on in (("Node", 1), ("Overrides", 0)):
         tab.panel(panel)

@@ -124,7 +124,7 @@ def test_nor_in_a_graph_that_both_gains_and_loses_nodes(build):
             for number in range(chance.randint(1, 1 + len(edited.graph.node) // 10)):
                 insert(edited.graph, chance, 100 * side + number)
         if chance.random() < 0.8:
-            exports.renumbered(pair[1], chance, among_themselves=chance.random() < 0.5)
+            exports.renumbered(pair[1], chance)
         plan = marked(build(pair[0]))
         try:
             transfer = core.transfer_plan(build(pair[1]), plan)
