@@ -61,8 +61,5 @@ def selected() -> NodeSelection:
     if session.page != "nodes" or not chosen.ids or not any(filters := current(bench)):
         return chosen
     hidden = bench.plan.nodes.keys() - filters.listed(bench.plan)
-    return (
-        chosen
-        if hidden.isdisjoint(chosen.ids)
-        else NodeSelection(tuple(key for key in chosen.ids if key not in hidden))
-    )
+    shown = tuple(key for key in chosen.ids if key not in hidden)
+    return chosen if shown == chosen.ids else NodeSelection(shown)

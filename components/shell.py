@@ -163,7 +163,8 @@ def frame(name: str, *, needs_model: bool = False) -> Iterator[Bench | None]:
         st.rerun()  # A job ended while the page was drawn, and the strip no longer waits for it.
     with bottom:
         st.html(f"<script>{(HERE / 'keys.js').read_text(encoding='utf-8')}</script>", unsafe_allow_javascript=True)
-        _notice()
+        with st.container():  # The notice comes and goes, and what follows it stays in its place.
+            _notice()
         if bench and needs_model:
             with _showing_errors():
                 (tour if bench.store.is_tour else next_step).render(bench)

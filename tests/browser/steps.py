@@ -40,6 +40,8 @@ def run(tab, verdict="passes"):
 
 
 def choose(tab, key, option):
+    tab.idle()  # Until a run of the page ends, a widget that has moved is also still in its old place.
+    expect(tab.key(key)).to_have_count(1)
     tab.key(key).locator("input").click()
     tab.page.get_by_role("option", name=option).first.click()
 

@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 import core
 from tests import exports, toys
 from tests.app import models
-from tests.browser.steps import SLOW_LINK, open_path, open_with_inputs, override, run, settings
+from tests.browser.steps import SLOW_LINK, choose, open_path, open_with_inputs, override, run, settings
 from tests.helpers import chain, normal
 
 pytestmark = pytest.mark.browser
@@ -97,8 +97,7 @@ def test_an_emulated_pass_is_not_passed_off_as_the_devices(tab, webgpu, tmp_path
     expect(tab.key("next_step")).to_contain_text("this plan passes, so export it")
     with settings(tab):
         expect(tab.page.get_by_text("Look again")).to_be_visible()
-        tab.key("device").locator("input").click()
-        tab.page.get_by_role("option", name=f"webgpu: {webgpu.label}").click()
+        choose(tab, "device", f"webgpu: {webgpu.label}")
         expect(tab.strip).to_contain_text("next run: webgpu")
     expect(tab.key("next_step")).to_contain_text("only by emulation so far. Press Run, to measure it on WebGPU")
 

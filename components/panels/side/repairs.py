@@ -25,15 +25,14 @@ class Entry(NamedTuple):
 def _entries(plan: core.Plan) -> list[Entry]:
     """In graph order, so that none moves when another is switched."""
     order = {node: at for at, node in enumerate(plan.scopes)}
-    entries = [Entry(one.name, True, one) for one in plan.repairs]
-    entries += [
-        Entry(one.kind if one.kind in plan.skip_repairs else one.name, False, one) for one in plan.skipped_repairs
+
+    def place(repair: core.Repair) -> tuple[int, str]:
+        return min((order.get(key, 0) for key in repair.nodes), default=0), repair.name
+
+    entries = [
+        Entry(one.kind if one.kind in plan.skip_repairs else one.name, plan.options.allows(one), one)
+        for one in sorted((*plan.repairs, *plan.skipped_repairs), key=place)
     ]
-    entries.sort(
-        key=lambda entry: (
-            (min((order.get(key, 0) for key in entry.repair.nodes), default=0), entry.name) if entry.repair else ()
-        )
-    )
     named = {entry.name for entry in entries}
     return entries + [Entry(name, False, None) for name in plan.skip_repairs if name not in named]
 
