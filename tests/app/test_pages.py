@@ -113,6 +113,22 @@ def test_one_repair_is_turned_off_and_on(overflowing):
     assert app.click("repair_on_0").bench.summary.heavy_low == 25
 
 
+def test_repairs_that_are_all_off_are_turned_on_from_the_overrides(overflowing):
+    app = App("graph", overflowing / "model.onnx", "--inputs", overflowing / "inputs.npz").settle()
+    assert not app.panel("Overrides").click("force_low").bench.plan.repairs and "All repairs: nothing" in app.words
+    assert app.click("skipped_repairs_on").bench.plan.repair == "auto" and "All repairs" not in app.words
+
+
+def test_a_run_that_was_not_timed_is_timed_on_request(layered):
+    app = App("runs", layered)
+    app.bench.document.configure(latency=False)
+    app.session.view.runs_tab = "Speed"
+    assert "This run was not timed" in app.click("run").settle().words
+    app.click("time_run")
+    wait_for(lambda: app.bench.runs.current().comparison.latency)
+    assert "On the CPU, fp32 takes" in app.run().words and len(app.bench.runs.all) == 1
+
+
 def test_a_ruined_row_fails_and_one_button_fixes_it(restart):
     case = ROOT / "tests" / "more_cases" / "one_bad_row_of_many"
     app = App("graph", case / "model.onnx", "--inputs", case / "inputs.npz").settle()
