@@ -75,7 +75,7 @@ $(OPTIMUM)/complete: | $(INSTALLED)
 	touch $@
 
 $(WEB)/complete: | $(INSTALLED)
-	npm install --silent --prefix $(WEB) --no-save --no-package-lock --ignore-scripts @huggingface/transformers@4
+	npm install --loglevel=error --prefix $(WEB) --no-save --no-package-lock --ignore-scripts @huggingface/transformers@4
 	touch $@
 
 kernels: stub vulkan browser
@@ -83,7 +83,7 @@ kernels: stub vulkan browser
 	mv $(STUB)/kernels.json core/targets/cuda_kernels.json
 	$(BIN)/python -m tools.webgpu_kernels > $(STUB)/kernels.json
 	mv $(STUB)/kernels.json core/targets/webgpu_kernels.json
-	npm install --silent --prefix $(VENV)/web --no-save --no-package-lock --ignore-scripts onnxruntime-web@latest
+	npm install --loglevel=error --prefix $(VENV)/web --no-save --no-package-lock --ignore-scripts onnxruntime-web@latest
 	$(BIN)/python -m tools.browser_kernels $(VENV)/web/node_modules/onnxruntime-web > $(STUB)/kernels.json
 	mv $(STUB)/kernels.json core/targets/browser_kernels.json
 
