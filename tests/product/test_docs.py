@@ -11,6 +11,7 @@ import socket
 import subprocess
 import sys
 from collections import Counter
+from http.client import HTTPConnection
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -149,7 +150,8 @@ def is_listening(port):
 @pytest.mark.usefixtures("checkout")
 @pytest.mark.parametrize("page", pages_with("sh"), ids=name_of)
 def test_commands(page, users_files, cli, in_background, tmp_path, monkeypatch, request):
-    """`make` is tried dry, as it is what runs this. `pip install` and a real `ui` are in test_packaging.py."""
+    """`make` is tried dry here: CI runs its targets, or the next two tests do. `pip install` and a real `ui` are in
+    test_packaging.py."""
     if page.stem not in ("tutorial", "verdicts"):  # These start from the checkout alone.
         shutil.copytree(users_files, tmp_path, dirs_exist_ok=True)
     served, printed, port = [], "", free_port()
@@ -177,6 +179,33 @@ def test_commands(page, users_files, cli, in_background, tmp_path, monkeypatch, 
                 done = subprocess.run(command, cwd=home, capture_output=True, text=True)
                 assert done.returncode == 0, f"{line}\n{done.stderr}"
                 printed = done.stdout
+
+
+def make(*words):
+    """The command for a target, in the environment that runs this test and with nothing set up again."""
+    ready = (f"--assume-old={target}" for target in ("install", "stub", "vulkan"))
+    return ["make", f"--directory={ROOT}", f"VENV={sys.prefix}", *ready, *words]
+
+
+def health(port):
+    """Streamlit's answer once it is ready for a browser, and None until then."""
+    with contextlib.suppress(OSError), contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("GET", "/_stcore/health")
+        answer = connection.getresponse()
+        return answer.read() if answer.status == 200 else None
+
+
+def test_make_run_serves_the_workbench(in_background):
+    port = free_port()
+    in_background(shlex.join(make("run", f"ARGS=--port {port} --no-browser")))
+    assert waited_for(lambda: health(port)) == b"ok"
+
+
+def test_make_sweeps_runs_as_many_seeds_as_it_is_asked():
+    command = make("sweeps", "SEEDS=2", "ARGS=-n0 -v tests/passes/test_rescale_random.py -k any_solution")
+    done = subprocess.run(command, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert set(re.findall(r"\[(\d+)\] PASSED", done.stdout)) == {"0", "1"}
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)
