@@ -7,9 +7,8 @@ from pathlib import Path
 from ..system.hub import snapshot_of
 
 _NO_NAME = re.compile(r"onnx|models?|fp32|exports?|outputs?|uploads|snapshots|tmp|[0-9a-f]{16,}|", re.IGNORECASE)
-_SAYS_ONLY_ITS_ROLE = re.compile(
-    r"((en|de)coder|text|vision|audio)_(\w+_)?model(_merged)?|model"
-)  # As optimum names them.
+# How optimum names its files.
+_SAYS_ONLY_ITS_ROLE = re.compile(r"((en|de)coder|text|vision|audio)_(\w+_)?model(_merged)?|model")
 # How repositories name the files that are already converted or quantised.
 _NOT_FP32 = re.compile(r"(?<![a-z])(b?fp?16|q?u?int[48]|q[48]|bnb4|quanti[sz]ed)", re.IGNORECASE)
 

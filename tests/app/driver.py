@@ -51,6 +51,15 @@ def wait_for(condition: Callable[[], object]) -> None:
         time.sleep(0.02)
 
 
+def health(url: str) -> bytes | None:
+    """Streamlit's answer once it is ready for a browser, and None until then."""
+    try:
+        with urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}/_stcore/health") as answer:
+            return answer.read()
+    except OSError:
+        return None
+
+
 class Server:
     """`streamlit run app.py`, from another working directory, with its saved work in `data`.
 
@@ -85,11 +94,7 @@ class Server:
     def _answers(self) -> bool:
         if self.process.poll() is not None:
             raise RuntimeError(f"The server stopped:\n{self.log.read_text()}")
-        try:
-            urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{self.url}/_stcore/health").close()
-        except OSError:
-            return False
-        return True
+        return health(self.url) is not None
 
     def children(self) -> list[int]:
         listed = subprocess.run(["ps", "-A", "-o", "pid=,ppid="], capture_output=True, text=True, check=True).stdout

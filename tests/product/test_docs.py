@@ -11,7 +11,6 @@ import socket
 import subprocess
 import sys
 from collections import Counter
-from http.client import HTTPConnection
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -24,6 +23,7 @@ import core
 from benchmarks import plot
 from core.plan.groups import TITLES
 from tests import toys
+from tests.app.driver import health
 from tests.dask_cluster import waited_for
 from tests.folder import tiny
 from tests.helpers import ROOT, SAMPLES
@@ -187,18 +187,10 @@ def make(*words):
     return ["make", f"--directory={ROOT}", f"VENV={sys.prefix}", *ready, *words]
 
 
-def health(port):
-    """Streamlit's answer once it is ready for a browser, and None until then."""
-    with contextlib.suppress(OSError), contextlib.closing(HTTPConnection("127.0.0.1", port)) as connection:
-        connection.request("GET", "/_stcore/health")
-        answer = connection.getresponse()
-        return answer.read() if answer.status == 200 else None
-
-
 def test_make_run_serves_the_workbench(in_background):
     port = free_port()
     in_background(shlex.join(make("run", f"ARGS=--port {port} --no-browser")))
-    assert waited_for(lambda: health(port)) == b"ok"
+    assert waited_for(lambda: health(f"http://127.0.0.1:{port}")) == b"ok"
 
 
 def test_make_sweeps_runs_as_many_seeds_as_it_is_asked():

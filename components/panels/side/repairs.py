@@ -14,6 +14,7 @@ from ...work.saved.store import short_hash
 from .. import buttons
 
 A_PAGE = 3
+_OFF = tag("span.chip.warn", "off")
 
 
 class Entry(NamedTuple):
@@ -44,15 +45,18 @@ def _switch(name: str, on: bool) -> None:
     )
 
 
+def _about(name: str, is_on: bool, repair: core.Repair | None) -> text.Html:
+    if repair is None:
+        return quiet(_OFF, " ", tag("code", text.tail(name), title=name))
+    if not is_on:
+        return quiet(_OFF, " ", tag("b", "With this repair: "), repair.reason)
+    return quiet(tag("b", "Rescaled. " if repair.kind == "rescale" else "Repaired. "), repair.reason)
+
+
 def _list(entries: list[Entry], place: str) -> None:
     for at, (name, is_on, repair), rows in paged(entries, f"{place}_page", A_PAGE):
         with rows, st.container(horizontal=True, wrap=False, gap="xsmall"):
-            words: tuple[object, ...] = tag("span.chip.warn", "off"), " ", tag("code", text.tail(name), title=name)
-            if repair and is_on:
-                words = tag("b", "Rescaled. " if repair.kind == "rescale" else "Repaired. "), repair.reason
-            elif repair:
-                words = *words[:2], tag("b", "With this repair: "), repair.reason
-            text.show(tag("div.context", quiet(*words)))
+            text.show(tag("div.context", _about(name, is_on, repair)))
             with st.container(width="content", gap="xsmall"):
                 if repair:
                     buttons.show_nodes("Show", f"{place}_{at}", repair.nodes)
@@ -71,9 +75,7 @@ def _section(plan: core.Plan, title: str, entries: list[Entry], place: str) -> N
         text.show(tag("h5", title))
     if are_all_off:
         with widgets.row(gap="xsmall"):
-            text.show(
-                quiet(tag("span.chip.warn", "off"), " All repairs: nothing is rescaled, and no mask is saturated.")
-            )
+            text.show(quiet(_OFF, " All repairs: nothing is rescaled, and no mask is saturated."))
             turn_on = partial(actions.edit, "Repairs are on again.", repair="auto")
             widgets.button("Turn on", f"{place}s_on", turn_on, size="small")
     _list(entries, place)

@@ -40,7 +40,7 @@ class AgreementCounter:
         self._correct: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(3, int))  # Correct in [fp32, mixed], total.
         self._figures: dict[tuple[str, str], list[float]] = defaultdict(list)  # Keyed like `_same`: (kind, output).
         self._directions: dict[str, list[tuple[np.ndarray, np.ndarray]]] = defaultdict(list)
-        self._broken = Counter[str]()  # By output: the examples on which it is.
+        self._broken = Counter[str]()  # By output: how many examples have NaN, Inf or another shape.
         self.neighbours: dict[int, tuple[int, int]] = {}  # By example: its nearest in fp32, and in the mixed model.
 
     def add(self, pairs: Sequence[OutputPair], truth: Any) -> bool:
@@ -137,9 +137,8 @@ class AgreementCounter:
             least, most = min(figures, default=0.0), max(figures, default=math.inf)
             if kind == "embedding":
                 words = f"a cosine of {at_least(least, 6)} or more on {every}"
-                words = self._if_broken(kind, output) or (
-                    words if least >= _CLOSE else f"a cosine as low as {least:.2f}"
-                )
+                poor = f"a cosine as low as {least:.2f}"
+                words = self._if_broken(kind, output) or (words if least >= _CLOSE else poor)
                 yield Agreement(name="(cosine)", output=output, error=1 - least, words=words)
             elif kind == "boxes":
                 words = f"every box overlaps fp32's by an IoU of {at_least(least, 3)} or more"
